@@ -1,0 +1,413 @@
+"""The DataModule that every dataset extends: modes, loaders, ranks and saved state."""
+
+import dataclasses
+import functools
+import hashlib
+import weakref
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+import torch
+
+from densefeed.datamodules import state
+from densefeed.datamodules.exclusions import exclusion_name, read_exclusions
+from densefeed.datamodules.hooks import TrainerHooks
+from densefeed.datamodules.splits import SPLITS_OF_MODE, Mode, Split
+from densefeed.errors import ConfigError, DataError, suggest, warn
+from densefeed.formats.files import RESTORE
+from densefeed.loading.batches import BatchMaker, as_tensors
+from densefeed.loading.cache import Cache, MemoryCache
+from densefeed.loading.derived import cache_folder
+from densefeed.loading.disk_cache import DiskCache
+from densefeed.loading.loader import EvaluationFeed, Feed, Loader, TrainingFeed, TrainingLoader
+from densefeed.loading.order import Key, Shard, TrainingOrder, pass_counts
+from densefeed.loading.pipeline import Source
+from densefeed.loading.progress import Progress
+from densefeed.loading.rows import Memory
+from densefeed.loading.workers import Workers, default_worker_count
+from densefeed.samples import Batch, Record
+from densefeed.settings import Count, Expect, Location, Natural, Positive, check_fields
+from densefeed.transforms.step import Params, Steps
+
+DEFAULT_BATCH_SIZE = 8
+_DEFAULT_CACHE_GB = {"memory": 8.0, "disk": 100.0}
+
+
+@dataclass(frozen=True)
+class Replay:
+    """A training sample, made again.
+
+    Attributes:
+        params: For each of its views, the steps that took place and the values that they drew.
+        batch: A batch of this sample alone, as a loader yields it.
+    """
+
+    id: str
+    epoch: int
+    position: int
+    params: list[dict[str, Params]]
+    batch: Batch
+
+
+@dataclass(kw_only=True, eq=False)
+class DataModule(TrainerHooks):
+    """Sources in, batches out. docs/settings.md describes each setting."""
+
+    mode: Mode = "train_with_val"
+    aug: Annotated[Steps, Expect("a list of steps, or steps by name")] | None = None
+    val_dataset: TrainerHooks | None = None
+    exclude: Location | Sequence[str] | None = None
+    batch_size: Count | None = None
+    global_batch_size: Count | None = None
+    eval_batch_size: Count | None = None
+    num_gpus: Natural | None = None
+    num_augments: Count = 1
+    steps_per_epoch: Count | None = None
+    seed: Natural = 0
+    restart_data: bool = False
+    num_workers: Natural | None = None
+    worker_type: Literal["thread", "process"] = "thread"
+    prefetch_mb: Positive = 512
+    cache: Literal["none", "memory", "disk"] = "none"
+    cache_dir: Location | None = None
+    cache_max_gb: Positive | None = None
+
+    task: ClassVar[str]
+    """"flow", "segmentation" or "lidar"."""
+    _inherited: ClassVar[tuple[str, ...]] = ("aug", "cache_dir")
+    """The settings that a mixture's part, or a `val_dataset`, takes over where its own is None."""
+
+    def __post_init__(self) -> None:
+        TrainerHooks.__init__(self)
+        check_fields(self)
+        self._progress = Progress()
+        self._checked: dict[Split, list[Source]] = {}
+        self._feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
+        other = self.val_dataset
+        if other is not None and getattr(other, "task", None) != self.task:
+            raise ConfigError(
+                f"val_dataset is {type(other).__name__}, but must be a {self.task} dataset."
+            )
+
+    def _own_sources(self, split: Split) -> list[Source]:
+        """The split's samples in this mode, before exclusions and the check for missing files."""
+        raise NotImplementedError
+
+    def _empty_advice(self, split: Split) -> str:
+        """Why `split` has no samples, and the fix."""
+        raise NotImplementedError
+
+    def _for_validation(self) -> Self:
+        """This dataset in the mode that suits a `val_dataset`."""
+        return dataclasses.replace(self, mode="val_notrain" if self.mode == "val_notrain" else "val")
+
+    def _split_origin(self, split: Split) -> str:
+        """A few words on where the split comes from."""
+        raise NotImplementedError
+
+    def _steps(self) -> dict[str, str]:
+        """Each step's name and settings, in order."""
+        raise NotImplementedError
+
+    # Samples
+
+    @property
+    def splits(self) -> tuple[Split, ...]:
+        """The splits that this mode uses."""
+        splits = SPLITS_OF_MODE[self.mode]
+        return ("train", "val") if self.val_dataset and "train" in splits else splits
+
+    def ids(self, split: Split) -> list[str]:
+        """The ids of a split's samples, in their unshuffled order."""
+        return [source.label(i) for source in self._sources(split) for i in source.index.ids()]
+
+    def _handed_down(self, child: Any, **settings: Any) -> Any:
+        """A copy of `child` that takes over our steps where it has none of its own."""
+        unset = [name for name in child._inherited if getattr(child, name) is None]
+        ours = {name: getattr(self, name) for name in unset if name in self._inherited}
+        return dataclasses.replace(child, **ours | settings)
+
+    @functools.cached_property
+    def _validator(self) -> "DataModule":
+        return self._handed_down(self.val_dataset)._for_validation()  # type: ignore[no-any-return]
+
+    def _provider(self, split: Split) -> "DataModule":
+        return self._validator if split == "val" and self.val_dataset else self
+
+    def _unchecked_sources(self, split: Split) -> list[Source]:
+        if split not in (*self.splits, "test"):
+            modes = [mode for mode, splits in SPLITS_OF_MODE.items() if split in splits]
+            fix = f"Use mode={' or mode='.join(modes)}." if modes else suggest(split, Split.__args__)  # type: ignore[attr-defined]
+            raise ConfigError(f"mode={self.mode} has no {split} data. {fix}")
+        provider = self._provider(split)
+        sources = self._own_sources(split) if provider is self else provider._unchecked_sources(split)
+        if not self._exclusions:
+            return sources
+        return [self._without_exclusions(source, split) for source in sources]
+
+    @functools.cached_property
+    def _exclusions(self) -> set[str]:
+        return read_exclusions(self.exclude)
+
+    def _without_exclusions(self, source: Source, split: Split) -> Source:
+        names = (exclusion_name(source.label(i), split) for i in source.index.ids())
+        kept = np.fromiter((name not in self._exclusions for name in names), bool)
+        return dataclasses.replace(source, index=source.index.select(kept))
+
+    def _sources(self, split: Split) -> list[Source]:
+        """The split's sources that have samples, all of whose files are there."""
+        if split not in self._checked:
+            sources = [source for source in self._unchecked_sources(split) if len(source.index)]
+            if not sources and (advice := self._provider(split)._empty_advice(split)):
+                raise DataError(f"There are no {split} samples. {advice}")
+            for source in sources:
+                if missing := source.index.missing():
+                    (record, role), others = missing[0], len(missing) - 1
+                    more = f" {others} more samples lack files: command=check lists them."
+                    raise DataError(
+                        f"Sample {source.label(record.id)}: {record.path(role)} is missing."
+                        f" {RESTORE}{more if others else ''}"
+                    )
+            self._checked[split] = sources
+        return self._checked[split]
+
+    def _locate(self, sample_id: str, split: Split) -> tuple[Source, Record]:
+        """The source and record behind an id in a batch."""
+        places = vars(self).setdefault("_places", {})
+        if split not in places:
+            places[split] = {
+                source.label(name): (source, number)
+                for source in self._sources(split)
+                for number, name in enumerate(source.index.ids())
+            }
+        if sample_id not in places[split]:
+            raise ConfigError(f"The {split} data has no sample {sample_id!r}.")
+        source, number = places[split][sample_id]
+        return source, source.index[number]
+
+    # Loaders
+
+    def setup(self, stage: str | None = None) -> None:
+        """Index the mode's splits, so that a missing file is reported before training starts."""
+        for split in self.splits:
+            self._sources(split)
+        if self._exclusions and self.mode in ("train_with_val", "train_noval", "val_notrain"):
+            self._warn_of_unknown_exclusions()
+        if self._running() and self.trainer.world_size > 1:
+            self._compare_with_first_rank()
+
+    def teardown(self, stage: str | None = None) -> None:
+        for feed in list(self._feeds):
+            feed.close()
+
+    def on_exception(self, exception: BaseException) -> None:
+        self.teardown()
+
+    def train_dataloader(self) -> TrainingLoader:
+        """Each full pass over it is the next epoch."""
+        order = self._order()
+        if order.pass_length < order.shard.global_batch:
+            warn(
+                f"The training data has {order.pass_length} samples, fewer than one batch of"
+                f" {order.shard.global_batch}, so samples repeat within a batch."
+            )
+        return self._training_loader(self._progress)
+
+    def val_dataloader(self) -> Loader | list[Loader]:
+        """One loader, or one for each part of a mixture. `mode=train_noval` has none."""
+        return [] if self.splits == ("train",) else self._one_or_all(self._evaluation_loaders("val"))
+
+    def test_dataloader(self) -> Loader | list[Loader]:
+        """The unlabelled test set."""
+        return self._one_or_all(self._evaluation_loaders("test"))
+
+    def predict_dataloader(self) -> Loader | list[Loader]:
+        """The validation data, or the test set in the modes that have none."""
+        return self.val_dataloader() if "val" in self.splits else self.test_dataloader()
+
+    @staticmethod
+    def _one_or_all(loaders: list[Loader]) -> Loader | list[Loader]:
+        return loaders[0] if len(loaders) == 1 else loaders
+
+    def _training_loader(self, progress: Progress) -> TrainingLoader:
+        feed = TrainingFeed(self._training_maker(), self._order(), self._workers(), progress, self)
+        return TrainingLoader(self._adopt(feed))
+
+    def _evaluation_loaders(self, split: Split) -> list[Loader]:
+        shard = self._shard()
+        if self.eval_batch_size:
+            shard = dataclasses.replace(shard, global_batch=self.eval_batch_size * shard.world_size)
+        makers = [BatchMaker([source], self._cache) for source in self._sources(split)]
+        return [Loader(self._adopt(EvaluationFeed(m, shard, self._workers()))) for m in makers]
+
+    def _adopt(self, feed: Feed) -> Any:
+        feed.deliver = self._deliver
+        self._feeds.add(feed)
+        return feed
+
+    def _training_maker(self) -> BatchMaker:
+        return BatchMaker(self._sources("train"), self._cache, self.seed, self.num_augments)
+
+    def _order(self) -> TrainingOrder:
+        sources = self._sources("train")
+        sizes = [len(source.index) for source in sources]
+        counts = pass_counts(sizes, [s.repeat for s in sources], [s.weight for s in sources])
+        return TrainingOrder(sizes, counts, self.seed, self._shard(), self.steps_per_epoch)
+
+    def _shard(self) -> Shard:
+        ranks = self._ranks()
+        devices = self.num_gpus or ranks.world_size
+        if ranks.world_size > 1 and devices != ranks.world_size:
+            raise ConfigError(
+                f"num_gpus is {self.num_gpus}, but {ranks.world_size} processes are running."
+                f" Set num_gpus={ranks.world_size}, counting all nodes, or num_gpus=null."
+            )
+        if self.batch_size or not self.global_batch_size:
+            total = (self.batch_size or DEFAULT_BATCH_SIZE) * devices
+        elif (total := self.global_batch_size) % devices:
+            raise ConfigError(
+                f"global_batch_size is {total}, which {devices} devices cannot share equally."
+                f" Set it to a multiple of {devices}, or give batch_size for each device."
+            )
+        return Shard(total, ranks.rank, ranks.world_size)
+
+    def _workers(self) -> Workers:
+        count = self.num_workers
+        if count is None:
+            count = default_worker_count(self._ranks().on_this_node)
+        return Workers(count, self.worker_type, int(self.prefetch_mb * 1e6), self._cuda_device())
+
+    @property
+    def _cache_folder(self) -> Path:
+        return cache_folder(self.cache_dir)
+
+    @functools.cached_property
+    def _cache(self) -> Cache:
+        if self.cache == "none":
+            return Cache()
+        cap = int((self.cache_max_gb or _DEFAULT_CACHE_GB[self.cache]) * 1e9)
+        return MemoryCache(cap) if self.cache == "memory" else DiskCache(self._cache_folder, cap)
+
+    # Replay
+
+    def replay(self, epoch: int, position: int | None = None, *, id: str | None = None) -> Replay:
+        """Make a training sample again, by its position in the epoch or by its id."""
+        if (position is None) == (id is None):
+            raise ConfigError("To replay a sample, give either its position or its id.")
+        if type(epoch) is bool or int(epoch) < 0:
+            raise ConfigError(f"The epoch to replay is {epoch}, but epochs count from 0.")
+        order, epoch = self._order(), int(epoch)
+        if position is None:
+            position = self._position_of(str(id), epoch, order)
+        if not 0 <= (position := int(position)) < order.epoch_length:
+            raise ConfigError(
+                f"The position to replay is {position}, but an epoch has positions 0 to"
+                f" {order.epoch_length - 1}."
+            )
+        params, batch = self._make_alone(self._training_maker(), order.key(epoch, position))
+        return Replay(batch["id"][0], epoch, position, params, batch)
+
+    def _position_of(self, sample_id: str, epoch: int, order: TrainingOrder) -> int:
+        source, record = self._locate(sample_id, "train")
+        sources = self._sources("train")
+        wanted = (sources.index(source), list(source.index.ids()).index(record.id))
+        for position in range(order.epoch_length):
+            if order.key(epoch, position)[:2] == wanted:
+                return position
+        raise ConfigError(f"Sample {sample_id} does not occur in epoch {epoch}. Try another epoch.")
+
+    @staticmethod
+    def _make_alone(maker: BatchMaker, key: Key) -> tuple[list[dict[str, Params]], Batch]:
+        rows = maker.rows([key], memory := Memory())
+        params = [plan.params for plan in maker.fill(key, rows, 0)]
+        return params, maker.finish(as_tensors(maker.collate([key], rows), memory))
+
+    # Predictions
+
+    def write_predictions(
+        self, batch: Batch, predictions: Any, folder: str | Path, *, submission: bool = False
+    ) -> list[Path]:
+        """Save a batch's predictions under `folder`, as they lie on the source data.
+
+        Fillers are skipped. `submission` chooses the layout of the dataset's benchmark.
+        docs/predictions.md gives each task's shapes. Returns the files written.
+        """
+        if len(predictions) != len(batch["id"]):
+            raise ConfigError(
+                f"There are {len(predictions)} predictions for a batch of {len(batch['id'])}."
+                " Return one for each sample."
+            )
+        written = []
+        for row, sample_id in enumerate(batch["id"]):
+            if not batch["is_filler"][row]:
+                split: Split = "test" if batch["is_test"][row] else "val"
+                source, record = self._locate(sample_id, split)
+                target = Path(folder).expanduser() / source.name
+                writer: Any = source.pipeline
+                written.append(writer.write(record, batch, row, predictions[row], target, submission))
+        return written
+
+    # State
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place in the training data, as plain values that are the same on every rank."""
+        if "train" not in self.splits:
+            return {}
+        order, progress = self._order(), self._progress
+        steps = min(order.steps, self.trainer.num_training_batches if self.trainer else order.steps)
+        if progress.consumed and progress.consumed >= steps * order.shard.global_batch:
+            progress = Progress(progress.epoch + 1)
+        return state.pack(progress, self._identity())
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        # Validating or predicting from a checkpoint has no use for its place in the data.
+        fitting = not self._running() or self.trainer.state.fn == "fit"
+        if state_dict and fitting and not self.restart_data and "train" in self.splits:
+            vars(self._progress).update(vars(state.unpack(state_dict, self._identity())))
+
+    def _identity(self) -> dict[str, Any]:
+        """All that the order of the training samples depends on."""
+        return {
+            "seed": self.seed,
+            "data": self._training_data,
+            "global_batch_size": self._shard().global_batch,
+            "steps_per_epoch": self.steps_per_epoch,
+        }
+
+    @functools.cached_property
+    def _training_data(self) -> str:
+        return " + ".join(
+            f"{len(s.index)} samples {s.index.digest()} x{s.weight or s.repeat:g}"
+            for s in self._sources("train")
+        )
+
+    def _compare_with_first_rank(self) -> None:
+        sizes = {split: [len(s.index) for s in self._sources(split)] for split in self.splits}
+        ours = f"seed {self.seed}, batch {self._shard().global_batch}, {sizes}, {self._steps()}"
+        digest = hashlib.blake2b(ours.encode(errors="replace"), digest_size=7).digest()
+        mine = torch.tensor(int.from_bytes(digest), device=self.trainer.strategy.root_device)
+        if len(self.trainer.strategy.all_gather(mine).unique()) > 1:
+            raise ConfigError(
+                f"The ranks have different data settings; rank {self.trainer.global_rank} has"
+                f" {ours}. Give each the same, and seed a sweeper that draws settings at random."
+            )
+
+    def _warn_of_unknown_exclusions(self) -> None:
+        unknown = {name for name in self._exclusions if not name.startswith("test:")}
+        for split in self.splits:
+            for source in self._provider(split)._own_sources(split):
+                unknown.difference_update(map(source.label, source.index.ids()))
+        if unknown:
+            warn(f"{len(unknown)} ids in dataset.exclude match no sample, such as {min(unknown)}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in super().__getstate__().items() if name != "_feeds"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state | {"_feeds": weakref.WeakSet()})
+
+    def __str__(self) -> str:
+        return repr(self)  # Lightning's version would index the dataset and build its loaders

@@ -1,0 +1,34 @@
+"""The place in the training data, as a checkpoint stores it."""
+
+from typing import Any
+
+from densefeed.errors import ConfigError
+from densefeed.loading.progress import Progress
+
+FORMAT_VERSION = 1
+
+
+def pack(progress: Progress, identity: dict[str, Any]) -> dict[str, Any]:
+    """Plain values only, so that the checkpoint loads with `weights_only`."""
+    place = {"epoch": progress.epoch, "consumed": progress.consumed}
+    return {"densefeed_state_version": FORMAT_VERSION, **place, **identity}
+
+
+def unpack(saved: dict[str, Any], identity: dict[str, Any]) -> Progress:
+    """Refuses a state that was saved for another order of samples than `identity` gives."""
+    version = saved.get("densefeed_state_version")
+    if version != FORMAT_VERSION:
+        raise ConfigError(
+            f"The checkpoint's data state has version {version}, but this densefeed reads version"
+            f" {FORMAT_VERSION}. Upgrade densefeed, or set restart_data=true."
+        )
+    if differences := [
+        f"  {name} saved:   {saved[name]}\n  {name} current: {current}\n"
+        for name, current in identity.items()
+        if saved[name] != current
+    ]:
+        raise ConfigError(
+            f"The checkpoint was saved with other data settings:\n{''.join(differences)}Restore"
+            " them to resume, or set restart_data=true to start the data afresh, as in fine-tuning."
+        )
+    return Progress(saved["epoch"], saved["consumed"], resuming=True)

@@ -1,0 +1,30 @@
+"""Saves predictions as a Trainer makes them."""
+
+from pathlib import Path
+from typing import Any
+
+from densefeed.datamodules.hooks import Callback
+from densefeed.errors import ConfigError
+
+
+class PredictionWriter(Callback):
+    """Passes what `predict_step` returns to the DataModule's `write_predictions`."""
+
+    def __init__(self, folder: str | Path, *, submission: bool = False) -> None:
+        self.folder, self.submission = folder, submission
+
+    def on_predict_batch_end(
+        self,
+        trainer: Any,
+        pl_module: Any,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if not hasattr(trainer.datamodule, "write_predictions"):
+            raise ConfigError(
+                "PredictionWriter needs a densefeed DataModule: call"
+                " trainer.predict(model, datamodule=dm)."
+            )
+        trainer.datamodule.write_predictions(batch, outputs, self.folder, submission=self.submission)

@@ -1,0 +1,113 @@
+"""A fast decoder for the one kind of PNG that frames come in: 8-bit RGB, not interlaced."""
+
+import struct
+
+import deflate
+import numpy as np
+
+from densefeed.compiled import kernel
+from densefeed.formats.files import PathLike, check_size, damaged
+from densefeed.samples import Array
+
+_HEADER = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+_PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # depth, colour type, compression, filter, interlace
+_MOST_INFLATION = 1032  # of the deflate format
+
+
+def is_plain_rgb(data: bytes) -> bool:
+    return data.startswith(_HEADER) and data[24:29] == _PLAIN_RGB
+
+
+def decode_plain_rgb(data: bytes, path: PathLike) -> Array:
+    """Decode to uint8 [H,W,3]."""
+    width, height = struct.unpack_from(">II", data, 16)
+    check_size(path, height, width)
+    view, chunks, offset = memoryview(data), [], 8
+    while True:
+        if offset + 12 > len(data):
+            raise damaged(path, "is a truncated PNG")
+        length, kind = struct.unpack_from(">I4s", data, offset)
+        if kind == b"IEND":
+            break
+        if kind == b"IDAT":
+            chunks.append(view[offset + 8 : offset + 8 + length])
+        offset += length + 12
+    if deflate.crc32(data[12:29]) != int.from_bytes(data[29:33]):
+        raise damaged(path, "is a PNG with a damaged header")
+    compressed, expected = b"".join(chunks), height * (1 + 3 * width)
+    if expected > _MOST_INFLATION * len(compressed):
+        raise damaged(path, f"claims {height}x{width} pixels, more than it holds")
+    try:
+        filtered = np.frombuffer(deflate.zlib_decompress(compressed, expected), np.uint8)
+    except deflate.DeflateError:  # which includes a wrong checksum
+        raise damaged(path, "is a PNG with damaged pixel data") from None
+    pixels = np.empty((height, 3 * width), np.uint8)
+    if len(filtered) != expected or not _unfilter(filtered.reshape(height, -1), pixels):
+        raise damaged(path, "is a PNG with damaged pixel data")
+    return pixels.reshape(height, width, 3)
+
+
+@kernel
+def _unfilter(filtered: Array, pixels: Array) -> bool:
+    """Undo each row's prediction filter. False if a row names an unknown one."""
+    above = np.zeros(pixels.shape[1], np.uint8)
+    for y in range(len(pixels)):
+        kind, deltas, row = filtered[y, 0], filtered[y, 1:], pixels[y]
+        if kind == 0:
+            for x in range(len(row)):
+                row[x] = deltas[x]
+        elif kind == 1:
+            _undo_left(deltas, row)
+        elif kind == 2:
+            for x in range(len(row)):
+                row[x] = deltas[x] + above[x]
+        elif kind == 3:
+            _undo_average(deltas, above, row)
+        elif kind == 4:
+            _undo_paeth(deltas, above, row)
+        else:
+            return False
+        above = row
+    return True
+
+
+# Each byte waits for its left neighbour, so the three channels run side by side in registers.
+
+
+@kernel
+def _undo_left(deltas: Array, row: Array) -> None:
+    r = g = b = 0
+    for x in range(len(row) // 3):
+        r, g, b = r + deltas[3 * x], g + deltas[3 * x + 1], b + deltas[3 * x + 2]
+        row[3 * x], row[3 * x + 1], row[3 * x + 2] = r, g, b
+
+
+@kernel
+def _undo_average(deltas: Array, above: Array, row: Array) -> None:
+    r = g = b = 0
+    for x in range(len(row) // 3):
+        r = (deltas[3 * x] + ((r + above[3 * x]) >> 1)) & 255
+        g = (deltas[3 * x + 1] + ((g + above[3 * x + 1]) >> 1)) & 255
+        b = (deltas[3 * x + 2] + ((b + above[3 * x + 2]) >> 1)) & 255
+        row[3 * x], row[3 * x + 1], row[3 * x + 2] = r, g, b
+
+
+@kernel
+def _undo_paeth(deltas: Array, above: Array, row: Array) -> None:
+    r = g = b = corner_r = corner_g = corner_b = 0
+    for x in range(len(row) // 3):
+        up_r, up_g, up_b = 0 + above[3 * x], 0 + above[3 * x + 1], 0 + above[3 * x + 2]
+        r = (deltas[3 * x] + _paeth(r, up_r, corner_r)) & 255
+        g = (deltas[3 * x + 1] + _paeth(g, up_g, corner_g)) & 255
+        b = (deltas[3 * x + 2] + _paeth(b, up_b, corner_b)) & 255
+        row[3 * x], row[3 * x + 1], row[3 * x + 2] = r, g, b
+        corner_r, corner_g, corner_b = up_r, up_g, up_b
+
+
+@kernel
+def _paeth(left: int, up: int, corner: int) -> int:
+    """The neighbour nearest to left + up - corner, chosen with masks: branches mispredict."""
+    to_left, to_up = abs(up - corner), abs(left - corner)
+    to_corner = abs(left + up - 2 * corner)
+    other = up ^ ((up ^ corner) & ((to_corner - to_up) >> 63))
+    return left ^ ((left ^ other) & ((min(to_up, to_corner) - to_left) >> 63))

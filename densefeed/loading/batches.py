@@ -1,0 +1,88 @@
+"""Makes batches from keys: the work that runs on the workers."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from densefeed.errors import ConfigError, DataError
+from densefeed.loading.cache import Cache
+from densefeed.loading.order import Key
+from densefeed.loading.pipeline import Plan, Source
+from densefeed.loading.rows import Memory, Rows
+from densefeed.samples import Batch, Draws
+
+
+@dataclass(frozen=True)
+class BatchMaker:
+    """Turns keys into rows, `views` adjacent rows for each, and the rows into a batch."""
+
+    sources: Sequence[Source]
+    cache: Cache
+    seed: int = 0
+    views: int = 1
+
+    def rows(self, keys: Sequence[Key], memory: Memory) -> Rows:
+        return Rows(len(keys) * self.views, memory)
+
+    def fill(self, key: Key, rows: Rows, slot: int) -> list[Plan]:
+        """Render the sample's views into the rows of the `slot`-th key."""
+        source = self.sources[key.source]
+        record, pipeline, plans = source.index[key.record], source.pipeline, []
+        with naming(source.label(record.id)):
+            sample = pipeline.read(record, self.cache)
+            if key.filler:
+                sample = pipeline.unlabel(sample)
+            for view in range(self.views):
+                draws = None if key.epoch is None else Draws(self.seed, key.epoch, key.position, view)
+                plans.append(pipeline.draw(sample, draws))
+                pipeline.render(sample, plans[-1], rows[slot * self.views + view])
+        return plans
+
+    def collate(self, keys: Sequence[Key], rows: Rows) -> dict[str, Any]:
+        """The batch, as arrays."""
+        keys = [key for key in keys for _ in range(self.views)]
+        records = [self.sources[key.source].index[key.record] for key in keys]
+        return {
+            # First, because Lightning takes the batch size from the first tensor that it finds.
+            "position": np.array([key.position for key in keys], np.int64),
+            "epoch": np.array([key.epoch or 0 for key in keys], np.int64),
+            "id": [self.sources[k.source].label(r.id) for k, r in zip(keys, records, strict=True)],
+            "is_filler": np.array([key.filler for key in keys]),
+            "is_test": np.array([record.split == "test" for record in records]),
+            **self.sources[0].pipeline.collate(rows),
+        }
+
+    def arrays(self, keys: Sequence[Key], memory: Memory) -> dict[str, Any]:
+        """A whole batch, made on this thread."""
+        rows = self.rows(keys, memory)
+        for slot, key in enumerate(keys):
+            self.fill(key, rows, slot)
+        return self.collate(keys, rows)
+
+    def finish(self, batch: Batch) -> Batch:
+        return self.sources[0].pipeline.finish(batch)
+
+
+def as_tensors(arrays: dict[str, Any], memory: Memory) -> Batch:
+    def convert(value: Any) -> Any:
+        if isinstance(value, dict):
+            return as_tensors(value, memory)
+        return memory.tensor(value) if isinstance(value, np.ndarray) else value
+
+    return {key: convert(value) for key, value in arrays.items()}
+
+
+@contextmanager
+def naming(sample_id: str) -> Iterator[None]:
+    """Put the sample's id into any error that is raised while it is being made."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"Sample {sample_id}: {error}") from None
+    except ConfigError as error:
+        raise ConfigError(f"Sample {sample_id}: {error}") from None
+    except Exception as error:
+        raise RuntimeError(f"Sample {sample_id}: {type(error).__name__}: {error}") from error

@@ -1,0 +1,104 @@
+"""Decode once: one decoded, unaugmented array for each source file."""
+
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from densefeed.errors import warn
+from densefeed.samples import Array
+
+Stamp: TypeAlias = tuple[int, int, int]
+"""A source file's size, modification time and change time."""
+
+
+class Cache:
+    """Keeps nothing: every fetch decodes. Subclasses say where arrays are kept."""
+
+    def fetch(self, path: str, decode: Callable[..., Array], *arguments: Any) -> Array:
+        """`decode(path, *arguments)` as a read-only, C-contiguous array.
+
+        `decode` is a named function, and each argument's repr says all that affects the result.
+        """
+        return _frozen(decode(path, *arguments))
+
+
+class StoringCache(Cache):
+    """Keeps arrays up to a cap, past which it admits nothing more."""
+
+    def __init__(self, max_bytes: int) -> None:
+        self.max_bytes = max_bytes
+        self.admitting = True
+        self._lock = threading.Lock()
+
+    def fetch(self, path: str, decode: Callable[..., Array], *arguments: Any) -> Array:
+        try:
+            status = os.stat(path)
+        except OSError:  # the decoder has the words for it
+            return super().fetch(path, decode, *arguments)
+        # Taken before reading, so that a file which changes meanwhile is decoded again next time.
+        stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        key = f"{path}\0{decode.__module__}.{decode.__qualname__}{arguments!r}"
+        array = self._get(key, stamp)
+        if array is None:
+            array = super().fetch(path, decode, *arguments)
+            if self.admitting:
+                self._put(key, stamp, array)
+        return array
+
+    def _get(self, key: str, stamp: Stamp) -> Array | None:
+        raise NotImplementedError
+
+    def _put(self, key: str, stamp: Stamp, array: Array) -> None:
+        raise NotImplementedError
+
+    def _stop_admitting(self, reason: str) -> None:
+        with self._lock:
+            first, self.admitting = self.admitting, False
+        if first:
+            warn(f"{reason} Samples that are not cached yet are read from their files.")
+
+    def _cap_reached(self) -> None:
+        self._stop_admitting(
+            f"The cache has reached its cap of {self.max_bytes / 1e9:g} GB (cache.max_gb)."
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_lock"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _lock=threading.Lock())
+
+
+class MemoryCache(StoringCache):
+    """Keeps arrays in this process."""
+
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__(max_bytes)
+        self._entries: dict[str, tuple[Stamp, Array]] = {}
+        self._used = 0
+
+    def _get(self, key: str, stamp: Stamp) -> Array | None:
+        entry = self._entries.get(key)
+        return entry[1] if entry and entry[0] == stamp else None
+
+    def _put(self, key: str, stamp: Stamp, array: Array) -> None:
+        with self._lock:
+            old = self._entries.get(key)
+            used = self._used + array.nbytes - (old[1].nbytes if old else 0)
+            if used <= self.max_bytes:
+                self._entries[key], self._used = (stamp, array), used
+                return
+        self._cap_reached()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_entries": {}, "_used": 0, "admitting": True}
+
+
+def _frozen(array: Array) -> Array:
+    # Always read-only, so that no step can spoil the cache and each kernel is compiled only once.
+    array = np.require(array, requirements="CA").view()
+    array.flags.writeable = False
+    return array

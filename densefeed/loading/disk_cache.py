@@ -1,0 +1,135 @@
+"""The cache on disk, which ranks and sweep jobs share. docs/caching.md gives the format."""
+
+import hashlib
+import math
+import mmap
+import os
+import shutil
+import struct
+import time
+import uuid
+import zlib
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock
+
+from densefeed.formats.files import write_bytes
+from densefeed.loading.cache import Stamp, StoringCache
+from densefeed.samples import Array
+
+FORMAT_VERSION = 1
+
+_MAGIC = b"DFCACHE%d" % FORMAT_VERSION
+_FIELDS = struct.Struct("<8s3q8sq4q")  # magic, stamp, dtype, axes, shape
+_DATA_OFFSET = 128
+_ABANDONED_AFTER_SECONDS = 3600
+
+
+class DiskCache(StoringCache):
+    """One file an array, published by rename and never changed in place.
+
+    An entry is mapped for one sample and then let go, so a crop reads only its own rows, and the
+    open files and mappings number a few per worker however large the dataset is.
+    """
+
+    def __init__(self, folder: Path, max_bytes: int) -> None:
+        super().__init__(max_bytes)
+        self.folder = folder / f"decoded-v{FORMAT_VERSION}"
+        self._swept = False
+
+    def entries(self) -> Iterator[tuple[str, int]]:
+        """Each entry's source file ("" if the entry is damaged) and its bytes on disk."""
+        for path in self.folder.glob("??/*"):
+            with suppress(FileNotFoundError), path.open("rb") as file:
+                size = os.fstat(file.fileno()).st_size
+                length = int.from_bytes(file.read(_DATA_OFFSET)[-4:], "little")
+                file.seek(max(0, size - length))
+                key = file.read(length) if length < size else b""
+                known = self._entry(key) == str(path)
+                yield (os.fsdecode(key.split(b"\0")[0]) if known else ""), size
+
+    def clear(self) -> None:
+        if self.folder.exists():
+            with self._ledger_lock():
+                for child in self.folder.iterdir():
+                    if child.is_dir():
+                        shutil.rmtree(child, ignore_errors=True)
+                (self.folder / "used").unlink(missing_ok=True)
+
+    def _entry(self, key: bytes) -> str:
+        name = hashlib.blake2b(key, digest_size=16).hexdigest()
+        return os.path.join(self.folder, name[:2], name[2:])
+
+    def _get(self, key: str, stamp: Stamp) -> Array | None:
+        encoded = os.fsencode(key)
+        try:
+            descriptor = os.open(self._entry(encoded), os.O_RDONLY)
+            try:
+                data = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+            finally:
+                os.close(descriptor)
+        except (OSError, ValueError):  # absent, or empty
+            return None
+        fields, checksum = data[: _FIELDS.size], data[_FIELDS.size : _FIELDS.size + 4]
+        if len(data) < _DATA_OFFSET or zlib.crc32(fields) != int.from_bytes(checksum, "little"):
+            return None
+        magic, *values = _FIELDS.unpack(fields)
+        dtype, shape = np.dtype(values[3].rstrip(b"\0")), values[5 : 5 + values[4]]
+        count = math.prod(shape)
+        # The key closes the entry. Finding it there proves that the mapping is whole: touching a
+        # page past the end of a truncated file would be a SIGBUS.
+        whole = data[_DATA_OFFSET + count * dtype.itemsize :] == encoded
+        if magic != _MAGIC or tuple(values[:3]) != stamp or not whole:
+            return None
+        return np.frombuffer(data, dtype, count, _DATA_OFFSET).reshape(shape)
+
+    def _put(self, key: str, stamp: Stamp, array: Array) -> None:
+        encoded = os.fsencode(key)
+        shape = (*array.shape, 0, 0, 0, 0)[:4]
+        fields = _FIELDS.pack(_MAGIC, *stamp, array.dtype.str.encode(), array.ndim, *shape)
+        header = (fields + struct.pack("<I", zlib.crc32(fields))).ljust(_DATA_OFFSET - 4, b"\0")
+        partial = self.folder / "partial" / uuid.uuid4().hex
+        try:
+            partial.parent.mkdir(parents=True, exist_ok=True)
+            self._sweep(partial.parent)
+            with partial.open("wb") as file:
+                file.writelines([header, struct.pack("<I", len(encoded)), array.data, encoded])
+            self._publish(partial, Path(self._entry(encoded)))
+        except FileNotFoundError:  # cleared under our feet; the next sample starts afresh
+            pass
+        except OSError as error:
+            self._stop_admitting(f"The cache in {self.folder} cannot be written: {error.strerror}.")
+        finally:
+            with suppress(OSError):
+                partial.unlink()
+
+    def _publish(self, partial: Path, entry: Path) -> None:
+        ledger = self.folder / "used"
+        with self._ledger_lock():
+            growth = partial.stat().st_size - (entry.stat().st_size if entry.exists() else 0)
+            try:
+                used = int(ledger.read_bytes())
+            except (FileNotFoundError, ValueError):
+                used = sum(size for _, size in self.entries())
+            if used + growth > self.max_bytes:
+                self._cap_reached()
+                return
+            # The ledger first: a kill in between then overstates the use, and the cap still holds.
+            write_bytes(ledger, b"%d" % (used + growth))
+            entry.parent.mkdir(exist_ok=True)
+            partial.replace(entry)
+
+    def _ledger_lock(self) -> FileLock:
+        return FileLock(self.folder / "lock")
+
+    def _sweep(self, partials: Path) -> None:
+        """Remove what killed jobs left half written."""
+        if not self._swept:
+            self._swept = True
+            for path in partials.iterdir():
+                with suppress(FileNotFoundError):
+                    if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                        path.unlink()

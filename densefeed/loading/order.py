@@ -1,0 +1,105 @@
+"""Which sample stands at which position, and which rank takes it."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from densefeed.samples import Array
+
+
+class Key(NamedTuple):
+    """One sample to make: a record of a source, at a place in an epoch."""
+
+    source: int
+    record: int
+    position: int
+    epoch: int | None = None  # None outside training, where nothing is random
+    filler: bool = False
+
+
+@dataclass(frozen=True)
+class Shard:
+    """This rank's slice of each global batch."""
+
+    global_batch: int
+    rank: int = 0
+    world_size: int = 1
+
+    @property
+    def batch_size(self) -> int:
+        return self.global_batch // self.world_size
+
+
+def pass_counts(sizes: Sequence[int], repeats: Sequence[int], weights: Sequence[float | None]) -> list[int]:
+    """How many samples each source gives to one training pass."""
+    if all(weight is None for weight in weights):
+        return [size * repeat for size, repeat in zip(sizes, repeats, strict=True)]
+    shares = np.array(weights, float) / np.sum(weights)  # type: ignore[arg-type]
+    # Small sets make a longer pass, or rounding would bend the shares.
+    length = max(sum(sizes), 1) * math.ceil(1000 / max(sum(sizes), 1))
+    return [round(share * length) for share in shares]
+
+
+class TrainingOrder:
+    """An endless stream of shuffled passes, cut into epochs.
+
+    A pass holds `counts[i]` samples of source i. Each source deals from its own shuffled deck,
+    and reshuffles only when the deck is used up, so no sample is favoured.
+    """
+
+    def __init__(
+        self,
+        sizes: Sequence[int],
+        counts: Sequence[int],
+        seed: int,
+        shard: Shard,
+        steps_per_epoch: int | None = None,
+    ) -> None:
+        self._sizes, self._counts, self._seed, self.shard = sizes, counts, seed, shard
+        self._continuous = steps_per_epoch is not None
+        self.pass_length = sum(counts)
+        self.steps = steps_per_epoch or max(1, self.pass_length // shard.global_batch)
+        self.epoch_length = self.steps * shard.global_batch
+        self._latest: tuple[int, Array, Array] | None = None
+
+    def key(self, epoch: int, position: int) -> Key:
+        if self._continuous:
+            number, offset = divmod(epoch * self.epoch_length + position, self.pass_length)
+        else:
+            number, offset = epoch, position % self.pass_length
+        latest = self._latest
+        if latest is None or latest[0] != number:
+            latest = self._latest = (number, *self._shuffled_pass(number))
+        return Key(int(latest[1][offset]), int(latest[2][offset]), position, epoch)
+
+    def batches(self, epoch: int, consumed: int = 0) -> Iterator[list[Key]]:
+        size = self.shard.batch_size
+        for start in range(consumed, self.epoch_length, self.shard.global_batch):
+            first = start + self.shard.rank * size
+            yield [self.key(epoch, position) for position in range(first, first + size)]
+
+    def _shuffled_pass(self, number: int) -> tuple[Array, Array]:
+        records = []
+        for source, (size, count) in enumerate(zip(self._sizes, self._counts, strict=True)):
+            if count:
+                first_deck, dealt = divmod(number * count, size)
+                decks = range(first_deck, first_deck + math.ceil((dealt + count) / size))
+                cards = np.concatenate([self._permutation(size, 1, source, d) for d in decks])
+                records.append(cards[dealt : dealt + count])
+        order = self._permutation(self.pass_length, 0, 0, number)
+        sources = np.repeat(np.arange(len(self._sizes)), self._counts)
+        return sources[order], np.concatenate(records)[order]
+
+    def _permutation(self, length: int, *stream: int) -> Array:
+        return np.random.default_rng([*stream, self._seed]).permutation(length)
+
+
+def evaluation_batches(size: int, shard: Shard) -> Iterator[list[Key]]:
+    """Each sample once, in order. Fillers even out the ranks' slices of the last batch."""
+    for start in range(0, size, shard.global_batch):
+        rows = min(shard.batch_size, math.ceil((size - start) / shard.world_size))
+        positions = range(start + shard.rank * rows, start + (shard.rank + 1) * rows)
+        yield [Key(0, min(p, size - 1), p, filler=p >= size) for p in positions]

@@ -1,0 +1,137 @@
+"""A batch under construction: the memory that it lives in, and each sample's row of it."""
+
+import math
+import threading
+import weakref
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+
+from densefeed.samples import Array
+
+Fill: TypeAlias = float | Literal["edge"]
+
+_SMALL_BYTES = 1 << 16  # malloc recycles these by itself
+_SPARE_BLOCKS = 24
+
+
+class Memory:
+    """Hands out arrays, and reuses one's block only when nothing refers to the array any more.
+
+    Fresh pages cost the kernel about as much as filling them costs us.
+    """
+
+    def __init__(self, pinned: bool = False) -> None:
+        self.pinned = pinned
+        self._spare: deque[Array] = deque(maxlen=_SPARE_BLOCKS)
+
+    def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
+        if self.pinned:  # torch recycles pinned blocks, and waits for copies still in flight
+            like = torch.from_numpy(np.empty(0, dtype))
+            return torch.empty(tuple(shape), dtype=like.dtype, pin_memory=True).numpy()
+        count = math.prod(shape)
+        size = count * np.dtype(dtype).itemsize
+        if size < _SMALL_BYTES:
+            return np.empty(shape, dtype)
+        block = self._take(size)
+        # Through a memoryview, so that views and tensors keep the lease alive, not just the block.
+        lease = np.frombuffer(block.data, dtype, count)
+        weakref.finalize(lease, self._spare.append, block).atexit = False
+        return lease.reshape(shape)
+
+    def tensor(self, array: Array) -> torch.Tensor:
+        if not self.pinned:
+            return torch.from_numpy(array)
+        owner: Any = array.base
+        if isinstance(owner, torch.Tensor) and owner.shape == array.shape and owner.is_pinned():
+            return owner
+        return torch.from_numpy(array).pin_memory()
+
+    def _take(self, size: int) -> Array:
+        # No lock: a block comes back from a finaliser, which may interrupt this very method.
+        for _ in range(len(self._spare)):
+            try:
+                block = self._spare.pop()
+            except IndexError:
+                break
+            if size <= len(block) <= 1.5 * size:
+                return block
+            self._spare.appendleft(block)
+        return np.empty(size + size // 8, np.uint8)
+
+
+class Rows:
+    """The rows of one batch, which several threads fill at once."""
+
+    def __init__(self, count: int, memory: Memory) -> None:
+        self.memory = memory
+        self._rows = [Row(self, index) for index in range(count)]
+        self._shared: dict[str, Array] = {}
+        self._fills: dict[str, Fill] = {}
+        self._lock = threading.Lock()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> "Row":
+        return self._rows[index]
+
+    def parts(self) -> list[Any]:
+        """Each row's `part`, in order."""
+        return [row.part for row in self._rows]
+
+    def stack(self) -> dict[str, Array]:
+        """Every key as [B,...]. Unequal rows are padded at the end of each axis."""
+        return {key: self._stack(key) for key in self._rows[0].arrays}
+
+    def _claim(self, index: int, key: str, shape: Sequence[int], dtype: DTypeLike, fill: Fill) -> Array:
+        # The first row to ask sets the shape. Rows that agree with it need no copy later.
+        with self._lock:
+            shared = self._shared.get(key)
+            if shared is None:
+                shared = self._shared[key] = self.memory.empty((len(self), *shape), dtype)
+                self._fills[key] = fill
+        return shared[index, ...] if shared.shape[1:] == tuple(shape) else np.empty(shape, dtype)
+
+    def _stack(self, key: str) -> Array:
+        shared, fill = self._shared[key], self._fills[key]
+        arrays = [row.arrays[key] for row in self._rows]
+        if all(array.shape == shared.shape[1:] for array in arrays):
+            return shared
+        shape = tuple(map(max, zip(*(array.shape for array in arrays), strict=True)))
+        stacked = self.memory.empty((len(self), *shape), shared.dtype)
+        for target, array in zip(stacked, arrays, strict=True):
+            filled = [slice(length) for length in array.shape]
+            target[tuple(filled)] = array
+            for axis, length in enumerate(array.shape):
+                filled[axis] = slice(None)
+                slab = np.moveaxis(target[tuple(filled)], axis, 0)
+                slab[length:] = slab[length - 1] if fill == "edge" else fill
+        return stacked
+
+
+class Row:
+    """One sample's place in a batch.
+
+    Attributes:
+        part: Whatever `render` wants to hand to `collate`, such as arrays to concatenate.
+    """
+
+    def __init__(self, rows: Rows, index: int) -> None:
+        # A weak link, so that a batch's memory is free at once and not at the next collection.
+        self._rows, self._index = weakref.proxy(rows), index
+        self.arrays: dict[str, Array] = {}
+        self.part: Any = None
+
+    def array(self, key: str, shape: Sequence[int], dtype: DTypeLike, fill: Fill = 0) -> Array:
+        """Uninitialised memory for `key`, to be written in full. `fill` pads it to the batch."""
+        array = self.arrays[key] = self._rows._claim(self._index, key, shape, dtype, fill)
+        return array  # type: ignore[no-any-return]
+
+    def put(self, key: str, value: Any, dtype: DTypeLike, fill: Fill = 0) -> None:
+        value = np.asarray(value, dtype)
+        self.array(key, value.shape, dtype, fill)[...] = value

@@ -1,0 +1,100 @@
+"""A dataset's folder, seen without the clutter that copying and unpacking add."""
+
+import fnmatch
+import os
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from densefeed.errors import DataError
+from densefeed.formats.files import read_lines
+
+_CLUTTER = {"Thumbs.db", "desktop.ini", "__MACOSX", "@eaDir"}
+_SEARCH_DEPTH, _SEARCH_FOLDERS = 3, 500
+
+
+class Tree:
+    """Lists each folder once. Paths are relative to `root`, with forward slashes.
+
+    Names are matched in a clean spelling: composed Unicode, and the extension in lower case.
+    """
+
+    def __init__(self, root: str | Path) -> None:
+        self.root = Path(root)
+        self._listings: dict[str, dict[str, str]] = {}
+
+    def folders(self, folder: str = "") -> list[str]:
+        """The sorted names of the folders in `folder`; none if it is absent."""
+        return sorted(entry.name for entry in self._entries(folder) if entry.is_dir())
+
+    def match(self, folder: str, pattern: str) -> Iterator[re.Match[str]]:
+        """The files in `folder` whose whole name matches a regular expression, sorted."""
+        matches = map(re.compile(pattern).fullmatch, sorted(self._listing(folder)))
+        return (match for match in matches if match)
+
+    def walk(self, folder: str, _above: tuple[Path, ...] = ()) -> Iterator[str]:
+        """`folder` and every folder below it, through symlinks but never round a loop."""
+        real = (self.root / folder).resolve()
+        if real not in _above:
+            yield folder
+            for name in self.folders(folder):
+                yield from self.walk(posixpath.join(folder, name), (*_above, real))
+
+    def find(self, path: str) -> str | None:
+        """`path` as it is spelt on disk, or None if it is absent."""
+        folder, slash, name = path.rpartition("/")
+        listing = self._listing(folder)
+        actual = listing.get(name) or listing.get(_clean(name))
+        return actual and folder + slash + actual
+
+    def lines(self, path: str) -> list[tuple[int, str]]:
+        """The numbered lines of a text file, less the blank ones."""
+        return read_lines(self.root / (self.find(path) or path))
+
+    def holds(self, marker: str) -> bool:
+        """Whether a path exists whose last part may have shell wildcards."""
+        folder, _, pattern = marker.rpartition("/")
+        return any(fnmatch.fnmatchcase(_clean(e.name), pattern) for e in self._entries(folder))
+
+    def _listing(self, folder: str) -> dict[str, str]:
+        listing = self._listings.get(folder)
+        if listing is None:
+            listing = self._listings[folder] = {}
+            for entry in self._entries(folder):
+                other = listing.setdefault(_clean(entry.name), entry.name)
+                if other != entry.name:
+                    raise DataError(
+                        f"{self.root / folder} holds both {other} and {entry.name}. Keep one."
+                    )
+        return listing
+
+    def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
+        try:
+            with os.scandir(self.root / folder) as entries:
+                yield from (e for e in entries if e.name[0] != "." and e.name not in _CLUTTER)
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        except OSError as error:
+            raise DataError(f"{error.filename} cannot be listed: {error.strerror}.") from None
+
+
+def find_folders(start: Path, markers: Sequence[str]) -> list[Path]:
+    """The shallowest folders, `start` or a few levels below it, that hold one of the markers."""
+    level = [start]
+    for depth in range(_SEARCH_DEPTH + 1):
+        if found := [path for path in level if any(map(Tree(path).holds, markers))]:
+            return found
+        if depth < _SEARCH_DEPTH:
+            below = (path / name for path in level for name in Tree(path).folders())
+            level = [path for path in below if os.access(path, os.R_OK | os.X_OK)]
+            del level[_SEARCH_FOLDERS:]
+    return []
+
+
+def _clean(name: str) -> str:
+    if not name.isascii():
+        name = unicodedata.normalize("NFC", name)
+    stem, dot, extension = name.rpartition(".")
+    return name if not dot or extension.islower() else stem + dot + extension.lower()

@@ -1,0 +1,164 @@
+"""Runs a `BatchMaker` ahead of its consumer, on threads or in processes."""
+
+import itertools
+import math
+import multiprocessing
+import os
+import threading
+import traceback
+from collections import deque
+from collections.abc import Generator, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import cv2
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from densefeed.errors import ConfigError, DataError
+from densefeed.loading.batches import BatchMaker, as_tensors
+from densefeed.loading.order import Key
+from densefeed.loading.rows import Memory
+from densefeed.samples import Batch
+
+_THREAD_NAME = "densefeed-worker"
+_MOST_BY_DEFAULT = 8
+
+
+def default_worker_count(local_ranks: int) -> int:
+    """This rank's share of the cores that the process may use."""
+    machine = os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else machine
+    # Slurm may have bound each rank to cores of its own already.
+    bound_per_rank = "SLURM_CPUS_PER_TASK" in os.environ and "LOCAL_WORLD_SIZE" not in os.environ
+    return max(1, min(_MOST_BY_DEFAULT, allowed // (1 if bound_per_rank else local_ranks)))
+
+
+@dataclass(frozen=True)
+class Workers:
+    """How batches are made. `cuda` is the device to pin memory for, if any."""
+
+    count: int
+    kind: Literal["thread", "process"] = "thread"
+    prefetch_bytes: int = 1 << 29
+    cuda: int | None = None
+
+    def run(
+        self, maker: BatchMaker, batches: Iterator[list[Key]], memory: Memory
+    ) -> Generator[Batch, None, None]:
+        """The batches in order. Closing the generator stops the workers."""
+        if self.count == 0:
+            return (as_tensors(maker.arrays(keys, memory), memory) for keys in batches)
+        return (self._threads if self.kind == "thread" else self._processes)(maker, batches, memory)
+
+    def _threads(
+        self, maker: BatchMaker, batches: Iterator[list[Key]], memory: Memory
+    ) -> Generator[Batch, None, None]:
+        pool = ThreadPoolExecutor(self.count, _THREAD_NAME, self._start_thread)
+        pending: deque[Future[Batch]] = deque()
+
+        def top_up(depth: int) -> None:
+            for keys in itertools.islice(batches, max(0, depth - len(pending))):
+                pending.append(_Job(maker, keys, memory).submit(pool))
+
+        try:
+            top_up(1)
+            while pending:
+                batch = pending.popleft().result()
+                top_up(self._depth(batch))
+                yield batch
+        finally:
+            # The garbage collector may close an abandoned generator on one of these very threads.
+            on_worker = threading.current_thread().name.startswith(_THREAD_NAME)
+            pool.shutdown(wait=not on_worker, cancel_futures=True)
+
+    def _start_thread(self) -> None:
+        if self.cuda is not None:  # or pinning would open a context on device 0
+            torch.cuda.set_device(self.cuda)
+
+    def _depth(self, batch: Batch) -> int:
+        """Enough batches ahead to keep every worker busy, within the budget of bytes."""
+        size = sum(value.nbytes for value in batch.values() if isinstance(value, torch.Tensor))
+        wanted = 1 + math.ceil(2 * self.count / len(batch["id"]))
+        return max(1, min(wanted, self.prefetch_bytes // size))
+
+    def _processes(
+        self, maker: BatchMaker, batches: Iterator[list[Key]], memory: Memory
+    ) -> Generator[Batch, None, None]:
+        # A fork would copy the locks that a live pool holds. joblib's own start method can't
+        # start torch's workers, so the method is always named.
+        pool_lives = any(t.name.startswith(_THREAD_NAME) for t in threading.enumerate())
+        default = multiprocessing.get_all_start_methods()[0]
+        loader = DataLoader(
+            _Remote(maker),
+            batch_size=None,
+            sampler=batches,
+            num_workers=self.count,
+            collate_fn=_unchanged,  # arrays cross through a pipe, and need no /dev/shm
+            worker_init_fn=_start_process,
+            multiprocessing_context="spawn" if pool_lives else default,
+            generator=torch.Generator(),  # or the loader would draw from the global one
+        )
+        results = iter(loader)
+        try:
+            for result in results:
+                if isinstance(result, Exception):
+                    raise result
+                yield as_tensors(result, memory)
+        finally:
+            del results  # stops the workers now, though a traceback may keep this frame
+
+
+class _Job:
+    """One batch, made a sample at a time. The thread that ends the last sample collates it."""
+
+    def __init__(self, maker: BatchMaker, keys: list[Key], memory: Memory) -> None:
+        self._maker, self._keys = maker, keys
+        self._rows = maker.rows(keys, memory)
+        self._ended = itertools.count(1)
+        self._errors: dict[int, BaseException] = {}
+        self._batch: Future[Batch] = Future()
+
+    def submit(self, pool: ThreadPoolExecutor) -> Future[Batch]:
+        for slot in range(len(self._keys)):
+            pool.submit(self._make, slot)
+        return self._batch
+
+    def _make(self, slot: int) -> None:
+        try:
+            self._maker.fill(self._keys[slot], self._rows, slot)
+        except BaseException as error:
+            self._errors[slot] = error
+        if next(self._ended) < len(self._keys):
+            return
+        try:
+            if self._errors:
+                raise self._errors[min(self._errors)]
+            arrays = self._maker.collate(self._keys, self._rows)
+            self._batch.set_result(as_tensors(arrays, self._rows.memory))
+        except BaseException as error:
+            self._batch.set_exception(error)
+
+
+class _Remote(Dataset[Any]):
+    def __init__(self, maker: BatchMaker) -> None:
+        self._maker = maker
+
+    def __getitem__(self, keys: list[Key]) -> dict[str, Any] | Exception:
+        # Returned, not raised: torch would bury the message in a traceback.
+        try:
+            return self._maker.arrays(keys, Memory())
+        except (ConfigError, DataError) as error:
+            return error
+        except RuntimeError as error:
+            error.add_note(traceback.format_exc())
+            return error
+
+
+def _unchanged(result: Any) -> Any:
+    return result
+
+
+def _start_process(_: int) -> None:
+    cv2.setNumThreads(0)  # 1 hangs in a fork whose parent has used OpenCV's threads

@@ -1,0 +1,103 @@
+"""Steps, and the named chains that they run in. Nothing here knows a task."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+
+from numpy.random import Generator
+
+from densefeed.samples import Draws
+from densefeed.settings import Probability, check_fields
+
+Params: TypeAlias = dict[str, Any]
+Steps: TypeAlias = Sequence[Any] | Mapping[str, Any]
+"""Steps in order, with or without names."""
+
+T = TypeVar("T")
+
+
+@dataclass
+class Step(Generic[T]):
+    """One change to a sample, in two halves: `draw` chooses, and `apply` acts on the choice.
+
+    Attributes:
+        p: The probability that the step takes place in training.
+    """
+
+    p: Probability = field(default=1.0, kw_only=True)
+
+    deterministic: ClassVar[bool] = False
+    """Whether the step also applies in validation and test."""
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+    def draw(self, target: T, rng: Generator) -> Params:
+        """Choose the step's parameters as plain values, without changing `target`."""
+        return {}
+
+    def settle(self, target: T) -> Params | None:
+        """The parameters for validation and test, or None to skip the step there."""
+        return {} if self.deterministic and self.p == 1 else None
+
+    def apply(self, target: T, params: Params) -> None:
+        raise NotImplementedError(f"{type(self).__name__} must define apply(target, params).")
+
+    def describe(self) -> str:
+        """The class and its settings, the same in every process."""
+        values = ((f.name, getattr(self, f.name)) for f in dataclasses.fields(self) if f.repr)
+        shown = sorted(
+            ((name, value) for name, value in values if (name, value) != ("p", 1)),
+            key=lambda item: item[0] == "p",
+        )
+        return f"{type(self).__name__}({', '.join(f'{n}={_plain(v)}' for n, v in shown)})"
+
+
+class Chain(Generic[T]):
+    """Named steps in order."""
+
+    def __init__(self, steps: Mapping[str, Step[T]]) -> None:
+        self.steps = dict(steps)
+        # Streams go by class, not by name, so that Hydra and plain Python draw the same values.
+        seen: Counter[str] = Counter()
+        self._streams = []
+        for step in steps.values():
+            kind = type(step).__name__
+            self._streams.append(f"{kind}/{seen[kind]}")
+            seen[kind] += 1
+
+    def run(self, target: T, draws: Draws | None) -> dict[str, Params]:
+        """Apply the steps to `target`, and return the parameters of those that took place."""
+        taken = {}
+        for (name, step), stream in zip(self.steps.items(), self._streams, strict=True):
+            if draws is None:
+                params = step.settle(target)
+            else:
+                rng = draws.generator(stream)
+                params = step.draw(target, rng) if rng.random() < step.p else None
+            if params is not None:
+                step.apply(target, params)
+                taken[name] = params
+        return taken
+
+    def describe(self) -> dict[str, str]:
+        return {name: step.describe() for name, step in self.steps.items()}
+
+
+def named(steps: Steps | None) -> dict[str, Any]:
+    """Steps by name. Those of a plain list are named after their class and place."""
+    if isinstance(steps, Mapping):
+        return dict(steps)
+    return {f"{_name(step)}_{place}": step for place, step in enumerate(steps or ())}
+
+
+def _name(value: Any) -> str:
+    value = getattr(value, "func", value)  # a partial
+    return str(getattr(value, "__name__", type(value).__name__))
+
+
+def _plain(value: Any) -> str:
+    text = repr(value)
+    return _name(value) if " at 0x" in text else text
