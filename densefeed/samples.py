@@ -97,3 +97,33 @@ class SegmentationSample(ImageSample):
     """One frame and its `label`: uint8 [H,W], classes from 0 or `IGNORE`. None if unlabelled."""
 
     label: Array | None = None
+
+
+@dataclass(slots=True)
+class LidarSample:
+    """A cloud and its labels, in metres, in the sensor's frame: x forward, y left, z up.
+
+    Attributes:
+        points: float32 [N,C]: x, y, z and further features. It may hold NaN.
+        boxes: float64 [G,7]: x, y, z of the centre, l, w, h, and yaw counter-clockwise from +x.
+            None in the test set, and in a dataset that has no boxes.
+        classes: int64 [G], from 1. Class 0 is an object of an unwanted class: an obstacle.
+        difficulty: int64 [G]: KITTI's 0 (easy) to 2 (hard), or -1 for one that is not scored.
+        point_labels: uint8 [N], classes from 0 or `IGNORE`, where the dataset has them.
+        ground: float64 [4]: the road's plane, ax + by + cz + d = 0.
+        camera: float64 [3,4,4]: KITTI's P2, R0_rect and Tr_velo_to_cam.
+        image_size: The height and width of that camera's picture.
+        id: Its record's id, for the batch formats that want it under keys of their own.
+        void: Whether nothing may be learnt or scored from it, not even "no object here".
+    """
+
+    points: Array
+    boxes: Array | None = None
+    classes: Array | None = None
+    difficulty: Array | None = None
+    point_labels: Array | None = None
+    ground: Array | None = None
+    camera: Array | None = None
+    image_size: tuple[int, int] | None = None
+    id: str = ""
+    void: bool = False

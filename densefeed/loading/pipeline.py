@@ -25,6 +25,9 @@ P = TypeVar("P", bound=Plan)
 class Pipeline(ABC, Generic[S, P]):
     """The way from a record to a batch. All but `finish` run on several workers at once."""
 
+    def prepare(self, training: Index) -> None:  # noqa: B027
+        """Called before any training sample is drawn, with all the records that training uses."""
+
     @abstractmethod
     def read(self, record: Record, cache: Cache) -> S:
         """Decode the record's files, each through `cache.fetch`."""

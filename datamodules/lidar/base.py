@@ -1,0 +1,227 @@
+"""The settings that all LiDAR datasets share."""
+
+import functools
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import torch
+
+from densefeed.datamodules.dataset import DatasetModule
+from densefeed.datamodules.lidar.batch_formats import BatchFormat
+from densefeed.datamodules.lidar.pipeline import LidarPipeline
+from densefeed.datamodules.lidar.scans import ScanFiles
+from densefeed.errors import ConfigError, suggest
+from densefeed.samples import IGNORE, Batch
+from densefeed.settings import Count, Expect
+from densefeed.transforms.lidar import (
+    AnchorTargets,
+    DropBoxes,
+    PasteObjects,
+    RandomObjectMotion,
+    RangeFilter,
+    Scene,
+    ShufflePoints,
+    Voxelizer,
+)
+from densefeed.transforms.lidar.anchors import AnchorMap
+from densefeed.transforms.lidar.scene import Bounds
+from densefeed.transforms.lidar.whole import SceneMotion
+from densefeed.transforms.step import Chain, Step, named
+
+_ClassNames = Annotated[
+    Sequence[str],
+    Expect("a list of 1 to 254 different names", lambda ns: 0 < len(set(ns)) == len(ns) < IGNORE),
+]
+
+
+@dataclass(kw_only=True, eq=False)
+class LidarDataModule(DatasetModule):
+    """Point clouds with boxes or with labels for their points. docs/lidar.md has the settings."""
+
+    classes: _ClassNames | None = None
+    voxels: Voxelizer | None = None
+    targets: AnchorTargets | None = None
+    point_range: Bounds | None = None
+    segmentation: bool | None = None
+    seg_keep_points: Count | tuple[Count, Count] | None = None
+    bcl_keep_voxels: Count | tuple[Count, Count] | None = None
+    batch_format: BatchFormat | None = None
+
+    task: ClassVar[str] = "lidar"
+    traits: ClassVar[tuple[str, ...]] = ("boxes",)
+    ignore_index: ClassVar[int] = IGNORE
+    _inherited: ClassVar[tuple[str, ...]] = (
+        *DatasetModule._inherited,
+        "classes",
+        "voxels",
+        "targets",
+        "point_range",
+        "segmentation",
+        "seg_keep_points",
+        "bcl_keep_voxels",
+        "batch_format",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._chain: Chain[Scene] = Chain(self._checked_steps())
+        if self.seg_keep_points and self.bcl_keep_voxels:
+            raise ConfigError("seg_keep_points and bcl_keep_voxels are both set. Set one to null.")
+        for name in ("classes", "targets", "bcl_keep_voxels"):
+            if getattr(self, name) and "boxes" not in self.traits:
+                raise ConfigError(f"{name} is set, but {self._title} has no boxes. Leave it out.")
+        self._anchor_map = self._make_anchor_map(self.targets) if self.targets else None
+
+    def _scan_files(self) -> ScanFiles:
+        raise NotImplementedError
+
+    def _default_classes(self) -> Sequence[str]:
+        """The classes to use where no setting chooses any."""
+        raise NotImplementedError
+
+    def _known_classes(self, asked: Collection[str]) -> Collection[str]:
+        """The names that the dataset has. It need search no further once it has found `asked`."""
+        return self._default_classes()
+
+    @property
+    def num_point_features(self) -> int:
+        """C: the values of each point, x, y and z among them."""
+        return 4
+
+    @functools.cached_property
+    def class_names(self) -> tuple[str, ...]:
+        """Box class k is `class_names[k - 1]`. Without boxes, these are the points' classes."""
+        chosen = {"dataset.classes": self.classes or ()}
+        chosen["targets.anchors"] = tuple(self.targets.anchors) if self.targets else ()
+        for name, step in self._chain.steps.items():
+            if isinstance(step, PasteObjects):
+                for field in ("up_to", "min_points"):
+                    if isinstance(by_class := getattr(step, field), Mapping):
+                        chosen[f"aug.{name}.{field}"] = tuple(by_class)
+        asked = {name for names in chosen.values() for name in names}
+        known = self._known_classes(asked)
+        for setting, names in chosen.items():
+            for name in names:
+                if name not in known:
+                    raise ConfigError(
+                        f"{setting} names the class {name}, which {self._title} does not have."
+                        f" {suggest(name, known)}"
+                    )
+        return tuple(self.classes or chosen["targets.anchors"] or self._default_classes())
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.class_names)
+
+    @property
+    def point_class_names(self) -> tuple[str, ...]:
+        """The names of the values of `point_labels`; none if a batch has no such labels."""
+        if "boxes" not in self.traits:
+            return self.class_names
+        labelled = self.segmentation or self.bcl_keep_voxels
+        return ("background", *self.class_names) if labelled else ()
+
+    @property
+    def anchors(self) -> torch.Tensor | None:
+        """float32 [A,7] in the batch format's box convention, or None without `targets`."""
+        return torch.tensor(self._anchor_map.anchors) if self._anchor_map else None
+
+    @property
+    def anchor_shape(self) -> tuple[int, int, int] | None:
+        """What the A anchors unflatten to: kinds (by class, size and yaw), rows (y), columns (x)."""
+        return self._anchor_map.shape if self._anchor_map else None
+
+    @property
+    def _title(self) -> str:
+        return type(self).__name__.removesuffix("DataModule")
+
+    def _checked_steps(self) -> dict[str, Step[Scene]]:
+        steps, moved_by = named(self.aug), None
+        ours = (
+            SceneMotion,
+            PasteObjects,
+            RandomObjectMotion,
+            DropBoxes,
+            RangeFilter,
+            ShufflePoints,
+        )
+        for name, step in steps.items():
+            foreign = type(step).__module__.startswith("densefeed.") and not isinstance(step, ours)
+            if foreign or not isinstance(step, Step):
+                raise ConfigError(
+                    f"aug.{name} is {type(step).__name__}, which is not a step for LiDAR. Use those"
+                    " of densefeed.transforms.lidar, or subclass Step[Scene]."
+                )
+            if isinstance(step, PasteObjects) and step.p:
+                if "boxes" not in self.traits:
+                    raise ConfigError(
+                        f"aug.{name} pastes objects, but {self._title} has no boxes. Use aug=basic"
+                        f" or aug=heavy, or set aug.{name}.p=0."
+                    )
+                if moved_by:
+                    raise ConfigError(
+                        f"aug.{name} comes after aug.{moved_by}, but objects are pasted where they"
+                        " stood in their own scans. Put it before the steps that move the scene."
+                    )
+            moved_by = name if isinstance(step, SceneMotion) else moved_by
+        return steps
+
+    def _make_anchor_map(self, targets: AnchorTargets) -> AnchorMap:
+        if self.voxels is None:
+            raise ConfigError("targets lays its anchors over the voxel grid. Choose voxels too.")
+        if self.bcl_keep_voxels:
+            raise ConfigError("bcl_keep_voxels gives targets for points. Set targets=none with it.")
+        if self.classes and tuple(self.classes) != tuple(targets.anchors):
+            raise ConfigError(
+                f"dataset.classes is {list(self.classes)}, but targets has anchors for"
+                f" {list(targets.anchors)}. Set dataset.classes=null, and it follows the anchors."
+            )
+        return AnchorMap(targets, self.voxels, second=self.batch_format == "second")
+
+    def _make_pipeline(self) -> LidarPipeline:
+        return LidarPipeline(
+            files=self._scan_files(),
+            chain=self._chain,
+            class_names=self.class_names,
+            features=self.num_point_features,
+            cache_folder=self._cache_folder,
+            point_range=self.point_range,
+            voxelizer=self.voxels,
+            anchor_map=self._anchor_map,
+            point_classes=len(self.point_class_names),
+            keep_points=_for_both(self.seg_keep_points),
+            keep_voxels=_for_both(self.bcl_keep_voxels),
+            batch_format=self.batch_format or "densefeed",
+        )
+
+    def _steps(self) -> dict[str, str]:
+        stages = {"voxels": self.voxels, "targets": self.targets}
+        return self._chain.describe() | {name: repr(s) for name, s in stages.items() if s}
+
+    def _conventions(self) -> dict[str, Any]:
+        shaping = [
+            name for name in LidarDataModule._inherited if name not in DatasetModule._inherited
+        ]
+        return {name: getattr(self, name) or None for name in shaping} | {
+            "classes": self.class_names,
+            "num_features": self.num_point_features,
+        }
+
+    def _formatted(self, batch: Batch) -> Batch:
+        # DataParallel hands each device a run of rows, whose samples must count from 0 again.
+        devices = (self._owner.num_gpus or 1) if self._owner._ranks().world_size == 1 else 1
+        if devices > 1 and self.voxels and self.voxels.padded and "num_voxels" in batch:
+            coords = batch["coordinates" if self.batch_format == "second" else "voxel_coords"]
+            coords[..., 0] %= math.ceil(len(coords) / devices)
+        return batch
+
+    def _on_device(self, batch: Batch, dtype: torch.dtype) -> Batch:
+        """Class labels become int64, as losses want them. Coordinates stay float32."""
+        labels = batch.keys() & {"anchor_labels", "dir_targets", "point_labels", "point_classes"}
+        return batch | {key: batch[key].long() for key in labels}
+
+
+def _for_both(size: int | tuple[int, int] | None) -> tuple[int, int] | None:
+    return (size, size) if isinstance(size, int) else size

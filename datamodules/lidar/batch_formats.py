@@ -1,0 +1,94 @@
+"""A batch under the keys, dtypes and box conventions of other projects."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from densefeed.datamodules.lidar.collation import Part
+from densefeed.loading.rows import Memory
+from densefeed.samples import Array
+from densefeed.transforms.lidar.boxes import second_convention
+
+BatchFormat: TypeAlias = Literal["densefeed", "second", "openpcdet"]
+
+_SECOND_KEYS = {
+    "voxel_coords": "coordinates",
+    "voxel_num_points": "num_points",
+    "anchor_labels": "labels",
+    "point_classes": "labels",
+    "point_targets": "reg_targets",
+    "point_importance": "importance",
+    "box_classes": "gt_classes",
+}
+
+
+def as_second(
+    batch: dict[str, Any],
+    parts: Sequence[Part],
+    class_names: Sequence[str],
+    anchors: Array | None,
+    fixed_size: bool,
+    memory: Memory,
+) -> dict[str, Any]:
+    """The anchors, and so the codes, are in SECOND's convention already."""
+    count = len(parts)
+    batch.pop("dir_targets", None)  # its loss derives them
+    if "boxes" in batch:
+        real = batch["box_classes"] > 0
+        batch["gt_boxes"] = (second_convention(batch.pop("boxes")) * real[..., None]).astype("f4")
+        if "voxels" not in batch or batch["voxels"].ndim == 3:  # DataParallel cannot split them
+            batch["gt_names"] = [class_names[number - 1] for number in batch["box_classes"][real]]
+    if "voxels" in batch:
+        del batch["num_points"]
+        batch["num_voxels"] = batch["num_voxels"][:, None]
+    if anchors is not None:
+        batch["anchors"] = memory.empty((count, *anchors.shape), np.float32)
+        batch["anchors"][:] = anchors
+    if "anchors_mask" in batch:
+        batch["anchors_mask"] = batch["anchors_mask"].view(np.uint8)
+    if fixed_size:
+        batch |= _as_point_sets(batch, count)
+    samples = [part.sample for part in parts]
+    if all(sample.camera is not None for sample in samples):
+        matrices = np.stack([np.asarray(sample.camera, np.float32) for sample in samples], 1)
+        batch["calib"] = dict(zip(("P2", "rect", "Trv2c"), matrices, strict=True))
+    batch["metadata"] = [
+        {"image_idx": _frame_number(sample.id), "image_shape": sample.image_size}
+        for sample in samples
+    ]
+    return {_SECOND_KEYS.get(key, key): value for key, value in batch.items()}
+
+
+def _as_point_sets(batch: dict[str, Any], count: int) -> dict[str, Any]:
+    """The keys of SECOND's segmentation fork, with the sample as the first axis."""
+
+    def by_sample(array: Array) -> Array:
+        return array.reshape(count, -1, *array.shape[1:])
+
+    points = by_sample(np.ascontiguousarray(batch["points"][:, 1:]))
+    sets = {"seg_points": points}
+    if "point_targets" in batch:
+        sets |= {"voxels": points, "coordinates": np.ascontiguousarray(points[..., :3])}
+    for key in batch.keys() & {"point_classes", "point_targets", "point_importance"}:
+        sets[key] = by_sample(batch[key])
+    if "point_labels" in batch:
+        sets["seg_labels"] = by_sample(batch["point_labels"][:, None].astype(np.int32))
+    return sets
+
+
+def _frame_number(sample_id: str) -> int | str:
+    return int(sample_id) if sample_id.isdecimal() else sample_id
+
+
+def as_openpcdet(batch: dict[str, Any], parts: Sequence[Part]) -> dict[str, Any]:
+    """All numbers are float32, as its `load_data_to_gpu` hands them to a model."""
+    if "boxes" in batch:
+        columns = [batch.pop("boxes"), batch.pop("box_classes")[..., None]]
+        batch["gt_boxes"] = np.concatenate(columns, -1, dtype=np.float32)
+    for key in batch.keys() & {"voxel_coords", "voxel_num_points"}:
+        batch[key] = batch[key].astype(np.float32)
+    sizes = [part.sample.image_size for part in parts]
+    if None not in sizes:
+        batch["image_shape"] = np.array(sizes, np.int32)
+    return batch | {"frame_id": [part.sample.id for part in parts], "batch_size": len(parts)}

@@ -1,0 +1,81 @@
+"""The object database on disk: built from the training split on first use, then mapped.
+
+Its folder holds `points.bin` (little-endian float32 [P,C]) and `objects.npy` (float64 [K,10]: the
+box, its class, its difficulty and its number of points).
+"""
+
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from densefeed.errors import DataError
+from densefeed.loading.batches import naming
+from densefeed.loading.derived import derive, file_stamps
+from densefeed.loading.index import Index
+from densefeed.samples import LidarSample, Record
+from densefeed.transforms.lidar.boxes import find_owners
+from densefeed.transforms.lidar.scene import ObjectDatabase, read_only
+
+FORMAT_VERSION = 1
+
+
+class StoredObjects:
+    """One training split's objects. Each process maps the same file, so they share its pages."""
+
+    def __init__(
+        self,
+        index: Index,
+        read: Callable[[Record], LidarSample],
+        settings: object,
+        features: int,
+        cache: Path,
+    ) -> None:
+        """`settings` is whatever else decides what `read` returns, with a telling repr."""
+        self.index, self._features = index, features
+        inputs = (FORMAT_VERSION, settings, file_stamps(index))
+        self._folder = derive(cache, "objects", inputs, functools.partial(_build, index, read))
+
+    @functools.cached_property
+    def database(self) -> ObjectDatabase:
+        try:
+            table = np.load(self._folder / "objects.npy", allow_pickle=False)
+            counts = table[:, 9].astype(np.int64)
+            shape = (int(counts.sum()), self._features)
+            path = self._folder / "points.bin"
+            points = np.memmap(path, "<f4", "r", shape=shape) if shape[0] else np.empty(shape)
+            whole = bool((counts >= 0).all())
+        except (OSError, ValueError, EOFError, IndexError):
+            whole = False
+        if not whole:
+            raise DataError(f"{self._folder} is damaged. Delete it, and it will be built again.")
+        ends = counts.cumsum()
+        return ObjectDatabase(
+            read_only(points, np.float32),
+            np.stack([ends - counts, ends], 1),
+            table[:, :7].copy(),
+            table[:, 7].astype(np.int64),
+            table[:, 8].astype(np.int64),
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "database"}
+
+
+def _build(index: Index, read: Callable[[Record], LidarSample], folder: Path) -> None:
+    rows = []
+    with open(folder / "points.bin", "wb") as file:
+        for record in index:
+            with naming(record.id):
+                sample = read(record)
+            if sample.boxes is None or sample.classes is None:
+                continue
+            for b in np.flatnonzero(sample.classes):
+                held = sample.points[find_owners(sample.points, sample.boxes[[b]]) == 0]
+                held = held[np.isfinite(held).all(1)]
+                file.write(held.astype("<f4").tobytes())
+                difficulty = 0 if sample.difficulty is None else sample.difficulty[b]
+                rows.append([*sample.boxes[b], sample.classes[b], difficulty, len(held)])
+    np.save(folder / "objects.npy", np.array(rows, np.float64).reshape(-1, 10))

@@ -1,0 +1,212 @@
+"""The way of a scan to a batch: steps, then points, voxels and targets."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.random import Generator
+
+from densefeed.datamodules.dataset import TaskPipeline
+from densefeed.datamodules.lidar import batch_formats, collation, predictions
+from densefeed.datamodules.lidar.collation import Part
+from densefeed.datamodules.lidar.database import StoredObjects
+from densefeed.datamodules.lidar.scans import ScanFiles
+from densefeed.loading.cache import Cache
+from densefeed.loading.index import Index
+from densefeed.loading.rows import Row, Rows
+from densefeed.samples import IGNORE, Array, Batch, Draws, LidarSample, Record
+from densefeed.transforms.lidar import PasteObjects, Scene, Voxelizer, point_sets
+from densefeed.transforms.lidar.anchors import AnchorMap
+from densefeed.transforms.lidar.scene import Bounds, inside, read_only
+from densefeed.transforms.step import Chain, Params
+
+
+@dataclass(frozen=True, slots=True)
+class ScenePlan:
+    """The scene after its steps. `draws` is None in validation and test."""
+
+    scene: Scene
+    params: dict[str, Params]
+    draws: Draws | None
+
+
+@dataclass(kw_only=True, eq=False)
+class LidarPipeline(TaskPipeline):
+    """`draw`, `render` and `collate` touch no file: they take any `LidarSample`.
+
+    Attributes:
+        point_classes: How many classes the points' labels have, or 0 for no such labels.
+        keep_points: The points of each sample in training, and in validation and test.
+        keep_voxels: Likewise, for points or voxel means with targets of their own.
+    """
+
+    files: ScanFiles
+    chain: Chain[Scene]
+    class_names: tuple[str, ...]
+    features: int
+    cache_folder: Path
+    point_range: Bounds | None = None
+    voxelizer: Voxelizer | None = None
+    anchor_map: AnchorMap | None = None
+    point_classes: int = 0
+    keep_points: tuple[int, int] | None = None
+    keep_voxels: tuple[int, int] | None = None
+    batch_format: batch_formats.BatchFormat = "densefeed"
+
+    def __post_init__(self) -> None:
+        self.bounds = self.point_range or (self.voxelizer.range if self.voxelizer else None)
+        self._objects: StoredObjects | None = None
+
+    def prepare(self, training: Index) -> None:
+        pastes = any(isinstance(s, PasteObjects) and s.p for s in self.chain.steps.values())
+        if pastes and not (self._objects and self._objects.index is training):
+            read = functools.partial(self.read, cache=Cache())
+            self._objects = StoredObjects(
+                training, read, self.files, self.features, self.cache_folder
+            )
+
+    def read(self, record: Record, cache: Cache) -> LidarSample:
+        sample = self.files.read(record, cache)
+        sample.id = record.id
+        return sample
+
+    def unlabel(self, sample: LidarSample) -> LidarSample:
+        void = dataclasses.replace(sample, classes=None, difficulty=None, void=True)
+        if sample.boxes is not None:
+            void.boxes = sample.boxes[:0]
+        if sample.point_labels is not None:
+            void.point_labels = np.full_like(sample.point_labels, IGNORE)
+        return void
+
+    def draw(self, sample: LidarSample, draws: Draws | None) -> ScenePlan:
+        scene = Scene(
+            sample,
+            self.class_names,
+            bounds=self.bounds,
+            database=self._objects.database if self._objects else None,
+            label_points=bool(self.point_classes),
+        )
+        return ScenePlan(scene, self.chain.run(scene, draws), draws)
+
+    def render(self, sample: LidarSample, plan: ScenePlan, row: Row) -> None:
+        scene, training = plan.scene, plan.draws is not None
+        points, rows = scene.cloud()
+        if self.bounds and (self.point_range or self.keep_points or self.keep_voxels):
+            within = inside(points[:, :3], self.bounds)
+            points, rows = points[within], rows[within]
+        part = row.part = Part(sample, training, scene.matrix, points)
+        wanted = scene.traits["classes"] > 0
+        boxes, traits = scene.boxes[wanted], scene.traits[wanted]
+        if sample.boxes is not None:
+            part.per_box = {
+                "boxes": boxes.astype(np.float32),
+                "box_classes": traits["classes"],
+                "box_difficulty": traits["difficulty"],
+                "box_pasted": traits["pasted"],
+            }
+
+        real = len(points)
+        if sizes := self.keep_points or self.keep_voxels:
+            rng = plan.draws.generator("points") if plan.draws else None
+            points, rows, real = self._fix_size(points, rows, sizes[not training], rng)
+        part.points = read_only(points, np.float32)
+        if self.point_classes or sizes:
+            self._label_points(scene, rows, part, real)
+        if self.keep_voxels:
+            if sample.boxes is not None:
+                self._target_points(boxes, traits, part, 0 if sample.void else real)
+        elif self.voxelizer:
+            part.grouping = self.voxelizer.group(part.points[:real], training)
+            if self.anchor_map:
+                self._target_anchors(self.anchor_map, boxes, traits, part.grouping.coords, row)
+
+    def _fix_size(
+        self, points: Array, rows: Array, size: int, rng: Generator | None
+    ) -> tuple[Array, Array, int]:
+        """`size` points, their rows (-1 for padding), and how many are no repeats or padding."""
+        if self.keep_voxels and self.voxelizer:
+            grouping = self.voxelizer.group(points, rng is not None)
+            points, firsts = point_sets.voxel_means(points, grouping)
+            rows = rows[firsts]
+        if self.keep_voxels:
+            chosen = point_sets.thin(np.arange(len(points)), size, rng)
+        else:
+            chosen = point_sets.keep_far(points, size, rng)
+        fixed, fixed_rows = (
+            np.zeros((size, points.shape[1]), np.float32),
+            np.full(size, -1, np.int32),
+        )
+        fixed[: len(chosen)], fixed_rows[: len(chosen)] = points[chosen], rows[chosen]
+        return fixed, fixed_rows, min(len(points), size)
+
+    def _label_points(self, scene: Scene, rows: Array, part: Part, real: int) -> None:
+        part.per_point["point_index"] = np.where(rows < len(scene.sample.points), rows, -1)
+        if scene.point_labels is not None:
+            labels = part.per_point["point_labels"] = np.append(
+                scene.point_labels, np.uint8(IGNORE)
+            )[rows]
+            if not part.training:  # or a repeated point would be scored twice
+                labels[real:] = IGNORE
+
+    def _target_points(self, boxes: Array, traits: Array, part: Part, real: int) -> None:
+        owners, targets = point_sets.point_targets(part.points, boxes)
+        classes = np.append(traits["classes"], 0)[owners].astype(np.int32)
+        importance = np.append(traits["importance"], np.float32(1))[owners]
+        classes[real:], targets[real:], importance[real:] = -1, 0, 0
+        part.per_point.update(
+            point_classes=classes, point_targets=targets, point_importance=importance
+        )
+
+    def _target_anchors(
+        self, anchor_map: AnchorMap, boxes: Array, traits: Array, coords: Array, row: Row
+    ) -> None:
+        count, sample = len(anchor_map.anchors), row.part.sample
+        # SECOND takes the mere presence of a mask as the order to use it.
+        shown = self.batch_format != "second" or anchor_map.targets.min_voxels
+        mask = row.array("anchors_mask", (count,), bool) if shown else np.empty(count, bool)
+        anchor_map.mask(coords, mask)
+        if sample.boxes is not None:
+            out = (
+                row.array("anchor_labels", (count,), np.int32),
+                row.array("reg_targets", (count, 7), np.float32),
+                row.array("dir_targets", (count,), np.uint8),
+                row.array("importance", (count,), np.float32),
+            )
+            counted = np.zeros_like(mask) if sample.void else mask
+            anchor_map.assign(boxes, traits["classes"], traits["importance"], counted, out)
+
+    def collate(self, rows: Rows) -> dict[str, Any]:
+        parts, memory = rows.parts(), rows.memory
+        batch = collation.join_points(parts, memory) | collation.join_boxes(parts) | rows.stack()
+        if self.voxelizer:
+            batch |= collation.join_voxels(parts, self.voxelizer, memory)
+        if self.batch_format == "second":
+            anchors = self.anchor_map.anchors if self.anchor_map else None
+            fixed = bool(self.keep_points or self.keep_voxels)
+            return batch_formats.as_second(batch, parts, self.class_names, anchors, fixed, memory)
+        return (
+            batch_formats.as_openpcdet(batch, parts) if self.batch_format == "openpcdet" else batch
+        )
+
+    def write(
+        self,
+        record: Record,
+        batch: Batch,
+        row: int,
+        prediction: Any,
+        folder: Path,
+        submission: bool,
+    ) -> Path:
+        """Both benchmarks take the same layout as any other use, so `submission` is not read."""
+        if isinstance(prediction, Mapping):
+            second = self.batch_format == "second"
+            found = predictions.source_boxes(prediction, batch, row, self.class_names, second)
+            return self.files.write_boxes(record, *found, folder)
+        points = self.files.read(record, Cache()).points
+        classes = self.point_classes or len(self.class_names) + 1
+        labels = predictions.source_point_labels(prediction, batch, row, points, classes)
+        return self.files.write_point_labels(record, labels, folder)

@@ -1,0 +1,77 @@
+"""Takes a model's predictions back to the frame and the points of the source scan."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+
+from densefeed.errors import ConfigError
+from densefeed.samples import IGNORE, Array, Batch
+from densefeed.transforms.lidar.boxes import second_convention, transform_boxes
+
+
+def source_boxes(
+    prediction: Mapping[str, Any], batch: Batch, row: int, class_names: Sequence[str], second: bool
+) -> tuple[list[str], Array, Array]:
+    """The names, float64 [K,7] boxes and scores of one sample's detections."""
+    parts = {
+        key: _array(prediction[key]) for key in prediction.keys() & {"boxes", "classes", "scores"}
+    }
+    count = parts["scores"].size if "scores" in parts else 0
+    shapes = {key: array.shape for key, array in sorted(parts.items())}
+    if shapes != {"boxes": (count, 7), "classes": (count,), "scores": (count,)}:
+        raise ConfigError(
+            f"The prediction for {batch['id'][row]} holds {shapes}, but must hold boxes [K,7],"
+            " classes [K] and scores [K]."
+        )
+    if not all(np.isfinite(array).all() for array in parts.values()):
+        raise ConfigError(f"The prediction for {batch['id'][row]} holds NaN or infinite values.")
+    classes = _classes(parts["classes"], 1, len(class_names), batch["id"][row])
+    boxes = second_convention(parts["boxes"]) if second else parts["boxes"]
+    boxes = transform_boxes(boxes, np.linalg.inv(_array(batch["transform"][row])))
+    return [class_names[number - 1] for number in classes], boxes, parts["scores"]
+
+
+def source_point_labels(
+    prediction: Any, batch: Batch, row: int, points: Array, num_classes: int
+) -> Array:
+    """uint8 [N]: a class for each of the scan's `points`.
+
+    A point that the batch left out takes its nearest neighbour's class; one with NaN has none.
+    """
+    if "point_index" not in batch:
+        raise ConfigError(
+            f"The prediction for {batch['id'][row]} must be a dict of boxes, classes and scores."
+            " To predict a class for each point, set segmentation=true."
+        )
+    rows = batch["point_index"][batch["points"][:, 0] == row].cpu().numpy()
+    predicted = _array(prediction)
+    if predicted.shape != rows.shape:
+        raise ConfigError(
+            f"The prediction for {batch['id'][row]} has shape {predicted.shape}, but must hold a"
+            f" class for each of its {len(rows)} points: split a batch's by batch['num_points']."
+        )
+    real = np.flatnonzero(rows >= 0)[::-1]  # backwards, so that a point wins over its repeats
+    labels = np.full(len(points), IGNORE, np.uint8)
+    labels[rows[real]] = _classes(predicted[real], 0, num_classes - 1, batch["id"][row])
+    known = labels != IGNORE
+    missing = ~known & np.isfinite(points[:, :3]).all(1)
+    if known.any() and missing.any():
+        labels[missing] = labels[known][KDTree(points[known, :3]).query(points[missing, :3])[1]]
+    return labels
+
+
+def _classes(values: Array, lowest: int, highest: int, sample_id: str) -> Array:
+    if (wrong := ~np.isin(values, np.arange(lowest, highest + 1))).any():
+        raise ConfigError(
+            f"The prediction for {sample_id} holds class {values[wrong][0]:g}, but the classes are"
+            f" {lowest} to {highest}."
+        )
+    return values.astype(np.int64)
+
+
+def _array(value: Any) -> Array:
+    value = value.detach().cpu().double().numpy() if isinstance(value, torch.Tensor) else value
+    return np.array(value, np.float64, order="C")

@@ -1,0 +1,84 @@
+"""Generated LiDAR data: ray-cast streets, each with a dense depth image."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from densefeed.datamodules.generated import Generated
+from densefeed.datamodules.lidar import streets
+from densefeed.datamodules.lidar.kitti_object import KittiObjectDataModule
+from densefeed.formats import kitti
+from densefeed.formats.files import write_bytes
+from densefeed.formats.images import write_image
+from densefeed.loading.tree import Tree
+from densefeed.settings import Count
+from densefeed.transforms.lidar.boxes import count_points
+from densefeed.transforms.lidar.scene import read_only
+
+_FEWEST_POINTS = 8  # an object with fewer in view is taken out of its street
+_OCCLUSION_LEVELS = (0.85, 0.5)  # the shares seen, below which an object is partly, largely hidden
+_HEIGHT, _WIDTH = streets.IMAGE_SIZE
+_CAMERA = np.array(
+    [
+        [
+            [streets.FOCAL_LENGTH, 0, _WIDTH / 2, 0],
+            [0, streets.FOCAL_LENGTH, _HEIGHT / 2, 0],
+            [0, 0, 1, 0],
+            [0, 0, 0, 1],
+        ],
+        np.eye(4),
+        [[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0], [0, 0, 0, 1]],
+    ]
+)
+
+
+@dataclass(kw_only=True, eq=False)
+class SyntheticLidarDataModule(Generated, KittiObjectDataModule):
+    """Written once to the cache folder in KITTI's layout, and read as KITTI is.
+
+    Each record also has a `depth` file: a 16-bit PNG in centimetres, 65535 in the sky.
+    """
+
+    num_samples: Count = 160
+
+    traits: ClassVar[tuple[str, ...]] = ("boxes", "synthetic")
+    _name: ClassVar[str] = "synthetic-lidar"
+
+    def official_counts(self) -> dict[str, int]:
+        return {}
+
+    def _recipe(self) -> object:
+        return streets.IMAGE_SIZE
+
+    def _frame_files(self, tree: Tree, part: str, frame: str) -> dict[str, str]:
+        return super()._frame_files(tree, part, frame) | {"depth": f"{part}/depth_2/{frame}.png"}
+
+    def _write_sample(self, folder: Path, split: str, number: int, rng: Generator) -> None:
+        street = streets.random_street(rng)
+        points = read_only(streets.scan(street, rng)[0], np.float32)
+        in_view = kitti.points_in_view(points, kitti.lidar_to_pixels(_CAMERA), _HEIGHT, _WIDTH)
+        counts = count_points(read_only(in_view, np.float32), street.boxes)
+        street = street.only(counts >= _FEWEST_POINTS)
+        points, seen = streets.scan(street, rng)
+        depth, grey = streets.photograph(street)
+
+        part = folder / ("testing" if split == "test" else "training")
+        frame = f"{number + (self.num_samples if split == 'val' else 0):06d}"
+        write_bytes(part / "velodyne" / f"{frame}.bin", points.astype("<f4").tobytes())
+        kitti.write_camera(part / "calib" / f"{frame}.txt", _CAMERA)
+        write_image(part / "image_2" / f"{frame}.png", grey)
+        centimetres = np.minimum(depth * 100 + 0.5, 65535).astype(np.uint16)
+        write_image(part / "depth_2" / f"{frame}.png", centimetres)
+        if split != "test":
+            labels = part / "label_2" / f"{frame}.txt"
+            hidden = np.digitize(seen, _OCCLUSION_LEVELS)
+            size = streets.IMAGE_SIZE
+            kitti.write_labels(labels, street.names, street.boxes, _CAMERA, size, occlusion=hidden)
+            plane = f"# Plane\nWIDTH 4\nHEIGHT 1\n0 -1 0 {streets.SENSOR_HEIGHT}\n"
+            write_bytes(part / "planes" / f"{frame}.txt", plane.encode())
+        (folder / "ImageSets").mkdir(exist_ok=True)
+        with open(folder / "ImageSets" / f"{split}.txt", "a") as listing:
+            listing.write(f"{frame}\n")

@@ -1,0 +1,194 @@
+"""The files of KITTI's object benchmark, and its camera.
+
+A camera is float64 [3,4,4]: P2, R0_rect and Tr_velo_to_cam, padded. The rectified camera frame has
+x right, y down and z forward. Boxes are those of `LidarSample`.
+"""
+
+import itertools
+import math
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from densefeed.compiled import kernel
+from densefeed.formats.files import PathLike, check_size, damaged, read_lines, write_bytes
+from densefeed.formats.points import check_box_size, parse_numbers, read_box_lines
+from densefeed.samples import Array
+
+CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
+
+# Each matrix's columns and keys; the second key is the tracking set's.
+_MATRICES = ((4, ("P2",)), (3, ("R0_rect", "R_rect")), (4, ("Tr_velo_to_cam", "Tr_velo_cam")))
+# Each level's least 2D height, most occlusion and most truncation.
+_LEVELS = ((40, 0, 0.15), (25, 1, 0.3), (25, 2, 0.5))
+_NEAR = 0.1  # metres; nearer parts of a box are cut off before it is projected
+_CORNERS = np.array(list(itertools.product((-0.5, 0.5), (0.0, -1.0), (-0.5, 0.5))))
+_CORNER_PAIRS = np.array(list(itertools.combinations(range(8), 2))).T
+
+
+def read_camera(path: PathLike) -> Array:
+    """The camera of a calibration file, whose lines may come in any order."""
+    lines = {}
+    for number, line in read_lines(path):
+        key, *fields = line.replace(":", " ", 1).split() or [""]
+        lines[key] = (number, fields)
+    camera = np.tile(np.eye(4), (3, 1, 1))
+    for matrix, (columns, keys) in zip(camera, _MATRICES, strict=True):
+        found = next((key for key in keys if key in lines), None)
+        if found is None:
+            raise damaged(path, f"has no line for the calibration key {keys[0]}")
+        number, fields = lines[found]
+        if len(fields) != 3 * columns:
+            raise damaged(path, f"has {len(fields)} numbers for {found}, not {3 * columns}")
+        matrix[:3, :columns].flat = parse_numbers(fields, path, number)
+    for volume, (_, keys) in zip(np.linalg.det(camera), _MATRICES, strict=True):
+        if abs(volume) < 1e-6:
+            raise damaged(path, f"has a {keys[0]} that cannot be inverted")
+    return camera
+
+
+def write_camera(path: PathLike, camera: Array) -> None:
+    lines = (
+        f"{keys[0]}: {' '.join(f'{value:.12e}' for value in matrix[:3, :columns].flat)}\n"
+        for matrix, (columns, keys) in zip(camera, _MATRICES, strict=True)
+    )
+    write_bytes(path, "".join(lines).encode())
+
+
+def read_image_size(path: PathLike) -> Array:
+    """int64 [2]: the height and width in a PNG's header."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            header = file.read(24)
+    except OSError as error:
+        raise damaged(path, f"cannot be read: {error.strerror}") from None
+    if len(header) < 24 or not header.startswith(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"):
+        raise damaged(path, "is not a PNG image, or its header is damaged")
+    width, height = struct.unpack(">II", header[16:])
+    check_size(path, height, width)
+    return np.array([height, width])
+
+
+def read_labels(path: PathLike) -> tuple[list[str], Array]:
+    """Each object's type, and float64 [G,8]: h, w, l, x, y, z, ry and difficulty. No DontCare."""
+    names, rows = [], []
+    for number, (name, *fields) in read_box_lines(path):
+        if name == "DontCare":
+            continue
+        if len(fields) not in (14, 15):
+            raise damaged(
+                path, f"has {len(fields) + 1} fields on line {number}, but a label has 15"
+            )
+        truncation, occlusion, _, _, top, _, bottom, *box = parse_numbers(fields, path, number)[:14]
+        check_box_size(box[:3], path, number)
+        passed = (
+            level
+            for level, (height, hidden, cut) in enumerate(_LEVELS)
+            if bottom - top > height and occlusion <= hidden and truncation <= cut
+        )
+        names.append(name)
+        rows.append([*box, next(passed, -1)])
+    return names, np.array(rows).reshape(-1, 8)
+
+
+def read_plane(path: PathLike) -> Array:
+    """float64 [4]: the road in the rectified camera frame, with a unit normal that points up."""
+    number, line = (read_lines(path) or [(1, "")])[-1]
+    plane = np.array(parse_numbers(line.split(), path, number))
+    if len(plane) != 4 or abs(plane[1]) <= max(1e-6, math.hypot(plane[0], plane[2])):
+        raise damaged(path, "does not end in the four numbers a b c d of a plane near the level")
+    return np.asarray(plane / math.copysign(math.hypot(*plane[:3]), -plane[1]))
+
+
+def lidar_to_camera(camera: Array) -> Array:
+    """float64 [4,4]: from the sensor's frame to the rectified camera frame."""
+    return np.asarray(camera[1] @ camera[2])
+
+
+def lidar_to_pixels(camera: Array) -> Array:
+    """float64 [4,4], whose first three rows give (u, v, 1) times the depth."""
+    return np.asarray(camera[0] @ camera[1] @ camera[2])
+
+
+def boxes_of_labels(labels: Array, camera: Array) -> Array:
+    """float64 [G,7] in the sensor's frame, from the rows of `read_labels`."""
+    back = np.linalg.inv(lidar_to_camera(camera))
+    boxes = np.empty((len(labels), 7))
+    boxes[:, :3] = labels[:, 3:6] @ back[:3, :3].T + back[:3, 3]
+    boxes[:, 2] += labels[:, 0] / 2
+    boxes[:, 3:6] = labels[:, 2::-1]
+    boxes[:, 6] = _wrapped(-labels[:, 6] - np.pi / 2)
+    return boxes
+
+
+@kernel
+def points_in_view(points: Array, to_pixels: Array, height: int, width: int) -> Array:
+    """The float32 [N,C] points that fall on the camera's picture, in their order."""
+    u, v, w = to_pixels[0], to_pixels[1], to_pixels[2]
+    seen = np.empty(len(points), np.bool_)
+    for i in range(len(points)):
+        x, y, z = points[i, 0], points[i, 1], points[i, 2]
+        across = u[0] * x + u[1] * y + u[2] * z + u[3]
+        down = v[0] * x + v[1] * y + v[2] * z + v[3]
+        depth = w[0] * x + w[1] * y + w[2] * z + w[3]
+        seen[i] = (across >= 0) & (across < width * depth) & (down >= 0) & (down < height * depth)
+    rows = np.flatnonzero(seen)
+    kept = np.empty((len(rows), points.shape[1]), np.float32)
+    for i in range(len(rows)):
+        for feature in range(points.shape[1]):
+            kept[i, feature] = points[rows[i], feature]
+    return kept
+
+
+def write_labels(
+    path: PathLike,
+    names: Sequence[str],
+    boxes: Array,
+    camera: Array,
+    image_size: tuple[int, int],
+    *,
+    scores: Array | None = None,
+    occlusion: Array | None = None,
+) -> None:
+    """Write [G,7] boxes as results, given `scores`, or as labels, given `occlusion`.
+
+    A box that lies wholly outside the picture is left out, as the benchmark asks.
+    """
+    forward, lines = lidar_to_camera(camera), []
+    last_pixel = np.tile(image_size[::-1], 2) - 1
+    for i, (name, box) in enumerate(zip(names, boxes, strict=True)):
+        base = (forward @ (box[0], box[1], box[2] - box[5] / 2, 1))[:3]
+        turn = _wrapped(-box[6] - np.pi / 2)
+        extent = _picture_extent(base, box[[3, 5, 4]], turn, camera[0])
+        frame = np.clip(extent, 0, last_pixel)
+        area = np.prod(frame[2:] - frame[:2])
+        if area <= 0:
+            continue
+        alpha = _wrapped(turn - math.atan2(base[0], base[2]))
+        numbers = " ".join(f"{value:.4f}" for value in (alpha, *frame, *box[5:2:-1], *base, turn))
+        truncation = 1 - area / np.prod(extent[2:] - extent[:2])
+        state = "-1 -1" if occlusion is None else f"{truncation:.2f} {occlusion[i]}"
+        score = "" if scores is None else f" {scores[i]:.6f}"
+        lines.append(f"{name} {state} {numbers}{score}\n")
+    write_bytes(path, "".join(lines).encode())
+
+
+def _picture_extent(base: Array, size: Array, turn: float, projection: Array) -> Array:
+    """Left, top, right and bottom, unclipped, of a box's part that lies before the camera."""
+    cos, sin = math.cos(turn), math.sin(turn)
+    corners = (_CORNERS * size) @ np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]]) + base
+    corners = corners @ projection[:3, :3].T + projection[:3, 3]
+    first, second = corners[_CORNER_PAIRS]
+    crossing = (first[:, 2] < _NEAR) != (second[:, 2] < _NEAR)
+    first, second = first[crossing], second[crossing]
+    cuts = first + (second - first) * (_NEAR - first[:, 2:]) / (second[:, 2:] - first[:, 2:])
+    outline = np.concatenate([corners[corners[:, 2] >= _NEAR], cuts])
+    if not len(outline):
+        return np.zeros(4)
+    pixels = outline[:, :2] / outline[:, 2:]
+    return np.concatenate([pixels.min(0), pixels.max(0)])
+
+
+def _wrapped(angle: Array) -> Array:
+    return (angle + np.pi) % (2 * np.pi) - np.pi

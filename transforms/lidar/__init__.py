@@ -1,0 +1,30 @@
+"""Steps, voxels and targets for LiDAR. docs/lidar.md describes them."""
+
+from densefeed.transforms.lidar.anchors import Anchor, AnchorTargets
+from densefeed.transforms.lidar.objects import DropBoxes, PasteObjects, RandomObjectMotion
+from densefeed.transforms.lidar.scene import Scene
+from densefeed.transforms.lidar.voxels import Voxelizer
+from densefeed.transforms.lidar.whole import (
+    RandomSceneFlip,
+    RandomSceneRotation,
+    RandomSceneScale,
+    RandomSceneShift,
+    RangeFilter,
+    ShufflePoints,
+)
+
+__all__ = [
+    "Anchor",
+    "AnchorTargets",
+    "DropBoxes",
+    "PasteObjects",
+    "RandomObjectMotion",
+    "RandomSceneFlip",
+    "RandomSceneRotation",
+    "RandomSceneScale",
+    "RandomSceneShift",
+    "RangeFilter",
+    "Scene",
+    "ShufflePoints",
+    "Voxelizer",
+]

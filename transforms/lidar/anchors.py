@@ -1,0 +1,213 @@
+"""Anchors, their targets, and the way back from a network's output to boxes."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Annotated, Any, Literal
+
+import numpy as np
+import torch
+
+from densefeed.errors import ConfigError, suggest
+from densefeed.samples import Array
+from densefeed.settings import Count, Expect, Natural, Positive, SettingError, check_fields
+from densefeed.transforms.lidar import matching
+from densefeed.transforms.lidar.boxes import second_convention
+from densefeed.transforms.lidar.scene import inside
+from densefeed.transforms.lidar.voxels import Voxelizer
+
+SECOND_YAWS = (-math.pi / 2, -math.pi / 2 - 1.57)
+"""SECOND's anchor rotations 0 and 1.57 in our convention: the first along y, the second along x."""
+
+_MOST_ANCHORS = 1 << 24
+_Overlap = Annotated[float, Expect("a number above 0, up to 1", lambda x: 0 < x <= 1)]
+
+
+@dataclass
+class Anchor:
+    """The anchors of one class, which stand at every place of the map.
+
+    Attributes:
+        sizes: Each as l, w, h in metres.
+        z: The height of their centres.
+        matched: An anchor with at least this overlap is positive.
+        unmatched: One with less than this is background. Those between are ignored.
+        yaws: Counter-clockwise from +x, in radians.
+    """
+
+    sizes: Annotated[
+        Sequence[tuple[Positive, Positive, Positive]],
+        Expect("a list of [l,w,h] in metres, such as [[3.9,1.6,1.56]]", bool),
+    ] = ((3.9, 1.6, 1.56),)
+    z: float = -1.0
+    matched: _Overlap = 0.6
+    unmatched: _Overlap = 0.45
+    yaws: Annotated[Sequence[float], Expect("a list of angles in radians", bool)] = SECOND_YAWS
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        if self.unmatched > self.matched:
+            problem = f"is {self.unmatched}, but must not exceed matched, which is {self.matched}."
+            raise SettingError("Anchor", "unmatched", problem)
+
+
+@dataclass
+class AnchorTargets:
+    """SECOND's target assignment: class by class, on the overlap of axis-aligned rectangles.
+
+    Attributes:
+        anchors: Each class's name and its `Anchor`, or the settings for one.
+        stride: The voxel grid's cells for each place of the map.
+        placement: "ends" spreads the places over the range with both ends included, as SECOND
+            does. "centers" puts each in the middle of its cells, as PointPillars does.
+        min_voxels: An anchor over fewer voxels is masked. 0 masks none.
+        direction_bins: The equal sectors that `dir_targets` sorts a box's yaw into.
+        direction_offset: The yaw at which the first sector starts.
+    """
+
+    anchors: Annotated[Mapping[str, Any], Expect("class names, each with its anchor", bool)]
+    stride: Count = 8
+    placement: Literal["ends", "centers"] = "ends"
+    min_voxels: Natural = 0
+    direction_bins: Annotated[int, Expect("a whole number, 1 to 255", lambda n: 0 < n < 256)] = 2
+    direction_offset: float = math.pi / 2
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        self.anchors = {name: _anchor(name, given) for name, given in self.anchors.items()}
+
+    def encode(self, boxes: Any, anchors: Any) -> torch.Tensor:
+        """float32 [...,7]: the codes of boxes against anchors, as `reg_targets` holds them."""
+        pair = torch.broadcast_tensors(torch.as_tensor(boxes), torch.as_tensor(anchors))
+        if pair[0].shape[-1:] != (7,):
+            raise ConfigError(f"The boxes have shape {tuple(pair[0].shape)}, but must be [...,7].")
+        flat = [tensor.detach().cpu().reshape(-1, 7).contiguous() for tensor in pair]
+        codes = matching.encode(flat[0].double().numpy(), flat[1].float().numpy())
+        return torch.from_numpy(codes).reshape(pair[0].shape).to(pair[0].device)
+
+    def decode(self, codes: Any, anchors: Any, directions: Any = None) -> torch.Tensor:
+        """The [...,7] boxes that `codes` stand for: the inverse of `encode`, on any device.
+
+        With integer `directions` [...], each yaw is moved into that sector, so a loss that cannot
+        tell front from back is enough.
+        """
+        codes = torch.as_tensor(codes)
+        anchors = torch.as_tensor(anchors, device=codes.device)
+        diagonal = anchors[..., 3:5].norm(dim=-1, keepdim=True)
+        scale = torch.cat([diagonal, diagonal, anchors[..., 5:6]], -1)
+        yaw = codes[..., 6] + anchors[..., 6]
+        if directions is not None:
+            sector, start = 2 * math.pi / self.direction_bins, self.direction_offset
+            yaw = (yaw - start) % sector + start + torch.as_tensor(directions).to(yaw) * sector
+            yaw = (yaw + math.pi) % (2 * math.pi) - math.pi
+        centres = codes[..., :3] * scale + anchors[..., :3]
+        return torch.cat([centres, codes[..., 3:6].exp() * anchors[..., 3:6], yaw[..., None]], -1)
+
+
+def _anchor(name: str, given: Any) -> Anchor:
+    if isinstance(given, Anchor):
+        return given
+    place, known = f"anchors.{name}", [field.name for field in fields(Anchor)]
+    if not isinstance(given, Mapping):
+        raise SettingError("AnchorTargets", place, f"is {given!r}, but must be an Anchor.")
+    for key in given.keys() - known:
+        raise SettingError("AnchorTargets", place, f"has no {key}. {suggest(key, known)}")
+    try:
+        return Anchor(**given)
+    except SettingError as error:
+        raise SettingError("AnchorTargets", f"{place}.{error.field}", error.problem) from None
+
+
+class AnchorMap:
+    """The anchors over one voxel grid, built once.
+
+    Attributes:
+        shape: Kinds, rows (y) and columns (x). Kinds go by class, then size, then yaw.
+        anchors: float32 [A,7], flat in that order. With `second`, they and the codes are in
+            SECOND's convention.
+    """
+
+    def __init__(self, targets: AnchorTargets, voxels: Voxelizer, second: bool = False) -> None:
+        self.targets, self._voxels, self._second = targets, voxels, second
+        grid, stride = voxels.grid, targets.stride
+        if grid[0] % stride or grid[1] % stride:
+            raise ConfigError(
+                f"targets.stride is {stride}, which does not divide the voxel grid of {grid[0]} x"
+                f" {grid[1]} cells. Change it, or voxels.range or voxels.size."
+            )
+        kinds = [
+            (number, anchor.matched, anchor.unmatched, 0, 0, anchor.z, *size, yaw)
+            for number, anchor in enumerate(targets.anchors.values(), start=1)
+            for size in anchor.sizes
+            for yaw in anchor.yaws
+        ]
+        self.shape = (len(kinds), grid[1] // stride, grid[0] // stride)
+        if math.prod(self.shape) > _MOST_ANCHORS:
+            raise ConfigError(
+                f"targets.stride is {stride}, which gives {math.prod(self.shape):,} anchors, over"
+                f" the limit of {_MOST_ANCHORS:,}. Raise it, or voxels.size."
+            )
+        table = np.array(kinds)
+        self._classes = table[:, 0].astype(np.int64)
+        self._thresholds = table[:, 1:3].astype(np.float32)
+        shapes = (second_convention(table[:, 3:]) if second else table[:, 3:]).astype(np.float32)
+        xs, ys = self._places(0), self._places(1)
+        anchors = np.tile(shapes[:, None, None], (1, len(ys), len(xs), 1))
+        anchors[..., 0], anchors[..., 1] = xs, ys[:, None]
+        self.anchors = anchors.reshape(-1, 7)
+
+        crosswise = abs((shapes[:, 6:] + np.pi / 2) % np.pi - np.pi / 2) > np.pi / 4
+        half = np.where(crosswise, shapes[:, [4, 3]], shapes[:, [3, 4]]) / 2
+        self._spans = [
+            np.stack([places - half[:, [axis]], places + half[:, [axis]]], -1)
+            for axis, places in enumerate((xs, ys))
+        ]
+        self._cells = [self._cells_under(spans, axis) for axis, spans in enumerate(self._spans)]
+
+    def _places(self, axis: int) -> Array:
+        # Rounded as SECOND rounds them: anchors end on the borders of cells, and scores tie.
+        low, high = self._voxels.range[axis], self._voxels.range[axis + 3]
+        count = self.shape[2 - axis]
+        if self.targets.placement == "ends":
+            return np.linspace(np.float32(low), np.float32(high), count, dtype=np.float32)
+        step = self._voxels.size[axis] * self.targets.stride
+        return np.arange(count, dtype=np.float32) * np.float32(step) + np.float32(low + step / 2)
+
+    def _cells_under(self, spans: Array, axis: int) -> Array:
+        low, size = np.float32(self._voxels.range[axis]), np.float32(self._voxels.size[axis])
+        cells = np.floor((spans - low) / size).clip(0, self._voxels.grid[axis] - 1)
+        return np.asarray(cells, np.uint32)
+
+    def mask(self, coords: Array, out: Array) -> None:
+        """Write bool [A]: the anchors that count, given the int32 [V,3] cells of the voxels."""
+        if least := self.targets.min_voxels:
+            grid_x, grid_y, _ = self._voxels.grid
+            matching.mask_anchors(
+                coords, grid_x, grid_y, self._cells[0], self._cells[1], least, out
+            )
+        else:
+            out.fill(True)
+
+    def assign(
+        self,
+        boxes: Array,
+        classes: Array,
+        weights: Array,
+        mask: Array,
+        out: tuple[Array, Array, Array, Array],
+    ) -> None:
+        """Write labels, codes, directions and importance. Boxes centred off the grid get none."""
+        kept = inside(boxes[:, :2], self._voxels.range)
+        matching.assign(
+            self.anchors,
+            self._spans[0],
+            self._spans[1],
+            self._classes,
+            self._thresholds,
+            mask,
+            second_convention(boxes[kept]) if self._second else boxes[kept],
+            classes[kept],
+            weights[kept],
+            (self.targets.direction_bins, self.targets.direction_offset),
+            out,
+        )

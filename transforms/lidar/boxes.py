@@ -1,0 +1,259 @@
+"""Kernels over oriented boxes and the points in them.
+
+Points are float32 [N,C]. Boxes are float64 [G,7]: x, y, z of the centre, l, w, h, and yaw
+counter-clockwise from +x. A point on a face is outside.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from densefeed.compiled import kernel
+from densefeed.samples import Array
+
+_CELLS = 96  # a side of the coarse grid that spares most points any test
+
+
+def second_convention(boxes: Array) -> Array:
+    """[...,7] boxes as SECOND has them (w before l, yaw clockwise from -y), or back again."""
+    swapped = np.array(boxes[..., [0, 1, 2, 4, 3, 5, 6]], np.float64, order="C")
+    swapped[..., 6] = (np.pi / 2 - swapped[..., 6]) % (2 * np.pi) - np.pi
+    return swapped
+
+
+def ground_corners(boxes: Array) -> Array:
+    """[G,4,2]: x and y of each box's corners, counter-clockwise from the front left."""
+    half = boxes[:, None, 3:5] * np.array([[1, 1], [-1, 1], [-1, -1], [1, -1]]) / 2
+    corners = (half[..., 0] + 1j * half[..., 1]) * np.exp(1j * boxes[:, 6:])
+    return np.stack([corners.real, corners.imag], -1) + boxes[:, None, :2]  # type: ignore[no-any-return]
+
+
+@kernel
+def find_owners(points: Array, boxes: Array) -> Array:
+    """int32 [N]: the first box that holds each point, or -1."""
+    owners = np.full(len(points), -1, np.int32)
+    if not len(boxes):
+        return owners
+    cos, sin = np.cos(boxes[:, 6]), np.sin(boxes[:, 6])
+    reach = np.empty((len(boxes), 2))
+    left = near = np.inf
+    right = far = -np.inf
+    for b in range(len(boxes)):
+        reach[b, 0] = (abs(cos[b]) * boxes[b, 3] + abs(sin[b]) * boxes[b, 4]) / 2 + 1e-6
+        reach[b, 1] = (abs(sin[b]) * boxes[b, 3] + abs(cos[b]) * boxes[b, 4]) / 2 + 1e-6
+        near, far = min(near, boxes[b, 0] - reach[b, 0]), max(far, boxes[b, 0] + reach[b, 0])
+        right, left = max(right, boxes[b, 1] + reach[b, 1]), min(left, boxes[b, 1] - reach[b, 1])
+    per_x, per_y = _CELLS / (far - near), _CELLS / (right - left)
+    spans = np.zeros((_CELLS, _CELLS, 2), np.int32)  # the boxes to try in a cell: from, to
+    for b in range(len(boxes)):
+        x, y = boxes[b, 0] - near, boxes[b, 1] - left
+        for row in range(_cell((x - reach[b, 0]) * per_x), _cell((x + reach[b, 0]) * per_x) + 1):
+            for at in range(_cell((y - reach[b, 1]) * per_y), _cell((y + reach[b, 1]) * per_y) + 1):
+                if spans[row, at, 1] == 0:
+                    spans[row, at, 0] = b
+                spans[row, at, 1] = b + 1
+    for i in range(len(points)):
+        x, y = (points[i, 0] - near) * per_x, (points[i, 1] - left) * per_y
+        if not (0 <= x < _CELLS and 0 <= y < _CELLS):
+            continue
+        row, at = np.uint32(x), np.uint32(y)
+        for b in range(spans[row, at, 0], spans[row, at, 1]):
+            dx, dy = points[i, 0] - boxes[b, 0], points[i, 1] - boxes[b, 1]
+            if (
+                (2 * abs(dx * cos[b] + dy * sin[b]) < boxes[b, 3])
+                & (2 * abs(dy * cos[b] - dx * sin[b]) < boxes[b, 4])
+                & (2 * abs(points[i, 2] - boxes[b, 2]) < boxes[b, 5])
+            ):
+                owners[i] = b
+                break
+    return owners
+
+
+@kernel
+def _cell(place: float) -> int:
+    return int(min(place, _CELLS - 1)) if place > 0 else 0
+
+
+@kernel
+def count_points(points: Array, boxes: Array) -> Array:
+    """int64 [G]: the points in each box. One that lies in two boxes counts for both."""
+    counts = np.zeros(len(boxes), np.int64)
+    for b in range(len(boxes)):
+        counts[b] = np.count_nonzero(find_owners(points, boxes[b : b + 1]) == 0)
+    return counts
+
+
+@kernel
+def overlap(first: Array, second: Array) -> bool:
+    """Whether two boxes' ground rectangles share any area, also where one holds the other."""
+    dx, dy = second[0] - first[0], second[1] - first[1]
+    if 2 * max(abs(dx), abs(dy)) > first[3] + first[4] + second[3] + second[4]:
+        return False
+    cos, sin = abs(math.cos(second[6] - first[6])), abs(math.sin(second[6] - first[6]))
+    return not (_apart(first, second, dx, dy, cos, sin) or _apart(second, first, dx, dy, cos, sin))
+
+
+@kernel
+def _apart(box: Array, other: Array, dx: float, dy: float, cos: float, sin: float) -> Any:
+    """Whether a line along one of the sides of `box` runs between the two."""
+    along = abs(dx * math.cos(box[6]) + dy * math.sin(box[6]))
+    across = abs(dy * math.cos(box[6]) - dx * math.sin(box[6]))
+    return (2 * along >= box[3] + cos * other[3] + sin * other[4]) or (
+        2 * across >= box[4] + sin * other[3] + cos * other[4]
+    )
+
+
+@kernel
+def admit(boxes: Array, candidates: Array, classes: Array) -> Array:
+    """bool [K]: the candidates that find room, by SECOND's rule.
+
+    One must clear the boxes, the candidates admitted so far, and the later ones of its class.
+    """
+    admitted = np.ones(len(candidates), np.bool_)
+    for k in range(len(candidates)):
+        for b in range(len(boxes)):
+            admitted[k] = admitted[k] and not overlap(candidates[k], boxes[b])
+        for j in range(len(candidates)):
+            if admitted[k] and admitted[j] and (j < k or (j > k and classes[j] == classes[k])):
+                admitted[k] = not overlap(candidates[k], candidates[j])
+    return admitted
+
+
+@kernel
+def paste(
+    points: Array, order: Array, store: Array, spans: Array, lifts: Array, cleared: Array
+) -> tuple[Array, Array]:
+    """Append the rows `spans[k]` (from, to) of `store` to `points`, raised by `lifts[k]`.
+
+    In the int32 order that is returned the new points come first, and the old points that lie in
+    one of the `cleared` boxes are left out.
+    """
+    old, features = points.shape
+    added = (spans[:, 1] - spans[:, 0]).sum()
+    joined = np.empty((old + added, features), np.float32)
+    _copy(points.ravel(), joined.ravel())
+    end = old
+    for k in range(len(spans)):
+        rows = store[spans[k, 0] : spans[k, 1]]
+        _copy(rows.ravel(), joined[end:].ravel())
+        joined[end : end + len(rows), 2] += np.float32(lifts[k])
+        end += len(rows)
+    owners = find_owners(points, cleared)
+    kept = np.empty(added + len(order), np.int32)
+    for i in range(added):
+        kept[i] = old + i
+    for row in order:
+        kept[added] = row
+        added += owners[row] < 0
+    return joined, kept[:added]
+
+
+@kernel
+def _copy(source: Array, target: Array) -> None:
+    for i in range(len(source)):  # a slice assignment takes several times as long
+        target[i] = source[i]
+
+
+@kernel
+def choose_motions(
+    boxes: Array, classes: Array, shift_std: Array, turn: float, tries: int, seed: int
+) -> Array:
+    """float64 [G,4]: for each box the first random shift and turn that hits no other, or zeros.
+
+    Obstacles stay, and so do boxes that overlap: they could not both keep the points they share.
+    """
+    placed, motions = boxes.copy(), np.zeros((len(boxes), 4))
+    state, motion = np.full(1, seed, np.uint64), np.empty(4)
+    for b in range(len(boxes)):
+        if classes[b] == 0 or _collides(boxes, b):
+            continue
+        for _ in range(tries):
+            for axis in range(3):
+                radius = math.sqrt(-2 * math.log(1 - _uniform(state)))
+                motion[axis] = shift_std[axis] * radius * math.cos(2 * math.pi * _uniform(state))
+                placed[b, axis] = boxes[b, axis] + motion[axis]
+            motion[3] = turn * (2 * _uniform(state) - 1)
+            placed[b, 6] = boxes[b, 6] + motion[3]
+            if not _collides(placed, b):
+                _copy(motion, motions[b])
+                break
+        else:
+            _copy(boxes[b], placed[b])
+    return motions
+
+
+@kernel
+def _collides(boxes: Array, b: int) -> bool:
+    for other in range(len(boxes)):  # noqa: SIM110 (numba has no generator expressions)
+        if other != b and overlap(boxes[b], boxes[other]):
+            return True
+    return False
+
+
+@kernel
+def move_objects(
+    points: Array, order: Array, boxes: Array, motions: Array, clear: bool
+) -> tuple[Array, Array, Array]:
+    """The points, order and boxes after each box has turned about its centre and then shifted.
+
+    With `clear`, background points that a box has come to stand on leave the order.
+    """
+    owners = find_owners(points, boxes)
+    cos, sin = np.cos(motions[:, 3]), np.sin(motions[:, 3])
+    moved, placed = points.copy(), boxes.copy()
+    for b in range(len(boxes)):
+        for axis in range(3):
+            placed[b, axis] += motions[b, axis]
+        placed[b, 6] = _wrapped(boxes[b, 6] + motions[b, 3])
+    for i in range(len(points)):
+        b = owners[i]
+        if b >= 0:
+            dx, dy = points[i, 0] - boxes[b, 0], points[i, 1] - boxes[b, 1]
+            moved[i, 0] = placed[b, 0] + dx * cos[b] - dy * sin[b]
+            moved[i, 1] = placed[b, 1] + dx * sin[b] + dy * cos[b]
+            moved[i, 2] += motions[b, 2]
+    if clear:
+        order = order[(owners[order] >= 0) | (find_owners(points, placed)[order] < 0)]
+    return moved, order, placed
+
+
+@kernel
+def transform_boxes(boxes: Array, matrix: Array) -> Array:
+    """The boxes under a [4,4] matrix that turns about z, mirrors x or y, scales or shifts."""
+    moved = np.empty_like(boxes)
+    for b in range(len(boxes)):
+        x, y, z = boxes[b, 0], boxes[b, 1], boxes[b, 2]
+        for axis in range(3):
+            row = matrix[axis]
+            moved[b, axis] = row[0] * x + row[1] * y + row[2] * z + row[3]
+            moved[b, 3 + axis] = boxes[b, 3 + axis] * matrix[2, 2]
+        x, y = math.cos(boxes[b, 6]), math.sin(boxes[b, 6])
+        heading = matrix[1, 0] * x + matrix[1, 1] * y, matrix[0, 0] * x + matrix[0, 1] * y
+        moved[b, 6] = math.atan2(*heading)
+    return moved
+
+
+@kernel
+def _wrapped(angle: float) -> float:
+    return (angle + math.pi) % (2 * math.pi) - math.pi
+
+
+@kernel
+def shuffled(order: Array, seed: int) -> Array:
+    """A uniform permutation of `order`. numpy's own holds the GIL, and takes longer."""
+    state, order = np.full(1, seed, np.uint64), order.copy()
+    for i in range(len(order) - 1, 0, -1):
+        j = np.uint32(_uniform(state) * (i + 1))
+        order[i], order[j] = order[j], order[i]
+    return order
+
+
+@kernel
+def _uniform(state: Array) -> float:
+    """The next number of a SplitMix64 stream, from 0 to below 1."""
+    state[0] += np.uint64(0x9E3779B97F4A7C15)
+    bits = state[0]
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53)

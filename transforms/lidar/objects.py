@@ -1,0 +1,150 @@
+"""Steps that act on single objects."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+from numpy.random import Generator
+
+from densefeed.errors import ConfigError
+from densefeed.samples import Array
+from densefeed.settings import Count, Natural, NonNegative
+from densefeed.transforms.lidar import boxes as kernels
+from densefeed.transforms.lidar.scene import BOX_TRAITS, ObjectDatabase, Scene, read_only
+from densefeed.transforms.step import Params, Step
+
+Difficulties: TypeAlias = tuple[Literal[-1, 0, 1, 2], ...]
+
+
+@dataclass
+class DropBoxes(Step[Scene]):
+    """Turns boxes into obstacles, which block pasting and moving but are not in the batch.
+
+    Attributes:
+        min_points: Those with fewer points go.
+        difficulty: Those at these levels go.
+    """
+
+    min_points: Natural = 0
+    difficulty: Difficulties = ()
+
+    def apply(self, target: Scene, params: Params) -> None:
+        dropped = np.isin(target.traits["difficulty"], self.difficulty)
+        if self.min_points:
+            dropped |= kernels.count_points(target.cloud()[0], target.boxes) < self.min_points
+        target.traits["classes"][dropped] = 0
+
+
+@dataclass
+class PasteObjects(Step[Scene]):
+    """Pastes objects from the training split's scans, each where it stood in its own.
+
+    An object that would overlap another is left out. Where the sample has a road plane, the
+    objects are stood on it.
+
+    Attributes:
+        up_to: How many objects to fill a class up to: one number for all, or one for each name.
+        min_points: The fewest points that an object may have, likewise.
+        skip_difficulty: Objects at these levels are never pasted.
+        rate: The share of the missing objects that is tried.
+        clear: Whether the scene's own points in a pasted box are removed.
+        importance: The weight of the anchors that a pasted box matches.
+    """
+
+    up_to: Natural | Mapping[str, Natural] = 15
+    min_points: Natural | Mapping[str, Natural] = 5
+    skip_difficulty: Difficulties = (-1,)
+    rate: NonNegative = 1.0
+    clear: bool = True
+    importance: NonNegative = 1.0
+
+    def draw(self, target: Scene, rng: Generator) -> Params:
+        database, chosen = _database_of(target), [np.empty(0, np.int64)]
+        present = target.traits["classes"].tolist()
+        for number, name in enumerate(target.class_names, start=1):
+            missing = round(self.rate * (_for_class(self.up_to, name) - present.count(number)))
+            if missing > 0:
+                pool = database.pool(
+                    number, _for_class(self.min_points, name), self.skip_difficulty
+                )
+                chosen.append(pool[rng.choice(len(pool), min(missing, len(pool)), replace=False)])
+        objects = np.concatenate(chosen)
+        room = kernels.admit(target.boxes, database.boxes[objects], database.classes[objects])
+        return {"objects": objects[room].tolist()}
+
+    def apply(self, target: Scene, params: Params) -> None:
+        database, objects = _database_of(target), np.array(params["objects"], np.int64)
+        boxes, spans = database.boxes[objects], database.spans[objects]
+        lifts = _lifts(boxes, target.sample.ground)
+        boxes[:, 2] += lifts
+        target.points, target.order = kernels.paste(
+            target.points,
+            target.order,
+            read_only(database.points, np.float32),
+            spans,
+            lifts,
+            boxes if self.clear else boxes[:0],
+        )
+        known = len(target.traits)
+        traits = np.empty(known + len(objects), BOX_TRAITS)
+        traits[:known], new = target.traits, traits[known:]
+        new["classes"], new["difficulty"] = database.classes[objects], database.difficulty[objects]
+        new["importance"], new["pasted"] = self.importance, True
+        target.boxes, target.traits = np.concatenate([target.boxes, boxes]), traits
+        if target.point_labels is not None:
+            labels = np.repeat(new["classes"].astype(np.uint8), spans[:, 1] - spans[:, 0])
+            target.point_labels = np.concatenate([target.point_labels, labels])
+
+
+@dataclass
+class RandomObjectMotion(Step[Scene]):
+    """Turns and shifts each object with its points, to a place where it overlaps no other.
+
+    Attributes:
+        std: Of the normal shift along x, y and z, in metres.
+        degrees: The turn is uniform within this much either way.
+        tries: An object that finds no free place in this many draws stays where it is.
+        clear: Whether background points at the new place are removed. SECOND leaves them.
+    """
+
+    std: tuple[NonNegative, NonNegative, NonNegative] = (1.0, 1.0, 0.5)
+    degrees: NonNegative = 45.0
+    tries: Count = 100
+    clear: bool = False
+
+    def draw(self, target: Scene, rng: Generator) -> Params:
+        motions = kernels.choose_motions(
+            target.boxes,
+            target.traits["classes"].copy(),
+            np.array(self.std),
+            math.radians(self.degrees),
+            self.tries,
+            int(rng.integers(1 << 62)),
+        )
+        return {"motions": motions.tolist()}
+
+    def apply(self, target: Scene, params: Params) -> None:
+        motions = np.array(params["motions"], np.float64).reshape(len(target.boxes), 4)
+        target.points, target.order, target.boxes = kernels.move_objects(
+            target.points, target.order, target.boxes, motions, self.clear
+        )
+
+
+def _for_class(setting: int | Mapping[str, int], name: str) -> int:
+    return setting if isinstance(setting, int) else setting.get(name, 0)
+
+
+def _database_of(scene: Scene) -> ObjectDatabase:
+    if scene.database is None:
+        raise ConfigError("PasteObjects needs a scene with a database. Use it in a dataset's aug.")
+    return scene.database
+
+
+def _lifts(boxes: Array, ground: Array | None) -> Array:
+    """How far each box must rise to stand on the ground."""
+    if ground is None:
+        return np.zeros(len(boxes))
+    road = -(boxes[:, :2] @ ground[:2] + ground[3]) / ground[2]
+    return np.asarray(road - (boxes[:, 2] - boxes[:, 5] / 2))

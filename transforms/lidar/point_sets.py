@@ -1,0 +1,62 @@
+"""A fixed number of points for each sample, and targets for single points."""
+
+import numpy as np
+from numpy.random import Generator
+
+from densefeed.samples import Array
+from densefeed.transforms.lidar.boxes import find_owners
+from densefeed.transforms.lidar.voxels import Grouping
+
+FAR = 32.0
+"""Metres from the sensor, over the ground, beyond which points are too sparse to be thinned."""
+
+
+def thin(rows: Array, count: int, rng: Generator | None) -> Array:
+    """At most `count` of `rows`, in their order: at random, or evenly spread without `rng`."""
+    if len(rows) <= count:
+        return rows
+    if rng is None:
+        return rows[np.arange(count) * len(rows) // max(count, 1)]
+    return rows[np.sort(rng.choice(len(rows), count, replace=False, shuffle=False))]
+
+
+def keep_far(points: Array, count: int, rng: Generator | None) -> Array:
+    """`count` rows of `points`, or none if it is empty: the far ones first choice, then the near.
+
+    They are in their order, and followed by repeats if there are too few.
+    """
+    rows = np.arange(len(points))
+    if len(rows) > count:
+        is_far = np.hypot(points[:, 0], points[:, 1]) >= FAR
+        far = thin(rows[is_far], count, rng)
+        return np.sort(np.concatenate([far, thin(rows[~is_far], count - len(far), rng)]))
+    if rng is None or not len(rows):
+        return np.resize(rows, count if len(rows) else 0)
+    return np.concatenate([rows, rng.integers(len(rows), size=count - len(rows))])
+
+
+def voxel_means(points: Array, grouping: Grouping) -> tuple[Array, Array]:
+    """Each voxel's mean point, float32 [V,C], and the row of its first point, int64 [V]."""
+    voxel, kept = grouping.slots[:, 0], grouping.slots[:, 0] >= 0
+    sums = [np.bincount(voxel[kept], feature[kept], len(grouping.counts)) for feature in points.T]
+    means = np.stack(sums, 1) / grouping.counts[:, None]
+    return means.astype(np.float32), np.flatnonzero(grouping.slots[:, 1] == 0)
+
+
+def point_targets(points: Array, boxes: Array) -> tuple[Array, Array]:
+    """Each point's box (int32 [N], or -1), and float32 [N,7] that describes it from the point.
+
+    A point belongs to a box if it is inside it with l and w halved. The first six values are
+    d / (1 + d) of the distances to the whole box's front, back, left, right, top and bottom. The
+    seventh is the yaw over pi, from 0 to 1: a box with a negative yaw is turned half round first.
+    """
+    owners = find_owners(points, boxes * (1, 1, 1, 0.5, 0.5, 1, 1))
+    held = owners >= 0
+    box = boxes[owners[held]]
+    yaw, offset = box[:, 6] % np.pi, points[held, :3] - box[:, :3]
+    level = (offset[:, 0] + 1j * offset[:, 1]) * np.exp(-1j * yaw)
+    local = np.stack([level.real, level.imag, offset[:, 2]], 1)
+    distances = (box[:, 3:6, None] / 2 - local[:, :, None] * (1, -1)).reshape(-1, 6)
+    targets = np.zeros((len(points), 7), np.float32)
+    targets[held] = np.column_stack([distances / (1 + distances), yaw / np.pi])
+    return owners, targets
