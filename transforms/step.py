@@ -74,6 +74,8 @@ class Chain(Generic[T]):
         for (name, step), stream in zip(self.steps.items(), self._streams, strict=True):
             if draws is None:
                 params = step.settle(target)
+            elif step.p == 0:
+                continue
             else:
                 rng = draws.generator(stream)
                 params = step.draw(target, rng) if rng.random() < step.p else None

@@ -1,0 +1,47 @@
+"""Steps: small dataclasses that are handed a generator. LiDAR's are in `transforms.lidar`."""
+
+from densefeed.transforms.affine import Affine
+from densefeed.transforms.color import ColorJitter, PhotometricDistortion, RandomErase
+from densefeed.transforms.crop import CenterCrop, RandomCrop
+from densefeed.transforms.geometry import (
+    HorizontalFlip,
+    LimitFlow,
+    RandomRotation,
+    RandomShear,
+    RandomShift,
+    RandomZoom,
+    VerticalFlip,
+)
+from densefeed.transforms.normalize import Normalize
+from densefeed.transforms.pad import Pad
+from densefeed.transforms.pixels import EditPixels
+from densefeed.transforms.scale import FitCanvas, RandomFit, RandomScale, RandomShortSide, Resize
+from densefeed.transforms.step import Step
+from densefeed.transforms.view import ImageStep, View
+
+__all__ = [
+    "Affine",
+    "CenterCrop",
+    "ColorJitter",
+    "EditPixels",
+    "FitCanvas",
+    "HorizontalFlip",
+    "ImageStep",
+    "LimitFlow",
+    "Normalize",
+    "Pad",
+    "PhotometricDistortion",
+    "RandomCrop",
+    "RandomErase",
+    "RandomFit",
+    "RandomRotation",
+    "RandomScale",
+    "RandomShear",
+    "RandomShift",
+    "RandomShortSide",
+    "RandomZoom",
+    "Resize",
+    "Step",
+    "VerticalFlip",
+    "View",
+]

@@ -1,0 +1,84 @@
+"""Crops. A crop selects a window, and later geometry may see beyond it."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.random import Generator
+
+from densefeed.samples import IGNORE
+from densefeed.settings import Natural, Probability, Size
+from densefeed.transforms.affine import shift
+from densefeed.transforms.render import count_labels
+from densefeed.transforms.step import Params
+from densefeed.transforms.view import ImageStep, View
+
+_BALANCE_TRIES = 10
+
+
+@dataclass
+class Crop(ImageStep):
+    """A window of `size` (height, width). A smaller image is padded."""
+
+    size: Size
+
+    def apply(self, target: View, params: Params) -> None:
+        target.move(shift(-params["left"], -params["top"]), self.size)
+
+
+@dataclass
+class CenterCrop(Crop):
+    """The middle of the image, in validation and test too."""
+
+    deterministic: ClassVar[bool] = True
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return self.settle(target)
+
+    def settle(self, target: View) -> Params:
+        top, left = (
+            int((side - crop) / 2) for side, crop in zip(target.size, self.size, strict=True)
+        )
+        return {"top": top, "left": left}
+
+
+@dataclass
+class RandomCrop(Crop):
+    """A window at a uniform offset.
+
+    Attributes:
+        margin_bottom: Pixels by which the draw may overshoot the bottom before it is clamped,
+            which favours that edge, as RAFT's sparse recipe does.
+        margin_sides: The same for left and right.
+        max_class_share: Below 1, try up to ten times for a window in which no class takes this
+            share of the labelled pixels, as mmsegmentation's `cat_max_ratio` does.
+    """
+
+    margin_bottom: Natural = 0
+    margin_sides: Natural = 0
+    max_class_share: Probability = 1.0
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        label = getattr(target.sample, "label", None)
+        if self.max_class_share < 1 and label is not None:
+            for _ in range(_BALANCE_TRIES):
+                window = self._window(target, rng)
+                to_source = target.to_source[0] @ shift(window["left"], window["top"])
+                counts = count_labels(label, to_source, self.size)[:IGNORE]
+                if (
+                    np.count_nonzero(counts) > 1
+                    and counts.max() < self.max_class_share * counts.sum()
+                ):
+                    return window
+        return self._window(target, rng)
+
+    def _window(self, view: View, rng: Generator) -> Params:
+        def offset(room: int, before: int, after: int) -> int:
+            room = max(room, 0)
+            choices = before + room + max(after, 1)
+            return min(max(int(rng.random() * choices) - before, 0), room)
+
+        return {
+            "top": offset(view.size[0] - self.size[0], 0, self.margin_bottom),
+            "left": offset(view.size[1] - self.size[1], self.margin_sides, self.margin_sides),
+        }

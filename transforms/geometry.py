@@ -1,0 +1,116 @@
+"""Augmentation that moves the picture and keeps the output's size. The labels follow."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+from numpy.random import Generator
+
+from densefeed.settings import Expect, Fraction, Positive
+from densefeed.transforms.affine import Affine, shift
+from densefeed.transforms.step import Params
+from densefeed.transforms.view import ImageStep, View
+
+Turn = Annotated[float, Expect("degrees from 0 to 180", lambda x: 0 <= x <= 180)]
+Slant = Annotated[float, Expect("degrees from 0 to 40", lambda x: 0 <= x <= 40)]
+
+
+@dataclass
+class HorizontalFlip(ImageStep):
+    """Mirrors left and right."""
+
+    def apply(self, target: View, params: Params) -> None:
+        target.move(Affine(xx=-1.0, x0=target.size[1] - 1.0))
+
+
+@dataclass
+class VerticalFlip(ImageStep):
+    """Mirrors top and bottom."""
+
+    def apply(self, target: View, params: Params) -> None:
+        target.move(Affine(yy=-1.0, y0=target.size[0] - 1.0))
+
+
+@dataclass
+class RandomZoom(ImageStep):
+    """Zooms about the centre by U(1 - max_change, 1 + max_change)."""
+
+    max_change: Fraction = 0.05
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return {"zoom": rng.uniform(1 - self.max_change, 1 + self.max_change)}
+
+    def apply(self, target: View, params: Params) -> None:
+        target.move(Affine(xx=params["zoom"], yy=params["zoom"]).about_center(target.size))
+
+
+@dataclass
+class _Angled(ImageStep):
+    degrees: float
+    second_frame_degrees: float
+
+    def _map(self, radians: float) -> Affine:
+        raise NotImplementedError
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        params = {"degrees": rng.uniform(-self.degrees, self.degrees)}
+        if len(target.to_source) > 1:
+            most = self.second_frame_degrees
+            params["second_frame_degrees"] = rng.uniform(-most, most)
+        return params
+
+    def apply(self, target: View, params: Params) -> None:
+        target.move(self._map(math.radians(params["degrees"])).about_center(target.size))
+        if extra := params.get("second_frame_degrees"):
+            target.move_second_frame(self._map(math.radians(extra)).about_center(target.size))
+
+
+@dataclass
+class RandomRotation(_Angled):
+    """Turns about the centre by up to `degrees` either way, and frame 2 by a further draw."""
+
+    degrees: Turn = 10.0
+    second_frame_degrees: Turn = 0.0
+
+    def _map(self, radians: float) -> Affine:
+        cos, sin = math.cos(radians), math.sin(radians)
+        return Affine(cos, sin, 0.0, -sin, cos, 0.0)
+
+
+@dataclass
+class RandomShear(_Angled):
+    """Slants along x by up to `degrees` either way, and frame 2 by a further draw."""
+
+    degrees: Slant = 5.0
+    second_frame_degrees: Slant = 0.0
+
+    def _map(self, radians: float) -> Affine:
+        return Affine(xy=math.tan(radians))
+
+
+@dataclass
+class RandomShift(ImageStep):
+    """Shifts frame 2 alone by whole pixels, up to `max_share` of each side."""
+
+    max_share: Fraction = 0.05
+
+    tasks: ClassVar[tuple[str, ...]] = ("flow",)
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        y, x = (int(rng.uniform(-self.max_share, self.max_share) * side) for side in target.size)
+        return {"x": x, "y": y}
+
+    def apply(self, target: View, params: Params) -> None:
+        target.move_second_frame(shift(params["x"], params["y"]))
+
+
+@dataclass
+class LimitFlow(ImageStep):
+    """In training, makes a vector unknown if either component reaches `pixels` in the output."""
+
+    pixels: Positive = 1000.0
+
+    tasks: ClassVar[tuple[str, ...]] = ("flow",)
+
+    def apply(self, target: View, params: Params) -> None:
+        target.max_flow = self.pixels

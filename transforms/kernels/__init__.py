@@ -1,0 +1,1 @@
+"""Pure array kernels under the image steps."""

@@ -1,0 +1,266 @@
+"""Resampling under an affine map from output pixels to source pixels.
+
+A map is `Affine`'s six numbers as a plain tuple. Spans are int32 [H,2]: for each output row, the
+first column that shows picture, and the one past the last.
+"""
+
+from typing import TypeAlias
+
+import numpy as np
+
+from densefeed.compiled import kernel
+from densefeed.samples import Array
+
+Map: TypeAlias = tuple[float, ...]
+
+# The nearest pixel is floor(x + _HALF): ties go up, even after rounding errors in the map.
+_HALF = 0.5 + 1e-9
+_UNKNOWN = np.float32(1e9)
+_ZERO, _NAN = np.float32(0), np.float32(np.nan)
+_BLOCK = 32
+
+
+@kernel
+def find_spans(
+    to_source: Map, size: tuple[int, int], window: tuple[int, ...], spans: Array
+) -> None:
+    """The pixels inside `window` (top, left, height, width) whose source lies inside `size`."""
+    xx, xy, x0, yx, yy, y0 = to_source
+    top, left, height, width = window
+    for y in range(len(spans)):
+        start, stop = _inside(xx, xy * y + x0 + _HALF, size[1], left, left + width)
+        start, stop = _inside(yx, yy * y + y0 + _HALF, size[0], start, stop)
+        shown = top <= y < top + height and start < stop
+        spans[y, 0], spans[y, 1] = (start, stop) if shown else (0, 0)
+
+
+@kernel
+def _inside(slope: float, offset: float, length: int, start: int, stop: int) -> tuple[int, int]:
+    """Narrow [start, stop) to the x for which 0 <= slope * x + offset < length."""
+    if slope > 0:
+        low, high = np.ceil(-offset / slope), np.ceil((length - offset) / slope)
+    elif slope < 0:
+        low, high = np.floor((length - offset) / slope) + 1, np.floor(-offset / slope) + 1
+    else:
+        return (start, stop) if 0 <= offset < length else (start, start)
+    if not low < high:  # true of NaN too
+        return start, start
+    return int(min(max(low, start), stop)), int(max(min(high, stop), start))
+
+
+@kernel
+def _clamped(index: float, length: int) -> int:
+    return int(min(index, length - 1)) if index > 0 else 0
+
+
+@kernel
+def _nearest_indices(slope: float, offset: float, count: int, length: int) -> Array:
+    indices = np.empty(count, np.uint32)
+    for i in range(count):
+        indices[i] = _clamped(slope * i + offset + _HALF, length)
+    return indices
+
+
+@kernel
+def warp_nearest(source: Array, to_source: Map, spans: Array, fill: int, out: Array) -> None:
+    """uint8 [h,w] to uint8 [H,W], with `fill` outside the spans."""
+    xx, xy, x0, yx, yy, y0 = to_source
+    height, width = source.shape
+    upright = xy == 0 and yx == 0
+    columns = _nearest_indices(xx, x0, out.shape[1], width)
+    for y in range(len(out)):
+        start, stop = spans[y]
+        out[y, :start] = fill
+        out[y, stop:] = fill
+        if upright:
+            row = source[_clamped(yy * y + y0 + _HALF, height)]
+            _gather(row, columns[start:stop], out[y, start:stop])
+        else:
+            for x in range(start, stop):
+                source_y = _clamped(yx * x + yy * y + y0 + _HALF, height)
+                out[y, x] = source[source_y, _clamped(xx * x + xy * y + x0 + _HALF, width)]
+
+
+@kernel
+def _gather(row: Array, columns: Array, out: Array) -> None:
+    for x in range(len(out)):
+        out[x] = row[columns[x]]
+
+
+@kernel
+def count_nearest(label: Array, to_source: Map, spans: Array) -> Array:
+    """int64 [256]: each value's count in what `warp_nearest` would put inside the spans.
+
+    The map must neither rotate nor shear, so that the spans form a rectangle.
+    """
+    xx, _, x0, _, yy, y0 = to_source
+    height, width = label.shape
+    row_uses, column_uses = np.zeros(height, np.int64), np.zeros(width, np.int64)
+    start = stop = 0
+    for y in range(len(spans)):
+        if spans[y, 0] < spans[y, 1]:
+            start, stop = spans[y]
+            row_uses[_clamped(yy * y + y0 + _HALF, height)] += 1
+    first, last = width, 0
+    for x in range(start, stop):
+        column = _clamped(xx * x + x0 + _HALF, width)
+        column_uses[column] += 1
+        first, last = min(first, column), max(last, column + 1)
+    uses_before = np.concatenate((np.zeros(1, np.int64), np.cumsum(column_uses)))
+    counts = np.zeros(256, np.int64)
+    for y in range(height):
+        if row_uses[y]:
+            # Masks are mostly long runs, so a block of one value is counted at a stroke.
+            for left in range(first, last, _BLOCK):
+                right = min(left + _BLOCK, last)
+                if right - left == _BLOCK and _uniform(label, y, left):
+                    counts[label[y, left]] += row_uses[y] * (uses_before[right] - uses_before[left])
+                else:
+                    for x in range(left, right):
+                        counts[label[y, x]] += row_uses[y] * column_uses[x]
+    return counts
+
+
+@kernel
+def _uniform(label: Array, y: int, left: int) -> bool:
+    row, start = np.uint64(y), np.uint64(left)
+    different = np.uint8(0)
+    for x in range(_BLOCK):
+        different = np.uint8(different | (label[row, start + np.uint64(x)] ^ label[row, start]))
+    return bool(different == 0)
+
+
+@kernel
+def fill_padding(frame: Array, spans: Array, edge: bool, padding: Array) -> None:
+    """Outside the spans, make `frame` [3,H,W] black or repeat its edge; mark `padding` [H,W]."""
+    height, width = padding.shape
+    top, bottom = height, -1
+    padding[:] = False
+    for y in range(height):
+        start, stop = spans[y]
+        if start < stop:
+            top, bottom = min(top, y), y
+        if stop - start < width:
+            padding[y, :start] = True
+            padding[y, stop:] = True
+            repeat = edge and start < stop
+            for channel in range(3):
+                frame[channel, y, :start] = frame[channel, y, start] if repeat else 0
+                frame[channel, y, stop:] = frame[channel, y, stop - 1] if repeat else 0
+    if edge and top <= bottom:
+        for y in range(height):
+            if y < top or y > bottom:
+                for channel in range(3):
+                    for x in range(width):
+                        frame[channel, y, x] = frame[channel, min(max(y, top), bottom), x]
+
+
+@kernel
+def warp_flow(
+    source: Array,
+    to_source: Map,
+    motion: Map,
+    drift: Map,
+    nearest: bool,
+    limit: float,
+    spans: Array,
+    flow: Array,
+    valid: Array,
+) -> None:
+    """Marked flow [h,w,2] to `flow` [2,H,W] and `valid` [H,W].
+
+    A source vector f becomes motion(f) + drift(x, y), using `motion`'s linear part. It is known
+    if every source pixel with a weight in it is known, and both components are under `limit`.
+    """
+    xx, xy, x0, yx, yy, y0 = to_source
+    height, width = source.shape[:2]
+    rows = source.reshape(height, 2 * width)
+    count = valid.shape[1]
+    lefts, rights = np.empty(count, np.uint32), np.empty(count, np.uint32)
+    weights, xs = np.empty(count, np.float32), np.empty(count, np.float32)
+    for x in range(count):
+        lefts[x], rights[x], weights[x] = _taps(xx * x + x0, width, nearest)
+        xs[x] = x
+    # Two source rows, resampled along x. Row r is held at r % 2, so neighbours never collide.
+    held, lines = np.full(2, -1), np.empty((2, 2, count), np.float32)
+    ends = np.empty((2, count), np.uint64)
+    for y in range(len(valid)):
+        start, stop = spans[y]
+        if start < stop:
+            upper, lower, weight = 0, 0, _ZERO
+            if xy == 0 and yx == 0:
+                upper, lower, weight = _taps(yy * y + y0, height, nearest)
+                for row in (upper, lower):
+                    if held[row % 2] != row:
+                        held[row % 2] = row
+                        vectors = rows[row].view(np.uint64)
+                        _gather(vectors, lefts, ends[0])
+                        _gather(vectors, rights, ends[1])
+                        _blend_columns(ends.view(np.float32), weights, lines[row % 2])
+            else:
+                _sample_slanted(source, to_source, y, nearest, lines[0])
+            _blend_rows(lines[upper % 2], lines[lower % 2], weight, flow[0, y], flow[1, y])
+            _transform(flow[0, y], flow[1, y], valid[y], xs, y, motion, drift, limit)
+        if stop - start < count:
+            for outside in (slice(0, start), slice(stop, count)):
+                flow[0, y, outside] = 0
+                flow[1, y, outside] = 0
+                valid[y, outside] = False
+
+
+@kernel
+def _taps(position: float, length: int, nearest: bool) -> tuple[int, int, np.float32]:
+    """Two neighbours and the second's weight. One with no weight is not named: 0 * NaN is NaN."""
+    first = _clamped(position + (_HALF if nearest else _HALF - 0.5), length)
+    weight = position - first
+    if nearest or not weight > 1e-9 or first == length - 1:
+        return first, first, _ZERO
+    return first, first + 1, np.float32(weight)
+
+
+@kernel
+def _known(component: np.float32) -> np.float32:
+    return component if abs(component) <= _UNKNOWN else _NAN
+
+
+@kernel
+def _blend_columns(ends: Array, weights: Array, line: Array) -> None:
+    for x in range(len(weights)):
+        left_u, left_v = _known(ends[0, 2 * x]), _known(ends[0, 2 * x + 1])
+        line[0, x] = left_u + weights[x] * (_known(ends[1, 2 * x]) - left_u)
+        line[1, x] = left_v + weights[x] * (_known(ends[1, 2 * x + 1]) - left_v)
+
+
+@kernel
+def _blend_rows(upper: Array, lower: Array, weight: np.float32, u: Array, v: Array) -> None:
+    for x in range(len(u)):
+        u[x] = upper[0, x] + weight * (lower[0, x] - upper[0, x])
+        v[x] = upper[1, x] + weight * (lower[1, x] - upper[1, x])
+
+
+@kernel
+def _sample_slanted(source: Array, to_source: Map, y: int, nearest: bool, line: Array) -> None:
+    xx, xy, x0, yx, yy, y0 = to_source
+    for x in range(line.shape[1]):
+        left, right, across = _taps(xx * x + xy * y + x0, source.shape[1], nearest)
+        upper, lower, down = _taps(yx * x + yy * y + y0, source.shape[0], nearest)
+        for c in range(2):
+            above, below = _known(source[upper, left, c]), _known(source[lower, left, c])
+            above += across * (_known(source[upper, right, c]) - above)
+            below += across * (_known(source[lower, right, c]) - below)
+            line[c, x] = above + down * (below - above)
+
+
+@kernel
+def _transform(
+    u: Array, v: Array, valid: Array, xs: Array, y: int, motion: Map, drift: Map, limit: float
+) -> None:
+    f = np.float32
+    uu, uv, vu, vv, bound = f(motion[0]), f(motion[1]), f(motion[3]), f(motion[4]), f(limit)
+    u_slope, u_offset = f(drift[0]), f(drift[1] * y + drift[2])
+    v_slope, v_offset = f(drift[3]), f(drift[4] * y + drift[5])
+    for x in range(len(u)):
+        new_u = uu * u[x] + uv * v[x] + (u_slope * xs[x] + u_offset)
+        new_v = vu * u[x] + vv * v[x] + (v_slope * xs[x] + v_offset)
+        known = (abs(new_u) < bound) & (abs(new_v) < bound)
+        u[x], v[x], valid[x] = new_u if known else _ZERO, new_v if known else _ZERO, known

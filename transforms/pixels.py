@@ -1,0 +1,45 @@
+"""A user's own function as a step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from numpy.random import Generator
+
+from densefeed.errors import ConfigError
+from densefeed.samples import Array
+from densefeed.settings import Expect
+from densefeed.transforms.kernels.resample import fill_padding
+from densefeed.transforms.step import Params
+from densefeed.transforms.view import ImageStep, View
+
+
+@dataclass
+class EditPixels(ImageStep):
+    """Calls `function(frames, rng)` on the rendered frames, in training.
+
+    The frames are uint8 RGB [F,H,W,3], two for flow and one for segmentation, and the result has
+    the same shape. It must not move the picture, since the labels would not follow. Padding
+    repeats the picture's edge during the call, and is restored after it.
+    """
+
+    function: Annotated[Callable[[Array, Generator], Array], Expect("a step, or a function")]
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return {"seed": int(rng.integers(1 << 32))}
+
+    def apply(self, target: View, params: Params) -> None:
+        def edit(frames: Array, spans: Array) -> None:
+            for frame, own in zip(frames, spans, strict=True):
+                fill_padding(frame, own, True, np.empty(frame.shape[1:], bool))
+            pixels = frames.transpose(0, 2, 3, 1)
+            result = np.asarray(self.function(pixels.copy(), np.random.default_rng(params["seed"])))
+            if result.shape != pixels.shape or result.dtype != np.uint8:
+                raise ConfigError(
+                    f"{self.describe()} returned {result.dtype} {list(result.shape)}, but must"
+                    f" return the frames as uint8 {list(pixels.shape)}."
+                )
+            pixels[...] = result
+
+        target.edits.append(edit)

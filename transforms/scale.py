@@ -1,0 +1,159 @@
+"""Steps that change the size. Those that choose a zoom act before the crop; `Resize` after it."""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+from numpy.random import Generator
+
+from densefeed.formats.files import MAX_PIXELS
+from densefeed.settings import (
+    Count,
+    Expect,
+    Fraction,
+    Natural,
+    NonNegative,
+    Probability,
+    Range,
+    SettingError,
+    Size,
+)
+from densefeed.transforms.affine import Affine, resize
+from densefeed.transforms.step import Params
+from densefeed.transforms.view import ImageStep, View
+
+Log2Zoom = Annotated[float, Expect("a power of two from -8 to 8", lambda x: abs(x) <= 8)]
+PositiveRange = Annotated[Range, Expect("[low,high] with 0 < low <= high", lambda r: r[0] > 0)]
+
+
+@dataclass
+class Scale(ImageStep):
+    """Resizes to the drawn `size`. Flow's u and v each change by their own ratio."""
+
+    after_crop: ClassVar[bool] = False
+
+    def apply(self, target: View, params: Params) -> None:
+        height, width = (max(1, side) for side in params["size"])
+        if target.crop_size is None and height * width > MAX_PIXELS:
+            problem = f"gives {height}x{width} pixels, over the limit. Zoom less, or add a crop."
+            raise SettingError("", "scale", problem)
+        target.move(resize(target.size, (height, width)), (height, width))
+
+
+@dataclass
+class Resize(Scale):
+    """To a fixed `size` (height, width), in validation and test too."""
+
+    size: Size
+
+    after_crop: ClassVar[bool] = True
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return self.settle(target)
+
+    def settle(self, target: View) -> Params:
+        return {"size": self.size}
+
+
+@dataclass
+class RandomScale(Scale):
+    """Zooms by 2^U(min_log2, max_log2). The defaults are RAFT's for FlyingChairs.
+
+    Attributes:
+        stretch_p: The probability that each axis is further zoomed by its own
+            2^U(-stretch_log2, stretch_log2).
+        crop_margin: The zoom is raised until the image exceeds the crop by this many pixels.
+            None leaves it, and a smaller image is padded.
+    """
+
+    min_log2: Log2Zoom = -0.1
+    max_log2: Log2Zoom = 1.0
+    stretch_p: Probability = 0.8
+    stretch_log2: Annotated[NonNegative, Expect("a number from 0 to 4", lambda x: x <= 4)] = 0.2
+    crop_margin: Natural | None = 8
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_log2 > self.max_log2:
+            problem = f"is {self.min_log2}, but must not exceed max_log2, {self.max_log2}."
+            raise SettingError(type(self).__name__, "min_log2", problem)
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        height, width = target.size
+        x = y = 2 ** rng.uniform(self.min_log2, self.max_log2)
+        if rng.random() < self.stretch_p:
+            x *= 2 ** rng.uniform(-self.stretch_log2, self.stretch_log2)
+            y *= 2 ** rng.uniform(-self.stretch_log2, self.stretch_log2)
+        if target.crop_size and self.crop_margin is not None:
+            needed = [side + self.crop_margin for side in target.crop_size]
+            least = max(needed[0] / height, needed[1] / width)
+            x, y = max(x, least), max(y, least)
+        return {"size": (round(height * y), round(width * x))}
+
+
+@dataclass
+class RandomFit(Scale):
+    """mmsegmentation's resize: fit inside `size`, either way up, times a uniform ratio.
+
+    Validation and test use a ratio of 1.
+    """
+
+    size: Size = (512, 2048)
+    ratio: PositiveRange = (0.5, 2.0)
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return self._fit(target, rng.uniform(*self.ratio))
+
+    def settle(self, target: View) -> Params:
+        return self._fit(target, 1.0)
+
+    def _fit(self, view: View, ratio: float) -> Params:
+        short, long = sorted(int(side * ratio) for side in self.size)
+        zoom = min(long / max(view.size), short / min(view.size))
+        return {"size": tuple(int(side * zoom + 0.5) for side in view.size)}
+
+
+@dataclass
+class RandomShortSide(Scale):
+    """torchvision's resize: the short side becomes a uniform whole number in `side` x `ratio`.
+
+    Validation and test use `side`.
+    """
+
+    side: Count = 520
+    ratio: PositiveRange = (0.5, 2.0)
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        low, high = (int(self.side * ratio) for ratio in self.ratio)
+        return self._sized(target, int(rng.integers(low, high, endpoint=True)))
+
+    def settle(self, target: View) -> Params:
+        return self._sized(target, self.side)
+
+    def _sized(self, view: View, short: int) -> Params:
+        return {"size": tuple(short * side // min(view.size) for side in view.size)}
+
+
+@dataclass
+class FitCanvas(Scale):
+    """The FCN recipe: centre the image on a canvas of `size`, zoomed to fit, by nearest pixels.
+
+    Attributes:
+        jitter: Source pixels per output pixel vary by up to this share, in training only.
+    """
+
+    size: Size = (512, 512)
+    jitter: Fraction = 0.1
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return {"jitter": 1 + (rng.random() - 0.5) * 2 * self.jitter}
+
+    def settle(self, target: View) -> Params:
+        return {"jitter": 1.0}
+
+    def apply(self, target: View, params: Params) -> None:
+        (height, width), (rows, columns) = target.size, self.size
+        step = max(height / rows, width / columns) * params["jitter"]
+        # The original counts from 1, which puts its grid (step - 1) / 2 off the true centre.
+        left, top = step * (1 - columns / 2) + width / 2 - 1, step * (1 - rows / 2) + height / 2 - 1
+        target.move(Affine(step, 0.0, left, 0.0, step, top).inverse(), self.size)
+        target.nearest = True
