@@ -74,6 +74,7 @@ class DataModule(TrainerHooks):
     cache: Literal["none", "memory", "disk"] = "none"
     cache_dir: Location | None = None
     cache_max_gb: Positive | None = None
+    prediction_dir: Location | None = None
 
     task: ClassVar[str]
     """"flow", "segmentation" or "lidar"."""
@@ -83,6 +84,7 @@ class DataModule(TrainerHooks):
     def __post_init__(self) -> None:
         TrainerHooks.__init__(self)
         check_fields(self)
+        self._owner: DataModule = self  # the mixture, for one of its parts
         self._progress = Progress()
         self._checked: dict[Split, list[Source]] = {}
         self._feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
@@ -96,17 +98,27 @@ class DataModule(TrainerHooks):
         """The split's samples in this mode, before exclusions and the check for missing files."""
         raise NotImplementedError
 
+    def _datasets(self) -> dict[str, "DataModule"]:
+        """The datasets behind our sources, by the name that prefixes their ids."""
+        return {"": self}
+
     def _empty_advice(self, split: Split) -> str:
         """Why `split` has no samples, and the fix."""
         raise NotImplementedError
 
     def _for_validation(self) -> Self:
         """This dataset in the mode that suits a `val_dataset`."""
-        return dataclasses.replace(self, mode="val_notrain" if self.mode == "val_notrain" else "val")
+        return dataclasses.replace(
+            self, mode="val_notrain" if self.mode == "val_notrain" else "val"
+        )
 
     def _split_origin(self, split: Split) -> str:
         """A few words on where the split comes from."""
         raise NotImplementedError
+
+    def _conventions(self) -> dict[str, Any]:
+        """The settings that shape a batch's keys and meaning, which datasets must share to mix."""
+        return {}
 
     def _steps(self) -> dict[str, str]:
         """Each step's name and settings, in order."""
@@ -128,11 +140,24 @@ class DataModule(TrainerHooks):
         """A copy of `child` that takes over our steps where it has none of its own."""
         unset = [name for name in child._inherited if getattr(child, name) is None]
         ours = {name: getattr(self, name) for name in unset if name in self._inherited}
-        return dataclasses.replace(child, **ours | settings)
+        copy = dataclasses.replace(child, **ours | settings)
+        copy._owner = self
+        return copy
 
     @functools.cached_property
     def _validator(self) -> "DataModule":
-        return self._handed_down(self.val_dataset)._for_validation()  # type: ignore[no-any-return]
+        validator: DataModule = self._handed_down(self.val_dataset)
+        self._require_same_conventions(validator, "dataset", "val_dataset")
+        return validator._for_validation()
+
+    def _require_same_conventions(self, other: "DataModule", our_name: str, its_name: str) -> None:
+        theirs = {"task": other.task, **other._conventions()}
+        for setting, value in {"task": self.task, **self._conventions()}.items():
+            if theirs[setting] != value:
+                raise ConfigError(
+                    f"{our_name} and {its_name} feed one model, so they must agree on {setting}:\n"
+                    f"  {our_name}: {value}\n  {its_name}: {theirs[setting]}"
+                )
 
     def _provider(self, split: Split) -> "DataModule":
         return self._validator if split == "val" and self.val_dataset else self
@@ -140,10 +165,14 @@ class DataModule(TrainerHooks):
     def _unchecked_sources(self, split: Split) -> list[Source]:
         if split not in (*self.splits, "test"):
             modes = [mode for mode, splits in SPLITS_OF_MODE.items() if split in splits]
-            fix = f"Use mode={' or mode='.join(modes)}." if modes else suggest(split, Split.__args__)  # type: ignore[attr-defined]
+            fix = (
+                f"Use mode={' or mode='.join(modes)}." if modes else suggest(split, Split.__args__)
+            )  # type: ignore[attr-defined]
             raise ConfigError(f"mode={self.mode} has no {split} data. {fix}")
         provider = self._provider(split)
-        sources = self._own_sources(split) if provider is self else provider._unchecked_sources(split)
+        sources = (
+            self._own_sources(split) if provider is self else provider._unchecked_sources(split)
+        )
         if not self._exclusions:
             return sources
         return [self._without_exclusions(source, split) for source in sources]
@@ -173,6 +202,13 @@ class DataModule(TrainerHooks):
                     )
             self._checked[split] = sources
         return self._checked[split]
+
+    def _training_sources(self) -> list[Source]:
+        """The data that statistics are taken from, in any mode: a whole mixture's, for a part."""
+        owner = self._owner
+        if "train" not in owner.splits:
+            owner = dataclasses.replace(owner, mode="train_with_val")
+        return owner._sources("train")
 
     def _locate(self, sample_id: str, split: Split) -> tuple[Source, Record]:
         """The source and record behind an id in a batch."""
@@ -218,7 +254,9 @@ class DataModule(TrainerHooks):
 
     def val_dataloader(self) -> Loader | list[Loader]:
         """One loader, or one for each part of a mixture. `mode=train_noval` has none."""
-        return [] if self.splits == ("train",) else self._one_or_all(self._evaluation_loaders("val"))
+        return (
+            [] if self.splits == ("train",) else self._one_or_all(self._evaluation_loaders("val"))
+        )
 
     def test_dataloader(self) -> Loader | list[Loader]:
         """The unlabelled test set."""
@@ -249,6 +287,8 @@ class DataModule(TrainerHooks):
         return feed
 
     def _training_maker(self) -> BatchMaker:
+        for source in self._sources("train"):
+            source.pipeline.prepare(source.index)
         return BatchMaker(self._sources("train"), self._cache, self.seed, self.num_augments)
 
     def _order(self) -> TrainingOrder:
@@ -328,13 +368,23 @@ class DataModule(TrainerHooks):
     # Predictions
 
     def write_predictions(
-        self, batch: Batch, predictions: Any, folder: str | Path, *, submission: bool = False
+        self,
+        batch: Batch,
+        predictions: Any,
+        folder: str | Path | None = None,
+        *,
+        submission: bool = False,
     ) -> list[Path]:
-        """Save a batch's predictions under `folder`, as they lie on the source data.
+        """Save a batch's predictions, as they lie on the source data. Fillers are skipped.
 
-        Fillers are skipped. `submission` chooses the layout of the dataset's benchmark.
-        docs/predictions.md gives each task's shapes. Returns the files written.
+        `folder` becomes `prediction_dir`, which is also its default. `submission` chooses the
+        layout of the dataset's benchmark. docs/predictions.md gives each task's shapes. Returns
+        the files written.
         """
+        if not (folder := folder or self.prediction_dir):
+            raise ConfigError("Give a folder for the predictions, or set prediction_dir.")
+        if not submission:
+            self.prediction_dir = folder
         if len(predictions) != len(batch["id"]):
             raise ConfigError(
                 f"There are {len(predictions)} predictions for a batch of {len(batch['id'])}."
@@ -347,7 +397,9 @@ class DataModule(TrainerHooks):
                 source, record = self._locate(sample_id, split)
                 target = Path(folder).expanduser() / source.name
                 writer: Any = source.pipeline
-                written.append(writer.write(record, batch, row, predictions[row], target, submission))
+                written.append(
+                    writer.write(record, batch, row, predictions[row], target, submission)
+                )
         return written
 
     # State

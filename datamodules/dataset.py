@@ -22,7 +22,13 @@ class TaskPipeline(Pipeline[Any, Any]):
     """A pipeline that can also map a prediction back to its sample, and save it."""
 
     def write(
-        self, record: Record, batch: Batch, row: int, prediction: Any, folder: Path, submission: bool
+        self,
+        record: Record,
+        batch: Batch,
+        row: int,
+        prediction: Any,
+        folder: Path,
+        submission: bool,
     ) -> Path:
         raise NotImplementedError
 
@@ -35,8 +41,9 @@ class DatasetModule(DataModule):
     val_split: Fraction | None = None
     split_seed: Natural = 0
 
-    markers: ClassVar[tuple[str, ...]]
-    """Paths, any of which shows that a folder is this dataset's. The last part may hold `*`."""
+    markers: ClassVar[tuple[str, ...]] = ()
+    """Paths, any of which shows that a folder is this dataset's. The last part may hold `*`.
+    With none, `root` is taken as it is."""
     folder_name: ClassVar[str] = ""
     """What the folder is usually called, to choose among several that fit."""
     traits: ClassVar[tuple[str, ...]] = ()
@@ -58,17 +65,20 @@ class DatasetModule(DataModule):
         raise NotImplementedError
 
     def _find_folder(self) -> Path:
-        given = self.root or os.environ.get("DENSEFEED_DATA")
+        given = self.root or (self.markers and os.environ.get("DENSEFEED_DATA"))
         name = type(self).__name__.removesuffix("DataModule")
         if not given:
+            other = ", or set $DENSEFEED_DATA to the folder that holds your datasets"
             raise ConfigError(
-                f"dataset.root is not set for {name}. Give the dataset's folder, or set"
-                " $DENSEFEED_DATA to the folder that holds your datasets."
+                f"dataset.root is not set for {name}. Give the dataset's folder"
+                f"{other if self.markers else ''}."
             )
         start = Path(given).expanduser().absolute()
         where = f"{'dataset.root' if self.root else '$DENSEFEED_DATA'} is {start}"
         if not start.is_dir():
             raise DataError(f"{where}, which is not a folder. Set dataset.root to {name}'s folder.")
+        if not self.markers:
+            return start
         found = find_folders(start, self.markers)
         found = [path for path in found if path.name == self.folder_name] or found
         if not found:
@@ -153,7 +163,9 @@ class DatasetModule(DataModule):
         if split == "test":
             return f"{self._folder} holds no test set. Download it, or choose another mode."
         if not (count := len(self._division.index)):
-            fix = "Use mode=test" if len(self._test_index) else "See docs/datasets.md for its layout"
+            fix = (
+                "Use mode=test" if len(self._test_index) else "See docs/datasets.md for its layout"
+            )
             return f"{self._folder} holds no labelled samples. {fix}."
         if split == "val" and self.val_split == 0 and self.mode == "train_with_val":
             return ""

@@ -26,6 +26,12 @@ else:
     Callback = pytorch_lightning.Callback
 
 
+def lightning_package(instance: object) -> Any:
+    """`lightning.pytorch` or `pytorch_lightning`: the one that a Trainer or a model comes from."""
+    unified = any(cls.__module__.startswith("lightning.") for cls in type(instance).__mro__)
+    return importlib.import_module("lightning.pytorch") if unified else pytorch_lightning
+
+
 @dataclass(frozen=True)
 class Ranks:
     rank: int
@@ -50,6 +56,10 @@ class TrainerHooks(_DataModule):
         """
         return batch
 
+    def _formatted(self, batch: Batch) -> Batch:
+        """A batch in the convention that the user asked for, as a loader hands it over."""
+        return batch
+
     def to_device(self, batch: Batch, device: torch.device | str) -> Batch:
         """Move a batch and normalise its images. A Trainer does this by itself."""
         return self._on_device(move_data_to_device(batch, torch.device(device)), torch.float32)
@@ -65,9 +75,8 @@ class TrainerHooks(_DataModule):
         name = "on_after_batch_transfer"
         stub = getattr(pytorch_lightning.LightningDataModule, name)
         if trainer is not None and getattr(type(self), name) is stub:
-            theirs = any(c.__module__.startswith("lightning.") for c in type(trainer).__mro__)
-            package = importlib.import_module("lightning.pytorch") if theirs else pytorch_lightning
-            setattr(self, name, types.MethodType(getattr(package.LightningDataModule, name), self))
+            theirs = getattr(lightning_package(trainer).LightningDataModule, name)
+            setattr(self, name, types.MethodType(theirs, self))
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         batch = batch.batch if isinstance(batch, _Sealed) else batch
@@ -75,10 +84,14 @@ class TrainerHooks(_DataModule):
             return batch
         return self.trainer.lightning_module.on_before_batch_transfer(batch, dataloader_idx)
 
-    def transfer_batch_to_device(self, batch: Any, device: torch.device, dataloader_idx: int) -> Any:
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
         if self.trainer is None:
             return self.to_device(batch, device)
-        moved = self.trainer.lightning_module.transfer_batch_to_device(batch, device, dataloader_idx)
+        moved = self.trainer.lightning_module.transfer_batch_to_device(
+            batch, device, dataloader_idx
+        )
         return self._on_device(moved, self._input_dtype()) if isinstance(moved, dict) else moved
 
     def _input_dtype(self) -> torch.dtype:
@@ -89,6 +102,7 @@ class TrainerHooks(_DataModule):
         return self.trainer is not None and self.trainer.state.status == "running"
 
     def _deliver(self, batch: Batch) -> Any:
+        batch = self._formatted(batch)
         fetching = self._running() and self.trainer.state.stage is not None
         return _Sealed(batch) if fetching and self._input_dtype() != torch.float32 else batch
 

@@ -10,7 +10,7 @@ from densefeed.errors import ConfigError
 class PredictionWriter(Callback):
     """Passes what `predict_step` returns to the DataModule's `write_predictions`."""
 
-    def __init__(self, folder: str | Path, *, submission: bool = False) -> None:
+    def __init__(self, folder: str | Path | None = None, *, submission: bool = False) -> None:
         self.folder, self.submission = folder, submission
 
     def on_predict_batch_end(
@@ -27,4 +27,6 @@ class PredictionWriter(Callback):
                 "PredictionWriter needs a densefeed DataModule: call"
                 " trainer.predict(model, datamodule=dm)."
             )
-        trainer.datamodule.write_predictions(batch, outputs, self.folder, submission=self.submission)
+        trainer.datamodule.write_predictions(
+            batch, outputs, self.folder, submission=self.submission
+        )

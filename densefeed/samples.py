@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
@@ -40,12 +41,22 @@ class Record(NamedTuple):
         return os.path.join(self.root, self.files[role])
 
 
+class _NoSeed(ISeedSequence):
+    """For a generator whose state is set later: mixing a real seed takes far longer."""
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
+        return np.zeros(n_words, dtype)
+
+
+_NO_SEED: Any = _NoSeed()
+
+
 class Draws:
     """The randomness of one view of one training sample: a function of the arguments alone."""
 
     def __init__(self, seed: int, epoch: int, position: int, view: int = 0) -> None:
         self._key = f"{seed}/{epoch}/{position}/{view}/"
-        self._bits = np.random.PCG64(0)
+        self._bits = np.random.PCG64(_NO_SEED)
         self._generator = np.random.Generator(self._bits)
 
     def generator(self, stream: str) -> np.random.Generator:

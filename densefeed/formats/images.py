@@ -2,11 +2,12 @@
 
 import io
 import re
+import struct
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from densefeed.formats import png
 from densefeed.formats.files import PathLike, check_size, damaged, read_bytes, write_bytes
@@ -30,14 +31,17 @@ def read_image(path: PathLike) -> Array:
             raise damaged(path, f"is too short for the {height}x{width} pixels that it claims")
         pixels = np.frombuffer(data, np.uint8, height * width * 3, header.end())
         return pixels.reshape(height, width, 3)
-    if png.is_plain_rgb(data):
-        return png.decode_plain_rgb(data, path)
+    if png.is_plain(data, png.RGB):
+        return png.decode_plain(data, path)
     return decode(data, path, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
 
 
 def read_binary_mask(path: PathLike) -> Array:
     """uint8 [H,W]: 1 where the picture is not black."""
-    return (decode(read_bytes(path), path, cv2.IMREAD_GRAYSCALE) > 0).view(np.uint8)
+    data = read_bytes(path)
+    plain = png.is_plain(data, png.GREY)
+    grey = png.decode_plain(data, path) if plain else decode(data, path, cv2.IMREAD_GRAYSCALE)
+    return (grey > 0).view(np.uint8)
 
 
 def open_image(data: bytes, path: PathLike) -> Image.Image:
@@ -65,3 +69,19 @@ def write_image(path: PathLike, pixels: Array) -> None:
     """Write grey [H,W] or RGB [H,W,3], uint8 or uint16, in the format of the path's extension."""
     _, data = cv2.imencode(Path(path).suffix, pixels[..., ::-1] if pixels.ndim == 3 else pixels)
     write_bytes(path, data.tobytes())
+
+
+def read_orientation(path: PathLike) -> Array:
+    """int64 [1]: the photo's EXIF orientation from 1 to 8, where 1 is as stored."""
+    image, exif = open_image(read_bytes(path), path), Image.Exif()
+    try:
+        exif.load(image.info.get("exif", b""))  # `getexif` would decode a whole PNG
+        tag = exif.get(ExifTags.Base.Orientation)
+    except (*PILLOW_ERRORS, struct.error):
+        raise damaged(path, "has damaged EXIF data") from None
+    return np.array([tag if tag in range(1, 9) else 1], np.int64)
+
+
+def read_upright(path: PathLike) -> Array:
+    """Like `read_image`, but turned as a viewer shows it."""
+    return decode(read_bytes(path), path, cv2.IMREAD_COLOR_RGB)

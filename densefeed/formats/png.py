@@ -1,6 +1,7 @@
-"""A fast decoder for the one kind of PNG that frames come in: 8-bit RGB, not interlaced."""
+"""A fast decoder for the PNGs that frames and masks come in: 8 bits a channel, not interlaced."""
 
 import struct
+from collections.abc import Iterator
 
 import deflate
 import numpy as np
@@ -10,45 +11,56 @@ from densefeed.formats.files import PathLike, check_size, damaged
 from densefeed.samples import Array
 
 _HEADER = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-_PLAIN_RGB = bytes([8, 2, 0, 0, 0])  # depth, colour type, compression, filter, interlace
+GREY, RGB, PALETTE = 0, 2, 3
 _MOST_INFLATION = 1032  # of the deflate format
 
 
-def is_plain_rgb(data: bytes) -> bool:
-    return data.startswith(_HEADER) and data[24:29] == _PLAIN_RGB
+def is_plain(data: bytes, color_type: int) -> bool:
+    """Whether `data` is a PNG of that colour type which `decode_plain` reads."""
+    # Depth, colour type, compression, filter method, interlace.
+    return data.startswith(_HEADER) and data[24:29] == bytes([8, color_type, 0, 0, 0])
 
 
-def decode_plain_rgb(data: bytes, path: PathLike) -> Array:
-    """Decode to uint8 [H,W,3]."""
+def decode_plain(data: bytes, path: PathLike) -> Array:
+    """uint8 [H,W,3] for RGB; [H,W] of grey values or palette indices."""
+    channels = 3 if data[25] == RGB else 1
     width, height = struct.unpack_from(">II", data, 16)
     check_size(path, height, width)
-    view, chunks, offset = memoryview(data), [], 8
-    while True:
-        if offset + 12 > len(data):
-            raise damaged(path, "is a truncated PNG")
-        length, kind = struct.unpack_from(">I4s", data, offset)
-        if kind == b"IEND":
-            break
-        if kind == b"IDAT":
-            chunks.append(view[offset + 8 : offset + 8 + length])
-        offset += length + 12
     if deflate.crc32(data[12:29]) != int.from_bytes(data[29:33]):
         raise damaged(path, "is a PNG with a damaged header")
-    compressed, expected = b"".join(chunks), height * (1 + 3 * width)
+    compressed, expected = b"".join(_chunks(data, path, b"IDAT")), height * (1 + channels * width)
     if expected > _MOST_INFLATION * len(compressed):
         raise damaged(path, f"claims {height}x{width} pixels, more than it holds")
     try:
         filtered = np.frombuffer(deflate.zlib_decompress(compressed, expected), np.uint8)
     except deflate.DeflateError:  # which includes a wrong checksum
         raise damaged(path, "is a PNG with damaged pixel data") from None
-    pixels = np.empty((height, 3 * width), np.uint8)
-    if len(filtered) != expected or not _unfilter(filtered.reshape(height, -1), pixels):
+    pixels = np.empty((height, channels * width), np.uint8)
+    if len(filtered) != expected or not _unfilter(filtered.reshape(height, -1), pixels, channels):
         raise damaged(path, "is a PNG with damaged pixel data")
-    return pixels.reshape(height, width, 3)
+    return pixels.reshape(height, width, 3) if channels == 3 else pixels
+
+
+def palette(data: bytes, path: PathLike) -> Array:
+    """uint8 [n,3]."""
+    entries = b"".join(_chunks(data, path, b"PLTE"))
+    return np.frombuffer(entries, np.uint8, len(entries) // 3 * 3).reshape(-1, 3)
+
+
+def _chunks(data: bytes, path: PathLike, wanted: bytes) -> Iterator[memoryview]:
+    view, offset = memoryview(data), 8
+    while offset + 12 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, offset)
+        if kind == b"IEND":
+            return
+        if kind == wanted:
+            yield view[offset + 8 : offset + 8 + length]
+        offset += length + 12
+    raise damaged(path, "is a truncated PNG")
 
 
 @kernel
-def _unfilter(filtered: Array, pixels: Array) -> bool:
+def _unfilter(filtered: Array, pixels: Array, channels: int) -> bool:
     """Undo each row's prediction filter. False if a row names an unknown one."""
     above = np.zeros(pixels.shape[1], np.uint8)
     for y in range(len(pixels)):
@@ -56,11 +68,13 @@ def _unfilter(filtered: Array, pixels: Array) -> bool:
         if kind == 0:
             for x in range(len(row)):
                 row[x] = deltas[x]
-        elif kind == 1:
-            _undo_left(deltas, row)
         elif kind == 2:
             for x in range(len(row)):
                 row[x] = deltas[x] + above[x]
+        elif kind <= 4 and channels == 1:
+            _undo_single(kind, deltas, above, row)
+        elif kind == 1:
+            _undo_left(deltas, row)
         elif kind == 3:
             _undo_average(deltas, above, row)
         elif kind == 4:
@@ -69,6 +83,16 @@ def _unfilter(filtered: Array, pixels: Array) -> bool:
             return False
         above = row
     return True
+
+
+@kernel
+def _undo_single(kind: int, deltas: Array, above: Array, row: Array) -> None:
+    left = corner = 0
+    for x in range(len(row)):
+        up = 0 + above[x]
+        guess = left if kind == 1 else (left + up) >> 1 if kind == 3 else _paeth(left, up, corner)
+        left, corner = (deltas[x] + guess) & 255, up
+        row[x] = left
 
 
 # Each byte waits for its left neighbour, so the three channels run side by side in registers.

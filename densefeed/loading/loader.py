@@ -78,6 +78,16 @@ class EvaluationFeed(Feed):
         return evaluation_batches(len(self), self.shard)
 
 
+class AugmentedFeed(EvaluationFeed):
+    """Each sample once and in order, under the training augmentation, drawn anew on each pass."""
+
+    _passes = 0
+
+    def _keys(self) -> Iterator[list[Key]]:
+        self._passes += 1
+        return evaluation_batches(len(self), self.shard, self._passes - 1)
+
+
 class Stateful(Protocol):
     def state_dict(self) -> dict[str, Any]: ...
 

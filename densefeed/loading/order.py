@@ -33,7 +33,9 @@ class Shard:
         return self.global_batch // self.world_size
 
 
-def pass_counts(sizes: Sequence[int], repeats: Sequence[int], weights: Sequence[float | None]) -> list[int]:
+def pass_counts(
+    sizes: Sequence[int], repeats: Sequence[int], weights: Sequence[float | None]
+) -> list[int]:
     """How many samples each source gives to one training pass."""
     if all(weight is None for weight in weights):
         return [size * repeat for size, repeat in zip(sizes, repeats, strict=True)]
@@ -97,9 +99,9 @@ class TrainingOrder:
         return np.random.default_rng([*stream, self._seed]).permutation(length)
 
 
-def evaluation_batches(size: int, shard: Shard) -> Iterator[list[Key]]:
+def evaluation_batches(size: int, shard: Shard, epoch: int | None = None) -> Iterator[list[Key]]:
     """Each sample once, in order. Fillers even out the ranks' slices of the last batch."""
     for start in range(0, size, shard.global_batch):
         rows = min(shard.batch_size, math.ceil((size - start) / shard.world_size))
         positions = range(start + shard.rank * rows, start + (shard.rank + 1) * rows)
-        yield [Key(0, min(p, size - 1), p, filler=p >= size) for p in positions]
+        yield [Key(0, min(p, size - 1), p, epoch, filler=p >= size) for p in positions]

@@ -34,6 +34,15 @@ class Tree:
         matches = map(re.compile(pattern).fullmatch, sorted(self._listing(folder)))
         return (match for match in matches if match)
 
+    def by_stem(self, folder: str, suffixes: str) -> dict[str, str]:
+        """The path of each file whose extension matches a regular expression, by its stem."""
+        paths: dict[str, str] = {}
+        for match in self.match(folder, f"(.+){suffixes}"):
+            path = posixpath.join(folder, match[0])
+            if paths.setdefault(match[1], path) != path:
+                raise DataError(f"{self.root} holds both {paths[match[1]]} and {path}. Keep one.")
+        return paths
+
     def walk(self, folder: str, _above: tuple[Path, ...] = ()) -> Iterator[str]:
         """`folder` and every folder below it, through symlinks but never round a loop."""
         real = (self.root / folder).resolve()
@@ -54,7 +63,10 @@ class Tree:
         return read_lines(self.root / (self.find(path) or path))
 
     def holds(self, marker: str) -> bool:
-        """Whether a path exists whose last part may have shell wildcards."""
+        """Whether a path exists. Its last part may have wildcards, and a folder may be `*`."""
+        above, any_folder, below = marker.partition("/*/")
+        if any_folder:
+            return any(self.holds(f"{above}/{name}/{below}") for name in self.folders(above))
         folder, _, pattern = marker.rpartition("/")
         return any(fnmatch.fnmatchcase(_clean(e.name), pattern) for e in self._entries(folder))
 
@@ -78,6 +90,11 @@ class Tree:
             return
         except OSError as error:
             raise DataError(f"{error.filename} cannot be listed: {error.strerror}.") from None
+
+
+def natural_order(name: str) -> list[str | int]:
+    """A sort key under which frame_2 comes before frame_10."""
+    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def find_folders(start: Path, markers: Sequence[str]) -> list[Path]:

@@ -7,10 +7,10 @@ import os
 import threading
 import traceback
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import cv2
 import torch
@@ -19,8 +19,11 @@ from torch.utils.data import DataLoader, Dataset
 from densefeed.errors import ConfigError, DataError
 from densefeed.loading.batches import BatchMaker, as_tensors
 from densefeed.loading.order import Key
+from densefeed.loading.pipeline import Source
 from densefeed.loading.rows import Memory
-from densefeed.samples import Batch
+from densefeed.samples import Batch, Record
+
+T = TypeVar("T")
 
 _THREAD_NAME = "densefeed-worker"
 _MOST_BY_DEFAULT = 8
@@ -33,6 +36,24 @@ def default_worker_count(local_ranks: int) -> int:
     # Slurm may have bound each rank to cores of its own already.
     bound_per_rank = "SLURM_CPUS_PER_TASK" in os.environ and "LOCAL_WORLD_SIZE" not in os.environ
     return max(1, min(_MOST_BY_DEFAULT, allowed // (1 if bound_per_rank else local_ranks)))
+
+
+def map_records(
+    work: Callable[[Source, Record], T], sources: Iterable[Source], threads: int
+) -> Iterator[T]:
+    """`work` on every record, in order, with only a few results in flight at a time."""
+    pool = ThreadPoolExecutor(max(threads, 1), _THREAD_NAME)
+    pending: deque[Future[T]] = deque()
+    try:
+        for source in sources:
+            for record in source.index:
+                pending.append(pool.submit(work, source, record))
+                if len(pending) > 4 * threads:
+                    yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @dataclass(frozen=True)

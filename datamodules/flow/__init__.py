@@ -1,0 +1,1 @@
+"""Optical flow: the task, and one file for each dataset."""

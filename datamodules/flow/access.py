@@ -1,0 +1,122 @@
+"""The work behind `get_samples`."""
+
+import bisect
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from densefeed.datamodules.base import DataModule
+from densefeed.datamodules.flow.pipeline import FlowPipeline
+from densefeed.errors import ConfigError, DataError, suggest
+from densefeed.formats.flow import read_flow
+from densefeed.loading.batches import BatchMaker
+from densefeed.loading.order import Key
+from densefeed.loading.pipeline import Source
+from densefeed.loading.rows import Memory
+from densefeed.transforms.step import Chain
+
+_SPLITS = (
+    "train",
+    *(f"{s}{end}" for s in ("val", "test") for end in ("", "_with_preds", "_with_pred_paths")),
+)
+
+
+class SampleAccess:
+    """Counts the random calls, so that each differs and yet a program's calls repeat exactly."""
+
+    def __init__(self) -> None:
+        self._random_calls = 0
+
+    def get(
+        self,
+        dm: DataModule,
+        num_samples: int,
+        idx: int | Sequence[int] | None,
+        split: str,
+        as_list: bool,
+        deterministic: bool,
+        as_tuple: bool,
+        simple_ids: bool,
+        with_valid: bool,
+    ) -> tuple[Any, ...]:
+        if split not in _SPLITS:
+            raise ConfigError(f"split is {split!r}, which is unknown. {suggest(split, _SPLITS)}")
+        base: Any
+        base, _, extra = split.partition("_with_")
+        if with_valid and base == "test":
+            raise ConfigError("with_valid is true, but the test set has no true flow.")
+        sources = [_unpadded(source, split) for source in dm._sources(base)]
+        starts = [0, *itertools.accumulate(len(source.index) for source in sources)]
+        self._random_calls += not deterministic
+        call = 0 if deterministic else self._random_calls
+        maker, columns = BatchMaker(sources, dm._cache, dm.seed), []
+        for number in _choose(
+            num_samples, idx, split, starts[-1], [dm.seed, call] if call else None
+        ):
+            which = bisect.bisect(starts, number) - 1
+            key = Key(which, number - starts[which], number, call if base == "train" else None)
+            batch, source = maker.arrays([key], Memory()), sources[which]
+            record, layout = source.index[key.record], _pipeline(source).layout
+            pair = np.ascontiguousarray(batch["images"][0].transpose(0, 2, 3, 1))
+            sample = [tuple(pair) if as_tuple else pair]
+            if base != "test":
+                sample.append(np.ascontiguousarray(batch["flow"][0].transpose(1, 2, 0)))
+            if extra:
+                path = layout.prediction_path(record, _prediction_folder(dm, split) / source.name)
+                sample.append(_read_prediction(path) if extra == "preds" else str(path))
+            sample.append(batch["id"][0] if simple_ids else layout.full_id(record))
+            columns.append([*sample, batch["valid"][0]] if with_valid else sample)
+        lists = tuple(map(list, zip(*columns, strict=True)))
+        if as_list:
+            return lists
+        if len(sizes := sorted({pair[0].shape[:2] for pair in lists[0]})) > 1:
+            raise ConfigError(
+                f"as_list=False needs samples of one size, but these have {sizes}. Use"
+                " as_list=True, or a crop or a fixed scale."
+            )
+        return tuple(map(np.asarray, lists))
+
+
+def _choose(count: int, idx: Any, split: str, size: int, seed: list[int] | None) -> list[int]:
+    if idx is not None:
+        numbers = np.atleast_1d(np.asarray(idx))
+        whole = numbers.ndim == 1 and len(numbers) and numbers.dtype.kind in "iu"
+        if not whole or numbers.min() < 0 or numbers.max() >= size:
+            raise ConfigError(f"idx is {idx}, but must hold positions in {split}: 0 to {size - 1}.")
+        return numbers.tolist()  # type: ignore[no-any-return]
+    if not isinstance(count, int | np.integer) or not 1 <= count <= size:
+        raise ConfigError(
+            f"num_samples is {count}, but {split} has {size} samples. Ask for 1 to {size}, or give"
+            " idx."
+        )
+    if seed is None:
+        return list(range(count))
+    return [int(n) for n in np.random.default_rng(seed).choice(size, count, replace=False)]
+
+
+def _pipeline(source: Source) -> FlowPipeline:
+    assert isinstance(source.pipeline, FlowPipeline)
+    return source.pipeline
+
+
+def _unpadded(source: Source, split: str) -> Source:
+    pipeline = _pipeline(source)
+    steps = pipeline.chain.steps if split in ("train", "val") else {}
+    chain = Chain({name: step for name, step in steps.items() if name != "pad"})
+    return dataclasses.replace(source, pipeline=dataclasses.replace(pipeline, chain=chain))
+
+
+def _prediction_folder(dm: DataModule, split: str) -> Path:
+    if not dm.prediction_dir:
+        raise ConfigError(f"split={split} needs prediction_dir: the folder that predictions go to.")
+    return Path(dm.prediction_dir).expanduser()
+
+
+def _read_prediction(path: Path) -> Any:
+    if not path.is_file():
+        raise DataError(f"The prediction {path} is missing. Write it with write_predictions first.")
+    return read_flow(path)[0]

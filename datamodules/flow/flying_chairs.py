@@ -1,0 +1,54 @@
+"""FlyingChairs."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from densefeed.datamodules.flow.base import FlowDataModule
+from densefeed.errors import DataError
+from densefeed.loading.tree import Tree
+from densefeed.samples import Record
+
+_SPLIT_FILES = ("FlyingChairs_train_val.txt", "chairs_split.txt")
+_ENDINGS = {"frame1": "img1.ppm", "frame2": "img2.ppm", "flow": "flow.flo"}
+
+
+@dataclass(kw_only=True, eq=False)
+class FlyingChairsDataModule(FlowDataModule):
+    """`data/NNNNN_{img1.ppm,img2.ppm,flow.flo}`, with the split file in the folder or beside it."""
+
+    markers: ClassVar[tuple[str, ...]] = ("data/*_img1.ppm", "*_img1.ppm")
+    folder_name: ClassVar[str] = "FlyingChairs_release"
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        data = "data" if tree.holds("data") else ""
+        split_file, splits = _official_split(tree)
+        matches = tree.match(data, r"(\d+)_(?:img[12]\.ppm|flow\.flo)")
+        for number in dict.fromkeys(match[1] for match in matches):
+            if splits and not 1 <= int(number) <= len(splits):
+                raise DataError(
+                    f"{split_file} has {len(splits)} lines, so none for pair {number}. Restore it"
+                    " from the download, or remove it to use a seeded split."
+                )
+            stem = f"{data}/{number}".lstrip("/")
+            files = {role: f"{stem}_{ending}" for role, ending in _ENDINGS.items()}
+            yield Record(f"pair_{number}", files, splits[int(number) - 1] if splits else "")
+
+    def official_counts(self) -> dict[str, int]:
+        return {"labelled": 22_872}
+
+
+def _official_split(tree: Tree) -> tuple[str, list[str]]:
+    """The split file, and each pair's side by its number less one."""
+    above = tree.root.parents[: 2 if tree.root.name == "data" else 1]
+    for place, name in itertools.product((tree, *map(Tree, above)), _SPLIT_FILES):
+        if place.holds(name):
+            path, lines = str(place.root / name), place.lines(name)
+            for number, line in lines:
+                if line not in ("1", "2"):
+                    raise DataError(
+                        f"{path} line {number} is {line!r}, but must be 1 (train) or 2 (val)."
+                    )
+            return path, ["train" if line == "1" else "val" for _, line in lines]
+    return "", []

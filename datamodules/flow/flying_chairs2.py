@@ -1,0 +1,44 @@
+"""FlyingChairs2."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from densefeed.datamodules.flow.base import FlowDataModule, chosen
+from densefeed.loading.tree import Tree
+from densefeed.samples import Record
+
+
+@dataclass(kw_only=True, eq=False)
+class FlyingChairs2DataModule(FlowDataModule):
+    """`{train,val}/NNNNNNN-{img_0.png,img_1.png,flow_01.flo,flow_10.flo,occ_01.png,occ_10.png}`."""
+
+    direction: Literal["forward", "backward", "both"] = "forward"
+
+    markers: ClassVar[tuple[str, ...]] = ("train/*-img_0.png", "val/*-img_0.png")
+    folder_name: ClassVar[str] = "FlyingChairs2"
+
+    def _has_occlusions(self) -> bool:
+        return True
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        ways = [
+            "01" if way == "forward" else "10"
+            for way in chosen(self.direction, "forward", "backward")
+        ]
+        for split in ("train", "val"):
+            matches = tree.match(split, r"(\d+)-(?:img_[01]\.png|flow_(?:01|10)\.flo)")
+            for number, way in itertools.product(dict.fromkeys(m[1] for m in matches), ways):
+                stem = f"{split}/{number}"
+                files = {
+                    "frame1": f"{stem}-img_{way[0]}.png",
+                    "frame2": f"{stem}-img_{way[1]}.png",
+                    "flow": f"{stem}-flow_{way}.flo",
+                }
+                if self.occlusions:
+                    files["occluded"] = f"{stem}-occ_{way}.png"
+                yield Record(f"{split}_{number}_{way}", files, split)
+
+    def official_counts(self) -> dict[str, int]:
+        return {"labelled": 22_872 * (2 if self.direction == "both" else 1)}

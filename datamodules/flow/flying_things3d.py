@@ -1,0 +1,129 @@
+"""FlyingThings3D: the full release, the authors' subset, and the half-resolution copy."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from densefeed.datamodules.flow.base import FlowDataModule, chosen, neighbours, numbers_in
+from densefeed.datamodules.flow.pipeline import FlowLayout
+from densefeed.errors import DataError
+from densefeed.loading.tree import Tree
+from densefeed.samples import Record
+from densefeed.settings import SettingError
+
+_FOLDERS = {
+    "full": "FlyingThings3D",
+    "subset": "FlyingThings3D_subset",
+    "half_res": "FlyingThings3D_HalfRes",
+}
+_UNUSED = "all_unused_files.txt"
+
+
+@dataclass(kw_only=True, eq=False)
+class FlyingThings3DDataModule(FlowDataModule):
+    """docs/datasets.md gives the three layouts.
+
+    Attributes:
+        skip_unused: Leave out the very hard frames that the authors' `all_unused_files.txt` lists.
+    """
+
+    edition: Literal["full", "subset", "half_res"] = "full"
+    pass_name: Literal["clean", "final", "both"] = "clean"
+    camera: Literal["left", "right", "both"] = "left"
+    direction: Literal["forward", "backward", "both"] = "forward"
+    skip_unused: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.edition != "full" and self.pass_name != "clean":
+            problem = f"is {self.pass_name}, but the {self.edition} edition has only clean."
+            raise SettingError(type(self).__name__, "pass_name", problem)
+        subset = self.edition == "subset"
+        frames = ("train/image_clean", "val/image_clean") if subset else ("frames_*pass",)
+        self.markers, self.folder_name = frames, _FOLDERS[self.edition]  # type: ignore[misc]
+
+    def _has_occlusions(self) -> bool:
+        return self.edition == "subset"
+
+    def _layout(self) -> FlowLayout:
+        return FlowLayout(variant="" if self.pass_name == "both" else self.pass_name, id_skip=2)
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        if self.edition == "subset":
+            return self._subset_pairs(tree)
+        if self.edition == "half_res":  # it has no flow for TEST
+            return self._pairs(tree, "TRAIN", "", "flo")
+        train, val = (
+            self._pairs(tree, "TRAIN", "train", "pfm"),
+            self._pairs(tree, "TEST", "val", "pfm"),
+        )
+        return itertools.chain(train, val)
+
+    def test_records(self, tree: Tree) -> Iterator[Record]:
+        return self._pairs(tree, "TEST", "test", "") if self.edition == "half_res" else iter(())
+
+    def official_counts(self) -> dict[str, int]:
+        if self.edition != "full" or self.skip_unused:
+            return {}
+        versions = 2 ** [self.pass_name, self.camera, self.direction].count("both")
+        return {"train": 20_151 * versions, "val": 3_933 * versions}
+
+    def _views(self) -> list[tuple[str, str]]:
+        ways = chosen(self.direction, "forward", "backward")
+        times = ["future" if way == "forward" else "past" for way in ways]
+        return list(itertools.product(chosen(self.camera, "left", "right"), times))
+
+    def _pairs(self, tree: Tree, top: str, split: str, extension: str) -> Iterator[Record]:
+        passes, unused = chosen(self.pass_name, "clean", "final"), self._unused(tree)
+        kinds = ["optical_flow", *(f"frames_{name}pass" for name in passes)]
+        scenes = {
+            f"{letter}/{number}"
+            for kind in kinds
+            for letter in tree.folders(f"{kind}/{top}")
+            for number in tree.folders(f"{kind}/{top}/{letter}")
+        }
+        for name, scene, (camera, time) in itertools.product(passes, sorted(scenes), self._views()):
+            frames = f"frames_{name}pass/{top}/{scene}/{camera}"
+            flows = f"optical_flow/{top}/{scene}/into_{time}/{camera}"
+            numbers = numbers_in(tree, frames, r"(\d+)\.(?:png|webp)")
+            numbers |= numbers_in(tree, flows, r"OpticalFlowInto\w+_(\d+)_[LR]\.(?:pfm|flo)")
+            kind = "webp" if any(tree.match(frames, r"\d+\.webp")) else "png"
+            stem = ("TEST/" if top == "TEST" else "") + f"{scene}/{camera}"
+            stem = (f"{name}/" if len(passes) > 1 else "") + stem.replace("/", "_")
+            for first, second in neighbours(numbers, backward=time == "past"):
+                files = {
+                    "frame1": f"{frames}/{first:04}.{kind}",
+                    "frame2": f"{frames}/{second:04}.{kind}",
+                }
+                if extension:
+                    flow = f"OpticalFlowInto{time.title()}_{first:04}_{camera[0].upper()}"
+                    files["flow"] = f"{flows}/{flow}.{extension}"
+                if f"{top}/{scene}/{camera}/{first:04}.png" not in unused:
+                    yield Record(f"{stem}_{first:04}_{second:04}", files, split, scene)
+
+    def _unused(self, tree: Tree) -> set[str]:
+        if not self.skip_unused:
+            return set()
+        for path in (_UNUSED, f"frames_cleanpass/{_UNUSED}"):
+            if tree.find(path):
+                return {line for _, line in tree.lines(path)}
+        raise DataError(
+            f"{tree.root} has no {_UNUSED}. Download it from the dataset's page into that folder,"
+            " or set the dataset's skip_unused to false."
+        )
+
+    def _subset_pairs(self, tree: Tree) -> Iterator[Record]:
+        # Numbering runs on across scenes, so only the flow files say which frames are pairs.
+        for split, (camera, time) in itertools.product(("train", "val"), self._views()):
+            frames, view = f"{split}/image_clean/{camera}", f"{camera}/into_{time}"
+            for first in sorted(numbers_in(tree, f"{split}/flow/{view}", r"(\d+)\.flo")):
+                second = first + (1 if time == "future" else -1)
+                files = {
+                    "frame1": f"{frames}/{first:07}.png",
+                    "frame2": f"{frames}/{second:07}.png",
+                    "flow": f"{split}/flow/{view}/{first:07}.flo",
+                }
+                if self.occlusions:
+                    files["occluded"] = f"{split}/flow_occlusions/{view}/{first:07}.png"
+                yield Record(f"{split}_{camera}_{first:07}_{second:07}", files, split)

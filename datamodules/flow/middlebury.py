@@ -1,0 +1,32 @@
+"""Middlebury."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+from densefeed.datamodules.flow.base import FlowDataModule
+from densefeed.loading.tree import Tree
+from densefeed.samples import Record
+
+
+@dataclass(kw_only=True, eq=False)
+class MiddleburyDataModule(FlowDataModule):
+    """`{other-data,eval-data}/<scene>/frame{10,11}.png`, and `other-gt-flow/<scene>/flow10.flo`."""
+
+    markers: ClassVar[tuple[str, ...]] = ("other-data", "other-gt-flow", "eval-data")
+    folder_name: ClassVar[str] = "Middlebury"
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        for scene in tree.folders("other-gt-flow"):  # four scenes of other-data have no flow
+            flow = {"flow": f"other-gt-flow/{scene}/flow10.flo"}
+            yield Record(scene, _frames(f"other-data/{scene}") | flow)
+
+    def test_records(self, tree: Tree) -> Iterator[Record]:
+        return (Record(scene, _frames(f"eval-data/{scene}")) for scene in tree.folders("eval-data"))
+
+    def official_counts(self) -> dict[str, int]:
+        return {"labelled": 8}
+
+
+def _frames(folder: str) -> dict[str, str]:
+    return {"frame1": f"{folder}/frame10.png", "frame2": f"{folder}/frame11.png"}

@@ -1,0 +1,79 @@
+"""MPI Sintel."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from densefeed.datamodules.flow.base import FlowDataModule, chosen, neighbours, numbers_in
+from densefeed.datamodules.flow.pipeline import FlowLayout
+from densefeed.loading.tree import Tree
+from densefeed.samples import Record
+
+
+@dataclass(kw_only=True, eq=False)
+class SintelDataModule(FlowDataModule):
+    """`{training,test}/{clean,final}/<scene>/frame_NNNN.png`, and `training/flow/` to match.
+
+    Attributes:
+        mask_invalid: Whether the masks in `training/invalid`, if that is there, void the flow
+            under them. RAFT and torchvision ignore these masks.
+    """
+
+    pass_name: Literal["clean", "final", "both"] = "clean"
+    mask_invalid: bool = True
+
+    markers: ClassVar[tuple[str, ...]] = (
+        *("training/clean", "training/final"),
+        *("test/clean", "test/final"),
+    )
+    folder_name: ClassVar[str] = "MPI-Sintel"
+    default_size: ClassVar[tuple[int, int]] = (384, 768)
+
+    def _has_occlusions(self) -> bool:
+        return True
+
+    def _layout(self) -> FlowLayout:
+        variant = "" if self.pass_name == "both" else self.pass_name
+        return FlowLayout(variant=variant, id_skip=2, submission_name=_submission_name)
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        labels = {"flow": "flow"}
+        if self.mask_invalid and tree.holds("training/invalid"):
+            labels["invalid"] = "invalid"
+        if self.occlusions:
+            labels["occluded"] = "occlusions"
+        return sintel_pairs(tree, "training", chosen(self.pass_name, "clean", "final"), labels)
+
+    def test_records(self, tree: Tree) -> Iterator[Record]:
+        return sintel_pairs(tree, "test", chosen(self.pass_name, "clean", "final"), {})
+
+    def official_counts(self) -> dict[str, int]:
+        passes = 2 if self.pass_name == "both" else 1
+        return {"labelled": 1041 * passes, "test": 552 * passes}
+
+
+def sintel_pairs(
+    tree: Tree, top: str, passes: tuple[str, ...], labels: dict[str, str]
+) -> Iterator[Record]:
+    """The pairs under `top`. `labels` gives each label's role and its folder."""
+    scenes = {scene for kind in (*passes, "flow") for scene in tree.folders(f"{top}/{kind}")}
+    for pass_name in passes:
+        for scene in sorted(scenes):
+            frames = f"{top}/{pass_name}/{scene}"
+            flows = numbers_in(tree, f"{top}/flow/{scene}", r"frame_(\d+)\.flo")
+            numbers = numbers_in(tree, frames, r"frame_(\d+)\.png") | flows | {n + 1 for n in flows}
+            for first, second in neighbours(numbers):
+                files = {
+                    "frame1": f"{frames}/frame_{first:04}.png",
+                    "frame2": f"{frames}/frame_{second:04}.png",
+                }
+                for role, folder in labels.items():
+                    extension = "flo" if role == "flow" else "png"
+                    files[role] = f"{top}/{folder}/{scene}/frame_{first:04}.{extension}"
+                prefix = f"{pass_name}/" if len(passes) > 1 else ""
+                yield Record(f"{prefix}{scene}/frames_{first:04}_{second:04}", files, scene=scene)
+
+
+def _submission_name(record: Record) -> str:
+    _, pass_name, scene, frame = record.files["frame1"].split("/")
+    return f"{pass_name}/{scene}/{frame.replace('_', '').rpartition('.')[0]}.flo"

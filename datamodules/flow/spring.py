@@ -1,0 +1,66 @@
+"""Spring."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from densefeed.datamodules.flow.base import FlowDataModule, chosen, neighbours, numbers_in
+from densefeed.datamodules.flow.pipeline import FlowLayout
+from densefeed.formats.flow import read_marked_flow
+from densefeed.loading.tree import Tree
+from densefeed.samples import Array, Record
+
+
+@dataclass(kw_only=True, eq=False)
+class SpringDataModule(FlowDataModule):
+    """`{train,test}/SSSS/frame_<camera>/`, and `train/SSSS/flow_{FW,BW}_<camera>/`."""
+
+    camera: Literal["left", "right", "both"] = "both"
+    direction: Literal["forward", "backward", "both"] = "both"
+
+    markers: ClassVar[tuple[str, ...]] = ("train/*/frame_*", "test/*/frame_*")
+    folder_name: ClassVar[str] = "spring"
+
+    def _layout(self) -> FlowLayout:
+        return FlowLayout(decode=_read_at_frame_size, submission_name=_submission_name)
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        return self._pairs(tree, "train")
+
+    def test_records(self, tree: Tree) -> Iterator[Record]:
+        return self._pairs(tree, "test")
+
+    def official_counts(self) -> dict[str, int]:
+        halves = 2 ** [self.camera, self.direction].count("both")
+        return {"labelled": 19_852 // 4 * halves, "test": 3_960 // 4 * halves}
+
+    def _pairs(self, tree: Tree, top: str) -> Iterator[Record]:
+        cameras = chosen(self.camera, "left", "right")
+        ways = [
+            "FW" if way == "forward" else "BW"
+            for way in chosen(self.direction, "forward", "backward")
+        ]
+        for scene, camera, way in itertools.product(tree.folders(top), cameras, ways):
+            frame, flow = f"frame_{camera}", f"flow_{way}_{camera}"
+            flows = numbers_in(tree, f"{top}/{scene}/{flow}", rf"{flow}_(\d+)\.flo5")
+            numbers = numbers_in(tree, f"{top}/{scene}/{frame}", rf"{frame}_(\d+)\.png") | flows
+            numbers |= {number + (1 if way == "FW" else -1) for number in flows}
+            for first, second in neighbours(numbers, backward=way == "BW"):
+                files = {
+                    "frame1": f"{top}/{scene}/{frame}/{frame}_{first:04}.png",
+                    "frame2": f"{top}/{scene}/{frame}/{frame}_{second:04}.png",
+                }
+                if top == "train":
+                    files["flow"] = f"{top}/{scene}/{flow}/{flow}_{first:04}.flo5"
+                yield Record(f"{scene}/{way}_{camera}_{first:04}", files, scene=scene)
+
+
+def _read_at_frame_size(path: str) -> Array:
+    # The truth has twice the frames' resolution, but is in the frames' pixels already.
+    return read_marked_flow(path)[::2, ::2]
+
+
+def _submission_name(record: Record) -> str:
+    scene, name = record.id.split("/")
+    return f"{scene}/flow_{name.rpartition('_')[0]}/flow_{name}.flo5"

@@ -1,0 +1,85 @@
+"""What the generated datasets share: where they are written, and the textures and shapes."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from densefeed.datamodules.dataset import DatasetModule
+from densefeed.datamodules.image import ImageDataModule
+from densefeed.loading.derived import derive
+from densefeed.samples import Array
+from densefeed.settings import Count, SettingError, Size
+
+_RECIPE = 1  # raise it when a generator changes, so that old copies are not reused
+
+
+@dataclass(kw_only=True, eq=False)
+class Generated(DatasetModule):
+    """`num_samples` for training, an eighth as many for validation, and a sixteenth for test."""
+
+    num_samples: Count = 256
+
+    _name: ClassVar[str]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.root:
+            problem = "is set, but this dataset is generated. Name yours too, as in dataset=sintel."
+            raise SettingError(type(self).__name__, "root", problem)
+
+    def _write_sample(self, folder: Path, split: str, number: int, rng: Generator) -> None:
+        raise NotImplementedError
+
+    def _recipe(self) -> object:
+        """Whatever else decides what is written."""
+        raise NotImplementedError
+
+    def _find_folder(self) -> Path:
+        def build(folder: Path) -> None:
+            for stream, (split, share) in enumerate({"train": 1, "val": 8, "test": 16}.items()):
+                for number in range(max(1, self.num_samples // share)):
+                    self._write_sample(
+                        folder, split, number, np.random.default_rng([stream, number])
+                    )
+
+        return derive(
+            self._cache_folder, self._name, (_RECIPE, self.num_samples, self._recipe()), build
+        )
+
+
+@dataclass(kw_only=True, eq=False)
+class GeneratedImages(Generated, ImageDataModule):
+    """Generated pictures of one `size`."""
+
+    size: Size = (128, 192)
+
+    traits: ClassVar[tuple[str, ...]] = ("synthetic",)
+    default_size: ClassVar[tuple[int, int]] = (96, 128)
+
+    def _recipe(self) -> object:
+        return self.size
+
+
+def texture(size: tuple[int, int], color: Array, rng: Generator) -> Array:
+    """uint8 RGB [H,W,3]: smooth noise at several scales around `color`."""
+    pixels = np.empty((*size, 3), np.float32)
+    pixels[:] = color
+    for cell, strength, channels in ((32, 20, 3), (12, 20, 1), (4, 16, 1)):
+        coarse = rng.standard_normal(
+            (size[0] // cell + 2, size[1] // cell + 2, channels), np.float32
+        )
+        noise = cv2.resize(coarse * strength, size[::-1], interpolation=cv2.INTER_CUBIC)
+        pixels += noise.reshape(*size, channels)
+    return pixels.clip(0, 255).astype(np.uint8)
+
+
+def blob(side: int, rng: Generator, corners: int | None = None) -> Array:
+    """uint8 [side,side]: 1 inside a polygon with `corners` corners, by default a random number."""
+    corners = corners or int(rng.choice([3, 4, 5, 6, 32]))
+    angles = rng.uniform(0, 2 * np.pi) + np.arange(corners) * 2 * np.pi / corners
+    points = (side - 1) / 2 * (1 + 0.95 * np.column_stack([np.cos(angles), np.sin(angles)]))
+    return cv2.fillPoly(np.zeros((side, side), np.uint8), [np.rint(points).astype(np.int32)], 1)

@@ -1,0 +1,1 @@
+"""Semantic segmentation: the task, and one file for each dataset."""

@@ -1,0 +1,172 @@
+"""The semantic segmentation task."""
+
+import dataclasses
+import functools
+import posixpath
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import torch
+
+from densefeed.datamodules.image import ImageDataModule
+from densefeed.datamodules.segmentation.classes import Classes
+from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
+from densefeed.datamodules.segmentation.weights import WeightRule, class_totals, class_weights
+from densefeed.datamodules.splits import Split
+from densefeed.datamodules.statistics import training_sum
+from densefeed.errors import DataError, warn
+from densefeed.formats.images import IMAGE_SUFFIXES
+from densefeed.loading.batches import BatchMaker
+from densefeed.loading.index import Index
+from densefeed.loading.loader import AugmentedFeed, Loader
+from densefeed.loading.pipeline import Source
+from densefeed.loading.tree import Tree
+from densefeed.samples import IGNORE, Array, Batch, Record
+from densefeed.settings import Count, Location, Natural, NonNegative, Positive, SettingError
+
+
+@dataclass(kw_only=True, eq=False)
+class SegmentationDataModule(ImageDataModule):
+    """Images with a class for each pixel. A record's roles are image and label.
+
+    Attributes:
+        label_stride: Labels keep every so-manyth row and column, from `label_offset` (from 0).
+        class_weighting: A rule, or one weight for each class; it gives `class_weights`.
+        rarity_threshold: The share of pixels below which the rarity rule raises a weight.
+        batch_format: "fcn" and "fcn_data" give matconvnet-fcn's convention: 0 is ignore, classes
+            count from 1, and the image's key is `input` or `data`.
+        unlabelled: Images to mix into training with all labels ignore: a folder, or the images of
+            the "val" or "test" split.
+    """
+
+    label_stride: Count = 1
+    label_offset: Natural = 0
+    class_weighting: WeightRule | Sequence[NonNegative] | None = None
+    rarity_threshold: Positive = 0.015
+    batch_format: Literal["densefeed", "fcn", "fcn_data"] = "densefeed"
+    unlabelled: Location | None = None
+
+    task: ClassVar[str] = "segmentation"
+    default_size: ClassVar[tuple[int, int]] = (512, 512)
+    _image_keys: ClassVar[tuple[str, ...]] = ("image", "input", "data")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        given = self.class_weighting
+        if isinstance(given, tuple) and len(given) != self.num_classes:
+            problem = f"has {len(given)} weights, but there are {self.num_classes} classes."
+            raise SettingError("", "class_weighting", problem)
+
+    def _make_classes(self) -> Classes:
+        raise NotImplementedError
+
+    def _pipeline_settings(self) -> dict[str, Any]:
+        grid = {"label_stride": self.label_stride, "label_offset": self.label_offset}
+        return super()._pipeline_settings() | grid | {"classes": self._classes}
+
+    def _make_pipeline(self) -> SegmentationPipeline:
+        return SegmentationPipeline(**self._pipeline_settings())
+
+    def _conventions(self) -> dict[str, Any]:
+        names = ("class_names", "label_stride", "label_offset", "batch_format")
+        return super()._conventions() | {name: getattr(self, name) for name in names}
+
+    @functools.cached_property
+    def _classes(self) -> Classes:
+        return self._make_classes()
+
+    @property
+    def class_names(self) -> list[str]:
+        return list(self._classes.names)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self._classes.names)
+
+    @property
+    def palette(self) -> Array:
+        """uint8 RGB [classes,3]."""
+        return self._classes.palette
+
+    @property
+    def ignore_index(self) -> int:
+        return IGNORE if self.batch_format == "densefeed" else 0
+
+    @functools.cached_property
+    def class_weights(self) -> torch.Tensor:
+        """float32 [classes], by `class_weighting`; all ones without it."""
+        if not isinstance(self.class_weighting, str):
+            return torch.tensor(self.class_weighting or [1.0] * self.num_classes)
+        totals = training_sum(self, "class-totals", class_totals, self._classes)
+        totals = totals[:, : self.num_classes]
+        if absent := [name for name, n in zip(self.class_names, totals[0], strict=True) if not n]:
+            warn(f"These classes never occur in training, and get weight 0: {', '.join(absent)}.")
+        return torch.from_numpy(class_weights(self.class_weighting, totals, self.rarity_threshold))
+
+    def _formatted(self, batch: Batch) -> Batch:
+        if self.batch_format != "densefeed":
+            batch["input" if self.batch_format == "fcn" else "data"] = batch.pop("image")
+            batch["label"] += 1  # in uint8, so 255 becomes 0
+            batch["classWeight"] = torch.cat([torch.zeros(1), self.class_weights])
+        return batch
+
+    def _on_device(self, batch: Batch, dtype: torch.dtype) -> Batch:
+        batch = super()._on_device(batch, dtype)
+        return batch | {"label": batch["label"].long()} if "label" in batch else batch
+
+    def _own_sources(self, split: Split) -> list[Source]:
+        sources = super()._own_sources(split)
+        mixed_in = self.unlabelled and split == "train" and len(sources[0].index)
+        return (
+            [*sources, self._unlabelled_source(self.unlabelled)]
+            if self.unlabelled and mixed_in
+            else sources
+        )
+
+    def unlabelled_dataloader(self, images: Location = "val") -> Loader:
+        """Each image once, with the training augmentation and all labels ignore.
+
+        `images` is a folder, or "val" or "test" for that split's images.
+        """
+        owner = self._owner
+        maker = BatchMaker(
+            [self._unlabelled_source(images)], owner._cache, owner.seed, owner.num_augments
+        )
+        return Loader(owner._adopt(AugmentedFeed(maker, owner._shard(), owner._workers())))
+
+    def _unlabelled_source(self, images: Location) -> Source:
+        pipeline: Any = self._pipeline
+        if images in ("val", "test"):
+            tree, division = Tree(self._folder), self._division
+            index = self._test_index if images == "test" else division.part("val", "val")
+            records = (Record(record.id, {"image": record.files["image"]}) for record in index)
+        else:
+            tree = Tree(Path(images).expanduser().absolute())
+            records = (
+                Record(name, {"image": path}) for name, path in images_below(tree, "").items()
+            )
+            pipeline = dataclasses.replace(pipeline, orientation="upright")
+        if not len(index := Index(tree, records)):
+            raise DataError(
+                f"There are no unlabelled images in {images}. Give a folder of images, or val or"
+                " test where the dataset has that split."
+            )
+        return Source(index, pipeline, "unlabelled")
+
+
+def images_below(tree: Tree, top: str, suffixes: str = IMAGE_SUFFIXES) -> dict[str, str]:
+    """The files in `top` and its subfolders, by their path from there less the extension."""
+    return {
+        posixpath.join(folder.removeprefix(top).strip("/"), stem): path
+        for folder in tree.walk(top)
+        for stem, path in tree.by_stem(folder, suffixes).items()
+    }
+
+
+def listed_ids(tree: Tree, path: str) -> Iterator[str]:
+    """The ids of a list whose lines are ids, or begin with an image's path. None if it is absent."""
+    for _, line in tree.lines(path) if tree.find(path) else ():
+        name = line.split()[0].replace("\\", "/").rpartition("/")[2]
+        yield name.rpartition(".")[0] or name

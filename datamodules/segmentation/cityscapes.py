@@ -1,0 +1,70 @@
+"""Cityscapes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from densefeed.datamodules.segmentation.base import SegmentationDataModule, images_below
+from densefeed.datamodules.segmentation.classes import Classes
+from densefeed.loading.tree import Tree
+from densefeed.samples import IGNORE, Record
+
+# By trainId: the labelId that masks store, the name, and the colour.
+_CLASSES = [
+    (7, "road", (128, 64, 128)),
+    (8, "sidewalk", (244, 35, 232)),
+    (11, "building", (70, 70, 70)),
+    (12, "wall", (102, 102, 156)),
+    (13, "fence", (190, 153, 153)),
+    (17, "pole", (153, 153, 153)),
+    (19, "traffic light", (250, 170, 30)),
+    (20, "traffic sign", (220, 220, 0)),
+    (21, "vegetation", (107, 142, 35)),
+    (22, "terrain", (152, 251, 152)),
+    (23, "sky", (70, 130, 180)),
+    (24, "person", (220, 20, 60)),
+    (25, "rider", (255, 0, 0)),
+    (26, "car", (0, 0, 142)),
+    (27, "truck", (0, 0, 70)),
+    (28, "bus", (0, 60, 100)),
+    (31, "train", (0, 80, 100)),
+    (32, "motorcycle", (0, 0, 230)),
+    (33, "bicycle", (119, 11, 32)),
+]
+
+
+@dataclass(kw_only=True, eq=False)
+class CityscapesDataModule(SegmentationDataModule):
+    """`leftImg8bit/<split>/<city>/`, and the `_labelIds.png` masks of `gtFine/`."""
+
+    markers: ClassVar[tuple[str, ...]] = ("leftImg8bit",)
+    default_size: ClassVar[tuple[int, int]] = (512, 1024)
+
+    def _make_classes(self) -> Classes:
+        values, names, colors = zip(*_CLASSES, strict=True)
+        unscored = dict.fromkeys([*range(34), IGNORE], IGNORE)
+        return Classes(names, unscored | {value: n for n, value in enumerate(values)}, colors)
+
+    def _pipeline_settings(self) -> dict[str, Any]:
+        return super()._pipeline_settings() | {"submission_name": "{id}_pred_labelIds.png"}
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        for split in ("train", "val"):
+            masks = images_below(tree, f"gtFine/{split}", r"_gtFine_labelIds\.png")
+            for name in sorted(_images(tree, split).keys() | masks.keys()):
+                files = {
+                    "image": f"leftImg8bit/{split}/{name}_leftImg8bit.png",
+                    "label": f"gtFine/{split}/{name}_gtFine_labelIds.png",
+                }
+                yield Record(name.rpartition("/")[2], files, split)
+
+    def test_records(self, tree: Tree) -> Iterator[Record]:
+        for name, path in _images(tree, "test").items():
+            yield Record(name.rpartition("/")[2], {"image": path})
+
+    def official_counts(self) -> dict[str, int]:
+        return {"train": 2975, "val": 500, "test": 1525}
+
+
+def _images(tree: Tree, split: str) -> dict[str, str]:
+    return images_below(tree, f"leftImg8bit/{split}", r"_leftImg8bit\.png")

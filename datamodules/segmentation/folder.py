@@ -1,0 +1,206 @@
+"""A user's own images and masks."""
+
+import os
+import posixpath
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+from PIL import ImageColor
+
+from densefeed.datamodules.segmentation.base import SegmentationDataModule, images_below
+from densefeed.datamodules.segmentation.classes import Classes, Color, voc_palette
+from densefeed.errors import DataError, suggest, warn
+from densefeed.formats.masks import MASK_SUFFIXES
+from densefeed.loading.tree import Tree
+from densefeed.samples import IGNORE, Record
+from densefeed.settings import Expect, SettingError
+
+_SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test",)}
+_EXAMPLE = "[background,road], or [{name:road,value:7},{name:car,color:[0,0,142]}]"
+
+Byte = Annotated[int, Expect("a whole number from 0 to 255", lambda n: 0 <= n <= 255)]
+
+
+@dataclass(kw_only=True, eq=False)
+class SegmentationFolderDataModule(SegmentationDataModule):
+    """`images/<name>.jpg` and `masks/<name>.png`, with or without split folders or lists.
+
+    Attributes:
+        classes: Each a name, or a mapping with its `name`, and the `value` (or a list of them) or
+            `color` that masks store. A class's value defaults to its place in the list.
+        ignore_values: What masks store for unlabelled pixels; by default 255.
+        mask_suffix: What a mask's name adds to its image's, such as "_mask".
+        palette_masks: Whether a palette mask's "index" or "color" is the label.
+        transparent: The class of a mask's see-through pixels, or "ignore".
+        orientation: Whether masks lie on a photo as "stored", or turned "upright" by its EXIF tag.
+    """
+
+    classes: Annotated[
+        Sequence[str | Mapping[str, Any]],
+        Expect(f"a list of 1 to 255 classes, such as {_EXAMPLE}", lambda c: 0 < len(c) <= IGNORE),
+    ]
+    ignore_values: Sequence[int] | None = None
+    ignore_colors: Sequence[tuple[Byte, Byte, Byte]] = ()
+    mask_suffix: str = ""
+    palette_masks: Literal["index", "color"] | None = None
+    transparent: str | None = None
+    orientation: Literal["stored", "upright"] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._classes  # noqa: B018  (so that a mistake in them is reported now)
+
+    def _pipeline_settings(self) -> dict[str, Any]:
+        return super()._pipeline_settings() | {"orientation": self.orientation}
+
+    def _make_classes(self) -> Classes:
+        entries = [{"name": e} if isinstance(e, str) else dict(e) for e in self.classes]
+        by_value: dict[Any, int] = {}
+        by_color: dict[Any, int] = {}
+        colors = [(r, g, b) for r, g, b in voc_palette()[: len(entries)].tolist()]
+        for number, entry in enumerate(entries):
+            if not isinstance(entry.get("name"), str) or entry.keys() - {"name", "value", "color"}:
+                raise self._refusal(f"has the entry {entry}, but takes a name, a value and a color")
+            values = entry.get("value", number)
+            for value in values if isinstance(values, list | tuple) else [values]:
+                if type(value) is not int:
+                    raise self._refusal(f"gives {entry['name']} {value!r}, not a whole number")
+                self._claim(by_value, value, number)
+            if "color" in entry:
+                colors[number] = self._color(entry)
+                self._claim(by_color, colors[number], number)
+        explicit = any("value" in entry for entry in entries)
+        for value in self.ignore_values or ():
+            self._claim(by_value, value, IGNORE)
+        for color in self.ignore_colors:
+            self._claim(by_color, color, IGNORE)
+        if self.ignore_values is None:
+            by_value.setdefault(IGNORE, IGNORE)
+        only_colors = not explicit and all("color" in entry for entry in entries)
+        names = [entry["name"] for entry in entries]
+        return Classes(
+            names,
+            by_value,
+            colors,
+            by_color,
+            self.palette_masks,
+            self._transparent_class(names),
+            open_binary=len(names) == 2 and not explicit and self.ignore_values is None,
+            colors_first=only_colors,
+            advice="Give each class its value or color in dataset.classes, or list what is"
+            " unlabelled in dataset.ignore_values or dataset.ignore_colors.",
+        )
+
+    def _claim(self, owners: dict[Any, int], stored: Any, number: int) -> None:
+        if owners.setdefault(stored, number) != number:
+            raise self._refusal(f"gives {stored} two meanings, counting those that are ignored")
+
+    def _color(self, entry: Mapping[str, Any]) -> Color:
+        color = entry["color"]
+        try:
+            red, green, blue = (
+                ImageColor.getrgb(color) if isinstance(color, str) else bytes(list(color))
+            )
+        except (ValueError, TypeError):
+            raise self._refusal(f"gives {entry['name']} the color {color!r}") from None
+        return red, green, blue
+
+    def _refusal(self, problem: str) -> SettingError:
+        return SettingError(type(self).__name__, "classes", f"{problem}. Write it as {_EXAMPLE}.")
+
+    def _transparent_class(self, names: list[str]) -> int | None:
+        choices = {"ignore": IGNORE} | {name: number for number, name in enumerate(names)}
+        if self.transparent is not None and self.transparent not in choices:
+            problem = (
+                f"is {self.transparent}, which is no class. {suggest(self.transparent, choices)}"
+            )
+            raise SettingError(type(self).__name__, "transparent", problem)
+        return choices.get(self.transparent or "")
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        return (record for record in self._records(tree, True) if record.split != "test")
+
+    def test_records(self, tree: Tree) -> Iterator[Record]:
+        return (record for record in self._records(tree, False) if record.split == "test")
+
+    def _records(self, tree: Tree, speak: bool) -> Iterator[Record]:
+        folders = _split_folders(tree)
+        for split, (images, masks) in folders.items():
+            pairs = self._pairs(tree, images, masks)
+            if split:
+                named = {f"{split}/{name}": (files, split) for name, files in pairs.items()}
+            else:
+                named = _by_lists(tree, pairs, speak)
+            for name, (files, side) in named.items():
+                yield Record(name, {"image": files["image"]} if side == "test" else files, side)
+
+    def _pairs(self, tree: Tree, images: str, masks: str) -> dict[str, dict[str, str]]:
+        photos, labels = images_below(tree, images), images_below(tree, masks, MASK_SUFFIXES)
+        labels = {name.removesuffix(self.mask_suffix): path for name, path in labels.items()}
+        if photos and labels and not photos.keys() & labels.keys():
+            raise DataError(
+                f"No mask in {tree.root / masks} is named like an image: there are"
+                f" {posixpath.basename(min(labels))} and {posixpath.basename(min(photos))}. Name"
+                " them alike, or give what the masks' names add as dataset.mask_suffix."
+            )
+        return {
+            name: {
+                "image": photos.get(name, f"{images}/{name}.jpg"),
+                "label": labels.get(name, f"{masks}/{name}{self.mask_suffix}.png"),
+            }
+            for name in sorted(photos.keys() | labels.keys())
+        }
+
+
+def _split_folders(tree: Tree) -> dict[str, tuple[str, str]]:
+    """The image and mask folders of each split, or of "" if there are no split folders."""
+    for form in ("{split}/{kind}", "{kind}/{split}"):
+        found = {
+            split: (form.format(split=name, kind="images"), form.format(split=name, kind="masks"))
+            for split, names in _SPLITS.items()
+            for name in names
+            if tree.holds(form.format(split=name, kind="images"))
+        }
+        if found.keys() == {"train"} or found.keys() == {"train", "test"}:
+            found[""] = found.pop("train")  # nothing is held out, so the seeded split applies
+        if found:
+            return found
+    if not tree.holds("images"):
+        raise DataError(
+            f"dataset.root is {tree.root}, which has no folder named images. It must hold images/"
+            " and masks/, or train/images/ and train/masks/."
+        )
+    return {"": ("images", "masks")}
+
+
+def _by_lists(
+    tree: Tree, pairs: dict[str, dict[str, str]], speak: bool
+) -> dict[str, tuple[dict[str, str], str]]:
+    """Each pair with its split, by train.txt, val.txt and test.txt where they exist."""
+    chosen: dict[str, tuple[dict[str, str], str]] = {}
+    for split in filter(lambda split: tree.find(f"{split}.txt"), _SPLITS):
+        for number, line in tree.lines(f"{split}.txt"):
+            spellings = (
+                text.replace("\\", "/").removeprefix("images/") for text in (line, line.split()[0])
+            )
+            names = [name for text in spellings for name in (text, os.path.splitext(text)[0])]
+            name = next((name for name in names if name in pairs), names[1])
+            if chosen.get(name, (None, split))[1] != split:
+                raise DataError(
+                    f"{tree.root / split}.txt line {number} lists {name}, which {chosen[name][1]}.txt"
+                    " lists too. Keep it in one."
+                )
+            absent = {"image": f"images/{name}.jpg", "label": f"masks/{name}.png"}
+            chosen[name] = (pairs.get(name, absent), split)
+    splits = {split for _, split in chosen.values()}
+    rest = [name for name in pairs if name not in chosen]
+    if "train" not in splits:  # whatever no list names is for training
+        chosen |= {name: (pairs[name], "train") for name in rest}
+    elif rest and speak:
+        warn(f"{len(rest)} images in {tree.root} are in no list, and unused, such as {rest[0]}.")
+    if "val" not in splits:
+        chosen = {
+            name: (files, "test" if s == "test" else "") for name, (files, s) in chosen.items()
+        }
+    return chosen

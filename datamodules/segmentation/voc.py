@@ -1,0 +1,126 @@
+"""PASCAL VOC 2012, SBD, and the two together."""
+
+import functools
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+from densefeed.datamodules.segmentation.base import SegmentationDataModule, listed_ids
+from densefeed.datamodules.segmentation.classes import Classes
+from densefeed.errors import DataError
+from densefeed.loading.tree import Tree, find_folders
+from densefeed.samples import IGNORE, Record
+from densefeed.settings import Location
+
+_NAMES = """background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog
+horse motorbike person pottedplant sheep sofa train tvmonitor"""
+_LISTS = "ImageSets/Segmentation"
+
+
+@dataclass(kw_only=True, eq=False)
+class _VocClassesDataModule(SegmentationDataModule):
+    def _make_classes(self) -> Classes:
+        return Classes.counting(_NAMES.split(), 0, ignored=[IGNORE])
+
+    def _pipeline_settings(self) -> dict[str, Any]:
+        name = "results/VOC2012/Segmentation/comp6_test_cls/{id}.png"
+        return super()._pipeline_settings() | {"submission_name": name, "submission_palette": True}
+
+
+@dataclass(kw_only=True, eq=False)
+class Voc2012DataModule(_VocClassesDataModule):
+    """`JPEGImages/<id>.jpg` and `SegmentationClass/<id>.png`, by `ImageSets/Segmentation/`."""
+
+    markers: ClassVar[tuple[str, ...]] = (_LISTS,)
+    folder_name: ClassVar[str] = "VOC2012"
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        for split in ("train", "val"):
+            for name in listed_ids(tree, f"{_LISTS}/{split}.txt"):
+                files = {
+                    "image": f"JPEGImages/{name}.jpg",
+                    "label": f"SegmentationClass/{name}.png",
+                }
+                yield Record(name, files, split)
+
+    def test_records(self, tree: Tree) -> Iterator[Record]:
+        names = listed_ids(tree, f"{_LISTS}/test.txt")
+        return (Record(name, {"image": f"JPEGImages/{name}.jpg"}) for name in names)
+
+    def official_counts(self) -> dict[str, int]:
+        return {"train": 1464, "val": 1449, "test": 1456}
+
+
+@dataclass(kw_only=True, eq=False)
+class SbdDataModule(_VocClassesDataModule):
+    """`img/<id>.jpg` and `cls/<id>.mat`, by `train.txt` and `val.txt`."""
+
+    markers: ClassVar[tuple[str, ...]] = ("cls/*.mat",)
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        return _sbd_records(tree)
+
+    def official_counts(self) -> dict[str, int]:
+        return {"train": 8498, "val": 2857}
+
+
+@dataclass(kw_only=True, eq=False)
+class VocAugDataModule(Voc2012DataModule):
+    """VOC's train list and all of SBD, less VOC's val list, which is the validation data.
+
+    Attributes:
+        sbd_root: SBD's folder or one above it, if SBD is not under `root` too.
+    """
+
+    sbd_root: Location | None = None
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        voc = list(super().labelled_records(tree))
+        yield from voc
+        if not any(record.split == "val" for record in voc):
+            raise DataError(
+                f"{tree.root / _LISTS}/val.txt is missing or empty, and without it SBD would leak"
+                " validation images into training. Restore it from the download."
+            )
+        taken = {record.id for record in voc}
+        if self._converted(tree):
+            for name in listed_ids(tree, f"{_LISTS}/trainaug.txt"):
+                if name not in taken:
+                    files = {
+                        "image": f"JPEGImages/{name}.jpg",
+                        "label": f"SegmentationClassAug/{name}.png",
+                    }
+                    yield Record(name, files, "train")
+            return
+        way = Path(os.path.relpath(self._sbd_folder.resolve(), tree.root.resolve())).as_posix()
+        for record in _sbd_records(Tree(self._sbd_folder)):
+            if record.id not in taken:
+                files = {role: f"{way}/{path}" for role, path in record.files.items()}
+                yield Record(record.id, files, "train")
+
+    def _converted(self, tree: Tree) -> bool:
+        """Whether to read the common copy of SBD as PNGs inside VOC's folder."""
+        needed = ("SegmentationClassAug", f"{_LISTS}/trainaug.txt")
+        return not self.sbd_root and all(map(tree.holds, needed))
+
+    @functools.cached_property
+    def _sbd_folder(self) -> Path:
+        start = Path(self.sbd_root or self.root or os.environ["DENSEFEED_DATA"]).expanduser()
+        found = find_folders(start.absolute(), SbdDataModule.markers)
+        if len(found) != 1:
+            raise DataError(
+                f"{len(found)} folders under {start} hold SBD's cls/*.mat, and voc_aug needs one."
+                " Set dataset.sbd_root to SBD's folder, or use dataset=voc2012."
+            )
+        return found[0]
+
+    def official_counts(self) -> dict[str, int]:
+        return super().official_counts() | {"train": 10_582}
+
+
+def _sbd_records(tree: Tree) -> Iterator[Record]:
+    for split in ("train", "val"):
+        for name in listed_ids(tree, f"{split}.txt"):
+            yield Record(name, {"image": f"img/{name}.jpg", "label": f"cls/{name}.mat"}, split)

@@ -1,0 +1,118 @@
+"""Label masks, as the values that they store. What those mean is the dataset's business."""
+
+import io
+import os
+import zlib
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from densefeed.errors import DataError
+from densefeed.formats import png
+from densefeed.formats.files import PathLike, check_size, damaged, read_bytes, write_bytes
+from densefeed.formats.images import PILLOW_ERRORS, decode, open_image
+from densefeed.samples import Array
+
+MASK_SUFFIXES = r"\.(?:png|mat|bmp|gif|tiff?|pgm|jpe?g)"
+
+_MAT_ERRORS = (
+    *(OSError, ValueError, TypeError, IndexError, ArithmeticError),
+    *(NotImplementedError, UnboundLocalError, MemoryError, zlib.error),
+)
+
+
+class StoredMask(NamedTuple):
+    """A mask's pixels: whole numbers [H,W], or colours as uint8 [H,W,3].
+
+    Attributes:
+        palette: uint8 [n,3], if the numbers are indices into one.
+        white: The stored number for white, if the mask is a grey picture.
+        transparent: bool [H,W], if some pixel is not opaque.
+    """
+
+    pixels: Array
+    palette: Array | None = None
+    white: int | None = None
+    transparent: Array | None = None
+
+
+def read_mask(path: PathLike) -> StoredMask:
+    """An image, or a .mat file with SBD's `GTcls`, Context's `LabelMap` or SIFT Flow's `S`."""
+    data = read_bytes(path)
+    if os.fspath(path).lower().endswith(".mat"):
+        return StoredMask(_decode_mat(data, path))
+    if png.is_plain(data, png.GREY):
+        return StoredMask(png.decode_plain(data, path), white=255)
+    if png.is_plain(data, png.PALETTE):
+        return StoredMask(png.decode_plain(data, path), png.palette(data, path))
+    image = open_image(data, path)
+    if image.format == "JPEG":
+        raise DataError(f"{path} is a JPEG, whose compression changes labels. Export it as a PNG.")
+    if image.format == "PNG" and data[24] == 16 and data[25] != png.GREY:
+        return _deep_color(data, path)
+    try:
+        pixels = np.asarray(image)
+        if image.mode == "P":
+            return StoredMask(pixels, np.array(image.getpalette(), np.uint8).reshape(-1, 3))
+    except PILLOW_ERRORS:
+        raise damaged(path, "is a truncated or damaged image") from None
+    if image.mode == "1":
+        return StoredMask((pixels != 0).view(np.uint8), white=1)
+    if image.mode in ("LA", "RGBA"):
+        color = pixels[..., 0] if image.mode == "LA" else pixels[..., :3]
+        hidden = pixels[..., -1] < 128
+        return StoredMask(color, white=255, transparent=hidden if hidden.any() else None)
+    if image.mode in ("L", "RGB"):
+        return StoredMask(pixels, white=255)
+    if pixels.ndim != 2:
+        raise DataError(f"{path} is a {image.mode} image. Save it as grey, palette or RGB.")
+    return StoredMask(_whole(pixels, path), white=65535)
+
+
+def write_mask(path: PathLike, values: Array, palette: Array | None = None) -> None:
+    """Write uint8 [H,W] as a PNG: grey, or with a `palette` of uint8 [n,3]."""
+    image, buffer = Image.fromarray(values), io.BytesIO()
+    if palette is not None:  # all 256 entries, or Pillow would cut the bit depth and lose 255
+        image.putpalette(palette.astype(np.uint8).tobytes().ljust(768, b"\0"))
+    image.save(buffer, "PNG")
+    write_bytes(path, buffer.getvalue())
+
+
+def _deep_color(data: bytes, path: PathLike) -> StoredMask:
+    # Pillow would keep only the top 8 bits, and so turn every small label into 0.
+    pixels = decode(data, path, cv2.IMREAD_UNCHANGED)
+    if (pixels[..., :3] == pixels[..., :1]).all():
+        return StoredMask(pixels[..., 0], white=65535)
+    return StoredMask((pixels[..., 2::-1] >> 8).astype(np.uint8))
+
+
+def _decode_mat(data: bytes, path: PathLike) -> Array:
+    from scipy.io import matlab  # here, because it is slow to import
+
+    names = ("GTcls", "LabelMap", "S")
+    try:
+        for name, shape, _ in matlab.whosmat(io.BytesIO(data)):
+            if name in names:
+                check_size(path, shape[0], int(np.prod(shape[1:], dtype=object)))
+                value = matlab.loadmat(io.BytesIO(data), variable_names=[name])[name]
+                pixels = value["Segmentation"][0, 0] if name == "GTcls" else value
+                if not isinstance(pixels, np.ndarray) or pixels.ndim != 2:
+                    raise damaged(path, f"holds a {name} that is not a map [H,W]")
+                return _whole(pixels, path)
+    except (matlab.MatReadError, *_MAT_ERRORS):
+        raise damaged(path, "is damaged, or is not a MATLAB file of version 7 or older") from None
+    raise damaged(path, f"holds none of the variables {', '.join(names)}")
+
+
+def _whole(pixels: Array, path: PathLike) -> Array:
+    if pixels.dtype.kind not in "iu":
+        if (
+            pixels.dtype.kind not in "fb"
+            or not (np.abs(pixels) < 2**31).all()
+            or (pixels % 1).any()
+        ):
+            raise DataError(f"{path} holds values that are not whole numbers. Save class numbers.")
+        return pixels.astype(np.int32)
+    return pixels
