@@ -1,0 +1,1 @@
+"""The Hydra configs. Hydra finds a packaged folder only if it has this file."""

@@ -1,0 +1,1 @@
+_option_: {name: none, tasks: [flow, segmentation, lidar]}

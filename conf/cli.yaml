@@ -1,0 +1,41 @@
+# The command line's root: an experiment's data settings, and what to do with the data.
+defaults:
+  - _self_
+  - experiment: none
+  - command: inspect
+  - model: auto
+  - trainer: default
+  - override hydra/job_logging: none
+
+ckpt_path: null   # resume from this checkpoint, or validate or predict with it
+init_from: null   # load this checkpoint's weights alone
+metric: null      # the logged value that a run reports; null asks the model
+
+hydra:
+  job:
+    name: densefeed
+  run:
+    dir: outputs/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  sweep:
+    dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
+  callbacks:
+    report:
+      _target_: densefeed.commands.sweep.SweepReport
+  help:
+    template: |-
+      densefeed: Lightning DataModules for optical flow, semantic segmentation and LiDAR.
+
+      Examples:
+        densefeed
+        densefeed dataset=sintel dataset.root=~/data/Sintel crop=random crop.size=[368,768] aug=raft
+        densefeed experiment=mmseg_voc dataset.root=~/data/VOCdevkit command=check
+        densefeed -m command=fit aug=none,basic,heavy seed=0,1
+
+      Groups, chosen as group=option (val_dataset takes the options of dataset):
+      $APP_CONFIG_GROUPS
+
+      Values, set as name=value:
+        batch_size  global_batch_size  eval_batch_size  num_gpus  num_workers  seed
+        steps_per_epoch  num_augments  ckpt_path  init_from  prediction_dir
+
+      Add `--cfg job` to a command to see all of its settings. `-m` sweeps over comma-separated values.

@@ -1,0 +1,2 @@
+_target_: densefeed.commands.cache.ManageCache
+action: fill  # or list, or clear

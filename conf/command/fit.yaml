@@ -1,0 +1,2 @@
+_target_: densefeed.commands.train.Fit
+checkpoint_every: null  # optimiser steps; null saves after each epoch

@@ -1,0 +1,5 @@
+_target_: densefeed.commands.inspect.Inspect
+samples: 4      # rows of the preview
+epoch: 0
+position: null  # replay this training sample alone; or give its id
+id: null

@@ -1,0 +1,2 @@
+_target_: densefeed.commands.train.Predict
+submission: false  # write the benchmark's own layout

@@ -1,0 +1,1 @@
+_target_: densefeed.commands.train.Validate

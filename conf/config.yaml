@@ -1,0 +1,59 @@
+# The data settings. Another app can mount this file, or an experiment beside it, so everything
+# here and in the groups is relative.
+defaults:
+  - _self_
+  - dataset: synthetic_flow
+  - dataset@val_dataset: none
+  - mode: train_with_val
+  - scale: none
+  - crop: none
+  - aug: none
+  - pad: none
+  - normalize: unit
+  - voxels: none
+  - targets: none
+  - cache: none
+
+_target_: densefeed.config.build.build
+_recursive_: false
+_convert_: all
+
+batch_size: null          # per device; 8 if neither size is given
+global_batch_size: null   # over all devices; batch_size wins
+eval_batch_size: null     # per device, in validation and test; null is as in training
+num_gpus: null            # null follows the Trainer
+num_augments: 1           # views of each training sample, side by side in the batch
+steps_per_epoch: null     # null is one pass over the data
+seed: 0
+restart_data: false       # ignore a checkpoint's place in the data
+num_workers: null         # null is this rank's share of the cores, 8 at most
+worker_type: thread       # or process, for steps in pure Python
+prefetch_mb: 512
+prediction_dir: null
+batch_format: null        # another project's keys and conventions
+
+# Segmentation.
+label_stride: null
+label_offset: null
+class_weighting: null     # rarity, median_frequency, enet, or a list
+rarity_threshold: null
+unlabelled: null          # a folder, val or test: images to mix into training
+
+# LiDAR.
+point_range: null         # [x,y,z,x,y,z]: crop the points to it
+segmentation: null        # true labels each point with its box's class
+seg_keep_points: null     # a fixed number of points that keeps the far ones, or [train,eval]
+bcl_keep_voxels: null     # a fixed number of points or voxel means, each with targets
+
+# What an experiment sets, and options read as their defaults. A value set inside a group would
+# leak into whichever option replaced it.
+recipe:
+  crop_size: null
+  fit_size: [512, 2048]
+  min_log2: null
+  max_log2: null
+  hflip_p: 0.5
+  pad_multiple: 32
+  mean: null
+  paste_up_to: null
+  paste_min_points: null

@@ -1,0 +1,6 @@
+# RAFT's crop, which on sparse flow favours the bottom and the sides.
+_option_: {name: raft, tasks: [flow]}
+_target_: densefeed.transforms.RandomCrop
+size: ${..recipe.crop_size}  # [height,width]; null suits the dataset
+margin_bottom: {sparse: 20, default: 0}
+margin_sides: {sparse: 50, default: 0}

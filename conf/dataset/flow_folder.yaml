@@ -1,0 +1,6 @@
+_target_: densefeed.datamodules.FlowFolderDataModule
+root: null
+val_split: null
+split_seed: 0
+exclude: null
+sparse: false

@@ -1,0 +1,5 @@
+_target_: densefeed.datamodules.FlyingChairsDataModule
+root: null
+val_split: null
+split_seed: 0
+exclude: null

@@ -1,0 +1,7 @@
+_target_: densefeed.datamodules.KittiFlow2015DataModule
+root: null
+val_split: null
+split_seed: 0
+exclude: null
+occlusions: false
+flow_type: occ  # or noc

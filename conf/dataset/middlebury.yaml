@@ -1,0 +1,5 @@
+_target_: densefeed.datamodules.MiddleburyDataModule
+root: null
+val_split: null
+split_seed: 0
+exclude: null

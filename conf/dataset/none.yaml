@@ -1,0 +1,2 @@
+# For val_dataset: validate on the dataset's own held-out part.
+_target_: null

@@ -1,0 +1,12 @@
+_target_: densefeed.datamodules.SegmentationFolderDataModule
+root: null
+val_split: null
+split_seed: 0
+exclude: null
+classes: null
+ignore_values: null
+ignore_colors: []
+mask_suffix: ''
+palette_masks: null
+transparent: null
+orientation: null

@@ -1,0 +1,7 @@
+_target_: densefeed.datamodules.SpringDataModule
+root: null
+val_split: null
+split_seed: 0
+exclude: null
+camera: both  # or left, right
+direction: both  # or forward, backward

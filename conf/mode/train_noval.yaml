@@ -1,0 +1,1 @@
+name: train_noval

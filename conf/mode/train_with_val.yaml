@@ -1,0 +1,1 @@
+name: train_with_val

@@ -1,0 +1,2 @@
+_target_: densefeed.models.flow.FlowProbe
+lr: null

@@ -1,0 +1,2 @@
+_option_: {name: float255, tasks: [flow, segmentation]}
+_value_: float255

@@ -1,0 +1,2 @@
+_option_: {name: imagenet, tasks: [flow, segmentation]}
+_value_: imagenet

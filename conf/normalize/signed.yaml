@@ -1,0 +1,2 @@
+_option_: {name: signed, tasks: [flow, segmentation]}
+_value_: signed

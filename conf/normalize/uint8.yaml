@@ -1,0 +1,2 @@
+_option_: {name: uint8, tasks: [flow, segmentation]}
+_value_: uint8

@@ -1,0 +1,46 @@
+"""The command line."""
+
+import os
+import sys
+
+import hydra
+from omegaconf import DictConfig
+
+from densefeed.config.compose import (
+    CONFIG_MODULE,
+    HYDRA_ERRORS,
+    ROOT_CONFIG,
+    VERSION_BASE,
+    explain,
+)
+from densefeed.config.overrides import prepare
+from densefeed.errors import ConfigError, DataError
+
+_INTERRUPTED = 130
+
+
+@hydra.main(f"pkg://{CONFIG_MODULE}", ROOT_CONFIG, VERSION_BASE)
+def _run(config: DictConfig) -> float | None:
+    from densefeed.commands.job import run_job  # here, so that --help need not import torch
+
+    return run_job(config)
+
+
+def main() -> None:
+    """Run the command in `sys.argv`. A user's mistake ends in one message and a non-zero status."""
+    sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(sys.argv))
+    words = sys.argv[1:] = prepare(sys.argv[1:], sweep=sweep)
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, and leave the wording to us
+    try:
+        _run()
+    except (ConfigError, DataError) as error:
+        sys.exit(f"Error: {error}")
+    except HYDRA_ERRORS as error:
+        sys.exit(f"Error: {explain(error, words)}")
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+    if sweep:
+        from densefeed.commands.sweep import SweepReport
+
+        if SweepReport.problem:
+            sys.exit(f"Error: {SweepReport.problem}")

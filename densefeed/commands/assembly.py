@@ -1,0 +1,172 @@
+"""Puts together the model and the Trainer that the settings describe."""
+
+import copy
+import importlib
+import os
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from densefeed.commands.job import Job
+from densefeed.commands.tasks import TASKS
+from densefeed.config.objects import build_value, construct, locate
+from densefeed.datamodules import DataModule
+from densefeed.datamodules.hooks import Callback, lightning_package
+from densefeed.errors import ConfigError, warn
+from densefeed.formats.files import replacing
+from densefeed.models.probe import Probe
+
+_DEFAULT_EPOCHS = 8
+
+
+def make_model(job: Job, *, trained: bool = False) -> Any:
+    """The model, with `init_from`'s weights; or if it should be `trained`, with `ckpt_path`'s."""
+    dm, node = job.dm, dict(job.config["model"])
+    dm.prepare_data()
+    dm.setup()
+    target = node.pop("_target_")
+    factory = locate(target, "model") if target else TASKS[dm.task].reference_model(dm)
+    arguments = {name: _argument(dm, name, value) for name, value in node.items()}
+    if isinstance(factory, type) and issubclass(factory, Probe):
+        arguments["dm"] = dm
+    torch.manual_seed(dm.seed)  # the weights' first values are part of the run
+    model = construct(factory, arguments, "model")
+    if not hasattr(model, "training_step"):
+        raise ConfigError(f"model._target_ is {target}, which does not give a LightningModule.")
+    if job.config["init_from"] and job.config["ckpt_path"]:
+        raise ConfigError("Give ckpt_path to resume a run or init_from to start one, not both.")
+    setting = "ckpt_path" if trained and job.config["ckpt_path"] else "init_from"
+    if path := checkpoint_path(job, setting):
+        checkpoint = _read(path)
+        try:
+            model.load_state_dict(checkpoint.get("state_dict", checkpoint))
+        except RuntimeError as error:
+            raise ConfigError(
+                f"{setting} is {path}, whose weights are another model's. {error}"
+            ) from None
+    elif trained:
+        warn("The model is untrained. Give its weights with ckpt_path.")
+    return model
+
+
+def _argument(dm: DataModule, name: str, value: Any) -> Any:
+    """A model's argument, where text such as dm.num_classes stands for that attribute."""
+    if not (isinstance(value, str) and value.startswith("dm.")):
+        return build_value(value, (), f"model.{name}")
+    try:
+        return getattr(dm, value.removeprefix("dm."))
+    except AttributeError:
+        raise ConfigError(f"model.{name} is {value}, which {dm.task} data does not have.") from None
+
+
+def checkpoint_path(job: Job, setting: str) -> Path | None:
+    if not job.config[setting]:
+        return None
+    path = Path(job.config[setting]).expanduser()
+    if not path.is_file():
+        raise ConfigError(f"{setting} is {path}, which is not a file. Give a .ckpt file.")
+    return path
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        checkpoint: dict[str, Any] = torch.load(path, "cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, OSError):
+        raise ConfigError(
+            f"{path} is damaged, or holds more than tensors and plain values. Use a whole"
+            " checkpoint, from a model that saves only plain hyperparameters."
+        ) from None
+    return checkpoint
+
+
+def require_same_data(dm: DataModule, path: Path) -> None:
+    """Refuse a checkpoint from another DataModule's class, which Lightning would pass over."""
+    checkpoint = _read(path)
+    for name, state in checkpoint.items():
+        ours = isinstance(state, dict) and "densefeed_state_version" in state
+        if ours and name != type(dm).__qualname__ and not dm.restart_data:
+            raise ConfigError(
+                f"The checkpoint was saved with other data:\n  saved:   {name}, {state['data']}\n"
+                f"  current: {type(dm).__qualname__}, {dm._training_data}\nTo fine-tune, use"
+                " init_from, or set restart_data=true."
+            )
+
+
+class Checkpointer(Callback):
+    """Keeps one checkpoint, replaced whole, and only where a resumed run can be exact.
+
+    Lightning's own saves again straight after a resume, in the middle of an accumulation.
+    """
+
+    def __init__(self, path: Path, every: int | None) -> None:
+        self._path, self._every, self._step = path, every, 0
+
+    def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
+        self._step = trainer.global_step
+
+    def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+        stepped = trainer.global_step > self._step
+        if self._every and stepped and trainer.global_step % self._every == 0:
+            self._save(trainer)
+
+    def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
+        self._save(trainer)
+
+    def _save(self, trainer: Any) -> None:
+        if not trainer.is_global_zero:  # every rank takes part, and only the first one writes
+            trainer.save_checkpoint(self._path)
+            return
+        with replacing(self._path) as partial:
+            trainer.save_checkpoint(partial)
+
+
+def make_trainer(job: Job, model: Any, callbacks: list[Any]) -> Any:
+    """A Trainer from the package that the model is written in."""
+    package = lightning_package(model)
+    settings = {
+        name: build_value(v, (), f"trainer.{name}") for name, v in job.config["trainer"].items()
+    }
+    settings = {name: value for name, value in settings.items() if value is not None}
+    settings["devices"] = _devices(settings, job.dm.num_gpus)
+    # Lightning's usual launcher would rerun the command line, and with it a whole sweep, on each
+    # rank. So ranks are spawned, unless torchrun or Slurm has started them already.
+    started = "TORCHELASTIC_RUN_ID" in os.environ or int(os.environ.get("SLURM_NTASKS", 1)) > 1
+    if started or settings["devices"] != 1 or settings["num_nodes"] != 1:
+        settings.setdefault("strategy", "ddp" if started else "ddp_spawn")
+    if settings.get("max_steps", -1) == -1:
+        settings.setdefault("max_epochs", _DEFAULT_EPOCHS)
+    loggers = importlib.import_module(f"{package.__name__}.loggers")
+    defaults = {
+        "default_root_dir": job.folder,
+        "logger": loggers.CSVLogger(job.folder, name="", version=""),
+        "enable_checkpointing": False,
+        "enable_model_summary": False,
+        "num_sanity_val_steps": 0,
+    }
+    given = settings.pop("callbacks", [])
+    settings["callbacks"] = [*(given.values() if isinstance(given, dict) else given), *callbacks]
+    try:
+        return construct(package.Trainer, defaults | settings, "trainer")
+    except ConfigError:
+        raise
+    except Exception as error:  # Lightning has several types for a wrong argument
+        raise ConfigError(f"The trainer settings are refused: {error}") from None
+
+
+def _devices(settings: dict[str, Any], num_gpus: int | None) -> Any:
+    gpus = 0 if settings.get("accelerator") == "cpu" else torch.cuda.device_count()
+    wanted = max(1, (num_gpus or 0) // settings.setdefault("num_nodes", 1))
+    if settings.get("devices") == "all":
+        return wanted if num_gpus else gpus or 2
+    if "LOCAL_WORLD_SIZE" in os.environ:
+        return settings.get("devices", int(os.environ["LOCAL_WORLD_SIZE"]))
+    return settings.get("devices", wanted if wanted <= gpus else 1)
+
+
+def stand_in(dm: DataModule, trainer: Any) -> DataModule:
+    """The DataModule as one process sees the whole of each step, before the ranks have started."""
+    twin = copy.copy(dm)
+    twin.num_gpus = dm.num_gpus or trainer.num_devices * trainer.num_nodes
+    return twin

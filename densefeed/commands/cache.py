@@ -1,0 +1,81 @@
+"""`command=cache`: fill the disk cache ahead of a run, list it, or clear it."""
+
+import dataclasses
+import os
+import shutil
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+from densefeed.commands.job import Command, Job
+from densefeed.commands.terminal import say, show_table, with_progress
+from densefeed.errors import ConfigError
+from densefeed.loading.batches import naming
+from densefeed.loading.derived import derived_folder
+from densefeed.loading.disk_cache import DiskCache
+from densefeed.loading.pipeline import Source
+from densefeed.loading.workers import map_records
+from densefeed.samples import Record
+
+_MOST_FOLDERS_SHOWN = 20
+
+
+@dataclass
+class ManageCache(Command):
+    action: Literal["fill", "list", "clear"] = "fill"
+
+    def run(self, job: Job) -> None:
+        if job.dm.cache == "memory":
+            raise ConfigError(
+                "cache=memory ends with its process. Use cache=disk with this command."
+            )
+        dm = dataclasses.replace(job.dm, cache="disk")
+        cache = dm._cache
+        assert isinstance(cache, DiskCache)
+
+        def read(source: Source, record: Record) -> None:
+            with naming(source.label(record.id)):
+                source.pipeline.read(record, cache)
+
+        if self.action == "fill":
+            dm.prepare_data()
+            sources = [source for split in dm.splits for source in dm._sources(split)]
+            total = sum(len(source.index) for source in sources)
+            for _ in with_progress(
+                map_records(read, sources, dm._workers().count), total, "Caching"
+            ):
+                if not cache.admitting:
+                    break
+        elif self.action == "clear":
+            cache.clear()
+            shutil.rmtree(derived_folder(dm._cache_folder), ignore_errors=True)
+        job.summary["cache"] = _list(cache)
+        if self.action == "fill":
+            say("Run with cache=disk to use it.")
+
+
+def _list(cache: DiskCache) -> dict[str, object]:
+    files: Counter[str] = Counter()
+    sizes: Counter[str] = Counter()
+    for source, size in cache.entries():
+        files[os.path.dirname(source) or "(damaged)"] += 1
+        sizes[os.path.dirname(source) or "(damaged)"] += size
+    while len(files) > _MOST_FOLDERS_SHOWN:  # fold the deepest folders into their parents
+        depth = max(folder.count(os.sep) for folder in files)
+        if depth <= 1:
+            break
+        for folder in [folder for folder in files if folder.count(os.sep) == depth]:
+            files[os.path.dirname(folder)] += files.pop(folder)
+            sizes[os.path.dirname(folder)] += sizes.pop(folder)
+    top = cache.folder.parent
+    built = {
+        folder.name: sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
+        for folder in sorted(derived_folder(top).glob("*/"))
+    }
+    rows = [(folder, files[folder], f"{sizes[folder] / 1e6:,.1f}") for folder in sorted(files)]
+    rows += [
+        (f"built on first use: {name}", 1, f"{size / 1e6:,.1f}") for name, size in built.items()
+    ]
+    show_table(f"Cache in {top}", ("decoded from", "entries", "MB"), rows or [("nothing", 0, "0")])
+    say(f"Decoded files take {sizes.total() / 1e9:.2f} of {cache.max_bytes / 1e9:g} GB.")
+    return {"dir": str(top), "entries": files.total(), "bytes": sizes.total(), "derived": built}

@@ -1,0 +1,174 @@
+"""`command=inspect`: what the data is, what happens to it, and how it looks."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from densefeed.commands.job import Command, Job
+from densefeed.commands.tasks import TASKS
+from densefeed.commands.terminal import say, show_table
+from densefeed.commands.throughput import measure
+from densefeed.datamodules import DataModule
+from densefeed.datamodules.splits import Split
+from densefeed.loading.batches import BatchMaker
+from densefeed.loading.order import Key
+from densefeed.pictures.sheet import Shot, compose_sheet
+from densefeed.settings import Count, Natural
+
+_SECONDS_TIMED = 1.0
+_SAMPLES_FOR_SHARES = 200
+
+
+@dataclass
+class Inspect(Command):
+    """With a `position` or an `id`, it replays that one training sample of `epoch`."""
+
+    samples: Count = 4
+    epoch: Natural = 0
+    position: Natural | None = None
+    id: str | None = None
+
+    def run(self, job: Job) -> None:
+        self.survey(job)
+        summary = job.summary
+        rows = [
+            (name, s["samples"], s["batches"] or "", s["origin"])
+            for name, s in summary["splits"].items()
+        ]
+        title = f"{summary['dataset']}: {summary['task']}, mode={job.dm.mode}"
+        show_table(title, ("split", "samples", "batches", "from"), rows)
+        shapes = [(key, v["shape"], v["dtype"]) for key, v in summary["batch"].items()]
+        show_table(
+            f"A {job.dm.splits[0]} batch, as the loader yields it",
+            ("key", "shape", "dtype"),
+            shapes,
+        )
+        show_table("Steps", ("name", "step"), summary["steps"].items() or [("none", "")])
+        self._show_class_shares(job)
+        if replay := summary.get("replay"):
+            title = (
+                f"Drawn for {replay['id']} (epoch {replay['epoch']}, position {replay['position']})"
+            )
+            drawn = [
+                (n, json.dumps(p, default=str))
+                for view in replay["params"]
+                for n, p in view.items()
+            ]
+            show_table(title, ("step", "parameters"), drawn)
+        workers = summary["num_workers"]
+        say(f"\n{summary['samples_per_second']:,.0f} samples/s with {workers} workers")
+        say(f"Preview: {job.folder / 'preview.png'}")
+
+    def survey(self, job: Job) -> None:
+        """Write `preview.png`, and add the data's facts to the summary."""
+        dm = job.dm
+        dm.prepare_data()
+        dm.setup()
+        shots = self._shots(dm)
+        strips = [TASKS[dm.task].draw(dm, shot) for shot in shots]
+        title = " ".join(
+            [
+                job.summary["dataset"],
+                *(
+                    w
+                    for w in job.summary["overrides"]
+                    if "." not in w.split("=")[0] and not w.startswith("dataset=")
+                ),
+            ]
+        )
+        compose_sheet(title, shots, strips).save(job.folder / "preview.png")
+        timed = measure(dm, dm.splits[0], _SECONDS_TIMED)
+        job.summary |= {
+            "task": dm.task,
+            "mode": dm.mode,
+            "splits": _splits(dm),
+            "batch": {key: _layout(value) for key, value in timed.first_batch.items()},
+            "steps": dm._steps(),
+            "num_workers": dm._workers().count,
+            "samples_per_second": timed.samples_per_second,
+        }
+        if self.position is not None or self.id is not None:
+            place = {"epoch": self.epoch, "position": shots[0].key.position}
+            job.summary["replay"] = {
+                "id": shots[0].batch["id"][0],
+                **place,
+                "params": shots[0].params,
+            }
+
+    def _shots(self, dm: DataModule) -> list[Shot]:
+        split = dm.splits[0]
+        if self.position is not None or self.id is not None:
+            position = dm.replay(self.epoch, self.position, id=self.id).position
+            maker, keys = dm._training_maker(), [dm._order().key(self.epoch, position)]
+        elif split == "train":
+            order, maker = dm._order(), dm._training_maker()
+            positions = range(min(self.samples, order.epoch_length))
+            keys = [order.key(self.epoch, position) for position in positions]
+        else:
+            maker = BatchMaker(dm._sources(split), dm._cache)
+            keys = [
+                Key(source, record, record) for source, record in _spread(dm, split, self.samples)
+            ]
+        shots = []
+        for key in keys:
+            source = maker.sources[key.source]
+            params, batch = dm._make_alone(maker, key)
+            shots.append(
+                Shot(key, source.pipeline.read(source.index[key.record], dm._cache), params, batch)
+            )
+        return shots
+
+    def _show_class_shares(self, job: Job) -> None:
+        dm, count, split = job.dm, TASKS[job.dm.task].count_classes, job.dm.splits[0]
+        if count is None or split == "test":
+            return
+        names, sources = dm.class_names, dm._sources(split)  # type: ignore[attr-defined]
+        chosen = _spread(dm, split, _SAMPLES_FOR_SHARES)
+        samples = (sources[s].pipeline.read(sources[s].index[r], dm._cache) for s, r in chosen)
+        totals = np.sum([count(sample)[: len(names)] for sample in samples], axis=0)
+        shares = dict(zip(names, (totals / max(totals.sum(), 1)).tolist(), strict=True))
+        job.summary["class_shares"] = {"samples": len(chosen), "shares": shares}
+        rows = [(name, f"{share:.2%}") for name, share in shares.items() if share]
+        if absent := len(names) - len(rows):
+            rows.append((f"{absent} other classes", "none"))
+        show_table(f"Class shares in {len(chosen)} {split} samples", ("class", "share"), rows)
+
+
+def _spread(dm: DataModule, split: Split, most: int) -> list[tuple[int, int]]:
+    """Up to `most` evenly spaced samples, each as its source's number and its record's."""
+    ends = np.cumsum([0, *(len(source.index) for source in dm._sources(split))])
+    numbers = np.linspace(0, ends[-1] - 1, min(most, ends[-1])).round().astype(int)
+    sources = np.searchsorted(ends, numbers, side="right") - 1
+    return list(zip(sources.tolist(), (numbers - ends[sources]).tolist(), strict=True))
+
+
+def _splits(dm: DataModule) -> dict[str, Any]:
+    facts = {}
+    for split in dict.fromkeys((*dm.splits, "test")):
+        sources = dm._sources(split) if split in dm.splits else dm._unchecked_sources(split)
+        counts = {source.name: len(source.index) for source in sources if len(source.index)}
+        if split == "train":
+            batches = dm._order().steps
+        else:
+            batches = sum(map(len, dm._evaluation_loaders(split))) if split in dm.splits else 0
+        if counts:
+            origin = dm._provider(split)._split_origin(split)
+            parts = ", ".join(f"{name} {count}" for name, count in counts.items() if name)
+            facts[split] = {
+                "samples": sum(counts.values()),
+                "batches": batches,
+                "origin": f"{origin} ({parts})" if parts else origin,
+            }
+    return facts
+
+
+def _layout(value: Any) -> dict[str, Any]:
+    if isinstance(value, torch.Tensor):
+        return {"shape": list(value.shape), "dtype": str(value.dtype).removeprefix("torch.")}
+    return {
+        "shape": [len(value)] if hasattr(value, "__len__") else [],
+        "dtype": type(value).__name__,
+    }

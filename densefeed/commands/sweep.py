@@ -1,0 +1,31 @@
+"""What a sweep ends with: a table, `results.csv` and `report.html`."""
+
+from pathlib import Path
+from typing import Any, ClassVar
+
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig
+
+from densefeed.commands.terminal import say, show_table
+from densefeed.reports.page import write_page
+from densefeed.reports.results import Results
+
+
+class SweepReport(Callback):
+    problem: ClassVar[str | None] = None
+    """Why the sweep has not ended well. Hydra lets no callback fail a run, so `main` reads it."""
+
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        SweepReport.problem = "The sweep's report could not be written."
+        folder = Path(config.hydra.sweep.dir)
+        # The sweeper has just written this file, so older jobs in a reused folder are left out.
+        start = folder / "multirun.yaml"
+        results = Results(folder, start.stat().st_mtime if start.exists() else 0)
+        results.write_csv(folder / "results.csv")
+        write_page(results, folder / "report.html")
+        show_table("Sweep", *results.table())
+        for run in results.failures:
+            say(f"Job {run.folder.name} ({results.describe(run)}) failed: {run.error}", "red")
+        say(f"\nReport: {folder / 'report.html'}")
+        failed = len(results.failures)
+        SweepReport.problem = f"{failed} of {len(results.runs)} jobs failed." if failed else None

@@ -1,0 +1,46 @@
+"""How fast a DataModule makes batches."""
+
+import dataclasses
+import itertools
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from typing import NamedTuple
+
+from densefeed.datamodules import DataModule
+from densefeed.datamodules.splits import Split
+from densefeed.loading.batches import BatchMaker
+from densefeed.loading.order import Key, evaluation_batches
+from densefeed.loading.rows import Memory
+from densefeed.samples import Batch
+
+
+class Throughput(NamedTuple):
+    samples_per_second: float
+    busy_cores: float
+    first_batch: Batch
+
+
+def endless_keys(dm: DataModule, split: Split) -> tuple[BatchMaker, Iterator[list[Key]]]:
+    """The split's batches, epoch after epoch, without moving the DataModule's own place."""
+    if split == "train":
+        epochs = map(dm._order().batches, itertools.count())
+        return dm._training_maker(), itertools.chain.from_iterable(epochs)
+    feed = dm._evaluation_loaders(split)[0].dataset
+    passes = (evaluation_batches(len(feed), feed.shard) for _ in itertools.count())
+    return feed.maker, itertools.chain.from_iterable(passes)
+
+
+def measure(dm: DataModule, split: Split, seconds: float, workers: int | None = None) -> Throughput:
+    """Time the loader alone, after a first batch that loads the kernels."""
+    maker, keys = endless_keys(dm, split)
+    pool = dm._workers() if workers is None else dataclasses.replace(dm._workers(), count=workers)
+    with closing(pool.run(maker, keys, Memory())) as batches:
+        first = dm._formatted(maker.finish(next(batches)))
+        samples, start, cpu_start = 0, time.perf_counter(), time.process_time()
+        for count, batch in enumerate(batches, start=1):
+            samples += len(maker.finish(batch)["id"])
+            # More batches than can have been made ahead while the first was being finished.
+            if (elapsed := time.perf_counter() - start) >= seconds and count >= 4:
+                break
+        return Throughput(samples / elapsed, (time.process_time() - cpu_start) / elapsed, first)

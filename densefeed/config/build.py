@@ -1,0 +1,133 @@
+"""From the composed config to a DataModule."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from densefeed.config.objects import build_object, build_steps, construct, locate
+from densefeed.config.options import option_names, read_option
+from densefeed.datamodules import DataModule, MixDataModule, Part
+from densefeed.errors import ConfigError
+from densefeed.settings import SettingError
+
+_NOT_FOR_DATA = ("recipe", "command", "model", "trainer", "ckpt_path", "init_from", "metric")
+_RENAMED = {"cache_dir": "cache.dir", "cache_max_gb": "cache.max_gb"}
+
+Node = dict[str, Any]
+
+
+def build(**config: Any) -> DataModule:
+    """The `_target_` of the root configs."""
+    config = {key: value for key, value in config.items() if key[0] != "_"}
+    config = {key: value for key, value in config.items() if key not in _NOT_FOR_DATA}
+    for key, value in config.items():
+        group = "dataset" if key == "val_dataset" else key
+        if option_names(group) and not isinstance(value, dict):
+            raise ConfigError(
+                f"{key} is {value!r}, which replaced the group and chose no option. Where the"
+                f" configs are mounted as `data`, write conf/{group}@data.{key}={value}."
+            )
+    dataset, val_dataset, cache = (config.pop(key) for key in ("dataset", "val_dataset", "cache"))
+    config |= {"mode": config["mode"]["name"], "cache": cache["name"]}
+    config |= {"cache_dir": cache["dir"], "cache_max_gb": cache["max_gb"]}
+    groups = {key: node for key, node in config.items() if isinstance(node, dict)}
+    values = {key: v for key, v in config.items() if key not in groups and v is not None}
+    if val_dataset.get("_target_"):
+        values["val_dataset"] = _datamodule(val_dataset, "val_dataset", groups, _for_parts(values))
+    return _datamodule(dataset, "dataset", groups, values)
+
+
+def _for_parts(values: Node) -> Node:
+    """The top-level values that belong to a task, and so to each dataset in a run."""
+    return {key: value for key, value in values.items() if key not in _fields(DataModule)}
+
+
+def _fields(cls: Any) -> set[str]:
+    return {field.name for field in dataclasses.fields(cls)}
+
+
+def _datamodule(node: Node, where: str, groups: dict[str, Node], values: Node) -> DataModule:
+    if not node.get("_target_"):
+        raise ConfigError(f"{where} is none. Choose from: {', '.join(option_names('dataset'))}.")
+    cls = locate(node["_target_"], where)
+    own = {key: value for key, value in node.items() if key[0] != "_" and value is not None}
+    if issubclass(cls, MixDataModule):
+        parts = own.get("parts", {})
+        own["parts"] = {
+            str(name): _part(part, f"{where}.parts.{name}", groups, _for_parts(values))
+            for name, part in (parts.items() if isinstance(parts, dict) else ())
+            if part is not None
+        }
+        values = {key: value for key, value in values.items() if key in _fields(cls)}
+    else:
+        values = values | _options(cls, own, groups)
+        for key in values.keys() - _fields(cls):
+            raise ConfigError(
+                f"{key} is set, but is no setting for {cls.task} data. Set it to null."
+            )
+    try:
+        dm: DataModule = construct(cls, values | own, where)
+    except SettingError as error:
+        if error.field in values and error.field not in own:
+            raise SettingError("", _RENAMED.get(error.field, error.field), error.problem) from None
+        raise
+    return dm
+
+
+def _options(cls: Any, own: Node, groups: dict[str, Node]) -> Node:
+    """The objects that the chosen options stand for, suited to this kind of data."""
+    kinds = [*cls.traits, *(["sparse"] if own.get("sparse") else []), cls.task]
+    objects = {}
+    for group, node in groups.items():
+        option = node.get("_option_", {})
+        if cls.task not in option.get("tasks", [cls.task]):
+            fitting = [
+                name
+                for name in option_names(group)
+                if cls.task in read_option(group, name)["_option_"]["tasks"]
+            ]
+            raise ConfigError(
+                f"{group}={option['name']} does not fit {cls.task} data. Choose from:"
+                f" {', '.join(fitting)}."
+            )
+        if node.get("size", "absent") is None and hasattr(cls, "default_size"):
+            node = node | {"size": cls.default_size}
+        built = build_steps(node, kinds) if group == "aug" else build_object(node, kinds, group)
+        if built is not None:
+            objects[group] = built
+    return objects
+
+
+def _part(node: Any, where: str, groups: dict[str, Node], values: Node) -> Part:
+    if not isinstance(node, dict) or not ({"dataset", "_target_"} & node.keys()):
+        raise ConfigError(f"{where} names no dataset. Write it as {{dataset:sintel,weight:2}}.")
+    own = dict(node)
+    share = {key: own.pop(key) for key in ("weight", "repeat") if key in own}
+    groups = {key: _changed(key, top, own.pop(key, {}), where) for key, top in groups.items()}
+    if "dataset" in own:
+        own = read_option("dataset", own.pop("dataset")) | own
+    part: Part = construct(
+        Part, {"dataset": _datamodule(own, where, groups, values), **share}, where
+    )
+    return part
+
+
+def _changed(group: str, top: Node, change: Any, where: str) -> Node:
+    """A part's version of a top-level option: another option by name, or changes to this one."""
+    if not isinstance(change, Mapping):
+        return read_option(group, change)
+    # A change to another option's setting is dropped, so that a sweep can replace the option.
+    theirs = (
+        {key for name in option_names(group) for key in read_option(group, name)}
+        if change
+        else set()
+    )
+    applying = {}
+    for key, value in change.items():
+        if key in top or (isinstance(value, dict) and "_target_" in value):
+            applying[key] = value
+        elif key not in theirs:
+            raise ConfigError(f"{where}.{group}.{key} is not a setting of any {group} option.")
+    return OmegaConf.to_container(OmegaConf.merge(top, applying))  # type: ignore[return-value]

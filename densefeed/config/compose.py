@@ -1,0 +1,108 @@
+"""Composes the config outside Hydra's own command line, and explains Hydra's refusals."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import hydra
+from hydra import version
+from hydra.core.global_hydra import GlobalHydra
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from densefeed.config.options import option_names
+from densefeed.config.overrides import prepare
+from densefeed.errors import ConfigError, suggest
+
+CONFIG_MODULE, ROOT_CONFIG, VERSION_BASE = "densefeed.conf", "cli", "1.3"
+HYDRA_ERRORS = (HydraException, OmegaConfBaseException)
+
+
+def compose(overrides: Sequence[str]) -> dict[str, Any]:
+    """The settings that the command line's words give, as plain values."""
+    words = prepare(overrides)
+    try:
+        return as_plain(_compose(words))
+    except HYDRA_ERRORS as error:
+        raise explain(error, words) from None
+
+
+def as_plain(config: DictConfig) -> dict[str, Any]:
+    try:
+        plain = OmegaConf.to_container(config, resolve=True, throw_on_missing=True)
+    except MissingMandatoryValue as error:
+        raise ConfigError(f"{error.full_key} is not set. Add {error.full_key}=...") from None
+    except OmegaConfBaseException as error:
+        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+    assert isinstance(plain, dict)
+    return {str(key): value for key, value in plain.items()}
+
+
+def _compose(words: Sequence[str]) -> DictConfig:
+    # The caller may be a Hydra app itself, whose global state has to survive this.
+    current = GlobalHydra.instance()
+    host, current.hydra = current.hydra, None
+    try:
+        base = VERSION_BASE if host is None else str(version.getbase())
+        with hydra.initialize_config_module(CONFIG_MODULE, version_base=base):
+            return hydra.compose(ROOT_CONFIG, list(words))
+    finally:
+        GlobalHydra.instance().hydra = host
+
+
+def explain(error: Exception, words: Sequence[str]) -> ConfigError:
+    """One message, with the fix, for an error that Hydra raised over `words`."""
+    text = str(error)
+    if isinstance(error, MissingConfigException) and error.missing_cfg_file:
+        group, _, name = error.missing_cfg_file.rpartition("/")
+        if group.startswith("hydra/") and name in ("joblib", "submitit_slurm", "submitit_local"):
+            return ConfigError(f'The {name} launcher is missing. Run: pip install ".[launchers]"')
+        if choices := option_names(group):
+            return ConfigError(f"{group} has no option {name}. {suggest(name, choices)}")
+    if isinstance(error, OverrideParseException):
+        return ConfigError(
+            f"{error.override!r} is not a setting. Write name=value with no spaces around the sign,"
+            " and a list as name=[1,2]."
+        )
+    if ambiguous := re.match(r"Ambiguous value for argument '(.*)'", text):
+        key, _, value = ambiguous[1].partition("=")
+        return ConfigError(
+            f"{ambiguous[1]} has several values. Add -m to sweep over them, or write a list as"
+            f" {key}=[{value}]."
+        )
+    if unknown := re.search(r"Could not override '([^']*)'", text):
+        return _unknown_setting(unknown[1], words)
+    return ConfigError(text.split("\n\nConfig search path")[0].split("\n    full_key")[0].strip())
+
+
+def _unknown_setting(key: str, words: Sequence[str]) -> ConfigError:
+    pairs = [word.partition("=")[::2] for word in words]
+    chosen = {k: value for k, value in pairs if "." not in k and option_names(k.split("@")[0])}
+    owner, _, name = key.rpartition(".")
+    group, known = owner.split(".")[0], list[str]()
+    # In a sweep, the setting may be lacking in only one of the options.
+    for option in chosen.get(group, "").split(","):
+        first = {k: value.split(",")[0] for k, value in chosen.items()} | (
+            {group: option} if option else {}
+        )
+        try:
+            config = OmegaConf.to_container(_compose([f"{k}={v}" for k, v in first.items()]))
+        except HYDRA_ERRORS:
+            break
+        if key not in (known := list(_keys(config))):
+            break
+    while owner and owner not in known:
+        owner, _, name = owner.rpartition(".")
+    siblings = [k.rpartition(".")[2] for k in known if k.rpartition(".")[0] == owner]
+    siblings += [] if owner else ["experiment"]
+    where = f" under {group}={option}" if option else ""
+    fix = suggest(name, siblings) if siblings else f"Choose an option of {group} that has it."
+    return ConfigError(f"{key} is not a setting{where}. {fix} To add a new one, write +{key}=...")
+
+
+def _keys(node: Any, prefix: str = "") -> Iterator[str]:
+    for key, value in node.items() if isinstance(node, dict) else ():
+        if not key.startswith("_"):
+            yield prefix + key
+            yield from _keys(value, f"{prefix}{key}.")

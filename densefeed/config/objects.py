@@ -1,0 +1,116 @@
+"""Builds one object from its node of the config, with errors in the command line's names."""
+
+import dataclasses
+import functools
+import inspect
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from hydra.utils import get_object, instantiate
+
+from densefeed.errors import ConfigError, suggest
+from densefeed.settings import SettingError
+from densefeed.transforms.pixels import EditPixels
+from densefeed.transforms.step import Step
+
+_KINDS = {"flow", "segmentation", "lidar", "sparse", "boxes", "synthetic", "default"}
+
+
+def locate(target: object, where: str) -> Any:
+    """The class or function that a `_target_` names."""
+    if os.getcwd() not in sys.path:  # as under `python run.py`, so that a user's module is found
+        sys.path.append(os.getcwd())
+    try:
+        return get_object(str(target))
+    except (ImportError, ValueError) as error:
+        raise ConfigError(
+            f"{where}._target_ is {target}, which cannot be imported: {error.__cause__ or error}."
+            " Give module.Name, with the module installed or in the working folder."
+        ) from None
+
+
+def construct(factory: Callable[..., Any], settings: Mapping[str, Any], where: str) -> Any:
+    """`factory(**settings)`, where a setting that it lacks or refuses is named as `where`.x."""
+    try:
+        inspect.signature(factory).bind(**settings)
+    except TypeError as error:
+        known = list(inspect.signature(factory).parameters)
+        if strange := [name for name in settings if name not in known]:
+            problem = f"{where}.{strange[0]} is not a setting. {suggest(strange[0], known)}"
+            raise ConfigError(problem) from None
+        raise ConfigError(f"{where}: {error}. Set it as {where}.NAME=VALUE.") from None
+    try:
+        return factory(**settings)
+    except SettingError as error:
+        raise SettingError(where, error.field, error.problem) from None
+
+
+def for_kinds(node: Mapping[str, Any], kinds: Sequence[str]) -> dict[str, Any]:
+    """Choose among values that vary by the kind of data. One with no entry for it is dropped."""
+    chosen = {}
+    for name, value in node.items():
+        if not _varies(value):
+            chosen[name] = value
+        elif kind := next((kind for kind in (*kinds, "default") if kind in value), None):
+            chosen[name] = value[kind]
+    return chosen
+
+
+def _varies(value: Any) -> bool:
+    return isinstance(value, dict) and bool(value) and value.keys() <= _KINDS
+
+
+def build_object(node: Mapping[str, Any], kinds: Sequence[str], where: str) -> Any:
+    """The object that a node describes; None if its `_target_` is null. Nodes may nest."""
+    settings = for_kinds(node, kinds)
+    if "_value_" in settings or settings.get("_target_") is None:
+        return settings.get("_value_")
+    factory = locate(settings["_target_"], where)
+    ignored = settings.get("_option_", {}).get("ignores", ())
+    # Null stands for the class's default.
+    fields = dataclasses.fields(factory) if dataclasses.is_dataclass(factory) else ()
+    defaulted = {f.name for f in fields if f.default is not dataclasses.MISSING}
+    arguments = {
+        name: build_value(value, kinds, f"{where}.{name}")
+        for name, value in settings.items()
+        if name[0] != "_" and name not in ignored and not (value is None and name in defaulted)
+    }
+    if not where.startswith("aug.") or (isinstance(factory, type) and issubclass(factory, Step)):
+        return construct(factory, arguments, where)
+    chance = {"p": arguments.pop("p", 1.0)}
+    if isinstance(factory, type):
+        function = construct(factory, arguments, where)
+    else:
+        function = functools.partial(factory, **arguments)
+    return construct(functools.partial(EditPixels, function), chance, where)
+
+
+def build_value(value: Any, kinds: Sequence[str], where: str) -> Any:
+    """`value` with every node in it that has a `_target_` built."""
+    if isinstance(value, list):
+        return [build_value(item, kinds, f"{where}.{place}") for place, item in enumerate(value)]
+    if not isinstance(value, dict):
+        return value
+    if value.get("_partial_"):
+        return instantiate(value, _convert_="all")
+    if "_target_" in value:
+        return build_object(value, kinds, where)
+    return {name: build_value(item, kinds, f"{where}.{name}") for name, item in value.items()}
+
+
+def build_steps(node: Mapping[str, Any], kinds: Sequence[str]) -> dict[str, Any]:
+    """`aug`'s steps by name, less those that are null or have no `p` for this kind of data."""
+    steps = {}
+    for name, step in node.items():
+        if name[0] == "_" or step is None:
+            continue
+        if not isinstance(step, dict) or "_target_" not in step:
+            raise ConfigError(
+                f"aug.{name} is {step!r}, which is not a step. Change a step as aug.{name}.p=0, and"
+                f" add one as +aug.{name}._target_=module.Name."
+            )
+        if "p" in for_kinds(step, kinds) or "p" not in step:
+            steps[name] = build_object(step, kinds, f"aug.{name}")
+    return steps

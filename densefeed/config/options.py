@@ -1,0 +1,33 @@
+"""The options of each config group, read straight from their files."""
+
+from importlib import resources
+from typing import Any
+
+import yaml
+from omegaconf import OmegaConf
+
+from densefeed.errors import ConfigError, suggest
+
+
+def option_names(group: str) -> list[str]:
+    folder = resources.files("densefeed.conf") / group
+    files = folder.iterdir() if folder.is_dir() else ()
+    return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
+
+
+def read_option(group: str, name: object) -> dict[str, Any]:
+    """An option on top of those that it extends. Values that refer to others are left null."""
+    if name not in option_names(group):
+        raise ConfigError(f"{group} has no option {name}. {suggest(name, option_names(group))}")
+    file = resources.files("densefeed.conf") / group / f"{name}.yaml"
+    own = yaml.safe_load(file.read_text(encoding="utf-8"))
+    merged: dict[str, Any] = {}
+    for parent in own.pop("defaults", ()):
+        merged |= {} if parent == "_self_" else read_option(group, parent)
+    return OmegaConf.to_container(OmegaConf.merge(merged, _without_references(own)))  # type: ignore[return-value]
+
+
+def _without_references(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_references(item) for key, item in value.items()}
+    return None if isinstance(value, str) and "${" in value else value

@@ -1,0 +1,56 @@
+"""A reference model for flow: one local cost volume at a quarter of the resolution."""
+
+import itertools
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torchmetrics import Metric
+
+from densefeed.datamodules import DataModule
+from densefeed.metrics import EndPointError
+from densefeed.models.probe import Probe, conv
+from densefeed.samples import Batch
+
+_STRIDE, _REACH = 4, 3  # so it sees motion of up to 12 pixels
+
+
+class FlowProbe(Probe):
+    task = "flow"
+    metric_name = "val/epe"
+    default_lr = 6e-3
+
+    def __init__(self, dm: DataModule, lr: float | None = None) -> None:
+        super().__init__(dm, lr)
+        self.features = nn.Sequential(conv(3, 12, 2), conv(12, 16, 2), nn.Conv2d(16, 16, 3, 1, 1))
+        costs = (2 * _REACH + 1) ** 2
+        self.decoder = nn.Sequential(
+            nn.Conv2d(costs, 24, 1),
+            conv(24, 24),
+            conv(24, 24, dilation=2),
+            nn.Conv2d(24, 2, 3, 1, 1),
+        )
+
+    def predict(self, batch: Batch) -> Tensor:
+        images = batch["images"].to(self.dtype)
+        features = functional.normalize(self.features(images.flatten(0, 1)), dim=1)
+        first, second = features.unflatten(0, (-1, 2)).unbind(1)
+        height, width = first.shape[-2:]
+        second = functional.pad(second, [_REACH] * 4)
+        costs = [
+            (first * second[..., y : y + height, x : x + width]).sum(1)
+            for y, x in itertools.product(range(2 * _REACH + 1), repeat=2)
+        ]
+        coarse = self.decoder(torch.stack(costs, 1))
+        return _STRIDE * functional.interpolate(coarse, images.shape[-2:], mode="bilinear")
+
+    def loss(self, batch: Batch) -> Tensor:
+        error = (self.predict(batch) - batch["flow"]).abs().sum(1)
+        loss: Tensor = (error * batch["valid"]).sum() / batch["valid"].sum().clamp(min=1)
+        return loss
+
+    def new_metric(self) -> Metric:
+        return EndPointError()
+
+    def score(self, metric: Metric, prediction: Tensor, batch: Batch) -> None:
+        metric.update(prediction, batch["flow"], batch["valid"])

@@ -1,0 +1,90 @@
+"""The training loop's share of every reference model."""
+
+from typing import Any, ClassVar
+
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from densefeed.datamodules import DataModule
+from densefeed.errors import ConfigError
+from densefeed.samples import Batch
+
+
+class Probe(LightningModule):
+    """A subclass gives `loss`, `predict`, `new_metric` and `score`.
+
+    It logs `metric_name` over all the validation data, and again for each group that `score`
+    names, such as a mixture's part.
+    """
+
+    task: ClassVar[str]
+    metric_name: ClassVar[str]
+    default_lr: ClassVar[float] = 3e-3
+
+    def __init__(self, dm: DataModule, lr: float | None = None) -> None:
+        super().__init__()
+        if dm.task != self.task or getattr(dm, "batch_format", None) not in (None, "densefeed"):
+            raise ConfigError(
+                f"{type(self).__name__} takes {self.task} batches in the default batch_format. Use"
+                " model=auto and batch_format=null, or model=custom."
+            )
+        self.lr = lr or self.default_lr
+        parts = [source.name for source in dm._sources("val")] if "val" in dm.splits else []
+        self._parts = parts if len(parts) > 1 else []
+        self.metrics = nn.ModuleList()
+
+    def loss(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def predict(self, batch: Batch) -> Any:
+        """One prediction for each sample, as `write_predictions` takes them."""
+        raise NotImplementedError
+
+    def new_metric(self) -> Metric:
+        raise NotImplementedError
+
+    def score(self, metric: Metric, prediction: Any, batch: Batch) -> None:
+        """Update `metric` with what `predict` gave for `batch`."""
+        raise NotImplementedError
+
+    def setup(self, stage: str) -> None:
+        self.metrics = nn.ModuleList(self.new_metric() for _ in range(1 + len(self._parts)))
+
+    def training_step(self, batch: Batch) -> Tensor:
+        loss = self.loss(batch)
+        self.log("train/loss", loss, prog_bar=True)
+        return loss
+
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+        prediction = self.predict(batch)
+        metrics: Any = self.metrics
+        for number in (0, 1 + dataloader_idx) if self._parts else (0,):
+            self.score(metrics[number], prediction, batch)
+
+    def on_validation_epoch_end(self) -> None:
+        metric: Any
+        for part, metric in zip(["", *self._parts], self.metrics, strict=True):
+            name = f"{self.metric_name}/{part}".rstrip("/")
+            # `compute` has pooled the ranks, so their values are equal and "max" keeps every bit.
+            self.log(name, metric.compute(), prog_bar=not part, sync_dist=True, reduce_fx="max")
+            metric.reset()
+
+    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
+        return self.predict(batch)
+
+    def configure_optimizers(self) -> Any:
+        optimizer = torch.optim.AdamW(self.parameters(), self.lr, weight_decay=1e-4)
+        steps = max(1, int(self.trainer.estimated_stepping_batches))
+        warmup = max(1, steps // 10)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: min((step + 1) / warmup, max(0.02, 1.1 * (1 - step / steps)), 1)
+        )
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def conv(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
+    """A 3x3 convolution with BatchNorm and ReLU."""
+    layer = nn.Conv2d(inputs, outputs, 3, stride, dilation, dilation, bias=False)
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))

@@ -1,0 +1,51 @@
+"""A reference model for segmentation: a few dilated convolutions, and one skip connection."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torchmetrics import Metric
+
+from densefeed.metrics import MeanIoU
+from densefeed.models.probe import Probe, conv
+from densefeed.samples import IGNORE, Batch
+
+
+class SegmentationProbe(Probe):
+    task = "segmentation"
+    metric_name = "val/miou"
+    default_lr = 8e-3
+    weights: Tensor
+
+    def __init__(self, dm: Any, lr: float | None = None) -> None:
+        super().__init__(dm, lr)
+        self.classes = dm.num_classes
+        self.grid = (..., *[slice(dm.label_offset, None, dm.label_stride)] * 2)
+        self.register_buffer("weights", dm.class_weights.clone(), persistent=False)
+        self.fine = nn.Sequential(conv(3, 12, 2), conv(12, 24, 2))
+        self.coarse = nn.Sequential(conv(24, 32, 2), conv(32, 32, 1, 2), conv(32, 32, 1, 4))
+        self.head = nn.Conv2d(24 + 32, self.classes, 1)
+
+    def forward(self, image: Tensor) -> Tensor:
+        fine = self.fine(image.to(self.dtype))
+        coarse = functional.interpolate(self.coarse(fine), fine.shape[-2:], mode="bilinear")
+        scores = self.head(torch.cat([fine, coarse], 1))
+        return functional.interpolate(scores, image.shape[-2:], mode="bilinear")
+
+    def predict(self, batch: Batch) -> Tensor:
+        classes: Tensor = self(batch["image"]).max(1).indices
+        return classes
+
+    def loss(self, batch: Batch) -> Tensor:
+        label, scores = batch["label"], self(batch["image"])[self.grid]
+        total = functional.cross_entropy(
+            scores, label, self.weights, ignore_index=IGNORE, reduction="sum"
+        )
+        return total / (label != IGNORE).sum().clamp(min=1)  # type: ignore[no-any-return]
+
+    def new_metric(self) -> Metric:
+        return MeanIoU(self.classes)
+
+    def score(self, metric: Metric, prediction: Tensor, batch: Batch) -> None:
+        metric.update(prediction[self.grid], batch["label"])

@@ -1,0 +1,1 @@
+"""Previews: each task draws its strips, and the sheet lays them out."""

@@ -1,0 +1,36 @@
+"""The preview of a segmentation sample."""
+
+from typing import Any
+
+import cv2
+import numpy as np
+
+from densefeed.pictures.sheet import Shot, Strip, mark_padding
+from densefeed.samples import IGNORE, Array
+
+_IGNORED = (255, 255, 255)
+
+
+def draw(dm: Any, shot: Shot) -> Strip:
+    sample, batch = shot.sample, shot.batch
+    colors = np.full((256, 3), _IGNORED, np.uint8)
+    colors[: dm.num_classes] = dm.palette
+    image, padding = batch["image"][0].permute(1, 2, 0).numpy(), batch["padding"][0].numpy()
+    source = {f"source, {sample.size[0]}x{sample.size[1]}": sample.frames[0]}
+    output = {f"image, {image.shape[0]}x{image.shape[1]}": mark_padding(image, padding)}
+    if sample.label is None:
+        return Strip(source | output)
+    label = batch["label"][0].numpy()
+    enlarged = cv2.resize(label, image.shape[1::-1], interpolation=cv2.INTER_NEAREST)
+    source["source with its mask"] = _overlay(sample.frames[0], colors[sample.label])
+    output["image with its label"] = _overlay(image, colors[enlarged])
+    output[f"label, {label.shape[0]}x{label.shape[1]}"] = colors[label]
+    legend, counts = {}, np.bincount(label.ravel(), minlength=256)
+    for value in np.union1d(sample.label, label):
+        name = "ignored" if value == IGNORE else dm.class_names[value]
+        legend[f"{name} {counts[value] / label.size:.0%}"] = tuple(colors[value].tolist())
+    return Strip(source | output, legend)
+
+
+def _overlay(image: Array, colors: Array) -> Array:
+    return cv2.addWeighted(np.ascontiguousarray(image), 0.5, colors, 0.5, 0)
