@@ -6,6 +6,7 @@ defaults:
   - model: auto
   - trainer: default
   - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
 
 ckpt_path: null   # resume from this checkpoint, or validate or predict with it
 init_from: null   # load this checkpoint's weights alone

@@ -18,15 +18,14 @@ from densefeed.datamodules.hooks import TrainerHooks
 from densefeed.datamodules.splits import SPLITS_OF_MODE, Mode, Split
 from densefeed.errors import ConfigError, DataError, suggest, warn
 from densefeed.formats.files import RESTORE
-from densefeed.loading.batches import BatchMaker, as_tensors
+from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache, MemoryCache
 from densefeed.loading.derived import cache_folder
 from densefeed.loading.disk_cache import DiskCache
 from densefeed.loading.loader import EvaluationFeed, Feed, Loader, TrainingFeed, TrainingLoader
-from densefeed.loading.order import Key, Shard, TrainingOrder, pass_counts
+from densefeed.loading.order import Shard, TrainingOrder, pass_counts
 from densefeed.loading.pipeline import Source
 from densefeed.loading.progress import Progress
-from densefeed.loading.rows import Memory
 from densefeed.loading.workers import Workers, default_worker_count
 from densefeed.samples import Batch, Record
 from densefeed.settings import Count, Expect, Location, Natural, Positive, check_fields
@@ -347,8 +346,8 @@ class DataModule(TrainerHooks):
                 f"The position to replay is {position}, but an epoch has positions 0 to"
                 f" {order.epoch_length - 1}."
             )
-        params, batch = self._make_alone(self._training_maker(), order.key(epoch, position))
-        return Replay(batch["id"][0], epoch, position, params, batch)
+        plans, batch = self._training_maker().alone(order.key(epoch, position))
+        return Replay(batch["id"][0], epoch, position, [plan.params for plan in plans], batch)
 
     def _position_of(self, sample_id: str, epoch: int, order: TrainingOrder) -> int:
         source, record = self._locate(sample_id, "train")
@@ -358,12 +357,6 @@ class DataModule(TrainerHooks):
             if order.key(epoch, position)[:2] == wanted:
                 return position
         raise ConfigError(f"Sample {sample_id} does not occur in epoch {epoch}. Try another epoch.")
-
-    @staticmethod
-    def _make_alone(maker: BatchMaker, key: Key) -> tuple[list[dict[str, Params]], Batch]:
-        rows = maker.rows([key], memory := Memory())
-        params = [plan.params for plan in maker.fill(key, rows, 0)]
-        return params, maker.finish(as_tensors(maker.collate([key], rows), memory))
 
     # Predictions
 

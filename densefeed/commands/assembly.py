@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import logging
 import os
 import pickle
 from pathlib import Path
@@ -125,6 +126,11 @@ class Checkpointer(Callback):
 def make_trainer(job: Job, model: Any, callbacks: list[Any]) -> Any:
     """A Trainer from the package that the model is written in."""
     package = lightning_package(model)
+    for name in (
+        package.__name__,
+        package.__name__.replace("pytorch_lightning", "lightning_fabric"),
+    ):
+        logging.getLogger(name).setLevel(logging.WARNING)
     settings = {
         name: build_value(v, (), f"trainer.{name}") for name, v in job.config["trainer"].items()
     }
@@ -140,7 +146,7 @@ def make_trainer(job: Job, model: Any, callbacks: list[Any]) -> Any:
     loggers = importlib.import_module(f"{package.__name__}.loggers")
     defaults = {
         "default_root_dir": job.folder,
-        "logger": loggers.CSVLogger(job.folder, name="", version=""),
+        "logger": loggers.CSVLogger(job.folder, name="logs", version=""),
         "enable_checkpointing": False,
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,

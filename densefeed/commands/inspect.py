@@ -115,10 +115,8 @@ class Inspect(Command):
         shots = []
         for key in keys:
             source = maker.sources[key.source]
-            params, batch = dm._make_alone(maker, key)
-            shots.append(
-                Shot(key, source.pipeline.read(source.index[key.record], dm._cache), params, batch)
-            )
+            sample = source.pipeline.read(source.index[key.record], dm._cache)
+            shots.append(Shot(key, sample, *maker.alone(key)))
         return shots
 
     def _show_class_shares(self, job: Job) -> None:

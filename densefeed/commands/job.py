@@ -61,6 +61,8 @@ def run_job(config: DictConfig) -> float | None:
         "warnings": [],
     }
     logging.getLogger("hydra.utils").disabled = True  # it logs the import errors that we explain
+    if hydra.mode == RunMode.MULTIRUN and is_first_rank():
+        say(f"\nJob {hydra.job.num}: {' '.join(hydra.overrides.task)}", "bold")
     try:
         with _noting_warnings(summary["warnings"]):
             settings = as_plain(config)
@@ -79,7 +81,7 @@ def run_job(config: DictConfig) -> float | None:
             text = json.dumps(_finite(summary), indent=2, default=_plain)
             write_bytes(folder / "summary.json", text.encode())
     if is_first_rank():
-        say(f"Results are in {os.path.relpath(folder)}")
+        say(f"Results are in {folder}")
     return summary.get("metric", {}).get("value")  # type: ignore[no-any-return]
 
 
@@ -93,6 +95,9 @@ def _noting_warnings(noted: list[str]) -> Iterator[None]:
     """Show our own warnings once each as plain lines, and keep them for the summary."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", DataWarning)
+        warnings.filterwarnings(
+            "ignore", ".*LeafSpec.*"
+        )  # Lightning's use of torch, not the user's
         show_others = warnings.showwarning
 
         def show(message: Warning | str, category: type[Warning], *rest: Any, **more: Any) -> None:

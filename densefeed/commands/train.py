@@ -44,7 +44,7 @@ class Fit(Command):
         _launch(trainer.fit, model, datamodule=job.dm, ckpt_path=resumed)
         job.summary["checkpoint"] = str(checkpoint)
         _report(job, model, trainer)
-        job.summary["curves"] = _curves(job.folder / "metrics.csv")
+        job.summary["curves"] = _curves(job.folder / "logs" / "metrics.csv")
 
 
 @dataclass

@@ -36,7 +36,9 @@ class BatchMaker:
             if key.filler:
                 sample = pipeline.unlabel(sample)
             for view in range(self.views):
-                draws = None if key.epoch is None else Draws(self.seed, key.epoch, key.position, view)
+                draws = (
+                    None if key.epoch is None else Draws(self.seed, key.epoch, key.position, view)
+                )
                 plans.append(pipeline.draw(sample, draws))
                 pipeline.render(sample, plans[-1], rows[slot * self.views + view])
         return plans
@@ -61,6 +63,12 @@ class BatchMaker:
         for slot, key in enumerate(keys):
             self.fill(key, rows, slot)
         return self.collate(keys, rows)
+
+    def alone(self, key: Key) -> tuple[list[Plan], Batch]:
+        """One sample's plans, and a finished batch of that sample alone."""
+        rows = self.rows([key], memory := Memory())
+        plans = self.fill(key, rows, 0)
+        return plans, self.finish(as_tensors(self.collate([key], rows), memory))
 
     def finish(self, batch: Batch) -> Batch:
         return self.sources[0].pipeline.finish(batch)

@@ -1,5 +1,6 @@
 """The preview of a flow sample."""
 
+import copy
 from typing import Any
 
 import cv2
@@ -9,6 +10,8 @@ from densefeed.checks.flow import warp_difference
 from densefeed.formats.flow import split_valid
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
 from densefeed.samples import Array
+from densefeed.transforms.render import render_frames
+from densefeed.transforms.view import View
 
 # Middlebury's wheel: from each of these colours to the next in so many entries.
 _CORNERS = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 1, 1], [0, 0, 1], [1, 0, 1], [1, 0, 0]])
@@ -49,7 +52,10 @@ def draw(dm: Any, shot: Shot) -> Strip:
     flow, valid = batch["flow"][0].permute(1, 2, 0).numpy(), batch["valid"][0].numpy()
     source |= _flow_panel("source flow", *split_valid(sample.flow))
     return Strip(
-        source | output | _flow_panel("flow", flow, valid) | _error_panel(frames, flow, valid)
+        source
+        | output
+        | _flow_panel("flow", flow, valid)
+        | _error_panel(shot.plans[0], flow, valid)
     )
 
 
@@ -59,7 +65,15 @@ def _flow_panel(name: str, flow: Array, valid: Array) -> dict[str, Array]:
     return {f"{name}, up to {longest:.0f} px{known}": flow_to_color(flow, valid, longest + 1e-5)}
 
 
-def _error_panel(frames: tuple[Array, ...], flow: Array, valid: Array) -> dict[str, Array]:
+def _error_panel(view: View, flow: Array, valid: Array) -> dict[str, Array]:
+    """The error of the geometry alone: colour steps differ between the frames on purpose."""
+    view = copy.copy(view)
+    view.edits = []
+    planar, padding = np.empty((2, 3, *view.size), np.uint8), np.empty((2, *view.size), bool)
+    render_frames(view, False, planar, padding)
+    frames = tuple(np.ascontiguousarray(planar.transpose(0, 2, 3, 1)))
+    masks = tuple(np.dstack([mask * np.uint8(255)] * 3) for mask in padding)
+    valid = valid & (warp_difference(masks, flow, valid)[0] == 0)  # not into frame 2's padding
     difference, counted = warp_difference(frames, flow, valid)
     heat = (difference * (255 / _WORST_SHOWN)).clip(0, 255).astype(np.uint8)
     picture = cv2.applyColorMap(heat, cv2.COLORMAP_INFERNO)[..., ::-1].copy()

@@ -22,14 +22,19 @@ class Shot:
 
     Attributes:
         sample: As `Pipeline.read` gives it.
-        params: For each view, the steps that took place and their parameters.
+        plans: What `Pipeline.draw` gave for each view.
         batch: A batch of this sample alone.
     """
 
     key: Key
     sample: Any
-    params: list[dict[str, dict[str, Any]]]
+    plans: list[Any]
     batch: Batch
+
+    @property
+    def params(self) -> list[dict[str, dict[str, Any]]]:
+        """For each view, the steps that took place and their parameters."""
+        return [plan.params for plan in self.plans]
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,8 @@ def _step_text(name: str, params: Any) -> str:
         if isinstance(value, Mapping):
             return ", ".join(f"{key} {brief(item)}" for key, item in value.items())
         if isinstance(value, list | tuple):
-            return f"[{', '.join(map(brief, value[:4]))}{', ...' if len(value) > 4 else ''}]"
+            apart = "; " if value and isinstance(value[0], Mapping) else ", "
+            return f"[{apart.join(map(brief, value[:4]))}{', ...' if len(value) > 4 else ''}]"
         return f"{value:.3g}" if isinstance(value, float) else str(value)
 
     text = brief(params)

@@ -1,0 +1,1 @@
+"""densefeed beside its peers, on the same files and cores, in one run: `make bench`."""
