@@ -130,7 +130,7 @@ class LidarDataModule(DatasetModule):
 
     @property
     def anchor_shape(self) -> tuple[int, int, int] | None:
-        """What the A anchors unflatten to: kinds (by class, size and yaw), rows (y), columns (x)."""
+        """The shape of the A anchors: kinds (by class, size and yaw), rows (y), columns (x)."""
         return self._anchor_map.shape if self._anchor_map else None
 
     @property
@@ -170,7 +170,9 @@ class LidarDataModule(DatasetModule):
 
     def _make_anchor_map(self, targets: AnchorTargets) -> AnchorMap:
         if self.voxels is None:
-            raise ConfigError("targets lays its anchors over the voxel grid. Choose voxels too.")
+            raise ConfigError(
+                "targets needs a voxel grid for its anchors. Set voxels, or targets=none."
+            )
         if self.bcl_keep_voxels:
             raise ConfigError("bcl_keep_voxels gives targets for points. Set targets=none with it.")
         if self.classes and tuple(self.classes) != tuple(targets.anchors):
@@ -211,8 +213,9 @@ class LidarDataModule(DatasetModule):
 
     def _formatted(self, batch: Batch) -> Batch:
         # DataParallel hands each device a run of rows, whose samples must count from 0 again.
-        devices = (self._owner.num_gpus or 1) if self._owner._ranks().world_size == 1 else 1
-        if devices > 1 and self.voxels and self.voxels.padded and "num_voxels" in batch:
+        devices = self._owner.num_gpus or 1
+        padded = self.voxels and self.voxels.padded and "num_voxels" in batch
+        if padded and devices > 1 and self._owner._ranks().world_size == 1:
             coords = batch["coordinates" if self.batch_format == "second" else "voxel_coords"]
             coords[..., 0] %= math.ceil(len(coords) / devices)
         return batch

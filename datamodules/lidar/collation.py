@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from densefeed.compiled import kernel
 from densefeed.loading.rows import Memory
 from densefeed.samples import Array, LidarSample
-from densefeed.transforms.lidar.voxels import Grouping, Voxelizer, fill_voxels
+from densefeed.transforms.lidar.scene import columns_of
+from densefeed.transforms.lidar.streaming import fill_numbered, fill_voxels
+from densefeed.transforms.lidar.voxels import Grouping, Voxelizer
 
 
 @dataclass(slots=True)
@@ -36,7 +37,8 @@ def join_points(parts: Sequence[Part], memory: Memory) -> dict[str, Any]:
     points = memory.empty((sum(counts), 1 + parts[0].points.shape[1]), np.float32)
     start = 0
     for number, part in enumerate(parts):
-        _fill_numbered(part.points, number, points[start:])
+        target = points[start : start + len(part.points)]
+        fill_numbered(part.points, number, target, columns_of(part.points))
         start += len(part.points)
     return {
         "points": points,
@@ -75,28 +77,10 @@ def join_voxels(parts: Sequence[Part], voxelizer: Voxelizer, memory: Memory) -> 
     start = 0
     for number, (part, grouping, room) in enumerate(zip(parts, groupings, rooms, strict=True)):
         voxels, coords, counts = (array[start : start + room] for array in joined.values())
-        fill_voxels(part.points, grouping.slots, voxels)
-        _fill_cells(grouping.coords, grouping.counts, number, coords, counts)
+        fill_voxels(part.points, grouping.members, grouping.counts, voxels, columns_of(part.points))
+        fill_numbered(grouping.coords, number, coords, columns_of(grouping.coords))
+        counts[: found[number]], counts[found[number] :] = grouping.counts, 0
         start += room
     if voxelizer.padded:
         joined = {key: a.reshape(len(parts), limit, *a.shape[1:]) for key, a in joined.items()}
     return joined | {"num_voxels": np.array(found, np.int64)}
-
-
-@kernel
-def _fill_numbered(points: Array, number: int, numbered: Array) -> None:
-    for i in range(len(points)):
-        numbered[i, 0], numbered[i, 1] = number, points[i, 0]
-        numbered[i, 2], numbered[i, 3] = points[i, 1], points[i, 2]
-    for feature in range(3, points.shape[1]):
-        for i in range(len(points)):
-            numbered[i, 1 + feature] = points[i, feature]
-
-
-@kernel
-def _fill_cells(cells: Array, found: Array, number: int, coords: Array, counts: Array) -> None:
-    for v in range(len(coords)):
-        real = v < len(cells)
-        coords[v, 0], counts[v] = number, found[v] if real else 0
-        for axis in range(3):
-            coords[v, 1 + axis] = cells[v, axis] if real else 0

@@ -96,7 +96,7 @@ class LidarPipeline(TaskPipeline):
         scene, training = plan.scene, plan.draws is not None
         points, rows = scene.cloud()
         if self.bounds and (self.point_range or self.keep_points or self.keep_voxels):
-            within = inside(points[:, :3], self.bounds)
+            within = inside(points, self.bounds, 3)
             points, rows = points[within], rows[within]
         part = row.part = Part(sample, training, scene.matrix, points)
         wanted = scene.traits["classes"] > 0

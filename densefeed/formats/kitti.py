@@ -124,20 +124,22 @@ def boxes_of_labels(labels: Array, camera: Array) -> Array:
 
 @kernel
 def points_in_view(points: Array, to_pixels: Array, height: int, width: int) -> Array:
-    """The float32 [N,C] points that fall on the camera's picture, in their order."""
-    u, v, w = to_pixels[0], to_pixels[1], to_pixels[2]
-    seen = np.empty(len(points), np.bool_)
-    for i in range(len(points)):
-        x, y, z = points[i, 0], points[i, 1], points[i, 2]
-        across = u[0] * x + u[1] * y + u[2] * z + u[3]
-        down = v[0] * x + v[1] * y + v[2] * z + v[3]
-        depth = w[0] * x + w[1] * y + w[2] * z + w[3]
+    """The float32 [N,4] points that fall on the camera's picture, in their order."""
+    (a, b, c, d), (e, f, g, h), (j, k, m, n) = to_pixels[0], to_pixels[1], to_pixels[2]
+    values = points.reshape(-1)  # so that the stride is a constant, and the test is vectorised
+    seen, count = np.empty(len(values) // 4, np.uint8), 0
+    for i in range(len(seen)):
+        x, y, z = values[4 * i], values[4 * i + 1], values[4 * i + 2]
+        across, down = a * x + b * y + c * z + d, e * x + f * y + g * z + h
+        depth = j * x + k * y + m * z + n
         seen[i] = (across >= 0) & (across < width * depth) & (down >= 0) & (down < height * depth)
-    rows = np.flatnonzero(seen)
-    kept = np.empty((len(rows), points.shape[1]), np.float32)
-    for i in range(len(rows)):
-        for feature in range(points.shape[1]):
-            kept[i, feature] = points[rows[i], feature]
+        count += seen[i]
+    kept, row = np.empty((count, 4), np.float32), 0
+    for i in range(len(seen)):
+        if seen[i]:
+            for feature in range(4):
+                kept[row, feature] = values[4 * i + feature]
+            row += 1
     return kept
 
 

@@ -103,17 +103,23 @@ def read_box_lines(path: PathLike) -> list[tuple[int, list[str]]]:
 
 
 def parse_numbers(fields: Sequence[str], path: PathLike, line: int) -> list[float]:
-    numbers = []
-    for field in fields:
-        try:
-            value = float(field)
-        except ValueError:
-            value = math.nan
-        if not abs(value) <= MAX_VALUE:
-            expected = f"a number within {MAX_VALUE:,.0f} of 0"
-            raise damaged(path, f"has {field[:40]!r} on line {line}, where {expected} belongs")
-        numbers.append(value)
+    try:
+        numbers = list(map(float, fields))
+    except ValueError:
+        numbers = [math.nan]
+    if not sum(map(abs, numbers)) <= MAX_VALUE:  # one test for all, as this runs for every line
+        for field in fields:
+            if not _is_number(field):
+                expected = f"a number within {MAX_VALUE:,.0f} of 0"
+                raise damaged(path, f"has {field[:40]!r} on line {line}, where {expected} belongs")
     return numbers
+
+
+def _is_number(field: str) -> bool:
+    try:
+        return abs(float(field)) <= MAX_VALUE
+    except ValueError:
+        return False
 
 
 def check_box_size(size: Sequence[float], path: PathLike, line: int) -> None:

@@ -2,18 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 
-from densefeed.errors import ConfigError, suggest
+from densefeed.errors import ConfigError
 from densefeed.samples import Array
 from densefeed.settings import Count, Expect, Natural, Positive, SettingError, check_fields
 from densefeed.transforms.lidar import matching
 from densefeed.transforms.lidar.boxes import second_convention
 from densefeed.transforms.lidar.scene import inside
+from densefeed.transforms.lidar.streaming import fill_background
 from densefeed.transforms.lidar.voxels import Voxelizer
 
 SECOND_YAWS = (-math.pi / 2, -math.pi / 2 - 1.57)
@@ -56,7 +57,7 @@ class AnchorTargets:
     """SECOND's target assignment: class by class, on the overlap of axis-aligned rectangles.
 
     Attributes:
-        anchors: Each class's name and its `Anchor`, or the settings for one.
+        anchors: Each class's name and its `Anchor`.
         stride: The voxel grid's cells for each place of the map.
         placement: "ends" spreads the places over the range with both ends included, as SECOND
             does. "centers" puts each in the middle of its cells, as PointPillars does.
@@ -65,7 +66,7 @@ class AnchorTargets:
         direction_offset: The yaw at which the first sector starts.
     """
 
-    anchors: Annotated[Mapping[str, Any], Expect("class names, each with its anchor", bool)]
+    anchors: Annotated[Mapping[str, Anchor], Expect("class names, each with its Anchor", bool)]
     stride: Count = 8
     placement: Literal["ends", "centers"] = "ends"
     min_voxels: Natural = 0
@@ -74,7 +75,6 @@ class AnchorTargets:
 
     def __post_init__(self) -> None:
         check_fields(self)
-        self.anchors = {name: _anchor(name, given) for name, given in self.anchors.items()}
 
     def encode(self, boxes: Any, anchors: Any) -> torch.Tensor:
         """float32 [...,7]: the codes of boxes against anchors, as `reg_targets` holds them."""
@@ -102,20 +102,6 @@ class AnchorTargets:
             yaw = (yaw + math.pi) % (2 * math.pi) - math.pi
         centres = codes[..., :3] * scale + anchors[..., :3]
         return torch.cat([centres, codes[..., 3:6].exp() * anchors[..., 3:6], yaw[..., None]], -1)
-
-
-def _anchor(name: str, given: Any) -> Anchor:
-    if isinstance(given, Anchor):
-        return given
-    place, known = f"anchors.{name}", [field.name for field in fields(Anchor)]
-    if not isinstance(given, Mapping):
-        raise SettingError("AnchorTargets", place, f"is {given!r}, but must be an Anchor.")
-    for key in given.keys() - known:
-        raise SettingError("AnchorTargets", place, f"has no {key}. {suggest(key, known)}")
-    try:
-        return Anchor(**given)
-    except SettingError as error:
-        raise SettingError("AnchorTargets", f"{place}.{error.field}", error.problem) from None
 
 
 class AnchorMap:
@@ -162,7 +148,9 @@ class AnchorMap:
             np.stack([places - half[:, [axis]], places + half[:, [axis]]], -1)
             for axis, places in enumerate((xs, ys))
         ]
-        self._cells = [self._cells_under(spans, axis) for axis, spans in enumerate(self._spans)]
+        self._over = [
+            self._places_over_cells(spans, axis) for axis, spans in enumerate(self._spans)
+        ]
 
     def _places(self, axis: int) -> Array:
         # Rounded as SECOND rounds them: anchors end on the borders of cells, and scores tie.
@@ -173,18 +161,19 @@ class AnchorMap:
         step = self._voxels.size[axis] * self.targets.stride
         return np.arange(count, dtype=np.float32) * np.float32(step) + np.float32(low + step / 2)
 
-    def _cells_under(self, spans: Array, axis: int) -> Array:
+    def _places_over_cells(self, spans: Array, axis: int) -> Array:
+        """As in SECOND, an anchor's lowest row and column of cells do not count."""
         low, size = np.float32(self._voxels.range[axis]), np.float32(self._voxels.size[axis])
-        cells = np.floor((spans - low) / size).clip(0, self._voxels.grid[axis] - 1)
-        return np.asarray(cells, np.uint32)
+        cells = np.arange(self._voxels.grid[axis])
+        ends = np.floor((spans - low) / size).clip(0, cells[-1])
+        runs = [[np.searchsorted(kind[:, end], cells) for end in (1, 0)] for kind in ends]
+        return np.ascontiguousarray(np.transpose(runs, (0, 2, 1)), np.uint32)
 
     def mask(self, coords: Array, out: Array) -> None:
         """Write bool [A]: the anchors that count, given the int32 [V,3] cells of the voxels."""
         if least := self.targets.min_voxels:
-            grid_x, grid_y, _ = self._voxels.grid
-            matching.mask_anchors(
-                coords, grid_x, grid_y, self._cells[0], self._cells[1], least, out
-            )
+            over_x, over_y = self._over
+            matching.mask_anchors(coords, over_x, over_y, least, out.reshape(self.shape))
         else:
             out.fill(True)
 
@@ -197,7 +186,7 @@ class AnchorMap:
         out: tuple[Array, Array, Array, Array],
     ) -> None:
         """Write labels, codes, directions and importance. Boxes centred off the grid get none."""
-        kept = inside(boxes[:, :2], self._voxels.range)
+        fill_background(mask, out)
         matching.assign(
             self.anchors,
             self._spans[0],
@@ -205,9 +194,9 @@ class AnchorMap:
             self._classes,
             self._thresholds,
             mask,
-            second_convention(boxes[kept]) if self._second else boxes[kept],
-            classes[kept],
-            weights[kept],
+            second_convention(boxes) if self._second else boxes,
+            classes * inside(boxes, self._voxels.range, 2),
+            weights.copy(),
             (self.targets.direction_bins, self.targets.direction_offset),
             out,
         )

@@ -12,7 +12,7 @@ import numpy as np
 from densefeed.compiled import kernel
 from densefeed.samples import Array
 
-_CELLS = 96  # a side of the coarse grid that spares most points any test
+_CELLS = 64  # a side of the coarse grid that spares most points any test
 
 
 def second_convention(boxes: Array) -> Array:
@@ -45,20 +45,20 @@ def find_owners(points: Array, boxes: Array) -> Array:
         near, far = min(near, boxes[b, 0] - reach[b, 0]), max(far, boxes[b, 0] + reach[b, 0])
         right, left = max(right, boxes[b, 1] + reach[b, 1]), min(left, boxes[b, 1] - reach[b, 1])
     per_x, per_y = _CELLS / (far - near), _CELLS / (right - left)
-    spans = np.zeros((_CELLS, _CELLS, 2), np.int32)  # the boxes to try in a cell: from, to
+    spans = np.zeros((_CELLS * _CELLS, 2), np.uint32)  # the boxes to try in a cell: from, to
     for b in range(len(boxes)):
         x, y = boxes[b, 0] - near, boxes[b, 1] - left
         for row in range(_cell((x - reach[b, 0]) * per_x), _cell((x + reach[b, 0]) * per_x) + 1):
             for at in range(_cell((y - reach[b, 1]) * per_y), _cell((y + reach[b, 1]) * per_y) + 1):
-                if spans[row, at, 1] == 0:
-                    spans[row, at, 0] = b
-                spans[row, at, 1] = b + 1
+                span = spans[row * _CELLS + at]
+                span[0], span[1] = span[0] if span[1] else b, b + 1
     for i in range(len(points)):
         x, y = (points[i, 0] - near) * per_x, (points[i, 1] - left) * per_y
-        if not (0 <= x < _CELLS and 0 <= y < _CELLS):
+        if not ((x >= 0) & (x < _CELLS) & (y >= 0) & (y < _CELLS)):
             continue
-        row, at = np.uint32(x), np.uint32(y)
-        for b in range(spans[row, at, 0], spans[row, at, 1]):
+        cell = np.uint32(np.int32(x) * _CELLS + np.int32(y))
+        b, end = np.uint64(spans[cell, 0]), spans[cell, 1]
+        while b < end:
             dx, dy = points[i, 0] - boxes[b, 0], points[i, 1] - boxes[b, 1]
             if (
                 (2 * abs(dx * cos[b] + dy * sin[b]) < boxes[b, 3])
@@ -67,6 +67,7 @@ def find_owners(points: Array, boxes: Array) -> Array:
             ):
                 owners[i] = b
                 break
+            b += np.uint64(1)
     return owners
 
 
@@ -122,31 +123,32 @@ def admit(boxes: Array, candidates: Array, classes: Array) -> Array:
 
 @kernel
 def paste(
-    points: Array, order: Array, store: Array, spans: Array, lifts: Array, cleared: Array
-) -> tuple[Array, Array]:
+    points: Array, order: Array, store: Array, spans: Array, lifts: Array, boxes: Array, clear: bool
+) -> tuple[Array, Array, Array]:
     """Append the rows `spans[k]` (from, to) of `store` to `points`, raised by `lifts[k]`.
 
-    In the int32 order that is returned the new points come first, and the old points that lie in
-    one of the `cleared` boxes are left out.
+    `boxes` ends with the K pasted ones. Returns the points, their int32 order and their owners.
+    The new points come first in the order; with `clear`, old ones in a pasted box leave it.
     """
-    old, features = points.shape
-    added = (spans[:, 1] - spans[:, 0]).sum()
-    joined = np.empty((old + added, features), np.float32)
+    old, first_pasted = len(points), len(boxes) - len(spans)
+    count = (spans[:, 1] - spans[:, 0]).sum()
+    joined = np.empty((old + count, points.shape[1]), np.float32)
+    owners, kept = np.empty(old + count, np.int32), np.empty(count + len(order), np.int32)
     _copy(points.ravel(), joined.ravel())
+    _copy(find_owners(points, boxes), owners)
     end = old
     for k in range(len(spans)):
         rows = store[spans[k, 0] : spans[k, 1]]
         _copy(rows.ravel(), joined[end:].ravel())
-        joined[end : end + len(rows), 2] += np.float32(lifts[k])
+        for i in range(end, end + len(rows)):
+            joined[i, 2] += lifts[k]
+            owners[i], kept[i - old] = first_pasted + k, i
         end += len(rows)
-    owners = find_owners(points, cleared)
-    kept = np.empty(added + len(order), np.int32)
-    for i in range(added):
-        kept[i] = old + i
-    for row in order:
-        kept[added] = row
-        added += owners[row] < 0
-    return joined, kept[:added]
+    first_cleared = first_pasted if clear else len(boxes)
+    for i in range(len(order)):
+        kept[np.uint32(count)] = order[i]
+        count += owners[np.uint32(order[i])] < first_cleared
+    return joined, kept[:count], owners
 
 
 @kernel
@@ -164,16 +166,18 @@ def choose_motions(
     Obstacles stay, and so do boxes that overlap: they could not both keep the points they share.
     """
     placed, motions = boxes.copy(), np.zeros((len(boxes), 4))
-    state, motion = np.full(1, seed, np.uint64), np.empty(4)
+    motion, drawn = np.empty(4), 0
     for b in range(len(boxes)):
         if classes[b] == 0 or _collides(boxes, b):
             continue
         for _ in range(tries):
             for axis in range(3):
-                radius = math.sqrt(-2 * math.log(1 - _uniform(state)))
-                motion[axis] = shift_std[axis] * radius * math.cos(2 * math.pi * _uniform(state))
+                radius = math.sqrt(-2 * math.log(1 - _uniform(seed, drawn + axis)))
+                angle = 2 * math.pi * _uniform(seed, drawn + 3 + axis)
+                motion[axis] = shift_std[axis] * radius * math.cos(angle)
                 placed[b, axis] = boxes[b, axis] + motion[axis]
-            motion[3] = turn * (2 * _uniform(state) - 1)
+            motion[3] = turn * (2 * _uniform(seed, drawn + 6) - 1)
+            drawn += 7
             placed[b, 6] = boxes[b, 6] + motion[3]
             if not _collides(placed, b):
                 _copy(motion, motions[b])
@@ -192,30 +196,23 @@ def _collides(boxes: Array, b: int) -> bool:
 
 
 @kernel
-def move_objects(
-    points: Array, order: Array, boxes: Array, motions: Array, clear: bool
-) -> tuple[Array, Array, Array]:
-    """The points, order and boxes after each box has turned about its centre and then shifted.
-
-    With `clear`, background points that a box has come to stand on leave the order.
-    """
-    owners = find_owners(points, boxes)
+def move_objects(points: Array, owners: Array, boxes: Array, motions: Array) -> tuple[Array, Array]:
+    """The points and boxes after each box has turned about its centre and then shifted."""
     cos, sin = np.cos(motions[:, 3]), np.sin(motions[:, 3])
-    moved, placed = points.copy(), boxes.copy()
+    moved, placed = np.empty(points.shape, np.float32), boxes.copy()
+    _copy(points.ravel(), moved.ravel())
     for b in range(len(boxes)):
         for axis in range(3):
             placed[b, axis] += motions[b, axis]
         placed[b, 6] = _wrapped(boxes[b, 6] + motions[b, 3])
     for i in range(len(points)):
-        b = owners[i]
-        if b >= 0:
+        if owners[i] >= 0:
+            b = np.uint32(owners[i])
             dx, dy = points[i, 0] - boxes[b, 0], points[i, 1] - boxes[b, 1]
             moved[i, 0] = placed[b, 0] + dx * cos[b] - dy * sin[b]
             moved[i, 1] = placed[b, 1] + dx * sin[b] + dy * cos[b]
             moved[i, 2] += motions[b, 2]
-    if clear:
-        order = order[(owners[order] >= 0) | (find_owners(points, placed)[order] < 0)]
-    return moved, order, placed
+    return moved, placed
 
 
 @kernel
@@ -242,18 +239,18 @@ def _wrapped(angle: float) -> float:
 @kernel
 def shuffled(order: Array, seed: int) -> Array:
     """A uniform permutation of `order`. numpy's own holds the GIL, and takes longer."""
-    state, order = np.full(1, seed, np.uint64), order.copy()
-    for i in range(len(order) - 1, 0, -1):
-        j = np.uint32(_uniform(state) * (i + 1))
-        order[i], order[j] = order[j], order[i]
-    return order
+    mixed = np.empty_like(order)
+    for i in range(len(order)):
+        j = np.uint32(np.int64(_uniform(seed, i) * (i + 1)))
+        mixed[i] = mixed[j]
+        mixed[j] = order[i]
+    return mixed
 
 
 @kernel
-def _uniform(state: Array) -> float:
-    """The next number of a SplitMix64 stream, from 0 to below 1."""
-    state[0] += np.uint64(0x9E3779B97F4A7C15)
-    bits = state[0]
+def _uniform(seed: int, number: int) -> float:
+    """One number of a SplitMix64 stream, from 0 to below 1."""
+    bits = np.uint64(seed) + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53)

@@ -12,35 +12,35 @@ import numpy as np
 from densefeed.compiled import kernel
 from densefeed.samples import Array
 
+_CLEAR, _SCORE, _LABEL = range(3)  # the rounds over the anchors near each box
+
 
 @kernel
-def mask_anchors(
-    coords: Array, grid_x: int, grid_y: int, cells_x: Array, cells_y: Array, least: int, mask: Array
-) -> None:
-    """Write bool [A] `mask`: whether an anchor's cells hold `least` of the voxels at `coords`.
+def mask_anchors(coords: Array, over_x: Array, over_y: Array, least: int, mask: Array) -> None:
+    """Write bool [K,H,W] `mask`: whether an anchor lies over `least` of the voxels at `coords`.
 
-    As in SECOND, the lowest row and column of an anchor's cells do not count.
+    `over_x` is uint32 [K,cells,2]: the columns, from and to, whose anchors lie over each cell.
     """
-    sums = np.zeros((grid_y, grid_x), np.int32)
-    for v in range(len(coords)):
-        sums[coords[v, 1], coords[v, 2]] += 1
-    for y in range(1, grid_y):
-        row, previous = sums[y], sums[y - 1]
-        for x in range(grid_x):
-            row[x] += previous[x]
-    rows, columns = cells_y.shape[1], cells_x.shape[1]
-    band = np.empty(grid_x, np.int32)
-    for kind in range(len(cells_x)):
-        ends = cells_x[kind]
+    kinds, rows, columns = mask.shape
+    for kind in range(kinds):
+        # Each voxel marks the corners of its block of anchors; summing up fills the block in.
+        marks = np.zeros((rows + 1, columns + 1), np.int32)
+        for v in range(len(coords)):
+            y, x = np.uint32(coords[v, 1]), np.uint32(coords[v, 2])
+            top, bottom = over_y[kind, y, 0], over_y[kind, y, 1]
+            left, right = over_x[kind, x, 0], over_x[kind, x, 1]
+            marks[top, left] += 1
+            marks[top, right] -= 1
+            marks[bottom, left] -= 1
+            marks[bottom, right] += 1
+        sums = np.zeros(columns, np.int32)
         for y in range(rows):
-            low, high = sums[cells_y[kind, y, 0]], sums[cells_y[kind, y, 1]]
-            total = np.int32(0)
-            for x in range(grid_x):
-                total += high[x] - low[x]
-                band[x] = total
-            out = mask[(kind * rows + y) * columns :]
             for x in range(columns):
-                out[x] = band[ends[x, 1]] - band[ends[x, 0]] >= least
+                sums[x] += marks[y, x]
+            total = 0
+            for x in range(columns):
+                total += sums[x]
+                mask[kind, y, x] = total >= least
 
 
 @kernel
@@ -57,22 +57,18 @@ def assign(
     direction: tuple[int, float],
     out: tuple[Array, Array, Array, Array],
 ) -> None:
-    """Write `out`: labels int32 [A], codes float32 [A,7], directions uint8, importance float32.
+    """Enter the boxes into `out`, which holds the background's targets.
 
+    `out` is labels int32 [A], codes float32 [A,7], directions uint8 [A], importance float32 [A].
     `thresholds` is float32 [K,2], matched and unmatched. `direction` is the bins and their offset.
     """
     labels, codes, directions, importance = out
-    for a in range(len(labels)):
-        labels[a], importance[a] = np.int32(mask[a]) - 1, mask[a]
-    codes.reshape(-1)[:] = 0
-    directions[:] = 0
-    best, owner = np.zeros(len(labels), np.float32), np.empty(len(labels), np.int32)
+    best, owner = np.empty(len(labels), np.float32), np.empty(len(labels), np.int32)
     highest = np.zeros(len(boxes), np.float32)
     rows, columns = spans_y.shape[1], spans_x.shape[1]
     bins, offset = direction
 
-    # The first round finds each anchor's best box and each box's best score; the second labels.
-    for labelling in (False, True):
+    for task in (_CLEAR, _SCORE, _LABEL):
         for b in range(len(boxes)):
             x0, y0, x1, y1 = _snapped(boxes[b])
             area = (x1 - x0) * (y1 - y0)
@@ -82,10 +78,14 @@ def assign(
                 matched, unmatched = thresholds[kind]
                 first, last = _touching(spans_x[kind], x0, x1)
                 for y in range(*_touching(spans_y[kind], y0, y1)):
+                    start = (kind * rows + y) * columns
+                    if task == _CLEAR:
+                        best[start + first : start + last] = 0
+                        continue
                     low, high = spans_y[kind, y, 0], spans_y[kind, y, 1]
                     tall = min(y1, high) - max(y0, low)
                     for x in range(first, last):
-                        a = (kind * rows + y) * columns + x
+                        a = np.uint32(start + x)
                         if not mask[a]:
                             continue
                         left, right = spans_x[kind, x, 0], spans_x[kind, x, 1]
@@ -94,7 +94,7 @@ def assign(
                         score = np.float32(shared / (own + area - shared))
                         if not score > 0:
                             continue
-                        if not labelling:
+                        if task == _SCORE:
                             highest[b] = max(highest[b], score)
                             if score > best[a]:
                                 best[a], owner[a] = score, b

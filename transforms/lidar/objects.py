@@ -12,7 +12,7 @@ from densefeed.errors import ConfigError
 from densefeed.samples import Array
 from densefeed.settings import Count, Natural, NonNegative
 from densefeed.transforms.lidar import boxes as kernels
-from densefeed.transforms.lidar.scene import BOX_TRAITS, ObjectDatabase, Scene, read_only
+from densefeed.transforms.lidar.scene import BOX_TRAITS, ObjectDatabase, Scene
 from densefeed.transforms.step import Params, Step
 
 Difficulties: TypeAlias = tuple[Literal[-1, 0, 1, 2], ...]
@@ -79,20 +79,16 @@ class PasteObjects(Step[Scene]):
         boxes, spans = database.boxes[objects], database.spans[objects]
         lifts = _lifts(boxes, target.sample.ground)
         boxes[:, 2] += lifts
-        target.points, target.order = kernels.paste(
-            target.points,
-            target.order,
-            read_only(database.points, np.float32),
-            spans,
-            lifts,
-            boxes if self.clear else boxes[:0],
+        boxes = np.concatenate([target.boxes, boxes])
+        target.points, target.order, owners = kernels.paste(
+            target.points, target.order, database.points, spans, lifts, boxes, self.clear
         )
         known = len(target.traits)
         traits = np.empty(known + len(objects), BOX_TRAITS)
         traits[:known], new = target.traits, traits[known:]
         new["classes"], new["difficulty"] = database.classes[objects], database.difficulty[objects]
         new["importance"], new["pasted"] = self.importance, True
-        target.boxes, target.traits = np.concatenate([target.boxes, boxes]), traits
+        target.boxes, target.traits, target.owners = boxes, traits, owners
         if target.point_labels is not None:
             labels = np.repeat(new["classes"].astype(np.uint8), spans[:, 1] - spans[:, 0])
             target.point_labels = np.concatenate([target.point_labels, labels])
@@ -127,9 +123,13 @@ class RandomObjectMotion(Step[Scene]):
 
     def apply(self, target: Scene, params: Params) -> None:
         motions = np.array(params["motions"], np.float64).reshape(len(target.boxes), 4)
-        target.points, target.order, target.boxes = kernels.move_objects(
-            target.points, target.order, target.boxes, motions, self.clear
+        owners = target.owners
+        target.points, target.boxes = kernels.move_objects(
+            target.points, owners, target.boxes, motions
         )
+        if self.clear:
+            covered = (owners < 0) & (target.owners >= 0)
+            target.order = target.order[~covered[target.order]]
 
 
 def _for_class(setting: int | Mapping[str, int], name: str) -> int:

@@ -36,11 +36,10 @@ def keep_far(points: Array, count: int, rng: Generator | None) -> Array:
 
 
 def voxel_means(points: Array, grouping: Grouping) -> tuple[Array, Array]:
-    """Each voxel's mean point, float32 [V,C], and the row of its first point, int64 [V]."""
-    voxel, kept = grouping.slots[:, 0], grouping.slots[:, 0] >= 0
-    sums = [np.bincount(voxel[kept], feature[kept], len(grouping.counts)) for feature in points.T]
-    means = np.stack(sums, 1) / grouping.counts[:, None]
-    return means.astype(np.float32), np.flatnonzero(grouping.slots[:, 1] == 0)
+    """Each voxel's mean point, float32 [V,C], and the row of its first point, int32 [V]."""
+    starts = grouping.counts.cumsum() - grouping.counts
+    sums = np.add.reduceat(points[grouping.members], starts, dtype=np.float64)
+    return (sums / grouping.counts[:, None]).astype(np.float32), grouping.members[starts]
 
 
 def point_targets(points: Array, boxes: Array) -> tuple[Array, Array]:

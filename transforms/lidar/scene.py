@@ -1,5 +1,6 @@
 """What LiDAR steps act on."""
 
+import math
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -23,8 +24,8 @@ BOX_TRAITS = np.dtype(
     align=True,
 )
 
-_IDENTITY = np.eye(4)
-_IDENTITY.flags.writeable = False
+IDENTITY = np.eye(4)
+IDENTITY.flags.writeable = False
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class ObjectDatabase:
     """The training split's objects, each where it stood in its own scan.
 
     Attributes:
-        points: float32 [P,C]: every object's points, one object after another.
+        points: Read-only float32 [P,C]: every object's points, one object after another.
         spans: int64 [K,2]: the rows of `points` that are each object's: from, to.
         boxes: float64 [K,7].
         classes: int64 [K], from 1.
@@ -88,7 +89,7 @@ class Scene:
         self.traits["classes"] = 1 if sample.classes is None else sample.classes
         self.traits["difficulty"] = 0 if sample.difficulty is None else sample.difficulty
         self.traits["importance"] = 1
-        self.matrix: Array = _IDENTITY
+        self.matrix: Array = IDENTITY
         self.point_labels = sample.point_labels
         if label_points and sample.boxes is not None:
             self.point_labels = self._labels_from_boxes()
@@ -96,33 +97,48 @@ class Scene:
     @property
     def points(self) -> Array:
         """Read-only float32 [N,C]. It may be replaced by an array with the same rows, or more."""
-        if self._points_due is not _IDENTITY:
+        if self._points_due is not IDENTITY:
             every = np.arange(len(self._points), dtype=np.int32)
-            self.points = _gather(self._points, every, self._points_due, False)[0]
+            self.points = _gather(self._points, every, self._points_due, columns_of(self._points))
         return self._points
 
     @points.setter
     def points(self, points: Array) -> None:
         self._points = read_only(points, np.float32)
-        self._points_due = _IDENTITY
+        self._points_due = IDENTITY
+        self._owners: Array | None = None
 
     @property
     def boxes(self) -> Array:
         """float64 [G,7], obstacles included."""
-        if self._boxes_due is not _IDENTITY:
+        if self._boxes_due is not IDENTITY:
             self.boxes = transform_boxes(self._boxes, self._boxes_due)
         return self._boxes
 
     @boxes.setter
     def boxes(self, boxes: Array) -> None:
         self._boxes = np.array(boxes, np.float64, order="C")
-        self._boxes_due = _IDENTITY
+        self._boxes_due, self._owners = IDENTITY, None
+
+    @property
+    def owners(self) -> Array:
+        """int32 [N]: the first box that holds each row of `points`, or -1."""
+        points, boxes = self.points, self.boxes
+        if self._owners is None:
+            self._owners = find_owners(points, boxes)
+        return self._owners
+
+    @owners.setter
+    def owners(self, owners: Array) -> None:
+        self._owners = owners
 
     def transform(self, matrix: Array) -> None:
         """Move all by a [4,4] matrix that turns about z, mirrors x or y, scales or shifts."""
-        self.matrix = matrix @ self.matrix
-        self._points_due = matrix @ self._points_due
-        self._boxes_due = matrix @ self._boxes_due
+        before, self.matrix = self.matrix, matrix.dot(self.matrix)
+        self._points_due = (
+            self.matrix if self._points_due is before else matrix.dot(self._points_due)
+        )
+        self._boxes_due = self.matrix if self._boxes_due is before else matrix.dot(self._boxes_due)
 
     def keep_boxes(self, kept: Array) -> None:
         """Leave only the boxes where bool [G] `kept` is true. Their points stay."""
@@ -130,8 +146,9 @@ class Scene:
 
     def cloud(self) -> tuple[Array, Array]:
         """The finite points in order, float32 [M,C], and the int32 [M] rows that they are."""
-        order = np.require(self.order, np.int32, "CW")
-        cloud, rows = _gather(self._points, order, np.array(self._points_due), True)
+        order = np.ascontiguousarray(self.order, np.int32)
+        matrix, columns = self._points_due.copy(), columns_of(self._points)
+        cloud, rows = _gather_finite(self._points, order, matrix, columns)
         return read_only(cloud, np.float32), rows
 
     def _labels_from_boxes(self) -> Array:
@@ -142,10 +159,14 @@ class Scene:
         return np.asarray(by_owner[find_owners(self._points, self._boxes[wanted])])
 
 
-def inside(places: Array, bounds: Bounds) -> Array:
-    """bool [N]: which of the x, y [N,2] or x, y, z [N,3] lie strictly within the bounds."""
-    axes = places.shape[1]
-    return np.asarray(((places > bounds[:axes]) & (places < bounds[3 : 3 + axes])).all(1))
+@kernel
+def inside(rows: Array, bounds: Bounds, axes: int) -> Array:
+    """bool [N]: which rows lie strictly within the bounds, along x and y, or x, y and z."""
+    within = np.ones(len(rows), np.bool_)
+    for axis in range(axes):
+        for i in range(len(rows)):
+            within[i] &= (rows[i, axis] > bounds[axis]) & (rows[i, axis] < bounds[3 + axis])
+    return within
 
 
 def read_only(array: Array, dtype: type) -> Array:
@@ -155,26 +176,46 @@ def read_only(array: Array, dtype: type) -> Array:
     return view
 
 
+def columns_of(rows: Array) -> tuple[int, ...]:
+    """A tuple as long as a row. A kernel that takes it is compiled for that width, unrolled."""
+    return (0,) * rows.shape[1]
+
+
 @kernel
-def _gather(points: Array, order: Array, matrix: Array, finite: bool) -> tuple[Array, Array]:
-    cloud = np.empty((len(order), points.shape[1]), np.float32)
-    rows, count = np.empty(len(order), np.int32), 0
-    (a, b, c, d), (e, f, g, h), (i, j, k, m) = matrix[0], matrix[1], matrix[2]
-    for row in order:
-        if not 0 <= row < len(points):
+def _gather(points: Array, order: Array, matrix: Array, columns: tuple[int, ...]) -> Array:
+    """The rows `order` of `points`, moved by `matrix`."""
+    cloud, width = np.empty((len(order), len(columns)), np.float32), np.uint64(len(columns))
+    source, rounded = points.reshape(-1), matrix.astype(np.float32)
+    (a, b, c, d), (e, f, g, h), (i, j, k, m) = rounded[0], rounded[1], rounded[2]
+    for n in range(len(order)):
+        if np.uint32(order[n]) >= len(points):
             raise IndexError("a scene's order names a row that its points do not have")
-        x, y, z = points[row, 0], points[row, 1], points[row, 2]
-        x, y, z = (
-            np.float32(a * x + b * y + c * z + d),
-            np.float32(e * x + f * y + g * z + h),
-            np.float32(i * x + j * y + k * z + m),
-        )
-        cloud[count, 0], cloud[count, 1], cloud[count, 2] = x, y, z
-        zero = (x - x) + (y - y) + (z - z)  # NaN unless all are finite
-        for feature in range(3, points.shape[1]):
-            value = cloud[count, feature] = points[row, feature]
-            zero += value - value
-        rows[count] = row
-        if zero == 0 or not finite:
-            count += 1
+        for feature in range(len(columns)):
+            cloud[n, feature] = source[np.uint32(order[n]) * width + np.uint64(feature)]
+    values, step = cloud.reshape(-1), len(columns)
+    for n in range(len(order)):
+        x, y, z = values[n * step], values[n * step + 1], values[n * step + 2]
+        values[n * step] = a * x + b * y + c * z + d
+        values[n * step + 1] = e * x + f * y + g * z + h
+        values[n * step + 2] = i * x + j * y + k * z + m
+    return cloud
+
+
+@kernel
+def _gather_finite(
+    points: Array, order: Array, matrix: Array, columns: tuple[int, ...]
+) -> tuple[Array, Array]:
+    cloud = _gather(points, order, matrix, columns)
+    values, faults = cloud.reshape(-1), False
+    for n in range(len(values)):
+        faults |= not math.isfinite(values[n])
+    if not faults:
+        return cloud, order
+    rows, count = order.copy(), 0
+    for n in range(len(cloud)):
+        finite, rows[count] = True, rows[n]
+        for feature in range(cloud.shape[1]):
+            finite &= math.isfinite(cloud[n, feature])
+            cloud[count, feature] = cloud[n, feature]
+        count += finite
     return cloud[:count], rows[:count]

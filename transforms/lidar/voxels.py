@@ -9,22 +9,23 @@ from densefeed.compiled import kernel
 from densefeed.errors import ConfigError
 from densefeed.samples import Array
 from densefeed.settings import Count, Positive, SettingError, check_fields
-from densefeed.transforms.lidar.scene import Bounds, read_only
+from densefeed.transforms.lidar.scene import Bounds, columns_of, read_only
+from densefeed.transforms.lidar.streaming import fill_voxels
 
 _MOST_CELLS = 1 << 20  # along one axis, so that a cell's three numbers fit one key
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Grouping(NamedTuple):
-    """Which voxel each point of a cloud goes to. All int32.
+    """Which points of a cloud each voxel holds. All int32.
 
     Attributes:
-        slots: [N,2]: each point's voxel and its place there; the voxel is -1 if it is left out.
+        members: [M]: the rows of the points that are kept, voxel after voxel.
         coords: [V,3]: each voxel's cell as z, y, x, in order of first appearance.
         counts: [V]: the points that each voxel keeps.
     """
 
-    slots: Array
+    members: Array
     coords: Array
     counts: Array
 
@@ -85,20 +86,26 @@ class Voxelizer:
         """Voxels float32 [V,T,C], their cells int32 [V,3] as z, y, x, and counts int32 [V]."""
         grouping = self.group(points, training)
         shape = (len(grouping.counts), self.points_per_voxel, points.shape[1])
-        voxels = np.empty(shape, np.float32)
-        fill_voxels(read_only(points, np.float32), grouping.slots, voxels)
+        voxels, columns = np.empty(shape, np.float32), columns_of(points)
+        fill_voxels(
+            read_only(points, np.float32), grouping.members, grouping.counts, voxels, columns
+        )
         return voxels, grouping.coords, grouping.counts
 
 
 @kernel
 def _group(points: Array, geometry: Array, depth: int, limit: int) -> tuple[Array, Array, Array]:
-    (x0, y0, z0), (dx, dy, dz), (nx, ny, nz) = geometry[0], geometry[1], geometry[2]
-    keys = np.empty(len(points), np.int64)
-    for i in range(len(points)):
-        # In float32, and by division, because spconv's rounding decides the points on a border.
-        x, y, z = (points[i, 0] - x0) / dx, (points[i, 1] - y0) / dy, (points[i, 2] - z0) / dz
-        within = (x >= 0) & (x < nx) & (y >= 0) & (y < ny) & (z >= 0) & (z < nz)
-        keys[i] = np.int64(z) << 40 | np.int64(y) << 20 | np.int64(x) if within else -1
+    # Each axis apart, so that the divisions are vectorised. They are in float32, and not products,
+    # because spconv's rounding decides the points on a border.
+    keys, along = np.zeros(len(points), np.int64), np.empty(len(points), np.float32)
+    for axis in range(3):
+        for i in range(len(points)):
+            along[i] = points[i, axis]
+        low, size, count = geometry[0, axis], geometry[1, axis], geometry[2, axis]
+        for i in range(len(points)):
+            cell = (along[i] - low) / size
+            within = (cell >= 0) & (cell < count)
+            keys[i] |= np.int64(np.int32(cell) if within else np.int32(-1)) << 20 * axis
 
     limit, bits = min(limit, len(points)), 4
     while 1 << bits < 3 * limit:
@@ -106,38 +113,36 @@ def _group(points: Array, geometry: Array, depth: int, limit: int) -> tuple[Arra
     table = np.zeros(1 << bits, np.uint32)  # a voxel's number plus 1, by the hash of its key
     shift, last = np.uint64(64 - bits), np.uint64((1 << bits) - 1)
     cells, counts = np.empty(limit + 1, np.int64), np.zeros(limit + 1, np.int32)
-    slots, found = np.full((len(points), 2), -1, np.int32), 0
+    owners, found = np.empty(len(points), np.uint32), 0
+    # Shuffled points make every branch a guess, so there are few. Voxel 0 stands for "none".
     for i in range(len(points)):
-        key = keys[i]
-        if key < 0:
-            continue
+        key = cells[0] = keys[i]
         at = (np.uint64(key) * _MIXER) >> shift
-        while table[at] and cells[table[at]] != key:
+        while cells[table[at]] != key:
             at = (at + np.uint64(1)) & last
-        voxel = table[at]
-        if not voxel:
-            if found == limit:
-                continue
-            found += 1
-            voxel = table[at] = np.uint32(found)
-            cells[voxel] = key
-        if counts[voxel] < depth:
-            slots[i, 0], slots[i, 1] = voxel - 1, counts[voxel]
-            counts[voxel] += 1
+        new = np.int64((table[at] == 0) & (found < limit) & (key >= 0))
+        found += new
+        voxel = np.uint32(table[at] + new * found)
+        table[at], cells[voxel] = voxel, key
+        owners[i] = voxel
+
+    for i in range(len(points)):
+        voxel = owners[i]
+        room = counts[voxel] < depth
+        owners[i] = voxel * room
+        counts[voxel] += room
+    ends, kept = np.empty(found + 1, np.uint32), 0
+    for v in range(1, found + 1):
+        ends[v] = kept
+        kept += counts[v]
+    ends[0] = kept
+    members = np.empty(len(points), np.int32)
+    for i in range(len(points)):
+        members[ends[owners[i]]] = i
+        ends[owners[i]] += 1
 
     coords = np.empty((found, 3), np.int32)
     for v in range(found):
         key = cells[v + 1]
         coords[v, 0], coords[v, 1], coords[v, 2] = key >> 40, key >> 20 & 0xFFFFF, key & 0xFFFFF
-    return slots, coords, counts[1 : found + 1]
-
-
-@kernel
-def fill_voxels(points: Array, slots: Array, voxels: Array) -> None:
-    """Write all of float32 [V or more,T,C] `voxels`: the points in their slots, else zeros."""
-    voxels.reshape(-1)[:] = 0
-    for i in range(len(points)):
-        if slots[i, 0] >= 0:
-            voxel, place = np.uint32(slots[i, 0]), np.uint32(slots[i, 1])
-            for feature in range(points.shape[1]):
-                voxels[voxel, place, feature] = points[i, feature]
+    return members[:kept], coords, counts[1 : found + 1]

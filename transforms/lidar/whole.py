@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
-import numpy as np
 from numpy.random import Generator
 
 from densefeed.settings import Expect, NonNegative, Probability, Range
 from densefeed.transforms.lidar.boxes import shuffled
-from densefeed.transforms.lidar.scene import Scene, inside
+from densefeed.transforms.lidar.scene import IDENTITY, Scene, inside
 from densefeed.transforms.step import Params, Step
 
 
@@ -25,7 +24,7 @@ class RandomSceneFlip(SceneMotion):
     p: Probability = field(default=0.5, kw_only=True)
 
     def apply(self, target: Scene, params: Params) -> None:
-        matrix, axis = np.eye(4), "xy".index(self.axis)
+        matrix, axis = IDENTITY.copy(), "xy".index(self.axis)
         matrix[axis, axis] = -1
         target.transform(matrix)
 
@@ -40,7 +39,7 @@ class RandomSceneRotation(SceneMotion):
         return {"degrees": rng.uniform(*self.degrees)}
 
     def apply(self, target: Scene, params: Params) -> None:
-        matrix, angle = np.eye(4), math.radians(params["degrees"])
+        matrix, angle = IDENTITY.copy(), math.radians(params["degrees"])
         matrix[0, 0] = matrix[1, 1] = math.cos(angle)
         matrix[0, 1], matrix[1, 0] = -math.sin(angle), math.sin(angle)
         target.transform(matrix)
@@ -59,7 +58,7 @@ class RandomSceneScale(SceneMotion):
         return {"factor": rng.uniform(*self.factor)}
 
     def apply(self, target: Scene, params: Params) -> None:
-        matrix = np.eye(4)
+        matrix = IDENTITY.copy()
         matrix[0, 0] = matrix[1, 1] = matrix[2, 2] = params["factor"]
         target.transform(matrix)
 
@@ -74,7 +73,7 @@ class RandomSceneShift(SceneMotion):
         return {"shift": (rng.standard_normal(3) * self.std).tolist()}
 
     def apply(self, target: Scene, params: Params) -> None:
-        matrix = np.eye(4)
+        matrix = IDENTITY.copy()
         matrix[:3, 3] = params["shift"]
         target.transform(matrix)
 
@@ -85,7 +84,7 @@ class RangeFilter(Step[Scene]):
 
     def apply(self, target: Scene, params: Params) -> None:
         if target.bounds is not None:
-            target.keep_boxes(inside(target.boxes[:, :2], target.bounds))
+            target.keep_boxes(inside(target.boxes, target.bounds, 2))
 
 
 @dataclass

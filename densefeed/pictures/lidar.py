@@ -1,0 +1,148 @@
+"""The preview of a LiDAR sample, seen from above: x points up, and y to the left."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import cv2
+import numpy as np
+
+from densefeed.pictures.sheet import Shot, Strip
+from densefeed.samples import IGNORE, Array, Batch
+from densefeed.transforms.lidar.boxes import ground_corners, second_convention
+
+Color: TypeAlias = tuple[int, int, int]
+
+_HEIGHT, _SUBPIXEL_BITS = 840, 4
+_NIGHT, _UNMASKED, _RING = (14, 16, 22), (38, 44, 66), (52, 56, 64)
+_POINT, _OBSTACLE, _PASTED, _ANCHOR = (
+    (205, 208, 214),
+    (130, 130, 130),
+    (255, 70, 220),
+    (255, 235, 60),
+)
+_CLASS_COLORS = (
+    *(
+        "50e65a",
+        "3ca0ff",
+        "ff8c32",
+        "32e6dc",
+        "aa78ff",
+        "ff5050",
+        "ffb4c8",
+        "b4325a",
+        "8c6ee6",
+        "f0c8ff",
+    ),
+    *("c85ab4", "a05a46", "ffc83c", "e66e3c", "28963c", "aa8246", "b4e68c", "fffac8", "ff1e1e"),
+)
+
+
+class TopView:
+    """A picture of the ground from x, y `low` to `high`, with a ring every 10 m."""
+
+    def __init__(self, low: Array, high: Array) -> None:
+        self._high, self._zoom = high, _HEIGHT / (high[0] - low[0])
+        width = round((high[1] - low[1]) * self._zoom)
+        self.pixels = np.full((_HEIGHT, width, 3), _NIGHT, np.uint8)
+        sensor = self._to_pixels(np.zeros(2)).clip(-1e6, 1e6).astype(int).tolist()
+        for metres in range(10, 130, 10):
+            cv2.circle(self.pixels, sensor, int(metres * self._zoom), _RING, 1, cv2.LINE_AA)
+
+    def points(self, points: Array, colors: Array | Color, size: int = 2) -> None:
+        """Dots at [N,2 or more] `points`, in one colour or in [N,3]."""
+        places = self._to_pixels(points[:, :2])
+        shown = ((places >= 0) & (places < np.subtract(self.pixels.shape[1::-1], size))).all(1)
+        columns, rows = places[shown].astype(int).T
+        for down, across in np.ndindex(size, size):
+            self.pixels[rows + down, columns + across] = np.broadcast_to(colors, (len(points), 3))[
+                shown
+            ]
+
+    def boxes(self, boxes: Array, colors: Sequence[Color], thickness: int = 2) -> None:
+        """Outlines of [G,7] boxes, each with a stroke from its centre to its front."""
+        for corners, color in zip(ground_corners(boxes), colors, strict=True):
+            front = (corners[0] + corners[3]) / 2
+            line = self._to_pixels(np.array([corners.mean(0), front, *corners, front]))
+            fixed = (line.clip(-1e5, 1e5) * 2**_SUBPIXEL_BITS).astype(np.int32)
+            cv2.polylines(
+                self.pixels, [fixed], False, color, thickness, cv2.LINE_AA, _SUBPIXEL_BITS
+            )
+
+    def _to_pixels(self, places: Array) -> Array:
+        return np.asarray((self._high - places)[..., ::-1] * self._zoom)
+
+
+def draw(dm: Any, shot: Shot) -> Strip:
+    sample, batch = shot.sample, shot.batch
+    first = batch["points"][:, 0] == 0
+    points = batch["points"][first, 1:].numpy()
+    ends, names = _extent(dm, sample.points, points), dm.class_names
+    box_colors = [_OBSTACLE, *map(_class_color, range(len(names)))]
+    has_boxes = "boxes" in dm.traits
+    point_colors = np.full((IGNORE + 1, 3), _OBSTACLE, np.uint8)
+    point_colors[: len(names) + has_boxes] = [_POINT] * has_boxes + box_colors[1:]
+
+    source, output = TopView(*ends), TopView(*ends)
+    labels = sample.point_labels
+    source.points(sample.points, _POINT if labels is None else point_colors[labels])
+    labels = batch["point_labels"][first].numpy() if "point_labels" in batch else None
+    output.points(points, _POINT if labels is None else point_colors[labels])
+    caption = f"batch, {len(points):,} points"
+    if "num_voxels" in batch:
+        caption += f", {int(batch['num_voxels'][0]):,} voxels"
+    panels = {f"source, {len(sample.points):,} points": source.pixels, caption: output.pixels}
+    if sample.boxes is None:
+        present = () if sample.point_labels is None else np.unique(sample.point_labels)
+        return Strip(panels, {names[k]: box_colors[k + 1] for k in present if k != IGNORE})
+
+    boxes, classes = _boxes(batch, dm.batch_format)
+    pasted = batch["box_pasted"][0, : len(boxes)].numpy()
+    source.boxes(sample.boxes, [box_colors[k] for k in sample.classes])
+    output.boxes(boxes[pasted] + np.array([0, 0, 0, 0.7, 0.7, 0, 0]), [_PASTED] * pasted.sum())
+    output.boxes(boxes, [box_colors[k] for k in classes])
+    legend = {f"{name} {(classes == k).sum()}": box_colors[k] for k, name in enumerate(names, 1)}
+    legend |= {f"pasted {pasted.sum()}": _PASTED, "other classes": _OBSTACLE}
+    if dm.anchors is not None:
+        view, positives = _anchor_view(dm, batch, ends)
+        view.boxes(boxes, [box_colors[k] for k in classes])
+        panels[f"{positives} positive anchors"] = view.pixels
+        legend |= {"positive anchors": _ANCHOR, "background anchors": _UNMASKED}
+    return Strip(panels, legend)
+
+
+def _anchor_view(dm: Any, batch: Batch, ends: tuple[Array, Array]) -> tuple[TopView, int]:
+    second, view = dm.batch_format == "second", TopView(*ends)
+    labels = batch["labels" if second else "anchor_labels"][0].numpy()
+    anchors = second_convention(dm.anchors.numpy()) if second else dm.anchors.numpy()
+    view.points(anchors[labels == 0], _UNMASKED, size=-(-_HEIGHT // dm.anchor_shape[2]))
+    positive = anchors[labels > 0]
+    view.boxes(positive, [_ANCHOR] * len(positive), thickness=1)
+    return view, len(positive)
+
+
+def _boxes(batch: Batch, batch_format: str | None) -> tuple[Array, Array]:
+    """The first row's boxes in our convention, and their classes."""
+    if batch_format == "second":
+        boxes, classes = second_convention(batch["gt_boxes"][0].numpy()), batch["gt_classes"][0]
+    elif batch_format == "openpcdet":
+        boxes, classes = batch["gt_boxes"][0, :, :7].numpy(), batch["gt_boxes"][0, :, 7].long()
+    else:
+        boxes, classes = batch["boxes"][0].numpy(), batch["box_classes"][0]
+    real = classes.numpy() > 0
+    return boxes[real], classes.numpy()[real]
+
+
+def _extent(dm: Any, *clouds: Array) -> tuple[Array, Array]:
+    """The lowest and highest x, y to show: the range if there is one, else nearly all points."""
+    if bounds := dm.point_range or (dm.voxels and dm.voxels.range):
+        low, high = np.array(bounds[:2]), np.array(bounds[3:5])
+    else:
+        places = np.concatenate([np.zeros((1, 2)), *(cloud[:, :2] for cloud in clouds)])
+        low, high = np.percentile(places[np.isfinite(places).all(1)], [0.1, 99.9], axis=0)
+    half = np.maximum((high - low) * 0.52, max(*(high - low) / 4, 1))
+    return (low + high) / 2 - half, (low + high) / 2 + half
+
+
+def _class_color(number: int) -> Color:
+    red, green, blue = bytes.fromhex(_CLASS_COLORS[number % len(_CLASS_COLORS)])
+    return red, green, blue
