@@ -1,0 +1,8 @@
+_target_: densefeed.datamodules.KittiObjectDataModule
+root: null
+val_split: null
+split_seed: 0
+exclude: null
+classes: null  # null follows the anchors, or else is [Car,Pedestrian,Cyclist]
+field_of_view: true
+road_planes: false

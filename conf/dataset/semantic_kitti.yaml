@@ -1,0 +1,8 @@
+_target_: densefeed.datamodules.SemanticKittiDataModule
+root: null
+val_split: null
+split_seed: 0
+exclude: null
+train_sequences: null  # such as [0,1,2]; null is the official list
+val_sequences: null
+test_sequences: null

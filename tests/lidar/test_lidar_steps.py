@@ -1,0 +1,188 @@
+"""Labels stay true through every step."""
+
+import itertools
+import json
+import pickle
+from dataclasses import dataclass
+
+import numpy as np
+import plain_lidar as plain
+import pytest
+
+from densefeed import ConfigError
+from densefeed.datamodules import KittiObjectDataModule
+from densefeed.samples import Draws, LidarSample
+from densefeed.transforms import HorizontalFlip, Step, lidar
+from densefeed.transforms.lidar.scene import ObjectDatabase, read_only
+from densefeed.transforms.step import Chain, named
+
+STEPS = [
+    lidar.DropBoxes(min_points=3, difficulty=[-1]),
+    lidar.PasteObjects(up_to=12),
+    lidar.PasteObjects(up_to={"a": 20}, clear=False),
+    lidar.RandomObjectMotion(),
+    lidar.RandomObjectMotion(clear=True),
+    lidar.RandomSceneFlip("x"),
+    lidar.RandomSceneFlip("y"),
+    lidar.RandomSceneRotation((-180, 180)),
+    lidar.RandomSceneScale((0.5, 2)),
+    lidar.RandomSceneShift((1, 2, 3)),
+    lidar.RangeFilter(),
+    lidar.ShufflePoints(),
+]
+BOUNDS = (0, -15, -3, 30, 15, 1)
+
+
+def filled(rng, boxes, each=20):
+
+    local = rng.uniform(-0.49, 0.49, (len(boxes), each, 3)) * boxes[:, None, 3:6]
+    level = (local[..., 0] + 1j * local[..., 1]) * np.exp(1j * boxes[:, 6:])
+    return (np.stack([level.real, level.imag, local[..., 2]], -1) + boxes[:, None, :3]).reshape(
+        -1, 3
+    )
+
+
+def numbered(places, start=0):
+    """The last feature numbers the points, so that they can be followed."""
+    return read_only(np.column_stack([places, start + np.arange(len(places))]), np.float32)
+
+
+def make_scene(seed):
+    rng = np.random.default_rng(seed)
+    boxes, stored = plain.random_boxes(rng, 10, 40), plain.random_boxes(rng, 40, 40)
+    background = rng.uniform((0, -20, -1.5), (40, 20, 0), (3000, 3))
+    points = numbered(np.concatenate([filled(rng, boxes), background]))
+    sample = LidarSample(points, boxes, rng.integers(0, 3, 10), rng.integers(-1, 3, 10))
+    spans = np.arange(40)[:, None] * 20 + (0, 20)
+    traits = rng.integers(1, 3, 40), rng.integers(-1, 3, 40)
+    database = ObjectDatabase(numbered(filled(rng, stored), 10000), spans, stored, *traits)
+    return lidar.Scene(sample, ("a", "b"), bounds=BOUNDS, database=database, label_points=True)
+
+
+def run(steps, scene, seed=0):
+    return Chain(named(steps)).run(scene, Draws(seed, 0, 0))
+
+
+def test_every_step_is_listed():
+    exported = (getattr(lidar, name) for name in lidar.__all__)
+    assert {type(step) for step in STEPS} == {kind for kind in exported if issubclass(kind, Step)}
+
+
+@pytest.mark.parametrize(
+    "steps", [*([step] for step in STEPS), STEPS[:2] + STEPS[3:]], ids=lambda s: len(s)
+)
+def test_boxes_keep_their_points_and_points_their_labels(steps):
+    for seed in range(15):
+        scene = make_scene(seed)
+        sample, database, labels = scene.sample, scene.database, scene.point_labels.copy()
+        before = sample.points.copy(), sample.boxes.copy(), sample.classes.copy()
+        params = run(pickle.loads(pickle.dumps(steps)), scene, seed)
+        assert json.loads(json.dumps(params)) == params
+        assert all(map(np.array_equal, before, (sample.points, sample.boxes, sample.classes)))
+
+        cloud, rows = scene.cloud()
+        numbers, zoom = cloud[:, 3].astype(int), scene.matrix[2, 2]
+        assert len(set(numbers)) == len(numbers)
+        old = numbers < 10000
+        assert np.array_equal(scene.point_labels[rows][old], labels[numbers[old]])
+        pasted_classes = database.classes[(numbers[~old] - 10000) // 20]
+        assert np.array_equal(scene.point_labels[rows][~old], pasted_classes)
+
+        mirrored = np.linalg.det(scene.matrix) < 0
+        for box, pasted in zip(scene.boxes, scene.traits["pasted"], strict=True):
+            source = database if pasted else sample
+            (was,) = source.boxes[np.isclose(source.boxes[:, 3:6], box[3:6] / zoom).all(1)]
+            own = source.points[plain.held(source.points, was)]
+            own = (
+                own[(own[:, 3] - 10000) // 20 == np.flatnonzero((source.boxes == was).all(1))]
+                if pasted
+                else own
+            )
+            now = cloud[np.argsort(numbers)][np.isin(np.sort(numbers), own[:, 3])]
+            expected = plain.in_box_frame(own, was) * zoom * (1, -1 if mirrored else 1, 1)
+            assert plain.in_box_frame(now, box) == pytest.approx(expected, abs=1e-4)
+
+
+def test_pasted_and_moved_boxes_overlap_nothing():
+    pasted = moved = 0
+    for seed in range(25):
+        scene = make_scene(seed)
+        run([lidar.PasteObjects(up_to=20)], scene, seed)
+        changed, before = scene.traits["pasted"].copy(), scene.boxes
+        assert (scene.traits["difficulty"][changed] != -1).all()
+        for box in before[changed]:
+            assert (scene.cloud()[0][plain.held(scene.cloud()[0], box), 3] >= 10000).all()
+        run([lidar.RandomObjectMotion(std=(3, 3, 0))], scene, seed)
+        shifted = (scene.boxes[:, :2] != before[:, :2]).any(1)
+        assert not shifted[scene.traits["classes"] == 0].any()
+        for boxes, new in ((before, changed), (scene.boxes, shifted)):
+            for i, j in itertools.combinations(range(len(boxes)), 2):
+                assert not (new[i] or new[j]) or plain.shared_area(boxes[i], boxes[j]) < 1e-4
+        pasted, moved = pasted + changed.sum(), moved + shifted.sum()
+    assert pasted > 200 and moved > 300
+
+
+def test_pasting_fills_each_class_up_and_comes_first():
+    scene = make_scene(0)
+    had = np.bincount(scene.traits["classes"])
+    run([lidar.PasteObjects(up_to={"b": had[2] + 3}, importance=0.5)], scene)
+    new = scene.traits[scene.traits["pasted"]]
+    assert 0 < len(new) <= 3 and set(new["classes"]) == {2} and set(new["importance"]) == {0.5}
+    assert (scene.cloud()[0][: 20 * len(new), 3] >= 10000).all()
+    assert run([lidar.PasteObjects(min_points=21)], make_scene(0)) == {
+        "PasteObjects_0": {"objects": []}
+    }
+
+
+def test_clearing_leaves_a_moved_box_no_background():
+    scene = make_scene(1)
+    run([lidar.RandomObjectMotion(clear=True)], scene)
+    cloud, rows = scene.cloud()
+    assert len(cloud) < len(scene.points)
+    for box in scene.boxes[scene.traits["classes"] > 0]:
+        assert scene.point_labels[rows][plain.held(cloud, box)].all()
+
+
+def test_each_axis_has_its_own_spread():
+    shifts, motions = [], []
+    for seed in range(400):
+        lone = LidarSample(numbered(np.zeros((1, 3))), np.float64([[5, 0, 0, 4, 2, 2, 0]]))
+        steps = [lidar.RandomObjectMotion((1, 2, 0.1), 30), lidar.RandomSceneShift((1, 2, 0.1))]
+        motion, shift = run(steps, lidar.Scene(lone), seed).values()
+        shifts.append(shift["shift"])
+        motions += motion["motions"]
+    assert np.std(shifts, 0) == pytest.approx([1, 2, 0.1], rel=0.12)
+    assert np.std(motions, 0) == pytest.approx([1, 2, 0.1, np.radians(30) / 3**0.5], rel=0.12)
+
+
+def test_filters():
+    scene = make_scene(2)
+    x, y = scene.boxes[:, :2].T
+    kept = scene.boxes[(x < 30) & (abs(y) < 15)]
+    run([lidar.RangeFilter(), lidar.DropBoxes(difficulty=[-1, 2])], scene)
+    assert 0 < len(kept) < 10 and np.array_equal(scene.boxes, kept)
+    assert set(scene.traits["difficulty"][scene.traits["classes"] > 0]) <= {0, 1}
+    run([lidar.DropBoxes(min_points=1000)], scene)
+    assert not scene.traits["classes"].any()
+
+
+@dataclass
+class KeepLeft(Step[lidar.Scene]):
+    def apply(self, target, params):
+        target.order = target.order[target.points[target.order, 1] > 0]
+
+
+def test_a_users_step_sees_the_scene_as_it_stands(streets):
+    aug = [lidar.RandomSceneFlip(p=1), KeepLeft(), lidar.ShufflePoints()]
+    dm = KittiObjectDataModule(root=streets, aug=aug, segmentation=True)
+    batch = dm.replay(0, id="000000").batch
+    source = dm._pipeline.read(dm._locate("000000", "train")[1], dm._cache).points
+    assert len(batch["points"]) == (source[:, 1] < 0).sum()
+    assert np.array_equal(batch["points"][:, 1:], source[batch["point_index"]] * (1, -1, 1, 1))
+
+
+def test_steps_that_cannot_work_are_refused():
+    with pytest.raises(ConfigError, match="not a step for LiDAR"):
+        KittiObjectDataModule(aug=[HorizontalFlip()])
+    with pytest.raises(ConfigError, match="Put it before the steps that move the scene"):
+        KittiObjectDataModule(aug=[lidar.RandomSceneFlip(), lidar.PasteObjects()])
