@@ -8,7 +8,7 @@ import numpy as np
 
 from densefeed.loading.rows import Memory
 from densefeed.samples import Array, LidarSample
-from densefeed.transforms.lidar.scene import columns_of
+from densefeed.transforms.lidar.boxes import columns_of
 from densefeed.transforms.lidar.streaming import fill_numbered, fill_voxels
 from densefeed.transforms.lidar.voxels import Grouping, Voxelizer
 
@@ -32,20 +32,45 @@ class Part:
     per_box: dict[str, Array] = field(default_factory=dict)
 
 
-def join_points(parts: Sequence[Part], memory: Memory) -> dict[str, Any]:
+def join_clouds(
+    parts: Sequence[Part], voxelizer: Voxelizer | None, memory: Memory
+) -> dict[str, Any]:
+    """Points and voxels in one go, as copying a cloud brings it into the CPU's cache."""
     counts = [len(part.points) for part in parts]
-    points = memory.empty((sum(counts), 1 + parts[0].points.shape[1]), np.float32)
-    start = 0
-    for number, part in enumerate(parts):
-        target = points[start : start + len(part.points)]
-        fill_numbered(part.points, number, target, columns_of(part.points))
-        start += len(part.points)
-    return {
+    features, columns = parts[0].points.shape[1], columns_of(parts[0].points)
+    points = memory.empty((sum(counts), 1 + features), np.float32)
+    joined = {
         "points": points,
         "num_points": np.array(counts, np.int64),
         "transform": np.array([part.matrix for part in parts], np.float32),
         **{key: np.concatenate([p.per_point[key] for p in parts]) for key in parts[0].per_point},
     }
+    rooms = found = [len(part.grouping.counts) for part in parts if part.grouping]
+    if voxelizer and found:
+        if voxelizer.padded:
+            rooms = [voxelizer.limit(parts[0].training)] * len(parts)
+        voxels = memory.empty((sum(rooms), voxelizer.points_per_voxel, features), np.float32)
+        coords, sizes = memory.empty((len(voxels), 4), np.int32), np.zeros(len(voxels), np.int32)
+        lead = (len(parts), rooms[0]) if voxelizer.padded else (len(voxels),)
+        for key, array in (
+            ("voxels", voxels),
+            ("voxel_coords", coords),
+            ("voxel_num_points", sizes),
+        ):
+            joined[key] = array.reshape(*lead, *array.shape[1:])
+        joined["num_voxels"] = np.array(found, np.int64)
+
+    point = voxel = 0
+    for number, part in enumerate(parts):
+        fill_numbered(part.points, number, points[point : point + counts[number]], columns)
+        point += counts[number]
+        if grouping := part.grouping:
+            room = slice(voxel, voxel + rooms[number])
+            fill_voxels(part.points, grouping.members, voxels[room], columns)
+            fill_numbered(grouping.coords, number, coords[room], columns_of(grouping.coords))
+            sizes[voxel : voxel + found[number]] = grouping.counts
+            voxel = room.stop
+    return joined
 
 
 def join_boxes(parts: Sequence[Part]) -> dict[str, Any]:
@@ -59,28 +84,3 @@ def join_boxes(parts: Sequence[Part]) -> dict[str, Any]:
         for target, array in zip(joined[key], arrays, strict=True):
             target[: len(array)] = array
     return joined
-
-
-def join_voxels(parts: Sequence[Part], voxelizer: Voxelizer, memory: Memory) -> dict[str, Any]:
-    groupings = [part.grouping for part in parts if part.grouping is not None]
-    if not groupings:
-        return {}
-    found = [len(grouping.counts) for grouping in groupings]
-    limit = voxelizer.limit(parts[0].training)
-    rooms = [limit] * len(parts) if voxelizer.padded else found
-    shape = (sum(rooms), voxelizer.points_per_voxel, parts[0].points.shape[1])
-    joined = {
-        "voxels": memory.empty(shape, np.float32),
-        "voxel_coords": memory.empty((shape[0], 4), np.int32),
-        "voxel_num_points": memory.empty(shape[:1], np.int32),
-    }
-    start = 0
-    for number, (part, grouping, room) in enumerate(zip(parts, groupings, rooms, strict=True)):
-        voxels, coords, counts = (array[start : start + room] for array in joined.values())
-        fill_voxels(part.points, grouping.members, grouping.counts, voxels, columns_of(part.points))
-        fill_numbered(grouping.coords, number, coords, columns_of(grouping.coords))
-        counts[: found[number]], counts[found[number] :] = grouping.counts, 0
-        start += room
-    if voxelizer.padded:
-        joined = {key: a.reshape(len(parts), limit, *a.shape[1:]) for key, a in joined.items()}
-    return joined | {"num_voxels": np.array(found, np.int64)}

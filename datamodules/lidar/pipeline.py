@@ -181,9 +181,8 @@ class LidarPipeline(TaskPipeline):
 
     def collate(self, rows: Rows) -> dict[str, Any]:
         parts, memory = rows.parts(), rows.memory
-        batch = collation.join_points(parts, memory) | collation.join_boxes(parts) | rows.stack()
-        if self.voxelizer:
-            batch |= collation.join_voxels(parts, self.voxelizer, memory)
+        batch = collation.join_clouds(parts, self.voxelizer, memory)
+        batch |= collation.join_boxes(parts) | rows.stack()
         if self.batch_format == "second":
             anchors = self.anchor_map.anchors if self.anchor_map else None
             fixed = bool(self.keep_points or self.keep_voxels)

@@ -8,6 +8,7 @@ import itertools
 import math
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -192,5 +193,5 @@ def _picture_extent(base: Array, size: Array, turn: float, projection: Array) ->
     return np.concatenate([pixels.min(0), pixels.max(0)])
 
 
-def _wrapped(angle: Array) -> Array:
+def _wrapped(angle: Any) -> Any:
     return (angle + np.pi) % (2 * np.pi) - np.pi

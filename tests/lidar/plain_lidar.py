@@ -1,14 +1,22 @@
 """Slow and obvious versions of the kernels, and small helpers, to test against."""
 
+import copy
+import functools
+
 import cv2
 import numpy as np
 import torch
 
-import densefeed
+from densefeed.config.build import build
+from densefeed.config.compose import compose
+
+_composed = functools.cache(compose)  # composing takes longer than most of these tests
 
 
 def load(root, *words, dataset="kitti_object"):
-    return densefeed.load(f"dataset={dataset}", f"dataset.root={root}", "num_workers=0", *words)
+    config = copy.deepcopy(_composed((f"dataset={dataset}", "num_workers=0", *words)))
+    config["dataset"]["root"] = root
+    return build(**config)
 
 
 def first(loader):

@@ -279,7 +279,7 @@ def npy_bytes(array):
         ("training/image_2/000008.png", kitti.read_image_size, lambda a: a.min() > 0),
     ],
 )
-@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::SyntaxWarning")
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::SyntaxWarning", "ignore:Reading")
 def test_damaged_bytes_give_an_array_or_a_data_error(streets, tmp_path, name, read, sound):
     made = {"cloud.npy": npy_bytes(np.ones((3, 4))), "boxes.txt": b"1 2 3 4 5 6 0.5 tree\n" * 3}
     good = made.get(name) or (streets / name).read_bytes()[: 64 if name[-3:] != "txt" else None]

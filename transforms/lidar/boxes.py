@@ -8,6 +8,7 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 
 from densefeed.compiled import kernel
 from densefeed.samples import Array
@@ -29,60 +30,74 @@ def ground_corners(boxes: Array) -> Array:
     return np.stack([corners.real, corners.imag], -1) + boxes[:, None, :2]  # type: ignore[no-any-return]
 
 
-@kernel
+def columns_of(rows: Array) -> tuple[int, ...]:
+    """A tuple as long as a row. A kernel that takes it is compiled for that width, unrolled."""
+    return (0,) * int(rows.shape[1])
+
+
 def find_owners(points: Array, boxes: Array) -> Array:
     """int32 [N]: the first box that holds each point, or -1."""
     owners = np.full(len(points), -1, np.int32)
-    if not len(boxes):
-        return owners
+    if len(boxes):
+        _find_owners(points, boxes, owners, columns_of(points))
+    return owners
+
+
+def count_points(points: Array, boxes: Array) -> Array:
+    """int64 [G]: the points in each box. One that lies in two boxes counts for both."""
+    return np.array([(find_owners(points, box[None]) == 0).sum() for box in boxes], np.int64)
+
+
+@kernel
+def _find_owners(points: Array, boxes: Array, owners: Array, columns: tuple[int, ...]) -> None:
     cos, sin = np.cos(boxes[:, 6]), np.sin(boxes[:, 6])
     reach = np.empty((len(boxes), 2))
     left = near = np.inf
     right = far = -np.inf
     for b in range(len(boxes)):
-        reach[b, 0] = (abs(cos[b]) * boxes[b, 3] + abs(sin[b]) * boxes[b, 4]) / 2 + 1e-6
-        reach[b, 1] = (abs(sin[b]) * boxes[b, 3] + abs(cos[b]) * boxes[b, 4]) / 2 + 1e-6
+        slack = 1e-3 + 1e-6 * (abs(boxes[b, 0]) + abs(boxes[b, 1]))  # cells are found in float32
+        reach[b, 0] = (abs(cos[b]) * boxes[b, 3] + abs(sin[b]) * boxes[b, 4]) / 2 + slack
+        reach[b, 1] = (abs(sin[b]) * boxes[b, 3] + abs(cos[b]) * boxes[b, 4]) / 2 + slack
         near, far = min(near, boxes[b, 0] - reach[b, 0]), max(far, boxes[b, 0] + reach[b, 0])
         right, left = max(right, boxes[b, 1] + reach[b, 1]), min(left, boxes[b, 1] - reach[b, 1])
     per_x, per_y = _CELLS / (far - near), _CELLS / (right - left)
-    spans = np.zeros((_CELLS * _CELLS, 2), np.uint32)  # the boxes to try in a cell: from, to
+    spans = np.zeros((_CELLS * _CELLS + 1, 2), np.uint32)  # the boxes to try in a cell: from, to
     for b in range(len(boxes)):
         x, y = boxes[b, 0] - near, boxes[b, 1] - left
         for row in range(_cell((x - reach[b, 0]) * per_x), _cell((x + reach[b, 0]) * per_x) + 1):
             for at in range(_cell((y - reach[b, 1]) * per_y), _cell((y + reach[b, 1]) * per_y) + 1):
                 span = spans[row * _CELLS + at]
                 span[0], span[1] = span[0] if span[1] else b, b + 1
-    for i in range(len(points)):
-        x, y = (points[i, 0] - near) * per_x, (points[i, 1] - left) * per_y
-        if not ((x >= 0) & (x < _CELLS) & (y >= 0) & (y < _CELLS)):
-            continue
-        cell = np.uint32(np.int32(x) * _CELLS + np.int32(y))
-        b, end = np.uint64(spans[cell, 0]), spans[cell, 1]
-        while b < end:
-            dx, dy = points[i, 0] - boxes[b, 0], points[i, 1] - boxes[b, 1]
+    # Two passes, of which the first is vectorised. It leaves each point's cell in its owner.
+    values, step = points.reshape(-1), len(columns)
+    x0, y0, rate_x, rate_y = (
+        np.float32(near),
+        np.float32(left),
+        np.float32(per_x),
+        np.float32(per_y),
+    )
+    for i in range(len(owners)):
+        x, y = (values[i * step] - x0) * rate_x, (values[i * step + 1] - y0) * rate_y
+        within = (x >= 0) & (x < np.float32(_CELLS)) & (y >= 0) & (y < np.float32(_CELLS))
+        owners[i] = np.int32(x) * _CELLS + np.int32(y) if within else _CELLS * _CELLS
+    for i in range(len(owners)):
+        cell, owners[i] = np.uint32(owners[i]), -1
+        k, end = np.uint64(spans[cell, 0]), spans[cell, 1]
+        while k < end:
+            dx, dy = points[i, 0] - boxes[k, 0], points[i, 1] - boxes[k, 1]
             if (
-                (2 * abs(dx * cos[b] + dy * sin[b]) < boxes[b, 3])
-                & (2 * abs(dy * cos[b] - dx * sin[b]) < boxes[b, 4])
-                & (2 * abs(points[i, 2] - boxes[b, 2]) < boxes[b, 5])
+                (2 * abs(dx * cos[k] + dy * sin[k]) < boxes[k, 3])
+                & (2 * abs(dy * cos[k] - dx * sin[k]) < boxes[k, 4])
+                & (2 * abs(points[i, 2] - boxes[k, 2]) < boxes[k, 5])
             ):
-                owners[i] = b
+                owners[i] = k
                 break
-            b += np.uint64(1)
-    return owners
+            k += np.uint64(1)
 
 
 @kernel
 def _cell(place: float) -> int:
     return int(min(place, _CELLS - 1)) if place > 0 else 0
-
-
-@kernel
-def count_points(points: Array, boxes: Array) -> Array:
-    """int64 [G]: the points in each box. One that lies in two boxes counts for both."""
-    counts = np.zeros(len(boxes), np.int64)
-    for b in range(len(boxes)):
-        counts[b] = np.count_nonzero(find_owners(points, boxes[b : b + 1]) == 0)
-    return counts
 
 
 @kernel
@@ -123,7 +138,14 @@ def admit(boxes: Array, candidates: Array, classes: Array) -> Array:
 
 @kernel
 def paste(
-    points: Array, order: Array, store: Array, spans: Array, lifts: Array, boxes: Array, clear: bool
+    points: Array,
+    order: Array,
+    store: Array,
+    spans: Array,
+    lifts: Array,
+    boxes: Array,
+    clear: bool,
+    columns: tuple[int, ...],
 ) -> tuple[Array, Array, Array]:
     """Append the rows `spans[k]` (from, to) of `store` to `points`, raised by `lifts[k]`.
 
@@ -135,7 +157,7 @@ def paste(
     joined = np.empty((old + count, points.shape[1]), np.float32)
     owners, kept = np.empty(old + count, np.int32), np.empty(count + len(order), np.int32)
     _copy(points.ravel(), joined.ravel())
-    _copy(find_owners(points, boxes), owners)
+    _find_owners(points, boxes, owners[:old], columns)
     end = old
     for k in range(len(spans)):
         rows = store[spans[k, 0] : spans[k, 1]]
@@ -207,11 +229,11 @@ def move_objects(points: Array, owners: Array, boxes: Array, motions: Array) -> 
         placed[b, 6] = _wrapped(boxes[b, 6] + motions[b, 3])
     for i in range(len(points)):
         if owners[i] >= 0:
-            b = np.uint32(owners[i])
-            dx, dy = points[i, 0] - boxes[b, 0], points[i, 1] - boxes[b, 1]
-            moved[i, 0] = placed[b, 0] + dx * cos[b] - dy * sin[b]
-            moved[i, 1] = placed[b, 1] + dx * sin[b] + dy * cos[b]
-            moved[i, 2] += motions[b, 2]
+            k = np.uint32(owners[i])
+            dx, dy = points[i, 0] - boxes[k, 0], points[i, 1] - boxes[k, 1]
+            moved[i, 0] = placed[k, 0] + dx * cos[k] - dy * sin[k]
+            moved[i, 1] = placed[k, 1] + dx * sin[k] + dy * cos[k]
+            moved[i, 2] += motions[k, 2]
     return moved, placed
 
 
@@ -236,9 +258,24 @@ def _wrapped(angle: float) -> float:
     return (angle + math.pi) % (2 * math.pi) - math.pi
 
 
+def draw_seed(rng: Generator) -> int:
+    """For the kernels below: numpy's own draws hold the GIL, and take longer."""
+    return int(rng.random() * 2**53)
+
+
+@kernel
+def choose(pool: Array, count: int, seed: int) -> Array:
+    """Up to `count` different values of `pool`, in a random order."""
+    rest = pool.copy()
+    for i in range(min(count, len(rest))):
+        j = i + int(_uniform(seed, i) * (len(rest) - i))
+        rest[i], rest[j] = rest[j], rest[i]
+    return rest[:count]
+
+
 @kernel
 def shuffled(order: Array, seed: int) -> Array:
-    """A uniform permutation of `order`. numpy's own holds the GIL, and takes longer."""
+    """A uniform permutation of `order`."""
     mixed = np.empty_like(order)
     for i in range(len(order)):
         j = np.uint32(np.int64(_uniform(seed, i) * (i + 1)))

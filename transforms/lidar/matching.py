@@ -26,9 +26,9 @@ def mask_anchors(coords: Array, over_x: Array, over_y: Array, least: int, mask: 
         # Each voxel marks the corners of its block of anchors; summing up fills the block in.
         marks = np.zeros((rows + 1, columns + 1), np.int32)
         for v in range(len(coords)):
-            y, x = np.uint32(coords[v, 1]), np.uint32(coords[v, 2])
-            top, bottom = over_y[kind, y, 0], over_y[kind, y, 1]
-            left, right = over_x[kind, x, 0], over_x[kind, x, 1]
+            row, column = np.uint32(coords[v, 1]), np.uint32(coords[v, 2])
+            top, bottom = over_y[kind, row, 0], over_y[kind, row, 1]
+            left, right = over_x[kind, column, 0], over_x[kind, column, 1]
             marks[top, left] += 1
             marks[top, right] -= 1
             marks[bottom, left] -= 1

@@ -69,19 +69,28 @@ class PasteObjects(Step[Scene]):
                 pool = database.pool(
                     number, _for_class(self.min_points, name), self.skip_difficulty
                 )
-                chosen.append(pool[rng.choice(len(pool), min(missing, len(pool)), replace=False)])
+                chosen.append(kernels.choose(pool, missing, kernels.draw_seed(rng)))
         objects = np.concatenate(chosen)
         room = kernels.admit(target.boxes, database.boxes[objects], database.classes[objects])
         return {"objects": objects[room].tolist()}
 
     def apply(self, target: Scene, params: Params) -> None:
+        if not params["objects"]:
+            return
         database, objects = _database_of(target), np.array(params["objects"], np.int64)
         boxes, spans = database.boxes[objects], database.spans[objects]
         lifts = _lifts(boxes, target.sample.ground)
         boxes[:, 2] += lifts
         boxes = np.concatenate([target.boxes, boxes])
         target.points, target.order, owners = kernels.paste(
-            target.points, target.order, database.points, spans, lifts, boxes, self.clear
+            target.points,
+            target.order,
+            database.points,
+            spans,
+            lifts,
+            boxes,
+            self.clear,
+            kernels.columns_of(target.points),
         )
         known = len(target.traits)
         traits = np.empty(known + len(objects), BOX_TRAITS)
@@ -117,7 +126,7 @@ class RandomObjectMotion(Step[Scene]):
             np.array(self.std),
             math.radians(self.degrees),
             self.tries,
-            int(rng.integers(1 << 62)),
+            kernels.draw_seed(rng),
         )
         return {"motions": motions.tolist()}
 

@@ -36,10 +36,10 @@ def keep_far(points: Array, count: int, rng: Generator | None) -> Array:
 
 
 def voxel_means(points: Array, grouping: Grouping) -> tuple[Array, Array]:
-    """Each voxel's mean point, float32 [V,C], and the row of its first point, int32 [V]."""
-    starts = grouping.counts.cumsum() - grouping.counts
-    sums = np.add.reduceat(points[grouping.members], starts, dtype=np.float64)
-    return (sums / grouping.counts[:, None]).astype(np.float32), grouping.members[starts]
+    """Each voxel's mean point, float32 [V,C], and the row of its first point, uint32 [V]."""
+    rows, starts = grouping.members[:, 0], grouping.counts.cumsum() - grouping.counts
+    sums = np.add.reduceat(points[rows], starts, dtype=np.float64)
+    return (sums / grouping.counts[:, None]).astype(np.float32), rows[starts]
 
 
 def point_targets(points: Array, boxes: Array) -> tuple[Array, Array]:

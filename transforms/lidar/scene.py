@@ -9,7 +9,7 @@ import numpy as np
 from densefeed.compiled import kernel
 from densefeed.samples import IGNORE, Array, LidarSample
 from densefeed.settings import Expect
-from densefeed.transforms.lidar.boxes import find_owners, transform_boxes
+from densefeed.transforms.lidar.boxes import columns_of, find_owners, transform_boxes
 
 Bounds = Annotated[
     tuple[float, float, float, float, float, float],
@@ -174,11 +174,6 @@ def read_only(array: Array, dtype: type) -> Array:
     view: Array = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
-
-
-def columns_of(rows: Array) -> tuple[int, ...]:
-    """A tuple as long as a row. A kernel that takes it is compiled for that width, unrolled."""
-    return (0,) * rows.shape[1]
 
 
 @kernel

@@ -47,7 +47,7 @@ def _send(block: Array, target: Array) -> None:
     """Copy flat `block` to the start of flat `target`, as much as fits. Both have one dtype."""
     count, per_line = min(len(block), len(target)), _LINE // target.itemsize
     source, address = np.int64(block.ctypes.data), np.int64(target.ctypes.data)
-    head = min(count, -address % _LINE // target.itemsize)
+    head = min(count, int(-address % _LINE // target.itemsize))
     tail = head + (count - head) // per_line * per_line
     for offset in range(head * target.itemsize, tail * target.itemsize, _LINE):
         _stream_line(source + offset, address + offset)
@@ -58,38 +58,20 @@ def _send(block: Array, target: Array) -> None:
 
 
 @kernel
-def fill_voxels(
-    points: Array, members: Array, counts: Array, voxels: Array, columns: tuple[int, ...]
-) -> None:
+def fill_voxels(points: Array, members: Array, voxels: Array, columns: tuple[int, ...]) -> None:
     """Write all of float32 [V or more,T,C] `voxels`, from a `Grouping` of `points`."""
-    width, source, values = len(columns), points.reshape(-1), voxels.reshape(-1)
-    size = voxels.shape[1] * width
-    step = max(1, _BLOCK // size)
-    block, places = np.zeros(step * size, np.float32), np.empty(step * voxels.shape[1], np.uint64)
-    member = 0
-    for first in range(0, len(voxels), step):
-        # Where each point goes: a running sum, as a loop for each voxel would be mispredicted.
-        some, used = counts[first : first + step], 0
-        for v in range(len(some)):
-            used += some[v]
-        for n in range(used):
-            places[n] = 0
-        start = 0
-        for v in range(len(some)):
-            places[np.uint64(start)] = v * size
-            start += some[v]
-        rows, place = members[member : member + used], np.uint64(0)
-        for n in range(used):
-            places[n] = place = max(places[n], place)
-            for feature in range(width):
-                row = np.uint32(rows[n]) * np.uint64(width)
+    width, source, values = np.uint64(len(columns)), points.reshape(-1), voxels.reshape(-1)
+    step = max(1, _BLOCK // len(columns))
+    block, n = np.empty(step * len(columns), np.float32), np.uint64(0)
+    for first in range(0, len(values) // len(columns), step):
+        for i in range(len(block)):
+            block[i] = 0
+        while n < len(members) and members[n, 1] < first + step:
+            row, place = members[n, 0] * width, np.uint64(members[n, 1] - first) * width
+            for feature in range(len(columns)):
                 block[place + np.uint64(feature)] = source[row + np.uint64(feature)]
-            place += np.uint64(width)
-        _send(block, values[first * size :])
-        for n in range(used):
-            for feature in range(width):
-                block[places[n] + np.uint64(feature)] = 0
-        member += used
+            n += np.uint64(1)
+        _send(block, values[first * len(columns) :])
     _fence()
 
 
@@ -120,7 +102,7 @@ def fill_background(mask: Array, out: tuple[Array, Array, Array, Array]) -> None
             some_labels[n], some_importance[n] = np.int32(part[n]) - 1, part[n]
         _send(some_labels, labels[first:])
         _send(some_importance, importance[first:])
-    zeros, values = np.zeros(8 * _BLOCK, np.float32), codes.reshape(-1)
+    zeros, values = np.zeros(_BLOCK, np.float32), codes.reshape(-1)
     for first in range(0, len(values), len(zeros)):
         _send(zeros, values[first:])
     for a in range(len(directions)):

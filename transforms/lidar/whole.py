@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from numpy.random import Generator
 
 from densefeed.settings import Expect, NonNegative, Probability, Range
-from densefeed.transforms.lidar.boxes import shuffled
+from densefeed.transforms.lidar.boxes import draw_seed, shuffled
 from densefeed.transforms.lidar.scene import IDENTITY, Scene, inside
 from densefeed.transforms.step import Params, Step
 
@@ -92,7 +92,7 @@ class ShufflePoints(Step[Scene]):
     """Puts the points in a random order, so that full voxels and grids drop a random part."""
 
     def draw(self, target: Scene, rng: Generator) -> Params:
-        return {"seed": int(rng.integers(1 << 62))}
+        return {"seed": draw_seed(rng)}
 
     def apply(self, target: Scene, params: Params) -> None:
         target.order = shuffled(target.order, params["seed"])
