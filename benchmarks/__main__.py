@@ -18,6 +18,8 @@ BENCHMARKS = {
     "training": "flow.training",
     "voc": "segmentation.voc",
     "cityscapes": "segmentation.cityscapes",
+    "second_car": "lidar.second_car",
+    "pointpillars_car": "lidar.pointpillars_car",
     "indexing": "scale.indexing",
     "endurance": "scale.endurance",
 }
@@ -45,7 +47,8 @@ def main() -> None:
         module, function = BENCHMARKS[name].split(".")
         run = getattr(importlib.import_module(f"benchmarks.{module}"), function)
         with tempfile.TemporaryDirectory() as temporary:
-            scratch = (arguments.scratch or Path(temporary)).absolute()
+            scratch = (arguments.scratch or Path(temporary)).absolute() / name
+            scratch.mkdir(parents=True, exist_ok=True)
             run(arguments.data.absolute(), scratch, Settings(arguments.seconds, arguments.rounds))
 
 

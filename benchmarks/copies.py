@@ -43,6 +43,17 @@ def sintel(data: Path, root: Path, count: int = 240) -> Files:
     return _copy(real, count, lambda n: pair(root, "clean", f"scene_{n}"))
 
 
+def kitti_object(data: Path, root: Path, count: int = 400) -> Files:
+    """Each sample as (scan, labels, calibration, image)."""
+    names = ("velodyne/{}.bin", "label_2/{}.txt", "calib/{}.txt", "image_2/{}.png")
+    top = data / "lidar/KITTI/training"
+    frames = sorted(scan.stem for scan in (top / "velodyne").glob("*.bin"))
+    real = [tuple(top / name.format(frame) for name in names) for frame in frames]
+    return _copy(
+        real, count, lambda n: tuple(root / "training" / x.format(f"{n:06}") for x in names)
+    )
+
+
 def _real_voc(data: Path) -> Files:
     voc = data / "segmentation/VOC2012/VOCdevkit/VOC2012"
     masks = sorted((voc / "SegmentationClass").glob("*.png"))

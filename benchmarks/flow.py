@@ -84,7 +84,7 @@ def _race(
         f"{_USUAL}, from memory": forever(torch_loader(decoded, recipe, size), size),
         **ours.rows(words, scratch, size),
     }
-    race(title, streams, [_USUAL], settings)
+    race(title, streams, [_USUAL], settings, [scratch])
 
 
 def _chairs_words(root: Path) -> list[str]:
@@ -128,5 +128,5 @@ def training(data: Path, scratch: Path, settings: Settings) -> None:
     }
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    race("RAFT's recipe on Chairs, with a training step", streams, [_USUAL], settings)
+    race("RAFT's recipe on Chairs, with a training step", streams, [_USUAL], settings, [root])
     torch.set_num_threads(threads)

@@ -15,7 +15,9 @@ from densefeed.loading.workers import map_records
 
 def load(words: list[str], scratch: Path, cache: str = "none") -> Any:
     """A DataModule that yields uint8, with its cache, if it has one, already full."""
-    dm = densefeed.load(*words, f"num_workers={WORKERS}", f"cache={cache}", f"cache.dir={scratch}")
+    dm = densefeed.load(
+        *words, f"num_workers={WORKERS}", f"cache={cache}", f"cache.dir={scratch / 'cache'}"
+    )
     if cache != "none":
         for _ in map_records(
             lambda s, r: s.pipeline.read(r, dm._cache), dm._sources("train"), WORKERS

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Generator, Iterable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 WORKERS = 2
@@ -21,12 +22,22 @@ class Settings:
 
 
 def race(
-    title: str, streams: Mapping[str, Stream], peers: Iterable[str], settings: Settings
+    title: str,
+    streams: Mapping[str, Stream],
+    peers: Iterable[str],
+    settings: Settings,
+    warm: Iterable[Path] = (),
 ) -> None:
-    """Print a Markdown table. Ratios are to the fastest of `peers`, round by round."""
+    """Print a Markdown table. Ratios are to the fastest of `peers`, round by round.
+
+    The files below `warm` are read before each turn, so that no loader is timed on a cold disk.
+    """
+    files = [path for folder in warm for path in folder.rglob("*") if path.is_file()]
     rates: dict[str, list[float]] = {name: [] for name in streams}
     for _ in range(settings.rounds):
         for name, stream in streams.items():
+            for path in files:
+                path.read_bytes()
             rates[name].append(_rate(stream, settings.seconds))
     fastest = max(peers, key=lambda name: statistics.median(rates[name]))
     print(f"\n### {title}\n\n| loader | samples/s | times {fastest} |\n|---|---|---|")

@@ -147,7 +147,7 @@ def _race(
         "albumentations, from memory": forever(torch_loader(decoded, recipe, size), size),
         "DALI, from memory": _dali(files, short_side, crop, size, decoded),
     }
-    race(title, peers | from_memory | ours.rows(words, scratch, size), peers, settings)
+    race(title, peers | from_memory | ours.rows(words, scratch, size), peers, settings, [scratch])
 
 
 def voc(data: Path, scratch: Path, settings: Settings) -> None:

@@ -7,7 +7,7 @@ import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 import numpy as np
 import torch
@@ -165,8 +165,8 @@ class DataModule(TrainerHooks):
         if split not in (*self.splits, "test"):
             modes = [mode for mode, splits in SPLITS_OF_MODE.items() if split in splits]
             fix = (
-                f"Use mode={' or mode='.join(modes)}." if modes else suggest(split, Split.__args__)
-            )  # type: ignore[attr-defined]
+                f"Use mode={' or mode='.join(modes)}." if modes else suggest(split, get_args(Split))
+            )
             raise ConfigError(f"mode={self.mode} has no {split} data. {fix}")
         provider = self._provider(split)
         sources = (

@@ -9,14 +9,9 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 
 
 def kernel(function: _F) -> _F:
-    """Compile with IEEE arithmetic. Nothing checks bounds: the kernel must clamp its own indices.
+    """Compile without fastmath, which would delete NaN checks. Nothing checks bounds either, so
+    a kernel must clamp its own indices.
 
     numba's cache notices an edit only to the kernel's own file, so keep its callees beside it.
     """
     return cast(_F, numba.njit(function, nogil=True, cache=True, error_model="numpy"))
-
-
-def fast_kernel(function: _F) -> _F:
-    """Compile with fastmath, which deletes NaN checks: for colour only, never for labels."""
-    options = {"nogil": True, "cache": True, "error_model": "numpy", "fastmath": True}
-    return cast(_F, numba.njit(function, **options))

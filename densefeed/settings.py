@@ -79,11 +79,13 @@ class _MismatchError(Exception):
 def _hints(cls: type) -> dict[str, Any]:
     # A user's subclass may annotate its own fields in ways that we can't judge.
     ours = next(base for base in cls.__mro__ if base.__module__.startswith("densefeed."))
-    hints = {}
+    hints: dict[str, Any] = {}
     for base in reversed(ours.__mro__):
         if "__dataclass_fields__" in vars(base):
             hints |= base.__annotations__
-    return {name: hint for name, hint in hints.items() if typing.get_origin(hint) is not typing.ClassVar}
+    return {
+        name: hint for name, hint in hints.items() if typing.get_origin(hint) is not typing.ClassVar
+    }
 
 
 def _coerce(value: Any, hint: Any) -> Any:

@@ -13,6 +13,9 @@ from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
 
 HueShift = Annotated[float, Expect("a share of a turn from 0 to 0.5", lambda x: 0 <= x <= 0.5)]
+Spread = Annotated[
+    float, Expect("a number from 0 to 2", lambda x: 0 <= x <= color.LARGEST_FACTOR - 1)
+]
 WholeRange = Annotated[
     tuple[int, int], Expect("[low,high], whole and from 1 up", lambda r: 1 <= r[0] <= r[1])
 ]
@@ -47,9 +50,9 @@ class ColorJitter(ImageStep):
         asymmetric_p: The probability that each frame has a draw of its own.
     """
 
-    brightness: NonNegative = 0.4
-    contrast: NonNegative = 0.4
-    saturation: NonNegative = 0.4
+    brightness: Spread = 0.4
+    contrast: Spread = 0.4
+    saturation: Spread = 0.4
     hue: HueShift = 0.5 / 3.14
     asymmetric_p: Probability = 0.0
 

@@ -31,8 +31,7 @@ class EditPixels(ImageStep):
 
     def apply(self, target: View, params: Params) -> None:
         def edit(frames: Array, spans: Array) -> None:
-            for frame, own in zip(frames, spans, strict=True):
-                fill_padding(frame, own, True, np.empty(frame.shape[1:], bool))
+            fill_padding(frames, spans, True, np.empty(frames[:, 0].shape, bool))
             pixels = frames.transpose(0, 2, 3, 1)
             result = np.asarray(self.function(pixels.copy(), np.random.default_rng(params["seed"])))
             if result.shape != pixels.shape or result.dtype != np.uint8:

@@ -13,35 +13,30 @@ from densefeed.transforms.view import View
 _PREFILTER_BEYOND = 2 + 1e-6
 
 
-def picture_spans(
-    to_source: Affine,
-    source_size: tuple[int, int],
-    size: tuple[int, int],
-    window: tuple[int, int, int, int] | None = None,
-) -> Array:
+def picture_spans(to_source: Affine, source_size: tuple[int, int], size: tuple[int, int]) -> Array:
     """int32 [H,2]: each output row's first column of picture, and the one past its last."""
     spans = np.empty((size[0], 2), np.int32)
-    resample.find_spans(_plain(to_source), source_size, window or (0, 0, *size), spans)
+    resample.find_spans(_plain(to_source), source_size, (0, 0, *size), spans)
     return spans
 
 
 def render_frames(view: View, edge: bool, frames: Array, padding: Array) -> Array:
     """Fill `frames`, uint8 [F,3,H,W], and `padding`, bool [F,H,W]. Returns the spans [F,H,2]."""
-    sizes = (view.sample.size, view.size, view.window)
-    spans = np.array([picture_spans(to_source, *sizes) for to_source in view.to_source])
-    for source, to_source, out, own in zip(
-        view.sample.frames, view.to_source, frames, spans, strict=True
+    spans = np.empty((len(frames), view.size[0], 2), np.int32)
+    window = view.window or (0, 0, *view.size)
+    for number, (source, to_source) in enumerate(
+        zip(view.sample.frames, view.to_source, strict=True)
     ):
+        box = resample.find_spans(_plain(to_source), view.sample.size, window, spans[number])
         if view.nearest:
-            for plane, target in zip(cv2.split(source), out, strict=True):
+            for plane, target in zip(cv2.split(source), frames[number], strict=True):
                 plane.flags.writeable = False  # as labels are, so that one compiled kernel serves
-                warp_mask(plane, to_source, own, 0, target)
-        else:
-            _warp_bilinear(source, to_source, out)
+                warp_mask(plane, to_source, spans[number], 0, target)
+        elif box[0] < box[2]:
+            _warp_bilinear(source, to_source, box, frames[number])
     for edit in view.edits:
         edit(frames, spans)
-    for frame, own, mask in zip(frames, spans, padding, strict=True):
-        resample.fill_padding(frame, own, edge, mask)
+    resample.fill_padding(frames, spans, edge, padding)
     return spans
 
 
@@ -79,7 +74,7 @@ def warp_flow(
     resample.warp_flow(source, *maps, nearest, float(limit), spans, flow, valid)
 
 
-def _warp_bilinear(source: Array, to_source: Affine, out: Array) -> None:
+def _warp_bilinear(source: Array, to_source: Affine, box: tuple[int, ...], out: Array) -> None:
     # Bilinear taps skip pixels once a shrink passes 2x, so average the source down first.
     step_x, step_y = math.hypot(*to_source[0:2]), math.hypot(*to_source[3:5])
     if max(step_x, step_y) > _PREFILTER_BEYOND:
@@ -87,14 +82,21 @@ def _warp_bilinear(source: Array, to_source: Affine, out: Array) -> None:
         small = (math.ceil(height / max(step_y, 1)), math.ceil(width / max(step_x, 1)))
         source = cv2.resize(source, small[::-1], interpolation=cv2.INTER_AREA)
         to_source = resize((height, width), small) @ to_source
+    # OpenCV is twice as fast on a map that mirrors nothing, so the copy below does the mirroring.
+    top, left, bottom, right = box
+    mirror_y, mirror_x = to_source.yy < 0, to_source.xx < 0
+    x_step, x_start = (-1, right - 1) if mirror_x else (1, left)
+    y_step, y_start = (-1, bottom - 1) if mirror_y else (1, top)
     warped = cv2.warpAffine(
         source,
-        np.array(to_source, np.float64).reshape(2, 3),
-        (out.shape[2], out.shape[1]),
+        np.array(to_source @ Affine(x_step, 0, x_start, 0, y_step, y_start), np.float64).reshape(
+            2, 3
+        ),
+        (right - left, bottom - top),
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
         borderMode=cv2.BORDER_REPLICATE,  # or black would bleed into the picture's edge
     )
-    cv2.split(warped, list(out))
+    resample.place_planar(warped, top, left, bool(mirror_y), bool(mirror_x), out)
 
 
 def _plain(affine: Affine) -> tuple[float, ...]:

@@ -62,7 +62,7 @@ class SampleAccess:
             batch, source = maker.arrays([key], Memory()), sources[which]
             record, layout = source.index[key.record], _pipeline(source).layout
             pair = np.ascontiguousarray(batch["images"][0].transpose(0, 2, 3, 1))
-            sample = [tuple(pair) if as_tuple else pair]
+            sample: list[Any] = [tuple(pair) if as_tuple else pair]
             if base != "test":
                 sample.append(np.ascontiguousarray(batch["flow"][0].transpose(1, 2, 0)))
             if extra:

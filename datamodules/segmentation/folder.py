@@ -100,7 +100,7 @@ class SegmentationFolderDataModule(SegmentationDataModule):
         color = entry["color"]
         try:
             red, green, blue = (
-                ImageColor.getrgb(color) if isinstance(color, str) else bytes(list(color))
+                ImageColor.getrgb(color)[:3] if isinstance(color, str) else bytes(list(color))
             )
         except (ValueError, TypeError):
             raise self._refusal(f"gives {entry['name']} the color {color!r}") from None

@@ -131,4 +131,4 @@ class SegmentationPipeline(ImagePipeline):
             np.rint((np.arange(full) - self.label_offset) / self.label_stride).clip(0, kept - 1)
             for full, kept in zip(size, label_size, strict=True)
         ]
-        return classes[np.ix_(nearest[0].astype(int), nearest[1].astype(int))]
+        return np.asarray(classes[np.ix_(nearest[0].astype(int), nearest[1].astype(int))])

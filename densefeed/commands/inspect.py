@@ -144,7 +144,7 @@ def _spread(dm: DataModule, split: Split, most: int) -> list[tuple[int, int]]:
 
 
 def _splits(dm: DataModule) -> dict[str, Any]:
-    facts = {}
+    facts: dict[str, Any] = {}
     for split in dict.fromkeys((*dm.splits, "test")):
         sources = dm._sources(split) if split in dm.splits else dm._unchecked_sources(split)
         counts = {source.name: len(source.index) for source in sources if len(source.index)}

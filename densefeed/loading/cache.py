@@ -99,6 +99,6 @@ class MemoryCache(StoringCache):
 
 def _frozen(array: Array) -> Array:
     # Always read-only, so that no step can spoil the cache and each kernel is compiled only once.
-    array = np.require(array, requirements="CA").view()
+    array = np.require(array, requirements=["C", "A"]).view()
     array.flags.writeable = False
     return array

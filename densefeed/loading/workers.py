@@ -4,7 +4,6 @@ import itertools
 import math
 import multiprocessing
 import os
-import threading
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -21,11 +20,11 @@ from densefeed.loading.batches import BatchMaker, as_tensors
 from densefeed.loading.order import Key
 from densefeed.loading.pipeline import Source
 from densefeed.loading.rows import Memory
+from densefeed.loading.threads import any_pool_lives, thread_pool
 from densefeed.samples import Batch, Record
 
 T = TypeVar("T")
 
-_THREAD_NAME = "densefeed-worker"
 _MOST_BY_DEFAULT = 8
 
 
@@ -42,9 +41,8 @@ def map_records(
     work: Callable[[Source, Record], T], sources: Iterable[Source], threads: int
 ) -> Iterator[T]:
     """`work` on every record, in order, with only a few results in flight at a time."""
-    pool = ThreadPoolExecutor(max(threads, 1), _THREAD_NAME)
     pending: deque[Future[T]] = deque()
-    try:
+    with thread_pool(max(threads, 1)) as pool:
         for source in sources:
             for record in source.index:
                 pending.append(pool.submit(work, source, record))
@@ -52,8 +50,6 @@ def map_records(
                     yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
 
 
 @dataclass(frozen=True)
@@ -76,23 +72,18 @@ class Workers:
     def _threads(
         self, maker: BatchMaker, batches: Iterator[list[Key]], memory: Memory
     ) -> Generator[Batch, None, None]:
-        pool = ThreadPoolExecutor(self.count, _THREAD_NAME, self._start_thread)
         pending: deque[Future[Batch]] = deque()
 
         def top_up(depth: int) -> None:
             for keys in itertools.islice(batches, max(0, depth - len(pending))):
                 pending.append(_Job(maker, keys, memory).submit(pool))
 
-        try:
+        with thread_pool(self.count, self._start_thread) as pool:
             top_up(1)
             while pending:
                 batch = pending.popleft().result()
                 top_up(self._depth(batch))
                 yield batch
-        finally:
-            # The garbage collector may close an abandoned generator on one of these very threads.
-            on_worker = threading.current_thread().name.startswith(_THREAD_NAME)
-            pool.shutdown(wait=not on_worker, cancel_futures=True)
 
     def _start_thread(self) -> None:
         if self.cuda is not None:  # or pinning would open a context on device 0
@@ -109,7 +100,6 @@ class Workers:
     ) -> Generator[Batch, None, None]:
         # A fork would copy the locks that a live pool holds. joblib's own start method can't
         # start torch's workers, so the method is always named.
-        pool_lives = any(t.name.startswith(_THREAD_NAME) for t in threading.enumerate())
         default = multiprocessing.get_all_start_methods()[0]
         loader = DataLoader(
             _Remote(maker),
@@ -118,7 +108,7 @@ class Workers:
             num_workers=self.count,
             collate_fn=_unchanged,  # arrays cross through a pipe, and need no /dev/shm
             worker_init_fn=_start_process,
-            multiprocessing_context="spawn" if pool_lives else default,
+            multiprocessing_context="spawn" if any_pool_lives() else default,
             generator=torch.Generator(),  # or the loader would draw from the global one
         )
         results = iter(loader)

@@ -21,7 +21,7 @@ class SegmentationProbe(Probe):
     def __init__(self, dm: Any, lr: float | None = None) -> None:
         super().__init__(dm, lr)
         self.classes = dm.num_classes
-        self.grid = (..., *[slice(dm.label_offset, None, dm.label_stride)] * 2)
+        self.grid: Any = (..., *[slice(dm.label_offset, None, dm.label_stride)] * 2)
         self.register_buffer("weights", dm.class_weights.clone(), persistent=False)
         self.fine = nn.Sequential(conv(3, 12, 2), conv(12, 24, 2))
         self.coarse = nn.Sequential(conv(24, 32, 2), conv(32, 32, 1, 2), conv(32, 32, 1, 4))

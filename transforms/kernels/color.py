@@ -1,50 +1,63 @@
 """Any chain of colour operations in one pass over planar uint8 frames.
 
-Each row is lifted to float32, goes through the whole chain while it is in the first-level cache,
-and is rounded once. Every loop is free of branches and in float32, so that it vectorises.
+A few rows at a time are lifted to sixteenths of a level, go through the whole chain while they
+are in the first-level cache, and are rounded once. Every loop is free of branches. numba widens
+each integer result to 64 bits, so each is cast back: that is what lets a loop take 16 pixels at
+once, twice as many as float32 would.
 """
 
 import numpy as np
 
-from densefeed.compiled import fast_kernel
+from densefeed.compiled import kernel
 from densefeed.samples import Array
 
 MULTIPLY, ADD, CONTRAST, SATURATION, HUE, HSV_SATURATION = range(6)
 """Operations. A program is float32 [n,2]: an operation and its amount on each line."""
 
-_f = np.float32
-_0, _1, _2, _3, _4, _6, _TOP = (_f(n) for n in (0, 1, 2, 3, 4, 6, 255))
-_HALF, _SIXTH, _TINY = _f(0.5), _f(1 / 6), _f(1e-6)
-_RED, _GREEN, _BLUE = _f(0.299), _f(0.587), _f(0.114)
+LARGEST_FACTOR = 3.0
+
+_i, _f = np.int16, np.float32
+_0, _TOP = _i(0), _i(255 * 16)
+_RED, _GREEN, _BLUE = (_i(round(share * 8192)) for share in (0.299, 0.587, 0.114))
 _ROWS_FOR_MEAN = 48
-_LANES = 32
+_CHUNK = 2048  # pixels
 
 
-@fast_kernel
+@kernel
 def recolor(frames: Array, spans: Array, program: Array) -> None:
     """Run `program` inside the spans [F,H,2] of frames [F,3,H,W], taken as one picture."""
     count, _, height, width = frames.shape
-    padded = (width + _LANES - 1) // _LANES * _LANES  # so that no loop has a scalar tail
-    r, g, b = np.zeros(padded, _f), np.zeros(padded, _f), np.zeros(padded, _f)
-    means = np.zeros(len(program), _f)
+    planes = frames.reshape(count, 3, height * width)
+    r, g, b = np.empty(_CHUNK, _i), np.empty(_CHUNK, _i), np.empty(_CHUNK, _i)
+    means = np.zeros(len(program))
     for line in range(len(program)):
         if program[line, 0] == CONTRAST:
-            means[line] = _mean_grey(frames, spans, program[:line], means, r, g, b)
+            means[line] = _mean_grey(frames, spans, program[:line], means)
     for frame in range(count):
-        for y in range(height):
-            start, stop = spans[frame, y, 0], spans[frame, y, 1]
-            if start < stop:
-                _lift(frames, frame, y, start, stop, r, g, b)
-                _run(program, means, r, g, b)
-                _round(r, frames[frame, 0, y, start:stop])
-                _round(g, frames[frame, 1, y, start:stop])
-                _round(b, frames[frame, 2, y, start:stop])
+        y = 0
+        while y < height:
+            start, stop = y * width + spans[frame, y, 0], y * width + spans[frame, y, 1]
+            y += 1
+            while y < height and stop == y * width + spans[frame, y, 0]:  # whole rows run on
+                stop = y * width + spans[frame, y, 1]
+                y += 1
+            for left in range(start, stop, _CHUNK):
+                right = min(left + _CHUNK, stop)
+                _lift(planes[frame, 0, left:right], r)
+                _lift(planes[frame, 1, left:right], g)
+                _lift(planes[frame, 2, left:right], b)
+                _run(program, means, r[: right - left], g, b)
+                _round(r, planes[frame, 0, left:right])
+                _round(g, planes[frame, 1, left:right])
+                _round(b, planes[frame, 2, left:right])
 
 
-@fast_kernel
+@kernel
 def erase(frame: Array, spans: Array, boxes: Array) -> None:
     """Fill boxes [n,4] (top, left, height, width) of a frame [3,H,W] with its mean colour."""
-    pixels = (spans[:, 1] - spans[:, 0]).sum()
+    pixels = 0
+    for y in range(len(spans)):
+        pixels += spans[y, 1] - spans[y, 0]
     for channel in range(3):
         total = 0
         for y in range(len(spans)):
@@ -53,120 +66,134 @@ def erase(frame: Array, spans: Array, boxes: Array) -> None:
             frame[channel, top : top + height, left : left + width] = total // max(pixels, 1)
 
 
-@fast_kernel
+@kernel
 def _sum(row: Array) -> int:
-    total = np.uint32(0)
+    total = np.int32(0)
     for x in range(len(row)):
-        total = np.uint32(total + row[x])
+        total = np.int32(total + row[x])
     return int(total)
 
 
-@fast_kernel
-def _mean_grey(
-    frames: Array, spans: Array, program: Array, means: Array, r: Array, g: Array, b: Array
-) -> np.float32:
-    """The mean after `program`, from evenly spaced rows: all rows would double the cost."""
+@kernel
+def _mean_grey(frames: Array, spans: Array, program: Array, means: Array) -> float:
+    """The mean in levels after `program`, from evenly spaced rows: all would double the cost."""
+    lifted = np.empty((3, frames.shape[3]), _i)
+    r, g, b = lifted[0], lifted[1], lifted[2]
     total, pixels = 0.0, 0
     for frame in range(len(frames)):
-        shown = np.flatnonzero(spans[frame, :, 0] < spans[frame, :, 1])
-        rows = min(len(shown), _ROWS_FOR_MEAN)
+        top, bottom = 0, frames.shape[2]
+        while top < bottom and spans[frame, top, 0] == spans[frame, top, 1]:
+            top += 1
+        while top < bottom and spans[frame, bottom - 1, 0] == spans[frame, bottom - 1, 1]:
+            bottom -= 1
+        rows = min(bottom - top, _ROWS_FOR_MEAN)
         for i in range(rows):
-            y = shown[(2 * i + 1) * len(shown) // (2 * rows)]
+            y = top + (2 * i + 1) * (bottom - top) // (2 * rows)
             start, stop = spans[frame, y, 0], spans[frame, y, 1]
-            _lift(frames, frame, y, start, stop, r, g, b)
-            _run(program, means, r, g, b)
-            row_total = _0
-            for x in range(stop - start):
-                row_total += _RED * r[x] + _GREEN * g[x] + _BLUE * b[x]
-            total, pixels = total + row_total, pixels + stop - start
-    return _f(total / max(pixels, 1))
+            for channel in range(3):
+                _lift(frames[frame, channel, y, start:stop], lifted[channel])
+            count = stop - start
+            _run(program, means, r[:count], g, b)
+            total += 0.299 * _sum(r[:count]) + 0.587 * _sum(g[:count]) + 0.114 * _sum(b[:count])
+            pixels += count
+    return total / max(pixels, 1) / 16
 
 
-@fast_kernel
-def _lift(
-    frames: Array, frame: int, y: int, start: int, stop: int, r: Array, g: Array, b: Array
-) -> None:
-    _widen(frames[frame, 0, y, start:stop], r)
-    _widen(frames[frame, 1, y, start:stop], g)
-    _widen(frames[frame, 2, y, start:stop], b)
+@kernel
+def _lift(levels: Array, values: Array) -> None:
+    for x in range(len(levels)):
+        values[x] = _i(levels[x]) << 4
 
 
-@fast_kernel
-def _widen(row: Array, values: Array) -> None:
-    for x in range(len(row)):
-        values[x] = _f(row[x])
+@kernel
+def _round(values: Array, levels: Array) -> None:
+    for x in range(len(levels)):
+        levels[x] = _i(values[x] + 8) >> 4
 
 
-@fast_kernel
-def _round(values: Array, row: Array) -> None:
-    for x in range(len(row)):
-        row[x] = np.int32(values[x] + _HALF)
-
-
-@fast_kernel
+@kernel
 def _run(program: Array, means: Array, r: Array, g: Array, b: Array) -> None:
+    """Each operation covers the length of `r`."""
     for line in range(len(program)):
         operation, amount = program[line, 0], program[line, 1]
         if operation == MULTIPLY:
-            _linear(r, g, b, amount, _0)
+            _linear(r, g, b, _factor(amount), _0)
         elif operation == ADD:
-            _linear(r, g, b, _1, amount)
+            _linear(r, g, b, _factor(1.0), _i(round(16 * min(max(amount, -255), 255))))
         elif operation == CONTRAST:
-            _linear(r, g, b, amount, (_1 - amount) * means[line])
+            _linear(r, g, b, _factor(amount), _i(round(16 * (1 - amount) * means[line])))
         elif operation == SATURATION:
-            _saturate(r, g, b, amount)
+            _saturate(r, g, b, _factor(amount))
         elif operation == HUE:
-            _turn_hue(r, g, b, amount)
+            _turn_hue(r, g, b, _factor(6 * (amount - round(amount))))
         else:
             _saturate_hsv(r, g, b, amount)
 
 
-@fast_kernel
-def _clip(value: np.float32, top: np.float32) -> np.float32:
-    return min(max(value, _0), top)
+@kernel
+def _factor(amount: float) -> np.int16:
+    """For `_times`, which takes factors of up to 4 either way."""
+    return _i(round(8192 * amount))
 
 
-@fast_kernel
-def _linear(r: Array, g: Array, b: Array, gain: np.float32, offset: np.float32) -> None:
+@kernel
+def _times(value: np.int16, factor: np.int16) -> np.int16:
+    return _i(np.int32(np.int32(_i(value << 3)) * np.int32(factor)) >> 16)
+
+
+@kernel
+def _between(value: int | np.int16, low: np.int16, high: np.int16) -> np.int16:
+    return min(max(_i(value), low), high)
+
+
+@kernel
+def _linear(r: Array, g: Array, b: Array, gain: np.int16, offset: np.int16) -> None:
     for x in range(len(r)):
-        r[x] = _clip(gain * r[x] + offset, _TOP)
-        g[x] = _clip(gain * g[x] + offset, _TOP)
-        b[x] = _clip(gain * b[x] + offset, _TOP)
+        r[x] = _between(_times(r[x], gain) + offset, _0, _TOP)
+        g[x] = _between(_times(g[x], gain) + offset, _0, _TOP)
+        b[x] = _between(_times(b[x], gain) + offset, _0, _TOP)
 
 
-@fast_kernel
-def _saturate(r: Array, g: Array, b: Array, factor: np.float32) -> None:
+@kernel
+def _saturate(r: Array, g: Array, b: Array, factor: np.int16) -> None:
     for x in range(len(r)):
         red, green, blue = r[x], g[x], b[x]
-        grey = (_1 - factor) * (_RED * red + _GREEN * green + _BLUE * blue)
-        r[x] = _clip(factor * red + grey, _TOP)
-        g[x] = _clip(factor * green + grey, _TOP)
-        b[x] = _clip(factor * blue + grey, _TOP)
+        grey = _i(_times(red, _RED) + _times(green, _GREEN) + _times(blue, _BLUE) + 1)
+        r[x] = _between(grey + _times(_i(red - grey), factor), _0, _TOP)
+        g[x] = _between(grey + _times(_i(green - grey), factor), _0, _TOP)
+        b[x] = _between(grey + _times(_i(blue - grey), factor), _0, _TOP)
 
 
-@fast_kernel
+@kernel
 def _saturate_hsv(r: Array, g: Array, b: Array, factor: np.float32) -> None:
     for x in range(len(r)):
         red, green, blue = r[x], g[x], b[x]
         high = max(red, max(green, blue))
-        gain = min(factor, high / (high - min(red, min(green, blue)) + _TINY))  # S stops at 1
-        r[x] = high - gain * (high - red)
-        g[x] = high - gain * (high - green)
-        b[x] = high - gain * (high - blue)
+        chroma = max(_i(high - min(red, min(green, blue))), _i(1))
+        most = _f(high) / _f(chroma)  # S stops at 1
+        gain = _i(np.int32(_f(8192) * (factor if factor < most else most)))
+        r[x] = high - _times(_i(high - red), gain)
+        g[x] = high - _times(_i(high - green), gain)
+        b[x] = high - _times(_i(high - blue), gain)
 
 
-@fast_kernel
-def _turn_hue(r: Array, g: Array, b: Array, turns: np.float32) -> None:
+@kernel
+def _turn_hue(r: Array, g: Array, b: Array, sixths: np.int16) -> None:
+    """HSV's hue, kept as sixths of a turn times the chroma, so that nothing is divided."""
     for x in range(len(r)):
         red, green, blue = r[x], g[x], b[x]
         high, low = max(red, max(green, blue)), min(red, min(green, blue))
-        chroma = high - low
-        rise = blue - red if green == high else red - green
-        rise = green - blue if red == high else rise
-        sector = _2 if green == high else _4
-        sector = _0 if red == high else sector
-        hue = sector + rise / max(chroma, _TINY) + _6 * turns  # in sixths of a turn
-        hue -= _6 * np.floor(hue * _SIXTH)
-        r[x] = low + chroma * _clip(abs(hue - _3) - _1, _1)
-        g[x] = low + chroma * _clip(_2 - abs(hue - _2), _1)
-        b[x] = low + chroma * _clip(_2 - abs(hue - _4), _1)
+        one = _i(high - low)
+        two, three = _i(2 * one), _i(3 * one)
+        hue = _i(blue - red + two) if green == high else _i(red - green + 2 * two)
+        hue = _i((_i(green - blue) if red == high else hue) + _times(one, sixths))
+        hue = _i(hue + (_i(2 * three) if hue < 0 else _0))
+        hue = _i(hue - (_i(2 * three) if hue >= _i(2 * three) else _0))
+        r[x] = _between(low - one + _distance(hue, three), low, high)
+        g[x] = _between(low + two - _distance(hue, two), low, high)
+        b[x] = _between(low + two - _distance(hue, _i(2 * two)), low, high)
+
+
+@kernel
+def _distance(first: np.int16, second: np.int16) -> np.int16:
+    return _i(max(first, second) - min(first, second))

@@ -17,14 +17,18 @@ Map: TypeAlias = tuple[float, ...]
 _HALF = 0.5 + 1e-9
 _UNKNOWN = np.float32(1e9)
 _ZERO, _NAN = np.float32(0), np.float32(np.nan)
-_BLOCK = 32
+_BLOCK = 16
 
 
 @kernel
 def find_spans(
     to_source: Map, size: tuple[int, int], window: tuple[int, ...], spans: Array
-) -> None:
-    """The pixels inside `window` (top, left, height, width) whose source lies inside `size`."""
+) -> tuple[int, int, int, int]:
+    """The pixels inside `window` (top, left, height, width) whose source lies inside `size`.
+
+    Returns the box around them, as top, left, bottom and right.
+    """
+    first_y, first_x, last_y, last_x = len(spans), window[1] + window[3], 0, 0
     xx, xy, x0, yx, yy, y0 = to_source
     top, left, height, width = window
     for y in range(len(spans)):
@@ -32,6 +36,10 @@ def find_spans(
         start, stop = _inside(yx, yy * y + y0 + _HALF, size[0], start, stop)
         shown = top <= y < top + height and start < stop
         spans[y, 0], spans[y, 1] = (start, stop) if shown else (0, 0)
+        if shown:
+            first_y, first_x = min(first_y, y), min(first_x, start)
+            last_y, last_x = y + 1, max(last_x, stop)
+    return first_y, first_x, last_y, last_x
 
 
 @kernel
@@ -109,30 +117,58 @@ def count_nearest(label: Array, to_source: Map, spans: Array) -> Array:
     uses_before = np.concatenate((np.zeros(1, np.int64), np.cumsum(column_uses)))
     counts = np.zeros(256, np.int64)
     for y in range(height):
-        if row_uses[y]:
-            # Masks are mostly long runs, so a block of one value is counted at a stroke.
+        if row_uses[y] and first < last:
+            # Masks are mostly long runs, so count by runs, and leap over blocks inside one.
+            value, run_start = label[y, first], first
             for left in range(first, last, _BLOCK):
-                right = min(left + _BLOCK, last)
-                if right - left == _BLOCK and _uniform(label, y, left):
-                    counts[label[y, left]] += row_uses[y] * (uses_before[right] - uses_before[left])
-                else:
-                    for x in range(left, right):
-                        counts[label[y, x]] += row_uses[y] * column_uses[x]
+                if left + _BLOCK > last or not _all_equal(label, y, left, value):
+                    for x in range(left, min(left + _BLOCK, last)):
+                        if label[y, np.uint64(x)] != value:
+                            counts[value] += row_uses[y] * (uses_before[x] - uses_before[run_start])
+                            value, run_start = label[y, x], x
+            counts[value] += row_uses[y] * (uses_before[last] - uses_before[run_start])
     return counts
 
 
 @kernel
-def _uniform(label: Array, y: int, left: int) -> bool:
+def _all_equal(label: Array, y: int, left: int, value: int) -> bool:
     row, start = np.uint64(y), np.uint64(left)
-    different = np.uint8(0)
+    equal = True
     for x in range(_BLOCK):
-        different = np.uint8(different | (label[row, start + np.uint64(x)] ^ label[row, start]))
-    return bool(different == 0)
+        equal &= label[row, start + np.uint64(x)] == value
+    return equal
 
 
 @kernel
-def fill_padding(frame: Array, spans: Array, edge: bool, padding: Array) -> None:
-    """Outside the spans, make `frame` [3,H,W] black or repeat its edge; mark `padding` [H,W]."""
+def place_planar(
+    pixels: Array, top: int, left: int, mirror_y: bool, mirror_x: bool, frame: Array
+) -> None:
+    """Copy uint8 [h,w,3], mirrored if asked, into the planar `frame` [3,H,W] at (top, left)."""
+    height, width = pixels.shape[:2]
+    rows = pixels.reshape(height, 3 * width)
+    for y in range(height):
+        row, target = rows[height - 1 - y if mirror_y else y], top + y
+        r = frame[0, target, left : left + width]
+        g = frame[1, target, left : left + width]
+        b = frame[2, target, left : left + width]
+        if mirror_x:
+            for x in range(width):
+                back = np.uint64(width - 1 - x)
+                r[back], g[back], b[back] = row[3 * x], row[3 * x + 1], row[3 * x + 2]
+        else:
+            for x in range(width):
+                r[x], g[x], b[x] = row[3 * x], row[3 * x + 1], row[3 * x + 2]
+
+
+@kernel
+def fill_padding(frames: Array, spans: Array, edge: bool, padding: Array) -> None:
+    """Outside the spans, make frames [F,3,H,W] black or repeat their edge; mark `padding`."""
+    for number in range(len(frames)):
+        _fill_frame(frames[number], spans[number], edge, padding[number])
+
+
+@kernel
+def _fill_frame(frame: Array, spans: Array, edge: bool, padding: Array) -> None:
     height, width = padding.shape
     top, bottom = height, -1
     padding[:] = False
@@ -183,7 +219,7 @@ def warp_flow(
         xs[x] = x
     # Two source rows, resampled along x. Row r is held at r % 2, so neighbours never collide.
     held, lines = np.full(2, -1), np.empty((2, 2, count), np.float32)
-    ends = np.empty((2, count), np.uint64)
+    ends, blended = np.empty((2, count), np.uint64), np.empty((2, count), np.float32)
     for y in range(len(valid)):
         start, stop = spans[y]
         if start < stop:
@@ -199,8 +235,8 @@ def warp_flow(
                         _blend_columns(ends.view(np.float32), weights, lines[row % 2])
             else:
                 _sample_slanted(source, to_source, y, nearest, lines[0])
-            _blend_rows(lines[upper % 2], lines[lower % 2], weight, flow[0, y], flow[1, y])
-            _transform(flow[0, y], flow[1, y], valid[y], xs, y, motion, drift, limit)
+            _blend_rows(lines[upper % 2], lines[lower % 2], weight, blended)
+            _transform(blended, xs, y, motion, drift, limit, flow[0, y], flow[1, y], valid[y])
         if stop - start < count:
             for outside in (slice(0, start), slice(stop, count)):
                 flow[0, y, outside] = 0
@@ -232,10 +268,10 @@ def _blend_columns(ends: Array, weights: Array, line: Array) -> None:
 
 
 @kernel
-def _blend_rows(upper: Array, lower: Array, weight: np.float32, u: Array, v: Array) -> None:
-    for x in range(len(u)):
-        u[x] = upper[0, x] + weight * (lower[0, x] - upper[0, x])
-        v[x] = upper[1, x] + weight * (lower[1, x] - upper[1, x])
+def _blend_rows(upper: Array, lower: Array, weight: np.float32, line: Array) -> None:
+    for x in range(line.shape[1]):
+        line[0, x] = upper[0, x] + weight * (lower[0, x] - upper[0, x])
+        line[1, x] = upper[1, x] + weight * (lower[1, x] - upper[1, x])
 
 
 @kernel
@@ -253,14 +289,22 @@ def _sample_slanted(source: Array, to_source: Map, y: int, nearest: bool, line: 
 
 @kernel
 def _transform(
-    u: Array, v: Array, valid: Array, xs: Array, y: int, motion: Map, drift: Map, limit: float
+    line: Array,
+    xs: Array,
+    y: int,
+    motion: Map,
+    drift: Map,
+    limit: float,
+    u: Array,
+    v: Array,
+    valid: Array,
 ) -> None:
     f = np.float32
     uu, uv, vu, vv, bound = f(motion[0]), f(motion[1]), f(motion[3]), f(motion[4]), f(limit)
     u_slope, u_offset = f(drift[0]), f(drift[1] * y + drift[2])
     v_slope, v_offset = f(drift[3]), f(drift[4] * y + drift[5])
     for x in range(len(u)):
-        new_u = uu * u[x] + uv * v[x] + (u_slope * xs[x] + u_offset)
-        new_v = vu * u[x] + vv * v[x] + (v_slope * xs[x] + v_offset)
+        new_u = uu * line[0, x] + uv * line[1, x] + (u_slope * xs[x] + u_offset)
+        new_v = vu * line[0, x] + vv * line[1, x] + (v_slope * xs[x] + v_offset)
         known = (abs(new_u) < bound) & (abs(new_v) < bound)
         u[x], v[x], valid[x] = new_u if known else _ZERO, new_v if known else _ZERO, known
