@@ -1,6 +1,7 @@
 """KITTI's 3D object benchmark."""
 
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -9,6 +10,7 @@ import numpy as np
 
 from densefeed.datamodules.lidar.base import LidarDataModule
 from densefeed.datamodules.lidar.scans import ScanFiles, class_numbers, listed, with_splits
+from densefeed.errors import DataError
 from densefeed.formats import kitti
 from densefeed.formats.points import read_cloud
 from densefeed.loading.cache import Cache
@@ -65,7 +67,8 @@ class KittiObjectDataModule(LidarDataModule):
         for record in self._division.index:  # other datasets in this layout have other names
             if known.keys() >= set(asked):
                 break
-            known |= dict.fromkeys(kitti.read_labels(record.path("labels"))[0])
+            with suppress(DataError):  # reported with its sample
+                known |= dict.fromkeys(kitti.read_labels(record.path("labels"))[0])
         return known
 
     def _scan_files(self) -> ScanFiles:

@@ -100,7 +100,7 @@ class LidarPipeline(TaskPipeline):
             points, rows = points[within], rows[within]
         part = row.part = Part(sample, training, scene.matrix, points)
         wanted = scene.traits["classes"] > 0
-        boxes, traits = scene.boxes[wanted], scene.traits[wanted]
+        boxes, traits = scene.boxes.compress(wanted, 0), scene.traits.compress(wanted)
         if sample.boxes is not None:
             part.per_box = {
                 "boxes": boxes.astype(np.float32),

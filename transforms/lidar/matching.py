@@ -80,13 +80,14 @@ def assign(
                 for y in range(*_touching(spans_y[kind], y0, y1)):
                     start = (kind * rows + y) * columns
                     if task == _CLEAR:
-                        best[start + first : start + last] = 0
+                        for x in range(first, last):
+                            best[np.uint32(start + x)] = 0
                         continue
                     low, high = spans_y[kind, y, 0], spans_y[kind, y, 1]
                     tall = min(y1, high) - max(y0, low)
                     for x in range(first, last):
                         a = np.uint32(start + x)
-                        if not mask[a]:
+                        if not mask[a] or (task == _LABEL and best[a] < min(unmatched, highest[b])):
                             continue
                         left, right = spans_x[kind, x, 0], spans_x[kind, x, 1]
                         shared = (min(x1, right) - max(x0, left)) * tall
@@ -120,9 +121,10 @@ def _snapped(box: Array) -> tuple[float, float, float, float]:
 @kernel
 def _touching(spans: Array, low: float, high: float) -> tuple[int, int]:
     """The run of ascending spans that overlap `low` to `high`: from, to."""
-    first = 0
-    while first < len(spans) and not spans[first, 1] > low:
-        first += 1
+    first, beyond = 0, len(spans)
+    while first < beyond:
+        middle = (first + beyond) // 2
+        first, beyond = (first, middle) if spans[middle, 1] > low else (middle + 1, beyond)
     last = first
     while last < len(spans) and spans[last, 0] < high:
         last += 1

@@ -71,14 +71,16 @@ class PasteObjects(Step[Scene]):
                 )
                 chosen.append(kernels.choose(pool, missing, kernels.draw_seed(rng)))
         objects = np.concatenate(chosen)
-        room = kernels.admit(target.boxes, database.boxes[objects], database.classes[objects])
+        room = kernels.admit(
+            target.boxes, database.boxes.take(objects, 0), database.classes[objects]
+        )
         return {"objects": objects[room].tolist()}
 
     def apply(self, target: Scene, params: Params) -> None:
         if not params["objects"]:
             return
         database, objects = _database_of(target), np.array(params["objects"], np.int64)
-        boxes, spans = database.boxes[objects], database.spans[objects]
+        boxes, spans = database.boxes.take(objects, 0), database.spans.take(objects, 0)
         lifts = _lifts(boxes, target.sample.ground)
         boxes[:, 2] += lifts
         boxes = np.concatenate([target.boxes, boxes])

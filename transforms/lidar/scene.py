@@ -142,7 +142,7 @@ class Scene:
 
     def keep_boxes(self, kept: Array) -> None:
         """Leave only the boxes where bool [G] `kept` is true. Their points stay."""
-        self.boxes, self.traits = self.boxes[kept], self.traits[kept]
+        self.boxes, self.traits = self.boxes.compress(kept, 0), self.traits.compress(kept)
 
     def cloud(self) -> tuple[Array, Array]:
         """The finite points in order, float32 [M,C], and the int32 [M] rows that they are."""
@@ -188,7 +188,7 @@ def _gather(points: Array, order: Array, matrix: Array, columns: tuple[int, ...]
         for feature in range(len(columns)):
             cloud[n, feature] = source[np.uint32(order[n]) * width + np.uint64(feature)]
     values, step = cloud.reshape(-1), len(columns)
-    for n in range(len(order)):
+    for n in range(len(order)):  # apart from the gathering, so that it is vectorised
         x, y, z = values[n * step], values[n * step + 1], values[n * step + 2]
         values[n * step] = a * x + b * y + c * z + d
         values[n * step + 1] = e * x + f * y + g * z + h

@@ -113,8 +113,10 @@ def _group(
         _cell_keys(points[first : first + _BLOCK].reshape(-1), geometry, keys, columns)
         # Shuffled points make every branch a guess, so there are few. Voxel 0 stands for "none".
         for i in range(len(some)):
+            some[i, 0] = (np.uint64(keys[i]) * _MIXER >> np.uint64(36)) & last
+        for i in range(len(some)):
             key = cells[0] = keys[i]
-            at = (np.uint64(key) * _MIXER >> np.uint64(36)) & last
+            at = np.uint64(some[i, 0])
             while cells[table[at]] != key:
                 at = (at + np.uint64(1)) & last
             new = np.int64((table[at] == 0) & (found < limit) & (key >= 0))

@@ -36,7 +36,7 @@ class RandomSceneRotation(SceneMotion):
     degrees: Range = (-45.0, 45.0)
 
     def draw(self, target: Scene, rng: Generator) -> Params:
-        return {"degrees": rng.uniform(*self.degrees)}
+        return {"degrees": _between(*self.degrees, rng)}
 
     def apply(self, target: Scene, params: Params) -> None:
         matrix, angle = IDENTITY.copy(), math.radians(params["degrees"])
@@ -55,7 +55,7 @@ class RandomSceneScale(SceneMotion):
     ] = (0.95, 1.05)
 
     def draw(self, target: Scene, rng: Generator) -> Params:
-        return {"factor": rng.uniform(*self.factor)}
+        return {"factor": _between(*self.factor, rng)}
 
     def apply(self, target: Scene, params: Params) -> None:
         matrix = IDENTITY.copy()
@@ -96,3 +96,7 @@ class ShufflePoints(Step[Scene]):
 
     def apply(self, target: Scene, params: Params) -> None:
         target.order = shuffled(target.order, params["seed"])
+
+
+def _between(low: float, high: float, rng: Generator) -> float:
+    return low + (high - low) * rng.random()  # `rng.uniform` takes several times as long
