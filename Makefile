@@ -1,0 +1,31 @@
+PYTHON ?= python3
+PIP = -m pip install --quiet
+ARGS ?=
+
+.PHONY: run test lint bench install
+
+run: .venv/.installed  ## Inspect the generated data, or what ARGS chooses
+	.venv/bin/python run.py $(ARGS)
+
+test: .venv/.installed
+	.venv/bin/python -m pytest -n 2 $(ARGS)
+
+lint: .venv/.installed
+	.venv/bin/ruff check .
+	.venv/bin/ruff format --check .
+	.venv/bin/mypy
+
+bench: .venv-bench/.installed  ## The peers need another torch, so they have their own environment
+	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+install: .venv/.installed
+
+.venv/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(PIP) -c constraints.txt -e ".[dev]"
+	touch $@
+
+.venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv .venv-bench
+	.venv-bench/bin/python $(PIP) -r benchmarks/requirements.txt -e .
+	touch $@
