@@ -1,7 +1,13 @@
+import json
 import os
+import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+
+# Set before torch is imported. Its threads crawl when several test processes share the cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 REPOSITORY = Path(__file__).parent.parent
 
@@ -24,3 +30,37 @@ def real_data():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no real samples in {folder}")
     return folder
+
+
+@dataclass
+class Outcome:
+    error: str | None  # what the command exited with
+    output: str
+    folder: Path
+
+    @property
+    def summary(self):
+        return json.loads((self.folder / "summary.json").read_text())
+
+
+@pytest.fixture
+def cli(tmp_path_factory, monkeypatch, capsys):
+    """Runs the command line in this process."""
+    from densefeed.cli import main
+
+    monkeypatch.setattr("densefeed.commands.inspect._SECONDS_TIMED", 0)
+    monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
+
+    def run(*words):
+        folder = tmp_path_factory.mktemp("run")
+        places = [f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}"]
+        monkeypatch.setattr(sys, "argv", ["densefeed", *map(str, words), *places])
+        error = None
+        try:
+            main()
+        except SystemExit as ending:
+            error = ending.code or None
+        printed = capsys.readouterr()
+        return Outcome(error, printed.out + printed.err, folder)
+
+    return run
