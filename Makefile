@@ -1,14 +1,18 @@
 PYTHON ?= python3
 PIP = -m pip install --quiet
 ARGS ?=
+LOWEST ?= .venv-lowest
 
-.PHONY: run test lint bench install
+.PHONY: run test test-lowest lint bench install
 
 run: .venv/.installed  ## Inspect the generated data, or what ARGS chooses
 	.venv/bin/python run.py $(ARGS)
 
 test: .venv/.installed
 	.venv/bin/python -m pytest -n 2 $(ARGS)
+
+test-lowest: $(LOWEST)/.installed  ## With the lowest version of each dependency that we allow
+	$(LOWEST)/bin/python -m pytest $(ARGS)
 
 lint: .venv/.installed
 	.venv/bin/ruff check .
@@ -28,4 +32,10 @@ install: .venv/.installed
 .venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench
 	.venv-bench/bin/python $(PIP) -r benchmarks/requirements.txt -e .
+	touch $@
+
+$(LOWEST)/.installed: pyproject.toml
+	$(PYTHON) -m venv --clear $(LOWEST)
+	$(LOWEST)/bin/python $(PIP) uv
+	$(LOWEST)/bin/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct -e ".[test]"
 	touch $@
