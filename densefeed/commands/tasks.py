@@ -9,8 +9,9 @@ from densefeed.checks import lidar as lidar_checks
 from densefeed.checks import segmentation as segmentation_checks
 from densefeed.checks.examination import Examination
 from densefeed.datamodules.segmentation.weights import count_classes
-from densefeed.errors import ConfigError
 from densefeed.models.flow import FlowProbe
+from densefeed.models.pillars import PillarProbe
+from densefeed.models.points import PointProbe
 from densefeed.models.probe import Probe
 from densefeed.models.segmentation import SegmentationProbe
 from densefeed.pictures import flow as flow_pictures
@@ -37,8 +38,8 @@ class Task:
     count_classes: Callable[[Any], Array] | None = None
 
 
-def _no_model(dm: Any) -> type[Probe]:
-    raise ConfigError(f"There is no reference model for {dm.task} data. Use model=custom.")
+def _lidar_model(dm: Any) -> type[Probe]:
+    return PointProbe if dm.point_class_names else PillarProbe
 
 
 TASKS = {
@@ -49,5 +50,7 @@ TASKS = {
         lambda _: SegmentationProbe,
         count_classes,
     ),
-    "lidar": Task(lidar_pictures.draw, lidar_checks.examine, _no_model, lidar_checks.count_classes),
+    "lidar": Task(
+        lidar_pictures.draw, lidar_checks.examine, _lidar_model, lidar_checks.count_classes
+    ),
 }

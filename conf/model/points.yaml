@@ -1,0 +1,2 @@
+_target_: densefeed.models.points.PointProbe
+lr: null
