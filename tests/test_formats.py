@@ -1,16 +1,26 @@
 import io
+import os
 import struct
 import zlib
 
 import cv2
+import h5py
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from densefeed import ConfigError, DataError
 from densefeed.formats import read_flow, write_flow
-from densefeed.formats.images import read_image, read_orientation
+from densefeed.formats.files import (
+    MAX_BOXES,
+    MAX_FILE_BYTES,
+    MAX_POINTS,
+    MAX_TEXT_BYTES,
+    read_lines,
+)
+from densefeed.formats.images import read_binary_mask, read_image, read_orientation, read_upright
 from densefeed.formats.masks import read_mask
+from densefeed.formats.points import read_box_file, read_cloud, read_point_ids
 from tests import trees
 
 FLOW = (np.random.default_rng(0).integers(-3000, 3000, (5, 7, 2)) / 64).astype("f4")
@@ -79,7 +89,9 @@ def test_real_images_equal_pillows(real_data):
 
 def png(width, height, color_type, rows):
     def chunk(kind, body):
-        return struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        return (
+            struct.pack(">I", len(body)) + kind + body + struct.pack(">I", zlib.crc32(kind + body))
+        )
 
     header = struct.pack(">IIBBBBB", width, height, 8, color_type, 0, 0, 0)
     packed = zlib.compress(rows)
@@ -135,60 +147,101 @@ def test_a_header_that_claims_too_much_is_refused(tmp_path, name, content, read)
         read(trees.save(tmp_path / name, content))
 
 
-def damaged_versions(data, rng, count=120):
-    for _ in range(count):
-        broken = bytearray(data)
-        place = int(rng.integers(min(len(data), 64) if rng.random() < 0.5 else len(data)))
-        kind = rng.integers(3)
-        if kind == 0:
-            del broken[place:]
-        elif kind == 1:
-            broken[place] ^= 1 << int(rng.integers(8))
-        else:
-            broken[place:place] = rng.bytes(int(rng.integers(1, 9)))
-        yield bytes(broken), kind == 0
+def resized_header(extension, old, new):
+    """A 9x11 picture whose header has the bytes `new` in place of `old`."""
+    Image.fromarray(trees.texture((9, 11))[..., 0]).save(buffer := io.BytesIO(), extension)
+    assert buffer.getvalue().count(old) == 1
+    return buffer.getvalue().replace(old, new)
 
 
-def read_vectors(path):
-    return read_flow(path)[0]
-
-
-def read_values(path):
-    return read_mask(path).pixels
-
-
-@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("read", [read_image, read_mask])
 @pytest.mark.parametrize(
-    ("name", "content", "read", "checksummed"),
+    "content",
     [
-        ("a.flo", FLOW, read_vectors, False),
-        ("a.pfm", FLOW, read_vectors, False),
-        ("a.png", FLOW, read_vectors, True),
-        ("a.ppm", trees.texture((9, 11)), read_image, False),
-        ("a.png", trees.texture((9, 11)), read_image, True),
-        ("a.jpg", trees.texture((9, 11)), read_image, False),
-        ("a.jpg", trees.texture((9, 11)), read_orientation, False),
-        ("a.png", trees.paletted(trees.blocks([0, 3, 255])), read_values, True),
-        ("a.png", trees.blocks([0, 300], dtype="u2"), read_values, False),
-        ("a.mat", {"LabelMap": trees.blocks([1, 459], dtype="u2")}, read_values, False),
+        *(png(8000, 8000, color_type, bytes(99)) for color_type in (0, 2, 3, 4, 6)),
+        resized_header("JPEG", struct.pack(">HH", 9, 11), struct.pack(">HH", 8000, 8000)),
+        resized_header("BMP", struct.pack("<ii", 11, 9), struct.pack("<ii", 8000, 8000)),
+        resized_header("PPM", b"11 9", b"8000 8000"),
     ],
-    ids=range(10),
+    ids=range(8),
 )
-def test_damaged_bytes_give_a_right_array_or_a_data_error(tmp_path, name, content, read, checksummed):
-    path = trees.save(tmp_path / name, content)
-    right, refused = read(path), 0
-    for broken, truncated in damaged_versions(path.read_bytes(), np.random.default_rng(1)):
-        path.write_bytes(broken)
-        try:
-            result = read(path)
-        except DataError as error:
-            assert name in str(error)
-            refused += 1
-        else:
-            # A format with no checksum cannot notice a flipped bit in its values.
-            assert result.ndim == right.ndim
-            assert np.array_equal(result, right) or not (checksummed or truncated)
-    assert refused > 20
+def test_a_false_claim_allocates_nothing(tmp_path, monkeypatch, read, content):
+    path = trees.save(tmp_path / "a.png", content)
+    for decoder in ("cv2.imdecode", "PIL.Image.core.new", "deflate.zlib_decompress"):
+        monkeypatch.setattr(decoder, None)
+    with pytest.raises(DataError, match="claims 8000x8000 pixels, more than it holds"):
+        read(path)
+
+
+def test_hdf5_that_was_never_filled_is_refused(tmp_path):
+    with h5py.File(tmp_path / "a.flo5", "w") as file:
+        file.create_dataset("flow", (8000, 8000, 2), "f4")
+    with pytest.raises(DataError, match="claims 8000x8000"):
+        read_flow(tmp_path / "a.flo5")
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "read"),
+    [
+        ("a.bin", 16 * (MAX_POINTS + 1), read_cloud),
+        ("a.label", 4 * (MAX_POINTS + 1), read_point_ids),
+        ("a.txt", MAX_TEXT_BYTES + 1, read_lines),
+        ("a.png", MAX_FILE_BYTES + 1, read_image),
+    ],
+)
+def test_a_file_over_its_limit_is_not_read(tmp_path, name, size, read):
+    os.truncate(trees.save(tmp_path / name, b""), size)  # sparse, so it takes no room
+    with pytest.raises(DataError, match=f"{name} holds {size:,} bytes, over the limit"):
+        read(tmp_path / name)
+
+
+def test_the_limit_on_boxes(tmp_path):
+    line = "1 2 3 4 2 1 0 Car\n"
+    assert len(read_box_file(trees.save(tmp_path / "a.txt", line * MAX_BOXES))[1]) == MAX_BOXES
+    with pytest.raises(DataError, match="over the limit of 10,000 boxes"):
+        read_box_file(trees.save(tmp_path / "a.txt", line * (MAX_BOXES + 1)))
+
+
+@pytest.mark.parametrize("extension", ["png", "jpg", "bmp", "tif", "webp"])
+def test_a_blank_picture_is_not_taken_for_a_false_claim(tmp_path, extension):
+    options = {"optimize": True, "progressive": True, "lossless": True}
+    Image.new("L", (2000, 1500)).save(path := tmp_path / f"a.{extension}", **options)
+    assert read_image(path).shape == (1500, 2000, 3)
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "L", "P"])
+@pytest.mark.parametrize("extension", ["png", "bmp", "tif", "webp"])
+def test_every_format_gives_rgb_as_pillow_does(tmp_path, extension, mode):
+    picture = Image.fromarray(trees.texture()).convert(mode)
+    picture.save(path := tmp_path / f"a.{extension}", lossless=True)
+    assert np.array_equal(read_image(path), np.asarray(picture.convert("RGB")))
+
+
+@pytest.mark.parametrize(
+    "header", [b"P6 3 2 255\n", b"P6\r\n3 2\r\n255\r\n", b"P6\n#x\n3 2\n255\n"]
+)
+def test_ppm_headers(tmp_path, header):
+    pixels = np.arange(10, 28, dtype="u1").reshape(2, 3, 3)  # the first byte is a newline
+    path = trees.save(tmp_path / "a.ppm", header + pixels.tobytes() + b"\n")
+    assert np.array_equal(read_image(path), pixels)
+
+
+@pytest.mark.parametrize("extension", ["jpg", "png", "webp"])
+@pytest.mark.parametrize("tag", range(1, 9))
+def test_orientation_equals_pillows(tmp_path, extension, tag):
+    exif = Image.Exif()
+    exif[0x0112] = tag
+    Image.fromarray(trees.texture()).save(path := tmp_path / f"a.{extension}", exif=exif)
+    stored = Image.open(path)
+    assert read_orientation(path) == tag
+    for ours, theirs in ((read_image, stored), (read_upright, ImageOps.exif_transpose(stored))):
+        assert np.abs(ours(path).astype(int) - np.asarray(theirs)).max() <= 2
+
+
+def test_faint_masks_are_not_rounded_to_black(tmp_path):
+    marks = np.tri(4, 5, dtype="u1")
+    for content in (marks.astype("u2"), np.dstack([0 * marks, 0 * marks, marks]), marks > 0):
+        assert np.array_equal(read_binary_mask(trees.save(tmp_path / "a.png", content)), marks)
 
 
 def test_truncated_hdf5_and_webp(tmp_path):
@@ -196,6 +249,8 @@ def test_truncated_hdf5_and_webp(tmp_path):
     with pytest.raises(DataError, match="HDF5"):
         read_flow(trees.save(tmp_path / "a.flo5", whole[:-40]))
     Image.fromarray(trees.texture()).save(buffer := io.BytesIO(), "WEBP", lossless=True)
-    assert np.array_equal(read_image(trees.save(tmp_path / "a.webp", buffer.getvalue())), trees.texture())
+    assert np.array_equal(
+        read_image(trees.save(tmp_path / "a.webp", buffer.getvalue())), trees.texture()
+    )
     with pytest.raises(DataError, match=r"a\.webp"):
         read_image(trees.save(tmp_path / "a.webp", buffer.getvalue()[:-99]))

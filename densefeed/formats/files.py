@@ -16,6 +16,8 @@ MAX_SIDE = 32_000  # OpenCV warps through 16-bit coordinates
 MAX_POINTS = 1 << 24
 MAX_BOXES = 10_000
 MAX_FILE_BYTES = 1 << 30
+MAX_TEXT_BYTES = 1 << 27
+MOST_INFLATION = 1032  # of the deflate format
 
 RESTORE = "Restore it from the download, or leave the sample out with dataset.exclude."
 
@@ -38,9 +40,11 @@ def read_bytes(path: PathLike, limit: int = MAX_FILE_BYTES) -> bytes:
 def read_lines(path: PathLike) -> list[tuple[int, str]]:
     """The lines of a UTF-8 file that are not blank, stripped, each with its number from 1."""
     try:
-        text = read_bytes(path).decode("utf-8-sig")
+        text = read_bytes(path, MAX_TEXT_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError:
         raise DataError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    if "\0" in text:
+        raise DataError(f"{path} holds zero bytes, so it is not text. Restore it, as UTF-8.")
     lines = enumerate(map(str.strip, text.splitlines()), start=1)
     return [(number, line) for number, line in lines if line]
 
@@ -50,6 +54,10 @@ def check_size(path: PathLike, height: int, width: int) -> None:
     if min(height, width) < 1 or max(height, width) > MAX_SIDE or height * width > MAX_PIXELS:
         limits = f"1 to {MAX_SIDE:,} a side and {MAX_PIXELS:,} in all"
         raise damaged(path, f"claims {height}x{width} pixels, outside the limits of {limits}")
+
+
+def overclaimed(path: PathLike, height: int, width: int) -> DataError:
+    return damaged(path, f"claims {height}x{width} pixels, more than it holds")
 
 
 @contextmanager

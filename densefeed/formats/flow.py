@@ -14,7 +14,15 @@ import cv2
 import numpy as np
 
 from densefeed.errors import ConfigError, DataError
-from densefeed.formats.files import PathLike, check_size, damaged, read_bytes, write_bytes
+from densefeed.formats.files import (
+    MOST_INFLATION,
+    PathLike,
+    check_size,
+    damaged,
+    overclaimed,
+    read_bytes,
+    write_bytes,
+)
 from densefeed.formats.images import decode
 from densefeed.samples import UNKNOWN_FLOW, Array
 
@@ -123,6 +131,8 @@ def _decode_flo5(data: bytes, path: PathLike) -> Array:
             if len(flow.shape) != 3 or flow.shape[2] != 2:
                 raise damaged(path, f"holds flow of shape {flow.shape}, not [H,W,2]")
             check_size(path, *flow.shape[:2])
+            if flow.nbytes > MOST_INFLATION * len(data):
+                raise overclaimed(path, *flow.shape[:2])
             return np.asarray(flow, np.float32)
     except (OSError, KeyError, ValueError, TypeError, AttributeError, OverflowError, RuntimeError):
         raise damaged(path, "is not an HDF5 file with a dataset named flow") from None

@@ -1,6 +1,7 @@
 """Photos and frames."""
 
 import io
+import math
 import re
 import struct
 from pathlib import Path
@@ -10,25 +11,42 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from densefeed.formats import png
-from densefeed.formats.files import PathLike, check_size, damaged, read_bytes, write_bytes
+from densefeed.formats.files import (
+    PathLike,
+    check_size,
+    damaged,
+    overclaimed,
+    read_bytes,
+    write_bytes,
+)
 from densefeed.samples import Array
 
 IMAGE_SUFFIXES = r"\.(?:png|jpe?g|ppm|pgm|bmp|tiff?|webp)"
 """A regular expression for the extensions that `read_image` reads."""
 
-PILLOW_ERRORS = (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError)
+PILLOW_ERRORS = (
+    *(OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, OverflowError),
+    *(struct.error, Image.DecompressionBombError),
+)
+"""What Pillow's readers raise on damaged bytes."""
 
-_PPM_HEADER = re.compile(rb"P6\s+(\d{1,9})\s+(\d{1,9})\s+255\s")
+_FORMATS = ("PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP")
+_PPM_HEADER = re.compile(rb"P6\s+(\d{1,9})\s+(\d{1,9})\s+255(?:\r\n|\s)")
 
 
 def read_image(path: PathLike) -> Array:
     """uint8 RGB [H,W,3], as stored: grey is repeated, alpha dropped, 16 bits cut to the top 8."""
-    data = read_bytes(path)
+    return _decode_rgb(read_bytes(path), path)
+
+
+def _decode_rgb(data: bytes, path: PathLike) -> Array:
     if header := _PPM_HEADER.match(data):
         height, width = int(header[2]), int(header[1])
         check_size(path, height, width)
-        if len(data) - header.end() < height * width * 3:
-            raise damaged(path, f"is too short for the {height}x{width} pixels that it claims")
+        if len(data) < (end := header.end() + height * width * 3):
+            raise overclaimed(path, height, width)
+        if data[end:].strip():
+            raise damaged(path, f"is too long for the {height}x{width} pixels that it claims")
         pixels = np.frombuffer(data, np.uint8, height * width * 3, header.end())
         return pixels.reshape(height, width, 3)
     if png.is_plain(data, png.RGB):
@@ -39,27 +57,44 @@ def read_image(path: PathLike) -> Array:
 def read_binary_mask(path: PathLike) -> Array:
     """uint8 [H,W]: 1 where the picture is not black."""
     data = read_bytes(path)
-    plain = png.is_plain(data, png.GREY)
-    grey = png.decode_plain(data, path) if plain else decode(data, path, cv2.IMREAD_GRAYSCALE)
-    return (grey > 0).view(np.uint8)
+    if png.is_plain(data, png.GREY):
+        return (png.decode_plain(data, path) > 0).view(np.uint8)
+    # As 8-bit grey, a faint colour or a small 16-bit value would round to black.
+    flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION
+    return np.asarray(np.atleast_3d(decode(data, path, flags)).any(2)).view(np.uint8)
 
 
 def open_image(data: bytes, path: PathLike) -> Image.Image:
-    """Parse the header alone, and hold it to the limits."""
+    """Parse the header alone, and hold it to the limits and to the file's size."""
+    if data.startswith(png.SIGNATURE):
+        png.verify(data, path)
     try:
-        image = Image.open(io.BytesIO(data))
-    except Image.DecompressionBombError:
+        image = Image.open(io.BytesIO(data), formats=_FORMATS)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise damaged(path, "claims more pixels than the limit allows") from None
     except PILLOW_ERRORS:
         raise damaged(path, "is not an image, or its header is damaged") from None
     check_size(path, image.height, image.width)
+    if image.height * image.width > _most_pixels_per_byte(image) * len(data):
+        raise overclaimed(path, image.height, image.width)
     return image
+
+
+def _most_pixels_per_byte(image: Image.Image) -> float:
+    if image.format in ("JPEG", "MPO"):
+        return 512  # an 8x8 block takes a bit at the least
+    # BMP numbers its uncompressed kinds, and TIFF names its own.
+    stored_plainly = image.format == "PPM" or image.info.get("compression") in (0, 3, "raw")
+    return 8 if stored_plainly else math.inf
 
 
 def decode(data: bytes, path: PathLike, flags: int) -> Array:
     """Decode with OpenCV's `flags`."""
     open_image(data, path)
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    try:
+        pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    except cv2.error:  # it reads a damaged header its own way, and asserts on the size
+        pixels = None
     if pixels is None:
         raise damaged(path, "is a truncated or damaged image")
     return pixels
@@ -72,16 +107,26 @@ def write_image(path: PathLike, pixels: Array) -> None:
 
 
 def read_orientation(path: PathLike) -> Array:
-    """int64 [1]: the photo's EXIF orientation from 1 to 8, where 1 is as stored."""
-    image, exif = open_image(read_bytes(path), path), Image.Exif()
-    try:
-        exif.load(image.info.get("exif", b""))  # `getexif` would decode a whole PNG
-        tag = exif.get(ExifTags.Base.Orientation)
-    except (*PILLOW_ERRORS, struct.error):
-        raise damaged(path, "has damaged EXIF data") from None
-    return np.array([tag if tag in range(1, 9) else 1], np.int64)
+    """int64 [1]: the photo's EXIF orientation from 1 to 8, where 1 is as `read_image` gives it."""
+    return np.array([_orientation(read_bytes(path), path)], np.int64)
 
 
 def read_upright(path: PathLike) -> Array:
     """Like `read_image`, but turned as a viewer shows it."""
-    return decode(read_bytes(path), path, cv2.IMREAD_COLOR_RGB)
+    # Not left to OpenCV: which formats' tags it reads depends on its version.
+    data = read_bytes(path)
+    pixels, tag = _decode_rgb(data, path), _orientation(data, path)
+    if tag >= 5:
+        pixels = pixels.transpose(1, 0, 2)
+    down, across = -1 if tag in (3, 4, 7, 8) else 1, -1 if tag in (2, 3, 6, 7) else 1
+    return np.ascontiguousarray(pixels[::down, ::across])
+
+
+def _orientation(data: bytes, path: PathLike) -> int:
+    image, exif = open_image(data, path), Image.Exif()
+    try:
+        exif.load(image.info.get("exif", b""))  # `getexif` would decode a whole PNG
+        tag = exif.get(ExifTags.Base.Orientation, 1)
+    except PILLOW_ERRORS:
+        raise damaged(path, "has damaged EXIF data") from None
+    return int(tag) if tag in range(1, 9) else 1

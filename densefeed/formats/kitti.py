@@ -6,14 +6,14 @@ x right, y down and z forward. Boxes are those of `LidarSample`.
 
 import itertools
 import math
-import struct
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from densefeed.compiled import kernel
-from densefeed.formats.files import PathLike, check_size, damaged, read_lines, write_bytes
+from densefeed.formats import png
+from densefeed.formats.files import PathLike, damaged, read_lines, write_bytes
 from densefeed.formats.points import check_box_size, parse_numbers, read_box_lines
 from densefeed.samples import Array
 
@@ -61,14 +61,10 @@ def read_image_size(path: PathLike) -> Array:
     """int64 [2]: the height and width in a PNG's header."""
     try:
         with open(path, "rb", buffering=0) as file:
-            header = file.read(24)
+            header = file.read(png.HEADER_BYTES)
     except OSError as error:
         raise damaged(path, f"cannot be read: {error.strerror}") from None
-    if len(header) < 24 or not header.startswith(b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"):
-        raise damaged(path, "is not a PNG image, or its header is damaged")
-    width, height = struct.unpack(">II", header[16:])
-    check_size(path, height, width)
-    return np.array([height, width])
+    return np.array(png.read_size(header, path))
 
 
 def read_labels(path: PathLike) -> tuple[list[str], Array]:

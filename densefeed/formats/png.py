@@ -1,4 +1,4 @@
-"""A fast decoder for the PNGs that frames and masks come in: 8 bits a channel, not interlaced."""
+"""Checks on every PNG, and a fast decoder for the usual ones: 8 bits a channel, not interlaced."""
 
 import struct
 from collections.abc import Iterator
@@ -7,12 +7,32 @@ import deflate
 import numpy as np
 
 from densefeed.compiled import kernel
-from densefeed.formats.files import PathLike, check_size, damaged
+from densefeed.formats.files import MOST_INFLATION, PathLike, check_size, damaged, overclaimed
 from densefeed.samples import Array
 
-_HEADER = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+HEADER_BYTES = 33
 GREY, RGB, PALETTE = 0, 2, 3
-_MOST_INFLATION = 1032  # of the deflate format
+_HEADER = SIGNATURE + b"\0\0\0\rIHDR"
+_CHANNELS = {GREY: 1, RGB: 3, PALETTE: 1, 4: 2, 6: 4}
+
+
+def read_size(data: bytes, path: PathLike) -> tuple[int, int]:
+    """The height and width in the first `HEADER_BYTES` of a PNG, held to the limits."""
+    intact = len(data) >= HEADER_BYTES and deflate.crc32(data[12:29]) == int.from_bytes(data[29:33])
+    if not (intact and data.startswith(_HEADER) and data[25] in _CHANNELS):
+        raise damaged(path, "is not a PNG, or its header is damaged")
+    width, height = struct.unpack_from(">II", data, 16)
+    check_size(path, height, width)
+    return height, width
+
+
+def verify(data: bytes, path: PathLike) -> None:
+    """Refuse a PNG that is damaged or claims too much. Pillow reads pixels without a checksum."""
+    height, width = read_size(data, path)
+    packed = sum(map(len, _chunks(data, path, b"IDAT")))
+    if height * width * data[24] * _CHANNELS[data[25]] > 8 * MOST_INFLATION * packed:
+        raise overclaimed(path, height, width)
 
 
 def is_plain(data: bytes, color_type: int) -> bool:
@@ -23,14 +43,11 @@ def is_plain(data: bytes, color_type: int) -> bool:
 
 def decode_plain(data: bytes, path: PathLike) -> Array:
     """uint8 [H,W,3] for RGB; [H,W] of grey values or palette indices."""
-    channels = 3 if data[25] == RGB else 1
-    width, height = struct.unpack_from(">II", data, 16)
-    check_size(path, height, width)
-    if deflate.crc32(data[12:29]) != int.from_bytes(data[29:33]):
-        raise damaged(path, "is a PNG with a damaged header")
+    height, width = read_size(data, path)
+    channels = _CHANNELS[data[25]]
     compressed, expected = b"".join(_chunks(data, path, b"IDAT")), height * (1 + channels * width)
-    if expected > _MOST_INFLATION * len(compressed):
-        raise damaged(path, f"claims {height}x{width} pixels, more than it holds")
+    if expected > MOST_INFLATION * len(compressed):
+        raise overclaimed(path, height, width)
     try:
         filtered = np.frombuffer(deflate.zlib_decompress(compressed, expected), np.uint8)
     except deflate.DeflateError:  # which includes a wrong checksum
@@ -48,14 +65,21 @@ def palette(data: bytes, path: PathLike) -> Array:
 
 
 def _chunks(data: bytes, path: PathLike, wanted: bytes) -> Iterator[memoryview]:
-    view, offset = memoryview(data), 8
+    """The bodies of one kind of chunk. Checksums are tested on the way."""
+    view, offset = memoryview(data), len(SIGNATURE)
     while offset + 12 <= len(data):
         length, kind = struct.unpack_from(">I4s", data, offset)
         if kind == b"IEND":
             return
+        if (end := offset + 8 + length) + 4 > len(data):
+            break
+        # Notes such as text and colour profiles start in lower case, and change no pixel here.
+        matters = kind[:1].isupper() or kind in (b"tRNS", b"eXIf")
+        if matters and deflate.crc32(view[offset + 4 : end]) != int.from_bytes(view[end : end + 4]):
+            raise damaged(path, "is a damaged PNG: a checksum is wrong")
         if kind == wanted:
-            yield view[offset + 8 : offset + 8 + length]
-        offset += length + 12
+            yield view[offset + 8 : end]
+        offset = end + 4
     raise damaged(path, "is a truncated PNG")
 
 

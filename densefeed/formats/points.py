@@ -45,15 +45,16 @@ def _read_npy(path: PathLike, features: int) -> Array:
         first_version = npy.read_magic(stream) == (1, 0)
         read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
         shape, by_column, dtype = read_header(stream)
-    except (ValueError, TypeError, SyntaxError, TokenError, RecursionError):
+    except (ValueError, TypeError, LookupError, SyntaxError, TokenError, RecursionError):
         raise damaged(path, "is not a .npy file, or its header is damaged") from None
     if dtype.kind not in "fiu" or len(shape) != 2 or shape[1] != features:
         wanted = f"numbers of shape (N, {features}), as dataset.num_features says"
         raise damaged(path, f"holds {dtype} of shape {shape}, but must hold {wanted}")
     if not 0 <= shape[0] <= MAX_POINTS:
         raise damaged(path, f"claims {shape[0]:,} points, outside the limit of {MAX_POINTS:,}")
-    if len(data) - stream.tell() < math.prod(shape) * dtype.itemsize:
-        raise damaged(path, f"is too short for the {shape[0]:,} points that it claims")
+    if spare := len(data) - stream.tell() - math.prod(shape) * dtype.itemsize:
+        misfit = "long" if spare > 0 else "short"
+        raise damaged(path, f"is too {misfit} for the {shape[0]:,} points that it claims")
     values = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
     with np.errstate(over="ignore", invalid="ignore"):  # such points are dropped like any NaN
         return values.reshape(shape, order="F" if by_column else "C").astype(np.float32, "C")
