@@ -10,6 +10,7 @@ defaults:
   - aug: none
   - pad: none
   - normalize: unit
+  - curtain: none
   - voxels: none
   - targets: none
   - cache: none

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from densefeed.datamodules import state
+from densefeed.datamodules.buffers import ShareBuffers
 from densefeed.datamodules.exclusions import exclusion_name, read_exclusions
 from densefeed.datamodules.hooks import TrainerHooks
 from densefeed.datamodules.splits import SPLITS_OF_MODE, Mode, Split
@@ -84,7 +85,7 @@ class DataModule(TrainerHooks):
         TrainerHooks.__init__(self)
         check_fields(self)
         self._owner: DataModule = self  # the mixture, for one of its parts
-        self._progress = Progress()
+        self._progress, self._restored = Progress(), False
         self._checked: dict[Split, list[Source]] = {}
         self._feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
         other = self.val_dataset
@@ -227,12 +228,16 @@ class DataModule(TrainerHooks):
 
     def setup(self, stage: str | None = None) -> None:
         """Index the mode's splits, so that a missing file is reported before training starts."""
+        self._restored = False
         for split in self.splits:
             self._sources(split)
         if self._exclusions and self.mode in ("train_with_val", "train_noval", "val_notrain"):
             self._warn_of_unknown_exclusions()
         if self._running() and self.trainer.world_size > 1:
             self._compare_with_first_rank()
+            consults_model = any(source.series for source in self._sources(self.splits[0]))
+            if consults_model and ShareBuffers not in map(type, self.trainer.callbacks):
+                self.trainer.callbacks.append(ShareBuffers())
 
     def teardown(self, stage: str | None = None) -> None:
         for feed in list(self._feeds):
@@ -243,6 +248,9 @@ class DataModule(TrainerHooks):
 
     def train_dataloader(self) -> TrainingLoader:
         """Each full pass over it is the next epoch."""
+        if self._running() and self.trainer.ckpt_path and not self._restored:
+            # Lightning files a state under its class's name, and passes over any other in silence.
+            self.load_state_dict(state.find(self.trainer.ckpt_path))
         order = self._order()
         if order.pass_length < order.shard.global_batch:
             warn(
@@ -277,7 +285,7 @@ class DataModule(TrainerHooks):
         shard = self._shard()
         if self.eval_batch_size:
             shard = dataclasses.replace(shard, global_batch=self.eval_batch_size * shard.world_size)
-        makers = [BatchMaker([source], self._cache) for source in self._sources(split)]
+        makers = [BatchMaker([s], self._cache, model=self._model) for s in self._sources(split)]
         return [Loader(self._adopt(EvaluationFeed(m, shard, self._workers()))) for m in makers]
 
     def _adopt(self, feed: Feed) -> Any:
@@ -288,13 +296,21 @@ class DataModule(TrainerHooks):
     def _training_maker(self) -> BatchMaker:
         for source in self._sources("train"):
             source.pipeline.prepare(source.index)
-        return BatchMaker(self._sources("train"), self._cache, self.seed, self.num_augments)
+        return BatchMaker(
+            self._sources("train"), self._cache, self.seed, self.num_augments, self._model
+        )
+
+    def _model(self) -> Any:
+        """The model for data that depends on one, or None."""
+        return getattr(self._owner.trainer, "lightning_module", None)
 
     def _order(self) -> TrainingOrder:
         sources = self._sources("train")
         sizes = [len(source.index) for source in sources]
         counts = pass_counts(sizes, [s.repeat for s in sources], [s.weight for s in sources])
-        return TrainingOrder(sizes, counts, self.seed, self._shard(), self.steps_per_epoch)
+        return TrainingOrder(
+            sizes, counts, self.seed, self._shard(), self.steps_per_epoch, sources[0].series
+        )
 
     def _shard(self) -> Shard:
         ranks = self._ranks()
@@ -408,6 +424,7 @@ class DataModule(TrainerHooks):
         return state.pack(progress, self._identity())
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._restored = True
         # Validating or predicting from a checkpoint has no use for its place in the data.
         fitting = not self._running() or self.trainer.state.fn == "fit"
         if state_dict and fitting and not self.restart_data and "train" in self.splits:
@@ -426,6 +443,7 @@ class DataModule(TrainerHooks):
     def _training_data(self) -> str:
         return " + ".join(
             f"{len(s.index)} samples {s.index.digest()} x{s.weight or s.repeat:g}"
+            + (f" in {s.series}" if s.series else "")
             for s in self._sources("train")
         )
 

@@ -3,12 +3,14 @@
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
 
 import torch
 
 from densefeed.datamodules.base import DataModule
 from densefeed.datamodules.dataset import DatasetModule
+from densefeed.datamodules.generated import Generated
 from densefeed.datamodules.splits import Split
 from densefeed.errors import ConfigError, DataError
 from densefeed.loading.pipeline import Source
@@ -70,14 +72,24 @@ class MixDataModule(DataModule):
                 " weight, or none."
             )
         self._members: dict[str, DatasetModule] = {
-            name: self._handed_down(
-                part.dataset, mode=self.mode, root=part.dataset.root or self.root
-            )
+            name: self._handed_down(part.dataset, mode=self.mode, root=self._root_of(part.dataset))
             for name, part in self.parts.items()
         }
         (first_name, self._first), *others = self._members.items()
         for name, member in others:
             self._first._require_same_conventions(member, f"part {first_name}", f"part {name}")
+
+    def _root_of(self, dataset: DatasetModule) -> str | Path | None:
+        return None if isinstance(dataset, Generated) else dataset.root or self.root
+
+    def _for_validation(self) -> Self:
+        # Each part decides for itself, as it would if it were the `val_dataset` alone.
+        mixture = super()._for_validation()
+        mixture._members = {name: old._for_validation() for name, old in self._members.items()}
+        for member in mixture._members.values():
+            member._owner = mixture
+        mixture._first = next(iter(mixture._members.values()))
+        return mixture
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or "_first" not in vars(self):
@@ -128,6 +140,9 @@ class MixDataModule(DataModule):
 
     def _conventions(self) -> dict[str, Any]:
         return self._first._conventions()
+
+    def _model(self) -> Any:
+        return self._first._model()
 
     def _formatted(self, batch: Batch) -> Batch:
         return self._first._formatted(batch)

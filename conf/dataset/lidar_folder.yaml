@@ -5,3 +5,5 @@ split_seed: 0
 exclude: null
 classes: null  # null follows the anchors, or else is every name in the labels
 num_features: 4
+focal_length: null  # in pixels, for 16-bit depth/<id>.png in place of points
+depth_unit: null  # the metres that their value 1 stands for

@@ -3,7 +3,7 @@
 import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
 import torch
@@ -12,7 +12,10 @@ from densefeed.datamodules.dataset import DatasetModule
 from densefeed.datamodules.lidar.batch_formats import BatchFormat
 from densefeed.datamodules.lidar.pipeline import LidarPipeline
 from densefeed.datamodules.lidar.scans import ScanFiles
+from densefeed.datamodules.lidar.sensing import SweptFiles, series_of
+from densefeed.datamodules.splits import Split
 from densefeed.errors import ConfigError, suggest
+from densefeed.loading.pipeline import Source
 from densefeed.samples import IGNORE, Batch
 from densefeed.settings import Count, Expect
 from densefeed.transforms.lidar import (
@@ -26,6 +29,7 @@ from densefeed.transforms.lidar import (
     Voxelizer,
 )
 from densefeed.transforms.lidar.anchors import AnchorMap
+from densefeed.transforms.lidar.curtain import LightCurtain
 from densefeed.transforms.lidar.scene import Bounds
 from densefeed.transforms.lidar.whole import SceneMotion
 from densefeed.transforms.step import Chain, Step, named
@@ -41,6 +45,7 @@ class LidarDataModule(DatasetModule):
     """Point clouds with boxes or with labels for their points. docs/lidar.md has the settings."""
 
     classes: _ClassNames | None = None
+    curtain: LightCurtain | None = None
     voxels: Voxelizer | None = None
     targets: AnchorTargets | None = None
     point_range: Bounds | None = None
@@ -55,6 +60,7 @@ class LidarDataModule(DatasetModule):
     _inherited: ClassVar[tuple[str, ...]] = (
         *DatasetModule._inherited,
         "classes",
+        "curtain",
         "voxels",
         "targets",
         "point_range",
@@ -69,7 +75,7 @@ class LidarDataModule(DatasetModule):
         self._chain: Chain[Scene] = Chain(self._checked_steps())
         if self.seg_keep_points and self.bcl_keep_voxels:
             raise ConfigError("seg_keep_points and bcl_keep_voxels are both set. Set one to null.")
-        for name in ("classes", "targets", "bcl_keep_voxels"):
+        for name in ("classes", "curtain", "targets", "bcl_keep_voxels"):
             if getattr(self, name) and "boxes" not in self.traits:
                 raise ConfigError(f"{name} is set, but {self._title} has no boxes. Leave it out.")
         self._anchor_map = self._make_anchor_map(self.targets) if self.targets else None
@@ -183,8 +189,10 @@ class LidarDataModule(DatasetModule):
         return AnchorMap(targets, self.voxels, second=self.batch_format == "second")
 
     def _make_pipeline(self) -> LidarPipeline:
+        files, curtain = self._scan_files(), self.curtain
         return LidarPipeline(
-            files=self._scan_files(),
+            files=SweptFiles(files, curtain.init_lidar_num_beams) if curtain else files,
+            curtain=curtain and replace(curtain, net=None),  # workers have no use for the model
             chain=self._chain,
             class_names=self.class_names,
             features=self.num_point_features,
@@ -198,9 +206,18 @@ class LidarDataModule(DatasetModule):
             batch_format=self.batch_format or "densefeed",
         )
 
+    def _own_sources(self, split: Split) -> list[Source]:
+        series = series_of(self.curtain, split == "train") if self.curtain else None
+        return [replace(source, series=series) for source in super()._own_sources(split)]
+
+    def _model(self) -> Any:
+        net = self.curtain.net if self.curtain else None
+        return super()._model() if net is None else net
+
     def _steps(self) -> dict[str, str]:
+        sensing = {"curtain": repr(self.curtain)} if self.curtain else {}
         stages = {"voxels": self.voxels, "targets": self.targets}
-        return self._chain.describe() | {name: repr(s) for name, s in stages.items() if s}
+        return sensing | self._chain.describe() | {name: repr(s) for name, s in stages.items() if s}
 
     def _conventions(self) -> dict[str, Any]:
         shaping = [

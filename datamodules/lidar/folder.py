@@ -11,11 +11,19 @@ import numpy as np
 from densefeed.datamodules.lidar.base import LidarDataModule
 from densefeed.datamodules.lidar.scans import ScanFiles, class_numbers, listed, with_splits
 from densefeed.errors import ConfigError, DataError
+from densefeed.formats.depth import read_depth
 from densefeed.formats.points import read_box_file, read_cloud
 from densefeed.loading.cache import Cache
 from densefeed.loading.tree import Tree
 from densefeed.samples import IGNORE, Array, LidarSample, Record
-from densefeed.settings import Expect
+from densefeed.settings import Expect, Positive, SettingError
+from densefeed.transforms.lidar.curtain.depth import DepthImage
+from densefeed.transforms.lidar.scene import read_only
+
+_DEPTH_ADVICE = (
+    "Depth images need dataset.focal_length in pixels and dataset.depth_unit in metres: 725 and"
+    " 0.01 for Virtual KITTI."
+)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -26,27 +34,55 @@ class LidarFolderDataModule(LidarDataModule):
 
     Attributes:
         num_features: The float32 values of each point, of which the first three are x, y and z.
+        focal_length: In pixels. With it, the scenes are 16-bit `depth/<id>.png` and not clouds.
+        depth_unit: The metres that a value of 1 stands for in those files.
     """
 
     num_features: Annotated[int, Expect("a whole number, 3 to 256", lambda n: 3 <= n <= 256)] = 4
+    focal_length: Positive | None = None
+    depth_unit: Positive | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if (self.focal_length is None) != (self.depth_unit is None):
+            missing = "depth_unit" if self.focal_length else "focal_length"
+            raise SettingError(type(self).__name__, missing, f"is not set. {_DEPTH_ADVICE}")
+        if self.focal_length and self.num_features != 4:
+            problem = (
+                f"is {self.num_features}, but the points of a depth image have 4. Leave it out."
+            )
+            raise SettingError(type(self).__name__, "num_features", problem)
 
     @property
     def num_point_features(self) -> int:
-        return self.num_features
+        return 4 if self.curtain else self.num_features
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         if not tree.holds("labels"):
             return
-        clouds, labels = _clouds(tree), _files(tree, "labels", r"\.txt")
+        clouds, labels = self._scenes(tree), _files(tree, "labels", r"\.txt")
         present = (clouds.keys() | labels.keys()).difference(listed(tree, "test") or ())
         for name, split in with_splits(tree, present):
-            files = {"scan": clouds.get(name, f"points/{name}.bin"), "labels": f"labels/{name}.txt"}
+            files = {
+                "scan": clouds.get(name) or self._usual_path(name),
+                "labels": f"labels/{name}.txt",
+            }
             yield Record(name, files, split, scene=name.rpartition("/")[0])
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        clouds = _clouds(tree)
+        clouds = self._scenes(tree)
         for name in listed(tree, "test") or (() if tree.holds("labels") else clouds):
-            yield Record(name, {"scan": clouds.get(name, f"points/{name}.bin")})
+            yield Record(name, {"scan": clouds.get(name) or self._usual_path(name)})
+
+    def _scenes(self, tree: Tree) -> dict[str, str]:
+        if not self.focal_length and tree.holds("depth") and not tree.holds("points"):
+            raise ConfigError(f"{tree.root} holds depth images and no points. {_DEPTH_ADVICE}")
+        top, suffixes = ("depth", r"\.png") if self.focal_length else ("points", r"\.(?:bin|npy)")
+        bare = not tree.holds(top) and not tree.holds("labels")
+        return _files(tree, "" if bare else top, suffixes)
+
+    def _usual_path(self, name: str) -> str:
+        return f"depth/{name}.png" if self.focal_length else f"points/{name}.bin"
 
     @functools.cached_property
     def _names_in_labels(self) -> list[str]:
@@ -68,6 +104,8 @@ class LidarFolderDataModule(LidarDataModule):
         return self._names_in_labels or asked  # a folder without labels can refute no name
 
     def _scan_files(self) -> ScanFiles:
+        if self.focal_length and self.depth_unit:
+            return _DepthFiles(self.class_names, self.focal_length, self.depth_unit)
         return _FolderFiles(self.class_names, self.num_features)
 
 
@@ -80,22 +118,39 @@ def _files(tree: Tree, top: str, suffixes: str) -> dict[str, str]:
     }
 
 
-def _clouds(tree: Tree) -> dict[str, str]:
-    bare = not tree.holds("points") and not tree.holds("labels")
-    return _files(tree, "" if bare else "points", r"\.(?:bin|npy)")
-
-
 @dataclass(frozen=True)
 class _FolderFiles(ScanFiles):
     class_names: tuple[str, ...]
     features: int
 
     def read(self, record: Record, cache: Cache) -> LidarSample:
-        sample = LidarSample(cache.fetch(record.path("scan"), read_cloud, self.features))
-        if "labels" in record.files:
-            table = cache.fetch(record.path("labels"), _read_boxes, self.class_names)
-            sample.boxes, sample.classes = table[:, :7], table[:, 7].astype(np.int64)
+        points = cache.fetch(record.path("scan"), read_cloud, self.features)
+        return _labelled(points, record, cache, self.class_names)
+
+
+@dataclass(frozen=True)
+class _DepthFiles(ScanFiles):
+    class_names: tuple[str, ...]
+    focal_length: float
+    unit: float
+
+    def read(self, record: Record, cache: Cache) -> LidarSample:
+        sample, depth = self.read_depth(record, cache)
+        sample.points = read_only(depth.cloud(), np.float32)
         return sample
+
+    def read_depth(self, record: Record, cache: Cache) -> tuple[LidarSample, DepthImage]:
+        values = cache.fetch(record.path("scan"), read_depth)
+        sample = _labelled(np.empty((0, 4)), record, cache, self.class_names)
+        return sample, DepthImage(values, self.unit, self.focal_length)
+
+
+def _labelled(points: Array, record: Record, cache: Cache, wanted: tuple[str, ...]) -> LidarSample:
+    sample = LidarSample(points)
+    if "labels" in record.files:
+        table = cache.fetch(record.path("labels"), _read_boxes, wanted)
+        sample.boxes, sample.classes = table[:, :7], table[:, 7].astype(np.int64)
+    return sample
 
 
 def _read_boxes(path: str, wanted: tuple[str, ...]) -> Array:

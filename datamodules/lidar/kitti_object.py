@@ -72,11 +72,11 @@ class KittiObjectDataModule(LidarDataModule):
         return known
 
     def _scan_files(self) -> ScanFiles:
-        return _KittiFiles(self.class_names, self.field_of_view)
+        return KittiFiles(self.class_names, self.field_of_view)
 
 
 @dataclass(frozen=True)
-class _KittiFiles(ScanFiles):
+class KittiFiles(ScanFiles):
     class_names: tuple[str, ...]
     field_of_view: bool
 
@@ -86,7 +86,10 @@ class _KittiFiles(ScanFiles):
             points = cache.fetch(record.path("scan"), _read_in_view, camera.tobytes(), size)
         else:
             points = cache.fetch(record.path("scan"), read_cloud)
-        sample = LidarSample(points, camera=camera, image_size=size)
+        return self._labelled(LidarSample(points, camera=camera, image_size=size), record, cache)
+
+    def _labelled(self, sample: LidarSample, record: Record, cache: Cache) -> LidarSample:
+        camera = np.asarray(sample.camera)
         if "labels" in record.files:
             table = cache.fetch(
                 record.path("labels"), _read_boxes, camera.tobytes(), self.class_names

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,16 +11,20 @@ import numpy as np
 from numpy.random import Generator
 
 from densefeed.datamodules.dataset import TaskPipeline
-from densefeed.datamodules.lidar import batch_formats, collation, predictions
+from densefeed.datamodules.lidar import batch_formats, collation, predictions, sensing
 from densefeed.datamodules.lidar.collation import Part
 from densefeed.datamodules.lidar.database import StoredObjects
 from densefeed.datamodules.lidar.scans import ScanFiles
+from densefeed.errors import ConfigError
 from densefeed.loading.cache import Cache
 from densefeed.loading.index import Index
+from densefeed.loading.order import Key
+from densefeed.loading.pipeline import Moment
 from densefeed.loading.rows import Row, Rows
 from densefeed.samples import IGNORE, Array, Batch, Draws, LidarSample, Record
 from densefeed.transforms.lidar import PasteObjects, Scene, Voxelizer, point_sets
 from densefeed.transforms.lidar.anchors import AnchorMap
+from densefeed.transforms.lidar.curtain import LightCurtain
 from densefeed.transforms.lidar.scene import Bounds, inside, read_only
 from densefeed.transforms.step import Chain, Params
 
@@ -49,6 +53,7 @@ class LidarPipeline(TaskPipeline):
     class_names: tuple[str, ...]
     features: int
     cache_folder: Path
+    curtain: LightCurtain | None = None
     point_range: Bounds | None = None
     voxelizer: Voxelizer | None = None
     anchor_map: AnchorMap | None = None
@@ -81,6 +86,9 @@ class LidarPipeline(TaskPipeline):
         if sample.point_labels is not None:
             void.point_labels = np.full_like(sample.point_labels, IGNORE)
         return void
+
+    def finish(self, keys: Sequence[Key], samples: Sequence[Any], moment: Moment) -> Sequence[Any]:
+        return sensing.sense(self.curtain, keys, samples, moment) if self.curtain else samples
 
     def draw(self, sample: LidarSample, draws: Draws | None) -> ScenePlan:
         scene = Scene(
@@ -204,7 +212,13 @@ class LidarPipeline(TaskPipeline):
         if isinstance(prediction, Mapping):
             second = self.batch_format == "second"
             found = predictions.source_boxes(prediction, batch, row, self.class_names, second)
+            folder = folder / f"step{int(batch['step'][row])}" if self.curtain else folder
             return self.files.write_boxes(record, *found, folder)
+        if self.curtain:
+            raise ConfigError(
+                "Classes for points cannot be saved with light curtains, whose points are in no"
+                " file. Predict boxes, or set curtain=none."
+            )
         points = self.files.read(record, Cache()).points
         classes = self.point_classes or len(self.class_names) + 1
         labels = predictions.source_point_labels(prediction, batch, row, points, classes)

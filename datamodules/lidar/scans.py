@@ -9,6 +9,7 @@ from densefeed.formats.points import write_box_file, write_point_ids
 from densefeed.loading.cache import Cache
 from densefeed.loading.tree import Tree
 from densefeed.samples import Array, LidarSample, Record
+from densefeed.transforms.lidar.curtain.depth import DepthImage
 
 
 class ScanFiles:
@@ -16,6 +17,11 @@ class ScanFiles:
 
     def read(self, record: Record, cache: Cache) -> LidarSample:
         raise NotImplementedError
+
+    def read_depth(self, record: Record, cache: Cache) -> tuple[LidarSample, DepthImage]:
+        """The sample, whose points may be left out, and its scene as a light curtain meets it."""
+        sample = self.read(record, cache)
+        return sample, DepthImage.of_scan(sample.points)
 
     def write_boxes(
         self, record: Record, names: Sequence[str], boxes: Array, scores: Array, folder: Path

@@ -9,13 +9,18 @@ from numpy.random import Generator
 
 from densefeed.datamodules.generated import Generated
 from densefeed.datamodules.lidar import streets
-from densefeed.datamodules.lidar.kitti_object import KittiObjectDataModule
+from densefeed.datamodules.lidar.kitti_object import KittiFiles, KittiObjectDataModule
+from densefeed.datamodules.lidar.scans import ScanFiles
 from densefeed.formats import kitti
+from densefeed.formats.depth import read_depth
 from densefeed.formats.files import write_bytes
 from densefeed.formats.images import write_image
+from densefeed.loading.cache import Cache
 from densefeed.loading.tree import Tree
+from densefeed.samples import LidarSample, Record
 from densefeed.settings import Count
 from densefeed.transforms.lidar.boxes import count_points
+from densefeed.transforms.lidar.curtain.depth import DepthImage
 from densefeed.transforms.lidar.scene import read_only
 
 _FEWEST_POINTS = 8  # an object with fewer in view is taken out of its street
@@ -56,6 +61,9 @@ class SyntheticLidarDataModule(Generated, KittiObjectDataModule):
     def _frame_files(self, tree: Tree, part: str, frame: str) -> dict[str, str]:
         return super()._frame_files(tree, part, frame) | {"depth": f"{part}/depth_2/{frame}.png"}
 
+    def _scan_files(self) -> ScanFiles:
+        return _StreetFiles(self.class_names, self.field_of_view)
+
     def _write_sample(self, folder: Path, split: str, number: int, rng: Generator) -> None:
         street = streets.random_street(rng)
         points = read_only(streets.scan(street, rng)[0], np.float32)
@@ -82,3 +90,11 @@ class SyntheticLidarDataModule(Generated, KittiObjectDataModule):
         (folder / "ImageSets").mkdir(exist_ok=True)
         with open(folder / "ImageSets" / f"{split}.txt", "a") as listing:
             listing.write(f"{frame}\n")
+
+
+@dataclass(frozen=True)
+class _StreetFiles(KittiFiles):
+    def read_depth(self, record: Record, cache: Cache) -> tuple[LidarSample, DepthImage]:
+        sample = LidarSample(np.empty((0, 4)), camera=_CAMERA, image_size=streets.IMAGE_SIZE)
+        values = cache.fetch(record.path("depth"), read_depth)
+        return self._labelled(sample, record, cache), DepthImage(values, 0.01, streets.FOCAL_LENGTH)

@@ -1,10 +1,12 @@
 """Whether a scan's labels lie on its points."""
 
+import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
 
 from densefeed.checks.examination import Examination, Problem
+from densefeed.datamodules.lidar.sensing import SweptSample
 from densefeed.samples import IGNORE, Array, LidarSample
 from densefeed.transforms.lidar.boxes import count_points
 
@@ -13,6 +15,8 @@ _FEWEST_FOR_AN_ERROR, _SHARE_FOR_AN_ERROR = 3, 0.75
 
 
 def examine(sample: LidarSample) -> Examination:
+    if isinstance(sample, SweptSample):  # its few beams miss most boxes
+        sample = dataclasses.replace(sample, points=sample.depth.cloud())
     return Examination([sample.points], list(_problems(sample)))
 
 

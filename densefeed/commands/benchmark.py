@@ -17,7 +17,7 @@ from densefeed.loading.cache import Cache
 from densefeed.loading.pipeline import Pipeline
 from densefeed.loading.rows import Memory, Row, Rows
 from densefeed.loading.workers import default_worker_count
-from densefeed.samples import Array, Batch, Draws, Record
+from densefeed.samples import Array, Draws, Record
 from densefeed.settings import Positive
 
 _STAGES = ("read", "decode", "draw", "warp", "colour", "collate", "finish", "waiting")
@@ -136,9 +136,9 @@ class _TimedPipeline(Pipeline[Any, Any]):
         with self.watch.timing("collate"):
             return self.inner.collate(rows)
 
-    def finish(self, batch: Batch) -> Batch:
+    def finish(self, *arguments: Any, **named: Any) -> Any:
         with self.watch.timing("finish"):
-            return self.inner.finish(batch)
+            return self.inner.finish(*arguments, **named)
 
 
 def _profile(dm: DataModule, seconds: float) -> dict[str, float]:

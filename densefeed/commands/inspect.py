@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import torch
 
+from densefeed.commands.assembly import make_model
 from densefeed.commands.job import Command, Job
 from densefeed.commands.tasks import TASKS
 from densefeed.commands.terminal import say, show_table
 from densefeed.commands.throughput import measure
 from densefeed.datamodules import DataModule
+from densefeed.datamodules.lidar import sensing
 from densefeed.datamodules.splits import Split
+from densefeed.errors import warn
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.order import Key
 from densefeed.pictures.sheet import Shot, compose_sheet
@@ -32,6 +35,7 @@ class Inspect(Command):
     id: str | None = None
 
     def run(self, job: Job) -> None:
+        _steer_curtains(job)
         self.survey(job)
         summary = job.summary
         rows = [
@@ -108,7 +112,7 @@ class Inspect(Command):
             positions = range(min(self.samples, order.epoch_length))
             keys = [order.key(self.epoch, position) for position in positions]
         else:
-            maker = BatchMaker(dm._sources(split), dm._cache)
+            maker = BatchMaker(dm._sources(split), dm._cache, model=dm._model)
             keys = [
                 Key(source, record, record) for source, record in _spread(dm, split, self.samples)
             ]
@@ -135,6 +139,15 @@ class Inspect(Command):
         show_table(f"Class shares in {len(chosen)} {split} samples", ("class", "share"), rows)
 
 
+def _steer_curtains(job: Job) -> None:
+    curtain = getattr(job.dm, "curtain", None)
+    if curtain and sensing.follows_model(curtain):
+        if job.config["ckpt_path"] or job.config["init_from"]:
+            curtain.net = make_model(job, trained=True)
+        else:
+            warn(f"{sensing.NO_MODEL} Give ckpt_path to see a model's.")
+
+
 def _spread(dm: DataModule, split: Split, most: int) -> list[tuple[int, int]]:
     """Up to `most` evenly spaced samples, each as its source's number and its record's."""
     ends = np.cumsum([0, *(len(source.index) for source in dm._sources(split))])
@@ -147,7 +160,7 @@ def _splits(dm: DataModule) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     for split in dict.fromkeys((*dm.splits, "test")):
         sources = dm._sources(split) if split in dm.splits else dm._unchecked_sources(split)
-        counts = {source.name: len(source.index) for source in sources if len(source.index)}
+        counts = {source.name: source.size for source in sources if len(source.index)}
         if split == "train":
             batches = dm._order().steps
         else:

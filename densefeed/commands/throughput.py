@@ -10,7 +10,7 @@ from typing import NamedTuple
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.splits import Split
 from densefeed.loading.batches import BatchMaker
-from densefeed.loading.order import Key, evaluation_batches
+from densefeed.loading.order import Key
 from densefeed.loading.rows import Memory
 from densefeed.samples import Batch
 
@@ -27,7 +27,7 @@ def endless_keys(dm: DataModule, split: Split) -> tuple[BatchMaker, Iterator[lis
         epochs = map(dm._order().batches, itertools.count())
         return dm._training_maker(), itertools.chain.from_iterable(epochs)
     feed = dm._evaluation_loaders(split)[0].dataset
-    passes = (evaluation_batches(len(feed), feed.shard) for _ in itertools.count())
+    passes = (feed._keys() for _ in itertools.count())
     return feed.maker, itertools.chain.from_iterable(passes)
 
 

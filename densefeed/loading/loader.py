@@ -10,7 +10,7 @@ from typing import Any, Protocol
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
 from densefeed.loading.batches import BatchMaker
-from densefeed.loading.order import Key, Shard, TrainingOrder, evaluation_batches
+from densefeed.loading.order import Key, Shard, TrainingOrder, evaluation_batches, series_batches
 from densefeed.loading.progress import Progress
 from densefeed.loading.rows import Memory
 from densefeed.loading.workers import Workers
@@ -57,9 +57,10 @@ class Feed(Dataset[Any], ABC):
     def _stream(self) -> Generator[Any, None, None]:
         # A generator, so nothing moves until the first batch is asked for: Lightning makes its
         # iterator before it has restored all of its state.
+        kept: dict[str, Any] = {}
         with closing(self.workers.run(self.maker, self._keys(), self._memory)) as batches:
             for batch in batches:
-                finished = self.deliver(self.maker.finish(batch))
+                finished = self.deliver(self.maker.finish(batch, self._memory, kept))
                 self._count_batch()
                 yield finished
 
@@ -68,24 +69,42 @@ class EvaluationFeed(Feed):
     """The maker's one source, in order."""
 
     def __len__(self) -> int:
-        return len(self.maker.sources[0].index)
+        return self.maker.sources[0].size
 
     @property
     def steps(self) -> int:
-        return math.ceil(len(self) / self.shard.global_batch)
+        series = self.maker.sources[0].series
+        run = series.length if series and series.contiguous else 1
+        on_each_rank = math.ceil(len(self) / run / self.shard.world_size) * run
+        return math.ceil(on_each_rank / self.shard.batch_size)
 
     def _keys(self) -> Iterator[list[Key]]:
+        source = self.maker.sources[0]
+        if source.series:
+            return series_batches(len(source.index), source.series, self.shard)
         return evaluation_batches(len(self), self.shard)
 
 
 class AugmentedFeed(EvaluationFeed):
-    """Each sample once and in order, under the training augmentation, drawn anew on each pass."""
+    """Each sample of each source once and in order, in batches of about equal size.
+
+    They get the training augmentation, drawn anew on each pass.
+    """
 
     _passes = 0
 
+    def __len__(self) -> int:
+        return sum(len(source.index) for source in self.maker.sources)
+
     def _keys(self) -> Iterator[list[Key]]:
-        self._passes += 1
-        return evaluation_batches(len(self), self.shard, self._passes - 1)
+        epoch, self._passes = self._passes, self._passes + 1
+        sources = enumerate(self.maker.sources)
+        places = [(number, row) for number, source in sources for row in range(len(source.index))]
+        for step in range(self.steps):
+            start, stop = (end * len(places) // self.steps for end in (step, step + 1))
+            rows = math.ceil((stop - start) / self.shard.world_size)
+            positions = range(start + self.shard.rank * rows, start + (self.shard.rank + 1) * rows)
+            yield [Key(*places[min(p, stop - 1)], p, epoch, filler=p >= stop) for p in positions]
 
 
 class Stateful(Protocol):
@@ -147,8 +166,7 @@ class Loader(DataLoader[Any]):
 
 
 class TrainingLoader(Loader):
-    """Carries its DataModule's state too: Lightning files that under the class's name, and so
-    would pass over a checkpoint from another dataset in silence."""
+    """Carries its DataModule's state too, for Fabric, and so that Lightning knows it can resume."""
 
     dataset: TrainingFeed
 

@@ -1,5 +1,6 @@
 """Which sample stands at which position, and which rank takes it."""
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,15 @@ class Key(NamedTuple):
     position: int
     epoch: int | None = None  # None outside training, where nothing is random
     filler: bool = False
+    step: int = 0
+
+
+@dataclass(frozen=True)
+class Series:
+    """Each record gives `length` items, its steps. They follow each other if `contiguous`."""
+
+    length: int = 1
+    contiguous: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,10 +69,16 @@ class TrainingOrder:
         seed: int,
         shard: Shard,
         steps_per_epoch: int | None = None,
+        series: Series | None = None,
     ) -> None:
-        self._sizes, self._counts, self._seed, self.shard = sizes, counts, seed, shard
+        # A record's steps are one card of the deck if they stay together, and else one card each.
+        series = series or Series()
+        self._run = series.length if series.contiguous else 1
+        self._cards = series.length // self._run
+        self._sizes, self._counts = ([n * self._cards for n in ns] for ns in (sizes, counts))
+        self._seed, self.shard = seed, shard
         self._continuous = steps_per_epoch is not None
-        self.pass_length = sum(counts)
+        self.pass_length = sum(counts) * series.length
         self.steps = steps_per_epoch or max(1, self.pass_length // shard.global_batch)
         self.epoch_length = self.steps * shard.global_batch
         self._latest: tuple[int, Array, Array] | None = None
@@ -75,7 +91,9 @@ class TrainingOrder:
         latest = self._latest
         if latest is None or latest[0] != number:
             latest = self._latest = (number, *self._shuffled_pass(number))
-        return Key(int(latest[1][offset]), int(latest[2][offset]), position, epoch)
+        place, step = divmod(offset, self._run)
+        record, card = divmod(int(latest[2][place]), self._cards)
+        return Key(int(latest[1][place]), record, position, epoch, step=step + card)
 
     def batches(self, epoch: int, consumed: int = 0) -> Iterator[list[Key]]:
         size = self.shard.batch_size
@@ -91,7 +109,7 @@ class TrainingOrder:
                 decks = range(first_deck, first_deck + math.ceil((dealt + count) / size))
                 cards = np.concatenate([self._permutation(size, 1, source, d) for d in decks])
                 records.append(cards[dealt : dealt + count])
-        order = self._permutation(self.pass_length, 0, 0, number)
+        order = self._permutation(sum(self._counts), 0, 0, number)
         sources = np.repeat(np.arange(len(self._sizes)), self._counts)
         return sources[order], np.concatenate(records)[order]
 
@@ -105,3 +123,22 @@ def evaluation_batches(size: int, shard: Shard, epoch: int | None = None) -> Ite
         rows = min(shard.batch_size, math.ceil((size - start) / shard.world_size))
         positions = range(start + shard.rank * rows, start + (shard.rank + 1) * rows)
         yield [Key(0, min(p, size - 1), p, epoch, filler=p >= size) for p in positions]
+
+
+def series_batches(size: int, series: Series, shard: Shard) -> Iterator[list[Key]]:
+    """Each step of `size` records once: step by step, or if contiguous, record by record.
+
+    In the second case a record's steps stay on one rank, so that they can share their work.
+    """
+    if not series.contiguous:
+        for keys in evaluation_batches(size * series.length, shard):
+            yield [k._replace(record=k.record % size, step=k.record // size) for k in keys]
+        return
+    records = range(shard.rank, size + -size % shard.world_size, shard.world_size)
+    items = (
+        Key(0, min(r, size - 1), r * series.length + step, filler=r >= size, step=step)
+        for r in records
+        for step in range(series.length)
+    )
+    while keys := list(itertools.islice(items, shard.batch_size)):
+        yield keys

@@ -1,13 +1,15 @@
 """What a task supplies to the loader."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from densefeed.loading.cache import Cache
 from densefeed.loading.index import Index
+from densefeed.loading.order import Key, Series
 from densefeed.loading.rows import Row, Rows
-from densefeed.samples import Array, Batch, Draws, Record
+from densefeed.samples import Array, Draws, Record
 
 
 class Plan(Protocol):
@@ -18,14 +20,28 @@ class Plan(Protocol):
         """Each step that took place, with the values that it drew."""
 
 
+@dataclass(frozen=True)
+class Moment:
+    """What `finish` may draw on.
+
+    Attributes:
+        model: The model as it is now, or None.
+        kept: A place for what a later batch of this pass can use; None outside a loader.
+    """
+
+    seed: int
+    model: Any = None
+    kept: dict[str, Any] | None = None
+
+
 S = TypeVar("S")
 P = TypeVar("P", bound=Plan)
 
 
 class Pipeline(ABC, Generic[S, P]):
-    """The way from a record to a batch. All but `finish` run on several workers at once."""
+    """The way from a record to a batch. It runs on several workers at once."""
 
-    def prepare(self, training: Index) -> None:  # noqa: B027
+    def prepare(self, training: Index) -> None:
         """Called before any training sample is drawn, with all the records that training uses."""
 
     @abstractmethod
@@ -48,9 +64,13 @@ class Pipeline(ABC, Generic[S, P]):
         """Join the rows. Arrays become tensors; other values pass as they are."""
         return rows.stack()
 
-    def finish(self, batch: Batch) -> Batch:
-        """The last word, on the caller's thread, just before the batch is handed over."""
-        return batch
+    def finish(self, keys: Sequence[Key], samples: Sequence[S], moment: Moment) -> Sequence[S]:
+        """Take each sample to its key's step, for a source with a `series`.
+
+        Workers only read such samples. This and all that follows it runs on the caller's thread,
+        just before the batch is handed over, when the model is not being changed.
+        """
+        return samples
 
 
 @dataclass(frozen=True)
@@ -61,6 +81,7 @@ class Source:
         name: A mixture's name for this part, else "".
         repeat: How often each sample occurs in a training pass.
         weight: Its share of a training pass, in place of `repeat`.
+        series: The items that each record gives, where they depend on the model.
     """
 
     index: Index
@@ -68,6 +89,12 @@ class Source:
     name: str = ""
     repeat: int = 1
     weight: float | None = None
+    series: Series | None = None
+
+    @property
+    def size(self) -> int:
+        """Its samples, counting each step of a series."""
+        return len(self.index) * (self.series.length if self.series else 1)
 
     def label(self, sample_id: str) -> str:
         """The id as batches give it."""

@@ -8,7 +8,7 @@ import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 import cv2
@@ -93,7 +93,7 @@ class Workers:
         """Enough batches ahead to keep every worker busy, within the budget of bytes."""
         size = sum(value.nbytes for value in batch.values() if isinstance(value, torch.Tensor))
         wanted = 1 + math.ceil(2 * self.count / len(batch["id"]))
-        return max(1, min(wanted, self.prefetch_bytes // size))
+        return max(1, min(wanted, self.prefetch_bytes // max(size, 1)))
 
     def _processes(
         self, maker: BatchMaker, batches: Iterator[list[Key]], memory: Memory
@@ -154,7 +154,7 @@ class _Job:
 
 class _Remote(Dataset[Any]):
     def __init__(self, maker: BatchMaker) -> None:
-        self._maker = maker
+        self._maker = replace(maker, model=None)
 
     def __getitem__(self, keys: list[Key]) -> dict[str, Any] | Exception:
         # Returned, not raised: torch would bury the message in a traceback.

@@ -15,8 +15,8 @@ from densefeed.samples import Batch
 class Probe(LightningModule):
     """A subclass gives `loss`, `predict`, `new_metric` and `score`.
 
-    It logs `metric_name` over all the validation data, and again for each group that `score`
-    names, such as a mixture's part.
+    It logs `metric_name` over all the validation data, and again for each part of a mixture and
+    each step of light curtains.
     """
 
     task: ClassVar[str]
@@ -33,6 +33,9 @@ class Probe(LightningModule):
         self.lr = lr or self.default_lr
         parts = [source.name for source in dm._sources("val")] if "val" in dm.splits else []
         self._parts = parts if len(parts) > 1 else []
+        curtain = getattr(dm, "curtain", None)
+        self._steps = range(curtain.lc_horizon + 1 if curtain else 0)
+        self._groups = ["", *self._parts, *(f"step{step}" for step in self._steps)]
         self.metrics = nn.ModuleList()
 
     def loss(self, batch: Batch) -> Tensor:
@@ -50,7 +53,7 @@ class Probe(LightningModule):
         raise NotImplementedError
 
     def setup(self, stage: str) -> None:
-        self.metrics = nn.ModuleList(self.new_metric() for _ in range(1 + len(self._parts)))
+        self.metrics = nn.ModuleList(self.new_metric() for _ in self._groups)
 
     def training_step(self, batch: Batch) -> Tensor:
         loss = self.loss(batch)
@@ -62,10 +65,13 @@ class Probe(LightningModule):
         metrics: Any = self.metrics
         for number in (0, 1 + dataloader_idx) if self._parts else (0,):
             self.score(metrics[number], prediction, batch)
+        for step in self._steps:
+            skipped = {"is_filler": batch["is_filler"] | (batch["step"] != step)}
+            self.score(metrics[1 + len(self._parts) + step], prediction, batch | skipped)
 
     def on_validation_epoch_end(self) -> None:
         metric: Any
-        for part, metric in zip(["", *self._parts], self.metrics, strict=True):
+        for part, metric in zip(self._groups, self.metrics, strict=True):
             name = f"{self.metric_name}/{part}".rstrip("/")
             # `compute` has pooled the ranks, so their values are equal and "max" keeps every bit.
             self.log(name, metric.compute(), prog_bar=not part, sync_dist=True, reduce_fx="max")

@@ -6,9 +6,12 @@ from typing import Any, TypeAlias
 import cv2
 import numpy as np
 
+from densefeed.datamodules.lidar import sensing
+from densefeed.loading.pipeline import Moment
 from densefeed.pictures.sheet import Shot, Strip
 from densefeed.samples import IGNORE, Array, Batch
 from densefeed.transforms.lidar.boxes import ground_corners, second_convention
+from densefeed.transforms.lidar.curtain.uncertainty import Uncertainty, cells_of
 
 Color: TypeAlias = tuple[int, int, int]
 
@@ -20,6 +23,7 @@ _POINT, _OBSTACLE, _PASTED, _ANCHOR = (
     (255, 70, 220),
     (255, 235, 60),
 )
+_CURTAIN, _RETURN, _UNSURE = (70, 200, 255), (255, 90, 60), (120, 84, 170)
 _CLASS_COLORS = (
     *(
         "50e65a",
@@ -68,6 +72,12 @@ class TopView:
                 self.pixels, [fixed], False, color, thickness, cv2.LINE_AA, _SUBPIXEL_BITS
             )
 
+    def shade(self, unsure: Uncertainty) -> None:
+        """Tint the ground by its entropy."""
+        x, y = self._high[:, None, None] - (np.indices(self.pixels.shape[:2]) + 0.5) / self._zoom
+        bits = np.append(unsure.bits, 0)[cells_of(x, y, unsure.bits.shape, unsure.extent)]
+        self.pixels = _tinted(self.pixels, bits)
+
     def _to_pixels(self, places: Array) -> Array:
         return np.asarray((self._high - places)[..., ::-1] * self._zoom)
 
@@ -76,24 +86,30 @@ def draw(dm: Any, shot: Shot) -> Strip:
     sample, batch = shot.sample, shot.batch
     first = batch["points"][:, 0] == 0
     points = batch["points"][first, 1:].numpy()
-    ends, names = _extent(dm, sample.points, points), dm.class_names
+    scene = sample.depth.cloud()[::4] if dm.curtain else sample.points
+    ends, names = _extent(dm, scene, points), dm.class_names
     box_colors = [_OBSTACLE, *map(_class_color, range(len(names)))]
     has_boxes = "boxes" in dm.traits
     point_colors = np.full((IGNORE + 1, 3), _OBSTACLE, np.uint8)
     point_colors[: len(names) + has_boxes] = [_POINT] * has_boxes + box_colors[1:]
 
     source, output = TopView(*ends), TopView(*ends)
+    if dm.curtain:
+        source.points(scene, _RING)
     labels = sample.point_labels
     source.points(sample.points, _POINT if labels is None else point_colors[labels])
     labels = batch["point_labels"][first].numpy() if "point_labels" in batch else None
     output.points(points, _POINT if labels is None else point_colors[labels])
-    caption = f"batch, {len(points):,} points"
+    caption = f"batch{f' at step {shot.key.step}' if dm.curtain else ''}, {len(points):,} points"
     if "num_voxels" in batch:
         caption += f", {int(batch['num_voxels'][0]):,} voxels"
-    panels = {f"source, {len(sample.points):,} points": source.pixels, caption: output.pixels}
+    looks = _curtain_strip(dm, shot, ends, box_colors) if dm.curtain else Strip({})
+    panels = {f"source, {len(sample.points):,} points": source.pixels, **looks.panels}
+    panels[caption] = output.pixels
     if sample.boxes is None:
         present = () if sample.point_labels is None else np.unique(sample.point_labels)
-        return Strip(panels, {names[k]: box_colors[k + 1] for k in present if k != IGNORE})
+        legend = {names[k]: box_colors[k + 1] for k in present if k != IGNORE}
+        return Strip(panels, {**legend, **looks.legend}, looks.keys)
 
     boxes, classes = _boxes(batch, dm.batch_format)
     pasted = batch["box_pasted"][0, : len(boxes)].numpy()
@@ -107,7 +123,35 @@ def draw(dm: Any, shot: Shot) -> Strip:
         view.boxes(boxes, [box_colors[k] for k in classes])
         panels[f"{positives} positive anchors"] = view.pixels
         legend |= {"positive anchors": _ANCHOR, "background anchors": _UNMASKED}
-    return Strip(panels, legend)
+    return Strip(panels, {**legend, **looks.legend}, looks.keys)
+
+
+def _curtain_strip(dm: Any, shot: Shot, ends: tuple[Array, Array], colors: list[Color]) -> Strip:
+    """For each step: the uncertainty before it, its curtain, and what came back."""
+    sample, model, panels = shot.sample, dm._model(), {}
+    seen = sample.points
+    looks = sensing.all_looks(dm.curtain, shot.key, sample, Moment(dm.seed, model))
+    for step, (unsure, curtain, returns) in enumerate(looks, start=1):
+        view = TopView(*ends)
+        if unsure is not None:
+            view.shade(unsure)
+        if sample.boxes is not None:
+            view.boxes(sample.boxes, [colors[k] for k in sample.classes])
+        view.points(seen, _POINT, size=3)
+        view.points(np.stack([curtain, -curtain * sample.depth.camera.rightward], 1), _CURTAIN, 7)
+        view.points(returns, _RETURN, size=4)
+        panels[f"curtain {step}, {len(returns):,} returns"] = view.pixels
+        seen = np.concatenate([seen, returns])
+    keys = {}
+    if sensing.follows_model(dm.curtain):
+        origin = sensing.NO_MODEL if model is None else f"It is {type(model).__name__}'s."
+        ramp = _tinted(np.full((32, 96, 3), _NIGHT), np.linspace(0, 1, 96)[None])
+        keys[f"The uncertainty before each curtain, from 0 to 1 bit.\n{origin}"] = ramp
+    return Strip(panels, {"curtain": _CURTAIN, "its returns": _RETURN}, keys)
+
+
+def _tinted(pixels: Array, bits: Array) -> Array:
+    return np.asarray(pixels + bits[..., None] * np.subtract(_UNSURE, _NIGHT), np.uint8)
 
 
 def _anchor_view(dm: Any, batch: Batch, ends: tuple[Array, Array]) -> tuple[TopView, int]:

@@ -1,0 +1,86 @@
+"""Asks a live model where it is unsure, and leaves the model as it was."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from densefeed.errors import ConfigError
+from densefeed.samples import Array
+from densefeed.transforms.lidar.curtain.uncertainty import Extent, Uncertainty
+
+_METHOD = "curtain_confidence"
+
+
+def unwrapped(model: Any) -> Any:
+    """The `CurtainNet` inside any wrappers, such as DDP's, whose calls would involve all ranks."""
+    while not hasattr(type(model), _METHOD) and isinstance(getattr(model, "module", 0), nn.Module):
+        model = model.module
+    if not hasattr(model, _METHOD):
+        raise ConfigError(
+            f"curtain.lc_policy follows the model, but {type(model).__name__} has no method"
+            f" {_METHOD}(clouds). Add one, as docs/light-curtains.md shows, or choose a policy that"
+            " needs no model, such as curtain.lc_policy=RandomParallel."
+        )
+    return model
+
+
+def ask(net: Any, clouds: Sequence[Array]) -> list[Uncertainty]:
+    """One pass over all the float32 [N,4] clouds, in evaluation mode and without gradients."""
+    device = next((tensor.device for tensor in _tensors(net)), None)
+    modes = {part: part.training for part in (net.modules() if isinstance(net, nn.Module) else ())}
+    try:
+        if modes:
+            net.eval()
+        with torch.no_grad():
+            answer = net.curtain_confidence([torch.tensor(c, device=device) for c in clouds])
+    finally:
+        for part, training in modes.items():  # one by one, as some may have been frozen
+            part.training = training
+    scores, extent = _checked(answer, len(clouds), f"{type(net).__name__}.{_METHOD}")
+    return [Uncertainty.of_scores(one, extent) for one in scores]
+
+
+def weights_stamp(net: Any) -> object:
+    """Changes when the weights do. An edit through `.data` is not counted, so sums count too."""
+    tensors = _tensors(net)
+    edits = [0 if tensor.is_inference() else tensor._version for tensor in tensors]
+    sums = [tensor.detach().sum(dtype=torch.float32).to(tensors[0].device) for tensor in tensors]
+    return id(net), edits, torch.stack(sums).tolist() if sums else None
+
+
+def _tensors(net: Any) -> list[Tensor]:
+    if not isinstance(net, nn.Module):
+        return []
+    return list(itertools.chain(net.parameters(), net.buffers()))
+
+
+def _checked(answer: Any, count: int, method: str) -> tuple[Array, Extent]:
+    try:
+        scores, ends = answer
+        near, right, far, left = extent = tuple(map(float, ends))
+        scores = scores.detach().float().cpu().numpy()
+    except (TypeError, ValueError, AttributeError, RuntimeError):
+        raise ConfigError(
+            f"{method} must return a tensor of probabilities [B,K,Y,X], and the ground that its"
+            " cells tile as (x from, y from, x to, y to)."
+        ) from None
+    if scores.ndim != 4 or len(scores) != count or not scores.size:
+        raise ConfigError(
+            f"{method} returned the shape {list(scores.shape)} for {count} clouds, but must return"
+            f" [{count},K,Y,X]."
+        )
+    if not (scores.min() >= 0 and scores.max() <= 1):
+        raise ConfigError(
+            f"{method} returned values from {scores.min():g} to {scores.max():g}, but must return"
+            " probabilities. Apply a sigmoid to logits; NaN means that training has diverged."
+        )
+    if not (all(map(math.isfinite, extent)) and max(near, 5) < far and right < left):
+        raise ConfigError(
+            f"{method} returned the ground {extent}, but must return (x from, y from, x to, y to)"
+            " in metres, reaching beyond x = 5."
+        )
+    return scores, (near, right, far, left)

@@ -1,0 +1,59 @@
+"""The settings of active sensing, and what it asks of a model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Protocol
+
+from torch import Tensor
+
+from densefeed.errors import suggest
+from densefeed.settings import Expect, SettingError, check_fields
+from densefeed.transforms.lidar.curtain.device import CurtainDevice, SparsifyReturn
+from densefeed.transforms.lidar.curtain.policies import FLAT, GUIDED
+
+
+class CurtainNet(Protocol):
+    """The one method that a model needs to steer light curtains."""
+
+    def curtain_confidence(self, clouds: Sequence[Tensor]) -> tuple[Tensor, Sequence[float]]:
+        """How likely an object is at each place on the ground.
+
+        Args:
+            clouds: B clouds, each float32 [N,4] on the model's device, in the sensor's frame.
+
+        Returns:
+            Probabilities [B,K,Y,X] for any K classes or anchors, with y and x ascending; and the
+            ground that the cells tile, in metres: x and y from, x and y to.
+        """
+
+
+@dataclass
+class LightCurtain:
+    """A sparse LiDAR sweep, and then curtains, each placed by what has been seen so far.
+
+    Attributes:
+        lc_policy: How a curtain is placed.
+        lc_horizon: The curtains for each scene, which gives this many items and one more.
+        init_lidar_num_beams: The beams of the first sweep.
+        sparsify_return: True for the usual thinning of a curtain's pixels, and false for none.
+        use_cache: Whether a scene's items share its curtains. None does in evaluation only.
+        contiguous: Whether a scene's items follow each other. None does in evaluation only.
+        net: The `CurtainNet` to ask. None asks the model that a Trainer is running.
+    """
+
+    lc_policy: str = "DPOptimizedPolicy"
+    lc_horizon: Annotated[int, Expect("a whole number, 0 to 100", lambda n: 0 <= n <= 100)] = 3
+    init_lidar_num_beams: Annotated[
+        int, Expect("a whole number, 1 to 256", lambda n: 1 <= n <= 256)
+    ] = 1
+    sparsify_return: SparsifyReturn | bool = True
+    use_cache: bool | None = None
+    contiguous: bool | None = None
+    device: CurtainDevice = field(default_factory=CurtainDevice)
+    net: Any = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        if self.lc_policy not in (names := [*GUIDED, *FLAT]):
+            problem = f"is {self.lc_policy!r}, which is no policy. {suggest(self.lc_policy, names)}"
+            raise SettingError("LightCurtain", "lc_policy", problem)

@@ -1,0 +1,85 @@
+"""Paths through a graph of rays, on which the mirror never has to turn too fast.
+
+`angles` is float64 [R,M]: the laser's angle to each of M nodes on each of R rays, descending along
+a ray. Nodes on neighbouring rays connect if their angles differ by less than `limit`. `rewards` is
+float32 [R,M], so that its float64 sums are exact and ties are real ones. A path is int64 [R]: a
+node on each ray, or -1.
+"""
+
+import numpy as np
+
+from densefeed.compiled import kernel
+from densefeed.samples import Array
+
+
+@kernel
+def longest_move(angles: Array, limit: float) -> int:
+    """The most nodes by which a path can move in or out from one ray to the next."""
+    longest = 0
+    for ray in range(len(angles) - 1):
+        for i in range(angles.shape[1]):
+            for j in range(angles.shape[1]):
+                if abs(angles[ray + 1, j] - angles[ray, i]) < limit:
+                    longest = max(longest, abs(j - i))
+    return longest
+
+
+@kernel
+def best_path(rewards: Array, angles: Array, limit: float, longest: int) -> Array:
+    """The path with the greatest reward, and among those the least sum of squared turns.
+
+    It is all -1 if no path crosses every ray. `longest` is at least `longest_move`.
+    """
+    rays, nodes = rewards.shape
+    value, effort = rewards[-1].astype(np.float64), np.zeros(nodes)
+    best, least = np.empty(nodes), np.empty(nodes)
+    moves, chosen = np.empty((rays, nodes), np.int16), np.empty(nodes, np.int64)
+    for ray in range(rays - 2, -1, -1):
+        for node in range(nodes):
+            best[node], least[node], chosen[node] = -np.inf, np.inf, 0
+        # Move by move and without branches, so that the loop over the nodes is vectorised.
+        for move in range(-longest, longest + 1):
+            first, to = np.uint64(max(0, -move)), np.uint64(max(0, move))
+            for n in range(nodes - abs(move)):
+                i, j = first + np.uint64(n), to + np.uint64(n)
+                turn = angles[ray + 1, j] - angles[ray, i]
+                gain, cost = value[j], effort[j] + turn * turn
+                old_gain, old_cost, old_move = best[i], least[i], chosen[i]
+                better = (gain > old_gain) | ((gain == old_gain) & (cost < old_cost))
+                better &= abs(turn) < limit
+                best[i] = gain if better else old_gain
+                least[i] = cost if better else old_cost
+                chosen[i] = move if better else old_move
+        for node in range(nodes):
+            value[node], effort[node] = rewards[ray, node] + best[node], least[node]
+            moves[ray, node] = chosen[node]
+
+    path = np.full(rays, -1, np.int64)
+    if value.max() > -np.inf:
+        path[0] = np.where(value == value.max(), effort, np.inf).argmin()
+        for ray in range(rays - 1):
+            path[ray + 1] = path[ray] + moves[ray, path[ray]]
+    return path
+
+
+@kernel
+def greedy_path(rewards: Array, angles: Array, limit: float, luck: Array, calm: bool) -> Array:
+    """Takes the best node in reach on each ray in turn, and stops where there is none.
+
+    `luck` [R], from 0 to below 1, breaks ties. If `calm`, the least turn does after the first ray.
+    """
+    rays, nodes = rewards.shape
+    path, tied = np.full(rays, -1, np.int64), np.empty(nodes, np.int64)
+    for ray in range(rays):
+        best, count = (-np.inf, 0.0), 0
+        for node in range(nodes):
+            turn = abs(angles[ray, node] - angles[ray - 1, path[ray - 1]]) if ray else 0.0
+            merit = (np.float64(rewards[ray, node]), -turn if calm else 0.0)
+            if turn < limit and merit >= best:
+                count = 0 if merit > best else count
+                best, tied[count] = merit, node
+                count += 1
+        if not count:
+            break
+        path[ray] = tied[int(luck[ray] * count)]
+    return path
