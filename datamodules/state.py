@@ -1,6 +1,10 @@
 """The place in the training data, as a checkpoint stores it."""
 
+import pickle
+from pathlib import Path
 from typing import Any
+
+import torch
 
 from densefeed.errors import ConfigError
 from densefeed.loading.progress import Progress
@@ -12,6 +16,15 @@ def pack(progress: Progress, identity: dict[str, Any]) -> dict[str, Any]:
     """Plain values only, so that the checkpoint loads with `weights_only`."""
     place = {"epoch": progress.epoch, "consumed": progress.consumed}
     return {"densefeed_state_version": FORMAT_VERSION, **place, **identity}
+
+
+def find(checkpoint: Path) -> dict[str, Any]:
+    """The state in a checkpoint file, under whichever class's name; empty if it shows none."""
+    try:
+        entries = torch.load(checkpoint, "meta", weights_only=True).values()
+    except (OSError, pickle.UnpicklingError):  # remote, sharded, or holding pickled objects
+        return {}
+    return next((e for e in entries if isinstance(e, dict) and "densefeed_state_version" in e), {})
 
 
 def unpack(saved: dict[str, Any], identity: dict[str, Any]) -> Progress:

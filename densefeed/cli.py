@@ -1,6 +1,7 @@
 """The command line."""
 
 import os
+import re
 import sys
 
 import hydra
@@ -29,7 +30,9 @@ def _run(config: DictConfig) -> float | None:
 def main() -> None:
     """Run the command in `sys.argv`. A user's mistake ends in one message and a non-zero status."""
     sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(sys.argv))
-    words = sys.argv[1:] = prepare(sys.argv[1:], sweep=sweep)
+    words = prepare(sys.argv[1:], sweep=sweep)
+    # Hydra takes overrides only side by side, so `a=1 -m b=2,3` needs its flag moved.
+    sys.argv[1:] = sorted(words, key=lambda word: not re.match(r"~|[^-].*=", word))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, and leave the wording to us
     try:
         _run()

@@ -42,6 +42,11 @@ class Outcome:
     def summary(self):
         return json.loads((self.folder / "summary.json").read_text())
 
+    @property
+    def job_summaries(self):
+        paths = sorted(self.folder.glob("*/summary.json"), key=lambda path: int(path.parent.name))
+        return [json.loads(path.read_text()) for path in paths]
+
 
 @pytest.fixture
 def cli(tmp_path_factory, monkeypatch, capsys):

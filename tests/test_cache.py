@@ -139,7 +139,9 @@ def test_past_its_cap_it_admits_nothing_more(chairs, tmp_path, cache):
     with pytest.warns(DataWarning, match="cache.max_gb") as caught:
         assert read(dm) == read(dm) == read(chairs("none"))
     assert len(caught) == 1
-    used = dm._cache._used if cache == "memory" else sum(e.stat().st_size for e in entries(tmp_path))
+    used = (
+        dm._cache._used if cache == "memory" else sum(e.stat().st_size for e in entries(tmp_path))
+    )
     assert 50_000 < used <= 100_000
 
 

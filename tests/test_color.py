@@ -23,7 +23,9 @@ def recolor(pixels, *program):
 
 
 def in_hsv(change):
-    rows = [colorsys.hsv_to_rgb(*change(*colorsys.rgb_to_hsv(*p))) for p in PIXELS.reshape(-1, 3) / 255]
+    rows = [
+        colorsys.hsv_to_rgb(*change(*colorsys.rgb_to_hsv(*p))) for p in PIXELS.reshape(-1, 3) / 255
+    ]
     return 255 * np.reshape(rows, PIXELS.shape)
 
 

@@ -51,7 +51,9 @@ def test_no_setting_of_the_machinery_changes_a_bit(words):
 
 
 def test_another_seed_gives_other_samples():
-    assert not set(stream(small().train_dataloader())) & set(stream(small("seed=1").train_dataloader()))
+    assert not set(stream(small().train_dataloader())) & set(
+        stream(small("seed=1").train_dataloader())
+    )
 
 
 def test_global_state_is_neither_read_nor_written():
@@ -69,9 +71,15 @@ def test_global_state_is_neither_read_nor_written():
 
 def test_plain_constructors_give_what_the_command_lines_words_give():
     aug = [T.HorizontalFlip(p=0.5), T.VerticalFlip(p=0.5)]
-    dm = SyntheticFlowDataModule(num_samples=18, size=(48, 64), crop=T.RandomCrop((32, 40)), aug=aug, batch_size=4)
-    assert stream(dm.train_dataloader()) == stream(small("aug=basic", "scale=none").train_dataloader())
-    assert stream(pickle.loads(pickle.dumps(dm)).train_dataloader()) == stream(dm.train_dataloader())
+    dm = SyntheticFlowDataModule(
+        num_samples=18, size=(48, 64), crop=T.RandomCrop((32, 40)), aug=aug, batch_size=4
+    )
+    assert stream(dm.train_dataloader()) == stream(
+        small("aug=basic", "scale=none").train_dataloader()
+    )
+    assert stream(pickle.loads(pickle.dumps(dm)).train_dataloader()) == stream(
+        dm.train_dataloader()
+    )
 
 
 def test_each_iterator_is_the_next_epoch_and_drops_the_partial_batch():
@@ -101,7 +109,9 @@ def test_fewer_samples_than_a_batch_repeat_with_a_warning():
 
 def test_validation_is_never_random():
     dm = small("mode=val_notrain")
-    assert stream(dm.val_dataloader()) == stream(small("mode=val_notrain", "seed=3").val_dataloader())
+    assert stream(dm.val_dataloader()) == stream(
+        small("mode=val_notrain", "seed=3").val_dataloader()
+    )
     assert first(dm.val_dataloader())["flow"].shape == (4, 2, 48, 64)
 
 
@@ -155,7 +165,9 @@ def test_a_workers_error_reaches_the_caller_with_the_samples_id(tmp_path, settin
     with pytest.raises(RuntimeError, match=r"Sample train_\d+/frames_0001_0002: KeyError: 'boom'"):
         first(dm.train_dataloader())
     trees.save(trees.chairs(tmp_path) / "data/00003_flow.flo", b"PIEH")
-    chairs = densefeed.datamodules.FlyingChairsDataModule(root=tmp_path, mode="val_notrain", **settings)
+    chairs = densefeed.datamodules.FlyingChairsDataModule(
+        root=tmp_path, mode="val_notrain", **settings
+    )
     with pytest.raises(DataError, match=r"^Sample pair_00003: .*00003_flow\.flo is not a \.flo"):
         list(chairs.val_dataloader())
     assert not workers()
@@ -227,7 +239,10 @@ def test_a_plain_loop_resumes_exactly(stop):
 
 @pytest.mark.parametrize(
     ("word", "both"),
-    [("seed=7", r"saved: +0\n.*current: 7"), ("dataset.num_samples=16", r"18 samples.*\n.*16 samples")],
+    [
+        ("seed=7", r"saved: +0\n.*current: 7"),
+        ("dataset.num_samples=16", r"18 samples.*\n.*16 samples"),
+    ],
 )
 def test_a_state_from_other_data_is_refused_with_both_values(word, both):
     dm = small()
@@ -246,7 +261,13 @@ def test_a_state_from_other_data_is_refused_with_both_values(word, both):
         ("uint8", lambda x: x),
         ("float255", lambda x: x.float()),
         ("signed", lambda x: x / 127.5 - 1),
-        ("imagenet", lambda x: (x / 255 - torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1)) / torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)),
+        (
+            "imagenet",
+            lambda x: (
+                (x / 255 - torch.tensor([0.485, 0.456, 0.406]).view(3, 1, 1))
+                / torch.tensor([0.229, 0.224, 0.225]).view(3, 1, 1)
+            ),
+        ),
     ],
 )
 def test_to_device_normalises_once(name, expected):

@@ -23,7 +23,7 @@ _DEFAULT_EPOCHS = 8
 
 
 def make_model(job: Job, *, trained: bool = False) -> Any:
-    """The model, with `init_from`'s weights; or if it should be `trained`, with `ckpt_path`'s."""
+    """The model, with the weights of `ckpt_path` or `init_from`."""
     dm, node = job.dm, dict(job.config["model"])
     dm.prepare_data()
     dm.setup()
@@ -38,7 +38,7 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
         raise ConfigError(f"model._target_ is {target}, which does not give a LightningModule.")
     if job.config["init_from"] and job.config["ckpt_path"]:
         raise ConfigError("Give ckpt_path to resume a run or init_from to start one, not both.")
-    setting = "ckpt_path" if trained and job.config["ckpt_path"] else "init_from"
+    setting = "ckpt_path" if job.config["ckpt_path"] else "init_from"
     if path := checkpoint_path(job, setting):
         checkpoint = _read(path)
         try:
@@ -80,19 +80,6 @@ def _read(path: Path) -> dict[str, Any]:
             " checkpoint, from a model that saves only plain hyperparameters."
         ) from None
     return checkpoint
-
-
-def require_same_data(dm: DataModule, path: Path) -> None:
-    """Refuse a checkpoint from another DataModule's class, which Lightning would pass over."""
-    checkpoint = _read(path)
-    for name, state in checkpoint.items():
-        ours = isinstance(state, dict) and "densefeed_state_version" in state
-        if ours and name != type(dm).__qualname__ and not dm.restart_data:
-            raise ConfigError(
-                f"The checkpoint was saved with other data:\n  saved:   {name}, {state['data']}\n"
-                f"  current: {type(dm).__qualname__}, {dm._training_data}\nTo fine-tune, use"
-                " init_from, or set restart_data=true."
-            )
 
 
 class Checkpointer(Callback):

@@ -35,8 +35,6 @@ class Fit(Command):
         saver = assembly.Checkpointer(checkpoint, self.checkpoint_every)
         trainer = assembly.make_trainer(job, model, [saver])
         resumed = assembly.checkpoint_path(job, "ckpt_path")
-        if resumed:
-            assembly.require_same_data(job.dm, resumed)
         if is_first_rank():
             Inspect(samples=2).survey(
                 dataclasses.replace(job, dm=assembly.stand_in(job.dm, trainer))

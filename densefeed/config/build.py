@@ -9,7 +9,7 @@ from omegaconf import OmegaConf
 from densefeed.config.objects import build_object, build_steps, construct, locate
 from densefeed.config.options import option_names, read_option
 from densefeed.datamodules import DataModule, MixDataModule, Part
-from densefeed.errors import ConfigError
+from densefeed.errors import ConfigError, suggest
 from densefeed.settings import SettingError
 
 _NOT_FOR_DATA = ("recipe", "command", "model", "trainer", "ckpt_path", "init_from", "metric")
@@ -63,9 +63,10 @@ def _datamodule(node: Node, where: str, groups: dict[str, Node], values: Node) -
         values = {key: value for key, value in values.items() if key in _fields(cls)}
     else:
         values = values | _options(cls, own, groups)
-        for key in values.keys() - _fields(cls):
+        for key in sorted(values.keys() - _fields(cls)):
             raise ConfigError(
                 f"{key} is set, but is no setting for {cls.task} data. Set it to null."
+                f" {suggest(key, sorted(_fields(cls) - node.keys() - _RENAMED.keys()))}"
             )
     try:
         dm: DataModule = construct(cls, values | own, where)

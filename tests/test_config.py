@@ -1,0 +1,182 @@
+"""The command line's words: Hydra's traps, and mistakes that get their fix."""
+
+import shutil
+import sys
+
+import hydra
+import pytest
+from hydra.core.global_hydra import GlobalHydra
+
+import densefeed
+from densefeed import ConfigError
+from densefeed.config.options import option_names, read_option
+from densefeed.transforms import CenterCrop, RandomCrop
+from tests import trees
+from tests.batches import first
+
+FEW = "dataset.num_samples=8"
+TASKS = ("flow", "segmentation", "lidar")
+STEP_GROUPS = ("scale", "crop", "aug", "pad", "normalize")
+
+
+@pytest.mark.parametrize(
+    "name", ["größe", "数据", "set [v2]", "lr=0.1", "a,b", "it's (new)", "0001", "a:b{c}", "$x"]
+)
+def test_a_path_stays_as_it_was_typed(cli, tmp_path, monkeypatch, name):
+    trees.chairs(tmp_path / name)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    words = ("dataset=flying_chairs", "mode=val_notrain")
+    for root in (name, f"~/{name}", tmp_path / name):
+        assert len(densefeed.load(*words, f"dataset.root={root}").ids("val")) == 6
+    assert cli(*words, f"dataset.root=~/{name}").summary["splits"]["val"]["samples"] == 6
+
+
+def test_commas_still_sweep_over_odd_paths(cli, tmp_path):
+    trees.chairs(tmp_path / "ä [1]", 2)
+    trees.chairs(tmp_path / "b=2", 3)
+    roots = f"dataset.root={tmp_path}/ä [1],{tmp_path}/b=2"
+    sweep = cli("-m", "dataset=flying_chairs", "mode=val_notrain", roots)
+    assert [job["splits"]["val"]["samples"] for job in sweep.job_summaries] == [2, 3]
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("group", STEP_GROUPS)
+def test_each_option_gives_a_batch_or_lists_those_that_fit(task, group):
+    options = {name: read_option(group, name)["_option_"]["tasks"] for name in option_names(group)}
+    fitting = [name for name, tasks in options.items() if task in tasks]
+    for name in options:
+        words = (f"dataset=synthetic_{task}", FEW, "batch_size=1", f"{group}={name}")
+        if name in fitting:
+            assert first(densefeed.load(*words).train_dataloader())["position"].tolist() == [0]
+        else:
+            with pytest.raises(ConfigError, match=f"Choose from: {', '.join(fitting)}."):
+                densefeed.load(*words)
+
+
+@pytest.mark.parametrize("experiment", option_names("experiment"))
+def test_any_group_can_be_replaced_on_top_of_an_experiment(experiment):
+    task = densefeed.load(f"experiment={experiment}").task
+    plain = (f"dataset=synthetic_{task}", "scale=none", "crop=none", "pad=none", "aug=heavy")
+    on_top = densefeed.load(f"experiment={experiment}", *plain)
+    assert type(on_top) is type(densefeed.load(*plain))
+    assert set(on_top.aug) == set(densefeed.load(*plain).aug)
+    if task != "lidar":
+        assert on_top.crop is None and on_top.scale is None
+
+
+def test_an_experiments_values_are_defaults_for_the_option_that_replaces_its_own():
+    raft = "experiment=raft_chairs"
+    assert densefeed.load(raft, "crop=center").crop == CenterCrop((368, 496))
+    assert densefeed.load(raft, "crop=random", "crop.size=[8,9]").crop == RandomCrop((8, 9))
+    assert densefeed.load(raft, "batch_size=3", "num_gpus=2")._shard().global_batch == 6
+    assert densefeed.load(raft, "num_gpus=2")._shard().global_batch == 10
+
+
+def test_a_baseline_accepts_the_settings_of_the_other_options(cli, tmp_path):
+    sizes = ("crop.size=[32,48]", "scale.size=[16,16]", f"cache.dir={tmp_path}")
+    sweep = cli("-m", FEW, "crop=none,random", "scale=none,fixed", *sizes)
+    shapes = [job["batch"]["flow"]["shape"][-2:] for job in sweep.job_summaries]
+    assert shapes == [[128, 192], [16, 16], [32, 48], [16, 16]]
+
+
+def test_a_step_is_ablated_or_added_by_name(tmp_path, monkeypatch):
+    (tmp_path / "my_steps.py").write_text(
+        "def flat(frames, rng, level):\n    return frames * 0 + level\n"
+    )
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("sys.path", list(sys.path))
+    dm = densefeed.load(FEW, "aug=raft", "aug.erase.p=0", "aug.hflip.p=1")
+    drawn = [dm.replay(0, position).params[0] for position in range(8)]
+    assert all("aug.hflip" in steps and "aug.erase" not in steps for steps in drawn)
+    dm = densefeed.load(FEW, "+aug.mine._target_=my_steps.flat", "+aug.mine.level=7")
+    assert first(dm.train_dataloader())["images"].unique().tolist() == [7]
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("aug=rafft", "Did you mean raft?"),
+        ("dataset=sintle", "Did you mean sintel?"),
+        ("val_dataset=sintle", "Did you mean sintel?"),
+        ("experiment=raft_chair", "Did you mean raft_chairs?"),
+        ("mode=train", "Choose from: test, train_noval"),
+        ("batchsize=4", "Did you mean batch_size?"),
+        ("dataset.rot=x", "Did you mean root?"),
+        ("+dataset.rot=x", "Did you mean root?"),
+        ("+batchsize=4", "Did you mean batch_size?"),
+        ("aug=raft aug.eraze.p=0", "Did you mean erase?"),
+        ("aug=basic aug.erase.p=0", "aug.erase.p is not a setting under aug=basic"),
+        ("aug=raft aug.erase.p=2", "aug.erase.p is 2, but must be a number from 0 to 1"),
+        ("aug=raft aug.erase=0", "aug.erase.p=0"),
+        ("crop=random crop.size=368", "crop.size is 368, but must be [height,width]"),
+        ("crop=random crop.size=368x496", "such as [368,496]"),
+        ("crop=random crop.size=368,496", "crop.size=[368,496]"),
+        ("scale=fixed scale.size=[0,5]", "scale.size is [0, 5]"),
+        ("batch_size=0", "batch_size is 0, but must be a whole number, 1 or more"),
+        ("seed=abc", "seed is 'abc'"),
+        ("cache=disk cache.max_gb=-1", "cache.max_gb is -1"),
+        ("dataset=sintel dataset.pass_name=finale", "one of clean, final, both"),
+        ("dataset=sintel dataset.val_split=20", "dataset.val_split is 20"),
+        ("dataset=segmentation_folder dataset.classes=[0001,off]", "unless it is quoted"),
+        ("dataset.root=/data/Sintel", "as in dataset=sintel"),
+        ("dataset=synthetic_lidar aug=raft", "aug=raft does not fit lidar data"),
+        ("label_stride=8", "label_stride is set, but is no setting for flow data"),
+        ("val_dataset=synthetic_segmentation", "must be a flow dataset"),
+        ("aug raft", "Write name=value"),
+    ],
+)
+def test_a_mistake_gets_one_message_with_its_fix(cli, words, expected):
+    with pytest.raises(ConfigError) as refusal:
+        densefeed.load(*words.split())
+    assert expected in str(refusal.value)
+    outcome = cli(*words.split())
+    assert outcome.error == f"Error: {refusal.value}"
+    assert "Traceback" not in outcome.output
+
+
+@pytest.mark.parametrize(
+    ("mode", "loader", "fix"),
+    [
+        ("val", "train_dataloader", "mode=train_with_val or mode=train_noval"),
+        ("test", "val_dataloader", "mode=val_notrain"),
+    ],
+)
+def test_a_loader_that_the_mode_lacks_names_the_modes_that_have_it(mode, loader, fix):
+    with pytest.raises(ConfigError, match=fix):
+        getattr(densefeed.load(FEW, f"mode={mode}"), loader)()
+
+
+def test_a_global_batch_that_the_devices_cannot_share_is_refused():
+    with pytest.raises(ConfigError, match="multiple of 4"):
+        densefeed.load(FEW, "global_batch_size=10", "num_gpus=4").train_dataloader()
+
+
+def test_help_lists_every_group(cli):
+    text = cli("--help").output
+    for group in (*STEP_GROUPS, "dataset", "mode", "experiment", "cache", "command"):
+        assert f"{group}: {', '.join(option_names(group))}" in text
+
+
+@pytest.fixture
+def mounted(tmp_path, request):
+    """Composes the example app's config, as its own command line would."""
+    shutil.copytree(request.config.rootpath / "docs/examples/hydra_app/conf", tmp_path / "conf")
+    with hydra.initialize_config_dir(str(tmp_path / "conf"), version_base="1.3"):
+        yield lambda *words: hydra.utils.instantiate(hydra.compose("train", list(words)).data)
+
+
+def test_another_app_mounts_the_groups_beside_its_own(mounted):
+    dm = mounted("conf/aug@data.aug=basic", "data.aug.vflip.p=0.25")
+    assert (list(dm.aug), dm.aug["vflip"].p, dm.batch_size) == (["hflip", "vflip"], 0.25, 4)
+    with pytest.raises(Exception, match=r"conf/aug@data\.aug=raft"):
+        mounted("data.aug=raft")
+
+
+@pytest.mark.parametrize("experiment", sorted(set(option_names("experiment")) - {"none"}))
+def test_another_app_mounts_any_experiment(mounted, experiment):
+    theirs = mounted(f"conf@data={experiment}", "conf/aug@data.aug=basic")
+    host = GlobalHydra.instance().hydra
+    ours = densefeed.load(f"experiment={experiment}", "aug=basic", "batch_size=4")
+    assert repr(theirs) == repr(ours)
+    assert GlobalHydra.instance().hydra is host

@@ -1,0 +1,82 @@
+"""`command=fit`, `validate`, `predict` and `benchmark`."""
+
+import json
+import signal
+
+import pytest
+import torch
+
+SMALL = ("dataset.num_samples=16", "dataset.size=[32,48]", "batch_size=4", "trainer.max_epochs=1")
+MORTAL = ("model=custom", "model._target_=tests.training.models.Mortal")
+
+
+def weights(folder):
+    saved = torch.load(folder / "checkpoints/last.ckpt", weights_only=True)["state_dict"]
+    return torch.cat([value.flatten() for value in saved.values()])
+
+
+def test_fit_validate_and_predict_agree(cli):
+    fitted = cli("command=fit", *SMALL)
+    metric, checkpoint = fitted.summary["metric"], fitted.summary["checkpoint"]
+    assert metric["name"] == "val/epe" and fitted.summary["curves"]["val/epe"]
+    assert weights(cli("command=fit", *SMALL).folder).equal(weights(fitted.folder))
+    for setting in ("ckpt_path", "init_from"):
+        validated = cli("command=validate", f"{setting}={checkpoint}", "seed=3", *SMALL)
+        assert validated.summary["metric"] == metric
+    for mode, count in (("val", 2), ("test", 1)):
+        predicted = cli("command=predict", f"ckpt_path={checkpoint}", f"mode={mode}", *SMALL)
+        assert len(list(predicted.folder.glob("predictions/**/*.flo"))) == count
+    assert "untrained" in cli("command=validate", *SMALL).summary["warnings"][0]
+
+
+def test_a_checkpoint_resumes_its_own_data_and_starts_any(cli, tmp_path):
+    checkpoint = cli("command=fit", *SMALL).summary["checkpoint"]
+    other = ("command=fit", *SMALL, "trainer.max_epochs=2", "seed=1")
+    assert "seed saved:   0" in cli(*other, f"ckpt_path={checkpoint}").error
+    assert cli(*other, f"ckpt_path={checkpoint}", "restart_data=true").error is None
+    assert cli(*other, f"init_from={checkpoint}").error is None
+    assert "another model's" in cli(*other, *MORTAL, f"init_from={checkpoint}").error
+    (tmp_path / "cut.ckpt").write_bytes(b"PK\3\4")
+    assert "cut.ckpt is damaged" in cli(*other, f"ckpt_path={tmp_path}/cut.ckpt").error
+    assert "not a file" in cli(*other, f"ckpt_path={tmp_path}").error
+
+
+def test_a_users_model_learns_the_class_count_and_names_its_metric(cli):
+    words = ("command=fit", "dataset=synthetic_segmentation", *SMALL, "model=custom")
+    assert "model._target_ is not set" in cli(*words).error
+    words += ("model._target_=tests.training.models.Segmenter",)
+    assert "missing a required argument: 'classes'" in cli(*words).error
+    words += ("+model.classes=dm.num_classes",)
+    assert 0 < cli(*words, "metric=my/iou").summary["metric"]["value"] < 1
+    assert "Did you mean my/iou?" in cli(*words, "metric=my/miou").error
+
+
+def test_a_killed_run_resumes_to_the_same_weights(cli, start, finish, tmp_path):
+    words = ("command=fit", *SMALL, *MORTAL, "aug=raft", "batch_size=2", "trainer.max_epochs=3")
+    words += ("trainer.accumulate_grad_batches=2", "command.checkpoint_every=1")
+    killed = start("run.py", *words, "+model.dies_at=12", f"hydra.run.dir={tmp_path}")
+    whole = weights(cli(*words).folder)
+    finish(killed, -signal.SIGKILL)
+    assert not weights(tmp_path).equal(whole)
+    assert weights(cli(*words, f"ckpt_path={tmp_path}/checkpoints/last.ckpt").folder).equal(whole)
+
+
+def test_two_torchrun_nodes_train_as_one_process_does(cli, start, finish, torchrun, tmp_path):
+    words = ("command=fit", *SMALL, *MORTAL, "num_gpus=2", "trainer.accelerator=cpu")
+    launcher, here = torchrun(1, nodes=2), ("trainer.num_nodes=2", f"hydra.run.dir={tmp_path}")
+    nodes = [start(*launcher, f"--node-rank={n}", "run.py", *words, *here) for n in (0, 1)]
+    alone = cli(*words)
+    for node in nodes:
+        finish(node)
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["metric"]["value"] == pytest.approx(alone.summary["metric"]["value"])
+    torch.testing.assert_close(weights(tmp_path), weights(alone.folder))
+
+
+@pytest.mark.parametrize("task", ["flow", "segmentation", "lidar"])
+def test_the_benchmark_splits_the_time_by_stage(cli, task):
+    words = (f"dataset=synthetic_{task}", "dataset.num_samples=8", "aug=heavy", "num_workers=1")
+    summary = cli("command=benchmark", "command.seconds=0.01", *words).summary
+    assert {"0", "1"} <= summary["samples_per_second_by_workers"].keys()
+    assert {"read", "draw", "warp"} <= summary["milliseconds_per_sample"].keys()
+    assert summary["advice"]
