@@ -89,8 +89,7 @@ def _long_sweep(scratch: Path) -> list[str]:
 
 
 def endurance(data: Path, scratch: Path, settings: Settings) -> None:
-    print(
-        "\n### One process over a long run\n\n| after | MB | threads | open files |\n|---|---|---|---|"
-    )
+    print("\n### One process over a long run\n")
+    print("| after | MB | threads | open files |\n|---|---|---|---|")
     for run in (_long_run, _long_sweep):
         print("\n".join(_in_fresh_process(run, scratch)), flush=True)

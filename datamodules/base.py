@@ -14,7 +14,7 @@ import torch
 
 from densefeed.datamodules import state
 from densefeed.datamodules.buffers import ShareBuffers
-from densefeed.datamodules.exclusions import exclusion_name, read_exclusions
+from densefeed.datamodules.exclusions import read_exclusions
 from densefeed.datamodules.hooks import TrainerHooks
 from densefeed.datamodules.splits import SPLITS_OF_MODE, Mode, Split
 from densefeed.errors import ConfigError, DataError, suggest, warn
@@ -181,8 +181,13 @@ class DataModule(TrainerHooks):
     def _exclusions(self) -> set[str]:
         return read_exclusions(self.exclude)
 
+    def _exclusion_name(self, sample_id: str, split: Split) -> str:
+        """How a list names a sample. A test set or a `val_dataset` often reuses training's ids."""
+        other = split == "val" and self.val_dataset
+        return ("test:" if split == "test" else "val_dataset:" if other else "") + sample_id.strip()
+
     def _without_exclusions(self, source: Source, split: Split) -> Source:
-        names = (exclusion_name(source.label(i), split) for i in source.index.ids())
+        names = (self._exclusion_name(source.label(i), split) for i in source.index.ids())
         kept = np.fromiter((name not in self._exclusions for name in names), bool)
         return dataclasses.replace(source, index=source.index.select(kept))
 
@@ -231,8 +236,7 @@ class DataModule(TrainerHooks):
         self._restored = False
         for split in self.splits:
             self._sources(split)
-        if self._exclusions and self.mode in ("train_with_val", "train_noval", "val_notrain"):
-            self._warn_of_unknown_exclusions()
+        self._warn_of_unknown_exclusions()
         if self._running() and self.trainer.world_size > 1:
             self._compare_with_first_rank()
             consults_model = any(source.series for source in self._sources(self.splits[0]))
@@ -394,6 +398,12 @@ class DataModule(TrainerHooks):
             raise ConfigError("Give a folder for the predictions, or set prediction_dir.")
         if not submission:
             self.prediction_dir = folder
+        if predictions is None or isinstance(predictions, dict):
+            raise ConfigError(
+                f"The predictions are {'None' if predictions is None else 'a dict'}. Give a tensor"
+                " or a list, with one entry for each sample; under a Trainer, return that from"
+                " predict_step."
+            )
         if len(predictions) != len(batch["id"]):
             raise ConfigError(
                 f"There are {len(predictions)} predictions for a batch of {len(batch['id'])}."
@@ -459,10 +469,14 @@ class DataModule(TrainerHooks):
             )
 
     def _warn_of_unknown_exclusions(self) -> None:
-        unknown = {name for name in self._exclusions if not name.startswith("test:")}
+        if not self._exclusions or self.mode in ("val", "test"):  # these see too few of the ids
+            return
+        unused = ("test:",) if self.val_dataset else ("test:", "val_dataset:")
+        unknown = {name for name in self._exclusions if not name.startswith(unused)}
         for split in self.splits:
             for source in self._provider(split)._own_sources(split):
-                unknown.difference_update(map(source.label, source.index.ids()))
+                labels = map(source.label, source.index.ids())
+                unknown.difference_update(self._exclusion_name(label, split) for label in labels)
         if unknown:
             warn(f"{len(unknown)} ids in dataset.exclude match no sample, such as {min(unknown)}.")
 

@@ -4,20 +4,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from densefeed.errors import ConfigError
-from densefeed.formats.files import read_lines, write_bytes
+from densefeed.formats.files import read_bytes, read_lines
 
 FORMAT_VERSION = 1
 _HEADER = "# densefeed exclusion list, version "
 
 
-def exclusion_name(sample_id: str, split: str) -> str:
-    """How a list names a sample. Test sets often reuse the ids of the labelled ones."""
-    return f"test:{sample_id}" if split == "test" else sample_id
-
-
 def read_exclusions(exclude: str | Path | Sequence[str] | None) -> set[str]:
     if not isinstance(exclude, str | Path):
-        return set(exclude or ())
+        return {name.strip() for name in exclude or ()}
     path = Path(exclude).expanduser()
     if not path.is_file():
         raise ConfigError(
@@ -28,13 +23,35 @@ def read_exclusions(exclude: str | Path | Sequence[str] | None) -> set[str]:
     version = lines[0].removeprefix(_HEADER) if lines else ""
     if version.isdecimal() and lines[0] != version and int(version) > FORMAT_VERSION:
         raise ConfigError(f"{path} has format version {version}. Upgrade densefeed to read it.")
-    return {line.split("\t")[0].strip() for line in lines if not line.startswith("#")}
+    names = (line.split("\t")[0].strip() for line in lines if not line.startswith("#"))
+    return {name.removeprefix("\\") for name in names}
 
 
-def write_exclusions(path: Path, reasons: Mapping[str, str]) -> None:
-    """Add ids, each with its reason, to the list at `path`. What it holds already stays."""
-    old = [line for _, line in read_lines(path)] if path.exists() else []
+def add_exclusions(path: Path, reasons: Mapping[str, str]) -> int:
+    """Append the ids that the list at `path` lacks, each with its reason. Returns how many."""
+    path = path.expanduser()
+    old = read_bytes(path) if path.is_file() else b""
     listed = read_exclusions(path) if old else set()
-    new = [f"{name}\t{' '.join(why.split())}" for name, why in reasons.items() if name not in listed]
-    lines = (old or [f"{_HEADER}{FORMAT_VERSION}"]) + new
-    write_bytes(path, "".join(f"{line}\n" for line in lines).encode(errors="replace"))
+    lines = [
+        f"{_escaped(name)}\t{' '.join(reason.split())}\n"
+        for name, reason in reasons.items()
+        if name not in listed
+    ]
+    if not old:
+        start = f"{_HEADER}{FORMAT_VERSION}\n"
+    else:
+        start = "\n" if lines and not old.endswith(b"\n") else ""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("ab") as file:
+            file.write("".join([start, *lines]).encode(errors="replace"))
+    except OSError as error:
+        raise ConfigError(
+            f"command.exclude_file is {path}, which cannot be written: {error.strerror}. Name a"
+            " file in a folder of your own."
+        ) from None
+    return len(lines)
+
+
+def _escaped(name: str) -> str:
+    return f"\\{name}" if name.startswith(("#", "\\")) else name

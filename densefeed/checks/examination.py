@@ -16,7 +16,13 @@ class Problem(NamedTuple):
 
 
 class Examination(NamedTuple):
-    """`content` is the model's input, by which a sample in both train and val is recognised."""
+    """One sample's faults, and what it takes to compare it with the others.
+
+    Attributes:
+        content: The model's input, by which a sample in both train and val is recognised.
+        points: The size of its cloud, if it has one.
+    """
 
     content: Sequence[Array]
     problems: Sequence[Problem] = ()
+    points: int | None = None

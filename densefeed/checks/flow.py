@@ -11,8 +11,10 @@ from densefeed.samples import Array, FlowSample
 
 _POINTS = 40_000
 _FEWEST_POINTS = 200
-_CLEAR_GAIN, _CLEAR_LEVELS = 0.75, 1.0  # an alternative must beat the label by both
-_NUDGE = 2.0
+_STRONGEST = 8  # grey levels of texture, so that a few hard edges don't outweigh the rest
+_CONVINCING, _UNRELATED = 0.45, 0.8  # true flow on real frames scores up to about 0.3
+_SLACK = 0.1
+_COARSE_SIDES = (64, 256)  # square, and never tiny: OpenCV's estimator needs room for its pyramid
 
 
 def warp_difference(frames: tuple[Array, ...], flow: Array, valid: Array) -> tuple[Array, Array]:
@@ -21,16 +23,9 @@ def warp_difference(frames: tuple[Array, ...], flow: Array, valid: Array) -> tup
     Also returns where it counts: known pixels whose target lies inside frame 2.
     """
     y, x = np.indices(valid.shape, np.float32)
-    difference, inside = _difference(frames[0], frames[1], x + flow[..., 0], y + flow[..., 1])
+    warped, inside = _warp(frames[1], x + flow[..., 0], y + flow[..., 1])
+    difference = cv2.absdiff(frames[0], warped).astype(np.float32) @ np.full(3, 1 / 3, np.float32)
     return difference, inside & valid
-
-
-def _difference(first: Array, second: Array, x: Array, y: Array) -> tuple[Array, Array]:
-    height, width = second.shape[:2]
-    inside = (x >= 0) & (x <= width - 1) & (y >= 0) & (y <= height - 1)
-    x, y = x.clip(0, width - 1), y.clip(0, height - 1)
-    warped = cv2.remap(second, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
-    return cv2.absdiff(first, warped).astype(np.float32) @ np.full(3, 1 / 3, np.float32), inside
 
 
 def examine(sample: FlowSample) -> Examination:
@@ -45,16 +40,18 @@ def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:
         if split_valid(marked)[1].any():
             return None  # too little to judge by
         return Problem("warning", "flow", "has no known vector", "See how it was exported.")
-    first = np.ascontiguousarray(frames[0][::stride, ::stride])
+    greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames]
+    first, second = (_detail(grey) for grey in greys)
+    first = first[::stride, ::stride]
     y, x = np.indices(valid.shape, np.float32) * np.float32(stride)
     u, v = flow[..., 0], flow[..., 1]
 
     def error(u: Array, v: Array) -> float:
-        difference, inside = _difference(first, frames[1], x + u, y + v)
+        warped, inside = _warp(second, x + u, y + v)
         counted = inside & valid
-        return float(difference[counted].mean()) if counted.sum() >= _FEWEST_POINTS else math.inf
+        return _mismatch(first[counted], warped[counted])
 
-    stored, still = error(u, v), error(0 * u, 0 * v)
+    stored = error(u, v)
     alternatives = {
         "is negated, or runs from frame 2 to frame 1": error(-u, -v),
         "has u and v swapped": error(v, u),
@@ -62,25 +59,58 @@ def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:
         "has v negated": error(u, -v),
     }
     cause, best = min(alternatives.items(), key=lambda item: item[1])
-    if (
-        best < _CLEAR_GAIN * min(stored, still)
-        and best < stored - _CLEAR_LEVELS
-        and stored < math.inf
-    ):
-        cause += f": the warp error is {stored:.1f} as stored, and {best:.1f} with that undone"
+    still, estimated = error(0 * u, 0 * v), error(*_estimate(greys, x, y))
+    # A high error alone proves nothing, since fog and occlusion raise it: a rival must do better.
+    if _beats(best, stored) and not _beats(min(still, estimated), best - _SLACK):
+        cause += f": the warp error is {stored:.2f} as stored, and {best:.2f} with that undone"
         return Problem("error", "flow", cause, "Export it as (u right, v down) from frame 1 to 2.")
-    # True flow sits in a dip of the error, even in fog. Another pair's flow does not.
-    nudges = ((_NUDGE, 0), (-_NUDGE, 0), (0, _NUDGE), (0, -_NUDGE))
-    in_a_dip = stored < min(error(u + du, v + dv) for du, dv in nudges)
-    worse_than_none = still < _CLEAR_GAIN * stored and still < stored - _CLEAR_LEVELS
-    if (
-        3 * _CLEAR_LEVELS < stored < math.inf
-        and stored > _CLEAR_GAIN * still
-        and (worse_than_none or not in_a_dip)
-    ):
-        cause = (
-            f"seems to belong to another pair: the warp error is {stored:.1f}, and {still:.1f} with"
-            " no flow at all"
-        )
-        return Problem("error", "flow", cause, "Pair each flow file with its own frames, by name.")
+    errors = (
+        f"the warp error is {stored:.2f}, against {still:.2f} with no flow and {estimated:.2f} with"
+        " a rough estimate"
+    )
+    fix = "See that it is the flow of these two frames, and in their pixels."
+    if _beats(still, stored) or (stored > _UNRELATED and estimated < _CONVINCING):
+        return Problem("error", "flow", f"seems to belong to another pair: {errors}", fix)
+    if _beats(estimated + _SLACK, stored):
+        return Problem("warning", "flow", f"fits its frames poorly: {errors}", fix)
     return None
+
+
+def _beats(rival: float, error: float) -> bool:
+    return rival < 0.7 * error - 0.03
+
+
+def _warp(picture: Array, x: Array, y: Array) -> tuple[Array, Array]:
+    """The picture's values at the points, and which points lie inside it."""
+    height, width = picture.shape[:2]
+    inside = (x >= 0) & (x <= width - 1) & (y >= 0) & (y <= height - 1)
+    x, y = x.clip(0, width - 1), y.clip(0, height - 1)
+    return cv2.remap(picture, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE), inside
+
+
+def _detail(grey: Array) -> Array:
+    """float32 [H,W]: the texture alone, without noise, and without fog and changes of light."""
+    values = grey.astype(np.float32)
+    detail: Array = cv2.blur(values, (3, 3)) - cv2.blur(values, (15, 15))
+    return detail.clip(-_STRONGEST, _STRONGEST, out=detail)
+
+
+def _mismatch(first: Array, second: Array) -> float:
+    """The warp error: 0 where two textures are the same, and about 1 where they are unrelated."""
+    if len(first) < _FEWEST_POINTS:
+        return 1.0
+    first, second = first - first.mean(), second - second.mean()
+    energy = float(np.square(first).sum() + np.square(second).sum())
+    return float(np.square(first - second).sum()) / energy if energy else 1.0
+
+
+def _estimate(greys: list[Array], x: Array, y: Array) -> tuple[Array, Array]:
+    """A coarse u and v at the points, from the frames alone."""
+    side = int(np.clip(min(greys[0].shape), *_COARSE_SIDES))
+    first, second = (cv2.resize(g, (side, side), interpolation=cv2.INTER_AREA) for g in greys)
+    estimator = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
+    estimator.setFinestScale(1)
+    coarse = estimator.calc(first, second, None)  # type: ignore[call-overload]
+    down, across = (length / side for length in greys[0].shape)
+    flow = _warp(coarse, (x + 0.5) / across - 0.5, (y + 0.5) / down - 0.5)[0]
+    return flow[..., 0] * across, flow[..., 1] * down

@@ -17,29 +17,28 @@ _FEWEST_FOR_AN_ERROR, _SHARE_FOR_AN_ERROR = 3, 0.75
 def examine(sample: LidarSample) -> Examination:
     if isinstance(sample, SweptSample):  # its few beams miss most boxes
         sample = dataclasses.replace(sample, points=sample.depth.cloud())
-    return Examination([sample.points], list(_problems(sample)))
+    return Examination([sample.points], list(_problems(sample)), len(sample.points))
 
 
 def count_classes(sample: LidarSample) -> Array:
     """int64 [256]: the points of each class, or in a dataset with boxes, the boxes."""
     if sample.point_labels is not None:
         return np.bincount(sample.point_labels, minlength=256)
-    return np.bincount(() if sample.classes is None else sample.classes, minlength=257)[1:]
+    classes = np.zeros(0, np.int64) if sample.classes is None else sample.classes
+    return np.bincount(classes, minlength=257)[1:]
 
 
 def _problems(sample: LidarSample) -> Iterator[Problem]:
     finite = int(np.isfinite(sample.points).all(1).sum())
     if not finite:
-        cause = "has no usable point" + (
-            " in the camera's view" if sample.camera is not None else ""
-        )
-        yield Problem(
-            "warning", "scan", cause, "See that it is whole, and any calibration its own."
-        )
-    elif finite < len(sample.points):
+        where = "" if sample.camera is None else " in the camera's view"
+        fix = "See that it is whole, and that any calibration is its own."
+        yield Problem("error", "scan", f"has no usable point{where}", fix)
+        return
+    if finite < len(sample.points):
         cause = f"has {len(sample.points) - finite:,} points with NaN or infinite values"
         yield Problem("warning", "scan", cause, "None is needed: batches leave them out.")
-    if sample.point_labels is not None and finite and sample.point_labels.min() == IGNORE:
+    if sample.point_labels is not None and sample.point_labels.min() == IGNORE:
         yield Problem("warning", "labels", "labels no point", "See how it was exported.")
     if sample.boxes is None:
         return

@@ -1,19 +1,24 @@
 """`command=check`: read every sample, go on past faults, and list each with its fix."""
 
 import dataclasses
+import functools
 import hashlib
-from collections.abc import Iterator
-from dataclasses import dataclass
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from densefeed.checks import census
+from densefeed.checks.census import Entry
+from densefeed.checks.findings import Finding, from_error
 from densefeed.commands.job import Command, Job
-from densefeed.commands.tasks import TASKS, Task
+from densefeed.commands.tasks import TASKS
 from densefeed.commands.terminal import say, with_progress
 from densefeed.datamodules import DataModule
-from densefeed.datamodules.exclusions import exclusion_name, write_exclusions
+from densefeed.datamodules.exclusions import add_exclusions
 from densefeed.datamodules.splits import Split
 from densefeed.errors import DataError
 from densefeed.formats.files import RESTORE
@@ -26,23 +31,19 @@ from densefeed.settings import Location
 _MOST_SHOWN = 200
 
 
-@dataclass(frozen=True)
-class Finding:
-    """One fault. `id` is as an exclusion list has it, or None if no one sample is at fault."""
-
-    severity: Literal["error", "warning"]
-    id: str | None
-    file: str
-    cause: str
-    fix: str
-
-
 class _Verdict(NamedTuple):
-    name: str
-    file: str
     findings: list[Finding]
-    content: bytes | None = None
+    entry: Entry | None = None
     classes: Array | None = None
+
+
+@dataclass
+class _Report:
+    """What was found in one split."""
+
+    samples: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    entries: list[Entry] = field(default_factory=list)
 
 
 @dataclass
@@ -52,25 +53,21 @@ class Check(Command):
     def run(self, job: Job) -> None:
         dm = job.dm
         dm.prepare_data()
-        findings, checked = list(_unusual_counts(dm)), {}
-        contents: dict[Split, dict[bytes, tuple[str, str]]] = {}
-        for split in dict.fromkeys((*dm.splits, "test")):
-            sources = dm._unchecked_sources(split)
-            checked[split] = sum(len(source.index) for source in sources)
-            if checked[split]:
-                findings += _examine_split(dm, split, sources, contents.setdefault(split, {}))
-            elif split in dm.splits and (advice := dm._provider(split)._empty_advice(split)):
-                findings.append(Finding("error", None, "", f"There are no {split} samples", advice))
-        findings += _leaks(contents.get("train", {}), contents.get("val", {}))
-        errors = [finding for finding in findings if finding.severity == "error"]
+        if self.exclude_file:  # a list that cannot be written should fail before the long part
+            add_exclusions(Path(self.exclude_file), {})
+        reports = {split: _check_split(dm, split) for split in dict.fromkeys((*dm.splits, "test"))}
+        findings = sorted(dict.fromkeys(_all_findings(dm, reports)), key=lambda f: f.severity)
+        checked = {split: report.samples for split, report in reports.items()}
         job.summary |= {"checked": checked, "findings": list(map(dataclasses.asdict, findings))}
         _show(findings)
-        tally = f"{len(errors)} errors and {len(findings) - len(errors)} warnings"
-        outcome = f"{tally} in {sum(checked.values())} samples."
-        faulty = {finding.id: finding.cause for finding in errors if finding.id}
+        errors = [finding for finding in findings if finding.severity == "error"]
+        others = len(findings) - len(errors)
+        tally = f"{_count(len(errors), 'error')} and {_count(others, 'warning')}"
+        outcome = f"Found {tally} in {_count(sum(checked.values()), 'sample')}."
+        faulty = {error.id: f"{error.file} {error.cause}" for error in errors if error.id}
         if self.exclude_file:
-            write_exclusions(Path(self.exclude_file).expanduser(), faulty)
-            say(f"{len(faulty)} samples are listed for dataset.exclude={self.exclude_file}")
+            added = _count(add_exclusions(Path(self.exclude_file), faulty), "id")
+            outcome += f" Added {added} to the list for dataset.exclude={self.exclude_file}."
         elif faulty:
             outcome += " Add command.exclude_file=bad.txt to list them for dataset.exclude."
         if errors:
@@ -78,95 +75,99 @@ class Check(Command):
         say(outcome)
 
 
-def _examine_split(
-    dm: DataModule, split: Split, sources: list[Source], contents: dict[bytes, tuple[str, str]]
-) -> list[Finding]:
-    task, findings, totals = TASKS[dm.task], [], None
-    total = sum(len(source.index) for source in sources)
-    verdicts = map_records(lambda s, r: _examine(task, s, r), sources, dm._workers().count)
-    for verdict in with_progress(verdicts, total, f"Checking {split}"):
-        findings += verdict.findings
-        if verdict.content:
-            contents[verdict.content] = (verdict.name, verdict.file)
+def _all_findings(dm: DataModule, reports: dict[Split, _Report]) -> Iterator[Finding]:
+    for split, report in reports.items():
+        for finding in report.findings:  # a test set that this mode never reads stops no run
+            yield (
+                finding if split in dm.splits else dataclasses.replace(finding, severity="warning")
+            )
+    for split in dm.splits:
+        provider, report = dm._provider(split), reports[split]
+        if not (report.samples or report.findings) and (advice := provider._empty_advice(split)):
+            # Where another split has samples, the data is sound and another mode can use it.
+            usable = any(reports[other].samples for other in dm.splits)
+            cause = f"has no {split} samples"
+            yield Finding("warning" if usable else "error", None, _root(provider), cause, advice)
+        for dataset in provider._datasets().values():
+            yield from census.unusual_counts(dataset)
+    if "train" in reports and "val" in reports:
+        yield from census.leaks(reports["train"].entries, reports["val"].entries)
+    if all(reports[split].samples for split in dm.splits):
+        dm._warn_of_unknown_exclusions()
+
+
+def _check_split(dm: DataModule, split: Split) -> _Report:
+    root = _root(dm._provider(split))
+    try:
+        sources = dm._unchecked_sources(split)
+    except DataError as error:
+        return _Report(findings=[from_error(error, None, [root])])
+    report = _Report(sum(len(source.index) for source in sources))
+    if not report.samples:
+        return report
+    totals, examine = None, functools.partial(_examine, dm, split)
+    verdicts = map_records(examine, sources, dm._workers().count)
+    for verdict in with_progress(verdicts, report.samples, f"Checking {split}"):
+        report.findings += verdict.findings
+        report.entries += [verdict.entry] if verdict.entry else []
         if verdict.classes is not None:
             totals = verdict.classes if totals is None else totals + verdict.classes
     if totals is not None and split != "test":
-        names: list[str] = dm.class_names  # type: ignore[attr-defined]
-        if absent := [name for name, count in zip(names, totals, strict=False) if not count]:
-            cause = f"These classes never occur in {split}: {', '.join(absent)}"
-            fix = "See that the download is whole and that the classes fit the labels."
-            findings.append(Finding("warning", None, sources[0].index.root, cause, fix))
-    if split not in dm.splits:  # this run would not read the test set
-        findings = [dataclasses.replace(finding, severity="warning") for finding in findings]
-    return findings
+        names: Sequence[str] = dm.class_names  # type: ignore[attr-defined]
+        report.findings += census.absent_classes(names, totals, split, root)
+    for source in sources:  # each part of a mixture may have its own sensor
+        ours = [entry for entry in report.entries if entry.file.startswith(source.index.root)]
+        report.findings += census.thin_scans(ours)
+    return report
 
 
-def _examine(task: Task, source: Source, record: Record) -> _Verdict:
-    name = exclusion_name(source.label(record.id), record.split)
+def _examine(dm: DataModule, split: Split, source: Source, record: Record) -> _Verdict:
+    task, name = TASKS[dm.task], dm._exclusion_name(source.label(record.id), split)
     paths = [record.path(role) for role in record.files]
-    if missing := [path for path in paths if not Path(path).exists()]:
-        return _Verdict(
-            name, paths[0], [Finding("error", name, p, "is missing", RESTORE) for p in missing]
-        )
+    if missing := [path for path in paths if not os.path.exists(path)]:
+        return _Verdict([Finding("error", name, path, _absence(path), RESTORE) for path in missing])
     try:
         sample = source.pipeline.read(record, Cache())  # the files themselves, never a cache
     except DataError as error:
-        return _Verdict(name, paths[0], [_from_error(error, name, paths)])
+        return _Verdict([from_error(error, name, paths)])
     examination = task.examine(sample)
     findings = [
         Finding(problem.severity, name, record.path(problem.role), problem.cause, problem.fix)
         for problem in examination.problems
     ]
-    digest = hashlib.sha1(usedforsecurity=False)
-    for array in examination.content:
-        digest.update(np.ascontiguousarray(array).data)
-    content = digest.digest() if any(array.size for array in examination.content) else None
+    content = None if split == "test" else _digest(examination.content)
     classes = task.count_classes(sample) if task.count_classes else None
-    return _Verdict(name, paths[0], findings, content, classes)
+    return _Verdict(findings, Entry(name, paths[0], content, examination.points), classes)
 
 
-def _from_error(error: DataError, name: str, paths: list[str]) -> Finding:
-    """Split a reader's message, which reads "FILE CAUSE. FIX", into its parts."""
-    text = str(error)
-    file = next((path for path in paths if text.startswith(path)), None)
-    cause, _, fix = text.removeprefix(file or "").strip(" :,").partition(". ")
-    return Finding("error", name, file or paths[0], cause, fix)
+def _absence(path: str) -> str:
+    link = f" (a link to {os.readlink(path)})" if os.path.islink(path) else ""
+    return f"is missing{link}"
 
 
-def _leaks(
-    train: dict[bytes, tuple[str, str]], val: dict[bytes, tuple[str, str]]
-) -> Iterator[Finding]:
-    for content, (val_name, _) in val.items():
-        if content in train:
-            cause = f"has the same content as validation sample {val_name}"
-            fix = "Remove one of the two, or leave it out with dataset.exclude."
-            yield Finding("error", *train[content], cause, fix)
+def _digest(arrays: Sequence[Array]) -> bytes | None:
+    """The same in any order, since a pair that runs backward shows the same frames."""
+    hashes = (
+        hashlib.sha1(np.ascontiguousarray(a), usedforsecurity=False) for a in arrays if a.size
+    )  # type: ignore[arg-type]
+    return b"".join(sorted(each.digest() for each in hashes)) or None
 
 
-def _unusual_counts(dm: DataModule) -> Iterator[Finding]:
-    dataset: Any
-    for dataset in (
-        d
-        for split in ("train", "val")
-        for d in dm._provider(split)._datasets().values()
-        if split == "train" or dm.val_dataset
-    ):
-        labelled = dataset._division.index
-        found = {split: int(labelled.in_split(split).sum()) for split in ("train", "val")}
-        found |= {"labelled": len(labelled), "test": len(dataset._test_index)}
-        for kind, official in dataset.official_counts().items():
-            if found[kind] != official and (found[kind] or kind != "test"):
-                cause = f"has {found[kind]} {kind} samples, and the official release has {official}"
-                fix = "Download the rest, unless a subset is what you want."
-                yield Finding("warning", None, labelled.root, cause, fix)
+def _root(dm: DataModule) -> str:
+    """The folder that holds all of its datasets."""
+    return os.path.commonpath([d._folder for d in dm._datasets().values()])  # type: ignore[attr-defined]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _show(findings: list[Finding]) -> None:
-    for finding in sorted(findings, key=lambda finding: finding.severity)[:_MOST_SHOWN]:
+    for finding in findings[:_MOST_SHOWN]:
         style = "red" if finding.severity == "error" else "yellow"
         say(f"{finding.severity}{f' in {finding.id}' if finding.id else ''}", style)
         for label in ("file", "cause", "fix"):
             if text := getattr(finding, label):
                 say(f"  {label + ':':7}{text}")
     if len(findings) > _MOST_SHOWN:
-        say(f"{len(findings) - _MOST_SHOWN} more are in summary.json.")
+        say(f"{len(findings) - _MOST_SHOWN:,} more are in summary.json.")

@@ -1,0 +1,78 @@
+"""Faults that show only across samples: counts, absent classes, thin scans and leaks."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from densefeed.checks.findings import Finding
+from densefeed.errors import DataError
+from densefeed.samples import Array
+
+_THIN = 0.5  # of the median number of points
+
+
+class Entry(NamedTuple):
+    """A sample that could be read.
+
+    Attributes:
+        file: The first of its files, which is the model's input.
+        content: A digest of that input, or None if sharing it with another split does no harm.
+        points: The size of its cloud, or None.
+    """
+
+    name: str
+    file: str
+    content: bytes | None
+    points: int | None
+
+
+def unusual_counts(dataset: Any) -> Iterator[Finding]:
+    """Each of a dataset's counts that is not the official release's."""
+    found: dict[str, int] = {}
+    with suppress(DataError):  # a folder that cannot be indexed is reported with its split
+        labelled = dataset._division.index
+        found["labelled"] = len(labelled)
+        found |= {split: int(labelled.in_split(split).sum()) for split in ("train", "val")}
+        if tests := len(dataset._test_index):  # few people download the test set
+            found["test"] = tests
+    for kind, official in dataset.official_counts().items() if found else ():
+        if found.get(kind, official) != official:
+            cause = f"has {found[kind]:,} {kind} samples, and the official release has {official:,}"
+            fix = "Unless that is what you want, download and unpack it again."
+            yield Finding("warning", None, str(dataset._folder), cause, fix)
+
+
+def absent_classes(names: Sequence[str], totals: Array, split: str, root: str) -> Iterator[Finding]:
+    if absent := [names[number] for number in np.flatnonzero(totals[: len(names)] == 0)]:
+        cause = f"has classes that never occur in {split}: {', '.join(absent)}"
+        fix = "See that the download is whole and that the classes fit the labels."
+        yield Finding("warning", None, root, cause, fix)
+
+
+def thin_scans(entries: Sequence[Entry]) -> Iterator[Finding]:
+    """A cloud has no header, so one that is cut at a disk block's end reads as a smaller cloud."""
+    usual = statistics.median_high([entry.points for entry in entries if entry.points] or [0])
+    for entry in entries:
+        if entry.points and entry.points < _THIN * usual:
+            cause = f"has {entry.points:,} points, where most scans have about {usual:,}"
+            yield Finding("warning", entry.name, entry.file, cause, "See that it is not truncated.")
+
+
+def leaks(train: Sequence[Entry], val: Sequence[Entry]) -> Iterator[Finding]:
+    """The training samples that validation holds too."""
+    held_out = {entry.content: entry for entry in val if entry.content}
+    files, shared = {(entry.file, entry.content) for entry in val}, set()
+    for entry in train:
+        if entry.content and (entry.file, entry.content) in files:
+            shared.add(entry.file)
+        elif entry.content and (twin := held_out.get(entry.content)):
+            cause = f"has the same content as validation sample {twin.name} ({twin.file})"
+            fix = "Remove one of the two, or leave it out with dataset.exclude."
+            yield Finding("error", entry.name, entry.file, cause, fix)
+    if shared:  # the settings ask for this, as some published recipes do
+        cause = f"is one of {len(shared):,} files that the settings use for training and validation"
+        fix = "For an honest score, validate on data that training leaves out."
+        yield Finding("warning", None, min(shared), cause, fix)
