@@ -20,6 +20,7 @@ Node = dict[str, Any]
 
 def build(**config: Any) -> DataModule:
     """The `_target_` of the root configs."""
+    recipe = config.get("recipe") or {}
     config = {key: value for key, value in config.items() if key[0] != "_"}
     config = {key: value for key, value in config.items() if key not in _NOT_FOR_DATA}
     for key, value in config.items():
@@ -35,8 +36,9 @@ def build(**config: Any) -> DataModule:
     groups = {key: node for key, node in config.items() if isinstance(node, dict)}
     values = {key: v for key, v in config.items() if key not in groups and v is not None}
     if val_dataset.get("_target_"):
-        values["val_dataset"] = _datamodule(val_dataset, "val_dataset", groups, _for_parts(values))
-    return _datamodule(dataset, "dataset", groups, values)
+        shared = _for_parts(values)
+        values["val_dataset"] = _datamodule(val_dataset, "val_dataset", groups, shared, recipe)
+    return _datamodule(dataset, "dataset", groups, values, recipe)
 
 
 def _for_parts(values: Node) -> Node:
@@ -48,7 +50,9 @@ def _fields(cls: Any) -> set[str]:
     return {field.name for field in dataclasses.fields(cls)}
 
 
-def _datamodule(node: Node, where: str, groups: dict[str, Node], values: Node) -> DataModule:
+def _datamodule(
+    node: Node, where: str, groups: dict[str, Node], values: Node, recipe: Node
+) -> DataModule:
     if not node.get("_target_"):
         raise ConfigError(f"{where} is none. Choose from: {', '.join(option_names('dataset'))}.")
     cls = locate(node["_target_"], where)
@@ -56,7 +60,7 @@ def _datamodule(node: Node, where: str, groups: dict[str, Node], values: Node) -
     if issubclass(cls, MixDataModule):
         parts = own.get("parts", {})
         own["parts"] = {
-            str(name): _part(part, f"{where}.parts.{name}", groups, _for_parts(values))
+            str(name): _part(part, f"{where}.parts.{name}", groups, _for_parts(values), recipe)
             for name, part in (parts.items() if isinstance(parts, dict) else ())
             if part is not None
         }
@@ -101,24 +105,26 @@ def _options(cls: Any, own: Node, groups: dict[str, Node]) -> Node:
     return objects
 
 
-def _part(node: Any, where: str, groups: dict[str, Node], values: Node) -> Part:
+def _part(node: Any, where: str, groups: dict[str, Node], values: Node, recipe: Node) -> Part:
     if not isinstance(node, dict) or not ({"dataset", "_target_"} & node.keys()):
         raise ConfigError(f"{where} names no dataset. Write it as {{dataset:sintel,weight:2}}.")
     own = dict(node)
     share = {key: own.pop(key) for key in ("weight", "repeat") if key in own}
-    groups = {key: _changed(key, top, own.pop(key, {}), where) for key, top in groups.items()}
+    groups = {
+        key: _changed(key, top, own.pop(key, {}), where, recipe) for key, top in groups.items()
+    }
     if "dataset" in own:
         own = read_option("dataset", own.pop("dataset")) | own
     part: Part = construct(
-        Part, {"dataset": _datamodule(own, where, groups, values), **share}, where
+        Part, {"dataset": _datamodule(own, where, groups, values, recipe), **share}, where
     )
     return part
 
 
-def _changed(group: str, top: Node, change: Any, where: str) -> Node:
+def _changed(group: str, top: Node, change: Any, where: str, recipe: Node) -> Node:
     """A part's version of a top-level option: another option by name, or changes to this one."""
     if not isinstance(change, Mapping):
-        return read_option(group, change)
+        return read_option(group, change, recipe)
     # A change to another option's setting is dropped, so that a sweep can replace the option.
     theirs = (
         {key for name in option_names(group) for key in read_option(group, name)}

@@ -15,19 +15,21 @@ def option_names(group: str) -> list[str]:
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
 
 
-def read_option(group: str, name: object) -> dict[str, Any]:
-    """An option on top of those that it extends. Values that refer to others are left null."""
+def read_option(group: str, name: object, recipe: dict[str, Any] | None = None) -> dict[str, Any]:
+    """An option on top of those that it extends. What it takes from no `recipe` is left null."""
     if name not in option_names(group):
         raise ConfigError(f"{group} has no option {name}. {suggest(name, option_names(group))}")
     file = resources.files("densefeed.conf") / group / f"{name}.yaml"
     own = yaml.safe_load(file.read_text(encoding="utf-8"))
     merged: dict[str, Any] = {}
     for parent in own.pop("defaults", ()):
-        merged |= {} if parent == "_self_" else read_option(group, parent)
-    return OmegaConf.to_container(OmegaConf.merge(merged, _without_references(own)))  # type: ignore[return-value]
+        merged |= {} if parent == "_self_" else read_option(group, parent, recipe)
+    return OmegaConf.to_container(OmegaConf.merge(merged, _resolved(own, recipe or {})))  # type: ignore[return-value]
 
 
-def _without_references(value: Any) -> Any:
+def _resolved(value: Any, recipe: dict[str, Any]) -> Any:
     if isinstance(value, dict):
-        return {key: _without_references(item) for key, item in value.items()}
-    return None if isinstance(value, str) and "${" in value else value
+        return {key: _resolved(item, recipe) for key, item in value.items()}
+    if isinstance(value, str) and "${" in value:
+        return recipe.get(value.partition("recipe.")[2].removesuffix("}"))
+    return value
