@@ -1,6 +1,7 @@
 """The preview of a flow sample."""
 
 import copy
+import math
 from typing import Any
 
 import cv2
@@ -24,45 +25,106 @@ _WHEEL = np.array(
     ]
 ) / 255  # fmt: skip
 _WORST_SHOWN = 64  # levels of warp error
+_NOT_COMPARED = 70  # a grey
+_OUTLINE = (255, 220, 0)
+_WIDE = 1.9  # beyond this aspect a strip takes two lines, which leaves room for source frame 2
 
 
-def flow_to_color(flow: Array, valid: Array, longest: float) -> Array:
-    """uint8 RGB [H,W,3] by Middlebury's wheel, saturated at `longest` pixels. Unknown is black."""
-    u, v = np.moveaxis(flow.astype(np.float64) / longest, -1, 0)
-    length = np.hypot(u, v)[..., None]
+def flow_to_color(flow: Array, valid: Array | None = None, longest: float | None = None) -> Array:
+    """Flow [H,W,2] as uint8 RGB [H,W,3], by Middlebury's wheel. Unknown vectors are black.
+
+    Colours saturate at `longest` pixels, which by default is the longest known vector.
+    """
+    flow, known = split_valid(np.asarray(flow))
+    known = known if valid is None else known & (np.asarray(valid) != 0)
+    u, v = np.moveaxis(flow.astype(np.float64), -1, 0)
+    length = np.hypot(u, v)
+    length = length[..., None] / (longest or length[known].max(initial=0) or 1)
     place = (np.arctan2(-v, -u) / np.pi + 1) / 2 * (len(_WHEEL) - 1)
     first, blend = place.astype(int), (place % 1)[..., None]
     color = (1 - blend) * _WHEEL[first] + blend * _WHEEL[(first + 1) % len(_WHEEL)]
     color = np.where(length <= 1, 1 - length * (1 - color), 0.75 * color)
-    return np.asarray(np.floor(255 * color) * valid[..., None], np.uint8)
+    return np.asarray(np.floor(255 * color) * known[..., None], np.uint8)
 
 
 def draw(dm: Any, shot: Shot) -> Strip:
-    sample, batch = shot.sample, shot.batch
-    frames = tuple(np.ascontiguousarray(batch["images"][0].permute(0, 2, 3, 1)))
-    padding = batch["padding"][0].numpy()
+    batch, view = shot.batch, shot.plans[0]
+    frames, padding = batch["images"][0].permute(0, 2, 3, 1).numpy(), batch["padding"][0].numpy()
+    # Where no step can take place, the source would only repeat the output.
+    stepless = not view.params and (shot.key.epoch is None or not dm._steps())
+    panels, keys = ({}, {}) if stepless else _source_panels(view)
+    panels[f"frame 1, {view.size[0]}x{view.size[1]}"] = mark_padding(frames[0], padding[0])
+    panels["frame 2"] = mark_padding(frames[1], padding[1])
+    if padding.any():
+        stripes = mark_padding(np.zeros((34, 34, 3), np.uint8), np.ones((34, 34), bool))
+        keys["Stripes\nmark padding."] = stripes
+    if "flow" in batch:
+        flow, valid = batch["flow"][0].permute(1, 2, 0).numpy(), batch["valid"][0].numpy()
+        panels |= _flow_panel("flow", flow, valid) | _error_panel(view, flow, valid)
+        keys = _flow_keys() | keys
+    if "occluded" in batch:
+        occluded = batch["occluded"][0].numpy()
+        panels[f"occluded, {_percent(occluded)}"] = np.dstack([occluded * np.uint8(255)] * 3)
+    return Strip(panels, keys=keys)
+
+
+def _source_panels(view: View) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The sample as it is stored, and the key to the outline if there is one."""
+    sample: Any = view.sample
     height, width = sample.size
-    source = {f"source frame 1, {height}x{width}": sample.frames[0]}
-    output = {
-        f"frame 1, {padding.shape[1]}x{padding.shape[2]}": mark_padding(frames[0], padding[0]),
-        "frame 2": mark_padding(frames[1], padding[1]),
+    panels = {f"source frame 1, {height}x{width}": _outlined(view, 0)}
+    if sample.flow is None or width > _WIDE * height:
+        panels["source frame 2"] = _outlined(view, 1)
+    if sample.flow is not None:
+        panels |= _flow_panel("source flow", *split_valid(sample.flow))
+    if np.array_equal(next(iter(panels.values())), sample.frames[0]):
+        return panels, {}
+    box = cv2.rectangle(np.full((34, 34, 3), 70, np.uint8), (6, 8), (27, 25), _OUTLINE, 2)
+    return panels, {"The part of the source\nthat the output shows.": box}
+
+
+def _outlined(view: View, frame: int) -> Array:
+    """A source frame with the output's border drawn on it, unless the output shows all of it."""
+    picture = np.array(view.sample.frames[frame])
+    top, left, height, width = view.window or (0, 0, *view.size)
+    corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (width, height) + (left - 0.5, top - 0.5)
+    matrix = np.reshape(view.to_source[frame], (2, 3))
+    points = (corners @ matrix[:, :2].T + matrix[:, 2]).astype(np.float32)
+    last_y, last_x = (side - 1.0 for side in view.sample.size)
+    extremes = ((x, y) for x in (0.0, last_x) for y in (0.0, last_y))
+    if any(cv2.pointPolygonTest(points, point, False) < 0 for point in extremes):
+        thickness = max(1, picture.shape[1] // 170)
+        cv2.polylines(picture, [points.round().astype(np.int32)], True, _OUTLINE, thickness)
+    return picture
+
+
+def _flow_keys() -> dict[str, Array]:
+    grid = np.dstack(np.meshgrid(*[np.linspace(-1, 1, 68)] * 2))
+    wheel = flow_to_color(grid, longest=1)
+    wheel[np.hypot(grid[..., 0], grid[..., 1]) > 1] = 250
+    ramp = _heat(np.tile(np.linspace(0, _WORST_SHOWN, 68), (34, 1)))
+    return {
+        "Flow: the hue is its direction and the\nsaturation its length. Black is unknown.": wheel,
+        "Warp error: frame 1 against frame 2 warped by the flow, before colour steps,\n"
+        f"0 to {_WORST_SHOWN} levels. Occlusions show up in it. Grey is not compared.": ramp,
     }
-    if sample.flow is None:
-        return Strip(source | {"source frame 2": sample.frames[1]} | output)
-    flow, valid = batch["flow"][0].permute(1, 2, 0).numpy(), batch["valid"][0].numpy()
-    source |= _flow_panel("source flow", *split_valid(sample.flow))
-    return Strip(
-        source
-        | output
-        | _flow_panel("flow", flow, valid)
-        | _error_panel(shot.plans[0], flow, valid)
-    )
 
 
 def _flow_panel(name: str, flow: Array, valid: Array) -> dict[str, Array]:
     longest = float(np.hypot(flow[..., 0], flow[..., 1]).max())
-    known = "" if valid.all() else f", {valid.mean():.0%} known"
-    return {f"{name}, up to {longest:.0f} px{known}": flow_to_color(flow, valid, longest + 1e-5)}
+    known = "" if valid.all() else f", {_percent(valid)} known"
+    caption = f"{name}, up to {longest:.{0 if longest >= 9.95 else 1}f} px{known}"
+    return {caption: flow_to_color(flow, valid)}
+
+
+def _percent(mask: Array) -> str:
+    share = 100 * mask.mean()
+    return f"{math.floor(10 * share) / 10:g}%" if not 1 <= share <= 99 else f"{share:.0f}%"
+
+
+def _heat(difference: Array) -> Array:
+    levels = (difference * (255 / _WORST_SHOWN)).clip(0, 255).astype(np.uint8)
+    return cv2.applyColorMap(levels, cv2.COLORMAP_INFERNO)[..., ::-1].copy()
 
 
 def _error_panel(view: View, flow: Array, valid: Array) -> dict[str, Array]:
@@ -75,9 +137,8 @@ def _error_panel(view: View, flow: Array, valid: Array) -> dict[str, Array]:
     masks = tuple(np.dstack([mask * np.uint8(255)] * 3) for mask in padding)
     valid = valid & (warp_difference(masks, flow, valid)[0] == 0)  # not into frame 2's padding
     difference, counted = warp_difference(frames, flow, valid)
-    heat = (difference * (255 / _WORST_SHOWN)).clip(0, 255).astype(np.uint8)
-    picture = cv2.applyColorMap(heat, cv2.COLORMAP_INFERNO)[..., ::-1].copy()
-    picture[~counted] = 70
+    picture = _heat(difference)
+    picture[~counted] = _NOT_COMPARED
     if not counted.any():
         return {"warp error: nothing to compare": picture}
     still = warp_difference(frames, 0 * flow, valid)[0][counted].mean()

@@ -1,6 +1,7 @@
 """A captioned sheet with one strip of panels for each sample."""
 
 import functools
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,7 @@ from densefeed.loading.order import Key
 from densefeed.samples import Array, Batch
 
 _WIDTH, _GAP, _LINE, _TALLEST = 1600, 12, 20, 420
+_LOWEST, _KEY, _OVERSAMPLING = 130, 34, 3
 _PAPER, _INK, _FAINT = (250, 250, 248), (25, 25, 30), (105, 105, 112)
 
 
@@ -39,10 +41,17 @@ class Shot:
 
 @dataclass(frozen=True)
 class Strip:
-    """Pictures (uint8 RGB [H,W,3]) by caption, and the colours in them by name."""
+    """One sample's part of the sheet. All pictures are uint8 RGB [H,W,3].
+
+    Attributes:
+        panels: Pictures by caption. Those whose caption starts with "source" come first.
+        legend: The colours in them, by name.
+        keys: Small pictures by what they explain, which the sheet shows once, at its top.
+    """
 
     panels: Mapping[str, Array]
     legend: Mapping[str, tuple[int, int, int]] = field(default_factory=dict)
+    keys: Mapping[str, Array] = field(default_factory=dict)
 
 
 def mark_padding(image: Array, padding: Array) -> Array:
@@ -54,6 +63,8 @@ def mark_padding(image: Array, padding: Array) -> Array:
 
 def compose_sheet(title: str, shots: Sequence[Shot], strips: Sequence[Strip]) -> Image.Image:
     blocks = [_text_block([title], 18, _INK)]
+    if keys := {text: picture for strip in strips for text, picture in strip.keys.items()}:
+        blocks.append(_key_block(keys))
     for shot, strip in zip(shots, strips, strict=True):
         key = shot.key
         place = "" if key.epoch is None else f"   epoch {key.epoch}, position {key.position}"
@@ -71,7 +82,21 @@ def compose_sheet(title: str, shots: Sequence[Shot], strips: Sequence[Strip]) ->
 
 @functools.cache
 def _font(size: int) -> Any:
-    return ImageFont.load_default(size)
+    return ImageFont.load_default(size * _OVERSAMPLING)
+
+
+def _length(text: str, size: int) -> int:
+    return math.ceil(_font(size).getlength(text) / _OVERSAMPLING)
+
+
+def _write(
+    block: Image.Image, corner: tuple[int, int], text: str, size: int, color: tuple[int, ...]
+) -> None:
+    """Drawn large and then reduced, since at this size the font's words would run together."""
+    extent = (_length(text, size) + 1, size + 6)
+    ink = Image.new("L", (extent[0] * _OVERSAMPLING, extent[1] * _OVERSAMPLING))
+    ImageDraw.Draw(ink).text((0, 0), text, 255, _font(size))
+    block.paste(color, corner, ink.reduce(_OVERSAMPLING))
 
 
 def _step_text(name: str, params: Any) -> str:
@@ -83,15 +108,18 @@ def _step_text(name: str, params: Any) -> str:
             return f"[{apart.join(map(brief, value[:4]))}{', ...' if len(value) > 4 else ''}]"
         return f"{value:.3g}" if isinstance(value, float) else str(value)
 
+    name = name.removeprefix("aug.")
+    if isinstance(params, Mapping) and list(params) in ([name], ["draws"]):
+        params = next(iter(params.values()))  # its one key would add nothing to the name
     text = brief(params)
     text = text if len(text) < 160 else text[:157] + "..."
-    return name.removeprefix("aug.") + (f" ({text})" if text else "")
+    return f"{name} {text}" if text.startswith("[") else name + (f" ({text})" if text else "")
 
 
 def _wrap(text: str, size: int) -> list[str]:
     lines = [""]
     for phrase in text.split("   "):
-        if lines[-1] and _font(size).getlength(f"{lines[-1]}   {phrase}") > _WIDTH - 2 * _GAP:
+        if lines[-1] and _length(f"{lines[-1]}   {phrase}", size) > _WIDTH - 2 * _GAP:
             lines.append("")
         lines[-1] = f"{lines[-1]}   {phrase}".strip()
     return lines
@@ -102,42 +130,64 @@ def _text_block(
 ) -> Image.Image:
     block = Image.new("RGB", (_WIDTH, gap + len(lines) * (size + 6)), _PAPER)
     for number, line in enumerate(lines):
-        ImageDraw.Draw(block).text((_GAP, gap + number * (size + 6)), line, color, _font(size))
+        _write(block, (_GAP, gap + number * (size + 6)), line, size, color)
+    return block
+
+
+def _key_block(keys: Mapping[str, Array]) -> Image.Image:
+    """Each picture with its text beside it, on up to two lines."""
+    block, left = Image.new("RGB", (_WIDTH, _KEY + 8), _PAPER), _GAP
+    for text, picture in keys.items():
+        block.paste(_resized(picture, _KEY), (left, 6))
+        left += _KEY * picture.shape[1] // len(picture) + 8
+        for number, line in enumerate(text.splitlines()):
+            _write(block, (left, 6 + 17 * number), line, 13, _FAINT)
+        left += max(_length(line, 13) for line in text.splitlines()) + 3 * _GAP
     return block
 
 
 def _panel_blocks(panels: Mapping[str, Array]) -> list[Image.Image]:
     """Panels at one height across the sheet, on two lines if one would make them too small."""
-    items = list(panels.items())
-    shapes = [panel.shape[1] / panel.shape[0] for _, panel in items]
-    height = (_WIDTH - _GAP * (len(items) + 1)) / sum(shapes)
-    if height < 130 and len(items) > 3:
-        half = len(items) // 2
-        return _panel_blocks(dict(items[:half])) + _panel_blocks(dict(items[half:]))
-    height = max(1, int(min(height, _TALLEST)))
-    block = Image.new("RGB", (_WIDTH, height + _LINE + 4), _PAPER)
-    left = _GAP
-    for (caption, panel), shape in zip(items, shapes, strict=True):
-        size = (max(1, int(height * shape)), height)
-        method = cv2.INTER_AREA if height < len(panel) else cv2.INTER_LINEAR
-        resized = cv2.resize(np.ascontiguousarray(panel), size, interpolation=method)
-        block.paste(Image.fromarray(resized), (left, 2))
-        letters = next((n for n in (13, 12, 11, 10) if _font(n).getlength(caption) <= size[0]), 9)
-        ImageDraw.Draw(block).text((left, height + 5), caption, _INK, _font(letters))
-        left += size[0] + _GAP
-    return [block]
+    lines = [list(panels.items())]
+    if _filling_height(lines[0]) < _LOWEST and len(panels) > 3:
+        sources = sum(caption.startswith("source") for caption in panels)
+        first = sources if 1 < sources < len(panels) else len(panels) // 2
+        lines = [lines[0][:first], lines[0][first:]]
+    height = max(1, int(min(*map(_filling_height, lines), _TALLEST)))
+    return [_panel_line(line, height) for line in lines]
+
+
+def _filling_height(line: list[tuple[str, Array]]) -> float:
+    widths: float = sum(panel.shape[1] / panel.shape[0] for _, panel in line)
+    return (_WIDTH - _GAP * (len(line) + 1)) / widths
+
+
+def _panel_line(line: list[tuple[str, Array]], height: int) -> Image.Image:
+    block, left = Image.new("RGB", (_WIDTH, height + _LINE + 4), _PAPER), _GAP
+    for caption, panel in line:
+        picture = _resized(panel, height)
+        block.paste(picture, (left, 2))
+        letters = next((n for n in (13, 12, 11, 10) if _length(caption, n) <= picture.width), 9)
+        _write(block, (left, height + 5), caption, letters, _INK)
+        left += picture.width + _GAP
+    return block
+
+
+def _resized(picture: Array, height: int) -> Image.Image:
+    size = (max(1, height * picture.shape[1] // len(picture)), height)
+    method = cv2.INTER_AREA if height < len(picture) else cv2.INTER_LINEAR
+    return Image.fromarray(cv2.resize(np.ascontiguousarray(picture), size, interpolation=method))
 
 
 def _legend_blocks(legend: Mapping[str, tuple[int, int, int]]) -> list[Image.Image]:
     blocks: list[Image.Image] = []
     left = _WIDTH
     for name, color in legend.items():
-        width = int(_font(13).getlength(name)) + 34
+        width = _length(name, 13) + 34
         if left + width > _WIDTH:
             blocks.append(Image.new("RGB", (_WIDTH, _LINE), _PAPER))
             left = _GAP
-        pen = ImageDraw.Draw(blocks[-1])
-        pen.rectangle((left, 3, left + 12, 15), color, _FAINT)
-        pen.text((left + 18, 1), name, _INK, _font(13))
+        ImageDraw.Draw(blocks[-1]).rectangle((left, 3, left + 12, 15), color, _FAINT)
+        _write(blocks[-1], (left + 18, 1), name, 13, _INK)
         left += width
     return blocks
