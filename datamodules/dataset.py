@@ -161,7 +161,7 @@ class DatasetModule(DataModule):
         if self._exclusions and any(len(source.index) for source in self._own_sources(split)):
             return "dataset.exclude leaves all of them out."
         if split == "test":
-            return f"{self._folder} holds no test set. Download it, or choose another mode."
+            return f"{self._folder} holds no test set. Download it if there is one, or change mode."
         if not (count := len(self._division.index)):
             fix = (
                 "Use mode=test" if len(self._test_index) else "See docs/datasets.md for its layout"

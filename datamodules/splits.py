@@ -45,7 +45,7 @@ def divide(index: Index, share: float, seed: int) -> Division:
     if not index.in_split("").all():
         return Division(index, index.in_split("val"), official=True)
     sizes = Counter(index.scenes())
-    wanted, chosen = math.ceil(share * len(index)), set()
+    wanted, chosen = math.ceil(round(share * len(index), 6)), set()  # 0.07 * 100 exceeds 7
 
     # By hash, not by shuffling, so that a scene keeps its side when others are added.
     def rank(scene: str) -> bytes:

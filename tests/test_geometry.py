@@ -51,7 +51,10 @@ def test_a_known_affine_motion_stays_true_under_random_chains(tmp_path):
     y, x = np.indices(trees.SIZE)
     grid = np.stack([x, y, np.ones_like(x)], -1)
     # Each pixel's colour is its own place in frame 1, so the output shows where it came from.
-    frames = [(points[..., [0, 1, 1]] * 3 + 20).round().astype("u1") for points in (grid, grid @ np.linalg.inv(motion).T)]
+    frames = [
+        (points[..., [0, 1, 1]] * 3 + 20).round().astype("u1")
+        for points in (grid, grid @ np.linalg.inv(motion).T)
+    ]
     flow = (grid @ motion.T - grid)[..., :2].astype("f4")
     base, checked = flow_module(tmp_path, [(*frames, flow)]), 0
     for seed in range(150):
@@ -68,7 +71,8 @@ def test_a_known_affine_motion_stays_true_under_random_chains(tmp_path):
         inner = ((source[:, :2] > 3) & (source[:, :2] < (60, 44))).all(1)
         shown = (batch["images"][0, 0, :2].numpy()[:, valid].T - 20.0) / 3
         assert np.abs(shown - source[:, :2])[inner].max() < 0.4
-        assert np.abs((shown - source[:, :2])[inner].mean(0)).max() < 0.1
+        # Half a level is 1/6 px here, and a half-pixel shift rounds every pixel the same way.
+        assert np.abs((shown - source[:, :2])[inner].mean(0)).max() < 1 / 6 + 0.01
         assert np.median(warp_error(batch)) < 1
         checked += inner.sum()
     assert checked > 200_000
@@ -78,17 +82,21 @@ def test_a_mask_stays_on_its_image_under_random_chains(tmp_path):
     label = np.kron(np.arange(12, dtype="u1").reshape(3, 4), np.ones((16, 16), "u1"))
     trees.masks_folder(tmp_path, [label])
     trees.save(tmp_path / "images/0.png", np.dstack([label * 20 + 10] * 3))
-    names = [f"c{n}" for n in range(12)]
+    names, checked = [f"c{n}" for n in range(12)], 0
     for seed in range(60):
         settings = random_settings(np.random.default_rng(seed), flow=False)
-        dm = SegmentationFolderDataModule(root=tmp_path, classes=names, mode="train_noval", seed=seed, **settings)
+        dm = SegmentationFolderDataModule(
+            root=tmp_path, classes=names, mode="train_noval", seed=seed, **settings
+        )
         batch = dm.replay(0, 0).batch
         image, mask = batch["image"][0, 0].numpy(), batch["label"][0].numpy()
         assert np.array_equal(mask == 255, batch["padding"][0])
         assert not image[mask == 255].any()
         window = np.ones((7, 7), "u1")
         plain = (cv2.erode(mask, window) == cv2.dilate(mask, window)) & (mask != 255)
-        assert (image[plain] == mask[plain] * 20 + 10).mean() > 0.97 or not plain.any()
+        assert (image[plain] == mask[plain] * 20 + 10).sum() >= 0.97 * plain.sum()
+        checked += plain.sum()
+    assert checked > 30_000
 
 
 REAL = {
@@ -109,7 +117,9 @@ def test_real_pairs_warp_onto_each_other(real_data, dataset):
         dm = densefeed.load(*words, "mode=train_noval", f"aug={aug}", "crop=random", "scale=random")
         for epoch in range(2):
             batch = dm.replay(epoch, 0).batch
-            assert warp_error(batch) < 0.7 * min(warp_error(batch, gain=0), warp_error(batch, gain=-1))
+            assert warp_error(batch) < 0.7 * min(
+                warp_error(batch, gain=0), warp_error(batch, gain=-1)
+            )
 
 
 @pytest.mark.parametrize("size", [(24, 96), (64, 48), (48, 64)])
@@ -150,7 +160,9 @@ def test_unknown_flow_does_not_bleed(tmp_path, marker, aug):
 @pytest.mark.parametrize("size", [(200, 300), (30, 40)])
 def test_sparse_flow_keeps_its_share_and_its_values(tmp_path, size):
     words = ["dataset=kitti_flow_2015", f"dataset.root={trees.kitti(tmp_path)}", "mode=val_notrain"]
-    batch = first(densefeed.load(*words, "scale=fixed", f"scale.size={list(size)}").val_dataloader())
+    batch = first(
+        densefeed.load(*words, "scale=fixed", f"scale.size={list(size)}").val_dataloader()
+    )
     assert batch["valid"].float().mean() == pytest.approx(0.5, abs=0.03)
     assert np.allclose(batch["flow"][0, 0][batch["valid"][0]], 3 * size[1] / 70)
 
@@ -165,14 +177,18 @@ def test_a_strong_shrink_is_prefiltered(tmp_path):
 
 @pytest.mark.parametrize("size", [(48, 64), (60, 80), (40, 80)])
 def test_a_crop_as_large_as_the_image_or_larger_is_padded(tmp_path, size):
-    dm = flow_module(tmp_path, [trees.moving_pair()], crop=T.RandomCrop(size), aug=[T.ColorJitter()])
+    dm = flow_module(
+        tmp_path, [trees.moving_pair()], crop=T.RandomCrop(size), aug=[T.ColorJitter()]
+    )
     batch = first(dm.train_dataloader())
     assert batch["valid"].shape == (1, *size)
     assert batch["valid"].sum() == min(size[0], 48) * 64
     assert not batch["images"].movedim(2, 0)[:, batch["padding"]].any()
 
 
-@pytest.mark.parametrize(("align", "top", "left"), [("end", 0, 0), ("center", 1, 3), ("bottom", 0, 3)])
+@pytest.mark.parametrize(
+    ("align", "top", "left"), [("end", 0, 0), ("center", 1, 3), ("bottom", 0, 3)]
+)
 def test_edge_padding_equals_numpy_and_shows_nothing_beyond_the_crop(tmp_path, align, top, left):
     pair = trees.moving_pair()
     steps = {"crop": T.CenterCrop((21, 33)), "pad": T.Pad(8, "edge", align), "mode": "val_notrain"}
@@ -262,7 +278,9 @@ def test_rafts_sparse_distributions():
     draws = drawn(densefeed.load("experiment=raft_kitti", "scale.p=0"), size=(375, 1242))
     assert share(draws, "aug.hflip") == share(draws, "aug.vflip") == 0
     assert {len(params["aug.color"]["draws"]) for params in draws} == {1}
-    assert max(p["aug.color"]["draws"][0]["brightness"] for p in draws) == pytest.approx(1.3, abs=0.01)
+    assert max(p["aug.color"]["draws"][0]["brightness"] for p in draws) == pytest.approx(
+        1.3, abs=0.01
+    )
     assert np.mean([p["crop"]["top"] == 87 for p in draws]) == pytest.approx(20 / 107, abs=0.03)
     assert np.mean([p["crop"]["left"] == 0 for p in draws]) == pytest.approx(51 / 382, abs=0.03)
 

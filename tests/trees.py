@@ -121,6 +121,42 @@ def things_subset(root):
                 save(root / f"{split}/image_clean/left/{first + offset:07}.png", frame)
             save(root / f"{split}/flow/left/into_future/{first:07}.flo", flow)
             save(root / f"{split}/flow/left/into_past/{first + 1:07}.flo", -flow)
+            hidden = np.tri(*SIZE, dtype="u1") * 255
+            save(root / f"{split}/flow_occlusions/left/into_future/{first:07}.png", hidden)
+    return root
+
+
+def chairs2(root):
+    for seed, stem in enumerate(("train/0000000", "train/0000001", "val/0000000")):
+        first, second, flow = moving_pair(seed=seed + 30)
+        hidden = np.tri(*SIZE, dtype="u1") * 255
+        files = {"img_0.png": first, "img_1.png": second, "flow_01.flo": flow, "flow_10.flo": -flow}
+        for ending, content in (files | {"occ_01.png": hidden, "occ_10.png": ~hidden}).items():
+            save(root / f"{stem}-{ending}", content)
+    return root
+
+
+def middlebury(root):
+    """Walking has frames and no flow, as in the download."""
+    scenes = ("other-data/Grove2", "other-data/Venus", "other-data/Walking", "eval-data/Army")
+    for seed, scene in enumerate(scenes):
+        first, second, flow = moving_pair(seed=seed + 40)
+        for number, frame in (("09", second), ("10", first), ("11", second)):
+            save(root / f"{scene}/frame{number}.png", frame)
+        if seed < 2:
+            save(root / f"{scene.replace('data', 'gt-flow')}/flow10.flo", flow)
+    return root
+
+
+def flow_folder(root, scenes=("a", "b"), extension="flo"):
+    """Frames 9 to 11 without leading zeros, which move by (2, 1) each."""
+    for seed, scene in enumerate(scenes):
+        for step, number in enumerate((9, 10, 11)):
+            save(
+                root / "frames" / scene / f"{number}.png", moving_pair(2 * step, step, seed=seed)[1]
+            )
+            if extension and number < 11:
+                save(root / "flow" / scene / f"{number}.{extension}", constant_flow(2, 1))
     return root
 
 
@@ -153,7 +189,9 @@ def spring(root):
 
 def blocks(values, size=SIZE, dtype="u1"):
     """A mask of equal vertical stripes with these values."""
-    return np.array(values, dtype)[np.arange(size[1]) * len(values) // size[1]][None].repeat(size[0], 0)
+    return np.array(values, dtype)[np.arange(size[1]) * len(values) // size[1]][None].repeat(
+        size[0], 0
+    )
 
 
 def paletted(indices, colors=None):

@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -50,15 +51,17 @@ class SampleAccess:
         if with_valid and base == "test":
             raise ConfigError("with_valid is true, but the test set has no true flow.")
         sources = [_unpadded(source, split) for source in dm._sources(base)]
+        if not sources:
+            raise ConfigError(f"split is {split}, but val_split=0 holds no samples out. Raise it.")
         starts = [0, *itertools.accumulate(len(source.index) for source in sources)]
         self._random_calls += not deterministic
         call = 0 if deterministic else self._random_calls
         maker, columns = BatchMaker(sources, dm._cache, dm.seed), []
-        for number in _choose(
-            num_samples, idx, split, starts[-1], [dm.seed, call] if call else None
-        ):
+        numbers = _choose(num_samples, idx, split, starts[-1], [dm.seed, call] if call else None)
+        for place, number in enumerate(numbers):
             which = bisect.bisect(starts, number) - 1
-            key = Key(which, number - starts[which], number, call if base == "train" else None)
+            position = number if deterministic else place  # a repeated index gets a fresh draw
+            key = Key(which, number - starts[which], position, call if base == "train" else None)
             batch, source = maker.arrays([key], Memory()), sources[which]
             record, layout = source.index[key.record], _pipeline(source).layout
             pair = np.ascontiguousarray(batch["images"][0].transpose(0, 2, 3, 1))
@@ -88,13 +91,14 @@ def _choose(count: int, idx: Any, split: str, size: int, seed: list[int] | None)
         if not whole or numbers.min() < 0 or numbers.max() >= size:
             raise ConfigError(f"idx is {idx}, but must hold positions in {split}: 0 to {size - 1}.")
         return numbers.tolist()  # type: ignore[no-any-return]
-    if not isinstance(count, int | np.integer) or not 1 <= count <= size:
+    most = size if seed else math.inf  # "the first n" may ask for more than there are
+    if not isinstance(count, int | np.integer) or not 1 <= count <= most:
         raise ConfigError(
             f"num_samples is {count}, but {split} has {size} samples. Ask for 1 to {size}, or give"
             " idx."
         )
     if seed is None:
-        return list(range(count))
+        return list(range(min(count, size)))
     return [int(n) for n in np.random.default_rng(seed).choice(size, count, replace=False)]
 
 

@@ -59,7 +59,7 @@ class FlowDataModule(ImageDataModule):
         """A few samples as NumPy arrays, outside any loader. It never moves the training order.
 
         Args:
-            num_samples: How many to return, if `idx` is None.
+            num_samples: How many to return, if `idx` is None; with `deterministic`, at most.
             idx: Which to return, counting within the split.
             split: "train", "val" or "test"; the last two may end in "_with_preds" or
                 "_with_pred_paths". "train" is augmented, "val" takes the steps that are not

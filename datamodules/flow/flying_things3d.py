@@ -47,7 +47,9 @@ class FlyingThings3DDataModule(FlowDataModule):
         return self.edition == "subset"
 
     def _layout(self) -> FlowLayout:
-        return FlowLayout(variant="" if self.pass_name == "both" else self.pass_name, id_skip=2)
+        if self.pass_name == "both" or self.edition == "subset":
+            return FlowLayout(id_skip=0)  # there the leading folders tell samples apart
+        return FlowLayout(variant=self.pass_name, id_skip=2)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         if self.edition == "subset":
@@ -83,15 +85,14 @@ class FlyingThings3DDataModule(FlowDataModule):
             for letter in tree.folders(f"{kind}/{top}")
             for number in tree.folders(f"{kind}/{top}/{letter}")
         }
-        for name, scene, (camera, time) in itertools.product(passes, sorted(scenes), self._views()):
+        numbers = {scene: self._frame_numbers(tree, f"{top}/{scene}") for scene in sorted(scenes)}
+        for name, scene, (camera, time) in itertools.product(passes, numbers, self._views()):
             frames = f"frames_{name}pass/{top}/{scene}/{camera}"
             flows = f"optical_flow/{top}/{scene}/into_{time}/{camera}"
-            numbers = numbers_in(tree, frames, r"(\d+)\.(?:png|webp)")
-            numbers |= numbers_in(tree, flows, r"OpticalFlowInto\w+_(\d+)_[LR]\.(?:pfm|flo)")
             kind = "webp" if any(tree.match(frames, r"\d+\.webp")) else "png"
             stem = ("TEST/" if top == "TEST" else "") + f"{scene}/{camera}"
             stem = (f"{name}/" if len(passes) > 1 else "") + stem.replace("/", "_")
-            for first, second in neighbours(numbers, backward=time == "past"):
+            for first, second in neighbours(numbers[scene], backward=time == "past"):
                 files = {
                     "frame1": f"{frames}/{first:04}.{kind}",
                     "frame2": f"{frames}/{second:04}.{kind}",
@@ -101,6 +102,17 @@ class FlyingThings3DDataModule(FlowDataModule):
                     files["flow"] = f"{flows}/{flow}.{extension}"
                 if f"{top}/{scene}/{camera}/{first:04}.png" not in unused:
                     yield Record(f"{stem}_{first:04}_{second:04}", files, split, scene)
+
+    def _frame_numbers(self, tree: Tree, scene: str) -> set[int]:
+        """Those of any chosen pass or view, so that what one of them lacks is reported."""
+        numbers: set[int] = set()
+        for camera, time in self._views():
+            flows = f"optical_flow/{scene}/into_{time}/{camera}"
+            numbers |= numbers_in(tree, flows, r"OpticalFlowInto\w+_(\d+)_[LR]\.(?:pfm|flo)")
+            for name in chosen(self.pass_name, "clean", "final"):
+                frames = f"frames_{name}pass/{scene}/{camera}"
+                numbers |= numbers_in(tree, frames, r"(\d+)\.(?:png|webp)")
+        return numbers
 
     def _unused(self, tree: Tree) -> set[str]:
         if not self.skip_unused:
@@ -117,7 +129,13 @@ class FlyingThings3DDataModule(FlowDataModule):
         # Numbering runs on across scenes, so only the flow files say which frames are pairs.
         for split, (camera, time) in itertools.product(("train", "val"), self._views()):
             frames, view = f"{split}/image_clean/{camera}", f"{camera}/into_{time}"
-            for first in sorted(numbers_in(tree, f"{split}/flow/{view}", r"(\d+)\.flo")):
+            numbers = numbers_in(tree, f"{split}/flow/{view}", r"(\d+)\.flo")
+            if not numbers and tree.holds(split):
+                raise DataError(
+                    f"{tree.root / split / 'flow' / view} holds no .flo files. Download the"
+                    " subset's flow, or choose another camera or direction."
+                )
+            for first in sorted(numbers):
                 second = first + (1 if time == "future" else -1)
                 files = {
                     "frame1": f"{frames}/{first:07}.png",

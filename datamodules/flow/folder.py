@@ -18,8 +18,8 @@ from densefeed.samples import Record
 class FlowFolderDataModule(FlowDataModule):
     """`frames/<scene>/<name>.png`, with `flow/<scene>/<name>.flo` from each frame to the next.
 
-    Scenes are optional, and so are `train/`, `val/` and `test/` folders around the two. A scene
-    with no flow is test data, as is a bare folder of frames.
+    Scenes are optional, and so are `train/`, `val/` and `test/` folders around the two. Without
+    those, a scene with no flow is test data, as is a bare folder of frames.
 
     Attributes:
         sparse: Whether the known pixels are scattered, so that flow must not be interpolated.
@@ -31,7 +31,8 @@ class FlowFolderDataModule(FlowDataModule):
         return FlowLayout(sparse=self.sparse, id_skip=0)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        return (record for record in _records(tree) if record.split != "test")
+        records = (record for record in _records(tree) if record.split != "test")
+        return records if tree.holds("val") else (r._replace(split="") for r in records)
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
         return (record for record in _records(tree) if record.split == "test")
@@ -62,7 +63,8 @@ def _scene(
     frames = tree.by_stem(frame_folder, IMAGE_SUFFIXES)
     flows = {} if split == "test" else tree.by_stem(flow_folder, FLOW_SUFFIXES)
     image_suffix = posixpath.splitext(next(iter(frames.values()), "a.png"))[1]
-    flow_suffix = posixpath.splitext(next(iter(flows.values()), ""))[1]
+    flow_suffix = posixpath.splitext(next(iter(flows.values()), "a.flo"))[1]
+    labelled = bool(flows) or split in ("train", "val")
     stems = sorted(frames.keys() | flows.keys(), key=natural_order)
     if stems and stems[-1] in flows:
         raise DataError(
@@ -74,7 +76,7 @@ def _scene(
             role: frames.get(stem) or posixpath.join(frame_folder, stem + image_suffix)
             for role, stem in (("frame1", first), ("frame2", second))
         }
-        if flows:
+        if labelled:
             files["flow"] = flows.get(first) or f"{flow_folder}/{first}{flow_suffix}"
         name = posixpath.join(split, scene, first)
-        yield Record(name, files, split if flows else "test", scene or "/")
+        yield Record(name, files, split if labelled else "test", scene or "/")

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from densefeed.datamodules.image import ImagePipeline, require_size, unpadded
-from densefeed.errors import ConfigError
+from densefeed.errors import ConfigError, warn
 from densefeed.formats.flow import read_marked_flow, split_valid, write_flow
 from densefeed.formats.images import read_binary_mask, read_image
 from densefeed.loading.cache import Cache
@@ -133,6 +133,8 @@ class FlowPipeline(ImagePipeline):
             )
         else:
             path = folder / self.layout.submission_name(record)
+            if record.split != "test":
+                warn(f"{folder} gets validation data, which no benchmark takes. Use mode=test.")
         write_flow(path, flow.transpose(1, 2, 0), valid)
         return path
 

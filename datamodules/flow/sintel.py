@@ -33,8 +33,9 @@ class SintelDataModule(FlowDataModule):
         return True
 
     def _layout(self) -> FlowLayout:
-        variant = "" if self.pass_name == "both" else self.pass_name
-        return FlowLayout(variant=variant, id_skip=2, submission_name=_submission_name)
+        if self.pass_name == "both":
+            return FlowLayout(id_skip=1, submission_name=_submission_name)
+        return FlowLayout(variant=self.pass_name, id_skip=2, submission_name=_submission_name)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         labels = {"flow": "flow"}
@@ -60,8 +61,10 @@ def sintel_pairs(
     for pass_name in passes:
         for scene in sorted(scenes):
             frames = f"{top}/{pass_name}/{scene}"
-            flows = numbers_in(tree, f"{top}/flow/{scene}", r"frame_(\d+)\.flo")
-            numbers = numbers_in(tree, frames, r"frame_(\d+)\.png") | flows | {n + 1 for n in flows}
+            numbers = numbers_in(tree, f"{top}/flow/{scene}", r"frame_(\d+)\.flo")
+            numbers |= {number + 1 for number in numbers}
+            for any_pass in passes:  # so that what one pass lacks is reported
+                numbers |= numbers_in(tree, f"{top}/{any_pass}/{scene}", r"frame_(\d+)\.png")
             for first, second in neighbours(numbers):
                 files = {
                     "frame1": f"{frames}/frame_{first:04}.png",

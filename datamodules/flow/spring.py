@@ -41,12 +41,11 @@ class SpringDataModule(FlowDataModule):
             "FW" if way == "forward" else "BW"
             for way in chosen(self.direction, "forward", "backward")
         ]
-        for scene, camera, way in itertools.product(tree.folders(top), cameras, ways):
+        views = list(itertools.product(cameras, ways))
+        numbers = {s: _frame_numbers(tree, f"{top}/{s}", views) for s in tree.folders(top)}
+        for scene, (camera, way) in itertools.product(numbers, views):
             frame, flow = f"frame_{camera}", f"flow_{way}_{camera}"
-            flows = numbers_in(tree, f"{top}/{scene}/{flow}", rf"{flow}_(\d+)\.flo5")
-            numbers = numbers_in(tree, f"{top}/{scene}/{frame}", rf"{frame}_(\d+)\.png") | flows
-            numbers |= {number + (1 if way == "FW" else -1) for number in flows}
-            for first, second in neighbours(numbers, backward=way == "BW"):
+            for first, second in neighbours(numbers[scene], backward=way == "BW"):
                 files = {
                     "frame1": f"{top}/{scene}/{frame}/{frame}_{first:04}.png",
                     "frame2": f"{top}/{scene}/{frame}/{frame}_{second:04}.png",
@@ -54,6 +53,17 @@ class SpringDataModule(FlowDataModule):
                 if top == "train":
                     files["flow"] = f"{top}/{scene}/{flow}/{flow}_{first:04}.flo5"
                 yield Record(f"{scene}/{way}_{camera}_{first:04}", files, scene=scene)
+
+
+def _frame_numbers(tree: Tree, scene: str, views: list[tuple[str, str]]) -> set[int]:
+    """Those that any view implies. Each view is a download of its own, and may be absent."""
+    numbers: set[int] = set()
+    for camera, way in views:
+        frame, flow = f"frame_{camera}", f"flow_{way}_{camera}"
+        flows = numbers_in(tree, f"{scene}/{flow}", rf"{flow}_(\d+)\.flo5")
+        numbers |= numbers_in(tree, f"{scene}/{frame}", rf"{frame}_(\d+)\.png") | flows
+        numbers |= {number + (1 if way == "FW" else -1) for number in flows}
+    return numbers
 
 
 def _read_at_frame_size(path: str) -> Array:

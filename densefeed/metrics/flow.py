@@ -34,7 +34,11 @@ class _PixelMean(Metric):
         return (values / _UNIT).round().long().sum(), valid.sum()
 
     def update(self, prediction: Tensor, flow: Tensor, valid: Tensor) -> None:
-        if prediction.shape != flow.shape or flow.shape[1:] != (2, *valid.shape[1:]):
+        if valid.ndim != 3 or not prediction.shape == flow.shape == (
+            len(valid),
+            2,
+            *valid.shape[1:],
+        ):
             raise ConfigError(
                 f"The prediction is {list(prediction.shape)}, the flow {list(flow.shape)} and valid"
                 f" {list(valid.shape)}, but they must be [B,2,H,W], [B,2,H,W] and [B,H,W]."
