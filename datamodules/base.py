@@ -367,7 +367,8 @@ class DataModule(TrainerHooks):
                 f" {order.epoch_length - 1}."
             )
         plans, batch = self._training_maker().alone(order.key(epoch, position))
-        return Replay(batch["id"][0], epoch, position, [plan.params for plan in plans], batch)
+        params = [plan.params for plan in plans]
+        return Replay(batch["id"][0], epoch, position, params, self._formatted(batch))
 
     def _position_of(self, sample_id: str, epoch: int, order: TrainingOrder) -> int:
         source, record = self._locate(sample_id, "train")
