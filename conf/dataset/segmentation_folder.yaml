@@ -3,7 +3,8 @@ root: null
 val_split: null
 split_seed: 0
 exclude: null
-classes: null
+classes: []  # such as [background,road]
+first_value: 0
 ignore_values: null
 ignore_colors: []
 mask_suffix: ''

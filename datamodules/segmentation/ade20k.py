@@ -42,7 +42,7 @@ ff007a fff500 0abed4 d6ff00 00ccff 1400ff ffff00 0099ff 0029ff 00ffcc 2900ff 29f
 
 @dataclass(kw_only=True, eq=False)
 class Ade20kDataModule(SegmentationDataModule):
-    """`{images,annotations}/{training,validation}/`, and `release_test/testing/` beside or in it."""
+    """`{images,annotations}/{training,validation}/`, with `release_test/` beside or in it."""
 
     markers: ClassVar[tuple[str, ...]] = ("images/*/ADE_*.jpg",)
     folder_name: ClassVar[str] = "ADEChallengeData2016"

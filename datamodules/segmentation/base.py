@@ -8,15 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import numpy as np
 import torch
 
+from densefeed.datamodules.base import DataModule
 from densefeed.datamodules.image import ImageDataModule
 from densefeed.datamodules.segmentation.classes import Classes
 from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
+from densefeed.datamodules.segmentation.predictions import to_source_size
 from densefeed.datamodules.segmentation.weights import WeightRule, class_totals, class_weights
 from densefeed.datamodules.splits import Split
 from densefeed.datamodules.statistics import training_sum
-from densefeed.errors import DataError, warn
+from densefeed.errors import ConfigError, DataError, warn
 from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.index import Index
@@ -25,6 +28,8 @@ from densefeed.loading.pipeline import Source
 from densefeed.loading.tree import Tree
 from densefeed.samples import IGNORE, Array, Batch, Record
 from densefeed.settings import Count, Location, Natural, NonNegative, Positive, SettingError
+
+_NAMED_SPLITS = ("val", "test")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -64,7 +69,8 @@ class SegmentationDataModule(ImageDataModule):
 
     def _pipeline_settings(self) -> dict[str, Any]:
         grid = {"label_stride": self.label_stride, "label_offset": self.label_offset}
-        return super()._pipeline_settings() | grid | {"classes": self._classes}
+        classes = {"classes": self._classes, "first_class": int(self.batch_format != "densefeed")}
+        return super()._pipeline_settings() | grid | classes
 
     def _make_pipeline(self) -> SegmentationPipeline:
         return SegmentationPipeline(**self._pipeline_settings())
@@ -92,6 +98,7 @@ class SegmentationDataModule(ImageDataModule):
 
     @property
     def ignore_index(self) -> int:
+        """The label of the pixels that have no class, padding included."""
         return IGNORE if self.batch_format == "densefeed" else 0
 
     @functools.cached_property
@@ -99,8 +106,9 @@ class SegmentationDataModule(ImageDataModule):
         """float32 [classes], by `class_weighting`; all ones without it."""
         if not isinstance(self.class_weighting, str):
             return torch.tensor(self.class_weighting or [1.0] * self.num_classes)
-        totals = training_sum(self, "class-totals", class_totals, self._classes)
-        totals = totals[:, : self.num_classes]
+        datasets: Any = self._owner._datasets().values()
+        meanings = [dataset._classes for dataset in datasets]
+        totals = training_sum(self, "class-totals", class_totals, meanings)[:, : self.num_classes]
         if absent := [name for name, n in zip(self.class_names, totals[0], strict=True) if not n]:
             warn(f"These classes never occur in training, and get weight 0: {', '.join(absent)}.")
         return torch.from_numpy(class_weights(self.class_weighting, totals, self.rarity_threshold))
@@ -116,44 +124,75 @@ class SegmentationDataModule(ImageDataModule):
         batch = super()._on_device(batch, dtype)
         return batch | {"label": batch["label"].long()} if "label" in batch else batch
 
+    def at_source_size(
+        self, batch: Batch, predictions: Any
+    ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        """Each validation sample's predicted classes and its mask, at the size of its files.
+
+        Benchmarks score these. `predictions` are as `write_predictions` takes them, and fillers
+        are skipped. Both tensors are uint8 [h,w] on the batch's device, with classes from 0 and
+        255 for ignore in any `batch_format`. What a crop cut off is 255 in both.
+        """
+        if len(predictions) != len(batch["id"]) or batch["is_test"].any():
+            raise ConfigError(
+                "at_source_size takes a validation batch, and one prediction for each sample."
+            )
+        for row in (~batch["is_filler"]).nonzero().flatten().tolist():
+            source, record = self._owner._locate(batch["id"][row], "val")
+            pipeline: Any = source.pipeline
+            classes = to_source_size(predictions[row], batch, row, pipeline.grid)
+            label = pipeline.source_label(record, self._owner._cache)
+            pair = np.stack([classes, np.where(classes == IGNORE, classes, label)])
+            guess, truth = torch.from_numpy(pair).to(batch["label"].device)
+            yield guess, truth
+
     def _own_sources(self, split: Split) -> list[Source]:
         sources = super()._own_sources(split)
-        mixed_in = self.unlabelled and split == "train" and len(sources[0].index)
-        return (
-            [*sources, self._unlabelled_source(self.unlabelled)]
-            if self.unlabelled and mixed_in
-            else sources
-        )
+        if split != "train" or not self.unlabelled or not len(sources[0].index):
+            return sources
+        if self.unlabelled not in _NAMED_SPLITS:
+            # A mixture takes a folder once, however many of its parts name it.
+            parts: Any = self._owner._datasets().values()
+            if next((p for p in parts if p.unlabelled == self.unlabelled), self) is not self:
+                return sources
+        return sources + self._unlabelled_sources(self, self.unlabelled)
 
     def unlabelled_dataloader(self, images: Location = "val") -> Loader:
         """Each image once, with the training augmentation and all labels ignore.
 
-        `images` is a folder, or "val" or "test" for that split's images.
+        `images` is a folder, or "val" or "test" for that split's images. The batches are of about
+        equal size, so that BatchNorm is not left with a last one of a single image.
         """
         owner = self._owner
-        maker = BatchMaker(
-            [self._unlabelled_source(images)], owner._cache, owner.seed, owner.num_augments
-        )
+        sources = self._unlabelled_sources(owner, images)
+        sources = [owner._without_exclusions(source, "train") for source in sources]
+        maker = BatchMaker(sources, owner._cache, owner.seed, owner.num_augments)
         return Loader(owner._adopt(AugmentedFeed(maker, owner._shard(), owner._workers())))
 
-    def _unlabelled_source(self, images: Location) -> Source:
-        pipeline: Any = self._pipeline
-        if images in ("val", "test"):
-            tree, division = Tree(self._folder), self._division
-            index = self._test_index if images == "test" else division.part("val", "val")
-            records = (Record(record.id, {"image": record.files["image"]}) for record in index)
+    def _unlabelled_sources(self, dm: DataModule, images: Location) -> list[Source]:
+        """A folder's images, or those of one of `dm`'s splits."""
+        if images in _NAMED_SPLITS:
+            split: Any = images
+            if split == "val" and split not in dm.splits:
+                dm = dataclasses.replace(dm, mode="val")
+            sources = [_without_labels(source) for source in dm._unchecked_sources(split)]
         else:
-            tree = Tree(Path(images).expanduser().absolute())
-            records = (
-                Record(name, {"image": path}) for name, path in images_below(tree, "").items()
-            )
-            pipeline = dataclasses.replace(pipeline, orientation="upright")
-        if not len(index := Index(tree, records)):
+            tree, pipeline = Tree(Path(images).expanduser().absolute()), self._make_pipeline()
+            pipeline.orientation = "upright"
+            records = (Record(n, {"image": path}) for n, path in images_below(tree, "").items())
+            sources = [Source(Index(tree, records), pipeline, "unlabelled")]
+        if not (sources := [source for source in sources if len(source.index)]):
             raise DataError(
                 f"There are no unlabelled images in {images}. Give a folder of images, or val or"
                 " test where the dataset has that split."
             )
-        return Source(index, pipeline, "unlabelled")
+        return sources
+
+
+def _without_labels(source: Source) -> Source:
+    records = (Record(record.id, {"image": record.files["image"]}) for record in source.index)
+    name = posixpath.join("unlabelled", source.name).rstrip("/")
+    return Source(Index(Tree(source.index.root), records), source.pipeline, name)
 
 
 def images_below(tree: Tree, top: str, suffixes: str = IMAGE_SUFFIXES) -> dict[str, str]:
@@ -166,7 +205,7 @@ def images_below(tree: Tree, top: str, suffixes: str = IMAGE_SUFFIXES) -> dict[s
 
 
 def listed_ids(tree: Tree, path: str) -> Iterator[str]:
-    """The ids of a list whose lines are ids, or begin with an image's path. None if it is absent."""
+    """The ids in a list, if it exists. A line is an id, or begins with an image's path."""
     for _, line in tree.lines(path) if tree.find(path) else ():
         name = line.split()[0].replace("\\", "/").rpartition("/")[2]
         yield name.rpartition(".")[0] or name

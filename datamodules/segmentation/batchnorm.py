@@ -20,19 +20,21 @@ def reestimate_batchnorm(
 ) -> int:
     """Replace the running statistics by their mean over one pass of `dm.unlabelled_dataloader`.
 
-    No weight changes, and every module is left in the mode that it was in.
+    No weight changes, and every module is left in the mode that it was in. In a process group,
+    every rank must call this, and all end with the same statistics.
 
     Args:
         images: A folder, or "val" or "test" for that split's images.
         forward: Runs the model on a batch; by default the model is called on its images.
 
     Returns:
-        The number of images that this process saw.
+        The number of rows that this process ran the model on.
     """
     layers = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.track_running_stats]
     if not layers:
         raise ConfigError("The model has no BatchNorm layer with running statistics.")
-    loader, device = dm.unlabelled_dataloader(images), next(layers[0].buffers()).device
+    loader, like = dm.unlabelled_dataloader(images), next(layers[0].buffers())
+    dtype = next(model.parameters(), like).dtype
     modes = {module: module.training for module in model.modules()}
     saved = {layer: (layer.momentum, [b.clone() for b in layer.buffers()]) for layer in layers}
     model.eval()
@@ -42,14 +44,17 @@ def reestimate_batchnorm(
             layer.reset_running_stats()
             layer.train()
         for batch in loader:
-            batch = dm.to_device(batch, device)
+            batch = dm.to_device(batch, like.device)
             seen += len(batch["id"])
-            for layer in layers:  # a running mean, in which a short last batch counts for less
+            for layer in layers:  # a running mean, in which each batch counts by its size
                 layer.momentum = len(batch["id"]) / seen
             if forward:
                 forward(batch)
             else:
-                model(next(batch[key] for key in ("image", "input", "data") if key in batch))
+                pixels = next(batch[key] for key in ("image", "input", "data") if key in batch)
+                model(pixels.to(dtype) if pixels.is_floating_point() else pixels)
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            _average_over_ranks(layers)
     except BaseException:
         for layer, (_, buffers) in saved.items():
             for buffer, old in zip(layer.buffers(), buffers, strict=True):
@@ -61,3 +66,11 @@ def reestimate_batchnorm(
         for module, training in modes.items():
             module.training = training
     return seen
+
+
+def _average_over_ranks(layers: list[_BatchNorm]) -> None:
+    for layer in layers:
+        for moment in (layer.running_mean, layer.running_var):
+            assert moment is not None
+            torch.distributed.all_reduce(moment)
+            moment.div_(torch.distributed.get_world_size())

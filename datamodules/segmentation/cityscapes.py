@@ -9,6 +9,14 @@ from densefeed.datamodules.segmentation.classes import Classes
 from densefeed.loading.tree import Tree
 from densefeed.samples import IGNORE, Record
 
+# An archive manager unpacks each download into a folder named after it.
+_MASK_FOLDERS = (
+    "gtFine",
+    "gtFine_trainvaltest/gtFine",
+    "../gtFine_trainvaltest/gtFine",
+    "../gtFine",
+)
+
 # By trainId: the labelId that masks store, the name, and the colour.
 _CLASSES = [
     (7, "road", (128, 64, 128)),
@@ -49,12 +57,13 @@ class CityscapesDataModule(SegmentationDataModule):
         return super()._pipeline_settings() | {"submission_name": "{id}_pred_labelIds.png"}
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        top = next(filter(tree.holds, _MASK_FOLDERS), _MASK_FOLDERS[0])
         for split in ("train", "val"):
-            masks = images_below(tree, f"gtFine/{split}", r"_gtFine_labelIds\.png")
+            masks = images_below(tree, f"{top}/{split}", r"_gtFine_labelIds\.png")
             for name in sorted(_images(tree, split).keys() | masks.keys()):
                 files = {
                     "image": f"leftImg8bit/{split}/{name}_leftImg8bit.png",
-                    "label": f"gtFine/{split}/{name}_gtFine_labelIds.png",
+                    "label": f"{top}/{split}/{name}_gtFine_labelIds.png",
                 }
                 yield Record(name.rpartition("/")[2], files, split)
 

@@ -2,7 +2,9 @@
 
 import os
 import posixpath
-from collections.abc import Iterator, Mapping, Sequence
+import re
+import unicodedata
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
@@ -28,7 +30,7 @@ class SegmentationFolderDataModule(SegmentationDataModule):
 
     Attributes:
         classes: Each a name, or a mapping with its `name`, and the `value` (or a list of them) or
-            `color` that masks store. A class's value defaults to its place in the list.
+            `color` that masks store. Values default to counting from `first_value`.
         ignore_values: What masks store for unlabelled pixels; by default 255.
         mask_suffix: What a mask's name adds to its image's, such as "_mask".
         palette_masks: Whether a palette mask's "index" or "color" is the label.
@@ -38,8 +40,12 @@ class SegmentationFolderDataModule(SegmentationDataModule):
 
     classes: Annotated[
         Sequence[str | Mapping[str, Any]],
-        Expect(f"a list of 1 to 255 classes, such as {_EXAMPLE}", lambda c: 0 < len(c) <= IGNORE),
+        Expect(
+            f"a list of 2 to 255 classes, any background included, such as {_EXAMPLE}",
+            lambda c: 1 < len(c) <= IGNORE,
+        ),
     ]
+    first_value: int = 0
     ignore_values: Sequence[int] | None = None
     ignore_colors: Sequence[tuple[Byte, Byte, Byte]] = ()
     mask_suffix: str = ""
@@ -62,7 +68,7 @@ class SegmentationFolderDataModule(SegmentationDataModule):
         for number, entry in enumerate(entries):
             if not isinstance(entry.get("name"), str) or entry.keys() - {"name", "value", "color"}:
                 raise self._refusal(f"has the entry {entry}, but takes a name, a value and a color")
-            values = entry.get("value", number)
+            values = entry.get("value", self.first_value + number)
             for value in values if isinstance(values, list | tuple) else [values]:
                 if type(value) is not int:
                     raise self._refusal(f"gives {entry['name']} {value!r}, not a whole number")
@@ -70,7 +76,7 @@ class SegmentationFolderDataModule(SegmentationDataModule):
             if "color" in entry:
                 colors[number] = self._color(entry)
                 self._claim(by_color, colors[number], number)
-        explicit = any("value" in entry for entry in entries)
+        explicit = self.first_value != 0 or any("value" in entry for entry in entries)
         for value in self.ignore_values or ():
             self._claim(by_value, value, IGNORE)
         for color in self.ignore_colors:
@@ -79,6 +85,8 @@ class SegmentationFolderDataModule(SegmentationDataModule):
             by_value.setdefault(IGNORE, IGNORE)
         only_colors = not explicit and all("color" in entry for entry in entries)
         names = [entry["name"] for entry in entries]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise self._refusal(f"names {twice[0]} twice, where one entry can list several values")
         return Classes(
             names,
             by_value,
@@ -88,8 +96,7 @@ class SegmentationFolderDataModule(SegmentationDataModule):
             self._transparent_class(names),
             open_binary=len(names) == 2 and not explicit and self.ignore_values is None,
             colors_first=only_colors,
-            advice="Give each class its value or color in dataset.classes, or list what is"
-            " unlabelled in dataset.ignore_values or dataset.ignore_colors.",
+            from_settings=True,
         )
 
     def _claim(self, owners: dict[Any, int], stored: Any, number: int) -> None:
@@ -119,6 +126,7 @@ class SegmentationFolderDataModule(SegmentationDataModule):
         return choices.get(self.transparent or "")
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        _warn_of_strays(tree)
         return (record for record in self._records(tree, True) if record.split != "test")
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
@@ -127,7 +135,11 @@ class SegmentationFolderDataModule(SegmentationDataModule):
     def _records(self, tree: Tree, speak: bool) -> Iterator[Record]:
         folders = _split_folders(tree)
         for split, (images, masks) in folders.items():
+            others = tuple(f"{top}/" for top, _ in folders.values() if top.startswith(f"{images}/"))
             pairs = self._pairs(tree, images, masks)
+            pairs = {
+                n: files for n, files in pairs.items() if not files["image"].startswith(others)
+            }
             if split:
                 named = {f"{split}/{name}": (files, split) for name, files in pairs.items()}
             else:
@@ -136,13 +148,15 @@ class SegmentationFolderDataModule(SegmentationDataModule):
                 yield Record(name, {"image": files["image"]} if side == "test" else files, side)
 
     def _pairs(self, tree: Tree, images: str, masks: str) -> dict[str, dict[str, str]]:
-        photos, labels = images_below(tree, images), images_below(tree, masks, MASK_SUFFIXES)
-        labels = {name.removesuffix(self.mask_suffix): path for name, path in labels.items()}
-        if photos and labels and not photos.keys() & labels.keys():
+        photos = images_below(tree, images)
+        labels = images_below(tree, masks, re.escape(self.mask_suffix) + MASK_SUFFIXES)
+        unmatched = photos and not photos.keys() & labels.keys()
+        if unmatched and (found := images_below(tree, masks, MASK_SUFFIXES)):
             raise DataError(
                 f"No mask in {tree.root / masks} is named like an image: there are"
-                f" {posixpath.basename(min(labels))} and {posixpath.basename(min(photos))}. Name"
-                " them alike, or give what the masks' names add as dataset.mask_suffix."
+                f" {posixpath.basename(min(found.values()))} and"
+                f" {posixpath.basename(min(photos.values()))}. Name them alike, or give what the"
+                " masks' names add as dataset.mask_suffix."
             )
         return {
             name: {
@@ -156,14 +170,23 @@ class SegmentationFolderDataModule(SegmentationDataModule):
 def _split_folders(tree: Tree) -> dict[str, tuple[str, str]]:
     """The image and mask folders of each split, or of "" if there are no split folders."""
     for form in ("{split}/{kind}", "{kind}/{split}"):
-        found = {
-            split: (form.format(split=name, kind="images"), form.format(split=name, kind="masks"))
-            for split, names in _SPLITS.items()
-            for name in names
-            if tree.holds(form.format(split=name, kind="images"))
-        }
-        if found.keys() == {"train"} or found.keys() == {"train", "test"}:
+        found: dict[str, tuple[str, str]] = {}
+        for split, names in _SPLITS.items():
+            places = [
+                (form.format(split=name, kind="images"), form.format(split=name, kind="masks"))
+                for name in names
+                if tree.holds(form.format(split=name, kind="images"))
+            ]
+            if len(places) > 1:
+                raise DataError(
+                    f"{tree.root} holds both {places[0][0]} and {places[1][0]}. Keep one."
+                )
+            if places:
+                found[split] = places[0]
+        if "train" in found and "val" not in found:
             found[""] = found.pop("train")  # nothing is held out, so the seeded split applies
+        elif found.keys() == {"test"}:
+            found[""] = ("images", "masks")
         if found:
             return found
     if not tree.holds("images"):
@@ -174,6 +197,17 @@ def _split_folders(tree: Tree) -> dict[str, tuple[str, str]]:
     return {"": ("images", "masks")}
 
 
+def _warn_of_strays(tree: Tree) -> None:
+    used = tuple(f"{images}/" for images, _ in _split_folders(tree).values())
+    if "images/" in used:
+        return
+    if strays := [p for p in images_below(tree, "images").values() if not p.startswith(used)]:
+        warn(
+            f"{len(strays)} images in {tree.root} are in no split's folder, and unused, such as"
+            f" {strays[0]}."
+        )
+
+
 def _by_lists(
     tree: Tree, pairs: dict[str, dict[str, str]], speak: bool
 ) -> dict[str, tuple[dict[str, str], str]]:
@@ -181,15 +215,11 @@ def _by_lists(
     chosen: dict[str, tuple[dict[str, str], str]] = {}
     for split in filter(lambda split: tree.find(f"{split}.txt"), _SPLITS):
         for number, line in tree.lines(f"{split}.txt"):
-            spellings = (
-                text.replace("\\", "/").removeprefix("images/") for text in (line, line.split()[0])
-            )
-            names = [name for text in spellings for name in (text, os.path.splitext(text)[0])]
-            name = next((name for name in names if name in pairs), names[1])
+            name = _listed_name(line, pairs)
             if chosen.get(name, (None, split))[1] != split:
                 raise DataError(
-                    f"{tree.root / split}.txt line {number} lists {name}, which {chosen[name][1]}.txt"
-                    " lists too. Keep it in one."
+                    f"{tree.root / split}.txt line {number} lists {name}, which"
+                    f" {chosen[name][1]}.txt lists too. Keep it in one."
                 )
             absent = {"image": f"images/{name}.jpg", "label": f"masks/{name}.png"}
             chosen[name] = (pairs.get(name, absent), split)
@@ -204,3 +234,15 @@ def _by_lists(
             name: (files, "test" if s == "test" else "") for name, (files, s) in chosen.items()
         }
     return chosen
+
+
+def _listed_name(line: str, known: Container[str]) -> str:
+    """The sample that a line means: its name or its image's path, perhaps before other columns."""
+    line = unicodedata.normalize("NFC", line).replace("\\", "/")
+    names = [
+        name
+        for text in (line, re.split(r"[\s,]", line)[0])
+        for below in (text, f"/{text}".partition("/images/")[2] or text.removeprefix("./"))
+        for name in (below, os.path.splitext(below)[0])
+    ]
+    return next((name for name in names if name in known), names[-1])

@@ -9,6 +9,7 @@ from densefeed.datamodules.segmentation.classes import Classes, voc_palette
 from densefeed.errors import DataError
 from densefeed.loading.tree import Tree
 from densefeed.samples import IGNORE, Record
+from densefeed.settings import Positive
 
 _RAW_IDS = range(1, 460)
 _ASCENDING = """
@@ -23,7 +24,7 @@ _ASCENDING = """
 _VOC_FIRST = """
 2 23 25 31 34 45 59 65 72 98 397 113 207 258 284 308 347 368 416 427 9 18 22 33 44 46 68 80 85 104
 115 144 158 159 162 187 189 220 232 259 260 105 296 355 295 324 326 349 354 360 366 19 415 420 424
-440 445 454 458.
+440 445 454 458
 """
 
 
@@ -38,6 +39,7 @@ class PascalContextDataModule(SegmentationDataModule):
 
     classes: Literal[59, 60] = 59
     order: Literal["ascending", "voc_first"] = "ascending"
+    rarity_threshold: Positive = 0.01
 
     markers: ClassVar[tuple[str, ...]] = ("trainval/*.mat",)
 

@@ -6,10 +6,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-import torch
 
-from densefeed.datamodules.image import ImagePipeline, require_size, unpadded
-from densefeed.datamodules.segmentation.classes import Classes, read_label, voc_palette
+from densefeed.datamodules.image import ImagePipeline, require_size
+from densefeed.datamodules.segmentation.classes import Classes, voc_palette
+from densefeed.datamodules.segmentation.labels import read_label
+from densefeed.datamodules.segmentation.predictions import LabelGrid, to_source_size
 from densefeed.errors import ConfigError, DataError
 from densefeed.formats.images import read_image, read_orientation, read_upright
 from densefeed.formats.masks import write_mask
@@ -17,7 +18,7 @@ from densefeed.loading.cache import Cache
 from densefeed.loading.rows import Row
 from densefeed.samples import IGNORE, Array, Batch, Record, SegmentationSample
 from densefeed.transforms.affine import Affine
-from densefeed.transforms.render import picture_spans, warp_mask
+from densefeed.transforms.render import warp_mask
 from densefeed.transforms.view import View
 
 
@@ -26,22 +27,30 @@ class SegmentationPipeline(ImagePipeline):
     """A record's roles are image and, unless it is unlabelled, label.
 
     Attributes:
+        first_class: What the first class is called in a batch, and so in a prediction.
         orientation: Whether masks lie on a photo as "stored" or turned "upright" by its EXIF tag.
             None works it out from the sizes.
         submission_name: A file in the benchmark's layout, with {id} in it.
     """
 
     classes: Classes
+    first_class: int
     label_stride: int
     label_offset: int
     orientation: Literal["stored", "upright"] | None = "stored"
     submission_name: str | None = None
     submission_palette: bool = False
 
+    @property
+    def grid(self) -> LabelGrid:
+        count = len(self.classes.names)
+        return LabelGrid(count, self.first_class, self.label_stride, self.label_offset)
+
+    def source_label(self, record: Record, cache: Cache) -> Array:
+        return cache.fetch(record.path("label"), read_label, self.classes)
+
     def read(self, record: Record, cache: Cache) -> SegmentationSample:
-        label = None
-        if "label" in record.files:
-            label = cache.fetch(record.path("label"), read_label, self.classes)
+        label = self.source_label(record, cache) if "label" in record.files else None
         image = self._read_photo(record, cache, label)
         if label is not None:
             require_size(record, "label", label, image.shape)
@@ -69,6 +78,11 @@ class SegmentationPipeline(ImagePipeline):
         stride, offset = self.label_stride, self.label_offset
         spans = np.maximum(0, -((offset - spans[offset::stride]) // stride), dtype=np.int32)
         size = (len(spans), len(range(offset, plan.size[1], stride)))
+        if not min(size):
+            raise ConfigError(
+                f"label_offset is {offset}, which leaves no label in {plan.size[0]}x{plan.size[1]}"
+                " pixels. It counts from 0, and is usually below label_stride."
+            )
         label = row.array("label", size, np.uint8, IGNORE)
         if sample.label is None:
             label[...] = IGNORE
@@ -85,50 +99,19 @@ class SegmentationPipeline(ImagePipeline):
         folder: Path,
         submission: bool,
     ) -> Path:
-        box, (to_box,), size = unpadded(batch, row)
-        source = np.array(self._on_image_grid(record, prediction, batch)[box])
-        source.flags.writeable = False
-        spans = picture_spans(to_box, (source.shape[0], source.shape[1]), size)
-        # Fitting to a canvas can shave off a border under one output pixel wide.
-        whole = picture_spans(
-            Affine(x0=1, y0=1) @ to_box, (source.shape[0] + 2, source.shape[1] + 2), size
-        )
-        if (whole == (0, size[1])).all():
-            spans = whole
-        warp_mask(source, to_box, spans, IGNORE, classes := np.empty(size, np.uint8))
-        if not submission:
+        if submission and self.submission_name is None:
+            raise ConfigError(
+                "Only VOC, Cityscapes and ADE20K have a submission layout for masks. Set"
+                " command.submission=false."
+            )
+        classes = to_source_size(prediction, batch, row, self.grid)
+        if not submission or self.submission_name is None:
             side = "test" if record.split == "test" else "val"
             write_mask(path := folder / side / f"{record.id}.png", classes, self.classes.palette)
             return path
-        if self.submission_name is None:
-            raise ConfigError("Only VOC, Cityscapes and ADE20K have a submission layout for masks.")
         if IGNORE in classes:
             raise ConfigError(f"The prediction for {record.id} misses pixels. Use crop=none.")
         values = self.classes.stored_values().astype(np.uint8)[classes]
         path = folder / self.submission_name.format(id=record.id)
         write_mask(path, values, voc_palette() if self.submission_palette else None)
         return path
-
-    def _on_image_grid(self, record: Record, prediction: Any, batch: Batch) -> Array:
-        """uint8 [H,W] of classes, from classes or scores on the grid of the image or its label."""
-        count, values = len(self.classes.names), torch.as_tensor(prediction).detach()
-        size, label_size = batch["padding"].shape[-2:], batch["label"].shape[-2:]
-        scores = values.ndim == 3 and len(values) == count
-        if not (scores or values.ndim == 2) or values.shape[-2:] not in (size, label_size):
-            raise ConfigError(
-                f"The prediction for {record.id} has shape {list(values.shape)}, but must be"
-                f" classes {list(size)} or scores {[count, *size]}, padding included."
-            )
-        if not scores and (values.is_floating_point() or values.min() < 0 or values.max() >= count):
-            raise ConfigError(
-                f"The prediction for {record.id} holds {values.dtype} from {values.min()} to"
-                f" {values.max()}, but classes are whole numbers from 0 to {count - 1}."
-            )
-        classes: Array = (values.argmax(0) if scores else values).to(torch.uint8).cpu().numpy()
-        if classes.shape == size:
-            return classes
-        nearest = [
-            np.rint((np.arange(full) - self.label_offset) / self.label_stride).clip(0, kept - 1)
-            for full, kept in zip(size, label_size, strict=True)
-        ]
-        return np.asarray(classes[np.ix_(nearest[0].astype(int), nearest[1].astype(int))])

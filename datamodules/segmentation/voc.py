@@ -77,13 +77,10 @@ class VocAugDataModule(Voc2012DataModule):
     sbd_root: Location | None = None
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        # Without the val list, SBD would leak validation images into training.
+        _require_lists(tree, f"{_LISTS}/")
         voc = list(super().labelled_records(tree))
         yield from voc
-        if not any(record.split == "val" for record in voc):
-            raise DataError(
-                f"{tree.root / _LISTS}/val.txt is missing or empty, and without it SBD would leak"
-                " validation images into training. Restore it from the download."
-            )
         taken = {record.id for record in voc}
         if self._converted(tree):
             for name in listed_ids(tree, f"{_LISTS}/trainaug.txt"):
@@ -95,7 +92,8 @@ class VocAugDataModule(Voc2012DataModule):
                     yield Record(name, files, "train")
             return
         way = Path(os.path.relpath(self._sbd_folder.resolve(), tree.root.resolve())).as_posix()
-        for record in _sbd_records(Tree(self._sbd_folder)):
+        _require_lists(sbd := Tree(self._sbd_folder), "")
+        for record in _sbd_records(sbd):
             if record.id not in taken:
                 files = {role: f"{way}/{path}" for role, path in record.files.items()}
                 yield Record(record.id, files, "train")
@@ -118,6 +116,15 @@ class VocAugDataModule(Voc2012DataModule):
 
     def official_counts(self) -> dict[str, int]:
         return super().official_counts() | {"train": 10_582}
+
+
+def _require_lists(tree: Tree, prefix: str) -> None:
+    for path in (f"{prefix}train.txt", f"{prefix}val.txt"):
+        if not any(listed_ids(tree, path)):
+            raise DataError(
+                f"{tree.root / path} is missing or empty, and voc_aug is defined by it. Restore it"
+                " from the download."
+            )
 
 
 def _sbd_records(tree: Tree) -> Iterator[Record]:

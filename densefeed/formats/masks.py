@@ -2,12 +2,13 @@
 
 import io
 import os
+import struct
 import zlib
 from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image
 
 from densefeed.errors import DataError
 from densefeed.formats import png
@@ -17,6 +18,7 @@ from densefeed.samples import Array
 
 MASK_SUFFIXES = r"\.(?:png|mat|bmp|gif|tiff?|pgm|jpe?g)"
 
+_PAGE_ERRORS = (IndexError, KeyError, TypeError, struct.error)  # from seeking in a damaged file
 _MAT_ERRORS = (
     *(OSError, ValueError, TypeError, IndexError, ArithmeticError),
     *(NotImplementedError, UnboundLocalError, MemoryError, zlib.error),
@@ -29,13 +31,15 @@ class StoredMask(NamedTuple):
     Attributes:
         palette: uint8 [n,3], if the numbers are indices into one.
         white: The stored number for white, if the mask is a grey picture.
-        transparent: bool [H,W], if some pixel is not opaque.
+        transparent: bool [H,W], if some pixel is see-through.
+        keyed: Whether those are simply the pixels of certain values, with no alpha channel.
     """
 
     pixels: Array
     palette: Array | None = None
     white: int | None = None
     transparent: Array | None = None
+    keyed: bool = False
 
 
 def read_mask(path: PathLike) -> StoredMask:
@@ -43,32 +47,28 @@ def read_mask(path: PathLike) -> StoredMask:
     data = read_bytes(path)
     if os.fspath(path).lower().endswith(".mat"):
         return StoredMask(_decode_mat(data, path))
-    if png.is_plain(data, png.GREY):
-        return StoredMask(png.decode_plain(data, path), white=255)
-    if png.is_plain(data, png.PALETTE):
-        return StoredMask(png.decode_plain(data, path), png.palette(data, path))
+    if b"tRNS" not in data:
+        if png.is_plain(data, png.GREY):
+            return StoredMask(png.decode_plain(data, path), white=255)
+        if png.is_plain(data, png.PALETTE):
+            return StoredMask(png.decode_plain(data, path), png.palette(data, path))
+        if png.is_plain(data, png.RGB):
+            return StoredMask(png.decode_plain(data, path), white=255)
     image = open_image(data, path)
-    if image.format == "JPEG":
+    if image.format in ("JPEG", "MPO"):
         raise DataError(f"{path} is a JPEG, whose compression changes labels. Export it as a PNG.")
-    if image.format == "PNG" and data[24] == 16 and data[25] != png.GREY:
-        return _deep_color(data, path)
     try:
-        pixels = np.asarray(image)
-        if image.mode == "P":
-            return StoredMask(pixels, np.array(image.getpalette(), np.uint8).reshape(-1, 3))
-    except PILLOW_ERRORS:
+        if (pages := getattr(image, "n_frames", 1)) > 1:
+            raise DataError(f"{path} has {pages} pages or frames. Save the mask as one image.")
+        if _has_deep_channels(image, data):
+            return _deep_color(data, path)
+        mask = _from_pillow(image, path)
+        if "transparency" in image.info and image.mode in ("P", "L", "RGB"):
+            alpha = np.asarray(image.convert("RGBA"))[..., 3]
+            return mask._replace(transparent=_hidden(alpha), keyed=True)
+    except (*PILLOW_ERRORS, *_PAGE_ERRORS):
         raise damaged(path, "is a truncated or damaged image") from None
-    if image.mode == "1":
-        return StoredMask((pixels != 0).view(np.uint8), white=1)
-    if image.mode in ("LA", "RGBA"):
-        color = pixels[..., 0] if image.mode == "LA" else pixels[..., :3]
-        hidden = pixels[..., -1] < 128
-        return StoredMask(color, white=255, transparent=hidden if hidden.any() else None)
-    if image.mode in ("L", "RGB"):
-        return StoredMask(pixels, white=255)
-    if pixels.ndim != 2:
-        raise DataError(f"{path} is a {image.mode} image. Save it as grey, palette or RGB.")
-    return StoredMask(_whole(pixels, path), white=65535)
+    return mask
 
 
 def write_mask(path: PathLike, values: Array, palette: Array | None = None) -> None:
@@ -80,12 +80,40 @@ def write_mask(path: PathLike, values: Array, palette: Array | None = None) -> N
     write_bytes(path, buffer.getvalue())
 
 
+def _from_pillow(image: Image.Image, path: PathLike) -> StoredMask:
+    pixels = np.asarray(image)
+    if image.mode == "P":
+        return StoredMask(pixels, np.array(image.getpalette(), np.uint8).reshape(-1, 3))
+    if image.mode == "1":
+        return StoredMask((pixels != 0).view(np.uint8), white=1)
+    if image.mode in ("LA", "RGBA"):
+        color = pixels[..., 0] if image.mode == "LA" else pixels[..., :3]
+        return StoredMask(color, white=255, transparent=_hidden(pixels[..., -1]))
+    if image.mode in ("L", "RGB"):
+        return StoredMask(pixels, white=255)
+    if pixels.ndim != 2:
+        raise DataError(f"{path} is a {image.mode} image. Save it as grey, palette or RGB.")
+    return StoredMask(_whole(pixels, path), white=65535)
+
+
+def _hidden(alpha: Array) -> Array | None:
+    hidden = alpha < 128
+    return hidden if hidden.any() else None
+
+
+def _has_deep_channels(image: Image.Image, data: bytes) -> bool:
+    """Whether Pillow would keep only the top 8 of 16 bits, and so turn small labels into 0."""
+    if image.format == "TIFF" and image.mode in ("RGB", "RGBA"):
+        return bool(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) == 16)
+    return image.format == "PNG" and data[24] == 16 and data[25] != png.GREY
+
+
 def _deep_color(data: bytes, path: PathLike) -> StoredMask:
-    # Pillow would keep only the top 8 bits, and so turn every small label into 0.
     pixels = decode(data, path, cv2.IMREAD_UNCHANGED)
+    hidden = _hidden(pixels[..., 3] >> 8) if pixels.shape[2] == 4 else None
     if (pixels[..., :3] == pixels[..., :1]).all():
-        return StoredMask(pixels[..., 0], white=65535)
-    return StoredMask((pixels[..., 2::-1] >> 8).astype(np.uint8))
+        return StoredMask(pixels[..., 0], white=65535, transparent=hidden)
+    return StoredMask((pixels[..., 2::-1] >> 8).astype(np.uint8), white=255, transparent=hidden)
 
 
 def _decode_mat(data: bytes, path: PathLike) -> Array:

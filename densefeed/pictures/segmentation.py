@@ -8,12 +8,12 @@ import numpy as np
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
 from densefeed.samples import IGNORE, Array
 
-_IGNORED = (255, 255, 255)
+_IGNORED = np.array([(255, 255, 255), (255, 0, 255), (0, 255, 255), (128, 128, 128)], np.uint8)
 
 
 def draw(dm: Any, shot: Shot) -> Strip:
     sample, batch = shot.sample, shot.batch
-    colors = np.full((256, 3), _IGNORED, np.uint8)
+    colors = np.full((256, 3), _ignored_color(dm.palette), np.uint8)
     colors[: dm.num_classes] = dm.palette
     image, padding = batch["image"][0].permute(1, 2, 0).numpy(), batch["padding"][0].numpy()
     source = {f"source, {sample.size[0]}x{sample.size[1]}": sample.frames[0]}
@@ -28,8 +28,16 @@ def draw(dm: Any, shot: Shot) -> Strip:
     legend, counts = {}, np.bincount(label.ravel(), minlength=256)
     for value in np.union1d(sample.label, label):
         name = "ignored" if value == IGNORE else dm.class_names[value]
-        legend[f"{name} {counts[value] / label.size:.0%}"] = tuple(colors[value].tolist())
+        share = counts[value] / label.size
+        amount = f"{share:.0%}" if share >= 0.01 else "<1%" if share else "(source only)"
+        legend[f"{name} {amount}"] = tuple(colors[value].tolist())
     return Strip(source | output, legend)
+
+
+def _ignored_color(palette: Array) -> Array:
+    """White, unless a class looks like it."""
+    distances = np.abs(_IGNORED[:, None].astype(int) - palette).max(2).min(1)
+    return np.asarray(_IGNORED[0 if distances[0] > 20 else distances.argmax()])
 
 
 def _overlay(image: Array, colors: Array) -> Array:

@@ -1,0 +1,166 @@
+"""From what a mask file stores to classes. What could mean two things is refused."""
+
+from collections.abc import Mapping, Sequence
+
+import cv2
+import numpy as np
+
+from densefeed.compiled import kernel
+from densefeed.datamodules.segmentation.classes import UNKNOWN, Classes
+from densefeed.errors import DataError
+from densefeed.formats.files import RESTORE, damaged
+from densefeed.formats.masks import StoredMask, read_mask
+from densefeed.samples import Array
+
+_MOST_LISTED = 12
+
+
+def read_label(path: str, classes: Classes) -> Array:
+    """uint8 [H,W] of classes and `IGNORE`. Any other value is an error that lists what is there."""
+    mask = read_mask(path)
+    if mask.palette is not None and _colors_count(mask.pixels, mask.palette, classes, path):
+        if mask.pixels.max() >= len(mask.palette):
+            raise damaged(path, "holds indices beyond its palette")
+        mask = StoredMask(mask.palette[mask.pixels], white=255, transparent=mask.transparent)
+    # A value that is merely shown as transparent still says which class it is.
+    if mask.transparent is None or (mask.keyed and classes.transparent is None):
+        return _look_up(mask, classes, path)
+    if classes.transparent is None:
+        fix = "Say what they are with dataset.transparent: a class's name, or ignore."
+        raise _refusal(path, "has transparent pixels", classes, fix)
+    label = np.full(mask.transparent.shape, classes.transparent, np.uint8)
+    if (opaque := ~mask.transparent).any():
+        label[opaque] = _look_up(mask._replace(pixels=mask.pixels[opaque][None]), classes, path)[0]
+    return label
+
+
+def _colors_count(indices: Array, palette: Array, classes: Classes, path: str) -> bool:
+    """Whether a palette mask means its colours, and not its indices."""
+    if classes.palette_masks:
+        return classes.palette_masks == "color"
+    grey = _is_grey(palette)
+    if not grey and (classes.colors_first or not classes.by_color):
+        return classes.colors_first  # an index is arbitrary in a palette that a paint program chose
+    used = np.flatnonzero(np.bincount(indices.ravel())[: len(palette)])
+    colors = palette[used].tolist()
+    by_index = classes.byte_table[used]
+    by_color = np.array([classes.by_color.get(tuple(color), UNKNOWN) for color in colors])
+    if classes.colors_first and UNKNOWN not in by_color:
+        return True
+    if grey:  # optimisers turn a grey PNG into a palette of greys, in an order of their own
+        greys = palette[used, 0]
+        by_color = np.where(classes.open_binary & (greys == 255), 1, classes.byte_table[greys])
+        if UNKNOWN in by_color:
+            return False
+    if ((by_index == by_color) | (by_color == UNKNOWN)).all():
+        return False
+    if UNKNOWN in by_index:
+        return True
+    raise _refusal(
+        path,
+        f"is a palette mask whose indices {_listed(used.tolist())} show as {_listed(colors)}",
+        classes,
+        "Say which are the labels: dataset.palette_masks=index or color.",
+    )
+
+
+def _look_up(mask: StoredMask, classes: Classes, path: str) -> Array:
+    pixels = mask.pixels
+    if pixels.ndim == 3:
+        if classes.colors_first or not _is_grey(pixels):
+            return _look_up_colors(pixels, classes, path)
+        pixels = pixels[..., 0]
+    if mask.white and classes.by_color and (classes.colors_first or mask.pixels.ndim == 3):
+        greys = {r: number for (r, g, b), number in classes.by_color.items() if r == g == b}
+        shown = {g * mask.white // 255: n for g, n in greys.items() if not g * mask.white % 255}
+        if (label := _translated(pixels, shown)) is not None:
+            return label
+    if mask.white == 1:
+        pixels = pixels * np.uint8(_value_of_white(pixels, classes, path))
+    if classes.open_binary and (top := pixels.max()) in (255, 65535) and 1 not in pixels:
+        first, second = classes.names
+        raise DataError(
+            f"{path} holds {_listed(np.unique(pixels).tolist())}, where {top} may be {second} or"
+            f" unlabelled. Set dataset.classes=[{first},{{name:{second},value:{top}}}], or"
+            f" dataset.ignore_values=[{top}]."
+        )
+    if pixels.dtype == np.uint8:
+        label = np.empty(pixels.shape, np.uint8)
+        if _translate_bytes(np.array(pixels).ravel(), classes.byte_table, label.ravel()):
+            return label
+    elif (label := _translated(pixels, classes.by_value)) is not None:
+        return label
+    found = np.unique(pixels).tolist()
+    raise _refusal(
+        path,
+        f"holds the values {_listed(found)}, and none of the {len(classes.names)} classes has"
+        f" {_listed([value for value in found if value not in classes.by_value])}",
+        classes,
+        "Give each class its value in dataset.classes or by dataset.first_value, and list what is"
+        " unlabelled in dataset.ignore_values.",
+    )
+
+
+def _value_of_white(bits: Array, classes: Classes, path: str) -> int:
+    """A 1-bit mask comes from saving 0 and 1, or from shrinking a file of 0 and 255."""
+    if 1 not in classes.by_value:
+        return 255
+    differs = classes.by_value.get(255) not in (None, classes.by_value[1])
+    if len(classes.names) > 2 and differs and bits.any():
+        fix = "Save it with 8 bits. If 255 never occurs, set dataset.ignore_values=[]."
+        raise _refusal(path, "has one bit a pixel, and white may be 1 or 255", classes, fix)
+    return 1
+
+
+def _look_up_colors(pixels: Array, classes: Classes, path: str) -> Array:
+    codes = cv2.cvtColor(np.ascontiguousarray(pixels), cv2.COLOR_RGB2RGBA).view("<u4")[..., 0]
+    table = {int.from_bytes([*color, 255], "little"): n for color, n in classes.by_color.items()}
+    if (label := _translated(codes, table)) is not None:
+        return label
+    found, counts = np.unique(codes, return_counts=True)
+    found = found[np.argsort(-counts, kind="stable")].tolist()
+    strange = [list(code.to_bytes(4, "little")[:3]) for code in found if code not in table]
+    raise _refusal(
+        path,
+        f"is a colour mask, and no class has the colours {_listed(strange)}",
+        classes,
+        "Give each class its color in dataset.classes, and list what is unlabelled in"
+        " dataset.ignore_colors. If a palette's indices are the labels, set"
+        " dataset.palette_masks=index.",
+    )
+
+
+def _translated(values: Array, table: Mapping[int, int]) -> Array | None:
+    """uint8 of the same shape, or None if the table lacks a value. Each run is looked up once."""
+    flat = values.ravel()
+    starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
+    found, places = np.unique(flat[starts], return_inverse=True)
+    numbers = [table.get(value, UNKNOWN) for value in found.tolist()]
+    if UNKNOWN in numbers:
+        return None
+    lengths = np.diff(starts, append=len(flat))
+    return np.array(numbers, np.uint8)[places].repeat(lengths).reshape(values.shape)
+
+
+@kernel
+def _translate_bytes(values: Array, table: Array, out: Array) -> bool:
+    seen = 0
+    for i in range(len(values)):
+        number = table[values[i]]
+        seen |= number
+        out[i] = number
+    return seen < UNKNOWN
+
+
+def _is_grey(colors: Array) -> bool:
+    return all(np.array_equal(colors[..., 0], colors[..., channel]) for channel in (1, 2))
+
+
+def _refusal(path: str, problem: str, classes: Classes, fix: str) -> DataError:
+    official = f"Masks must be as downloaded, not converted. {RESTORE}"
+    return DataError(f"{path} {problem}. {fix if classes.from_settings else official}")
+
+
+def _listed(values: Sequence[object]) -> str:
+    more = f" and {len(values) - _MOST_LISTED} more" if len(values) > _MOST_LISTED else ""
+    return ", ".join(str(value).replace(" ", "") for value in values[:_MOST_LISTED]) + more

@@ -1,0 +1,107 @@
+"""Maps a prediction for a row of a batch back onto its source image."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch.nn import functional
+
+from densefeed.datamodules.image import unpadded
+from densefeed.errors import ConfigError
+from densefeed.samples import IGNORE, Array, Batch
+from densefeed.transforms.affine import Affine, shift
+from densefeed.transforms.render import picture_spans, warp_mask
+
+_SCORES_AT_ONCE = 1 << 24
+
+
+class LabelGrid(NamedTuple):
+    """A batch's labels: so many `classes` from `first`, on every `stride`-th pixel."""
+
+    classes: int
+    first: int
+    stride: int
+    offset: int
+
+
+def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> Array:
+    """uint8 [h,w] of classes from 0, and `IGNORE` for the part of the source that was cut off.
+
+    `prediction` is classes [H,W] or scores [classes,H,W], of the size of the batch's images or of
+    its labels. Classes take the nearest value. Scores are resized bilinearly before the choice.
+    """
+    values = _checked(torch.as_tensor(prediction).detach(), batch, row, grid)
+    box, (to_box,), size = unpadded(batch, row)
+    height, width = (side.stop - side.start for side in box)
+    # Fitting to a canvas can shave off a border under one output pixel wide.
+    spans = picture_spans(shift(1, 1) @ to_box, (height + 2, width + 2), size)
+    if not (spans == (0, size[1])).all():
+        spans = picture_spans(to_box, (height, width), size)
+    stride, offset = grid[2:] if values.shape[-2:] != batch["padding"].shape[-2:] else (1, 0)
+    rows, columns = (
+        _kept(side, length, stride, offset)
+        for side, length in zip(box, values.shape[-2:], strict=True)
+    )
+    left, top = (
+        offset + stride * kept.start - side.start
+        for kept, side in ((columns, box[1]), (rows, box[0]))
+    )
+    to_values = Affine(stride, 0, left, 0, stride, top).inverse() @ to_box
+    values = values[..., rows, columns]
+    if values.ndim == 3 and to_values != Affine():
+        classes, to_values = _best_classes(values, to_values, size), Affine()
+    else:
+        classes = values.max(0).indices if values.ndim == 3 else values
+    source = np.array(classes.to(torch.uint8).cpu().numpy(), order="C")
+    source.flags.writeable = False  # as labels are, so that one compiled kernel serves
+    warp_mask(source, to_values, spans, IGNORE, result := np.empty(size, np.uint8))
+    return result
+
+
+def _checked(values: torch.Tensor, batch: Batch, row: int, grid: LabelGrid) -> torch.Tensor:
+    """The prediction, with its classes or channels counting from 0."""
+    size, label_size = batch["padding"].shape[-2:], batch["label"].shape[-2:]
+    start, last = f"The prediction for {batch['id'][row]}", grid.first + grid.classes - 1
+    scores = values.ndim == 3 and len(values) in (grid.classes, last + 1)
+    if not (scores or values.ndim == 2) or values.shape[-2:] not in (size, label_size):
+        raise ConfigError(
+            f"{start} has shape {list(values.shape)}, but must be classes {list(size)} or scores"
+            f" {[grid.classes, *size]}, padding included."
+        )
+    if scores:
+        if values.isnan().any():
+            raise ConfigError(f"{start} holds NaN. The model's weights have probably diverged.")
+        return values[-grid.classes :]
+    if not values.is_floating_point():
+        values = values.long()
+        # What a model says about padding is never used, so it may say "ignore" there.
+        padding = batch["padding"][row].to(values.device)
+        if values.shape != size:
+            padding = padding[grid.offset :: grid.stride, grid.offset :: grid.stride]
+        values = values.masked_fill(padding, grid.first)
+    if values.is_floating_point() or values.min() < grid.first or values.max() > last:
+        raise ConfigError(
+            f"{start} holds {values.dtype} from {values.min()} to {values.max()}, but classes are"
+            f" whole numbers from {grid.first} to {last}."
+        )
+    return values - grid.first
+
+
+def _kept(side: slice, length: int, stride: int, offset: int) -> slice:
+    """The places on a strided axis of `length` that lie within `side`; at least one."""
+    start = min(max(0, -((offset - side.start) // stride)), length - 1)
+    return slice(start, max(start + 1, -((offset - side.stop) // stride)))
+
+
+def _best_classes(scores: torch.Tensor, to_scores: Affine, size: tuple[int, int]) -> torch.Tensor:
+    """int64 of `size`: the best class under bilinear sampling, a band of rows at a time."""
+    count, height, width = scores.shape
+    scores, bands = scores[None].float(), []
+    m = Affine(2 / width, 0, 1 / width - 1, 0, 2 / height, 1 / height - 1) @ to_scores
+    x = torch.arange(size[1], device=scores.device)
+    band_height = max(1, _SCORES_AT_ONCE // (count * size[1]))
+    for y in torch.arange(size[0], device=scores.device)[:, None].split(band_height):
+        places = torch.stack([m.xx * x + m.xy * y + m.x0, m.yx * x + m.yy * y + m.y0], -1)
+        band = functional.grid_sample(scores, places[None], "bilinear", "border", False)
+        bands.append(band[0].max(0).indices)
+    return torch.cat(bands)
