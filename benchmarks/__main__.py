@@ -20,6 +20,7 @@ BENCHMARKS = {
     "cityscapes": "segmentation.cityscapes",
     "second_car": "lidar.second_car",
     "pointpillars_car": "lidar.pointpillars_car",
+    "curtain": "curtain.curtain",
     "indexing": "scale.indexing",
     "endurance": "scale.endurance",
 }

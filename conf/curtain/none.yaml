@@ -6,4 +6,4 @@ init_lidar_num_beams: null
 sparsify_return: {max_height: null, pos_intensity_thresh: null, neg_subsampling_rate: null}
 use_cache: null
 contiguous: null
-device: {baseline: null, max_turn: null, laser_fov: null, sheet_thickness: null, half_divergence: null}
+device: {baseline: null, max_turn: null, laser_fov: null, half_divergence: null}

@@ -16,5 +16,4 @@ device:  # metres and degrees
   baseline: 3.0
   max_turn: 0.21
   laser_fov: 80.0
-  sheet_thickness: 0.00055
   half_divergence: 0.055

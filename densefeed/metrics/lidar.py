@@ -56,7 +56,7 @@ class UnofficialBevAP(Metric):
                 f"There are {len(predictions)} predictions for a batch of {len(boxes)}. Give one"
                 " for each sample."
             )
-        for row in np.flatnonzero(~is_filler.cpu().numpy()):
+        for row in np.flatnonzero(~is_filler.cpu().numpy()).tolist():
             found, classes, scores = self._ranked(predictions[row])
             true_classes = self._classes(box_classes[row], lowest=0)
             hits = _match(found, classes, _array(boxes[row]), true_classes, self.min_iou)

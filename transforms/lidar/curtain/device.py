@@ -14,10 +14,11 @@ from numpy.random import Generator
 
 from densefeed.compiled import kernel
 from densefeed.samples import Array
-from densefeed.settings import Expect, NonNegative, Positive, Probability, check_fields
+from densefeed.settings import Expect, Positive, Probability, check_fields
 from densefeed.transforms.lidar.curtain.depth import Camera, DepthImage
 
 _REACH = 3.0  # metres above and below the camera that the sheet lights
+_APERTURE = 0.00055  # metres between the sheet's faces at the laser; they cross before they spread
 
 _Degrees = Annotated[float, Expect("degrees, above 0 and below 180", lambda x: 0 < x < 180)]
 
@@ -50,14 +51,12 @@ class CurtainDevice:
         baseline: How far to the camera's right the laser stands.
         max_turn: The most that the mirror turns the sheet from one column to the next.
         laser_fov: The fan, about +x, in which the laser shines.
-        sheet_thickness: At the laser.
         half_divergence: The angle by which each face of the sheet spreads.
     """
 
     baseline: Positive = 3.0
     max_turn: _Degrees = 0.21
     laser_fov: _Degrees = 80.0
-    sheet_thickness: NonNegative = 0.00055
     half_divergence: _Degrees = 0.055
 
     def __post_init__(self) -> None:
@@ -117,7 +116,7 @@ class CurtainDevice:
         """The depth at which each ray meets the sheet's middle (0), or a face of it (-1, 1)."""
         spread = math.radians(self.half_divergence)
         turned = angles - face * spread
-        sin, offset = np.sin(turned), face * self.sheet_thickness / 2 * math.cos(spread)
+        sin, offset = np.sin(turned), face * _APERTURE / 2 * math.cos(spread)
         with np.errstate(divide="ignore"):
             return np.asarray((self.baseline * sin - offset) / (rightward * sin - np.cos(turned)))
 

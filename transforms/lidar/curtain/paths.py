@@ -13,22 +13,26 @@ from densefeed.samples import Array
 
 
 @kernel
-def longest_move(angles: Array, limit: float) -> int:
-    """The most nodes by which a path can move in or out from one ray to the next."""
-    longest = 0
-    for ray in range(len(angles) - 1):
-        for i in range(angles.shape[1]):
-            for j in range(angles.shape[1]):
+def movers(angles: Array, limit: float) -> Array:
+    """int16 [R,2M-1]: the nearest node of each ray that can move out by 1-M to M-1 nodes, or M.
+
+    Only far nodes can move by much, so this rules out most of the M x M pairs.
+    """
+    rays, nodes = angles.shape
+    nearest = np.full((rays, 2 * nodes - 1), nodes, np.int16)
+    for ray in range(rays - 1):
+        for i in range(nodes - 1, -1, -1):
+            for j in range(nodes):
                 if abs(angles[ray + 1, j] - angles[ray, i]) < limit:
-                    longest = max(longest, abs(j - i))
-    return longest
+                    nearest[ray, j - i + nodes - 1] = i
+    return nearest
 
 
 @kernel
-def best_path(rewards: Array, angles: Array, limit: float, longest: int) -> Array:
+def best_path(rewards: Array, angles: Array, limit: float, nearest: Array) -> Array:
     """The path with the greatest reward, and among those the least sum of squared turns.
 
-    It is all -1 if no path crosses every ray. `longest` is at least `longest_move`.
+    It is all -1 if no path crosses every ray. `nearest` is what `movers` gives.
     """
     rays, nodes = rewards.shape
     value, effort = rewards[-1].astype(np.float64), np.zeros(nodes)
@@ -38,9 +42,10 @@ def best_path(rewards: Array, angles: Array, limit: float, longest: int) -> Arra
         for node in range(nodes):
             best[node], least[node], chosen[node] = -np.inf, np.inf, 0
         # Move by move and without branches, so that the loop over the nodes is vectorised.
-        for move in range(-longest, longest + 1):
-            first, to = np.uint64(max(0, -move)), np.uint64(max(0, move))
-            for n in range(nodes - abs(move)):
+        for move in range(1 - nodes, nodes):
+            start = nearest[ray, move + nodes - 1]
+            first, to = np.uint64(start), np.uint64(start + move)
+            for n in range(nodes - max(0, move) - start):
                 i, j = first + np.uint64(n), to + np.uint64(n)
                 turn = angles[ray + 1, j] - angles[ray, i]
                 gain, cost = value[j], effort[j] + turn * turn

@@ -26,7 +26,7 @@ class _Graph(NamedTuple):
     angles: Array
     cells: Array
     limit: float
-    longest: int
+    movers: Array
 
     @classmethod
     def over(cls, unsure: Uncertainty, device: CurtainDevice, camera: Camera) -> "_Graph":
@@ -47,12 +47,12 @@ def _graph(
     depths = np.linspace(_NEAREST_NODE, extent[2], _NODES) / np.hypot(1, rightward)
     angles = CurtainDevice(baseline).laser_angles(rightward, depths)
     cells = cells_of(depths, -rightward * depths, shape, extent)
-    return _Graph(depths, angles, cells, limit, paths.longest_move(angles, limit))
+    return _Graph(depths, angles, cells, limit, paths.movers(angles, limit))
 
 
 def _optimised(unsure: Uncertainty, device: CurtainDevice, camera: Camera, _: Generator) -> Array:
     graph = _Graph.over(unsure, device, camera)
-    path = paths.best_path(graph.rewards(unsure), graph.angles, graph.limit, graph.longest)
+    path = paths.best_path(graph.rewards(unsure), graph.angles, graph.limit, graph.movers)
     if path[0] < 0:
         raise ConfigError(
             f"curtain.device.max_turn is {device.max_turn} degrees, too slow for any curtain to"
