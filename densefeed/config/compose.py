@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import hydra
-from hydra import version
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.utils import JobRuntime
 from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
@@ -41,14 +42,14 @@ def as_plain(config: DictConfig) -> dict[str, Any]:
 
 def _compose(words: Sequence[str]) -> DictConfig:
     # The caller may be a Hydra app itself, whose global state has to survive this.
-    current = GlobalHydra.instance()
-    host, current.hydra = current.hydra, None
+    current, job, versions = GlobalHydra.instance(), JobRuntime(), VersionBase.instance()
+    host = current.hydra, job.conf, versions.version_base
+    current.hydra, job.conf = None, OmegaConf.create()
     try:
-        base = VERSION_BASE if host is None else str(version.getbase())
-        with hydra.initialize_config_module(CONFIG_MODULE, version_base=base):
+        with hydra.initialize_config_module(CONFIG_MODULE, version_base=VERSION_BASE):
             return hydra.compose(ROOT_CONFIG, list(words))
     finally:
-        GlobalHydra.instance().hydra = host
+        GlobalHydra.instance().hydra, job.conf, versions.version_base = host
 
 
 def explain(error: Exception, words: Sequence[str]) -> ConfigError:

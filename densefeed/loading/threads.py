@@ -23,7 +23,8 @@ def thread_pool(
     """
     with _lock:
         _opencv_threads.append(cv2.getNumThreads())
-        cv2.setNumThreads(0)
+        if len(_opencv_threads) == 1:  # the call is unsafe while another pool's workers run
+            cv2.setNumThreads(0)
     pool = ThreadPoolExecutor(count, _NAME, start)
     try:
         yield pool
