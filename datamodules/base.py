@@ -184,7 +184,8 @@ class DataModule(TrainerHooks):
     def _exclusion_name(self, sample_id: str, split: Split) -> str:
         """How a list names a sample. A test set or a `val_dataset` often reuses training's ids."""
         other = split == "val" and self.val_dataset
-        return ("test:" if split == "test" else "val_dataset:" if other else "") + sample_id.strip()
+        name = sample_id.strip().encode(errors="backslashreplace").decode()  # as UTF-8 can hold it
+        return ("test:" if split == "test" else "val_dataset:" if other else "") + name
 
     def _without_exclusions(self, source: Source, split: Split) -> Source:
         names = (self._exclusion_name(source.label(i), split) for i in source.index.ids())

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sys
 from contextlib import suppress
 
 import cv2
@@ -298,6 +299,8 @@ def test_what_a_list_holds_already_stays(root, tmp_path):
 
 def test_odd_ids_survive_the_list(root, tmp_path):
     names = ["#1", "two words ", "ünï", "\\a", "fine"]
+    if sys.platform == "linux":  # where a name need not be UTF-8
+        names.append(os.fsdecode(b"caf\xe9"))
     for seed, name in enumerate(names):
         save(root / f"images/{name}.png", trees.texture(seed=seed))
         save(root / f"masks/{name}.png", trees.blocks([0, 1 if name == "fine" else 9]))

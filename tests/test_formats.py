@@ -238,6 +238,15 @@ def test_orientation_equals_pillows(tmp_path, extension, tag):
         assert np.abs(ours(path).astype(int) - np.asarray(theirs)).max() <= 2
 
 
+@pytest.mark.parametrize("tag", range(1, 9))
+def test_a_turned_tiff_stays_on_its_turned_mask(tmp_path, tag):
+    """Both libraries turn a TIFF by its tag, whatever they are asked."""
+    grey = trees.texture()[..., 0]
+    Image.fromarray(grey).save(path := tmp_path / "a.tif", tiffinfo={0x0112: tag})
+    assert np.array_equal(read_image(path)[..., 0], read_mask(path).pixels)
+    assert np.array_equal(read_image(path), read_upright(path))
+
+
 def test_faint_masks_are_not_rounded_to_black(tmp_path):
     marks = np.tri(4, 5, dtype="u1")
     for content in (marks.astype("u2"), np.dstack([0 * marks, 0 * marks, marks]), marks > 0):

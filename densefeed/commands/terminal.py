@@ -19,7 +19,10 @@ def _console(error: bool = False) -> Console:
 
 
 def say(text: str, style: str | None = None, *, error: bool = False) -> None:
-    _console(error).print(text, style=style, soft_wrap=True)
+    console = _console(error)
+    # A file's name may hold what the terminal's encoding cannot.
+    printable = text.encode(console.encoding, "backslashreplace").decode(console.encoding)
+    console.print(printable, style=style, soft_wrap=True)
 
 
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
