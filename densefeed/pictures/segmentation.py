@@ -24,7 +24,7 @@ def draw(dm: Any, shot: Shot) -> Strip:
     enlarged = cv2.resize(label, image.shape[1::-1], interpolation=cv2.INTER_NEAREST)
     source["source with its mask"] = _overlay(sample.frames[0], colors[sample.label])
     output["image with its label"] = _overlay(image, colors[enlarged])
-    output[f"label, {label.shape[0]}x{label.shape[1]}"] = colors[label]
+    output[f"label, {label.shape[0]}x{label.shape[1]}"] = colors[enlarged]
     legend, counts = {}, np.bincount(label.ravel(), minlength=256)
     for value in np.union1d(sample.label, label):
         name = "ignored" if value == IGNORE else dm.class_names[value]
