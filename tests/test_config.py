@@ -118,7 +118,7 @@ def test_a_step_is_ablated_or_added_by_name(tmp_path, monkeypatch):
         ("cache=disk cache.max_gb=-1", "cache.max_gb is -1"),
         ("dataset=sintel dataset.pass_name=finale", "one of clean, final, both"),
         ("dataset=sintel dataset.val_split=20", "dataset.val_split is 20"),
-        ("dataset=segmentation_folder dataset.classes=[0001,off]", "unless it is quoted"),
+        ("dataset=segmentation_folder dataset.classes=[2011_09_26,b]", "unless it is quoted"),
         ("dataset.root=/data/Sintel", "as in dataset=sintel"),
         ("dataset=synthetic_lidar aug=raft", "aug=raft does not fit lidar data"),
         ("label_stride=8", "label_stride is set, but is no setting for flow data"),

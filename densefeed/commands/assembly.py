@@ -113,10 +113,8 @@ class Checkpointer(Callback):
 def make_trainer(job: Job, model: Any, callbacks: list[Any]) -> Any:
     """A Trainer from the package that the model is written in."""
     package = lightning_package(model)
-    for name in (
-        package.__name__,
-        package.__name__.replace("pytorch_lightning", "lightning_fabric"),
-    ):
+    # Where both packages are installed, they log through the one that was imported last.
+    for name in ("pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     settings = {
         name: build_value(v, (), f"trainer.{name}") for name, v in job.config["trainer"].items()

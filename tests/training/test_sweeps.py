@@ -70,7 +70,7 @@ def test_the_slurm_launcher_composes(cli):
     shown = cli(
         "hydra/launcher=slurm",
         "trainer.num_nodes=2",
-        "--cfg=hydra",
+        "--cfg=all",
         "--resolve",
         "-p",
         "hydra.launcher",
