@@ -149,6 +149,8 @@ class DatasetModule(DataModule):
             return "all labelled samples"
         if self._division.official:
             return "the dataset's own split"
+        if self.val_split == 0:
+            return "all labelled samples"
         return f"seeded split (val_split={self._held_out_share}, split_seed={self.split_seed})"
 
     def _for_validation(self) -> Self:

@@ -127,7 +127,12 @@ class MixDataModule(DataModule):
         return self._first._empty_advice(split)
 
     def _split_origin(self, split: Split) -> str:
-        return "; ".join(dict.fromkeys(m._split_origin(split) for m in self._members.values()))
+        origins = (
+            member._split_origin(split)
+            for member in self._members.values()
+            if any(len(source.index) for source in member._unchecked_sources(split))
+        )
+        return "; ".join(dict.fromkeys(origins))
 
     def _steps(self) -> dict[str, str]:
         shared = self._first._steps()

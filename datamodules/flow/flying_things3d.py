@@ -40,6 +40,9 @@ class FlyingThings3DDataModule(FlowDataModule):
             problem = f"is {self.pass_name}, but the {self.edition} edition has only clean."
             raise SettingError(type(self).__name__, "pass_name", problem)
         subset = self.edition == "subset"
+        if subset and self.skip_unused:
+            problem = "is true, but that list is not for the subset edition. Set it to false."
+            raise SettingError(type(self).__name__, "skip_unused", problem)
         frames = ("train/image_clean", "val/image_clean") if subset else ("frames_*pass",)
         self.markers, self.folder_name = frames, _FOLDERS[self.edition]  # type: ignore[misc]
 

@@ -86,7 +86,7 @@ def _font(size: int) -> Any:
 
 
 def _length(text: str, size: int) -> int:
-    return math.ceil(_font(size).getlength(text) / _OVERSAMPLING)
+    return math.ceil(float(_font(size).getlength(text)) / _OVERSAMPLING)
 
 
 def _write(

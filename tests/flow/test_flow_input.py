@@ -96,6 +96,10 @@ def test_unequal_sizes_name_both_files(tmp_path, part):
             "dataset=flying_things3d dataset.edition=subset dataset.pass_name=final",
             "dataset.pass_name is final, but the subset edition has only clean",
         ),
+        (
+            "dataset=flying_things3d dataset.edition=subset dataset.skip_unused=true",
+            "dataset.skip_unused is true, but",
+        ),
         ("crop=random crop.size=[0,10]", r"crop.size is \[0, 10\]"),
         ("scale=random scale.min_log2=2", "scale.min_log2 is 2.0, but must not exceed max_log2"),
         ("aug=raft aug.erase.p=1.5", "aug.erase.p is 1.5"),

@@ -257,6 +257,7 @@ def test_raft_sintel_runs_on_its_five_parts(downloads, cli):
     assert not outcome.error
     splits = outcome.summary["splits"]
     assert [splits[name]["samples"] for name in ("train", "val")] == [6 + 6 + 8 + 3 + 4, 4]
+    assert splits["val"]["origin"] == "the dataset's own split (things 4)"
     dm = densefeed.load(*words, "aug.color.p=0", "aug.erase.p=0", "batch_size=1")
     ids = epoch_ids(dm)
     counts = {"sintel_clean": 600, "sintel_final": 600, "things": 8, "kitti": 600, "hd1k": 20}

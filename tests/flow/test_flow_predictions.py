@@ -70,6 +70,15 @@ def test_the_callback_undoes_scaling_and_get_samples_finds_its_files(tmp_path, s
         assert np.abs(prediction - flow).max() < 0.2  # at the border nothing is extrapolated
 
 
+def test_a_16_bit_trainer_does_not_round_the_way_back(tmp_path):
+    dm = ramps(tmp_path / "data", scale=T.Resize((77, 33)))
+    for precision in ("32-true", "bf16-true"):
+        writer = D.PredictionWriter(tmp_path / precision)
+        pl.Trainer(callbacks=[writer], precision=precision, **QUIET).predict(Oracle(), dm)
+    full, half = (tmp_path / name / "training/pair_00002.flo" for name in ("32-true", "bf16-true"))
+    assert full.read_bytes() == half.read_bytes()
+
+
 def test_what_a_crop_left_out_is_saved_as_unknown(tmp_path):
     dm = ramps(tmp_path / "data", crop=T.CenterCrop((21, 31)))
     batch = first(dm.val_dataloader())
