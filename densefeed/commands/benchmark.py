@@ -149,8 +149,8 @@ def _profile(dm: DataModule, seconds: float) -> dict[str, float]:
         dataclasses.replace(s, pipeline=_TimedPipeline(s.pipeline, watch)) for s in maker.sources
     ]
     maker = dataclasses.replace(maker, sources=sources)
-    for batch in dataclasses.replace(dm._workers(), count=0).run(maker, keys, Memory()):
-        samples += len(maker.finish(batch)["id"])
+    for batch in dataclasses.replace(dm._workers(), count=0).run(maker, keys, memory := Memory()):
+        samples += len(maker.finish(batch, memory)["id"])
         if time.perf_counter() > end:
             break
     spent = {stage: max(0, watch.seconds[stage]) * 1000 / samples for stage in _STAGES}

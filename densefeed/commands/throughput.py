@@ -35,11 +35,11 @@ def measure(dm: DataModule, split: Split, seconds: float, workers: int | None = 
     """Time the loader alone, after a first batch that loads the kernels."""
     maker, keys = endless_keys(dm, split)
     pool = dm._workers() if workers is None else dataclasses.replace(dm._workers(), count=workers)
-    with closing(pool.run(maker, keys, Memory())) as batches:
-        first = dm._formatted(maker.finish(next(batches)))
+    with closing(pool.run(maker, keys, memory := Memory())) as batches:
+        first = dm._formatted(maker.finish(next(batches), memory))
         samples, start, cpu_start = 0, time.perf_counter(), time.process_time()
         for count, batch in enumerate(batches, start=1):
-            samples += len(maker.finish(batch)["id"])
+            samples += len(maker.finish(batch, memory)["id"])
             # More batches than can have been made ahead while the first was being finished.
             if (elapsed := time.perf_counter() - start) >= seconds and count >= 4:
                 break

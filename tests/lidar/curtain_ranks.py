@@ -9,26 +9,34 @@ import torch
 from pytorch_lightning import Callback, Trainer
 
 from densefeed.datamodules import SyntheticLidarDataModule
+from densefeed.metrics import UnofficialBevAP
 from densefeed.models.pillars import PillarProbe
 from densefeed.transforms.lidar.curtain import LightCurtain
 
-STEPS, HORIZON = 6, 2  # an epoch has 4 steps
+STEPS, HORIZON = 5, 2  # an epoch has 4 steps
 
 
 class Detector(PillarProbe):
-    """Notes each item that it gets, and how many clouds it is asked about."""
+    """Notes each item that it gets, and its answers, which differ sooner than the curtains do."""
 
     def __init__(self, dm):
         super().__init__(dm)
         self.trained, self.validated, self.asked = [], [], 0
+        self.answers = b""
 
     def curtain_confidence(self, clouds):
         assert not self.training and not torch.is_grad_enabled()
         self.asked += len(clouds)
-        return super().curtain_confidence(clouds)
+        scores, ground = super().curtain_confidence(clouds)
+        self.answers += scores.numpy().tobytes()
+        return scores, ground
+
+    def new_metric(self):
+        return UnofficialBevAP(1, min_iou=0.01)  # which even an untrained model meets at times
 
     def training_step(self, batch):
-        self.trained.append(hashlib.sha1(batch["points"].numpy().tobytes()).hexdigest())
+        seen, self.answers = self.answers + batch["points"].numpy().tobytes(), b""
+        self.trained.append(hashlib.sha1(seen).hexdigest())
         return super().training_step(batch)
 
     def validation_step(self, batch, batch_idx):
@@ -49,7 +57,7 @@ class Saver(Callback):
 
 
 def start(data, flags):
-    data = {"global_batch_size": 6, "num_workers": 1, "classes": ["Car"]} | data
+    data = {"global_batch_size": 6, "num_workers": 1, "cache": "memory", "classes": ["Car"]} | data
     dm = SyntheticLidarDataModule(num_samples=8, curtain=LightCurtain(lc_horizon=HORIZON), **data)
     quiet = ("logger", "enable_checkpointing", "enable_progress_bar", "enable_model_summary")
     torch.manual_seed(0)
@@ -58,7 +66,11 @@ def start(data, flags):
 
 def fit(path, resume=False, **flags):
     """Saves to `path` in mid-epoch, or resumes from it."""
-    flags |= {"max_steps": STEPS, "callbacks": [] if resume else [Saver(path)]}
+    flags |= {
+        "max_steps": STEPS,
+        "num_sanity_val_steps": 0,
+        "callbacks": [] if resume else [Saver(path)],
+    }
     dm, model, trainer = start({}, flags)
     trainer.fit(model, datamodule=dm, ckpt_path=path if resume else None)
     weights = b"".join(value.numpy().tobytes() for value in model.state_dict().values())

@@ -11,7 +11,6 @@ from PIL import Image
 from densefeed import ConfigError
 from densefeed.datamodules import SyntheticLidarDataModule
 from densefeed.transforms.lidar.curtain import LightCurtain
-from tests.training.conftest import finish, start, torchrun  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("streets")
 
@@ -23,7 +22,7 @@ def test_a_resumed_run_places_the_same_curtains(tmp_path):
     assert resumed == {"batches": unbroken["batches"][2:], "weights": unbroken["weights"]}
 
 
-def test_two_ranks_resume_exactly_and_validate_as_one(tmp_path, start, finish, torchrun):  # noqa: F811
+def test_two_ranks_resume_exactly_and_validate_as_one(tmp_path, start, finish, torchrun):
     finish(start(*torchrun(2), curtain_ranks.__file__, tmp_path))
     ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
     for saw in ranks:
@@ -33,6 +32,7 @@ def test_two_ranks_resume_exactly_and_validate_as_one(tmp_path, start, finish, t
     assert sorted(shared[0]["items"] + shared[1]["items"]) == alone["items"]
     assert shared[0]["asked"] + shared[1]["asked"] == alone["asked"] == 9 * HORIZON
     assert shared[0]["logged"] == shared[1]["logged"] == alone["logged"]
+    assert len(alone["logged"]) == 2 + HORIZON and min(alone["logged"].values()) > 0
 
 
 def test_a_checkpoint_with_another_horizon_is_refused():
