@@ -5,12 +5,14 @@ DENSEFEED_FUZZ_ROUNDS runs each test for longer.
 """
 
 import io
+import itertools
 import os
 import struct
 import zlib
 
 import numpy as np
 import pytest
+import scipy.io
 from PIL import Image
 
 import densefeed
@@ -94,6 +96,11 @@ def npy(array):
     return buffer.getvalue()
 
 
+def plain_mat(**variables):
+    scipy.io.savemat(buffer := io.BytesIO(), variables)
+    return buffer.getvalue()
+
+
 def vectors(path):
     return read_flow(path)[0]
 
@@ -130,6 +137,8 @@ WITHOUT_CHECKSUMS = {
     "mask.tif": (MASK, values),
     "mask.gif": (MASK, values),
     "mask.mat": ({"LabelMap": MASK.astype("u2")}, values),
+    "plain.mat": (plain_mat(S=MASK), values),
+    "struct.mat": (plain_mat(GTcls={"Segmentation": MASK, "Present": [3.0]}), values),
     "a.npy": (npy(CLOUD), read_cloud),
 }
 
@@ -151,6 +160,18 @@ def test_other_formats_keep_their_form_and_notice_truncation(tmp_path, name):
         if read is not values:  # a mask may be of any depth
             assert (result.dtype, result.shape[2:]) == (right.dtype, right.shape[2:])
         assert np.array_equal(result, right) or not truncated
+
+
+def test_every_byte_of_a_matlab_structure(tmp_path):
+    """SciPy alone crashes on some of these."""
+    whole, refused = plain_mat(GTcls={"Segmentation": MASK[:1, :5], "Present": [3.0]}), 0
+    for place, value in itertools.product(range(124, len(whole)), (8, 14, 255)):
+        broken = whole[:place] + bytes([value]) + whole[place + 1 :]
+        try:
+            assert values(trees.save(tmp_path / "a.mat", broken)).shape == (1, 5)
+        except DataError:
+            refused += 1
+    assert refused > 200
 
 
 def test_files_without_a_header_give_whole_points(tmp_path):

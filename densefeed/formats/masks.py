@@ -11,7 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from densefeed.errors import DataError
-from densefeed.formats import png
+from densefeed.formats import mat, png
 from densefeed.formats.files import PathLike, check_size, damaged, read_bytes, write_bytes
 from densefeed.formats.images import PILLOW_ERRORS, decode, open_image
 from densefeed.samples import Array
@@ -46,7 +46,7 @@ def read_mask(path: PathLike) -> StoredMask:
     """An image, or a .mat file with SBD's `GTcls`, Context's `LabelMap` or SIFT Flow's `S`."""
     data = read_bytes(path)
     if os.fspath(path).lower().endswith(".mat"):
-        return StoredMask(_decode_mat(data, path))
+        return StoredMask(_decode_mat(mat.inflated(data, path), path))
     if b"tRNS" not in data:
         if png.is_plain(data, png.GREY):
             return StoredMask(png.decode_plain(data, path), white=255)
