@@ -5,8 +5,6 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from densefeed.checks.findings import Finding
 from densefeed.errors import DataError
 from densefeed.samples import Array
@@ -46,7 +44,7 @@ def unusual_counts(dataset: Any) -> Iterator[Finding]:
 
 
 def absent_classes(names: Sequence[str], totals: Array, split: str, root: str) -> Iterator[Finding]:
-    if absent := [names[number] for number in np.flatnonzero(totals[: len(names)] == 0)]:
+    if absent := [name for name, count in zip(names, totals, strict=False) if not count]:
         cause = f"has classes that never occur in {split}: {', '.join(absent)}"
         fix = "See that the download is whole and that the classes fit the labels."
         yield Finding("warning", None, root, cause, fix)

@@ -147,9 +147,8 @@ def _absence(path: str) -> str:
 
 def _digest(arrays: Sequence[Array]) -> bytes | None:
     """The same in any order, since a pair that runs backward shows the same frames."""
-    hashes = (
-        hashlib.sha1(np.ascontiguousarray(a), usedforsecurity=False) for a in arrays if a.size
-    )  # type: ignore[arg-type]
+    buffers = (np.ascontiguousarray(array).data for array in arrays if array.size)
+    hashes = (hashlib.sha1(buffer, usedforsecurity=False) for buffer in buffers)
     return b"".join(sorted(each.digest() for each in hashes)) or None
 
 
