@@ -12,6 +12,7 @@ def kernel(function: _F) -> _F:
     """Compile without fastmath, which would delete NaN checks. Nothing checks bounds either, so
     a kernel must clamp its own indices.
 
-    numba's cache notices an edit only to the kernel's own file, so keep its callees beside it.
+    numba's cache notices an edit only to the kernel's own file, so keep its callees beside it,
+    or delete the `.nbi` files after editing a shared one.
     """
     return cast(_F, numba.njit(function, nogil=True, cache=True, error_model="numpy"))

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
+from scipy.ndimage import map_coordinates
 
 import densefeed
 from densefeed import transforms as T
 from densefeed.datamodules import FlyingChairsDataModule, SegmentationFolderDataModule
 from densefeed.samples import Draws, FlowSample
+from densefeed.transforms.kernels.frames import warp_upright
 from densefeed.transforms.render import count_labels, picture_spans, warp_mask
 from densefeed.transforms.step import Chain
 from densefeed.transforms.view import View
@@ -290,3 +292,22 @@ def test_ablating_a_step_leaves_the_other_draws_as_they_were():
     ablated = drawn(densefeed.load("experiment=raft_chairs", "aug.hflip.p=0"), 50)
     assert share(whole, "aug.hflip") > 0
     assert [{k: v for k, v in p.items() if k != "aug.hflip"} for p in whole] == ablated
+
+
+def test_upright_warps_equal_scipys_at_any_zoom_size_and_mirror():
+    rng = np.random.default_rng(0)
+    for _ in range(300):
+        source = rng.integers(0, 256, (*rng.integers(1, 50, 2), 3), np.uint8)
+        source.flags.writeable = False
+        xx, yy = rng.choice([-1, 1], 2) * 2 ** rng.uniform(-4, 4, 2)
+        x0, y0 = rng.uniform(-5, 55, 2)
+        size, to_source = tuple(rng.integers(1, 70, 2).tolist()), (xx, 0.0, x0, 0.0, yy, y0)
+        y, x = np.indices(size)
+        planes, places = source.transpose(2, 0, 1), [yy * y + y0, xx * x + x0]
+        frame, mask = np.empty((3, *size), np.uint8), np.empty(size, np.uint8)
+        warp_upright(source, to_source, (0, 0, *size), frame)
+        exact = [map_coordinates(plane, places, float, order=1, mode="nearest") for plane in planes]
+        assert np.abs(frame - exact).max() < 1.5  # rounding, and 1/512 px on each axis
+        everywhere = np.tile(np.int32([0, size[1]]), (size[0], 1))
+        warp_mask(planes[0].copy(), T.Affine(*to_source), everywhere, 0, mask)
+        assert (mask == map_coordinates(planes[0], places, order=0, mode="nearest")).all()

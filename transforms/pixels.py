@@ -10,7 +10,7 @@ from numpy.random import Generator
 from densefeed.errors import ConfigError
 from densefeed.samples import Array
 from densefeed.settings import Expect
-from densefeed.transforms.kernels.resample import fill_padding
+from densefeed.transforms.kernels.frames import fill_padding
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
 

@@ -6,7 +6,8 @@ import cv2
 import numpy as np
 
 from densefeed.samples import Array
-from densefeed.transforms.affine import Affine, resize
+from densefeed.transforms.affine import Affine, resize, shift
+from densefeed.transforms.kernels import frames as frame_kernels
 from densefeed.transforms.kernels import resample
 from densefeed.transforms.view import View
 
@@ -36,7 +37,7 @@ def render_frames(view: View, edge: bool, frames: Array, padding: Array) -> Arra
             _warp_bilinear(source, to_source, box, frames[number])
     for edit in view.edits:
         edit(frames, spans)
-    resample.fill_padding(frames, spans, edge, padding)
+    frame_kernels.fill_padding(frames, spans, edge, padding)
     return spans
 
 
@@ -81,22 +82,20 @@ def _warp_bilinear(source: Array, to_source: Affine, box: tuple[int, ...], out: 
         height, width = source.shape[:2]
         small = (math.ceil(height / max(step_y, 1)), math.ceil(width / max(step_x, 1)))
         source = cv2.resize(source, small[::-1], interpolation=cv2.INTER_AREA)
+        source.flags.writeable = False  # as decoded frames are, so that one compiled kernel serves
         to_source = resize((height, width), small) @ to_source
-    # OpenCV is twice as fast on a map that mirrors nothing, so the copy below does the mirroring.
+    if to_source.xy == 0 and to_source.yx == 0:
+        frame_kernels.warp_upright(source, _plain(to_source), box, out)
+        return
     top, left, bottom, right = box
-    mirror_y, mirror_x = to_source.yy < 0, to_source.xx < 0
-    x_step, x_start = (-1, right - 1) if mirror_x else (1, left)
-    y_step, y_start = (-1, bottom - 1) if mirror_y else (1, top)
     warped = cv2.warpAffine(
         source,
-        np.array(to_source @ Affine(x_step, 0, x_start, 0, y_step, y_start), np.float64).reshape(
-            2, 3
-        ),
+        np.array(to_source @ shift(left, top), np.float64).reshape(2, 3),
         (right - left, bottom - top),
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
         borderMode=cv2.BORDER_REPLICATE,  # or black would bleed into the picture's edge
     )
-    resample.place_planar(warped, top, left, bool(mirror_y), bool(mirror_x), out)
+    frame_kernels.place_planar(warped, top, left, out)
 
 
 def _plain(affine: Affine) -> tuple[float, ...]:

@@ -10,6 +10,7 @@ import numpy as np
 
 from densefeed.compiled import kernel
 from densefeed.samples import Array
+from densefeed.transforms.kernels.rows import LANES, copy, pick, plan_picks, prefetch
 
 Map: TypeAlias = tuple[float, ...]
 
@@ -62,37 +63,33 @@ def _clamped(index: float, length: int) -> int:
 
 
 @kernel
-def _nearest_indices(slope: float, offset: float, count: int, length: int) -> Array:
-    indices = np.empty(count, np.uint32)
-    for i in range(count):
-        indices[i] = _clamped(slope * i + offset + _HALF, length)
-    return indices
-
-
-@kernel
 def warp_nearest(source: Array, to_source: Map, spans: Array, fill: int, out: Array) -> None:
     """uint8 [h,w] to uint8 [H,W], with `fill` outside the spans."""
     xx, xy, x0, yx, yy, y0 = to_source
     height, width = source.shape
-    upright = xy == 0 and yx == 0
-    columns = _nearest_indices(xx, x0, out.shape[1], width)
+    columns = np.array([_clamped(xx * x + x0 + _HALF, width) for x in range(out.shape[1])])
+    first, last = columns.min(), columns.max() + 1
+    plan, held = plan_picks(columns - first), -1
+    values, line = (
+        np.empty(last - first + LANES, np.uint8),
+        np.empty(len(columns) + LANES, np.uint8),
+    )
     for y in range(len(out)):
         start, stop = spans[y]
         out[y, :start] = fill
         out[y, stop:] = fill
-        if upright:
-            row = source[_clamped(yy * y + y0 + _HALF, height)]
-            _gather(row, columns[start:stop], out[y, start:stop])
+        if xy == 0 and yx == 0:
+            row = _clamped(yy * y + y0 + _HALF, height)
+            if held != row:
+                held = row
+                copy(source[row, first:last], values)
+                prefetch(source[row, first:last], 4 * width if yy > 0 else -4 * width)
+                pick(values, plan, line)
+            copy(line[start:stop], out[y, start:stop])
         else:
             for x in range(start, stop):
                 source_y = _clamped(yx * x + yy * y + y0 + _HALF, height)
                 out[y, x] = source[source_y, _clamped(xx * x + xy * y + x0 + _HALF, width)]
-
-
-@kernel
-def _gather(row: Array, columns: Array, out: Array) -> None:
-    for x in range(len(out)):
-        out[x] = row[columns[x]]
 
 
 @kernel
@@ -137,58 +134,6 @@ def _all_equal(label: Array, y: int, left: int, value: int) -> bool:
     for x in range(_BLOCK):
         equal &= label[row, start + np.uint64(x)] == value
     return equal
-
-
-@kernel
-def place_planar(
-    pixels: Array, top: int, left: int, mirror_y: bool, mirror_x: bool, frame: Array
-) -> None:
-    """Copy uint8 [h,w,3], mirrored if asked, into the planar `frame` [3,H,W] at (top, left)."""
-    height, width = pixels.shape[:2]
-    rows = pixels.reshape(height, 3 * width)
-    for y in range(height):
-        row, target = rows[height - 1 - y if mirror_y else y], top + y
-        r = frame[0, target, left : left + width]
-        g = frame[1, target, left : left + width]
-        b = frame[2, target, left : left + width]
-        if mirror_x:
-            for x in range(width):
-                back = np.uint64(width - 1 - x)
-                r[back], g[back], b[back] = row[3 * x], row[3 * x + 1], row[3 * x + 2]
-        else:
-            for x in range(width):
-                r[x], g[x], b[x] = row[3 * x], row[3 * x + 1], row[3 * x + 2]
-
-
-@kernel
-def fill_padding(frames: Array, spans: Array, edge: bool, padding: Array) -> None:
-    """Outside the spans, make frames [F,3,H,W] black or repeat their edge; mark `padding`."""
-    for number in range(len(frames)):
-        _fill_frame(frames[number], spans[number], edge, padding[number])
-
-
-@kernel
-def _fill_frame(frame: Array, spans: Array, edge: bool, padding: Array) -> None:
-    height, width = padding.shape
-    top, bottom = height, -1
-    padding[:] = False
-    for y in range(height):
-        start, stop = spans[y]
-        if start < stop:
-            top, bottom = min(top, y), y
-        if stop - start < width:
-            padding[y, :start] = True
-            padding[y, stop:] = True
-            repeat = edge and start < stop
-            for channel in range(3):
-                frame[channel, y, :start] = frame[channel, y, start] if repeat else 0
-                frame[channel, y, stop:] = frame[channel, y, stop - 1] if repeat else 0
-    if edge and top <= bottom:
-        for y in range(height):
-            if y < top or y > bottom:
-                for channel in range(3):
-                    for x in range(width):
-                        frame[channel, y, x] = frame[channel, min(max(y, top), bottom), x]
 
 
 @kernel
@@ -242,6 +187,12 @@ def warp_flow(
                 flow[0, y, outside] = 0
                 flow[1, y, outside] = 0
                 valid[y, outside] = False
+
+
+@kernel
+def _gather(row: Array, columns: Array, out: Array) -> None:
+    for x in range(len(out)):
+        out[x] = row[columns[x]]
 
 
 @kernel

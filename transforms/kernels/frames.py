@@ -1,0 +1,110 @@
+"""Fills planar uint8 frames with picture, then padding. `resample` defines maps and spans."""
+
+import numpy as np
+
+from densefeed.compiled import kernel
+from densefeed.samples import Array
+from densefeed.transforms.kernels.rows import LANES, copy, pick, plan_picks, prefetch
+
+_i, _u = np.int16, np.uint16
+
+
+@kernel
+def warp_upright(
+    source: Array, to_source: tuple[float, ...], box: tuple[int, ...], frame: Array
+) -> None:
+    """Bilinear, from uint8 [h,w,3] into `box` (top, left, bottom, right) of `frame` [3,H,W].
+
+    The map must neither rotate nor shear. Positions are rounded to 1/256 of a pixel.
+    """
+    xx, _, x0, _, yy, y0 = to_source
+    top, left, bottom, right = box
+    height, width, count = source.shape[0], source.shape[1], right - left
+    places, weights = np.empty(2 * count, np.int64), np.empty(count, _u)
+    for x in range(count):
+        column, weights[x] = _tap(xx * (left + x) + x0, width)
+        places[2 * x], places[2 * x + 1] = 3 * column, 3 * min(column + 1, width - 1)
+    first, last = places.min(), places.max() + 3
+    plan, rows = plan_picks(places - first), source.reshape(height, 3 * width)
+    pixels, pairs = np.empty(last - first + LANES, np.uint8), np.empty(count + LANES, _u)
+    # Two source rows, resampled along x. Row r is held at r % 2, so neighbours never collide.
+    held, lines = np.full(2, -1), np.empty((2, 3, count), _i)
+    for y in range(top, bottom):
+        upper, weight = _tap(yy * y + y0, height)
+        lower = upper + (weight > 0)
+        for row in (upper, lower):
+            if held[row % 2] != row:
+                held[row % 2] = row
+                copy(rows[row, first:last], pixels)
+                prefetch(rows[row, first:last], 6 * width if yy > 0 else -6 * width)
+                for channel in range(3):
+                    pick(pixels[channel:], plan, pairs)
+                    _blend_columns(pairs, weights, lines[row % 2, channel])
+        for channel in range(3):
+            above, below = lines[upper % 2, channel], lines[lower % 2, channel]
+            _blend_rows(above, below, _i(weight << 7), frame[channel, y, left:right])
+
+
+@kernel
+def _tap(position: float, length: int) -> tuple[int, int]:
+    """The pixel at or before `position`, and the next one's weight in 256ths."""
+    fixed = int(256 * min(position, length - 1) + 0.5) if position > 0 else 0
+    return fixed >> 8, fixed & 255
+
+
+@kernel
+def _blend_columns(pairs: Array, weights: Array, line: Array) -> None:
+    """To 64ths of a level. Each result is cast back to 16 bits, so that more fit a vector."""
+    for x in range(len(line)):
+        left, right = _u(pairs[x] & _u(255)), _u(pairs[x] >> _u(8))
+        line[x] = _u(_u(left << _u(8)) + _u(_u(right - left) * weights[x])) >> _u(2)
+
+
+@kernel
+def _blend_rows(upper: Array, lower: Array, weight: np.int16, out: Array) -> None:
+    for x in range(len(out)):
+        rise = np.int32(_i(_i(lower[x] - upper[x]) << 1)) * np.int32(weight)
+        out[x] = _i(upper[x] + _i(np.int32(rise) >> 16) + 32) >> 6
+
+
+@kernel
+def place_planar(pixels: Array, top: int, left: int, frame: Array) -> None:
+    """Copy uint8 [h,w,3] into the planar `frame` [3,H,W] at (top, left)."""
+    height, width = pixels.shape[:2]
+    rows = pixels.reshape(height, 3 * width)
+    for y in range(height):
+        row = rows[y]
+        r, g, b = frame[0, top + y, left:], frame[1, top + y, left:], frame[2, top + y, left:]
+        for x in range(width):
+            r[x], g[x], b[x] = row[3 * x], row[3 * x + 1], row[3 * x + 2]
+
+
+@kernel
+def fill_padding(frames: Array, spans: Array, edge: bool, padding: Array) -> None:
+    """Outside the spans, make frames [F,3,H,W] black or repeat their edge; mark `padding`."""
+    for number in range(len(frames)):
+        _fill_frame(frames[number], spans[number], edge, padding[number])
+
+
+@kernel
+def _fill_frame(frame: Array, spans: Array, edge: bool, padding: Array) -> None:
+    height, width = padding.shape
+    top, bottom = height, -1
+    padding[:] = False
+    for y in range(height):
+        start, stop = spans[y]
+        if start < stop:
+            top, bottom = min(top, y), y
+        if stop - start < width:
+            padding[y, :start] = True
+            padding[y, stop:] = True
+            repeat = edge and start < stop
+            for channel in range(3):
+                frame[channel, y, :start] = frame[channel, y, start] if repeat else 0
+                frame[channel, y, stop:] = frame[channel, y, stop - 1] if repeat else 0
+    if edge and top <= bottom:
+        for y in range(height):
+            if y < top or y > bottom:
+                for channel in range(3):
+                    for x in range(width):
+                        frame[channel, y, x] = frame[channel, min(max(y, top), bottom), x]
