@@ -24,7 +24,10 @@ _INTERRUPTED = 130
 def _run(config: DictConfig) -> float | None:
     from densefeed.commands.job import run_job  # here, so that --help need not import torch
 
-    return run_job(config)
+    try:
+        return run_job(config)
+    except (ConfigError, DataError) as error:  # before Hydra can add words of its own
+        sys.exit(f"Error: {error}")
 
 
 def main() -> None:

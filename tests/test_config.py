@@ -132,7 +132,7 @@ def test_a_mistake_gets_one_message_with_its_fix(cli, words, expected):
     assert expected in str(refusal.value)
     outcome = cli(*words.split())
     assert outcome.error == f"Error: {refusal.value}"
-    assert "Traceback" not in outcome.output
+    assert not outcome.output
 
 
 @pytest.mark.parametrize(

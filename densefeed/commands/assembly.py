@@ -110,6 +110,14 @@ class Checkpointer(Callback):
             trainer.save_checkpoint(partial)
 
 
+class ValidateAtLastStep(Callback):
+    """A run that `max_steps` ends in mid-epoch would report older weights' metric, or none."""
+
+    def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True  # Lightning validates before it stops on request
+
+
 def make_trainer(job: Job, model: Any, callbacks: list[Any]) -> Any:
     """A Trainer from the package that the model is written in."""
     package = lightning_package(model)

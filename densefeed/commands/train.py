@@ -33,7 +33,7 @@ class Fit(Command):
         model = assembly.make_model(job)
         checkpoint = job.folder / "checkpoints" / "last.ckpt"
         saver = assembly.Checkpointer(checkpoint, self.checkpoint_every)
-        trainer = assembly.make_trainer(job, model, [saver])
+        trainer = assembly.make_trainer(job, model, [saver, assembly.ValidateAtLastStep()])
         resumed = assembly.checkpoint_path(job, "ckpt_path")
         if is_first_rank():
             Inspect(samples=2).survey(

@@ -52,7 +52,7 @@ def pass_counts(
     shares = np.array(weights, float) / np.sum(weights)  # type: ignore[arg-type]
     # Small sets make a longer pass, or rounding would bend the shares.
     length = max(sum(sizes), 1) * math.ceil(1000 / max(sum(sizes), 1))
-    return [round(share * length) for share in shares]
+    return [max(1, round(share * length)) for share in shares]
 
 
 class TrainingOrder:

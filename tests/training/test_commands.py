@@ -29,6 +29,12 @@ def test_fit_validate_and_predict_agree(cli):
     assert "untrained" in cli("command=validate", *SMALL).summary["warnings"][0]
 
 
+def test_a_run_that_ends_in_mid_epoch_reports_its_last_weights(cli):
+    fitted = cli("command=fit", *SMALL, "trainer.max_epochs=null", "trainer.max_steps=6").summary
+    validated = cli("command=validate", f"ckpt_path={fitted['checkpoint']}", *SMALL).summary
+    assert fitted["metric"] == validated["metric"]
+
+
 def test_a_checkpoint_resumes_its_own_data_and_starts_any(cli, tmp_path):
     checkpoint = cli("command=fit", *SMALL).summary["checkpoint"]
     other = ("command=fit", *SMALL, "trainer.max_epochs=2", "seed=1")
