@@ -15,6 +15,7 @@ def build(
     voxel_generator: Voxelizer | None,
     target_assigner: AnchorTargets | None = None,
     *,
+    net: Any = None,
     multi_gpu: bool = False,
     generate_anchors_cache: bool = True,
     segmentation: bool = False,
@@ -34,9 +35,13 @@ def build(
         raise ConfigError(
             "multi_gpu and points_per_voxel need a voxel_generator. Give a Voxelizer."
         )
+    curtain = dataset.curtain
+    if curtain and net is not None:
+        curtain = dataclasses.replace(curtain, net=net)
     for_points = bcl_keep_voxels is not None and not segmentation
     module = dataclasses.replace(
         dataset,
+        curtain=curtain,
         classes=dataset.classes or (target_assigner and tuple(target_assigner.anchors)) or None,
         voxels=voxel_generator and dataclasses.replace(voxel_generator, **changes),
         targets=target_assigner if generate_anchors_cache and not for_points else None,

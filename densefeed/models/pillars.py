@@ -111,8 +111,8 @@ class PillarProbe(Probe):
             codes[row, cell], torch.cat(target, 1), reduction="none", beta=0.1
         )
         fitting = (error * error.new_tensor([2, 2, 1, 1, 1, 1, 1, 0.2, 1, 0.2])).sum(1)
-        total: Tensor = finding + (fitting * heat[row, cell]).sum()
-        return total / heat.sum().clamp(min=1)
+        loss: Tensor = (finding + (fitting * heat[row, cell]).sum()) / heat.sum().clamp(min=1)
+        return loss
 
     def predict(self, batch: Batch) -> list[dict[str, Tensor]]:
         logits, codes = self(batch["points"], len(batch["id"]))

@@ -14,9 +14,10 @@ from torch import nn
 
 from densefeed import ConfigError, DataError
 from densefeed.datamodules import MixDataModule, Part, SyntheticLidarDataModule
+from densefeed.datamodules.lidar import build
 from densefeed.errors import DataWarning
 from densefeed.loading.order import Series, Shard, series_batches
-from densefeed.transforms.lidar import RandomSceneFlip
+from densefeed.transforms.lidar import RandomSceneFlip, Voxelizer
 from densefeed.transforms.lidar.curtain import LightCurtain, SparsifyReturn
 
 pytestmark = pytest.mark.usefixtures("streets")
@@ -186,6 +187,12 @@ def test_a_mixture_asks_one_model_for_all_parts():
     batch = first(loader := dm.train_dataloader())
     assert len(loader) == 8 and {name[0] for name in batch["id"]} == {"a", "b"}
     assert sum(size for size, *_ in net.calls) == batch["step"].sum()
+
+
+def test_the_builder_takes_a_net():
+    batch = first(build(module(batch_size=4), False, Voxelizer(), net=(net := Ridge())))
+    assert batch["step"].tolist() == [0, 1, 2, 3] and len(net.calls) == 3
+    assert (batch["num_voxels"].diff(dim=0) > 0).all()
 
 
 def test_only_the_guided_policies_miss_a_model():

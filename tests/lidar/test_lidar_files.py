@@ -326,7 +326,7 @@ def test_claims_are_refused_before_anything_is_allocated(tmp_path):
             "warning",
             "1 points with NaN",
         ),
-        (SCAN, lambda _: b"", "warning", "no usable point"),
+        (SCAN, lambda _: b"", "error", "no usable point"),
     ],
 )
 def test_check_finds_planted_faults(own_streets, path, change, severity, words):

@@ -38,7 +38,9 @@ def ask(net: Any, clouds: Sequence[Array]) -> list[Uncertainty]:
         with torch.no_grad():
             answer = net.curtain_confidence([torch.tensor(c, device=device) for c in clouds])
     finally:
-        for part, training in modes.items():  # one by one, as some may have been frozen
+        if modes:
+            net.train(modes[net])  # a module may do more there than set its flag
+        for part, training in modes.items():  # some parts may have been frozen
             part.training = training
     scores, extent = _checked(answer, len(clouds), f"{type(net).__name__}.{_METHOD}")
     return [Uncertainty.of_scores(one, extent) for one in scores]
