@@ -118,7 +118,7 @@ class Selection(TrainerHooks):
             )
             raise ConfigError(f"mode={self.mode} has no {split} data. {fix}")
         provider = self._provider(split)
-        sources = (
+        sources: list[Source] = (
             self._own_sources(split) if provider is self else provider._unchecked_sources(split)
         )
         if not self._exclusions:
