@@ -1,5 +1,6 @@
 """Indexing at 200,000 samples, and memory and threads over long runs. Linux only."""
 
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -27,18 +28,18 @@ def _in_fresh_process(function: Any, *arguments: Any) -> Any:
         return pool.submit(function, *arguments).result()
 
 
-def _index(root: Path) -> tuple[float, float, float]:
+def _index(root: Path) -> tuple[float, ...]:
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, start = _status("VmRSS"), time.perf_counter()
+    before, start, cpu = _status("VmRSS"), time.perf_counter(), time.process_time()
     dm = FlyingChairsDataModule(root=root)
     dm.setup()
-    seconds = time.perf_counter() - start
-    return seconds, (_status("VmHWM") - before) / 1000, (_status("VmRSS") - before) / 1000
+    seconds = time.perf_counter() - start, time.process_time() - cpu
+    return *seconds, (_status("VmHWM") - before) / 1000, (_status("VmRSS") - before) / 1000
 
 
 def indexing(data: Path, scratch: Path, settings: Settings) -> None:
     print("\n### Indexing Chairs' layout, three files a sample\n")
-    print("| samples | seconds | peak MB | kept MB |\n|---|---|---|---|")
+    print("| samples | seconds | CPU seconds | peak MB | kept MB |\n|---|---|---|---|---|")
     for count in (20_000, 100_000, 200_000):
         root = scratch / f"empty-{count}"
         if not (root / "data").exists():
@@ -47,15 +48,15 @@ def indexing(data: Path, scratch: Path, settings: Settings) -> None:
                 for ending in ("img1.ppm", "img2.ppm", "flow.flo"):
                     os.mknod(root / f"data/{number:06}_{ending}")
         (root / "FlyingChairs_train_val.txt").write_text("1\n2\n" * (count // 2))
-        seconds, peak, kept = map(
-            list,
-            zip(*(_in_fresh_process(_index, root) for _ in range(settings.rounds)), strict=True),
-        )
-        print(f"| {count:,} | {spread(seconds, '.2f')} | {max(peak):.0f} | {max(kept):.0f} |")
+        rounds = [_in_fresh_process(_index, root) for _ in range(settings.rounds)]
+        wall, cpu, peak, kept = map(list, zip(*rounds, strict=True))
+        times = f"{spread(wall, '.2f')} | {spread(cpu, '.2f')}"
+        print(f"| {count:,} | {times} | {max(peak):.0f} | {max(kept):.0f} |", flush=True)
 
 
 def _usage() -> str:
     gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # glibc keeps up to 100 MB of freed memory, as chance has it
     files = len(os.listdir("/proc/self/fd"))
     return f"{_status('VmRSS') / 1000:.0f} | {_status('Threads')} | {files}"
 
@@ -85,7 +86,7 @@ def _long_sweep(scratch: Path) -> list[str]:
     sys.argv.append(f"hydra.sweep.dir={scratch / 'sweep'}")
     with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
         main()
-    return [rows[1], rows[9], rows[19]]
+    return [rows[number - 1] for number in (2, 5, 10, 15, 20)]
 
 
 def endurance(data: Path, scratch: Path, settings: Settings) -> None:
