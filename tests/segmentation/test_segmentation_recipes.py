@@ -52,7 +52,7 @@ def test_real_training_batches_equal_resize_then_crop_then_flip(
         label[:height, :width] = mask[np.ix_(*nearest)][window]
         way = -1 if "aug.hflip" in drawn else 1
         error = np.abs(batch["image"][row].permute(1, 2, 0).numpy() - image[:, ::way]) * STD
-        assert error.mean() < 0.3 and error.max() < 6
+        assert error.mean() < 0.5 and error.max() < 6  # OpenCV 4 samples at 1/32 of a pixel
         np.testing.assert_array_equal(batch["label"][row], label[:, ::way])
         padded += height < side
     assert padded
