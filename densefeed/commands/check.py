@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -154,7 +154,8 @@ def _digest(arrays: Sequence[Array]) -> bytes | None:
 
 def _root(dm: DataModule) -> str:
     """The folder that holds all of its datasets."""
-    return os.path.commonpath([d._folder for d in dm._datasets().values()])  # type: ignore[attr-defined]
+    datasets: Any = dm._datasets().values()
+    return os.path.commonpath([str(dataset._folder) for dataset in datasets])
 
 
 def _count(number: int, noun: str) -> str:

@@ -20,9 +20,10 @@ def inflated(data: bytes, path: PathLike) -> bytes:
     """The same file uncompressed, once its structure is found sound. Other versions pass as is."""
     if 0 in data[:4]:  # version 4, which SciPy reads in Python
         return data
+    pieces: list[bytes | memoryview] = [data[:_HEADER_BYTES]]
     try:
         order = _BYTE_ORDERS[data[_HEADER_BYTES - 4 : _HEADER_BYTES]]
-        variables, room = [], MAX_FILE_BYTES
+        room = MAX_FILE_BYTES
         for kind, body in _elements(memoryview(data)[_HEADER_BYTES:], order):
             if kind == _COMPRESSED:
                 stream = zlib.decompressobj()
@@ -30,10 +31,10 @@ def inflated(data: bytes, path: PathLike) -> bytes:
                 _require(stream.eof and (room := room - len(body)) > 0)
             _require(kind == _MATRIX)
             _check_array(body, order, path)
-            variables += [struct.pack(f"{order}II", kind, len(body)), body]
+            pieces += [struct.pack(f"{order}II", kind, len(body)), body]
     except (LookupError, ValueError, RecursionError, struct.error, zlib.error):
         raise damaged(path, "is damaged, or is not a MATLAB file of version 7 or older") from None
-    return b"".join([data[:_HEADER_BYTES], *variables])
+    return b"".join(pieces)
 
 
 def _elements(data: memoryview, order: str) -> Iterator[tuple[int, memoryview]]:
