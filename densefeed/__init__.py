@@ -18,6 +18,7 @@ if (Path(__file__).parent / "conf").is_file():
 def load(*overrides: str) -> "DataModule":
     """Build a DataModule from the command line's words: `load("dataset=sintel", "aug=raft")`."""
     from densefeed.config.build import build  # here, so that importing densefeed stays light
-    from densefeed.config.compose import compose
+    from densefeed.config.compose import compose, warn_of_ignored
 
-    return build(**compose(overrides))
+    warn_of_ignored(settings := compose(overrides))
+    return build(**settings)

@@ -24,5 +24,6 @@ def warn(message: str) -> None:
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The end of a message about an unknown `word`: its nearest match, and all the choices."""
     choices = list(choices)
-    close = difflib.get_close_matches(str(word), choices, n=1)
+    begun = [choice for choice in choices if choice.startswith(str(word))]
+    close = difflib.get_close_matches(str(word), begun or choices, 1, 0 if begun else 0.6)
     return (f"Did you mean {close[0]}? " if close else "") + f"Choose from: {', '.join(choices)}."

@@ -80,6 +80,14 @@ def test_a_baseline_accepts_the_settings_of_the_other_options(cli, tmp_path):
     assert shapes == [[128, 192], [16, 16], [32, 48], [16, 16]]
 
 
+def test_outside_a_sweep_an_ignored_setting_warns(cli):
+    assert cli(FEW, "pad.multiple=64", "aug=null").summary["warnings"] == [
+        "pad.multiple has no effect under pad=none. Choose an option of pad that uses it."
+    ]
+    with pytest.warns(densefeed.DataWarning, match="scale.size has no effect under scale=random"):
+        densefeed.load("scale=random", "scale.size=[8,8]")
+
+
 def test_a_step_is_ablated_or_added_by_name(tmp_path, monkeypatch):
     (tmp_path / "my_steps.py").write_text(
         "def flat(frames, rng, level):\n    return frames * 0 + level\n"
@@ -100,7 +108,7 @@ def test_a_step_is_ablated_or_added_by_name(tmp_path, monkeypatch):
         ("dataset=sintle", "Did you mean sintel?"),
         ("val_dataset=sintle", "Did you mean sintel?"),
         ("experiment=raft_chair", "Did you mean raft_chairs?"),
-        ("mode=train", "Choose from: test, train_noval"),
+        ("mode=train", "Did you mean train_noval?"),
         ("batchsize=4", "Did you mean batch_size?"),
         ("dataset.rot=x", "Did you mean root?"),
         ("+dataset.rot=x", "Did you mean root?"),
@@ -123,6 +131,9 @@ def test_a_step_is_ablated_or_added_by_name(tmp_path, monkeypatch):
         ("dataset=synthetic_lidar aug=raft", "aug=raft does not fit lidar data"),
         ("label_stride=8", "label_stride is set, but is no setting for flow data"),
         ("val_dataset=synthetic_segmentation", "must be a flow dataset"),
+        ("cache=true", "Choose from: disk, memory, none"),
+        ("aug=raft aug.color.brightness=[0.6,1.4]", "aug.color.brightness takes another form"),
+        ("+aug.n._target_=textwrap.indent +aug.n.mots=3", "which here are: predicate"),
         ("aug raft", "Write name=value"),
     ],
 )

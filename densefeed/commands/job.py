@@ -18,7 +18,7 @@ from omegaconf import DictConfig
 
 from densefeed.commands.terminal import say
 from densefeed.config.build import build
-from densefeed.config.compose import as_plain
+from densefeed.config.compose import as_plain, warn_of_ignored
 from densefeed.config.objects import build_object
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError, DataError, DataWarning
@@ -66,6 +66,8 @@ def run_job(config: DictConfig) -> float | None:
     try:
         with _noting_warnings(summary["warnings"]):
             settings = as_plain(config)
+            if hydra.mode != RunMode.MULTIRUN:
+                warn_of_ignored(settings)
             command = build_object(settings["command"], (), "command")
             command.run(Job(build(**settings), settings, folder, summary))
         summary |= {"status": "ok", "error": None}
@@ -95,9 +97,8 @@ def _noting_warnings(noted: list[str]) -> Iterator[None]:
     """Show our own warnings once each as plain lines, and keep them for the summary."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", DataWarning)
-        warnings.filterwarnings(
-            "ignore", ".*LeafSpec.*"
-        )  # Lightning's use of torch, not the user's
+        # Lightning's remarks on its own use of torch, and on settings of ours that are right.
+        warnings.filterwarnings("ignore", ".*(LeafSpec|smaller than the logging interval)")
         show_others = warnings.showwarning
 
         def show(message: Warning | str, category: type[Warning], *rest: Any, **more: Any) -> None:

@@ -14,7 +14,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from densefeed.config.options import option_names
 from densefeed.config.overrides import prepare
-from densefeed.errors import ConfigError, suggest
+from densefeed.errors import ConfigError, suggest, warn
 
 CONFIG_MODULE, ROOT_CONFIG, VERSION_BASE = "densefeed.conf", "cli", "1.3"
 HYDRA_ERRORS = (HydraException, OmegaConfBaseException)
@@ -22,6 +22,8 @@ HYDRA_ERRORS = (HydraException, OmegaConfBaseException)
 
 def compose(overrides: Sequence[str]) -> dict[str, Any]:
     """The settings that the command line's words give, as plain values."""
+    if not all(isinstance(word, str) for word in overrides):
+        raise ConfigError('Give each setting as text of its own: load("aug=raft", "seed=1").')
     words = prepare(overrides)
     try:
         return as_plain(_compose(words))
@@ -38,6 +40,23 @@ def as_plain(config: DictConfig) -> dict[str, Any]:
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
     assert isinstance(plain, dict)
     return {str(key): value for key, value in plain.items()}
+
+
+def warn_of_ignored(settings: dict[str, Any]) -> None:
+    """An option accepts its siblings' values for the sake of sweeps; elsewhere that is a slip."""
+    for group, node in settings.items():
+        if isinstance(node, dict) and (option := node.get("_option_")):
+            unused = node if option["name"] == "none" else option.get("ignores", ())
+            for name in unused:
+                if name[0] != "_" and group != "aug" and _is_set(node[name]):
+                    warn(
+                        f"{group}.{name} has no effect under {group}={option['name']}. Choose an"
+                        f" option of {group} that uses it."
+                    )
+
+
+def _is_set(value: Any) -> bool:
+    return any(map(_is_set, value.values())) if isinstance(value, dict) else value is not None
 
 
 def _compose(words: Sequence[str]) -> DictConfig:
@@ -71,6 +90,11 @@ def explain(error: Exception, words: Sequence[str]) -> ConfigError:
         return ConfigError(
             f"{ambiguous[1]} has several values. Add -m to sweep over them, or write a list as"
             f" {key}=[{value}]."
+        )
+    if merging := re.match(r"Error merging override (\S*?)=", text):
+        return ConfigError(
+            f"{merging[1]} takes another form of value than that list or mapping. Add --cfg job to"
+            " see it. Where it has a value for each kind of data, one value replaces them all."
         )
     if unknown := re.search(r"Could not override '([^']*)'", text):
         return _unknown_setting(unknown[1], words)

@@ -83,6 +83,14 @@ def build_object(node: Mapping[str, Any], kinds: Sequence[str], where: str) -> A
     if isinstance(factory, type):
         function = construct(factory, arguments, where)
     else:
+        known = list(inspect.signature(factory).parameters)[2:]
+        try:
+            inspect.signature(factory).bind("frames", "rng", **arguments)
+        except TypeError as error:
+            raise ConfigError(
+                f"{where}: {error}. A step's function takes frames, rng and then its settings,"
+                f" which here are: {', '.join(known) or 'none'}."
+            ) from None
         function = functools.partial(factory, **arguments)
     return construct(functools.partial(EditPixels, function), chance, where)
 

@@ -11,7 +11,7 @@ from densefeed.errors import ConfigError, suggest
 
 def option_names(group: str) -> list[str]:
     folder = resources.files("densefeed.conf") / group
-    files = folder.iterdir() if folder.is_dir() else ()
+    files = folder.iterdir() if group and folder.is_dir() else ()
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
 
 

@@ -7,6 +7,8 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
+from densefeed.config.options import option_names
+
 # Settings that hold a path or an id, which must stay text even if it looks like a number or a list.
 _TEXT_SETTING = re.compile(
     r"(.*[._])?(root|dir|path|file)|(.*\.)?(exclude|unlabelled|mask_suffix)|init_from|command\.id"
@@ -26,7 +28,12 @@ def _prepare(word: str, sweep: bool) -> str:
     if not equals or key.startswith("-") or not value:
         return word
     if key == "val_dataset":  # the dataset group, mounted a second time
-        return "dataset@val_dataset=" + re.sub(r"\bnull\b", "none", value)
+        key = "dataset@val_dataset"
+    if option_names(key.partition("@")[0]) and not value.endswith(")"):  # but for glob(*)
+        # An option's name is text, though it may read as null, a switch or a number.
+        names = ("none" if name == "null" else name for name in value.split(","))
+        plain = re.compile(r"(?!true$|false$|nan$|inf$)[a-z][\w/]*", re.ASCII)
+        return f"{key}={','.join(n if plain.fullmatch(n) else _quote(n) for n in names)}"
     if re.match(_QUOTED, value) or "${" in value:
         return word
     if _TEXT_SETTING.fullmatch(key.lstrip("+")):
