@@ -1,8 +1,10 @@
 """The DataModule that every dataset extends: loaders, ranks and saved state."""
 
+import contextlib
 import dataclasses
 import functools
 import hashlib
+import operator
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
@@ -71,6 +73,7 @@ class DataModule(Selection):
         super().__post_init__()
         self._progress, self._restored = Progress(), False
         self._feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
+        self._submitted: dict[Path, str] = {}
 
     # Loaders
 
@@ -195,16 +198,20 @@ class DataModule(Selection):
 
     # Replay
 
-    def replay(self, epoch: int, position: int | None = None, *, id: str | None = None) -> Replay:
+    def replay(
+        self, epoch: int, position: int | str | None = None, *, id: str | None = None
+    ) -> Replay:
         """Make a training sample again, by its position in the epoch or by its id."""
         if (position is None) == (id is None):
             raise ConfigError("To replay a sample, give either its position or its id.")
-        if type(epoch) is bool or int(epoch) < 0:
+        if isinstance(position, str):
+            position, id = None, position
+        if (epoch := _one_number("epoch", epoch)) < 0:
             raise ConfigError(f"The epoch to replay is {epoch}, but epochs count from 0.")
-        order, epoch = self._order(), int(epoch)
+        order = self._order()
         if position is None:
             position = self._position_of(str(id), epoch, order)
-        if not 0 <= (position := int(position)) < order.epoch_length:
+        if not 0 <= (position := _one_number("position", position)) < order.epoch_length:
             raise ConfigError(
                 f"The position to replay is {position}, but an epoch has positions 0 to"
                 f" {order.epoch_length - 1}."
@@ -234,14 +241,12 @@ class DataModule(Selection):
     ) -> list[Path]:
         """Save a batch's predictions, as they lie on the source data. Fillers are skipped.
 
-        `folder` becomes `prediction_dir`, which is also its default. `submission` chooses the
-        layout of the dataset's benchmark. docs/predictions.md gives each task's shapes. Returns
-        the files written.
+        `folder` defaults to `prediction_dir`, and becomes it unless `submission` chooses the layout
+        of the dataset's benchmark. docs/predictions.md gives each task's shapes. Returns the files
+        written.
         """
         if not (folder := folder or self.prediction_dir):
             raise ConfigError("Give a folder for the predictions, or set prediction_dir.")
-        if not submission:
-            self.prediction_dir = folder
         if predictions is None or isinstance(predictions, dict):
             raise ConfigError(
                 f"The predictions are {'None' if predictions is None else 'a dict'}. Give a tensor"
@@ -253,17 +258,37 @@ class DataModule(Selection):
                 f"There are {len(predictions)} predictions for a batch of {len(batch['id'])}."
                 " Return one for each sample."
             )
-        written = []
-        for row, sample_id in enumerate(batch["id"]):
-            if not batch["is_filler"][row]:
-                split: Split = "test" if batch["is_test"][row] else "val"
-                source, record = self._locate(sample_id, split)
-                target = Path(folder).expanduser() / source.name
-                writer: Any = source.pipeline
-                written.append(
-                    writer.write(record, batch, row, predictions[row], target, submission)
-                )
+        written = [
+            self._write(batch, row, predictions[row], Path(folder).expanduser(), submission)
+            for row, filler in enumerate(batch["is_filler"])
+            if not filler
+        ]
+        if not submission:
+            self.prediction_dir = folder
         return written
+
+    def _write(
+        self, batch: Batch, row: int, prediction: Any, folder: Path, submission: bool
+    ) -> Path:
+        sample_id, is_test = batch["id"][row], batch["is_test"][row]
+        source, record = self._locate(sample_id, "test" if is_test else "val")
+        writer: Any = source.pipeline
+        target = folder if submission else folder / source.name  # a benchmark knows of no parts
+        try:
+            path: Path = writer.write(record, batch, row, prediction, target, submission)
+        except OSError as error:
+            raise ConfigError(
+                f"Predictions cannot be written to {folder}: {error.strerror or error}. Give a"
+                " folder that can be written to, or set prediction_dir to one."
+            ) from None
+        if submission and not is_test:
+            warn(f"{folder} gets validation data, which no benchmark takes. Use mode=test.")
+        if submission and self._submitted.setdefault(path, source.name) != source.name:
+            raise ConfigError(
+                f"Parts {self._submitted[path]} and {source.name} both write {path}. Leave one out"
+                f" of the submission, as with dataset.parts.{source.name}=null."
+            )
+        return path
 
     # State
 
@@ -320,3 +345,13 @@ class DataModule(Selection):
 
     def __str__(self) -> str:
         return repr(self)  # Lightning's version would index the dataset and build its loaders
+
+
+def _one_number(name: str, value: Any) -> int:
+    if not isinstance(value, bool):
+        with contextlib.suppress(TypeError):
+            return operator.index(value)
+    raise ConfigError(
+        f"The {name} to replay is {value!r}, but must be one whole number. For a row of a batch,"
+        f' give batch["{name}"][row].'
+    )

@@ -24,6 +24,7 @@ _SPLITS = (
     "train",
     *(f"{s}{end}" for s in ("val", "test") for end in ("", "_with_preds", "_with_pred_paths")),
 )
+_WRITE = "Use write_predictions first, without submission=True: a submission is not read back."
 
 
 class SampleAccess:
@@ -116,11 +117,13 @@ def _unpadded(source: Source, split: str) -> Source:
 
 def _prediction_folder(dm: DataModule, split: str) -> Path:
     if not dm.prediction_dir:
-        raise ConfigError(f"split={split} needs prediction_dir: the folder that predictions go to.")
+        raise ConfigError(
+            f"split={split} needs prediction_dir: the folder that predictions go to. {_WRITE}"
+        )
     return Path(dm.prediction_dir).expanduser()
 
 
 def _read_prediction(path: Path) -> Any:
     if not path.is_file():
-        raise DataError(f"The prediction {path} is missing. Write it with write_predictions first.")
+        raise DataError(f"The prediction {path} is missing. {_WRITE}")
     return read_flow(path)[0]

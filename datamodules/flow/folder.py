@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from densefeed.datamodules.flow.base import FlowDataModule
+from densefeed.datamodules.flow.numbering import gaps, in_order
 from densefeed.datamodules.flow.pipeline import FlowLayout
-from densefeed.errors import DataError
+from densefeed.datamodules.splits import Split
+from densefeed.errors import DataError, warn
 from densefeed.formats.flow import FLOW_SUFFIXES
 from densefeed.formats.images import IMAGE_SUFFIXES
-from densefeed.loading.tree import Tree, natural_order
+from densefeed.loading.tree import Tree
 from densefeed.samples import Record
 
 
@@ -36,6 +38,15 @@ class FlowFolderDataModule(FlowDataModule):
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
         return (record for record in _records(tree) if record.split == "test")
+
+    def _empty_advice(self, split: Split) -> str:
+        if split == "test" or len(self._division.index):
+            return super()._empty_advice(split)
+        return (
+            f"{self._folder} holds no labelled samples. They need frames/<scene>/<name>.png and"
+            " flow/<scene>/<name>.flo (or .pfm, .flo5 or KITTI's .png); the scene is optional, and"
+            " densefeed.formats.write_flow saves an array. Use mode=test for frames with no flow."
+        )
 
 
 def _records(tree: Tree) -> Iterator[Record]:
@@ -65,13 +76,24 @@ def _scene(
     image_suffix = posixpath.splitext(next(iter(frames.values()), "a.png"))[1]
     flow_suffix = posixpath.splitext(next(iter(flows.values()), "a.flo"))[1]
     labelled = bool(flows) or split in ("train", "val")
-    stems = sorted(frames.keys() | flows.keys(), key=natural_order)
+    numbered = in_order(frames.keys() | flows.keys())
+    stems, lost = list(numbered), gaps(numbered)
     if stems and stems[-1] in flows:
         raise DataError(
             f"{tree.root / flows[stems[-1]]} has no pair of frames: {tree.root / frame_folder} must"
             f" hold {stems[-1]}{image_suffix} and the frame after it. Add them, or remove the flow."
         )
-    for first, second in itertools.pairwise(stems):
+    if lost:
+        before = next(iter(lost))
+        warn(
+            f"{tree.root / frame_folder} has a gap between frames {before} and"
+            f" {stems[stems.index(before) + 1]}"
+            f"{f', and {len(lost) - 1} more' if len(lost) > 1 else ''}. If no frame is lost, number"
+            " them evenly; if a new clip starts there, give it a scene folder of its own."
+        )
+    for first, following in itertools.pairwise(stems):
+        # A flow before a gap leads to the lost frame, which the index then reports as missing.
+        second = (labelled and lost.get(first)) or following
         files = {
             role: frames.get(stem) or posixpath.join(frame_folder, stem + image_suffix)
             for role, stem in (("frame1", first), ("frame2", second))

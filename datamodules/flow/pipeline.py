@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from densefeed.datamodules.image import ImagePipeline, require_size, unpadded
-from densefeed.errors import ConfigError, warn
+from densefeed.errors import ConfigError
 from densefeed.formats.flow import read_marked_flow, split_valid, write_flow
 from densefeed.formats.images import read_binary_mask, read_image
 from densefeed.loading.cache import Cache
@@ -125,7 +125,11 @@ class FlowPipeline(ImagePipeline):
         if not submission:
             path = self.layout.prediction_path(record, folder)
         elif self.layout.submission_name is None:
-            raise ConfigError("Only Sintel, KITTI and Spring have a submission layout for flow.")
+            raise ConfigError(
+                f"Only Sintel, KITTI and Spring have a submission layout for flow, and"
+                f" {batch['id'][row]} is from another dataset. Turn submission off, or leave a"
+                " mixture's part out with dataset.parts.NAME=null."
+            )
         elif not valid.all():
             raise ConfigError(
                 f"The prediction for {record.id} leaves {(~valid).sum()} pixels unknown, which a"
@@ -133,8 +137,6 @@ class FlowPipeline(ImagePipeline):
             )
         else:
             path = folder / self.layout.submission_name(record)
-            if record.split != "test":
-                warn(f"{folder} gets validation data, which no benchmark takes. Use mode=test.")
         write_flow(path, flow.transpose(1, 2, 0), valid)
         return path
 

@@ -120,11 +120,6 @@ class Tree:
             raise DataError(f"{error.filename} cannot be listed: {error.strerror}.") from None
 
 
-def natural_order(name: str) -> list[str | int]:
-    """A sort key under which frame_2 comes before frame_10."""
-    return [int(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+)", name))]
-
-
 def find_folders(start: Path, markers: Sequence[str]) -> list[Path]:
     """The shallowest folders, `start` or a few levels below it, that hold one of the markers."""
     level = [start]

@@ -6,8 +6,10 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 
 from densefeed.checks.flow import warp_difference
+from densefeed.errors import ConfigError
 from densefeed.formats.flow import split_valid
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
 from densefeed.samples import Array
@@ -30,13 +32,27 @@ _OUTLINE = (255, 220, 0)
 _WIDE = 1.9  # beyond this aspect a strip takes two lines, which leaves room for source frame 2
 
 
-def flow_to_color(flow: Array, valid: Array | None = None, longest: float | None = None) -> Array:
-    """Flow [H,W,2] as uint8 RGB [H,W,3], by Middlebury's wheel. Unknown vectors are black.
+def flow_to_color(
+    flow: Array | torch.Tensor,
+    valid: Array | torch.Tensor | None = None,
+    longest: float | None = None,
+) -> Array:
+    """Flow [H,W,2] or [2,H,W] as uint8 RGB [H,W,3], by Middlebury's wheel. Unknown is black.
 
     Colours saturate at `longest` pixels, which by default is the longest known vector.
     """
-    flow, known = split_valid(np.asarray(flow))
-    known = known if valid is None else known & (np.asarray(valid) != 0)
+    flow = _array(flow)
+    if flow.ndim != 3 or 2 not in (flow.shape[0], flow.shape[2]):
+        raise ConfigError(
+            f"flow has shape {list(flow.shape)}, but must be one sample's: [H,W,2] or [2,H,W]."
+        )
+    flow, known = split_valid(flow if flow.shape[2] == 2 else flow.transpose(1, 2, 0))
+    if valid is not None:
+        if (valid := _array(valid)).shape != known.shape:
+            raise ConfigError(
+                f"valid has shape {list(valid.shape)}, but must be the flow's {list(known.shape)}."
+            )
+        known = known & (valid != 0)
     u, v = np.moveaxis(flow.astype(np.float64), -1, 0)
     length = np.hypot(u, v)
     length = length[..., None] / (longest or length[known].max(initial=0) or 1)
@@ -45,6 +61,10 @@ def flow_to_color(flow: Array, valid: Array | None = None, longest: float | None
     color = (1 - blend) * _WHEEL[first] + blend * _WHEEL[(first + 1) % len(_WHEEL)]
     color = np.where(length <= 1, 1 - length * (1 - color), 0.75 * color)
     return np.asarray(np.floor(255 * color) * known[..., None], np.uint8)
+
+
+def _array(value: Array | torch.Tensor) -> Array:
+    return np.asarray(value.detach().cpu().float() if isinstance(value, torch.Tensor) else value)
 
 
 def draw(dm: Any, shot: Shot) -> Strip:
