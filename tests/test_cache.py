@@ -171,6 +171,17 @@ def test_the_command_fills_lists_and_clears(cli, tmp_path):
     assert not entries(tmp_path) and len(list(root.rglob("*.*"))) == 12
 
 
+def test_clearing_a_named_dataset_keeps_the_others(cli, tmp_path):
+    words = ["command=cache", f"cache.dir={tmp_path / 'cache'}"]
+    for name, count in (("chairs", 2), ("chairs2", 3)):
+        cli(*words, "dataset=flying_chairs", f"dataset.root={trees.chairs(tmp_path / name, count)}")
+    (tmp_path / "link").symlink_to(tmp_path / "chairs")
+    words.append("command.action=clear")
+    cleared = cli(*words, "dataset=flying_chairs", f"dataset.root={tmp_path / 'link'}")
+    assert "Removed 6 entries" in cleared.output and cleared.summary["cache"]["entries"] == 9
+    assert "Removed 9 entries" in cli(*words).output
+
+
 def test_a_derived_folder_appears_whole_or_not_at_all(tmp_path):
     def dying(folder):
         (folder / "half").touch()

@@ -1,6 +1,7 @@
 """`command=cache`: fill the disk cache ahead of a run, list it, or clear it."""
 
 import dataclasses
+import functools
 import os
 import shutil
 from collections import Counter
@@ -9,6 +10,7 @@ from typing import Literal
 
 from densefeed.commands.job import Command, Job
 from densefeed.commands.terminal import say, show_table, with_progress
+from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError
 from densefeed.loading.batches import naming
 from densefeed.loading.derived import derived_folder
@@ -18,6 +20,7 @@ from densefeed.loading.workers import map_records
 from densefeed.samples import Record
 
 _MOST_FOLDERS_SHOWN = 20
+_DEFAULT_DATASET = "synthetic_flow"
 
 
 @dataclass
@@ -47,11 +50,41 @@ class ManageCache(Command):
                 if not cache.admitting:
                     break
         elif self.action == "clear":
-            cache.clear()
-            shutil.rmtree(derived_folder(dm._cache_folder), ignore_errors=True)
+            typed = any(word.startswith("dataset=") for word in job.summary["overrides"])
+            named = typed or job.summary["dataset"] != _DEFAULT_DATASET  # as by an experiment
+            _clear(cache, _folders(dm) if named else [])
         job.summary["cache"] = _list(cache)
         if self.action == "fill":
             say("Run with cache=disk to use it.")
+
+
+def _folders(dm: DataModule) -> list[str]:
+    owners = [dm, dm._validator] if dm.val_dataset else [dm]
+    datasets = [dataset for owner in owners for dataset in owner._datasets().values()]
+    return sorted({str(dataset._folder) for dataset in datasets})
+
+
+def _clear(cache: DiskCache, folders: list[str]) -> None:
+    """Remove what was decoded from `folders`, or with none, everything."""
+    # An entry may have been made through another spelling of the root, or through a link.
+    real = functools.cache(os.path.realpath)
+    tops = tuple(os.path.join(top, "") for folder in folders for top in (folder, real(folder)))
+
+    def chosen(source: str) -> bool:
+        resolved = os.path.join(real(os.path.dirname(source)), "")
+        return bool(source) and (source.startswith(tops) or resolved.startswith(tops))
+
+    sizes = [size for source, size in cache.entries() if not folders or chosen(source)]
+    removed = f"Removed {len(sizes):,} entries ({sum(sizes) / 1e6:,.1f} MB) decoded from"
+    if folders:
+        cache.remove(chosen)
+        say(f"{removed} {', '.join(folders)}. With no dataset named, everything is cleared.")
+        return
+    derived = derived_folder(cache.folder.parent)
+    built = ", ".join(sorted(folder.name for folder in derived.glob("*/")))
+    cache.clear()
+    shutil.rmtree(derived, ignore_errors=True)
+    say(f"{removed} any dataset{built and f', and what was built on first use: {built}'}.")
 
 
 def _list(cache: DiskCache) -> dict[str, object]:

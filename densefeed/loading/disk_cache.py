@@ -9,7 +9,7 @@ import struct
 import time
 import uuid
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -42,6 +42,9 @@ class DiskCache(StoringCache):
 
     def entries(self) -> Iterator[tuple[str, int]]:
         """Each entry's source file ("" if the entry is damaged) and its bytes on disk."""
+        return ((source, size) for _, source, size in self._scan())
+
+    def _scan(self) -> Iterator[tuple[Path, str, int]]:
         for path in self.folder.glob("??/*"):
             with suppress(FileNotFoundError), path.open("rb") as file:
                 size = os.fstat(file.fileno()).st_size
@@ -49,7 +52,15 @@ class DiskCache(StoringCache):
                 file.seek(max(0, size - length))
                 key = file.read(length) if length < size else b""
                 known = self._entry(key) == str(path)
-                yield (os.fsdecode(key.split(b"\0")[0]) if known else ""), size
+                yield path, (os.fsdecode(key.split(b"\0")[0]) if known else ""), size
+
+    def remove(self, chosen: Callable[[str], bool]) -> None:
+        """Remove the entries whose source file is `chosen`."""
+        if self.folder.exists():
+            with self._ledger_lock():
+                (self.folder / "used").unlink(missing_ok=True)  # the next writer counts afresh
+                for path in [path for path, source, _ in self._scan() if chosen(source)]:
+                    path.unlink(missing_ok=True)
 
     def clear(self) -> None:
         if self.folder.exists():

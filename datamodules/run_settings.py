@@ -1,0 +1,31 @@
+"""The settings that belong to a whole run, and so to neither a part nor a `val_dataset`."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+from densefeed.errors import ConfigError
+
+RUN_SETTINGS = (
+    *("mode", "seed", "batch_size", "global_batch_size", "eval_batch_size", "num_gpus"),
+    *("num_augments", "steps_per_epoch", "restart_data", "num_workers", "worker_type"),
+    *("prefetch_mb", "cache", "cache_max_gb", "prediction_dir"),
+)
+
+
+def changed_settings(dm: Any) -> list[str]:
+    fields = (field for field in dataclasses.fields(dm) if field.name in RUN_SETTINGS)
+    return [field.name for field in fields if getattr(dm, field.name) != field.default]
+
+
+def refuse_run_settings(names: Iterable[str], where: str, mode: object = None) -> None:
+    """Refuse those among `names`, which were given to the dataset at `where`."""
+    for name in names:
+        chooses_samples = where == "val_dataset" and mode in ("val", "val_notrain")
+        if name in RUN_SETTINGS and not (name == "mode" and chooses_samples):
+            fix = "Set it at the top level, on the DataModule that makes the loaders."
+            if name == "mode" and where == "val_dataset":
+                fix = "Only val (its held-out part) and val_notrain (all of it) apply here."
+            elif name == "mode":
+                fix += " To train on all of a part that has no split of its own, set val_split=0."
+            raise ConfigError(f"{where}.{name} would be ignored: it is the whole run's. {fix}")
