@@ -300,7 +300,9 @@ class DataModule(Selection):
         steps = min(order.steps, self.trainer.num_training_batches if self.trainer else order.steps)
         if progress.consumed and progress.consumed >= steps * order.shard.global_batch:
             progress = Progress(progress.epoch + 1)
-        return state.pack(progress, self._identity())
+        return state.pack(
+            progress, self._identity(), steps=self._steps(), conventions=self._conventions()
+        )
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._restored = True
@@ -308,6 +310,8 @@ class DataModule(Selection):
         fitting = not self._running() or self.trainer.state.fn == "fit"
         if state_dict and fitting and not self.restart_data and "train" in self.splits:
             vars(self._progress).update(vars(state.unpack(state_dict, self._identity())))
+            saved = state_dict["steps"] | state_dict["conventions"]
+            state.warn_of_changes(saved, self._steps() | self._conventions())
 
     def _identity(self) -> dict[str, Any]:
         """All that the order of the training samples depends on."""

@@ -6,16 +6,29 @@ from typing import Any
 
 import torch
 
-from densefeed.errors import ConfigError
+from densefeed.errors import ConfigError, warn
 from densefeed.loading.progress import Progress
 
 FORMAT_VERSION = 1
 
 
-def pack(progress: Progress, identity: dict[str, Any]) -> dict[str, Any]:
-    """Plain values only, so that the checkpoint loads with `weights_only`."""
+def pack(progress: Progress, identity: dict[str, Any], **noted: dict[str, Any]) -> dict[str, Any]:
+    """Plain values only, so that the checkpoint loads with `weights_only`.
+
+    `noted` are groups of settings that may change, with a warning.
+    """
     place = {"epoch": progress.epoch, "consumed": progress.consumed}
-    return {"densefeed_state_version": FORMAT_VERSION, **place, **identity}
+    texts = {group: {k: str(v) for k, v in values.items()} for group, values in noted.items()}
+    return {"densefeed_state_version": FORMAT_VERSION, **place, **identity, **texts}
+
+
+def warn_of_changes(saved: dict[str, Any], current: dict[str, Any]) -> None:
+    if changes := [
+        f"\n  {name} saved:   {saved.get(name)}\n  {name} current: {current.get(name)}"
+        for name in saved | current
+        if str(saved.get(name)) != str(current.get(name))
+    ]:
+        warn(f"The checkpoint was saved with other settings:{''.join(changes)}")
 
 
 def find(checkpoint: Path) -> dict[str, Any]:

@@ -7,6 +7,7 @@ import sys
 import hydra
 from omegaconf import DictConfig
 
+from densefeed.commands.sweep import SweepReport
 from densefeed.config.compose import (
     CONFIG_MODULE,
     HYDRA_ERRORS,
@@ -43,10 +44,13 @@ def main() -> None:
         sys.exit(f"Error: {error}")
     except HYDRA_ERRORS as error:
         sys.exit(f"Error: {explain(error, words)}")
+    except RuntimeError as error:
+        if '"srun"' not in str(error):
+            raise
+        sys.exit("Error: Slurm's srun is not on this machine. Try hydra/launcher=submitit_local.")
     except KeyboardInterrupt:
+        if sweep:
+            SweepReport.write()
         sys.exit(_INTERRUPTED)
-    if sweep:
-        from densefeed.commands.sweep import SweepReport
-
-        if SweepReport.problem:
-            sys.exit(f"Error: {SweepReport.problem}")
+    if sweep and SweepReport.problem:
+        sys.exit(f"Error: {SweepReport.problem}")

@@ -9,6 +9,8 @@ import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import NDArray
 
+from densefeed.errors import ConfigError
+
 Array: TypeAlias = NDArray[Any]
 Batch: TypeAlias = dict[str, Any]
 
@@ -38,6 +40,10 @@ class Record(NamedTuple):
     root: str = ""
 
     def path(self, role: str) -> str:
+        if role not in self.files:
+            raise ConfigError(
+                f"Its record needs a file in the role {role}, but has {[*self.files]}."
+            )
         return os.path.join(self.root, self.files[role])
 
 

@@ -58,8 +58,8 @@ def cli(tmp_path_factory, monkeypatch, capsys):
     monkeypatch.setattr("densefeed.commands.inspect._SECONDS_TIMED", 0)
     monkeypatch.setenv("HYDRA_FULL_ERROR", "1")
 
-    def run(*words):
-        folder = tmp_path_factory.mktemp("run")
+    def run(*words, folder=None):
+        folder = folder or tmp_path_factory.mktemp("run")
         places = [f"hydra.run.dir={folder}", f"hydra.sweep.dir={folder}"]
         monkeypatch.setattr(sys, "argv", ["densefeed", *map(str, words), *places])
         error = None

@@ -4,6 +4,7 @@ import shutil
 import sys
 
 import hydra
+import numpy as np
 import pytest
 from hydra.core.global_hydra import GlobalHydra
 
@@ -86,6 +87,15 @@ def test_outside_a_sweep_an_ignored_setting_warns(cli):
     ]
     with pytest.warns(densefeed.DataWarning, match="scale.size has no effect under scale=random"):
         densefeed.load("scale=random", "scale.size=[8,8]")
+
+
+def global_noise(frames, rng):
+    return frames ^ np.random.randint(0, 256, frames.shape, np.uint8)  # noqa: NPY002
+
+
+def test_a_step_that_draws_from_global_state_is_pointed_out(cli):
+    warnings = cli(FEW, "+aug.mine._target_=tests.test_config.global_noise").summary["warnings"]
+    assert "cannot be repeated" in warnings[0]
 
 
 def test_a_step_is_ablated_or_added_by_name(tmp_path, monkeypatch):

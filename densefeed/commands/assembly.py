@@ -13,11 +13,12 @@ import torch
 from densefeed.commands.job import Job
 from densefeed.commands.tasks import TASKS
 from densefeed.config.objects import build_value, construct, locate
-from densefeed.datamodules import DataModule
+from densefeed.datamodules import DataModule, state
 from densefeed.datamodules.hooks import Callback, lightning_package
 from densefeed.errors import ConfigError, warn
 from densefeed.formats.files import replacing
 from densefeed.models.probe import Probe
+from densefeed.reports.curves import LOGS
 
 _DEFAULT_EPOCHS = 8
 
@@ -32,6 +33,8 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
     arguments = {name: _argument(dm, name, value) for name, value in node.items()}
     if isinstance(factory, type) and issubclass(factory, Probe):
         arguments["dm"] = dm
+    elif arguments.get("lr", 0) is None:  # left over from the option of a reference model
+        del arguments["lr"]
     torch.manual_seed(dm.seed)  # the weights' first values are part of the run
     model = construct(factory, arguments, "model")
     if not hasattr(model, "training_step"):
@@ -47,6 +50,9 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
             raise ConfigError(
                 f"{setting} is {path}, whose weights are another model's. {error}"
             ) from None
+        if trained or setting == "init_from":  # a resumed run hears of it from the DataModule
+            current = dm._conventions()
+            state.warn_of_changes(state.find(path).get("conventions", {}) or current, current)
     elif trained:
         warn("The model is untrained. Give its weights with ckpt_path.")
     return model
@@ -69,6 +75,10 @@ def checkpoint_path(job: Job, setting: str) -> Path | None:
     if not path.is_file():
         raise ConfigError(f"{setting} is {path}, which is not a file. Give a .ckpt file.")
     return path
+
+
+def saved_step(checkpoint: Path | None) -> int | None:
+    return _read(checkpoint).get("global_step") if checkpoint else None
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -96,7 +106,9 @@ class Checkpointer(Callback):
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
         stepped = trainer.global_step > self._step
-        if self._every and stepped and trainer.global_step % self._every == 0:
+        due = self._every and trainer.global_step % self._every == 0
+        # Ranks may hear of a signal at different steps, and would then wait for each other.
+        if stepped and (due or (trainer.received_sigterm and trainer.world_size == 1)):
             self._save(trainer)
 
     def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
@@ -139,13 +151,15 @@ def make_trainer(job: Job, model: Any, callbacks: list[Any]) -> Any:
     loggers = importlib.import_module(f"{package.__name__}.loggers")
     defaults = {
         "default_root_dir": job.folder,
-        "logger": loggers.CSVLogger(job.folder, name="logs", version=""),
-        "enable_checkpointing": False,
+        "logger": loggers.CSVLogger(job.folder, LOGS, flush_logs_every_n_steps=20),
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
     }
     given = settings.pop("callbacks", [])
     settings["callbacks"] = [*(given.values() if isinstance(given, dict) else given), *callbacks]
+    defaults["enable_checkpointing"] = any(
+        isinstance(callback, package.callbacks.Checkpoint) for callback in settings["callbacks"]
+    )
     try:
         return construct(package.Trainer, defaults | settings, "trainer")
     except ConfigError:

@@ -1,6 +1,7 @@
 """`command=inspect`: what the data is, what happens to it, and how it looks."""
 
 import json
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +20,7 @@ from densefeed.errors import warn
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.order import Key
 from densefeed.pictures.sheet import Shot, compose_sheet
+from densefeed.samples import Batch
 from densefeed.settings import Count, Natural
 
 _SECONDS_TIMED = 1.0
@@ -73,16 +75,8 @@ class Inspect(Command):
         dm.setup()
         shots = self._shots(dm)
         strips = [TASKS[dm.task].draw(dm, shot) for shot in shots]
-        title = " ".join(
-            [
-                job.summary["dataset"],
-                *(
-                    w
-                    for w in job.summary["overrides"]
-                    if "." not in w.split("=")[0] and not w.startswith("dataset=")
-                ),
-            ]
-        )
+        choices = [w for w in job.summary["overrides"] if re.match(r"(?!dataset=)[^.=]*=", w)]
+        title = " ".join([job.summary["dataset"], *choices])
         compose_sheet(title, shots, strips).save(job.folder / "preview.png")
         timed = measure(dm, dm.splits[0], _SECONDS_TIMED)
         job.summary |= {
@@ -121,6 +115,11 @@ class Inspect(Command):
             source = maker.sources[key.source]
             sample = source.pipeline.read(source.index[key.record], dm._cache)
             shots.append(Shot(key, sample, *maker.alone(key)))
+        if not all(_same(shot.batch, maker.alone(shot.key)[1]) for shot in shots):
+            warn(
+                "A sample came out differently when it was made again, so this run cannot be"
+                " repeated. A step of yours must keep no state, and draw only from its rng."
+            )
         return shots
 
     def _show_class_shares(self, job: Job) -> None:
@@ -146,6 +145,10 @@ def _steer_curtains(job: Job) -> None:
             curtain.net = make_model(job, trained=True)
         else:
             warn(f"{sensing.NO_MODEL} Give ckpt_path to see a model's.")
+
+
+def _same(first: Batch, second: Batch) -> bool:
+    return all(value.equal(second[key]) for key, value in first.items() if torch.is_tensor(value))
 
 
 def _spread(dm: DataModule, split: Split, most: int) -> list[tuple[int, int]]:

@@ -15,15 +15,28 @@ class SweepReport(Callback):
     problem: ClassVar[str | None] = None
     """Why the sweep has not ended well. Hydra lets no callback fail a run, so `main` reads it."""
 
+    folder: ClassVar[Path | None] = None
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        SweepReport.folder = Path(config.hydra.sweep.dir)
+
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        self.write()
+
+    @classmethod
+    def write(cls) -> None:
+        """Report on the jobs so far."""
+        if not (folder := cls.folder):
+            return
         SweepReport.problem = "The sweep's report could not be written."
-        folder = Path(config.hydra.sweep.dir)
         # The sweeper has just written this file, so older jobs in a reused folder are left out.
         start = folder / "multirun.yaml"
         results = Results(folder, start.stat().st_mtime if start.exists() else 0)
         results.write_csv(folder / "results.csv")
         write_page(results, folder / "report.html")
         show_table("Sweep", *results.table())
+        for note in results.notes():
+            say(note)
         for run in results.failures:
             say(f"Job {run.folder.name} ({results.describe(run)}) failed: {run.error}", "red")
         say(f"\nReport: {folder / 'report.html'}")

@@ -1,6 +1,5 @@
 """`command=fit`, `validate` and `predict`."""
 
-import csv
 import dataclasses
 import multiprocessing
 import re
@@ -8,18 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch.multiprocessing.spawn import ProcessRaisedException
 
 from densefeed.commands import assembly
 from densefeed.commands.inspect import Inspect
 from densefeed.commands.job import Command, Job, is_first_rank
 from densefeed.commands.terminal import say, show_table
-from densefeed.datamodules import PredictionWriter
+from densefeed.datamodules import DataModule, PredictionWriter
 from densefeed.errors import ConfigError, DataError, suggest, warn
+from densefeed.loading.cache import Cache
+from densefeed.models.probe import Probe
+from densefeed.reports.curves import carry_over_logs, read_curves
 from densefeed.settings import Count
-
-_MOST_CURVE_POINTS = 200
 
 
 @dataclass
@@ -30,19 +29,43 @@ class Fit(Command):
 
     def run(self, job: Job) -> None:
         job.dm._sources("train")  # a mode without them is refused before anything starts
-        model = assembly.make_model(job)
         checkpoint = job.folder / "checkpoints" / "last.ckpt"
+        resumed = assembly.checkpoint_path(job, "ckpt_path")
+        if checkpoint.exists() and not resumed:
+            raise ConfigError(
+                f"{job.folder} holds an earlier run. Resume it with ckpt_path={checkpoint}, or"
+                " choose another hydra.run.dir."
+            )
+        model = assembly.make_model(job)
         saver = assembly.Checkpointer(checkpoint, self.checkpoint_every)
         trainer = assembly.make_trainer(job, model, [saver, assembly.ValidateAtLastStep()])
-        resumed = assembly.checkpoint_path(job, "ckpt_path")
         if is_first_rank():
-            Inspect(samples=2).survey(
-                dataclasses.replace(job, dm=assembly.stand_in(job.dm, trainer))
+            stand_in = assembly.stand_in(job.dm, trainer)
+            Inspect(samples=2).survey(dataclasses.replace(job, dm=stand_in))
+            if resumed:
+                carry_over_logs(resumed.parent.parent, job.folder)
+
+        def latest() -> Path | None:
+            return checkpoint if checkpoint.exists() else resumed
+
+        first_step = assembly.saved_step(resumed)
+        try:
+            _launch(trainer.fit, model, datamodule=job.dm, ckpt_path=resumed)
+        except KeyboardInterrupt:
+            none = "No checkpoint was due yet; see command.checkpoint_every."
+            advice = f"Resume with ckpt_path={latest()}" if latest() else none
+            say(f"\nInterrupted. {advice}", error=True)
+            raise
+        if resumed and assembly.saved_step(latest()) == first_step:
+            warn(
+                f"{resumed} has already reached the last step, so nothing was trained. Raise"
+                " trainer.max_epochs or trainer.max_steps, or fine-tune with init_from."
             )
-        _launch(trainer.fit, model, datamodule=job.dm, ckpt_path=resumed)
-        job.summary["checkpoint"] = str(checkpoint)
+            if "val" in job.dm.splits:
+                _launch(trainer.validate, model, datamodule=job.dm, verbose=False)
+        job.summary["checkpoint"] = str(latest())
         _report(job, model, trainer)
-        job.summary["curves"] = _curves(job.folder / "logs" / "metrics.csv")
+        job.summary["curves"] = read_curves(job.folder)
 
 
 @dataclass
@@ -78,6 +101,8 @@ def _launch(action: Any, model: Any, **arguments: Any) -> None:
         multiprocessing.set_start_method("spawn", force=True)
     try:
         action(model, **arguments)
+    except SystemExit:  # how Lightning ends on Ctrl-C, and on SIGTERM with the status 0
+        raise KeyboardInterrupt from None
     except ProcessRaisedException as error:  # a rank's error arrives as the text of its traceback
         ours = re.findall(r"^densefeed\.\w+\.(\w+): (.*)", str(error), re.MULTILINE | re.DOTALL)
         if not ours:
@@ -97,6 +122,10 @@ def _report(job: Job, model: Any, trainer: Any) -> None:
     name = job.config["metric"] or getattr(model, "metric_name", None)
     if name in logged:
         job.summary["metric"] = {"name": name, "value": logged[name]}
+        job.summary["scored_on"] = _scored_on(job.dm) if "val" in job.dm.splits else []
+        if isinstance(model, Probe) and str(name).startswith(model.metric_name):
+            rising = model.new_metric().higher_is_better
+            job.summary["metric"]["better"] = "higher" if rising else "lower"
     elif job.config["metric"]:
         raise ConfigError(f"metric is {name}, which the model did not log. {suggest(name, logged)}")
     elif name is None:
@@ -105,19 +134,14 @@ def _report(job: Job, model: Any, trainer: Any) -> None:
         warn(f"The run has no metric: {name} was not logged, as happens with no validation data.")
 
 
-def _curves(log: Path) -> dict[str, list[list[float]]]:
-    """Each logged value as [step, value] pairs, thinned by averaging."""
-    series: dict[str, list[list[float]]] = {}
-    if log.exists():
-        with log.open(newline="", encoding="utf-8") as file:
-            for row in csv.DictReader(file):
-                for name, value in row.items():
-                    if value and name not in ("epoch", "step"):
-                        series.setdefault(name, []).append([float(row["step"]), float(value)])
-    return {
-        name: [
-            run.mean(0).tolist()
-            for run in torch.tensor(points).tensor_split(min(len(points), _MOST_CURVE_POINTS))
-        ]
-        for name, points in series.items()
-    }
+def _scored_on(dm: DataModule) -> list[str]:
+    """Each validation set, and what the steps make of its first sample."""
+    described = []
+    for source in dm._sources("val"):
+        steps = {}
+        if not source.series:
+            sample = source.pipeline.read(source.index[0], Cache())
+            steps = source.pipeline.draw(sample, None).params
+        changes = [f"{name} {params}" for name, params in steps.items() if params and name != "pad"]
+        described.append(", ".join([f"{source.size} samples {source.index.digest()}", *changes]))
+    return described

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import inspect
 import os
+import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -25,8 +26,12 @@ def locate(target: object, where: str) -> Any:
     try:
         return get_object(str(target))
     except (ImportError, ValueError) as error:
+        # Hydra takes a name that a module lacks for a submodule.
+        cause = re.sub(
+            r".*'(.*)\.(\w+)'; .* is not a package", r"\1 has no \2", str(error.__cause__ or error)
+        )
         raise ConfigError(
-            f"{where}._target_ is {target}, which cannot be imported: {error.__cause__ or error}."
+            f"{where}._target_ is {target}, which cannot be imported: {cause}."
             " Give module.Name, with the module installed or in the working folder."
         ) from None
 
@@ -40,7 +45,7 @@ def construct(factory: Callable[..., Any], settings: Mapping[str, Any], where: s
         if strange := [name for name in settings if name not in known]:
             problem = f"{where}.{strange[0]} is not a setting. {suggest(strange[0], known)}"
             raise ConfigError(problem) from None
-        raise ConfigError(f"{where}: {error}. Set it as {where}.NAME=VALUE.") from None
+        raise ConfigError(f"{where}: {error}. Add it as +{where}.NAME=VALUE.") from None
     try:
         return factory(**settings)
     except SettingError as error:

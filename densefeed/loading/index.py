@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from densefeed.errors import DataError
+from densefeed.errors import ConfigError, DataError
 from densefeed.loading.tree import Tree
 from densefeed.samples import Array, Record
 
@@ -32,6 +32,10 @@ class Index:
                 fields += (role, found or path)
             self._text += "\0".join(fields).encode(errors="surrogateescape")
             self._ends.append(len(self._text))
+            if record.split not in _SPLITS:
+                raise ConfigError(
+                    f"Record {record.id} has the split {record.split!r}. Give one of {_SPLITS}."
+                )
             splits.append(_SPLITS.index(record.split))
             id_hashes.append(hash(record.id))
         self._splits = np.array(splits)

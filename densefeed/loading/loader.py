@@ -156,7 +156,8 @@ class Loader(DataLoader[Any]):
         shard = dataset.shard
         sampler: Any = DistributedSampler(dataset, shard.world_size, shard.rank, shuffle=False)
         super().__init__(dataset, shard.batch_size, sampler=sampler)
-        self.num_workers = dataset.workers.count
+        # For Lightning's advice alone: our threads cost nothing to start.
+        vars(self).update(num_workers=dataset.workers.count, persistent_workers=True)
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
         return self.dataset.stream()

@@ -99,6 +99,23 @@ class Results:
     def describe(self, run: Run) -> str:
         return " ".join(f"{name}={run.settings.get(name, '')}" for name in self.varied)
 
+    def notes(self) -> list[str]:
+        """What a reader needs to compare the rows."""
+        metrics = [run.summary.get("metric", {}) for run in self.runs]
+        notes = sorted(
+            {f"For {m['name']}, {m['better']} is better." for m in metrics if "better" in m}
+        )
+        scored = {str(on): run for run in self.runs if (on := run.summary.get("scored_on"))}
+        if len(scored) > 1:
+            notes.append(
+                "These jobs were validated on different data or sizes, so compare with care:"
+            )
+            notes += [
+                f"{self.describe(run)}: {'; '.join(run.summary['scored_on'])}"
+                for run in scored.values()
+            ]
+        return notes
+
     def table(self) -> tuple[list[str], list[list[str]]]:
         """A header, and one row for each group."""
         header = [*self.columns, *self.metric_names, "samples/s", "runs"]

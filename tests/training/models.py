@@ -28,12 +28,12 @@ class Segmenter(lightning.LightningModule):
 
 
 class Mortal(Toy, lightning.LightningModule):
-    """Is killed outright as it starts its `dies_at`-th batch."""
+    """Gets a signal as it starts its `dies_at`-th batch."""
 
-    def __init__(self, dies_at=None):
+    def __init__(self, dies_at=None, of="SIGKILL"):
         super().__init__(looks_ahead=True)
-        self.dies_at = dies_at
+        self.dies_at, self.of = dies_at, of
 
     def on_train_batch_start(self, *_):
         if len(self.seen) + 1 == self.dies_at:
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), signal.Signals[self.of])

@@ -67,6 +67,50 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, start, finish, tmp_path):
     assert weights(cli(*words, f"ckpt_path={tmp_path}/checkpoints/last.ckpt").folder).equal(whole)
 
 
+@pytest.fixture
+def signals():
+    before = signal.getsignal(signal.SIGINT)
+    yield
+    signal.signal(signal.SIGINT, before)  # Lightning turns it off as it shuts down
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_an_interrupted_run_says_how_to_resume_and_keeps_its_curves(cli, name, signals):
+    words = ("command=fit", *SMALL, *MORTAL, "trainer.max_epochs=3")
+    stopped = cli(*words, "+model.dies_at=6", f"+model.of={name}")
+    assert stopped.error == 130 and stopped.summary["status"] == "failed"
+    resumed, whole = cli(*words, stopped.output.split("Resume with ")[1].strip()), cli(*words)
+    assert weights(resumed.folder).equal(weights(whole.folder))
+    assert resumed.summary["curves"] == whole.summary["curves"]
+
+
+def test_an_interrupted_sweep_reports_its_finished_jobs(cli, signals):
+    dying = ("+model.of=SIGINT", "+model.dies_at=null,2,null")
+    sweep = cli("-m", "command=fit", *SMALL, *MORTAL, *dying)
+    assert sweep.error == 130
+    assert [job["status"] for job in sweep.job_summaries] == ["ok", "failed"]
+    assert "interrupted" in (sweep.folder / "report.html").read_text("utf-8")
+
+
+def test_slips_in_resuming_are_pointed_out(cli):
+    first = cli("command=fit", *SMALL, "aug=basic")
+    checkpoint = f"ckpt_path={first.summary['checkpoint']}"
+    again = cli("command=fit", *SMALL, checkpoint).summary
+    assert "aug.hflip saved:   HorizontalFlip(p=0.5)" in again["warnings"][0]
+    assert "nothing was trained" in again["warnings"][1]
+    assert again["metric"] == first.summary["metric"]
+    scaled = cli("command=validate", *SMALL, checkpoint, "normalize=float255").summary
+    assert "normalize saved" in scaled["warnings"][0]
+    assert checkpoint in cli("command=fit", *SMALL, folder=first.folder).error
+
+
+def test_a_users_model_takes_no_argument_of_ours_and_may_keep_its_best_checkpoint(cli):
+    best = "+trainer.callbacks=[{_target_:lightning.pytorch.callbacks.ModelCheckpoint,monitor:epe}]"
+    fitted = cli("command=fit", *SMALL, MORTAL[1], best)
+    assert len(list(fitted.folder.rglob("*.ckpt"))) == 2
+    assert "models has no Mortall" in cli("command=fit", *SMALL, f"{MORTAL[1]}l").error
+
+
 def test_two_torchrun_nodes_train_as_one_process_does(cli, start, finish, torchrun, tmp_path):
     words = ("command=fit", *SMALL, *MORTAL, "num_gpus=2", "trainer.accelerator=cpu")
     launcher, here = torchrun(1, nodes=2), ("trainer.num_nodes=2", f"hydra.run.dir={tmp_path}")

@@ -25,7 +25,14 @@ def test_a_sweep_ends_with_the_mean_and_spread_over_seeds(cli):
         score = f"{statistics.mean(seeds):.4g} ± {statistics.stdev(seeds):.2g}"
         assert score in sweep.output and score in page
     assert page.count('src="data:image') == 4 and page.count("<polyline") == 8
+    assert "lower is better" in page and "compare with care" not in page
     assert not re.search(r"https?:|<script|<link", page)
+
+
+def test_jobs_scored_at_other_sizes_are_pointed_out(cli):
+    sweep = cli("-m", "command=validate", "scale=none,fixed", "scale.size=[16,24]", *SMALL)
+    for text in (sweep.output, (sweep.folder / "report.html").read_text("utf-8")):
+        assert "validated on different data or sizes" in text and "(16, 24)" in text
 
 
 def test_a_failed_job_is_listed_and_its_text_stays_text(cli):
