@@ -56,5 +56,6 @@ recipe:
   hflip_p: 0.5
   pad_multiple: 32
   mean: null
+  classes: null  # of boxes, where neither dataset.classes nor anchors choose them
   paste_up_to: null
   paste_min_points: null

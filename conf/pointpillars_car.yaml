@@ -8,3 +8,5 @@ defaults:
   - override targets: pointpillars_car
 
 global_batch_size: 2
+recipe:
+  classes: [Car]

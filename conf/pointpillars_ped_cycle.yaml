@@ -9,4 +9,5 @@ defaults:
 
 global_batch_size: 1
 recipe:
+  classes: [Cyclist, Pedestrian]
   paste_up_to: {Cyclist: 8}

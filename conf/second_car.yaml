@@ -8,3 +8,5 @@ defaults:
   - override targets: second_car
 
 global_batch_size: 8
+recipe:
+  classes: [Car]

@@ -8,11 +8,11 @@ from typing import Annotated, Any, ClassVar, Self, get_args
 
 import numpy as np
 
+from densefeed.datamodules.absences import explain_absence
 from densefeed.datamodules.exclusions import read_exclusions
 from densefeed.datamodules.hooks import TrainerHooks
 from densefeed.datamodules.splits import SPLITS_OF_MODE, Mode, Split
 from densefeed.errors import ConfigError, DataError, suggest, warn
-from densefeed.formats.files import RESTORE
 from densefeed.loading.pipeline import Source
 from densefeed.samples import Record
 from densefeed.settings import Expect, Location, check_fields
@@ -32,6 +32,8 @@ class Selection(TrainerHooks):
     """"flow", "segmentation" or "lidar"."""
     _inherited: ClassVar[tuple[str, ...]] = ("aug", "cache_dir")
     """The settings that a mixture's part, or a `val_dataset`, takes over where its own is None."""
+    _without: ClassVar[dict[str, str]] = {}
+    """By a file's role, the setting that does without it."""
 
     def __post_init__(self) -> None:
         TrainerHooks.__init__(self)
@@ -150,12 +152,17 @@ class Selection(TrainerHooks):
                 if missing := source.index.missing():
                     (record, role), others = missing[0], len(missing) - 1
                     more = f" {others} more samples lack files: command=check lists them."
+                    cause, fix = self._absence(split, source, record, role)
                     raise DataError(
-                        f"Sample {source.label(record.id)}: {record.path(role)} is missing."
-                        f" {RESTORE}{more if others else ''}"
+                        f"Sample {source.label(record.id)}: {record.path(role)} {cause}."
+                        f" {fix}{more if others else ''}"
                     )
             self._checked[split] = sources
         return self._checked[split]
+
+    def _absence(self, split: Split, source: Source, record: Record, role: str) -> tuple[str, str]:
+        dataset = self._provider(split)._datasets().get(source.name, self)
+        return explain_absence(record, role, dataset._without.get(role))
 
     def _training_sources(self) -> list[Source]:
         """The data that statistics are taken from, in any mode: a whole mixture's, for a part."""

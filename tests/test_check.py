@@ -245,7 +245,7 @@ def test_true_flow_passes_in_fog_and_under_changing_light(root):
         *frames, motion = trees.moving_pair(seed - 3, 2, (96, 128), seed)
         fog = [cv2.blur(trees.texture((96, 128), seed + k), (41, 41)) for k in (10, 20)]
         pairs.append((frames[0] // 4 + fog[0] // 2, frames[1] // 6 + fog[1] // 2 + 40, motion))
-    pairs.append((*np.full((2, 48, 64, 3), 9, "u1"), trees.constant_flow(5, 5)))  # nothing to see
+    pairs.append((*np.full((2, 48, 64, 3), 90, "u1"), trees.constant_flow(5, 5)))  # nothing to see
     assert not check(chairs(trees.chairs(root, pairs=pairs)))
 
 
@@ -391,3 +391,10 @@ def test_wrong_flow_on_real_frames(real_data, root):
     found = errors(chairs(trees.chairs(root, pairs=pairs), mode="train_noval"))
     causes = ["is negated", "has u and v swapped", *["seems to belong to another pair"] * 2]
     assert [f["cause"][: len(cause)] for f, cause in zip(found, causes, strict=True)] == causes
+
+
+def test_a_nearly_black_frame_is_a_warning(root):
+    pairs = [trees.moving_pair(seed=seed) for seed in range(6)]
+    pairs[0] = (pairs[0][0] // 16, pairs[0][1] // 16, pairs[0][2])
+    (finding,) = check(chairs(trees.chairs(root, pairs=pairs)))
+    assert finding["severity"] == "warning" and "nearly black" in finding["cause"]

@@ -261,7 +261,8 @@ def test_wild_points_and_boxes_never_reach_a_batch(tmp_path, experiment):
     wild = ["1e6 -1e6 0 4 2 1.5 0", "9 0 -1 1e6 1e6 1e6 1e6", "9 3 -1 .001 .001 .001 0"]
     for number, box in enumerate([*wild, "70.3 39.9 -1 4 2 1.5 0.7"]):
         cloud = rng.normal((10, number * 4, -1, 0.5), (2, 1, 0.5, 0.1), (2000, 4)).astype("<f4")
-        trees.save(tmp_path / f"points/{number}.bin", with_wild_floats(cloud.tobytes(), 0, rng))
+        data = with_wild_floats(cloud.tobytes(), 256 * 16, rng)  # a wild start is refused
+        trees.save(tmp_path / f"points/{number}.bin", data)
         labels = f"10 {number * 4} -1 4 2 1.5 0 Car\n{box} Car\n"
         trees.save(tmp_path / f"labels/{number}.txt", labels)
     words = [f"dataset.root={tmp_path}", "mode=train_noval", "batch_size=2"]

@@ -3,6 +3,6 @@ root: null
 val_split: null
 split_seed: 0
 exclude: null
-classes: null  # null follows the anchors, or else is [Car,Pedestrian,Cyclist]
+classes: null  # null follows the anchors or the experiment, or else is [Car,Pedestrian,Cyclist]
 field_of_view: true
 road_planes: false

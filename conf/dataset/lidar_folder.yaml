@@ -3,7 +3,7 @@ root: null
 val_split: null
 split_seed: 0
 exclude: null
-classes: null  # null follows the anchors, or else is every name in the labels
+classes: null  # null follows the anchors or the experiment, or else is every name in the labels
 num_features: 4
 focal_length: null  # in pixels, for 16-bit depth/<id>.png in place of points
 depth_unit: null  # the metres that their value 1 stands for

@@ -108,14 +108,21 @@ class LidarDataModule(DatasetModule):
                         chosen[f"aug.{name}.{field}"] = tuple(by_class)
         asked = {name for names in chosen.values() for name in names}
         known = self._known_classes(asked)
+        classes = tuple(self.classes or chosen["targets.anchors"] or self._default_classes())
+        spelt = {name.casefold(): name for name in (*known, *classes)}
         for setting, names in chosen.items():
             for name in names:
-                if name not in known:
+                if name.casefold() not in map(str.casefold, known):
                     raise ConfigError(
                         f"{setting} names the class {name}, which {self._title} does not have."
                         f" {suggest(name, known)}"
                     )
-        return tuple(self.classes or chosen["targets.anchors"] or self._default_classes())
+                if (other := spelt[name.casefold()]) != name and other in classes:
+                    raise ConfigError(
+                        f"{setting} names the class {name}, which is {other} in this run's classes."
+                        " Spell it one way."
+                    )
+        return classes
 
     @property
     def num_classes(self) -> int:

@@ -90,7 +90,7 @@ class LidarFolderDataModule(LidarDataModule):
         for record in self._division.index:
             with suppress(DataError):  # reported with its sample, unless the user leaves that out
                 names.update(read_box_file(record.path("labels"))[0])
-        return sorted(names)
+        return sorted({name.casefold(): name for name in sorted(names, reverse=True)}.values())
 
     def _default_classes(self) -> Sequence[str]:
         if (count := len(self._names_in_labels)) >= IGNORE:

@@ -34,11 +34,16 @@ class KittiObjectDataModule(LidarDataModule):
 
     markers: ClassVar[tuple[str, ...]] = ("training/velodyne", "testing/velodyne")
     folder_name: ClassVar[str] = "KITTI"
+    _without: ClassVar[dict[str, str]] = {
+        "image": "dataset.field_of_view=false",
+        "plane": "dataset.road_planes=false",
+    }
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         scans = tree.match("training/velodyne", r"(.+)\.bin")
         labels = tree.match("training/label_2", r"(.+)\.txt")
-        for frame, split in with_splits(tree, (match[1] for match in (*scans, *labels))):
+        present = (match[1] for match in (*scans, *labels))
+        for frame, split in with_splits(self._lists(tree), present):
             files = self._frame_files(tree, "training", frame)
             files["labels"] = f"training/label_2/{frame}.txt"
             if self.road_planes:
@@ -47,12 +52,18 @@ class KittiObjectDataModule(LidarDataModule):
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
         present = [match[1] for match in tree.match("testing/velodyne", r"(.+)\.bin")]
-        for frame in present and (listed(tree, "test") or present):
+        for frame in present and (listed(self._lists(tree), "test") or present):
             yield Record(frame, self._frame_files(tree, "testing", frame))
 
     def official_counts(self) -> dict[str, int]:
         split = {"train": 3712, "val": 3769} if self._division.official else {"labelled": 7481}
         return split | {"test": 7518}
+
+    def _lists(self, tree: Tree) -> Tree:
+        """The folder that holds `ImageSets`, which PointRCNN keeps beside `object/training`."""
+        above, given = tree.root.parent, self.root and Path(self.root).expanduser().absolute()
+        nested = tree.root.name == "object" or above == given
+        return Tree(above) if nested and not tree.holds("ImageSets") else tree
 
     def _frame_files(self, tree: Tree, part: str, frame: str) -> dict[str, str]:
         files = {"scan": f"{part}/velodyne/{frame}.bin", "calib": f"{part}/calib/{frame}.txt"}
@@ -65,7 +76,7 @@ class KittiObjectDataModule(LidarDataModule):
     def _known_classes(self, asked: Collection[str]) -> Collection[str]:
         known = dict.fromkeys(kitti.CLASSES)
         for record in self._division.index:  # other datasets in this layout have other names
-            if known.keys() >= set(asked):
+            if set(map(str.casefold, known)).issuperset(map(str.casefold, asked)):
                 break
             with suppress(DataError):  # reported with its sample
                 known |= dict.fromkeys(kitti.read_labels(record.path("labels"))[0])

@@ -11,16 +11,22 @@ from densefeed.errors import ConfigError
 from densefeed.samples import IGNORE, Array, Batch
 from densefeed.transforms.lidar.boxes import second_convention, transform_boxes
 
+_KEYS = ("boxes", "classes", "scores")
+
 
 def source_boxes(
     prediction: Mapping[str, Any], batch: Batch, row: int, class_names: Sequence[str], second: bool
 ) -> tuple[list[str], Array, Array]:
     """The names, float64 [K,7] boxes and scores of one sample's detections."""
-    parts = {
-        key: _array(prediction[key]) for key in prediction.keys() & {"boxes", "classes", "scores"}
-    }
-    count = parts["scores"].size if "scores" in parts else 0
-    shapes = {key: array.shape for key, array in sorted(parts.items())}
+    if not prediction.keys() >= set(_KEYS):
+        raise ConfigError(
+            f"The prediction for {batch['id'][row]} has the keys {list(prediction)}, but must hold"
+            " boxes [K,7], classes [K] and scores [K]."
+        )
+    parts = {key: _array(prediction[key], f"{key} for {batch['id'][row]}") for key in _KEYS}
+    if parts["boxes"].shape == (0,):
+        parts["boxes"] = np.empty((0, 7))
+    count, shapes = parts["scores"].size, {key: array.shape for key, array in parts.items()}
     if shapes != {"boxes": (count, 7), "classes": (count,), "scores": (count,)}:
         raise ConfigError(
             f"The prediction for {batch['id'][row]} holds {shapes}, but must hold boxes [K,7],"
@@ -30,7 +36,7 @@ def source_boxes(
         raise ConfigError(f"The prediction for {batch['id'][row]} holds NaN or infinite values.")
     classes = _classes(parts["classes"], 1, len(class_names), batch["id"][row])
     boxes = second_convention(parts["boxes"]) if second else parts["boxes"]
-    boxes = transform_boxes(boxes, np.linalg.inv(_array(batch["transform"][row])))
+    boxes = transform_boxes(boxes, np.linalg.inv(batch["transform"][row].cpu().double().numpy()))
     return [class_names[number - 1] for number in classes], boxes, parts["scores"]
 
 
@@ -47,7 +53,7 @@ def source_point_labels(
             " To predict a class for each point, set segmentation=true."
         )
     rows = batch["point_index"][batch["points"][:, 0] == row].cpu().numpy()
-    predicted = _array(prediction)
+    predicted = _array(prediction, f"classes for {batch['id'][row]}")
     if predicted.shape != rows.shape:
         raise ConfigError(
             f"The prediction for {batch['id'][row]} has shape {predicted.shape}, but must hold a"
@@ -72,6 +78,12 @@ def _classes(values: Array, lowest: int, highest: int, sample_id: str) -> Array:
     return values.astype(np.int64)
 
 
-def _array(value: Any) -> Array:
+def _array(value: Any, what: str) -> Array:
     value = value.detach().cpu().double().numpy() if isinstance(value, torch.Tensor) else value
-    return np.array(value, np.float64, order="C")
+    try:
+        return np.array(value, np.float64, order="C")
+    except (ValueError, TypeError):
+        raise ConfigError(
+            f"The predicted {what} are not an array of numbers. Give classes by number, as the"
+            " batch does: a box's is dm.class_names.index(name) + 1."
+        ) from None

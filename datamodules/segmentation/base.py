@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import posixpath
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -30,6 +31,11 @@ from densefeed.samples import IGNORE, Array, Batch, Record
 from densefeed.settings import Count, Location, Natural, NonNegative, Positive, SettingError
 
 _NAMED_SPLITS = ("val", "test")
+_IN_MASK_FOLDER = re.compile(
+    r"(^|/)(masks?|annotations?|(semantic|geo)?labels?|gtfine|gtcoarse"
+    r"|segmentation(class|classaug|object))/",
+    re.IGNORECASE,
+)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -179,7 +185,7 @@ class SegmentationDataModule(ImageDataModule):
         else:
             tree, pipeline = Tree(Path(images).expanduser().absolute()), self._make_pipeline()
             pipeline.orientation = "upright"
-            records = (Record(n, {"image": path}) for n, path in images_below(tree, "").items())
+            records = (Record(n, {"image": path}) for n, path in photos_below(tree, "").items())
             sources = [Source(Index(tree, records), pipeline, "unlabelled")]
         if not (sources := [source for source in sources if len(source.index)]):
             raise DataError(
@@ -202,6 +208,12 @@ def images_below(tree: Tree, top: str, suffixes: str = IMAGE_SUFFIXES) -> dict[s
         for folder in tree.walk(top)
         for stem, path in tree.by_stem(folder, suffixes).items()
     }
+
+
+def photos_below(tree: Tree, top: str) -> dict[str, str]:
+    """Like `images_below`, less the folders in which datasets keep their masks."""
+    images = images_below(tree, top)
+    return {name: path for name, path in images.items() if not _IN_MASK_FOLDER.search(name)}
 
 
 def listed_ids(tree: Tree, path: str) -> Iterator[str]:

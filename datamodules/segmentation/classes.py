@@ -40,6 +40,8 @@ class Classes:
         open_binary: Whether it is undecided if white is class 1 or unlabelled.
         colors_first: Whether a mask that fits `by_color` is read so, though it holds numbers.
         from_settings: Whether the user described the classes, and so can change all this.
+        first_mask: The path of the dataset's first mask, and its palette as RGB bytes. Where
+            indices are labels, all masks show them in these colours.
     """
 
     names: Sequence[str]
@@ -51,6 +53,7 @@ class Classes:
     open_binary: bool = False
     colors_first: bool = False
     from_settings: bool = False
+    first_mask: tuple[str, bytes] | None = None
 
     @classmethod
     def counting(

@@ -5,21 +5,28 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Container, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
 from PIL import ImageColor
 
-from densefeed.datamodules.segmentation.base import SegmentationDataModule, images_below
+from densefeed.datamodules.segmentation.base import (
+    SegmentationDataModule,
+    images_below,
+    photos_below,
+)
 from densefeed.datamodules.segmentation.classes import Classes, Color, voc_palette
+from densefeed.datamodules.splits import Split
 from densefeed.errors import DataError, suggest, warn
-from densefeed.formats.masks import MASK_SUFFIXES
+from densefeed.formats.masks import MASK_SUFFIXES, read_mask
 from densefeed.loading.tree import Tree
 from densefeed.samples import IGNORE, Record
 from densefeed.settings import Expect, SettingError
 
 _SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test",)}
 _EXAMPLE = "[background,road], or [{name:road,value:7},{name:car,color:[0,0,142]}]"
+_LAYOUT = "It must hold images/ and masks/, or train/images/ and train/masks/."
 
 Byte = Annotated[int, Expect("a whole number from 0 to 255", lambda n: 0 <= n <= 255)]
 
@@ -27,6 +34,8 @@ Byte = Annotated[int, Expect("a whole number from 0 to 255", lambda n: 0 <= n <=
 @dataclass(kw_only=True, eq=False)
 class SegmentationFolderDataModule(SegmentationDataModule):
     """`images/<name>.jpg` and `masks/<name>.png`, with or without split folders or lists.
+
+    Without `masks`, or in a bare folder, the images are test data.
 
     Attributes:
         classes: Each a name, or a mapping with its `name`, and the `value` (or a list of them) or
@@ -55,10 +64,20 @@ class SegmentationFolderDataModule(SegmentationDataModule):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        self.mask_suffix = re.sub(f"(?i){MASK_SUFFIXES}$", "", self.mask_suffix)
         self._classes  # noqa: B018  (so that a mistake in them is reported now)
 
     def _pipeline_settings(self) -> dict[str, Any]:
-        return super()._pipeline_settings() | {"orientation": self.orientation}
+        classes = replace(self._classes, first_mask=self._first_mask())
+        return super()._pipeline_settings() | {"orientation": self.orientation, "classes": classes}
+
+    def _first_mask(self) -> tuple[str, bytes] | None:
+        """One fixed file to compare palettes with, so that the order of reading plays no part."""
+        for record in () if self.palette_masks or self.mode == "test" else self._division.index:
+            with suppress(DataError):  # reported with its sample
+                palette = read_mask(path := record.path("label")).palette
+                return path, (voc_palette() if palette is None else palette).tobytes()
+        return None
 
     def _make_classes(self) -> Classes:
         entries = [{"name": e} if isinstance(e, str) else dict(e) for e in self.classes]
@@ -77,6 +96,12 @@ class SegmentationFolderDataModule(SegmentationDataModule):
                 colors[number] = self._color(entry)
                 self._claim(by_color, colors[number], number)
         explicit = self.first_value != 0 or any("value" in entry for entry in entries)
+        if self.first_value in (self.ignore_values or ()) and "value" not in entries[0]:
+            problem = (
+                f"holds {self.first_value}, which is also the value of {entries[0]['name']}. If"
+                f" the classes count from the next, set dataset.first_value={self.first_value + 1}."
+            )
+            raise SettingError(type(self).__name__, "ignore_values", problem)
         for value in self.ignore_values or ():
             self._claim(by_value, value, IGNORE)
         for color in self.ignore_colors:
@@ -126,11 +151,23 @@ class SegmentationFolderDataModule(SegmentationDataModule):
         return choices.get(self.transparent or "")
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        if _only_photos(tree):
+            return iter(())
         _warn_of_strays(tree)
         return (record for record in self._records(tree, True) if record.split != "test")
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
+        if _only_photos(tree):
+            photos = photos_below(tree, "images" if tree.holds("images") else "")
+            return (Record(name, {"image": path}) for name, path in photos.items())
         return (record for record in self._records(tree, False) if record.split == "test")
+
+    def _empty_advice(self, split: Split) -> str:
+        if not _only_photos(Tree(self._folder)):
+            return super()._empty_advice(split)
+        test = " For photos without masks, use mode=test." if split != "test" else ""
+        lacking = "folder named masks" if test else "images"
+        return f"{self._folder} has no {lacking}. {_LAYOUT}{test}"
 
     def _records(self, tree: Tree, speak: bool) -> Iterator[Record]:
         folders = _split_folders(tree)
@@ -167,6 +204,13 @@ class SegmentationFolderDataModule(SegmentationDataModule):
         }
 
 
+def _only_photos(tree: Tree) -> bool:
+    """Whether it has no masks, and neither split folders nor a test list that choose photos."""
+    splits = [name for names in _SPLITS.values() for name in names]
+    folders = (path for name in splits for path in (f"{name}/images", f"images/{name}"))
+    return not any(map(tree.holds, ("masks", "test.txt", *folders)))
+
+
 def _split_folders(tree: Tree) -> dict[str, tuple[str, str]]:
     """The image and mask folders of each split, or of "" if there are no split folders."""
     for form in ("{split}/{kind}", "{kind}/{split}"):
@@ -190,10 +234,7 @@ def _split_folders(tree: Tree) -> dict[str, tuple[str, str]]:
         if found:
             return found
     if not tree.holds("images"):
-        raise DataError(
-            f"dataset.root is {tree.root}, which has no folder named images. It must hold images/"
-            " and masks/, or train/images/ and train/masks/."
-        )
+        raise DataError(f"dataset.root is {tree.root}, which has no folder named images. {_LAYOUT}")
     return {"": ("images", "masks")}
 
 

@@ -10,7 +10,7 @@ from densefeed.datamodules.segmentation.classes import UNKNOWN, Classes
 from densefeed.errors import DataError
 from densefeed.formats.files import RESTORE, damaged
 from densefeed.formats.masks import StoredMask, read_mask
-from densefeed.samples import Array
+from densefeed.samples import IGNORE, Array
 
 _MOST_LISTED = 12
 
@@ -22,6 +22,8 @@ def read_label(path: str, classes: Classes) -> Array:
         if mask.pixels.max() >= len(mask.palette):
             raise damaged(path, "holds indices beyond its palette")
         mask = StoredMask(mask.palette[mask.pixels], white=255, transparent=mask.transparent)
+    elif mask.palette is not None and classes.from_settings and not classes.palette_masks:
+        _refuse_arbitrary_indices(mask.pixels, mask.palette, classes, path)
     # A value that is merely shown as transparent still says which class it is.
     if mask.transparent is None or (mask.keyed and classes.transparent is None):
         return _look_up(mask, classes, path)
@@ -62,6 +64,30 @@ def _colors_count(indices: Array, palette: Array, classes: Classes, path: str) -
         classes,
         "Say which are the labels: dataset.palette_masks=index or color.",
     )
+
+
+def _refuse_arbitrary_indices(indices: Array, palette: Array, classes: Classes, path: str) -> None:
+    """A program that picks a palette for each file numbers the colours as it likes."""
+    palette, numbers = palette[:256], np.arange(min(len(palette), 256))
+    black = palette.max(1) == 0  # usually the background, which quantizing may number last
+    doubts = {"black is not the first": black & ~black[0] & (classes.byte_table[numbers] < IGNORE)}
+    if classes.first_mask:
+        first, usual = classes.first_mask
+        shared = np.frombuffer(usual, np.uint8).reshape(-1, 3)[: len(palette)]
+        differs = np.ones(len(palette), bool)
+        differs[: len(shared)] = (palette[: len(shared)] != shared).any(1)
+        doubts[f"{first} does not"] = differs & (palette != numbers[:, None]).any(1)
+    for reason, doubtful in doubts.items():
+        if doubtful.any() and np.isin(indices, numbers[doubtful]).any():
+            used = np.intersect1d(indices, numbers)
+            raise _refusal(
+                path,
+                f"is a palette mask that shows the indices {_listed(used.tolist())} as"
+                f" {_listed(palette[used].tolist())}, where {reason}",
+                classes,
+                "If the indices are the labels, set dataset.palette_masks=index. If the colours"
+                " are, give each class its color in dataset.classes.",
+            )
 
 
 def _look_up(mask: StoredMask, classes: Classes, path: str) -> Array:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from densefeed.checks.findings import Finding
 from densefeed.errors import DataError
-from densefeed.samples import Array
+from densefeed.samples import IGNORE, Array
 
 _THIN = 0.5  # of the median number of points
 
@@ -43,11 +43,24 @@ def unusual_counts(dataset: Any) -> Iterator[Finding]:
             yield Finding("warning", None, str(dataset._folder), cause, fix)
 
 
-def absent_classes(names: Sequence[str], totals: Array, split: str, root: str) -> Iterator[Finding]:
+def absent_classes(
+    dm: Any, names: Sequence[str], totals: Array, split: str, root: str
+) -> Iterator[Finding]:
     if absent := [name for name, count in zip(names, totals, strict=False) if not count]:
         cause = f"has classes that never occur in {split}: {', '.join(absent)}"
-        fix = "See that the download is whole and that the classes fit the labels."
+        datasets = dm._datasets().values()
+        whole = "the download is whole and that " if any(d.markers for d in datasets) else ""
+        fix = f"See that {whole}the classes fit the labels."
+        if dm.task == "segmentation" and any(_ignores_white(d._classes) for d in datasets):
+            fix += (
+                " A mask's 255 is ignored: if it is a class, give it in dataset.classes as"
+                f" {{name:{absent[0]},value:255}}."
+            )
         yield Finding("warning", None, root, cause, fix)
+
+
+def _ignores_white(classes: Any) -> bool:
+    return bool(classes.from_settings and classes.by_value.get(255) == IGNORE)
 
 
 def thin_scans(entries: Sequence[Entry]) -> Iterator[Finding]:

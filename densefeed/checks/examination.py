@@ -5,6 +5,8 @@ from typing import Literal, NamedTuple
 
 from densefeed.samples import Array
 
+_DIMMEST = 32  # 12 bits in a 16-bit file come out below 16, and 13 bits below this
+
 
 class Problem(NamedTuple):
     """A fault in the record's file of this `role`. `cause` reads on from the file's name."""
@@ -26,3 +28,11 @@ class Examination(NamedTuple):
     content: Sequence[Array]
     problems: Sequence[Problem] = ()
     points: int | None = None
+
+
+def darkness(picture: Array, role: str) -> list[Problem]:
+    """A warning if a uint8 picture is nearly black."""
+    if (top := int(picture.max())) >= _DIMMEST:
+        return []
+    fix = "Of 16 bits only the top 8 are read, so scale 10 or 12-bit values to the whole range."
+    return [Problem("warning", role, f"is nearly black: its brightest value is {top} of 255", fix)]

@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from densefeed.checks.examination import Examination, Problem
+from densefeed.checks.examination import Examination, Problem, darkness
 from densefeed.formats.flow import split_valid
 from densefeed.samples import Array, FlowSample
 
@@ -30,7 +30,8 @@ def warp_difference(frames: tuple[Array, ...], flow: Array, valid: Array) -> tup
 
 def examine(sample: FlowSample) -> Examination:
     problem = None if sample.flow is None else _problem(sample.frames, sample.flow)
-    return Examination(sample.frames, [problem] if problem else [])
+    dark = darkness(sample.frames[0], "frame1")
+    return Examination(sample.frames, [*dark, problem] if problem else dark)
 
 
 def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:

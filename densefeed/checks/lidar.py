@@ -12,6 +12,7 @@ from densefeed.transforms.lidar.boxes import count_points
 
 # A far or hidden object may well return nothing. Most of a scan's objects don't.
 _FEWEST_FOR_AN_ERROR, _SHARE_FOR_AN_ERROR = 3, 0.75
+_WIDTHS, _ROWS, _CLEARLY_BETTER = range(3, 13), 1000, 0.8
 
 
 def examine(sample: LidarSample) -> Examination:
@@ -35,6 +36,12 @@ def _problems(sample: LidarSample) -> Iterator[Problem]:
         fix = "See that it is whole, and that any calibration is its own."
         yield Problem("error", "scan", f"has no usable point{where}", fix)
         return
+    if sample.camera is None and (width := _better_width(sample.points)):
+        given = sample.points.shape[1]
+        cause = f"is read with {given} values a point, but its values repeat in kind every {width}"
+        fix = f"If a point has {width} values, set dataset.num_features={width}."
+        # A sensor's beams, taken in turn, also repeat after a whole number of points.
+        yield Problem("error" if width % given else "warning", "scan", cause, fix)
     if finite < len(sample.points):
         cause = f"has {len(sample.points) - finite:,} points with NaN or infinite values"
         yield Problem("warning", "scan", cause, "None is needed: batches leave them out.")
@@ -57,3 +64,14 @@ def _problems(sample: LidarSample) -> Iterator[Problem]:
         else:
             fix = "If the objects are just far or hidden, the step DropBoxes can leave them out."
             yield Problem("warning", "labels", cause, fix)
+
+
+def _better_width(points: Array) -> int | None:
+    """A raw cloud has no header. Cut at the wrong width, its columns each mix all the features."""
+    values = np.abs(points.ravel()[: _ROWS * _WIDTHS[-1]])
+    if len(values) < _ROWS // 4 or points.shape[1] > _WIDTHS[-1]:
+        return None
+    ranks = np.searchsorted(np.sort(values), values)  # so that no feature's unit counts
+    spread = {w: ranks[: len(ranks) // w * w].reshape(-1, w).var(0).mean() for w in _WIDTHS}
+    best = next(w for w in _WIDTHS if spread[w] * _CLEARLY_BETTER <= min(spread.values()))
+    return best if spread[best] < _CLEARLY_BETTER * spread[points.shape[1]] else None

@@ -1,13 +1,14 @@
-"""Masks that read without error, and yet teach nothing."""
+"""Photos and masks that read without error, and yet teach nothing."""
 
-from densefeed.checks.examination import Examination, Problem
+from densefeed.checks.examination import Examination, Problem, darkness
 from densefeed.samples import IGNORE, SegmentationSample
 
 
 def examine(sample: SegmentationSample) -> Examination:
+    problems = darkness(sample.frames[0], "image")
     if sample.label is None:  # `unlabelled=val` trains on validation's images, but not its masks
-        return Examination(())
-    if sample.label.min() < IGNORE:
-        return Examination(sample.frames)
-    fix = "See that the classes and the ignored values fit the masks."
-    return Examination(sample.frames, [Problem("warning", "label", "labels no pixel", fix)])
+        return Examination((), problems)
+    if sample.label.min() == IGNORE:
+        fix = "See that the classes and the ignored values fit the masks."
+        problems.append(Problem("warning", "label", "labels no pixel", fix))
+    return Examination(sample.frames, problems)

@@ -21,7 +21,6 @@ from densefeed.datamodules import DataModule
 from densefeed.datamodules.exclusions import add_exclusions
 from densefeed.datamodules.splits import Split
 from densefeed.errors import DataError
-from densefeed.formats.files import RESTORE
 from densefeed.loading.cache import Cache
 from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
@@ -114,7 +113,7 @@ def _check_split(dm: DataModule, split: Split) -> _Report:
             totals = verdict.classes if totals is None else totals + verdict.classes
     if totals is not None and split != "test":
         names: Sequence[str] = dm.class_names  # type: ignore[attr-defined]
-        report.findings += census.absent_classes(names, totals, split, root)
+        report.findings += census.absent_classes(dm._provider(split), names, totals, split, root)
     for source in sources:  # each part of a mixture may have its own sensor
         ours = [entry for entry in report.entries if entry.file.startswith(source.index.root)]
         report.findings += census.thin_scans(ours)
@@ -124,8 +123,9 @@ def _check_split(dm: DataModule, split: Split) -> _Report:
 def _examine(dm: DataModule, split: Split, source: Source, record: Record) -> _Verdict:
     task, name = TASKS[dm.task], dm._exclusion_name(source.label(record.id), split)
     paths = [record.path(role) for role in record.files]
-    if missing := [path for path in paths if not os.path.exists(path)]:
-        return _Verdict([Finding("error", name, path, _absence(path), RESTORE) for path in missing])
+    if missing := [role for role in record.files if not os.path.exists(record.path(role))]:
+        why = {record.path(role): dm._absence(split, source, record, role) for role in missing}
+        return _Verdict([Finding("error", name, path, *why[path]) for path in why])
     try:
         sample = source.pipeline.read(record, Cache())  # the files themselves, never a cache
     except DataError as error:
@@ -138,11 +138,6 @@ def _examine(dm: DataModule, split: Split, source: Source, record: Record) -> _V
     content = None if split == "test" else _digest(examination.content)
     classes = task.count_classes(sample) if task.count_classes else None
     return _Verdict(findings, Entry(name, paths[0], content, examination.points), classes)
-
-
-def _absence(path: str) -> str:
-    link = f" (a link to {os.readlink(path)})" if os.path.islink(path) else ""
-    return f"is missing{link}"
 
 
 def _digest(arrays: Sequence[Array]) -> bytes | None:

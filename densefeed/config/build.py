@@ -31,6 +31,7 @@ def build(**config: Any) -> DataModule:
                 f" configs are mounted as `data`, write conf/{group}@data.{key}={value}."
             )
     dataset, val_dataset, cache = (config.pop(key) for key in ("dataset", "val_dataset", "cache"))
+    recipe = recipe | {"classes": dataset.get("classes") or recipe.get("classes")}
     config |= {"mode": config["mode"]["name"], "cache": cache["name"]}
     config |= {"cache_dir": cache["dir"], "cache_max_gb": cache["max_gb"]}
     groups = {key: node for key, node in config.items() if isinstance(node, dict)}
@@ -67,6 +68,8 @@ def _datamodule(
         values = {key: value for key, value in values.items() if key in _fields(cls)}
     else:
         values = values | _options(cls, own, groups)
+        if "boxes" in cls.traits and "targets" not in values:  # anchors bring their own classes
+            own.setdefault("classes", recipe.get("classes"))
         for key in sorted(values.keys() - _fields(cls)):
             raise ConfigError(
                 f"{key} is set, but is no setting for {cls.task} data. Set it to null."

@@ -80,6 +80,11 @@ def explain(error: Exception, words: Sequence[str]) -> ConfigError:
             return ConfigError(f'The {name} launcher is missing. Run: pip install ".[launchers]"')
         if choices := option_names(group):
             return ConfigError(f"{group} has no option {name}. {suggest(name, choices)}")
+    if classes := re.match(r"Error merging override (\S*dataset\.classes)=\{", text):
+        return ConfigError(
+            f"{classes[1]} takes a list, not a mapping. Write it as [bg,road], or with the values"
+            " that masks store as [{name:bg,value:0},{name:road,value:7}]."
+        )
     if isinstance(error, OverrideParseException):
         return ConfigError(
             f"{error.override!r} is not a setting. Write name=value with no spaces around the sign,"

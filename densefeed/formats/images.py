@@ -10,6 +10,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
+from densefeed.errors import DataError
 from densefeed.formats import png
 from densefeed.formats.files import (
     PathLike,
@@ -21,7 +22,7 @@ from densefeed.formats.files import (
 )
 from densefeed.samples import Array
 
-IMAGE_SUFFIXES = r"\.(?:png|jpe?g|ppm|pgm|bmp|tiff?|webp)"
+IMAGE_SUFFIXES = r"\.(?:png|jpe?g|jfif|ppm|pgm|bmp|tiff?|webp)"
 """A regular expression for the extensions that `read_image` reads."""
 
 PILLOW_ERRORS = (
@@ -31,6 +32,7 @@ PILLOW_ERRORS = (
 """What Pillow's readers raise on damaged bytes."""
 
 _FORMATS = ("PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP")
+_AS_INTEGERS = "Save it as grey or RGB, scaled to the whole range of 8 or 16 bits."
 _PPM_HEADER = re.compile(rb"P6\s+(\d{1,9})\s+(\d{1,9})\s+255(?:\r\n|\s)")
 
 
@@ -73,6 +75,11 @@ def open_image(data: bytes, path: PathLike) -> Image.Image:
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise damaged(path, "claims more pixels than the limit allows") from None
     except PILLOW_ERRORS:
+        if data.startswith((b"II*\0", b"MM\0*")):
+            raise DataError(
+                f"{path} is damaged, or is a kind of TIFF that is not read, such as float RGB."
+                f" {_AS_INTEGERS}"
+            ) from None
         raise damaged(path, "is not an image, or its header is damaged") from None
     check_size(path, image.height, image.width)
     if image.height * image.width > _most_pixels_per_byte(image) * len(data):
@@ -90,11 +97,13 @@ def _most_pixels_per_byte(image: Image.Image) -> float:
 
 def decode(data: bytes, path: PathLike, flags: int) -> Array:
     """Decode with OpenCV's `flags`."""
-    open_image(data, path)
+    image = open_image(data, path)
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:  # it reads a damaged header its own way, and asserts on the size
         pixels = None
+    if pixels is None and image.format == "TIFF" and image.mode in ("F", "I"):
+        raise DataError(f"{path} holds floats or 32-bit values, of unknown range. {_AS_INTEGERS}")
     if pixels is None:
         raise damaged(path, "is a truncated or damaged image")
     return pixels

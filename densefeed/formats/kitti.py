@@ -71,7 +71,7 @@ def read_labels(path: PathLike) -> tuple[list[str], Array]:
     """Each object's type, and float64 [G,8]: h, w, l, x, y, z, ry and difficulty. No DontCare."""
     names, rows = [], []
     for number, (name, *fields) in read_box_lines(path):
-        if name == "DontCare":
+        if name.casefold() == "dontcare":
             continue
         if len(fields) not in (14, 15):
             raise damaged(

@@ -8,6 +8,7 @@ from tokenize import TokenError
 
 import numpy as np
 
+from densefeed.errors import DataError
 from densefeed.formats.files import (
     MAX_BOXES,
     MAX_POINTS,
@@ -35,7 +36,15 @@ def read_cloud(path: PathLike, features: int = 4) -> Array:
             f"holds {len(data):,} bytes, which is not a whole number of points with {features}"
             f" float32 values ({width} bytes): it is truncated, or has another number of features",
         )
-    return np.frombuffer(data, "<f4").reshape(-1, features)
+    points = np.frombuffer(data, "<f4").reshape(-1, features)
+    start = np.abs(points[:256, :3])  # read as float32, every few float64 values give a huge one
+    if ((start > MAX_VALUE) & (start < np.inf)).sum() > max(1, len(start) // 16):
+        raise DataError(
+            f"{path} has coordinates beyond {MAX_VALUE:,.0f} m, so it is not float32 in metres. If"
+            " it is float64, save it with astype('<f4') or as .npy; and see that"
+            " dataset.num_features fits."
+        )
+    return points
 
 
 def _read_npy(path: PathLike, features: int) -> Array:

@@ -25,10 +25,14 @@ class Probe(LightningModule):
 
     def __init__(self, dm: DataModule, lr: float | None = None) -> None:
         super().__init__()
-        if dm.task != self.task or getattr(dm, "batch_format", None) not in (None, "densefeed"):
+        if dm.task != self.task:
             raise ConfigError(
-                f"{type(self).__name__} takes {self.task} batches in the default batch_format. Use"
-                " model=auto and batch_format=null, or model=custom."
+                f"{type(self).__name__} takes {self.task} batches. Use model=auto, or model=custom."
+            )
+        if (layout := getattr(dm, "batch_format", None)) not in (None, "densefeed"):
+            raise ConfigError(
+                f"batch_format is {layout}, but the reference models take the default one. Set"
+                " batch_format=null, or give your own model with model=custom."
             )
         self.lr = lr or self.default_lr
         parts = [source.name for source in dm._sources("val")] if "val" in dm.splits else []

@@ -339,7 +339,7 @@ def test_half_a_pair_is_an_error(tmp_path, lost):
         (("dataset.classes=[road]",), "any background included"),
         (("dataset.classes=[a,a]",), "names a twice"),
         (("dataset.classes=[a,{name:b,value:0}]",), "gives 0 two meanings"),
-        (("dataset.classes=[a,b]", "dataset.ignore_values=[0]"), "gives 0 two meanings"),
+        (("dataset.classes=[a,b]", "dataset.ignore_values=[0]"), "first_value=1"),
         (("dataset.classes=[a,{name:b,colour:red}]",), "a name, a value and a color"),
         (("dataset.classes=[a,{name:b,color:[0,0,300]}]",), "gives b the color"),
         (("dataset.classes=[a,{name:b,value:1.5}]",), "not a whole number"),

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import torch
 
-from densefeed.errors import ConfigError
+from densefeed.errors import ConfigError, suggest
 from densefeed.samples import Array
 from densefeed.settings import Count, Expect, Natural, Positive, SettingError, check_fields
 from densefeed.transforms.lidar import matching
@@ -52,6 +52,20 @@ class Anchor:
             raise SettingError("Anchor", "unmatched", problem)
 
 
+def _as_anchor(name: str, value: Any) -> Any:
+    """A class that is added on the command line comes as plain settings."""
+    if not isinstance(value, Mapping):
+        return value
+    known = [field.name for field in fields(Anchor)]
+    try:
+        for key in value.keys() - known:
+            raise SettingError("Anchor", key, f"is not a setting. {suggest(key, known)}")
+        return Anchor(**{key: item for key, item in value.items() if item is not None})
+    except SettingError as error:
+        field = f"anchors.{name}.{error.field}"
+        raise SettingError("AnchorTargets", field, error.problem) from None
+
+
 @dataclass
 class AnchorTargets:
     """SECOND's target assignment: class by class, on the overlap of axis-aligned rectangles.
@@ -74,6 +88,8 @@ class AnchorTargets:
     direction_offset: float = math.pi / 2
 
     def __post_init__(self) -> None:
+        if isinstance(self.anchors, Mapping):
+            self.anchors = {name: _as_anchor(name, value) for name, value in self.anchors.items()}
         check_fields(self)
 
     def encode(self, boxes: Any, anchors: Any) -> torch.Tensor:
