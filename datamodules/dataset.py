@@ -46,6 +46,8 @@ class DatasetModule(DataModule):
     With none, `root` is taken as it is."""
     folder_name: ClassVar[str] = ""
     """What the folder is usually called, to choose among several that fit."""
+    _split_list: ClassVar[str] = ""
+    """The file that gives the official split, where that is a separate download."""
     traits: ClassVar[tuple[str, ...]] = ()
     """Words beside the task that a config value can vary by, such as "sparse"."""
 
@@ -64,19 +66,27 @@ class DatasetModule(DataModule):
     def _make_pipeline(self) -> TaskPipeline:
         raise NotImplementedError
 
+    def _can_take(self, root: str | Path) -> bool:
+        # With no markers, any folder would pass for this dataset's, even the training data's.
+        start = Path(root).expanduser()
+        return bool(not self.root and self.markers and find_folders(start, self.markers))
+
     def _find_folder(self) -> Path:
         given = self.root or (self.markers and os.environ.get("DENSEFEED_DATA"))
         name = type(self).__name__.removesuffix("DataModule")
+        setting = f"{self._where}.root"
+        leave = f" To leave the part out, set {self._where}=null." if "." in self._where else ""
         if not given:
             other = ", or set $DENSEFEED_DATA to the folder that holds your datasets"
             raise ConfigError(
-                f"dataset.root is not set for {name}. Give the dataset's folder"
-                f"{other if self.markers else ''}."
+                f"{setting} is not set for {name}. Give the dataset's folder"
+                f"{other if self.markers else ''}.{leave}"
             )
         start = Path(given).expanduser().absolute()
-        where = f"{'dataset.root' if self.root else '$DENSEFEED_DATA'} is {start}"
+        giver = self._owner if getattr(self._owner, "root", None) == self.root else self
+        where = f"{f'{giver._where}.root' if self.root else '$DENSEFEED_DATA'} is {start}"
         if not start.is_dir():
-            raise DataError(f"{where}, which is not a folder. Set dataset.root to {name}'s folder.")
+            raise DataError(f"{where}, which is not a folder. Set {setting} to {name}'s folder.")
         if not self.markers:
             return start
         found = find_folders(start, self.markers)
@@ -84,12 +94,13 @@ class DatasetModule(DataModule):
         if not found:
             raise DataError(
                 f"{where}, but neither it nor a folder below it holds {' or '.join(self.markers)}."
-                f" Set dataset.root to {name}'s folder, or to the one that it was unpacked into."
+                f" Set {setting} to {name}'s folder, or to the one that it was unpacked into."
+                f"{leave}"
             )
         if len(found) > 1:
             raise DataError(
                 f"{where}, under which several folders look like {name}:"
-                f" {', '.join(map(str, found))}. Set dataset.root to one of them."
+                f" {', '.join(map(str, found))}. Set {setting} to one of them."
             )
         return found[0]
 
@@ -133,13 +144,14 @@ class DatasetModule(DataModule):
             return
         self._said = True
         if self._division.official and self.val_split is not None:
-            warn(f"dataset.val_split is not used: {self._folder} has its own split.")
+            warn(f"{self._where}.val_split is not used: {self._folder} has its own split.")
         elif not self._division.official and self._division.held_out.any():
+            fix = self._split_list and f" For the official one, add {self._split_list}."
             warn(
                 f"{self._folder} has no official split, so {self._division.held_out.sum()} of its"
                 f" {len(self._division.index)} labelled samples are held out by a seeded one, whole"
-                f" scenes at a time (dataset.val_split={self._held_out_share},"
-                f" dataset.split_seed={self.split_seed}). It is not a standard split."
+                f" scenes at a time ({self._where}.val_split={self._held_out_share},"
+                f" {self._where}.split_seed={self.split_seed}). It is not a standard split.{fix}"
             )
 
     def _split_origin(self, split: Split) -> str:
@@ -161,7 +173,7 @@ class DatasetModule(DataModule):
 
     def _empty_advice(self, split: Split) -> str:
         if self._exclusions and any(len(source.index) for source in self._own_sources(split)):
-            return "dataset.exclude leaves all of them out."
+            return f"{self._where}.exclude leaves all of them out."
         if split == "test":
             return f"{self._folder} holds no test set. Download it if there is one, or change mode."
         if not (count := len(self._division.index)):

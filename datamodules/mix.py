@@ -11,11 +11,12 @@ import torch
 from densefeed.datamodules.base import DataModule
 from densefeed.datamodules.dataset import DatasetModule
 from densefeed.datamodules.generated import Generated
+from densefeed.datamodules.run_settings import changed_settings, refuse_run_settings
 from densefeed.datamodules.splits import Split
-from densefeed.errors import ConfigError, DataError
+from densefeed.errors import DataError
 from densefeed.loading.pipeline import Source
 from densefeed.samples import Batch
-from densefeed.settings import Count, Expect, Location, Positive, check_fields
+from densefeed.settings import Count, Expect, Location, Positive, SettingError, check_fields
 
 
 @dataclass
@@ -67,20 +68,32 @@ class MixDataModule(DataModule):
         super().__post_init__()
         weighted = [part.weight is not None for part in self.parts.values()]
         if any(weighted) and (not all(weighted) or any(p.repeat > 1 for p in self.parts.values())):
-            raise ConfigError(
-                "dataset.parts mixes `weight` with `repeat`, or with neither. Give every part a"
-                " weight, or none."
+            problem = (
+                "mixes `weight` with `repeat`, or with neither. Give every part a weight, or none."
             )
+            raise SettingError(type(self).__name__, "parts", problem)
+        for name, part in self.parts.items():
+            refuse_run_settings(changed_settings(part.dataset), f"parts.{name}")
         self._members: dict[str, DatasetModule] = {
             name: self._handed_down(part.dataset, mode=self.mode, root=self._root_of(part.dataset))
             for name, part in self.parts.items()
         }
+        self._named(self._where)
         (first_name, self._first), *others = self._members.items()
         for name, member in others:
             self._first._require_same_conventions(member, f"part {first_name}", f"part {name}")
 
     def _root_of(self, dataset: DatasetModule) -> str | Path | None:
         return None if isinstance(dataset, Generated) else dataset.root or self.root
+
+    def _named(self, where: str) -> Self:
+        for name, member in self._members.items():
+            member._named(f"{where}.parts.{name}")
+        return super()._named(where)
+
+    def _can_take(self, root: str | Path) -> bool:
+        rootless = [m for m in self._members.values() if not (m.root or isinstance(m, Generated))]
+        return not self.root and all(member._can_take(root) for member in rootless)
 
     def _for_validation(self) -> Self:
         # Each part decides for itself, as it would if it were the `val_dataset` alone.

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Self, get_args
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from densefeed.datamodules.absences import explain_absence
 from densefeed.datamodules.exclusions import read_exclusions
 from densefeed.datamodules.hooks import TrainerHooks
+from densefeed.datamodules.run_settings import changed_settings, refuse_run_settings
 from densefeed.datamodules.splits import SPLITS_OF_MODE, Mode, Split
 from densefeed.errors import ConfigError, DataError, suggest, warn
 from densefeed.loading.pipeline import Source
@@ -39,12 +41,15 @@ class Selection(TrainerHooks):
         TrainerHooks.__init__(self)
         check_fields(self)
         self._owner: Any = self  # the mixture, for one of its parts
+        self._where = "dataset"  # what the command line calls it
         self._checked: dict[Split, list[Source]] = {}
         other = self.val_dataset
         if other is not None and getattr(other, "task", None) != self.task:
             raise ConfigError(
                 f"val_dataset is {type(other).__name__}, but must be a {self.task} dataset."
             )
+        if isinstance(other, Selection):
+            refuse_run_settings(changed_settings(other), "val_dataset", other.mode)
 
     def _own_sources(self, split: Split) -> list[Source]:
         """The split's samples in this mode, before exclusions and the check for missing files."""
@@ -63,6 +68,15 @@ class Selection(TrainerHooks):
         return dataclasses.replace(
             self, mode="val_notrain" if self.mode == "val_notrain" else "val"
         )
+
+    def _named(self, where: str) -> Self:
+        """This dataset, with its errors naming its settings as `where`.x."""
+        self._where = where
+        return self
+
+    def _can_take(self, root: str | Path) -> bool:
+        """Whether this dataset has no root of its own, and is to be found under `root`."""
+        return False
 
     def _split_origin(self, split: Split) -> str:
         """A few words on where the split comes from."""
@@ -96,9 +110,12 @@ class Selection(TrainerHooks):
 
     @functools.cached_property
     def _validator(self) -> "Selection":
-        validator: Selection = self._handed_down(self.val_dataset)
+        other: Any = self.val_dataset
+        root = getattr(self, "root", None)
+        settings = {"root": root} if root and other._can_take(root) else {}
+        validator: Selection = self._handed_down(other, **settings)._named("val_dataset")
         self._require_same_conventions(validator, "dataset", "val_dataset")
-        return validator._for_validation()
+        return validator._for_validation()._named("val_dataset")
 
     def _require_same_conventions(self, other: "Selection", our_name: str, its_name: str) -> None:
         theirs = {"task": other.task, **other._conventions()}
@@ -181,7 +198,12 @@ class Selection(TrainerHooks):
                 for number, name in enumerate(source.index.ids())
             }
         if sample_id not in places[split]:
-            raise ConfigError(f"The {split} data has no sample {sample_id!r}.")
+            fix = (
+                "Predictions are for this DataModule's validation and test batches. To predict on"
+                " its training samples, use mode=val_notrain."
+            )
+            fix = "dm.ids('train') lists them." if split == "train" else fix
+            raise ConfigError(f"The {split} data has no sample {sample_id!r}. {fix}")
         source, number = places[split][sample_id]
         return source, source.index[number]
 

@@ -20,6 +20,7 @@ class FlyingChairsDataModule(FlowDataModule):
 
     markers: ClassVar[tuple[str, ...]] = ("data/*_img1.ppm", "*_img1.ppm")
     folder_name: ClassVar[str] = "FlyingChairs_release"
+    _split_list: ClassVar[str] = f"{' or '.join(_SPLIT_FILES)}, a separate download, to that folder"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         data = "data" if tree.holds("data") else ""

@@ -125,7 +125,7 @@ class FlyingThings3DDataModule(FlowDataModule):
                 return {line for _, line in tree.lines(path)}
         raise DataError(
             f"{tree.root} has no {_UNUSED}. Download it from the dataset's page into that folder,"
-            " or set the dataset's skip_unused to false."
+            f" or set {self._where}.skip_unused=false."
         )
 
     def _subset_pairs(self, tree: Tree) -> Iterator[Record]:

@@ -9,10 +9,12 @@ from omegaconf import OmegaConf
 from densefeed.config.objects import build_object, build_steps, construct, locate
 from densefeed.config.options import option_names, read_option
 from densefeed.datamodules import DataModule, MixDataModule, Part
+from densefeed.datamodules.run_settings import RUN_SETTINGS, refuse_run_settings
 from densefeed.errors import ConfigError, suggest
 from densefeed.settings import SettingError
 
 _NOT_FOR_DATA = ("recipe", "command", "model", "trainer", "ckpt_path", "init_from", "metric")
+_OF_A_PART = ("dataset", "weight", "repeat")
 _RENAMED = {"cache_dir": "cache.dir", "cache_max_gb": "cache.max_gb"}
 
 Node = dict[str, Any]
@@ -58,6 +60,11 @@ def _datamodule(
         raise ConfigError(f"{where} is none. Choose from: {', '.join(option_names('dataset'))}.")
     cls = locate(node["_target_"], where)
     own = {key: value for key, value in node.items() if key[0] != "_" and value is not None}
+    if where != "dataset":
+        refuse_run_settings(own, where, own.get("mode"))
+        known = [*sorted(_fields(cls) - set(RUN_SETTINGS)), *(_OF_A_PART if "." in where else ())]
+        for key in sorted(own.keys() - _fields(cls)):
+            raise ConfigError(f"{where}.{key} is not a setting. {suggest(key, known)}")
     if issubclass(cls, MixDataModule):
         parts = own.get("parts", {})
         own["parts"] = {

@@ -1,5 +1,6 @@
 """Mixtures, and the published experiments."""
 
+import dataclasses
 import pickle
 from collections import Counter
 
@@ -11,6 +12,8 @@ from densefeed import ConfigError, DataError
 from densefeed import datamodules as D
 from densefeed import transforms as T
 from densefeed.datamodules import MixDataModule, Part
+from densefeed.datamodules.run_settings import RUN_SETTINGS
+from densefeed.errors import DataWarning
 from tests import trees
 from tests.batches import first, stream, warp_error
 
@@ -193,12 +196,66 @@ def test_mistakes_in_a_mixture(downloads):
         ("{weight:2}", r"parts\.a names no dataset"),
         ("{dataset:sintle}", "Did you mean sintel"),
         ("{dataset:sintel,pass:final}", r"parts\.a\.pass is not a setting"),
+        ("{dataset:sintel,wieght:2}", "Did you mean weight.*val_split, dataset, weight, repeat"),
+        ("{dataset:sintel,mode:train_noval}", r"dataset\.parts\.a\.mode would be ignored"),
+        ("{dataset:sintel,seed:0}", r"dataset\.parts\.a\.seed would be ignored"),
         ("{dataset:sintel,aug:{eraser:{p:0}}}", r"parts\.a\.aug\.eraser is not a setting"),
     ],
 )
 def test_mistakes_in_a_part_on_the_command_line(part, message):
     with pytest.raises(ConfigError, match=message):
         densefeed.load("dataset=mix", *([f"+dataset.parts.a={part}"] if part else []))
+
+
+def test_a_runs_settings_are_refused_in_a_part_and_in_a_val_dataset(downloads):
+    own = {field.name for field in dataclasses.fields(D.DataModule)} - set(RUN_SETTINGS)
+    assert own == {"aug", "exclude", "val_dataset", "cache_dir"}
+    with pytest.raises(ConfigError, match=r"parts\.a\.batch_size would be ignored"):
+        MixDataModule(parts={"a": Part(Sintel(batch_size=2))})
+    with pytest.raises(ConfigError, match=r"val_dataset\.mode would be ignored"):
+        Chairs(val_dataset=Sintel(mode="test"))
+    with pytest.raises(ConfigError, match=r"val_dataset\.seed would be ignored"):
+        densefeed.load("val_dataset=sintel", "+val_dataset.seed=0")
+    whole = Sintel(root=downloads, val_dataset=Chairs(mode="val_notrain"))
+    assert len(whole.ids("val")) == 6
+
+
+def test_a_val_dataset_looks_under_our_root_and_then_the_usual_one(downloads, monkeypatch):
+    monkeypatch.delenv("DENSEFEED_DATA", raising=False)
+    mixed, chairs = MixDataModule(parts={"a": Part(Sintel())}), downloads / "FlyingChairs_release"
+    for other, where in ((Sintel(), "val_dataset"), (mixed, r"val_dataset\.parts\.a")):
+        assert len(Chairs(root=downloads, val_dataset=other).ids("val")) == 6
+        with pytest.raises(ConfigError, match=rf"^{where}\.root is not set"):
+            Chairs(root=chairs, val_dataset=other).setup()
+    with pytest.raises(ConfigError, match=r"^val_dataset\.root is not set"):
+        D.FlowFolderDataModule(
+            root=downloads / "mine", val_dataset=D.FlowFolderDataModule()
+        ).setup()
+    monkeypatch.setenv("DENSEFEED_DATA", str(downloads))
+    assert len(Chairs(root=chairs, val_dataset=Sintel()).ids("val")) == 6
+
+
+def test_what_a_part_lacks_is_named_with_the_parts_own_setting(tmp_path):
+    words = ["experiment=pwcnet_chairs_things", f"dataset.root={tmp_path}"]
+    trees.chairs(tmp_path / "chairs", 3)
+    lacks = r"^dataset\.root is .*Set dataset\.parts\.things\.root .*dataset\.parts\.things=null"
+    unsplit = pytest.warns(
+        DataWarning, match=r"chairs\.val_split=.*add FlyingChairs_train_val\.txt"
+    )
+    with unsplit, pytest.raises(DataError, match=lacks):
+        densefeed.load(*words).setup()
+    assert len(densefeed.load(*words, "dataset.parts.things=null").ids("train")) == 2
+    trees.things(tmp_path / "things", extension="flo")
+    with pytest.raises(DataError, match=r"set dataset\.parts\.things\.skip_unused=false"):
+        densefeed.load(*words).setup()
+    dm = densefeed.load(*words, "dataset.parts.things.skip_unused=false")
+    assert set(parts_of(dm.ids("train"))) == {"chairs", "things"}
+
+
+def test_a_parts_own_zoom_is_changed_in_the_part():
+    words = ["scale.min_log2=0", "dataset.parts.kitti.scale.min_log2=-0.1"]
+    parts = densefeed.load("experiment=raft_sintel", *words)._datasets().values()
+    assert [part.scale.min_log2 for part in parts] == [0, 0, 0, -0.1, -0.5]
 
 
 # Experiments

@@ -11,6 +11,7 @@ from densefeed import ConfigError
 from densefeed import datamodules as D
 from densefeed import transforms as T
 from densefeed.errors import DataWarning
+from densefeed.pictures.flow import flow_to_color
 from tests import trees
 from tests.batches import first
 
@@ -194,3 +195,62 @@ def test_the_callback_needs_the_datamodule(tmp_path):
     trainer = pl.Trainer(callbacks=[D.PredictionWriter(tmp_path)], **QUIET)
     with pytest.raises(ConfigError, match="datamodule=dm"):
         trainer.predict(Oracle(), ramps(tmp_path).val_dataloader())
+
+
+@pytest.mark.parametrize(
+    ("cls", "tree", "key"),
+    [(D.KittiFlow2015DataModule, trees.kitti, "flow"), (D.Voc2012DataModule, trees.voc, "label")],
+)
+def test_submitting_validation_data_warns_in_any_task(tmp_path, cls, tree, key):
+    dm = cls(root=tree(tmp_path / "data"))
+    batch = first(dm.predict_dataloader())
+    with pytest.warns(DataWarning, match="gets validation data.*Use mode=test"):
+        dm.write_predictions(batch, torch.zeros_like(batch[key]), tmp_path, submission=True)
+
+
+def submit_parts(root, folder, **parts):
+    parts = {name: D.Part(dataset) for name, dataset in parts.items()}
+    dm = D.MixDataModule(parts=parts, root=root, mode="test")
+    for loader in dm.test_dataloader():
+        for batch in loader:
+            dm.write_predictions(batch, guess(batch), folder, submission=True)
+    return dm
+
+
+def test_a_mixtures_submission_has_the_benchmarks_layout(downloads, tmp_path):
+    clean, final = (D.SintelDataModule(pass_name=name) for name in ("clean", "final"))
+    dm = submit_parts(downloads, tmp_path / "mix", a=clean, b=final)
+    alone = submit(D.SintelDataModule, downloads, tmp_path / "alone", pass_name="both")
+    assert files(tmp_path / "mix") == alone
+    with pytest.raises(ConfigError, match="a submission is not read back"):
+        dm.get_samples(1, split="test_with_preds")
+    with pytest.raises(ConfigError, match=r"Parts a and b both write .*frame0001\.flo"):
+        submit_parts(downloads, tmp_path, a=clean, b=clean)
+
+
+def test_a_file_for_a_folder_and_a_training_batch_are_explained(downloads, tmp_path):
+    dm = D.FlyingChairsDataModule(root=downloads, batch_size=2)
+    batch = first(dm.val_dataloader())
+    with pytest.raises(ConfigError, match=r"cannot be written to .*a_file"):
+        dm.write_predictions(batch, batch["flow"], trees.save(tmp_path / "a_file", b""))
+    assert dm.prediction_dir is None
+    batch = first(dm.train_dataloader())
+    with pytest.raises(ConfigError, match="training samples, use mode=val_notrain"):
+        dm.write_predictions(batch, batch["flow"], tmp_path)
+
+
+def test_a_batchs_own_values_can_be_drawn_and_replayed(downloads):
+    dm = D.FlyingChairsDataModule(root=downloads, batch_size=2)
+    batch = first(dm.train_dataloader())
+    flow, valid = batch["flow"].clone().requires_grad_(), batch["valid"]
+    expected = flow_to_color(batch["flow"][0].permute(1, 2, 0).numpy())
+    assert np.array_equal(flow_to_color(flow[0], valid[0]), expected)
+    with pytest.raises(ConfigError, match="one sample's"):
+        flow_to_color(flow)
+    with pytest.raises(ConfigError, match="valid has shape"):
+        flow_to_color(flow[0], valid)
+    assert dm.replay(0, batch["id"][1]).position == 1
+    with pytest.raises(ConfigError, match=r'give batch\["epoch"\]\[row\]'):
+        dm.replay(batch["epoch"], batch["position"])
+    with pytest.raises(ConfigError, match=r'give batch\["position"\]\[row\]'):
+        dm.replay(0, batch["position"])

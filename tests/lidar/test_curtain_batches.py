@@ -182,7 +182,8 @@ def test_workers_caches_and_replay_change_no_bit():
 
 
 def test_a_mixture_asks_one_model_for_all_parts():
-    parts = {"a": Part(module(net=(net := Ridge()))), "b": Part(module())}
+    unset = {"batch_size": None, "num_workers": None}
+    parts = {"a": Part(module(net=(net := Ridge()), **unset)), "b": Part(module(**unset))}
     dm = MixDataModule(parts=parts, batch_size=8, num_workers=0)
     batch = first(loader := dm.train_dataloader())
     assert len(loader) == 8 and {name[0] for name in batch["id"]} == {"a", "b"}

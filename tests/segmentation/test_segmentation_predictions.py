@@ -1,5 +1,7 @@
 """mIoU, the prediction writer, and the reference model."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 import torch
@@ -114,6 +116,7 @@ def test_scores_are_resized_before_the_class_is_chosen(tmp_path, monkeypatch):
 
 def test_pairs_for_scoring_hold_the_unresized_masks_and_no_filler(tmp_path):
     masks, part = two_sizes(tmp_path, scale=Resize((96, 144)), batch_format="fcn")
+    part = dataclasses.replace(part, mode="train_with_val")  # the mode is the mixture's to set
     dm = MixDataModule(parts={"p": Part(part)}, mode="val_notrain")
     batch = first(dm.val_dataloader())
     pairs = list(dm.at_source_size(batch, torch.full((2, 96, 144), 3)))
