@@ -79,7 +79,8 @@ def cityscapes(data: Path, root: Path, count: int = 135) -> Files:
     for photo, mask in _real_voc(data):
         real.append((image := root / f"{photo.stem}.png", label := root / f"mask_{mask.name}"))
         if not label.exists():
-            Image.open(photo).resize((2048, 1024), Image.Resampling.BICUBIC).save(image)
+            enlarged = Image.open(photo).resize((2048, 1024), Image.Resampling.BICUBIC)
+            enlarged.save(image, icc_profile=None)
             classes = np.asarray(Image.open(mask).resize((2048, 1024), Image.Resampling.NEAREST))
             Image.fromarray(label_ids[classes]).save(label)
     names = ("leftImg8bit/train/a/a_{}_leftImg8bit.png", "gtFine/train/a/a_{}_gtFine_labelIds.png")

@@ -76,6 +76,8 @@ class Chain(Generic[T]):
                 params = step.settle(target)
             elif step.p == 0:
                 continue
+            elif step.p == 1 and type(step).draw is Step.draw:  # a generator costs GIL time
+                params = {}
             else:
                 rng = draws.generator(stream)
                 params = step.draw(target, rng) if rng.random() < step.p else None
