@@ -14,7 +14,7 @@ from densefeed.datamodules.exclusions import read_exclusions
 from densefeed.datamodules.hooks import TrainerHooks
 from densefeed.datamodules.run_settings import changed_settings, refuse_run_settings
 from densefeed.datamodules.splits import SPLITS_OF_MODE, Mode, Split
-from densefeed.errors import ConfigError, DataError, suggest, warn
+from densefeed.errors import ConfigError, DataError, counted, suggest, warn
 from densefeed.loading.pipeline import Source
 from densefeed.samples import Record
 from densefeed.settings import Expect, Location, check_fields
@@ -166,6 +166,11 @@ class Selection(TrainerHooks):
             if not sources and (advice := self._provider(split)._empty_advice(split)):
                 raise DataError(f"There are no {split} samples. {advice}")
             for source in sources:
+                unclear = source.index.ambiguous
+                if unclear and (ids := unclear.keys() & source.index.ids()):
+                    path, cause, fix = unclear[min(ids)]
+                    more = " command=check lists all such samples." * (len(ids) > 1)
+                    raise DataError(f"Sample {source.label(min(ids))}: {path} {cause}. {fix}{more}")
                 if missing := source.index.missing():
                     (record, role), others = missing[0], len(missing) - 1
                     more = f" {others} more samples lack files: command=check lists them."
@@ -217,4 +222,7 @@ class Selection(TrainerHooks):
                 labels = map(source.label, source.index.ids())
                 unknown.difference_update(self._exclusion_name(label, split) for label in labels)
         if unknown:
-            warn(f"{len(unknown)} ids in dataset.exclude match no sample, such as {min(unknown)}.")
+            warn(
+                f"dataset.exclude has {counted(len(unknown), 'id')} that no sample has, such as"
+                f" {min(unknown)}."
+            )

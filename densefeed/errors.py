@@ -21,6 +21,10 @@ def warn(message: str) -> None:
     warnings.warn(message, DataWarning, stacklevel=2)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The end of a message about an unknown `word`: its nearest match, and all the choices."""
     choices = list(choices)

@@ -220,9 +220,9 @@ def test_faults_in_the_test_set_are_errors_only_where_it_is_used(root):
 
 def test_a_list_that_cannot_be_indexed_is_a_finding(root):
     dm = voc(root)
-    save(root / "ImageSets/Segmentation/val.txt", "c\na\n")
-    (finding,) = errors(dm)
-    assert "Sample a occurs twice" in finding["cause"]
+    save(root / "ImageSets/Segmentation/train.txt", b"\xff\xfea\0")
+    (finding,) = [f for f in check_all(dm) if "UTF-8" in f["cause"]]
+    assert finding["severity"] == "error"
 
 
 def test_an_empty_split_is_an_error_only_if_nothing_is_left(root):
@@ -342,7 +342,7 @@ def test_a_val_dataset_keeps_its_own_ids(tmp_path):
 
 
 def test_mistakes_with_a_list(root, tmp_path):
-    with pytest.warns(DataWarning, match="match no sample, such as pair_7"):
+    with pytest.warns(DataWarning, match="has 1 id that no sample has, such as pair_7"):
         check(chairs(root, exclude=["pair_00001", "pair_7"]))
     with pytest.raises(ConfigError, match=r"command\.exclude_file .* cannot be written"):
         check(chairs(root), exclude_file=tmp_path)

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from densefeed.errors import DataError
 from densefeed.formats.points import write_box_file, write_point_ids
 from densefeed.loading.cache import Cache
 from densefeed.loading.tree import Tree
@@ -53,11 +52,6 @@ def listed(tree: Tree, split: str) -> list[str] | None:
 def with_splits(tree: Tree, present: Iterable[str]) -> Iterator[tuple[str, str]]:
     """Ids and their splits by the `ImageSets` lists. A lone list leaves the rest to the other."""
     train, val = listed(tree, "train"), listed(tree, "val")
-    if both := set(train or ()).intersection(val or ()):
-        raise DataError(
-            f"Sample {min(both)} occurs twice under {tree.root}: in ImageSets/train.txt and in"
-            " ImageSets/val.txt. Keep each id in one list; mode=train_noval trains on both."
-        )
     if train is None or val is None:
         rest = sorted(set(present).difference(train or val or ()))
         if train is None and val is None:

@@ -19,7 +19,7 @@ from densefeed.transforms.lidar.curtain.depth import DepthImage
 from densefeed.transforms.lidar.curtain.uncertainty import Uncertainty, prior
 from densefeed.transforms.lidar.scene import read_only
 
-NO_MODEL = "There is no model, so curtains follow a uniform prior that is updated from the returns."
+NO_MODEL = "There is no model, so curtains follow a simple prior that is updated from the returns."
 
 
 class Look(NamedTuple):

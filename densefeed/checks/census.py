@@ -1,5 +1,6 @@
 """Faults that show only across samples: counts, absent classes, thin scans and leaks."""
 
+import os
 import statistics
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -10,6 +11,7 @@ from densefeed.errors import DataError
 from densefeed.samples import IGNORE, Array
 
 _THIN = 0.5  # of the median number of points
+_FEWEST_EMPTY = 5  # a handful of boxes may all be far or hidden
 
 
 class Entry(NamedTuple):
@@ -19,12 +21,14 @@ class Entry(NamedTuple):
         file: The first of its files, which is the model's input.
         content: A digest of that input, or None if sharing it with another split does no harm.
         points: The size of its cloud, or None.
+        boxes: How many of its boxes hold no points above the ground, and how many it has.
     """
 
     name: str
     file: str
     content: bytes | None
     points: int | None
+    boxes: tuple[int, int]
 
 
 def unusual_counts(dataset: Any) -> Iterator[Finding]:
@@ -70,6 +74,19 @@ def thin_scans(entries: Sequence[Entry]) -> Iterator[Finding]:
         if entry.points and entry.points < _THIN * usual:
             cause = f"has {entry.points:,} points, where most scans have about {usual:,}"
             yield Finding("warning", entry.name, entry.file, cause, "See that it is not truncated.")
+
+
+def empty_boxes(entries: Sequence[Entry], root: str) -> Iterator[Finding]:
+    """A scan with few boxes proves nothing alone, but the dataset under `root` does."""
+    counts = [entry.boxes for entry in entries if entry.file.startswith(os.path.join(root, ""))]
+    empty, total = (sum(count[column] for count in counts) for column in (0, 1))
+    if empty >= _FEWEST_EMPTY and 2 * empty > total:
+        cause = f"has {total:,} boxes, of which {empty:,} hold no points above the ground"
+        fix = (
+            "See that each label file is its own scan's, in metres and in the frame of"
+            " docs/lidar.md. For depth images, see to dataset.focal_length and dataset.depth_unit."
+        )
+        yield Finding("error", None, root, cause, fix)
 
 
 def leaks(train: Sequence[Entry], val: Sequence[Entry]) -> Iterator[Finding]:

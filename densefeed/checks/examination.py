@@ -23,11 +23,13 @@ class Examination(NamedTuple):
     Attributes:
         content: The model's input, by which a sample in both train and val is recognised.
         points: The size of its cloud, if it has one.
+        boxes: How many of its boxes hold no points above the ground, and how many it has.
     """
 
     content: Sequence[Array]
     problems: Sequence[Problem] = ()
     points: int | None = None
+    boxes: tuple[int, int] = (0, 0)
 
 
 def darkness(picture: Array, role: str) -> list[Problem]:

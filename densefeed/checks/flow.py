@@ -14,6 +14,7 @@ _FEWEST_POINTS = 200
 _STRONGEST = 8  # grey levels of texture, so that a few hard edges don't outweigh the rest
 _CONVINCING, _UNRELATED = 0.45, 0.8  # true flow on real frames scores up to about 0.3
 _SLACK = 0.1
+_FAINTEST = 1  # grey levels of texture, under which no flow could show a fit
 _COARSE_SIDES = (64, 256)  # square, and never tiny: OpenCV's estimator needs room for its pyramid
 
 
@@ -30,7 +31,7 @@ def warp_difference(frames: tuple[Array, ...], flow: Array, valid: Array) -> tup
 
 def examine(sample: FlowSample) -> Examination:
     problem = None if sample.flow is None else _problem(sample.frames, sample.flow)
-    dark = darkness(sample.frames[0], "frame1")
+    dark = darkness(sample.frames[0], "frame1") or darkness(sample.frames[1], "frame2")
     return Examination(sample.frames, [*dark, problem] if problem else dark)
 
 
@@ -74,6 +75,9 @@ def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:
         return Problem("error", "flow", f"seems to belong to another pair: {errors}", fix)
     if _beats(estimated + _SLACK, stored):
         return Problem("warning", "flow", f"fits its frames poorly: {errors}", fix)
+    if stored > _UNRELATED and max(first.std(), second.std()) > _FAINTEST:
+        fix = "See that the two frames follow each other, and that the flow is theirs."
+        return Problem("warning", "flow", f"fits its frames no better than chance: {errors}", fix)
     return None
 
 

@@ -12,13 +12,20 @@ from densefeed.transforms.lidar.boxes import count_points
 
 # A far or hidden object may well return nothing. Most of a scan's objects don't.
 _FEWEST_FOR_AN_ERROR, _SHARE_FOR_AN_ERROR = 3, 0.75
+_GROUND = 0.25  # of a box's height: a misplaced box still catches the road
+_HUGE = 10, 50  # metres, of the shortest and longest side: a traffic cone in cm, and no vehicle
 _WIDTHS, _ROWS, _CLEARLY_BETTER = range(3, 13), 1000, 0.8
 
 
 def examine(sample: LidarSample) -> Examination:
     if isinstance(sample, SweptSample):  # its few beams miss most boxes
         sample = dataclasses.replace(sample, points=sample.depth.cloud())
-    return Examination([sample.points], list(_problems(sample)), len(sample.points))
+    boxes = np.zeros((0, 7)) if sample.boxes is None else np.array(sample.boxes)
+    boxes[:, 2] += boxes[:, 5] * _GROUND / 2
+    boxes[:, 5] *= 1 - _GROUND
+    empty = int((count_points(sample.points, boxes) == 0).sum()) if len(boxes) else 0
+    problems = list(_problems(sample))
+    return Examination([sample.points], problems, len(sample.points), (empty, len(boxes)))
 
 
 def count_classes(sample: LidarSample) -> Array:
@@ -49,6 +56,10 @@ def _problems(sample: LidarSample) -> Iterator[Problem]:
         yield Problem("warning", "labels", "labels no point", "See how it was exported.")
     if sample.boxes is None:
         return
+    sizes = sample.boxes[:, 3:6]
+    if len(huge := sizes[(sizes.min(1) > _HUGE[0]) & (sizes.max(1) > _HUGE[1])]):
+        cause = f"has a box of {' x '.join(f'{side:g}' for side in huge[0])} m"
+        yield Problem("error", "labels", cause, "Give sizes in metres, not in cm or mm.")
     empty = sample.boxes[count_points(sample.points, np.array(sample.boxes)) == 0]
     if len(empty):
         x, y, z = empty[0, :3]

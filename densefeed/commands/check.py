@@ -13,14 +13,16 @@ import numpy as np
 
 from densefeed.checks import census
 from densefeed.checks.census import Entry
+from densefeed.checks.files import file_problems
 from densefeed.checks.findings import Finding, from_error
 from densefeed.commands.job import Command, Job
+from densefeed.commands.rehearsal import rehearse
 from densefeed.commands.tasks import TASKS
 from densefeed.commands.terminal import say, with_progress
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.exclusions import add_exclusions
 from densefeed.datamodules.splits import Split
-from densefeed.errors import DataError
+from densefeed.errors import ConfigError, DataError, counted
 from densefeed.loading.cache import Cache
 from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
@@ -55,17 +57,22 @@ class Check(Command):
         if self.exclude_file:  # a list that cannot be written should fail before the long part
             add_exclusions(Path(self.exclude_file), {})
         reports = {split: _check_split(dm, split) for split in dict.fromkeys((*dm.splits, "test"))}
-        findings = sorted(dict.fromkeys(_all_findings(dm, reports)), key=lambda f: f.severity)
+        findings = list(_all_findings(dm, reports))
+        findings += _loader_faults(dm, reports, all(f.severity != "error" for f in findings))
+        distinct: dict[tuple[str | None, str, str], Finding] = {}
+        for finding in sorted(findings, key=lambda f: f.severity):  # splits may share a fault
+            distinct.setdefault((finding.id, finding.file, finding.cause), finding)
+        findings = list(distinct.values())
         checked = {split: report.samples for split, report in reports.items()}
         job.summary |= {"checked": checked, "findings": list(map(dataclasses.asdict, findings))}
         _show(findings)
         errors = [finding for finding in findings if finding.severity == "error"]
         others = len(findings) - len(errors)
-        tally = f"{_count(len(errors), 'error')} and {_count(others, 'warning')}"
-        outcome = f"Found {tally} in {_count(sum(checked.values()), 'sample')}."
+        tally = f"{counted(len(errors), 'error')} and {counted(others, 'warning')}"
+        outcome = f"Found {tally} in {counted(sum(checked.values()), 'sample')}."
         faulty = {error.id: f"{error.file} {error.cause}" for error in errors if error.id}
         if self.exclude_file:
-            added = _count(add_exclusions(Path(self.exclude_file), faulty), "id")
+            added = counted(add_exclusions(Path(self.exclude_file), faulty), "id")
             outcome += f" Added {added} to the list for dataset.exclude={self.exclude_file}."
         elif faulty:
             outcome += " Add command.exclude_file=bad.txt to list them for dataset.exclude."
@@ -74,7 +81,22 @@ class Check(Command):
         say(outcome)
 
 
+def _loader_faults(dm: DataModule, reports: dict[Split, _Report], sound: bool) -> Iterator[Finding]:
+    """What stops the first batch that cannot be made. Unless `sound`, bad files are known."""
+    for split in dm.splits:
+        try:
+            if reports[split].samples:
+                rehearse(dm, split)
+        except (ConfigError, DataError, RuntimeError) as error:
+            if sound or isinstance(error, ConfigError):
+                found = from_error(error, None, [_root(dm._provider(split))])
+                cause = f"gives no {split} batch with these settings: {found.cause}"
+                yield dataclasses.replace(found, cause=cause, fix=found.fix or "See to that step.")
+                return
+
+
 def _all_findings(dm: DataModule, reports: dict[Split, _Report]) -> Iterator[Finding]:
+    entries = [entry for split in dm.splits for entry in reports[split].entries]
     for split, report in reports.items():
         for finding in report.findings:  # a test set that this mode never reads stops no run
             yield (
@@ -89,6 +111,7 @@ def _all_findings(dm: DataModule, reports: dict[Split, _Report]) -> Iterator[Fin
             yield Finding("warning" if usable else "error", None, _root(provider), cause, advice)
         for dataset in provider._datasets().values():
             yield from census.unusual_counts(dataset)
+            yield from census.empty_boxes(entries, str(dataset._folder))
     if "train" in reports and "val" in reports:
         yield from census.leaks(reports["train"].entries, reports["val"].entries)
     if all(reports[split].samples for split in dm.splits):
@@ -105,6 +128,11 @@ def _check_split(dm: DataModule, split: Split) -> _Report:
     if not report.samples:
         return report
     totals, examine = None, functools.partial(_examine, dm, split)
+    for source in sources:
+        for sample_id in source.index.ids() if source.index.ambiguous else ():
+            if fault := source.index.ambiguous.get(sample_id):
+                name = dm._exclusion_name(source.label(sample_id), split)
+                report.findings.append(Finding("error", name, *fault))
     verdicts = map_records(examine, sources, dm._workers().count)
     for verdict in with_progress(verdicts, report.samples, f"Checking {split}"):
         report.findings += verdict.findings
@@ -133,11 +161,13 @@ def _examine(dm: DataModule, split: Split, source: Source, record: Record) -> _V
     examination = task.examine(sample)
     findings = [
         Finding(problem.severity, name, record.path(problem.role), problem.cause, problem.fix)
-        for problem in examination.problems
+        for problem in (*file_problems(record, sample), *examination.problems)
     ]
-    content = None if split == "test" else _digest(examination.content)
+    no_leak = split == "test" or record.id in source.index.ambiguous  # which is reported as that
+    content = None if no_leak else _digest(examination.content)
     classes = task.count_classes(sample) if task.count_classes else None
-    return _Verdict(findings, Entry(name, paths[0], content, examination.points), classes)
+    entry = Entry(name, paths[0], content, examination.points, examination.boxes)
+    return _Verdict(findings, entry, classes)
 
 
 def _digest(arrays: Sequence[Array]) -> bytes | None:
@@ -151,10 +181,6 @@ def _root(dm: DataModule) -> str:
     """The folder that holds all of its datasets."""
     datasets: Any = dm._datasets().values()
     return os.path.commonpath([str(dataset._folder) for dataset in datasets])
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def _show(findings: list[Finding]) -> None:

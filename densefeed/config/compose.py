@@ -15,6 +15,7 @@ from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 from densefeed.config.options import option_names
 from densefeed.config.overrides import prepare
 from densefeed.errors import ConfigError, suggest, warn
+from densefeed.transforms.lidar.curtain.policies import FLAT, GUIDED
 
 CONFIG_MODULE, ROOT_CONFIG, VERSION_BASE = "densefeed.conf", "cli", "1.3"
 HYDRA_ERRORS = (HydraException, OmegaConfBaseException)
@@ -78,6 +79,11 @@ def explain(error: Exception, words: Sequence[str]) -> ConfigError:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if group.startswith("hydra/") and name in ("joblib", "submitit_slurm", "submitit_local"):
             return ConfigError(f'The {name} launcher is missing. Run: pip install ".[launchers]"')
+        if group == "curtain" and name in (*GUIDED, *FLAT):
+            return ConfigError(
+                f"{name} is a policy, not an option of curtain. Write curtain=optimized"
+                f" curtain.lc_policy={name}."
+            )
         if choices := option_names(group):
             return ConfigError(f"{group} has no option {name}. {suggest(name, choices)}")
     if classes := re.match(r"Error merging override (\S*dataset\.classes)=\{", text):
@@ -128,6 +134,8 @@ def _unknown_setting(key: str, words: Sequence[str]) -> ConfigError:
     siblings += [] if owner else ["experiment"]
     where = f" under {group}={option}" if option else ""
     fix = suggest(name, siblings) if siblings else f"Choose an option of {group} that has it."
+    if nested := [k for k in known if k.endswith(f".{key.rpartition('.')[2]}") and k != key]:
+        fix = f"Did you mean {' or '.join(nested[:3])}?{f' {fix}' if owner else ''}"
     return ConfigError(f"{key} is not a setting{where}. {fix} To add a new one, write +{key}=...")
 
 

@@ -7,21 +7,23 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from densefeed.errors import ConfigError, DataError
+from densefeed.errors import ConfigError
 from densefeed.loading.tree import Tree
 from densefeed.samples import Array, Record
 
 _SPLITS = ("", "train", "val", "test")
+_OR_EXCLUDE = ", or leave the sample out with dataset.exclude."
 
 
 class Index:
-    """A sequence of records. It notes those whose files are missing, for its user to report."""
+    """A sequence of records. It notes missing files and ambiguities, for its user to report."""
 
     def __init__(self, tree: Tree, records: Iterable[Record]) -> None:
         self.root = str(tree.root)
         self._text = bytearray()
         self._ends = array("q", [0])
         self._missing: dict[int, str] = {}
+        self.ambiguous: dict[str, tuple[str, str, str]] = {}  # by id: a path, a cause and a fix
         splits, id_hashes = array("b"), array("q")
         for row, record in enumerate(records):
             fields = [record.id, record.scene]
@@ -29,6 +31,10 @@ class Index:
                 found = tree.find(path)
                 if found is None:
                     self._missing.setdefault(row, role)
+                if path in tree.rivals:
+                    cause = f"has {tree.rivals[path]} beside it, and either could be meant"
+                    where = str(tree.root / (found or path))
+                    self.ambiguous[record.id] = where, cause, f"Keep one{_OR_EXCLUDE}"
                 fields += (role, found or path)
             self._text += "\0".join(fields).encode(errors="surrogateescape")
             self._ends.append(len(self._text))
@@ -40,7 +46,7 @@ class Index:
             id_hashes.append(hash(record.id))
         self._splits = np.array(splits)
         self._rows: Array = np.arange(len(splits))
-        self._refuse_repeats(np.array(id_hashes))
+        self._settle_repeats(np.array(id_hashes))
 
     def __len__(self) -> int:
         return len(self._rows)
@@ -87,16 +93,25 @@ class Index:
         text = self._text[self._ends[row] : self._ends[row + 1]]
         return text.decode(errors="surrogateescape").split("\0")
 
-    def _refuse_repeats(self, id_hashes: Array) -> None:
+    def _settle_repeats(self, id_hashes: Array) -> None:
+        """A record that is listed again counts once. Two that share only an id are ambiguous."""
         order = np.argsort(id_hashes, kind="stable")
-        for i in np.flatnonzero(np.diff(id_hashes[order]) == 0):
-            first, second = self[order[i]], self[order[i + 1]]
-            if first.id == second.id:
-                places = [
-                    next(iter(record.files.values())) + (record.split and f" ({record.split})")
-                    for record in (first, second)
-                ]
-                raise DataError(
-                    f"Sample {first.id} occurs twice under {self.root}: as {places[0]} and as"
-                    f" {places[1]}. Remove one of the files, or one of the lines that list it."
-                )
+        ties = np.flatnonzero(np.diff(id_hashes[order]) == 0)
+        seen: dict[str, list[Record]] = {}
+        repeats = []
+        for row in np.union1d(order[ties], order[ties + 1]):
+            record = self[row]
+            if record in (earlier := seen.setdefault(record.id, [])):
+                repeats.append(row)
+                continue
+            earlier.append(record)
+            if (first := earlier[0]) is not record:
+                path, other = (each.path(next(iter(each.files))) for each in (first, record))
+                if first.split != record.split:
+                    cause = f"occurs twice, in the lists for {first.split} and for {record.split}"
+                    fix = "Keep its id in one list (mode=train_noval trains on both)"
+                else:
+                    cause, fix = f"occurs twice: {other} has the same id", "Remove one of them"
+                self.ambiguous[record.id] = path, cause, fix + _OR_EXCLUDE
+        if repeats:
+            self._rows = np.delete(self._rows, repeats)

@@ -40,6 +40,7 @@ class Tree:
     def __init__(self, root: str | Path) -> None:
         self.root = Path(root)
         self._listings: dict[str, _Listing] = {}
+        self.rivals: dict[str, str] = {}  # by a path from `by_stem`, another with its stem
 
     def folders(self, folder: str = "") -> list[str]:
         """The sorted names of the folders in `folder`; none if it is absent."""
@@ -56,7 +57,7 @@ class Tree:
         for match in self.match(folder, f"(.+){suffixes}"):
             path = posixpath.join(folder, match[0])
             if paths.setdefault(match[1], path) != path:
-                raise DataError(f"{self.root} holds both {paths[match[1]]} and {path}. Keep one.")
+                self.rivals[paths[match[1]]] = path
         return paths
 
     def walk(self, folder: str, _above: tuple[Path, ...] = ()) -> Iterator[str]:

@@ -144,10 +144,15 @@ def _curtain_strip(dm: Any, shot: Shot, ends: tuple[Array, Array], colors: list[
         seen = np.concatenate([seen, returns])
     keys = {}
     if sensing.follows_model(dm.curtain):
-        origin = sensing.NO_MODEL if model is None else f"It is {type(model).__name__}'s."
+        origin = (
+            sensing.NO_MODEL
+            if model is None
+            else f"It comes from the model, {type(model).__name__}."
+        )
         ramp = _tinted(np.full((32, 96, 3), _NIGHT), np.linspace(0, 1, 96)[None])
         keys[f"The uncertainty before each curtain, from 0 to 1 bit.\n{origin}"] = ramp
-    return Strip(panels, {"curtain": _CURTAIN, "its returns": _RETURN}, keys)
+    legend = {"whole scene": _RING, "seen so far": _POINT, "curtain": _CURTAIN}
+    return Strip(panels, legend | {"its returns": _RETURN}, keys)
 
 
 def _tinted(pixels: Array, bits: Array) -> Array:

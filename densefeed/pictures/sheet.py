@@ -70,7 +70,9 @@ def compose_sheet(title: str, shots: Sequence[Shot], strips: Sequence[Strip]) ->
         place = "" if key.epoch is None else f"   epoch {key.epoch}, position {key.position}"
         steps = "   ".join(_step_text(name, params) for name, params in shot.params[0].items())
         blocks.append(_text_block([shot.batch["id"][0] + place], 15, _INK))
-        blocks.append(_text_block(_wrap(steps or "no step took place", 13), 13, _FAINT, gap=0))
+        blocks.append(
+            _text_block(_wrap(steps or "not cropped, scaled or augmented", 13), 13, _FAINT, gap=0)
+        )
         blocks += [*_panel_blocks(strip.panels), *_legend_blocks(strip.legend)]
     sheet = Image.new("RGB", (_WIDTH, sum(block.height for block in blocks) + _GAP), _PAPER)
     top = 0

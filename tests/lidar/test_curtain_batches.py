@@ -197,7 +197,7 @@ def test_the_builder_takes_a_net():
 
 
 def test_only_the_guided_policies_miss_a_model():
-    with pytest.warns(DataWarning, match="no model, so curtains follow a uniform prior"):
+    with pytest.warns(DataWarning, match="no model, so curtains follow a simple prior"):
         sizes = first(module(mode="val").val_dataloader())["num_points"]
     assert (sizes.diff() > 0).all()
     with warnings.catch_warnings():

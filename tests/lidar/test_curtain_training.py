@@ -76,7 +76,7 @@ def test_fit_reports_each_step_and_its_model_steers_inspect_and_predict(cli):
 
 def test_inspect_draws_each_step_and_says_that_it_has_no_model(cli):
     outcome = cli(*SMALL, "command.samples=1", "batch_size=1", "targets=none")
-    assert "uniform prior" in outcome.summary["warnings"][0]
+    assert "simple prior" in outcome.summary["warnings"][0]
     assert outcome.summary["splits"]["train"]["samples"] == 8 * 4
     red, green, blue = np.array(Image.open(outcome.folder / "preview.png"), int).T
     for marks in (

@@ -105,7 +105,7 @@ def test_frames_with_nothing_in_them(own_streets, words, cache):
             lambda data: data + b"000777",
             "Sample 000777: .*000777.bin is missing",
         ),
-        ("ImageSets/val.txt", lambda data: data + b"000001", "000001 occurs twice"),
+        ("ImageSets/val.txt", lambda data: data + b"000001", "000001.bin occurs twice"),
     ],
 )
 def test_faults_are_named(own_streets, path, change, words):

@@ -80,7 +80,7 @@ def test_lists_beside_the_object_folder(root):
 
 def test_an_id_in_both_lists(root):
     save(root / "ImageSets/val.txt", "000001")
-    with pytest.raises(DataError, match=r"000001 .*train\.txt and in ImageSets/val\.txt"):
+    with pytest.raises(DataError, match=r"000001: .*lists for train and for val"):
         load(root).setup()
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from densefeed.errors import ConfigError
+from densefeed.errors import ConfigError, counted
 from densefeed.samples import Array
 from densefeed.transforms.lidar.curtain.uncertainty import Extent, Uncertainty
 
@@ -17,6 +17,9 @@ _METHOD = "curtain_confidence"
 
 def unwrapped(model: Any) -> Any:
     """The `CurtainNet` inside any wrappers, such as DDP's, whose calls would involve all ranks."""
+    if isinstance(model, type):
+        name = model.__name__
+        raise ConfigError(f"curtain.net is the class {name}. Give a model: {name}(...).")
     while not hasattr(type(model), _METHOD) and isinstance(getattr(model, "module", 0), nn.Module):
         model = model.module
     if not hasattr(model, _METHOD):
@@ -72,8 +75,8 @@ def _checked(answer: Any, count: int, method: str) -> tuple[Array, Extent]:
         ) from None
     if scores.ndim != 4 or len(scores) != count or not scores.size:
         raise ConfigError(
-            f"{method} returned the shape {list(scores.shape)} for {count} clouds, but must return"
-            f" [{count},K,Y,X]."
+            f"{method} returned the shape {list(scores.shape)} for {counted(count, 'cloud')}, but"
+            f" must return [{count},K,Y,X]."
         )
     if not (scores.min() >= 0 and scores.max() <= 1):
         raise ConfigError(

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densefeed.errors import warn
 from densefeed.samples import Array
 
 FARTHEST = 80.0  # metres; what lies beyond is sky
@@ -91,6 +92,12 @@ class DepthImage:
         values, camera = self.values[rows, columns], self.camera
         solid = (values > 0) & (values <= self.largest)
         x = values[solid] * self.unit
+        if not len(x) and self.values.any() and self.values[self.values > 0].min() > self.largest:
+            warn(
+                f"With dataset.depth_unit={self.unit:g}, a whole depth image lies beyond the limit"
+                f" of {FARTHEST:g} m, so its cloud is empty. Give the metres that a value of 1"
+                " stands for: 0.01 for centimetres, 0.001 for millimetres."
+            )
         y, z = -x * camera.rightward[columns[solid]], -x * camera.downward[rows[solid]]
         return np.stack([x, y, z, np.ones_like(x)], 1, dtype=np.float32)
 

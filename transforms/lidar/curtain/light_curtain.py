@@ -54,6 +54,9 @@ class LightCurtain:
 
     def __post_init__(self) -> None:
         check_fields(self)
+        if isinstance(self.net, type):
+            problem = f"is the class {self.net.__name__}. Give a model: {self.net.__name__}(...)."
+            raise SettingError("LightCurtain", "net", problem)
         if self.lc_policy not in (names := [*GUIDED, *FLAT]):
             problem = f"is {self.lc_policy!r}, which is no policy. {suggest(self.lc_policy, names)}"
             raise SettingError("LightCurtain", "lc_policy", problem)

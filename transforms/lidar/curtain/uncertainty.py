@@ -14,6 +14,7 @@ Extent: TypeAlias = tuple[float, float, float, float]
 
 _PRIOR_EXTENT, _PRIOR_SHAPE = (0.0, -40.0, 70.4, 40.0), (200, 176)
 _UNSEEN, _GLIMPSED, _SURE = 0.05, 0.5, 0.999
+_FULL_WORTH = 40.0  # metres from the sensor
 
 
 class Uncertainty(NamedTuple):
@@ -62,4 +63,8 @@ def prior(cloud: Array, curtains: Sequence[Array], camera: Camera) -> Uncertaint
     for curtain in curtains:
         covered = around(curtain, -curtain * camera.rightward)
         scores[covered] = np.where(near_a_point[covered], _SURE, 1 - _SURE)
-    return Uncertainty.of_scores(scores[None], _PRIOR_EXTENT)
+    unsure = Uncertainty.of_scores(scores[None], _PRIOR_EXTENT)
+    # A planner counts a cell once for each ray through it, and near the sensor rays crowd.
+    xs, ys = unsure.centres()
+    worth = np.minimum(np.hypot(xs, ys[:, None]) / _FULL_WORTH, 1).astype(np.float32)
+    return unsure._replace(bits=unsure.bits * worth)
