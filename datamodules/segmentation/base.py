@@ -198,7 +198,9 @@ class SegmentationDataModule(ImageDataModule):
 def _without_labels(source: Source) -> Source:
     records = (Record(record.id, {"image": record.files["image"]}) for record in source.index)
     name = posixpath.join("unlabelled", source.name).rstrip("/")
-    return Source(Index(Tree(source.index.root), records), source.pipeline, name)
+    index = Index(Tree(source.index.root), records)
+    index.ambiguous = source.index.ambiguous
+    return Source(index, source.pipeline, name)
 
 
 def images_below(tree: Tree, top: str, suffixes: str = IMAGE_SUFFIXES) -> dict[str, str]:

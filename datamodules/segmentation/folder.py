@@ -178,10 +178,10 @@ class SegmentationFolderDataModule(SegmentationDataModule):
                 n: files for n, files in pairs.items() if not files["image"].startswith(others)
             }
             if split:
-                named = {f"{split}/{name}": (files, split) for name, files in pairs.items()}
+                named = [(f"{split}/{name}", (files, split)) for name, files in pairs.items()]
             else:
                 named = _by_lists(tree, pairs, speak)
-            for name, (files, side) in named.items():
+            for name, (files, side) in named:
                 yield Record(name, {"image": files["image"]} if side == "test" else files, side)
 
     def _pairs(self, tree: Tree, images: str, masks: str) -> dict[str, dict[str, str]]:
@@ -251,12 +251,16 @@ def _warn_of_strays(tree: Tree) -> None:
 
 def _by_lists(
     tree: Tree, pairs: dict[str, dict[str, str]], speak: bool
-) -> dict[str, tuple[dict[str, str], str]]:
+) -> list[tuple[str, tuple[dict[str, str], str]]]:
     """Each pair with its split, by train.txt, val.txt and test.txt where they exist."""
     chosen: dict[str, tuple[dict[str, str], str]] = {}
+    again = []  # in both train and val, which the index reports
     for split in filter(lambda split: tree.find(f"{split}.txt"), _SPLITS):
         for number, line in tree.lines(f"{split}.txt"):
             name = _listed_name(line, pairs)
+            if split == "val" and name in chosen and chosen[name][1] == "train":
+                again.append((name, (chosen[name][0], split)))
+                continue
             if chosen.get(name, (None, split))[1] != split:
                 raise DataError(
                     f"{tree.root / split}.txt line {number} lists {name}, which"
@@ -270,11 +274,11 @@ def _by_lists(
         chosen |= {name: (pairs[name], "train") for name in rest}
     elif rest and speak:
         warn(f"{len(rest)} images in {tree.root} are in no list, and unused, such as {rest[0]}.")
-    if "val" not in splits:
+    if "val" not in splits and not again:
         chosen = {
             name: (files, "test" if s == "test" else "") for name, (files, s) in chosen.items()
         }
-    return chosen
+    return [*chosen.items(), *again]
 
 
 def _listed_name(line: str, known: Container[str]) -> str:

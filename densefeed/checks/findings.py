@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from densefeed.errors import DataError
-
 
 @dataclass(frozen=True)
 class Finding:
@@ -18,7 +16,7 @@ class Finding:
     fix: str
 
 
-def from_error(error: DataError, name: str | None, paths: Sequence[str]) -> Finding:
+def from_error(error: Exception, name: str | None, paths: Sequence[str]) -> Finding:
     """Split a reader's "FILE CAUSE. FIX". If it names none of `paths`, blame the first."""
     text, paths_by_length = str(error), sorted(paths, key=len, reverse=True)
     file = next((path for path in paths_by_length if text.startswith(f"{path} ")), "")

@@ -311,7 +311,7 @@ def test_faults_in_split_lists(tmp_path):
     with pytest.warns(DataWarning, match="in no list, and unused, such as c"):
         own(tmp_path, *pairs("a", "b", "c")).setup()
     save(tmp_path / "val.txt", "b\na")
-    with pytest.raises(DataError, match=r"val\.txt line 2 lists a, which train\.txt lists too"):
+    with pytest.raises(DataError, match=r"Sample a: .* in the lists for train and for val"):
         own(tmp_path).setup()
     save(tmp_path / "val.txt", "gone.jpg")
     with pytest.raises(DataError, match=r"images.gone\.jpg is missing"):
