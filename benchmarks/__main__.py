@@ -21,11 +21,15 @@ BENCHMARKS = {
     "second_car": "lidar.second_car",
     "pointpillars_car": "lidar.pointpillars_car",
     "curtain": "curtain.curtain",
+    "probes": "probes.probes",
     "wrong_flow": "checking.wrong_flow",
     "indexing": "scale.indexing",
     "endurance": "scale.endurance",
 }
-_PACKAGES = "torch torchvision numpy numba opencv-python-headless pillow albumentations nvidia-dali-cuda120 spconv"
+_PACKAGES = (
+    "torch torchvision numpy numba opencv-python-headless pillow albumentations"
+    " nvidia-dali-cuda120 spconv"
+)
 
 
 def main() -> None:

@@ -88,7 +88,9 @@ class Rows:
         """Every key as [B,...]. Unequal rows are padded at the end of each axis."""
         return {key: self._stack(key) for key in self._rows[0].arrays}
 
-    def _claim(self, index: int, key: str, shape: Sequence[int], dtype: DTypeLike, fill: Fill) -> Array:
+    def _claim(
+        self, index: int, key: str, shape: Sequence[int], dtype: DTypeLike, fill: Fill
+    ) -> Array:
         # The first row to ask sets the shape. Rows that agree with it need no copy later.
         with self._lock:
             shared = self._shared.get(key)

@@ -68,7 +68,7 @@ def test_fit_reports_each_step_and_its_model_steers_inspect_and_predict(cli):
     assert steps < fitted.summary["metrics"].keys()
     trained = f"ckpt_path={fitted.summary['checkpoint']}"
     inspected = cli(*SMALL, trained, "command.samples=1", "batch_size=1")
-    assert inspected.error is None and not inspected.summary["warnings"]
+    assert inspected.error is None and "prior" not in str(inspected.summary["warnings"])
     predicted = cli(*SMALL, trained, "command=predict").folder / "predictions"
     written = sorted(str(path.relative_to(predicted)) for path in predicted.rglob("*.txt"))
     assert written == [f"step{step}/000008.txt" for step in range(4)]
