@@ -39,9 +39,7 @@ _CASES = {
 
 
 def probes(data: Path, scratch: Path, settings: Settings) -> None:
-    print(
-        "\n| `command=fit` with | metric | model | trivial answer | seconds |\n|---|---|---|---|---|"
-    )
+    print("\n| data | metric | model | trivial answer | seconds |\n|---|---|---|---|---|")
     for words, trivial in _CASES.items():
         baseline = trivial(densefeed.load(*words.split()))
         folder, start = scratch / str(time.time_ns()), time.perf_counter()
