@@ -16,3 +16,8 @@ def kernel(function: _F) -> _F:
     or delete the `.nbi` files after editing a shared one.
     """
     return cast(_F, numba.njit(function, nogil=True, cache=True, error_model="numpy"))
+
+
+def brief_kernel(function: _F) -> _F:
+    """A kernel of a few microseconds. It keeps the GIL, as handing that over takes longer."""
+    return cast(_F, numba.njit(function, cache=True, error_model="numpy"))

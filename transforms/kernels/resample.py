@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from densefeed.compiled import kernel
+from densefeed.compiled import brief_kernel, kernel
 from densefeed.samples import Array
 from densefeed.transforms.kernels.rows import LANES, copy, pick, plan_picks, prefetch
 
@@ -21,7 +21,7 @@ _ZERO, _NAN = np.float32(0), np.float32(np.nan)
 _BLOCK = 16
 
 
-@kernel
+@brief_kernel
 def find_spans(
     to_source: Map, size: tuple[int, int], window: tuple[int, ...], spans: Array
 ) -> tuple[int, int, int, int]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.random import Generator
 
-from densefeed.compiled import kernel
+from densefeed.compiled import brief_kernel, kernel
 from densefeed.samples import Array
 
 _CELLS = 64  # a side of the coarse grid that spares most points any test
@@ -120,7 +120,7 @@ def _apart(box: Array, other: Array, dx: float, dy: float, cos: float, sin: floa
     )
 
 
-@kernel
+@brief_kernel
 def admit(boxes: Array, candidates: Array, classes: Array) -> Array:
     """bool [K]: the candidates that find room, by SECOND's rule.
 
@@ -179,7 +179,7 @@ def _copy(source: Array, target: Array) -> None:
         target[i] = source[i]
 
 
-@kernel
+@brief_kernel
 def choose_motions(
     boxes: Array, classes: Array, shift_std: Array, turn: float, tries: int, seed: int
 ) -> Array:
@@ -237,7 +237,7 @@ def move_objects(points: Array, owners: Array, boxes: Array, motions: Array) -> 
     return moved, placed
 
 
-@kernel
+@brief_kernel
 def transform_boxes(boxes: Array, matrix: Array) -> Array:
     """The boxes under a [4,4] matrix that turns about z, mirrors x or y, scales or shifts."""
     moved = np.empty_like(boxes)
@@ -263,7 +263,7 @@ def draw_seed(rng: Generator) -> int:
     return int(rng.random() * 2**53)
 
 
-@kernel
+@brief_kernel
 def choose(pool: Array, count: int, seed: int) -> Array:
     """Up to `count` different values of `pool`, in a random order."""
     rest = pool.copy()
@@ -273,7 +273,7 @@ def choose(pool: Array, count: int, seed: int) -> Array:
     return rest[:count]
 
 
-@kernel
+@brief_kernel
 def shuffled(order: Array, seed: int) -> Array:
     """A uniform permutation of `order`."""
     mixed = np.empty_like(order)
