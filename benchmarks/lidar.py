@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import resource
 import time
 import tracemalloc
 from collections.abc import Callable, Iterable
@@ -39,9 +38,8 @@ def _compare(experiment: str, data: Path, scratch: Path, settings: Settings) -> 
     _require_equal_voxels(dm.voxels, stored[:16] + augmented[:16])
 
     torch.set_num_threads(1)  # or idle threads would add to spconv's CPU time
-    before = _resident_megabytes()
     theirs = _spconv_like(dm.voxels)
-    their_megabytes = _resident_megabytes() - before
+    their_megabytes = sum(v.nbytes for v in vars(theirs).values() if torch.is_tensor(v)) / 1e6
     turns = {
         _PLAIN: _turn(map(theirs, itertools.cycle(stored)), 1),
         "spconv alone, on them pasted and shuffled": _turn(
@@ -112,7 +110,3 @@ def _megabytes(dm: Any) -> float:
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     return float(peak - sum(getattr(value, "nbytes", 0) for value in batch.values())) / 1e6
-
-
-def _resident_megabytes() -> float:
-    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize() / 1e6
