@@ -77,8 +77,8 @@ def checkpoint_path(job: Job, setting: str) -> Path | None:
     return path
 
 
-def saved_step(checkpoint: Path | None) -> int | None:
-    return _read(checkpoint).get("global_step") if checkpoint else None
+def saved_step(checkpoint: Path | None) -> int:
+    return int(_read(checkpoint).get("global_step", 0)) if checkpoint else 0
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -123,11 +123,13 @@ class Checkpointer(Callback):
 
 
 class ValidateAtLastStep(Callback):
-    """A run that `max_steps` ends in mid-epoch would report older weights' metric, or none."""
+    """A run that ends between validations would report older weights' metric, or none."""
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
         if trainer.global_step == trainer.max_steps:
             trainer.should_stop = True  # Lightning validates before it stops on request
+        if trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs:
+            trainer.check_val_every_n_epoch = trainer.check_val_every_n_epoch and 1
 
 
 def make_trainer(job: Job, model: Any, callbacks: list[Any]) -> Any:

@@ -56,7 +56,9 @@ class Fit(Command):
             advice = f"Resume with ckpt_path={latest()}" if latest() else none
             say(f"\nInterrupted. {advice}", error=True)
             raise
-        if resumed and assembly.saved_step(latest()) == first_step:
+        # A spawned run's step shows only in its checkpoint, which another node may not see.
+        trained = trainer.global_step > first_step or assembly.saved_step(latest()) > first_step
+        if resumed and not (trained or trainer.callback_metrics):
             warn(
                 f"{resumed} has already reached the last step, so nothing was trained. Raise"
                 " trainer.max_epochs or trainer.max_steps, or fine-tune with init_from."

@@ -29,8 +29,10 @@ def test_fit_validate_and_predict_agree(cli):
     assert "untrained" in cli("command=validate", *SMALL).summary["warnings"][0]
 
 
-def test_a_run_that_ends_in_mid_epoch_reports_its_last_weights(cli):
-    fitted = cli("command=fit", *SMALL, "trainer.max_epochs=null", "trainer.max_steps=6").summary
+@pytest.mark.parametrize("end", ["trainer.max_steps=10", "trainer.max_epochs=3"])
+def test_a_run_that_ends_between_validations_reports_its_last_weights(cli, end):
+    rarely = ("trainer.max_epochs=null", "trainer.check_val_every_n_epoch=2")
+    fitted = cli("command=fit", *SMALL, *rarely, end).summary
     validated = cli("command=validate", f"ckpt_path={fitted['checkpoint']}", *SMALL).summary
     assert fitted["metric"] == validated["metric"]
 
