@@ -38,6 +38,8 @@ def main() -> None:
     # Hydra takes overrides only side by side, so `a=1 -m b=2,3` needs its flag moved.
     sys.argv[1:] = sorted(words, key=lambda word: not re.match(r"~|[^-].*=", word))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, and leave the wording to us
+    # torch's idle threads otherwise spin, on cores that the loader or another job needs.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     try:
         _run()
     except (ConfigError, DataError) as error:
