@@ -19,8 +19,11 @@ from densefeed.loading.rows import Memory, Row, Rows
 from densefeed.loading.workers import default_worker_count
 from densefeed.samples import Array, Draws, Record
 from densefeed.settings import Positive
+from densefeed.transforms.pixels import EditPixels
+from densefeed.transforms.step import named
 
 _STAGES = ("read", "decode", "draw", "warp", "colour", "collate", "finish", "waiting")
+_FEW_SAMPLES = 100
 
 
 @dataclass
@@ -58,18 +61,33 @@ class Benchmark(Command):
 
 def _advice(dm: DataModule, rates: dict[int, float], shares: dict[str, float]) -> Iterator[str]:
     own, best = dm._workers().count, max(rates, key=rates.__getitem__)
-    files = shares.get("read", 0) + shares.get("decode", 0)
-    if dm.cache == "none" and files > 0.3:
-        yield f"Files take {files:.0%} of the time. cache=disk or cache=memory decodes each once."
+    working = max(1 - shares.get("waiting", 0), 1e-9)
+    files = (shares.get("read", 0) + shares.get("decode", 0)) / working
+    threads = dm.worker_type == "thread"
+    if dm.cache == "none" and files > 0.4:
+        caches = "cache=disk or cache=memory" if threads else "cache=disk"
+        yield f"Files take {files:.0%} of the work. {caches} decodes each once."
     elif dm.cache != "none" and files > 0.5:
         yield "The cache is still filling, or is full. Run command=cache, or raise cache.max_gb."
-    if rates[best] > 1.15 * rates[own]:
+    if not threads:
+        yield (
+            "Copying batches between processes is not in this table. Unless a step of yours is"
+            " pure Python, try worker_type=thread."
+        )
+    elif rates[best] > 1.15 * rates[own]:
         yield f"num_workers={best} is {rates[best] / rates[own]:.1f} times as fast as {own}."
-    if shares.get("waiting", 0) > 0.35:
+    if working < 0.65:
+        steps = named(dm.aug).values()
+        theirs = any(
+            isinstance(step, EditPixels) or not type(step).__module__.startswith("densefeed.")
+            for step in steps
+        )
         yield (
             "Workers wait much of the time: for the disk, for cores that something else is using,"
-            " or for the GIL. If a step of yours is pure Python, try worker_type=process."
+            " or for the GIL." + " If your step is pure Python, try worker_type=process." * theirs
         )
+    if (count := len(dm.ids(dm.splits[0]))) < _FEW_SAMPLES:
+        yield f"Only {count} distinct samples were timed, so a full dataset may be slower."
 
 
 class _Stopwatch:

@@ -131,4 +131,5 @@ def test_the_benchmark_splits_the_time_by_stage(cli, task):
     summary = cli("command=benchmark", "command.seconds=0.01", *words).summary
     assert {"0", "1"} <= summary["samples_per_second_by_workers"].keys()
     assert {"read", "draw", "warp"} <= summary["milliseconds_per_sample"].keys()
-    assert summary["advice"]
+    assert "Only 8 distinct samples" in summary["advice"][-1]
+    assert "worker_type=process" not in str(summary["advice"])
