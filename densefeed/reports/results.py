@@ -67,13 +67,13 @@ class Group:
 
     @property
     def rate(self) -> str:
-        rates = [run.rate for run in self.runs if run.rate]
+        rates = [run.rate for run in self.runs if run.rate and run.error is None]
         return f"{statistics.median(rates):,.0f}" if rates else ""
 
     @property
     def outcome(self) -> str:
         failed = sum(run.error is not None for run in self.runs)
-        return f"{len(self.runs) - failed}" + (f" ({failed} failed)" if failed else "")
+        return f"{len(self.runs) - failed}" + (f" done, {failed} failed" if failed else "")
 
 
 class Results:
