@@ -28,6 +28,7 @@ class Memory:
     def __init__(self, pinned: bool = False) -> None:
         self.pinned = pinned
         self._spare: deque[Array] = deque(maxlen=_SPARE_BLOCKS)
+        self._leases: dict[int, weakref.ref[Array]] = {}
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         if self.pinned:  # torch recycles pinned blocks, and waits for copies still in flight
@@ -40,7 +41,13 @@ class Memory:
         block = self._take(size)
         # Through a memoryview, so that views and tensors keep the lease alive, not just the block.
         lease = np.frombuffer(block.data, dtype, count)
-        weakref.finalize(lease, self._spare.append, block).atexit = False
+        leases, spare = self._leases, self._spare
+
+        def give_back(_: object) -> None:  # `weakref.finalize` takes several times as long
+            del leases[id(block)]
+            spare.append(block)
+
+        leases[id(block)] = weakref.ref(lease, give_back)
         return lease.reshape(shape)
 
     def tensor(self, array: Array) -> torch.Tensor:
