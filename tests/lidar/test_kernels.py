@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from densefeed import ConfigError
-from densefeed.transforms.lidar import Anchor, AnchorTargets, Voxelizer, point_sets
+from densefeed.transforms.lidar import Anchor, AnchorTargets, Voxelizer, point_sets, streaming
 from densefeed.transforms.lidar import boxes as kernels
 from densefeed.transforms.lidar.anchors import AnchorMap
 from densefeed.transforms.lidar.scene import read_only
@@ -43,9 +43,13 @@ def targets_of(anchor_map, boxes, classes, weights, coords):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_owners_are_the_first_boxes_that_hold_the_points(seed):
+@pytest.mark.parametrize("shuffled", [True, False])
+def test_owners_are_the_first_boxes_that_hold_the_points(seed, shuffled):
     rng = np.random.default_rng(seed)
-    points, boxes = cloud(rng, 5000, wild=0.01), plain.random_boxes(rng, seed * 6)
+    points = cloud(rng, 20000 + seed, 3 + seed % 3, wild=0.001)
+    boxes = plain.random_boxes(rng, seed * 6)
+    if not shuffled:  # as in a scan, where most boxes are passed over
+        points = read_only(points[np.lexsort([points[:, 1], np.floor(points[:, 0])])], np.float32)
     expected = np.full(len(points), -1)
     with np.errstate(invalid="ignore"):
         for number in reversed(range(len(boxes))):
@@ -79,13 +83,58 @@ def test_shuffling_is_uniform():
 
 @pytest.mark.parametrize(
     ("count", "features", "depth", "limit"),
-    [(0, 4, 5, 10), (1, 4, 1, 1), (4000, 4, 3, 9999), (4000, 4, 2, 150), (3000, 5, 1500, 40)],
+    [(0, 4, 5, 10), (1, 4, 1, 1), (4000, 4, 3, 9999), (4000, 4, 2, 150), (3001, 5, 1500, 40)],
 )
 def test_voxels_equal_the_plain_ones(count, features, depth, limit):
     points = cloud(np.random.default_rng(count), count, features, wild=0.02)
     voxelizer = Voxelizer((0.8, 1, 2), GRID.range, depth, limit)
     for found, expected in zip(voxelizer(points), plain.voxelize(points, voxelizer), strict=True):
         assert np.array_equal(found, expected, equal_nan=True)
+
+
+@pytest.mark.parametrize("count", [2**15 - 1, 2**15, 2**17])
+def test_many_voxels_equal_the_plain_ones(count):
+    points = cloud(np.random.default_rng(count), count, 3)
+    voxelizer = Voxelizer((0.1, 0.1, 0.5), GRID.range, 2, 70000)
+    found = voxelizer(points)
+    assert all(map(np.array_equal, found, plain.voxelize(points, voxelizer)))
+    assert len(found[0]) > count / 2
+
+
+def guarded(shape, dtype, offset):
+    """An array that starts `offset` values past a cache line, and a check of what surrounds it."""
+    size, memory = np.prod(shape), np.full(np.prod(shape) + 256, 77, dtype)
+    start = 64 + -memory.ctypes.data % 64 // memory.itemsize + offset
+
+    def intact():
+        return (memory[:start] == 77).all() and (memory[start + size :] == 77).all()
+
+    return memory[start : start + size].reshape(shape), intact
+
+
+@pytest.mark.parametrize("features", [3, 4])
+@pytest.mark.parametrize("count", [0, 1, 63, 700])
+def test_streamed_arrays_are_written_whole_and_no_further(features, count):
+    rng = np.random.default_rng(count)
+    points, mask = cloud(rng, count, features), rng.random(count) < 0.5
+    columns, members = kernels.columns_of(points), GRID.group(points).members
+    expected = plain.voxelize(points, GRID)[0]
+    for offset in range(16):
+        numbered, numbered_intact = guarded((count + 9 * offset, 1 + features), np.float32, offset)
+        streaming.fill_numbered(points, 3, numbered, columns)
+        assert (numbered[:, 0] == 3).all() and numbered_intact()
+        assert np.array_equal(numbered[:count, 1:], points) and not numbered[count:, 1:].any()
+
+        voxels, voxels_intact = guarded((len(expected) + offset, 5, features), np.float32, offset)
+        streaming.fill_voxels(points, members, voxels, columns)
+        assert np.array_equal(voxels[: len(expected)], expected)
+        assert not voxels[len(expected) :].any() and voxels_intact()
+
+        kinds = (count, np.int32), ((count, 7), np.float32), (count, np.uint8), (count, np.float32)
+        out, checks = zip(*(guarded(*kind, offset) for kind in kinds), strict=True)
+        streaming.fill_background(mask, out)
+        assert np.array_equal(out[0], mask - 1) and np.array_equal(out[3], mask)
+        assert not out[1].any() and not out[2].any() and all(intact() for intact in checks)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -103,6 +103,23 @@ def test_boxes_keep_their_points_and_points_their_labels(steps):
             assert plain.in_box_frame(now, box) == pytest.approx(expected, abs=1e-4)
 
 
+@pytest.mark.parametrize("first", STEPS[1:4] + STEPS[7:8], ids=lambda step: type(step).__name__)
+def test_points_that_were_handed_out_never_change(first):
+    scene = make_scene(0)
+    run([first], scene)
+    held = scene.points
+    before = held.copy()
+    run([lidar.RandomObjectMotion()], scene, seed=1)
+    assert np.array_equal(held, before) and not np.array_equal(scene.points, before)
+
+
+def test_objects_are_not_pasted_among_points_with_other_features():
+    scene = make_scene(0)
+    scene.points = scene.points[:, :3]
+    with pytest.raises(ConfigError, match="have 3 features, and the objects to paste have 4"):
+        run([lidar.PasteObjects()], scene)
+
+
 def test_pasted_and_moved_boxes_overlap_nothing():
     pasted = moved = 0
     for seed in range(25):

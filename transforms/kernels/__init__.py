@@ -1,1 +1,1 @@
-"""Pure array kernels under the image steps."""
+"""Pure array kernels under the steps."""

@@ -12,8 +12,11 @@ from numpy.random import Generator
 
 from densefeed.compiled import brief_kernel, kernel
 from densefeed.samples import Array
+from densefeed.transforms.kernels.copying import copy_values
+from densefeed.transforms.lidar.planes import split
 
-_CELLS = 64  # a side of the coarse grid that spares most points any test
+_RUN = 64
+_FARTHEST = np.float32(1 << 30)
 
 
 def second_convention(boxes: Array) -> Array:
@@ -37,9 +40,8 @@ def columns_of(rows: Array) -> tuple[int, ...]:
 
 def find_owners(points: Array, boxes: Array) -> Array:
     """int32 [N]: the first box that holds each point, or -1."""
-    owners = np.full(len(points), -1, np.int32)
-    if len(boxes):
-        _find_owners(points, boxes, owners, columns_of(points))
+    owners = np.empty(len(points), np.int32)
+    _find_owners(np.ascontiguousarray(points, np.float32), boxes, owners, columns_of(points))
     return owners
 
 
@@ -50,54 +52,45 @@ def count_points(points: Array, boxes: Array) -> Array:
 
 @kernel
 def _find_owners(points: Array, boxes: Array, owners: Array, columns: tuple[int, ...]) -> None:
-    cos, sin = np.cos(boxes[:, 6]), np.sin(boxes[:, 6])
-    reach = np.empty((len(boxes), 2))
-    left = near = np.inf
-    right = far = -np.inf
+    """A scan's neighbouring rows lie close together, so a run of them comes near few boxes."""
+    cos, sin, reach = np.cos(boxes[:, 6]), np.sin(boxes[:, 6]), np.empty((len(boxes), 4), np.int32)
     for b in range(len(boxes)):
-        slack = 1e-3 + 1e-6 * (abs(boxes[b, 0]) + abs(boxes[b, 1]))  # cells are found in float32
-        reach[b, 0] = (abs(cos[b]) * boxes[b, 3] + abs(sin[b]) * boxes[b, 4]) / 2 + slack
-        reach[b, 1] = (abs(sin[b]) * boxes[b, 3] + abs(cos[b]) * boxes[b, 4]) / 2 + slack
-        near, far = min(near, boxes[b, 0] - reach[b, 0]), max(far, boxes[b, 0] + reach[b, 0])
-        right, left = max(right, boxes[b, 1] + reach[b, 1]), min(left, boxes[b, 1] - reach[b, 1])
-    per_x, per_y = _CELLS / (far - near), _CELLS / (right - left)
-    spans = np.zeros((_CELLS * _CELLS + 1, 2), np.uint32)  # the boxes to try in a cell: from, to
-    for b in range(len(boxes)):
-        x, y = boxes[b, 0] - near, boxes[b, 1] - left
-        for row in range(_cell((x - reach[b, 0]) * per_x), _cell((x + reach[b, 0]) * per_x) + 1):
-            for at in range(_cell((y - reach[b, 1]) * per_y), _cell((y + reach[b, 1]) * per_y) + 1):
-                span = spans[row * _CELLS + at]
-                span[0], span[1] = span[0] if span[1] else b, b + 1
-    # Two passes, of which the first is vectorised. It leaves each point's cell in its owner.
-    values, step = points.reshape(-1), len(columns)
-    x0, y0, rate_x, rate_y = (
-        np.float32(near),
-        np.float32(left),
-        np.float32(per_x),
-        np.float32(per_y),
-    )
-    for i in range(len(owners)):
-        x, y = (values[i * step] - x0) * rate_x, (values[i * step + 1] - y0) * rate_y
-        within = (x >= 0) & (x < np.float32(_CELLS)) & (y >= 0) & (y < np.float32(_CELLS))
-        owners[i] = np.int32(x) * _CELLS + np.int32(y) if within else _CELLS * _CELLS
-    for i in range(len(owners)):
-        cell, owners[i] = np.uint32(owners[i]), -1
-        k, end = np.uint64(spans[cell, 0]), spans[cell, 1]
-        while k < end:
-            dx, dy = points[i, 0] - boxes[k, 0], points[i, 1] - boxes[k, 1]
+        along, across = abs(cos[b]) / 2, abs(sin[b]) / 2
+        for axis in range(2):
+            half = along * boxes[b, 3 + axis] + across * boxes[b, 4 - axis] + 1e-3
+            reach[b, 2 * axis] = _cell(np.float32(boxes[b, axis] - half))
+            reach[b, 2 * axis + 1] = _cell(np.float32(boxes[b, axis] + half))
+    planes, found = np.empty((3, _RUN), np.float32), np.empty(_RUN, np.int32)
+    for first in range(0, len(points), _RUN):
+        count = split(points, first, planes, columns)
+        near = right = np.int32(_FARTHEST)
+        far = left = np.int32(-_FARTHEST)
+        for i in range(count):
+            row, column, found[i] = _cell(planes[0, i]), _cell(planes[1, i]), -1
+            near, far = min(near, row), max(far, row)
+            right, left = min(right, column), max(left, column)
+        for b in range(len(boxes) - 1, -1, -1):
             if (
-                (2 * abs(dx * cos[k] + dy * sin[k]) < boxes[k, 3])
-                & (2 * abs(dy * cos[k] - dx * sin[k]) < boxes[k, 4])
-                & (2 * abs(points[i, 2] - boxes[k, 2]) < boxes[k, 5])
+                (reach[b, 0] > far)
+                | (reach[b, 1] < near)
+                | (reach[b, 2] > left)
+                | (reach[b, 3] < right)
             ):
-                owners[i] = k
-                break
-            k += np.uint64(1)
+                continue
+            x, y, z, c, s = boxes[b, 0], boxes[b, 1], boxes[b, 2], cos[b], sin[b]
+            length, width, height = boxes[b, 3] / 2, boxes[b, 4] / 2, boxes[b, 5] / 2
+            for i in range(count):
+                dx, dy, dz = planes[0, i] - x, planes[1, i] - y, planes[2, i] - z
+                held = (abs(dx * c + dy * s) < length) & (abs(dy * c - dx * s) < width)
+                found[i] = np.int32(b) if held & (abs(dz) < height) else found[i]
+        copy_values(found, 0, owners, first, count)
 
 
 @kernel
-def _cell(place: float) -> int:
-    return int(min(place, _CELLS - 1)) if place > 0 else 0
+def _cell(metres: np.float32) -> np.int32:
+    """A whole number that rises with `metres`: only for those is a minimum vectorised."""
+    above = metres if metres > -_FARTHEST else -_FARTHEST
+    return np.int32(above if above < _FARTHEST else _FARTHEST)
 
 
 @kernel
@@ -156,27 +149,21 @@ def paste(
     count = (spans[:, 1] - spans[:, 0]).sum()
     joined = np.empty((old + count, points.shape[1]), np.float32)
     owners, kept = np.empty(old + count, np.int32), np.empty(count + len(order), np.int32)
-    _copy(points.ravel(), joined.ravel())
-    _find_owners(points, boxes, owners[:old], columns)
-    end = old
+    _find_owners(points, boxes, owners, columns)
+    copy_values(points, 0, joined, 0, points.size)
+    end, width = old, len(columns)
     for k in range(len(spans)):
-        rows = store[spans[k, 0] : spans[k, 1]]
-        _copy(rows.ravel(), joined[end:].ravel())
-        for i in range(end, end + len(rows)):
+        rows = spans[k, 1] - spans[k, 0]
+        copy_values(store, spans[k, 0] * width, joined, end * width, rows * width)
+        for i in range(np.uint64(end), np.uint64(end + rows)):
             joined[i, 2] += lifts[k]
-            owners[i], kept[i - old] = first_pasted + k, i
-        end += len(rows)
+            owners[i], kept[i - np.uint64(old)] = first_pasted + k, i
+        end += rows
     first_cleared = first_pasted if clear else len(boxes)
     for i in range(len(order)):
         kept[np.uint32(count)] = order[i]
         count += owners[np.uint32(order[i])] < first_cleared
     return joined, kept[:count], owners
-
-
-@kernel
-def _copy(source: Array, target: Array) -> None:
-    for i in range(len(source)):  # a slice assignment takes several times as long
-        target[i] = source[i]
 
 
 @brief_kernel
@@ -202,10 +189,10 @@ def choose_motions(
             drawn += 7
             placed[b, 6] = boxes[b, 6] + motion[3]
             if not _collides(placed, b):
-                _copy(motion, motions[b])
+                copy_values(motion, 0, motions, 4 * b, 4)
                 break
         else:
-            _copy(boxes[b], placed[b])
+            copy_values(boxes, 7 * b, placed, 7 * b, 7)
     return motions
 
 
@@ -218,11 +205,9 @@ def _collides(boxes: Array, b: int) -> bool:
 
 
 @kernel
-def move_objects(points: Array, owners: Array, boxes: Array, motions: Array) -> tuple[Array, Array]:
-    """The points and boxes after each box has turned about its centre and then shifted."""
-    cos, sin = np.cos(motions[:, 3]), np.sin(motions[:, 3])
-    moved, placed = np.empty(points.shape, np.float32), boxes.copy()
-    _copy(points.ravel(), moved.ravel())
+def move_objects(points: Array, owners: Array, boxes: Array, motions: Array) -> Array:
+    """The boxes after each has turned about its centre and then shifted. `points` move in place."""
+    placed, cos, sin = boxes.copy(), np.cos(motions[:, 3]), np.sin(motions[:, 3])
     for b in range(len(boxes)):
         for axis in range(3):
             placed[b, axis] += motions[b, axis]
@@ -231,10 +216,12 @@ def move_objects(points: Array, owners: Array, boxes: Array, motions: Array) -> 
         if owners[i] >= 0:
             k = np.uint32(owners[i])
             dx, dy = points[i, 0] - boxes[k, 0], points[i, 1] - boxes[k, 1]
-            moved[i, 0] = placed[k, 0] + dx * cos[k] - dy * sin[k]
-            moved[i, 1] = placed[k, 1] + dx * sin[k] + dy * cos[k]
-            moved[i, 2] += motions[k, 2]
-    return moved, placed
+            x, y = (
+                placed[k, 0] + dx * cos[k] - dy * sin[k],
+                placed[k, 1] + dx * sin[k] + dy * cos[k],
+            )
+            points[i, 0], points[i, 1], points[i, 2] = x, y, points[i, 2] + motions[k, 2]
+    return placed
 
 
 @brief_kernel
@@ -277,8 +264,10 @@ def choose(pool: Array, count: int, seed: int) -> Array:
 def shuffled(order: Array, seed: int) -> Array:
     """A uniform permutation of `order`."""
     mixed = np.empty_like(order)
+    for i in range(len(order)):  # apart from the swapping, so that it is vectorised
+        mixed[i] = np.int32(_uniform(seed, i) * (i + 1))
     for i in range(len(order)):
-        j = np.uint32(np.int64(_uniform(seed, i) * (i + 1)))
+        j = np.uint32(mixed[i])
         mixed[i] = mixed[j]
         mixed[j] = order[i]
     return mixed

@@ -12,8 +12,6 @@ import numpy as np
 from densefeed.compiled import kernel
 from densefeed.samples import Array
 
-_CLEAR, _SCORE, _LABEL = range(3)  # the rounds over the anchors near each box
-
 
 @kernel
 def mask_anchors(coords: Array, over_x: Array, over_y: Array, least: int, mask: Array) -> None:
@@ -63,70 +61,85 @@ def assign(
     `thresholds` is float32 [K,2], matched and unmatched. `direction` is the bins and their offset.
     """
     labels, codes, directions, importance = out
-    best, owner = np.empty(len(labels), np.float32), np.empty(len(labels), np.int32)
-    highest = np.zeros(len(boxes), np.float32)
-    rows, columns = spans_y.shape[1], spans_x.shape[1]
     bins, offset = direction
+    pairs, scores, highest = _score(spans_x, spans_y, kind_classes, mask, boxes, classes)
+    floor = thresholds[:, 1].min()  # a lower score decides nothing, unless it is a box's highest
+    for b in range(len(boxes)):
+        floor = min(floor, highest[b]) if highest[b] > 0 else floor
+    telling = np.flatnonzero(scores >= floor)
 
-    for task in (_CLEAR, _SCORE, _LABEL):
-        for b in range(len(boxes)):
-            x0, y0, x1, y1 = _snapped(boxes[b])
-            area = (x1 - x0) * (y1 - y0)
-            for kind in range(len(kind_classes)):
-                if kind_classes[kind] != classes[b]:
-                    continue
-                matched, unmatched = thresholds[kind]
-                first, last = _touching(spans_x[kind], x0, x1)
-                for y in range(*_touching(spans_y[kind], y0, y1)):
-                    start = (kind * rows + y) * columns
-                    if task == _CLEAR:
-                        for x in range(first, last):
-                            best[np.uint32(start + x)] = 0
-                        continue
-                    low, high = spans_y[kind, y, 0], spans_y[kind, y, 1]
-                    tall = min(y1, high) - max(y0, low)
-                    for x in range(first, last):
-                        a = np.uint32(start + x)
-                        if not mask[a] or (task == _LABEL and best[a] < min(unmatched, highest[b])):
-                            continue
-                        left, right = spans_x[kind, x, 0], spans_x[kind, x, 1]
-                        shared = (min(x1, right) - max(x0, left)) * tall
-                        own = np.float64(right - left) * np.float64(high - low)
-                        score = np.float32(shared / (own + area - shared))
-                        if not score > 0:
-                            continue
-                        if task == _SCORE:
-                            highest[b] = max(highest[b], score)
-                            if score > best[a]:
-                                best[a], owner[a] = score, b
-                        elif score == highest[b] or best[a] >= matched:
-                            box = boxes[owner[a]]
-                            labels[a] = classes[b]
-                            importance[a] = weights[owner[a]] if best[a] >= matched else 1
-                            _encode(box, anchors[a], codes[a])
-                            turn = (box[6] - offset) % (2 * math.pi)
-                            directions[a] = min(turn * bins / (2 * math.pi), bins - 1)
-                        elif best[a] >= unmatched and labels[a] == 0:
-                            labels[a] = -1
+    best, owner = np.empty(len(labels), np.float32), np.empty(len(labels), np.int32)
+    for n in telling:
+        best[pairs[n, 0]] = 0
+    for n in telling:
+        if scores[n] > best[pairs[n, 0]]:
+            best[pairs[n, 0]], owner[pairs[n, 0]] = scores[n], pairs[n, 1]
+    for n in telling:
+        a, b = pairs[n, 0], pairs[n, 1]
+        kind = a // (len(labels) // len(kind_classes))
+        matched = best[a] >= thresholds[kind, 0]
+        if matched or scores[n] == highest[b]:
+            labels[a], importance[a] = classes[b], weights[owner[a]] if matched else 1
+            _encode(boxes, owner[a], anchors, codes, a)
+            turn = (boxes[owner[a], 6] - offset) % (2 * math.pi)
+            directions[a] = min(turn * bins / (2 * math.pi), bins - 1)
+        elif best[a] >= thresholds[kind, 1] and labels[a] == 0:
+            labels[a] = -1
 
 
 @kernel
-def _snapped(box: Array) -> tuple[float, float, float, float]:
-    """The box's ground rectangle, turned to the nearest axis: lowest x and y, highest x and y."""
-    crosswise = abs(box[6] - np.floor(box[6] / math.pi + 0.5) * math.pi) > math.pi / 4
-    dx, dy = (box[4] / 2, box[3] / 2) if crosswise else (box[3] / 2, box[4] / 2)
-    return box[0] - dx, box[1] - dy, box[0] + dx, box[1] + dy
+def _score(
+    spans_x: Array, spans_y: Array, kind_classes: Array, mask: Array, boxes: Array, classes: Array
+) -> tuple[Array, Array, Array]:
+    """uint32 [P,2] anchors and boxes that may matter, their overlaps, and each box's highest."""
+    near, room = np.zeros((len(boxes), len(kind_classes), 4), np.int64), 0
+    for b in range(len(boxes)):
+        x0, y0, x1, y1 = _snapped(boxes, b)
+        for kind in range(len(kind_classes)):
+            if kind_classes[kind] == classes[b]:
+                near[b, kind, 0], near[b, kind, 1] = left, right = _touching(spans_x, kind, x0, x1)
+                near[b, kind, 2], near[b, kind, 3] = low, high = _touching(spans_y, kind, y0, y1)
+                room += (right - left) * (high - low)
+    pairs, scores = np.empty((room, 2), np.uint32), np.empty(room, np.float32)
+    highest, count = np.zeros(len(boxes), np.float32), np.uint64(0)
+    for b in range(len(boxes)):
+        x0, y0, x1, y1 = _snapped(boxes, b)
+        area, top = (x1 - x0) * (y1 - y0), np.float32(0)
+        for kind in range(len(kind_classes)):
+            for y in range(near[b, kind, 2], near[b, kind, 3]):
+                start = np.uint64((kind * spans_y.shape[1] + y) * spans_x.shape[1])
+                low, high = spans_y[kind, y, 0], spans_y[kind, y, 1]
+                tall = min(y1, high) - max(y0, low)
+                for x in range(np.uint64(near[b, kind, 0]), np.uint64(near[b, kind, 1])):
+                    left, right = spans_x[kind, x, 0], spans_x[kind, x, 1]
+                    shared = (min(x1, right) - max(x0, left)) * tall
+                    own = np.float64(right - left) * np.float64(high - low)
+                    score = np.float32(shared / (own + area - shared))
+                    if mask[start + x] and score > 0:
+                        pairs[count, 0], pairs[count, 1], scores[count] = start + x, b, score
+                        top, count = max(top, score), count + np.uint64(1)
+        highest[b] = top
+    return pairs[:count], scores[:count], highest
 
 
 @kernel
-def _touching(spans: Array, low: float, high: float) -> tuple[int, int]:
-    """The run of ascending spans that overlap `low` to `high`: from, to."""
-    first, beyond = 0, len(spans)
+def _snapped(boxes: Array, b: int) -> tuple[float, float, float, float]:
+    """A box's ground rectangle, turned to the nearest axis: lowest x and y, highest x and y."""
+    x, y, length, width, yaw = boxes[b, 0], boxes[b, 1], boxes[b, 3], boxes[b, 4], boxes[b, 6]
+    crosswise = abs(yaw - np.floor(yaw / math.pi + 0.5) * math.pi) > math.pi / 4
+    dx, dy = (width / 2, length / 2) if crosswise else (length / 2, width / 2)
+    return x - dx, y - dy, x + dx, y + dy
+
+
+@kernel
+def _touching(spans: Array, kind: int, low: float, high: float) -> tuple[int, int]:
+    """The run of a kind's ascending spans that overlap `low` to `high`: from, to."""
+    first, beyond = 0, spans.shape[1]
     while first < beyond:
         middle = (first + beyond) // 2
-        first, beyond = (first, middle) if spans[middle, 1] > low else (middle + 1, beyond)
+        first, beyond = (first, middle) if spans[kind, middle, 1] > low else (middle + 1, beyond)
     last = first
-    while last < len(spans) and spans[last, 0] < high:
+    while last < spans.shape[1] and spans[kind, last, 0] < high:
         last += 1
     return first, last
 
@@ -136,14 +149,15 @@ def encode(boxes: Array, anchors: Array) -> Array:
     """float32 [N,7] codes of float64 [N,7] boxes against float32 [N,7] anchors."""
     codes = np.empty((len(boxes), 7), np.float32)
     for i in range(len(boxes)):
-        _encode(boxes[i], anchors[i], codes[i])
+        _encode(boxes, i, anchors, codes, i)
     return codes
 
 
 @kernel
-def _encode(box: Array, anchor: Array, code: Array) -> None:
-    diagonal = math.hypot(anchor[3], anchor[4])
+def _encode(boxes: Array, b: int, anchors: Array, codes: Array, a: int) -> None:
+    diagonal = math.hypot(anchors[a, 3], anchors[a, 4])
     for axis in range(3):
-        code[axis] = (box[axis] - anchor[axis]) / (anchor[5] if axis == 2 else diagonal)
-        code[3 + axis] = math.log(box[3 + axis] / anchor[3 + axis])
-    code[6] = box[6] - anchor[6]
+        scale = anchors[a, 5] if axis == 2 else diagonal
+        codes[a, axis] = (boxes[b, axis] - anchors[a, axis]) / scale
+        codes[a, 3 + axis] = math.log(boxes[b, 3 + axis] / anchors[a, 3 + axis])
+    codes[a, 6] = boxes[b, 6] - anchors[a, 6]

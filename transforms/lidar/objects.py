@@ -84,16 +84,16 @@ class PasteObjects(Step[Scene]):
         lifts = _lifts(boxes, target.sample.ground)
         boxes[:, 2] += lifts
         boxes = np.concatenate([target.boxes, boxes])
-        target.points, target.order, owners = kernels.paste(
-            target.points,
-            target.order,
-            database.points,
-            spans,
-            lifts,
-            boxes,
-            self.clear,
-            kernels.columns_of(target.points),
+        points, columns = target.points, kernels.columns_of(database.points)
+        if points.shape[1] != len(columns):
+            raise ConfigError(
+                f"The points have {points.shape[1]} features, and the objects to paste have"
+                f" {len(columns)}. Put PasteObjects before the step that changes them."
+            )
+        joined, target.order, owners = kernels.paste(
+            points, target.order, database.points, spans, lifts, boxes, self.clear, columns
         )
+        target.adopt(joined)
         known = len(target.traits)
         traits = np.empty(known + len(objects), BOX_TRAITS)
         traits[:known], new = target.traits, traits[known:]
@@ -135,9 +135,8 @@ class RandomObjectMotion(Step[Scene]):
     def apply(self, target: Scene, params: Params) -> None:
         motions = np.array(params["motions"], np.float64).reshape(len(target.boxes), 4)
         owners = target.owners
-        target.points, target.boxes = kernels.move_objects(
-            target.points, owners, target.boxes, motions
-        )
+        points = target.points_to_change()
+        target.boxes = kernels.move_objects(points, owners, target.boxes, motions)
         if self.clear:
             covered = (owners < 0) & (target.owners >= 0)
             target.order = target.order[~covered[target.order]]

@@ -1,6 +1,5 @@
 """What LiDAR steps act on."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import numpy as np
 from densefeed.compiled import kernel
 from densefeed.samples import IGNORE, Array, LidarSample
 from densefeed.settings import Expect
+from densefeed.transforms.kernels.copying import copy_values
 from densefeed.transforms.lidar.boxes import columns_of, find_owners, transform_boxes
 
 Bounds = Annotated[
@@ -23,6 +23,8 @@ BOX_TRAITS = np.dtype(
     [("classes", np.int64), ("difficulty", np.int64), ("importance", np.float32), ("pasted", bool)],
     align=True,
 )
+
+_ROWS = 512  # few enough to stay in the first cache
 
 IDENTITY = np.eye(4)
 IDENTITY.flags.writeable = False
@@ -82,6 +84,7 @@ class Scene:
         """`label_points` gives each point its box's class, or 0, if the sample has boxes."""
         self.sample, self.class_names = sample, class_names
         self.bounds, self.database = bounds, database
+        self._unseen: Array | None = None  # the points, writable, while nobody else holds them
         self.points = sample.points
         self.order: Array = np.arange(len(sample.points), dtype=np.int32)
         self.boxes = np.empty((0, 7)) if sample.boxes is None else sample.boxes
@@ -97,16 +100,32 @@ class Scene:
     @property
     def points(self) -> Array:
         """Read-only float32 [N,C]. It may be replaced by an array with the same rows, or more."""
-        if self._points_due is not IDENTITY:
-            every = np.arange(len(self._points), dtype=np.int32)
-            self.points = _gather(self._points, every, self._points_due, columns_of(self._points))
-        return self._points
+        points, self._unseen = self._moved_points(), None
+        return points
 
     @points.setter
     def points(self, points: Array) -> None:
         self._points = read_only(points, np.float32)
         self._points_due = IDENTITY
         self._owners: Array | None = None
+        self._unseen = None
+
+    def adopt(self, points: Array) -> None:
+        """Replace `points` by a new C-contiguous float32 array, which the caller then lets go."""
+        self.points, self._unseen = points, points
+
+    def points_to_change(self) -> Array:
+        """`points`, to be changed in place at once. What `points` gave earlier stays as it was."""
+        points = self._moved_points()
+        own = points.copy() if self._unseen is None else self._unseen
+        self.adopt(own)
+        return own
+
+    def _moved_points(self) -> Array:
+        if self._points_due is not IDENTITY:
+            every, columns = np.arange(len(self._points), dtype=np.int32), columns_of(self._points)
+            self.adopt(_gather(self._points, every, self._points_due, columns)[0])
+        return self._points
 
     @property
     def boxes(self) -> Array:
@@ -123,7 +142,7 @@ class Scene:
     @property
     def owners(self) -> Array:
         """int32 [N]: the first box that holds each row of `points`, or -1."""
-        points, boxes = self.points, self.boxes
+        points, boxes = self._moved_points(), self.boxes
         if self._owners is None:
             self._owners = find_owners(points, boxes)
         return self._owners
@@ -148,8 +167,11 @@ class Scene:
         """The finite points in order, float32 [M,C], and the int32 [M] rows that they are."""
         order = np.ascontiguousarray(self.order, np.int32)
         matrix, columns = self._points_due.copy(), columns_of(self._points)
-        cloud, rows = _gather_finite(self._points, order, matrix, columns)
-        return read_only(cloud, np.float32), rows
+        cloud, finite = _gather(self._points, order, matrix, columns)
+        if not finite:
+            kept = np.isfinite(cloud).all(1)
+            cloud, order = cloud[kept], order[kept]
+        return read_only(cloud, np.float32), order
 
     def _labels_from_boxes(self) -> Array:
         if self.sample.void:
@@ -177,40 +199,29 @@ def read_only(array: Array, dtype: type) -> Array:
 
 
 @kernel
-def _gather(points: Array, order: Array, matrix: Array, columns: tuple[int, ...]) -> Array:
-    """The rows `order` of `points`, moved by `matrix`."""
-    cloud, width = np.empty((len(order), len(columns)), np.float32), np.uint64(len(columns))
-    source, rounded = points.reshape(-1), matrix.astype(np.float32)
-    (a, b, c, d), (e, f, g, h), (i, j, k, m) = rounded[0], rounded[1], rounded[2]
-    for n in range(len(order)):
-        if np.uint32(order[n]) >= len(points):
-            raise IndexError("a scene's order names a row that its points do not have")
-        for feature in range(len(columns)):
-            cloud[n, feature] = source[np.uint32(order[n]) * width + np.uint64(feature)]
-    values, step = cloud.reshape(-1), len(columns)
-    for n in range(len(order)):  # apart from the gathering, so that it is vectorised
-        x, y, z = values[n * step], values[n * step + 1], values[n * step + 2]
-        values[n * step] = a * x + b * y + c * z + d
-        values[n * step + 1] = e * x + f * y + g * z + h
-        values[n * step + 2] = i * x + j * y + k * z + m
-    return cloud
-
-
-@kernel
-def _gather_finite(
+def _gather(
     points: Array, order: Array, matrix: Array, columns: tuple[int, ...]
-) -> tuple[Array, Array]:
-    cloud = _gather(points, order, matrix, columns)
-    values, faults = cloud.reshape(-1), False
-    for n in range(len(values)):
-        faults |= not math.isfinite(values[n])
-    if not faults:
-        return cloud, order
-    rows, count = order.copy(), 0
-    for n in range(len(cloud)):
-        finite, rows[count] = True, rows[n]
-        for feature in range(cloud.shape[1]):
-            finite &= math.isfinite(cloud[n, feature])
-            cloud[count, feature] = cloud[n, feature]
-        count += finite
-    return cloud[:count], rows[:count]
+) -> tuple[Array, bool]:
+    """The rows `order` of `points`, moved by `matrix`, and whether all their values are finite."""
+    highest, width = np.uint32(0), len(columns)
+    for n in range(len(order)):
+        highest = max(highest, np.uint32(order[n]))
+    if len(order) and highest >= len(points):
+        raise IndexError("a scene's order names a row that its points do not have")
+    cloud, block = np.empty((len(order), width), np.float32), np.empty(_ROWS * width, np.float32)
+    values, rounded, faults = cloud.reshape(-1), matrix.astype(np.float32), False
+    (a, b, c, d), (e, f, g, h), (i, j, k, m) = rounded[0], rounded[1], rounded[2]
+    for first in range(0, len(order), _ROWS):
+        rows, part = order[first : first + _ROWS], values[first * width :]
+        for n in range(len(rows)):
+            copy_values(points, np.int64(rows[n]) * width, block, n * width, width)
+        for n in range(len(rows)):  # apart from the gathering, so that it is vectorised
+            x, y, z = block[n * width], block[n * width + 1], block[n * width + 2]
+            part[n * width] = a * x + b * y + c * z + d
+            part[n * width + 1] = e * x + f * y + g * z + h
+            part[n * width + 2] = i * x + j * y + k * z + m
+            for feature in range(3, width):
+                part[n * width + feature] = block[n * width + feature]
+        for n in range(len(rows) * width):
+            faults |= not abs(part[n]) < np.float32(np.inf)
+    return cloud, not faults

@@ -1,0 +1,81 @@
+"""Copies that numba has no words for. Each is compiled into the kernel that calls it."""
+
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+LINE = 64
+"""The bytes in a line of the CPU's cache."""
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def copy_values(_: Any, source: Any, start: Any, target: Any, at: Any, count: Any) -> Any:
+    """`count` values from one C-contiguous array to another of its dtype, by flat index.
+
+    A point moves in one instruction, where a loop or a slice would take several for each value.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        origin, destination, size = _spans(context, builder, signature, arguments)
+        cgutils.raw_memcpy(builder, destination, origin, size, 1)
+
+    return numba.void(source, numba.intp, target, numba.intp, numba.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def stream_values(_: Any, source: Any, start: Any, target: Any, at: Any, count: Any) -> Any:
+    """As `copy_values`, but the whole lines of `target` are written past the cache.
+
+    Call `fence` after the last. It is slow to end on part of a line, or to take a slice between
+    two calls: the atomic count of its references waits for all the lines that are on their way.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        origin, destination, size = _spans(context, builder, signature, arguments)
+        number, line = size.type, ir.VectorType(ir.IntType(64), LINE // 8).as_pointer()
+        head = builder.and_(builder.neg(builder.ptrtoint(destination, number)), number(LINE - 1))
+        head = builder.select(builder.icmp_signed("<", head, size), head, size)
+        tail = builder.sub(size, builder.and_(builder.sub(size, head), number(LINE - 1)))
+        with cgutils.for_range_slice(builder, head, tail, number(LINE)) as (offset, _):
+            read, written = (
+                builder.bitcast(builder.gep(end, [offset]), line) for end in (origin, destination)
+            )
+            store = builder.store(builder.load(read, align=1), written, align=LINE)
+            store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+        for offset, length in ((number(0), head), (tail, builder.sub(size, tail))):
+            with builder.if_then(builder.icmp_signed(">", length, number(0)), likely=False):
+                ends = (builder.gep(end, [offset]) for end in (destination, origin))
+                cgutils.raw_memcpy(builder, *ends, length, 1)
+
+    return numba.void(source, numba.intp, target, numba.intp, numba.intp), generate
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def fence(_: Any) -> Any:
+    """Make the streamed lines visible to other threads."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, _arguments: Any) -> None:
+        builder.fence("seq_cst")
+
+    return numba.void(), generate
+
+
+def _spans(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any]:
+    """The first byte to read, the first to write, and how many. NUMBA_BOUNDSCHECK checks them."""
+    kinds, count = signature.args, arguments[4]
+    if not (kinds[0].dtype == kinds[2].dtype and kinds[0].layout == kinds[2].layout == "C"):
+        raise TypeError(f"Cannot copy from {kinds[0]} to {kinds[2]}.")
+    pointers = []
+    for which in (0, 2):
+        array = context.make_array(kinds[which])(context, builder, arguments[which])
+        first = arguments[which + 1]
+        if context.enable_boundscheck:
+            for index in (first, count, builder.add(first, count)):
+                beyond = builder.add(array.nitems, count.type(1))
+                cgutils.do_boundscheck(context, builder, index, beyond)
+        pointers.append(builder.bitcast(builder.gep(array.data, [first]), cgutils.voidptr_t))
+    itemsize = context.get_abi_sizeof(context.get_data_type(kinds[0].dtype))
+    return pointers[0], pointers[1], builder.mul(count, count.type(itemsize))
