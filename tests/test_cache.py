@@ -31,6 +31,13 @@ def chairs(tmp_path):
     return make
 
 
+@pytest.fixture(params=["read", "mapped"])
+def read_or_mapped(request, monkeypatch):
+    """The entries here are small, so they are mapped only if told to be."""
+    if request.param == "mapped":
+        monkeypatch.setattr("densefeed.loading.disk_cache._MAPPED_FROM", 0)
+
+
 def read(dm):
     return stream(dm.val_dataloader())
 
@@ -61,6 +68,7 @@ def test_each_file_is_decoded_once_until_it_changes(chairs, cache, tmp_path, mon
 
 
 @pytest.mark.parametrize("keep", [0, 7, 127, 128, 4096, -1])
+@pytest.mark.usefixtures("read_or_mapped")
 def test_a_truncated_entry_is_rebuilt(chairs, tmp_path, keep):
     expected = read(chairs())
     sizes = [entry.stat().st_size for entry in entries(tmp_path)]
@@ -70,6 +78,7 @@ def test_a_truncated_entry_is_rebuilt(chairs, tmp_path, keep):
     assert [entry.stat().st_size for entry in entries(tmp_path)] == sizes
 
 
+@pytest.mark.usefixtures("read_or_mapped")
 def test_a_damaged_header_or_a_swapped_entry_is_rebuilt(chairs, tmp_path):
     expected = read(chairs())
     files = entries(tmp_path)
@@ -149,6 +158,7 @@ def numbered(path, number):
     return np.full(3, number)
 
 
+@pytest.mark.usefixtures("read_or_mapped")
 def test_no_file_or_mapping_stays_open(tmp_path):
     def usage():
         with open("/proc/self/maps") as maps:

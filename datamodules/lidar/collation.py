@@ -50,7 +50,8 @@ def join_clouds(
         if voxelizer.padded:
             rooms = [voxelizer.limit(parts[0].training)] * len(parts)
         voxels = memory.empty((sum(rooms), voxelizer.points_per_voxel, features), np.float32)
-        coords, sizes = memory.empty((len(voxels), 4), np.int32), np.zeros(len(voxels), np.int32)
+        coords = memory.empty((len(voxels), 4), np.int32)
+        sizes = memory.empty((len(voxels),), np.int32)
         lead = (len(parts), rooms[0]) if voxelizer.padded else (len(voxels),)
         for key, array in (
             ("voxels", voxels),
@@ -69,6 +70,7 @@ def join_clouds(
             fill_voxels(part.points, grouping.members, voxels[room], columns)
             fill_numbered(grouping.coords, number, coords[room], columns_of(grouping.coords))
             sizes[voxel : voxel + found[number]] = grouping.counts
+            sizes[voxel + found[number] : room.stop] = 0
             voxel = room.stop
     return joined
 

@@ -94,7 +94,7 @@ class KittiFiles(ScanFiles):
     def read(self, record: Record, cache: Cache) -> LidarSample:
         camera, size = self._camera(record, cache)
         if self.field_of_view:
-            points = cache.fetch(record.path("scan"), _read_in_view, camera.data.hex(), size)
+            points = cache.fetch(record.path("scan"), _read_in_view, camera.tobytes(), size)
         else:
             points = cache.fetch(record.path("scan"), read_cloud)
         return self._labelled(LidarSample(points, camera=camera, image_size=size), record, cache)
@@ -103,7 +103,7 @@ class KittiFiles(ScanFiles):
         camera = np.asarray(sample.camera)
         if "labels" in record.files:
             table = cache.fetch(
-                record.path("labels"), _read_boxes, camera.data.hex(), self.class_names
+                record.path("labels"), _read_boxes, camera.tobytes(), self.class_names
             )
             sample.boxes = table[:, :7]
             sample.classes, sample.difficulty = table[:, 7:].T.astype(np.int64)
@@ -127,18 +127,16 @@ class KittiFiles(ScanFiles):
         return camera, (height, width)
 
 
-def _from_hex(camera: str) -> Array:
-    """The readers below take the camera in hex, so that it is part of the cache's key, exactly."""
-    return np.frombuffer(bytes.fromhex(camera)).reshape(3, 4, 4)
+# These take the camera as bytes, whose repr is exact, so that it becomes part of the cache's key.
 
 
-def _read_in_view(path: str, camera: str, size: tuple[int, int]) -> Array:
-    to_pixels = kitti.lidar_to_pixels(_from_hex(camera))
+def _read_in_view(path: str, camera: bytes, size: tuple[int, int]) -> Array:
+    to_pixels = kitti.lidar_to_pixels(np.frombuffer(camera).reshape(3, 4, 4))
     return kitti.points_in_view(read_cloud(path), to_pixels, *size)
 
 
-def _read_boxes(path: str, camera: str, wanted: tuple[str, ...]) -> Array:
+def _read_boxes(path: str, camera: bytes, wanted: tuple[str, ...]) -> Array:
     """float64 [G,9]: each box, its class and its difficulty."""
     names, labels = kitti.read_labels(path)
-    boxes = kitti.boxes_of_labels(labels, _from_hex(camera))
+    boxes = kitti.boxes_of_labels(labels, np.frombuffer(camera).reshape(3, 4, 4))
     return np.column_stack([boxes, class_numbers(names, wanted), labels[:, 7]])

@@ -25,14 +25,15 @@ FORMAT_VERSION = 1
 _MAGIC = b"DFCACHE%d" % FORMAT_VERSION
 _FIELDS = struct.Struct("<8s3q8sq4q")  # magic, stamp, dtype, axes, shape
 _DATA_OFFSET = 128
+_MAPPED_FROM = 1 << 19  # bytes; a smaller entry takes less time to read than to map
 _ABANDONED_AFTER_SECONDS = 3600
 
 
 class DiskCache(StoringCache):
     """One file an array, published by rename and never changed in place.
 
-    An entry is mapped for one sample and then let go, so a crop reads only its own rows, and the
-    open files and mappings number a few per worker however large the dataset is.
+    A large entry is mapped for one sample and then let go, so a crop reads only its own rows, and
+    the open files and mappings number a few per worker however large the dataset is.
     """
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
@@ -79,10 +80,15 @@ class DiskCache(StoringCache):
         try:
             descriptor = os.open(self._entry(encoded), os.O_RDONLY)
             try:
-                data = mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+                size = os.fstat(descriptor).st_size
+                data: bytes | mmap.mmap = (
+                    os.read(descriptor, size)
+                    if size < _MAPPED_FROM
+                    else mmap.mmap(descriptor, 0, access=mmap.ACCESS_READ)
+                )
             finally:
                 os.close(descriptor)
-        except (OSError, ValueError):  # absent, or empty
+        except (OSError, ValueError):  # absent, or emptied
             return None
         fields, checksum = data[: _FIELDS.size], data[_FIELDS.size : _FIELDS.size + 4]
         if len(data) < _DATA_OFFSET or zlib.crc32(fields) != int.from_bytes(checksum, "little"):
