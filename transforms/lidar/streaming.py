@@ -12,6 +12,16 @@ from densefeed.samples import Array
 from densefeed.transforms.kernels.copying import LINE, copy_values, fence, stream_values
 
 _ROWS = 64  # in a block, which is thus whole lines
+_PAGE = 4096  # bytes
+
+
+@kernel
+def _new_block(count: int, value: int, target: Array) -> Array:
+    """It starts a page, as one store across two pages costs as much as the rest of the block."""
+    room = np.empty(count + _PAGE // target.itemsize, target.dtype)
+    block = room[-np.int64(room.ctypes.data) % _PAGE // target.itemsize :][:count]
+    block.fill(value)
+    return block
 
 
 @kernel
@@ -27,7 +37,7 @@ def _first_block(target: Array, width: int) -> int:
 def fill_voxels(points: Array, members: Array, voxels: Array, columns: tuple[int, ...]) -> None:
     """Write all of float32 [V or more,T,C] `voxels`, from a `Grouping` of `points`."""
     width, rows = len(columns), voxels.shape[0] * voxels.shape[1]
-    block, n = np.zeros(_ROWS * width, np.float32), np.uint64(0)
+    block, n = _new_block(_ROWS * width, 0, voxels), np.uint64(0)
     for first in range(_first_block(voxels, width), rows, _ROWS):
         start, stop, before = max(first, 0), min(first + _ROWS, rows), n
         while n < len(members) and members[n, 1] < stop:
@@ -45,7 +55,7 @@ def fill_voxels(points: Array, members: Array, voxels: Array, columns: tuple[int
 def fill_numbered(rows: Array, number: int, numbered: Array, columns: tuple[int, ...]) -> None:
     """Write all of [N or more,1+K] `numbered`: `number`, and then [N,K] `rows` or zeros."""
     width, step = len(columns), 1 + len(columns)
-    block, zeros = np.full(_ROWS * step, number, numbered.dtype), np.zeros(width, numbered.dtype)
+    block, zeros = _new_block(_ROWS * step, number, numbered), np.zeros(width, numbered.dtype)
     for first in range(_first_block(numbered, step), len(numbered), _ROWS):
         start, stop = max(first, 0), min(first + _ROWS, len(numbered))
         for n in range(min(stop, len(rows)) - start):
@@ -69,7 +79,7 @@ def fill_background(mask: Array, out: tuple[Array, Array, Array, Array]) -> None
 
 @kernel
 def _fill_by_mask(mask: Array, inside: int, outside: int, target: Array) -> None:
-    block, flags = np.empty(4 * _ROWS, target.dtype), mask.view(np.uint8)
+    block, flags = _new_block(4 * _ROWS, 0, target), mask.view(np.uint8)
     for first in range(_first_block(target, 1), len(target), len(block)):
         start, stop = max(first, 0), min(first + len(block), len(target))
         for n in range(stop - start):
@@ -79,7 +89,7 @@ def _fill_by_mask(mask: Array, inside: int, outside: int, target: Array) -> None
 
 @kernel
 def _fill_zeros(target: Array) -> None:
-    block = np.zeros(4 * _ROWS, target.dtype)
+    block = _new_block(4 * _ROWS, 0, target)
     for first in range(_first_block(target, 1), target.size, len(block)):
         start, stop = max(first, 0), min(first + len(block), target.size)
         stream_values(block, 0, target, start, stop - start)
