@@ -13,8 +13,6 @@ from densefeed.samples import Array
 from densefeed.settings import Count, Expect, Natural, Positive, SettingError, check_fields
 from densefeed.transforms.lidar import matching
 from densefeed.transforms.lidar.boxes import second_convention
-from densefeed.transforms.lidar.scene import inside
-from densefeed.transforms.lidar.streaming import fill_background
 from densefeed.transforms.lidar.voxels import Voxelizer
 
 SECOND_YAWS = (-math.pi / 2, -math.pi / 2 - 1.57)
@@ -202,7 +200,6 @@ class AnchorMap:
         out: tuple[Array, Array, Array, Array],
     ) -> None:
         """Write labels, codes, directions and importance. Boxes centred off the grid get none."""
-        fill_background(mask, out)
         matching.assign(
             self.anchors,
             self._spans[0],
@@ -211,8 +208,9 @@ class AnchorMap:
             self._thresholds,
             mask,
             second_convention(boxes) if self._second else boxes,
-            classes * inside(boxes, self._voxels.range, 2),
+            classes.copy(),
             weights.copy(),
+            self._voxels.range,
             (self.targets.direction_bins, self.targets.direction_offset),
             out,
         )

@@ -11,6 +11,8 @@ import numpy as np
 
 from densefeed.compiled import kernel
 from densefeed.samples import Array
+from densefeed.transforms.lidar.scene import Bounds, inside
+from densefeed.transforms.lidar.streaming import fill_background
 
 
 @kernel
@@ -20,6 +22,7 @@ def mask_anchors(coords: Array, over_x: Array, over_y: Array, least: int, mask: 
     `over_x` is uint32 [K,cells,2]: the columns, from and to, whose anchors lie over each cell.
     """
     kinds, rows, columns = mask.shape
+    mask.fill(False)
     for kind in range(kinds):
         # Each voxel marks the corners of its block of anchors; summing up fills the block in.
         marks = np.zeros((rows + 1, columns + 1), np.int32)
@@ -31,12 +34,15 @@ def mask_anchors(coords: Array, over_x: Array, over_y: Array, least: int, mask: 
             marks[top, right] -= 1
             marks[bottom, left] -= 1
             marks[bottom, right] += 1
-        sums = np.zeros(columns, np.int32)
+        sums = np.zeros(columns + 1, np.int32)
         for y in range(rows):
-            for x in range(columns):
+            # Summing along x cannot be vectorised, so it is kept between the outermost marks.
+            first, last, total = np.int32(columns), np.int32(0), 0
+            for x in range(columns + 1):
                 sums[x] += marks[y, x]
-            total = 0
-            for x in range(columns):
+                first = min(first, np.int32(x if sums[x] else columns))
+                last = max(last, np.int32(x if sums[x] else 0))
+            for x in range(np.uint64(first), np.uint64(last)):
                 total += sums[x]
                 mask[kind, y, x] = total >= least
 
@@ -52,16 +58,19 @@ def assign(
     boxes: Array,
     classes: Array,
     weights: Array,
+    bounds: Bounds,
     direction: tuple[int, float],
     out: tuple[Array, Array, Array, Array],
 ) -> None:
-    """Enter the boxes into `out`, which holds the background's targets.
+    """Write all of `out`, from the boxes whose centres are within `bounds`.
 
     `out` is labels int32 [A], codes float32 [A,7], directions uint8 [A], importance float32 [A].
     `thresholds` is float32 [K,2], matched and unmatched. `direction` is the bins and their offset.
     """
     labels, codes, directions, importance = out
     bins, offset = direction
+    classes = classes * inside(boxes, bounds, 2)
+    fill_background(mask, out)
     pairs, scores, highest = _score(spans_x, spans_y, kind_classes, mask, boxes, classes)
     floor = thresholds[:, 1].min()  # a lower score decides nothing, unless it is a box's highest
     for b in range(len(boxes)):

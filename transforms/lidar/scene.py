@@ -5,7 +5,7 @@ from typing import Annotated
 
 import numpy as np
 
-from densefeed.compiled import kernel
+from densefeed.compiled import brief_kernel, kernel
 from densefeed.samples import IGNORE, Array, LidarSample
 from densefeed.settings import Expect
 from densefeed.transforms.kernels.copying import copy_values
@@ -181,7 +181,7 @@ class Scene:
         return np.asarray(by_owner[find_owners(self._points, self._boxes[wanted])])
 
 
-@kernel
+@brief_kernel
 def inside(rows: Array, bounds: Bounds, axes: int) -> Array:
     """bool [N]: which rows lie strictly within the bounds, along x and y, or x, y and z."""
     within = np.ones(len(rows), np.bool_)
