@@ -5,12 +5,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numba
 import numpy as np
 import plain_lidar as plain
 import pytest
 import torch
+from numba.core.registry import cpu_target
 
 from densefeed import ConfigError
+from densefeed.transforms.kernels import copying
 from densefeed.transforms.lidar import Anchor, AnchorTargets, Voxelizer, point_sets, streaming
 from densefeed.transforms.lidar import boxes as kernels
 from densefeed.transforms.lidar.anchors import AnchorMap
@@ -135,6 +138,25 @@ def test_streamed_arrays_are_written_whole_and_no_further(features, count):
         streaming.fill_background(mask, out)
         assert np.array_equal(out[0], mask - 1) and np.array_equal(out[3], mask)
         assert not out[1].any() and not out[2].any() and all(intact() for intact in checks)
+
+
+@pytest.mark.parametrize("slow", [False, True])
+def test_either_kind_of_cpu_streams_the_same_values(slow, monkeypatch):
+    cpu = cpu_target.target_context.codegen().magic_tuple()[1]
+    monkeypatch.setattr(copying, "_SLOW_PAST_THE_CACHE", [cpu] if slow else [])
+
+    @numba.njit
+    def stream(source, target):
+        copying.stream_values(source, 0, target, 0, len(source))
+        copying.fence()
+
+    for count in (0, 5, 16, 1000):
+        for offset in range(16):
+            target, intact = guarded(count, np.float32, offset)
+            stream(source := np.arange(count, dtype=np.float32), target)
+            assert np.array_equal(target, source) and intact()
+    code = stream.inspect_llvm(stream.signatures[0])
+    assert ("llvm.prefetch" in code, "!nontemporal" in code) == (slow, not slow)
 
 
 @pytest.mark.parametrize("seed", range(12))

@@ -10,6 +10,10 @@ from numba.extending import intrinsic
 LINE = 64
 """The bytes in a line of the CPU's cache."""
 
+# One core of these servers stores past the cache more slowly than into lines fetched ahead.
+_SLOW_PAST_THE_CACHE = ("skylake-avx512", "cascadelake", "cooperlake")
+_AHEAD = 32 * LINE
+
 
 @intrinsic  # type: ignore[untyped-decorator]
 def copy_values(_: Any, source: Any, start: Any, target: Any, at: Any, count: Any) -> Any:
@@ -27,7 +31,7 @@ def copy_values(_: Any, source: Any, start: Any, target: Any, at: Any, count: An
 
 @intrinsic  # type: ignore[untyped-decorator]
 def stream_values(_: Any, source: Any, start: Any, target: Any, at: Any, count: Any) -> Any:
-    """As `copy_values`, but the whole lines of `target` are written past the cache.
+    """As `copy_values`, but the whole lines of `target` are written past the cache if faster.
 
     Call `fence` after the last. It is slow to end on part of a line, or to take a slice between
     two calls: the atomic count of its references waits for all the lines that are on their way.
@@ -44,7 +48,10 @@ def stream_values(_: Any, source: Any, start: Any, target: Any, at: Any, count: 
                 builder.bitcast(builder.gep(end, [offset]), line) for end in (origin, destination)
             )
             store = builder.store(builder.load(read, align=1), written, align=LINE)
-            store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
+            if context.codegen().magic_tuple()[1] in _SLOW_PAST_THE_CACHE:
+                _prefetch(builder, builder.gep(destination, [builder.add(offset, number(_AHEAD))]))
+            else:
+                store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
         for offset, length in ((number(0), head), (tail, builder.sub(size, tail))):
             with builder.if_then(builder.icmp_signed(">", length, number(0)), likely=False):
                 ends = (builder.gep(end, [offset]) for end in (destination, origin))
@@ -61,6 +68,13 @@ def fence(_: Any) -> Any:
         builder.fence("seq_cst")
 
     return numba.void(), generate
+
+
+def _prefetch(builder: Any, address: Any) -> None:
+    """Ask for a line in the second cache. An address outside the array does no harm."""
+    arguments = [address, *map(ir.IntType(32), (0, 2, 1))]  # to read, how near, as data
+    kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
+    builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), arguments)
 
 
 def _spans(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any]:
