@@ -12,6 +12,7 @@ from densefeed.errors import DataError
 from densefeed.formats.files import (
     MAX_BOXES,
     MAX_POINTS,
+    RESTORE,
     PathLike,
     damaged,
     read_bytes,
@@ -31,10 +32,11 @@ def read_cloud(path: PathLike, features: int = 4) -> Array:
     width = 4 * features
     data = read_bytes(path, MAX_POINTS * width)
     if len(data) % width:
-        raise damaged(
-            path,
-            f"holds {len(data):,} bytes, which is not a whole number of points with {features}"
-            f" float32 values ({width} bytes): it is truncated, or has another number of features",
+        raise DataError(
+            f"{path} holds {len(data):,} bytes, which is not a whole number of points with"
+            f" {features} float32 values ({width} bytes). If they have another number, give"
+            " dataset=lidar_folder that dataset.num_features. Otherwise it is truncated."
+            f" {RESTORE}"
         )
     points = np.frombuffer(data, "<f4").reshape(-1, features)
     start = np.abs(points[:256, :3])  # read as float32, every few float64 values give a huge one
@@ -57,8 +59,10 @@ def _read_npy(path: PathLike, features: int) -> Array:
     except (ValueError, TypeError, LookupError, SyntaxError, TokenError, RecursionError):
         raise damaged(path, "is not a .npy file, or its header is damaged") from None
     if dtype.kind not in "fiu" or len(shape) != 2 or shape[1] != features:
-        wanted = f"numbers of shape (N, {features}), as dataset.num_features says"
-        raise damaged(path, f"holds {dtype} of shape {shape}, but must hold {wanted}")
+        raise DataError(
+            f"{path} holds {dtype} of shape {shape}, but must hold numbers of shape"
+            f" (N, {features}). Save it so, or set dataset.num_features to its number of columns."
+        )
     if not 0 <= shape[0] <= MAX_POINTS:
         raise damaged(path, f"claims {shape[0]:,} points, outside the limit of {MAX_POINTS:,}")
     if spare := len(data) - stream.tell() - math.prod(shape) * dtype.itemsize:

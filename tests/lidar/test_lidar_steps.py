@@ -198,6 +198,55 @@ def test_a_users_step_sees_the_scene_as_it_stands(streets):
     assert np.array_equal(batch["points"][:, 1:], source[batch["point_index"]] * (1, -1, 1, 1))
 
 
+def assign(name, make):
+    return lambda scene: setattr(scene, name, make(scene))
+
+
+SLIPS = {
+    "fewer points": (assign("points", lambda s: s.points[:-100]), "through scene.order"),
+    "more points": (assign("points", lambda s: np.r_[s.points, s.points]), "scene.add_points"),
+    "two columns": (assign("points", lambda s: s.points[:, :2]), "3 or more"),
+    "other features": (lambda s: s.add_points(np.zeros((1, 5))), "5 features to a scene with 4"),
+    "a mask as order": (assign("order", lambda s: s.points[:, 0] < 20), "must list row numbers"),
+    "a negative row": (assign("order", lambda s: np.r_[s.order, -1]), "no row of scene.points"),
+    "a row too far": (lambda s: s.order.put(0, len(s.points)), "no row of scene.points"),
+    "fewer boxes": (assign("boxes", lambda s: s.boxes[1:]), "scene.keep_boxes"),
+    "short boxes": (assign("boxes", lambda s: s.boxes[:, :6]), "scene.boxes was given the shape"),
+    "rows as a mask": (lambda s: s.keep_boxes(np.arange(len(s.boxes))), "one bool for each"),
+    "a short mask": (lambda s: s.keep_boxes([True]), "one bool for each"),
+}
+OBJECT_STEPS = [lidar.PasteObjects(), lidar.RandomObjectMotion(), lidar.ShufflePoints()]
+
+
+@pytest.mark.parametrize("place", range(4))
+@pytest.mark.parametrize("name", SLIPS)
+def test_a_slip_in_a_users_step_is_named_wherever_it_stands(name, place):
+    (slip, message), scene = SLIPS[name], make_scene(0)
+    run(OBJECT_STEPS[:place], scene)
+    with pytest.raises(ConfigError, match=message):
+        slip(scene)
+        run(OBJECT_STEPS[place:], scene)
+        scene.cloud()
+
+
+@pytest.mark.parametrize("place", range(4))
+def test_added_points_reach_the_cloud_with_their_label(place):
+    scene = make_scene(0)
+    run([*OBJECT_STEPS[:place], lidar.RandomSceneFlip(p=1)], scene)
+    scene.order = scene.order[:50].tolist()
+    scene.add_points([[1, 2, 30, -1]])
+    scene.add_points([[4, 5, 60, -2]], label=2)
+    run(OBJECT_STEPS[place:], scene)
+    cloud, rows = scene.cloud()
+    labelled = np.column_stack([cloud, scene.point_labels[rows]])[cloud[:, 3] < 0]
+    assert sorted(labelled.tolist()) == [[1, 2, 30, -1, 255], [4, 5, 60, -2, 2]]
+
+
+def test_a_list_is_voxelised_like_an_array():
+    voxels, coords, counts = lidar.Voxelizer()([[1.01, 0.01, 0.01]] * 2)
+    assert (voxels.shape, coords.tolist(), counts.tolist()) == ((1, 5, 3), [[30, 800, 20]], [2])
+
+
 def test_steps_that_cannot_work_are_refused():
     with pytest.raises(ConfigError, match="not a step for LiDAR"):
         KittiObjectDataModule(aug=[HorizontalFlip()])

@@ -13,6 +13,7 @@ from numpy.random import Generator
 from densefeed.compiled import brief_kernel, kernel
 from densefeed.samples import Array
 from densefeed.transforms.kernels.copying import copy_values
+from densefeed.transforms.lidar.ordering import check_order
 from densefeed.transforms.lidar.planes import split
 
 _RUN = 64
@@ -145,6 +146,7 @@ def paste(
     `boxes` ends with the K pasted ones. Returns the points, their int32 order and their owners.
     The new points come first in the order; with `clear`, old ones in a pasted box leave it.
     """
+    check_order(order, len(points))
     old, first_pasted = len(points), len(boxes) - len(spans)
     count = (spans[:, 1] - spans[:, 0]).sum()
     joined = np.empty((old + count, points.shape[1]), np.float32)
@@ -213,8 +215,8 @@ def move_objects(points: Array, owners: Array, boxes: Array, motions: Array) -> 
             placed[b, axis] += motions[b, axis]
         placed[b, 6] = _wrapped(boxes[b, 6] + motions[b, 3])
     for i in range(len(points)):
-        if owners[i] >= 0:
-            k = np.uint32(owners[i])
+        k = np.uint32(owners[i])
+        if k < len(boxes):
             dx, dy = points[i, 0] - boxes[k, 0], points[i, 1] - boxes[k, 1]
             x, y = (
                 placed[k, 0] + dx * cos[k] - dy * sin[k],

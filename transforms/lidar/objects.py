@@ -99,7 +99,7 @@ class PasteObjects(Step[Scene]):
         traits[:known], new = target.traits, traits[known:]
         new["classes"], new["difficulty"] = database.classes[objects], database.difficulty[objects]
         new["importance"], new["pasted"] = self.importance, True
-        target.boxes, target.traits, target.owners = boxes, traits, owners
+        target.traits, target.boxes, target.owners = traits, boxes, owners
         if target.point_labels is not None:
             labels = np.repeat(new["classes"].astype(np.uint8), spans[:, 1] - spans[:, 0])
             target.point_labels = np.concatenate([target.point_labels, labels])

@@ -5,11 +5,12 @@ from typing import Annotated
 
 import numpy as np
 
-from densefeed.compiled import brief_kernel, kernel
+from densefeed.compiled import brief_kernel
+from densefeed.errors import ConfigError
 from densefeed.samples import IGNORE, Array, LidarSample
 from densefeed.settings import Expect
-from densefeed.transforms.kernels.copying import copy_values
 from densefeed.transforms.lidar.boxes import columns_of, find_owners, transform_boxes
+from densefeed.transforms.lidar.ordering import gather
 
 Bounds = Annotated[
     tuple[float, float, float, float, float, float],
@@ -23,8 +24,6 @@ BOX_TRAITS = np.dtype(
     [("classes", np.int64), ("difficulty", np.int64), ("importance", np.float32), ("pasted", bool)],
     align=True,
 )
-
-_ROWS = 512  # few enough to stay in the first cache
 
 IDENTITY = np.eye(4)
 IDENTITY.flags.writeable = False
@@ -63,9 +62,9 @@ class Scene:
 
     No step removes or reorders rows of `points`: it changes `order`. So a label stays with its
     point whatever happens. Matrices are multiplied up, and applied when something is next read.
+    What a step assigns is checked, because the kernels trust it.
 
     Attributes:
-        order: int32 [M]: the rows of `points` that are left, as the batch will hold them.
         point_labels: uint8 [N], one for each row of `points`, or None.
         traits: One record a box: `classes`, `difficulty`, `importance` and `pasted`.
         matrix: float64 [4,4]: all that has happened to the whole scene.
@@ -85,10 +84,11 @@ class Scene:
         self.sample, self.class_names = sample, class_names
         self.bounds, self.database = bounds, database
         self._unseen: Array | None = None  # the points, writable, while nobody else holds them
-        self.points = sample.points
-        self.order: Array = np.arange(len(sample.points), dtype=np.int32)
-        self.boxes = np.empty((0, 7)) if sample.boxes is None else sample.boxes
-        self.traits = np.zeros(len(self._boxes), BOX_TRAITS)
+        self._hold(sample.points)
+        self._order: Array = np.arange(len(sample.points), dtype=np.int32)
+        boxes = np.empty((0, 7)) if sample.boxes is None else sample.boxes
+        self.traits = np.zeros(len(boxes), BOX_TRAITS)
+        self.boxes = boxes
         self.traits["classes"] = 1 if sample.classes is None else sample.classes
         self.traits["difficulty"] = 0 if sample.difficulty is None else sample.difficulty
         self.traits["importance"] = 1
@@ -99,20 +99,41 @@ class Scene:
 
     @property
     def points(self) -> Array:
-        """Read-only float32 [N,C]. It may be replaced by an array with the same rows, or more."""
+        """Read-only float32 [N,C]. It may be replaced by an array with the same rows."""
         points, self._unseen = self._moved_points(), None
         return points
 
     @points.setter
     def points(self, points: Array) -> None:
-        self._points = read_only(points, np.float32)
+        if len(points) != len(self._points):
+            raise ConfigError(
+                f"A step gave scene.points {len(points):,} rows in place of {len(self._points):,}."
+                " Drop points through scene.order, and add them with scene.add_points."
+            )
+        self._hold(points)
+
+    def add_points(self, points: Array, label: int = IGNORE) -> None:
+        """Append [K,C] points, in the scene's present frame. `label` is their class, if needed."""
+        old, new = self._moved_points(), as_cloud(points)
+        if new.shape[1] != old.shape[1]:
+            raise ConfigError(
+                f"A step added points of {new.shape[1]} features to a scene with {old.shape[1]}."
+            )
+        self.adopt(np.concatenate([old, new]))
+        self.order = np.concatenate([self._order, np.arange(len(old), len(self._points))])
+        if self.point_labels is not None:
+            self.point_labels = np.append(self.point_labels, np.full(len(new), label, np.uint8))
+
+    def _hold(self, points: Array) -> None:
+        self._points = as_cloud(points)
         self._points_due = IDENTITY
         self._owners: Array | None = None
         self._unseen = None
 
     def adopt(self, points: Array) -> None:
         """Replace `points` by a new C-contiguous float32 array, which the caller then lets go."""
-        self.points, self._unseen = points, points
+        self._hold(points)
+        self._unseen = points
 
     def points_to_change(self) -> Array:
         """`points`, to be changed in place at once. What `points` gave earlier stays as it was."""
@@ -124,20 +145,40 @@ class Scene:
     def _moved_points(self) -> Array:
         if self._points_due is not IDENTITY:
             every, columns = np.arange(len(self._points), dtype=np.int32), columns_of(self._points)
-            self.adopt(_gather(self._points, every, self._points_due, columns)[0])
+            self.adopt(gather(self._points, every, self._points_due, columns)[0])
         return self._points
 
     @property
+    def order(self) -> Array:
+        """int32 [M]: the rows of `points` that are left, as the batch will hold them."""
+        return self._order
+
+    @order.setter
+    def order(self, order: Array) -> None:
+        order = np.asarray(order)
+        if order.ndim != 1 or (order.size and order.dtype.kind not in "iu"):
+            raise ConfigError(
+                f"A step set scene.order to {order.dtype} of shape {order.shape}, but it must list"
+                " row numbers. With a mask over scene.points, use scene.order[mask[scene.order]]."
+            )
+        self._order = np.ascontiguousarray(order, np.int32)
+
+    @property
     def boxes(self) -> Array:
-        """float64 [G,7], obstacles included."""
+        """float64 [G,7], obstacles included. It may be replaced by an array of that shape."""
         if self._boxes_due is not IDENTITY:
             self.boxes = transform_boxes(self._boxes, self._boxes_due)
         return self._boxes
 
     @boxes.setter
     def boxes(self, boxes: Array) -> None:
-        self._boxes = np.array(boxes, np.float64, order="C")
-        self._boxes_due, self._owners = IDENTITY, None
+        boxes = np.array(boxes, np.float64, order="C")
+        if boxes.shape != (len(self.traits), 7):
+            raise ConfigError(
+                f"scene.boxes was given the shape {boxes.shape} in place of"
+                f" {(len(self.traits), 7)}. Drop boxes with scene.keep_boxes."
+            )
+        self._boxes, self._boxes_due, self._owners = boxes, IDENTITY, None
 
     @property
     def owners(self) -> Array:
@@ -161,13 +202,18 @@ class Scene:
 
     def keep_boxes(self, kept: Array) -> None:
         """Leave only the boxes where bool [G] `kept` is true. Their points stay."""
-        self.boxes, self.traits = self.boxes.compress(kept, 0), self.traits.compress(kept)
+        kept = np.asarray(kept)
+        if kept.shape != self.traits.shape or (kept.size and kept.dtype != bool):
+            raise ConfigError(
+                f"A step gave scene.keep_boxes {kept.dtype} of shape {kept.shape}, but it takes"
+                f" one bool for each of the {len(self.traits)} boxes."
+            )
+        self.traits, self.boxes = self.traits.compress(kept), self.boxes.compress(kept, 0)
 
     def cloud(self) -> tuple[Array, Array]:
         """The finite points in order, float32 [M,C], and the int32 [M] rows that they are."""
-        order = np.ascontiguousarray(self.order, np.int32)
-        matrix, columns = self._points_due.copy(), columns_of(self._points)
-        cloud, finite = _gather(self._points, order, matrix, columns)
+        order, matrix, columns = self._order, self._points_due.copy(), columns_of(self._points)
+        cloud, finite = gather(self._points, order, matrix, columns)
         if not finite:
             kept = np.isfinite(cloud).all(1)
             cloud, order = cloud[kept], order[kept]
@@ -198,30 +244,9 @@ def read_only(array: Array, dtype: type) -> Array:
     return view
 
 
-@kernel
-def _gather(
-    points: Array, order: Array, matrix: Array, columns: tuple[int, ...]
-) -> tuple[Array, bool]:
-    """The rows `order` of `points`, moved by `matrix`, and whether all their values are finite."""
-    highest, width = np.uint32(0), len(columns)
-    for n in range(len(order)):
-        highest = max(highest, np.uint32(order[n]))
-    if len(order) and highest >= len(points):
-        raise IndexError("a scene's order names a row that its points do not have")
-    cloud, block = np.empty((len(order), width), np.float32), np.empty(_ROWS * width, np.float32)
-    values, rounded, faults = cloud.reshape(-1), matrix.astype(np.float32), False
-    (a, b, c, d), (e, f, g, h), (i, j, k, m) = rounded[0], rounded[1], rounded[2]
-    for first in range(0, len(order), _ROWS):
-        rows, part = order[first : first + _ROWS], values[first * width :]
-        for n in range(len(rows)):
-            copy_values(points, np.int64(rows[n]) * width, block, n * width, width)
-        for n in range(len(rows)):  # apart from the gathering, so that it is vectorised
-            x, y, z = block[n * width], block[n * width + 1], block[n * width + 2]
-            part[n * width] = a * x + b * y + c * z + d
-            part[n * width + 1] = e * x + f * y + g * z + h
-            part[n * width + 2] = i * x + j * y + k * z + m
-            for feature in range(3, width):
-                part[n * width + feature] = block[n * width + feature]
-        for n in range(len(rows) * width):
-            faults |= not abs(part[n]) < np.float32(np.inf)
-    return cloud, not faults
+def as_cloud(points: Array) -> Array:
+    """Read-only float32 [N,3 or more]."""
+    cloud = read_only(points, np.float32)
+    if cloud.ndim != 2 or cloud.shape[1] < 3:
+        raise ConfigError(f"The points have shape {cloud.shape}, but must be [N,3 or more].")
+    return cloud

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefeed.errors import ConfigError
 from densefeed.samples import Array
 from densefeed.settings import Count, Positive, SettingError, check_fields
 from densefeed.transforms.lidar.boxes import columns_of
 from densefeed.transforms.lidar.grouping import CELL_BITS, group
-from densefeed.transforms.lidar.scene import Bounds, read_only
+from densefeed.transforms.lidar.scene import Bounds, as_cloud
 from densefeed.transforms.lidar.streaming import fill_voxels
 
 _MOST_CELLS = 1 << CELL_BITS
@@ -80,9 +79,7 @@ class Voxelizer:
 
     def group(self, points: Array, training: bool = False) -> Grouping:
         """Assign [N,C] points to voxels, without copying them."""
-        points = read_only(points, np.float32)
-        if points.ndim != 2 or points.shape[1] < 3:
-            raise ConfigError(f"The points have shape {points.shape}, but must be [N,3 or more].")
+        points = as_cloud(points)
         rows = len(points)
         table = np.empty(1 << (2 * rows).bit_length(), np.uint16 if rows < 1 << 15 else np.uint32)
         depth, limit, columns = self.points_per_voxel, self.limit(training), columns_of(points)
@@ -90,8 +87,9 @@ class Voxelizer:
 
     def __call__(self, points: Array, training: bool = False) -> tuple[Array, Array, Array]:
         """Voxels float32 [V,T,C], their cells int32 [V,3] as z, y, x, and counts int32 [V]."""
+        points = as_cloud(points)
         grouping = self.group(points, training)
         shape = (len(grouping.counts), self.points_per_voxel, points.shape[1])
         voxels, columns = np.empty(shape, np.float32), columns_of(points)
-        fill_voxels(read_only(points, np.float32), grouping.members, voxels, columns)
+        fill_voxels(points, grouping.members, voxels, columns)
         return voxels, grouping.coords, grouping.counts
