@@ -6,6 +6,7 @@ import pickle
 import random
 import signal
 import threading
+import time
 from collections import Counter
 
 import cv2
@@ -192,8 +193,8 @@ def test_breaking_out_or_ctrl_c_leaves_no_thread():
     with pytest.raises(KeyboardInterrupt):
         stream(dm.train_dataloader(), 100)
     signal.signal(signal.SIGINT, previous)
-    for thread in workers():  # one that was being started just then ends by itself
-        thread.join(5)
+    for _ in range(500):  # one that was being started ends by itself, and cannot be joined yet
+        time.sleep(0.01 if workers() else 0)
     assert not workers()
 
 

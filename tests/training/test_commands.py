@@ -71,7 +71,7 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, start, finish, tmp_path):
 
 @pytest.fixture
 def signals():
-    before = signal.getsignal(signal.SIGINT)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
     yield
     signal.signal(signal.SIGINT, before)  # Lightning turns it off as it shuts down
 
