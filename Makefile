@@ -9,7 +9,7 @@ run: .venv/.installed  ## Inspect the generated data, or what ARGS chooses
 	.venv/bin/python run.py $(ARGS)
 
 test: .venv/.installed
-	.venv/bin/python -m pytest -n 2 --dist loadgroup $(ARGS)
+	.venv/bin/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 test-lowest: $(LOWEST)/.installed  ## With the lowest version of each dependency that we allow
 	$(LOWEST)/bin/python -m pytest $(ARGS)

@@ -60,8 +60,8 @@ def test_any_group_can_be_replaced_on_top_of_an_experiment(experiment):
     task = densefeed.load(f"experiment={experiment}").task
     plain = (f"dataset=synthetic_{task}", "scale=none", "crop=none", "pad=none", "aug=heavy")
     on_top = densefeed.load(f"experiment={experiment}", *plain)
-    assert type(on_top) is type(densefeed.load(*plain))
-    assert set(on_top.aug) == set(densefeed.load(*plain).aug)
+    alone = densefeed.load(*plain)
+    assert type(on_top) is type(alone) and set(on_top.aug) == set(alone.aug)
     if task != "lidar":
         assert on_top.crop is None and on_top.scale is None
 

@@ -276,6 +276,7 @@ def test_wild_values_stay_within_bounds():
 @pytest.mark.skipif(not os.environ.get("CI"), reason="compiles every kernel a second time")
 def test_with_bounds_checks(tmp_path):
     checked = os.environ | {"NUMBA_BOUNDSCHECK": "1", "NUMBA_CACHE_DIR": str(tmp_path), "CI": ""}
+    checked["NUMBA_OPT"] = "0"  # the checks are the same, and compiling is much shorter
     files = [__file__, str(Path(__file__).with_name("test_lidar_steps.py"))]
     assert (
         subprocess.run([sys.executable, "-m", "pytest", "-q", *files], env=checked).returncode == 0

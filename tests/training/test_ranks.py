@@ -9,8 +9,6 @@ from tests.batches import fingerprints
 from tests.training import ranks
 from tests.training.toy import PACKAGES, toy_data
 
-pytestmark = pytest.mark.xdist_group("ranks")
-
 
 @pytest.fixture(scope="module", params=[2, 3])
 def job(request, tmp_path_factory, start, finish, torchrun):
