@@ -1,3 +1,6 @@
+import copy
+import functools
+import io
 import json
 import os
 import socket
@@ -7,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from omegaconf import OmegaConf
 
 # Set before torch is imported. Its threads crawl when several test processes share the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -23,6 +27,20 @@ def cache_folder(tmp_path_factory):
         patch.setenv("DENSEFEED_CACHE", str(folder))
         patch.delenv("DENSEFEED_DATA", raising=False)
         yield folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def yaml_parsed_once():
+    """Hydra parses every file again for each config, and the tests compose hundreds."""
+    load = OmegaConf.load
+    parse = functools.cache(lambda text: load(io.StringIO(text)))
+
+    def load_copy(file):
+        return copy.deepcopy(parse(file.read())) if hasattr(file, "read") else load(file)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(OmegaConf, "load", load_copy)
+        yield
 
 
 @pytest.fixture(scope="session")
