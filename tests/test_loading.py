@@ -194,7 +194,9 @@ def test_breaking_out_or_ctrl_c_leaves_no_thread():
         stream(dm.train_dataloader(), 100)
     signal.signal(signal.SIGINT, previous)
     for _ in range(500):  # one that was being started ends by itself, and cannot be joined yet
-        time.sleep(0.01 if workers() else 0)
+        if not workers():
+            break
+        time.sleep(0.01)
     assert not workers()
 
 

@@ -49,7 +49,8 @@ def stream_values(_: Any, source: Any, start: Any, target: Any, at: Any, count: 
             )
             store = builder.store(builder.load(read, align=1), written, align=LINE)
             if context.codegen().magic_tuple()[1] in _SLOW_PAST_THE_CACHE:
-                _prefetch(builder, builder.gep(destination, [builder.add(offset, number(_AHEAD))]))
+                ahead = builder.gep(destination, [builder.add(offset, number(_AHEAD))])
+                emit_prefetch(builder, ahead, cache=2)
             else:
                 store.set_metadata("nontemporal", builder.module.add_metadata([ir.IntType(32)(1)]))
         for offset, length in ((number(0), head), (tail, builder.sub(size, tail))):
@@ -70,9 +71,9 @@ def fence(_: Any) -> Any:
     return numba.void(), generate
 
 
-def _prefetch(builder: Any, address: Any) -> None:
-    """Ask for a line in the second cache. An address outside the array does no harm."""
-    arguments = [address, *map(ir.IntType(32), (0, 2, 1))]  # to read, how near, as data
+def emit_prefetch(builder: Any, address: Any, cache: int) -> None:
+    """Ask for a byte pointer's line in the first or second cache. It need not exist."""
+    arguments = [address, *map(ir.IntType(32), (0, 4 - cache, 1))]  # to read, how near, as data
     kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
     builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), arguments)
 

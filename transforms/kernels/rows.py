@@ -9,9 +9,9 @@ from numba.extending import intrinsic
 
 from densefeed.compiled import kernel
 from densefeed.samples import Array
+from densefeed.transforms.kernels.copying import LINE, emit_prefetch
 
 LANES = 16
-_LINE = 64  # bytes
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -37,10 +37,7 @@ def _shuffle(_: Any, source: Any, order: Any, target: Any) -> Any:
 @intrinsic  # type: ignore[untyped-decorator]
 def _prefetch_line(_: Any, address: Any) -> Any:
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        pointer, word = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, word, word, word])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        builder.call(function, [builder.inttoptr(arguments[0], pointer), *map(word, (0, 3, 1))])
+        emit_prefetch(builder, builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()), cache=1)
 
     return numba.void(address), generate
 
@@ -49,7 +46,7 @@ def _prefetch_line(_: Any, address: Any) -> Any:
 def prefetch(values: Array, offset: int) -> None:
     """Ask for the memory `offset` bytes on from flat `values`. It need not exist."""
     start = np.int64(values.ctypes.data) + offset
-    for address in range(start, start + values.nbytes, _LINE):
+    for address in range(start, start + values.nbytes, LINE):
         _prefetch_line(address)
 
 

@@ -16,7 +16,6 @@ CELL_BITS = 20
 
 _RUN = 256
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
-_ONE = np.uint64(1)
 
 
 @kernel
