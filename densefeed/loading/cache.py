@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from densefeed.errors import warn
+from densefeed.formats.decoders import cache_name
 from densefeed.samples import Array
 
 Stamp: TypeAlias = tuple[int, int, int]
@@ -40,7 +41,7 @@ class StoringCache(Cache):
             return super().fetch(path, decode, *arguments)
         # Taken before reading, so that a file which changes meanwhile is decoded again next time.
         stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        key = f"{path}\0{decode.__module__}.{decode.__qualname__}{arguments!r}"
+        key = f"{path}\0{cache_name(decode, path)}{arguments!r}"
         array = self._get(key, stamp)
         if array is None:
             array = super().fetch(path, decode, *arguments)
