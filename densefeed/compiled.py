@@ -1,23 +1,166 @@
-"""How numeric kernels are compiled: free of the GIL, and cached on disk."""
+"""How numeric kernels are compiled: free of the GIL, and cached on disk by all that they read."""
 
-from collections.abc import Callable
+import functools
+import hashlib
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
+import llvmlite
 import numba
+import numpy as np
+from numba.core.caching import IndexDataCacheFile, NullCache
+from numba.core.compiler import CompileResult
+
+from densefeed.errors import ConfigError, warn
+from densefeed.user_cache import user_cache, writable_user_cache
+
+FORMAT_VERSION = 1
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+
+_FOLDER = f"compiled-v{FORMAT_VERSION}"
+_VERSIONS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
+_KNOWN_BY_VERSION = {"numba", "llvmlite", "numpy", *sys.stdlib_module_names}
+_COMPILER_SETTINGS = (
+    *("OPT", "BOUNDSCHECK", "LOOP_VECTORIZE", "SLP_VECTORIZE", "ENABLE_AVX", "USING_SVML"),
+    *("DEBUGINFO_DEFAULT", "DEBUG_NRT", "EXTEND_VARIABLE_LIFETIMES"),
+)
 
 
 def kernel(function: _F) -> _F:
     """Compile without fastmath, which would delete NaN checks. Nothing checks bounds either, so
-    a kernel must clamp its own indices.
-
-    numba's cache notices an edit only to the kernel's own file, so keep its callees beside it,
-    or delete the `.nbi` files after editing a shared one.
-    """
-    return cast(_F, numba.njit(function, nogil=True, cache=True, error_model="numpy"))
+    a kernel must clamp its own indices."""
+    return _compiled(function, nogil=True)
 
 
 def brief_kernel(function: _F) -> _F:
     """A kernel of a few microseconds. It keeps the GIL, as handing that over takes longer."""
-    return cast(_F, numba.njit(function, cache=True, error_model="numpy"))
+    return _compiled(function, nogil=False)
+
+
+def _compiled(function: _F, nogil: bool) -> _F:
+    dispatcher = numba.njit(function, nogil=nogil, error_model="numpy")
+    dispatcher._cache = _KernelCache(dispatcher)
+    return cast(_F, dispatcher)
+
+
+class _KernelCache(NullCache):  # type: ignore[misc]
+    """numba's own cache misses a change to a callee in another file, and to its own settings.
+
+    Each signature has its own index. In a shared one, two processes that compile at once can
+    give the same number to different code.
+    """
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        context.refresh()
+        name = self._name(signature, context.codegen())
+        with suppress(ConfigError):  # there is no folder, as saving will say
+            for folder in _folders():
+                with suppress(Exception):  # whatever is wrong with an entry, compiling mends it
+                    if stored := _entry(folder, name).load(signature):
+                        return CompileResult._rebuild(context, *stored)
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        if result.library.has_dynamic_globals:  # addresses, which hold only in this process
+            return
+        try:
+            *_, folder = _folders()
+        except ConfigError as error:
+            _warn_once(str(error))
+            return
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            entry = _entry(folder, self._name(signature, result.codegen))
+            entry.flush()
+            entry.save(signature, result._reduce())
+        except OSError as error:
+            _warn_once(
+                f"Compiled code cannot be kept in {folder}: {error.strerror}. Each run compiles"
+                " it again, until $NUMBA_CACHE_DIR names a folder that you can write."
+            )
+
+    def _name(self, signature: Any, codegen: Any) -> str:
+        settings = [getattr(numba.config, name, None) for name in _COMPILER_SETTINGS]
+        fields = [getattr(argument, "fields", None) for argument in signature]  # of named tuples
+        facts = [_VERSIONS, codegen.magic_tuple(), settings, signature, fields]
+        facts += _contents(self._dispatcher, (), set())
+        digest = hashlib.blake2b(repr(facts).encode(), digest_size=16).hexdigest()
+        return f"{self._dispatcher.__name__}-{digest}"
+
+
+def _folders() -> Iterator[Path]:
+    """Where to look, as an image may come with a full but read-only one. The last is written."""
+    if numba.config.CACHE_DIR:
+        yield Path(numba.config.CACHE_DIR, "densefeed", _FOLDER)
+        return
+    if usual := user_cache():
+        yield usual / _FOLDER
+    if (writable := writable_user_cache()) != usual:
+        yield writable / _FOLDER
+
+
+def _entry(folder: Path, name: str) -> Any:
+    return IndexDataCacheFile(str(folder), name, source_stamp=None)
+
+
+@functools.cache
+def _warn_once(message: str) -> None:
+    warn(message)
+
+
+def _contents(value: Any, names: tuple[str, ...], seen: set[object]) -> Iterator[object]:
+    """All that compiling `value` reads: its bytecode, and its callees and constants in any file.
+
+    `names` are those in the code that refers to it. What is loaded is asked, not the files, which
+    an upgrade may have replaced since.
+    """
+    parts: list[Any] = []
+    if isinstance(value, ModuleType):
+        yield value.__name__
+        if _is_ours(value.__name__) and (value, names) not in seen:
+            seen.add((value, names))
+            parts = [vars(value)[name] for name in names if name in vars(value)]
+    elif hasattr(value, "__wrapped__"):  # a kernel, an intrinsic, or a decorated helper
+        yield sorted(getattr(value, "targetoptions", {}).items())
+        parts = [value.__wrapped__]
+    elif isinstance(value, FunctionType):
+        yield value.__module__, value.__qualname__
+        if _is_ours(value.__module__) and value not in seen:
+            seen.add(value)
+            names = tuple(_names(value.__code__))
+            parts = [value.__code__, value.__defaults__, value.__kwdefaults__]
+            parts += [cell.cell_contents for cell in value.__closure__ or ()]
+            parts += [value.__globals__[name] for name in names if name in value.__globals__]
+    elif isinstance(value, CodeType):
+        yield value.co_code, value.co_exceptiontable, value.co_names, value.co_varnames
+        parts = [value.co_consts]
+    elif isinstance(value, np.ndarray):
+        yield value.dtype.str, value.shape, value.tobytes()
+    elif isinstance(value, tuple | list | dict):
+        yield len(value), getattr(value, "_fields", None)
+        parts = list(value.items() if isinstance(value, dict) else value)
+    elif isinstance(value, set | frozenset):
+        yield sorted(map(repr, value))
+    else:
+        yield repr(value), type(value), getattr(value, "_fields", None)
+    for part in parts:
+        yield from _contents(part, names, seen)
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
+
+
+def _is_ours(module: str) -> bool:
+    return module.partition(".")[0] not in _KNOWN_BY_VERSION

@@ -6,7 +6,7 @@ from pathlib import Path
 import densefeed
 
 LAYERS = [
-    {"errors", "samples", "compiled", "settings"},
+    {"errors", "samples", "compiled", "user_cache", "settings"},
     {"formats"},
     {"loading", "transforms", "metrics"},
     {"datamodules"},
