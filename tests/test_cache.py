@@ -1,17 +1,23 @@
 """The cache never yields a wrong sample. The faults here are real kills, races and truncations."""
 
+import builtins
+import errno
+import fcntl
 import multiprocessing
 import os
 import resource
+import shutil
 import signal
+import tempfile
 import time
 import warnings
 
 import numpy as np
 import pytest
 
-from densefeed import DataWarning
-from densefeed.datamodules import FlyingChairsDataModule
+from densefeed import ConfigError, DataError, DataWarning
+from densefeed.datamodules import FlyingChairsDataModule, SyntheticFlowDataModule
+from densefeed.formats.files import read_bytes
 from densefeed.loading.derived import derive
 from densefeed.loading.disk_cache import DiskCache
 from tests import trees
@@ -201,3 +207,129 @@ def test_a_derived_folder_appears_whole_or_not_at_all(tmp_path):
     folder = derive(tmp_path, "thing", 1, lambda folder: (folder / "whole").touch())
     assert [path.name for path in folder.iterdir()] == ["whole"]
     assert derive(tmp_path, "thing", 1, dying) == folder
+
+
+def failing(call, number, times, path=""):
+    """`call`, whose first `times` uses on a path that holds `path` fail with an errno."""
+    left = iter(range(times))
+
+    def flaky(first, *rest, **keywords):
+        if path in str(first) and next(left, None) is not None:
+            raise OSError(number, os.strerror(number))
+        return call(first, *rest, **keywords)
+
+    return flaky
+
+
+def test_builders_that_no_lock_holds_apart_publish_one_whole_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(fcntl, "flock", lambda *_: None)
+    begun, published = FORK.Event(), FORK.Event()
+
+    def slow(folder):
+        (folder / "slow-1").touch()
+        begun.set()
+        published.wait(60)
+        (folder / "slow-2").touch()
+
+    def quick(folder):
+        assert not list(folder.iterdir())
+        (folder / "quick").touch()
+
+    process = in_process(lambda: derive(tmp_path, "thing", 1, slow))
+    begun.wait(60)
+    try:
+        folder = derive(tmp_path, "thing", 1, quick)
+    finally:
+        published.set()
+        process.join()
+    assert process.exitcode == 0
+    assert [path.name for path in folder.iterdir()] == ["quick"]
+    assert list(folder.parent.glob("*/")) == [folder]
+
+
+def test_a_folder_that_is_cleared_while_it_is_built_is_not_published(tmp_path):
+    def build(folder):
+        (folder / "first").mkdir()
+        shutil.rmtree(tmp_path / "derived-v1")
+        (folder / "second").mkdir(parents=True)
+
+    with pytest.raises(ConfigError, match="thing cannot be written"):
+        derive(tmp_path, "thing", 1, build)
+    assert not list(tmp_path.glob("derived-v1/*/"))
+
+
+@pytest.mark.parametrize("number", [errno.ENOSYS, errno.ENOLCK])
+def test_a_file_system_without_locks_or_hard_links(chairs, tmp_path, monkeypatch, number):
+    monkeypatch.setattr(fcntl, "flock", failing(fcntl.flock, number, 1000))
+    monkeypatch.setattr(os, "link", failing(os.link, errno.EPERM, 1000))
+    assert (derive(tmp_path, "thing", 1, lambda folder: (folder / "a").touch()) / "a").exists()
+    assert read(chairs(num_workers=2)) == read(chairs("none"))
+    used = int((tmp_path / "cache/decoded-v1/used").read_text())
+    assert len(entries(tmp_path)) == 36 and used == sum(e.stat().st_size for e in entries(tmp_path))
+
+
+@pytest.mark.parametrize("seen", [True, False])
+def test_a_valid_entry_is_never_replaced(tmp_path, monkeypatch, seen):
+    source, inodes = str(trees.save(tmp_path / "a", b"")), []
+
+    def decode(path):
+        if not inodes:  # another job ends first
+            inodes.append(None)
+            DiskCache(tmp_path / "cache", 10**9).fetch(path, decode)
+            inodes[0] = entries(tmp_path)[0].stat().st_ino
+            if not seen:  # an NFS client remembers for a while that a name was absent
+                monkeypatch.setattr("pathlib.Path.exists", lambda _: False)
+        return np.arange(3)
+
+    assert DiskCache(tmp_path / "cache", 10**9).fetch(source, decode).tolist() == [0, 1, 2]
+    monkeypatch.undo()
+    (entry,) = entries(tmp_path)
+    assert [entry.stat().st_ino] == inodes
+    assert int((tmp_path / "cache/decoded-v1/used").read_text()) == entry.stat().st_size
+
+
+@pytest.mark.parametrize("number", [errno.ESTALE, errno.EIO])
+def test_passing_errors_get_another_try(tmp_path, monkeypatch, number):
+    source, decoded = str(trees.save(tmp_path / "a", b"abc")), []
+    cache = DiskCache(tmp_path / "cache", 10**9)
+
+    def decode(path):
+        decoded.append(path)
+        return np.frombuffer(read_bytes(path), np.uint8)
+
+    for module in (builtins, os):
+        monkeypatch.setattr(module, "open", failing(module.open, number, 1, source))
+    monkeypatch.setattr(os, "replace", failing(os.replace, number, 1, "decoded-v1"))
+    assert cache.fetch(source, decode).tobytes() == b"abc"
+    monkeypatch.setattr(os, "open", failing(os.open, number, 1, str(entries(tmp_path)[0])))
+    assert cache.fetch(source, decode).tobytes() == b"abc" and len(decoded) == 1
+    for module in (builtins, os):
+        monkeypatch.setattr(module, "open", failing(module.open, number, 99, source))
+    with pytest.raises(DataError, match=os.strerror(number)):
+        read_bytes(source)
+
+
+def test_entries_are_opened_as_binary_where_that_is_a_flag(tmp_path, monkeypatch):
+    cache, source = DiskCache(tmp_path, 10**9), str(trees.save(tmp_path / "a", b""))
+    cache.fetch(source, numbered, 1)
+    real, flags = os.open, []
+    monkeypatch.setattr(os, "O_BINARY", os.O_NOCTTY, raising=False)
+    monkeypatch.setattr(os, "open", lambda path, how: flags.append(how) or real(path, how))
+    cache.fetch(source, numbered, 1)
+    assert flags == [os.O_RDONLY | os.O_BINARY]
+
+
+def test_with_no_writable_home_data_is_built_in_a_private_folder(tmp_path, monkeypatch):
+    blocked = trees.save(tmp_path / "file", b"") / "cache"
+    (shared := tmp_path / "tmp" / f"densefeed-{os.getuid()}").mkdir(parents=True)
+    shared.chmod(0o777)
+    monkeypatch.delenv("DENSEFEED_CACHE")
+    monkeypatch.setattr("platformdirs.user_cache_dir", lambda _: str(blocked))
+    monkeypatch.setattr(tempfile, "tempdir", str(shared.parent))
+    with pytest.warns(DataWarning, match="cannot be written, so .* stands in") as caught:
+        folders = [SyntheticFlowDataModule(num_samples=count)._folder for count in (1, 2)]
+    assert len(caught) == 1 and all(list(folder.rglob("*.*")) for folder in folders)
+    (private,) = {folder.parents[1] for folder in folders}
+    assert private.parent == shared.parent and private.stat().st_mode & 0o777 == 0o700
+    with pytest.raises(ConfigError, match=r"cannot be written .* cache\.dir"):
+        SyntheticFlowDataModule(num_samples=1, cache_dir=blocked / "named").prepare_data()

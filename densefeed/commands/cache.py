@@ -13,7 +13,7 @@ from densefeed.commands.terminal import say, show_table, with_progress
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError
 from densefeed.loading.batches import naming
-from densefeed.loading.derived import derived_folder
+from densefeed.loading.derived import built_folders, derived_folder
 from densefeed.loading.disk_cache import DiskCache
 from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
@@ -55,7 +55,8 @@ class ManageCache(Command):
             _clear(cache, _folders(dm) if named else [])
         job.summary["cache"] = _list(cache)
         if self.action == "fill":
-            say("Run with cache=disk to use it.")
+            place = " and the same cache.dir" if dm.cache_dir else ""
+            say(f"Run with cache=disk{place} to use it.")
 
 
 def _folders(dm: DataModule) -> list[str]:
@@ -80,10 +81,9 @@ def _clear(cache: DiskCache, folders: list[str]) -> None:
         cache.remove(chosen)
         say(f"{removed} {', '.join(folders)}. With no dataset named, everything is cleared.")
         return
-    derived = derived_folder(cache.folder.parent)
-    built = ", ".join(sorted(folder.name for folder in derived.glob("*/")))
+    built = ", ".join(folder.name for folder in built_folders(cache.folder.parent))
     cache.clear()
-    shutil.rmtree(derived, ignore_errors=True)
+    shutil.rmtree(derived_folder(cache.folder.parent), ignore_errors=True)
     say(f"{removed} any dataset{built and f', and what was built on first use: {built}'}.")
 
 
@@ -103,7 +103,7 @@ def _list(cache: DiskCache) -> dict[str, object]:
     top = cache.folder.parent
     built = {
         folder.name: sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-        for folder in sorted(derived_folder(top).glob("*/"))
+        for folder in built_folders(top)
     }
     rows = [(folder, files[folder], f"{sizes[folder] / 1e6:,.1f}") for folder in sorted(files)]
     rows += [

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from densefeed.errors import DataError
+from densefeed.formats.retry import retried
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -27,12 +28,15 @@ def damaged(path: PathLike, problem: str) -> DataError:
 
 
 def read_bytes(path: PathLike, limit: int = MAX_FILE_BYTES) -> bytes:
-    try:
+    def read() -> bytes:
         with open(path, "rb", buffering=0) as file:
             size = os.fstat(file.fileno()).st_size
             if size > limit:
                 raise damaged(path, f"holds {size:,} bytes, over the limit of {limit:,}")
             return file.readall()
+
+    try:
+        return retried(read)
     except OSError as error:
         raise damaged(path, f"cannot be read: {error.strerror}") from None
 

@@ -3,42 +3,57 @@
 import hashlib
 import os
 import shutil
+import time
+import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
-import platformdirs
-from filelock import FileLock
-
 from densefeed.errors import ConfigError
+from densefeed.formats.retry import retried
 from densefeed.loading.index import Index
+from densefeed.loading.locks import lock_if_possible
+from densefeed.user_cache import user_cache, writable_user_cache
 
 FORMAT_VERSION = 1
 
+_PARTIAL = ".partial"
+_ABANDONED_AFTER_SECONDS = 24 * 3600
+
 
 def cache_folder(chosen: str | Path | None) -> Path:
-    default = os.environ.get("DENSEFEED_CACHE") or platformdirs.user_cache_dir("densefeed")
-    return Path(chosen or default).expanduser().absolute()
+    if named := chosen or os.environ.get("DENSEFEED_CACHE"):
+        return Path(named).expanduser().absolute()
+    usual = user_cache()
+    return usual if usual and os.path.isdir(usual) else writable_user_cache()
 
 
 def derived_folder(cache: Path) -> Path:
     return cache / f"derived-v{FORMAT_VERSION}"
 
 
+def built_folders(cache: Path) -> list[Path]:
+    return sorted(path for path in derived_folder(cache).glob("*/") if path.suffix != _PARTIAL)
+
+
 def derive(cache: Path, name: str, inputs: object, build: Callable[[Path], None]) -> Path:
-    """The folder that `build` fills, built once for each repr of `inputs`, whole or not at all."""
+    """The folder that `build` fills for each repr of `inputs`, whole or not at all.
+
+    Where there are no locks several jobs may build it, and the first to end is kept.
+    """
     digest = hashlib.blake2b(os.fsencode(repr(inputs)), digest_size=8).hexdigest()
     folder = derived_folder(cache) / f"{name}-{digest}"
-    if folder.exists():
+    if os.path.exists(folder):
         return folder
+    if cache == user_cache():  # an image may come with one that is filled but read-only
+        cache = writable_user_cache()
+        folder = derived_folder(cache) / folder.name
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
+        with lock_if_possible(Path(f"{folder}.lock")):
             if not folder.exists():
-                partial = folder.with_name(f"{folder.name}.partial")
-                shutil.rmtree(partial, ignore_errors=True)
-                partial.mkdir()
-                build(partial)
-                partial.rename(folder)
+                _publish(folder, build)
+                _sweep(folder)
     except OSError as error:
         raise ConfigError(
             f"{name} cannot be written to the cache folder {cache}: {error.strerror}."
@@ -47,11 +62,34 @@ def derive(cache: Path, name: str, inputs: object, build: Callable[[Path], None]
     return folder
 
 
+def _publish(folder: Path, build: Callable[[Path], None]) -> None:
+    own = Path(f"{folder}.{uuid.uuid4().hex}{_PARTIAL}")
+    try:
+        (own / "built").mkdir(parents=True)
+        (own / "begun").touch()
+        build(own / "built")
+        (own / "begun").unlink()  # fails if the cache was cleared meanwhile, with half of the work
+        (own / "built").rename(folder)  # fails if another job's is there
+    except OSError:
+        if not folder.exists():
+            raise
+    finally:
+        shutil.rmtree(own, ignore_errors=True)
+
+
+def _sweep(folder: Path) -> None:
+    """Remove what killed jobs left of a folder that is now whole."""
+    for path in folder.parent.glob(f"{folder.name}*{_PARTIAL}"):
+        with suppress(OSError):
+            if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:
+                shutil.rmtree(path)
+
+
 def file_stamps(index: Index) -> str:
     """A digest that changes with any file of `index`: an input for what is derived from them."""
     digest = hashlib.blake2b(digest_size=16)
     for record in index:
         for role in record.files:
-            status = os.stat(path := record.path(role))
+            status = retried(os.stat, path := record.path(role))
             digest.update(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}\0"))
     return digest.hexdigest()

@@ -10,14 +10,15 @@ import time
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from filelock import FileLock
 
 from densefeed.formats.files import write_bytes
+from densefeed.formats.retry import retried
 from densefeed.loading.cache import Stamp, StoringCache
+from densefeed.loading.locks import lock_if_possible
 from densefeed.samples import Array
 
 FORMAT_VERSION = 1
@@ -30,10 +31,12 @@ _ABANDONED_AFTER_SECONDS = 3600
 
 
 class DiskCache(StoringCache):
-    """One file an array, published by rename and never changed in place.
+    """One file an array, published whole and never changed in place.
 
     A large entry is mapped for one sample and then let go, so a crop reads only its own rows, and
     the open files and mappings number a few per worker however large the dataset is.
+
+    A valid entry is never replaced: on NFS, that is a SIGBUS for the other nodes that map it.
     """
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
@@ -76,9 +79,15 @@ class DiskCache(StoringCache):
         return os.path.join(self.folder, name[:2], name[2:])
 
     def _get(self, key: str, stamp: Stamp) -> Array | None:
-        encoded = os.fsencode(key)
         try:
-            descriptor = os.open(self._entry(encoded), os.O_RDONLY)
+            return retried(self._load, os.fsencode(key), stamp)
+        except OSError:
+            return None
+
+    def _load(self, encoded: bytes, stamp: Stamp) -> Array | None:
+        """None if the entry is absent, damaged or outdated. OSError if that cannot be told."""
+        try:
+            descriptor = os.open(self._entry(encoded), os.O_RDONLY | getattr(os, "O_BINARY", 0))
             try:
                 size = os.fstat(descriptor).st_size
                 data: bytes | mmap.mmap = (
@@ -88,7 +97,7 @@ class DiskCache(StoringCache):
                 )
             finally:
                 os.close(descriptor)
-        except (OSError, ValueError):  # absent, or emptied
+        except (FileNotFoundError, ValueError):  # absent, or emptied
             return None
         fields, checksum = data[: _FIELDS.size], data[_FIELDS.size : _FIELDS.size + 4]
         if len(data) < _DATA_OFFSET or zlib.crc32(fields) != int.from_bytes(checksum, "little"):
@@ -104,7 +113,16 @@ class DiskCache(StoringCache):
         return np.frombuffer(data, dtype, count, _DATA_OFFSET).reshape(shape)
 
     def _put(self, key: str, stamp: Stamp, array: Array) -> None:
-        encoded = os.fsencode(key)
+        try:
+            if not retried(self._write, os.fsencode(key), stamp, array):
+                self._cap_reached()
+        except FileNotFoundError:  # cleared under our feet; the next sample starts afresh
+            pass
+        except OSError as error:
+            self._stop_admitting(f"The cache in {self.folder} cannot be written: {error.strerror}.")
+
+    def _write(self, encoded: bytes, stamp: Stamp, array: Array) -> bool:
+        """Whether there was room for it."""
         shape = (*array.shape, 0, 0, 0, 0)[:4]
         fields = _FIELDS.pack(_MAGIC, *stamp, array.dtype.str.encode(), array.ndim, *shape)
         header = (fields + struct.pack("<I", zlib.crc32(fields))).ljust(_DATA_OFFSET - 4, b"\0")
@@ -114,33 +132,41 @@ class DiskCache(StoringCache):
             self._sweep(partial.parent)
             with partial.open("wb") as file:
                 file.writelines([header, struct.pack("<I", len(encoded)), array.data, encoded])
-            self._publish(partial, Path(self._entry(encoded)))
-        except FileNotFoundError:  # cleared under our feet; the next sample starts afresh
-            pass
-        except OSError as error:
-            self._stop_admitting(f"The cache in {self.folder} cannot be written: {error.strerror}.")
+            with self._ledger_lock():
+                return self._publish(partial, encoded, stamp)
         finally:
             with suppress(OSError):
                 partial.unlink()
 
-    def _publish(self, partial: Path, entry: Path) -> None:
-        ledger = self.folder / "used"
-        with self._ledger_lock():
-            growth = partial.stat().st_size - (entry.stat().st_size if entry.exists() else 0)
-            try:
-                used = int(ledger.read_bytes())
-            except (FileNotFoundError, ValueError):
-                used = sum(size for _, size in self.entries())
-            if used + growth > self.max_bytes:
-                self._cap_reached()
-                return
-            # The ledger first: a kill in between then overstates the use, and the cap still holds.
-            write_bytes(ledger, b"%d" % (used + growth))
-            entry.parent.mkdir(exist_ok=True)
+    def _publish(self, partial: Path, encoded: bytes, stamp: Stamp) -> bool:
+        ledger, entry = self.folder / "used", Path(self._entry(encoded))
+        if (present := entry.exists()) and self._load(encoded, stamp) is not None:
+            return True
+        growth = partial.stat().st_size - (entry.stat().st_size if present else 0)
+        try:
+            used = int(ledger.read_bytes())
+        except (FileNotFoundError, ValueError):
+            used = sum(size for _, size in self.entries())
+        if used + growth > self.max_bytes:
+            return False
+        # The ledger first: a kill in between then overstates the use, and the cap still holds.
+        write_bytes(ledger, b"%d" % (used + growth))
+        entry.parent.mkdir(exist_ok=True)
+        if present:
             partial.replace(entry)
+            return True
+        try:
+            os.link(partial, entry)  # unlike a rename, it spares one that this node has not seen
+        except FileExistsError:
+            write_bytes(ledger, b"%d" % used)
+        except OSError:  # a file system without hard links
+            partial.replace(entry)
+        return True
 
-    def _ledger_lock(self) -> FileLock:
-        return FileLock(self.folder / "lock")
+    @contextmanager
+    def _ledger_lock(self) -> Iterator[None]:
+        with self._lock, lock_if_possible(self.folder / "lock"):
+            yield
 
     def _sweep(self, partials: Path) -> None:
         """Remove what killed jobs left half written."""
