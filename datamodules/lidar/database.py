@@ -21,6 +21,8 @@ from densefeed.transforms.lidar.scene import ObjectDatabase, read_only
 
 FORMAT_VERSION = 1
 
+_CORRECTIONS = 1  # raise it with each `corrected` decoder of scans or boxes
+
 
 class StoredObjects:
     """One training split's objects. Each process maps the same file, so they share its pages."""
@@ -35,7 +37,7 @@ class StoredObjects:
     ) -> None:
         """`settings` is whatever else decides what `read` returns, with a telling repr."""
         self.index, self._features = index, features
-        inputs = (FORMAT_VERSION, settings, file_stamps(index))
+        inputs = (FORMAT_VERSION, _CORRECTIONS, settings, file_stamps(index))
         self._folder = derive(cache, "objects", inputs, functools.partial(_build, index, read))
 
     @functools.cached_property

@@ -9,10 +9,18 @@ from typing import Annotated
 import numpy as np
 
 from densefeed.datamodules.lidar.base import LidarDataModule
-from densefeed.datamodules.lidar.scans import ScanFiles, class_numbers, listed, with_splits
+from densefeed.datamodules.lidar.scans import (
+    ScanFiles,
+    class_numbers,
+    listed,
+    unread_clouds,
+    warn_of_unread,
+    with_splits,
+)
 from densefeed.errors import ConfigError, DataError
+from densefeed.formats.decoders import corrected
 from densefeed.formats.depth import read_depth
-from densefeed.formats.points import read_box_file, read_cloud
+from densefeed.formats.points import check_precision, read_box_file, read_cloud
 from densefeed.loading.cache import Cache
 from densefeed.loading.tree import Tree
 from densefeed.samples import IGNORE, Array, LidarSample, Record
@@ -78,8 +86,12 @@ class LidarFolderDataModule(LidarDataModule):
         if not self.focal_length and tree.holds("depth") and not tree.holds("points"):
             raise ConfigError(f"{tree.root} holds depth images and no points. {_DEPTH_ADVICE}")
         top, suffixes = ("depth", r"\.png") if self.focal_length else ("points", r"\.(?:bin|npy)")
-        bare = not tree.holds(top) and not tree.holds("labels")
-        return _files(tree, "" if bare else top, suffixes)
+        if not tree.holds(top) and not tree.holds("labels"):
+            top = ""
+        if not self.focal_length:
+            unread = (unread_clouds(tree, f, tree.by_stem(f, suffixes)) for f in tree.walk(top))
+            warn_of_unread(tree, [path for paths in unread for path in paths])
+        return _files(tree, top, suffixes)
 
     def _usual_path(self, name: str) -> str:
         return f"depth/{name}.png" if self.focal_length else f"points/{name}.bin"
@@ -153,8 +165,10 @@ def _labelled(points: Array, record: Record, cache: Cache, wanted: tuple[str, ..
     return sample
 
 
+@corrected()
 def _read_boxes(path: str, wanted: tuple[str, ...]) -> Array:
     """float64 [G,8]: each box and its class."""
     names, boxes = read_box_file(path)
+    check_precision(path, boxes[:, :3])
     boxes[:, 6] = (boxes[:, 6] + np.pi) % (2 * np.pi) - np.pi
     return np.column_stack([boxes, class_numbers(names, wanted)])

@@ -9,9 +9,16 @@ from typing import ClassVar
 import numpy as np
 
 from densefeed.datamodules.lidar.base import LidarDataModule
-from densefeed.datamodules.lidar.scans import ScanFiles, class_numbers, listed, with_splits
+from densefeed.datamodules.lidar.scans import (
+    ScanFiles,
+    class_numbers,
+    listed,
+    scan_names,
+    with_splits,
+)
 from densefeed.errors import DataError
 from densefeed.formats import kitti
+from densefeed.formats.decoders import corrected
 from densefeed.formats.points import read_cloud
 from densefeed.loading.cache import Cache
 from densefeed.loading.tree import Tree
@@ -40,9 +47,9 @@ class KittiObjectDataModule(LidarDataModule):
     }
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        scans = tree.match("training/velodyne", r"(.+)\.bin")
+        scans = scan_names(tree, "training/velodyne")
         labels = tree.match("training/label_2", r"(.+)\.txt")
-        present = (match[1] for match in (*scans, *labels))
+        present = [*scans, *(match[1] for match in labels)]
         for frame, split in with_splits(self._lists(tree), present):
             files = self._frame_files(tree, "training", frame)
             files["labels"] = f"training/label_2/{frame}.txt"
@@ -51,7 +58,7 @@ class KittiObjectDataModule(LidarDataModule):
             yield Record(frame, files, split)
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        present = [match[1] for match in tree.match("testing/velodyne", r"(.+)\.bin")]
+        present = scan_names(tree, "testing/velodyne")
         for frame in present and (listed(self._lists(tree), "test") or present):
             yield Record(frame, self._frame_files(tree, "testing", frame))
 
@@ -130,11 +137,13 @@ class KittiFiles(ScanFiles):
 # These take the camera as bytes, whose repr is exact, so that it becomes part of the cache's key.
 
 
+@corrected()
 def _read_in_view(path: str, camera: bytes, size: tuple[int, int]) -> Array:
     to_pixels = kitti.lidar_to_pixels(np.frombuffer(camera).reshape(3, 4, 4))
     return kitti.points_in_view(read_cloud(path), to_pixels, *size)
 
 
+@corrected()
 def _read_boxes(path: str, camera: bytes, wanted: tuple[str, ...]) -> Array:
     """float64 [G,9]: each box, its class and its difficulty."""
     names, labels = kitti.read_labels(path)

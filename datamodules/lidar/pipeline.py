@@ -25,7 +25,7 @@ from densefeed.samples import IGNORE, Array, Batch, Draws, LidarSample, Record
 from densefeed.transforms.lidar import PasteObjects, Scene, Voxelizer, point_sets
 from densefeed.transforms.lidar.anchors import AnchorMap
 from densefeed.transforms.lidar.curtain import LightCurtain
-from densefeed.transforms.lidar.scene import Bounds, inside, read_only
+from densefeed.transforms.lidar.scene import Bounds, check_boxes, inside, read_only
 from densefeed.transforms.step import Chain, Params
 
 
@@ -107,6 +107,7 @@ class LidarPipeline(TaskPipeline):
             within = inside(points, self.bounds, 3)
             points, rows = points[within], rows[within]
         part = row.part = Part(sample, training, scene.matrix, points)
+        check_boxes(scene.boxes)  # a step may have changed them in place
         wanted = scene.traits["classes"] > 0
         boxes, traits = scene.boxes.compress(wanted, 0), scene.traits.compress(wanted)
         if sample.boxes is not None:

@@ -9,7 +9,8 @@ from scipy.spatial import KDTree
 
 from densefeed.errors import ConfigError
 from densefeed.samples import IGNORE, Array, Batch
-from densefeed.transforms.lidar.boxes import second_convention, transform_boxes
+from densefeed.transforms.lidar.boxes import second_convention
+from densefeed.transforms.lidar.motion import moved_boxes
 
 _KEYS = ("boxes", "classes", "scores")
 
@@ -36,7 +37,7 @@ def source_boxes(
         raise ConfigError(f"The prediction for {batch['id'][row]} holds NaN or infinite values.")
     classes = _classes(parts["classes"], 1, len(class_names), batch["id"][row])
     boxes = second_convention(parts["boxes"]) if second else parts["boxes"]
-    boxes = transform_boxes(boxes, np.linalg.inv(batch["transform"][row].cpu().double().numpy()))
+    boxes = moved_boxes(boxes, np.linalg.inv(batch["transform"][row].cpu().double().numpy()))
     return [class_names[number - 1] for number in classes], boxes, parts["scores"]
 
 

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from densefeed.datamodules.lidar.base import LidarDataModule
-from densefeed.datamodules.lidar.scans import ScanFiles
+from densefeed.datamodules.lidar.scans import ScanFiles, scan_names
 from densefeed.errors import ConfigError, suggest, warn
 from densefeed.formats.files import damaged
 from densefeed.formats.points import read_cloud, read_point_ids, write_point_ids
@@ -99,7 +99,7 @@ class SemanticKittiDataModule(LidarDataModule):
 
 def _records(tree: Tree, sequence: str, split: str) -> Iterator[Record]:
     folder = f"sequences/{sequence}"
-    frames = {match[1] for match in tree.match(f"{folder}/velodyne", r"(.+)\.bin")}
+    frames = set(scan_names(tree, f"{folder}/velodyne"))
     if split != "test":
         frames.update(match[1] for match in tree.match(f"{folder}/labels", r"(.+)\.label"))
     for frame in sorted(frames):

@@ -7,6 +7,7 @@ import numpy as np
 
 from densefeed.checks.examination import Examination, Problem
 from densefeed.datamodules.lidar.sensing import SweptSample
+from densefeed.formats.cloud_width import better_width
 from densefeed.samples import IGNORE, Array, LidarSample
 from densefeed.transforms.lidar.boxes import count_points
 
@@ -14,7 +15,6 @@ from densefeed.transforms.lidar.boxes import count_points
 _FEWEST_FOR_AN_ERROR, _SHARE_FOR_AN_ERROR = 3, 0.75
 _GROUND = 0.25  # of a box's height: a misplaced box still catches the road
 _HUGE = 10, 50  # metres, of the shortest and longest side: a traffic cone in cm, and no vehicle
-_WIDTHS, _ROWS, _CLEARLY_BETTER = range(3, 13), 1000, 0.8
 
 
 def examine(sample: LidarSample) -> Examination:
@@ -43,10 +43,10 @@ def _problems(sample: LidarSample) -> Iterator[Problem]:
         fix = "See that it is whole, and that any calibration is its own."
         yield Problem("error", "scan", f"has no usable point{where}", fix)
         return
-    if sample.camera is None and (width := _better_width(sample.points)):
+    if sample.camera is None and (width := better_width(sample.points)):
         given = sample.points.shape[1]
         cause = f"is read with {given} values a point, but its values repeat in kind every {width}"
-        fix = f"If a point has {width} values, set dataset.num_features={width}."
+        fix = f"If a point has {width} values, use lidar_folder with dataset.num_features={width}."
         # A sensor's beams, taken in turn, also repeat after a whole number of points.
         yield Problem("error" if width % given else "warning", "scan", cause, fix)
     if finite < len(sample.points):
@@ -73,16 +73,5 @@ def _problems(sample: LidarSample) -> Iterator[Problem]:
             )
             yield Problem("error", "labels", cause, fix)
         else:
-            fix = "If the objects are just far or hidden, the step DropBoxes can leave them out."
+            fix = "If the objects are just far or hidden, DropBoxes(min_points=1) leaves them out."
             yield Problem("warning", "labels", cause, fix)
-
-
-def _better_width(points: Array) -> int | None:
-    """A raw cloud has no header. Cut at the wrong width, its columns each mix all the features."""
-    values = np.abs(points.ravel()[: _ROWS * _WIDTHS[-1]])
-    if len(values) < _ROWS // 4 or points.shape[1] > _WIDTHS[-1]:
-        return None
-    ranks = np.searchsorted(np.sort(values), values)  # so that no feature's unit counts
-    spread = {w: ranks[: len(ranks) // w * w].reshape(-1, w).var(0).mean() for w in _WIDTHS}
-    best = next(w for w in _WIDTHS if spread[w] * _CLEARLY_BETTER <= min(spread.values()))
-    return best if spread[best] < _CLEARLY_BETTER * spread[points.shape[1]] else None

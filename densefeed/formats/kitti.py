@@ -15,6 +15,7 @@ from densefeed.compiled import kernel
 from densefeed.formats import png
 from densefeed.formats.files import PathLike, damaged, read_lines, write_bytes
 from densefeed.formats.points import check_box_size, parse_numbers, read_box_lines
+from densefeed.formats.retry import retried
 from densefeed.samples import Array
 
 CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
@@ -59,9 +60,13 @@ def write_camera(path: PathLike, camera: Array) -> None:
 
 def read_image_size(path: PathLike) -> Array:
     """int64 [2]: the height and width in a PNG's header."""
-    try:
+
+    def read_header() -> bytes:
         with open(path, "rb", buffering=0) as file:
-            header = file.read(png.HEADER_BYTES)
+            return file.read(png.HEADER_BYTES)
+
+    try:
+        header = retried(read_header)
     except OSError as error:
         raise damaged(path, f"cannot be read: {error.strerror}") from None
     return np.array(png.read_size(header, path))
@@ -77,12 +82,15 @@ def read_labels(path: PathLike) -> tuple[list[str], Array]:
             raise damaged(
                 path, f"has {len(fields) + 1} fields on line {number}, but a label has 15"
             )
-        truncation, occlusion, _, _, top, _, bottom, *box = parse_numbers(fields, path, number)[:14]
+        numbers = parse_numbers(fields, path, number)[:14]
+        truncation, occlusion, _, left, top, right, bottom, *box = numbers
+        # Tools that label the cloud alone, such as labelCloud, fill the 2D box with one number.
+        pixels = math.inf if left == top == right == bottom else bottom - top
         check_box_size(box[:3], path, number)
         passed = (
             level
             for level, (height, hidden, cut) in enumerate(_LEVELS)
-            if bottom - top > height and occlusion <= hidden and truncation <= cut
+            if pixels > height and occlusion <= hidden and truncation <= cut
         )
         names.append(name)
         rows.append([*box, next(passed, -1)])

@@ -3,12 +3,15 @@
 import io
 import math
 import os
+import re
 from collections.abc import Sequence
 from tokenize import TokenError
 
 import numpy as np
 
-from densefeed.errors import DataError
+from densefeed.errors import DataError, warn
+from densefeed.formats.cloud_width import better_width, has_doubtful_width
+from densefeed.formats.decoders import corrected
 from densefeed.formats.files import (
     MAX_BOXES,
     MAX_POINTS,
@@ -24,33 +27,72 @@ from densefeed.samples import Array
 MAX_VALUE = 1e7
 """No number in a label or calibration file is larger, even in map coordinates."""
 
+_MOST_ROUNDING = 1e-3  # metres, which float32 keeps to within 32 km of the origin
+_NPY = b"\x93NUMPY"
+_OTHER_FORMATS = re.compile(
+    rb"(?P<PCD># \.PCD|VERSION )|(?P<PLY>ply\r?\n)|(?P<LAS>LASF)|(?P<E57>ASTM-E57)"
+    rb"|(?P<zip>PK\x03\x04)|(?P<HDF5>\x89HDF)|(?P<text>[\t\n\r -~]{64})"
+)
+_OTHER_WIDTH = (
+    "save only x, y, z and the intensity, or read them all with dataset=lidar_folder and"
+    " dataset.num_features"
+)
+_CORRECT = "Correct the line, or leave the sample out with dataset.exclude."
 
+
+@corrected()
 def read_cloud(path: PathLike, features: int = 4) -> Array:
-    """float32 [N,features], from headerless little-endian float32 or from a .npy file."""
-    if os.fspath(path).lower().endswith(".npy"):
-        return _read_npy(path, features)
-    width = 4 * features
-    data = read_bytes(path, MAX_POINTS * width)
+    """float32 [N,features], from headerless little-endian float32, or a .npy file of any name."""
+    width, named_npy = 4 * features, os.fspath(path).lower().endswith(".npy")
+    data = read_bytes(path) if named_npy else read_bytes(path, MAX_POINTS * width)
+    if named_npy or data.startswith(_NPY):
+        return _decode_npy(data, path, features)
+    if other := _OTHER_FORMATS.match(data):
+        raise DataError(
+            f"{path} holds {other.lastgroup} data, whatever its name says. Save its points with"
+            " points.astype('<f4').tofile(path), or with numpy.save."
+        )
     if len(data) % width:
         raise DataError(
             f"{path} holds {len(data):,} bytes, which is not a whole number of points with"
-            f" {features} float32 values ({width} bytes). If they have another number, give"
-            " dataset=lidar_folder that dataset.num_features. Otherwise it is truncated."
-            f" {RESTORE}"
+            f" {features} float32 values ({width} bytes). If they have another number,"
+            f" {_OTHER_WIDTH}. Otherwise it is truncated. {RESTORE}"
         )
     points = np.frombuffer(data, "<f4").reshape(-1, features)
     start = np.abs(points[:256, :3])  # read as float32, every few float64 values give a huge one
     if ((start > MAX_VALUE) & (start < np.inf)).sum() > max(1, len(start) // 16):
         raise DataError(
             f"{path} has coordinates beyond {MAX_VALUE:,.0f} m, so it is not float32 in metres. If"
-            " it is float64, save it with astype('<f4') or as .npy; and see that"
-            " dataset.num_features fits."
+            " it is float64, save it with numpy.save. Otherwise see that a point has"
+            f" {features} values."
         )
+    if has_doubtful_width(points) and (better := better_width(points)):
+        cause = f"read with {features} values a point, but the values repeat in kind every {better}"
+        fix = f"If a point has {better} values, {_OTHER_WIDTH}={better}."
+        if better % features:
+            raise DataError(f"{path} is {cause}. {fix} If it has {features}, use numpy.save.")
+        # A sensor's beams, taken in turn, also repeat after a whole number of points.
+        warn(f"Scans in {os.path.dirname(path)} are {cause}. {fix}")
     return points
 
 
-def _read_npy(path: PathLike, features: int) -> Array:
-    data = read_bytes(path)
+def check_precision(path: PathLike, places: Array) -> None:
+    """Refuse [N,3] coordinates that float32, in which batches hold them, would move."""
+    places = places[:: 1 + len(places) // 256]
+    with np.errstate(over="ignore", invalid="ignore"):
+        errors = np.abs(places.astype(np.float32) - places).max(1)
+    moved = (errors > _MOST_ROUNDING) & (errors < np.inf)
+    if moved.sum() > len(places) // 16:  # a few stray returns are no map coordinates
+        typical = np.flatnonzero(moved)[errors[moved].argsort()[moved.sum() // 2]]
+        x, y, _ = places[typical]
+        raise DataError(
+            f"{path} has coordinates near ({x:.0f}, {y:.0f}), which float32 would move by"
+            f" {errors[typical]:.2g} m. Subtract one nearby origin, such as the sensor's place,"
+            " from the scan's points and boxes, before any conversion to float32."
+        )
+
+
+def _decode_npy(data: bytes, path: PathLike, features: int) -> Array:
     stream, npy = io.BytesIO(data), np.lib.format
     try:
         first_version = npy.read_magic(stream) == (1, 0)
@@ -61,7 +103,8 @@ def _read_npy(path: PathLike, features: int) -> Array:
     if dtype.kind not in "fiu" or len(shape) != 2 or shape[1] != features:
         raise DataError(
             f"{path} holds {dtype} of shape {shape}, but must hold numbers of shape"
-            f" (N, {features}). Save it so, or set dataset.num_features to its number of columns."
+            f" (N, {features}). Save it so, or with dataset=lidar_folder, set dataset.num_features"
+            " to its number of columns."
         )
     if not 0 <= shape[0] <= MAX_POINTS:
         raise damaged(path, f"claims {shape[0]:,} points, outside the limit of {MAX_POINTS:,}")
@@ -69,8 +112,11 @@ def _read_npy(path: PathLike, features: int) -> Array:
         misfit = "long" if spare > 0 else "short"
         raise damaged(path, f"is too {misfit} for the {shape[0]:,} points that it claims")
     values = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
+    values = values.reshape(shape, order="F" if by_column else "C")
+    if not np.can_cast(dtype, np.float32):
+        check_precision(path, values[:, :3])
     with np.errstate(over="ignore", invalid="ignore"):  # such points are dropped like any NaN
-        return values.reshape(shape, order="F" if by_column else "C").astype(np.float32, "C")
+        return values.astype(np.float32, "C")
 
 
 def read_point_ids(path: PathLike) -> Array:
@@ -90,8 +136,10 @@ def read_box_file(path: PathLike) -> tuple[list[str], Array]:
     names, boxes = [], []
     for number, fields in read_box_lines(path):
         if len(fields) != 8:
-            expected = "8: x y z l w h yaw class"
-            raise damaged(path, f"has {len(fields)} fields on line {number}, not {expected}")
+            raise DataError(
+                f"{path} has {len(fields)} fields on line {number}, not 8: x y z l w h yaw class,"
+                f" with no space in the class's name. {_CORRECT}"
+            )
         box = parse_numbers(fields[:7], path, number)
         check_box_size(box[3:6], path, number)
         names.append(fields[7])
@@ -125,7 +173,10 @@ def parse_numbers(fields: Sequence[str], path: PathLike, line: int) -> list[floa
         for field in fields:
             if not _is_number(field):
                 expected = f"a number within {MAX_VALUE:,.0f} of 0"
-                raise damaged(path, f"has {field[:40]!r} on line {line}, where {expected} belongs")
+                raise DataError(
+                    f"{path} has {field[:40]!r} on line {line}, where {expected} belongs."
+                    f" {_CORRECT}"
+                )
     return numbers
 
 
@@ -139,4 +190,6 @@ def _is_number(field: str) -> bool:
 def check_box_size(size: Sequence[float], path: PathLike, line: int) -> None:
     if min(size) < 1e-3:
         shown = " x ".join(f"{side:g}" for side in size)
-        raise damaged(path, f"has a box of size {shown} on line {line}: a side is under 1 mm")
+        raise DataError(
+            f"{path} has a box of size {shown} on line {line}: a side is under 1 mm. {_CORRECT}"
+        )

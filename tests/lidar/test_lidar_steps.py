@@ -252,3 +252,65 @@ def test_steps_that_cannot_work_are_refused():
         KittiObjectDataModule(aug=[HorizontalFlip()])
     with pytest.raises(ConfigError, match="Put it before the steps that move the scene"):
         KittiObjectDataModule(aug=[lidar.RandomSceneFlip(), lidar.PasteObjects()])
+
+
+def affine(linear):
+    matrix = np.eye(4)
+    matrix[:3, :3], matrix[:3, 3] = linear, (1, -2, 0.5)
+    return matrix
+
+
+PITCH = affine([[0.96, 0, 0.28], [0, 1, 0], [-0.28, 0, 0.96]])
+
+
+@pytest.mark.parametrize(
+    "scales", [(1, 1, -1), (1, 1, 1.5), (2, 2, 1), (1, -1, -1), (-2, -2, -2), (1.5, 0.5, 1)]
+)
+def test_boxes_hold_their_points_under_a_mirror_in_z_or_an_uneven_scale(scales):
+    scene = make_scene(0)
+    if abs(scales[0]) != abs(scales[1]):  # only boxes that lie along x or y stay square
+        scene.boxes = np.column_stack([scene.boxes[:, :6], np.arange(10) * np.pi / 2])
+    before = [plain.held(scene.points, box) for box in scene.boxes]
+    scene.transform(np.diag([-1.0, 1, 1, 1]))
+    scene.transform(affine(np.diag(scales)))
+    run([lidar.RandomSceneRotation()], scene)
+    assert np.any(before, 1).all()
+    np.testing.assert_array_equal([plain.held(scene.points, box) for box in scene.boxes], before)
+
+
+@pytest.mark.parametrize("matrix", [PITCH, affine(np.diag([2, 1, 1])), affine(np.diag([1, 1, 0]))])
+def test_a_matrix_that_spoils_boxes_moves_only_a_scene_without_them(matrix):
+    with pytest.raises(ConfigError, match="tilts, shears or flattens"):
+        (scene := make_scene(0)).transform(matrix)
+    bare = lidar.Scene(LidarSample(scene.points))
+    bare.transform(matrix)
+    expected = scene.points[:, :3] @ matrix[:3, :3].T + matrix[:3, 3]
+    np.testing.assert_allclose(bare.cloud()[0][:, :3], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("matrix", [np.eye(3), affine(np.eye(3)).T, affine(np.eye(3) * np.nan)])
+def test_a_matrix_that_is_no_motion_is_refused(matrix):
+    with pytest.raises(ConfigError, match=r"finite \[4,4\] matrix"):
+        make_scene(0).transform(matrix)
+
+
+@dataclass
+class SpoilBox(Step):
+    column: int
+    value: float
+    in_place: bool
+
+    def apply(self, scene, params):
+        boxes = scene.boxes if self.in_place else scene.boxes.copy()
+        boxes[0, self.column] = self.value
+        if not self.in_place:
+            scene.boxes = boxes
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize(("column", "value"), [(0, np.nan), (6, np.inf), (4, -1.0)])
+def test_a_box_that_a_step_spoils_is_refused(streets, column, value, in_place):
+    aug = [SpoilBox(column, value, in_place), lidar.RangeFilter()]
+    dm = KittiObjectDataModule(root=streets, aug=aug, num_workers=0)
+    with pytest.raises(ConfigError, match=r"box 0 of scene\.boxes .* must be finite"):
+        plain.first(dm.train_dataloader())

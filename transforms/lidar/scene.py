@@ -10,6 +10,7 @@ from densefeed.errors import ConfigError
 from densefeed.samples import IGNORE, Array, LidarSample
 from densefeed.settings import Expect
 from densefeed.transforms.lidar.boxes import columns_of, find_owners, transform_boxes
+from densefeed.transforms.lidar.motion import as_motion, keeps_shapes, moved_boxes
 from densefeed.transforms.lidar.ordering import gather
 
 Bounds = Annotated[
@@ -178,6 +179,7 @@ class Scene:
                 f"scene.boxes was given the shape {boxes.shape} in place of"
                 f" {(len(self.traits), 7)}. Drop boxes with scene.keep_boxes."
             )
+        check_boxes(boxes)
         self._boxes, self._boxes_due, self._owners = boxes, IDENTITY, None
 
     @property
@@ -193,12 +195,16 @@ class Scene:
         self._owners = owners
 
     def transform(self, matrix: Array) -> None:
-        """Move all by a [4,4] matrix that turns about z, mirrors x or y, scales or shifts."""
+        """Move all by an affine [4,4] matrix. It must leave any boxes upright and square."""
+        matrix = as_motion(matrix)
+        boxes = None if keeps_shapes(matrix) else moved_boxes(self.boxes, matrix)
         before, self.matrix = self.matrix, matrix.dot(self.matrix)
         self._points_due = (
             self.matrix if self._points_due is before else matrix.dot(self._points_due)
         )
         self._boxes_due = self.matrix if self._boxes_due is before else matrix.dot(self._boxes_due)
+        if boxes is not None:
+            self.boxes = boxes
 
     def keep_boxes(self, kept: Array) -> None:
         """Leave only the boxes where bool [G] `kept` is true. Their points stay."""
@@ -225,6 +231,24 @@ class Scene:
         wanted = self.traits["classes"] > 0
         by_owner = np.append(self.traits["classes"][wanted], 0).astype(np.uint8)
         return np.asarray(by_owner[find_owners(self._points, self._boxes[wanted])])
+
+
+def check_boxes(boxes: Array) -> None:
+    if (row := _first_unsound(boxes)) >= 0:
+        raise ConfigError(
+            f"A step made box {row} of scene.boxes {boxes[row].round(3).tolist()}, but a box must"
+            " be finite, with l, w and h above 0. Drop boxes with scene.keep_boxes."
+        )
+
+
+@brief_kernel
+def _first_unsound(boxes: Array) -> int:
+    for row in range(len(boxes)):
+        for column in range(7):
+            value = np.float32(boxes[row, column])  # as the batch holds it
+            if not np.isfinite(value) or (3 <= column < 6 and value <= 0):
+                return row
+    return -1
 
 
 @brief_kernel
