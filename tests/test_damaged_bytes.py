@@ -135,6 +135,7 @@ WITHOUT_CHECKSUMS = {
     "upright.jpg": (turned_photo(), read_upright),
     "mask.bmp": (trees.paletted(MASK), values),
     "mask.tif": (MASK, values),
+    "lzw.tif": (encoded(MASK.astype("u2"), "TIFF", compression="tiff_lzw"), values),
     "mask.gif": (MASK, values),
     "mask.mat": ({"LabelMap": MASK.astype("u2")}, values),
     "plain.mat": (plain_mat(S=MASK), values),

@@ -8,6 +8,8 @@ import numpy as np
 from densefeed.compiled import kernel
 from densefeed.datamodules.segmentation.classes import UNKNOWN, Classes
 from densefeed.errors import DataError
+from densefeed.formats import tiff
+from densefeed.formats.decoders import corrected
 from densefeed.formats.files import RESTORE, damaged
 from densefeed.formats.masks import StoredMask, read_mask
 from densefeed.samples import IGNORE, Array
@@ -15,6 +17,7 @@ from densefeed.samples import IGNORE, Array
 _MOST_LISTED = 12
 
 
+@corrected(*tiff.SUFFIXES)
 def read_label(path: str, classes: Classes) -> Array:
     """uint8 [H,W] of classes and `IGNORE`. Any other value is an error that lists what is there."""
     mask = read_mask(path)
@@ -104,9 +107,11 @@ def _look_up(mask: StoredMask, classes: Classes, path: str) -> Array:
     if mask.white == 1:
         pixels = pixels * np.uint8(_value_of_white(pixels, classes, path))
     if classes.open_binary and (top := pixels.max()) in (255, 65535) and 1 not in pixels:
-        first, second = classes.names
+        (first, second), found = classes.names, np.unique(pixels).tolist()
+        if not set(found) <= {0, top}:
+            raise _unknown_values(found, classes, path)
         raise DataError(
-            f"{path} holds {_listed(np.unique(pixels).tolist())}, where {top} may be {second} or"
+            f"{path} holds {_listed(found)}, where {top} may be {second} or"
             f" unlabelled. Set dataset.classes=[{first},{{name:{second},value:{top}}}], or"
             f" dataset.ignore_values=[{top}]."
         )
@@ -116,14 +121,17 @@ def _look_up(mask: StoredMask, classes: Classes, path: str) -> Array:
             return label
     elif (label := _translated(pixels, classes.by_value)) is not None:
         return label
-    found = np.unique(pixels).tolist()
-    raise _refusal(
+    raise _unknown_values(np.unique(pixels).tolist(), classes, path)
+
+
+def _unknown_values(found: list[int], classes: Classes, path: str) -> DataError:
+    return _refusal(
         path,
         f"holds the values {_listed(found)}, and none of the {len(classes.names)} classes has"
         f" {_listed([value for value in found if value not in classes.by_value])}",
         classes,
-        "Give each class its value in dataset.classes or by dataset.first_value, and list what is"
-        " unlabelled in dataset.ignore_values.",
+        "Give each class its value in dataset.classes or by dataset.first_value, add any class"
+        " that is missing there, and list only what is unlabelled in dataset.ignore_values.",
     )
 
 

@@ -1,11 +1,12 @@
 """Reading and writing whole files, and the limits that every parser holds a header to."""
 
 import os
+import stat
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeAlias
+from typing import BinaryIO, TypeAlias
 
 from densefeed.errors import DataError
 from densefeed.formats.retry import retried
@@ -28,12 +29,31 @@ def damaged(path: PathLike, problem: str) -> DataError:
 
 
 def read_bytes(path: PathLike, limit: int = MAX_FILE_BYTES) -> bytes:
+    def whole(file: BinaryIO) -> bytes:
+        if (size := os.fstat(file.fileno()).st_size) > limit:
+            raise damaged(path, f"holds {size:,} bytes, over the limit of {limit:,}")
+        return file.read()
+
+    return _read(path, whole)
+
+
+def read_part(path: PathLike, start: int, count: int) -> bytes:
+    """`count` bytes from `start`, or as many as there are."""
+
+    def part(file: BinaryIO) -> bytes:
+        file.seek(start)
+        return file.read(count)
+
+    return _read(path, part)
+
+
+def _read(path: PathLike, take: Callable[[BinaryIO], bytes]) -> bytes:
     def read() -> bytes:
+        mode = os.stat(path).st_mode  # first, since opening a pipe waits for a writer
+        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+            raise DataError(f"{path} is a pipe, socket or device. Put a regular file in its place.")
         with open(path, "rb", buffering=0) as file:
-            size = os.fstat(file.fileno()).st_size
-            if size > limit:
-                raise damaged(path, f"holds {size:,} bytes, over the limit of {limit:,}")
-            return file.readall()
+            return take(file)
 
     try:
         return retried(read)

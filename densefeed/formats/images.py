@@ -1,5 +1,6 @@
 """Photos and frames."""
 
+import dataclasses
 import io
 import math
 import re
@@ -11,7 +12,8 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from densefeed.errors import DataError
-from densefeed.formats import png
+from densefeed.formats import png, tiff
+from densefeed.formats.decoders import corrected
 from densefeed.formats.files import (
     PathLike,
     check_size,
@@ -33,9 +35,11 @@ PILLOW_ERRORS = (
 
 _FORMATS = ("PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP")
 _AS_INTEGERS = "Save it as grey or RGB, scaled to the whole range of 8 or 16 bits."
+_AS_RGB = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
 _PPM_HEADER = re.compile(rb"P6\s+(\d{1,9})\s+(\d{1,9})\s+255(?:\r\n|\s)")
 
 
+@corrected(*tiff.SUFFIXES)
 def read_image(path: PathLike) -> Array:
     """uint8 RGB [H,W,3], as stored: grey is repeated, alpha dropped, 16 bits cut to the top 8."""
     return _decode_rgb(read_bytes(path), path)
@@ -53,14 +57,54 @@ def _decode_rgb(data: bytes, path: PathLike) -> Array:
         return pixels.reshape(height, width, 3)
     if png.is_plain(data, png.RGB):
         return png.decode_plain(data, path)
-    return decode(data, path, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION)
+    if data.startswith(tiff.SIGNATURES):
+        return _tiff_rgb(tiff.parse(data, path))
+    return decode(data, path, _AS_RGB)
 
 
+def _tiff_rgb(file: tiff.Tiff) -> Array:
+    path, layers = file.path, file.bands - file.alpha
+    if file.kind == "f" or file.bits > 16:
+        raise DataError(f"{path} holds floats or 32-bit values, of unknown range. {_AS_INTEGERS}")
+    if not file.grey:  # further pages of colour are other pictures
+        file = dataclasses.replace(file, pages=file.pages[:1])
+    stacked = file.grey and (len(file.pages) > 1 or layers > 2)
+    if stacked and (len(file.pages) * layers != 3 or file.series or not file.readable):
+        what = f"{len(file.pages)} grey pages" if len(file.pages) > 1 else f"{layers} bands"
+        raise DataError(
+            f"{path} has {what}, and does not say which are red, green and blue. Save those to"
+            " train on as one grey or RGB picture."
+        )
+    # OpenCV has the same values for the rest, and reads JPEG, CMYK and palettes too.
+    boolean = file.bits == 1 and not file.inverted
+    if not (file.readable and (stacked or boolean or file.kind == "i" or file.bands > 4)):
+        return tiff.turned(decode(file.for_display(), path, _AS_RGB), file.orientation)
+    values = file.values()
+    colors = [band for band in range(values.shape[2]) if band % file.bands < layers]
+    values = values[..., colors[:3] if stacked or not file.grey else [0, 0, 0]]
+    if values.min() < 0:
+        raise DataError(
+            f"{path} holds values from {values.min()} to {values.max()}, and a picture has none"
+            f" below 0. {_AS_INTEGERS}"
+        )
+    values = values >> (file.bits - 8) if file.bits >= 8 else values * (255 // (2**file.bits - 1))
+    return np.ascontiguousarray(~values if file.inverted else values, np.uint8)
+
+
+@corrected(*tiff.SUFFIXES)
 def read_binary_mask(path: PathLike) -> Array:
     """uint8 [H,W]: 1 where the picture is not black."""
     data = read_bytes(path)
     if png.is_plain(data, png.GREY):
         return (png.decode_plain(data, path) > 0).view(np.uint8)
+    if data.startswith(tiff.SIGNATURES):
+        file = tiff.parse(data, path)
+        file.require_one_page("mask")
+        if not file.readable:
+            return np.asarray(_tiff_rgb(file).any(2)).view(np.uint8)
+        values = file.values()[..., : file.bands - file.alpha]
+        black = 2**file.bits - 1 if file.inverted else 0
+        return np.asarray((values != black).any(2)).view(np.uint8)
     # As 8-bit grey, a faint colour or a small 16-bit value would round to black.
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION
     return np.asarray(np.atleast_3d(decode(data, path, flags)).any(2)).view(np.uint8)
@@ -69,16 +113,20 @@ def read_binary_mask(path: PathLike) -> Array:
 def open_image(data: bytes, path: PathLike) -> Image.Image:
     """Parse the header alone, and hold it to the limits and to the file's size."""
     if data.startswith(png.SIGNATURE):
-        png.verify(data, path)
+        data = png.verified(data, path)
+    return _open_verified(data, path)
+
+
+def _open_verified(data: bytes, path: PathLike) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
         raise damaged(path, "claims more pixels than the limit allows") from None
     except PILLOW_ERRORS:
-        if data.startswith((b"II*\0", b"MM\0*")):
+        if data.startswith(tiff.SIGNATURES):
             raise DataError(
-                f"{path} is damaged, or is a kind of TIFF that is not read, such as float RGB."
-                f" {_AS_INTEGERS}"
+                f"{path} is damaged, or is a kind of TIFF that is not read. Save it as grey or RGB"
+                " of 8 or 16 bits, compressed by deflate or LZW."
             ) from None
         raise damaged(path, "is not an image, or its header is damaged") from None
     check_size(path, image.height, image.width)
@@ -97,13 +145,13 @@ def _most_pixels_per_byte(image: Image.Image) -> float:
 
 def decode(data: bytes, path: PathLike, flags: int) -> Array:
     """Decode with OpenCV's `flags`."""
-    image = open_image(data, path)
+    if data.startswith(png.SIGNATURE):
+        data = png.verified(data, path)
+    _open_verified(data, path)
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
     except cv2.error:  # it reads a damaged header its own way, and asserts on the size
         pixels = None
-    if pixels is None and image.format == "TIFF" and image.mode in ("F", "I"):
-        raise DataError(f"{path} holds floats or 32-bit values, of unknown range. {_AS_INTEGERS}")
     if pixels is None:
         raise damaged(path, "is a truncated or damaged image")
     return pixels
@@ -120,18 +168,17 @@ def read_orientation(path: PathLike) -> Array:
     return np.array([_orientation(read_bytes(path), path)], np.int64)
 
 
+@corrected(*tiff.SUFFIXES)
 def read_upright(path: PathLike) -> Array:
     """Like `read_image`, but turned as a viewer shows it."""
     # Not left to OpenCV: which formats' tags it reads depends on its version.
     data = read_bytes(path)
-    pixels, tag = _decode_rgb(data, path), _orientation(data, path)
-    if tag >= 5:
-        pixels = pixels.transpose(1, 0, 2)
-    down, across = -1 if tag in (3, 4, 7, 8) else 1, -1 if tag in (2, 3, 6, 7) else 1
-    return np.ascontiguousarray(pixels[::down, ::across])
+    return tiff.turned(_decode_rgb(data, path), _orientation(data, path))
 
 
 def _orientation(data: bytes, path: PathLike) -> int:
+    if data.startswith(tiff.SIGNATURES):  # which is always read upright
+        return 1
     image, exif = open_image(data, path), Image.Exif()
     try:
         exif.load(image.info.get("exif", b""))  # `getexif` would decode a whole PNG

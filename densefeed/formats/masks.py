@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from densefeed.errors import DataError
-from densefeed.formats import mat, png
+from densefeed.formats import mat, png, tiff
 from densefeed.formats.files import PathLike, check_size, damaged, read_bytes, write_bytes
 from densefeed.formats.images import PILLOW_ERRORS, decode, open_image
 from densefeed.samples import Array
@@ -54,14 +54,26 @@ def read_mask(path: PathLike) -> StoredMask:
             return StoredMask(png.decode_plain(data, path), png.palette(data, path))
         if png.is_plain(data, png.RGB):
             return StoredMask(png.decode_plain(data, path), white=255)
+    if file := data.startswith(tiff.SIGNATURES) and tiff.parse(data, path):
+        if (pages := len(file.pages)) > 1:
+            raise _layered(path, f"{pages} pages")
+        # Pillow has the true colours of 8-bit RGB, even where they are stored times their alpha.
+        if file.readable and (file.grey or (file.kind, file.bits) != ("u", 8)):
+            return _from_tiff(file)
     image = open_image(data, path)
     if image.format in ("JPEG", "MPO"):
-        raise DataError(f"{path} is a JPEG, whose compression changes labels. Export it as a PNG.")
+        raise DataError(
+            f"{path} is a JPEG, whose compression changes labels. Export the labels again as a PNG:"
+            " converting this file would keep the damage."
+        )
     try:
-        if (pages := getattr(image, "n_frames", 1)) > 1:
-            raise DataError(f"{path} has {pages} pages or frames. Save the mask as one image.")
-        if _has_deep_channels(image, data):
-            return _deep_color(data, path)
+        if not file and (frames := getattr(image, "n_frames", 1)) > 1:
+            raise _layered(path, f"{frames} frames")
+        # Pillow would keep only the top 8 of 16 bits, and so turn small labels into 0.
+        if image.format == "PNG" and data[24] == 16 and data[25] != png.GREY:
+            pixels = decode(data, path, cv2.IMREAD_UNCHANGED)
+            hidden = _hidden(pixels[..., 3] >> 8) if pixels.shape[2] == 4 else None
+            return _deep_color(pixels[..., 2::-1], hidden)
         mask = _from_pillow(image, path)
         if "transparency" in image.info and image.mode in ("P", "L", "RGB"):
             alpha = np.asarray(image.convert("RGBA"))[..., 3]
@@ -92,7 +104,7 @@ def _from_pillow(image: Image.Image, path: PathLike) -> StoredMask:
     if image.mode in ("L", "RGB"):
         return StoredMask(pixels, white=255)
     if pixels.ndim != 2:
-        raise DataError(f"{path} is a {image.mode} image. Save it as grey, palette or RGB.")
+        raise DataError(f"{path} is a {image.mode} image. Save it as RGB.")
     return StoredMask(_whole(pixels, path), white=65535)
 
 
@@ -101,19 +113,33 @@ def _hidden(alpha: Array) -> Array | None:
     return hidden if hidden.any() else None
 
 
-def _has_deep_channels(image: Image.Image, data: bytes) -> bool:
-    """Whether Pillow would keep only the top 8 of 16 bits, and so turn small labels into 0."""
-    if image.format == "TIFF" and image.mode in ("RGB", "RGBA"):
-        return bool(np.max(image.getexif().get(ExifTags.Base.BitsPerSample, 8)) == 16)
-    return image.format == "PNG" and data[24] == 16 and data[25] != png.GREY
+def _from_tiff(file: tiff.Tiff) -> StoredMask:
+    values, path = _whole(file.values(), file.path), file.path
+    white = 2 ** min(file.bits, 16) - 1
+    hidden = _hidden(values[..., -1] * (255 / white)) if file.alpha else None
+    colors = values[..., : file.bands - file.alpha if file.grey else 3]
+    if not file.grey and colors.dtype == np.uint16 and file.bits == 16:
+        return _deep_color(colors, hidden)
+    if (colors != colors[..., :1]).any():
+        raise _layered(path, f"{colors.shape[2]} bands that differ")
+    if file.inverted and colors.dtype == np.uint8:
+        # Its author may mean the numbers or the greys, just as with a palette.
+        greys = np.linspace(255, 0, white + 1).round().astype(np.uint8)
+        return StoredMask(colors[..., 0], greys[:, None].repeat(3, 1), transparent=hidden)
+    return StoredMask(colors[..., 0], white=white, transparent=hidden)
 
 
-def _deep_color(data: bytes, path: PathLike) -> StoredMask:
-    pixels = decode(data, path, cv2.IMREAD_UNCHANGED)
-    hidden = _hidden(pixels[..., 3] >> 8) if pixels.shape[2] == 4 else None
-    if (pixels[..., :3] == pixels[..., :1]).all():
-        return StoredMask(pixels[..., 0], white=65535, transparent=hidden)
-    return StoredMask((pixels[..., 2::-1] >> 8).astype(np.uint8), white=255, transparent=hidden)
+def _layered(path: PathLike, layers: str) -> DataError:
+    return DataError(
+        f"{path} has {layers}, and a mask has one. If each marks a class, save one picture that"
+        " gives every class a number of its own."
+    )
+
+
+def _deep_color(rgb: Array, hidden: Array | None) -> StoredMask:
+    if (rgb == rgb[..., :1]).all():
+        return StoredMask(rgb[..., 0], white=65535, transparent=hidden)
+    return StoredMask((rgb >> 8).astype(np.uint8), white=255, transparent=hidden)
 
 
 def _decode_mat(data: bytes, path: PathLike) -> Array:
@@ -141,6 +167,9 @@ def _whole(pixels: Array, path: PathLike) -> Array:
             or not (np.abs(pixels) < 2**31).all()
             or (pixels % 1).any()
         ):
-            raise DataError(f"{path} holds values that are not whole numbers. Save class numbers.")
+            raise DataError(
+                f"{path} holds values that are not whole numbers. Export each class as a whole"
+                " number of its own, and resize masks only by the nearest pixel."
+            )
         return pixels.astype(np.int32)
     return pixels

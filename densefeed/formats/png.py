@@ -7,6 +7,7 @@ import deflate
 import numpy as np
 
 from densefeed.compiled import kernel
+from densefeed.errors import DataError
 from densefeed.formats.files import MOST_INFLATION, PathLike, check_size, damaged, overclaimed
 from densefeed.samples import Array
 
@@ -15,6 +16,8 @@ HEADER_BYTES = 33
 GREY, RGB, PALETTE = 0, 2, 3
 _HEADER = SIGNATURE + b"\0\0\0\rIHDR"
 _CHANNELS = {GREY: 1, RGB: 3, PALETTE: 1, 4: 2, 6: 4}
+_CRITICAL = (b"IHDR", b"PLTE", b"IDAT")
+_NOTES = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
 
 
 def read_size(data: bytes, path: PathLike) -> tuple[int, int]:
@@ -27,12 +30,20 @@ def read_size(data: bytes, path: PathLike) -> tuple[int, int]:
     return height, width
 
 
-def verify(data: bytes, path: PathLike) -> None:
-    """Refuse a PNG that is damaged or claims too much. Pillow reads pixels without a checksum."""
+def verified(data: bytes, path: PathLike) -> bytes:
+    """The PNG without its text and colour profile, of which Pillow and OpenCV refuse a long one.
+
+    Refuses one that is damaged or claims too much. Pillow reads pixels without a checksum.
+    """
     height, width = read_size(data, path)
-    packed = sum(map(len, _chunks(data, path, b"IDAT")))
+    chunks = list(_walk(data, path))
+    packed = sum(len(chunk) - 12 for kind, chunk in chunks if kind == b"IDAT")
     if height * width * data[24] * _CHANNELS[data[25]] > 8 * MOST_INFLATION * packed:
         raise overclaimed(path, height, width)
+    # Some programs write the orientation as text.
+    kept = [c for kind, c in chunks if kind not in _NOTES or bytes(c[8:13]) == b"exif\0"]
+    end = len(SIGNATURE) + sum(len(chunk) for _, chunk in chunks)
+    return data if len(kept) == len(chunks) else b"".join([SIGNATURE, *kept, data[end:]])
 
 
 def is_plain(data: bytes, color_type: int) -> bool:
@@ -65,7 +76,12 @@ def palette(data: bytes, path: PathLike) -> Array:
 
 
 def _chunks(data: bytes, path: PathLike, wanted: bytes) -> Iterator[memoryview]:
-    """The bodies of one kind of chunk. Checksums are tested on the way."""
+    """The bodies of one kind of chunk."""
+    return (chunk[8:-4] for kind, chunk in _walk(data, path) if kind == wanted)
+
+
+def _walk(data: bytes, path: PathLike) -> Iterator[tuple[bytes, memoryview]]:
+    """Each whole chunk before the closing one, with its kind. Checksums are tested on the way."""
     view, offset = memoryview(data), len(SIGNATURE)
     while offset + 12 <= len(data):
         length, kind = struct.unpack_from(">I4s", data, offset)
@@ -77,8 +93,12 @@ def _chunks(data: bytes, path: PathLike, wanted: bytes) -> Iterator[memoryview]:
         matters = kind[:1].isupper() or kind in (b"tRNS", b"eXIf")
         if matters and deflate.crc32(view[offset + 4 : end]) != int.from_bytes(view[end : end + 4]):
             raise damaged(path, "is a damaged PNG: a checksum is wrong")
-        if kind == wanted:
-            yield view[offset + 8 : end]
+        if kind[:1].isupper() and kind not in _CRITICAL:
+            raise DataError(
+                f"{path} has the chunk {kind.decode('latin-1')!r}, which is no part of the standard"
+                " and may change what its pixels mean. Save it again as a standard PNG."
+            )
+        yield kind, view[offset : end + 4]
         offset = end + 4
     raise damaged(path, "is a truncated PNG")
 
