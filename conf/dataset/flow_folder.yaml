@@ -4,3 +4,4 @@ val_split: null
 split_seed: 0
 exclude: null
 sparse: false
+png_encoding: kitti  # or tartanair (V2), or dsec

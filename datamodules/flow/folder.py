@@ -2,7 +2,7 @@
 
 import itertools
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
 from densefeed.datamodules.flow.base import FlowDataModule
@@ -10,7 +10,7 @@ from densefeed.datamodules.flow.numbering import gaps, in_order
 from densefeed.datamodules.flow.pipeline import FlowLayout
 from densefeed.datamodules.splits import Split
 from densefeed.errors import DataError, warn
-from densefeed.formats.flow import FLOW_SUFFIXES
+from densefeed.formats.flow import FLOW_SUFFIXES, PngEncoding
 from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.loading.tree import Tree
 from densefeed.samples import Record
@@ -25,16 +25,24 @@ class FlowFolderDataModule(FlowDataModule):
 
     Attributes:
         sparse: Whether the known pixels are scattered, so that flow must not be interpolated.
+        png_encoding: Whose way 16-bit PNGs store flow in: "kitti", "tartanair" (V2) or "dsec".
     """
 
     sparse: bool = False
+    png_encoding: PngEncoding = "kitti"
 
     def _layout(self) -> FlowLayout:
-        return FlowLayout(sparse=self.sparse, id_skip=0)
+        return FlowLayout(sparse=self.sparse, id_skip=0, png_encoding=self.png_encoding)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        records = (record for record in _records(tree) if record.split != "test")
-        return records if tree.holds("val") else (r._replace(split="") for r in records)
+        layout, has_val = self._layout(), tree.holds("val")
+        encodings = set()
+        for record in _records(tree):
+            if record.split != "test":
+                encodings.add(layout.chosen_encoding(record))
+                yield record if has_val else record._replace(split="")
+        if self.png_encoding != "kitti" and encodings == {None}:
+            warn(f"{self._where}.png_encoding is not used: no flow in {tree.root} is a PNG.")
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
         return (record for record in _records(tree) if record.split == "test")
@@ -44,7 +52,7 @@ class FlowFolderDataModule(FlowDataModule):
             return super()._empty_advice(split)
         return (
             f"{self._folder} holds no labelled samples. They need frames/<scene>/<name>.png and"
-            " flow/<scene>/<name>.flo (or .pfm, .flo5 or KITTI's .png); the scene is optional, and"
+            " flow/<scene>/<name>.flo (or .pfm, .flo5, .npy or .png); the scene is optional, and"
             " densefeed.formats.write_flow saves an array. Use mode=test for frames with no flow."
         )
 
@@ -68,14 +76,23 @@ def _records(tree: Tree) -> Iterator[Record]:
             yield from _scene(tree, split, scene, *folders)
 
 
+def _flows(tree: Tree, folder: str, frames: Container[str]) -> dict[str, str]:
+    flows, arrays = tree.by_stem(folder, FLOW_SUFFIXES), tree.by_stem(folder, r"\.npy")
+    if flows:  # an array beside them may hold anything, so it only fills a gap
+        arrays = {stem: path for stem, path in arrays.items() if stem in frames}
+    return arrays | flows
+
+
 def _scene(
     tree: Tree, split: str, scene: str, frame_folder: str, flow_folder: str
 ) -> Iterator[Record]:
     frames = tree.by_stem(frame_folder, IMAGE_SUFFIXES)
-    flows = {} if split == "test" else tree.by_stem(flow_folder, FLOW_SUFFIXES)
+    flows = {} if split == "test" else _flows(tree, flow_folder, frames)
     image_suffix = posixpath.splitext(next(iter(frames.values()), "a.png"))[1]
     flow_suffix = posixpath.splitext(next(iter(flows.values()), "a.flo"))[1]
-    labelled = bool(flows) or split in ("train", "val")
+    # Flow in a format that is not read is reported as that, and makes no test data.
+    others = () if flows or split == "test" else tree.match(flow_folder, r"(.+)\.\w+")
+    labelled = bool(flows) or split in ("train", "val") or any(m[1] in frames for m in others)
     numbered = in_order(frames.keys() | flows.keys())
     stems, lost = list(numbered), gaps(numbered)
     if stems and stems[-1] in flows:

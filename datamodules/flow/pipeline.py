@@ -12,7 +12,13 @@ import torch
 
 from densefeed.datamodules.image import ImagePipeline, require_size, unpadded
 from densefeed.errors import ConfigError
-from densefeed.formats.flow import read_marked_flow, split_valid, write_flow
+from densefeed.formats.flow import (
+    PngEncoding,
+    read_marked_flow,
+    read_png_flow,
+    split_valid,
+    write_flow,
+)
 from densefeed.formats.images import read_binary_mask, read_image
 from densefeed.loading.cache import Cache
 from densefeed.loading.rows import Row
@@ -29,11 +35,13 @@ class FlowLayout:
     to distrust), occluded (a mask), and visible_flow (flow known only where nothing hides it).
 
     Attributes:
-        sparse: Whether the known pixels are scattered. Flow in a PNG always counts as sparse.
+        sparse: Whether the known pixels are scattered. So they always are in KITTI's and DSEC's
+            PNGs.
         decode: Reads a flow file, as `read_marked_flow` does.
         variant: A folder for predictions, where one id stands for several renderings.
         id_skip: How many leading folders a full id leaves out of each path.
         submission_name: A record's file in the benchmark's layout.
+        png_encoding: How PNGs store flow, where the user says so. They then bypass `decode`.
     """
 
     sparse: bool = False
@@ -41,6 +49,11 @@ class FlowLayout:
     variant: str = ""
     id_skip: int = 1
     submission_name: Callable[[Record], str] | None = None
+    png_encoding: PngEncoding | None = None
+
+    def chosen_encoding(self, record: Record) -> PngEncoding | None:
+        """`png_encoding`, if it applies to this record's flow."""
+        return self.png_encoding if record.files.get("flow", "").lower().endswith(".png") else None
 
     def prediction_path(self, record: Record, folder: Path) -> Path:
         side = "test" if record.split == "test" else "training"
@@ -60,15 +73,19 @@ class FlowPipeline(ImagePipeline):
     def read(self, record: Record, cache: Cache) -> FlowSample:
         first = cache.fetch(record.path("frame1"), read_image)
 
-        def fetch(role: str, decode: Callable[[str], Array]) -> Array:
-            array = cache.fetch(record.path(role), decode)
+        def fetch(role: str, decode: Callable[..., Array], *arguments: Any) -> Array:
+            array = cache.fetch(record.path(role), decode, *arguments)
             require_size(record, role, array, first.shape)
             return array
 
         sample = FlowSample((first, fetch("frame2", read_image)))
         if "flow" in record.files:
-            sample.flow = fetch("flow", self.layout.decode)
-            sample.sparse = self.layout.sparse or record.files["flow"].lower().endswith(".png")
+            if encoding := self.layout.chosen_encoding(record):
+                sample.flow = fetch("flow", read_png_flow, encoding)
+            else:
+                sample.flow = fetch("flow", self.layout.decode)
+            masked = record.files["flow"].lower().endswith(".png") and encoding != "tartanair"
+            sample.sparse = self.layout.sparse or masked
             if "invalid" in record.files and (invalid := fetch("invalid", read_binary_mask)).any():
                 sample.flow = sample.flow.copy()
                 sample.flow.view(np.complex64)[..., 0][invalid.view(bool)] = np.nan

@@ -1,12 +1,15 @@
 """Whether a sample's flow really carries frame 1 onto frame 2."""
 
 import math
+from contextlib import suppress
+from typing import get_args
 
 import cv2
 import numpy as np
 
 from densefeed.checks.examination import Examination, Problem, darkness
-from densefeed.formats.flow import split_valid
+from densefeed.errors import DataError
+from densefeed.formats.flow import PngEncoding, read_png_flow, split_valid
 from densefeed.samples import Array, FlowSample
 
 _POINTS = 40_000
@@ -35,8 +38,33 @@ def examine(sample: FlowSample) -> Examination:
     return Examination(sample.frames, [*dark, problem] if problem else dark)
 
 
+def wrong_encoding(sample: FlowSample, path: str, chosen: PngEncoding) -> Problem | None:
+    """An error if the flow in a PNG fits the frames clearly better in another encoding."""
+    first, second = (_detail(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)) for frame in sample.frames)
+    stride = _stride(first)
+    first, errors = first[::stride, ::stride], {}
+    y, x = np.indices(first.shape, np.float32) * np.float32(stride)
+    for encoding in get_args(PngEncoding):
+        with suppress(DataError):  # its channels rule this one out
+            flow, valid = split_valid(read_png_flow(path, encoding)[::stride, ::stride])
+            warped, inside = _warp(second, x + flow[..., 0], y + flow[..., 1])
+            errors[encoding] = _mismatch(first[inside & valid], warped[inside & valid])
+    best = min(errors, key=errors.__getitem__)
+    if errors[best] > _CONVINCING or not _beats(errors[best], errors[chosen]):
+        return None
+    cause = (
+        f"fits its frames in the encoding {best}: the warp error is {errors[best]:.2f}, against"
+        f" {errors[chosen]:.2f} as {chosen}"
+    )
+    return Problem("error", "flow", cause, f"Set dataset.png_encoding={best}.")
+
+
+def _stride(picture: Array) -> int:
+    return max(1, math.isqrt(picture.shape[0] * picture.shape[1] // _POINTS))
+
+
 def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:
-    stride = max(1, math.isqrt(marked.shape[0] * marked.shape[1] // _POINTS))
+    stride = _stride(marked)
     flow, valid = split_valid(marked[::stride, ::stride])
     if valid.sum() < _FEWEST_POINTS:
         if split_valid(marked)[1].any():

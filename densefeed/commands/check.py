@@ -15,12 +15,14 @@ from densefeed.checks import census
 from densefeed.checks.census import Entry
 from densefeed.checks.files import file_problems
 from densefeed.checks.findings import Finding, from_error
+from densefeed.checks.flow import wrong_encoding
 from densefeed.commands.job import Command, Job
 from densefeed.commands.rehearsal import rehearse
 from densefeed.commands.tasks import TASKS
 from densefeed.commands.terminal import say, with_progress
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.exclusions import add_exclusions
+from densefeed.datamodules.flow.pipeline import FlowPipeline
 from densefeed.datamodules.splits import Split
 from densefeed.errors import ConfigError, DataError, counted
 from densefeed.loading.cache import Cache
@@ -159,9 +161,13 @@ def _examine(dm: DataModule, split: Split, source: Source, record: Record) -> _V
     except DataError as error:
         return _Verdict([from_error(error, name, paths)])
     examination = task.examine(sample)
+    problems, pipeline = examination.problems, source.pipeline
+    chosen = isinstance(pipeline, FlowPipeline) and pipeline.layout.chosen_encoding(record)
+    if chosen and (wrong := wrong_encoding(sample, record.path("flow"), chosen)):
+        problems = [wrong, *(problem for problem in problems if problem.role != "flow")]
     findings = [
         Finding(problem.severity, name, record.path(problem.role), problem.cause, problem.fix)
-        for problem in (*file_problems(record, sample), *examination.problems)
+        for problem in (*file_problems(record, sample), *problems)
     ]
     no_leak = split == "test" or record.id in source.index.ambiguous  # which is reported as that
     content = None if no_leak else _digest(examination.content)

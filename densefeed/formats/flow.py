@@ -1,14 +1,17 @@
-"""Flow files: .flo, .pfm, KITTI's 16-bit .png and Spring's .flo5, told apart by extension.
+"""Flow files: .flo, .pfm, .npy, 16-bit .png and Spring's .flo5, told apart by extension.
 
 Flow is float32 [H,W,2] in pixels, u to the right and v down.
 """
 
 import io
+import math
 import os
 import re
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from tokenize import TokenError
 from types import ModuleType
+from typing import Literal, TypeAlias
 
 import cv2
 import numpy as np
@@ -28,8 +31,13 @@ from densefeed.samples import UNKNOWN_FLOW, Array
 
 FLOW_SUFFIXES = r"\.(?:flo|pfm|png|flo5)"
 
+PngEncoding: TypeAlias = Literal["kitti", "tartanair", "dsec"]
+"""KITTI's red, green and blue are u and v, at 64 steps a pixel, and whether they are known. DSEC
+counts 128 steps. TartanAir V2 has u in blue, and in red a code for what hides the pixel."""
+
 _PFM_HEADER = re.compile(rb"PF\s+(\d{1,9})\s+(\d{1,9})\s+([-+]?)[\d.]+(?:[eE][-+]?\d+)? *\r?\n")
 _PNG_ZERO, _PNG_STEPS_PER_PIXEL = 32768, 64
+_TARTANAIR_CLIPPED = 200  # lower codes are for occlusion, which leaves the vector true
 
 
 def read_flow(path: PathLike) -> tuple[Array, Array]:
@@ -40,6 +48,26 @@ def read_flow(path: PathLike) -> tuple[Array, Array]:
 def read_marked_flow(path: PathLike) -> Array:
     """The flow with unknown vectors marked in it (see `UNKNOWN_FLOW`), which saves a pass."""
     return _codec(path)[0](read_bytes(path), path)
+
+
+def read_png_flow(path: PathLike, encoding: PngEncoding) -> Array:
+    """Like `read_marked_flow`, for a PNG that need not be KITTI's."""
+    blue, green, red = _png_channels(read_bytes(path), path)
+    # A u this low would be 508 pixels to the left throughout, so it is a mask.
+    red_is_mask = red.max() < 256
+    if encoding == "tartanair":
+        if not red_is_mask:
+            raise DataError(
+                f"{path} has no mask in its red channel, so it is not TartanAir's flow. Set"
+                " dataset.png_encoding=kitti or dsec: command=check tells which fits."
+            )
+        return _from_steps(blue, green, red >= _TARTANAIR_CLIPPED, _PNG_STEPS_PER_PIXEL)
+    if red_is_mask and blue.max() >= 256:
+        raise DataError(
+            f"{path} has a mask in its red channel and flow in its blue, as TartanAir V2 has. Set"
+            " dataset.png_encoding=tartanair."
+        )
+    return _from_steps(red, green, blue == 0, 128 if encoding == "dsec" else _PNG_STEPS_PER_PIXEL)
 
 
 def split_valid(marked: Array) -> tuple[Array, Array]:
@@ -96,15 +124,52 @@ def _floats(data: bytes, path: PathLike, dtype: str, offset: int, shape: tuple[i
     return np.frombuffer(data, dtype, offset=offset).reshape(shape)
 
 
+def _decode_npy(data: bytes, path: PathLike) -> Array:
+    stream, npy = io.BytesIO(data), np.lib.format
+    try:
+        first_version = npy.read_magic(stream) == (1, 0)
+        read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+        shape, by_column, dtype = read_header(stream)
+    except (ValueError, TypeError, LookupError, SyntaxError, TokenError, RecursionError):
+        raise damaged(path, "is not a .npy file, or its header is damaged") from None
+    if dtype.kind not in "fi" or len(shape) != 3 or 2 not in (shape[0], shape[2]):
+        raise DataError(
+            f"{path} holds {dtype} of shape {shape}. Save u and v in pixels, as floats of shape"
+            " (H, W, 2) or (2, H, W)."
+        )
+    height, width = shape[:2] if shape[2] == 2 else shape[1:]
+    check_size(path, height, width)
+    if len(data) != (expected := stream.tell() + math.prod(shape) * dtype.itemsize):
+        raise damaged(path, f"holds {len(data):,} bytes, but {height}x{width} needs {expected:,}")
+    values = np.frombuffer(data, dtype, offset=stream.tell())
+    values = values.reshape(shape, order="F" if by_column else "C")
+    with np.errstate(over="ignore", invalid="ignore"):  # such vectors are unknown
+        return (values if shape[2] == 2 else values.transpose(1, 2, 0)).astype(np.float32, "C")
+
+
+def _encode_npy(flow: Array, valid: Array) -> bytes:
+    np.save(buffer := io.BytesIO(), np.where(valid[..., None], flow, np.float32(np.nan)))
+    return buffer.getvalue()
+
+
 def _decode_png(data: bytes, path: PathLike) -> Array:
+    valid, v, u = _png_channels(data, path)
+    return _from_steps(u, v, valid == 0, _PNG_STEPS_PER_PIXEL)
+
+
+def _png_channels(data: bytes, path: PathLike) -> Sequence[Array]:
+    """Blue, green and red, each uint16 [H,W]."""
     pixels = decode(data, path, cv2.IMREAD_UNCHANGED)
     if pixels.dtype != np.uint16 or pixels.shape[2:] != (3,):
         raise damaged(path, "is not KITTI flow, which is a 16-bit RGB PNG")
-    valid, v, u = cv2.split(pixels)
+    return cv2.split(pixels)
+
+
+def _from_steps(u: Array, v: Array, unknown: Array, steps_per_pixel: int) -> Array:
     flow = cv2.merge([u, v]).astype(np.float32)
     flow -= _PNG_ZERO
-    flow /= _PNG_STEPS_PER_PIXEL
-    flow.view(np.complex64)[..., 0][valid == 0] = complex(np.nan, np.nan)
+    flow /= steps_per_pixel
+    flow.view(np.complex64)[..., 0][unknown] = complex(np.nan, np.nan)
     return flow
 
 
@@ -151,6 +216,7 @@ _CODECS: dict[str, _Codec] = {
     ".flo": (_decode_flo, _encode_flo),
     ".pfm": (_decode_pfm, _encode_pfm),
     ".png": (_decode_png, _encode_png),
+    ".npy": (_decode_npy, _encode_npy),
     ".flo5": (_decode_flo5, _encode_flo5),
 }
 
