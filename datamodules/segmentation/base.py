@@ -15,16 +15,16 @@ import torch
 from densefeed.datamodules.base import DataModule
 from densefeed.datamodules.image import ImageDataModule
 from densefeed.datamodules.segmentation.classes import Classes
+from densefeed.datamodules.segmentation.leaks import held_out
 from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
 from densefeed.datamodules.segmentation.predictions import to_source_size
 from densefeed.datamodules.segmentation.weights import WeightRule, class_totals, class_weights
 from densefeed.datamodules.splits import Split
 from densefeed.datamodules.statistics import training_sum
-from densefeed.errors import ConfigError, DataError, warn
+from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.images import IMAGE_SUFFIXES
-from densefeed.loading.batches import BatchMaker
 from densefeed.loading.index import Index
-from densefeed.loading.loader import AugmentedFeed, Loader
+from densefeed.loading.loader import Loader
 from densefeed.loading.pipeline import Source
 from densefeed.loading.tree import Tree
 from densefeed.samples import IGNORE, Array, Batch, Record
@@ -36,6 +36,7 @@ _IN_MASK_FOLDER = re.compile(
     r"|segmentation(class|classaug|object))/",
     re.IGNORECASE,
 )
+_LIKE_A_MASK = re.compile(r"(.+)[-_. ](masks?|labels?|gt|seg|segmentation|annotations?)", re.I)
 
 
 @dataclass(kw_only=True, eq=False)
@@ -49,7 +50,7 @@ class SegmentationDataModule(ImageDataModule):
         batch_format: "fcn" and "fcn_data" give matconvnet-fcn's convention: 0 is ignore, classes
             count from 1, and the image's key is `input` or `data`.
         unlabelled: Images to mix into training with all labels ignore: a folder, or the images of
-            the "val" or "test" split.
+            the "val" or "test" split. Only "val" brings validation's photos into training.
     """
 
     label_stride: Count = 1
@@ -161,7 +162,30 @@ class SegmentationDataModule(ImageDataModule):
             parts: Any = self._owner._datasets().values()
             if next((p for p in parts if p.unlabelled == self.unlabelled), self) is not self:
                 return sources
-        return sources + self._unlabelled_sources(self, self.unlabelled)
+        found = self._unlabelled_sources(self, self.unlabelled)
+        kept, leaks = self._without_validation(found, self.unlabelled)
+        if not kept:
+            raise DataError(
+                f"unlabelled is {self.unlabelled}, all of whose photos are validation photos. Give"
+                " other photos, or set unlabelled=val to train on these."
+            )
+        if leaks:
+            warn(f"Training leaves out {counted(leaks, 'validation photo')} in {self.unlabelled}.")
+        return sources + kept
+
+    def _without_validation(
+        self, sources: list[Source], images: Location
+    ) -> tuple[list[Source], int]:
+        """The unlabelled sources less validation's photos, and how many those are."""
+        if images == "val" or "val" not in self._owner.splits:
+            return sources, 0
+        validation = self._owner._unchecked_sources("val")
+        kept = [
+            dataclasses.replace(s, index=s.index.select(~held_out(s.index, validation)))
+            for s in sources
+        ]
+        leaks = sum(len(s.index) for s in sources) - sum(len(s.index) for s in kept)
+        return [source for source in kept if len(source.index)], leaks
 
     def unlabelled_dataloader(self, images: Location = "val") -> Loader:
         """Each image once, with the training augmentation and all labels ignore.
@@ -172,8 +196,13 @@ class SegmentationDataModule(ImageDataModule):
         owner = self._owner
         sources = self._unlabelled_sources(owner, images)
         sources = [owner._without_exclusions(source, "train") for source in sources]
-        maker = BatchMaker(sources, owner._cache, owner.seed, owner.num_augments)
-        return Loader(owner._adopt(AugmentedFeed(maker, owner._shard(), owner._workers())))
+        if leaks := self._without_validation(sources, images)[1]:
+            warn(
+                f"The loader of {images} yields {counted(leaks, 'validation photo')}. If you train"
+                " on it, give a folder without them."
+            )
+        loader: Loader = owner.loaders.augmented(sources)
+        return loader
 
     def _unlabelled_sources(self, dm: DataModule, images: Location) -> list[Source]:
         """A folder's images, or those of one of `dm`'s splits."""
@@ -185,7 +214,8 @@ class SegmentationDataModule(ImageDataModule):
         else:
             tree, pipeline = Tree(Path(images).expanduser().absolute()), self._make_pipeline()
             pipeline.orientation = "upright"
-            records = (Record(n, {"image": path}) for n, path in photos_below(tree, "").items())
+            photos = photos_below(tree, "", getattr(self, "mask_suffix", ""))
+            records = (Record(name, {"image": path}) for name, path in photos.items())
             sources = [Source(Index(tree, records), pipeline, "unlabelled")]
         if not (sources := [source for source in sources if len(source.index)]):
             raise DataError(
@@ -212,10 +242,34 @@ def images_below(tree: Tree, top: str, suffixes: str = IMAGE_SUFFIXES) -> dict[s
     }
 
 
-def photos_below(tree: Tree, top: str) -> dict[str, str]:
-    """Like `images_below`, less the folders in which datasets keep their masks."""
+def masks_among(images: dict[str, str], suffix: str = "") -> dict[str, str]:
+    """The names that add `suffix` or a word such as _mask to another's, with what they add."""
+    masks = {}
+    for name, path in images.items():
+        like = _LIKE_A_MASK.fullmatch(name)
+        if suffix and name.endswith(suffix) and name.removesuffix(suffix) in images:
+            masks[name] = suffix
+        elif like and like[1] in images and not path.lower().endswith((".jpg", ".jpeg")):
+            masks[name] = name.removeprefix(like[1])
+    return masks
+
+
+def without_masks(tree: Tree, images: dict[str, str], suffix: str) -> dict[str, str]:
+    """`images` less `masks_among` them, with a warning for those that `suffix` does not name."""
+    masks = masks_among(images, suffix)
+    if guessed := [name for name, added in masks.items() if added != suffix]:
+        warn(
+            f"{tree.root} has {counted(len(guessed), 'image')} named like another's mask, such as"
+            f" {images[guessed[0]]}. These are not taken as photos: rename any that is one."
+        )
+    return {name: path for name, path in images.items() if name not in masks}
+
+
+def photos_below(tree: Tree, top: str, mask_suffix: str = "") -> dict[str, str]:
+    """Like `images_below`, less masks: those beside their photos, and folders of them."""
     images = images_below(tree, top)
-    return {name: path for name, path in images.items() if not _IN_MASK_FOLDER.search(name)}
+    images = {name: path for name, path in images.items() if not _IN_MASK_FOLDER.search(name)}
+    return without_masks(tree, images, mask_suffix)
 
 
 def listed_ids(tree: Tree, path: str) -> Iterator[str]:

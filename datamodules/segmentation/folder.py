@@ -14,7 +14,9 @@ from PIL import ImageColor
 from densefeed.datamodules.segmentation.base import (
     SegmentationDataModule,
     images_below,
+    masks_among,
     photos_below,
+    without_masks,
 )
 from densefeed.datamodules.segmentation.classes import Classes, Color, voc_palette
 from densefeed.datamodules.splits import Split
@@ -41,7 +43,8 @@ class SegmentationFolderDataModule(SegmentationDataModule):
         classes: Each a name, or a mapping with its `name`, and the `value` (or a list of them) or
             `color` that masks store. Values default to counting from `first_value`.
         ignore_values: What masks store for unlabelled pixels; by default 255.
-        mask_suffix: What a mask's name adds to its image's, such as "_mask".
+        mask_suffix: What a mask's name adds to its image's, such as "_mask". With it, masks may
+            lie beside their images.
         palette_masks: Whether a palette mask's "index" or "color" is the label.
         transparent: The class of a mask's see-through pixels, or "ignore".
         orientation: Whether masks lie on a photo as "stored", or turned "upright" by its EXIF tag.
@@ -111,7 +114,10 @@ class SegmentationFolderDataModule(SegmentationDataModule):
         only_colors = not explicit and all("color" in entry for entry in entries)
         names = [entry["name"] for entry in entries]
         if twice := [name for name in names if names.count(name) > 1]:
-            raise self._refusal(f"names {twice[0]} twice, where one entry can list several values")
+            raise self._refusal(
+                f"names {twice[0]} twice. Give each class a name of its own; only values that mean"
+                " the same class belong in one entry's list"
+            )
         return Classes(
             names,
             by_value,
@@ -152,19 +158,29 @@ class SegmentationFolderDataModule(SegmentationDataModule):
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         if _only_photos(tree):
-            return iter(())
+            top = _photo_folder(tree)
+            pairs = self._pairs(tree, top, top) if self._masks_beside(tree, top) else {}
+            named = _by_lists(tree, pairs, True) if pairs else []
+            return (Record(name, files, side) for name, (files, side) in named)
         _warn_of_strays(tree)
         return (record for record in self._records(tree, True) if record.split != "test")
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
         if _only_photos(tree):
-            photos = photos_below(tree, "images" if tree.holds("images") else "")
+            photos = photos_below(tree, _photo_folder(tree), self.mask_suffix)
             return (Record(name, {"image": path}) for name, path in photos.items())
         return (record for record in self._records(tree, False) if record.split == "test")
 
     def _empty_advice(self, split: Split) -> str:
-        if not _only_photos(Tree(self._folder)):
+        tree = Tree(self._folder)
+        if not _only_photos(tree) or self._masks_beside(tree, _photo_folder(tree)):
             return super()._empty_advice(split)
+        images = images_below(tree, _photo_folder(tree))
+        for name, added in masks_among(images).items() if split != "test" else ():
+            return (
+                f"{tree.root / images[name]} is named like the mask of the photo beside it. For"
+                f" such pairs, set dataset.mask_suffix={added}; for photos alone, use mode=test."
+            )
         test = " For photos without masks, use mode=test." if split != "test" else ""
         lacking = "folder named masks" if test else "images"
         return f"{self._folder} has no {lacking}. {_LAYOUT}{test}"
@@ -184,9 +200,20 @@ class SegmentationFolderDataModule(SegmentationDataModule):
             for name, (files, side) in named:
                 yield Record(name, {"image": files["image"]} if side == "test" else files, side)
 
+    def _masks_beside(self, tree: Tree, images: str) -> bool:
+        suffix = self.mask_suffix
+        return bool(suffix) and suffix in masks_among(images_below(tree, images), suffix).values()
+
     def _pairs(self, tree: Tree, images: str, masks: str) -> dict[str, dict[str, str]]:
+        if not tree.holds(masks) and self._masks_beside(tree, images):
+            masks = images
         photos = images_below(tree, images)
         labels = images_below(tree, masks, re.escape(self.mask_suffix) + MASK_SUFFIXES)
+        if masks == images:
+            photos = {n: path for n, path in photos.items() if not n.endswith(self.mask_suffix)}
+        if not photos.keys() <= labels.keys():  # what has a mask of its own is a photo
+            kept = without_masks(tree, photos, self.mask_suffix)
+            photos = {n: path for n, path in photos.items() if n in kept or n in labels}
         unmatched = photos and not photos.keys() & labels.keys()
         if unmatched and (found := images_below(tree, masks, MASK_SUFFIXES)):
             raise DataError(
@@ -197,11 +224,15 @@ class SegmentationFolderDataModule(SegmentationDataModule):
             )
         return {
             name: {
-                "image": photos.get(name, f"{images}/{name}.jpg"),
-                "label": labels.get(name, f"{masks}/{name}{self.mask_suffix}.png"),
+                "image": photos.get(name, posixpath.join(images, f"{name}.jpg")),
+                "label": labels.get(name, posixpath.join(masks, f"{name}{self.mask_suffix}.png")),
             }
             for name in sorted(photos.keys() | labels.keys())
         }
+
+
+def _photo_folder(tree: Tree) -> str:
+    return "images" if tree.holds("images") else ""
 
 
 def _only_photos(tree: Tree) -> bool:
