@@ -5,7 +5,7 @@ defaults:
   - override dataset: voc2012
   - override scale: torchvision
   - override crop: random
-  - override aug: basic
+  - override aug: torchvision
   - override pad: black
   - override normalize: imagenet
 

@@ -1,13 +1,14 @@
 """Augmentation that moves the picture and keeps the output's size. The labels follow."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
 from numpy.random import Generator
 
 from densefeed.settings import Expect, Fraction, Positive
 from densefeed.transforms.affine import Affine, shift
+from densefeed.transforms.render import picture_spans
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
 
@@ -17,10 +18,28 @@ Slant = Annotated[float, Expect("degrees from 0 to 40", lambda x: 0 <= x <= 40)]
 
 @dataclass
 class HorizontalFlip(ImageStep):
-    """Mirrors left and right."""
+    """Mirrors left and right.
+
+    Attributes:
+        before_padding: Whether the picture alone is mirrored, so that a crop's padding stays on
+            the right, as in mmsegmentation and torchvision.
+    """
+
+    before_padding: bool = field(default=False, kw_only=True, repr=False)
 
     def apply(self, target: View, params: Params) -> None:
-        target.move(Affine(xx=-1.0, x0=target.size[1] - 1.0))
+        left, right = 0, target.size[1]
+        if self.before_padding:
+            spans = picture_spans(target.to_source[0], target.sample.size, target.size)
+            if len(spans := spans[spans[:, 0] < spans[:, 1]]):
+                left, right = int(spans[:, 0].min()), int(spans[:, 1].max())
+        target.move(Affine(xx=-1.0, x0=left + right - 1.0))
+
+    def describe(self) -> str:
+        text = super().describe()  # which checkpoints hold, so a plain flip's omits the setting
+        if not self.before_padding:
+            return text
+        return text.replace("(", "(before_padding=True, ", 1).replace(", )", ")")
 
 
 @dataclass

@@ -2,6 +2,7 @@ _option_: {name: mmseg, tasks: [segmentation]}
 hflip:
   _target_: densefeed.transforms.HorizontalFlip
   p: 0.5
+  before_padding: true
 color:
   _target_: densefeed.transforms.PhotometricDistortion
   p: 1.0

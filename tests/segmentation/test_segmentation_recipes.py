@@ -25,7 +25,7 @@ def blank_view(size, label=None):
     ("experiment", "padding", "words"),
     [("mmseg_voc", 0 * MEAN, ["aug.color.p=0"]), ("torchvision_voc", -MEAN / STD, [])],
 )
-def test_real_training_batches_equal_resize_then_crop_then_flip(
+def test_real_training_batches_equal_resize_then_crop_then_flip_then_pad(
     real_data, experiment, padding, words
 ):
     root = real_data / "segmentation/VOC2012/VOCdevkit/VOC2012"
@@ -48,14 +48,33 @@ def test_real_training_batches_equal_resize_then_crop_then_flip(
         window = np.s_[top : top + side, left : left + side]
         height, width = photo[window].shape[:2]
         image, label = np.tile(padding, (side, side, 1)), np.full((side, side), 255)
-        image[:height, :width] = (photo[window] - MEAN) / STD
-        label[:height, :width] = mask[np.ix_(*nearest)][window]
         way = -1 if "aug.hflip" in drawn else 1
-        error = np.abs(batch["image"][row].permute(1, 2, 0).numpy() - image[:, ::way]) * STD
+        image[:height, :width] = (photo[window][:, ::way] - MEAN) / STD
+        label[:height, :width] = mask[np.ix_(*nearest)][window][:, ::way]
+        error = np.abs(batch["image"][row].permute(1, 2, 0).numpy() - image) * STD
         assert error.mean() < 0.5 and error.max() < 6  # OpenCV 4 samples at 1/32 of a pixel
-        np.testing.assert_array_equal(batch["label"][row], label[:, ::way])
+        np.testing.assert_array_equal(batch["label"][row], label)
         padded += height < side
     assert padded
+
+
+@pytest.mark.parametrize(
+    ("words", "stays"),
+    [
+        (["experiment=mmseg_voc"], True),
+        (["experiment=torchvision_voc"], True),
+        (["dataset=voc2012", "crop=random", "aug=basic"], False),
+    ],
+)
+def test_a_recipes_mirror_leaves_the_padding_on_the_right(tmp_path, words, stays):
+    words = [*words, f"dataset.root={trees.voc(tmp_path)}", "scale=none", "crop.size=[50,70]"]
+    plain, mirrored = (densefeed.load(*words, f"aug.hflip.p={p}") for p in (0, 1))
+    expected = plain.replay(0, 0).batch["label"][0].numpy().copy()
+    width = trees.SIZE[1] if stays else 70
+    expected[:, :width] = expected[:, :width][:, ::-1]
+    np.testing.assert_array_equal(mirrored.replay(0, 0).batch["label"][0], expected)
+    described = "HorizontalFlip(before_padding=True)" if stays else "HorizontalFlip()"
+    assert mirrored.state_dict()["steps"]["aug.hflip"] == described
 
 
 @pytest.mark.parametrize(
