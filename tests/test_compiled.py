@@ -77,14 +77,19 @@ def test_other_checkouts_and_other_edits_share_one_compile(install, tmp_path, mo
 
 @pytest.mark.parametrize("setting", ["OPT", "BOUNDSCHECK", "cpu"])
 def test_code_for_other_settings_or_another_cpu_is_not_served(install, monkeypatch, setting):
+    def shifted():
+        install()
+        return sys.modules["toy_callee"].shifted
+
+    numba.njit(lambda: 0)()  # numba starts with the true settings, which later tests need
     with monkeypatch.context() as patch:
         if setting == "cpu":
             patch.setattr("numba.core.codegen.CPUCodegen.magic_tuple", lambda _: ("another",))
         else:
             old = getattr(numba.config, setting)
             patch.setattr(numba.config, setting, 1 if old is None else type(old)(int(not old)))
-        install()(1)
-    assert result_and_hits(install()) == (23, 0)
+        assert [result_and_hits(shifted()) for _ in range(2)] == [(2, 0), (2, 1)]
+    assert result_and_hits(shifted()) == (2, 0)
 
 
 def test_jobs_that_compile_different_signatures_at_once_keep_them_apart(install, monkeypatch):
