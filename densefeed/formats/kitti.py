@@ -13,9 +13,8 @@ import numpy as np
 
 from densefeed.compiled import kernel
 from densefeed.formats import png
-from densefeed.formats.files import PathLike, damaged, read_lines, write_bytes
+from densefeed.formats.files import PathLike, damaged, read_lines, read_part, write_bytes
 from densefeed.formats.points import check_box_size, parse_numbers, read_box_lines
-from densefeed.formats.retry import retried
 from densefeed.samples import Array
 
 CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
@@ -60,16 +59,7 @@ def write_camera(path: PathLike, camera: Array) -> None:
 
 def read_image_size(path: PathLike) -> Array:
     """int64 [2]: the height and width in a PNG's header."""
-
-    def read_header() -> bytes:
-        with open(path, "rb", buffering=0) as file:
-            return file.read(png.HEADER_BYTES)
-
-    try:
-        header = retried(read_header)
-    except OSError as error:
-        raise damaged(path, f"cannot be read: {error.strerror}") from None
-    return np.array(png.read_size(header, path))
+    return np.array(png.read_size(read_part(path, 0, png.HEADER_BYTES), path))
 
 
 def read_labels(path: PathLike) -> tuple[list[str], Array]:
