@@ -20,6 +20,8 @@ hydra:
   sweep:
     dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   callbacks:
+    protect:
+      _target_: densefeed.commands.folders.ProtectResults
     report:
       _target_: densefeed.commands.sweep.SweepReport
   help:

@@ -1,5 +1,6 @@
 """The list of samples that a user has chosen to leave out. docs/checking.md gives the format."""
 
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -8,11 +9,23 @@ from densefeed.formats.files import read_bytes, read_lines
 
 FORMAT_VERSION = 1
 _HEADER = "# densefeed exclusion list, version "
+# What would end an id or its line, and what UTF-8 cannot hold.
+_UNWRITABLE = re.compile(r"[\t-\r\x1c-\x1e\x85\u2028\u2029\ud800-\udfff]")
+
+
+def listed_name(sample_id: str) -> str:
+    r"""An id as a list holds it: a tab, for one, is `\x09`."""
+
+    def code(found: re.Match[str]) -> str:
+        number = ord(found[0])
+        return f"\\x{number:02x}" if number < 256 else f"\\u{number:04x}"
+
+    return _UNWRITABLE.sub(code, sample_id.strip())
 
 
 def read_exclusions(exclude: str | Path | Sequence[str] | None) -> set[str]:
     if not isinstance(exclude, str | Path):
-        return {name.strip() for name in exclude or ()}
+        return set(map(listed_name, exclude or ()))
     path = Path(exclude).expanduser()
     if not path.is_file():
         raise ConfigError(

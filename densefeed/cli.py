@@ -1,5 +1,7 @@
 """The command line."""
 
+import math
+import multiprocessing
 import os
 import re
 import sys
@@ -7,6 +9,7 @@ import sys
 import hydra
 from omegaconf import DictConfig
 
+from densefeed.commands import sigterm
 from densefeed.commands.sweep import SweepReport
 from densefeed.config.compose import (
     CONFIG_MODULE,
@@ -23,25 +26,38 @@ _INTERRUPTED = 130
 
 @hydra.main(f"pkg://{CONFIG_MODULE}", ROOT_CONFIG, VERSION_BASE)
 def _run(config: DictConfig) -> float | None:
-    from densefeed.commands.job import run_job  # here, so that --help need not import torch
-
+    # A worker that raised would have its launcher kill the jobs beside it, before they had saved.
+    in_worker = multiprocessing.parent_process() is not None
+    if sigterm.received:  # during an earlier job of the sweep
+        if in_worker:
+            return math.nan
+        raise KeyboardInterrupt
     try:
-        return run_job(config)
+        with sigterm.handled():
+            from densefeed.commands.job import run_job  # here, so that --help need not import torch
+
+            return run_job(config)
     except (ConfigError, DataError) as error:  # before Hydra can add words of its own
         sys.exit(f"Error: {error}")
+    except KeyboardInterrupt:
+        if in_worker and sigterm.received:
+            return math.nan
+        raise
 
 
 def main() -> None:
     """Run the command in `sys.argv`. A user's mistake ends in one message and a non-zero status."""
     sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(sys.argv))
-    words = prepare(sys.argv[1:], sweep=sweep)
-    # Hydra takes overrides only side by side, so `a=1 -m b=2,3` needs its flag moved.
-    sys.argv[1:] = sorted(words, key=lambda word: not re.match(r"~|[^-].*=", word))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, and leave the wording to us
     # torch's idle threads otherwise spin, on cores that the loader or another job needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    sigterm.received, SweepReport.folder = False, None
     try:
-        _run()
+        words = prepare(sys.argv[1:], sweep=sweep)
+        # Hydra takes overrides only side by side, so `a=1 -m b=2,3` needs its flag moved.
+        sys.argv[1:] = sorted(words, key=lambda word: not re.match(r"~|[^-].*=", word))
+        with sigterm.handled(sigterm.stop_jobs):
+            _run()
     except (ConfigError, DataError) as error:
         sys.exit(f"Error: {error}")
     except HYDRA_ERRORS as error:
@@ -55,4 +71,6 @@ def main() -> None:
             SweepReport.write()
         sys.exit(_INTERRUPTED)
     if sweep and SweepReport.problem:
+        if sigterm.received:
+            sys.exit(_INTERRUPTED)
         sys.exit(f"Error: {SweepReport.problem}")

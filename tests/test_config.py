@@ -21,7 +21,11 @@ STEP_GROUPS = ("scale", "crop", "aug", "pad", "normalize")
 
 
 @pytest.mark.parametrize(
-    "name", ["größe", "数据", "set [v2]", "lr=0.1", "a,b", "it's (new)", "0001", "a:b{c}", "$x"]
+    "name",
+    [
+        *("größe", "数据", "set [v2]", "lr=0.1", "a,b", "it's (new)", "0001", "a:b{c}", "$x"),
+        *("${x}", "${seed}", "ä${oc.env:HOME}", "${", "${}", "${a b}"),
+    ],
 )
 def test_a_path_stays_as_it_was_typed(cli, tmp_path, monkeypatch, name):
     trees.chairs(tmp_path / name)
@@ -31,6 +35,35 @@ def test_a_path_stays_as_it_was_typed(cli, tmp_path, monkeypatch, name):
     for root in (name, f"~/{name}", tmp_path / name):
         assert len(densefeed.load(*words, f"dataset.root={root}").ids("val")) == 6
     assert cli(*words, f"dataset.root=~/{name}").summary["splits"]["val"]["samples"] == 6
+
+
+def test_a_path_may_refer_to_settings_and_the_environment(cli, tmp_path, monkeypatch):
+    trees.chairs(tmp_path / "${x}" / "3", 2)
+    trees.chairs(tmp_path / "4", 3)
+    monkeypatch.setenv("DATA", str(tmp_path))
+    words = ("dataset=flying_chairs", "mode=val_notrain", "seed=3")
+    roots = ["${oc.env:DATA}/${x}/${seed}", r"'${oc.env:DATA}/\${x}/3'", "${oc.env:DATA,a}/4"]
+    for root, count in zip(roots, (2, 2, 3), strict=True):
+        assert len(densefeed.load(*words, f"dataset.root={root}").ids("val")) == count
+    sweep = cli("-m", *words, f"dataset.root={','.join(roots)}")
+    assert [job["splits"]["val"]["samples"] for job in sweep.job_summaries] == [2, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        "crop.size=" + "[" * 200 + "]" * 200,
+        "+a=" + "{a:" * 200 + "1" + "}" * 200,
+        "+" + "a." * 200 + "a=1",
+        "seed=" + "int(" * 200 + "1" + ")" * 200,
+        "dataset.root=" + "${oc.env:" * 200 + "a" + "}" * 200,
+    ],
+    ids=lambda word: word[:12],
+)
+def test_a_deeply_nested_setting_gets_a_message(cli, word):
+    with pytest.raises(ConfigError, match="nested more than"):
+        densefeed.load(word)
+    assert "nested more than" in cli(word).error
 
 
 def test_commas_still_sweep_over_odd_paths(cli, tmp_path):
@@ -70,8 +103,8 @@ def test_an_experiments_values_are_defaults_for_the_option_that_replaces_its_own
     raft = "experiment=raft_chairs"
     assert densefeed.load(raft, "crop=center").crop == CenterCrop((368, 496))
     assert densefeed.load(raft, "crop=random", "crop.size=[8,9]").crop == RandomCrop((8, 9))
-    assert densefeed.load(raft, "batch_size=3", "num_gpus=2")._shard().global_batch == 6
-    assert densefeed.load(raft, "num_gpus=2")._shard().global_batch == 10
+    assert densefeed.load(raft, "batch_size=3", "num_gpus=2").loaders.shard().global_batch == 6
+    assert densefeed.load(raft, "num_gpus=2").loaders.shard().global_batch == 10
 
 
 def test_a_baseline_accepts_the_settings_of_the_other_options(cli, tmp_path):

@@ -3,7 +3,6 @@
 import copy
 import importlib
 import logging
-import os
 import pickle
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,12 @@ from typing import Any
 import torch
 
 from densefeed.commands.job import Job
+from densefeed.commands.ranks import with_ranks
 from densefeed.commands.tasks import TASKS
 from densefeed.config.objects import build_value, construct, locate
 from densefeed.datamodules import DataModule, state
 from densefeed.datamodules.hooks import Callback, lightning_package
 from densefeed.errors import ConfigError, warn
-from densefeed.formats.files import replacing
 from densefeed.models.probe import Probe
 from densefeed.reports.curves import LOGS
 
@@ -38,7 +37,10 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
     torch.manual_seed(dm.seed)  # the weights' first values are part of the run
     model = construct(factory, arguments, "model")
     if not hasattr(model, "training_step"):
-        raise ConfigError(f"model._target_ is {target}, which does not give a LightningModule.")
+        raise ConfigError(
+            f"model._target_ is {target}, which does not give a LightningModule. Name a subclass of"
+            " that, or a function that returns one."
+        )
     if job.config["init_from"] and job.config["ckpt_path"]:
         raise ConfigError("Give ckpt_path to resume a run or init_from to start one, not both.")
     setting = "ckpt_path" if job.config["ckpt_path"] else "init_from"
@@ -48,7 +50,8 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
             model.load_state_dict(checkpoint.get("state_dict", checkpoint))
         except RuntimeError as error:
             raise ConfigError(
-                f"{setting} is {path}, whose weights are another model's. {error}"
+                f"{setting} is {path}, whose weights are another model's. Repeat the model and"
+                f" dataset settings of the run that saved it. {error}"
             ) from None
         if trained or setting == "init_from":  # a resumed run hears of it from the DataModule
             current = dm._conventions()
@@ -84,6 +87,8 @@ def saved_step(checkpoint: Path | None) -> int:
 def _read(path: Path) -> dict[str, Any]:
     try:
         checkpoint: dict[str, Any] = torch.load(path, "cpu", weights_only=True)
+    except PermissionError:
+        raise ConfigError(f"{path} may not be read. Ask its owner for access, or a copy.") from None
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, OSError):
         raise ConfigError(
             f"{path} is damaged, or holds more than tensors and plain values. Use a whole"
@@ -92,42 +97,15 @@ def _read(path: Path) -> dict[str, Any]:
     return checkpoint
 
 
-class Checkpointer(Callback):
-    """Keeps one checkpoint, replaced whole, and only where a resumed run can be exact.
-
-    Lightning's own saves again straight after a resume, in the middle of an accumulation.
-    """
-
-    def __init__(self, path: Path, every: int | None) -> None:
-        self._path, self._every, self._step = path, every, 0
-
-    def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
-        self._step = trainer.global_step
-
-    def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
-        stepped = trainer.global_step > self._step
-        due = self._every and trainer.global_step % self._every == 0
-        # Ranks may hear of a signal at different steps, and would then wait for each other.
-        if stepped and (due or (trainer.received_sigterm and trainer.world_size == 1)):
-            self._save(trainer)
-
-    def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
-        self._save(trainer)
-
-    def _save(self, trainer: Any) -> None:
-        if not trainer.is_global_zero:  # every rank takes part, and only the first one writes
-            trainer.save_checkpoint(self._path)
-            return
-        with replacing(self._path) as partial:
-            trainer.save_checkpoint(partial)
-
-
 class ValidateAtLastStep(Callback):
     """A run that ends between validations would report older weights' metric, or none."""
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
         if trainer.global_step == trainer.max_steps:
             trainer.should_stop = True  # Lightning validates before it stops on request
+        self.on_train_start(trainer)
+
+    def on_train_start(self, trainer: Any, *_: Any) -> None:
         if trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs:
             trainer.check_val_every_n_epoch = trainer.check_val_every_n_epoch and 1
 
@@ -135,6 +113,9 @@ class ValidateAtLastStep(Callback):
 def make_trainer(job: Job, model: Any, callbacks: list[Any]) -> Any:
     """A Trainer from the package that the model is written in."""
     package = lightning_package(model)
+    refuse_chained(
+        "The run's folder", job.folder, "Choose another hydra.run.dir or hydra.sweep.dir."
+    )
     # Where both packages are installed, they log through the one that was imported last.
     for name in ("pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
@@ -142,12 +123,7 @@ def make_trainer(job: Job, model: Any, callbacks: list[Any]) -> Any:
         name: build_value(v, (), f"trainer.{name}") for name, v in job.config["trainer"].items()
     }
     settings = {name: value for name, value in settings.items() if value is not None}
-    settings["devices"] = _devices(settings, job.dm.num_gpus)
-    # Lightning's usual launcher would rerun the command line, and with it a whole sweep, on each
-    # rank. So ranks are spawned, unless torchrun or Slurm has started them already.
-    started = "TORCHELASTIC_RUN_ID" in os.environ or int(os.environ.get("SLURM_NTASKS", 1)) > 1
-    if started or settings["devices"] != 1 or settings["num_nodes"] != 1:
-        settings.setdefault("strategy", "ddp" if started else "ddp_spawn")
+    settings = with_ranks(settings, job.dm.num_gpus, package)
     if settings.get("max_steps", -1) == -1:
         settings.setdefault("max_epochs", _DEFAULT_EPOCHS)
     loggers = importlib.import_module(f"{package.__name__}.loggers")
@@ -159,6 +135,14 @@ def make_trainer(job: Job, model: Any, callbacks: list[Any]) -> Any:
     }
     given = settings.pop("callbacks", [])
     settings["callbacks"] = [*(given.values() if isinstance(given, dict) else given), *callbacks]
+    has_bar = any(isinstance(c, package.callbacks.ProgressBar) for c in settings["callbacks"])
+    if (
+        settings.get("max_epochs", -1) == -1
+        and settings.get("enable_progress_bar", True)
+        and not has_bar
+    ):
+        # Lightning's default bar counts towards the last epoch, even where there is none.
+        settings["callbacks"].append(package.callbacks.TQDMProgressBar())
     defaults["enable_checkpointing"] = any(
         isinstance(callback, package.callbacks.Checkpoint) for callback in settings["callbacks"]
     )
@@ -170,14 +154,9 @@ def make_trainer(job: Job, model: Any, callbacks: list[Any]) -> Any:
         raise ConfigError(f"The trainer settings are refused: {error}") from None
 
 
-def _devices(settings: dict[str, Any], num_gpus: int | None) -> Any:
-    gpus = 0 if settings.get("accelerator") == "cpu" else torch.cuda.device_count()
-    wanted = max(1, (num_gpus or 0) // settings.setdefault("num_nodes", 1))
-    if settings.get("devices") == "all":
-        return wanted if num_gpus else gpus or 2
-    if "LOCAL_WORLD_SIZE" in os.environ:
-        return settings.get("devices", int(os.environ["LOCAL_WORLD_SIZE"]))
-    return settings.get("devices", wanted if wanted <= gpus else 1)
+def refuse_chained(name: str, path: Path, fix: str) -> None:
+    if "::" in str(path):
+        raise ConfigError(f"{name} is {path}, but Lightning reads :: as a chain of URLs. {fix}")
 
 
 def stand_in(dm: DataModule, trainer: Any) -> DataModule:

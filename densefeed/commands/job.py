@@ -7,15 +7,17 @@ import os
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
+from densefeed.commands import sigterm
+from densefeed.commands.folders import SUMMARY, adopt_settings, finished
 from densefeed.commands.terminal import say
 from densefeed.config.build import build
 from densefeed.config.compose import as_plain, warn_of_ignored
@@ -26,6 +28,7 @@ from densefeed.formats.files import write_bytes
 from densefeed.settings import check_fields
 
 SUMMARY_VERSION = 1
+_FAILURE = "failure.json"
 
 
 @dataclass
@@ -40,6 +43,8 @@ class Job:
 
 @dataclass
 class Command:
+    saves_on_sigterm: ClassVar[bool] = False
+
     def __post_init__(self) -> None:
         check_fields(self)
 
@@ -69,7 +74,9 @@ def run_job(config: DictConfig) -> float | None:
             if hydra.mode != RunMode.MULTIRUN:
                 warn_of_ignored(settings)
             command = build_object(settings["command"], (), "command")
-            command.run(Job(build(**settings), settings, folder, summary))
+            saves = getattr(command, "saves_on_sigterm", False)
+            with nullcontext() if saves else sigterm.handled(sigterm.interrupt):
+                command.run(Job(build(**settings), settings, folder, summary))
         summary |= {"status": "ok", "error": None}
     except Exception as error:
         expected = isinstance(error, ConfigError | DataError)
@@ -80,16 +87,27 @@ def run_job(config: DictConfig) -> float | None:
         return math.nan  # the sweep goes on, and its report lists this job
     finally:
         if is_first_rank():
-            text = json.dumps(_finite(summary), indent=2, default=_plain)
-            write_bytes(folder / "summary.json", text.encode())
+            _leave(summary, folder, hydra.output_subdir)
     if is_first_rank():
         say(f"Results are in {folder}")
     return summary.get("metric", {}).get("value")  # type: ignore[no-any-return]
 
 
+def _leave(summary: dict[str, Any], folder: Path, settings_folder: str | None) -> None:
+    text = json.dumps(_finite(summary), indent=2, default=_plain).encode()
+    if summary["status"] != "ok" and finished(folder):
+        write_bytes(folder / _FAILURE, text)
+        say(f"The finished {SUMMARY} stays. This run's is {folder / _FAILURE}", error=True)
+        return
+    write_bytes(folder / SUMMARY, text)
+    (folder / _FAILURE).unlink(missing_ok=True)
+    adopt_settings(folder, settings_folder)
+
+
 def is_first_rank() -> bool:
     # An array task of a sweep is rank 0 of its own Slurm job.
-    return os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0"
+    rank = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0"))
+    return rank == os.environ.get("LOCAL_RANK", "0") == "0"
 
 
 @contextmanager

@@ -3,8 +3,9 @@
 from pathlib import Path
 from typing import Any, ClassVar
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from densefeed.commands.terminal import say, show_table
 from densefeed.reports.page import write_page
@@ -16,9 +17,14 @@ class SweepReport(Callback):
     """Why the sweep has not ended well. Hydra lets no callback fail a run, so `main` reads it."""
 
     folder: ClassVar[Path | None] = None
+    swept: ClassVar[list[str]] = []
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         SweepReport.folder = Path(config.hydra.sweep.dir)
+        hydra: Any = OmegaConf.to_container(config.hydra)
+        listed = [f"{key}={value}" for key, value in (hydra["sweeper"].get("params") or {}).items()]
+        overrides = OverridesParser.create().parse_overrides(listed + hydra["overrides"]["task"])
+        SweepReport.swept = [o.get_key_element() for o in overrides if o.is_sweep_override()]
 
     def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
         self.write()
@@ -31,7 +37,7 @@ class SweepReport(Callback):
         SweepReport.problem = "The sweep's report could not be written."
         # The sweeper has just written this file, so older jobs in a reused folder are left out.
         start = folder / "multirun.yaml"
-        results = Results(folder, start.stat().st_mtime if start.exists() else 0)
+        results = Results(folder, start.stat().st_mtime if start.exists() else 0, cls.swept)
         results.write_csv(folder / "results.csv")
         write_page(results, folder / "report.html")
         show_table("Sweep", *results.table())

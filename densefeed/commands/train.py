@@ -1,20 +1,20 @@
 """`command=fit`, `validate` and `predict`."""
 
 import dataclasses
-import multiprocessing
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from torch.multiprocessing.spawn import ProcessRaisedException
-
-from densefeed.commands import assembly
+from densefeed.commands import assembly, sigterm
+from densefeed.commands.checkpoints import Checkpointer
+from densefeed.commands.folders import CHECKPOINT, finished
+from densefeed.commands.generators import KeepGenerators
 from densefeed.commands.inspect import Inspect
 from densefeed.commands.job import Command, Job, is_first_rank
+from densefeed.commands.ranks import RankTerminated, launch
 from densefeed.commands.terminal import say, show_table
 from densefeed.datamodules import DataModule, PredictionWriter
-from densefeed.errors import ConfigError, DataError, suggest, warn
+from densefeed.errors import ConfigError, suggest, warn
 from densefeed.loading.cache import Cache
 from densefeed.models.probe import Probe
 from densefeed.reports.curves import carry_over_logs, read_curves
@@ -26,35 +26,42 @@ class Fit(Command):
     """Trains, keeps `checkpoints/last.ckpt`, and reports the last validation's metric."""
 
     checkpoint_every: Count | None = None
+    saves_on_sigterm: ClassVar[bool] = True
 
     def run(self, job: Job) -> None:
         job.dm._sources("train")  # a mode without them is refused before anything starts
-        checkpoint = job.folder / "checkpoints" / "last.ckpt"
         resumed = assembly.checkpoint_path(job, "ckpt_path")
-        if checkpoint.exists() and not resumed:
-            raise ConfigError(
-                f"{job.folder} holds an earlier run. Resume it with ckpt_path={checkpoint}, or"
-                " choose another hydra.run.dir."
-            )
+        checkpoint = _checkpoint_to_write(job, resumed)
         model = assembly.make_model(job)
-        saver = assembly.Checkpointer(checkpoint, self.checkpoint_every)
-        trainer = assembly.make_trainer(job, model, [saver, assembly.ValidateAtLastStep()])
+        callbacks = [KeepGenerators(job.dm.seed), assembly.ValidateAtLastStep()]
+        trainer = assembly.make_trainer(job, model, callbacks)
+        saver = Checkpointer(checkpoint, self.checkpoint_every)
+        trainer.callbacks.append(saver)  # last, and whatever enable_checkpointing says
         if is_first_rank():
             stand_in = assembly.stand_in(job.dm, trainer)
             Inspect(samples=2).survey(dataclasses.replace(job, dm=stand_in))
             if resumed:
                 carry_over_logs(resumed.parent.parent, job.folder)
 
+        stale = _stamp(checkpoint)
+
         def latest() -> Path | None:
-            return checkpoint if checkpoint.exists() else resumed
+            return checkpoint if _stamp(checkpoint) != stale else resumed
 
         first_step = assembly.saved_step(resumed)
         try:
-            _launch(trainer.fit, model, datamodule=job.dm, ckpt_path=resumed)
+            with sigterm.handled(saver.ask_to_stop):
+                try:
+                    launch(trainer, "fit", model, datamodule=job.dm, ckpt_path=resumed)
+                except RankTerminated:  # started again, the ranks take one step and save
+                    saver.ask_to_stop()
+                    launch(trainer, "fit", model, datamodule=job.dm, ckpt_path=latest())
         except KeyboardInterrupt:
-            none = "No checkpoint was due yet; see command.checkpoint_every."
+            none = "No checkpoint was due yet. To save more often, set command.checkpoint_every."
             advice = f"Resume with ckpt_path={latest()}" if latest() else none
-            say(f"\nInterrupted. {advice}", error=True)
+            if is_first_rank():
+                say(f"\nInterrupted. {advice}", error=True)
+            job.summary["checkpoint"] = latest()
             raise
         # A spawned run's step shows only in its checkpoint, which another node may not see.
         trained = trainer.global_step > first_step or assembly.saved_step(latest()) > first_step
@@ -64,10 +71,30 @@ class Fit(Command):
                 " trainer.max_epochs or trainer.max_steps, or fine-tune with init_from."
             )
             if "val" in job.dm.splits:
-                _launch(trainer.validate, model, datamodule=job.dm, verbose=False)
+                launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
         job.summary["checkpoint"] = str(latest())
         _report(job, model, trainer)
         job.summary["curves"] = read_curves(job.folder)
+        if is_first_rank() and checkpoint == latest() and checkpoint.exists():
+            job.summary["checkpoint"] = str(checkpoint.replace(job.folder / CHECKPOINT))
+
+
+def _checkpoint_to_write(job: Job, resumed: Path | None) -> Path:
+    """A finished run keeps its checkpoint until the run that continues it has ended well too."""
+    last, done = job.folder / CHECKPOINT, finished(job.folder)
+    if resumed:
+        assembly.refuse_chained("ckpt_path", resumed, "Rename it, or give a link to it.")
+    its_own = resumed and resumed.resolve().is_relative_to(job.folder.resolve())
+    if last.exists() and not (its_own if done else resumed):
+        raise ConfigError(
+            f"{job.folder} holds an earlier run. Resume it with ckpt_path={last}, or choose another"
+            " hydra.run.dir or hydra.sweep.dir."
+        )
+    return last.with_stem("continued") if done else last
+
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
 
 
 @dataclass
@@ -76,7 +103,7 @@ class Validate(Command):
         job.dm._sources("val")
         model = assembly.make_model(job, trained=True)
         trainer = assembly.make_trainer(job, model, [])
-        _launch(trainer.validate, model, datamodule=job.dm, verbose=False)
+        launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
         _report(job, model, trainer)
 
 
@@ -92,26 +119,9 @@ class Predict(Command):
         model = assembly.make_model(job, trained=True)
         writer = PredictionWriter(folder, submission=self.submission)
         trainer = assembly.make_trainer(job, model, [writer])
-        _launch(trainer.predict, model, datamodule=job.dm, return_predictions=False)
+        launch(trainer, "predict", model, datamodule=job.dm, return_predictions=False)
         job.summary["predictions"] = str(folder)
         say(f"Predictions are in {folder}")
-
-
-def _launch(action: Any, model: Any, **arguments: Any) -> None:
-    if multiprocessing.get_start_method(allow_none=True) == "loky":
-        # joblib's workers pass their start method on to children, which don't know it.
-        multiprocessing.set_start_method("spawn", force=True)
-    try:
-        action(model, **arguments)
-    except SystemExit:  # how Lightning ends on Ctrl-C, and on SIGTERM with the status 0
-        raise KeyboardInterrupt from None
-    except ProcessRaisedException as error:  # a rank's error arrives as the text of its traceback
-        ours = re.findall(r"^densefeed\.\w+\.(\w+): (.*)", str(error), re.MULTILINE | re.DOTALL)
-        if not ours:
-            raise
-        raise (DataError if ours[-1][0] == "DataError" else ConfigError)(
-            ours[-1][1].strip()
-        ) from None
 
 
 def _report(job: Job, model: Any, trainer: Any) -> None:

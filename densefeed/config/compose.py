@@ -38,7 +38,9 @@ def as_plain(config: DictConfig) -> dict[str, Any]:
     except MissingMandatoryValue as error:
         raise ConfigError(f"{error.full_key} is not set. Add {error.full_key}=...") from None
     except OmegaConfBaseException as error:
-        raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}") from None
+        fix = r" If ${ is part of a name, write it as \${." * ("nterpolation" in str(error))
+        problem = str(error).splitlines()[0].rstrip(".")
+        raise ConfigError(f"{error.full_key}: {problem}.{fix}") from None
     assert isinstance(plain, dict)
     return {str(key): value for key, value in plain.items()}
 

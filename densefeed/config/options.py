@@ -1,5 +1,6 @@
 """The options of each config group, read straight from their files."""
 
+import os
 from importlib import resources
 from typing import Any
 
@@ -11,7 +12,7 @@ from densefeed.errors import ConfigError, suggest
 
 def option_names(group: str) -> list[str]:
     folder = resources.files("densefeed.conf") / group
-    files = folder.iterdir() if group and folder.is_dir() else ()
+    files = folder.iterdir() if group and os.path.isdir(str(folder)) else ()
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
 
 

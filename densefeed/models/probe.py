@@ -1,5 +1,6 @@
 """The training loop's share of every reference model."""
 
+import numbers
 from typing import Any, ClassVar
 
 import torch
@@ -34,7 +35,9 @@ class Probe(LightningModule):
                 f"batch_format is {layout}, but the reference models take the default one. Set"
                 " batch_format=null, or give your own model with model=custom."
             )
-        self.lr = lr or self.default_lr
+        if lr is not None and not (isinstance(lr, numbers.Real) and 0 <= lr < 1e30):
+            raise ConfigError(f"model.lr is {lr!r}, but must be a learning rate, such as 0.001.")
+        self.lr = self.default_lr if lr is None else lr
         parts = [source.name for source in dm._sources("val")] if "val" in dm.splits else []
         self._parts = parts if len(parts) > 1 else []
         curtain = getattr(dm, "curtain", None)

@@ -1,6 +1,7 @@
 """A run's learning curves, from its CSV logs: one for each time that it was started."""
 
 import csv
+import math
 from collections import defaultdict
 from pathlib import Path
 
@@ -22,22 +23,27 @@ def carry_over_logs(earlier: Path, run: Path) -> None:
 
 def read_curves(run: Path) -> dict[str, list[list[float]]]:
     """Each logged value as [step, value] pairs, thinned by averaging."""
-    rows: list[dict[str, str]] = []
+    values: dict[tuple[str, int], list[float]] = {}
     for log in sorted(run.glob(_FILES), key=lambda p: (len(str(p)), p)):
-        with log.open(newline="", encoding="utf-8") as file:
-            later = list(
-                csv.DictReader(line for line in file if line[-1] == "\n")
-            )  # a kill cuts one
-        # What an earlier start logged after its last checkpoint has been done again.
-        rows = [
-            row for row in rows if not later or int(row["step"]) < int(later[0]["step"])
-        ] + later
+        later = _read_log(log)
+        # What an earlier start logged after its last checkpoint has been done again. Its first
+        # step may be shared: trained before the stop, and validated after it.
+        first = min((step for _, step in later), default=math.inf)
+        values = {key: logged for key, logged in values.items() if key[1] <= first} | later
     series = defaultdict(list)
-    for row in rows:
-        for name, value in row.items():
-            if value and name not in ("epoch", "step"):
-                series[name].append([float(row["step"]), float(value)])
+    for (name, step), logged in values.items():
+        series[name] += [[float(step), value] for value in logged]
     return {
         name: [part.mean(0).tolist() for part in np.array_split(p, min(len(p), _MOST_POINTS))]
         for name, p in series.items()
     }
+
+
+def _read_log(path: Path) -> dict[tuple[str, int], list[float]]:
+    values = defaultdict(list)
+    with path.open(newline="", encoding="utf-8") as file:
+        for row in csv.DictReader(line for line in file if line[-1] == "\n"):  # a kill cuts one
+            for name, value in row.items():
+                if value and name not in ("epoch", "step"):
+                    values[name, int(row["step"])].append(float(value))
+    return values

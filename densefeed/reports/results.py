@@ -4,6 +4,7 @@ import csv
 import io
 import json
 import statistics
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -77,15 +78,21 @@ class Group:
 
 
 class Results:
-    """The jobs under a sweep's folder that started at or after `since`, in seconds."""
+    """The jobs under a sweep's folder that started at or after `since`, in seconds.
 
-    def __init__(self, folder: Path, since: float = 0) -> None:
+    The `swept` settings get a column even if the jobs so far agree on them.
+    """
+
+    def __init__(self, folder: Path, since: float = 0, swept: Iterable[str] = ()) -> None:
         self.folder = folder
         marks = [p for p in folder.glob("**/.hydra/overrides.yaml") if p.stat().st_mtime >= since]
         marks.sort(key=lambda mark: (len(str(mark)), str(mark)))
         self.runs = [_read_run(mark) for mark in marks]
         names = list(dict.fromkeys(name for run in self.runs for name in run.settings))
-        self.varied = [n for n in names if len({run.settings.get(n) for run in self.runs}) > 1]
+        to_vary = set(map(_name, swept))
+        self.varied = [
+            n for n in names if n in to_vary or len({run.settings.get(n) for run in self.runs}) > 1
+        ]
         self.fixed = {n: self.runs[0].settings[n] for n in names if n not in self.varied}
         self.columns = [name for name in self.varied if name != "seed"]
         groups: dict[tuple[str, ...], Group] = {}
@@ -143,12 +150,16 @@ class Results:
         write_bytes(path, text.getvalue().encode(errors="replace"))
 
 
+def _name(key: str) -> str:
+    return key.lstrip("+").removeprefix("dataset@")
+
+
 def _read_run(mark: Path) -> Run:
     folder, settings = mark.parent.parent, {}
     for word in yaml.safe_load(mark.read_text(encoding="utf-8")):
         name, _, value = word.partition("=")
         quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-        settings[name.lstrip("+").removeprefix("dataset@")] = value[1:-1] if quoted else value
+        settings[_name(name)] = value[1:-1] if quoted else value
     path = folder / "summary.json"
     if path.exists() and path.stat().st_mtime >= mark.stat().st_mtime:
         return Run(folder, settings, json.loads(path.read_bytes()))

@@ -1,5 +1,6 @@
 """Users' own models, as `model=custom model._target_=tests.training.models.X` finds them."""
 
+import contextlib
 import os
 import signal
 
@@ -37,3 +38,45 @@ class Mortal(Toy, lightning.LightningModule):
     def on_train_batch_start(self, *_):
         if len(self.seen) + 1 == self.dies_at:
             os.kill(os.getpid(), signal.Signals[self.of])
+
+
+class Dropping(Toy, lightning.LightningModule):
+    """Draws in training, in validation and between epochs.
+
+    Rank `rank` sends SIGTERM to each of `to` on its `call`-th call of `hook`.
+    """
+
+    def __init__(self, hook=None, call=1, to=("self",), rank=0):
+        super().__init__(looks_ahead=True)
+        self.hook, self.calls_left, self.targets, self.rank = hook, call, to, rank
+        self._reach("init")
+
+    def _reach(self, hook):
+        self.calls_left -= hook == self.hook
+        if hook == self.hook and self.calls_left == 0 and self.rank in (None, self.global_rank):
+            for name in self.targets:
+                os.kill(os.getpid() if name == "self" else os.getppid(), signal.SIGTERM)
+
+    def __setstate__(self, state):
+        super().__setstate__(state)
+        if self.hook == "spawn":  # once, before a spawned rank can have a handler
+            with contextlib.suppress(FileExistsError):
+                os.mkdir(self.targets[0])
+                os.kill(os.getpid(), signal.SIGTERM)
+
+    def forward(self, batch):
+        return torch.nn.functional.dropout(super().forward(batch), 0.5)
+
+    def training_step(self, batch):
+        self._reach("train")
+        loss = super().training_step(batch)
+        self.log("loss", loss)
+        return loss
+
+    def validation_step(self, batch):
+        self._reach("validation")
+        super().validation_step(batch)
+
+    def on_train_epoch_end(self):
+        self._reach("epoch_end")
+        torch.rand(1)

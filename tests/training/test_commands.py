@@ -94,6 +94,31 @@ def test_an_interrupted_sweep_reports_its_finished_jobs(cli, signals):
     assert "interrupted" in (sweep.folder / "report.html").read_text("utf-8")
 
 
+@pytest.mark.parametrize("dying", ["+model.of=SIGINT", "+model.of=SIGTERM"])
+def test_an_interrupted_sweep_names_a_setting_that_had_yet_to_vary(cli, signals, dying):
+    sweep = cli(
+        "-m", "command=fit", *SMALL, *MORTAL, dying, "aug=none,basic", "+model.dies_at=null,2"
+    )
+    assert sweep.error == 130 and len(sweep.job_summaries) == 2
+    assert (sweep.folder / "results.csv").read_text().startswith("job,aug,model.dies_at,status")
+
+
+def test_a_run_that_counts_steps_shows_no_last_epoch(cli):
+    shown = cli("command=fit", *SMALL, *MORTAL, "trainer.max_epochs=null", "trainer.max_steps=2")
+    assert "Epoch 0" in shown.output and "/-" not in shown.output
+
+
+@pytest.mark.parametrize(
+    "word",
+    [
+        *("model.lr=-1", "model.lr=fast", "model.lr=1e300"),
+        *("trainer.num_nodes=0", "trainer.num_nodes=two", f"trainer.devices={10**30}"),
+    ],
+)
+def test_a_wild_setting_of_a_fit_is_named(cli, word):
+    assert word.partition("=")[0] in cli("command=fit", *SMALL, word).error
+
+
 def test_slips_in_resuming_are_pointed_out(cli):
     first = cli("command=fit", *SMALL, "aug=basic")
     checkpoint = f"ckpt_path={first.summary['checkpoint']}"

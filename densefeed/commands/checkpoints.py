@@ -1,0 +1,121 @@
+"""When a run saves, and how it stops on SIGTERM."""
+
+import importlib.util
+import multiprocessing
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytorch_lightning
+import torch
+
+from densefeed.commands import sigterm
+from densefeed.formats.files import replacing
+
+STOPPED = 143
+"""The exit status of a rank that has saved and stopped."""
+
+# As a Checkpoint of either package, it saves after the model's own hook at the end of an epoch.
+if not TYPE_CHECKING and importlib.util.find_spec("lightning"):
+    import lightning.pytorch
+
+    class _Last(pytorch_lightning.callbacks.Checkpoint, lightning.pytorch.callbacks.Checkpoint):
+        pass
+else:
+    _Last = pytorch_lightning.callbacks.Checkpoint
+
+
+class Checkpointer(_Last):
+    """Keeps one checkpoint, replaced whole, and only where a resumed run can be exact.
+
+    That is after an optimiser step, where Lightning's own also saves within an accumulation. After
+    SIGTERM to any process, the ranks go on to the next such place, save there together, and exit.
+    """
+
+    def __init__(self, path: Path, every: int | None) -> None:
+        self._path, self._every, self._step = path, every, 0
+        self._accumulating = self._due = self._stopping = self._in_validation = False
+        self._resumed_at: int | None = None  # the loggers' step, until something has been done
+        self._asked = multiprocessing.get_context("spawn").RawValue("b")  # spawned ranks share it
+
+    def ask_to_stop(self, *_: Any) -> None:
+        sigterm.received = self._asked.value = True
+
+    def setup(self, trainer: Any, *_: Any, **__: Any) -> None:
+        # Lightning's handler exits before anything is saved, and starts a broadcast that no other
+        # rank expects. It has no switch.
+        trainer._signal_connector._sigterm_notifier_fn = self.ask_to_stop
+        if trainer.world_size > 1:
+            signal.signal(signal.SIGTERM, self.ask_to_stop)
+
+    def on_train_start(self, trainer: Any, *_: Any) -> None:
+        self._resumed_at = trainer.fit_loop.epoch_loop._batches_that_stepped
+
+    def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
+        self._exit_if_stopping(trainer)  # only here has the last step been logged
+        self._step, self._resumed_at = trainer.global_step, None
+
+    def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+        self._accumulating = trainer.global_step == self._step
+        if self._accumulating:
+            return
+        self._due |= bool(self._every and trainer.global_step % self._every == 0)
+        loop = trainer.fit_loop
+        # Resumed from here, Lightning would skip the validation or the epoch's end that follows.
+        if not (trainer.is_last_batch or loop.epoch_loop._should_check_val_fx(loop._data_fetcher)):
+            self._save_if_due(trainer)
+
+    def on_validation_start(self, trainer: Any, *_: Any) -> None:
+        progress = trainer.fit_loop.epoch_loop.val_loop.batch_progress.total
+        progress.ready = progress.started = progress.processed  # undoes `on_save_checkpoint`
+
+    def on_validation_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
+        if trainer.state.fn == "fit" and not (trainer.sanity_checking or self._accumulating):
+            self._in_validation, self._resumed_at = True, None
+            self._save_if_due(trainer)
+            self._in_validation = False
+            self._exit_if_stopping(trainer)
+
+    def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
+        if self._resumed_at is not None:
+            # Under max_steps, Lightning ends the saved epoch once more, and counts that as a step.
+            trainer.fit_loop.epoch_loop._batches_that_stepped = self._resumed_at
+            return
+        self._due = True
+        self._save_if_due(trainer)
+
+    def on_save_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
+        if self._in_validation:  # as if cut in its first batch, so that a resume runs all of it
+            zero = dict.fromkeys(("ready", "started", "processed", "completed"), 0)
+            checkpoint["loops"]["fit_loop"]["epoch_loop.val_loop.batch_progress"] |= {
+                "total": zero | {"ready": 1, "started": 1},
+                "current": zero,
+                "is_last_batch": False,
+            }
+
+    def _save_if_due(self, trainer: Any) -> None:
+        self._stopping = bool(self._asked.value)
+        if trainer.world_size > 1:
+            mine = torch.tensor(int(self._stopping), device=trainer.strategy.root_device)
+            self._stopping = bool(trainer.strategy.reduce(mine, reduce_op="sum"))
+        if self._stopping:
+            self.ask_to_stop()
+        if not (self._due or self._stopping):
+            return
+        self._due = False
+        if not trainer.is_global_zero:  # every rank takes part, and only the first one writes
+            trainer.save_checkpoint(self._path)
+            return
+        with replacing(self._path) as partial:
+            trainer.save_checkpoint(partial)
+        for logger in trainer.loggers:
+            logger.save()
+
+    def _exit_if_stopping(self, trainer: Any) -> None:
+        if self._stopping:
+            for logger in trainer.loggers:  # Lightning does neither for a spawned rank
+                logger.save()
+            trainer.datamodule.teardown("fit")
+            trainer.strategy.barrier()  # a launcher ends every rank once one has exited
+            sys.exit(STOPPED)

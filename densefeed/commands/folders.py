@@ -1,0 +1,100 @@
+"""Where a run writes, so that it never replaces a finished result."""
+
+import itertools
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, read_write
+
+from densefeed.commands.terminal import say
+
+SUMMARY = "summary.json"
+CHECKPOINT = Path("checkpoints", "last.ckpt")
+_RERUN = "rerun"
+
+
+def finished(folder: Path) -> dict[str, Any] | None:
+    """The summary of the run in `folder`, if that ended well."""
+    try:
+        summary = json.loads((folder / SUMMARY).read_bytes())
+    except (OSError, ValueError):
+        return None
+    return summary if isinstance(summary, dict) and summary.get("status") == "ok" else None
+
+
+def adopt_settings(folder: Path, subdir: str | None) -> None:
+    """Make the settings of a rerun that has ended well the folder's own."""
+    if subdir and (rerun := folder / subdir).name == _RERUN:
+        for file in list(rerun.glob("*.yaml")):
+            file.replace(rerun.parent / file.name)
+
+
+class ProtectResults(Callback):
+    """Acts before Hydra writes to a folder. It exits, since Hydra lets no callback raise."""
+
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        hydra = config.hydra
+        with _resolving(config):
+            asked, words = _usable("hydra.run.dir", hydra.run.dir), list(hydra.overrides.task)
+        command = hydra.runtime.choices["command"]
+        # A rerun's folder is chosen by what has finished, so that all ranks choose the same.
+        others = (asked / f"{command}-{number}" for number in itertools.count(1))
+        folder = next(f for f in itertools.chain([asked], others) if _admits(f, command, words))
+        with read_write(hydra):
+            if folder != asked:
+                say(f"{asked} holds another run, so this one writes to {folder}.", error=True)
+                hydra.run.dir = str(folder)
+            if hydra.output_subdir and finished(folder):
+                hydra.output_subdir = f"{hydra.output_subdir}/{_RERUN}"
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        with _resolving(config):
+            folder = _usable("hydra.sweep.dir", config.hydra.sweep.dir)
+        if job := next((p.parent for p in folder.rglob(SUMMARY) if finished(p.parent)), None):
+            sys.exit(
+                f"Error: hydra.sweep.dir is {folder}, which holds finished jobs, such as {job}."
+                " Choose another folder."
+            )
+
+
+def _admits(folder: Path, command: str, words: list[str]) -> bool:
+    """Whether `folder` is free, or holds this same run. `fit` itself guards a checkpoint."""
+    earlier = finished(folder)
+    if (folder / CHECKPOINT).exists():
+        return command == "fit" and (not earlier or earlier.get("command") == "fit")
+    return not earlier or sorted(earlier.get("overrides", ())) == sorted(words)
+
+
+def _usable(setting: str, value: object) -> Path:
+    folder = Path(str(value))
+    if "${" in (whole := os.path.abspath(folder)):
+        sys.exit(
+            f"Error: {setting} is {whole}, but Hydra cannot write to a path with ${{ in it. Choose"
+            " another folder, or correct the name if it should be a setting's."
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        sys.exit(
+            f"Error: {setting} is {folder}, which cannot be made: {error.strerror}. Choose another"
+            " folder."
+        )
+    return folder
+
+
+@contextmanager
+def _resolving(config: DictConfig) -> Iterator[None]:
+    """Lets `${hydra:...}` resolve, as it does once a job has started."""
+    before = HydraConfig.instance().cfg
+    HydraConfig.instance().set_config(config)
+    try:
+        yield
+    finally:
+        HydraConfig.instance().cfg = before
