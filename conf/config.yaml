@@ -30,6 +30,7 @@ restart_data: false       # ignore a checkpoint's place in the data
 num_workers: null         # null is this rank's share of the cores, 8 at most
 worker_type: thread       # or process, for steps in pure Python
 prefetch_mb: 512
+pin_memory: null          # null pins batches that are bound for a CUDA device
 prediction_dir: null
 batch_format: null        # another project's keys and conventions
 

@@ -17,6 +17,7 @@ from densefeed.datamodules.lidar.folder import LidarFolderDataModule
 from densefeed.datamodules.lidar.kitti_object import KittiObjectDataModule
 from densefeed.datamodules.lidar.semantic_kitti import SemanticKittiDataModule
 from densefeed.datamodules.lidar.synthetic import SyntheticLidarDataModule
+from densefeed.datamodules.lightning.writer import PredictionWriter
 from densefeed.datamodules.mix import MixDataModule, Part
 from densefeed.datamodules.segmentation.ade20k import Ade20kDataModule
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
@@ -31,7 +32,6 @@ from densefeed.datamodules.segmentation.voc import (
     Voc2012DataModule,
     VocAugDataModule,
 )
-from densefeed.datamodules.writer import PredictionWriter
 from densefeed.loading.tree import Tree
 from densefeed.samples import Record
 

@@ -3,33 +3,35 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import operator
-import weakref
+import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import torch
 
-from densefeed.datamodules import state
-from densefeed.datamodules.buffers import ShareBuffers
+from densefeed.datamodules.lightning.buffers import ShareBuffers
+from densefeed.datamodules.lightning.consumer import current_consumer
+from densefeed.datamodules.run_settings import RUN_SETTINGS
 from densefeed.datamodules.selection import Selection
 from densefeed.datamodules.splits import Split
 from densefeed.errors import ConfigError, warn
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache, MemoryCache
+from densefeed.loading.consumer import Consumer
 from densefeed.loading.derived import cache_folder
 from densefeed.loading.disk_cache import DiskCache
-from densefeed.loading.loader import EvaluationFeed, Feed, Loader, TrainingFeed, TrainingLoader
-from densefeed.loading.order import Shard, TrainingOrder, pass_counts
-from densefeed.loading.progress import Progress
-from densefeed.loading.workers import Workers, default_worker_count
+from densefeed.loading.loader import Loader, TrainingLoader
+from densefeed.loading.loaders import Loaders
+from densefeed.loading.order import TrainingOrder
+from densefeed.loading.place import Place
+from densefeed.loading.workers import Workers
 from densefeed.samples import Batch
-from densefeed.settings import Count, Location, Natural, Positive
+from densefeed.settings import Count, Expect, Location, Natural, Positive, check_fields
 from densefeed.transforms.step import Params
 
-DEFAULT_BATCH_SIZE = 8
+_WorkerCount = Annotated[int, Expect("a whole number from 0 to 1024", lambda n: 0 <= n <= 1024)]
 _DEFAULT_CACHE_GB = {"memory": 8.0, "disk": 100.0}
 
 
@@ -61,9 +63,10 @@ class DataModule(Selection):
     steps_per_epoch: Count | None = None
     seed: Natural = 0
     restart_data: bool = False
-    num_workers: Natural | None = None
+    num_workers: _WorkerCount | None = None
     worker_type: Literal["thread", "process"] = "thread"
     prefetch_mb: Positive = 512
+    pin_memory: bool | None = None
     cache: Literal["none", "memory", "disk"] = "none"
     cache_dir: Location | None = None
     cache_max_gb: Positive | None = None
@@ -71,37 +74,98 @@ class DataModule(Selection):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self._progress, self._restored = Progress(), False
-        self._feeds: weakref.WeakSet[Feed] = weakref.WeakSet()
         self._submitted: dict[Path, str] = {}
+        self._place = Place()
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """A setting that is changed later is checked too, and holds for the loaders made next."""
+        if name == "trainer" and value is not None:
+            self._place.feed(value)
+        if name not in self.__dataclass_fields__ or "_place" not in vars(self) or _settling(self):
+            return super().__setattr__(name, value)
+        before = dict(vars(self))
+        try:
+            super().__setattr__(name, value)
+            if name in RUN_SETTINGS and name != "mode":
+                check_fields(self)
+                for stale in ("loaders", *("_cache",) * name.startswith("cache")):
+                    vars(self).pop(stale, None)
+            else:
+                for stale in list(vars(self)):
+                    if isinstance(getattr(type(self), stale, None), functools.cached_property):
+                        del vars(self)[stale]
+                vars(self).pop("_places", None)
+                self.__post_init__()
+                vars(self).update(_place=before["_place"], _trainer=before["_trainer"])
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+        return None
+
+    @functools.cached_property
+    def loaders(self) -> Loaders:
+        fields = [field.name for field in dataclasses.fields(Loaders)]
+        settings = {name: getattr(self, name) for name in fields[fields.index("batch_size") :]}
+        return Loaders(
+            sources=self._sources,
+            splits=self.splits,
+            host=self,
+            consumer=self._consumer,
+            place=self._place,
+            cache=self._cache,
+            **settings,
+        )
+
+    def _consumer(self) -> Consumer:
+        return current_consumer(self.trainer)
+
+    def describe_steps(self) -> dict[str, str]:
+        return self._steps()
+
+    def conventions(self) -> dict[str, Any]:
+        return self._conventions()
+
+    def guiding_model(self) -> Any:
+        return self._model()
+
+    def format_batch(self, batch: Batch) -> Batch:
+        return self._formatted(batch)
+
+    def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
+        return self._on_device(batch, dtype)
+
+    def _formatted(self, batch: Batch) -> Batch:
+        """A batch in the convention that the user asked for, as a loader hands it over."""
+        return batch
 
     # Loaders
 
     def setup(self, stage: str | None = None) -> None:
         """Index the mode's splits, so that a missing file is reported before training starts."""
-        self._restored = False
         for split in self.splits:
             self._sources(split)
         self._warn_of_unknown_exclusions()
-        if self._running() and self.trainer.world_size > 1:
-            self._compare_with_first_rank()
+        consumer = self._consumer()
+        if self.trainer is None or not consumer.running:
+            return
+        if consumer.tunes_batch_size and not self.batch_size:  # the Tuner needs one to start from
+            self.batch_size = 2
+        if self.trainer.world_size > 1:
+            consumer.require_equal_ranks(self.loaders.describe())
             consults_model = any(source.series for source in self._sources(self.splits[0]))
             if consults_model and ShareBuffers not in map(type, self.trainer.callbacks):
                 self.trainer.callbacks.append(ShareBuffers())
 
     def teardown(self, stage: str | None = None) -> None:
-        for feed in list(self._feeds):
-            feed.close()
+        self.loaders.close()
 
     def on_exception(self, exception: BaseException) -> None:
         self.teardown()
 
     def train_dataloader(self) -> TrainingLoader:
         """Each full pass over it is the next epoch."""
-        if self._running() and self.trainer.ckpt_path and not self._restored:
-            # Lightning files a state under its class's name, and passes over any other in silence.
-            self.load_state_dict(state.find(self.trainer.ckpt_path))
-        return self._training_loader(self._progress)
+        return self.loaders.training()
 
     def val_dataloader(self) -> Loader | list[Loader]:
         """One loader, or one for each part of a mixture. `mode=train_noval` has none."""
@@ -121,69 +185,21 @@ class DataModule(Selection):
     def _one_or_all(loaders: list[Loader]) -> Loader | list[Loader]:
         return loaders[0] if len(loaders) == 1 else loaders
 
-    def _training_loader(self, progress: Progress) -> TrainingLoader:
-        feed = TrainingFeed(self._training_maker(), self._order(), self._workers(), progress, self)
-        return TrainingLoader(self._adopt(feed))
-
     def _evaluation_loaders(self, split: Split) -> list[Loader]:
-        shard = self._shard()
-        if self.eval_batch_size:
-            shard = dataclasses.replace(shard, global_batch=self.eval_batch_size * shard.world_size)
-        makers = [BatchMaker([s], self._cache, model=self._model) for s in self._sources(split)]
-        return [Loader(self._adopt(EvaluationFeed(m, shard, self._workers()))) for m in makers]
-
-    def _adopt(self, feed: Feed) -> Any:
-        feed.deliver = self._deliver
-        self._feeds.add(feed)
-        return feed
+        return self.loaders.evaluation(split)
 
     def _training_maker(self) -> BatchMaker:
-        order = self._order()
-        if order.pass_length < order.shard.global_batch:
-            warn(
-                f"The training data has {order.pass_length} samples, fewer than one batch of"
-                f" {order.shard.global_batch}, so samples repeat within a batch."
-            )
-        for source in self._sources("train"):
-            source.pipeline.prepare(source.index)
-        return BatchMaker(
-            self._sources("train"), self._cache, self.seed, self.num_augments, self._model
-        )
+        return self.loaders.training_maker()
 
     def _model(self) -> Any:
         """The model for data that depends on one, or None."""
         return getattr(self._owner.trainer, "lightning_module", None)
 
     def _order(self) -> TrainingOrder:
-        sources = self._sources("train")
-        sizes = [len(source.index) for source in sources]
-        counts = pass_counts(sizes, [s.repeat for s in sources], [s.weight for s in sources])
-        return TrainingOrder(
-            sizes, counts, self.seed, self._shard(), self.steps_per_epoch, sources[0].series
-        )
-
-    def _shard(self) -> Shard:
-        ranks = self._ranks()
-        devices = self.num_gpus or ranks.world_size
-        if ranks.world_size > 1 and devices != ranks.world_size:
-            raise ConfigError(
-                f"num_gpus is {self.num_gpus}, but {ranks.world_size} processes are running."
-                f" Set num_gpus={ranks.world_size}, counting all nodes, or num_gpus=null."
-            )
-        if self.batch_size or not self.global_batch_size:
-            total = (self.batch_size or DEFAULT_BATCH_SIZE) * devices
-        elif (total := self.global_batch_size) % devices:
-            raise ConfigError(
-                f"global_batch_size is {total}, which {devices} devices cannot share equally."
-                f" Set it to a multiple of {devices}, or give batch_size for each device."
-            )
-        return Shard(total, ranks.rank, ranks.world_size)
+        return self.loaders.order()
 
     def _workers(self) -> Workers:
-        count = self.num_workers
-        if count is None:
-            count = default_worker_count(self._ranks().on_this_node)
-        return Workers(count, self.worker_type, int(self.prefetch_mb * 1e6), self._cuda_device())
+        return self.loaders.workers()
 
     @property
     def _cache_folder(self) -> Path:
@@ -294,61 +310,24 @@ class DataModule(Selection):
 
     def state_dict(self) -> dict[str, Any]:
         """The place in the training data, as plain values that are the same on every rank."""
-        if "train" not in self.splits:
-            return {}
-        order, progress = self._order(), self._progress
-        steps = min(order.steps, self.trainer.num_training_batches if self.trainer else order.steps)
-        if progress.consumed and progress.consumed >= steps * order.shard.global_batch:
-            progress = Progress(progress.epoch + 1)
-        return state.pack(
-            progress, self._identity(), steps=self._steps(), conventions=self._conventions()
-        )
+        return self.loaders.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._restored = True
-        # Validating or predicting from a checkpoint has no use for its place in the data.
-        fitting = not self._running() or self.trainer.state.fn == "fit"
-        if state_dict and fitting and not self.restart_data and "train" in self.splits:
-            vars(self._progress).update(vars(state.unpack(state_dict, self._identity())))
-            saved = state_dict["steps"] | state_dict["conventions"]
-            state.warn_of_changes(saved, self._steps() | self._conventions())
-
-    def _identity(self) -> dict[str, Any]:
-        """All that the order of the training samples depends on."""
-        return {
-            "seed": self.seed,
-            "data": self._training_data,
-            "global_batch_size": self._shard().global_batch,
-            "steps_per_epoch": self.steps_per_epoch,
-        }
-
-    @functools.cached_property
-    def _training_data(self) -> str:
-        return " + ".join(
-            f"{len(s.index)} samples {s.index.digest()} x{s.weight or s.repeat:g}"
-            + (f" in {s.series}" if s.series else "")
-            for s in self._sources("train")
-        )
-
-    def _compare_with_first_rank(self) -> None:
-        sizes = {split: [len(s.index) for s in self._sources(split)] for split in self.splits}
-        ours = f"seed {self.seed}, batch {self._shard().global_batch}, {sizes}, {self._steps()}"
-        digest = hashlib.blake2b(ours.encode(errors="replace"), digest_size=7).digest()
-        mine = torch.tensor(int.from_bytes(digest), device=self.trainer.strategy.root_device)
-        if len(self.trainer.strategy.all_gather(mine).unique()) > 1:
-            raise ConfigError(
-                f"The ranks have different data settings; rank {self.trainer.global_rank} has"
-                f" {ours}. Give each the same, and seed a sweeper that draws settings at random."
-            )
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in super().__getstate__().items() if name != "_feeds"}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state | {"_feeds": weakref.WeakSet()})
+        self.loaders.load_state_dict(state_dict)
 
     def __str__(self) -> str:
         return repr(self)  # Lightning's version would index the dataset and build its loaders
+
+
+def _settling(dm: DataModule) -> bool:
+    """Whether the assignment under way is part of the DataModule's own checking of its settings."""
+    frame = sys._getframe(1)
+    while frame := frame.f_back:  # type: ignore[assignment]
+        if frame.f_code.co_name in ("__post_init__", "__setattr__") and (
+            frame.f_locals.get("self") is dm
+        ):
+            return True
+    return False
 
 
 def _one_number(name: str, value: Any) -> int:

@@ -10,11 +10,11 @@ from typing import Annotated, Any, ClassVar, Self, get_args
 import numpy as np
 
 from densefeed.datamodules.absences import explain_absence
-from densefeed.datamodules.exclusions import read_exclusions
-from densefeed.datamodules.hooks import TrainerHooks
+from densefeed.datamodules.exclusions import listed_name, read_exclusions
+from densefeed.datamodules.lightning.hooks import TrainerHooks
 from densefeed.datamodules.run_settings import changed_settings, refuse_run_settings
 from densefeed.datamodules.splits import SPLITS_OF_MODE, Mode, Split
-from densefeed.errors import ConfigError, DataError, counted, suggest, warn
+from densefeed.errors import ConfigError, DataError, Naming, counted, renamed, suggest, warn
 from densefeed.loading.pipeline import Source
 from densefeed.samples import Record
 from densefeed.settings import Expect, Location, check_fields
@@ -118,8 +118,11 @@ class Selection(TrainerHooks):
         return validator._for_validation()._named("val_dataset")
 
     def _require_same_conventions(self, other: "Selection", our_name: str, its_name: str) -> None:
-        theirs = {"task": other.task, **other._conventions()}
-        for setting, value in {"task": self.task, **self._conventions()}.items():
+        with Naming(other._where):
+            theirs = {"task": other.task, **other._conventions()}
+        with Naming(self._where):
+            ours = {"task": self.task, **self._conventions()}
+        for setting, value in ours.items():
             if theirs[setting] != value:
                 raise ConfigError(
                     f"{our_name} and {its_name} feed one model, so they must agree on {setting}:\n"
@@ -137,9 +140,14 @@ class Selection(TrainerHooks):
             )
             raise ConfigError(f"mode={self.mode} has no {split} data. {fix}")
         provider = self._provider(split)
-        sources: list[Source] = (
-            self._own_sources(split) if provider is self else provider._unchecked_sources(split)
-        )
+        sources: list[Source]
+        if provider is self:
+            with Naming(self._where):
+                sources = self._own_sources(split)
+            if self._datasets() == {"": self}:
+                sources = [dataclasses.replace(source, where=self._where) for source in sources]
+        else:
+            sources = provider._unchecked_sources(split)
         if not self._exclusions:
             return sources
         return [self._without_exclusions(source, split) for source in sources]
@@ -151,7 +159,7 @@ class Selection(TrainerHooks):
     def _exclusion_name(self, sample_id: str, split: Split) -> str:
         """How a list names a sample. A test set or a `val_dataset` often reuses training's ids."""
         other = split == "val" and self.val_dataset
-        name = sample_id.strip().encode(errors="backslashreplace").decode()  # as UTF-8 can hold it
+        name = listed_name(sample_id)
         return ("test:" if split == "test" else "val_dataset:" if other else "") + name
 
     def _without_exclusions(self, source: Source, split: Split) -> Source:
@@ -184,7 +192,8 @@ class Selection(TrainerHooks):
 
     def _absence(self, split: Split, source: Source, record: Record, role: str) -> tuple[str, str]:
         dataset = self._provider(split)._datasets().get(source.name, self)
-        return explain_absence(record, role, dataset._without.get(role))
+        cause, fix = explain_absence(record, role, dataset._without.get(role))
+        return cause, renamed(fix, source.where)
 
     def _training_sources(self) -> list[Source]:
         """The data that statistics are taken from, in any mode: a whole mixture's, for a part."""

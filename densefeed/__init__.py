@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from densefeed.config.opaque import keep_objects_whole
 from densefeed.errors import ConfigError, DataError, DataWarning
 
 if TYPE_CHECKING:
@@ -13,6 +14,8 @@ __all__ = ["ConfigError", "DataError", "DataWarning", "load"]
 # A checkout without symlinks holds the links to the top-level folders as text files.
 if (Path(__file__).parent / "conf").is_file():
     __path__.append(str(Path(__file__).parent.parent))
+
+keep_objects_whole()
 
 
 def load(*overrides: str) -> "DataModule":

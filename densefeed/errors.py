@@ -1,8 +1,13 @@
 """What densefeed raises and warns with."""
 
 import difflib
+import re
 import warnings
 from collections.abc import Iterable
+from contextvars import ContextVar
+
+_setting_owner = ContextVar("setting_owner", default="dataset")
+_SETTING = re.compile(r"(?<![^\s(])dataset\.(?!exclude|parts)(?=[a-z])")
 
 
 class ConfigError(ValueError):
@@ -18,7 +23,36 @@ class DataWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, DataWarning, stacklevel=2)
+    warnings.warn(renamed(message, _setting_owner.get()), DataWarning, stacklevel=2)
+
+
+def renamed(message: str, where: str) -> str:
+    """A message about a dataset's settings, for one that the command line calls `where`."""
+    return _SETTING.sub(lambda _: f"{where}.", message)
+
+
+class Naming:
+    """A context in which messages name a dataset's settings as `where`.x, and name any `sample`.
+
+    It is a class, since `contextmanager` lets a StopIteration through, which would end an epoch.
+    """
+
+    def __init__(self, where: str, sample: str | None = None) -> None:
+        self._where, self._sample = where, sample
+
+    def __enter__(self) -> None:
+        self._token = _setting_owner.set(self._where)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        _setting_owner.reset(self._token)
+        if not isinstance(error, Exception):
+            return
+        start = "" if self._sample is None else f"Sample {self._sample}: "
+        if isinstance(error, ConfigError | DataError):
+            if (text := start + renamed(str(error), self._where)) != str(error):
+                raise (DataError if isinstance(error, DataError) else ConfigError)(text) from None
+        elif start:
+            raise RuntimeError(f"{start}{type(error).__name__}: {error}") from error
 
 
 def counted(number: int, noun: str) -> str:

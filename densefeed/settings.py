@@ -1,12 +1,12 @@
 """Checks a dataclass's settings against their annotations, and says how to fix a wrong one."""
 
 import functools
-import math
 import numbers
 import os
+import sys
 import types
 import typing
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -22,7 +22,7 @@ class Expect:
     holds: Callable[[Any], bool] = lambda _: True
 
 
-Count = Annotated[int, Expect("a whole number, 1 or more", lambda n: n >= 1)]
+Count = Annotated[int, Expect("a whole number, 1 or more (below 2^63)", lambda n: 1 <= n < 2**63)]
 Natural = Annotated[int, Expect("a whole number, 0 or more", lambda n: n >= 0)]
 Positive = Annotated[float, Expect("a number above 0", lambda x: x > 0)]
 NonNegative = Annotated[float, Expect("a number, 0 or more", lambda x: x >= 0)]
@@ -65,7 +65,7 @@ def check_fields(instance: object) -> None:
     for name, hint in _hints(type(instance)).items():  # type: ignore[arg-type]
         value = getattr(instance, name)
         try:
-            setattr(instance, name, _coerce(value, hint))
+            object.__setattr__(instance, name, _coerce(value, hint))
         except _MismatchError as mismatch:
             problem = f"is {value!r}, but must be {_describe(hint)}.{mismatch}"
             raise SettingError(type(instance).__name__, name, problem) from None
@@ -123,10 +123,13 @@ def _coerce(value: Any, hint: Any) -> Any:
 def _coerce_plain(value: Any, kind: Any) -> Any:
     number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if kind is int or kind is float:
-        if number and math.isfinite(value) and kind(value) == value:
+        whole = kind is int and isinstance(value, numbers.Integral)  # which may exceed any float
+        if number and (whole or abs(value) <= sys.float_info.max) and kind(value) == value:
             return kind(value)
     elif kind is Path and isinstance(value, os.PathLike):
         return Path(value)
+    elif kind is Any and isinstance(value, MutableSequence):  # as a config's list is
+        return list(value)
     elif kind is Any or not isinstance(kind, type) or isinstance(value, kind):
         return value
     elif kind is str and isinstance(value, numbers.Real):

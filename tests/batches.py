@@ -12,7 +12,7 @@ def fingerprints(batch):
     return [
         hashlib.sha1(
             b"".join(
-                value[row].numpy().tobytes() if torch.is_tensor(value) else value[row].encode()
+                _bytes(value[row]) if torch.is_tensor(value) else value[row].encode()
                 for value in batch.values()
             )
         ).hexdigest()
@@ -37,3 +37,7 @@ def warp_error(batch, row=0, gain=1):
     counted = batch["valid"][row].numpy() & (outside == 0)
     warped = np.stack([map_coordinates(plane, target, order=1) for plane in images[1]])
     return np.abs(warped - images[0])[:, counted].mean()
+
+
+def _bytes(tensor):
+    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy().tobytes()

@@ -239,7 +239,7 @@ class LidarDataModule(DatasetModule):
         # DataParallel hands each device a run of rows, whose samples must count from 0 again.
         devices = self._owner.num_gpus or 1
         padded = self.voxels and self.voxels.padded and "num_voxels" in batch
-        if padded and devices > 1 and self._owner._ranks().world_size == 1:
+        if padded and devices > 1 and self._owner.loaders.shard().world_size == 1:
             coords = batch["coordinates" if self.batch_format == "second" else "voxel_coords"]
             coords[..., 0] %= math.ceil(len(coords) / devices)
         return batch

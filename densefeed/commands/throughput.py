@@ -5,7 +5,7 @@ import itertools
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.splits import Split
@@ -26,8 +26,8 @@ def endless_keys(dm: DataModule, split: Split) -> tuple[BatchMaker, Iterator[lis
     if split == "train":
         epochs = map(dm._order().batches, itertools.count())
         return dm._training_maker(), itertools.chain.from_iterable(epochs)
-    feed = dm._evaluation_loaders(split)[0].dataset
-    passes = (feed._keys() for _ in itertools.count())
+    feed: Any = dm._evaluation_loaders(split)[0].dataset
+    passes = (feed.keys() for _ in itertools.count())
     return feed.maker, itertools.chain.from_iterable(passes)
 
 

@@ -1,13 +1,12 @@
 """Makes batches from keys: the work that runs on the workers."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from densefeed.errors import ConfigError, DataError
+from densefeed.errors import Naming
 from densefeed.loading.cache import Cache
 from densefeed.loading.order import Key
 from densefeed.loading.pipeline import Moment, Plan, Source
@@ -32,7 +31,7 @@ class BatchMaker:
         """Render the sample's views into the rows of the `slot`-th key."""
         source = self.sources[key.source]
         record = source.index[key.record]
-        with naming(source.label(record.id)):
+        with naming(source.label(record.id), source.where):
             sample = source.pipeline.read(record, self.cache)
             if key.filler:
                 sample = source.pipeline.unlabel(sample)
@@ -69,10 +68,14 @@ class BatchMaker:
             **self.sources[0].pipeline.collate(rows),
         }
 
-    def arrays(self, keys: Sequence[Key], memory: Memory) -> dict[str, Any]:
-        """A whole batch, made on this thread."""
+    def arrays(
+        self, keys: Sequence[Key], memory: Memory, before: Callable[[Key], None] | None = None
+    ) -> dict[str, Any]:
+        """A whole batch, made on this thread. `before` is called ahead of each sample."""
         rows = self.rows(keys, memory)
         for slot, key in enumerate(keys):
+            if before:
+                before(key)
             self.fill(key, rows, slot)
         return self.collate(keys, rows)
 
@@ -115,14 +118,6 @@ def as_tensors(arrays: dict[str, Any], memory: Memory) -> Batch:
     return {key: convert(value) for key, value in arrays.items()}
 
 
-@contextmanager
-def naming(sample_id: str) -> Iterator[None]:
+def naming(sample_id: str, where: str = "dataset") -> Naming:
     """Put the sample's id into any error that is raised while it is being made."""
-    try:
-        yield
-    except DataError as error:
-        raise DataError(f"Sample {sample_id}: {error}") from None
-    except ConfigError as error:
-        raise ConfigError(f"Sample {sample_id}: {error}") from None
-    except Exception as error:
-        raise RuntimeError(f"Sample {sample_id}: {type(error).__name__}: {error}") from error
+    return Naming(where, sample_id)

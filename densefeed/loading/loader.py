@@ -1,67 +1,64 @@
-"""The loaders that users iterate."""
+"""The loaders that users iterate. Each learns its ranks and its device only once it is used."""
 
+import itertools
 import math
-import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
+from densefeed.errors import warn
 from densefeed.loading.batches import BatchMaker
-from densefeed.loading.order import Key, Shard, TrainingOrder, evaluation_batches, series_batches
-from densefeed.loading.progress import Progress
+from densefeed.loading.consumer import Consumer
+from densefeed.loading.order import Key, Shard, evaluation_batches, series_batches
+from densefeed.loading.place import Progress
 from densefeed.loading.rows import Memory
-from densefeed.loading.workers import Workers
 from densefeed.samples import Batch
+
+if TYPE_CHECKING:
+    from densefeed.loading.loaders import Loaders
 
 
 class Feed(Dataset[Any], ABC):
-    """One split's stream of batches for one rank. Its length is the samples of one pass.
+    """One split's stream of batches. Its length is the samples of one pass."""
 
-    Attributes:
-        deliver: Called on each finished batch; its result is what the caller gets.
-    """
-
-    def __init__(self, maker: BatchMaker, shard: Shard, workers: Workers) -> None:
-        self.maker, self.shard, self.workers = maker, shard, workers
-        self.deliver: Callable[[Batch], Any] = lambda batch: batch
-        self._memory = Memory(pinned=workers.cuda is not None)
-        self._streams: weakref.WeakSet[Generator[Any, None, None]] = weakref.WeakSet()
+    def __init__(self, loaders: "Loaders", maker: BatchMaker) -> None:
+        self.loaders, self.maker, self.place = loaders, maker, loaders.place
+        self._memory, self._compared = Memory(), False
 
     @abstractmethod
     def __len__(self) -> int: ...
 
-    @property
+    def shard(self) -> Shard:
+        return self.loaders.shard()
+
     @abstractmethod
     def steps(self) -> int:
         """Batches in an epoch."""
 
     @abstractmethod
-    def _keys(self) -> Iterator[list[Key]]: ...
+    def begin(self, consumer: Consumer) -> tuple[Iterator[list[Key]], Progress]:
+        """The keys of a new pass, and the progress to count its batches in."""
 
-    def _count_batch(self) -> None:
-        """Called just before a batch is handed over."""
-
-    def stream(self) -> Iterator[Any]:
-        stream = self._stream()
-        self._streams.add(stream)
-        return stream
-
-    def close(self) -> None:
-        """Stop the workers of iterators that somebody still holds."""
-        for stream in list(self._streams):
-            stream.close()
-
-    def _stream(self) -> Generator[Any, None, None]:
+    def stream(self) -> Generator[Batch, None, None]:
         # A generator, so nothing moves until the first batch is asked for: Lightning makes its
         # iterator before it has restored all of its state.
-        kept: dict[str, Any] = {}
-        with closing(self.workers.run(self.maker, self._keys(), self._memory)) as batches:
+        loaders, kept = self.loaders, dict[str, Any]()
+        consumer, workers, shard = loaders.consumer(), loaders.workers(), self.shard()
+        if consumer.overruns:
+            return
+        keys, progress = self.begin(consumer)
+        if consumer.fetching and not self._compared and shard.world_size > 1:
+            consumer.require_equal_ranks(f"{loaders.describe()}, {progress}")
+            self._compared = True
+        self._memory.pinned = workers.cuda is not None
+        with closing(workers.run(self.maker, keys, self._memory)) as batches:
             for batch in batches:
-                finished = self.deliver(self.maker.finish(batch, self._memory, kept))
-                self._count_batch()
+                finished = loaders.host.format_batch(self.maker.finish(batch, self._memory, kept))
+                consumer.hand_over(finished, loaders.host.finish_batch)
+                progress.consumed += shard.global_batch
                 yield finished
 
 
@@ -71,21 +68,25 @@ class EvaluationFeed(Feed):
     def __len__(self) -> int:
         return self.maker.sources[0].size
 
-    @property
-    def steps(self) -> int:
-        series = self.maker.sources[0].series
-        run = series.length if series and series.contiguous else 1
-        on_each_rank = math.ceil(len(self) / run / self.shard.world_size) * run
-        return math.ceil(on_each_rank / self.shard.batch_size)
+    def shard(self) -> Shard:
+        return self.loaders.shard(evaluation=True)
 
-    def _keys(self) -> Iterator[list[Key]]:
+    def steps(self) -> int:
+        series, shard = self.maker.sources[0].series, self.shard()
+        run = series.length if series and series.contiguous else 1
+        return math.ceil(math.ceil(len(self) / run / shard.world_size) * run / shard.batch_size)
+
+    def keys(self) -> Iterator[list[Key]]:
         source = self.maker.sources[0]
         if source.series:
-            return series_batches(len(source.index), source.series, self.shard)
-        return evaluation_batches(len(self), self.shard)
+            return series_batches(len(source.index), source.series, self.shard())
+        return evaluation_batches(len(self), self.shard())
+
+    def begin(self, consumer: Consumer) -> tuple[Iterator[list[Key]], Progress]:
+        return self.keys(), Progress()
 
 
-class AugmentedFeed(EvaluationFeed):
+class AugmentedFeed(Feed):
     """Each sample of each source once and in order, in batches of about equal size.
 
     They get the training augmentation, drawn anew on each pass.
@@ -96,50 +97,55 @@ class AugmentedFeed(EvaluationFeed):
     def __len__(self) -> int:
         return sum(len(source.index) for source in self.maker.sources)
 
-    def _keys(self) -> Iterator[list[Key]]:
-        epoch, self._passes = self._passes, self._passes + 1
+    def steps(self) -> int:
+        return math.ceil(len(self) / self.shard().global_batch)
+
+    def begin(self, consumer: Consumer) -> tuple[Iterator[list[Key]], Progress]:
+        steps, skipped = self.steps(), 0
+        # It saves no state, as Lightning refuses a checkpoint with another number of states.
+        if not self._passes and (resumed := consumer.resumed_at()):
+            epochs, within = divmod(resumed[0], resumed[1])
+            passes, skipped = divmod(within, steps)
+            self._passes = epochs * math.ceil(resumed[1] / steps) + passes
+        self._passes += 1
+        keys = self._keys(self._passes - 1, steps, self.shard())
+        return itertools.islice(keys, skipped, None), Progress()
+
+    def _keys(self, epoch: int, steps: int, shard: Shard) -> Iterator[list[Key]]:
         sources = enumerate(self.maker.sources)
         places = [(number, row) for number, source in sources for row in range(len(source.index))]
-        for step in range(self.steps):
-            start, stop = (end * len(places) // self.steps for end in (step, step + 1))
-            rows = math.ceil((stop - start) / self.shard.world_size)
-            positions = range(start + self.shard.rank * rows, start + (self.shard.rank + 1) * rows)
+        for step in range(steps):
+            start, stop = (end * len(places) // steps for end in (step, step + 1))
+            rows = math.ceil((stop - start) / shard.world_size)
+            positions = range(start + shard.rank * rows, start + (shard.rank + 1) * rows)
             yield [Key(*places[min(p, stop - 1)], p, epoch, filler=p >= stop) for p in positions]
 
 
-class Stateful(Protocol):
-    def state_dict(self) -> dict[str, Any]: ...
-
-    def load_state_dict(self, state_dict: dict[str, Any]) -> None: ...
-
-
 class TrainingFeed(Feed):
-    """Epoch after epoch of `order`. It moves `progress`, which `owner` saves and restores."""
-
-    def __init__(
-        self,
-        maker: BatchMaker,
-        order: TrainingOrder,
-        workers: Workers,
-        progress: Progress,
-        owner: Stateful,
-    ) -> None:
-        super().__init__(maker, order.shard, workers)
-        self.order, self.progress, self.owner = order, progress, owner
+    """Epoch after epoch of the training order."""
 
     def __len__(self) -> int:
-        return self.order.pass_length
+        return self.loaders.order().pass_length
 
-    @property
     def steps(self) -> int:
-        return self.order.steps
+        return self.loaders.order().steps
 
-    def _keys(self) -> Iterator[list[Key]]:
-        self.progress.begin(self.order.epoch_length)
-        return self.order.batches(self.progress.epoch, self.progress.consumed)
-
-    def _count_batch(self) -> None:
-        self.progress.consumed += self.shard.global_batch
+    def begin(self, consumer: Consumer) -> tuple[Iterator[list[Key]], Progress]:
+        if consumer.fetching:
+            self.place.feed(consumer.trainer)
+            consumer.restore_loaders()
+            if consumer.resumed_at() and not (
+                self.place.restored or self.loaders.host.restart_data
+            ):
+                self.place.restored = True
+                warn(
+                    "The checkpoint holds no place in this data, which starts at epoch 0. Whatever"
+                    " wraps a training loader must pass on state_dict and load_state_dict."
+                )
+        order = self.loaders.order()
+        progress = self.place.begin(consumer, order.epoch_length)
+        epoch = 0 if consumer.overfits else progress.epoch
+        return order.batches(epoch, progress.consumed), progress
 
 
 class Loader(DataLoader[Any]):
@@ -153,26 +159,30 @@ class Loader(DataLoader[Any]):
 
     def __init__(self, dataset: Feed, **_rebuilt_with: Any) -> None:
         # `Trainer.predict` builds a loader again, with samplers of its own that are of no use here.
-        shard = dataset.shard
+        shard = dataset.shard()
         sampler: Any = DistributedSampler(dataset, shard.world_size, shard.rank, shuffle=False)
         super().__init__(dataset, shard.batch_size, sampler=sampler)
         # For Lightning's advice alone: our threads cost nothing to start.
-        vars(self).update(num_workers=dataset.workers.count, persistent_workers=True)
+        vars(self).update(num_workers=dataset.loaders.workers().count, persistent_workers=True)
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
-        return self.dataset.stream()
+        vars(self)["batch_size"] = self.dataset.shard().batch_size  # the ranks may be up by now
+        return self.dataset.loaders.track(self.dataset.stream())
 
     def __len__(self) -> int:
-        return self.dataset.steps
+        return self.dataset.steps()
 
 
 class TrainingLoader(Loader):
-    """Carries its DataModule's state too, for Fabric, and so that Lightning knows it can resume."""
+    """Carries the place in the data too, for Fabric and for a Trainer that has no DataModule."""
 
-    dataset: TrainingFeed
+    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+        if (consumer := self.dataset.loaders.consumer()).fetching:
+            self.dataset.place.feed(consumer.trainer)
+        return super().__iter__()
 
     def state_dict(self) -> dict[str, Any]:
-        return self.dataset.owner.state_dict()
+        return self.dataset.loaders.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self.dataset.owner.load_state_dict(state_dict)
+        self.dataset.loaders.load_state_dict(state_dict)

@@ -82,6 +82,7 @@ class Source:
         repeat: How often each sample occurs in a training pass.
         weight: Its share of a training pass, in place of `repeat`.
         series: The items that each record gives, where they depend on the model.
+        where: What the command line calls its dataset.
     """
 
     index: Index
@@ -90,6 +91,7 @@ class Source:
     repeat: int = 1
     weight: float | None = None
     series: Series | None = None
+    where: str = "dataset"
 
     @property
     def size(self) -> int:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from numpy.typing import DTypeLike
 
+from densefeed.errors import ConfigError
 from densefeed.samples import Array
 
 Fill: TypeAlias = float | Literal["edge"]
@@ -53,10 +54,19 @@ class Memory:
     def tensor(self, array: Array) -> torch.Tensor:
         if not self.pinned:
             return torch.from_numpy(array)
-        owner: Any = array.base
-        if isinstance(owner, torch.Tensor) and owner.shape == array.shape and owner.is_pinned():
-            return owner
-        return torch.from_numpy(array).pin_memory()
+        # torch holds a pinned block back for a copy in flight only if the tensor is on its storage.
+        owner: Any = array
+        while isinstance(owner, np.ndarray):
+            owner = owner.base
+        plain = torch.from_numpy(array)
+        if not (isinstance(owner, torch.Tensor) and owner.is_pinned() and array.size):
+            return plain.pin_memory()
+        storage = owner.untyped_storage()
+        start = (plain.data_ptr() - storage.data_ptr()) // array.itemsize
+        return plain.new_empty(0).set_(storage, start, plain.shape, plain.stride())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Memory, (self.pinned,)
 
     def _take(self, size: int) -> Array:
         # No lock: a block comes back from a finaliser, which may interrupt this very method.
@@ -68,7 +78,13 @@ class Memory:
             if size <= len(block) <= 1.5 * size:
                 return block
             self._spare.appendleft(block)
-        return np.empty(size + size // 8, np.uint8)
+        try:
+            return np.empty(size + size // 8, np.uint8)
+        except MemoryError:
+            raise ConfigError(
+                f"A batch needs an array of {size / 1e9:,.1f} GB, more than there is memory for."
+                " Lower batch_size, or the samples' size."
+            ) from None
 
 
 class Rows:

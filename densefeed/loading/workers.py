@@ -4,6 +4,7 @@ import itertools
 import math
 import multiprocessing
 import os
+import random
 import traceback
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -12,6 +13,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeVar
 
 import cv2
+import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
 
@@ -21,7 +23,7 @@ from densefeed.loading.order import Key
 from densefeed.loading.pipeline import Source
 from densefeed.loading.rows import Memory
 from densefeed.loading.threads import any_pool_lives, thread_pool
-from densefeed.samples import Batch, Record
+from densefeed.samples import Batch, Draws, Record
 
 T = TypeVar("T")
 
@@ -159,12 +161,21 @@ class _Remote(Dataset[Any]):
     def __getitem__(self, keys: list[Key]) -> dict[str, Any] | Exception:
         # Returned, not raised: torch would bury the message in a traceback.
         try:
-            return self._maker.arrays(keys, Memory())
+            return self._maker.arrays(keys, Memory(), self._seed_globals)
         except (ConfigError, DataError) as error:
             return error
         except RuntimeError as error:
             error.add_note(traceback.format_exc())
             return error
+
+    def _seed_globals(self, key: Key) -> None:
+        """The process is ours alone, so steps that use the global generators can repeat too."""
+        seed = 0 if key.epoch is None else self._maker.seed
+        rng = Draws(seed, key.epoch or 0, key.position).generator("globals")
+        for_python, for_numpy, for_torch = rng.integers(1 << 32, size=3).tolist()
+        random.seed(for_python)
+        np.random.seed(for_numpy)  # noqa: NPY002
+        torch.default_generator.manual_seed(for_torch)
 
 
 def _unchanged(result: Any) -> Any:

@@ -30,7 +30,7 @@ def read_curves(run: Path) -> dict[str, list[list[float]]]:
         # step may be shared: trained before the stop, and validated after it.
         first = min((step for _, step in later), default=math.inf)
         values = {key: logged for key, logged in values.items() if key[1] <= first} | later
-    series = defaultdict(list)
+    series: dict[str, list[list[float]]] = defaultdict(list)
     for (name, step), logged in values.items():
         series[name] += [[float(step), value] for value in logged]
     return {

@@ -1,8 +1,10 @@
 """One rank of a torchrun job: `python -m tests.training.ranks FOLDER`. Leaves what it saw there."""
 
 import json
+import os
 import sys
 from pathlib import Path
+from unittest import mock
 
 import lightning
 import torch
@@ -24,6 +26,16 @@ def fit(package, ckpt_path=None, save=None, **flags):
     return model.seen
 
 
+def fit_bare(dm, loader, **flags):
+    class Curious(toy_class()):
+        def on_train_batch_end(self, *_):
+            if self.global_rank == 0:
+                next(iter(dm.train_dataloader()))
+
+    toy_trainer(max_steps=6, limit_val_batches=0, **flags).fit(model := Curious(), loader)
+    return model.seen
+
+
 def validate(num_samples, **flags):
     model, dm = toy_class()(), toy_data(num_samples=num_samples, batch_size=2)
     logged = toy_trainer(**flags).validate(model, datamodule=dm, verbose=False)
@@ -38,7 +50,7 @@ def loop(wrap=lambda loader: loader):
 
 def refusal(dm, **flags):
     try:
-        toy_trainer(max_epochs=1, **flags).fit(toy_class()(), datamodule=dm)
+        toy_trainer(max_epochs=1, **flags).fit(toy_class()(), dm)
     except ConfigError as error:
         return str(error)
     return None
@@ -46,9 +58,13 @@ def refusal(dm, **flags):
 
 def main(folder):
     saw = {"torchrun, before the process group": loop()}
+    with mock.patch.dict(os.environ):
+        del os.environ["TORCHELASTIC_RUN_ID"]
+        early_loader = (early := toy_data(global_batch_size=GLOBAL_BATCH)).train_dataloader()
     torch.distributed.init_process_group("gloo")
     rank, world = torch.distributed.get_rank(), torch.distributed.get_world_size()
     ddp = {"strategy": "ddp", "devices": world}
+    saw["bare, made before the ranks"] = fit_bare(early, early_loader, **ddp)
     fabric = lightning.Fabric(accelerator="cpu", **ddp)
     fabric.launch()
     saw |= {"torchrun": loop(), "fabric": loop(fabric.setup_dataloaders)}
@@ -56,7 +72,11 @@ def main(folder):
     saw |= {name: validate(size, **ddp) for name, size in SIZES.items()}
     saw["resumed"] = fit(PACKAGES[0], folder / "one process.ckpt", **ddp)
     fit(PACKAGES[0], save=folder / "ranks.ckpt", max_steps=4, **ddp)
+    one = {"batch_size": 1}
     saw["other seeds"] = refusal(toy_data(seed=rank, batch_size=1), **ddp)
+    saw["other normalize"] = refusal(toy_data(normalize="signed" if rank else "unit", **one), **ddp)
+    others = toy_data(exclude=[f"train_000{rank}/frames_0001_0002"], **one).train_dataloader()
+    saw["other samples"] = refusal(others, **ddp)
     saw["other num_gpus"] = refusal(toy_data(num_gpus=5, batch_size=1), **ddp)
     (folder / f"{rank}.json").write_text(json.dumps(saw))
     torch.distributed.destroy_process_group()

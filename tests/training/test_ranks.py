@@ -26,7 +26,11 @@ def joined(job, name):
 
 
 @pytest.mark.parametrize(
-    "name", [*PACKAGES, "fabric", "torchrun", "torchrun, before the process group"]
+    "name",
+    [
+        *(*PACKAGES, "fabric", "torchrun"),
+        *("torchrun, before the process group", "bare, made before the ranks"),
+    ],
 )
 def test_ranks_share_the_batch_that_one_process_gets_whole(job, name):
     dm = toy_data(batch_size=ranks.GLOBAL_BATCH // job.world, num_gpus=job.world)
@@ -50,5 +54,6 @@ def test_a_run_resumes_on_another_number_of_ranks(job):
 
 def test_ranks_that_disagree_are_refused(job):
     for rank in job.saw:
-        assert "The ranks have different data settings" in rank["other seeds"]
+        for name in ("other seeds", "other normalize", "other samples"):
+            assert "The ranks have different data settings" in rank[name]
         assert f"Set num_gpus={job.world}" in rank["other num_gpus"]

@@ -6,7 +6,7 @@ import torch
 
 from densefeed import ConfigError
 from densefeed.datamodules import SyntheticSegmentationDataModule
-from densefeed.datamodules.hooks import Callback
+from densefeed.datamodules.lightning.packages import Callback
 from tests.training.toy import PACKAGES, toy_class, toy_data, toy_trainer
 
 
@@ -50,6 +50,7 @@ def train(flags, data=(), ckpt_path=None, folder=None, package=PACKAGES[0]):
         ({"max_epochs": 2}, {}),
         ({"max_epochs": 2, "looks_ahead": True}, {"mode": "train_noval"}),
         ({"max_steps": 12}, {}),
+        ({"max_steps": 12, "limit_val_batches": 0}, {}),
         ({"max_steps": 12, "looks_ahead": True}, {"mode": "train_noval"}),
         ({"max_epochs": 2, "val_check_interval": 2}, {}),
         ({"max_epochs": 3, "accumulate_grad_batches": 2}, {}),

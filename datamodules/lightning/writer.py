@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from densefeed.datamodules.hooks import Callback
+from densefeed.datamodules.lightning.packages import Callback
 from densefeed.errors import ConfigError
 
 

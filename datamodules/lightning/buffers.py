@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from densefeed.datamodules.hooks import Callback
+from densefeed.datamodules.lightning.packages import Callback
 
 
 class ShareBuffers(Callback):

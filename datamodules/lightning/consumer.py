@@ -1,0 +1,109 @@
+"""The Trainer that iterates a loader. Lightning tells a loader nothing, so the stack is asked."""
+
+import hashlib
+import inspect
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from densefeed.datamodules.lightning import transfer
+from densefeed.errors import ConfigError
+from densefeed.loading.consumer import Consumer, Finish, Ranks
+from densefeed.loading.loader import TrainingLoader
+from densefeed.samples import Batch
+
+_PACKAGES = ("pytorch_lightning", "lightning.pytorch")
+_FETCHERS = {f"{package}.loops.fetchers" for package in _PACKAGES}
+_TRAINERS = {f"{package}.trainer.trainer" for package in _PACKAGES}
+
+
+def current_consumer(attached: Any) -> Consumer:
+    """The Trainer whose code has called ours, else the `attached` one, else a plain loop."""
+    frame, fetching = inspect.currentframe(), False
+    while frame := frame and frame.f_back:
+        module = frame.f_globals.get("__name__")
+        fetching |= module in _FETCHERS
+        if module in _TRAINERS and hasattr(trainer := frame.f_locals.get("self"), "fit_loop"):
+            return TrainerConsumer(trainer, fetching, peeking=not fetching)
+    return Consumer() if attached is None else TrainerConsumer(attached)
+
+
+@dataclass(frozen=True)
+class TrainerConsumer(Consumer):
+    def ranks(self) -> Ranks:
+        return Ranks(self.trainer.global_rank, self.trainer.world_size, self.trainer.num_devices)
+
+    def cuda_device(self) -> int | None:
+        device = self.trainer.strategy.root_device
+        return (device.index or 0) if device.type == "cuda" else None
+
+    @property
+    def running(self) -> bool:
+        return bool(self.trainer.state.status == "running")
+
+    @property
+    def trains(self) -> bool:
+        return not self.running or self.trainer.state.fn == "fit"
+
+    @property
+    def overfits(self) -> bool:
+        return self.running and bool(self.trainer.overfit_batches)
+
+    @property
+    def tunes_batch_size(self) -> bool:
+        kinds = (cls for callback in self.trainer.callbacks for cls in type(callback).__mro__)
+        return any(cls.__name__ == "BatchSizeFinder" for cls in kinds)
+
+    @property
+    def epoch_ended(self) -> bool:
+        return bool(self.trainer.is_last_batch)
+
+    @property
+    def overruns(self) -> bool:
+        # So it does after resuming at an epoch's end, with `max_steps` and no validation.
+        taken = self.trainer.fit_loop.epoch_loop.batch_progress.current.ready
+        return bool(self.resumed_at() and 0 < self.trainer.num_training_batches <= taken)
+
+    def resumed_at(self) -> tuple[int, int] | None:
+        if not (self.fetching and self.trainer.training and self.trainer.ckpt_path):
+            return None
+        done = self.trainer.fit_loop.epoch_loop.batch_progress.total.processed
+        return (done, self.trainer.num_training_batches) if done else None
+
+    def restore_loaders(self) -> None:
+        # Lightning hands a checkpoint's states to the loaders only if it builds them after it has
+        # restored its loops, and `estimated_stepping_batches` builds them before.
+        loop = self.trainer.fit_loop
+        if not (self.running and self.trains) or loop._combined_loader is None:
+            return
+        every = loop._combined_loader.flattened
+        ours = [loader for loader in every if isinstance(loader, TrainingLoader)]
+        if len({id(loader.dataset.place) for loader in ours}) < len(ours):
+            raise ConfigError(
+                "Two of the training loaders are one DataModule's, which has one place in its data."
+                " Make the second from a DataModule of its own, with another seed."
+            )
+        states, loop._combined_loader_states_to_load = loop._combined_loader_states_to_load, []
+        stateful = [loader for loader in every if hasattr(loader, "load_state_dict")]
+        if self.trainer.ckpt_path and len(states) == len(stateful):
+            for loader, state in zip(stateful, states, strict=True):
+                if loader in ours:
+                    loader.load_state_dict(state)
+
+    def require_equal_ranks(self, settings: str) -> None:
+        if not self.running or self.trainer.world_size == 1:
+            return
+        digest = hashlib.blake2b(settings.encode(errors="replace"), digest_size=7).digest()
+        mine = torch.tensor(int.from_bytes(digest), device=self.trainer.strategy.root_device)
+        if len(self.trainer.strategy.all_gather(mine).unique()) > 1:
+            raise ConfigError(
+                f"The ranks have different data settings; rank {self.trainer.global_rank} has"
+                f" {settings}. Give each the same, seed a sweeper that draws settings at random,"
+                " and before fit take batches from a training loader on all ranks or on none."
+            )
+
+    def hand_over(self, batch: Batch, finish: Finish) -> None:
+        if self.running:
+            transfer.watch(self.trainer)
+            transfer.mark(batch, finish)

@@ -1,0 +1,89 @@
+"""Whoever takes a loader's batches."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+
+from densefeed.samples import Batch
+
+Finish: TypeAlias = Callable[[Batch, torch.dtype], Batch]
+"""Finishes a batch on its device, given the float type of the model's inputs."""
+
+
+class Ranks(NamedTuple):
+    rank: int
+    world_size: int
+    on_this_node: int
+
+
+@dataclass(frozen=True)
+class Consumer:
+    """A plain loop, alone or in a process group. A Trainer answers through a subclass.
+
+    Attributes:
+        fetching: Whether the Trainer itself asks, for its next step.
+        peeking: Whether other code asks from within the Trainer, such as a hook.
+    """
+
+    trainer: Any = None
+    fetching: bool = False
+    peeking: bool = False
+
+    def ranks(self) -> Ranks:
+        if torch.distributed.is_available() and torch.distributed.is_initialized():
+            rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
+        elif "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun, before the process group is up
+            rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+        else:
+            rank, world_size = 0, 1
+        local = os.environ.get("LOCAL_WORLD_SIZE", torch.cuda.device_count() or world_size)
+        return Ranks(rank, world_size, min(int(local), world_size))
+
+    def cuda_device(self) -> int | None:
+        """The CUDA device that batches are bound for, if any."""
+        return torch.cuda.current_device() if torch.cuda.is_initialized() else None
+
+    @property
+    def running(self) -> bool:
+        """Whether a Trainer is in the middle of a run."""
+        return False
+
+    @property
+    def trains(self) -> bool:
+        """False while a Trainer only validates, tests or predicts."""
+        return True
+
+    @property
+    def overfits(self) -> bool:
+        """Whether every epoch is to have the same batches."""
+        return False
+
+    @property
+    def tunes_batch_size(self) -> bool:
+        return False
+
+    @property
+    def epoch_ended(self) -> bool:
+        """Whether the Trainer has had its epoch's last batch, which a loader's need not be."""
+        return False
+
+    @property
+    def overruns(self) -> bool:
+        """Whether the Trainer asks for a batch of an epoch that it has finished."""
+        return False
+
+    def resumed_at(self) -> tuple[int, int] | None:
+        """In a resumed run, the training batches done so far, and those in each epoch."""
+        return None
+
+    def restore_loaders(self) -> None:
+        """See that the training loaders have had their states from any checkpoint."""
+
+    def require_equal_ranks(self, settings: str) -> None:
+        """Refuse a run whose ranks differ in `settings`. Every rank must call it."""
+
+    def hand_over(self, batch: Batch, finish: Finish) -> None:
+        """Called with each batch, just before it is yielded."""

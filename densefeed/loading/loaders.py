@@ -1,0 +1,212 @@
+"""A run's loaders: their order, batch sizes, workers and ranks, and the place in the data."""
+
+import functools
+import os
+import weakref
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, Protocol
+
+import torch
+
+from densefeed.errors import ConfigError, warn
+from densefeed.loading import state
+from densefeed.loading.batches import BatchMaker
+from densefeed.loading.cache import Cache
+from densefeed.loading.consumer import Consumer
+from densefeed.loading.loader import (
+    AugmentedFeed,
+    EvaluationFeed,
+    Loader,
+    TrainingFeed,
+    TrainingLoader,
+)
+from densefeed.loading.order import Shard, TrainingOrder, pass_counts
+from densefeed.loading.pipeline import Source
+from densefeed.loading.place import Place
+from densefeed.loading.workers import Workers, default_worker_count
+from densefeed.samples import Batch
+
+DEFAULT_BATCH_SIZE = 8
+_MOST_ROWS = 1 << 20
+
+_streams: weakref.WeakKeyDictionary[Generator[Any, None, None], Place] = weakref.WeakKeyDictionary()
+
+
+class Host(Protocol):
+    """What the loaders need to know of a task, which the DataModule tells them."""
+
+    restart_data: bool
+
+    def describe_steps(self) -> dict[str, str]: ...
+
+    def conventions(self) -> dict[str, Any]: ...
+
+    def guiding_model(self) -> Any: ...
+
+    def format_batch(self, batch: Batch) -> Batch: ...
+
+    def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch: ...
+
+
+@dataclass(kw_only=True, eq=False)
+class Loaders:
+    """The fields from `batch_size` on are settings, which docs/settings.md describes."""
+
+    sources: Callable[[Any], list[Source]]
+    splits: Sequence[str]
+    host: Host
+    consumer: Callable[[], Consumer]
+    place: Place
+    cache: Cache
+
+    batch_size: int | None
+    global_batch_size: int | None
+    eval_batch_size: int | None
+    num_gpus: int | None
+    num_augments: int
+    steps_per_epoch: int | None
+    seed: int
+    num_workers: int | None
+    worker_type: Literal["thread", "process"]
+    prefetch_mb: float
+    pin_memory: bool | None
+
+    _seed_remarked = False
+
+    def training(self) -> TrainingLoader:
+        host_seed = os.environ.get("PL_GLOBAL_SEED", "0")
+        if self.seed == 0 and host_seed != "0" and not self._seed_remarked:
+            self._seed_remarked = True
+            warn(
+                "seed_everything does not reach the data, whose order and augmentation follow its"
+                " own seed, 0. To vary them from run to run, give the DataModule that seed too."
+            )
+        return TrainingLoader(TrainingFeed(self, self.training_maker()))
+
+    def evaluation(self, split: str) -> list[Loader]:
+        """One for each of the split's sources."""
+        return [Loader(EvaluationFeed(self, self.maker([s]))) for s in self.sources(split)]
+
+    def augmented(self, sources: Sequence[Source]) -> Loader:
+        """Each sample once a pass, with the training steps."""
+        maker = BatchMaker(sources, self.cache, self.seed, self.num_augments)
+        return Loader(AugmentedFeed(self, maker))
+
+    def maker(self, sources: Sequence[Source]) -> BatchMaker:
+        """For validation and test."""
+        return BatchMaker(sources, self.cache, model=self.host.guiding_model)
+
+    def training_maker(self) -> BatchMaker:
+        order, sources = self.order(), self.sources("train")
+        if (rows := order.shard.batch_size * self.num_augments) > _MOST_ROWS:
+            raise ConfigError(
+                f"batch_size, num_gpus and num_augments give batches of {rows:,} rows, over the"
+                f" limit of {_MOST_ROWS:,}. Lower them."
+            )
+        if order.pass_length < order.shard.global_batch:
+            warn(
+                f"The training data has {order.pass_length} samples, fewer than one batch of"
+                f" {order.shard.global_batch}, so samples repeat within a batch."
+            )
+        for source in sources:
+            source.pipeline.prepare(source.index)
+        model = self.host.guiding_model
+        return BatchMaker(sources, self.cache, self.seed, self.num_augments, model)
+
+    def order(self) -> TrainingOrder:
+        sources = self.sources("train")
+        sizes = [len(source.index) for source in sources]
+        counts = pass_counts(sizes, [s.repeat for s in sources], [s.weight for s in sources])
+        return TrainingOrder(
+            sizes, counts, self.seed, self.shard(), self.steps_per_epoch, sources[0].series
+        )
+
+    def shard(self, evaluation: bool = False) -> Shard:
+        ranks = self.consumer().ranks()
+        devices = self.num_gpus or ranks.world_size
+        if ranks.world_size > 1 and devices != ranks.world_size:
+            raise ConfigError(
+                f"num_gpus is {self.num_gpus}, but {ranks.world_size} processes are running."
+                f" Set num_gpus={ranks.world_size}, counting all nodes, or num_gpus=null."
+            )
+        if self.batch_size or not self.global_batch_size:
+            total = (self.batch_size or DEFAULT_BATCH_SIZE) * devices
+        elif (total := self.global_batch_size) % devices:
+            raise ConfigError(
+                f"global_batch_size is {total}, which {devices} devices cannot share equally."
+                f" Set it to a multiple of {devices}, or give batch_size for each device."
+            )
+        if evaluation and self.eval_batch_size:
+            total = self.eval_batch_size * ranks.world_size
+        return Shard(total, ranks.rank, ranks.world_size)
+
+    def workers(self) -> Workers:
+        consumer, count = self.consumer(), self.num_workers
+        if count is None:
+            count = default_worker_count(consumer.ranks().on_this_node)
+        cuda = None if self.pin_memory is False else consumer.cuda_device()
+        if self.pin_memory and cuda is None:
+            if torch.cuda.is_available():
+                cuda = torch.cuda.current_device()
+            else:
+                warn("pin_memory is true, but there is no CUDA device, so nothing is pinned.")
+        return Workers(count, self.worker_type, int(self.prefetch_mb * 1e6), cuda)
+
+    def track(self, stream: Generator[Batch, None, None]) -> Generator[Batch, None, None]:
+        _streams[stream] = self.place
+        return stream
+
+    def close(self) -> None:
+        """Stop the workers of iterators that somebody still holds."""
+        for stream, place in list(_streams.items()):
+            if place is self.place:
+                stream.close()
+
+    def state_dict(self) -> dict[str, Any]:
+        """The place in the training data, as plain values that are the same on every rank."""
+        if "train" not in self.splits:
+            return {}
+        (consumer := self.consumer()).restore_loaders()
+        progress = self.place.upcoming(consumer, self.order().epoch_length)
+        noted = {"steps": self.host.describe_steps(), "conventions": self.host.conventions()}
+        return state.pack(progress, self._identity(), **noted)
+
+    def load_state_dict(self, saved: dict[str, Any]) -> None:
+        consumer = self.consumer()
+        if saved and consumer.trains and not self.host.restart_data and "train" in self.splits:
+            identity = self._identity()
+            if consumer.tunes_batch_size and not saved.get("consumed"):
+                del identity["global_batch_size"]
+            self.place.restore(state.unpack(saved, identity))
+            current = self.host.describe_steps() | self.host.conventions()
+            state.warn_of_changes(saved["steps"] | saved["conventions"], current)
+
+    def describe(self) -> str:
+        """All that the ranks must agree on."""
+        data = {split: _describe(self.sources(split)) for split in self.splits}
+        sizes = f"batch {self.shard().global_batch}, {self.eval_batch_size} in validation"
+        epoch = f"num_augments {self.num_augments}, steps_per_epoch {self.steps_per_epoch}"
+        task = self.host.describe_steps() | self.host.conventions()
+        return f"seed {self.seed}, {sizes}, {epoch}, {data}, {task}"
+
+    def _identity(self) -> dict[str, Any]:
+        """All that the order of the training samples depends on."""
+        return {
+            "seed": self.seed,
+            "data": self._training_data,
+            "global_batch_size": self.shard().global_batch,
+            "steps_per_epoch": self.steps_per_epoch,
+        }
+
+    @functools.cached_property
+    def _training_data(self) -> str:
+        return _describe(self.sources("train"))
+
+
+def _describe(sources: Sequence[Source]) -> str:
+    return " + ".join(
+        f"{len(s.index)} samples {s.index.digest()} x{s.weight or s.repeat:g}"
+        + (f" in {s.series}" if s.series else "")
+        for s in sources
+    )

@@ -1,0 +1,60 @@
+"""The place in the training data, as a checkpoint stores it."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from densefeed.errors import ConfigError, warn
+from densefeed.loading.place import Progress
+
+FORMAT_VERSION = 1
+
+
+def pack(progress: Progress, identity: dict[str, Any], **noted: dict[str, Any]) -> dict[str, Any]:
+    """Plain values only, so that the checkpoint loads with `weights_only`.
+
+    `noted` are groups of settings that may change, with a warning.
+    """
+    place = {"epoch": progress.epoch, "consumed": progress.consumed}
+    texts = {group: {k: str(v) for k, v in values.items()} for group, values in noted.items()}
+    return {"densefeed_state_version": FORMAT_VERSION, **place, **identity, **texts}
+
+
+def warn_of_changes(saved: dict[str, Any], current: dict[str, Any]) -> None:
+    if changes := [
+        f"\n  {name} saved:   {saved.get(name)}\n  {name} current: {current.get(name)}"
+        for name in saved | current
+        if str(saved.get(name)) != str(current.get(name))
+    ]:
+        warn(f"The checkpoint was saved with other settings:{''.join(changes)}")
+
+
+def find(checkpoint: Path) -> dict[str, Any]:
+    """The state in a checkpoint file, under whichever class's name; empty if it shows none."""
+    try:
+        entries = torch.load(checkpoint, "meta", weights_only=True).values()
+    except (OSError, pickle.UnpicklingError):  # remote, sharded, or holding pickled objects
+        return {}
+    return next((e for e in entries if isinstance(e, dict) and "densefeed_state_version" in e), {})
+
+
+def unpack(saved: dict[str, Any], identity: dict[str, Any]) -> Progress:
+    """Refuses a state that was saved for another order of samples than `identity` gives."""
+    version = saved.get("densefeed_state_version")
+    if version != FORMAT_VERSION:
+        raise ConfigError(
+            f"The checkpoint's data state has version {version}, but this densefeed reads version"
+            f" {FORMAT_VERSION}. Upgrade densefeed, or set restart_data=true."
+        )
+    if differences := [
+        f"  {name} saved:   {saved[name]}\n  {name} current: {current}\n"
+        for name, current in identity.items()
+        if saved[name] != current
+    ]:
+        raise ConfigError(
+            f"The checkpoint was saved with other data settings:\n{''.join(differences)}Restore"
+            " them to resume, or set restart_data=true to start the data afresh, as in fine-tuning."
+        )
+    return Progress(saved["epoch"], saved["consumed"], resuming=True)
