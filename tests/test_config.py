@@ -66,6 +66,10 @@ def test_a_deeply_nested_setting_gets_a_message(cli, word):
     assert "nested more than" in cli(word).error
 
 
+def test_a_huge_epoch_to_inspect_gets_a_message(cli):
+    assert "command.epoch is" in cli(FEW, f"command.epoch={10**30}").error
+
+
 def test_commas_still_sweep_over_odd_paths(cli, tmp_path):
     trees.chairs(tmp_path / "ä [1]", 2)
     trees.chairs(tmp_path / "b=2", 3)
@@ -166,6 +170,7 @@ def test_a_step_is_ablated_or_added_by_name(tmp_path, monkeypatch):
         ("scale=fixed scale.size=[0,5]", "scale.size is [0, 5]"),
         ("batch_size=0", "batch_size is 0, but must be a whole number, 1 or more"),
         ("seed=abc", "seed is 'abc'"),
+        pytest.param("seed=" + "9" * 5000, "seed is '999", id="5000 digits"),
         ("cache=disk cache.max_gb=-1", "cache.max_gb is -1"),
         ("dataset=sintel dataset.pass_name=finale", "one of clean, final, both"),
         ("dataset=sintel dataset.val_split=20", "dataset.val_split is 20"),

@@ -3,7 +3,7 @@
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import torch
@@ -21,10 +21,11 @@ from densefeed.loading.batches import BatchMaker
 from densefeed.loading.order import Key
 from densefeed.pictures.sheet import Shot, compose_sheet
 from densefeed.samples import Batch
-from densefeed.settings import Count, Natural
+from densefeed.settings import Count, Expect, Natural
 
 _SECONDS_TIMED = 1.0
 _SAMPLES_FOR_SHARES = 200
+_Epoch = Annotated[int, Expect("a whole number from 0 to below 2**31", lambda n: 0 <= n < 2**31)]
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Inspect(Command):
     """With a `position` or an `id`, it replays that one training sample of `epoch`."""
 
     samples: Count = 4
-    epoch: Natural = 0
+    epoch: _Epoch = 0
     position: Natural | None = None
     id: str | None = None
 

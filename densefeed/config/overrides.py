@@ -86,7 +86,7 @@ def _quote_with_references(path: str, names: Container[str] | None) -> str:
 def _parses(word: str) -> bool:
     try:
         OverridesParser.create().parse_overrides([word])
-    except HydraException:
+    except (HydraException, ValueError):  # the latter for more digits than Python reads
         return False
     return word.isascii()
 
