@@ -168,3 +168,14 @@ def test_pinning_is_decided_when_a_pass_begins(setting, pins, pretend_pinning, m
 def test_pinning_without_cuda_is_warned_of():
     with pytest.warns(DataWarning, match="pin_memory"):
         first(toy_data(pin_memory=True).train_dataloader())
+
+
+def test_a_seed_of_any_size_trains(cli):
+    small = ("dataset.num_samples=8", "dataset.size=[32,48]", "trainer.max_steps=1")
+    assert cli("command=fit", f"seed={10**30}", *small).summary["status"] == "ok"
+
+
+def test_a_file_with_a_line_break_in_its_name_is_listed(tmp_path):
+    write_image(tmp_path / "a\nb.png", np.zeros((8, 8, 3), np.uint8))
+    dm = SegmentationFolderDataModule(root=tmp_path, classes=["a", "b"], mode="test")
+    assert dm.ids("test") == ["a\nb"]

@@ -13,9 +13,10 @@ from densefeed.commands.job import Job
 from densefeed.commands.ranks import with_ranks
 from densefeed.commands.tasks import TASKS
 from densefeed.config.objects import build_value, construct, locate
-from densefeed.datamodules import DataModule, state
-from densefeed.datamodules.hooks import Callback, lightning_package
+from densefeed.datamodules import DataModule
+from densefeed.datamodules.lightning.packages import Callback, lightning_package
 from densefeed.errors import ConfigError, warn
+from densefeed.loading import state
 from densefeed.models.probe import Probe
 from densefeed.reports.curves import LOGS
 
@@ -34,7 +35,7 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
         arguments["dm"] = dm
     elif arguments.get("lr", 0) is None:  # left over from the option of a reference model
         del arguments["lr"]
-    torch.manual_seed(dm.seed)  # the weights' first values are part of the run
+    torch.manual_seed(dm.seed % 2**64)  # the weights' first values are part of the run
     model = construct(factory, arguments, "model")
     if not hasattr(model, "training_step"):
         raise ConfigError(

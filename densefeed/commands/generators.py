@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from densefeed.datamodules.hooks import Callback
+from densefeed.datamodules.lightning.packages import Callback
 from densefeed.errors import ConfigError
 
 FORMAT_VERSION = 1

@@ -48,7 +48,7 @@ class Tree:
 
     def match(self, folder: str, pattern: str) -> Iterator[re.Match[str]]:
         """The files in `folder` whose whole name matches a regular expression, sorted."""
-        matches = map(re.compile(pattern).fullmatch, self._listing(folder).names)
+        matches = map(re.compile(pattern, re.DOTALL).fullmatch, self._listing(folder).names)
         return (match for match in matches if match)
 
     def by_stem(self, folder: str, suffixes: str) -> dict[str, str]:

@@ -1,3 +1,0 @@
-from densefeed.loading.state import find, warn_of_changes
-
-__all__ = ["find", "warn_of_changes"]
