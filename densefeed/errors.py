@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 
 _setting_owner = ContextVar("setting_owner", default="dataset")
-_SETTING = re.compile(r"(?<![^\s(])dataset\.(?!exclude|parts)(?=[a-z])")
+_SETTING = re.compile(r"(?<![^\s(])dataset\.(?!exclude|parts|root)(?=[a-z])")
 
 
 class ConfigError(ValueError):

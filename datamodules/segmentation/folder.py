@@ -265,7 +265,7 @@ def _split_folders(tree: Tree) -> dict[str, tuple[str, str]]:
         if found:
             return found
     if not tree.holds("images"):
-        raise DataError(f"dataset.root is {tree.root}, which has no folder named images. {_LAYOUT}")
+        raise DataError(f"{tree.root} has no folder named images. {_LAYOUT}")
     return {"": ("images", "masks")}
 
 
