@@ -10,7 +10,6 @@ import numpy as np
 from benchmarks.race import Settings
 from densefeed import datamodules
 from densefeed.checks.flow import examine
-from densefeed.loading.cache import Cache
 from densefeed.samples import Array, FlowSample
 
 _FAULTS = {
@@ -30,8 +29,8 @@ def _pairs(data: Path) -> Iterator[tuple[str, FlowSample]]:
         datamodules.KittiFlow2015DataModule(root=data / "flow/KITTI2015"),
         datamodules.MiddleburyDataModule(root=data / "flow/Middlebury"),
     ):
-        for record in dm._division.index:
-            yield record.path("flow"), dm._pipeline.read(record, Cache())
+        for files in dm.labelled_files():
+            yield files.path("flow"), dm.pipeline.read(files)
 
 
 def _verdict(frames: tuple[Array, ...], flow: Array) -> str:

@@ -20,7 +20,7 @@ def load(words: list[str], scratch: Path, cache: str = "none") -> Any:
     )
     if cache != "none":
         for _ in map_records(
-            lambda s, r: s.pipeline.read(r, dm._cache), dm._sources("train"), WORKERS
+            lambda s, r: s.read(r, dm.loaders.cache), dm.catalog.sources("train"), WORKERS
         ):
             pass
     return dm
@@ -41,8 +41,8 @@ def rows(words: list[str], scratch: Path, batch_size: int) -> dict[str, Stream]:
 
 def _decoding(dm: Any) -> Stream:
     def stream() -> Generator[int, None, None]:
-        sources = itertools.cycle(dm._sources("train"))
-        for _ in map_records(lambda s, r: s.pipeline.read(r, Cache()), sources, WORKERS):
+        sources = itertools.cycle(dm.catalog.sources("train"))
+        for _ in map_records(lambda s, r: s.read(r, Cache()), sources, WORKERS):
             yield 1
 
     return stream
@@ -54,14 +54,14 @@ def _copying(dm: Any, batch_size: int) -> Stream:
     size = sum(getattr(value, "nbytes", 0) for value in batch.values()) // batch_size
 
     def stream() -> Generator[int, None, None]:
-        pool = np.ones((max(1, dm._cache._used // size), size), np.uint8)
+        pool = np.ones((max(1, dm.loaders.cache._used // size), size), np.uint8)
         targets, turns = np.ones((3 * batch_size, size), np.uint8), itertools.count()
 
         def copy(*_: Any) -> None:
             turn = next(turns)
             np.copyto(targets[turn % len(targets)], pool[turn % len(pool)])
 
-        for _ in map_records(copy, itertools.cycle(dm._sources("train")), WORKERS):
+        for _ in map_records(copy, itertools.cycle(dm.catalog.sources("train")), WORKERS):
             yield 1
 
     return stream

@@ -1,6 +1,6 @@
 """The DataModules: one for each dataset, a base for each task, and mixtures."""
 
-from densefeed.datamodules.base import DataModule, Replay
+from densefeed.datamodules.base import DataModule
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.flying_chairs import FlyingChairsDataModule
 from densefeed.datamodules.flow.flying_chairs2 import FlyingChairs2DataModule
@@ -9,22 +9,29 @@ from densefeed.datamodules.flow.folder import FlowFolderDataModule
 from densefeed.datamodules.flow.hd1k import HD1KDataModule
 from densefeed.datamodules.flow.kitti import KittiFlow2012DataModule, KittiFlow2015DataModule
 from densefeed.datamodules.flow.middlebury import MiddleburyDataModule
+from densefeed.datamodules.flow.reader import FlowReader
 from densefeed.datamodules.flow.sintel import SintelDataModule
 from densefeed.datamodules.flow.spring import SpringDataModule
 from densefeed.datamodules.flow.synthetic import SyntheticFlowDataModule
+from densefeed.datamodules.image import ImageDataModule
+from densefeed.datamodules.image_pipeline import ImagePipeline
 from densefeed.datamodules.lidar.base import LidarDataModule
 from densefeed.datamodules.lidar.folder import LidarFolderDataModule
 from densefeed.datamodules.lidar.kitti_object import KittiObjectDataModule
+from densefeed.datamodules.lidar.reader import LidarReader
 from densefeed.datamodules.lidar.semantic_kitti import SemanticKittiDataModule
 from densefeed.datamodules.lidar.synthetic import SyntheticLidarDataModule
 from densefeed.datamodules.lightning.writer import PredictionWriter
 from densefeed.datamodules.mix import MixDataModule, Part
+from densefeed.datamodules.replay import Replay
 from densefeed.datamodules.segmentation.ade20k import Ade20kDataModule
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.batchnorm import reestimate_batchnorm
 from densefeed.datamodules.segmentation.cityscapes import CityscapesDataModule
+from densefeed.datamodules.segmentation.classes import Classes
 from densefeed.datamodules.segmentation.folder import SegmentationFolderDataModule
 from densefeed.datamodules.segmentation.pascal_context import PascalContextDataModule
+from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.datamodules.segmentation.sift_flow import SiftFlowDataModule
 from densefeed.datamodules.segmentation.synthetic import SyntheticSegmentationDataModule
 from densefeed.datamodules.segmentation.voc import (
@@ -32,34 +39,45 @@ from densefeed.datamodules.segmentation.voc import (
     Voc2012DataModule,
     VocAugDataModule,
 )
-from densefeed.loading.tree import Tree
-from densefeed.samples import Record
+from densefeed.loading.files import Role
+from densefeed.reader import Reader
+from densefeed.samples import ImageSample, Record
+from densefeed.storage.tree import Tree
 
 __all__ = [
     "Ade20kDataModule",
     "CityscapesDataModule",
+    "Classes",
     "DataModule",
     "FlowDataModule",
     "FlowFolderDataModule",
+    "FlowReader",
     "FlyingChairs2DataModule",
     "FlyingChairsDataModule",
     "FlyingThings3DDataModule",
     "HD1KDataModule",
+    "ImageDataModule",
+    "ImagePipeline",
+    "ImageSample",
     "KittiFlow2012DataModule",
     "KittiFlow2015DataModule",
     "KittiObjectDataModule",
     "LidarDataModule",
     "LidarFolderDataModule",
+    "LidarReader",
     "MiddleburyDataModule",
     "MixDataModule",
     "Part",
     "PascalContextDataModule",
     "PredictionWriter",
+    "Reader",
     "Record",
     "Replay",
+    "Role",
     "SbdDataModule",
     "SegmentationDataModule",
     "SegmentationFolderDataModule",
+    "SegmentationReader",
     "SemanticKittiDataModule",
     "SiftFlowDataModule",
     "SintelDataModule",

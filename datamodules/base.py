@@ -1,60 +1,46 @@
-"""The DataModule that every dataset extends: loaders, ranks and saved state."""
+"""The DataModule: it takes the settings, composes a catalog and loaders, and answers Lightning."""
 
-import contextlib
 import dataclasses
 import functools
-import operator
-import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-import torch
-
-from densefeed.datamodules.lightning.buffers import ShareBuffers
+from densefeed.catalog.base import Catalog
+from densefeed.catalog.splits import Mode, Split, splits_of
+from densefeed.datamodules.lightning.batchnorm_sync import SyncBuffers
 from densefeed.datamodules.lightning.consumer import current_consumer
-from densefeed.datamodules.run_settings import RUN_SETTINGS
-from densefeed.datamodules.selection import Selection
-from densefeed.datamodules.splits import Split
-from densefeed.errors import ConfigError, warn
-from densefeed.loading.batches import BatchMaker
+from densefeed.datamodules.lightning.hooks import TrainerHooks
+from densefeed.datamodules.predictions import predicted_rows, save_predictions
+from densefeed.datamodules.replay import Replay, replay
+from densefeed.datamodules.run_settings import RUN_SETTINGS, changed_settings, refuse_run_settings
+from densefeed.errors import ConfigError, Naming
 from densefeed.loading.cache import Cache, MemoryCache
 from densefeed.loading.consumer import Consumer
 from densefeed.loading.derived import cache_folder
 from densefeed.loading.disk_cache import DiskCache
 from densefeed.loading.loader import Loader, TrainingLoader
 from densefeed.loading.loaders import Loaders
-from densefeed.loading.order import TrainingOrder
 from densefeed.loading.place import Place
-from densefeed.loading.workers import Workers
 from densefeed.samples import Batch
 from densefeed.settings import Count, Expect, Location, Natural, Positive, check_fields
-from densefeed.transforms.step import Params
+from densefeed.storage.store import Store
+from densefeed.transforms.step import Steps
 
-_WorkerCount = Annotated[int, Expect("a whole number from 0 to 1024", lambda n: 0 <= n <= 1024)]
 _DEFAULT_CACHE_GB = {"memory": 8.0, "disk": 100.0}
-
-
-@dataclass(frozen=True)
-class Replay:
-    """A training sample, made again.
-
-    Attributes:
-        params: For each of its views, the steps that took place and the values that they drew.
-        batch: A batch of this sample alone, as a loader yields it.
-    """
-
-    id: str
-    epoch: int
-    position: int
-    params: list[dict[str, Params]]
-    batch: Batch
+_WorkerCount = Annotated[int, Expect("a whole number from 0 to 1024", lambda n: 0 <= n <= 1024)]
 
 
 @dataclass(kw_only=True, eq=False)
-class DataModule(Selection):
-    """Sources in, batches out. docs/settings.md describes each setting."""
+class DataModule(TrainerHooks):
+    """What datasets and mixtures share. docs/settings.md describes each setting."""
 
+    mode: Mode = "train_with_val"
+    aug: Annotated[Steps, Expect("a list of steps, or steps by name")] | None = None
+    val_dataset: TrainerHooks | None = None
+    exclude: Location | Sequence[str] | None = None
+    root: Annotated[Location | Store, Expect("a path")] | None = None
     batch_size: Count | None = None
     global_batch_size: Count | None = None
     eval_batch_size: Count | None = None
@@ -72,90 +58,167 @@ class DataModule(Selection):
     cache_max_gb: Positive | None = None
     prediction_dir: Location | None = None
 
+    task: ClassVar[str]
+    """Its name, such as "flow", "segmentation" or "lidar"."""
+    inherited: ClassVar[tuple[str, ...]] = ("aug", "cache_dir")
+    """The settings that a mixture's part, or a `val_dataset`, takes over where its own is None."""
+
     def __post_init__(self) -> None:
-        super().__post_init__()
+        TrainerHooks.__init__(self)
+        self._part_of: DataModule | None = None
+        self._where = self._root_from = "dataset"  # what the command line calls it
         self._submitted: dict[Path, str] = {}
+        self.check_settings()
         self._place = Place()
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A setting that is changed later is checked too, and holds for the loaders made next."""
         if name == "trainer" and value is not None:
             self._place.feed(value)
-        if name not in self.__dataclass_fields__ or "_place" not in vars(self) or _settling(self):
-            return super().__setattr__(name, value)
-        before = dict(vars(self))
-        try:
+        if name not in self.__dataclass_fields__ or "_place" not in vars(self):
             super().__setattr__(name, value)
+            return
+        before = dict(vars(self))
+        super().__setattr__(name, value)
+        try:
+            if name.startswith("cache"):
+                vars(self).pop("_cache", None)
             if name in RUN_SETTINGS and name != "mode":
+                vars(self).pop("loaders", None)
                 check_fields(self)
-                for stale in ("loaders", *("_cache",) * name.startswith("cache")):
-                    vars(self).pop(stale, None)
             else:
-                for stale in list(vars(self)):
-                    if isinstance(getattr(type(self), stale, None), functools.cached_property):
-                        del vars(self)[stale]
-                vars(self).pop("_places", None)
-                self.__post_init__()
-                vars(self).update(_place=before["_place"], _trainer=before["_trainer"])
-        except BaseException:
+                self._start_afresh()
+        except Exception:
             vars(self).clear()
             vars(self).update(before)
             raise
-        return None
+
+    @property
+    def _top_level(self) -> "DataModule":
+        """The DataModule whose loaders serve this one's samples."""
+        return self._part_of._top_level if self._part_of else self
+
+    def _start_afresh(self) -> None:
+        """Drop all that was worked out from the settings, but for what the cache holds."""
+        for name in set(vars(self)) - {"_cache"}:
+            if isinstance(getattr(type(self), name, None), functools.cached_property):
+                del vars(self)[name]
+        self.check_settings()
+
+    # What a task gives. `finish_batch` is in `TrainerHooks`.
+
+    def check_settings(self) -> None:
+        """Refuse settings that do not fit. It runs after each change, and must change none."""
+        check_fields(self)
+        other = self.val_dataset
+        if other is not None and getattr(other, "task", None) != self.task:
+            raise ConfigError(
+                f"val_dataset is {type(other).__name__}, but must be a {self.task} dataset."
+            )
+        if isinstance(other, DataModule):
+            refuse_run_settings(changed_settings(other), "val_dataset", other.mode)
+
+    def describe_steps(self) -> dict[str, str]:
+        """Each step's name and settings, in order."""
+        return {}
+
+    def conventions(self) -> dict[str, Any]:
+        """The settings that shape a batch's keys and meaning, which datasets must share to mix."""
+        return {}
+
+    def format_batch(self, batch: Batch) -> Batch:
+        """A batch in the convention that the user asked for, as a loader hands it over."""
+        return batch
+
+    def guiding_model(self) -> Any:
+        """The model for data that depends on one, or None."""
+        return getattr(self._top_level.trainer, "lightning_module", None)
+
+    # What it composes
+
+    @functools.cached_property
+    def catalog(self) -> Catalog:
+        validation = self._validation_catalog if self.val_dataset else None
+        return self._make_catalog(mode=self.mode, exclude=self.exclude, val_dataset=validation)
+
+    def _make_catalog(self, **selection: Any) -> Catalog:
+        raise NotImplementedError
+
+    def _can_take(self, root: str | Path | Store) -> bool:
+        """Whether this dataset has no root of its own, and is to be found under `root`."""
+        raise NotImplementedError
+
+    def _validation_catalog(self) -> Catalog:
+        other: Any = self.val_dataset
+        root = {"root": self.root} if self.root and other._can_take(self.root) else {}
+        other = self._handed_down(other, "val_dataset", **root)
+        self._require_same_conventions(other, "dataset", "val_dataset")
+        catalog: Catalog = other.catalog
+        return catalog
+
+    def _handed_down(self, child: Any, where: str, **settings: Any) -> Any:
+        """A copy of `child`, known as `where`, that takes our steps where it has none."""
+        unset = [name for name in child.inherited if getattr(child, name) is None]
+        ours = {name: getattr(self, name) for name in unset if name in self.inherited}
+        with Naming(where):
+            copy = dataclasses.replace(child, **ours | settings)
+            copy._part_of, copy._where = self, where
+            copy._root_from = self._root_from if copy.root == self.root else where
+            copy._start_afresh()
+        return copy
+
+    def _require_same_conventions(self, other: Self, our_name: str, its_name: str) -> None:
+        ours, theirs = dict[str, Any](), dict[str, Any]()
+        for dm, found in ((other, theirs), (self, ours)):
+            with Naming(dm._where):
+                found |= {"task": dm.task, **dm.conventions()}
+        for setting, value in ours.items():
+            if theirs[setting] != value:
+                raise ConfigError(
+                    f"{our_name} and {its_name} feed one model, so they must agree on {setting}:\n"
+                    f"  {our_name}: {value}\n  {its_name}: {theirs[setting]}"
+                )
 
     @functools.cached_property
     def loaders(self) -> Loaders:
-        fields = [field.name for field in dataclasses.fields(Loaders)]
-        settings = {name: getattr(self, name) for name in fields[fields.index("batch_size") :]}
+        names = set(RUN_SETTINGS) & Loaders.__dataclass_fields__.keys() - {"cache"}
         return Loaders(
-            sources=self._sources,
+            sources=self.catalog.sources,
             splits=self.splits,
             host=self,
             consumer=self._consumer,
             place=self._place,
             cache=self._cache,
-            **settings,
+            **{name: getattr(self, name) for name in names},
         )
+
+    @functools.cached_property
+    def _cache(self) -> Cache:
+        if self.cache == "none":
+            return Cache()
+        cap = int((self.cache_max_gb or _DEFAULT_CACHE_GB[self.cache]) * 1e9)
+        if self.cache == "memory":
+            return MemoryCache(cap)
+        return DiskCache(cache_folder(self.cache_dir), cap)
 
     def _consumer(self) -> Consumer:
         return current_consumer(self.trainer)
 
-    def describe_steps(self) -> dict[str, str]:
-        return self._steps()
-
-    def conventions(self) -> dict[str, Any]:
-        return self._conventions()
-
-    def guiding_model(self) -> Any:
-        return self._model()
-
-    def format_batch(self, batch: Batch) -> Batch:
-        return self._formatted(batch)
-
-    def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
-        return self._on_device(batch, dtype)
-
-    def _formatted(self, batch: Batch) -> Batch:
-        """A batch in the convention that the user asked for, as a loader hands it over."""
-        return batch
-
-    # Loaders
+    # Lightning's hooks
 
     def setup(self, stage: str | None = None) -> None:
         """Index the mode's splits, so that a missing file is reported before training starts."""
-        for split in self.splits:
-            self._sources(split)
-        self._warn_of_unknown_exclusions()
-        consumer = self._consumer()
-        if self.trainer is None or not consumer.running:
+        sources = [source for split in self.splits for source in self.catalog.sources(split)]
+        self.catalog.warn_of_unknown_exclusions()
+        if self.trainer is None or not (consumer := self._consumer()).running:
             return
         if consumer.tunes_batch_size and not self.batch_size:  # the Tuner needs one to start from
             self.batch_size = 2
         if self.trainer.world_size > 1:
             consumer.require_equal_ranks(self.loaders.describe())
-            consults_model = any(source.series for source in self._sources(self.splits[0]))
-            if consults_model and ShareBuffers not in map(type, self.trainer.callbacks):
-                self.trainer.callbacks.append(ShareBuffers())
+            consults_model = any(source.series for source in sources)
+            if consults_model and SyncBuffers not in map(type, self.trainer.callbacks):
+                self.trainer.callbacks.append(SyncBuffers())
 
     def teardown(self, stage: str | None = None) -> None:
         self.loaders.close()
@@ -169,144 +232,15 @@ class DataModule(Selection):
 
     def val_dataloader(self) -> Loader | list[Loader]:
         """One loader, or one for each part of a mixture. `mode=train_noval` has none."""
-        return (
-            [] if self.splits == ("train",) else self._one_or_all(self._evaluation_loaders("val"))
-        )
+        return [] if self.splits == ("train",) else _one_or_all(self.loaders.evaluation("val"))
 
     def test_dataloader(self) -> Loader | list[Loader]:
         """The unlabelled test set."""
-        return self._one_or_all(self._evaluation_loaders("test"))
+        return _one_or_all(self.loaders.evaluation("test"))
 
     def predict_dataloader(self) -> Loader | list[Loader]:
         """The validation data, or the test set in the modes that have none."""
         return self.val_dataloader() if "val" in self.splits else self.test_dataloader()
-
-    @staticmethod
-    def _one_or_all(loaders: list[Loader]) -> Loader | list[Loader]:
-        return loaders[0] if len(loaders) == 1 else loaders
-
-    def _evaluation_loaders(self, split: Split) -> list[Loader]:
-        return self.loaders.evaluation(split)
-
-    def _training_maker(self) -> BatchMaker:
-        return self.loaders.training_maker()
-
-    def _model(self) -> Any:
-        """The model for data that depends on one, or None."""
-        return getattr(self._owner.trainer, "lightning_module", None)
-
-    def _order(self) -> TrainingOrder:
-        return self.loaders.order()
-
-    def _workers(self) -> Workers:
-        return self.loaders.workers()
-
-    @property
-    def _cache_folder(self) -> Path:
-        return cache_folder(self.cache_dir)
-
-    @functools.cached_property
-    def _cache(self) -> Cache:
-        if self.cache == "none":
-            return Cache()
-        cap = int((self.cache_max_gb or _DEFAULT_CACHE_GB[self.cache]) * 1e9)
-        return MemoryCache(cap) if self.cache == "memory" else DiskCache(self._cache_folder, cap)
-
-    # Replay
-
-    def replay(
-        self, epoch: int, position: int | str | None = None, *, id: str | None = None
-    ) -> Replay:
-        """Make a training sample again, by its position in the epoch or by its id."""
-        if (position is None) == (id is None):
-            raise ConfigError("To replay a sample, give either its position or its id.")
-        if isinstance(position, str):
-            position, id = None, position
-        if (epoch := _one_number("epoch", epoch)) < 0:
-            raise ConfigError(f"The epoch to replay is {epoch}, but epochs count from 0.")
-        order = self._order()
-        if position is None:
-            position = self._position_of(str(id), epoch, order)
-        if not 0 <= (position := _one_number("position", position)) < order.epoch_length:
-            raise ConfigError(
-                f"The position to replay is {position}, but an epoch has positions 0 to"
-                f" {order.epoch_length - 1}."
-            )
-        plans, batch = self._training_maker().alone(order.key(epoch, position))
-        params = [plan.params for plan in plans]
-        return Replay(batch["id"][0], epoch, position, params, self._formatted(batch))
-
-    def _position_of(self, sample_id: str, epoch: int, order: TrainingOrder) -> int:
-        source, record = self._locate(sample_id, "train")
-        sources = self._sources("train")
-        wanted = (sources.index(source), list(source.index.ids()).index(record.id))
-        for position in range(order.epoch_length):
-            if order.key(epoch, position)[:2] == wanted:
-                return position
-        raise ConfigError(f"Sample {sample_id} does not occur in epoch {epoch}. Try another epoch.")
-
-    # Predictions
-
-    def write_predictions(
-        self,
-        batch: Batch,
-        predictions: Any,
-        folder: str | Path | None = None,
-        *,
-        submission: bool = False,
-    ) -> list[Path]:
-        """Save a batch's predictions, as they lie on the source data. Fillers are skipped.
-
-        `folder` defaults to `prediction_dir`, and becomes it unless `submission` chooses the layout
-        of the dataset's benchmark. docs/predictions.md gives each task's shapes. Returns the files
-        written.
-        """
-        if not (folder := folder or self.prediction_dir):
-            raise ConfigError("Give a folder for the predictions, or set prediction_dir.")
-        if predictions is None or isinstance(predictions, dict):
-            raise ConfigError(
-                f"The predictions are {'None' if predictions is None else 'a dict'}. Give a tensor"
-                " or a list, with one entry for each sample; under a Trainer, return that from"
-                " predict_step."
-            )
-        if len(predictions) != len(batch["id"]):
-            raise ConfigError(
-                f"There are {len(predictions)} predictions for a batch of {len(batch['id'])}."
-                " Return one for each sample."
-            )
-        written = [
-            self._write(batch, row, predictions[row], Path(folder).expanduser(), submission)
-            for row, filler in enumerate(batch["is_filler"])
-            if not filler
-        ]
-        if not submission:
-            self.prediction_dir = folder
-        return written
-
-    def _write(
-        self, batch: Batch, row: int, prediction: Any, folder: Path, submission: bool
-    ) -> Path:
-        sample_id, is_test = batch["id"][row], batch["is_test"][row]
-        source, record = self._locate(sample_id, "test" if is_test else "val")
-        writer: Any = source.pipeline
-        target = folder if submission else folder / source.name  # a benchmark knows of no parts
-        try:
-            path: Path = writer.write(record, batch, row, prediction, target, submission)
-        except OSError as error:
-            raise ConfigError(
-                f"Predictions cannot be written to {folder}: {error.strerror or error}. Give a"
-                " folder that can be written to, or set prediction_dir to one."
-            ) from None
-        if submission and not is_test:
-            warn(f"{folder} gets validation data, which no benchmark takes. Use mode=test.")
-        if submission and self._submitted.setdefault(path, source.name) != source.name:
-            raise ConfigError(
-                f"Parts {self._submitted[path]} and {source.name} both write {path}. Leave one out"
-                f" of the submission, as with dataset.parts.{source.name}=null."
-            )
-        return path
-
-    # State
 
     def state_dict(self) -> dict[str, Any]:
         """The place in the training data, as plain values that are the same on every rank."""
@@ -318,23 +252,53 @@ class DataModule(Selection):
     def __str__(self) -> str:
         return repr(self)  # Lightning's version would index the dataset and build its loaders
 
+    # For users
 
-def _settling(dm: DataModule) -> bool:
-    """Whether the assignment under way is part of the DataModule's own checking of its settings."""
-    frame = sys._getframe(1)
-    while frame := frame.f_back:  # type: ignore[assignment]
-        if frame.f_code.co_name in ("__post_init__", "__setattr__") and (
-            frame.f_locals.get("self") is dm
-        ):
-            return True
-    return False
+    @property
+    def splits(self) -> tuple[Split, ...]:
+        """The splits that this mode uses."""
+        return splits_of(self.mode, self.val_dataset is not None)
+
+    def ids(self, split: Split) -> list[str]:
+        """The ids of a split's samples, in their unshuffled order."""
+        return [s.label(name) for s in self.catalog.sources(split) for name in s.index.ids()]
+
+    def replay(
+        self, epoch: int, position: int | str | None = None, *, id: str | None = None
+    ) -> Replay:
+        """Make a training sample again, by its position in the epoch or by its id."""
+        return replay(self.catalog, self.loaders, epoch, position, id)
+
+    def to_source(self, batch: Batch, predictions: Any) -> Iterator[tuple[str, Any]]:
+        """Each sample's id, and its prediction as it lies on the source data. Fillers are skipped.
+
+        docs/predictions.md gives each task's shapes.
+        """
+        top = self._top_level
+        for row in predicted_rows(top.catalog, top.loaders.cache, batch, predictions):
+            yield row.source.label(row.files.record.id), row.result
+
+    def write_predictions(
+        self,
+        batch: Batch,
+        predictions: Any,
+        folder: str | Path | None = None,
+        *,
+        submission: bool = False,
+    ) -> list[Path]:
+        """Save what `to_source` gives, and return the files written.
+
+        `folder` defaults to `prediction_dir`, and becomes it unless `submission` chooses the layout
+        of the dataset's benchmark.
+        """
+        if not (folder := folder or self.prediction_dir):
+            raise ConfigError("Give a folder for the predictions, or set prediction_dir.")
+        rows = predicted_rows(self.catalog, Cache(), batch, predictions)
+        written = save_predictions(rows, folder, self._submitted if submission else None)
+        if not submission:
+            vars(self)["prediction_dir"] = folder
+        return written
 
 
-def _one_number(name: str, value: Any) -> int:
-    if not isinstance(value, bool):
-        with contextlib.suppress(TypeError):
-            return operator.index(value)
-    raise ConfigError(
-        f"The {name} to replay is {value!r}, but must be one whole number. For a row of a batch,"
-        f' give batch["{name}"][row].'
-    )
+def _one_or_all(loaders: list[Loader]) -> Loader | list[Loader]:
+    return loaders[0] if len(loaders) == 1 else loaders

@@ -8,60 +8,38 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from densefeed.datamodules.dataset import DatasetModule
-from densefeed.datamodules.image import ImageDataModule
 from densefeed.loading.derived import derive
+from densefeed.reader import Reader
 from densefeed.samples import Array
-from densefeed.settings import Count, SettingError, Size
 
 _RECIPE = 1  # raise it when a generator changes, so that old copies are not reused
+_SHARES = {"train": 1, "val": 8, "test": 16}
 
 
-@dataclass(kw_only=True, eq=False)
-class Generated(DatasetModule):
+@dataclass(frozen=True, kw_only=True)
+class GeneratedReader(Reader):
     """`num_samples` for training, an eighth as many for validation, and a sixteenth for test."""
 
-    num_samples: Count = 256
+    num_samples: int
+    size: tuple[int, int]
 
-    _name: ClassVar[str]
+    generated: ClassVar[bool] = True
+    name: ClassVar[str]
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.root:
-            problem = "is set, but this dataset is generated. Name yours too, as in dataset=sintel."
-            raise SettingError(type(self).__name__, "root", problem)
-
-    def _write_sample(self, folder: Path, split: str, number: int, rng: Generator) -> None:
+    def write_sample(self, folder: Path, split: str, number: int, rng: Generator) -> None:
         raise NotImplementedError
 
-    def _recipe(self) -> object:
-        """Whatever else decides what is written."""
-        raise NotImplementedError
+    def count(self, split: str) -> int:
+        return max(1, self.num_samples // _SHARES[split])
 
-    def _find_folder(self) -> Path:
+    def generate(self, cache: Path) -> Path:
         def build(folder: Path) -> None:
-            for stream, (split, share) in enumerate({"train": 1, "val": 8, "test": 16}.items()):
-                for number in range(max(1, self.num_samples // share)):
-                    self._write_sample(
-                        folder, split, number, np.random.default_rng([stream, number])
-                    )
+            for stream, split in enumerate(_SHARES):
+                for number in range(self.count(split)):
+                    rng = np.random.default_rng([stream, number])
+                    self.write_sample(folder, split, number, rng)
 
-        return derive(
-            self._cache_folder, self._name, (_RECIPE, self.num_samples, self._recipe()), build
-        )
-
-
-@dataclass(kw_only=True, eq=False)
-class GeneratedImages(Generated, ImageDataModule):
-    """Generated pictures of one `size`."""
-
-    size: Size = (128, 192)
-
-    traits: ClassVar[tuple[str, ...]] = ("synthetic",)
-    default_size: ClassVar[tuple[int, int]] = (96, 128)
-
-    def _recipe(self) -> object:
-        return self.size
+        return derive(cache, self.name, (_RECIPE, self.num_samples, self.size), build)
 
 
 def texture(size: tuple[int, int], color: Array, rng: Generator) -> Array:

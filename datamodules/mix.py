@@ -1,22 +1,21 @@
 """Several datasets of one task as one."""
 
-import dataclasses
+import functools
+import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar
 
 import torch
 
+from densefeed.catalog.mixture import MixtureCatalog, Share
 from densefeed.datamodules.base import DataModule
 from densefeed.datamodules.dataset import DatasetModule
-from densefeed.datamodules.generated import Generated
 from densefeed.datamodules.run_settings import changed_settings, refuse_run_settings
-from densefeed.datamodules.splits import Split
-from densefeed.errors import DataError
-from densefeed.loading.pipeline import Source
 from densefeed.samples import Batch
-from densefeed.settings import Count, Expect, Location, Positive, SettingError, check_fields
+from densefeed.settings import Count, Expect, Positive, SettingError, check_fields
+from densefeed.storage.store import Store
 
 
 @dataclass
@@ -41,7 +40,7 @@ class MixDataModule(DataModule):
     """Trains on all its parts together, and validates on each apart.
 
     A part takes the mixture's mode, and the mixture's `root` and steps where it has none of its
-    own. Whatever else the task offers, such as `class_names`, the mixture takes from its parts.
+    own.
     """
 
     parts: Annotated[
@@ -51,21 +50,20 @@ class MixDataModule(DataModule):
             lambda parts: bool(parts) and not any("/" in name for name in parts),
         ),
     ]
-    root: Location | None = None
     crop: Any = None
     scale: Any = None
     pad: Any = None
     normalize: Any = None
 
-    _inherited: ClassVar[tuple[str, ...]] = (
-        *DataModule._inherited,
+    inherited: ClassVar[tuple[str, ...]] = (
+        *DataModule.inherited,
         *("crop", "scale", "pad", "normalize"),
     )
 
-    def __post_init__(self) -> None:
+    def check_settings(self) -> None:
         check_fields(self)
-        self.task = next(iter(self.parts.values())).dataset.task  # type: ignore[misc]
-        super().__post_init__()
+        vars(self)["task"] = next(iter(self.parts.values())).dataset.task
+        super().check_settings()
         weighted = [part.weight is not None for part in self.parts.values()]
         if any(weighted) and (not all(weighted) or any(p.repeat > 1 for p in self.parts.values())):
             problem = (
@@ -74,96 +72,68 @@ class MixDataModule(DataModule):
             raise SettingError(type(self).__name__, "parts", problem)
         for name, part in self.parts.items():
             refuse_run_settings(changed_settings(part.dataset), f"parts.{name}")
-        self._members: dict[str, DatasetModule] = {
-            name: self._handed_down(part.dataset, mode=self.mode, root=self._root_of(part.dataset))
-            for name, part in self.parts.items()
-        }
-        self._named(self._where)
-        (first_name, self._first), *others = self._members.items()
+        (first_name, first), *others = self.members.items()
         for name, member in others:
-            self._first._require_same_conventions(member, f"part {first_name}", f"part {name}")
+            first._require_same_conventions(member, f"part {first_name}", f"part {name}")
 
-    def _root_of(self, dataset: DatasetModule) -> str | Path | None:
-        return None if isinstance(dataset, Generated) else dataset.root or self.root
+    @functools.cached_property
+    def members(self) -> dict[str, DatasetModule]:
+        """Each part's dataset, with what it takes from the mixture."""
+        members = {}
+        for name, part in self.parts.items():
+            root = None if part.dataset.reader_class.generated else part.dataset.root or self.root
+            where = f"{self._where}.parts.{name}"
+            members[name] = self._handed_down(part.dataset, where, mode=self.mode, root=root)
+        return members
 
-    def _named(self, where: str) -> Self:
-        for name, member in self._members.items():
-            member._named(f"{where}.parts.{name}")
-        return super()._named(where)
+    @property
+    def _first(self) -> DatasetModule:
+        return next(iter(self.members.values()))
 
-    def _can_take(self, root: str | Path) -> bool:
-        rootless = [m for m in self._members.values() if not (m.root or isinstance(m, Generated))]
+    def _make_catalog(self, **selection: Any) -> MixtureCatalog:
+        return MixtureCatalog(
+            parts={name: member.catalog for name, member in self.members.items()},
+            shares={name: Share(part.weight, part.repeat) for name, part in self.parts.items()},
+            **selection,
+        )
+
+    def _can_take(self, root: str | Path | Store) -> bool:
+        rootless = [m for m in self.members.values() if not (m.root or m.reader_class.generated)]
         return not self.root and all(member._can_take(root) for member in rootless)
 
-    def _for_validation(self) -> Self:
-        # Each part decides for itself, as it would if it were the `val_dataset` alone.
-        mixture = super()._for_validation()
-        mixture._members = {name: old._for_validation() for name, old in self._members.items()}
-        for member in mixture._members.values():
-            member._owner = mixture
-        mixture._first = next(iter(mixture._members.values()))
-        return mixture
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or "_first" not in vars(self):
-            raise AttributeError(name)
-        return getattr(self._first, name)
-
     def prepare_data(self) -> None:
-        for member in self._members.values():
+        for member in self.members.values():
             member.prepare_data()
 
-    def _own_sources(self, split: Split) -> list[Source]:
-        sources = []
-        for name, member in self._members.items():
-            part, own = self.parts[name], member._unchecked_sources(split)
-            if split == "train" and not any(len(source.index) for source in own):
-                raise DataError(
-                    f"Part {name} has no training samples. {member._empty_advice(split)}"
-                )
-            total = max(1, sum(len(source.index) for source in own))
-            sources += [
-                dataclasses.replace(
-                    source,
-                    name="/".join(filter(None, [name, source.name])),
-                    repeat=part.repeat,
-                    weight=part.weight and part.weight * (len(source.index) / total),
-                )
-                for source in own
-            ]
-        return sources
-
-    def _datasets(self) -> dict[str, DataModule]:
-        return dict(self._members)
-
-    def _empty_advice(self, split: Split) -> str:
-        return self._first._empty_advice(split)
-
-    def _split_origin(self, split: Split) -> str:
-        origins = (
-            member._split_origin(split)
-            for member in self._members.values()
-            if any(len(source.index) for source in member._unchecked_sources(split))
-        )
-        return "; ".join(dict.fromkeys(origins))
-
-    def _steps(self) -> dict[str, str]:
-        shared = self._first._steps()
+    def describe_steps(self) -> dict[str, str]:
+        shared = self._first.describe_steps()
         return shared | {
             f"{name}: {step}": text
-            for name, member in self._members.items()
-            for step, text in (dict.fromkeys(shared, "none") | member._steps()).items()
+            for name, member in self.members.items()
+            for step, text in (dict.fromkeys(shared, "none") | member.describe_steps()).items()
             if text != shared.get(step)
         }
 
-    def _conventions(self) -> dict[str, Any]:
-        return self._first._conventions()
+    def conventions(self) -> dict[str, Any]:
+        return self._first.conventions()
 
-    def _model(self) -> Any:
-        return self._first._model()
+    def guiding_model(self) -> Any:
+        return self._first.guiding_model()
 
-    def _formatted(self, batch: Batch) -> Batch:
-        return self._first._formatted(batch)
+    def format_batch(self, batch: Batch) -> Batch:
+        return self._first.format_batch(batch)
 
-    def _on_device(self, batch: Batch, dtype: torch.dtype) -> Batch:
-        return self._first._on_device(batch, dtype)
+    def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
+        return self._first.finish_batch(batch, dtype)
+
+
+# What the tasks offer, on which a mixture's parts agree.
+for _name in (
+    *("traits", "default_size", "normalization", "occlusions", "get_samples", "batch_format"),
+    *("class_names", "num_classes", "ignore_index", "palette", "class_weights", "class_weighting"),
+    *("rarity_threshold", "label_stride", "label_offset", "unlabelled", "unlabelled_dataloader"),
+    *("at_source_size", "classes", "curtain", "voxels", "targets", "point_range", "segmentation"),
+    *("seg_keep_points", "bcl_keep_voxels", "field_of_view", "num_point_features", "anchors"),
+    *("point_class_names", "anchor_shape"),
+):
+    setattr(MixDataModule, _name, property(operator.attrgetter(f"_first.{_name}")))

@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 
 from densefeed.datamodules.base import DataModule
-from densefeed.datamodules.segmentation.labels import read_label
 from densefeed.formats.decoders import cache_name
-from densefeed.formats.images import read_image, read_upright
-from densefeed.loading.batches import naming
-from densefeed.loading.derived import derive, file_stamps
+from densefeed.loading.derived import cache_folder, derive, file_stamps
 from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
 from densefeed.samples import Array, Record
+from densefeed.storage.folder import read_file
+from densefeed.storage.writing import write_bytes
 
 
 def training_sum(
@@ -26,25 +25,27 @@ def training_sum(
 
     `inputs` is all that the result depends on beside the files.
     """
-    sources = dm._training_sources()
+    sources, loaders = dm.catalog.training_sources(), dm.loaders
 
     def measure_record(source: Source, record: Record) -> Array:
-        with naming(source.label(record.id)):
-            return measure(source.pipeline.read(record, dm._owner._cache))
+        with source.naming(record.id):
+            return measure(source.read(record, loaders.cache))
 
     def build(folder: Path) -> None:
-        total = np.sum(0) + sum(map_records(measure_record, sources, dm._workers().count))
-        (folder / "sum.json").write_text(json.dumps(total.tolist()))
+        total = np.sum(0) + sum(map_records(measure_record, sources, loaders.workers().count))
+        write_bytes(folder / "sum.json", json.dumps(total.tolist()).encode())
 
     stamps = [file_stamps(source.index) for source in sources]
-    folder = derive(dm._cache_folder, name, (stamps, inputs, *_corrections(sources)), build)
-    return np.array(json.loads((folder / "sum.json").read_text()), np.int64)
+    key = (stamps, inputs, *_unusual_decoders(sources))
+    folder = derive(cache_folder(dm.cache_dir), name, key, build)
+    return np.array(json.loads(read_file(folder / "sum.json")), np.int64)
 
 
-def _corrections(sources: list[Source]) -> list[str]:
-    """The decoders that were corrected for these files, so that older sums are not served."""
-    paths = (path for source in sources for r in source.index for path in r.files.values())
-    suffixes = {posixpath.splitext(path)[1] for path in paths}
-    decoders = (read_image, read_upright, read_label)
-    names = {cache_name(decode, suffix) for decode in decoders for suffix in suffixes}
-    return sorted(name for name in names if "#" in name)
+def _unusual_decoders(sources: list[Source]) -> list[str]:
+    """A user's own, and ours where corrected for these files: they give sums of their own."""
+    names = set()
+    for source in sources:
+        roles, files = source.pipeline.roles, (f for r in source.index for f in r.files.items())
+        kinds = {(role, posixpath.splitext(path)[1]) for role, path in files if role in roles}
+        names |= {cache_name(roles[role].decode, suffix) for role, suffix in kinds}
+    return sorted(name for name in names if "#" in name or not name.startswith("densefeed."))

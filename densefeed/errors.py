@@ -22,6 +22,13 @@ class DataWarning(UserWarning):
     """The run can go on, but not quite as the user may expect."""
 
 
+RESTORE = "Restore it from the download, or leave the sample out with dataset.exclude."
+
+
+def damaged(path: object, problem: str) -> DataError:
+    return DataError(f"{path} {problem}. {RESTORE}")
+
+
 def warn(message: str) -> None:
     warnings.warn(renamed(message, _setting_owner.get()), DataWarning, stacklevel=2)
 

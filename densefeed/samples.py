@@ -2,14 +2,13 @@
 
 import hashlib
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.random.bit_generator import ISeedSequence
 from numpy.typing import NDArray
-
-from densefeed.errors import ConfigError
 
 Array: TypeAlias = NDArray[Any]
 Batch: TypeAlias = dict[str, Any]
@@ -19,6 +18,13 @@ IGNORE = 255
 
 UNKNOWN_FLOW = 1e9
 """A flow vector is unknown where a component is NaN or exceeds this, as in .flo files."""
+
+
+def read_only(array: Any, dtype: type | None = None) -> Array:
+    """A read-only, contiguous view: no step can spoil it, and one compiled kernel serves all."""
+    view: Array = np.ascontiguousarray(array, dtype).view()
+    view.flags.writeable = False
+    return view
 
 
 class Record(NamedTuple):
@@ -40,10 +46,6 @@ class Record(NamedTuple):
     root: str = ""
 
     def path(self, role: str) -> str:
-        if role not in self.files:
-            raise ConfigError(
-                f"Its record needs a file in the role {role}, but has {[*self.files]}."
-            )
         return os.path.join(self.root, self.files[role])
 
 
@@ -58,12 +60,29 @@ _NO_SEED: Any = _NoSeed()
 
 
 class Draws:
-    """The randomness of one view of one training sample: a function of the arguments alone."""
+    """The randomness of one view of one training sample: a function of the arguments alone.
+
+    Attributes:
+        partner: Makes the plan of another training sample, given these draws and a generator.
+        step: The number of the step that is drawing.
+        stop: The number of the step before which a partner's chain ends.
+    """
+
+    sample_id = ""
+    partner: Callable[["Draws", np.random.Generator], Any] | None = None
+    step = 0
+    stop: int | None = None
 
     def __init__(self, seed: int, epoch: int, position: int, view: int = 0) -> None:
-        self._key = f"{seed}/{epoch}/{position}/{view}/"
+        self.view, self._key = view, f"{seed}/{epoch}/{position}/{view}/"
         self._bits = np.random.PCG64(_NO_SEED)
         self._generator = np.random.Generator(self._bits)
+
+    def for_partner(self, sample_id: str, rng: np.random.Generator) -> "Draws":
+        """Draws of its own for a sample that the present step mixes into this one."""
+        draws = Draws(int(rng.integers(1 << 62)), 0, 0, self.view)
+        draws.sample_id, draws.partner, draws.stop = sample_id, self.partner, self.step
+        return draws
 
     def generator(self, stream: str) -> np.random.Generator:
         """The generator at the start of the named stream, valid until the next call.
@@ -87,6 +106,15 @@ class ImageSample:
 
     frames: tuple[Array, ...]
 
+    fills: ClassVar[dict[str, float]] = {}
+    """The fields that are maps [H,W,...] on frame 1, each with its value for "unknown". They
+    follow the geometry by the nearest pixel, and may be None."""
+
+    def maps(self) -> dict[str, tuple[Array, float]]:
+        """The maps that this sample has, each with its fill."""
+        named = ((name, getattr(self, name), fill) for name, fill in self.fills.items())
+        return {name: (values, fill) for name, values, fill in named if values is not None}
+
     @property
     def size(self) -> tuple[int, int]:
         height, width = self.frames[0].shape[:2]
@@ -108,12 +136,16 @@ class FlowSample(ImageSample):
     sparse: bool = False
     occluded: Array | None = None
 
+    fills: ClassVar[dict[str, float]] = {"occluded": 0}
+
 
 @dataclass(slots=True)
 class SegmentationSample(ImageSample):
     """One frame and its `label`: uint8 [H,W], classes from 0 or `IGNORE`. None if unlabelled."""
 
     label: Array | None = None
+
+    fills: ClassVar[dict[str, float]] = {"label": IGNORE}
 
 
 @dataclass(slots=True)

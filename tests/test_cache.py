@@ -11,17 +11,20 @@ import signal
 import tempfile
 import time
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from densefeed import ConfigError, DataError, DataWarning
 from densefeed.datamodules import FlyingChairsDataModule, SyntheticFlowDataModule
-from densefeed.formats.files import read_bytes
 from densefeed.loading.derived import derive
 from densefeed.loading.disk_cache import DiskCache
+from densefeed.storage.folder import Folder
 from tests import trees
 from tests.batches import first, stream
+
+ANYWHERE = Folder("")
 
 FORK = multiprocessing.get_context("fork")
 
@@ -62,8 +65,7 @@ def test_each_file_is_decoded_once_until_it_changes(chairs, cache, tmp_path, mon
     dm, expected = chairs(cache), read(chairs("none"))
     assert read(dm) == expected
     with monkeypatch.context() as patch:
-        patch.setattr("densefeed.formats.flow.read_bytes", None)
-        patch.setattr("densefeed.formats.images.read_bytes", None)
+        patch.setattr(Folder, "read", None)
         assert read(dm if cache == "memory" else chairs()) == expected
     path = tmp_path / "chairs/data/00001_flow.flo"
     before = path.stat()
@@ -155,12 +157,14 @@ def test_past_its_cap_it_admits_nothing_more(chairs, tmp_path, cache):
         assert read(dm) == read(dm) == read(chairs("none"))
     assert len(caught) == 1
     used = (
-        dm._cache._used if cache == "memory" else sum(e.stat().st_size for e in entries(tmp_path))
+        dm.loaders.cache._used
+        if cache == "memory"
+        else sum(e.stat().st_size for e in entries(tmp_path))
     )
     assert 50_000 < used <= 100_000
 
 
-def numbered(path, number):
+def numbered(data, path, number):
     return np.full(3, number)
 
 
@@ -173,7 +177,7 @@ def test_no_file_or_mapping_stays_open(tmp_path):
     cache, source = DiskCache(tmp_path, 10**9), str(trees.save(tmp_path / "a", b""))
     before = usage()
     for number in [*range(1200)] * 2:  # more entries than the usual limit on open files
-        assert cache.fetch(source, numbered, number)[0] == number
+        assert cache.fetch(ANYWHERE, source, numbered, number)[0] == number
     assert usage() == before
 
 
@@ -272,16 +276,20 @@ def test_a_file_system_without_locks_or_hard_links(chairs, tmp_path, monkeypatch
 def test_a_valid_entry_is_never_replaced(tmp_path, monkeypatch, seen):
     source, inodes = str(trees.save(tmp_path / "a", b"")), []
 
-    def decode(path):
+    def decode(data, path):
         if not inodes:  # another job ends first
             inodes.append(None)
-            DiskCache(tmp_path / "cache", 10**9).fetch(path, decode)
+            DiskCache(tmp_path / "cache", 10**9).fetch(ANYWHERE, path, decode)
             inodes[0] = entries(tmp_path)[0].stat().st_ino
             if not seen:  # an NFS client remembers for a while that a name was absent
                 monkeypatch.setattr("pathlib.Path.exists", lambda _: False)
         return np.arange(3)
 
-    assert DiskCache(tmp_path / "cache", 10**9).fetch(source, decode).tolist() == [0, 1, 2]
+    assert DiskCache(tmp_path / "cache", 10**9).fetch(ANYWHERE, source, decode).tolist() == [
+        0,
+        1,
+        2,
+    ]
     monkeypatch.undo()
     (entry,) = entries(tmp_path)
     assert [entry.stat().st_ino] == inodes
@@ -293,29 +301,29 @@ def test_passing_errors_get_another_try(tmp_path, monkeypatch, number):
     source, decoded = str(trees.save(tmp_path / "a", b"abc")), []
     cache = DiskCache(tmp_path / "cache", 10**9)
 
-    def decode(path):
+    def decode(data, path):
         decoded.append(path)
-        return np.frombuffer(read_bytes(path), np.uint8)
+        return np.frombuffer(data, np.uint8)
 
     for module in (builtins, os):
         monkeypatch.setattr(module, "open", failing(module.open, number, 1, source))
     monkeypatch.setattr(os, "replace", failing(os.replace, number, 1, "decoded-v1"))
-    assert cache.fetch(source, decode).tobytes() == b"abc"
+    assert cache.fetch(ANYWHERE, source, decode).tobytes() == b"abc"
     monkeypatch.setattr(os, "open", failing(os.open, number, 1, str(entries(tmp_path)[0])))
-    assert cache.fetch(source, decode).tobytes() == b"abc" and len(decoded) == 1
+    assert cache.fetch(ANYWHERE, source, decode).tobytes() == b"abc" and len(decoded) == 1
     for module in (builtins, os):
         monkeypatch.setattr(module, "open", failing(module.open, number, 99, source))
     with pytest.raises(DataError, match=os.strerror(number)):
-        read_bytes(source)
+        ANYWHERE.read(source)
 
 
 def test_entries_are_opened_as_binary_where_that_is_a_flag(tmp_path, monkeypatch):
     cache, source = DiskCache(tmp_path, 10**9), str(trees.save(tmp_path / "a", b""))
-    cache.fetch(source, numbered, 1)
+    cache.fetch(ANYWHERE, source, numbered, 1)
     real, flags = os.open, []
     monkeypatch.setattr(os, "O_BINARY", os.O_NOCTTY, raising=False)
     monkeypatch.setattr(os, "open", lambda path, how: flags.append(how) or real(path, how))
-    cache.fetch(source, numbered, 1)
+    cache.fetch(ANYWHERE, source, numbered, 1)
     assert flags == [os.O_RDONLY | os.O_BINARY]
 
 
@@ -327,7 +335,9 @@ def test_with_no_writable_home_data_is_built_in_a_private_folder(tmp_path, monke
     monkeypatch.setattr("platformdirs.user_cache_dir", lambda _: str(blocked))
     monkeypatch.setattr(tempfile, "tempdir", str(shared.parent))
     with pytest.warns(DataWarning, match="cannot be written, so .* stands in") as caught:
-        folders = [SyntheticFlowDataModule(num_samples=count)._folder for count in (1, 2)]
+        folders = [
+            Path(SyntheticFlowDataModule(num_samples=count).listing.store.root) for count in (1, 2)
+        ]
     assert len(caught) == 1 and all(list(folder.rglob("*.*")) for folder in folders)
     (private,) = {folder.parents[1] for folder in folders}
     assert private.parent == shared.parent and private.stat().st_mode & 0o777 == 0o700

@@ -17,8 +17,9 @@ from densefeed.commands.job import Job
 from densefeed.datamodules.mix import Part
 from densefeed.errors import DataWarning
 from densefeed.formats import read_flow
-from densefeed.formats.images import read_image
+from densefeed.loading.derived import cache_folder
 from tests import scans, trees
+from tests.decoding import read_image
 from tests.trees import save
 
 
@@ -33,7 +34,7 @@ def check(dm, **settings):
 
 
 def check_all(dm, **settings):
-    job, failed = Job(dm, {}, dm._cache_folder), True
+    job, failed = Job(dm, {}, cache_folder(dm.cache_dir)), True
     with suppress(DataError):
         Check(**settings).run(job)
         failed = False
@@ -235,7 +236,7 @@ def test_an_empty_split_is_an_error_only_if_nothing_is_left(root):
 def test_the_files_are_read_and_not_the_cache(root):
     dm = chairs(root, cache="memory", batch_size=4)
     next(iter(dm.train_dataloader()))
-    dm._cache.fetch = None
+    dm.loaders.cache.fetch = None
     assert not errors(dm)
 
 

@@ -17,12 +17,23 @@ from PIL import Image
 
 import densefeed
 from densefeed import DataError
-from densefeed.formats import kitti, read_flow
-from densefeed.formats.files import read_lines
-from densefeed.formats.images import read_binary_mask, read_image, read_orientation, read_upright
-from densefeed.formats.masks import read_mask
-from densefeed.formats.points import read_box_file, read_cloud, read_point_ids
+from densefeed.formats import read_flow
 from tests import trees
+from tests.decoding import (
+    read_binary_mask,
+    read_box_file,
+    read_camera,
+    read_cloud,
+    read_image,
+    read_image_size,
+    read_labels,
+    read_lines,
+    read_mask,
+    read_orientation,
+    read_plane,
+    read_point_ids,
+    read_upright,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -119,7 +130,7 @@ WITH_CHECKSUMS = {
     "deep.png": (MASK.astype("u2") * 2, values),
     "bits.png": (MASK > 0, values),
     "colors.png": (PHOTO, values),
-    "size.png": (PHOTO, kitti.read_image_size),
+    "size.png": (PHOTO, read_image_size),
 }
 WITHOUT_CHECKSUMS = {
     "a.flo": (FLOW, vectors),
@@ -187,14 +198,14 @@ def test_files_without_a_header_give_whole_points(tmp_path):
 @pytest.mark.parametrize(
     ("text", "read", "is_sound"),
     [
-        (LABEL * 3, lambda p: kitti.read_labels(p)[1], lambda rows: (rows[:, :3] > 0).all()),
+        (LABEL * 3, lambda p: read_labels(p)[1], lambda rows: (rows[:, :3] > 0).all()),
         (
             "1 2 -1 4 2 1.5 0 Car\n" * 3,
             lambda p: read_box_file(p)[1],
             lambda b: (b[:, 3:6] > 0).all(),
         ),
-        (CALIBRATION, kitti.read_camera, lambda camera: np.isfinite(np.linalg.inv(camera)).all()),
-        ("# Plane\nWIDTH 4\nHEIGHT 1\n0.01 -1 0.02 1.7\n", kitti.read_plane, lambda p: p[1] < -0.7),
+        (CALIBRATION, read_camera, lambda camera: np.isfinite(np.linalg.inv(camera)).all()),
+        ("# Plane\nWIDTH 4\nHEIGHT 1\n0.01 -1 0.02 1.7\n", read_plane, lambda p: p[1] < -0.7),
     ],
     ids=["labels", "boxes", "calibration", "plane"],
 )

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 import densefeed
-from densefeed.datamodules import exclusions
+from densefeed.catalog import exclusions
 from tests.trees import blocks, save, texture
 
 

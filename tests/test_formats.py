@@ -11,17 +11,21 @@ from PIL import Image, ImageOps
 
 from densefeed import ConfigError, DataError
 from densefeed.formats import read_flow, write_flow
-from densefeed.formats.files import (
-    MAX_BOXES,
-    MAX_FILE_BYTES,
-    MAX_POINTS,
-    MAX_TEXT_BYTES,
-    read_lines,
-)
-from densefeed.formats.images import read_binary_mask, read_image, read_orientation, read_upright
-from densefeed.formats.masks import read_mask
-from densefeed.formats.points import read_box_file, read_cloud, read_point_ids
+from densefeed.formats.limits import MAX_BOXES, MAX_POINTS
+from densefeed.storage.store import MAX_FILE_BYTES
+from densefeed.storage.text import MAX_TEXT_BYTES
 from tests import trees
+from tests.decoding import (
+    read_binary_mask,
+    read_box_file,
+    read_cloud,
+    read_image,
+    read_lines,
+    read_mask,
+    read_orientation,
+    read_point_ids,
+    read_upright,
+)
 
 FLOW = (np.random.default_rng(0).integers(-3000, 3000, (5, 7, 2)) / 64).astype("f4")
 EXTENSIONS = ["flo", "pfm", "png", "flo5"]

@@ -250,7 +250,7 @@ def test_every_step_pickles_repeats_and_obeys_its_probability(step):
 
 def drawn(dm, count=3000, size=(384, 512)):
     sample = FlowSample((np.empty((*size, 3), "u1"),) * 2)
-    return [dm._pipeline.draw(sample, Draws(0, 0, position)).params for position in range(count)]
+    return [dm.pipeline.draw(sample, Draws(0, 0, position)).params for position in range(count)]
 
 
 def share(draws, name):

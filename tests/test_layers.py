@@ -3,12 +3,18 @@
 import ast
 from pathlib import Path
 
+from pytorch_lightning import LightningDataModule
+
 import densefeed
+from densefeed.datamodules import DataModule, Reader, SyntheticFlowDataModule
 
 LAYERS = [
     {"errors", "samples", "compiled", "user_cache", "settings"},
+    {"storage"},
     {"formats"},
     {"loading", "transforms", "metrics"},
+    {"reader"},
+    {"catalog"},
     {"datamodules"},
     {"models", "checks", "reports", "config"},
     {"pictures"},
@@ -38,3 +44,84 @@ def test_no_part_imports_from_above_or_beside_itself():
 def test_only_the_command_line_knows_hydra():
     users = {part for part, module in imports() if module[0] in ("hydra", "omegaconf")}
     assert users == {"cli", "commands", "config"}
+
+
+def nodes(*parts):
+    """Each syntax node of those parts of the package, with its file's path in the package."""
+    package = Path(densefeed.__file__).parent
+    for part in parts:
+        place = package / part
+        for file in place.rglob("*.py") if place.is_dir() else [place.with_suffix(".py")]:
+            name = file.relative_to(package).as_posix()
+            yield from ((name, node) for node in ast.walk(ast.parse(file.read_bytes())))
+
+
+def private_members():
+    """Those of our DataModules: their methods, and what those assign to."""
+    classes, members = [DataModule], set()
+    while classes:
+        cls = classes.pop()
+        classes += cls.__subclasses__()
+        for base in (b for b in cls.__mro__ if b.__module__.startswith("densefeed.")):
+            members |= vars(base).keys()
+    members |= vars(SyntheticFlowDataModule()).keys() - vars(LightningDataModule()).keys()
+    return {name for name in members if name.startswith("_") and not name.startswith("__")}
+
+
+def test_a_datamodules_private_members_are_its_own():
+    private = private_members()
+    assert {"_top_level", "_place", "_cache"} <= private
+    uses = {
+        (file, node.attr)
+        for file, node in nodes(*HEIGHT.keys() - {"datamodules", "compiled"})
+        if isinstance(node, ast.Attribute)
+        and node.attr in private
+        and getattr(node.value, "id", "") != "self"
+    }
+    assert not uses
+
+
+def test_our_datasets_use_no_private_member():
+    private = private_members()
+    readers = {
+        "datamodules/" + cls.reader_class.__module__.split(".", 2)[2].replace(".", "/") + ".py"
+        for cls in vars(densefeed.datamodules).values()
+        if isinstance(getattr(cls, "reader_class", None), type)
+        and cls.reader_class.labelled_records is not Reader.labelled_records
+    }
+    assert len(readers) >= 20
+    for file, node in nodes("datamodules"):
+        if file in readers:
+            name = getattr(node, "attr", None) or getattr(node, "name", None)
+            assert name not in {*private, "mode", "aug", "trainer"}, file
+
+
+FILE_ACCESS = {
+    *("open", "stat", "lstat", "scandir", "listdir", "iterdir", "glob", "rglob", "readlink"),
+    *("exists", "lexists", "is_file", "is_dir", "isfile", "isdir", "islink", "getsize", "realpath"),
+    *("read_bytes", "read_text", "write_bytes", "write_text", "mkdir", "unlink", "rmtree"),
+    *("imread", "imwrite", "fromfile", "tofile", "memmap", "loadtxt"),
+}
+CACHES = {
+    *("loading/disk_cache.py", "loading/derived.py", "loading/locks.py"),
+    *("datamodules/lidar/database.py", "commands/cache.py"),
+}
+
+
+def test_only_the_store_and_the_caches_touch_a_datasets_files():
+    # The others keep a run's own folder, the configs, and the compiled kernels.
+    of_a_run = {"cli", "__init__", "commands", "config", "reports", "compiled", "user_cache"}
+    data_commands = (f"commands/{name}" for name in ("check", "inspect", "benchmark", "cache"))
+    touching = set()
+    for file, node in nodes(*HEIGHT.keys() - of_a_run - {"storage"}, *data_commands):
+        called = getattr(node, "func", None)
+        method = getattr(called, "attr", None)
+        in_memory = method == "open" and "BytesIO" in ast.unparse(node)
+        if getattr(called, "id", None) == "open" or (method in FILE_ACCESS and not in_memory):
+            touching.add(file)
+    assert touching == CACHES
+
+
+def test_catalogs_and_loaders_know_no_lightning():
+    users = {part for part, module in imports() if "lightning" in module[0]}
+    assert not users & {"storage", "formats", "loading", "reader", "catalog", "transforms"}

@@ -12,10 +12,8 @@ from PIL import Image, PngImagePlugin
 from densefeed import DataError
 from densefeed.datamodules import SegmentationFolderDataModule
 from densefeed.formats import read_flow
-from densefeed.formats.files import read_lines
-from densefeed.formats.images import read_image, read_upright
-from densefeed.formats.masks import read_mask
 from tests.batches import first
+from tests.decoding import read_image, read_lines, read_mask, read_upright
 from tests.trees import blocks, masks_folder, save, texture
 
 

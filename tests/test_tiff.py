@@ -10,10 +10,8 @@ from PIL import Image, ImageOps
 
 from densefeed import DataError
 from densefeed.datamodules import SegmentationFolderDataModule
-from densefeed.formats.depth import read_depth
-from densefeed.formats.images import read_binary_mask, read_image, read_upright
-from densefeed.formats.masks import read_mask
 from tests.batches import first
+from tests.decoding import read_binary_mask, read_depth, read_image, read_mask, read_upright
 from tests.trees import blocks, save, texture
 
 BANDS = np.random.default_rng(0).integers(0, 256, (21, 37, 5), "u1")
@@ -199,9 +197,9 @@ def test_what_older_decoders_cached_is_not_served(tmp_path, write, monkeypatch):
     write(np.full((4, 6, 4), 200, "u1"), "images/a.tif")
     write(blocks([0, 0, 1], (4, 6)) > 0, "masks/a.tif")
     with monkeypatch.context() as older:
-        for decode in (read_image, read_upright, labels.read_label):
-            older.setattr(decode, "corrections", [], raising=False)
-        older.setattr(images, "_decode_rgb", lambda *_: np.full((4, 6, 3), 157, "u1"))
+        for decode in (images.decode_image, images.decode_upright, labels.decode_label):
+            older.setattr(decode, "corrected", [], raising=False)
+        older.setattr(images, "_tiff_rgb", lambda *_: np.full((4, 6, 3), 157, "u1"))
         older.setattr(labels, "_look_up", lambda *_: blocks([1, 1, 0], (4, 6)))
         assert results() == (157 * 72, 16, 157, 0)
     assert results() == (200 * 72, 8, 200, 1)

@@ -17,10 +17,11 @@ from densefeed.transforms.pad import Pad
 from densefeed.transforms.pixels import EditPixels
 from densefeed.transforms.scale import FitCanvas, RandomFit, RandomScale, RandomShortSide, Resize
 from densefeed.transforms.step import Step
-from densefeed.transforms.view import ImageStep, View
+from densefeed.transforms.view import Bake, ImageStep, View
 
 __all__ = [
     "Affine",
+    "Bake",
     "CenterCrop",
     "ColorJitter",
     "EditPixels",

@@ -1,4 +1,4 @@
-"""Colour steps. They act on the output window after all geometry, and never on padding."""
+"""Colour steps. They act on the output window after the geometry, and never on padding."""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar

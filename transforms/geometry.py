@@ -8,7 +8,6 @@ from numpy.random import Generator
 
 from densefeed.settings import Expect, Fraction, Positive
 from densefeed.transforms.affine import Affine, shift
-from densefeed.transforms.render import picture_spans
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
 
@@ -30,7 +29,7 @@ class HorizontalFlip(ImageStep):
     def apply(self, target: View, params: Params) -> None:
         left, right = 0, target.size[1]
         if self.before_padding:
-            spans = picture_spans(target.to_source[0], target.sample.size, target.size)
+            spans = target.find_picture()[0][0]
             if len(spans := spans[spans[:, 0] < spans[:, 1]]):
                 left, right = int(spans[:, 0].min()), int(spans[:, 1].max())
         target.move(Affine(xx=-1.0, x0=left + right - 1.0))

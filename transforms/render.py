@@ -1,15 +1,14 @@
-"""Carries out a `View`: each array is resampled once, and only where the output lies."""
+"""How a `View` is carried out: each array is resampled once, and only where the output lies."""
 
 import math
 
 import cv2
 import numpy as np
 
-from densefeed.samples import Array
+from densefeed.samples import Array, read_only
 from densefeed.transforms.affine import Affine, resize, shift
 from densefeed.transforms.kernels import frames as frame_kernels
 from densefeed.transforms.kernels import resample
-from densefeed.transforms.view import View
 
 _PREFILTER_BEYOND = 2 + 1e-6
 
@@ -17,28 +16,55 @@ _PREFILTER_BEYOND = 2 + 1e-6
 def picture_spans(to_source: Affine, source_size: tuple[int, int], size: tuple[int, int]) -> Array:
     """int32 [H,2]: each output row's first column of picture, and the one past its last."""
     spans = np.empty((size[0], 2), np.int32)
-    resample.find_spans(_plain(to_source), source_size, (0, 0, *size), spans)
+    find_spans(to_source, source_size, (0, 0, *size), spans)
     return spans
 
 
-def render_frames(view: View, edge: bool, frames: Array, padding: Array) -> Array:
-    """Fill `frames`, uint8 [F,3,H,W], and `padding`, bool [F,H,W]. Returns the spans [F,H,2]."""
-    spans = np.empty((len(frames), view.size[0], 2), np.int32)
-    window = view.window or (0, 0, *view.size)
-    for number, (source, to_source) in enumerate(
-        zip(view.sample.frames, view.to_source, strict=True)
-    ):
-        box = resample.find_spans(_plain(to_source), view.sample.size, window, spans[number])
-        if view.nearest:
-            for plane, target in zip(cv2.split(source), frames[number], strict=True):
-                plane.flags.writeable = False  # as labels are, so that one compiled kernel serves
-                warp_mask(plane, to_source, spans[number], 0, target)
-        elif box[0] < box[2]:
-            _warp_bilinear(source, to_source, box, frames[number])
-    for edit in view.edits:
-        edit(frames, spans)
-    frame_kernels.fill_padding(frames, spans, edge, padding)
-    return spans
+def find_spans(
+    to_source: Affine, source_size: tuple[int, int], window: tuple[int, ...], spans: Array
+) -> tuple[int, int, int, int]:
+    """Fill `spans` within a `window`. Returns the box around them: top, left, bottom and right."""
+    return resample.find_spans(_plain(to_source), source_size, window, spans)
+
+
+def narrow_spans(
+    to_source: Affine, source_size: tuple[int, int], window: tuple[int, ...], spans: Array
+) -> None:
+    """Cut `spans` down to what also lies inside another source."""
+    find_spans(to_source, source_size, window, others := np.empty_like(spans))
+    np.maximum(spans[:, 0], others[:, 0], out=spans[:, 0])
+    np.minimum(spans[:, 1], others[:, 1], out=spans[:, 1])
+    spans[spans[:, 0] >= spans[:, 1]] = 0
+
+
+def clear_outside(spans: Array, out: Array, fill: float = 0) -> None:
+    """Set `out` [H,W,...] to `fill` outside the spans."""
+    if not (spans == (0, out.shape[1])).all():
+        columns = np.arange(out.shape[1])
+        out[(columns < spans[:, :1]) | (columns >= spans[:, 1:])] = fill
+
+
+def warp_frame(
+    source: Array, to_source: Affine, spans: Array, box: tuple[int, ...], nearest: bool, out: Array
+) -> None:
+    """uint8 [h,w,3] to uint8 [3,H,W], within the spans and the `box` around them."""
+    if nearest:
+        for plane, target in zip(cv2.split(source), out, strict=True):
+            warp_mask(read_only(plane), to_source, spans, 0, target)
+    elif box[0] < box[2]:
+        _warp_bilinear(source, to_source, box, out)
+
+
+def warp_map(source: Array, to_source: Affine, spans: Array, fill: float, out: Array) -> None:
+    """Like `warp_mask`, for [h,w,...] of any dtype."""
+    if source.dtype == np.uint8 and source.ndim == 2:
+        warp_mask(source, to_source, spans, int(fill), out)
+        return
+    (xx, xy, x0, yx, yy, y0), (y, x) = to_source, np.ogrid[: out.shape[0], : out.shape[1]]
+    rows = (yx * x + yy * y + y0 + resample.HALF).clip(0, source.shape[0] - 1).astype(np.intp)
+    columns = (xx * x + xy * y + x0 + resample.HALF).clip(0, source.shape[1] - 1).astype(np.intp)
+    out[...] = source[rows, columns]
+    clear_outside(spans, out, fill)
 
 
 def warp_mask(source: Array, to_source: Affine, spans: Array, fill: int, out: Array) -> None:
@@ -81,8 +107,7 @@ def _warp_bilinear(source: Array, to_source: Affine, box: tuple[int, ...], out: 
     if max(step_x, step_y) > _PREFILTER_BEYOND:
         height, width = source.shape[:2]
         small = (math.ceil(height / max(step_y, 1)), math.ceil(width / max(step_x, 1)))
-        source = cv2.resize(source, small[::-1], interpolation=cv2.INTER_AREA)
-        source.flags.writeable = False  # as decoded frames are, so that one compiled kernel serves
+        source = read_only(cv2.resize(source, small[::-1], interpolation=cv2.INTER_AREA))
         to_source = resize((height, width), small) @ to_source
     if to_source.xy == 0 and to_source.yx == 0:
         frame_kernels.warp_upright(source, _plain(to_source), box, out)

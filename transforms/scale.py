@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar
 
 from numpy.random import Generator
 
-from densefeed.formats.files import MAX_PIXELS
+from densefeed.formats.limits import MAX_PIXELS
 from densefeed.settings import (
     Count,
     Expect,

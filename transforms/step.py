@@ -10,12 +10,13 @@ from numpy.random import Generator
 
 from densefeed.samples import Draws
 from densefeed.settings import Probability, check_fields
+from densefeed.transforms.plan import Params as Params
+from densefeed.transforms.plan import Plan
 
-Params: TypeAlias = dict[str, Any]
 Steps: TypeAlias = Sequence[Any] | Mapping[str, Any]
 """Steps in order, with or without names."""
 
-T = TypeVar("T")
+T = TypeVar("T", bound=Plan)
 
 
 @dataclass
@@ -70,24 +71,37 @@ class Chain(Generic[T]):
 
     def run(self, target: T, draws: Draws | None) -> dict[str, Params]:
         """Apply the steps to `target`, and return the parameters of those that took place."""
-        taken = {}
-        for (name, step), stream in zip(self.steps.items(), self._streams, strict=True):
+        taken: dict[str, Params] = {}
+        target.draws, target.params = draws, taken
+        for number, (name, step) in enumerate(self.steps.items()):
             if draws is None:
                 params = step.settle(target)
+            elif number == draws.stop:
+                break
             elif step.p == 0:
                 continue
-            elif step.p == 1 and type(step).draw is Step.draw:  # a generator costs GIL time
-                params = {}
             else:
-                rng = draws.generator(stream)
-                params = step.draw(target, rng) if rng.random() < step.p else None
+                draws.step, params = number, {}
+                if step.p < 1 or type(step).draw is not Step.draw:  # a generator costs GIL time
+                    rng = draws.generator(self._streams[number])
+                    params = step.draw(target, rng) if rng.random() < step.p else None
             if params is not None:
                 step.apply(target, params)
-                taken[name] = params
+                taken[name] = _recorded(params) if params else params
         return taken
 
     def describe(self) -> dict[str, str]:
         return {name: step.describe() for name, step in self.steps.items()}
+
+
+def _recorded(params: Params) -> Params:
+    """Plain values, in which a partner stands as its id and its own steps."""
+    if not isinstance(params, dict) or not any(isinstance(v, Plan) for v in params.values()):
+        return params
+    return {
+        name: {"id": value.id, "params": value.params} if isinstance(value, Plan) else value
+        for name, value in params.items()
+    }
 
 
 def named(steps: Steps | None) -> dict[str, Any]:

@@ -1,11 +1,19 @@
 """The plan for one view of an image sample. Steps write to it; only rendering touches pixels."""
 
+import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
-from densefeed.samples import Array, ImageSample
+import cv2
+import numpy as np
+
+from densefeed.errors import ConfigError
+from densefeed.samples import Array, FlowSample, ImageSample, read_only
+from densefeed.transforms import render
 from densefeed.transforms.affine import Affine
+from densefeed.transforms.kernels.frames import fill_padding
+from densefeed.transforms.plan import Plan
 from densefeed.transforms.step import Params, Step
 
 Edit: TypeAlias = Callable[[Array, Array], None]
@@ -13,28 +21,53 @@ Edit: TypeAlias = Callable[[Array, Array], None]
 each row's first column of picture and the one past its last; the rest is padding."""
 
 
-class View:
+class View(Plan):
     """Where each output pixel comes from, and what then happens to its colour.
 
     Attributes:
-        sample: The decoded sample, for steps that look at its labels.
+        sample: What the pixels and the labels are taken from. A step may replace it.
+        stored: The sample as it was read.
         size: The output's (height, width) so far.
-        to_source: For each frame, the map from output pixels to source pixels.
+        to_source: For each frame, the map from output pixels to those of `sample`.
         crop_size: The size of the crop to come, if any.
         window: (top, left, height, width) of the output outside which all is padding.
         nearest: Whether frames take the nearest pixel in place of a bilinear blend.
         max_flow: Vectors with a component this long or longer become unknown.
+        edits: They follow all geometry, up to the next `bake`.
     """
 
     def __init__(self, sample: ImageSample, crop_size: tuple[int, int] | None = None) -> None:
-        self.sample, self.crop_size = sample, crop_size
-        self.size = sample.size
+        self._sample = self.stored = sample
+        self.crop_size, self.size = crop_size, sample.size
         self.to_source = [Affine()] * len(sample.frames)
         self.window: tuple[int, int, int, int] | None = None
         self.nearest = False
         self.max_flow = float("inf")
         self.edits: list[Edit] = []
         self.params: dict[str, Params] = {}
+        # What `sample` was baked from, the oldest first: each frame's map back to it, and its size.
+        self._earlier: list[tuple[list[Affine], tuple[int, int]]] = []
+
+    @property
+    def sample(self) -> ImageSample:
+        return self._sample
+
+    @sample.setter
+    def sample(self, sample: ImageSample) -> None:
+        # The kernels trust what they are given.
+        frames = tuple(read_only(frame) for frame in sample.frames)
+        arrays = {name: values for name, (values, _) in sample.maps().items()}
+        if (flow := getattr(sample, "flow", None)) is not None:
+            arrays["flow"] = np.asarray(flow, np.float32)
+        kinds = {(frame.dtype.name, frame.shape) for frame in frames}
+        sound = len(frames) == len(self.to_source) and kinds == {("uint8", (*sample.size, 3))}
+        if not sound or any(array.shape[:2] != sample.size for array in arrays.values()):
+            raise ConfigError(
+                f"A step replaced view.sample, which needs {len(self.to_source)} uint8 frames"
+                " [H,W,3] and labels of that same size."
+            )
+        labels: Any = {n: read_only(a) for n, a in arrays.items()}
+        self._sample = dataclasses.replace(sample, frames=frames, **labels)
 
     def move(self, change: Affine, size: tuple[int, int] | None = None) -> None:
         """Map the output so far by `change`, onto a canvas of `size`. The labels follow."""
@@ -46,9 +79,111 @@ class View:
         """Map frame 2 alone, if there is one. The flow takes up the difference."""
         self.to_source[1:] = [to_source @ change.inverse() for to_source in self.to_source[1:]]
 
+    def to_stored(self) -> tuple[list[Affine], tuple[int, int]]:
+        """Each frame's map from output pixels to those of the files, and the files' size."""
+        if not self._earlier:
+            return self.to_source, self.sample.size
+        maps, size = self._earlier[0]
+        return [back @ now for back, now in zip(maps, self.to_source, strict=True)], size
+
+    def find_picture(self) -> tuple[Array, list[tuple[int, int, int, int]]]:
+        """The spans [F,H,2] that an `Edit` gets, and the box around each frame's."""
+        spans, boxes = np.empty((len(self.to_source), self.size[0], 2), np.int32), []
+        window, size = self.window or (0, 0, *self.size), self.sample.size
+        for frame, to_source in enumerate(self.to_source):
+            boxes.append(render.find_spans(to_source, size, window, spans[frame]))
+            for maps, earlier_size in self._earlier:  # what was padding stays padding
+                render.narrow_spans(maps[frame] @ to_source, earlier_size, window, spans[frame])
+        return spans, boxes
+
+    def render_frames(self, edge: bool, frames: Array, padding: Array) -> Array:
+        """Fill `frames`, uint8 [F,3,H,W], and `padding`, bool [F,H,W]. Returns the spans."""
+        spans, boxes = self.find_picture()
+        for number, source in enumerate(self.sample.frames):
+            to_source, out = self.to_source[number], frames[number]
+            render.warp_frame(source, to_source, spans[number], boxes[number], self.nearest, out)
+        for edit in self.edits:
+            edit(frames, spans)
+        fill_padding(frames, spans, edge, padding)
+        return spans
+
+    def render_flow(self, spans: Array, flow: Array, valid: Array) -> None:
+        """Fill `flow`, float32 [2,H,W], and `valid`, bool [H,W], within frame 1's `spans`."""
+        sample: Any = self.sample
+        (first, second), nearest = self.to_source, sample.sparse or self.nearest
+        render.warp_flow(
+            sample.flow, (first, second), spans, flow, valid, nearest=nearest, limit=self.max_flow
+        )
+
+    def bake(self) -> None:
+        """Make the output so far, with its edits, the new `sample`. Later geometry resamples that,
+        and cannot see beyond it."""
+        unmoved = self.size == self.sample.size and set(self.to_source) == {Affine()}
+        if unmoved and not self.edits and not self.window:
+            return
+        sample, count = self.sample, len(self.to_source)
+        planar = np.empty((count, 3, *self.size), np.uint8)
+        # With its edge repeated, no padding is blended into the picture later.
+        spans = self.render_frames(True, planar, np.empty((count, *self.size), bool))[0]
+        baked: dict[str, Any] = {"frames": tuple(read_only(cv2.merge(list(f))) for f in planar)}
+        for name, (values, fill) in sample.maps().items():
+            out = np.empty((*self.size, *values.shape[2:]), values.dtype)
+            render.warp_map(values, self.to_source[0], spans, fill, out)
+            baked[name] = read_only(out)
+        if isinstance(sample, FlowSample) and sample.flow is not None:
+            flow, valid = np.empty((2, *self.size), np.float32), np.empty(self.size, bool)
+            self.render_flow(spans, flow, valid)
+            baked["flow"] = read_only(np.dstack(list(np.where(valid, flow, np.float32(np.nan)))))
+        self._earlier = [
+            ([back @ now for back, now in zip(maps, self.to_source, strict=True)], size)
+            for maps, size in self._earlier
+        ] + [(self.to_source, sample.size)]
+        self._sample, self.edits = dataclasses.replace(sample, **baked), []
+        self.to_source = [Affine()] * count
+
+    def paste(self, other: "View", where: Array) -> None:
+        """Take the pixels and labels of `other` `where` bool [H,W] is true and both show a picture.
+
+        The two outputs are laid over each other at their top left corners, and both are baked.
+        """
+        if isinstance(self.sample, FlowSample):
+            raise ConfigError("A step pastes into a flow sample, whose flow would not stay true.")
+        if np.shape(where) != self.size:
+            raise ConfigError(
+                f"A step gave view.paste a mask of shape {np.shape(where)}, but the view's size is"
+                f" {self.size}."
+            )
+        other.move(Affine(), self.size)
+        taken = np.array(where, bool).view(np.uint8)
+        for view in (self, other):
+            view.bake()
+            render.clear_outside(view.find_picture()[0][0], taken)
+        ours, theirs = self.sample, other.sample
+        pairs = zip(ours.frames, theirs.frames, strict=True)
+        mixed: dict[str, Any] = {"frames": tuple(_mixed(*pair, taken) for pair in pairs)}
+        for name, fill in ours.fills.items():
+            mine, its = getattr(ours, name), getattr(theirs, name)
+            if mine is not None or its is not None:  # an unlabelled sample gives no labels
+                void = np.full_like(its if mine is None else mine, fill)
+                under, over = (void if each is None else each for each in (mine, its))
+                mixed[name] = _mixed(under, over, taken)
+        self._sample = dataclasses.replace(ours, **mixed)
+
+
+def _mixed(under: Array, over: Array, taken: Array) -> Array:
+    return read_only(cv2.copyTo(over, taken, under.copy()))
+
 
 @dataclass
 class ImageStep(Step[View]):
     """A step for flow and segmentation samples."""
 
     tasks: ClassVar[tuple[str, ...]] = ("flow", "segmentation")
+
+
+@dataclass
+class Bake(ImageStep):
+    """Carries out the steps before it, so that their colour edits precede the geometry after it."""
+
+    def apply(self, target: View, params: Params) -> None:
+        target.bake()

@@ -1,5 +1,5 @@
 # A step whose p has no entry for the task is left out.
-_option_: {name: basic, tasks: [flow, segmentation, lidar]}
+_option_: {name: basic}
 hflip:
   _target_: densefeed.transforms.HorizontalFlip
   p: {flow: 0.5, segmentation: 0.5}

@@ -2,7 +2,7 @@ defaults:
   - basic
   - _self_
 
-_option_: {name: heavy, tasks: [flow, segmentation, lidar]}
+_option_: {name: heavy}
 shift:
   _target_: densefeed.transforms.RandomShift
   p: {flow: 0.5}

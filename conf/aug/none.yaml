@@ -1,1 +1,1 @@
-_option_: {name: none, tasks: [flow, segmentation, lidar]}
+_option_: {name: none}

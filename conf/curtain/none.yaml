@@ -1,4 +1,4 @@
-_option_: {name: none, tasks: [flow, segmentation, lidar]}
+_option_: {name: none}
 _target_: null
 lc_policy: null  # ignored, as are the rest, so that a sweep can have a baseline
 lc_horizon: null

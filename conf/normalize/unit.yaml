@@ -1,2 +1,2 @@
-_option_: {name: unit, tasks: [flow, segmentation, lidar]}
+_option_: {name: unit}
 _target_: null  # what a DataModule does by default

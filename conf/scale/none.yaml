@@ -1,3 +1,3 @@
-_option_: {name: none, tasks: [flow, segmentation, lidar]}
+_option_: {name: none}
 _target_: null
 size: null  # ignored, so that a sweep over scale.size can have a baseline

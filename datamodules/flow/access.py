@@ -4,20 +4,19 @@ import bisect
 import dataclasses
 import itertools
 import math
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from densefeed.datamodules.base import DataModule
-from densefeed.datamodules.flow.pipeline import FlowPipeline
 from densefeed.errors import ConfigError, DataError, suggest
 from densefeed.formats.flow import read_flow
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.order import Key
 from densefeed.loading.pipeline import Source
 from densefeed.loading.rows import Memory
+from densefeed.storage.folder import is_file
 from densefeed.transforms.step import Chain
 
 _SPLITS = (
@@ -27,62 +26,46 @@ _SPLITS = (
 _WRITE = "Use write_predictions first, without submission=True: a submission is not read back."
 
 
-class SampleAccess:
-    """Counts the random calls, so that each differs and yet a program's calls repeat exactly."""
-
-    def __init__(self) -> None:
-        self._random_calls = 0
-
-    def get(
-        self,
-        dm: DataModule,
-        num_samples: int,
-        idx: int | Sequence[int] | None,
-        split: str,
-        as_list: bool,
-        deterministic: bool,
-        as_tuple: bool,
-        simple_ids: bool,
-        with_valid: bool,
-    ) -> tuple[Any, ...]:
-        if split not in _SPLITS:
-            raise ConfigError(f"split is {split!r}, which is unknown. {suggest(split, _SPLITS)}")
-        base: Any
-        base, _, extra = split.partition("_with_")
-        if with_valid and base == "test":
-            raise ConfigError("with_valid is true, but the test set has no true flow.")
-        sources = [_unpadded(source, split) for source in dm._sources(base)]
-        if not sources:
-            raise ConfigError(f"split is {split}, but val_split=0 holds no samples out. Raise it.")
-        starts = [0, *itertools.accumulate(len(source.index) for source in sources)]
-        self._random_calls += not deterministic
-        call = 0 if deterministic else self._random_calls
-        maker, columns = BatchMaker(sources, dm._cache, dm.seed), []
-        numbers = _choose(num_samples, idx, split, starts[-1], [dm.seed, call] if call else None)
-        for place, number in enumerate(numbers):
-            which = bisect.bisect(starts, number) - 1
-            position = number if deterministic else place  # a repeated index gets a fresh draw
-            key = Key(which, number - starts[which], position, call if base == "train" else None)
-            batch, source = maker.arrays([key], Memory()), sources[which]
-            record, layout = source.index[key.record], _pipeline(source).layout
-            pair = np.ascontiguousarray(batch["images"][0].transpose(0, 2, 3, 1))
-            sample: list[Any] = [tuple(pair) if as_tuple else pair]
-            if base != "test":
-                sample.append(np.ascontiguousarray(batch["flow"][0].transpose(1, 2, 0)))
-            if extra:
-                path = layout.prediction_path(record, _prediction_folder(dm, split) / source.name)
-                sample.append(_read_prediction(path) if extra == "preds" else str(path))
-            sample.append(batch["id"][0] if simple_ids else layout.full_id(record))
-            columns.append([*sample, batch["valid"][0]] if with_valid else sample)
-        lists = tuple(map(list, zip(*columns, strict=True)))
-        if as_list:
-            return lists
-        if len(sizes := sorted({pair[0].shape[:2] for pair in lists[0]})) > 1:
-            raise ConfigError(
-                f"as_list=False needs samples of one size, but these have {sizes}. Use"
-                " as_list=True, or a crop or a fixed scale."
-            )
-        return tuple(map(np.asarray, lists))
+def get_samples(
+    dm: DataModule, count: int, idx: Any, split: str, call: int, with_valid: bool, **form: bool
+) -> tuple[Any, ...]:
+    """`call` counts the random calls from 1, and is 0 for a deterministic one."""
+    if split not in _SPLITS:
+        raise ConfigError(f"split is {split!r}, which is unknown. {suggest(split, _SPLITS)}")
+    base: Any
+    base, _, extra = split.partition("_with_")
+    if with_valid and base == "test":
+        raise ConfigError("with_valid is true, but the test set has no true flow.")
+    sources: list[Any] = [_unpadded(source, split) for source in dm.catalog.sources(base)]
+    if not sources:
+        raise ConfigError(f"split is {split}, but val_split=0 holds no samples out. Raise it.")
+    starts = [0, *itertools.accumulate(len(source.index) for source in sources)]
+    maker, columns = BatchMaker(sources, dm.loaders.cache, dm.seed), []
+    numbers = _choose(count, idx, split, starts[-1], [dm.seed, call] if call else None)
+    for place, number in enumerate(numbers):
+        which = bisect.bisect(starts, number) - 1
+        position = place if call else number  # a repeated index gets a fresh draw
+        key = Key(which, number - starts[which], position, call if base == "train" else None)
+        batch, source = maker.arrays([key], Memory()), sources[which]
+        record, pipeline = source.index[key.record], source.pipeline
+        pair = np.ascontiguousarray(batch["images"][0].transpose(0, 2, 3, 1))
+        sample: list[Any] = [tuple(pair) if form["as_tuple"] else pair]
+        if base != "test":
+            sample.append(np.ascontiguousarray(batch["flow"][0].transpose(1, 2, 0)))
+        if extra:
+            path = pipeline.prediction_path(record, _prediction_folder(dm, split) / source.name)
+            sample.append(_read_prediction(path) if extra == "preds" else str(path))
+        sample.append(batch["id"][0] if form["simple_ids"] else pipeline.reader.full_id(record))
+        columns.append([*sample, batch["valid"][0]] if with_valid else sample)
+    lists = tuple(map(list, zip(*columns, strict=True)))
+    if form["as_list"]:
+        return lists
+    if len(sizes := sorted({pair[0].shape[:2] for pair in lists[0]})) > 1:
+        raise ConfigError(
+            f"as_list=False needs samples of one size, but these have {sizes}. Use"
+            " as_list=True, or a crop or a fixed scale."
+        )
+    return tuple(map(np.asarray, lists))
 
 
 def _choose(count: int, idx: Any, split: str, size: int, seed: list[int] | None) -> list[int]:
@@ -103,13 +86,8 @@ def _choose(count: int, idx: Any, split: str, size: int, seed: list[int] | None)
     return [int(n) for n in np.random.default_rng(seed).choice(size, count, replace=False)]
 
 
-def _pipeline(source: Source) -> FlowPipeline:
-    assert isinstance(source.pipeline, FlowPipeline)
-    return source.pipeline
-
-
 def _unpadded(source: Source, split: str) -> Source:
-    pipeline = _pipeline(source)
+    pipeline: Any = source.pipeline
     steps = pipeline.chain.steps if split in ("train", "val") else {}
     chain = Chain({name: step for name, step in steps.items() if name != "pad"})
     return dataclasses.replace(source, pipeline=dataclasses.replace(pipeline, chain=chain))
@@ -124,6 +102,6 @@ def _prediction_folder(dm: DataModule, split: str) -> Path:
 
 
 def _read_prediction(path: Path) -> Any:
-    if not path.is_file():
+    if not is_file(path):
         raise DataError(f"The prediction {path} is missing. {_WRITE}")
     return read_flow(path)[0]

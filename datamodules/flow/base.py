@@ -1,20 +1,19 @@
 """The optical flow task."""
 
-import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from densefeed.datamodules.flow.access import SampleAccess
-from densefeed.datamodules.flow.pipeline import FlowLayout, FlowPipeline
+from densefeed.datamodules.flow.access import get_samples
+from densefeed.datamodules.flow.pipeline import FlowPipeline
+from densefeed.datamodules.flow.reader import FlowReader
 from densefeed.datamodules.image import ImageDataModule
-from densefeed.loading.tree import Tree
 from densefeed.settings import SettingError
 
 
 @dataclass(kw_only=True, eq=False)
 class FlowDataModule(ImageDataModule):
-    """Pairs of frames with their flow. `FlowLayout` lists the roles of a record's files.
+    """Pairs of frames with their flow.
 
     Attributes:
         occlusions: Whether batches carry `occluded`, for a dataset that has such masks.
@@ -23,26 +22,23 @@ class FlowDataModule(ImageDataModule):
     occlusions: bool = False
 
     task: ClassVar[str] = "flow"
-    _image_keys: ClassVar[tuple[str, ...]] = ("images",)
+    options_of: ClassVar[str] = "flow"
+    reader_class: ClassVar[type[FlowReader]] = FlowReader
+    image_keys: ClassVar[tuple[str, ...]] = ("images",)
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._access = SampleAccess()
-        if self.occlusions and not self._has_occlusions():
+    _random_calls = 0
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        if self.occlusions and not self.reader.has_occlusions():
             problem = "is true, but this dataset has no occlusion masks. Set it to false."
             raise SettingError(type(self).__name__, "occlusions", problem)
 
-    def _has_occlusions(self) -> bool:
-        return False
+    def make_pipeline(self) -> FlowPipeline:
+        return FlowPipeline(**self.pipeline_settings(), reader=self.reader)
 
-    def _layout(self) -> FlowLayout:
-        return FlowLayout()
-
-    def _make_pipeline(self) -> FlowPipeline:
-        return FlowPipeline(**self._pipeline_settings(), layout=self._layout())
-
-    def _conventions(self) -> dict[str, Any]:
-        return super()._conventions() | {"occlusions": self.occlusions}
+    def conventions(self) -> dict[str, Any]:
+        return super().conventions() | {"occlusions": self.occlusions}
 
     def get_samples(
         self,
@@ -75,34 +71,7 @@ class FlowDataModule(ImageDataModule):
             The pairs (uint8 RGB); the flows (float32 [H,W,2], 0 where unknown), except in the test
             splits; the predictions or their paths, if the split names them; and the ids.
         """
-        request = (
-            num_samples,
-            idx,
-            split,
-            as_list,
-            deterministic,
-            as_tuple,
-            simple_IDs,
-            with_valid,
-        )
-        return self._access.get(self._owner, *request)
-
-
-def numbers_in(tree: Tree, folder: str, pattern: str) -> set[int]:
-    """The numbers that the pattern's one group captures from the names in a folder."""
-    return {int(match[1]) for match in tree.match(folder, pattern)}
-
-
-def neighbours(numbers: Iterable[int], backward: bool = False) -> Iterator[tuple[int, int]]:
-    """Each pair of successive frames from the first number to the last.
-
-    A gap is not skipped: its pairs are listed, and the index reports their files as missing.
-    """
-    numbers = list(numbers)
-    pairs = itertools.pairwise(range(min(numbers), max(numbers) + 1) if numbers else ())
-    return ((later, earlier) if backward else (earlier, later) for earlier, later in pairs)
-
-
-def chosen(option: str, *both: str) -> tuple[str, ...]:
-    """The values that a setting selects, where "both" stands for two."""
-    return both if option == "both" else (option,)
+        self._random_calls += not deterministic  # so that each differs, and a program repeats
+        call = 0 if deterministic else self._random_calls
+        form = {"as_list": as_list, "as_tuple": as_tuple, "simple_ids": simple_IDs}
+        return get_samples(self._top_level, num_samples, idx, split, call, with_valid, **form)

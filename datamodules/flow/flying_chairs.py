@@ -2,25 +2,24 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import ClassVar
 
 from densefeed.datamodules.flow.base import FlowDataModule
+from densefeed.datamodules.flow.reader import FlowReader
 from densefeed.errors import DataError
-from densefeed.loading.tree import Tree
 from densefeed.samples import Record
+from densefeed.storage.tree import Tree
 
 _SPLIT_FILES = ("FlyingChairs_train_val.txt", "chairs_split.txt")
 _ENDINGS = {"frame1": "img1.ppm", "frame2": "img2.ppm", "flow": "flow.flo"}
 
 
-@dataclass(kw_only=True, eq=False)
-class FlyingChairsDataModule(FlowDataModule):
+class FlyingChairsReader(FlowReader):
     """`data/NNNNN_{img1.ppm,img2.ppm,flow.flo}`, with the split file in the folder or beside it."""
 
     markers: ClassVar[tuple[str, ...]] = ("data/*_img1.ppm", "*_img1.ppm")
     folder_name: ClassVar[str] = "FlyingChairs_release"
-    _split_list: ClassVar[str] = f"{' or '.join(_SPLIT_FILES)}, a separate download, to that folder"
+    split_list: ClassVar[str] = f"{' or '.join(_SPLIT_FILES)}, a separate download, to that folder"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         data = "data" if tree.holds("data") else ""
@@ -40,10 +39,14 @@ class FlyingChairsDataModule(FlowDataModule):
         return {"labelled": 22_872}
 
 
+class FlyingChairsDataModule(FlowDataModule):
+    reader_class = FlyingChairsReader
+
+
 def _official_split(tree: Tree) -> tuple[str, list[str]]:
     """The split file, and each pair's side by its number less one."""
-    above = tree.root.parents[: 2 if tree.root.name == "data" else 1]
-    for place, name in itertools.product((tree, *map(Tree, above)), _SPLIT_FILES):
+    above = [tree.above(), *[tree.above().above()] * (tree.root.name == "data")]
+    for place, name in itertools.product((tree, *above), _SPLIT_FILES):
         if place.holds(name):
             path, lines = str(place.root / name), place.lines(name)
             for number, line in lines:

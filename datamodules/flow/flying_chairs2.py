@@ -5,21 +5,22 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from densefeed.datamodules.flow.base import FlowDataModule, chosen
-from densefeed.loading.tree import Tree
+from densefeed.datamodules.flow.base import FlowDataModule
+from densefeed.datamodules.flow.reader import FlowReader, chosen
 from densefeed.samples import Record
+from densefeed.storage.tree import Tree
 
 
-@dataclass(kw_only=True, eq=False)
-class FlyingChairs2DataModule(FlowDataModule):
+@dataclass(frozen=True, kw_only=True)
+class FlyingChairs2Reader(FlowReader):
     """`{train,val}/NNNNNNN-{img_0.png,img_1.png,flow_01.flo,flow_10.flo,occ_01.png,occ_10.png}`."""
 
-    direction: Literal["forward", "backward", "both"] = "forward"
+    direction: str
 
     markers: ClassVar[tuple[str, ...]] = ("train/*-img_0.png", "val/*-img_0.png")
     folder_name: ClassVar[str] = "FlyingChairs2"
 
-    def _has_occlusions(self) -> bool:
+    def has_occlusions(self) -> bool:
         return True
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
@@ -42,3 +43,10 @@ class FlyingChairs2DataModule(FlowDataModule):
 
     def official_counts(self) -> dict[str, int]:
         return {"labelled": 22_872 * (2 if self.direction == "both" else 1)}
+
+
+@dataclass(kw_only=True, eq=False)
+class FlyingChairs2DataModule(FlowDataModule):
+    direction: Literal["forward", "backward", "both"] = "forward"
+
+    reader_class = FlyingChairs2Reader

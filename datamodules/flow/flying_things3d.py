@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from densefeed.datamodules.flow.base import FlowDataModule, chosen, neighbours, numbers_in
-from densefeed.datamodules.flow.pipeline import FlowLayout
+from densefeed.datamodules.flow.base import FlowDataModule
+from densefeed.datamodules.flow.reader import FlowReader, chosen, neighbours, numbers_in
 from densefeed.errors import DataError
-from densefeed.loading.tree import Tree
 from densefeed.samples import Record
 from densefeed.settings import SettingError
+from densefeed.storage.tree import Tree
 
 _FOLDERS = {
     "full": "FlyingThings3D",
@@ -20,39 +20,28 @@ _FOLDERS = {
 _UNUSED = "all_unused_files.txt"
 
 
-@dataclass(kw_only=True, eq=False)
-class FlyingThings3DDataModule(FlowDataModule):
-    """docs/datasets.md gives the three layouts.
+@dataclass(frozen=True, kw_only=True)
+class FlyingThings3DReader(FlowReader):
+    """docs/datasets.md gives the three layouts."""
 
-    Attributes:
-        skip_unused: Leave out the very hard frames that the authors' `all_unused_files.txt` lists.
-    """
-
-    edition: Literal["full", "subset", "half_res"] = "full"
-    pass_name: Literal["clean", "final", "both"] = "clean"
-    camera: Literal["left", "right", "both"] = "left"
-    direction: Literal["forward", "backward", "both"] = "forward"
-    skip_unused: bool = False
+    edition: str
+    pass_name: str
+    camera: str
+    direction: str
+    skip_unused: bool
 
     def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.edition != "full" and self.pass_name != "clean":
-            problem = f"is {self.pass_name}, but the {self.edition} edition has only clean."
-            raise SettingError(type(self).__name__, "pass_name", problem)
         subset = self.edition == "subset"
-        if subset and self.skip_unused:
-            problem = "is true, but that list is not for the subset edition. Set it to false."
-            raise SettingError(type(self).__name__, "skip_unused", problem)
         frames = ("train/image_clean", "val/image_clean") if subset else ("frames_*pass",)
-        self.markers, self.folder_name = frames, _FOLDERS[self.edition]  # type: ignore[misc]
+        vars(self).update(markers=frames, folder_name=_FOLDERS[self.edition])
+        # With both passes, and in the subset, the leading folders tell samples apart.
+        vars(self)["id_skip"] = 0 if self.pass_name == "both" or subset else 2
 
-    def _has_occlusions(self) -> bool:
+    def has_occlusions(self) -> bool:
         return self.edition == "subset"
 
-    def _layout(self) -> FlowLayout:
-        if self.pass_name == "both" or self.edition == "subset":
-            return FlowLayout(id_skip=0)  # there the leading folders tell samples apart
-        return FlowLayout(variant=self.pass_name, id_skip=2)
+    def prediction_name(self, record: Record) -> str:
+        return f"{self.pass_name}/{record.id}.flo" if self.id_skip else f"{record.id}.flo"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         if self.edition == "subset":
@@ -125,7 +114,7 @@ class FlyingThings3DDataModule(FlowDataModule):
                 return {line for _, line in tree.lines(path)}
         raise DataError(
             f"{tree.root} has no {_UNUSED}. Download it from the dataset's page into that folder,"
-            f" or set {self._where}.skip_unused=false."
+            f" or set dataset.skip_unused=false."
         )
 
     def _subset_pairs(self, tree: Tree) -> Iterator[Record]:
@@ -148,3 +137,29 @@ class FlyingThings3DDataModule(FlowDataModule):
                 if self.occlusions:
                     files["occluded"] = f"{split}/flow_occlusions/{view}/{first:07}.png"
                 yield Record(f"{split}_{camera}_{first:07}_{second:07}", files, split)
+
+
+@dataclass(kw_only=True, eq=False)
+class FlyingThings3DDataModule(FlowDataModule):
+    """FlyingThings3D, in any of its three editions.
+
+    Attributes:
+        skip_unused: Leave out the very hard frames that the authors' `all_unused_files.txt` lists.
+    """
+
+    edition: Literal["full", "subset", "half_res"] = "full"
+    pass_name: Literal["clean", "final", "both"] = "clean"
+    camera: Literal["left", "right", "both"] = "left"
+    direction: Literal["forward", "backward", "both"] = "forward"
+    skip_unused: bool = False
+
+    reader_class = FlyingThings3DReader
+
+    def check_settings(self) -> None:
+        super().check_settings()
+        if self.edition != "full" and self.pass_name != "clean":
+            problem = f"is {self.pass_name}, but the {self.edition} edition has only clean."
+            raise SettingError(type(self).__name__, "pass_name", problem)
+        if self.edition == "subset" and self.skip_unused:
+            problem = "is true, but that list is not for the subset edition. Set it to false."
+            raise SettingError(type(self).__name__, "skip_unused", problem)

@@ -7,21 +7,60 @@ from dataclasses import dataclass
 
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.numbering import gaps, in_order
-from densefeed.datamodules.flow.pipeline import FlowLayout
-from densefeed.datamodules.splits import Split
+from densefeed.datamodules.flow.reader import FlowReader, is_png
 from densefeed.errors import DataError, warn
-from densefeed.formats.flow import FLOW_SUFFIXES, PngEncoding
+from densefeed.formats.flow import FLOW_SUFFIXES, PngEncoding, decode_png_flow
 from densefeed.formats.images import IMAGE_SUFFIXES
-from densefeed.loading.tree import Tree
-from densefeed.samples import Record
+from densefeed.loading.files import Files
+from densefeed.samples import Array, Record
+from densefeed.storage.tree import Tree
 
 
-@dataclass(kw_only=True, eq=False)
-class FlowFolderDataModule(FlowDataModule):
+@dataclass(frozen=True, kw_only=True)
+class FlowFolderReader(FlowReader):
     """`frames/<scene>/<name>.png`, with `flow/<scene>/<name>.flo` from each frame to the next.
 
     Scenes are optional, and so are `train/`, `val/` and `test/` folders around the two. Without
     those, a scene with no flow is test data, as is a bare folder of frames.
+    """
+
+    sparse: bool
+    png_encoding: PngEncoding
+    id_skip: int = 0
+
+    def is_sparse(self, record: Record) -> bool:
+        return self.sparse or (is_png(record) and self.png_encoding != "tartanair")
+
+    def read_flow(self, files: Files) -> Array:
+        if is_png(files.record):
+            return files.read_with("flow", decode_png_flow, self.png_encoding)
+        return files.read("flow")
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        has_val, pngs = tree.holds("val"), set()
+        for record in _records(tree):
+            if record.split != "test":
+                pngs.add(is_png(record))
+                yield record if has_val else record._replace(split="")
+        if self.png_encoding != "kitti" and pngs == {False}:
+            warn(f"dataset.png_encoding is not used: no flow in {tree.root} is a PNG.")
+
+    def test_records(self, tree: Tree) -> Iterator[Record]:
+        return (record for record in _records(tree) if record.split == "test")
+
+    def layout_advice(self, tree: Tree, test: bool) -> str:
+        if test:
+            return ""
+        return (
+            f"{tree.root} holds no labelled samples. They need frames/<scene>/<name>.png and"
+            " flow/<scene>/<name>.flo (or .pfm, .flo5, .npy or .png); the scene is optional, and"
+            " densefeed.formats.write_flow saves an array. Use mode=test for frames with no flow."
+        )
+
+
+@dataclass(kw_only=True, eq=False)
+class FlowFolderDataModule(FlowDataModule):
+    """A user's own frames, with or without flow.
 
     Attributes:
         sparse: Whether the known pixels are scattered, so that flow must not be interpolated.
@@ -31,30 +70,7 @@ class FlowFolderDataModule(FlowDataModule):
     sparse: bool = False
     png_encoding: PngEncoding = "kitti"
 
-    def _layout(self) -> FlowLayout:
-        return FlowLayout(sparse=self.sparse, id_skip=0, png_encoding=self.png_encoding)
-
-    def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        layout, has_val = self._layout(), tree.holds("val")
-        encodings = set()
-        for record in _records(tree):
-            if record.split != "test":
-                encodings.add(layout.chosen_encoding(record))
-                yield record if has_val else record._replace(split="")
-        if self.png_encoding != "kitti" and encodings == {None}:
-            warn(f"{self._where}.png_encoding is not used: no flow in {tree.root} is a PNG.")
-
-    def test_records(self, tree: Tree) -> Iterator[Record]:
-        return (record for record in _records(tree) if record.split == "test")
-
-    def _empty_advice(self, split: Split) -> str:
-        if split == "test" or len(self._division.index):
-            return super()._empty_advice(split)
-        return (
-            f"{self._folder} holds no labelled samples. They need frames/<scene>/<name>.png and"
-            " flow/<scene>/<name>.flo (or .pfm, .flo5, .npy or .png); the scene is optional, and"
-            " densefeed.formats.write_flow saves an array. Use mode=test for frames with no flow."
-        )
+    reader_class = FlowFolderReader
 
 
 def _records(tree: Tree) -> Iterator[Record]:

@@ -5,24 +5,21 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
-from densefeed.datamodules.flow.base import FlowDataModule, neighbours
-from densefeed.datamodules.flow.pipeline import FlowLayout
-from densefeed.loading.tree import Tree
+from densefeed.datamodules.flow.base import FlowDataModule
+from densefeed.datamodules.flow.reader import FlowReader, neighbours
 from densefeed.samples import Record
+from densefeed.storage.tree import Tree
 
 _FRAMES, _FLOWS, _TEST = "hd1k_input/image_2", "hd1k_flow_gt/flow_occ", "hd1k_challenge/image_2"
 
 
-@dataclass(kw_only=True, eq=False)
-class HD1KDataModule(FlowDataModule):
+@dataclass(frozen=True, kw_only=True)
+class HD1KReader(FlowReader):
     """`hd1k_input/image_2/SSSSSS_FFFF.png`, and `hd1k_flow_gt/flow_occ/` to match."""
 
     markers: ClassVar[tuple[str, ...]] = ("hd1k_input", "hd1k_challenge")
     folder_name: ClassVar[str] = "HD1K"
-    traits: ClassVar[tuple[str, ...]] = ("sparse",)
-
-    def _layout(self) -> FlowLayout:
-        return FlowLayout(sparse=True, id_skip=2)
+    id_skip: int = 2
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         sequences: dict[str, set[int]] = defaultdict(set)
@@ -45,3 +42,8 @@ class HD1KDataModule(FlowDataModule):
 
     def official_counts(self) -> dict[str, int]:
         return {"labelled": 1047}
+
+
+class HD1KDataModule(FlowDataModule):
+    reader_class = HD1KReader
+    traits: ClassVar[tuple[str, ...]] = ("sparse",)

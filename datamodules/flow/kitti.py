@@ -1,46 +1,39 @@
 """KITTI's flow benchmarks of 2012 and 2015."""
 
-import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from densefeed.datamodules.flow.base import FlowDataModule, numbers_in
-from densefeed.datamodules.flow.pipeline import FlowLayout
-from densefeed.loading.tree import Tree
+from densefeed.datamodules.flow.base import FlowDataModule
+from densefeed.datamodules.flow.reader import FlowReader, numbers_in
 from densefeed.samples import Record
+from densefeed.storage.tree import Tree
 
 
-@dataclass(kw_only=True, eq=False)
-class _KittiFlowDataModule(FlowDataModule):
-    """`{training,testing}/<camera>/NNNNNN_{10,11}.png`, and `training/flow_{occ,noc}/`.
+@dataclass(frozen=True, kw_only=True)
+class KittiFlowReader(FlowReader):
+    """`{training,testing}/<camera>/NNNNNN_{10,11}.png`, and `training/flow_{occ,noc}/`."""
 
-    Attributes:
-        flow_type: "occ" is every labelled pixel; "noc" only those that stay in view.
-    """
+    flow_type: str
 
-    flow_type: Literal["occ", "noc"] = "occ"
+    frame_folder: ClassVar[str]
+    submission_folder: ClassVar[str]
+    id_skip: int = 2
 
-    traits: ClassVar[tuple[str, ...]] = ("sparse",)
-    default_size: ClassVar[tuple[int, int]] = (320, 896)
-    _camera: ClassVar[str]
-    _submission_folder: ClassVar[str]
-
-    def _has_occlusions(self) -> bool:
+    def has_occlusions(self) -> bool:
         return True
 
-    def _layout(self) -> FlowLayout:
-        name = functools.partial(_submission_name, self._submission_folder)
-        return FlowLayout(sparse=True, id_skip=2, submission_name=name)
+    def submission_name(self, record: Record) -> str:
+        return f"{self.submission_folder}{record.id.split('_')[1]}_10.png"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         labels = {"flow": f"training/flow_{self.flow_type}"}
         if self.occlusions:
             labels["visible_flow"] = "training/flow_noc"
-        return self._pairs(tree, f"training/{self._camera}", labels)
+        return self._pairs(tree, f"training/{self.frame_folder}", labels)
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        return self._pairs(tree, f"testing/{self._camera}", {})
+        return self._pairs(tree, f"testing/{self.frame_folder}", {})
 
     def _pairs(self, tree: Tree, frames: str, labels: dict[str, str]) -> Iterator[Record]:
         found = (numbers_in(tree, f, r"(\d{6})_1[01]\.png") for f in (frames, *labels.values()))
@@ -51,31 +44,37 @@ class _KittiFlowDataModule(FlowDataModule):
             yield Record(f"frames_{number:06}_10_11", files)
 
 
-@dataclass(kw_only=True, eq=False)
-class KittiFlow2012DataModule(_KittiFlowDataModule):
-    """KITTI 2012, with frames in `colored_0`."""
-
+class KittiFlow2012Reader(KittiFlowReader):
     markers: ClassVar[tuple[str, ...]] = ("training/colored_0", "testing/colored_0")
     folder_name: ClassVar[str] = "KITTI2012"
-    _camera: ClassVar[str] = "colored_0"
-    _submission_folder: ClassVar[str] = ""
+    frame_folder: ClassVar[str] = "colored_0"
+    submission_folder: ClassVar[str] = ""
 
     def official_counts(self) -> dict[str, int]:
         return {"labelled": 194, "test": 195}
 
 
-@dataclass(kw_only=True, eq=False)
-class KittiFlow2015DataModule(_KittiFlowDataModule):
-    """KITTI 2015, with frames in `image_2`."""
-
+class KittiFlow2015Reader(KittiFlowReader):
     markers: ClassVar[tuple[str, ...]] = ("training/image_2/*_1?.png", "testing/image_2/*_1?.png")
     folder_name: ClassVar[str] = "KITTI2015"
-    _camera: ClassVar[str] = "image_2"
-    _submission_folder: ClassVar[str] = "flow/"
+    frame_folder: ClassVar[str] = "image_2"
+    submission_folder: ClassVar[str] = "flow/"
 
     def official_counts(self) -> dict[str, int]:
         return {"labelled": 200, "test": 200}
 
 
-def _submission_name(folder: str, record: Record) -> str:
-    return f"{folder}{record.id.split('_')[1]}_10.png"
+@dataclass(kw_only=True, eq=False)
+class _KittiFlowDataModule(FlowDataModule):
+    flow_type: Literal["occ", "noc"] = "occ"  # every labelled pixel, or those that stay in view
+
+    traits: ClassVar[tuple[str, ...]] = ("sparse",)
+    default_size: ClassVar[tuple[int, int]] = (320, 896)
+
+
+class KittiFlow2012DataModule(_KittiFlowDataModule):
+    reader_class = KittiFlow2012Reader
+
+
+class KittiFlow2015DataModule(_KittiFlowDataModule):
+    reader_class = KittiFlow2015Reader

@@ -1,16 +1,15 @@
 """Middlebury."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import ClassVar
 
 from densefeed.datamodules.flow.base import FlowDataModule
-from densefeed.loading.tree import Tree
+from densefeed.datamodules.flow.reader import FlowReader
 from densefeed.samples import Record
+from densefeed.storage.tree import Tree
 
 
-@dataclass(kw_only=True, eq=False)
-class MiddleburyDataModule(FlowDataModule):
+class MiddleburyReader(FlowReader):
     """`{other-data,eval-data}/<scene>/frame{10,11}.png`, and `other-gt-flow/<scene>/flow10.flo`."""
 
     markers: ClassVar[tuple[str, ...]] = ("other-data", "other-gt-flow", "eval-data")
@@ -26,6 +25,10 @@ class MiddleburyDataModule(FlowDataModule):
 
     def official_counts(self) -> dict[str, int]:
         return {"labelled": 8}
+
+
+class MiddleburyDataModule(FlowDataModule):
+    reader_class = MiddleburyReader
 
 
 def _frames(folder: str) -> dict[str, str]:

@@ -4,38 +4,37 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from densefeed.datamodules.flow.base import FlowDataModule, chosen, neighbours, numbers_in
-from densefeed.datamodules.flow.pipeline import FlowLayout
-from densefeed.loading.tree import Tree
+from densefeed.datamodules.flow.base import FlowDataModule
+from densefeed.datamodules.flow.reader import FlowReader, chosen, neighbours, numbers_in
 from densefeed.samples import Record
+from densefeed.storage.tree import Tree
 
 
-@dataclass(kw_only=True, eq=False)
-class SintelDataModule(FlowDataModule):
-    """`{training,test}/{clean,final}/<scene>/frame_NNNN.png`, and `training/flow/` to match.
+@dataclass(frozen=True, kw_only=True)
+class SintelReader(FlowReader):
+    """`{training,test}/{clean,final}/<scene>/frame_NNNN.png`, and `training/flow/` to match."""
 
-    Attributes:
-        mask_invalid: Whether the masks in `training/invalid`, if that is there, void the flow
-            under them. RAFT and torchvision ignore these masks.
-    """
-
-    pass_name: Literal["clean", "final", "both"] = "clean"
-    mask_invalid: bool = True
+    pass_name: str
+    mask_invalid: bool
 
     markers: ClassVar[tuple[str, ...]] = (
         *("training/clean", "training/final"),
         *("test/clean", "test/final"),
     )
     folder_name: ClassVar[str] = "MPI-Sintel"
-    default_size: ClassVar[tuple[int, int]] = (384, 768)
 
-    def _has_occlusions(self) -> bool:
+    def has_occlusions(self) -> bool:
         return True
 
-    def _layout(self) -> FlowLayout:
-        if self.pass_name == "both":
-            return FlowLayout(id_skip=1, submission_name=_submission_name)
-        return FlowLayout(variant=self.pass_name, id_skip=2, submission_name=_submission_name)
+    def __post_init__(self) -> None:
+        vars(self)["id_skip"] = 1 if self.pass_name == "both" else 2
+
+    def prediction_name(self, record: Record) -> str:
+        return f"{self.pass_name}/{record.id}.flo".removeprefix("both/")
+
+    def submission_name(self, record: Record) -> str:
+        _, pass_name, scene, frame = record.files["frame1"].split("/")
+        return f"{pass_name}/{scene}/{frame.replace('_', '').rpartition('.')[0]}.flo"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         labels = {"flow": "flow"}
@@ -51,6 +50,22 @@ class SintelDataModule(FlowDataModule):
     def official_counts(self) -> dict[str, int]:
         passes = 2 if self.pass_name == "both" else 1
         return {"labelled": 1041 * passes, "test": 552 * passes}
+
+
+@dataclass(kw_only=True, eq=False)
+class SintelDataModule(FlowDataModule):
+    """MPI Sintel, as downloaded.
+
+    Attributes:
+        mask_invalid: Whether the masks in `training/invalid`, if that is there, void the flow
+            under them. RAFT and torchvision ignore these masks.
+    """
+
+    pass_name: Literal["clean", "final", "both"] = "clean"
+    mask_invalid: bool = True
+
+    reader_class = SintelReader
+    default_size: ClassVar[tuple[int, int]] = (384, 768)
 
 
 def sintel_pairs(
@@ -75,8 +90,3 @@ def sintel_pairs(
                     files[role] = f"{top}/{folder}/{scene}/frame_{first:04}.{extension}"
                 prefix = f"{pass_name}/" if len(passes) > 1 else ""
                 yield Record(f"{prefix}{scene}/frames_{first:04}_{second:04}", files, scene=scene)
-
-
-def _submission_name(record: Record) -> str:
-    _, pass_name, scene, frame = record.files["frame1"].split("/")
-    return f"{pass_name}/{scene}/{frame.replace('_', '').rpartition('.')[0]}.flo"

@@ -5,25 +5,31 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from densefeed.datamodules.flow.base import FlowDataModule, chosen, neighbours, numbers_in
-from densefeed.datamodules.flow.pipeline import FlowLayout
-from densefeed.formats.flow import read_marked_flow
-from densefeed.loading.tree import Tree
+from densefeed.datamodules.flow.base import FlowDataModule
+from densefeed.datamodules.flow.reader import FlowReader, chosen, neighbours, numbers_in
+from densefeed.formats.decoders import decoder
+from densefeed.formats.flow import decode_flow
+from densefeed.loading.files import Role
 from densefeed.samples import Array, Record
+from densefeed.storage.tree import Tree
 
 
-@dataclass(kw_only=True, eq=False)
-class SpringDataModule(FlowDataModule):
+@dataclass(frozen=True, kw_only=True)
+class SpringReader(FlowReader):
     """`{train,test}/SSSS/frame_<camera>/`, and `train/SSSS/flow_{FW,BW}_<camera>/`."""
 
-    camera: Literal["left", "right", "both"] = "both"
-    direction: Literal["forward", "backward", "both"] = "both"
+    camera: str
+    direction: str
 
     markers: ClassVar[tuple[str, ...]] = ("train/*/frame_*", "test/*/frame_*")
     folder_name: ClassVar[str] = "spring"
 
-    def _layout(self) -> FlowLayout:
-        return FlowLayout(decode=_read_at_frame_size, submission_name=_submission_name)
+    def roles(self) -> dict[str, Role]:
+        return super().roles() | {"flow": Role(_decode_at_frame_size, needed="labelled")}
+
+    def submission_name(self, record: Record) -> str:
+        scene, name = record.id.split("/")
+        return f"{scene}/flow_{name.rpartition('_')[0]}/flow_{name}.flo5"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         return self._pairs(tree, "train")
@@ -55,6 +61,14 @@ class SpringDataModule(FlowDataModule):
                 yield Record(f"{scene}/{way}_{camera}_{first:04}", files, scene=scene)
 
 
+@dataclass(kw_only=True, eq=False)
+class SpringDataModule(FlowDataModule):
+    camera: Literal["left", "right", "both"] = "both"
+    direction: Literal["forward", "backward", "both"] = "both"
+
+    reader_class = SpringReader
+
+
 def _frame_numbers(tree: Tree, scene: str, views: list[tuple[str, str]]) -> set[int]:
     """Those that any view implies. Each view is a download of its own, and may be absent."""
     numbers: set[int] = set()
@@ -66,11 +80,7 @@ def _frame_numbers(tree: Tree, scene: str, views: list[tuple[str, str]]) -> set[
     return numbers
 
 
-def _read_at_frame_size(path: str) -> Array:
+@decoder("datamodules.flow.spring._read_at_frame_size")
+def _decode_at_frame_size(data: bytes, path: str) -> Array:
     # The truth has twice the frames' resolution, but is in the frames' pixels already.
-    return read_marked_flow(path)[::2, ::2]
-
-
-def _submission_name(record: Record) -> str:
-    scene, name = record.id.split("/")
-    return f"{scene}/flow_{name.rpartition('_')[0]}/flow_{name}.flo5"
+    return decode_flow(data, path)[::2, ::2]

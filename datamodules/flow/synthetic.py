@@ -11,29 +11,28 @@ import numpy as np
 from numpy.random import Generator
 
 from densefeed.datamodules.flow.base import FlowDataModule
-from densefeed.datamodules.flow.pipeline import FlowLayout
+from densefeed.datamodules.flow.reader import FlowReader
 from densefeed.datamodules.flow.sintel import sintel_pairs
-from densefeed.datamodules.generated import GeneratedImages, blob, texture
+from densefeed.datamodules.generated import GeneratedReader, blob, texture
 from densefeed.formats.flow import write_flow
 from densefeed.formats.images import write_image
-from densefeed.loading.tree import Tree
 from densefeed.samples import Array, Record
+from densefeed.settings import Count, Size
+from densefeed.storage.tree import Tree
 from densefeed.transforms.affine import Affine, shift
 
 _MARGIN = 24  # of background beyond the frame, for what moves into view
 
 
-@dataclass(kw_only=True, eq=False)
-class SyntheticFlowDataModule(GeneratedImages, FlowDataModule):
+@dataclass(frozen=True, kw_only=True)
+class SyntheticFlowReader(GeneratedReader, FlowReader):
     """Written once to the cache folder in Sintel's layout, and read as Sintel is."""
 
-    _name: ClassVar[str] = "synthetic-flow"
+    name: ClassVar[str] = "synthetic-flow"
+    id_skip: int = 2
 
-    def _has_occlusions(self) -> bool:
+    def has_occlusions(self) -> bool:
         return True
-
-    def _layout(self) -> FlowLayout:
-        return FlowLayout(id_skip=2)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         labels = {"flow": "flow"} | ({"occluded": "occlusions"} if self.occlusions else {})
@@ -43,7 +42,7 @@ class SyntheticFlowDataModule(GeneratedImages, FlowDataModule):
     def test_records(self, tree: Tree) -> Iterator[Record]:
         return sintel_pairs(tree, "test", ("clean",), {})
 
-    def _write_sample(self, folder: Path, split: str, number: int, rng: Generator) -> None:
+    def write_sample(self, folder: Path, split: str, number: int, rng: Generator) -> None:
         frames, flow, occluded = _scene(self.size, rng)
         top, scene = folder / ("test" if split == "test" else "training"), f"{split}_{number:04}"
         for count, frame in enumerate(frames, start=1):
@@ -51,6 +50,16 @@ class SyntheticFlowDataModule(GeneratedImages, FlowDataModule):
         if split != "test":
             write_flow(top / "flow" / scene / "frame_0001.flo", flow)
             write_image(top / "occlusions" / scene / "frame_0001.png", occluded * np.uint8(255))
+
+
+@dataclass(kw_only=True, eq=False)
+class SyntheticFlowDataModule(FlowDataModule):
+    num_samples: Count = 256
+    size: Size = (128, 192)
+
+    reader_class = SyntheticFlowReader
+    traits: ClassVar[tuple[str, ...]] = ("synthetic",)
+    default_size: ClassVar[tuple[int, int]] = (96, 128)
 
 
 def _scene(size: tuple[int, int], rng: Generator) -> tuple[list[Array], Array, Array]:

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
@@ -11,11 +11,9 @@ import torch
 from densefeed.datamodules.dataset import DatasetModule
 from densefeed.datamodules.lidar.batch_formats import BatchFormat
 from densefeed.datamodules.lidar.pipeline import LidarPipeline
-from densefeed.datamodules.lidar.scans import ScanFiles
-from densefeed.datamodules.lidar.sensing import SweptFiles, series_of
-from densefeed.datamodules.splits import Split
+from densefeed.datamodules.lidar.reader import LidarReader
 from densefeed.errors import ConfigError, suggest
-from densefeed.loading.pipeline import Source
+from densefeed.loading.derived import cache_folder
 from densefeed.samples import IGNORE, Batch
 from densefeed.settings import Count, Expect
 from densefeed.transforms.lidar import (
@@ -31,7 +29,7 @@ from densefeed.transforms.lidar import (
 from densefeed.transforms.lidar.anchors import AnchorMap
 from densefeed.transforms.lidar.curtain import LightCurtain
 from densefeed.transforms.lidar.scene import Bounds
-from densefeed.transforms.lidar.whole import SceneMotion
+from densefeed.transforms.lidar.scene_steps import SceneMotion
 from densefeed.transforms.step import Chain, Step, named
 
 _ClassNames = Annotated[
@@ -55,10 +53,11 @@ class LidarDataModule(DatasetModule):
     batch_format: BatchFormat | None = None
 
     task: ClassVar[str] = "lidar"
+    reader_class: ClassVar[type[LidarReader]] = LidarReader
     traits: ClassVar[tuple[str, ...]] = ("boxes",)
     ignore_index: ClassVar[int] = IGNORE
-    _inherited: ClassVar[tuple[str, ...]] = (
-        *DatasetModule._inherited,
+    inherited: ClassVar[tuple[str, ...]] = (
+        *DatasetModule.inherited,
         "classes",
         "curtain",
         "voxels",
@@ -70,31 +69,30 @@ class LidarDataModule(DatasetModule):
         "batch_format",
     )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        self._chain: Chain[Scene] = Chain(self._checked_steps())
+    def check_settings(self) -> None:
+        super().check_settings()
+        self._chain  # noqa: B018
         if self.seg_keep_points and self.bcl_keep_voxels:
             raise ConfigError("seg_keep_points and bcl_keep_voxels are both set. Set one to null.")
         for name in ("classes", "curtain", "targets", "bcl_keep_voxels"):
             if getattr(self, name) and "boxes" not in self.traits:
-                raise ConfigError(f"{name} is set, but {self._title} has no boxes. Leave it out.")
-        self._anchor_map = self._make_anchor_map(self.targets) if self.targets else None
+                raise ConfigError(
+                    f"{name} is set, but {self.listing.title} has no boxes. Leave it out."
+                )
+        self._anchor_map  # noqa: B018
 
-    def _scan_files(self) -> ScanFiles:
-        raise NotImplementedError
+    @functools.cached_property
+    def _chain(self) -> Chain[Scene]:
+        return Chain(self._checked_steps())
 
-    def _default_classes(self) -> Sequence[str]:
-        """The classes to use where no setting chooses any."""
-        raise NotImplementedError
-
-    def _known_classes(self, asked: Collection[str]) -> Collection[str]:
-        """The names that the dataset has. It need search no further once it has found `asked`."""
-        return self._default_classes()
+    @functools.cached_property
+    def _anchor_map(self) -> AnchorMap | None:
+        return self._make_anchor_map(self.targets) if self.targets else None
 
     @property
     def num_point_features(self) -> int:
         """C: the values of each point, x, y and z among them."""
-        return 4
+        return 4 if self.curtain else int(self.reader.num_features)
 
     @functools.cached_property
     def class_names(self) -> tuple[str, ...]:
@@ -107,15 +105,21 @@ class LidarDataModule(DatasetModule):
                     if isinstance(by_class := getattr(step, field), Mapping):
                         chosen[f"aug.{name}.{field}"] = tuple(by_class)
         asked = {name for names in chosen.values() for name in names}
-        known = self._known_classes(asked)
-        classes = tuple(self.classes or chosen["targets.anchors"] or self._default_classes())
+        default = self.reader.default_classes(self.labelled_files())
+        known = self.reader.known_classes(self.labelled_files(), asked, default)
+        classes = tuple(self.classes or chosen["targets.anchors"] or default)
+        if len(classes) >= IGNORE:
+            raise ConfigError(
+                f"The labels in {self.listing.store.root} have {len(classes)} class names, over the"
+                f" limit of {IGNORE - 1}. Choose some with dataset.classes."
+            )
         spelt = {name.casefold(): name for name in (*known, *classes)}
         for setting, names in chosen.items():
             for name in names:
                 if name.casefold() not in map(str.casefold, known):
                     raise ConfigError(
-                        f"{setting} names the class {name}, which {self._title} does not have."
-                        f" {suggest(name, known)}"
+                        f"{setting} names the class {name}, which {self.listing.title} does not"
+                        f" have. {suggest(name, known)}"
                     )
                 if (other := spelt[name.casefold()]) != name and other in classes:
                     raise ConfigError(
@@ -146,10 +150,6 @@ class LidarDataModule(DatasetModule):
         """The shape of the A anchors: kinds (by class, size and yaw), rows (y), columns (x)."""
         return self._anchor_map.shape if self._anchor_map else None
 
-    @property
-    def _title(self) -> str:
-        return type(self).__name__.removesuffix("DataModule")
-
     def _checked_steps(self) -> dict[str, Step[Scene]]:
         steps, moved_by = named(self.aug), None
         ours = (
@@ -170,8 +170,8 @@ class LidarDataModule(DatasetModule):
             if isinstance(step, PasteObjects) and step.p:
                 if "boxes" not in self.traits:
                     raise ConfigError(
-                        f"aug.{name} pastes objects, but {self._title} has no boxes. Use aug=basic"
-                        f" or aug=heavy, or set aug.{name}.p=0."
+                        f"aug.{name} pastes objects, but {self.listing.title} has no boxes. Use"
+                        f" aug=basic or aug=heavy, or set aug.{name}.p=0."
                     )
                 if moved_by:
                     raise ConfigError(
@@ -195,15 +195,15 @@ class LidarDataModule(DatasetModule):
             )
         return AnchorMap(targets, self.voxels, second=self.batch_format == "second")
 
-    def _make_pipeline(self) -> LidarPipeline:
-        files, curtain = self._scan_files(), self.curtain
+    def make_pipeline(self) -> LidarPipeline:
+        curtain = self.curtain
         return LidarPipeline(
-            files=SweptFiles(files, curtain.init_lidar_num_beams) if curtain else files,
+            reader=self.reader,
             curtain=curtain and replace(curtain, net=None),  # workers have no use for the model
             chain=self._chain,
             class_names=self.class_names,
             features=self.num_point_features,
-            cache_folder=self._cache_folder,
+            cache_folder=cache_folder(self.cache_dir),
             point_range=self.point_range,
             voxelizer=self.voxels,
             anchor_map=self._anchor_map,
@@ -213,38 +213,34 @@ class LidarDataModule(DatasetModule):
             batch_format=self.batch_format or "densefeed",
         )
 
-    def _own_sources(self, split: Split) -> list[Source]:
-        series = series_of(self.curtain, split == "train") if self.curtain else None
-        return [replace(source, series=series) for source in super()._own_sources(split)]
-
-    def _model(self) -> Any:
+    def guiding_model(self) -> Any:
         net = self.curtain.net if self.curtain else None
-        return super()._model() if net is None else net
+        return super().guiding_model() if net is None else net
 
-    def _steps(self) -> dict[str, str]:
+    def describe_steps(self) -> dict[str, str]:
         sensing = {"curtain": repr(self.curtain)} if self.curtain else {}
         stages = {"voxels": self.voxels, "targets": self.targets}
         return sensing | self._chain.describe() | {name: repr(s) for name, s in stages.items() if s}
 
-    def _conventions(self) -> dict[str, Any]:
+    def conventions(self) -> dict[str, Any]:
         shaping = [
-            name for name in LidarDataModule._inherited if name not in DatasetModule._inherited
+            name for name in LidarDataModule.inherited if name not in DatasetModule.inherited
         ]
         return {name: getattr(self, name) or None for name in shaping} | {
             "classes": self.class_names,
             "num_features": self.num_point_features,
         }
 
-    def _formatted(self, batch: Batch) -> Batch:
+    def format_batch(self, batch: Batch) -> Batch:
         # DataParallel hands each device a run of rows, whose samples must count from 0 again.
-        devices = self._owner.num_gpus or 1
+        devices = self._top_level.num_gpus or 1
         padded = self.voxels and self.voxels.padded and "num_voxels" in batch
-        if padded and devices > 1 and self._owner.loaders.shard().world_size == 1:
+        if padded and devices > 1 and self._top_level.loaders.shard().world_size == 1:
             coords = batch["coordinates" if self.batch_format == "second" else "voxel_coords"]
             coords[..., 0] %= math.ceil(len(coords) / devices)
         return batch
 
-    def _on_device(self, batch: Batch, dtype: torch.dtype) -> Batch:
+    def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
         """Class labels become int64, as losses want them. Coordinates stay float32."""
         labels = batch.keys() & {"anchor_labels", "dir_targets", "point_labels", "point_classes"}
         return batch | {key: batch[key].long() for key in labels}

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from densefeed.datamodules.lidar.collation import Part
+from densefeed.datamodules.lidar.collation import CloudRow
 from densefeed.loading.rows import Memory
 from densefeed.samples import Array
 from densefeed.transforms.lidar.boxes import second_convention
@@ -25,7 +25,7 @@ _SECOND_KEYS = {
 
 def as_second(
     batch: dict[str, Any],
-    parts: Sequence[Part],
+    parts: Sequence[CloudRow],
     class_names: Sequence[str],
     anchors: Array | None,
     fixed_size: bool,
@@ -81,7 +81,7 @@ def _frame_number(sample_id: str) -> int | str:
     return int(sample_id) if sample_id.isdecimal() else sample_id
 
 
-def as_openpcdet(batch: dict[str, Any], parts: Sequence[Part]) -> dict[str, Any]:
+def as_openpcdet(batch: dict[str, Any], parts: Sequence[CloudRow]) -> dict[str, Any]:
     """All numbers are float32, as its `load_data_to_gpu` hands them to a model."""
     if "boxes" in batch:
         columns = [batch.pop("boxes"), batch.pop("box_classes")[..., None]]

@@ -14,7 +14,7 @@ from densefeed.transforms.lidar.voxels import Grouping, Voxelizer
 
 
 @dataclass(slots=True)
-class Part:
+class CloudRow:
     """What one sample brings to a batch, beside the arrays of fixed shape.
 
     Attributes:
@@ -33,7 +33,7 @@ class Part:
 
 
 def join_clouds(
-    parts: Sequence[Part], voxelizer: Voxelizer | None, memory: Memory
+    parts: Sequence[CloudRow], voxelizer: Voxelizer | None, memory: Memory
 ) -> dict[str, Any]:
     """Points and voxels in one go, as copying a cloud brings it into the CPU's cache."""
     counts = [len(part.points) for part in parts]
@@ -75,7 +75,7 @@ def join_clouds(
     return joined
 
 
-def join_boxes(parts: Sequence[Part]) -> dict[str, Any]:
+def join_boxes(parts: Sequence[CloudRow]) -> dict[str, Any]:
     """Padded with zeros, to one row at least, so that a model may reduce over that axis."""
     joined = {}
     for key, first in parts[0].per_box.items():

@@ -5,40 +5,30 @@ box, its class, its difficulty and its number of points).
 """
 
 import functools
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from densefeed.errors import DataError
-from densefeed.loading.batches import naming
+from densefeed.loading.cache import Cache
 from densefeed.loading.derived import derive, file_stamps
-from densefeed.loading.index import Index
-from densefeed.samples import LidarSample, Record
+from densefeed.loading.pipeline import Source
+from densefeed.samples import read_only
 from densefeed.transforms.lidar.boxes import find_owners
-from densefeed.transforms.lidar.scene import ObjectDatabase, read_only
+from densefeed.transforms.lidar.scene import ObjectDatabase
 
 FORMAT_VERSION = 1
-
-_CORRECTIONS = 1  # raise it with each `corrected` decoder of scans or boxes
 
 
 class StoredObjects:
     """One training split's objects. Each process maps the same file, so they share its pages."""
 
-    def __init__(
-        self,
-        index: Index,
-        read: Callable[[Record], LidarSample],
-        settings: object,
-        features: int,
-        cache: Path,
-    ) -> None:
-        """`settings` is whatever else decides what `read` returns, with a telling repr."""
-        self.index, self._features = index, features
-        inputs = (FORMAT_VERSION, _CORRECTIONS, settings, file_stamps(index))
-        self._folder = derive(cache, "objects", inputs, functools.partial(_build, index, read))
+    def __init__(self, source: Source, settings: object, features: int, cache: Path) -> None:
+        """`settings` is whatever else decides what the source reads, with a telling repr."""
+        self.index, self._features = source.index, features
+        inputs = (FORMAT_VERSION, settings, file_stamps(source.index))
+        self._folder = derive(cache, "objects", inputs, functools.partial(_build, source))
 
     @functools.cached_property
     def database(self) -> ObjectDatabase:
@@ -66,12 +56,12 @@ class StoredObjects:
         return {name: value for name, value in vars(self).items() if name != "database"}
 
 
-def _build(index: Index, read: Callable[[Record], LidarSample], folder: Path) -> None:
+def _build(source: Source, folder: Path) -> None:
     rows = []
     with open(folder / "points.bin", "wb") as file:
-        for record in index:
-            with naming(record.id):
-                sample = read(record)
+        for record in source.index:
+            with source.naming(record.id):
+                sample = source.read(record, Cache())
             if sample.boxes is None or sample.classes is None:
                 continue
             for b in np.flatnonzero(sample.classes):

@@ -1,45 +1,42 @@
 """The way of a scan to a batch: steps, then points, voxels and targets."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
-from densefeed.datamodules.dataset import TaskPipeline
 from densefeed.datamodules.lidar import batch_formats, collation, predictions, sensing
-from densefeed.datamodules.lidar.collation import Part
+from densefeed.datamodules.lidar.collation import CloudRow
 from densefeed.datamodules.lidar.database import StoredObjects
-from densefeed.datamodules.lidar.scans import ScanFiles
+from densefeed.datamodules.lidar.reader import LidarReader
 from densefeed.errors import ConfigError
-from densefeed.loading.cache import Cache
-from densefeed.loading.index import Index
-from densefeed.loading.order import Key
-from densefeed.loading.pipeline import Moment
+from densefeed.loading.files import Files
+from densefeed.loading.order import Key, Series
+from densefeed.loading.pipeline import Moment, Pipeline, Source
 from densefeed.loading.rows import Row, Rows
-from densefeed.samples import IGNORE, Array, Batch, Draws, LidarSample, Record
+from densefeed.samples import IGNORE, Array, Batch, Draws, LidarSample, read_only
 from densefeed.transforms.lidar import PasteObjects, Scene, Voxelizer, point_sets
 from densefeed.transforms.lidar.anchors import AnchorMap
 from densefeed.transforms.lidar.curtain import LightCurtain
-from densefeed.transforms.lidar.scene import Bounds, check_boxes, inside, read_only
-from densefeed.transforms.step import Chain, Params
+from densefeed.transforms.lidar.scene import Bounds, check_boxes, inside
+from densefeed.transforms.step import Chain
 
 
-@dataclass(frozen=True, slots=True)
-class ScenePlan:
-    """The scene after its steps. `draws` is None in validation and test."""
+class Detections(NamedTuple):
+    """One scan's predicted boxes, float64 [K,7] in its own frame. `step` counts light curtains."""
 
-    scene: Scene
-    params: dict[str, Params]
-    draws: Draws | None
+    names: list[str]
+    boxes: Array
+    scores: Array
+    step: int | None = None
 
 
 @dataclass(kw_only=True, eq=False)
-class LidarPipeline(TaskPipeline):
+class LidarPipeline(Pipeline[LidarSample, Scene]):
     """`draw`, `render` and `collate` touch no file: they take any `LidarSample`.
 
     Attributes:
@@ -48,7 +45,7 @@ class LidarPipeline(TaskPipeline):
         keep_voxels: Likewise, for points or voxel means with targets of their own.
     """
 
-    files: ScanFiles
+    reader: LidarReader
     chain: Chain[Scene]
     class_names: tuple[str, ...]
     features: int
@@ -63,20 +60,28 @@ class LidarPipeline(TaskPipeline):
     batch_format: batch_formats.BatchFormat = "densefeed"
 
     def __post_init__(self) -> None:
+        self.roles = self.reader.roles()
         self.bounds = self.point_range or (self.voxelizer.range if self.voxelizer else None)
         self._objects: StoredObjects | None = None
 
-    def prepare(self, training: Index) -> None:
-        pastes = any(isinstance(s, PasteObjects) and s.p for s in self.chain.steps.values())
-        if pastes and not (self._objects and self._objects.index is training):
-            read = functools.partial(self.read, cache=Cache())
-            self._objects = StoredObjects(
-                training, read, self.files, self.features, self.cache_folder
-            )
+    def series(self, training: bool) -> Series | None:
+        return sensing.series_of(self.curtain, training) if self.curtain else None
 
-    def read(self, record: Record, cache: Cache) -> LidarSample:
-        sample = self.files.read(record, cache)
-        sample.id = record.id
+    def prepare(self, training: Source) -> None:
+        pastes = any(isinstance(s, PasteObjects) and s.p for s in self.chain.steps.values())
+        if pastes and not (self._objects and self._objects.index is training.index):
+            beams = self.curtain and self.curtain.init_lidar_num_beams
+            settings = (self.reader, self.roles, self.class_names, beams)
+            self._objects = StoredObjects(training, settings, self.features, self.cache_folder)
+
+    def read(self, files: Files) -> LidarSample:
+        sample: LidarSample
+        if self.curtain:
+            scene = self.reader.read_depth(files, self.class_names)
+            sample = sensing.first_sweep(*scene, self.curtain.init_lidar_num_beams)
+        else:
+            sample = self.reader.read(files, self.class_names)
+        sample.id = files.record.id
         return sample
 
     def unlabel(self, sample: LidarSample) -> LidarSample:
@@ -90,7 +95,7 @@ class LidarPipeline(TaskPipeline):
     def finish(self, keys: Sequence[Key], samples: Sequence[Any], moment: Moment) -> Sequence[Any]:
         return sensing.sense(self.curtain, keys, samples, moment) if self.curtain else samples
 
-    def draw(self, sample: LidarSample, draws: Draws | None) -> ScenePlan:
+    def draw(self, sample: LidarSample, draws: Draws | None) -> Scene:
         scene = Scene(
             sample,
             self.class_names,
@@ -98,15 +103,16 @@ class LidarPipeline(TaskPipeline):
             database=self._objects.database if self._objects else None,
             label_points=bool(self.point_classes),
         )
-        return ScenePlan(scene, self.chain.run(scene, draws), draws)
+        self.chain.run(scene, draws)
+        return scene
 
-    def render(self, sample: LidarSample, plan: ScenePlan, row: Row) -> None:
-        scene, training = plan.scene, plan.draws is not None
+    def render(self, plan: Scene, row: Row) -> None:
+        scene, sample, training = plan, plan.sample, plan.draws is not None
         points, rows = scene.cloud()
         if self.bounds and (self.point_range or self.keep_points or self.keep_voxels):
             within = inside(points, self.bounds, 3)
             points, rows = points[within], rows[within]
-        part = row.part = Part(sample, training, scene.matrix, points)
+        part = row.part = CloudRow(sample, training, scene.matrix, points)
         check_boxes(scene.boxes)  # a step may have changed them in place
         wanted = scene.traits["classes"] > 0
         boxes, traits = scene.boxes.compress(wanted, 0), scene.traits.compress(wanted)
@@ -152,7 +158,7 @@ class LidarPipeline(TaskPipeline):
         fixed[: len(chosen)], fixed_rows[: len(chosen)] = points[chosen], rows[chosen]
         return fixed, fixed_rows, min(len(points), size)
 
-    def _label_points(self, scene: Scene, rows: Array, part: Part, real: int) -> None:
+    def _label_points(self, scene: Scene, rows: Array, part: CloudRow, real: int) -> None:
         part.per_point["point_index"] = np.where(rows < len(scene.sample.points), rows, -1)
         if scene.point_labels is not None:
             labels = part.per_point["point_labels"] = np.append(
@@ -161,7 +167,7 @@ class LidarPipeline(TaskPipeline):
             if not part.training:  # or a repeated point would be scored twice
                 labels[real:] = IGNORE
 
-    def _target_points(self, boxes: Array, traits: Array, part: Part, real: int) -> None:
+    def _target_points(self, boxes: Array, traits: Array, part: CloudRow, real: int) -> None:
         owners, targets = point_sets.point_targets(part.points, boxes)
         classes = np.append(traits["classes"], 0)[owners].astype(np.int32)
         importance = np.append(traits["importance"], np.float32(1))[owners]
@@ -200,27 +206,24 @@ class LidarPipeline(TaskPipeline):
             batch_formats.as_openpcdet(batch, parts) if self.batch_format == "openpcdet" else batch
         )
 
-    def write(
-        self,
-        record: Record,
-        batch: Batch,
-        row: int,
-        prediction: Any,
-        folder: Path,
-        submission: bool,
-    ) -> Path:
-        """Both benchmarks take the same layout as any other use, so `submission` is not read."""
+    def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Any:
+        """`Detections`, or uint8 [N]: a class for each point of the scan."""
         if isinstance(prediction, Mapping):
             second = self.batch_format == "second"
             found = predictions.source_boxes(prediction, batch, row, self.class_names, second)
-            folder = folder / f"step{int(batch['step'][row])}" if self.curtain else folder
-            return self.files.write_boxes(record, *found, folder)
+            return Detections(*found, int(batch["step"][row]) if self.curtain else None)
         if self.curtain:
             raise ConfigError(
                 "Classes for points cannot be saved with light curtains, whose points are in no"
                 " file. Predict boxes, or set curtain=none."
             )
-        points = self.files.read(record, Cache()).points
         classes = self.point_classes or len(self.class_names) + 1
-        labels = predictions.source_point_labels(prediction, batch, row, points, classes)
-        return self.files.write_point_labels(record, labels, folder)
+        points = self.read(files).points
+        return predictions.source_point_labels(prediction, batch, row, points, classes)
+
+    def save(self, result: Any, files: Files, folder: Path, submission: bool) -> Path:
+        """Both benchmarks take the same layout as any other use, so `submission` is not read."""
+        if not isinstance(result, Detections):
+            return self.reader.save_point_labels(files.record, result, folder)
+        folder = folder if result.step is None else folder / f"step{result.step}"
+        return self.reader.save_boxes(files, *result[:3], folder)

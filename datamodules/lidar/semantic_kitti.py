@@ -1,6 +1,6 @@
 """SemanticKITTI: a class for each point of KITTI's odometry scans."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -8,14 +8,15 @@ from typing import ClassVar
 import numpy as np
 
 from densefeed.datamodules.lidar.base import LidarDataModule
-from densefeed.datamodules.lidar.scans import ScanFiles, scan_names
-from densefeed.errors import ConfigError, suggest, warn
-from densefeed.formats.files import damaged
-from densefeed.formats.points import read_cloud, read_point_ids, write_point_ids
-from densefeed.loading.cache import Cache
-from densefeed.loading.tree import Tree
+from densefeed.datamodules.lidar.reader import LidarReader, set_point_labels
+from densefeed.datamodules.lidar.scan_lists import scan_names
+from densefeed.errors import ConfigError, damaged, suggest, warn
+from densefeed.formats.decoders import decoder
+from densefeed.formats.points import decode_cloud, decode_point_ids, write_point_ids
+from densefeed.loading.files import Files, Role
 from densefeed.samples import IGNORE, Array, LidarSample, Record
 from densefeed.settings import Natural
+from densefeed.storage.tree import Tree
 
 # The ids in the files that each class stands for. Predictions are written as the first.
 _IDS = {
@@ -44,16 +45,15 @@ _UNKNOWN = IGNORE - 1
 _OFFICIAL = {"train": (*range(8), 9, 10), "val": (8,), "test": tuple(range(11, 22))}
 
 
-@dataclass(kw_only=True, eq=False)
-class SemanticKittiDataModule(LidarDataModule):
+@dataclass(frozen=True, kw_only=True)
+class SemanticKittiReader(LidarReader):
     """The 19 classes of the benchmark. Sequences are named as "08" or as 8; None is official."""
 
-    train_sequences: Sequence[str | Natural] | None = None
-    val_sequences: Sequence[str | Natural] | None = None
-    test_sequences: Sequence[str | Natural] | None = None
+    train_sequences: Sequence[str | int] | None
+    val_sequences: Sequence[str | int] | None
+    test_sequences: Sequence[str | int] | None
 
     markers: ClassVar[tuple[str, ...]] = ("sequences/[0-9][0-9]",)
-    traits: ClassVar[tuple[str, ...]] = ()
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         sequences = self._sequences(tree)
@@ -90,11 +90,36 @@ class SemanticKittiDataModule(LidarDataModule):
                 warn(f"{tree.root} lacks the {split} sequences {', '.join(absent)}.")
         return sequences
 
-    def _default_classes(self) -> Sequence[str]:
+    def roles(self) -> dict[str, Role]:
+        return {"scan": Role(decode_cloud), "labels": Role(_decode_classes, needed="labelled")}
+
+    def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
         return tuple(_IDS)
 
-    def _scan_files(self) -> ScanFiles:
-        return _SemanticFiles()
+    def with_labels(
+        self, sample: LidarSample, files: Files, class_names: tuple[str, ...]
+    ) -> LidarSample:
+        if files.has("labels"):
+            set_point_labels(sample, files, "labels")
+        return sample
+
+    def save_point_labels(self, record: Record, labels: Array, folder: Path) -> Path:
+        sequence, frame = record.id.split("/")
+        path = folder / "sequences" / sequence / "predictions" / f"{frame}.label"
+        first_ids = np.zeros(256, np.uint32)
+        first_ids[: len(_IDS)] = [ids[0] for ids in _IDS.values()]
+        write_point_ids(path, first_ids[labels])
+        return path
+
+
+@dataclass(kw_only=True, eq=False)
+class SemanticKittiDataModule(LidarDataModule):
+    train_sequences: Sequence[str | Natural] | None = None
+    val_sequences: Sequence[str | Natural] | None = None
+    test_sequences: Sequence[str | Natural] | None = None
+
+    reader_class = SemanticKittiReader
+    traits: ClassVar[tuple[str, ...]] = ()
 
 
 def _records(tree: Tree, sequence: str, split: str) -> Iterator[Record]:
@@ -109,31 +134,12 @@ def _records(tree: Tree, sequence: str, split: str) -> Iterator[Record]:
         yield Record(f"{sequence}/{frame}", files, split, sequence)
 
 
-@dataclass(frozen=True)
-class _SemanticFiles(ScanFiles):
-    def read(self, record: Record, cache: Cache) -> LidarSample:
-        sample = LidarSample(cache.fetch(record.path("scan"), read_cloud))
-        if "labels" in record.files:
-            labels = sample.point_labels = cache.fetch(record.path("labels"), _read_classes)
-            if len(labels) != len(sample.points):
-                scan = f"{record.path('scan')} has {len(sample.points):,} points"
-                raise damaged(record.path("labels"), f"has {len(labels):,} labels, but {scan}")
-        return sample
-
-    def write_point_labels(self, record: Record, labels: Array, folder: Path) -> Path:
-        sequence, frame = record.id.split("/")
-        path = folder / "sequences" / sequence / "predictions" / f"{frame}.label"
-        first_ids = np.zeros(256, np.uint32)
-        first_ids[: len(_IDS)] = [ids[0] for ids in _IDS.values()]
-        write_point_ids(path, first_ids[labels])
-        return path
-
-
-def _read_classes(path: str) -> Array:
+@decoder("datamodules.lidar.semantic_kitti._read_classes")
+def _decode_classes(data: bytes, path: str) -> Array:
     table = np.full(1 << 16, _UNKNOWN, np.uint8)
     for number, ids in (*enumerate(_IDS.values()), (IGNORE, _IGNORED_IDS)):
         table[list(ids)] = number
-    stored = read_point_ids(path)
+    stored = decode_point_ids(data, path)
     classes: Array = table.take(stored)
     if (unknown := classes == _UNKNOWN).any():
         raise damaged(path, f"holds the id {stored[unknown][0]}, which is no SemanticKITTI class")

@@ -3,21 +3,17 @@
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from densefeed.datamodules.lidar.scans import ScanFiles
 from densefeed.errors import warn
-from densefeed.loading.cache import Cache
 from densefeed.loading.order import Key, Series
 from densefeed.loading.pipeline import Moment
-from densefeed.samples import Array, Draws, LidarSample, Record
-from densefeed.transforms.lidar.curtain import LightCurtain, SparsifyReturn, asking, policies
+from densefeed.samples import Array, Draws, LidarSample, read_only
+from densefeed.transforms.lidar.curtain import LightCurtain, SparsifyReturn, model_maps, policies
 from densefeed.transforms.lidar.curtain.depth import DepthImage
 from densefeed.transforms.lidar.curtain.uncertainty import Uncertainty, prior
-from densefeed.transforms.lidar.scene import read_only
 
 NO_MODEL = "There is no model, so curtains follow a simple prior that is updated from the returns."
 
@@ -38,23 +34,11 @@ class SweptSample(LidarSample):
     looks: tuple[Look, ...] = ()
 
 
-@dataclass(frozen=True)
-class SweptFiles(ScanFiles):
-    """Another dataset's scenes, as a LiDAR with few beams sees them."""
-
-    files: ScanFiles
-    beams: int
-
-    def read(self, record: Record, cache: Cache) -> SweptSample:
-        sample, depth = self.files.read_depth(record, cache)
-        sample.points = read_only(depth.lidar(self.beams), np.float32)
-        values = {f.name: getattr(sample, f.name) for f in dataclasses.fields(sample)}
-        return SweptSample(**values, depth=depth)
-
-    def write_boxes(
-        self, record: Record, names: Sequence[str], boxes: Array, scores: Array, folder: Path
-    ) -> Path:
-        return self.files.write_boxes(record, names, boxes, scores, folder)
+def first_sweep(sample: LidarSample, depth: DepthImage, beams: int) -> SweptSample:
+    """A scene as a LiDAR with few beams sees it."""
+    values = {f.name: getattr(sample, f.name) for f in dataclasses.fields(sample)}
+    values["points"] = read_only(depth.lidar(beams), np.float32)
+    return SweptSample(**values, depth=depth)
 
 
 def series_of(curtain: LightCurtain, training: bool) -> Series:
@@ -86,7 +70,7 @@ def sense(
     training = keys[0].epoch is not None
     sharing = not training if curtain.use_cache is None else curtain.use_cache
     guided = follows_model(curtain)
-    net = asking.unwrapped(moment.model) if guided and moment.model is not None else None
+    net = model_maps.unwrapped(moment.model) if guided and moment.model is not None else None
     if guided and net is None and moment.kept is not None:
         warn(f"{NO_MODEL} Give a Trainer the DataModule itself, or set dm.curtain.net.")
 
@@ -101,14 +85,14 @@ def sense(
     # In training the weights change after every batch, so there nothing is kept.
     kept = moment.kept if sharing and not training and moment.kept is not None else {}
     stamp, earlier = kept.pop("curtains", (None, {}))
-    if (resumed := earlier.keys() & tracks.keys()) and stamp == asking.weights_stamp(net):
+    if (resumed := earlier.keys() & tracks.keys()) and stamp == model_maps.weights_stamp(net):
         for name in resumed:
             tracks[name].looks = earlier[name]
 
     while behind := [track for track in tracks.values() if len(track.looks) < track.wanted]:
         maps: Sequence[Uncertainty | None] = [None] * len(behind)
         if net is not None:
-            maps = asking.ask(net, [track.cloud() for track in behind])
+            maps = model_maps.ask(net, [track.cloud() for track in behind])
         elif guided:
             maps = [_prior(track) for track in behind]
         for track, unsure in zip(behind, maps, strict=True):
@@ -116,7 +100,7 @@ def sense(
 
     unfinished = {n: t.looks for n, t in tracks.items() if 0 < len(t.looks) < curtain.lc_horizon}
     if unfinished and kept is moment.kept:
-        kept["curtains"] = asking.weights_stamp(net), unfinished
+        kept["curtains"] = model_maps.weights_stamp(net), unfinished
     steps = [0 if key.filler else key.step for key in keys]
     return [
         dataclasses.replace(

@@ -7,21 +7,19 @@ from typing import ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from densefeed.datamodules.generated import Generated
+from densefeed.datamodules.generated import GeneratedReader
 from densefeed.datamodules.lidar import streets
-from densefeed.datamodules.lidar.kitti_object import KittiFiles, KittiObjectDataModule
-from densefeed.datamodules.lidar.scans import ScanFiles
+from densefeed.datamodules.lidar.kitti_object import KittiObjectDataModule, KittiObjectReader
 from densefeed.formats import kitti
-from densefeed.formats.depth import read_depth
-from densefeed.formats.files import write_bytes
+from densefeed.formats.depth import decode_depth
 from densefeed.formats.images import write_image
-from densefeed.loading.cache import Cache
-from densefeed.loading.tree import Tree
-from densefeed.samples import LidarSample, Record
+from densefeed.loading.files import Files, Role
+from densefeed.samples import LidarSample, read_only
 from densefeed.settings import Count
+from densefeed.storage.tree import Tree
+from densefeed.storage.writing import append_bytes, write_bytes
 from densefeed.transforms.lidar.boxes import count_points
 from densefeed.transforms.lidar.curtain.depth import DepthImage
-from densefeed.transforms.lidar.scene import read_only
 
 _FEWEST_POINTS = 8  # an object with fewer in view is taken out of its street
 _OCCLUSION_LEVELS = (0.85, 0.5)  # the shares seen, below which an object is partly, largely hidden
@@ -40,31 +38,34 @@ _CAMERA = np.array(
 )
 
 
-@dataclass(kw_only=True, eq=False)
-class SyntheticLidarDataModule(Generated, KittiObjectDataModule):
+@dataclass(frozen=True, kw_only=True)
+class SyntheticLidarReader(GeneratedReader, KittiObjectReader):
     """Written once to the cache folder in KITTI's layout, and read as KITTI is.
 
     Each record also has a `depth` file: a 16-bit PNG in centimetres, 65535 in the sky.
     """
 
-    num_samples: Count = 160
+    size: tuple[int, int] = streets.IMAGE_SIZE
 
-    traits: ClassVar[tuple[str, ...]] = ("boxes", "synthetic")
-    _name: ClassVar[str] = "synthetic-lidar"
+    name: ClassVar[str] = "synthetic-lidar"
 
     def official_counts(self) -> dict[str, int]:
         return {}
 
-    def _recipe(self) -> object:
-        return streets.IMAGE_SIZE
+    def roles(self) -> dict[str, Role]:
+        return super().roles() | {"depth": Role(decode_depth)}
 
-    def _frame_files(self, tree: Tree, part: str, frame: str) -> dict[str, str]:
-        return super()._frame_files(tree, part, frame) | {"depth": f"{part}/depth_2/{frame}.png"}
+    def frame_files(self, tree: Tree, part: str, frame: str) -> dict[str, str]:
+        return super().frame_files(tree, part, frame) | {"depth": f"{part}/depth_2/{frame}.png"}
 
-    def _scan_files(self) -> ScanFiles:
-        return _StreetFiles(self.class_names, self.field_of_view)
+    def read_depth(
+        self, files: Files, class_names: tuple[str, ...]
+    ) -> tuple[LidarSample, DepthImage]:
+        sample = LidarSample(np.empty((0, 4)), camera=_CAMERA, image_size=streets.IMAGE_SIZE)
+        depth = DepthImage(files.read("depth"), 0.01, streets.FOCAL_LENGTH)
+        return self.with_labels(sample, files, class_names), depth
 
-    def _write_sample(self, folder: Path, split: str, number: int, rng: Generator) -> None:
+    def write_sample(self, folder: Path, split: str, number: int, rng: Generator) -> None:
         street = streets.random_street(rng)
         points = read_only(streets.scan(street, rng)[0], np.float32)
         in_view = kitti.points_in_view(points, kitti.lidar_to_pixels(_CAMERA), _HEIGHT, _WIDTH)
@@ -87,14 +88,12 @@ class SyntheticLidarDataModule(Generated, KittiObjectDataModule):
             kitti.write_labels(labels, street.names, street.boxes, _CAMERA, size, occlusion=hidden)
             plane = f"# Plane\nWIDTH 4\nHEIGHT 1\n0 -1 0 {streets.SENSOR_HEIGHT}\n"
             write_bytes(part / "planes" / f"{frame}.txt", plane.encode())
-        (folder / "ImageSets").mkdir(exist_ok=True)
-        with open(folder / "ImageSets" / f"{split}.txt", "a") as listing:
-            listing.write(f"{frame}\n")
+        append_bytes(folder / "ImageSets" / f"{split}.txt", f"{frame}\n".encode())
 
 
-@dataclass(frozen=True)
-class _StreetFiles(KittiFiles):
-    def read_depth(self, record: Record, cache: Cache) -> tuple[LidarSample, DepthImage]:
-        sample = LidarSample(np.empty((0, 4)), camera=_CAMERA, image_size=streets.IMAGE_SIZE)
-        values = cache.fetch(record.path("depth"), read_depth)
-        return self._labelled(sample, record, cache), DepthImage(values, 0.01, streets.FOCAL_LENGTH)
+@dataclass(kw_only=True, eq=False)
+class SyntheticLidarDataModule(KittiObjectDataModule):
+    num_samples: Count = 160
+
+    reader_class = SyntheticLidarReader
+    traits: ClassVar[tuple[str, ...]] = ("boxes", "synthetic")

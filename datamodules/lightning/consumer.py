@@ -25,8 +25,24 @@ def current_consumer(attached: Any) -> Consumer:
         module = frame.f_globals.get("__name__")
         fetching |= module in _FETCHERS
         if module in _TRAINERS and hasattr(trainer := frame.f_locals.get("self"), "fit_loop"):
-            return TrainerConsumer(trainer, fetching, peeking=not fetching)
-    return Consumer() if attached is None else TrainerConsumer(attached)
+            return _consumer_of(trainer, fetching, peeking=not fetching)
+    return Consumer() if attached is None else _consumer_of(attached, False, peeking=False)
+
+
+def _consumer_of(trainer: Any, fetching: bool, peeking: bool) -> Consumer:
+    running, batches = trainer.state.status == "running", trainer.fit_loop.epoch_loop.batch_progress
+    resumed = fetching and trainer.training and trainer.ckpt_path and batches.total.processed
+    kinds = {cls.__name__ for callback in trainer.callbacks for cls in type(callback).__mro__}
+    return TrainerConsumer(
+        *(trainer, fetching, peeking, running),
+        trains=not running or trainer.state.fn == "fit",
+        overfits=running and bool(trainer.overfit_batches),
+        tunes_batch_size="BatchSizeFinder" in kinds,
+        epoch_ended=trainer.is_last_batch,
+        # So it does after resuming at an epoch's end, with `max_steps` and no validation.
+        overruns=bool(resumed and 0 < trainer.num_training_batches <= batches.current.ready),
+        resumed_at=(resumed, trainer.num_training_batches) if resumed else None,
+    )
 
 
 @dataclass(frozen=True)
@@ -37,39 +53,6 @@ class TrainerConsumer(Consumer):
     def cuda_device(self) -> int | None:
         device = self.trainer.strategy.root_device
         return (device.index or 0) if device.type == "cuda" else None
-
-    @property
-    def running(self) -> bool:
-        return bool(self.trainer.state.status == "running")
-
-    @property
-    def trains(self) -> bool:
-        return not self.running or self.trainer.state.fn == "fit"
-
-    @property
-    def overfits(self) -> bool:
-        return self.running and bool(self.trainer.overfit_batches)
-
-    @property
-    def tunes_batch_size(self) -> bool:
-        kinds = (cls for callback in self.trainer.callbacks for cls in type(callback).__mro__)
-        return any(cls.__name__ == "BatchSizeFinder" for cls in kinds)
-
-    @property
-    def epoch_ended(self) -> bool:
-        return bool(self.trainer.is_last_batch)
-
-    @property
-    def overruns(self) -> bool:
-        # So it does after resuming at an epoch's end, with `max_steps` and no validation.
-        taken = self.trainer.fit_loop.epoch_loop.batch_progress.current.ready
-        return bool(self.resumed_at() and 0 < self.trainer.num_training_batches <= taken)
-
-    def resumed_at(self) -> tuple[int, int] | None:
-        if not (self.fetching and self.trainer.training and self.trainer.ckpt_path):
-            return None
-        done = self.trainer.fit_loop.epoch_loop.batch_progress.total.processed
-        return (done, self.trainer.num_training_batches) if done else None
 
     def restore_loaders(self) -> None:
         # Lightning hands a checkpoint's states to the loaders only if it builds them after it has

@@ -11,7 +11,7 @@ from densefeed.samples import Batch
 
 
 class TrainerHooks(LightningDataModule):
-    def _on_device(self, batch: Batch, dtype: torch.dtype) -> Batch:
+    def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
         """Finish a batch that has reached its device; a second call must change nothing.
 
         `dtype` is the float type for the model's inputs. Labels keep their own.
@@ -20,7 +20,7 @@ class TrainerHooks(LightningDataModule):
 
     def to_device(self, batch: Batch, device: torch.device | str) -> Batch:
         """Move a batch and normalise its images. A Trainer does this by itself."""
-        return self._on_device(move_data_to_device(batch, torch.device(device)), torch.float32)
+        return self.finish_batch(move_data_to_device(batch, torch.device(device)), torch.float32)
 
     @property
     def trainer(self) -> Any:
@@ -35,9 +35,8 @@ class TrainerHooks(LightningDataModule):
             connector._datahook_selector = _HookSelector(selector)
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
-        if self.trainer is None:
-            return batch
-        return self.trainer.lightning_module.on_before_batch_transfer(batch, dataloader_idx)
+        model = getattr(self.trainer, "lightning_module", None)
+        return batch if model is None else model.on_before_batch_transfer(batch, dataloader_idx)
 
     def transfer_batch_to_device(
         self, batch: Any, device: torch.device, dataloader_idx: int
@@ -46,7 +45,7 @@ class TrainerHooks(LightningDataModule):
             return self.to_device(batch, device)
         model, dtype = self.trainer.lightning_module, input_dtype(self.trainer.precision_plugin)
         moved = model.transfer_batch_to_device(batch, device, dataloader_idx)
-        return self._on_device(moved, dtype) if isinstance(moved, dict) else moved
+        return self.finish_batch(moved, dtype) if isinstance(moved, dict) else moved
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_trainer": None}  # a Trainer attaches itself again in each process

@@ -30,7 +30,7 @@ def mark(batch: Batch, finish: Finish) -> None:
     """Have a watched Trainer leave the batch's floats alone, and `finish` it on the device."""
     for value in batch.values():
         if isinstance(value, dict):
-            mark(value, _unchanged)
+            mark(value, lambda inner, _: inner)
         elif isinstance(value, torch.Tensor):
             _finishers[value] = finish
 
@@ -39,10 +39,6 @@ def input_dtype(precision: Any) -> torch.dtype:
     """The float type that a precision plugin gives to a model's inputs."""
     dtype: torch.dtype = type(precision).convert_input(precision, torch.empty(0)).dtype
     return dtype
-
-
-def _unchanged(batch: Batch, dtype: torch.dtype) -> Batch:
-    return batch
 
 
 class _Hidden:

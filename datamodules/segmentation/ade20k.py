@@ -1,13 +1,13 @@
 """The ADE20K scene-parsing challenge."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.classes import Classes, hex_colors
-from densefeed.loading.tree import Tree
+from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.samples import IGNORE, Record
+from densefeed.storage.tree import Tree
 
 _NAMES = """
 wall, building, sky, floor, tree, ceiling, road, bed, windowpane, grass, cabinet, sidewalk,
@@ -40,19 +40,16 @@ ff007a fff500 0abed4 d6ff00 00ccff 1400ff ffff00 0099ff 0029ff 00ffcc 2900ff 29f
 """
 
 
-@dataclass(kw_only=True, eq=False)
-class Ade20kDataModule(SegmentationDataModule):
+class Ade20kReader(SegmentationReader):
     """`{images,annotations}/{training,validation}/`, with `release_test/` beside or in it."""
 
     markers: ClassVar[tuple[str, ...]] = ("images/*/ADE_*.jpg",)
     folder_name: ClassVar[str] = "ADEChallengeData2016"
+    submission_name: ClassVar[str] = "{id}.png"
 
-    def _make_classes(self) -> Classes:
+    def mask_classes(self) -> Classes:
         names = " ".join(_NAMES.split()).split(", ")
         return Classes.counting(names, 1, ignored=[0, IGNORE], colors=hex_colors(_COLORS))
-
-    def _pipeline_settings(self) -> dict[str, Any]:
-        return super()._pipeline_settings() | {"submission_name": "{id}.png"}
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         for split, folder in (("train", "training"), ("val", "validation")):
@@ -69,3 +66,7 @@ class Ade20kDataModule(SegmentationDataModule):
 
     def official_counts(self) -> dict[str, int]:
         return {"train": 20_210, "val": 2000}
+
+
+class Ade20kDataModule(SegmentationDataModule):
+    reader_class = Ade20kReader

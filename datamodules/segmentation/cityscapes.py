@@ -1,13 +1,13 @@
 """Cityscapes."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from densefeed.datamodules.segmentation.base import SegmentationDataModule, images_below
+from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.classes import Classes
-from densefeed.loading.tree import Tree
+from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.samples import IGNORE, Record
+from densefeed.storage.tree import Tree
 
 # An archive manager unpacks each download into a folder named after it.
 _MASK_FOLDERS = (
@@ -41,25 +41,21 @@ _CLASSES = [
 ]
 
 
-@dataclass(kw_only=True, eq=False)
-class CityscapesDataModule(SegmentationDataModule):
+class CityscapesReader(SegmentationReader):
     """`leftImg8bit/<split>/<city>/`, and the `_labelIds.png` masks of `gtFine/`."""
 
     markers: ClassVar[tuple[str, ...]] = ("leftImg8bit",)
-    default_size: ClassVar[tuple[int, int]] = (512, 1024)
+    submission_name: ClassVar[str] = "{id}_pred_labelIds.png"
 
-    def _make_classes(self) -> Classes:
+    def mask_classes(self) -> Classes:
         values, names, colors = zip(*_CLASSES, strict=True)
         unscored = dict.fromkeys([*range(34), IGNORE], IGNORE)
         return Classes(names, unscored | {value: n for n, value in enumerate(values)}, colors)
 
-    def _pipeline_settings(self) -> dict[str, Any]:
-        return super()._pipeline_settings() | {"submission_name": "{id}_pred_labelIds.png"}
-
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         top = next(filter(tree.holds, _MASK_FOLDERS), _MASK_FOLDERS[0])
         for split in ("train", "val"):
-            masks = images_below(tree, f"{top}/{split}", r"_gtFine_labelIds\.png")
+            masks = tree.below(f"{top}/{split}", r"_gtFine_labelIds\.png")
             for name in sorted(_images(tree, split).keys() | masks.keys()):
                 files = {
                     "image": f"leftImg8bit/{split}/{name}_leftImg8bit.png",
@@ -75,5 +71,10 @@ class CityscapesDataModule(SegmentationDataModule):
         return {"train": 2975, "val": 500, "test": 1525}
 
 
+class CityscapesDataModule(SegmentationDataModule):
+    reader_class = CityscapesReader
+    default_size: ClassVar[tuple[int, int]] = (512, 1024)
+
+
 def _images(tree: Tree, split: str) -> dict[str, str]:
-    return images_below(tree, f"leftImg8bit/{split}", r"_leftImg8bit\.png")
+    return tree.below(f"leftImg8bit/{split}", r"_leftImg8bit\.png")

@@ -7,20 +7,19 @@ import numpy as np
 
 from densefeed.compiled import kernel
 from densefeed.datamodules.segmentation.classes import UNKNOWN, Classes
-from densefeed.errors import DataError
+from densefeed.errors import RESTORE, DataError, damaged
 from densefeed.formats import tiff
-from densefeed.formats.decoders import corrected
-from densefeed.formats.files import RESTORE, damaged
-from densefeed.formats.masks import StoredMask, read_mask
+from densefeed.formats.decoders import decoder
+from densefeed.formats.masks import StoredMask, decode_mask
 from densefeed.samples import IGNORE, Array
 
 _MOST_LISTED = 12
 
 
-@corrected(*tiff.SUFFIXES)
-def read_label(path: str, classes: Classes) -> Array:
+@decoder("datamodules.segmentation.labels.read_label", corrected=[tiff.SUFFIXES])
+def decode_label(data: bytes, path: str, classes: Classes) -> Array:
     """uint8 [H,W] of classes and `IGNORE`. Any other value is an error that lists what is there."""
-    mask = read_mask(path)
+    mask = decode_mask(data, path)
     if mask.palette is not None and _colors_count(mask.pixels, mask.palette, classes, path):
         if mask.pixels.max() >= len(mask.palette):
             raise damaged(path, "holds indices beyond its palette")

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from densefeed.datamodules.segmentation.base import SegmentationDataModule, listed_ids
+from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.classes import Classes, voc_palette
+from densefeed.datamodules.segmentation.reader import SegmentationReader, listed_ids
 from densefeed.errors import DataError
-from densefeed.loading.tree import Tree
 from densefeed.samples import IGNORE, Record
 from densefeed.settings import Positive
+from densefeed.storage.tree import Tree
 
 _RAW_IDS = range(1, 460)
 _ASCENDING = """
@@ -28,22 +29,16 @@ _VOC_FIRST = """
 """
 
 
-@dataclass(kw_only=True, eq=False)
-class PascalContextDataModule(SegmentationDataModule):
-    """The annotations' `trainval/<id>.mat`, with `VOCdevkit/VOC2010` beside them or around them.
+@dataclass(frozen=True, kw_only=True)
+class PascalContextReader(SegmentationReader):
+    """The annotations' `trainval/<id>.mat`, with `VOCdevkit/VOC2010` beside them or around them."""
 
-    Attributes:
-        classes: 59 ignores every other object; 60 calls it background, class 0.
-        order: "ascending" raw ids, as mmsegmentation has them, or "voc_first", as FCN has.
-    """
-
-    classes: Literal[59, 60] = 59
-    order: Literal["ascending", "voc_first"] = "ascending"
-    rarity_threshold: Positive = 0.01
+    classes: int
+    order: str
 
     markers: ClassVar[tuple[str, ...]] = ("trainval/*.mat",)
 
-    def _make_classes(self) -> Classes:
+    def mask_classes(self) -> Classes:
         name_of = {int(raw): name for raw, name in (e.split("=") for e in _ASCENDING.split())}
         raw_ids = list(name_of) if self.order == "ascending" else list(map(int, _VOC_FIRST.split()))
         first = self.classes - 59
@@ -62,6 +57,22 @@ class PascalContextDataModule(SegmentationDataModule):
 
     def official_counts(self) -> dict[str, int]:
         return {"labelled": 10_103}
+
+
+@dataclass(kw_only=True, eq=False)
+class PascalContextDataModule(SegmentationDataModule):
+    """PASCAL Context, as downloaded.
+
+    Attributes:
+        classes: 59 ignores every other object; 60 calls it background, class 0.
+        order: "ascending" raw ids, as mmsegmentation has them, or "voc_first", as FCN has.
+    """
+
+    classes: Literal[59, 60] = 59
+    order: Literal["ascending", "voc_first"] = "ascending"
+    rarity_threshold: Positive = 0.01
+
+    reader_class = PascalContextReader
 
 
 def _voc_folder(tree: Tree) -> str:

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from densefeed.datamodules.image import unpadded
+from densefeed.datamodules.image_pipeline import unpadded
 from densefeed.errors import ConfigError
-from densefeed.samples import IGNORE, Array, Batch
+from densefeed.samples import IGNORE, Array, Batch, read_only
 from densefeed.transforms.affine import Affine, shift
 from densefeed.transforms.render import picture_spans, warp_mask
 
@@ -52,8 +52,7 @@ def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> 
         classes, to_values = _best_classes(values, to_values, size), Affine()
     else:
         classes = values.max(0).indices if values.ndim == 3 else values
-    source = np.array(classes.to(torch.uint8).cpu().numpy(), order="C")
-    source.flags.writeable = False  # as labels are, so that one compiled kernel serves
+    source = read_only(classes.to(torch.uint8).cpu().numpy())
     warp_mask(source, to_values, spans, IGNORE, result := np.empty(size, np.uint8))
     return result
 

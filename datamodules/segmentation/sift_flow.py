@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from densefeed.datamodules.segmentation.base import SegmentationDataModule, listed_ids
+from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.classes import Classes, voc_palette
-from densefeed.loading.tree import Tree
+from densefeed.datamodules.segmentation.reader import SegmentationReader, listed_ids
 from densefeed.samples import Record
+from densefeed.storage.tree import Tree
 
 _SCENES = "spatial_envelope_256x256_static_8outdoorcategories"
 _NEVER_ANNOTATED = {"highway_bost181", "street_urb506"}
@@ -19,16 +20,15 @@ _NAMES = {
 }
 
 
-@dataclass(kw_only=True, eq=False)
-class SiftFlowDataModule(SegmentationDataModule):
+@dataclass(frozen=True, kw_only=True)
+class SiftFlowReader(SegmentationReader):
     """`Images/`, `SemanticLabels/` and `GeoLabels/`. `TestSet1.txt` lists the validation data."""
 
-    labels: Literal["semantic", "geometric"] = "semantic"
+    labels: str
 
     markers: ClassVar[tuple[str, ...]] = (f"Images/{_SCENES}",)
-    default_size: ClassVar[tuple[int, int]] = (224, 224)
 
-    def _make_classes(self) -> Classes:
+    def mask_classes(self) -> Classes:
         names = _NAMES[self.labels].split()
         colors = [(r, g, b) for r, g, b in voc_palette()[1 : len(names) + 1].tolist()]
         return Classes.counting(names, 1, ignored=[0, -1], colors=colors)
@@ -46,3 +46,11 @@ class SiftFlowDataModule(SegmentationDataModule):
 
     def official_counts(self) -> dict[str, int]:
         return {"labelled": 2686}
+
+
+@dataclass(kw_only=True, eq=False)
+class SiftFlowDataModule(SegmentationDataModule):
+    labels: Literal["semantic", "geometric"] = "semantic"
+
+    reader_class = SiftFlowReader
+    default_size: ClassVar[tuple[int, int]] = (224, 224)

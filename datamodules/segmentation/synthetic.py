@@ -9,13 +9,15 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
-from densefeed.datamodules.generated import GeneratedImages, blob, texture
+from densefeed.datamodules.generated import GeneratedReader, blob, texture
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.classes import Classes
+from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.formats.images import write_image
 from densefeed.formats.masks import write_mask
-from densefeed.loading.tree import Tree
 from densefeed.samples import IGNORE, Record
+from densefeed.settings import Count, Size
+from densefeed.storage.tree import Tree
 
 # Each shape's corners, and the colour that its instances scatter around.
 _SHAPES = {
@@ -26,13 +28,13 @@ _SHAPES = {
 }
 
 
-@dataclass(kw_only=True, eq=False)
-class SyntheticSegmentationDataModule(GeneratedImages, SegmentationDataModule):
+@dataclass(frozen=True, kw_only=True)
+class SyntheticSegmentationReader(GeneratedReader, SegmentationReader):
     """Written once to the cache folder as JPEGs and palette masks with ignored outlines."""
 
-    _name: ClassVar[str] = "synthetic-segmentation"
+    name: ClassVar[str] = "synthetic-segmentation"
 
-    def _make_classes(self) -> Classes:
+    def mask_classes(self) -> Classes:
         colors = [(0, 0, 0), *(color for _, color in _SHAPES.values())]
         return Classes.counting(["background", *_SHAPES], 0, [IGNORE], colors)
 
@@ -45,7 +47,7 @@ class SyntheticSegmentationDataModule(GeneratedImages, SegmentationDataModule):
         images = tree.by_stem("test/images", r"\.jpg")
         return (Record(name, {"image": path}) for name, path in images.items())
 
-    def _write_sample(self, folder: Path, split: str, number: int, rng: Generator) -> None:
+    def write_sample(self, folder: Path, split: str, number: int, rng: Generator) -> None:
         image = texture(self.size, rng.uniform(80, 170) + rng.normal(0, 12, 3), rng)
         label = np.zeros(self.size, np.uint8)
         for _ in range(rng.integers(2, 6)):
@@ -62,4 +64,15 @@ class SyntheticSegmentationDataModule(GeneratedImages, SegmentationDataModule):
             label[cv2.dilate(shape, np.ones((3, 3), np.uint8)) > shape] = IGNORE
         write_image(folder / split / "images" / f"{split}_{number:04}.jpg", image)
         if split != "test":
-            write_mask(folder / split / "masks" / f"{split}_{number:04}.png", label, self.palette)
+            palette = self.mask_classes().palette
+            write_mask(folder / split / "masks" / f"{split}_{number:04}.png", label, palette)
+
+
+@dataclass(kw_only=True, eq=False)
+class SyntheticSegmentationDataModule(SegmentationDataModule):
+    num_samples: Count = 256
+    size: Size = (128, 192)
+
+    reader_class = SyntheticSegmentationReader
+    traits: ClassVar[tuple[str, ...]] = ("synthetic",)
+    default_size: ClassVar[tuple[int, int]] = (96, 128)

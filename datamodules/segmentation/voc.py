@@ -1,36 +1,35 @@
 """PASCAL VOC 2012, SBD, and the two together."""
 
-import functools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
-from densefeed.datamodules.segmentation.base import SegmentationDataModule, listed_ids
+from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.classes import Classes
+from densefeed.datamodules.segmentation.reader import SegmentationReader, listed_ids
 from densefeed.errors import DataError
-from densefeed.loading.tree import Tree, find_folders
 from densefeed.samples import IGNORE, Record
 from densefeed.settings import Location
+from densefeed.storage.folder import store_at
+from densefeed.storage.store import Store
+from densefeed.storage.tree import Tree, find_folders
 
 _NAMES = """background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog
 horse motorbike person pottedplant sheep sofa train tvmonitor"""
 _LISTS = "ImageSets/Segmentation"
 
 
-@dataclass(kw_only=True, eq=False)
-class _VocClassesDataModule(SegmentationDataModule):
-    def _make_classes(self) -> Classes:
+class VocClassesReader(SegmentationReader):
+    submission_name: ClassVar[str] = "results/VOC2012/Segmentation/comp6_test_cls/{id}.png"
+    submission_palette: ClassVar[bool] = True
+
+    def mask_classes(self) -> Classes:
         return Classes.counting(_NAMES.split(), 0, ignored=[IGNORE])
 
-    def _pipeline_settings(self) -> dict[str, Any]:
-        name = "results/VOC2012/Segmentation/comp6_test_cls/{id}.png"
-        return super()._pipeline_settings() | {"submission_name": name, "submission_palette": True}
 
-
-@dataclass(kw_only=True, eq=False)
-class Voc2012DataModule(_VocClassesDataModule):
+class Voc2012Reader(VocClassesReader):
     """`JPEGImages/<id>.jpg` and `SegmentationClass/<id>.png`, by `ImageSets/Segmentation/`."""
 
     markers: ClassVar[tuple[str, ...]] = (_LISTS,)
@@ -53,8 +52,11 @@ class Voc2012DataModule(_VocClassesDataModule):
         return {"train": 1464, "val": 1449, "test": 1456}
 
 
-@dataclass(kw_only=True, eq=False)
-class SbdDataModule(_VocClassesDataModule):
+class Voc2012DataModule(SegmentationDataModule):
+    reader_class: ClassVar[type[Voc2012Reader]] = Voc2012Reader
+
+
+class SbdReader(VocClassesReader):
     """`img/<id>.jpg` and `cls/<id>.mat`, by `train.txt` and `val.txt`."""
 
     markers: ClassVar[tuple[str, ...]] = ("cls/*.mat",)
@@ -66,15 +68,16 @@ class SbdDataModule(_VocClassesDataModule):
         return {"train": 8498, "val": 2857}
 
 
-@dataclass(kw_only=True, eq=False)
-class VocAugDataModule(Voc2012DataModule):
-    """VOC's train list and all of SBD, less VOC's val list, which is the validation data.
+class SbdDataModule(SegmentationDataModule):
+    reader_class = SbdReader
 
-    Attributes:
-        sbd_root: SBD's folder or one above it, if SBD is not under `root` too.
-    """
 
-    sbd_root: Location | None = None
+@dataclass(frozen=True, kw_only=True)
+class VocAugReader(Voc2012Reader):
+    """VOC's train list and all of SBD, less VOC's val list, which is the validation data."""
+
+    root: Location | Store | None
+    sbd_root: Location | None
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         # Without the val list, SBD would leak validation images into training.
@@ -91,8 +94,8 @@ class VocAugDataModule(Voc2012DataModule):
                     }
                     yield Record(name, files, "train")
             return
-        way = Path(os.path.relpath(self._sbd_folder.resolve(), tree.root.resolve())).as_posix()
-        _require_lists(sbd := Tree(self._sbd_folder), "")
+        _require_lists(sbd := self._sbd_tree(), "")
+        way = Path(os.path.relpath(sbd.store.resolve(""), tree.store.resolve(""))).as_posix()
         for record in _sbd_records(sbd):
             if record.id not in taken:
                 files = {role: f"{way}/{path}" for role, path in record.files.items()}
@@ -103,19 +106,31 @@ class VocAugDataModule(Voc2012DataModule):
         needed = ("SegmentationClassAug", f"{_LISTS}/trainaug.txt")
         return not self.sbd_root and all(map(tree.holds, needed))
 
-    @functools.cached_property
-    def _sbd_folder(self) -> Path:
-        start = Path(self.sbd_root or self.root or os.environ["DENSEFEED_DATA"]).expanduser()
-        found = find_folders(start.absolute(), SbdDataModule.markers)
+    def _sbd_tree(self) -> Tree:
+        start = store_at(self.sbd_root or self.root or os.environ["DENSEFEED_DATA"])
+        found = find_folders(start, SbdReader.markers)
         if len(found) != 1:
             raise DataError(
-                f"{len(found)} folders under {start} hold SBD's cls/*.mat, and voc_aug needs one."
-                " Set dataset.sbd_root to SBD's folder, or use dataset=voc2012."
+                f"{len(found)} folders under {start.root} hold SBD's cls/*.mat, and voc_aug needs"
+                " one. Set dataset.sbd_root to SBD's folder, or use dataset=voc2012."
             )
-        return found[0]
+        return Tree(found[0])
 
     def official_counts(self) -> dict[str, int]:
         return super().official_counts() | {"train": 10_582}
+
+
+@dataclass(kw_only=True, eq=False)
+class VocAugDataModule(Voc2012DataModule):
+    """VOC 2012 with SBD.
+
+    Attributes:
+        sbd_root: SBD's folder or one above it, if SBD is not under `root` too.
+    """
+
+    sbd_root: Location | None = None
+
+    reader_class = VocAugReader
 
 
 def _require_lists(tree: Tree, prefix: str) -> None:

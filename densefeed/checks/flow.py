@@ -9,7 +9,8 @@ import numpy as np
 
 from densefeed.checks.examination import Examination, Problem, darkness
 from densefeed.errors import DataError
-from densefeed.formats.flow import PngEncoding, read_png_flow, split_valid
+from densefeed.formats.flow import PngEncoding, decode_png_flow, split_valid
+from densefeed.loading.files import Files
 from densefeed.samples import Array, FlowSample
 
 _POINTS = 40_000
@@ -38,7 +39,7 @@ def examine(sample: FlowSample) -> Examination:
     return Examination(sample.frames, [*dark, problem] if problem else dark)
 
 
-def wrong_encoding(sample: FlowSample, path: str, chosen: PngEncoding) -> Problem | None:
+def wrong_encoding(sample: FlowSample, files: Files, chosen: PngEncoding) -> Problem | None:
     """An error if the flow in a PNG fits the frames clearly better in another encoding."""
     first, second = (_detail(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)) for frame in sample.frames)
     stride = _stride(first)
@@ -46,7 +47,9 @@ def wrong_encoding(sample: FlowSample, path: str, chosen: PngEncoding) -> Proble
     y, x = np.indices(first.shape, np.float32) * np.float32(stride)
     for encoding in get_args(PngEncoding):
         with suppress(DataError):  # its channels rule this one out
-            flow, valid = split_valid(read_png_flow(path, encoding)[::stride, ::stride])
+            flow, valid = split_valid(
+                files.read_with("flow", decode_png_flow, encoding)[::stride, ::stride]
+            )
             warped, inside = _warp(second, x + flow[..., 0], y + flow[..., 1])
             errors[encoding] = _mismatch(first[inside & valid], warped[inside & valid])
     best = min(errors, key=errors.__getitem__)

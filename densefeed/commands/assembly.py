@@ -11,7 +11,7 @@ import torch
 
 from densefeed.commands.job import Job
 from densefeed.commands.ranks import with_ranks
-from densefeed.commands.tasks import TASKS
+from densefeed.commands.tasks import task_of
 from densefeed.config.objects import build_value, construct, locate
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.lightning.packages import Callback, lightning_package
@@ -29,7 +29,7 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
     dm.prepare_data()
     dm.setup()
     target = node.pop("_target_")
-    factory = locate(target, "model") if target else TASKS[dm.task].reference_model(dm)
+    factory = locate(target, "model") if target else task_of(dm).reference_model(dm)
     arguments = {name: _argument(dm, name, value) for name, value in node.items()}
     if isinstance(factory, type) and issubclass(factory, Probe):
         arguments["dm"] = dm
@@ -55,7 +55,7 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
                 f" dataset settings of the run that saved it. {error}"
             ) from None
         if trained or setting == "init_from":  # a resumed run hears of it from the DataModule
-            current = dm._conventions()
+            current = dm.conventions()
             state.warn_of_changes(state.find(path).get("conventions", {}) or current, current)
     elif trained:
         warn("The model is untrained. Give its weights with ckpt_path.")

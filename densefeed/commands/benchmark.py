@@ -1,5 +1,6 @@
 """`command=benchmark`: how fast the user's own settings run, where the time goes, and the fix."""
 
+import copy
 import dataclasses
 import time
 from collections import defaultdict
@@ -12,13 +13,12 @@ from densefeed.commands.job import Command, Job
 from densefeed.commands.terminal import say, show_table
 from densefeed.commands.throughput import endless_keys, measure
 from densefeed.datamodules import DataModule
-from densefeed.formats.files import read_bytes
 from densefeed.loading.cache import Cache
-from densefeed.loading.pipeline import Pipeline
-from densefeed.loading.rows import Memory, Row, Rows
+from densefeed.loading.rows import Memory, Row
 from densefeed.loading.workers import default_worker_count
-from densefeed.samples import Array, Draws, Record
+from densefeed.samples import Array
 from densefeed.settings import Positive
+from densefeed.storage.store import Store
 from densefeed.transforms.pixels import EditPixels
 from densefeed.transforms.step import named
 
@@ -34,7 +34,7 @@ class Benchmark(Command):
         dm, split = job.dm, job.dm.splits[0]
         dm.prepare_data()
         dm.setup()
-        own, cores = dm._workers().count, default_worker_count(1)
+        own, cores = dm.loaders.workers().count, default_worker_count(1)
         counts = sorted({0, own, cores, *(n for n in (1, 2, 4) if n < cores)})
         measure(dm, split, self.seconds)  # warms the kernels, the page cache and our own
         runs = {count: measure(dm, split, self.seconds, count) for count in counts}
@@ -60,7 +60,7 @@ class Benchmark(Command):
 
 
 def _advice(dm: DataModule, rates: dict[int, float], shares: dict[str, float]) -> Iterator[str]:
-    own, best = dm._workers().count, max(rates, key=rates.__getitem__)
+    own, best = dm.loaders.workers().count, max(rates, key=rates.__getitem__)
     working = max(1 - shares.get("waiting", 0), 1e-9)
     files = (shares.get("read", 0) + shares.get("decode", 0)) / working
     threads = dm.worker_type == "thread"
@@ -114,60 +114,34 @@ class _TimedCache(Cache):
     inner: Cache
     watch: _Stopwatch
 
-    def fetch(self, path: str, decode: Callable[..., Array], *arguments: Any) -> Array:
-        if type(self.inner) is not Cache:
-            with self.watch.timing("read"):
-                return self.inner.fetch(path, decode, *arguments)
+    def fetch(
+        self, store: Store, path: str, decode: Callable[..., Array], *arguments: Any
+    ) -> Array:
         with self.watch.timing("read"):
-            read_bytes(path)
-        # The decoder reads the file again, now from memory, and that much is not decoding.
-        start = time.perf_counter()
-        with self.watch.timing(""):
-            read_bytes(path)
-        self.watch.seconds["decode"] -= time.perf_counter() - start
-        return self.inner.fetch(path, decode, *arguments)
+            return self.inner.fetch(store, path, self.watch.wrap("decode", decode), *arguments)
 
 
-@dataclass
-class _TimedPipeline(Pipeline[Any, Any]):
-    inner: Pipeline[Any, Any]
-    watch: _Stopwatch
+def _timed(pipeline: Any, watch: _Stopwatch) -> Any:
+    def render(plan: Any, row: Row) -> None:
+        plan.edits = [watch.wrap("colour", edit) for edit in getattr(plan, "edits", ())]
+        pipeline.render(plan, row)
 
-    def read(self, record: Record, cache: Cache) -> Any:
-        with self.watch.timing("decode"):
-            return self.inner.read(record, _TimedCache(cache, self.watch))
-
-    def unlabel(self, sample: Any) -> Any:
-        return self.inner.unlabel(sample)
-
-    def draw(self, sample: Any, draws: Draws | None) -> Any:
-        with self.watch.timing("draw"):
-            return self.inner.draw(sample, draws)
-
-    def render(self, sample: Any, plan: Any, row: Row) -> None:
-        if hasattr(plan, "edits"):
-            plan.edits = [self.watch.wrap("colour", edit) for edit in plan.edits]
-        with self.watch.timing("warp"):
-            self.inner.render(sample, plan, row)
-
-    def collate(self, rows: Rows) -> dict[str, Any]:
-        with self.watch.timing("collate"):
-            return self.inner.collate(rows)
-
-    def finish(self, *arguments: Any, **named: Any) -> Any:
-        with self.watch.timing("finish"):
-            return self.inner.finish(*arguments, **named)
+    timed = copy.copy(pipeline)
+    timed.render, timed.read = watch.wrap("warp", render), watch.wrap("decode", pipeline.read)
+    for stage in ("draw", "collate", "finish"):
+        setattr(timed, stage, watch.wrap(stage, getattr(pipeline, stage)))
+    return timed
 
 
 def _profile(dm: DataModule, seconds: float) -> dict[str, float]:
     """Milliseconds a sample by stage, on this thread alone."""
     maker, keys = endless_keys(dm, dm.splits[0])
     watch, samples, end = _Stopwatch(), 0, time.perf_counter() + seconds
-    sources = [
-        dataclasses.replace(s, pipeline=_TimedPipeline(s.pipeline, watch)) for s in maker.sources
-    ]
-    maker = dataclasses.replace(maker, sources=sources)
-    for batch in dataclasses.replace(dm._workers(), count=0).run(maker, keys, memory := Memory()):
+    sources = [dataclasses.replace(s, pipeline=_timed(s.pipeline, watch)) for s in maker.sources]
+    maker = dataclasses.replace(maker, sources=sources, cache=_TimedCache(maker.cache, watch))
+    for batch in dataclasses.replace(dm.loaders.workers(), count=0).run(
+        maker, keys, memory := Memory()
+    ):
         samples += len(maker.finish(batch, memory)["id"])
         if time.perf_counter() > end:
             break

@@ -12,7 +12,6 @@ from densefeed.commands.job import Command, Job
 from densefeed.commands.terminal import say, show_table, with_progress
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError
-from densefeed.loading.batches import naming
 from densefeed.loading.derived import built_folders, derived_folder
 from densefeed.loading.disk_cache import DiskCache
 from densefeed.loading.pipeline import Source
@@ -33,19 +32,19 @@ class ManageCache(Command):
                 "cache=memory ends with its process. Use cache=disk with this command."
             )
         dm = dataclasses.replace(job.dm, cache="disk")
-        cache = dm._cache
+        cache = dm.loaders.cache
         assert isinstance(cache, DiskCache)
 
         def read(source: Source, record: Record) -> None:
-            with naming(source.label(record.id)):
-                source.pipeline.read(record, cache)
+            with source.naming(record.id):
+                source.read(record, cache)
 
         if self.action == "fill":
             dm.prepare_data()
-            sources = [source for split in dm.splits for source in dm._sources(split)]
+            sources = [source for split in dm.splits for source in dm.catalog.sources(split)]
             total = sum(len(source.index) for source in sources)
             for _ in with_progress(
-                map_records(read, sources, dm._workers().count), total, "Caching"
+                map_records(read, sources, dm.loaders.workers().count), total, "Caching"
             ):
                 if not cache.admitting:
                     break
@@ -60,9 +59,10 @@ class ManageCache(Command):
 
 
 def _folders(dm: DataModule) -> list[str]:
-    owners = [dm, dm._validator] if dm.val_dataset else [dm]
-    datasets = [dataset for owner in owners for dataset in owner._datasets().values()]
-    return sorted({str(dataset._folder) for dataset in datasets})
+    catalogs = (dm.catalog, dm.catalog.provider("val"))
+    return sorted(
+        {part.listing.store.root for each in catalogs for part in each.datasets().values()}
+    )
 
 
 def _clear(cache: DiskCache, folders: list[str]) -> None:

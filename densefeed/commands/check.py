@@ -7,24 +7,26 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from densefeed.checks import census
-from densefeed.checks.census import Entry
+from densefeed.catalog.base import Catalog
+from densefeed.catalog.exclusions import add_exclusions
+from densefeed.catalog.missing_files import explain_missing
+from densefeed.catalog.splits import Split
+from densefeed.checks import across_samples
+from densefeed.checks.across_samples import Entry
 from densefeed.checks.files import file_problems
 from densefeed.checks.findings import Finding, from_error
 from densefeed.checks.flow import wrong_encoding
 from densefeed.commands.job import Command, Job
-from densefeed.commands.rehearsal import rehearse
-from densefeed.commands.tasks import TASKS
+from densefeed.commands.tasks import task_of
 from densefeed.commands.terminal import say, with_progress
+from densefeed.commands.trial_batch import make_trial_batch
 from densefeed.datamodules import DataModule
-from densefeed.datamodules.exclusions import add_exclusions
-from densefeed.datamodules.flow.pipeline import FlowPipeline
-from densefeed.datamodules.splits import Split
-from densefeed.errors import ConfigError, DataError, counted
+from densefeed.datamodules.flow.reader import is_png
+from densefeed.errors import ConfigError, DataError, Naming, counted, renamed
 from densefeed.loading.cache import Cache
 from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
@@ -88,10 +90,10 @@ def _loader_faults(dm: DataModule, reports: dict[Split, _Report], sound: bool) -
     for split in dm.splits:
         try:
             if reports[split].samples:
-                rehearse(dm, split)
+                make_trial_batch(dm, split)
         except (ConfigError, DataError, RuntimeError) as error:
             if sound or isinstance(error, ConfigError):
-                found = from_error(error, None, [_root(dm._provider(split))])
+                found = from_error(error, None, [_root(dm.catalog.provider(split))])
                 cause = f"gives no {split} batch with these settings: {found.cause}"
                 yield dataclasses.replace(found, cause=cause, fix=found.fix or "See to that step.")
                 return
@@ -105,25 +107,25 @@ def _all_findings(dm: DataModule, reports: dict[Split, _Report]) -> Iterator[Fin
                 finding if split in dm.splits else dataclasses.replace(finding, severity="warning")
             )
     for split in dm.splits:
-        provider, report = dm._provider(split), reports[split]
-        if not (report.samples or report.findings) and (advice := provider._empty_advice(split)):
+        provider, report = dm.catalog.provider(split), reports[split]
+        if not (report.samples or report.findings) and (advice := provider.empty_advice(split)):
             # Where another split has samples, the data is sound and another mode can use it.
             usable = any(reports[other].samples for other in dm.splits)
             cause = f"has no {split} samples"
             yield Finding("warning" if usable else "error", None, _root(provider), cause, advice)
-        for dataset in provider._datasets().values():
-            yield from census.unusual_counts(dataset)
-            yield from census.empty_boxes(entries, str(dataset._folder))
+        for dataset in provider.datasets().values():
+            yield from across_samples.unusual_counts(dataset.listing)
+            yield from across_samples.empty_boxes(entries, dataset.listing.store.root)
     if "train" in reports and "val" in reports:
-        yield from census.leaks(reports["train"].entries, reports["val"].entries)
+        yield from across_samples.leaks(reports["train"].entries, reports["val"].entries)
     if all(reports[split].samples for split in dm.splits):
-        dm._warn_of_unknown_exclusions()
+        dm.catalog.warn_of_unknown_exclusions()
 
 
 def _check_split(dm: DataModule, split: Split) -> _Report:
-    root = _root(dm._provider(split))
+    root = _root(dm.catalog.provider(split))
     try:
-        sources = dm._unchecked_sources(split)
+        sources = dm.catalog.listed(split)
     except DataError as error:
         return _Report(findings=[from_error(error, None, [root])])
     report = _Report(sum(len(source.index) for source in sources))
@@ -133,9 +135,9 @@ def _check_split(dm: DataModule, split: Split) -> _Report:
     for source in sources:
         for sample_id in source.index.ids() if source.index.ambiguous else ():
             if fault := source.index.ambiguous.get(sample_id):
-                name = dm._exclusion_name(source.label(sample_id), split)
+                name = dm.catalog.exclusion_name(source.label(sample_id), split)
                 report.findings.append(Finding("error", name, *fault))
-    verdicts = map_records(examine, sources, dm._workers().count)
+    verdicts = map_records(examine, sources, dm.loaders.workers().count)
     for verdict in with_progress(verdicts, report.samples, f"Checking {split}"):
         report.findings += verdict.findings
         report.entries += [verdict.entry] if verdict.entry else []
@@ -143,31 +145,35 @@ def _check_split(dm: DataModule, split: Split) -> _Report:
             totals = verdict.classes if totals is None else totals + verdict.classes
     if totals is not None and split != "test":
         names: Sequence[str] = dm.class_names  # type: ignore[attr-defined]
-        report.findings += census.absent_classes(dm._provider(split), names, totals, split, root)
+        report.findings += across_samples.absent_classes(
+            dm.catalog.provider(split), names, totals, split, root
+        )
     for source in sources:  # each part of a mixture may have its own sensor
         ours = [entry for entry in report.entries if entry.file.startswith(source.index.root)]
-        report.findings += census.thin_scans(ours)
+        report.findings += across_samples.thin_scans(ours)
     return report
 
 
 def _examine(dm: DataModule, split: Split, source: Source, record: Record) -> _Verdict:
-    task, name = TASKS[dm.task], dm._exclusion_name(source.label(record.id), split)
+    task, name = task_of(dm), dm.catalog.exclusion_name(source.label(record.id), split)
+    store, files = source.index.store, source.files(record, Cache())  # never through a cache
     paths = [record.path(role) for role in record.files]
-    if missing := [role for role in record.files if not os.path.exists(record.path(role))]:
-        why = {record.path(role): dm._absence(split, source, record, role) for role in missing}
+    if missing := [role for role in record.files if not store.stamp(record.files[role])]:
+        why = {record.path(role): explain_missing(source, record, role) for role in missing}
         return _Verdict([Finding("error", name, path, *why[path]) for path in why])
     try:
-        sample = source.pipeline.read(record, Cache())  # the files themselves, never a cache
+        with Naming(source.where):
+            sample = source.pipeline.read(files)
     except DataError as error:
         return _Verdict([from_error(error, name, paths)])
     examination = task.examine(sample)
-    problems, pipeline = examination.problems, source.pipeline
-    chosen = isinstance(pipeline, FlowPipeline) and pipeline.layout.chosen_encoding(record)
-    if chosen and (wrong := wrong_encoding(sample, record.path("flow"), chosen)):
+    problems, reader = examination.problems, getattr(source.pipeline, "reader", None)
+    chosen = getattr(reader, "png_encoding", None) if is_png(record) else None
+    if chosen and (wrong := wrong_encoding(sample, files, chosen)):
         problems = [wrong, *(problem for problem in problems if problem.role != "flow")]
     findings = [
-        Finding(problem.severity, name, record.path(problem.role), problem.cause, problem.fix)
-        for problem in (*file_problems(record, sample), *problems)
+        Finding(severity, name, record.path(role), cause, renamed(fix, source.where))
+        for severity, role, cause, fix in (*file_problems(files, sample), *problems)
     ]
     no_leak = split == "test" or record.id in source.index.ambiguous  # which is reported as that
     content = None if no_leak else _digest(examination.content)
@@ -183,10 +189,10 @@ def _digest(arrays: Sequence[Array]) -> bytes | None:
     return b"".join(sorted(each.digest() for each in hashes)) or None
 
 
-def _root(dm: DataModule) -> str:
+def _root(catalog: Catalog) -> str:
     """The folder that holds all of its datasets."""
-    datasets: Any = dm._datasets().values()
-    return os.path.commonpath([str(dataset._folder) for dataset in datasets])
+    datasets = catalog.datasets().values()
+    return str(os.path.commonpath([dataset.listing.store.root for dataset in datasets]))
 
 
 def _show(findings: list[Finding]) -> None:

@@ -11,7 +11,7 @@ import pytorch_lightning
 import torch
 
 from densefeed.commands import sigterm
-from densefeed.formats.files import replacing
+from densefeed.storage.writing import replacing
 
 STOPPED = 143
 """The exit status of a rank that has saved and stopped."""

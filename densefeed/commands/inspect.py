@@ -8,16 +8,15 @@ from typing import Annotated, Any
 import numpy as np
 import torch
 
+from densefeed.catalog.splits import Split
 from densefeed.commands.assembly import make_model
 from densefeed.commands.job import Command, Job
-from densefeed.commands.tasks import TASKS
+from densefeed.commands.tasks import task_of
 from densefeed.commands.terminal import say, show_table
 from densefeed.commands.throughput import measure
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.lidar import sensing
-from densefeed.datamodules.splits import Split
 from densefeed.errors import warn
-from densefeed.loading.batches import BatchMaker
 from densefeed.loading.order import Key
 from densefeed.pictures.sheet import Shot, compose_sheet
 from densefeed.samples import Batch
@@ -75,7 +74,7 @@ class Inspect(Command):
         dm.prepare_data()
         dm.setup()
         shots = self._shots(dm)
-        strips = [TASKS[dm.task].draw(dm, shot) for shot in shots]
+        strips = [task_of(dm).draw(dm, shot) for shot in shots]
         choices = [w for w in job.summary["overrides"] if re.match(r"(?!dataset=)[^.=]*=", w)]
         title = " ".join([job.summary["dataset"], *choices])
         compose_sheet(title, shots, strips).save(job.folder / "preview.png")
@@ -85,8 +84,8 @@ class Inspect(Command):
             "mode": dm.mode,
             "splits": _splits(dm),
             "batch": {key: _layout(value) for key, value in timed.first_batch.items()},
-            "steps": dm._steps(),
-            "num_workers": dm._workers().count,
+            "steps": dm.describe_steps(),
+            "num_workers": dm.loaders.workers().count,
             "samples_per_second": timed.samples_per_second,
         }
         if self.position is not None or self.id is not None:
@@ -101,20 +100,23 @@ class Inspect(Command):
         split = dm.splits[0]
         if self.position is not None or self.id is not None:
             position = dm.replay(self.epoch, self.position, id=self.id).position
-            maker, keys = dm._training_maker(), [dm._order().key(self.epoch, position)]
+            maker, keys = (
+                dm.loaders.training_maker(),
+                [dm.loaders.order().key(self.epoch, position)],
+            )
         elif split == "train":
-            order, maker = dm._order(), dm._training_maker()
+            order, maker = dm.loaders.order(), dm.loaders.training_maker()
             positions = range(min(self.samples, order.epoch_length))
             keys = [order.key(self.epoch, position) for position in positions]
         else:
-            maker = BatchMaker(dm._sources(split), dm._cache, model=dm._model)
+            maker = dm.loaders.maker(dm.catalog.sources(split))
             keys = [
                 Key(source, record, record) for source, record in _spread(dm, split, self.samples)
             ]
         shots = []
         for key in keys:
             source = maker.sources[key.source]
-            sample = source.pipeline.read(source.index[key.record], dm._cache)
+            sample = source.read(source.index[key.record], dm.loaders.cache)
             shots.append(Shot(key, sample, *maker.alone(key)))
         if not all(_same(shot.batch, maker.alone(shot.key)[1]) for shot in shots):
             warn(
@@ -124,12 +126,12 @@ class Inspect(Command):
         return shots
 
     def _show_class_shares(self, job: Job) -> None:
-        dm, count, split = job.dm, TASKS[job.dm.task].count_classes, job.dm.splits[0]
+        dm, count, split = job.dm, task_of(job.dm).count_classes, job.dm.splits[0]
         if count is None or split == "test":
             return
-        names, sources = dm.class_names, dm._sources(split)  # type: ignore[attr-defined]
+        names, sources = dm.class_names, dm.catalog.sources(split)  # type: ignore[attr-defined]
         chosen = _spread(dm, split, _SAMPLES_FOR_SHARES)
-        samples = (sources[s].pipeline.read(sources[s].index[r], dm._cache) for s, r in chosen)
+        samples = (sources[s].read(sources[s].index[r], dm.loaders.cache) for s, r in chosen)
         totals = np.sum([count(sample)[: len(names)] for sample in samples], axis=0)
         shares = dict(zip(names, (totals / max(totals.sum(), 1)).tolist(), strict=True))
         job.summary["class_shares"] = {"samples": len(chosen), "shares": shares}
@@ -154,7 +156,7 @@ def _same(first: Batch, second: Batch) -> bool:
 
 def _spread(dm: DataModule, split: Split, most: int) -> list[tuple[int, int]]:
     """Up to `most` evenly spaced samples, each as its source's number and its record's."""
-    ends = np.cumsum([0, *(len(source.index) for source in dm._sources(split))])
+    ends = np.cumsum([0, *(len(source.index) for source in dm.catalog.sources(split))])
     numbers = np.linspace(0, ends[-1] - 1, min(most, ends[-1])).round().astype(int)
     sources = np.searchsorted(ends, numbers, side="right") - 1
     return list(zip(sources.tolist(), (numbers - ends[sources]).tolist(), strict=True))
@@ -163,14 +165,14 @@ def _spread(dm: DataModule, split: Split, most: int) -> list[tuple[int, int]]:
 def _splits(dm: DataModule) -> dict[str, Any]:
     facts: dict[str, Any] = {}
     for split in dict.fromkeys((*dm.splits, "test")):
-        sources = dm._sources(split) if split in dm.splits else dm._unchecked_sources(split)
+        sources = dm.catalog.sources(split) if split in dm.splits else dm.catalog.listed(split)
         counts = {source.name: source.size for source in sources if len(source.index)}
         if split == "train":
-            batches = dm._order().steps
+            batches = dm.loaders.order().steps
         else:
-            batches = sum(map(len, dm._evaluation_loaders(split))) if split in dm.splits else 0
+            batches = sum(map(len, dm.loaders.evaluation(split))) if split in dm.splits else 0
         if counts:
-            origin = dm._provider(split)._split_origin(split)
+            origin = dm.catalog.provider(split).origin(split)
             parts = ", ".join(f"{name} {count}" for name, count in counts.items() if name)
             facts[split] = {
                 "samples": sum(counts.values()),

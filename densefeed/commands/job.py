@@ -24,8 +24,8 @@ from densefeed.config.compose import as_plain, warn_of_ignored
 from densefeed.config.objects import build_object
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError, DataError, DataWarning
-from densefeed.formats.files import write_bytes
 from densefeed.settings import check_fields
+from densefeed.storage.writing import write_bytes
 
 SUMMARY_VERSION = 1
 _FAILURE = "failure.json"

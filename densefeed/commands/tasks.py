@@ -9,6 +9,7 @@ from densefeed.checks import lidar as lidar_checks
 from densefeed.checks import segmentation as segmentation_checks
 from densefeed.checks.examination import Examination
 from densefeed.datamodules.segmentation.weights import count_classes
+from densefeed.errors import ConfigError
 from densefeed.models.flow import FlowProbe
 from densefeed.models.pillars import PillarProbe
 from densefeed.models.points import PointProbe
@@ -16,6 +17,7 @@ from densefeed.models.probe import Probe
 from densefeed.models.segmentation import SegmentationProbe
 from densefeed.pictures import flow as flow_pictures
 from densefeed.pictures import lidar as lidar_pictures
+from densefeed.pictures import maps as map_pictures
 from densefeed.pictures import segmentation as segmentation_pictures
 from densefeed.pictures.sheet import Shot, Strip
 from densefeed.samples import Array
@@ -23,7 +25,7 @@ from densefeed.samples import Array
 
 @dataclass(frozen=True)
 class Task:
-    """Each function takes the DataModule, or a sample as `Pipeline.read` gives it.
+    """Each function takes the DataModule, or a sample as `Source.read` gives it.
 
     Attributes:
         draw: One sample's row of the preview.
@@ -42,7 +44,18 @@ def _lidar_model(dm: Any) -> type[Probe]:
     return PointProbe if dm.point_class_names else PillarProbe
 
 
-TASKS = {
+def _no_model(dm: Any) -> type[Probe]:
+    raise ConfigError(f"{dm.task} data has no reference model. Give one with model=custom.")
+
+
+def task_of(dm: Any) -> Task:
+    """A user's own task gets a plain preview and the checks that need to know nothing of it."""
+    return _TASKS.get(dm.task) or Task(
+        map_pictures.draw, lambda s: Examination(s.frames), _no_model
+    )
+
+
+_TASKS = {
     "flow": Task(flow_pictures.draw, flow_checks.examine, lambda _: FlowProbe),
     "segmentation": Task(
         segmentation_pictures.draw,

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import closing
 from typing import Any, NamedTuple
 
+from densefeed.catalog.splits import Split
 from densefeed.datamodules import DataModule
-from densefeed.datamodules.splits import Split
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.order import Key
 from densefeed.loading.rows import Memory
@@ -24,9 +24,9 @@ class Throughput(NamedTuple):
 def endless_keys(dm: DataModule, split: Split) -> tuple[BatchMaker, Iterator[list[Key]]]:
     """The split's batches, epoch after epoch, without moving the DataModule's own place."""
     if split == "train":
-        epochs = map(dm._order().batches, itertools.count())
-        return dm._training_maker(), itertools.chain.from_iterable(epochs)
-    feed: Any = dm._evaluation_loaders(split)[0].dataset
+        epochs = map(dm.loaders.order().batches, itertools.count())
+        return dm.loaders.training_maker(), itertools.chain.from_iterable(epochs)
+    feed: Any = dm.loaders.evaluation(split)[0].dataset
     passes = (feed.keys() for _ in itertools.count())
     return feed.maker, itertools.chain.from_iterable(passes)
 
@@ -34,9 +34,13 @@ def endless_keys(dm: DataModule, split: Split) -> tuple[BatchMaker, Iterator[lis
 def measure(dm: DataModule, split: Split, seconds: float, workers: int | None = None) -> Throughput:
     """Time the loader alone, after a first batch that loads the kernels."""
     maker, keys = endless_keys(dm, split)
-    pool = dm._workers() if workers is None else dataclasses.replace(dm._workers(), count=workers)
+    pool = (
+        dm.loaders.workers()
+        if workers is None
+        else dataclasses.replace(dm.loaders.workers(), count=workers)
+    )
     with closing(pool.run(maker, keys, memory := Memory())) as batches:
-        first = dm._formatted(maker.finish(next(batches), memory))
+        first = dm.format_batch(maker.finish(next(batches), memory))
         samples, start, cpu_start = 0, time.perf_counter(), time.process_time()
         for count, batch in enumerate(batches, start=1):
             samples += len(maker.finish(batch, memory)["id"])

@@ -29,7 +29,7 @@ class Fit(Command):
     saves_on_sigterm: ClassVar[bool] = True
 
     def run(self, job: Job) -> None:
-        job.dm._sources("train")  # a mode without them is refused before anything starts
+        job.dm.catalog.sources("train")  # a mode without them is refused before anything starts
         resumed = assembly.checkpoint_path(job, "ckpt_path")
         checkpoint = _checkpoint_to_write(job, resumed)
         model = assembly.make_model(job)
@@ -100,7 +100,7 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 @dataclass
 class Validate(Command):
     def run(self, job: Job) -> None:
-        job.dm._sources("val")
+        job.dm.catalog.sources("val")
         model = assembly.make_model(job, trained=True)
         trainer = assembly.make_trainer(job, model, [])
         launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
@@ -115,7 +115,7 @@ class Predict(Command):
 
     def run(self, job: Job) -> None:
         folder = Path(job.dm.prediction_dir or job.folder / "predictions").expanduser()
-        job.dm._sources("val" if "val" in job.dm.splits else "test")
+        job.dm.catalog.sources("val" if "val" in job.dm.splits else "test")
         model = assembly.make_model(job, trained=True)
         writer = PredictionWriter(folder, submission=self.submission)
         trainer = assembly.make_trainer(job, model, [writer])
@@ -149,10 +149,10 @@ def _report(job: Job, model: Any, trainer: Any) -> None:
 def _scored_on(dm: DataModule) -> list[str]:
     """Each validation set, and what the steps make of its first sample."""
     described = []
-    for source in dm._sources("val"):
+    for source in dm.catalog.sources("val"):
         steps = {}
         if not source.series:
-            sample = source.pipeline.read(source.index[0], Cache())
+            sample = source.read(source.index[0], Cache())
             steps = source.pipeline.draw(sample, None).params
         changes = [f"{name} {params}" for name, params in steps.items() if params and name != "pad"]
         described.append(", ".join([f"{source.size} samples {source.index.digest()}", *changes]))

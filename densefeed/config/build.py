@@ -93,15 +93,13 @@ def _datamodule(
 
 def _options(cls: Any, own: Node, groups: dict[str, Node]) -> Node:
     """The objects that the chosen options stand for, suited to this kind of data."""
-    kinds = [*cls.traits, *(["sparse"] if own.get("sparse") else []), cls.task]
+    kinds = [*cls.traits, *(["sparse"] if own.get("sparse") else []), cls.task, cls.options_of]
     objects = {}
     for group, node in groups.items():
         option = node.get("_option_", {})
-        if cls.task not in option.get("tasks", [cls.task]):
+        if not _fits(option, cls):
             fitting = [
-                name
-                for name in option_names(group)
-                if cls.task in read_option(group, name)["_option_"]["tasks"]
+                n for n in option_names(group) if _fits(read_option(group, n)["_option_"], cls)
             ]
             raise ConfigError(
                 f"{group}={option['name']} does not fit {cls.task} data. Choose from:"
@@ -113,6 +111,11 @@ def _options(cls: Any, own: Node, groups: dict[str, Node]) -> Node:
         if built is not None:
             objects[group] = built
     return objects
+
+
+def _fits(option: Node, cls: Any) -> bool:
+    """An option that lists no tasks fits them all."""
+    return "tasks" not in option or bool({cls.task, cls.options_of} & set(option["tasks"]))
 
 
 def _part(node: Any, where: str, groups: dict[str, Node], values: Node, recipe: Node) -> Part:

@@ -56,15 +56,15 @@ def for_kinds(node: Mapping[str, Any], kinds: Sequence[str]) -> dict[str, Any]:
     """Choose among values that vary by the kind of data. One with no entry for it is dropped."""
     chosen = {}
     for name, value in node.items():
-        if not _varies(value):
+        if not _varies(value, kinds):
             chosen[name] = value
         elif kind := next((kind for kind in (*kinds, "default") if kind in value), None):
             chosen[name] = value[kind]
     return chosen
 
 
-def _varies(value: Any) -> bool:
-    return isinstance(value, dict) and bool(value) and value.keys() <= _KINDS
+def _varies(value: Any, kinds: Sequence[str]) -> bool:
+    return isinstance(value, dict) and bool(value) and value.keys() <= {*_KINDS, *kinds}
 
 
 def build_object(node: Mapping[str, Any], kinds: Sequence[str], where: str) -> Any:

@@ -1,5 +1,7 @@
-"""Bytes to arrays and back. A reader returns a correct array or raises `DataError`."""
+"""Bytes to arrays and back. A decoder returns a correct array or raises `DataError`."""
 
-from densefeed.formats.flow import read_flow, write_flow
+from densefeed.formats.flow import decode_flow, read_flow, write_flow
+from densefeed.formats.images import decode_image
+from densefeed.formats.npy import decode_npy
 
-__all__ = ["read_flow", "write_flow"]
+__all__ = ["decode_flow", "decode_image", "decode_npy", "read_flow", "write_flow"]

@@ -1,25 +1,28 @@
-"""The names under which the cache keeps what each decoder gives."""
+"""What the caches know of a decoder: a function of `(data, path, *arguments)` to an array."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 
-def corrected(*suffixes: str) -> Callable[[_F], _F]:
-    """Marks a decoder whose values have changed for files with these suffixes, or for all files.
+def decoder(
+    key: str, corrected: Sequence[str | tuple[str, ...]] = (), bytes_needed: int | None = None
+) -> Callable[[_F], _F]:
+    """Gives a decoder of ours the `key` that stored caches know it by, wherever it moves.
 
-    Their entries get a new key, so that no old cache serves the wrong values. Add one mark for
-    each correction, and never take one away.
+    `corrected` has an item for each change of its values: the suffixes of the files concerned, or
+    "" for all. Their entries get a new key, so never take one away.
     """
 
     def mark(decode: _F) -> _F:
-        vars(decode).setdefault("corrections", []).append(suffixes or "")
+        vars(decode).update(key=f"densefeed.{key}", corrected=corrected, bytes_needed=bytes_needed)
         return decode
 
     return mark
 
 
 def cache_name(decode: Callable[..., Any], path: str) -> str:
-    count = sum(map(path.lower().endswith, getattr(decode, "corrections", ())))
-    return f"{decode.__module__}.{decode.__qualname__}{f'#{count}' if count else ''}"
+    name = getattr(decode, "key", None) or f"{decode.__module__}.{decode.__qualname__}"
+    count = sum(map(path.lower().endswith, getattr(decode, "corrected", ())))
+    return f"{name}#{count}" if count else name

@@ -5,22 +5,21 @@ import numpy as np
 
 from densefeed.errors import DataError
 from densefeed.formats import tiff
-from densefeed.formats.decoders import corrected
-from densefeed.formats.files import PathLike, read_bytes
-from densefeed.formats.images import decode
+from densefeed.formats.decoders import decoder
+from densefeed.formats.images import decode_with_opencv
 from densefeed.samples import Array
+from densefeed.storage.store import PathLike
 
 
-@corrected(*tiff.SUFFIXES)
-def read_depth(path: PathLike) -> Array:
+@decoder("formats.depth.read_depth", corrected=[tiff.SUFFIXES])
+def decode_depth(data: bytes, path: PathLike) -> Array:
     """uint16 [H,W], as stored."""
-    data = read_bytes(path)
     if file := data.startswith(tiff.SIGNATURES) and tiff.parse(data, path):
         file.require_one_page("depth image")
     if file and file.readable:
         values = file.values()[..., 0] if file.bands == 1 else file.values()
     else:
-        values = decode(data, path, cv2.IMREAD_UNCHANGED)
+        values = decode_with_opencv(data, path, cv2.IMREAD_UNCHANGED)
     if values.dtype == np.int16:
         raise DataError(f"{path} holds signed values. Save the depths as a 16-bit grey PNG.")
     if values.dtype != np.uint16 or values.ndim != 2:

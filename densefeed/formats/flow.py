@@ -4,30 +4,25 @@ Flow is float32 [H,W,2] in pixels, u to the right and v down.
 """
 
 import io
-import math
 import os
 import re
 import struct
 from collections.abc import Callable, Sequence
-from tokenize import TokenError
 from types import ModuleType
 from typing import Literal, TypeAlias
 
 import cv2
 import numpy as np
 
-from densefeed.errors import ConfigError, DataError
-from densefeed.formats.files import (
-    MOST_INFLATION,
-    PathLike,
-    check_size,
-    damaged,
-    overclaimed,
-    read_bytes,
-    write_bytes,
-)
-from densefeed.formats.images import decode
+from densefeed.errors import ConfigError, DataError, damaged
+from densefeed.formats import npy
+from densefeed.formats.decoders import decoder
+from densefeed.formats.images import decode_with_opencv
+from densefeed.formats.limits import MOST_INFLATION, check_size, overclaimed
 from densefeed.samples import UNKNOWN_FLOW, Array
+from densefeed.storage.folder import read_file
+from densefeed.storage.store import PathLike
+from densefeed.storage.writing import write_bytes
 
 FLOW_SUFFIXES = r"\.(?:flo|pfm|png|flo5)"
 
@@ -42,17 +37,19 @@ _TARTANAIR_CLIPPED = 200  # lower codes are for occlusion, which leaves the vect
 
 def read_flow(path: PathLike) -> tuple[Array, Array]:
     """The flow, 0 where unknown, and where it is known as bool [H,W]."""
-    return split_valid(read_marked_flow(path))
+    return split_valid(decode_flow(read_file(path), path))
 
 
-def read_marked_flow(path: PathLike) -> Array:
+@decoder("formats.flow.read_marked_flow")
+def decode_flow(data: bytes, path: PathLike) -> Array:
     """The flow with unknown vectors marked in it (see `UNKNOWN_FLOW`), which saves a pass."""
-    return _codec(path)[0](read_bytes(path), path)
+    return _codec(path)[0](data, path)
 
 
-def read_png_flow(path: PathLike, encoding: PngEncoding) -> Array:
-    """Like `read_marked_flow`, for a PNG that need not be KITTI's."""
-    blue, green, red = _png_channels(read_bytes(path), path)
+@decoder("formats.flow.read_png_flow")
+def decode_png_flow(data: bytes, path: PathLike, encoding: PngEncoding) -> Array:
+    """Like `decode_flow`, for a PNG that need not be KITTI's."""
+    blue, green, red = _png_channels(data, path)
     # A u this low would be 508 pixels to the left throughout, so it is a mask.
     red_is_mask = red.max() < 256
     if encoding == "tartanair":
@@ -125,13 +122,8 @@ def _floats(data: bytes, path: PathLike, dtype: str, offset: int, shape: tuple[i
 
 
 def _decode_npy(data: bytes, path: PathLike) -> Array:
-    stream, npy = io.BytesIO(data), np.lib.format
-    try:
-        first_version = npy.read_magic(stream) == (1, 0)
-        read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-        shape, by_column, dtype = read_header(stream)
-    except (ValueError, TypeError, LookupError, SyntaxError, TokenError, RecursionError):
-        raise damaged(path, "is not a .npy file, or its header is damaged") from None
+    header = npy.decode_header(data, path)
+    shape, dtype = header.shape, header.dtype
     if dtype.kind not in "fi" or len(shape) != 3 or 2 not in (shape[0], shape[2]):
         raise DataError(
             f"{path} holds {dtype} of shape {shape}. Save u and v in pixels, as floats of shape"
@@ -139,10 +131,9 @@ def _decode_npy(data: bytes, path: PathLike) -> Array:
         )
     height, width = shape[:2] if shape[2] == 2 else shape[1:]
     check_size(path, height, width)
-    if len(data) != (expected := stream.tell() + math.prod(shape) * dtype.itemsize):
+    if len(data) != (expected := header.file_bytes):
         raise damaged(path, f"holds {len(data):,} bytes, but {height}x{width} needs {expected:,}")
-    values = np.frombuffer(data, dtype, offset=stream.tell())
-    values = values.reshape(shape, order="F" if by_column else "C")
+    values = header.values(data)
     with np.errstate(over="ignore", invalid="ignore"):  # such vectors are unknown
         return (values if shape[2] == 2 else values.transpose(1, 2, 0)).astype(np.float32, "C")
 
@@ -159,7 +150,7 @@ def _decode_png(data: bytes, path: PathLike) -> Array:
 
 def _png_channels(data: bytes, path: PathLike) -> Sequence[Array]:
     """Blue, green and red, each uint16 [H,W]."""
-    pixels = decode(data, path, cv2.IMREAD_UNCHANGED)
+    pixels = decode_with_opencv(data, path, cv2.IMREAD_UNCHANGED)
     if pixels.dtype != np.uint16 or pixels.shape[2:] != (3,):
         raise damaged(path, "is not KITTI flow, which is a 16-bit RGB PNG")
     return cv2.split(pixels)

@@ -11,21 +11,16 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image
 
-from densefeed.errors import DataError
+from densefeed.errors import DataError, damaged
 from densefeed.formats import png, tiff
-from densefeed.formats.decoders import corrected
-from densefeed.formats.files import (
-    PathLike,
-    check_size,
-    damaged,
-    overclaimed,
-    read_bytes,
-    write_bytes,
-)
+from densefeed.formats.decoders import decoder
+from densefeed.formats.limits import check_size, overclaimed
 from densefeed.samples import Array
+from densefeed.storage.store import PathLike
+from densefeed.storage.writing import write_bytes
 
 IMAGE_SUFFIXES = r"\.(?:png|jpe?g|jfif|ppm|pgm|bmp|tiff?|webp)"
-"""A regular expression for the extensions that `read_image` reads."""
+"""A regular expression for the extensions that `decode_image` reads."""
 
 PILLOW_ERRORS = (
     *(OSError, ValueError, SyntaxError, EOFError, TypeError, LookupError, OverflowError),
@@ -39,13 +34,9 @@ _AS_RGB = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
 _PPM_HEADER = re.compile(rb"P6\s+(\d{1,9})\s+(\d{1,9})\s+255(?:\r\n|\s)")
 
 
-@corrected(*tiff.SUFFIXES)
-def read_image(path: PathLike) -> Array:
+@decoder("formats.images.read_image", corrected=[tiff.SUFFIXES])
+def decode_image(data: bytes, path: PathLike) -> Array:
     """uint8 RGB [H,W,3], as stored: grey is repeated, alpha dropped, 16 bits cut to the top 8."""
-    return _decode_rgb(read_bytes(path), path)
-
-
-def _decode_rgb(data: bytes, path: PathLike) -> Array:
     if header := _PPM_HEADER.match(data):
         height, width = int(header[2]), int(header[1])
         check_size(path, height, width)
@@ -59,7 +50,7 @@ def _decode_rgb(data: bytes, path: PathLike) -> Array:
         return png.decode_plain(data, path)
     if data.startswith(tiff.SIGNATURES):
         return _tiff_rgb(tiff.parse(data, path))
-    return decode(data, path, _AS_RGB)
+    return decode_with_opencv(data, path, _AS_RGB)
 
 
 def _tiff_rgb(file: tiff.Tiff) -> Array:
@@ -78,7 +69,7 @@ def _tiff_rgb(file: tiff.Tiff) -> Array:
     # OpenCV has the same values for the rest, and reads JPEG, CMYK and palettes too.
     boolean = file.bits == 1 and not file.inverted
     if not (file.readable and (stacked or boolean or file.kind == "i" or file.bands > 4)):
-        return tiff.turned(decode(file.for_display(), path, _AS_RGB), file.orientation)
+        return tiff.turned(decode_with_opencv(file.for_display(), path, _AS_RGB), file.orientation)
     values = file.values()
     colors = [band for band in range(values.shape[2]) if band % file.bands < layers]
     values = values[..., colors[:3] if stacked or not file.grey else [0, 0, 0]]
@@ -91,10 +82,9 @@ def _tiff_rgb(file: tiff.Tiff) -> Array:
     return np.ascontiguousarray(~values if file.inverted else values, np.uint8)
 
 
-@corrected(*tiff.SUFFIXES)
-def read_binary_mask(path: PathLike) -> Array:
+@decoder("formats.images.read_binary_mask", corrected=[tiff.SUFFIXES])
+def decode_binary_mask(data: bytes, path: PathLike) -> Array:
     """uint8 [H,W]: 1 where the picture is not black."""
-    data = read_bytes(path)
     if png.is_plain(data, png.GREY):
         return (png.decode_plain(data, path) > 0).view(np.uint8)
     if data.startswith(tiff.SIGNATURES):
@@ -107,7 +97,7 @@ def read_binary_mask(path: PathLike) -> Array:
         return np.asarray((values != black).any(2)).view(np.uint8)
     # As 8-bit grey, a faint colour or a small 16-bit value would round to black.
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION
-    return np.asarray(np.atleast_3d(decode(data, path, flags)).any(2)).view(np.uint8)
+    return np.asarray(np.atleast_3d(decode_with_opencv(data, path, flags)).any(2)).view(np.uint8)
 
 
 def open_image(data: bytes, path: PathLike) -> Image.Image:
@@ -143,7 +133,7 @@ def _most_pixels_per_byte(image: Image.Image) -> float:
     return 8 if stored_plainly else math.inf
 
 
-def decode(data: bytes, path: PathLike, flags: int) -> Array:
+def decode_with_opencv(data: bytes, path: PathLike, flags: int) -> Array:
     """Decode with OpenCV's `flags`."""
     if data.startswith(png.SIGNATURE):
         data = png.verified(data, path)
@@ -163,17 +153,17 @@ def write_image(path: PathLike, pixels: Array) -> None:
     write_bytes(path, data.tobytes())
 
 
-def read_orientation(path: PathLike) -> Array:
-    """int64 [1]: the photo's EXIF orientation from 1 to 8, where 1 is as `read_image` gives it."""
-    return np.array([_orientation(read_bytes(path), path)], np.int64)
+@decoder("formats.images.read_orientation")
+def decode_orientation(data: bytes, path: PathLike) -> Array:
+    """int64 [1]: the photo's EXIF orientation from 1 to 8, where 1 is as it is stored."""
+    return np.array([_orientation(data, path)], np.int64)
 
 
-@corrected(*tiff.SUFFIXES)
-def read_upright(path: PathLike) -> Array:
-    """Like `read_image`, but turned as a viewer shows it."""
+@decoder("formats.images.read_upright", corrected=[tiff.SUFFIXES])
+def decode_upright(data: bytes, path: PathLike) -> Array:
+    """Like `decode_image`, but turned as a viewer shows it."""
     # Not left to OpenCV: which formats' tags it reads depends on its version.
-    data = read_bytes(path)
-    return tiff.turned(_decode_rgb(data, path), _orientation(data, path))
+    return tiff.turned(decode_image(data, path), _orientation(data, path))
 
 
 def _orientation(data: bytes, path: PathLike) -> int:

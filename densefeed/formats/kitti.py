@@ -12,10 +12,14 @@ from typing import Any
 import numpy as np
 
 from densefeed.compiled import kernel
+from densefeed.errors import damaged
 from densefeed.formats import png
-from densefeed.formats.files import PathLike, damaged, read_lines, read_part, write_bytes
-from densefeed.formats.points import check_box_size, parse_numbers, read_box_lines
+from densefeed.formats.decoders import decoder
+from densefeed.formats.points import check_box_size, decode_box_lines, parse_numbers
 from densefeed.samples import Array
+from densefeed.storage.store import PathLike
+from densefeed.storage.text import decode_lines
+from densefeed.storage.writing import write_bytes
 
 CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
 
@@ -28,10 +32,11 @@ _CORNERS = np.array(list(itertools.product((-0.5, 0.5), (0.0, -1.0), (-0.5, 0.5)
 _CORNER_PAIRS = np.array(list(itertools.combinations(range(8), 2))).T
 
 
-def read_camera(path: PathLike) -> Array:
+@decoder("formats.kitti.read_camera")
+def decode_camera(data: bytes, path: PathLike) -> Array:
     """The camera of a calibration file, whose lines may come in any order."""
     lines = {}
-    for number, line in read_lines(path):
+    for number, line in decode_lines(data, path):
         key, *fields = line.replace(":", " ", 1).split() or [""]
         lines[key] = (number, fields)
     camera = np.tile(np.eye(4), (3, 1, 1))
@@ -57,15 +62,16 @@ def write_camera(path: PathLike, camera: Array) -> None:
     write_bytes(path, "".join(lines).encode())
 
 
-def read_image_size(path: PathLike) -> Array:
+@decoder("formats.kitti.read_image_size", bytes_needed=png.HEADER_BYTES)
+def decode_image_size(data: bytes, path: PathLike) -> Array:
     """int64 [2]: the height and width in a PNG's header."""
-    return np.array(png.read_size(read_part(path, 0, png.HEADER_BYTES), path))
+    return np.array(png.read_size(data, path))
 
 
-def read_labels(path: PathLike) -> tuple[list[str], Array]:
+def decode_labels(data: bytes, path: PathLike) -> tuple[list[str], Array]:
     """Each object's type, and float64 [G,8]: h, w, l, x, y, z, ry and difficulty. No DontCare."""
     names, rows = [], []
-    for number, (name, *fields) in read_box_lines(path):
+    for number, (name, *fields) in decode_box_lines(data, path):
         if name.casefold() == "dontcare":
             continue
         if len(fields) not in (14, 15):
@@ -87,9 +93,10 @@ def read_labels(path: PathLike) -> tuple[list[str], Array]:
     return names, np.array(rows).reshape(-1, 8)
 
 
-def read_plane(path: PathLike) -> Array:
+@decoder("formats.kitti.read_plane")
+def decode_plane(data: bytes, path: PathLike) -> Array:
     """float64 [4]: the road in the rectified camera frame, with a unit normal that points up."""
-    number, line = (read_lines(path) or [(1, "")])[-1]
+    number, line = (decode_lines(data, path) or [(1, "")])[-1]
     plane = np.array(parse_numbers(line.split(), path, number))
     if len(plane) != 4 or abs(plane[1]) <= max(1e-6, math.hypot(plane[0], plane[2])):
         raise damaged(path, "does not end in the four numbers a b c d of a plane near the level")
@@ -107,7 +114,7 @@ def lidar_to_pixels(camera: Array) -> Array:
 
 
 def boxes_of_labels(labels: Array, camera: Array) -> Array:
-    """float64 [G,7] in the sensor's frame, from the rows of `read_labels`."""
+    """float64 [G,7] in the sensor's frame, from the rows of `decode_labels`."""
     back = np.linalg.inv(lidar_to_camera(camera))
     boxes = np.empty((len(labels), 7))
     boxes[:, :3] = labels[:, 3:6] @ back[:3, :3].T + back[:3, 3]

@@ -10,11 +10,13 @@ import cv2
 import numpy as np
 from PIL import Image
 
-from densefeed.errors import DataError
+from densefeed.errors import DataError, damaged
 from densefeed.formats import mat, png, tiff
-from densefeed.formats.files import PathLike, check_size, damaged, read_bytes, write_bytes
-from densefeed.formats.images import PILLOW_ERRORS, decode, open_image
+from densefeed.formats.images import PILLOW_ERRORS, decode_with_opencv, open_image
+from densefeed.formats.limits import check_size
 from densefeed.samples import Array
+from densefeed.storage.store import PathLike
+from densefeed.storage.writing import write_bytes
 
 MASK_SUFFIXES = r"\.(?:png|mat|bmp|gif|tiff?|pgm|jpe?g)"
 
@@ -42,9 +44,8 @@ class StoredMask(NamedTuple):
     keyed: bool = False
 
 
-def read_mask(path: PathLike) -> StoredMask:
+def decode_mask(data: bytes, path: PathLike) -> StoredMask:
     """An image, or a .mat file with SBD's `GTcls`, Context's `LabelMap` or SIFT Flow's `S`."""
-    data = read_bytes(path)
     if os.fspath(path).lower().endswith(".mat"):
         return StoredMask(_decode_mat(mat.inflated(data, path), path))
     if b"tRNS" not in data:
@@ -71,7 +72,7 @@ def read_mask(path: PathLike) -> StoredMask:
             raise _layered(path, f"{frames} frames")
         # Pillow would keep only the top 8 of 16 bits, and so turn small labels into 0.
         if image.format == "PNG" and data[24] == 16 and data[25] != png.GREY:
-            pixels = decode(data, path, cv2.IMREAD_UNCHANGED)
+            pixels = decode_with_opencv(data, path, cv2.IMREAD_UNCHANGED)
             hidden = _hidden(pixels[..., 3] >> 8) if pixels.shape[2] == 4 else None
             return _deep_color(pixels[..., 2::-1], hidden)
         mask = _from_pillow(image, path)

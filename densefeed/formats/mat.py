@@ -5,7 +5,9 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from densefeed.formats.files import MAX_FILE_BYTES, MAX_PIXELS, PathLike, damaged
+from densefeed.errors import damaged
+from densefeed.formats.limits import MAX_PIXELS
+from densefeed.storage.store import MAX_FILE_BYTES, PathLike
 
 _HEADER_BYTES = 128
 _BYTE_ORDERS = {b"\0\1IM": "<", b"\1\0MI": ">"}  # of the format of versions 5 to 7

@@ -7,9 +7,10 @@ import deflate
 import numpy as np
 
 from densefeed.compiled import kernel
-from densefeed.errors import DataError
-from densefeed.formats.files import MOST_INFLATION, PathLike, check_size, damaged, overclaimed
+from densefeed.errors import DataError, damaged
+from densefeed.formats.limits import MOST_INFLATION, check_size, overclaimed
 from densefeed.samples import Array
+from densefeed.storage.store import PathLike
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 HEADER_BYTES = 33

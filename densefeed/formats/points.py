@@ -1,28 +1,21 @@
 """Point clouds, labels for their points, and plain box files."""
 
-import io
 import math
 import os
 import re
 from collections.abc import Sequence
-from tokenize import TokenError
 
 import numpy as np
 
-from densefeed.errors import DataError, warn
+from densefeed.errors import RESTORE, DataError, damaged, warn
+from densefeed.formats import npy
 from densefeed.formats.cloud_width import better_width, has_doubtful_width
-from densefeed.formats.decoders import corrected
-from densefeed.formats.files import (
-    MAX_BOXES,
-    MAX_POINTS,
-    RESTORE,
-    PathLike,
-    damaged,
-    read_bytes,
-    read_lines,
-    write_bytes,
-)
+from densefeed.formats.decoders import decoder
+from densefeed.formats.limits import MAX_BOXES, MAX_POINTS
 from densefeed.samples import Array
+from densefeed.storage.store import PathLike
+from densefeed.storage.text import decode_lines
+from densefeed.storage.writing import write_bytes
 
 MAX_VALUE = 1e7
 """No number in a label or calibration file is larger, even in map coordinates."""
@@ -40,13 +33,13 @@ _OTHER_WIDTH = (
 _CORRECT = "Correct the line, or leave the sample out with dataset.exclude."
 
 
-@corrected()
-def read_cloud(path: PathLike, features: int = 4) -> Array:
+@decoder("formats.points.read_cloud", corrected=[""])
+def decode_cloud(data: bytes, path: PathLike, features: int = 4) -> Array:
     """float32 [N,features], from headerless little-endian float32, or a .npy file of any name."""
     width, named_npy = 4 * features, os.fspath(path).lower().endswith(".npy")
-    data = read_bytes(path) if named_npy else read_bytes(path, MAX_POINTS * width)
     if named_npy or data.startswith(_NPY):
         return _decode_npy(data, path, features)
+    _check_length(data, path, width)
     if other := _OTHER_FORMATS.match(data):
         raise DataError(
             f"{path} holds {other.lastgroup} data, whatever its name says. Save its points with"
@@ -76,6 +69,11 @@ def read_cloud(path: PathLike, features: int = 4) -> Array:
     return points
 
 
+def _check_length(data: bytes, path: PathLike, width: int) -> None:
+    if len(data) > MAX_POINTS * width:
+        raise damaged(path, f"holds {len(data):,} bytes, over the limit of {MAX_POINTS:,} points")
+
+
 def check_precision(path: PathLike, places: Array) -> None:
     """Refuse [N,3] coordinates that float32, in which batches hold them, would move."""
     places = places[:: 1 + len(places) // 256]
@@ -93,13 +91,8 @@ def check_precision(path: PathLike, places: Array) -> None:
 
 
 def _decode_npy(data: bytes, path: PathLike, features: int) -> Array:
-    stream, npy = io.BytesIO(data), np.lib.format
-    try:
-        first_version = npy.read_magic(stream) == (1, 0)
-        read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
-        shape, by_column, dtype = read_header(stream)
-    except (ValueError, TypeError, LookupError, SyntaxError, TokenError, RecursionError):
-        raise damaged(path, "is not a .npy file, or its header is damaged") from None
+    header = npy.decode_header(data, path)
+    shape, dtype = header.shape, header.dtype
     if dtype.kind not in "fiu" or len(shape) != 2 or shape[1] != features:
         raise DataError(
             f"{path} holds {dtype} of shape {shape}, but must hold numbers of shape"
@@ -108,20 +101,19 @@ def _decode_npy(data: bytes, path: PathLike, features: int) -> Array:
         )
     if not 0 <= shape[0] <= MAX_POINTS:
         raise damaged(path, f"claims {shape[0]:,} points, outside the limit of {MAX_POINTS:,}")
-    if spare := len(data) - stream.tell() - math.prod(shape) * dtype.itemsize:
+    if spare := len(data) - header.file_bytes:
         misfit = "long" if spare > 0 else "short"
         raise damaged(path, f"is too {misfit} for the {shape[0]:,} points that it claims")
-    values = np.frombuffer(data, dtype, math.prod(shape), stream.tell())
-    values = values.reshape(shape, order="F" if by_column else "C")
+    values = header.values(data)
     if not np.can_cast(dtype, np.float32):
         check_precision(path, values[:, :3])
     with np.errstate(over="ignore", invalid="ignore"):  # such points are dropped like any NaN
         return values.astype(np.float32, "C")
 
 
-def read_point_ids(path: PathLike) -> Array:
+def decode_point_ids(data: bytes, path: PathLike) -> Array:
     """uint16 [N]: the class ids of a SemanticKITTI .label file, without the instance ids."""
-    data = read_bytes(path, MAX_POINTS * 4)
+    _check_length(data, path, 4)
     if len(data) % 4:
         raise damaged(path, f"holds {len(data):,} bytes, not 4 for each point: it is truncated")
     return np.frombuffer(data, "<u2")[::2]
@@ -131,10 +123,10 @@ def write_point_ids(path: PathLike, ids: Array) -> None:
     write_bytes(path, ids.astype("<u4").tobytes())
 
 
-def read_box_file(path: PathLike) -> tuple[list[str], Array]:
+def decode_box_file(data: bytes, path: PathLike) -> tuple[list[str], Array]:
     """The names and the float64 [G,7] boxes of lines `x y z l w h yaw name`."""
     names, boxes = [], []
-    for number, fields in read_box_lines(path):
+    for number, fields in decode_box_lines(data, path):
         if len(fields) != 8:
             raise DataError(
                 f"{path} has {len(fields)} fields on line {number}, not 8: x y z l w h yaw class,"
@@ -148,7 +140,7 @@ def read_box_file(path: PathLike) -> tuple[list[str], Array]:
 
 
 def write_box_file(path: PathLike, names: Sequence[str], boxes: Array, scores: Array) -> None:
-    """Write the lines of `read_box_file`, each with its score at the end."""
+    """Write the lines of `decode_box_file`, each with its score at the end."""
     lines = (
         f"{' '.join(f'{value:.4f}' for value in box)} {name} {score:.6f}\n"
         for name, box, score in zip(names, boxes, scores, strict=True)
@@ -156,9 +148,9 @@ def write_box_file(path: PathLike, names: Sequence[str], boxes: Array, scores: A
     write_bytes(path, "".join(lines).encode())
 
 
-def read_box_lines(path: PathLike) -> list[tuple[int, list[str]]]:
+def decode_box_lines(data: bytes, path: PathLike) -> list[tuple[int, list[str]]]:
     """The fields of each line of a file that holds a box a line, with the line's number."""
-    lines = read_lines(path)
+    lines = decode_lines(data, path)
     if len(lines) > MAX_BOXES:
         raise damaged(path, f"has {len(lines):,} lines, over the limit of {MAX_BOXES:,} boxes")
     return [(number, line.split()) for number, line in lines]

@@ -19,9 +19,10 @@ import tifffile
 from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC
 
-from densefeed.errors import DataError
-from densefeed.formats.files import MAX_FILE_BYTES, PathLike, check_size, damaged, overclaimed
+from densefeed.errors import DataError, damaged
+from densefeed.formats.limits import check_size, overclaimed
 from densefeed.samples import Array
+from densefeed.storage.store import MAX_FILE_BYTES, PathLike
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 SUFFIXES = (".tif", ".tiff")

@@ -1,15 +1,15 @@
 """Makes batches from keys: the work that runs on the workers."""
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from densefeed.errors import Naming
 from densefeed.loading.cache import Cache
 from densefeed.loading.order import Key
-from densefeed.loading.pipeline import Moment, Plan, Source
+from densefeed.loading.pipeline import Moment, Source
 from densefeed.loading.rows import Memory, Rows
 from densefeed.samples import Batch, Draws
 
@@ -24,29 +24,36 @@ class BatchMaker:
     views: int = 1
     model: Callable[[], Any] | None = None  # finds the live model, for `finish`
 
-    def rows(self, keys: Sequence[Key], memory: Memory) -> Rows:
-        return Rows(len(keys) * self.views, memory)
-
-    def fill(self, key: Key, rows: Rows, slot: int) -> list[Plan]:
+    def fill(self, key: Key, rows: Rows, slot: int) -> list[Any]:
         """Render the sample's views into the rows of the `slot`-th key."""
         source = self.sources[key.source]
         record = source.index[key.record]
-        with naming(source.label(record.id), source.where):
-            sample = source.pipeline.read(record, self.cache)
+        with source.naming(record.id):
+            sample = source.read(record, self.cache)
             if key.filler:
                 sample = source.pipeline.unlabel(sample)
             if source.series:
                 rows[slot].part = sample
                 return []
-            return self._render(key, sample, rows, slot)
+            return self._render(key, record.id, sample, rows, slot)
 
-    def _render(self, key: Key, sample: Any, rows: Rows, slot: int) -> list[Plan]:
-        pipeline, plans = self.sources[key.source].pipeline, []
+    def _render(self, key: Key, sample_id: str, sample: Any, rows: Rows, slot: int) -> list[Any]:
+        source, plans = self.sources[key.source], []
         for view in range(self.views):
-            draws = None if key.epoch is None else Draws(self.seed, key.epoch, key.position, view)
-            plans.append(pipeline.draw(sample, draws))
-            pipeline.render(sample, plans[-1], rows[slot * self.views + view])
+            draws = None
+            if key.epoch is not None:
+                draws = Draws(self.seed, key.epoch, key.position, view)
+                draws.sample_id = source.label(sample_id)
+                draws.partner = functools.partial(self._partner, source)
+            plans.append(source.pipeline.draw(sample, draws))
+            source.pipeline.render(plans[-1], rows[slot * self.views + view])
         return plans
+
+    def _partner(self, source: Source, asker: Draws, rng: np.random.Generator) -> Any:
+        record = source.index[int(rng.integers(len(source.index)))]
+        draws = asker.for_partner(source.label(record.id), rng)
+        with source.naming(record.id):
+            return source.pipeline.draw(source.read(record, self.cache), draws)
 
     def collate(self, keys: Sequence[Key], rows: Rows) -> dict[str, Any]:
         """The batch as arrays, or for a series, what `finish` makes it from."""
@@ -72,16 +79,16 @@ class BatchMaker:
         self, keys: Sequence[Key], memory: Memory, before: Callable[[Key], None] | None = None
     ) -> dict[str, Any]:
         """A whole batch, made on this thread. `before` is called ahead of each sample."""
-        rows = self.rows(keys, memory)
+        rows = Rows(len(keys) * self.views, memory)
         for slot, key in enumerate(keys):
             if before:
                 before(key)
             self.fill(key, rows, slot)
         return self.collate(keys, rows)
 
-    def alone(self, key: Key) -> tuple[list[Plan], Batch]:
+    def alone(self, key: Key) -> tuple[list[Any], Batch]:
         """One sample's plans, and a finished batch of that sample alone."""
-        rows = self.rows([key], memory := Memory())
+        rows = Rows(self.views, memory := Memory())
         plans = self.fill(key, rows, 0)
         batch = as_tensors(self.collate([key], rows), memory)
         return (
@@ -98,13 +105,13 @@ class BatchMaker:
 
     def _finish_series(
         self, unfinished: Batch, memory: Memory, kept: dict[str, Any] | None
-    ) -> tuple[list[Plan], Batch]:
+    ) -> tuple[list[Any], Batch]:
         keys, moment = unfinished["keys"], Moment(self.seed, self.model and self.model(), kept)
         samples = self.sources[0].pipeline.finish(keys, unfinished["samples"], moment)
-        rows, plans = self.rows(keys, memory), []
+        rows, plans = Rows(len(keys) * self.views, memory), []
         for slot, (key, sample) in enumerate(zip(keys, samples, strict=True)):
-            with naming(self.sources[key.source].label(unfinished["id"][slot])):
-                plans += self._render(key, sample, rows, slot)
+            with self.sources[key.source].naming(sample_id := unfinished["id"][slot]):
+                plans += self._render(key, sample_id, sample, rows, slot)
         steps = np.repeat(np.array([key.step for key in keys], np.int64), self.views)
         return plans, as_tensors(self._join(keys, rows) | {"step": steps}, memory)
 
@@ -116,8 +123,3 @@ def as_tensors(arrays: dict[str, Any], memory: Memory) -> Batch:
         return memory.tensor(value) if isinstance(value, np.ndarray) else value
 
     return {key: convert(value) for key, value in arrays.items()}
-
-
-def naming(sample_id: str, where: str = "dataset") -> Naming:
-    """Put the sample's id into any error that is raised while it is being made."""
-    return Naming(where, sample_id)

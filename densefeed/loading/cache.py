@@ -1,29 +1,29 @@
 """Decode once: one decoded, unaugmented array for each source file."""
 
-import os
 import threading
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from densefeed.errors import warn
 from densefeed.formats.decoders import cache_name
-from densefeed.samples import Array
-
-Stamp: TypeAlias = tuple[int, int, int]
-"""A source file's size, modification time and change time."""
+from densefeed.samples import Array, read_only
+from densefeed.storage.store import Stamp, Store
 
 
 class Cache:
     """Keeps nothing: every fetch decodes. Subclasses say where arrays are kept."""
 
-    def fetch(self, path: str, decode: Callable[..., Array], *arguments: Any) -> Array:
-        """`decode(path, *arguments)` as a read-only, C-contiguous array.
+    def fetch(
+        self, store: Store, path: str, decode: Callable[..., Array], *arguments: Any
+    ) -> Array:
+        """`decode(data, name, *arguments)` of a file, as a read-only, C-contiguous array.
 
         `decode` is a named function, and each argument's repr says all that affects the result.
         """
-        return _frozen(decode(path, *arguments))
+        data = store.read(path, 0, getattr(decode, "bytes_needed", None))
+        return read_only(np.require(decode(data, store.name(path), *arguments), None, "A"))
 
 
 class StoringCache(Cache):
@@ -34,17 +34,16 @@ class StoringCache(Cache):
         self.admitting = True
         self._lock = threading.Lock()
 
-    def fetch(self, path: str, decode: Callable[..., Array], *arguments: Any) -> Array:
-        try:
-            status = os.stat(path)
-        except OSError:  # the decoder has the words for it
-            return super().fetch(path, decode, *arguments)
+    def fetch(
+        self, store: Store, path: str, decode: Callable[..., Array], *arguments: Any
+    ) -> Array:
         # Taken before reading, so that a file which changes meanwhile is decoded again next time.
-        stamp = (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        key = f"{path}\0{cache_name(decode, path)}{arguments!r}"
+        if (stamp := store.stamp(path)) is None:  # reading has the words for it
+            return super().fetch(store, path, decode, *arguments)
+        key = f"{store.name(path)}\0{cache_name(decode, path)}{arguments!r}"
         array = self._get(key, stamp)
         if array is None:
-            array = super().fetch(path, decode, *arguments)
+            array = super().fetch(store, path, decode, *arguments)
             if self.admitting:
                 self._put(key, stamp, array)
         return array
@@ -62,9 +61,8 @@ class StoringCache(Cache):
             warn(f"{reason} Samples that are not cached yet are read from their files.")
 
     def _cap_reached(self) -> None:
-        self._stop_admitting(
-            f"The cache has reached its cap of {self.max_bytes / 1e9:g} GB (cache.max_gb)."
-        )
+        cap = f"{self.max_bytes / 1e9:g} GB"
+        self._stop_admitting(f"The cache has reached its cap of {cap} (cache.max_gb).")
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name != "_lock"}
@@ -96,10 +94,3 @@ class MemoryCache(StoringCache):
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_entries": {}, "_used": 0, "admitting": True}
-
-
-def _frozen(array: Array) -> Array:
-    # Always read-only, so that no step can spoil the cache and each kernel is compiled only once.
-    array = np.require(array, requirements=["C", "A"]).view()
-    array.flags.writeable = False
-    return array

@@ -26,11 +26,24 @@ class Consumer:
     Attributes:
         fetching: Whether the Trainer itself asks, for its next step.
         peeking: Whether other code asks from within the Trainer, such as a hook.
+        running: Whether the Trainer is in the middle of a run.
+        trains: False while it only validates, tests or predicts.
+        overfits: Whether every epoch is to have the same batches.
+        epoch_ended: Whether it has had its epoch's last batch, which a loader's need not be.
+        overruns: Whether it asks for a batch of an epoch that it has finished.
+        resumed_at: In a resumed run, the training batches done so far, and those in each epoch.
     """
 
     trainer: Any = None
     fetching: bool = False
     peeking: bool = False
+    running: bool = False
+    trains: bool = True
+    overfits: bool = False
+    tunes_batch_size: bool = False
+    epoch_ended: bool = False
+    overruns: bool = False
+    resumed_at: tuple[int, int] | None = None
 
     def ranks(self) -> Ranks:
         if torch.distributed.is_available() and torch.distributed.is_initialized():
@@ -45,39 +58,6 @@ class Consumer:
     def cuda_device(self) -> int | None:
         """The CUDA device that batches are bound for, if any."""
         return torch.cuda.current_device() if torch.cuda.is_initialized() else None
-
-    @property
-    def running(self) -> bool:
-        """Whether a Trainer is in the middle of a run."""
-        return False
-
-    @property
-    def trains(self) -> bool:
-        """False while a Trainer only validates, tests or predicts."""
-        return True
-
-    @property
-    def overfits(self) -> bool:
-        """Whether every epoch is to have the same batches."""
-        return False
-
-    @property
-    def tunes_batch_size(self) -> bool:
-        return False
-
-    @property
-    def epoch_ended(self) -> bool:
-        """Whether the Trainer has had its epoch's last batch, which a loader's need not be."""
-        return False
-
-    @property
-    def overruns(self) -> bool:
-        """Whether the Trainer asks for a batch of an epoch that it has finished."""
-        return False
-
-    def resumed_at(self) -> tuple[int, int] | None:
-        """In a resumed run, the training batches done so far, and those in each epoch."""
-        return None
 
     def restore_loaders(self) -> None:
         """See that the training loaders have had their states from any checkpoint."""

@@ -10,7 +10,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from densefeed.errors import ConfigError
-from densefeed.formats.retry import retried
 from densefeed.loading.index import Index
 from densefeed.loading.locks import lock_if_possible
 from densefeed.user_cache import user_cache, writable_user_cache
@@ -89,7 +88,7 @@ def file_stamps(index: Index) -> str:
     """A digest that changes with any file of `index`: an input for what is derived from them."""
     digest = hashlib.blake2b(digest_size=16)
     for record in index:
-        for role in record.files:
-            status = retried(os.stat, path := record.path(role))
-            digest.update(os.fsencode(f"{path}\0{status.st_size}\0{status.st_mtime_ns}\0"))
+        for path in record.files.values():
+            size, modified, _ = index.store.stamp(path) or (0, 0, 0)
+            digest.update(os.fsencode(f"{index.store.name(path)}\0{size}\0{modified}\0"))
     return digest.hexdigest()

@@ -15,11 +15,12 @@ from pathlib import Path
 
 import numpy as np
 
-from densefeed.formats.files import write_bytes
-from densefeed.formats.retry import retried
-from densefeed.loading.cache import Stamp, StoringCache
+from densefeed.loading.cache import StoringCache
 from densefeed.loading.locks import lock_if_possible
 from densefeed.samples import Array
+from densefeed.storage.retry import retried
+from densefeed.storage.store import Stamp
+from densefeed.storage.writing import write_bytes
 
 FORMAT_VERSION = 1
 

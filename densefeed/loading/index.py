@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from densefeed.errors import ConfigError
-from densefeed.loading.tree import Tree
 from densefeed.samples import Array, Record
+from densefeed.storage.tree import Tree
 
 _SPLITS = ("", "train", "val", "test")
 _OR_EXCLUDE = ", or leave the sample out with dataset.exclude."
@@ -19,7 +19,7 @@ class Index:
     """A sequence of records. It notes missing files and ambiguities, for its user to report."""
 
     def __init__(self, tree: Tree, records: Iterable[Record]) -> None:
-        self.root = str(tree.root)
+        self.store, self.root = tree.store, tree.store.root
         self._text = bytearray()
         self._ends = array("q", [0])
         self._missing: dict[int, str] = {}

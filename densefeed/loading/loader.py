@@ -103,7 +103,7 @@ class AugmentedFeed(Feed):
     def begin(self, consumer: Consumer) -> tuple[Iterator[list[Key]], Progress]:
         steps, skipped = self.steps(), 0
         # It saves no state, as Lightning refuses a checkpoint with another number of states.
-        if not self._passes and (resumed := consumer.resumed_at()):
+        if not self._passes and (resumed := consumer.resumed_at):
             epochs, within = divmod(resumed[0], resumed[1])
             passes, skipped = divmod(within, steps)
             self._passes = epochs * math.ceil(resumed[1] / steps) + passes
@@ -134,9 +134,7 @@ class TrainingFeed(Feed):
         if consumer.fetching:
             self.place.feed(consumer.trainer)
             consumer.restore_loaders()
-            if consumer.resumed_at() and not (
-                self.place.restored or self.loaders.host.restart_data
-            ):
+            if consumer.resumed_at and not (self.place.restored or self.loaders.host.restart_data):
                 self.place.restored = True
                 warn(
                     "The checkpoint holds no place in this data, which starts at epoch 0. Whatever"

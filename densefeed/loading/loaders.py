@@ -110,7 +110,7 @@ class Loaders:
                 f" {order.shard.global_batch}, so samples repeat within a batch."
             )
         for source in sources:
-            source.pipeline.prepare(source.index)
+            source.pipeline.prepare(source)
         model = self.host.guiding_model
         return BatchMaker(sources, self.cache, self.seed, self.num_augments, model)
 

@@ -3,21 +3,16 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from pathlib import Path
+from typing import Any, Generic, TypeVar
 
+from densefeed.errors import ConfigError, Naming
 from densefeed.loading.cache import Cache
+from densefeed.loading.files import Files, Roles
 from densefeed.loading.index import Index
 from densefeed.loading.order import Key, Series
 from densefeed.loading.rows import Row, Rows
-from densefeed.samples import Array, Draws, Record
-
-
-class Plan(Protocol):
-    """What was drawn for one view of a sample."""
-
-    @property
-    def params(self) -> dict[str, dict[str, Any]]:
-        """Each step that took place, with the values that it drew."""
+from densefeed.samples import Array, Batch, Draws, Record
 
 
 @dataclass(frozen=True)
@@ -35,18 +30,27 @@ class Moment:
 
 
 S = TypeVar("S")
-P = TypeVar("P", bound=Plan)
+P = TypeVar("P")
 
 
 class Pipeline(ABC, Generic[S, P]):
-    """The way from a record to a batch. It runs on several workers at once."""
+    """A task's way from a record to a batch, and from a prediction back to the source.
 
-    def prepare(self, training: Index) -> None:
+    It runs on several workers at once.
+    """
+
+    roles: Roles
+
+    def series(self, training: bool) -> Series | None:
+        """The items that each record gives, where they depend on the model."""
+        return None
+
+    def prepare(self, training: "Source") -> None:
         """Called before any training sample is drawn, with all the records that training uses."""
 
     @abstractmethod
-    def read(self, record: Record, cache: Cache) -> S:
-        """Decode the record's files, each through `cache.fetch`."""
+    def read(self, files: Files) -> S:
+        """The sample that a record's files hold."""
 
     @abstractmethod
     def unlabel(self, sample: S) -> S:
@@ -57,7 +61,7 @@ class Pipeline(ABC, Generic[S, P]):
         """Choose what happens to the sample. `draws` is None in validation and test."""
 
     @abstractmethod
-    def render(self, sample: S, plan: P, row: Row) -> None:
+    def render(self, plan: P, row: Row) -> None:
         """Carry out the plan, into the sample's row of the batch."""
 
     def collate(self, rows: Rows) -> dict[str, Array | Any]:
@@ -71,6 +75,14 @@ class Pipeline(ABC, Generic[S, P]):
         just before the batch is handed over, when the model is not being changed.
         """
         return samples
+
+    def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Any:
+        """A model's prediction for a row, as it lies on that sample's files."""
+        raise ConfigError(f"{type(self).__name__} has no to_source, so it takes no predictions.")
+
+    def save(self, result: Any, files: Files, folder: Path, submission: bool) -> Path:
+        """Write what `to_source` gave; as a `submission`, in the benchmark's layout."""
+        raise ConfigError(f"{type(self).__name__} has no save, so it writes no predictions.")
 
 
 @dataclass(frozen=True)
@@ -97,6 +109,16 @@ class Source:
     def size(self) -> int:
         """Its samples, counting each step of a series."""
         return len(self.index) * (self.series.length if self.series else 1)
+
+    def files(self, record: Record, cache: Cache) -> Files:
+        return Files(record, self.pipeline.roles, self.index.store, cache)
+
+    def read(self, record: Record, cache: Cache) -> Any:
+        return self.pipeline.read(self.files(record, cache))
+
+    def naming(self, sample_id: str) -> Naming:
+        """A context whose errors name the sample, and this dataset's settings."""
+        return Naming(self.where, self.label(sample_id))
 
     def label(self, sample_id: str) -> str:
         """The id as batches give it."""

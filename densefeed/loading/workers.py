@@ -21,7 +21,7 @@ from densefeed.errors import ConfigError, DataError
 from densefeed.loading.batches import BatchMaker, as_tensors
 from densefeed.loading.order import Key
 from densefeed.loading.pipeline import Source
-from densefeed.loading.rows import Memory
+from densefeed.loading.rows import Memory, Rows
 from densefeed.loading.threads import any_pool_lives, thread_pool
 from densefeed.samples import Batch, Draws, Record
 
@@ -128,7 +128,7 @@ class _Job:
 
     def __init__(self, maker: BatchMaker, keys: list[Key], memory: Memory) -> None:
         self._maker, self._keys = maker, keys
-        self._rows = maker.rows(keys, memory)
+        self._rows = Rows(len(keys) * maker.views, memory)
         self._ended = itertools.count(1)
         self._errors: dict[int, BaseException] = {}
         self._batch: Future[Batch] = Future()

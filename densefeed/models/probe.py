@@ -38,7 +38,7 @@ class Probe(LightningModule):
         if lr is not None and not (isinstance(lr, numbers.Real) and 0 <= lr < 1e30):
             raise ConfigError(f"model.lr is {lr!r}, but must be a learning rate, such as 0.001.")
         self.lr = self.default_lr if lr is None else lr
-        parts = [source.name for source in dm._sources("val")] if "val" in dm.splits else []
+        parts = [source.name for source in dm.catalog.sources("val")] if "val" in dm.splits else []
         self._parts = parts if len(parts) > 1 else []
         curtain = getattr(dm, "curtain", None)
         self._steps = range(curtain.lc_horizon + 1 if curtain else 0)

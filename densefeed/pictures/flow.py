@@ -13,7 +13,6 @@ from densefeed.errors import ConfigError
 from densefeed.formats.flow import split_valid
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
 from densefeed.samples import Array
-from densefeed.transforms.render import render_frames
 from densefeed.transforms.view import View
 
 # Middlebury's wheel: from each of these colours to the next in so many entries.
@@ -71,7 +70,7 @@ def draw(dm: Any, shot: Shot) -> Strip:
     batch, view = shot.batch, shot.plans[0]
     frames, padding = batch["images"][0].permute(0, 2, 3, 1).numpy(), batch["padding"][0].numpy()
     # Where no step can take place, the source would only repeat the output.
-    stepless = not view.params and (shot.key.epoch is None or not dm._steps())
+    stepless = not view.params and (shot.key.epoch is None or not dm.describe_steps())
     panels, keys = ({}, {}) if stepless else _source_panels(view)
     panels[f"frame 1, {view.size[0]}x{view.size[1]}"] = mark_padding(frames[0], padding[0])
     panels["frame 2"] = mark_padding(frames[1], padding[1])
@@ -90,7 +89,7 @@ def draw(dm: Any, shot: Shot) -> Strip:
 
 def _source_panels(view: View) -> tuple[dict[str, Array], dict[str, Array]]:
     """The sample as it is stored, and the key to the outline if there is one."""
-    sample: Any = view.sample
+    sample: Any = view.stored
     height, width = sample.size
     panels = {f"source frame 1, {height}x{width}": _outlined(view, 0)}
     if sample.flow is None or width > _WIDE * height:
@@ -105,12 +104,12 @@ def _source_panels(view: View) -> tuple[dict[str, Array], dict[str, Array]]:
 
 def _outlined(view: View, frame: int) -> Array:
     """A source frame with the output's border drawn on it, unless the output shows all of it."""
-    picture = np.array(view.sample.frames[frame])
+    picture = np.array(view.stored.frames[frame])
     top, left, height, width = view.window or (0, 0, *view.size)
     corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (width, height) + (left - 0.5, top - 0.5)
-    matrix = np.reshape(view.to_source[frame], (2, 3))
+    matrix = np.reshape(view.to_stored()[0][frame], (2, 3))
     points = (corners @ matrix[:, :2].T + matrix[:, 2]).astype(np.float32)
-    last_y, last_x = (side - 1.0 for side in view.sample.size)
+    last_y, last_x = (side - 1.0 for side in view.stored.size)
     extremes = ((x, y) for x in (0.0, last_x) for y in (0.0, last_y))
     if any(cv2.pointPolygonTest(points, point, False) < 0 for point in extremes):
         thickness = max(1, picture.shape[1] // 170)
@@ -152,7 +151,7 @@ def _error_panel(view: View, flow: Array, valid: Array) -> dict[str, Array]:
     view = copy.copy(view)
     view.edits = []
     planar, padding = np.empty((2, 3, *view.size), np.uint8), np.empty((2, *view.size), bool)
-    render_frames(view, False, planar, padding)
+    view.render_frames(False, planar, padding)
     frames = tuple(np.ascontiguousarray(planar.transpose(0, 2, 3, 1)))
     masks = tuple(np.dstack([mask * np.uint8(255)] * 3) for mask in padding)
     valid = valid & (warp_difference(masks, flow, valid)[0] == 0)  # not into frame 2's padding

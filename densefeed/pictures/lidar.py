@@ -128,7 +128,7 @@ def draw(dm: Any, shot: Shot) -> Strip:
 
 def _curtain_strip(dm: Any, shot: Shot, ends: tuple[Array, Array], colors: list[Color]) -> Strip:
     """For each step: the uncertainty before it, its curtain, and what came back."""
-    sample, model, panels = shot.sample, dm._model(), {}
+    sample, model, panels = shot.sample, dm.guiding_model(), {}
     seen = sample.points
     looks = sensing.all_looks(dm.curtain, shot.key, sample, Moment(dm.seed, model))
     for step, (unsure, curtain, returns) in enumerate(looks, start=1):

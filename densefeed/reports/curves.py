@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from densefeed.formats.files import write_bytes
+from densefeed.storage.writing import write_bytes
 
 LOGS = "logs"
 _FILES = f"{LOGS}/*/metrics.csv"

@@ -12,8 +12,8 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from densefeed.formats.files import write_bytes
 from densefeed.reports.results import Results, Run
+from densefeed.storage.writing import write_bytes
 
 # Okabe and Ito's colours, which people with colour blindness can tell apart.
 _COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")

@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from densefeed.formats.files import write_bytes
+from densefeed.storage.writing import write_bytes
 
 
 @dataclass(frozen=True)

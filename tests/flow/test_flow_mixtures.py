@@ -26,7 +26,7 @@ def parts_of(ids):
 
 def epoch_ids(dm, epoch=0):
     """The ids that a loader would give, without the cost of making the samples."""
-    order, sources = dm._order(), dm._sources("train")
+    order, sources = dm.loaders.order(), dm.catalog.sources("train")
     keys = (order.key(epoch, position) for position in range(order.epoch_length))
     return [sources[key.source].label(sources[key.source].index[key.record].id) for key in keys]
 
@@ -95,7 +95,7 @@ def test_a_sweep_over_aug_reaches_every_part_and_keeps_what_differs(downloads):
             "+dataset.parts.b={dataset:kitti_flow_2015,weight:1,aug:{erase:{p:0.1}}}",
             "+dataset.parts.c={dataset:hd1k,weight:1,aug:none}",
         )
-        return [part.aug for part in dm._datasets().values()]
+        return [part.aug for part in dm.members.values()]
 
     a, b, c = steps("raft")
     assert (a["erase"].p, b["erase"].p, c) == (0.5, 0.1, {})
@@ -106,13 +106,13 @@ def test_a_sweep_over_aug_reaches_every_part_and_keeps_what_differs(downloads):
 def test_a_part_that_names_another_option_gets_it_with_the_experiments_values():
     part = "{dataset:sintel,aug:raft,crop:center,pad:edge}"
     words = ["experiment=pwcnet_chairs_things", f"+dataset.parts.extra={part}"]
-    extra = densefeed.load(*words, "pad=edge")._datasets()["extra"]
+    extra = densefeed.load(*words, "pad=edge").members["extra"]
     assert (extra.aug["hflip"].p, extra.crop.size, extra.pad.multiple) == (0.5, (256, 448), 64)
 
 
 def test_a_part_may_replace_a_value_that_varies_by_the_kind_of_data():
     part = "+dataset.parts.a={dataset:hd1k,aug:{vflip:{p:0.3},erase:null}}"
-    aug = densefeed.load("dataset=mix", "aug=raft", part)._datasets()["a"].aug
+    aug = densefeed.load("dataset=mix", "aug=raft", part).members["a"].aug
     assert aug["vflip"].p == 0.3 and "erase" not in aug
 
 
@@ -209,7 +209,7 @@ def test_mistakes_in_a_part_on_the_command_line(part, message):
 
 def test_a_runs_settings_are_refused_in_a_part_and_in_a_val_dataset(downloads):
     own = {field.name for field in dataclasses.fields(D.DataModule)} - set(RUN_SETTINGS)
-    assert own == {"aug", "exclude", "val_dataset", "cache_dir"}
+    assert own == {"aug", "exclude", "val_dataset", "cache_dir", "root"}
     with pytest.raises(ConfigError, match=r"parts\.a\.batch_size would be ignored"):
         MixDataModule(parts={"a": Part(Sintel(batch_size=2))})
     with pytest.raises(ConfigError, match=r"val_dataset\.mode would be ignored"):
@@ -254,7 +254,7 @@ def test_what_a_part_lacks_is_named_with_the_parts_own_setting(tmp_path):
 
 def test_a_parts_own_zoom_is_changed_in_the_part():
     words = ["scale.min_log2=0", "dataset.parts.kitti.scale.min_log2=-0.1"]
-    parts = densefeed.load("experiment=raft_sintel", *words)._datasets().values()
+    parts = densefeed.load("experiment=raft_sintel", *words).members.values()
     assert [part.scale.min_log2 for part in parts] == [0, 0, 0, -0.1, -0.5]
 
 
@@ -297,8 +297,8 @@ RAFT = {  # the global batch, the pairs in a pass over the generated trees, and 
 def test_rafts_stages_have_their_published_values(downloads, stage):
     global_batch, pairs, recipes = RAFT[stage]
     dm = densefeed.load(f"experiment=raft_{stage}", f"dataset.root={downloads}", "num_gpus=2")
-    assert dm._order().pass_length == pairs
-    for part, recipe in zip(dm._datasets().values(), recipes, strict=True):
+    assert dm.loaders.order().pass_length == pairs
+    for part, recipe in zip(getattr(dm, "members", {"": dm}).values(), recipes, strict=True):
         flips = [part.aug["hflip"].p, part.aug["vflip"].p]
         sizing = {"scale": part.scale, "crop": part.crop, "pad": part.pad}
         assert sizing | {"flips": flips, "color": part.aug["color"]} == recipe
@@ -329,16 +329,14 @@ def test_raft_sintel_runs_on_its_five_parts(downloads, cli):
 def test_raft_sintels_groups_can_be_replaced(word):
     group = word.partition("=")[0]
     plain = getattr(densefeed.load("experiment=raft_sintel", "dataset=hd1k", word), group)
-    assert (
-        getattr(densefeed.load("experiment=raft_sintel", word)._datasets()["hd1k"], group) == plain
-    )
+    assert getattr(densefeed.load("experiment=raft_sintel", word).members["hd1k"], group) == plain
 
 
 def test_pwcnets_published_values(downloads):
     dm = densefeed.load("experiment=pwcnet_chairs_things", f"dataset.root={downloads}")
     assert parts_of(dm.ids("train") + dm.ids("val")) == {"chairs": 6, "things": 5}
-    assert dm._datasets()["things"].val_split == 0.03
-    for part in dm._datasets().values():
+    assert dm.members["things"].val_split == 0.03
+    for part in dm.members.values():
         assert list(part.aug.values()) == [
             *(T.HorizontalFlip(p=0.5), T.VerticalFlip(p=0.5)),
             *(T.RandomShift(0.05, p=0.5), T.RandomZoom(0.05, p=0.5)),

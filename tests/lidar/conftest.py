@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -8,7 +9,7 @@ from densefeed.datamodules import SyntheticLidarDataModule
 @pytest.fixture(scope="session")
 def streets(cache_folder):
     """A generated folder in KITTI's layout: 8 training frames, 1 for validation, 1 for test."""
-    return SyntheticLidarDataModule(num_samples=8)._folder
+    return Path(SyntheticLidarDataModule(num_samples=8).listing.store.root)
 
 
 @pytest.fixture

@@ -11,11 +11,10 @@ from scipy.stats import entropy
 
 from benchmarks.plain_curtain import PlainCurtain
 from densefeed import ConfigError
-from densefeed.formats.depth import read_depth
-from densefeed.formats.points import read_cloud
 from densefeed.transforms.lidar.curtain import CurtainDevice, SparsifyReturn, paths, policies
 from densefeed.transforms.lidar.curtain.depth import SCAN_CAMERA, Camera, DepthImage
 from densefeed.transforms.lidar.curtain.uncertainty import Uncertainty
+from tests.decoding import read_cloud, read_depth
 
 CAMERA, GROUND = Camera(375, 1242, 725.0), (0.0, -40.0, 70.4, 40.0)
 SLOPES = (np.arange(1242) + 0.5 - 621) / 725

@@ -10,9 +10,9 @@ from plain_lidar import first, load
 
 from densefeed import DataError, DataWarning
 from densefeed.formats import kitti
-from densefeed.formats.points import read_cloud
-from densefeed.loading.tree import Tree
+from densefeed.storage.tree import Tree
 from tests import scans
+from tests.decoding import read_cloud, read_labels
 from tests.trees import save
 
 MAP_ORIGIN = (500_000, 5_400_000, 0, 0)
@@ -51,29 +51,29 @@ def test_objects_without_a_2d_box_are_pasted(root, filler):
 
 def test_without_a_2d_box_occlusion_still_counts(tmp_path):
     lines = "".join(f"Car 0 {hidden} 0 0 0 0 0 1.5 1.8 4 0 1 9 0\n" for hidden in range(4))
-    assert kitti.read_labels(save(tmp_path / "a.txt", lines))[1][:, 7].tolist() == [0, 1, 2, -1]
+    assert read_labels(save(tmp_path / "a.txt", lines))[1][:, 7].tolist() == [0, 1, 2, -1]
 
 
 def test_what_uncorrected_decoders_stored_is_not_served(root, tmp_path, monkeypatch):
     words = ("aug=second", "batch_size=3", "cache=disk", f"cache.dir={tmp_path / 'cache'}")
     without_2d_boxes(root)
-    read_labels = kitti.read_labels
+    decode_labels = kitti.decode_labels
 
-    def all_too_small(path):
-        names, rows = read_labels(path)
+    def all_too_small(data, path):
+        names, rows = decode_labels(data, path)
         rows[:, 7] = -1
         return names, rows
 
     with monkeypatch.context() as old:
-        old.setattr(kitti, "read_labels", all_too_small)
-        old.setattr("densefeed.datamodules.lidar.database._CORRECTIONS", 0)
+        old.setattr(kitti, "decode_labels", all_too_small)
+        old.setattr("densefeed.loading.files.cache_name", uncorrected_name)
         old.setattr("densefeed.loading.cache.cache_name", uncorrected_name)
         assert not first(load(root, *words).train_dataloader())["box_pasted"].any()
     assert first(load(root, *words).train_dataloader())["box_pasted"].any()
 
 
 def uncorrected_name(decode, path):
-    return f"{decode.__module__}.{decode.__qualname__}"
+    return decode.key
 
 
 @pytest.mark.parametrize("in_view", [True, False])
@@ -81,7 +81,7 @@ def test_a_npy_file_named_bin_is_read_as_npy(root, tmp_path, monkeypatch, in_vie
     words = (f"dataset.field_of_view={in_view}", "cache=disk", f"cache.dir={tmp_path / 'cache'}")
     save(root / SCAN, npy(scans.cloud(3)))
     with monkeypatch.context() as old:  # what was stored while the header was taken for points
-        old.setattr("densefeed.formats.points.read_bytes", lambda *_: scans.cloud(9).tobytes())
+        old.setattr("densefeed.formats.points._decode_npy", lambda *_: scans.cloud(9))
         old.setattr("densefeed.loading.cache.cache_name", uncorrected_name)
         first(load(root, *words).val_dataloader())
     points = first(load(root, *words).val_dataloader())["points"]

@@ -13,11 +13,11 @@ import torch
 from numba.core.registry import cpu_target
 
 from densefeed import ConfigError
+from densefeed.samples import read_only
 from densefeed.transforms.kernels import copying
 from densefeed.transforms.lidar import Anchor, AnchorTargets, Voxelizer, point_sets, streaming
 from densefeed.transforms.lidar import boxes as kernels
 from densefeed.transforms.lidar.anchors import AnchorMap
-from densefeed.transforms.lidar.scene import read_only
 
 WILD = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 1e10, 0, 1e-40])
 GRID = Voxelizer((0.25, 0.25, 4), (0, -10, -3, 20, 10, 1))

@@ -13,11 +13,11 @@ import densefeed
 from densefeed import ConfigError, DataError
 from densefeed.datamodules import KittiObjectDataModule, PredictionWriter
 from densefeed.datamodules.lidar import build
-from densefeed.formats.kitti import read_labels
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.order import Key
 from densefeed.loading.rows import Memory
 from densefeed.transforms.lidar import Anchor, AnchorTargets, Voxelizer
+from tests.decoding import read_labels
 
 CAR = ("experiment=second_car", "batch_size=4")
 
@@ -78,7 +78,7 @@ def test_the_database_holds_the_training_split_alone(own_streets, tmp_path):
     def database(*words):
         dm = load(own_streets, *CAR, f"cache.dir={tmp_path}", *words)
         dm.train_dataloader()
-        return dm._pipeline._objects.database
+        return dm.pipeline._objects.database
 
     def cars(*frames):
         labels = (read_labels(own_streets / f"training/label_2/{n:06}.txt") for n in frames)
@@ -172,7 +172,9 @@ def test_the_padded_layout_numbers_samples_for_each_device(streets):
 
 def test_fillers_and_the_test_set_have_no_labels(streets):
     dm = load(streets, *CAR, "segmentation=true")
-    filler = BatchMaker(dm._sources("val"), dm._cache).arrays([Key(0, 0, 1, filler=True)], Memory())
+    filler = BatchMaker(dm.catalog.sources("val"), dm.loaders.cache).arrays(
+        [Key(0, 0, 1, filler=True)], Memory()
+    )
     assert (filler["anchor_labels"] == -1).all() and (filler["point_labels"] == 255).all()
     assert not filler["importance"].any() and not filler["box_classes"].any()
     test = first(dm.test_dataloader())

@@ -11,11 +11,20 @@ from plain_lidar import assert_same, first, held, load
 from densefeed import ConfigError, DataError, DataWarning
 from densefeed.checks.lidar import count_classes, examine
 from densefeed.commands.inspect import Inspect
-from densefeed.commands.tasks import TASKS
+from densefeed.commands.tasks import task_of
 from densefeed.datamodules import SyntheticLidarDataModule
-from densefeed.formats import kitti, points
-from densefeed.formats.files import MAX_BOXES, MAX_POINTS
+from densefeed.formats import points
+from densefeed.formats.limits import MAX_BOXES, MAX_POINTS
 from densefeed.loading.cache import Cache
+from tests.decoding import (
+    read_box_file,
+    read_camera,
+    read_cloud,
+    read_image_size,
+    read_labels,
+    read_plane,
+    read_point_ids,
+)
 
 SCAN, LABELS, CALIB = (
     f"training/{path}" for path in ("velodyne/000008.bin", "label_2/000008.txt", "calib/000008.txt")
@@ -29,8 +38,8 @@ def edit(path, change):
 
 
 def held_out_sample(root, **kind):
-    (source,) = load(root, **kind)._sources("val")
-    return source.pipeline.read(source.index[0], Cache())
+    (source,) = load(root, **kind).catalog.sources("val")
+    return source.read(source.index[0], Cache())
 
 
 def test_untidy_text_and_clutter_change_nothing(streets, own_streets):
@@ -154,8 +163,9 @@ def test_the_cache_notices_another_calibration(own_streets):
 
 def test_generated_depth_agrees_with_the_scan(streets):
     dm = SyntheticLidarDataModule(num_samples=8)
-    for record in dm._sources("train")[0].index:
-        sample = dm._pipeline.read(record, Cache())
+    (source,) = dm.catalog.sources("train")
+    for record in source.index:
+        sample = source.read(record, Cache())
         depth = cv2.imread(record.path("depth"), cv2.IMREAD_UNCHANGED)
         x, y, z = sample.points[:, :3].T
         seen = depth[(187.5 - 725 * z / x).astype(int), (621 - 725 * y / x).astype(int)] / 100
@@ -261,22 +271,22 @@ def npy_bytes(array):
 @pytest.mark.parametrize(
     ("name", "read", "sound"),
     [
-        (SCAN, points.read_cloud, lambda a: a.shape[1:] == (4,)),
-        ("cloud.npy", points.read_cloud, lambda a: a.shape[1:] == (4,) and a.dtype == np.float32),
-        (SCAN, points.read_point_ids, lambda a: a.ndim == 1),
+        (SCAN, read_cloud, lambda a: a.shape[1:] == (4,)),
+        ("cloud.npy", read_cloud, lambda a: a.shape[1:] == (4,) and a.dtype == np.float32),
+        (SCAN, read_point_ids, lambda a: a.ndim == 1),
         (
             "boxes.txt",
-            points.read_box_file,
+            read_box_file,
             lambda r: np.isfinite(r[1]).all() and (r[1][:, 3:6] > 0).all(),
         ),
-        (LABELS, kitti.read_labels, lambda r: np.isfinite(r[1]).all() and (r[1][:, :3] > 0).all()),
-        (CALIB, kitti.read_camera, lambda a: np.isfinite(np.linalg.inv(a)).all()),
+        (LABELS, read_labels, lambda r: np.isfinite(r[1]).all() and (r[1][:, :3] > 0).all()),
+        (CALIB, read_camera, lambda a: np.isfinite(np.linalg.inv(a)).all()),
         (
             "training/planes/000008.txt",
-            kitti.read_plane,
+            read_plane,
             lambda a: np.isfinite(a).all() and a[1] < 0,
         ),
-        ("training/image_2/000008.png", kitti.read_image_size, lambda a: a.min() > 0),
+        ("training/image_2/000008.png", read_image_size, lambda a: a.min() > 0),
     ],
 )
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::SyntaxWarning", "ignore:Reading")
@@ -305,14 +315,14 @@ def test_claims_are_refused_before_anything_is_allocated(tmp_path):
         with open(tmp_path / "a.npy", "wb") as file:
             np.lib.format.write_array_header_1_0(file, header)
         with pytest.raises(DataError, match=words):
-            points.read_cloud(tmp_path / "a.npy")
+            read_cloud(tmp_path / "a.npy")
     np.save(tmp_path / "a.npy", np.full((2, 4), None))
     with pytest.raises(DataError, match="holds object"):
-        points.read_cloud(tmp_path / "a.npy")
+        read_cloud(tmp_path / "a.npy")
     with open(tmp_path / "a.bin", "wb") as file:
         file.truncate(16 * MAX_POINTS + 16)
     with pytest.raises(DataError, match="over the limit"):
-        points.read_cloud(tmp_path / "a.bin")
+        read_cloud(tmp_path / "a.bin")
 
 
 @pytest.mark.parametrize(
@@ -337,7 +347,7 @@ def test_check_finds_planted_faults(own_streets, path, change, severity, words):
 
 
 def test_class_counts(streets, sequences):
-    names = kitti.read_labels(streets / LABELS)[0]
+    names = read_labels(streets / LABELS)[0]
     expected = [names.count(name) for name in ("Car", "Pedestrian", "Cyclist")]
     assert count_classes(held_out_sample(streets))[:3].tolist() == expected
     counts = count_classes(held_out_sample(sequences, dataset="semantic_kitti"))
@@ -355,7 +365,7 @@ def test_class_counts(streets, sequences):
 )
 def test_previews(streets, words, panels):
     dm = load(streets, *words.split())
-    strip = TASKS["lidar"].draw(dm, Inspect(samples=1)._shots(dm)[0])
+    strip = task_of(dm).draw(dm, Inspect(samples=1)._shots(dm)[0])
     assert len(strip.panels) == panels
     colors = [name for name in strip.legend if name.startswith(("Car", "pasted", "positive"))]
     assert len(colors) == (0 if dm.mode == "test" else panels)

@@ -8,9 +8,9 @@ from plain_lidar import first, load
 
 from densefeed import ConfigError, DataError
 from densefeed.checks.lidar import examine
-from densefeed.formats.points import read_cloud
 from densefeed.samples import LidarSample
 from tests import scans
+from tests.decoding import read_cloud
 from tests.trees import save
 
 RECIPES = {

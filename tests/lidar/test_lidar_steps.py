@@ -11,9 +11,9 @@ import pytest
 
 from densefeed import ConfigError
 from densefeed.datamodules import KittiObjectDataModule
-from densefeed.samples import Draws, LidarSample
+from densefeed.samples import Draws, LidarSample, read_only
 from densefeed.transforms import HorizontalFlip, Step, lidar
-from densefeed.transforms.lidar.scene import ObjectDatabase, read_only
+from densefeed.transforms.lidar.scene import ObjectDatabase
 from densefeed.transforms.step import Chain, named
 
 STEPS = [
@@ -193,7 +193,8 @@ def test_a_users_step_sees_the_scene_as_it_stands(streets):
     aug = [lidar.RandomSceneFlip(p=1), KeepLeft(), lidar.ShufflePoints()]
     dm = KittiObjectDataModule(root=streets, aug=aug, segmentation=True)
     batch = dm.replay(0, id="000000").batch
-    source = dm._pipeline.read(dm._locate("000000", "train")[1], dm._cache).points
+    scans_of, record = dm.catalog.locate("000000", "train")
+    source = scans_of.read(record, dm.loaders.cache).points
     assert len(batch["points"]) == (source[:, 1] < 0).sum()
     assert np.array_equal(batch["points"][:, 1:], source[batch["point_index"]] * (1, -1, 1, 1))
 

@@ -9,10 +9,11 @@ from plain_lidar import first, load
 
 import densefeed
 from densefeed.checks.lidar import examine
-from densefeed.formats.kitti import CLASSES, read_labels
+from densefeed.formats.kitti import CLASSES
 from densefeed.loading.cache import Cache
 from densefeed.transforms.lidar import Voxelizer
 from densefeed.transforms.lidar.boxes import count_points
+from tests.decoding import read_labels
 
 # Points, points in view, voxels, pillars, and each box's difficulty and points in view.
 FRAMES = {
@@ -38,8 +39,8 @@ PILLARS = {"size": (0.16, 0.16, 4), "range": (0, -39.68, -3, 69.12, 39.68, 1)}
 
 
 def samples(root, *words):
-    (source,) = load(root, "mode=val_notrain", *words)._sources("val")
-    return {record.id: source.pipeline.read(record, Cache()) for record in source.index}
+    (source,) = load(root, "mode=val_notrain", *words).catalog.sources("val")
+    return {record.id: source.read(record, Cache()) for record in source.index}
 
 
 def test_counts_of_points_boxes_and_voxels(real_kitti):
@@ -165,7 +166,7 @@ def test_semantic_kitti(real_data, tmp_path):
     known = batch["point_labels"] != 255
     (path,) = dm.write_predictions(batch, [batch["point_labels"] * known], tmp_path)
     assert path == tmp_path / "sequences/00/predictions/000000.label"
-    stored = np.fromfile(dm._folder / "sequences/00/labels/000000.label", "<u4")
+    stored = np.fromfile(dm.listing.store.name("sequences/00/labels/000000.label"), "<u4")
     assert known.sum() == 47
     assert np.array_equal(np.fromfile(path, "<u4")[known], stored[known])
 

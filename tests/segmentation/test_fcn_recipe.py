@@ -73,6 +73,7 @@ def golden(real_data, tmp_path, monkeypatch):
 
         class CaseDraws(Draws):
             def __init__(self, seed, epoch, position, view):
+                self.view = view
                 self.drawn = case["draws"][numbers[position] * views + view]
 
             def generator(self, stream):

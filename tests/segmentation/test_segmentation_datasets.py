@@ -195,7 +195,9 @@ def test_real_pascal_context_names_agree_with_its_label_list(real_data, order):
     root = real_data / "segmentation/PascalContext"
     official = dict(line.split(": ") for line in (root / "labels.txt").read_text().splitlines())
     dm = load("pascal_context", root, "mode=val_notrain", f"dataset.order={order}")
-    assert [official[str(raw)] for raw in dm._classes.stored_values()] == dm.class_names
+    assert [
+        official[str(raw)] for raw in dm.reader.mask_classes().stored_values()
+    ] == dm.class_names
     for name, label in labels(dm).items():
         raw = scipy.io.loadmat(root / f"trainval/{name}.mat")["LabelMap"]
         for value in np.unique(raw):

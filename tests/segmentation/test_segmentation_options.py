@@ -46,7 +46,9 @@ def reads(monkeypatch):
     """The files that have been decoded so far."""
     paths, fetch = [], Cache.fetch
     monkeypatch.setattr(
-        Cache, "fetch", lambda self, path, *a: paths.append(path) or fetch(self, path, *a)
+        Cache,
+        "fetch",
+        lambda self, store, path, *a: paths.append(path) or fetch(self, store, path, *a),
     )
     return paths
 

@@ -177,7 +177,7 @@ def test_mmsegs_colour_step_draws_each_operation_half_the_time(tmp_path):
 )
 def test_basic_and_heavy_keep_the_labels_and_ignore_the_padding(tmp_path, aug, steps):
     dm = densefeed.load("dataset=voc2012", f"dataset.root={trees.voc(tmp_path)}", f"aug={aug}")
-    assert list(dm._steps()) == [f"aug.{name}" for name in steps]
+    assert list(dm.describe_steps()) == [f"aug.{name}" for name in steps]
     batch = first(dm.train_dataloader())
     assert batch["label"].unique().tolist() == [0, 1, 15, 255]
     assert (batch["label"][batch["padding"]] == 255).all()

@@ -26,7 +26,7 @@ def folder(root, **settings):
 
 def findings(dm):
     with suppress(DataError):
-        Check().run(job := Job(dm, {}, dm._cache_folder))
+        Check().run(job := Job(dm, {}, dm.listing.cache_folder))
     return job.summary["findings"]
 
 

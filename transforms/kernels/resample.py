@@ -14,8 +14,8 @@ from densefeed.transforms.kernels.rows import LANES, copy, pick, plan_picks, pre
 
 Map: TypeAlias = tuple[float, ...]
 
-# The nearest pixel is floor(x + _HALF): ties go up, even after rounding errors in the map.
-_HALF = 0.5 + 1e-9
+# The nearest pixel is floor(x + HALF): ties go up, even after rounding errors in the map.
+HALF = 0.5 + 1e-9
 _UNKNOWN = np.float32(1e9)
 _ZERO, _NAN = np.float32(0), np.float32(np.nan)
 _BLOCK = 16
@@ -33,8 +33,8 @@ def find_spans(
     xx, xy, x0, yx, yy, y0 = to_source
     top, left, height, width = window
     for y in range(len(spans)):
-        start, stop = _inside(xx, xy * y + x0 + _HALF, size[1], left, left + width)
-        start, stop = _inside(yx, yy * y + y0 + _HALF, size[0], start, stop)
+        start, stop = _inside(xx, xy * y + x0 + HALF, size[1], left, left + width)
+        start, stop = _inside(yx, yy * y + y0 + HALF, size[0], start, stop)
         shown = top <= y < top + height and start < stop
         spans[y, 0], spans[y, 1] = (start, stop) if shown else (0, 0)
         if shown:
@@ -67,7 +67,7 @@ def warp_nearest(source: Array, to_source: Map, spans: Array, fill: int, out: Ar
     """uint8 [h,w] to uint8 [H,W], with `fill` outside the spans."""
     xx, xy, x0, yx, yy, y0 = to_source
     height, width = source.shape
-    columns = np.array([_clamped(xx * x + x0 + _HALF, width) for x in range(out.shape[1])])
+    columns = np.array([_clamped(xx * x + x0 + HALF, width) for x in range(out.shape[1])])
     first, last = columns.min(), columns.max() + 1
     plan, held = plan_picks(columns - first), -1
     values, line = (
@@ -79,7 +79,7 @@ def warp_nearest(source: Array, to_source: Map, spans: Array, fill: int, out: Ar
         out[y, :start] = fill
         out[y, stop:] = fill
         if xy == 0 and yx == 0:
-            row = _clamped(yy * y + y0 + _HALF, height)
+            row = _clamped(yy * y + y0 + HALF, height)
             if held != row:
                 held = row
                 copy(source[row, first:last], values)
@@ -88,8 +88,8 @@ def warp_nearest(source: Array, to_source: Map, spans: Array, fill: int, out: Ar
             copy(line[start:stop], out[y, start:stop])
         else:
             for x in range(start, stop):
-                source_y = _clamped(yx * x + yy * y + y0 + _HALF, height)
-                out[y, x] = source[source_y, _clamped(xx * x + xy * y + x0 + _HALF, width)]
+                source_y = _clamped(yx * x + yy * y + y0 + HALF, height)
+                out[y, x] = source[source_y, _clamped(xx * x + xy * y + x0 + HALF, width)]
 
 
 @kernel
@@ -105,10 +105,10 @@ def count_nearest(label: Array, to_source: Map, spans: Array) -> Array:
     for y in range(len(spans)):
         if spans[y, 0] < spans[y, 1]:
             start, stop = spans[y]
-            row_uses[_clamped(yy * y + y0 + _HALF, height)] += 1
+            row_uses[_clamped(yy * y + y0 + HALF, height)] += 1
     first, last = width, 0
     for x in range(start, stop):
-        column = _clamped(xx * x + x0 + _HALF, width)
+        column = _clamped(xx * x + x0 + HALF, width)
         column_uses[column] += 1
         first, last = min(first, column), max(last, column + 1)
     uses_before = np.concatenate((np.zeros(1, np.int64), np.cumsum(column_uses)))
@@ -198,7 +198,7 @@ def _gather(row: Array, columns: Array, out: Array) -> None:
 @kernel
 def _taps(position: float, length: int, nearest: bool) -> tuple[int, int, np.float32]:
     """Two neighbours and the second's weight. One with no weight is not named: 0 * NaN is NaN."""
-    first = _clamped(position + (_HALF if nearest else _HALF - 0.5), length)
+    first = _clamped(position + (HALF if nearest else HALF - 0.5), length)
     weight = position - first
     if nearest or not weight > 1e-9 or first == length - 1:
         return first, first, _ZERO

@@ -3,8 +3,7 @@
 from densefeed.transforms.lidar.anchors import Anchor, AnchorTargets
 from densefeed.transforms.lidar.objects import DropBoxes, PasteObjects, RandomObjectMotion
 from densefeed.transforms.lidar.scene import Scene
-from densefeed.transforms.lidar.voxels import Voxelizer
-from densefeed.transforms.lidar.whole import (
+from densefeed.transforms.lidar.scene_steps import (
     RandomSceneFlip,
     RandomSceneRotation,
     RandomSceneScale,
@@ -12,6 +11,7 @@ from densefeed.transforms.lidar.whole import (
     RangeFilter,
     ShufflePoints,
 )
+from densefeed.transforms.lidar.voxels import Voxelizer
 
 __all__ = [
     "Anchor",

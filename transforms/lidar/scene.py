@@ -7,11 +7,12 @@ import numpy as np
 
 from densefeed.compiled import brief_kernel
 from densefeed.errors import ConfigError
-from densefeed.samples import IGNORE, Array, LidarSample
+from densefeed.samples import IGNORE, Array, LidarSample, read_only
 from densefeed.settings import Expect
 from densefeed.transforms.lidar.boxes import columns_of, find_owners, transform_boxes
 from densefeed.transforms.lidar.motion import as_motion, keeps_shapes, moved_boxes
 from densefeed.transforms.lidar.ordering import gather
+from densefeed.transforms.plan import Plan
 
 Bounds = Annotated[
     tuple[float, float, float, float, float, float],
@@ -58,7 +59,7 @@ class ObjectDatabase:
         return self._pools[key]
 
 
-class Scene:
+class Scene(Plan):
     """One view of a `LidarSample`, as the steps so far have left it.
 
     No step removes or reorders rows of `points`: it changes `order`. So a label stays with its
@@ -82,7 +83,7 @@ class Scene:
         label_points: bool = False,
     ) -> None:
         """`label_points` gives each point its box's class, or 0, if the sample has boxes."""
-        self.sample, self.class_names = sample, class_names
+        self.sample, self.class_names, self.params = sample, class_names, {}
         self.bounds, self.database = bounds, database
         self._unseen: Array | None = None  # the points, writable, while nobody else holds them
         self._hold(sample.points)
@@ -259,13 +260,6 @@ def inside(rows: Array, bounds: Bounds, axes: int) -> Array:
         for i in range(len(rows)):
             within[i] &= (rows[i, axis] > bounds[axis]) & (rows[i, axis] < bounds[3 + axis])
     return within
-
-
-def read_only(array: Array, dtype: type) -> Array:
-    """`array` in the one form that the kernels are compiled for."""
-    view: Array = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
-    return view
 
 
 def as_cloud(points: Array) -> Array:

@@ -3,16 +3,18 @@
 import bisect
 import fnmatch
 import itertools
-import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from densefeed.errors import DataError
-from densefeed.formats.files import read_lines
+from densefeed.storage.folder import Folder
+from densefeed.storage.store import Store
+from densefeed.storage.text import decode_lines
 
 _CLUTTER = {"Thumbs.db", "desktop.ini", "__MACOSX", "@eaDir"}
 _SEARCH_DEPTH, _SEARCH_FOLDERS = 3, 500
@@ -37,14 +39,15 @@ class Tree:
     Names are matched in a clean spelling: composed Unicode, and the extension in lower case.
     """
 
-    def __init__(self, root: str | Path) -> None:
-        self.root = Path(root)
+    def __init__(self, root: str | Path | Store) -> None:
+        self.store = root if isinstance(root, Store) else Folder(str(Path(root)))
+        self.root = Path(self.store.root)
         self._listings: dict[str, _Listing] = {}
         self.rivals: dict[str, str] = {}  # by a path from `by_stem`, another with its stem
 
     def folders(self, folder: str = "") -> list[str]:
         """The sorted names of the folders in `folder`; none if it is absent."""
-        return sorted(_composed(entry.name) for entry in self._entries(folder) if _is_folder(entry))
+        return sorted(map(_composed, _tidy(self.store.folders(self._on_disk(folder)))))
 
     def match(self, folder: str, pattern: str) -> Iterator[re.Match[str]]:
         """The files in `folder` whose whole name matches a regular expression, sorted."""
@@ -60,9 +63,17 @@ class Tree:
                 self.rivals[paths[match[1]]] = path
         return paths
 
-    def walk(self, folder: str, _above: tuple[Path, ...] = ()) -> Iterator[str]:
+    def below(self, top: str, suffixes: str) -> dict[str, str]:
+        """Like `by_stem`, with the folders below `top`: by the path from there, less the suffix."""
+        return {
+            posixpath.join(folder.removeprefix(top).strip("/"), stem): path
+            for folder in self.walk(top)
+            for stem, path in self.by_stem(folder, suffixes).items()
+        }
+
+    def walk(self, folder: str, _above: tuple[str, ...] = ()) -> Iterator[str]:
         """`folder` and every folder below it, through symlinks but never round a loop."""
-        real = Path(os.path.realpath(self.root / self._on_disk(folder)))
+        real = self.store.resolve(self._on_disk(folder))
         if real not in _above:
             yield folder
             for name in self.folders(folder):
@@ -77,7 +88,8 @@ class Tree:
 
     def lines(self, path: str) -> list[tuple[int, str]]:
         """The numbered lines of a text file, less the blank ones."""
-        return read_lines(self.root / (self.find(path) or path))
+        path = self.find(path) or path
+        return decode_lines(self.store.read(path), self.store.name(path))
 
     def holds(self, marker: str) -> bool:
         """Whether a path exists. Its last part may have wildcards, and a folder may be `*`."""
@@ -85,20 +97,24 @@ class Tree:
         if any_folder:
             return any(self.holds(f"{above}/{name}/{below}") for name in self.folders(above))
         folder, _, pattern = marker.rpartition("/")
-        return any(fnmatch.fnmatchcase(_clean(e.name), pattern) for e in self._entries(folder))
+        return any(fnmatch.fnmatchcase(_clean(name), pattern) for name in self._names(folder))
+
+    def above(self) -> "Tree":
+        """The tree of the folder that holds this one."""
+        return Tree(self.store.at(".."))
 
     def _listing(self, folder: str) -> _Listing:
         listing = self._listings.get(folder)
         if listing is None:
             listing = _Listing(self._on_disk(folder), [], {})
-            for entry in self._entries(folder):
-                listing.names.append(name := _clean(entry.name))
-                if name != entry.name:
-                    listing.respelt[name] = entry.name
+            for stored in self._names(folder):
+                listing.names.append(name := _clean(stored))
+                if name != stored:
+                    listing.respelt[name] = stored
             listing.names.sort()
             for name, following in itertools.pairwise(listing.names) if listing.respelt else ():
                 if name == following:
-                    both = sorted(e.name for e in self._entries(folder) if _clean(e.name) == name)
+                    both = sorted(each for each in self._names(folder) if _clean(each) == name)
                     raise DataError(
                         f"{self.root / folder} holds both {' and '.join(both)}. Keep one."
                     )
@@ -107,35 +123,33 @@ class Tree:
 
     def _on_disk(self, folder: str) -> str:
         """macOS stores accents apart from their letters, and archives keep them so."""
-        if folder.isascii() or os.path.lexists(self.root / folder):
+        if folder.isascii() or self.store.is_folder(folder):
             return folder
         return self.find(folder) or folder
 
-    def _entries(self, folder: str) -> Iterator[os.DirEntry[str]]:
-        try:
-            with os.scandir(self.root / self._on_disk(folder)) as entries:
-                yield from (e for e in entries if e.name[0] != "." and e.name not in _CLUTTER)
-        except (FileNotFoundError, NotADirectoryError):
-            return
-        except OSError as error:
-            raise DataError(f"{error.filename} cannot be listed: {error.strerror}.") from None
+    def _names(self, folder: str) -> Iterator[str]:
+        return _tidy(self.store.names(self._on_disk(folder)))
 
 
-def find_folders(start: Path, markers: Sequence[str]) -> list[Path]:
+def find_folders(start: Store, markers: Sequence[str]) -> list[Store]:
     """The shallowest folders, `start` or a few levels below it, that hold one of the markers."""
     level = [start]
     for depth in range(_SEARCH_DEPTH + 1):
-        if found := [path for path in level if any(map(Tree(path).holds, markers))]:
+        found, below = list[Store](), list[Store]()
+        for store in level:
+            with suppress(*[DataError] * bool(depth)):  # others' folders may be closed to us
+                if any(map(Tree(store).holds, markers)):
+                    found.append(store)
+                elif not found and depth < _SEARCH_DEPTH and len(below) < _SEARCH_FOLDERS:
+                    below += map(store.at, sorted(_tidy(store.folders("")))[:_SEARCH_FOLDERS])
+        if found:
             return found
-        if depth < _SEARCH_DEPTH:
-            below = (Path(e) for path in level for e in Tree(path)._entries("") if _is_folder(e))
-            level = sorted(path for path in below if os.access(path, os.R_OK | os.X_OK))
-            del level[_SEARCH_FOLDERS:]
+        level = below[:_SEARCH_FOLDERS]
     return []
 
 
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # a link may be a loop
+def _tidy(names: Iterable[str]) -> Iterator[str]:
+    return (name for name in names if name[0] != "." and name not in _CLUTTER)
 
 
 def _composed(name: str) -> str:

@@ -9,7 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 from densefeed.datamodules.lightning.packages import Callback
 
 
-class ShareBuffers(Callback):
+class SyncBuffers(Callback):
     """Sends the first rank's buffers to the others after each training step.
 
     DDP does so too, but only once the next batch has been made. That batch would depend on each

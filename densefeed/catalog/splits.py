@@ -26,6 +26,11 @@ SPLITS_OF_MODE: dict[Mode, tuple[Split, ...]] = {
 DEFAULT_VAL_SPLIT = 0.1
 
 
+def splits_of(mode: Mode, has_val_dataset: bool) -> tuple[Split, ...]:
+    splits = SPLITS_OF_MODE[mode]
+    return ("train", "val") if has_val_dataset and "train" in splits else splits
+
+
 @dataclass(frozen=True)
 class Division:
     """The labelled samples, and which of them (bool [N]) are held out."""
@@ -33,6 +38,7 @@ class Division:
     index: Index
     held_out: Array
     official: bool
+    share: float = 0
 
     def part(self, split: Split, mode: Mode) -> Index:
         if mode in ("train_noval", "val_notrain"):
@@ -40,10 +46,11 @@ class Division:
         return self.index.select(self.held_out if split == "val" else ~self.held_out)
 
 
-def divide(index: Index, share: float, seed: int) -> Division:
+def divide(index: Index, share: float | None, seed: int) -> Division:
     """Follow the dataset's own lists if it has any; else hold out whole scenes, up to `share`."""
     if not index.in_split("").all():
         return Division(index, index.in_split("val"), official=True)
+    share = DEFAULT_VAL_SPLIT if share is None else share
     sizes = Counter(index.scenes())
     wanted, chosen = math.ceil(round(share * len(index), 6)), set()  # 0.07 * 100 exceeds 7
 
@@ -57,4 +64,4 @@ def divide(index: Index, share: float, seed: int) -> Division:
         chosen.add(scene)
         wanted -= sizes[scene]
     held_out = np.fromiter((scene in chosen for scene in index.scenes()), bool, len(index))
-    return Division(index, held_out, official=False)
+    return Division(index, held_out, official=False, share=share)

@@ -1,54 +1,16 @@
-"""What a LiDAR dataset says about its files: how they are read, and how predictions are saved."""
+"""Which scans a folder holds, and which split its lists give each."""
 
 import posixpath
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from pathlib import Path
-
-import numpy as np
 
 from densefeed.errors import counted, warn
-from densefeed.formats.points import write_box_file, write_point_ids
-from densefeed.loading.cache import Cache
-from densefeed.loading.tree import Tree
-from densefeed.samples import Array, LidarSample, Record
-from densefeed.transforms.lidar.curtain.depth import DepthImage
+from densefeed.storage.tree import Tree
 
 # Notes and tables are taken for clouds only if they are numbered, as frames are.
 _CLOUD_FILE = (
     r"(?i)(.+?)(?:\.(?:bin|npy|npz|pcd|ply|las|laz|e57|pts|ptx|xyz\w*|asc|obj|vtk|drc|h5|hdf5|mat"
     r"|pkl|pt|pth|feather|parquet)|(?<=\d)\.(?:txt|csv))(?:\.(?:gz|bz2|xz|zst))?"
 )
-
-
-class ScanFiles:
-    """Subclasses are frozen dataclasses, whose repr names all that changes what `read` returns."""
-
-    def read(self, record: Record, cache: Cache) -> LidarSample:
-        raise NotImplementedError
-
-    def read_depth(self, record: Record, cache: Cache) -> tuple[LidarSample, DepthImage]:
-        """The sample, whose points may be left out, and its scene as a light curtain meets it."""
-        sample = self.read(record, cache)
-        return sample, DepthImage.of_scan(sample.points)
-
-    def write_boxes(
-        self, record: Record, names: Sequence[str], boxes: Array, scores: Array, folder: Path
-    ) -> Path:
-        path = folder / f"{record.id}.txt"
-        write_box_file(path, names, boxes, scores)
-        return path
-
-    def write_point_labels(self, record: Record, labels: Array, folder: Path) -> Path:
-        """Save one class, or `IGNORE`, for each point that `read` returns."""
-        path = folder / f"{record.id}.label"
-        write_point_ids(path, labels)
-        return path
-
-
-def class_numbers(names: Iterable[str], wanted: Sequence[str]) -> Array:
-    """int64: each name's place in `wanted` from 1, or 0. Like KITTI's devkit, it ignores case."""
-    numbers = {name.casefold(): number for number, name in enumerate(wanted, start=1)}
-    return np.array([numbers.get(name.casefold(), 0) for name in names], np.int64)
 
 
 def scan_names(tree: Tree, folder: str) -> list[str]:

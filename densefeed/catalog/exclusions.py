@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from densefeed.errors import ConfigError
-from densefeed.formats.files import read_bytes, read_lines
+from densefeed.storage.folder import is_file, read_file
+from densefeed.storage.text import decode_lines
+from densefeed.storage.writing import append_bytes
 
 FORMAT_VERSION = 1
 _HEADER = "# densefeed exclusion list, version "
@@ -27,12 +29,12 @@ def read_exclusions(exclude: str | Path | Sequence[str] | None) -> set[str]:
     if not isinstance(exclude, str | Path):
         return set(map(listed_name, exclude or ()))
     path = Path(exclude).expanduser()
-    if not path.is_file():
+    if not is_file(path):
         raise ConfigError(
             f"dataset.exclude is {exclude}, which is not a file. Give a file with one id a line,"
             " or a list such as dataset.exclude=[id1,id2]."
         )
-    lines = [line for _, line in read_lines(path)]
+    lines = [line for _, line in decode_lines(read_file(path), path)]
     version = lines[0].removeprefix(_HEADER) if lines else ""
     if version.isdecimal() and lines[0] != version and int(version) > FORMAT_VERSION:
         raise ConfigError(f"{path} has format version {version}. Upgrade densefeed to read it.")
@@ -43,7 +45,7 @@ def read_exclusions(exclude: str | Path | Sequence[str] | None) -> set[str]:
 def add_exclusions(path: Path, reasons: Mapping[str, str]) -> int:
     """Append the ids that the list at `path` lacks, each with its reason. Returns how many."""
     path = path.expanduser()
-    old = read_bytes(path) if path.is_file() else b""
+    old = read_file(path) if is_file(path) else b""
     listed = read_exclusions(path) if old else set()
     lines = [
         f"{_escaped(name)}\t{' '.join(reason.split())}\n"
@@ -55,9 +57,7 @@ def add_exclusions(path: Path, reasons: Mapping[str, str]) -> int:
     else:
         start = "\n" if lines and not old.endswith(b"\n") else ""
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("ab") as file:
-            file.write("".join([start, *lines]).encode(errors="replace"))
+        append_bytes(path, "".join([start, *lines]).encode(errors="replace"))
     except OSError as error:
         raise ConfigError(
             f"command.exclude_file is {path}, which cannot be written: {error.strerror}. Name a"

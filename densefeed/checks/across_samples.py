@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from densefeed.catalog.base import Catalog
+from densefeed.catalog.listing import Listing
 from densefeed.checks.findings import Finding
 from densefeed.errors import DataError
 from densefeed.samples import IGNORE, Array
@@ -31,31 +33,31 @@ class Entry(NamedTuple):
     boxes: tuple[int, int]
 
 
-def unusual_counts(dataset: Any) -> Iterator[Finding]:
+def unusual_counts(listing: Listing) -> Iterator[Finding]:
     """Each of a dataset's counts that is not the official release's."""
     found: dict[str, int] = {}
     with suppress(DataError):  # a folder that cannot be indexed is reported with its split
-        labelled = dataset._division.index
+        labelled = listing.division.index
         found["labelled"] = len(labelled)
         found |= {split: int(labelled.in_split(split).sum()) for split in ("train", "val")}
-        if tests := len(dataset._test_index):  # few people download the test set
+        if tests := len(listing.test):  # few people download the test set
             found["test"] = tests
-    for kind, official in dataset.official_counts().items() if found else ():
+    for kind, official in listing.reader.official_counts().items() if found else ():
         if found.get(kind, official) != official:
             cause = f"has {found[kind]:,} {kind} samples, and the official release has {official:,}"
             fix = "Unless that is what you want, download and unpack it again."
-            yield Finding("warning", None, str(dataset._folder), cause, fix)
+            yield Finding("warning", None, listing.store.root, cause, fix)
 
 
 def absent_classes(
-    dm: Any, names: Sequence[str], totals: Array, split: str, root: str
+    catalog: Catalog, names: Sequence[str], totals: Array, split: str, root: str
 ) -> Iterator[Finding]:
     if absent := [name for name, count in zip(names, totals, strict=False) if not count]:
         cause = f"has classes that never occur in {split}: {', '.join(absent)}"
-        datasets = dm._datasets().values()
-        whole = "the download is whole and that " if any(d.markers for d in datasets) else ""
+        readers = [dataset.listing.reader for dataset in catalog.datasets().values()]
+        whole = "the download is whole and that " if any(r.markers for r in readers) else ""
         fix = f"See that {whole}the classes fit the labels."
-        if dm.task == "segmentation" and any(_ignores_white(d._classes) for d in datasets):
+        if any(_ignores_white(r.mask_classes()) for r in readers if hasattr(r, "mask_classes")):
             fix += (
                 " A mask's 255 is ignored: if it is a class, give it in dataset.classes as"
                 f" {{name:{absent[0]},value:255}}."

@@ -1,0 +1,94 @@
+"""What a flow dataset says of itself."""
+
+import itertools
+import posixpath
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from densefeed.formats.decoders import decoder
+from densefeed.formats.flow import decode_flow, split_valid
+from densefeed.formats.images import decode_binary_mask, decode_image
+from densefeed.loading.files import Files, Role
+from densefeed.reader import Reader
+from densefeed.samples import Array, Record
+from densefeed.storage.tree import Tree
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlowReader(Reader):
+    """Pairs of frames with their flow.
+
+    Attributes:
+        occlusions: Whether records are to have their occlusion masks.
+        id_skip: How many leading folders a `full_id` leaves out of each path.
+    """
+
+    occlusions: bool = False
+    id_skip: int = 1
+
+    def roles(self) -> dict[str, Role]:
+        """Frames decode to uint8 RGB [H,W,3], masks to uint8 [H,W] of 0 and 1, and flow to float32
+        [H,W,2] with NaN where it is unknown."""
+        return {
+            "frame1": Role(decode_image),
+            "frame2": Role(decode_image),
+            "flow": Role(decode_flow, needed="labelled"),
+            "invalid": Role(decode_binary_mask, needed="some"),  # flow to distrust
+            "occluded": Role(decode_binary_mask, needed="some"),
+            "visible_flow": Role(_decode_unknown_mask, needed="some"),  # unknown where occluded
+        }
+
+    def has_occlusions(self) -> bool:
+        return False
+
+    def is_sparse(self, record: Record) -> bool:
+        """Whether the known pixels are scattered, so that they must not be interpolated."""
+        return is_png(record)
+
+    def read_flow(self, files: Files) -> Array:
+        return files.read("flow")
+
+    def prediction_name(self, record: Record) -> str:
+        """A prediction's file, below the folder of its side."""
+        return f"{record.id}.flo"
+
+    def submission_name(self, record: Record) -> str | None:
+        """A record's file in the benchmark's layout, if there is a benchmark."""
+        return None
+
+    def full_id(self, record: Record) -> tuple[str, ...]:
+        """Both frames and the flow, each relative to its own folder in the dataset."""
+        first, second = record.files["frame1"], record.files["frame2"]
+        flow = record.files.get("flow") or posixpath.splitext(first)[0] + ".flo"
+        return tuple(path.split("/", self.id_skip)[-1] for path in (first, second, flow))
+
+
+def is_png(record: Record) -> bool:
+    return record.files.get("flow", "").lower().endswith(".png")
+
+
+@decoder("datamodules.flow.pipeline._read_unknown_mask")
+def _decode_unknown_mask(data: bytes, path: str) -> Array:
+    return (~split_valid(decode_flow(data, path))[1]).view(np.uint8)
+
+
+def numbers_in(tree: Tree, folder: str, pattern: str) -> set[int]:
+    """The numbers that the pattern's one group captures from the names in a folder."""
+    return {int(match[1]) for match in tree.match(folder, pattern)}
+
+
+def neighbours(numbers: Iterable[int], backward: bool = False) -> Iterator[tuple[int, int]]:
+    """Each pair of successive frames from the first number to the last.
+
+    A gap is not skipped: its pairs are listed, and the index reports their files as missing.
+    """
+    numbers = list(numbers)
+    pairs = itertools.pairwise(range(min(numbers), max(numbers) + 1) if numbers else ())
+    return ((later, earlier) if backward else (earlier, later) for earlier, later in pairs)
+
+
+def chosen(option: str, *both: str) -> tuple[str, ...]:
+    """The values that a setting selects, where "both" stands for two."""
+    return both if option == "both" else (option,)

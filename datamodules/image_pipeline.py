@@ -1,0 +1,94 @@
+"""What the pipelines of image tasks share: drawing a view, rendering it, and the way back."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from densefeed.errors import RESTORE, ConfigError, DataError
+from densefeed.loading.files import Files, Roles
+from densefeed.loading.pipeline import Pipeline
+from densefeed.loading.rows import Row
+from densefeed.samples import Array, Batch, Draws, ImageSample, Record, read_only
+from densefeed.transforms.affine import Affine, shift
+from densefeed.transforms.render import picture_spans, warp_map
+from densefeed.transforms.step import Chain
+from densefeed.transforms.view import View
+
+
+@dataclass(kw_only=True)
+class ImagePipeline(Pipeline[Any, View]):
+    """Draws a `View`, and renders its frames and maps. A task adds `read`."""
+
+    roles: Roles
+    chain: Chain[View]
+    crop_size: tuple[int, int] | None
+    edge: bool
+
+    def draw(self, sample: ImageSample, draws: Draws | None) -> View:
+        view = View(sample, self.crop_size)
+        self.chain.run(view, draws)
+        return view
+
+    def unlabel(self, sample: Any) -> Any:
+        void = {n: read_only(np.full_like(a, fill)) for n, (a, fill) in sample.maps().items()}
+        return dataclasses.replace(sample, **void)
+
+    def render(self, plan: View, row: Row) -> None:
+        spans = self.render_images(plan, row, "image")[0]
+        for name, (values, fill) in plan.sample.maps().items():
+            out = row.array(name, (*plan.size, *values.shape[2:]), values.dtype, fill)
+            warp_map(values, plan.to_source[0], spans, fill, out)
+
+    def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Any:
+        """A map [H,W,...] on the batch's grid as float32 [h,w,...], by the nearest pixel. What the
+        batch did not show is NaN."""
+        values = torch.as_tensor(prediction).detach().float().cpu().numpy()
+        if values.shape[:2] != batch["padding"].shape[-2:]:
+            raise ConfigError(
+                f"The prediction for {batch['id'][row]} has shape {list(values.shape)}, but must"
+                f" begin with {list(batch['padding'].shape[-2:])}, padding included."
+            )
+        box, (to_box, *_), size = unpadded(batch, row)
+        result = np.empty((*size, *values.shape[2:]), np.float32)
+        spans = picture_spans(to_box, values[box].shape[:2], size)
+        warp_map(values[box], to_box, spans, np.nan, result)
+        return result
+
+    def render_images(self, view: View, row: Row, key: str) -> Array:
+        """Write the frames and their geometry; one frame has no frame axis. Returns the spans."""
+        count = len(view.to_source)
+        axis = (count,) if count > 1 else ()
+        frames = row.array(key, (*axis, 3, *view.size), np.uint8, "edge" if self.edge else 0)
+        padding = row.array("padding", (*axis, *view.size), np.bool_, True)
+        to_stored, stored_size = view.to_stored()
+        matrices = [back.inverse().matrix() for back in to_stored]
+        row.put("transform", matrices if axis else matrices[0], np.float32)
+        row.put("source_size", stored_size, np.int64)
+        frames, padding = (frames, padding) if axis else (frames[None], padding[None])
+        return view.render_frames(self.edge, frames, padding)
+
+
+def require_size(record: Record, role: str, array: Array, size: tuple[int, ...]) -> None:
+    """Refuse a file whose height and width differ from those of the sample's first file."""
+    if array.shape[:2] != size[:2]:
+        raise DataError(
+            f"{record.path(role)} is {array.shape[0]}x{array.shape[1]}, but"
+            f" {record.path(next(iter(record.files)))} is {size[0]}x{size[1]}. They must be of one"
+            f" size. {RESTORE}"
+        )
+
+
+def unpadded(batch: Batch, row: int) -> tuple[tuple[slice, slice], list[Affine], tuple[int, int]]:
+    """The box around a row's picture, each frame's map from source to box, and the source size."""
+    padding = batch["padding"][row].cpu().numpy()
+    left, top, width, height = cv2.boundingRect(
+        (~padding.reshape(-1, *padding.shape[-2:])[0]).view(np.uint8)
+    )
+    matrices = batch["transform"][row].cpu().double().reshape(-1, 9).tolist()
+    maps = [shift(-left, -top) @ Affine(*matrix[:6]) for matrix in matrices]
+    source_height, source_width = batch["source_size"][row].tolist()
+    return np.s_[top : top + height, left : left + width], maps, (source_height, source_width)

@@ -1,0 +1,123 @@
+"""What a LiDAR dataset says of itself."""
+
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from densefeed.errors import ConfigError, DataError, damaged
+from densefeed.formats.decoders import decoder
+from densefeed.formats.points import (
+    check_precision,
+    decode_box_file,
+    decode_cloud,
+    write_box_file,
+    write_point_ids,
+)
+from densefeed.loading.files import Files, Role
+from densefeed.reader import Reader
+from densefeed.samples import Array, LidarSample, Record
+from densefeed.transforms.lidar.curtain.depth import DepthImage
+
+
+@dataclass(frozen=True, kw_only=True)
+class LidarReader(Reader):
+    """Point clouds with boxes, or with a class for each point.
+
+    Attributes:
+        num_features: The values of each point, of which the first three are x, y and z.
+    """
+
+    num_features: int = 4
+
+    def roles(self) -> dict[str, Role]:
+        """A scan decodes to float32 [N,num_features]. The decoder of labels is also given the class
+        names, and gives float64 [G,8]: each box, and its class from 1, or 0 for another. In their
+        place, point_labels are uint8 [N]: classes from 0, and 255 for none."""
+        return {
+            "scan": Role(decode_cloud, (self.num_features,)),
+            "labels": Role(decode_boxes, needed="labelled"),
+        }
+
+    def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
+        """The classes to use where no setting chooses any. `samples` are the labelled ones."""
+        names = set()
+        for files in samples:
+            if files.has("point_labels") or files.roles["labels"].decode is not decode_boxes:
+                return ()
+            with suppress(DataError, KeyError):  # reported with its sample
+                names.update(decode_box_file(files.data("labels"), files.path("labels"))[0])
+        return sorted({name.casefold(): name for name in sorted(names, reverse=True)}.values())
+
+    def known_classes(
+        self, samples: Iterable[Files], asked: Collection[str], default: Sequence[str]
+    ) -> Collection[str]:
+        """The names that the dataset has. It need search no further once it has found `asked`."""
+        return default or asked  # with no labels, no name can be refuted
+
+    def read(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
+        points = files.read("scan")
+        if points.dtype != np.float32 or points.shape[1:] != (self.num_features,):
+            raise ConfigError(
+                f"The decoder of scan gave {points.dtype} {list(points.shape)}, but must give"
+                f" float32 [N,{self.num_features}]. Convert the points, or set num_features."
+            )
+        return self.with_labels(LidarSample(points), files, class_names)
+
+    def with_labels(
+        self, sample: LidarSample, files: Files, class_names: tuple[str, ...]
+    ) -> LidarSample:
+        if files.has("labels"):
+            table = np.asarray(files.read("labels", class_names), np.float64)
+            if table.size and table.shape[1:] != (8,):
+                raise ConfigError(
+                    f"The decoder of labels gave the shape {list(table.shape)}, but must give"
+                    " [G,8]: x, y, z, l, w, h, yaw and the class."
+                )
+            table = table.reshape(-1, 8)
+            sample.boxes, sample.classes = table[:, :7], table[:, 7].astype(np.int64)
+        if files.has("point_labels"):
+            set_point_labels(sample, files, "point_labels")
+        return sample
+
+    def read_depth(
+        self, files: Files, class_names: tuple[str, ...]
+    ) -> tuple[LidarSample, DepthImage]:
+        """The sample, whose points may be left out, and its scene as a light curtain meets it."""
+        sample = self.read(files, class_names)
+        return sample, DepthImage.of_scan(sample.points)
+
+    def save_boxes(
+        self, files: Files, names: Sequence[str], boxes: Array, scores: Array, folder: Path
+    ) -> Path:
+        write_box_file(path := folder / f"{files.record.id}.txt", names, boxes, scores)
+        return path
+
+    def save_point_labels(self, record: Record, labels: Array, folder: Path) -> Path:
+        """Save one class, or `IGNORE`, for each point that `read` returns."""
+        write_point_ids(path := folder / f"{record.id}.label", labels)
+        return path
+
+
+def set_point_labels(sample: LidarSample, files: Files, role: str) -> None:
+    labels = sample.point_labels = files.read(role).astype(np.uint8, copy=False)
+    if labels.shape != sample.points.shape[:1]:
+        scan = f"{files.path('scan')} has {len(sample.points):,} points"
+        raise damaged(files.path(role), f"has {len(labels):,} labels, but {scan}")
+
+
+@decoder("datamodules.lidar.folder._read_boxes", corrected=[""])
+def decode_boxes(data: bytes, path: str, wanted: tuple[str, ...]) -> Array:
+    """float64 [G,8], from lines `x y z l w h yaw class`."""
+    names, boxes = decode_box_file(data, path)
+    check_precision(path, boxes[:, :3])
+    boxes[:, 6] = (boxes[:, 6] + np.pi) % (2 * np.pi) - np.pi
+    return np.column_stack([boxes, class_numbers(names, wanted)])
+
+
+def class_numbers(names: Iterable[str], wanted: Sequence[str]) -> Array:
+    """int64: each name's place in `wanted` from 1, or 0. Like KITTI's devkit, it ignores case."""
+    numbers = {name.casefold(): number for number, name in enumerate(wanted, start=1)}
+    return np.array([numbers.get(name.casefold(), 0) for name in names], np.int64)

@@ -1,0 +1,70 @@
+"""A batch's predictions, taken back to their samples and saved."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from densefeed.catalog.base import Catalog
+from densefeed.errors import ConfigError, warn
+from densefeed.loading.cache import Cache
+from densefeed.loading.files import Files
+from densefeed.loading.pipeline import Source
+from densefeed.samples import Batch
+
+
+class PredictedRow(NamedTuple):
+    """A sample, and what its pipeline's `to_source` made of its prediction."""
+
+    source: Source
+    files: Files
+    result: Any
+
+
+def predicted_rows(
+    catalog: Catalog, cache: Cache, batch: Batch, predictions: Any
+) -> Iterator[PredictedRow]:
+    if predictions is None or isinstance(predictions, dict):
+        raise ConfigError(
+            f"The predictions are {'None' if predictions is None else 'a dict'}. Give a tensor or"
+            " a list, with one entry for each sample; under a Trainer, return that from"
+            " predict_step."
+        )
+    if len(predictions) != len(batch["id"]):
+        raise ConfigError(
+            f"There are {len(predictions)} predictions for a batch of {len(batch['id'])}. Return"
+            " one for each sample."
+        )
+    for row, sample_id in enumerate(batch["id"]):
+        if not batch["is_filler"][row]:
+            source, record = catalog.locate(sample_id, "test" if batch["is_test"][row] else "val")
+            files = source.files(record, cache)
+            result = source.pipeline.to_source(predictions[row], batch, row, files)
+            yield PredictedRow(source, files, result)
+
+
+def save_predictions(
+    rows: Iterable[PredictedRow], folder: str | Path, submitted: dict[Path, str] | None
+) -> list[Path]:
+    """For a submission, `submitted` holds the part that wrote each file so far."""
+    top, written = Path(folder).expanduser(), []
+    for source, files, result in rows:
+        target = top / source.name if submitted is None else top  # a benchmark knows of no parts
+        try:
+            written.append(
+                path := source.pipeline.save(result, files, target, submitted is not None)
+            )
+        except OSError as error:
+            raise ConfigError(
+                f"Predictions cannot be written to {top}: {error.strerror or error}. Give a folder"
+                " that can be written to, or set prediction_dir to one."
+            ) from None
+        if submitted is None:
+            continue
+        if files.record.split != "test":
+            warn(f"{top} gets validation data, which no benchmark takes. Use mode=test.")
+        if submitted.setdefault(path, source.name) != source.name:
+            raise ConfigError(
+                f"Parts {submitted[path]} and {source.name} both write {path}. Leave one out of"
+                f" the submission, as with dataset.parts.{source.name}=null."
+            )
+    return written

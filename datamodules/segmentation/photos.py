@@ -1,0 +1,44 @@
+"""Finding the photos in a folder, and telling masks from them."""
+
+import re
+
+from densefeed.errors import counted, warn
+from densefeed.formats.images import IMAGE_SUFFIXES
+from densefeed.storage.tree import Tree
+
+_IN_MASK_FOLDER = re.compile(
+    r"(^|/)(masks?|annotations?|(semantic|geo)?labels?|gtfine|gtcoarse"
+    r"|segmentation(class|classaug|object))/",
+    re.IGNORECASE,
+)
+_LIKE_A_MASK = re.compile(r"(.+)[-_. ](masks?|labels?|gt|seg|segmentation|annotations?)", re.I)
+
+
+def masks_among(images: dict[str, str], suffix: str = "") -> dict[str, str]:
+    """The names that add `suffix` or a word such as _mask to another's, with what they add."""
+    masks = {}
+    for name, path in images.items():
+        like = _LIKE_A_MASK.fullmatch(name)
+        if suffix and name.endswith(suffix) and name.removesuffix(suffix) in images:
+            masks[name] = suffix
+        elif like and like[1] in images and not path.lower().endswith((".jpg", ".jpeg")):
+            masks[name] = name.removeprefix(like[1])
+    return masks
+
+
+def without_masks(tree: Tree, images: dict[str, str], suffix: str) -> dict[str, str]:
+    """`images` less `masks_among` them, with a warning for those that `suffix` does not name."""
+    masks = masks_among(images, suffix)
+    if guessed := [name for name, added in masks.items() if added != suffix]:
+        warn(
+            f"{tree.root} has {counted(len(guessed), 'image')} named like another's mask, such as"
+            f" {images[guessed[0]]}. These are not taken as photos: rename any that is one."
+        )
+    return {name: path for name, path in images.items() if name not in masks}
+
+
+def photos_below(tree: Tree, top: str, mask_suffix: str = "") -> dict[str, str]:
+    """The images in and below `top`, less masks: those beside their photos, and folders of them."""
+    images = tree.below(top, IMAGE_SUFFIXES)
+    images = {name: path for name, path in images.items() if not _IN_MASK_FOLDER.search(name)}
+    return without_masks(tree, images, mask_suffix)

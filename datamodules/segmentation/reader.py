@@ -1,0 +1,48 @@
+"""What a segmentation dataset says of itself."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from densefeed.datamodules.segmentation.classes import Classes
+from densefeed.datamodules.segmentation.labels import decode_label
+from densefeed.errors import ConfigError
+from densefeed.formats.images import decode_image
+from densefeed.loading.files import Role
+from densefeed.reader import Reader
+from densefeed.storage.tree import Tree
+
+
+@dataclass(frozen=True, kw_only=True)
+class SegmentationReader(Reader):
+    """Images with a class for each pixel.
+
+    Attributes:
+        orientation: Whether masks lie on a photo as "stored" or turned "upright" by its EXIF tag.
+            None works it out from the sizes.
+    """
+
+    orientation: Literal["stored", "upright"] | None = "stored"
+
+    submission_name: ClassVar[str | None] = None
+    """A file in the benchmark's layout, with {id} in it."""
+    submission_palette: ClassVar[bool] = False
+
+    def roles(self) -> dict[str, Role]:
+        """An image decodes to uint8 RGB [H,W,3]. A label's decoder is also given the `Classes`, and
+        gives uint8 [H,W] of classes from 0, and 255 for none."""
+        return {"image": Role(decode_image), "label": Role(decode_label, needed="labelled")}
+
+    def mask_classes(self) -> Classes:
+        """The classes, and what stands for each in a mask."""
+        raise ConfigError(
+            "The dataset has no classes. Subclass SegmentationFolderDataModule, which takes them as"
+            " a setting, or give its reader mask_classes(self); see docs/extending.md."
+        )
+
+
+def listed_ids(tree: Tree, path: str) -> Iterator[str]:
+    """The ids in a list, if it exists. A line is an id, or begins with an image's path."""
+    for _, line in tree.lines(path) if tree.find(path) else ():
+        name = line.split()[0].replace("\\", "/").rpartition("/")[2]
+        yield name.rpartition(".")[0] or name

@@ -1,0 +1,126 @@
+"""Unlabelled photos to train on, and which of them are validation's."""
+
+import dataclasses
+import functools
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from densefeed.catalog.base import Catalog
+from densefeed.catalog.dataset import DatasetCatalog
+from densefeed.datamodules.segmentation.photos import photos_below
+from densefeed.errors import DataError, counted, warn
+from densefeed.loading.index import Index
+from densefeed.loading.pipeline import Source
+from densefeed.samples import Array, Record
+from densefeed.storage.folder import store_at
+from densefeed.storage.tree import Tree
+
+_NAMED_SPLITS = ("val", "test")
+_GLIMPSE_BYTES = 4096
+
+
+@dataclass(frozen=True)
+class Unlabelled:
+    """The `images` of a folder, or of the split of that name. As a catalog's `additions`, it gives
+    those that training may use."""
+
+    images: str | Path
+
+    def __call__(self, dataset: DatasetCatalog, run: Catalog) -> list[Source]:
+        if self.images not in _NAMED_SPLITS:
+            # A mixture takes a folder once, however many of its parts name it.
+            naming_it = (part for part in run.datasets().values() if part.additions == self)
+            if next(naming_it, dataset) is not dataset:
+                return []
+        kept, leaks = self.without_validation(self.sources(dataset, dataset), run)
+        if not kept:
+            raise DataError(
+                f"unlabelled is {self.images}, all of whose photos are validation photos. Give"
+                " other photos, or set unlabelled=val to train on these."
+            )
+        if leaks:
+            warn(f"Training leaves out {counted(leaks, 'validation photo')} in {self.images}.")
+        return kept
+
+    def sources(self, dataset: Any, catalog: Catalog) -> list[Source]:
+        """A folder's photos go through the steps of `dataset`; a split's come from `catalog`."""
+        split: Any = self.images
+        if split in _NAMED_SPLITS:
+            if split == "val" and split not in catalog.splits:
+                catalog = catalog.in_mode("val")
+            sources = [_without_labels(source) for source in catalog.listed(split)]
+        else:
+            tree, suffix = (
+                Tree(store_at(self.images)),
+                getattr(dataset.listing.reader, "mask_suffix", ""),
+            )
+            photos = photos_below(tree, "", suffix)
+            records = (Record(name, {"image": path}) for name, path in photos.items())
+            upright = dataclasses.replace(dataset.pipeline().reader, orientation="upright")
+            pipeline = dataclasses.replace(dataset.pipeline(), reader=upright)
+            sources = [Source(Index(tree, records), pipeline, "unlabelled")]
+        if not (sources := [source for source in sources if len(source.index)]):
+            raise DataError(
+                f"There are no unlabelled images in {self.images}. Give a folder of images, or val"
+                " or test where the dataset has that split."
+            )
+        return sources
+
+    def without_validation(self, sources: list[Source], run: Catalog) -> tuple[list[Source], int]:
+        """The sources less validation's photos, and how many those are."""
+        if self.images == "val" or "val" not in run.splits:
+            return sources, 0
+        validation = run.listed("val")
+        kept = [
+            dataclasses.replace(s, index=s.index.select(~_held_out(s.index, validation)))
+            for s in sources
+        ]
+        leaks = sum(len(s.index) for s in sources) - sum(len(s.index) for s in kept)
+        return [source for source in kept if len(source.index)], leaks
+
+
+def _without_labels(source: Source) -> Source:
+    records = (Record(record.id, {"image": record.files["image"]}) for record in source.index)
+    index = Index(Tree(source.index.store), records)
+    index.ambiguous = source.index.ambiguous
+    return Source(index, source.pipeline, posixpath.join("unlabelled", source.name).rstrip("/"))
+
+
+def _held_out(photos: Index, validation: Sequence[Source]) -> Array:
+    """bool [N]: the records whose image is a validation image, or has the bytes of one."""
+    by_size: dict[int, list[Callable[..., bytes]]] = defaultdict(list)
+    same_files = set()
+    for index in (source.index for source in validation):
+        for path in (record.files["image"] for record in index):
+            if stamp := index.store.stamp(path):  # a missing file is reported with its sample
+                by_size[stamp.size].append(functools.partial(index.store.read, path))
+                same_files.add(index.store.resolve(path))
+    # Uncompressed photos all have one size, so a glimpse saves reading each of them whole.
+    by_glimpse: dict[bytes, list[Callable[..., bytes]]] = defaultdict(list)
+
+    def is_held_out(path: str) -> bool:
+        store = photos.store
+        if not (stamp := store.stamp(path)) or stamp.size not in by_size:
+            return False
+        if store.resolve(path) in same_files:
+            return True
+        glimpse = (stamp.size // 2, _GLIMPSE_BYTES)
+        while by_size[stamp.size]:
+            with suppress(DataError):
+                read = by_size[stamp.size].pop()
+                by_glimpse[read(*glimpse)].append(read)
+        alike = by_glimpse.get(store.read(path, *glimpse), [])
+        return bool(alike) and store.read(path) in (read() for read in alike)
+
+    found = np.zeros(len(photos), bool)
+    for place, record in enumerate(photos):
+        with suppress(DataError):
+            found[place] = is_held_out(record.files["image"])
+    return found

@@ -1,0 +1,1 @@
+"""Which samples a run has. Nothing here decodes a file, or knows Lightning."""

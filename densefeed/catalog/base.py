@@ -1,0 +1,163 @@
+"""A run's samples by split: its mode, a `val_dataset`, exclusions, and missing files."""
+
+import dataclasses
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, get_args
+
+import numpy as np
+
+from densefeed.catalog.exclusions import listed_name, read_exclusions
+from densefeed.catalog.missing_files import explain_missing
+from densefeed.catalog.splits import SPLITS_OF_MODE, Mode, Split, splits_of
+from densefeed.errors import ConfigError, DataError, counted, suggest, warn
+from densefeed.loading.pipeline import Source
+from densefeed.samples import Record
+
+
+@dataclass(kw_only=True, eq=False)
+class Catalog(ABC):
+    """A dataset or a mixture gives its own sources; this chooses among them and checks them.
+
+    Attributes:
+        val_dataset: Makes the catalog that validation takes its samples from, if that is another.
+    """
+
+    mode: Mode
+    exclude: str | Path | Sequence[str] | None
+    val_dataset: Callable[[], "Catalog"] | None
+
+    def __post_init__(self) -> None:
+        self._checked: dict[Split, list[Source]] = {}
+        self._places: dict[Split, dict[str, tuple[Source, int]]] = {}
+
+    @abstractmethod
+    def own_sources(self, split: Split, run: "Catalog") -> list[Source]:
+        """The split's samples before exclusions. `run` is the catalog that this is a part of."""
+
+    @abstractmethod
+    def datasets(self) -> dict[str, Any]:
+        """The `DatasetCatalog` of each dataset, by the name that prefixes its ids."""
+
+    @abstractmethod
+    def empty_advice(self, split: Split) -> str:
+        """Why `split` has no samples, and the fix; nothing if that is as the user asked."""
+
+    @abstractmethod
+    def origin(self, split: Split) -> str:
+        """A few words on where the split comes from."""
+
+    def in_mode(self, mode: Mode) -> Self:
+        return dataclasses.replace(self, mode=mode)
+
+    def for_validation(self) -> Self:
+        """This catalog in the mode that suits a `val_dataset`."""
+        return self.in_mode("val_notrain" if self.mode == "val_notrain" else "val")
+
+    @property
+    def splits(self) -> tuple[Split, ...]:
+        return splits_of(self.mode, self.val_dataset is not None)
+
+    def provider(self, split: Split) -> "Catalog":
+        """The catalog that the split's samples come from: this one, or the `val_dataset`'s."""
+        return self._validation if split == "val" and self._validation else self
+
+    def listed(self, split: Split, run: "Catalog | None" = None) -> list[Source]:
+        """The split's sources less the excluded samples, whatever state their files are in."""
+        if split not in (*self.splits, "test"):
+            modes = [mode for mode, splits in SPLITS_OF_MODE.items() if split in splits]
+            fix = (
+                f"Use mode={' or mode='.join(modes)}." if modes else suggest(split, get_args(Split))
+            )
+            raise ConfigError(f"mode={self.mode} has no {split} data. {fix}")
+        provider = self.provider(split)
+        own = self.own_sources(split, run or self) if provider is self else provider.listed(split)
+        return [self.without_exclusions(source, split) for source in own]
+
+    def sources(self, split: Split) -> list[Source]:
+        """The split's sources that have samples, all of whose files are there."""
+        if split not in self._checked:
+            sources = [source for source in self.listed(split) if len(source.index)]
+            if not sources and (advice := self.provider(split).empty_advice(split)):
+                raise DataError(f"There are no {split} samples. {advice}")
+            for source in sources:
+                _require_files(source)
+            self._checked[split] = sources
+        return self._checked[split]
+
+    def training_sources(self) -> list[Source]:
+        """The data that statistics are taken from, in any mode."""
+        return (self if "train" in self.splits else self.in_mode("train_with_val")).sources("train")
+
+    def locate(self, sample_id: str, split: Split) -> tuple[Source, Record]:
+        """The source and record behind an id in a batch."""
+        if split not in self._places:
+            self._places[split] = {
+                source.label(name): (source, number)
+                for source in self.sources(split)
+                for number, name in enumerate(source.index.ids())
+            }
+        if sample_id not in self._places[split]:
+            fix = (
+                "Predictions are for this DataModule's validation and test batches. To predict on"
+                " its training samples, use mode=val_notrain."
+            )
+            fix = "dm.ids('train') lists them." if split == "train" else fix
+            raise ConfigError(f"The {split} data has no sample {sample_id!r}. {fix}")
+        source, number = self._places[split][sample_id]
+        return source, source.index[number]
+
+    def exclusion_name(self, sample_id: str, split: Split) -> str:
+        """How a list names a sample. A test set or a `val_dataset` often reuses training's ids."""
+        other = split == "val" and self.val_dataset
+        prefix = "test:" if split == "test" else "val_dataset:" if other else ""
+        return prefix + listed_name(sample_id)
+
+    def without_exclusions(self, source: Source, split: Split) -> Source:
+        if not self.exclusions:
+            return source
+        names = (self.exclusion_name(source.label(i), split) for i in source.index.ids())
+        kept = np.fromiter((name not in self.exclusions for name in names), bool)
+        return dataclasses.replace(source, index=source.index.select(kept))
+
+    def warn_of_unknown_exclusions(self) -> None:
+        if not self.exclusions or self.mode in ("val", "test"):  # these see too few of the ids
+            return
+        unused = ("test:",) if self.val_dataset else ("test:", "val_dataset:")
+        unknown = {name for name in self.exclusions if not name.startswith(unused)}
+        for split in self.splits:
+            provider = self.provider(split)
+            for source in provider.own_sources(split, provider):
+                labels = map(source.label, source.index.ids())
+                unknown.difference_update(self.exclusion_name(label, split) for label in labels)
+        if unknown:
+            warn(
+                f"dataset.exclude has {counted(len(unknown), 'id')} that no sample has, such as"
+                f" {min(unknown)}."
+            )
+
+    @functools.cached_property
+    def exclusions(self) -> set[str]:
+        return read_exclusions(self.exclude)
+
+    @functools.cached_property
+    def _validation(self) -> "Catalog | None":
+        return self.val_dataset().for_validation() if self.val_dataset else None
+
+
+def _require_files(source: Source) -> None:
+    unclear = source.index.ambiguous
+    if unclear and (ids := unclear.keys() & source.index.ids()):
+        path, cause, fix = unclear[min(ids)]
+        more = " command=check lists all such samples." * (len(ids) > 1)
+        raise DataError(f"Sample {source.label(min(ids))}: {path} {cause}. {fix}{more}")
+    if missing := source.index.missing():
+        (record, role), others = missing[0], len(missing) - 1
+        more = f" {others} more samples lack files: command=check lists them." * bool(others)
+        cause, fix = explain_missing(source, record, role)
+        raise DataError(
+            f"Sample {source.label(record.id)}: {record.path(role)} {cause}. {fix}{more}"
+        )

@@ -1,0 +1,99 @@
+"""The catalog of one dataset."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+from densefeed.catalog.base import Catalog
+from densefeed.catalog.listing import Listing
+from densefeed.catalog.splits import Split
+from densefeed.errors import Naming, renamed, warn
+from densefeed.loading.pipeline import Pipeline, Source
+from densefeed.storage.tree import Tree
+
+
+@dataclass(kw_only=True, eq=False)
+class DatasetCatalog(Catalog):
+    """A listing, divided by a mode.
+
+    Attributes:
+        pipeline: Gives the pipeline for its sources, once they are asked for.
+        additions: Gives further sources to train on, from this catalog and the run's.
+    """
+
+    listing: Listing
+    pipeline: Callable[[], Pipeline[Any, Any]]
+    additions: Callable[["DatasetCatalog", Catalog], list[Source]] | None = None
+
+    _split_explained = False
+
+    def own_sources(self, split: Split, run: Catalog) -> list[Source]:
+        listing = self.listing
+        with Naming(listing.where):
+            if split != "test" and self.mode in ("train_with_val", "val"):
+                self._explain_split()
+            index = listing.test if split == "test" else listing.division.part(split, self.mode)
+            pipeline = self.pipeline()
+            series = pipeline.series(training=split == "train")
+            sources = [Source(index, pipeline, series=series, where=listing.where)]
+            if split == "train" and self.additions and len(index):
+                sources += self.additions(self, run)
+        return sources
+
+    def datasets(self) -> dict[str, Any]:
+        return {"": self}
+
+    def for_validation(self) -> Self:
+        # RAFT and others score on all of a set that they don't train on and that has no split.
+        listing = self.listing
+        with Naming(listing.where):
+            if self.mode != "val" and listing.val_split is None and not listing.division.official:
+                return self.in_mode("val_notrain")
+        return super().for_validation()
+
+    def origin(self, split: Split) -> str:
+        listing = self.listing
+        if split == "test":
+            return "unlabelled"
+        divided = self.mode not in ("train_noval", "val_notrain")
+        if divided and listing.division.official:
+            return "the dataset's own split"
+        if not divided or listing.val_split == 0:
+            return "all labelled samples"
+        return f"seeded split (val_split={listing.division.share}, split_seed={listing.split_seed})"
+
+    def empty_advice(self, split: Split) -> str:
+        listing, folder = self.listing, self.listing.store.root
+        if self.exclusions and any(len(source.index) for source in self.own_sources(split, self)):
+            return f"{listing.where}.exclude leaves all of them out."
+        if split == "test" or not len(listing.division.index):
+            if advice := listing.reader.layout_advice(Tree(listing.store), split == "test"):
+                return renamed(advice, listing.where)
+            if split == "test":
+                return f"{folder} holds no test set. Download it if there is one, or change mode."
+            fix = "Use mode=test" if len(listing.test) else "See docs/datasets.md for its layout"
+            return f"{folder} holds no labelled samples. {fix}."
+        if split == "val" and listing.val_split == 0 and self.mode == "train_with_val":
+            return ""
+        other = "validation" if split == "train" else "training"
+        return (
+            f"All {len(listing.division.index)} labelled samples in {folder} are {other} data. Use"
+            " mode=train_noval to train on all of them, or mode=val_notrain to validate on all."
+        )
+
+    def _explain_split(self) -> None:
+        listing, division = self.listing, self.listing.division
+        if self._split_explained or not len(division.index):
+            return
+        self._split_explained, folder = True, listing.store.root
+        if division.official and listing.val_split is not None:
+            warn(f"dataset.val_split is not used: {folder} has its own split.")
+        elif not division.official and division.held_out.any():
+            split_list = listing.reader.split_list
+            warn(
+                f"{folder} has no official split, so {division.held_out.sum()} of its"
+                f" {len(division.index)} labelled samples are held out by a seeded one, whole"
+                f" scenes at a time (dataset.val_split={listing.division.share},"
+                f" dataset.split_seed={listing.split_seed}). It is not a standard split."
+                f"{split_list and f' For the official one, add {split_list}.'}"
+            )

@@ -1,0 +1,21 @@
+"""The limits that every parser holds a header to."""
+
+from densefeed.errors import DataError, damaged
+from densefeed.storage.store import PathLike
+
+MAX_PIXELS = 1 << 26  # eight times Spring's 4K ground truth
+MAX_SIDE = 32_000  # OpenCV warps through 16-bit coordinates
+MAX_POINTS = 1 << 24
+MAX_BOXES = 10_000
+MOST_INFLATION = 1032  # of the deflate format
+
+
+def check_size(path: PathLike, height: int, width: int) -> None:
+    """Refuse a header's claim before anything is allocated for it."""
+    if min(height, width) < 1 or max(height, width) > MAX_SIDE or height * width > MAX_PIXELS:
+        limits = f"1 to {MAX_SIDE:,} a side and {MAX_PIXELS:,} in all"
+        raise damaged(path, f"claims {height}x{width} pixels, outside the limits of {limits}")
+
+
+def overclaimed(path: PathLike, height: int, width: int) -> DataError:
+    return damaged(path, f"claims {height}x{width} pixels, more than it holds")

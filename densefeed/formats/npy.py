@@ -1,0 +1,51 @@
+"""NumPy's .npy files, which are never unpickled."""
+
+import io
+import math
+import threading
+from tokenize import TokenError
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from densefeed.errors import damaged
+from densefeed.samples import Array
+from densefeed.storage.store import PathLike
+
+# NumPy parses a header with `ast`, which fails in Python 3.11.7 if two threads are in it.
+_parsing = threading.RLock()
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    by_column: bool
+    dtype: np.dtype[Any]
+    start: int
+
+    @property
+    def file_bytes(self) -> int:
+        return self.start + math.prod(self.shape) * self.dtype.itemsize
+
+    def values(self, data: bytes) -> Array:
+        values = np.frombuffer(data, self.dtype, offset=self.start)
+        return values.reshape(self.shape, order="F" if self.by_column else "C")
+
+
+def decode_header(data: bytes, path: PathLike) -> Header:
+    stream, npy = io.BytesIO(data), np.lib.format
+    try:
+        first_version = npy.read_magic(stream) == (1, 0)
+        read_header = npy.read_array_header_1_0 if first_version else npy.read_array_header_2_0
+        with _parsing:
+            return Header(*read_header(stream), stream.tell())
+    except (ValueError, TypeError, LookupError, SyntaxError, TokenError, RecursionError):
+        raise damaged(path, "is not a .npy file, or its header is damaged") from None
+
+
+def decode_npy(data: bytes, path: PathLike) -> Array:
+    """An array of numbers, as stored."""
+    header = decode_header(data, path)
+    numbers = header.dtype.kind in "biuf" and min(header.shape, default=0) >= 0
+    if not numbers or len(data) != header.file_bytes:
+        raise damaged(path, f"does not hold numbers of the shape {header.shape} that it claims")
+    return header.values(data)

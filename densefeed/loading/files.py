@@ -1,0 +1,69 @@
+"""A record's files, each decoded by its role and through the cache."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+from densefeed.errors import ConfigError
+from densefeed.formats.decoders import cache_name
+from densefeed.loading.cache import Cache
+from densefeed.samples import Array, Record
+from densefeed.storage.store import Store
+
+
+@dataclass(frozen=True, repr=False)
+class Role:
+    """One kind of file that a record may have.
+
+    Attributes:
+        decode: `decode(data, path, *arguments)` turns the file's bytes into an array; `path` only
+            names it in errors. The caches know it by its module and name, and the arguments by
+            their repr.
+        needed: Whether "all" records have such a file, the "labelled" ones, or only "some".
+        unless: The setting that does without it, for the message when a file is missing.
+    """
+
+    decode: Callable[..., Array]
+    arguments: tuple[Any, ...] = ()
+    _: KW_ONLY
+    needed: Literal["all", "labelled", "some"] = "all"
+    unless: str = ""
+
+    def __post_init__(self) -> None:
+        if getattr(self.decode, "__name__", "<lambda>") == "<lambda>":
+            raise ConfigError(
+                f"A role's decoder is {self.decode!r}, which has no name for the caches to know it"
+                " by. Write it with def, and give its settings as the role's arguments."
+            )
+
+    def __repr__(self) -> str:
+        return f"Role({cache_name(self.decode, '')}, {self.arguments!r})"
+
+
+Roles: TypeAlias = Mapping[str, Role]
+
+
+class Files(NamedTuple):
+    record: Record
+    roles: Roles
+    store: Store
+    cache: Cache
+
+    def has(self, role: str) -> bool:
+        return role in self.record.files and role in self.roles
+
+    def path(self, role: str) -> str:
+        """The file's name, for a message."""
+        return self.record.path(role)
+
+    def read(self, role: str, *arguments: Any) -> Array:
+        """The file as a read-only array. Its decoder gets `arguments` ahead of the role's own."""
+        declared = self.roles[role]
+        return self.read_with(role, declared.decode, *arguments, *declared.arguments)
+
+    def read_with(self, role: str, decode: Callable[..., Array], *arguments: Any) -> Array:
+        return self.cache.fetch(self.store, self.record.files[role], decode, *arguments)
+
+    def data(self, role: str) -> bytes:
+        """The file's own bytes, past the cache."""
+        return self.store.read(self.record.files[role])

@@ -1,0 +1,1 @@
+"""Where files are: the only code that lists, reads and stamps them. It knows no format."""

@@ -1,0 +1,62 @@
+"""What every kind of store offers."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from typing import NamedTuple, TypeAlias
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+MAX_FILE_BYTES = 1 << 30
+
+
+class Stamp(NamedTuple):
+    """Differs whenever a file's contents do. Times are in nanoseconds."""
+
+    size: int
+    modified: int
+    changed: int
+
+
+class Store(ABC):
+    """The files under one `root`. Paths are relative to it, with forward slashes.
+
+    Several threads use a store at once, and worker processes get a copy of it.
+    """
+
+    root: str
+    """How messages and the caches name its top."""
+
+    @abstractmethod
+    def names(self, folder: str) -> Iterable[str]:
+        """All that `folder` holds, in any order; nothing if it is absent."""
+
+    @abstractmethod
+    def folders(self, folder: str) -> Iterable[str]:
+        """Those of its `names` that are folders."""
+
+    @abstractmethod
+    def is_folder(self, path: str) -> bool: ...
+
+    @abstractmethod
+    def read(self, path: str, start: int = 0, count: int | None = None) -> bytes:
+        """A whole file, or at most `count` bytes from `start`. Failure is a `DataError`."""
+
+    @abstractmethod
+    def stamp(self, path: str) -> Stamp | None:
+        """None if there is nothing at `path`."""
+
+    @abstractmethod
+    def at(self, folder: str) -> "Store":
+        """The store whose top is `folder`, which may be `..`."""
+
+    def name(self, path: str) -> str:
+        """How messages and the caches name a path."""
+        return os.path.join(self.root, path)
+
+    def resolve(self, path: str) -> str:
+        """The name that every way to this file or folder shares."""
+        return os.path.normpath(self.name(path))
+
+    def link_target(self, path: str) -> str | None:
+        return None
