@@ -21,6 +21,7 @@ BENCHMARKS = {
     "second_car": "lidar.second_car",
     "pointpillars_car": "lidar.pointpillars_car",
     "curtain": "curtain.curtain",
+    "kitti_ap": "kitti_ap.kitti_ap",
     "probes": "probes.probes",
     "wrong_flow": "checking.wrong_flow",
     "indexing": "scale.indexing",

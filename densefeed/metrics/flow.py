@@ -1,16 +1,24 @@
 """Flow metrics. `update` takes the prediction and the truth as [B,2,H,W], and `valid` [B,H,W]."""
 
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torchmetrics import Metric
 
 from densefeed.errors import ConfigError
+from densefeed.samples import Array
 
 # Sums are whole numbers of this unit, so that they do not depend on how samples are sharded.
 _UNIT = 2.0**-16
 _LARGEST_ERROR = 1e5
+
+_Pixels = TypeVar("_Pixels", Tensor, Array)
+
+
+def is_outlier(error: _Pixels, length: _Pixels) -> _Pixels:
+    """KITTI 2015's rule, for the lengths of the error and of the true vector."""
+    return (error > 3) & (error > 0.05 * length)
 
 
 class _PixelMean(Metric):
@@ -76,7 +84,7 @@ class FlAll(_PixelMean):
     """KITTI 2015's percentage of pixels that are off by over 3 pixels and over 5%."""
 
     def _value(self, error: Tensor, length: Tensor) -> Tensor:
-        return 100 * ((error > 3) & (error > 0.05 * length))
+        return 100 * is_outlier(error, length)
 
 
 class OnePixelOutliers(_PixelMean):

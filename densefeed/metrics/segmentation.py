@@ -22,22 +22,38 @@ class MeanIoU(MulticlassJaccardIndex):
     def update(self, preds: Tensor, target: Tensor) -> None:
         # The base class sorts both tensors to check them. In torch's deterministic mode it also
         # allocates pixels x classes^2 numbers, which is 47 GB for one ADE20K image.
-        count, shape = self.num_classes, list(preds.shape)
-        if preds.ndim == target.ndim + 1 and preds.shape[1:2] == (count,):
-            preds = preds.max(1).indices
-        if preds.shape != target.shape or preds.is_floating_point():
+        ignored = IGNORE if self.ignore_index is None else self.ignore_index
+        self.confmat += count_confusion(preds, target, self.num_classes, ignored)
+
+
+def count_confusion(
+    preds: Tensor, target: Tensor, count: int, ignored: int, abstaining: bool = False
+) -> Tensor:
+    """int64 [count,count]: how often each true class (row) got each prediction (column).
+
+    With `abstaining`, a prediction may be `ignored` too, and one more column counts those.
+    """
+    shape, columns = list(preds.shape), count + abstaining
+    if preds.ndim == target.ndim + 1 and preds.shape[1:2] == (count,):
+        preds = preds.max(1).indices
+    if preds.shape != target.shape or preds.is_floating_point():
+        raise ConfigError(
+            f"The prediction is {preds.dtype} {shape}, but must be whole numbers"
+            f" {list(target.shape)} like the labels, or scores with {count} classes on axis 1."
+        )
+    counted = target.ne(ignored)
+    truth, guess = target.long() * counted, preds.long() * counted
+    abstained = guess.eq(ignored) if abstaining else None
+    if abstained is not None:
+        guess.masked_fill_(abstained, 0)
+    for name, values in (("labels", truth), ("predictions", guess)):
+        if values.numel() and not 0 <= values.min() <= values.max() < count:
             raise ConfigError(
-                f"The prediction is {preds.dtype} {shape}, but must be whole numbers"
-                f" {list(target.shape)} like the labels, or scores with {count} classes on axis 1."
+                f"The {name} run from {values.min()} to {values.max()}, but the metric has"
+                f" classes 0 to {count - 1}. Check its classes, and that {ignored} marks no label."
             )
-        counted = target.ne(IGNORE if self.ignore_index is None else self.ignore_index)
-        truth, guess = target.long() * counted, preds.long() * counted
-        for name, values in (("labels", truth), ("predictions", guess)):
-            if values.numel() and not 0 <= values.min() <= values.max() < count:
-                raise ConfigError(
-                    f"The {name} run from {values.min()} to {values.max()}, but MeanIoU has"
-                    f" classes 0 to {count - 1}. Check its num_classes and ignore_index."
-                )
-        cells = torch.bincount(guess.add_(truth, alpha=count).flatten(), minlength=count * count)
-        cells[0] -= counted.numel() - counted.count_nonzero()
-        self.confmat += cells.view(count, count)
+    if abstained is not None:
+        guess.masked_fill_(abstained, count)
+    cells = torch.bincount(guess.add_(truth, alpha=columns).flatten(), minlength=count * columns)
+    cells[0] -= counted.numel() - counted.count_nonzero()
+    return cells.view(count, columns)

@@ -11,6 +11,7 @@ import torch
 
 from densefeed import ConfigError
 from tests.batches import fingerprints
+from tests.training import scores
 from tests.training.toy import PACKAGES, toy_class, toy_data, toy_trainer
 
 GLOBAL_BATCH = 6
@@ -70,6 +71,7 @@ def main(folder):
     saw |= {"torchrun": loop(), "fabric": loop(fabric.setup_dataloaders)}
     saw |= {package: fit(package, **ddp) for package in PACKAGES}
     saw |= {name: validate(size, **ddp) for name, size in SIZES.items()}
+    saw["scores"] = scores.validate(**ddp)
     saw["resumed"] = fit(PACKAGES[0], folder / "one process.ckpt", **ddp)
     fit(PACKAGES[0], save=folder / "ranks.ckpt", max_steps=4, **ddp)
     one = {"batch_size": 1}

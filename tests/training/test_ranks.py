@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.batches import fingerprints
-from tests.training import ranks
+from tests.training import ranks, scores
 from tests.training.toy import PACKAGES, toy_data
 
 
@@ -44,6 +44,12 @@ def test_validation_counts_each_sample_once(job, name):
     alone = ranks.validate(ranks.SIZES[name])
     assert sorted(i for rank in job.saw for i in rank[name]["ids"]) == alone["ids"]
     assert [rank[name]["epe"] for rank in job.saw] == [pytest.approx(alone["epe"])] * job.world
+
+
+def test_no_bit_of_a_benchmarks_score_depends_on_the_ranks(job):
+    alone = scores.validate()
+    assert len(json.loads(alone)["logged"]) > 80
+    assert [rank["scores"] for rank in job.saw] == [alone] * job.world
 
 
 def test_a_run_resumes_on_another_number_of_ranks(job):
