@@ -12,7 +12,7 @@ LAYERS = [
     {"errors", "samples", "compiled", "user_cache", "settings"},
     {"storage"},
     {"formats"},
-    {"loading", "transforms", "metrics"},
+    {"loading", "transforms", "metrics", "inference"},
     {"reader"},
     {"catalog"},
     {"datamodules"},
