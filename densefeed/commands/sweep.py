@@ -7,8 +7,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
-from densefeed.commands.terminal import say, show_table
-from densefeed.reports.page import write_page
+from densefeed.commands.publishing import publish
 from densefeed.reports.results import Results
 
 
@@ -38,13 +37,7 @@ class SweepReport(Callback):
         # The sweeper has just written this file, so older jobs in a reused folder are left out.
         start = folder / "multirun.yaml"
         results = Results(folder, start.stat().st_mtime if start.exists() else 0, cls.swept)
-        results.write_csv(folder / "results.csv")
-        write_page(results, folder / "report.html")
-        show_table("Sweep", *results.table())
-        for note in results.notes():
-            say(note)
-        for run in results.failures:
-            say(f"Job {run.folder.name} ({results.describe(run)}) failed: {run.error}", "red")
-        say(f"\nReport: {folder / 'report.html'}")
+        publish(results, folder)
         failed = len(results.failures)
         SweepReport.problem = f"{failed} of {len(results.runs)} jobs failed." if failed else None
+        SweepReport.problem = SweepReport.problem or next(iter(results.problems), None)

@@ -3,7 +3,7 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from densefeed.commands import assembly, sigterm
 from densefeed.commands.checkpoints import Checkpointer
@@ -12,11 +12,10 @@ from densefeed.commands.generators import KeepGenerators
 from densefeed.commands.inspect import Inspect
 from densefeed.commands.job import Command, Job, is_first_rank
 from densefeed.commands.ranks import RankTerminated, launch
-from densefeed.commands.terminal import say, show_table
-from densefeed.datamodules import DataModule, PredictionWriter
-from densefeed.errors import ConfigError, suggest, warn
-from densefeed.loading.cache import Cache
-from densefeed.models.probe import Probe
+from densefeed.commands.scores import record_scores
+from densefeed.commands.terminal import say
+from densefeed.datamodules import PredictionWriter
+from densefeed.errors import ConfigError, warn
 from densefeed.reports.curves import carry_over_logs, read_curves
 from densefeed.settings import Count
 
@@ -73,7 +72,7 @@ class Fit(Command):
             if "val" in job.dm.splits:
                 launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
         job.summary["checkpoint"] = str(latest())
-        _report(job, model, trainer)
+        record_scores(job, model, trainer)
         job.summary["curves"] = read_curves(job.folder)
         if is_first_rank() and checkpoint == latest() and checkpoint.exists():
             job.summary["checkpoint"] = str(checkpoint.replace(job.folder / CHECKPOINT))
@@ -104,7 +103,7 @@ class Validate(Command):
         model = assembly.make_model(job, trained=True)
         trainer = assembly.make_trainer(job, model, [])
         launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
-        _report(job, model, trainer)
+        record_scores(job, model, trainer)
 
 
 @dataclass
@@ -122,38 +121,3 @@ class Predict(Command):
         launch(trainer, "predict", model, datamodule=job.dm, return_predictions=False)
         job.summary["predictions"] = str(folder)
         say(f"Predictions are in {folder}")
-
-
-def _report(job: Job, model: Any, trainer: Any) -> None:
-    logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
-    job.summary["metrics"] = logged
-    if logged and is_first_rank():
-        show_table(
-            "Logged at the end", ("name", "value"), [(n, f"{v:.4f}") for n, v in logged.items()]
-        )
-    name = job.config["metric"] or getattr(model, "metric_name", None)
-    if name in logged:
-        job.summary["metric"] = {"name": name, "value": logged[name]}
-        job.summary["scored_on"] = _scored_on(job.dm) if "val" in job.dm.splits else []
-        if isinstance(model, Probe) and str(name).startswith(model.metric_name):
-            rising = model.new_metric().higher_is_better
-            job.summary["metric"]["better"] = "higher" if rising else "lower"
-    elif job.config["metric"]:
-        raise ConfigError(f"metric is {name}, which the model did not log. {suggest(name, logged)}")
-    elif name is None:
-        warn("The run has no metric. Set metric=NAME, or give the model a metric_name attribute.")
-    else:
-        warn(f"The run has no metric: {name} was not logged, as happens with no validation data.")
-
-
-def _scored_on(dm: DataModule) -> list[str]:
-    """Each validation set, and what the steps make of its first sample."""
-    described = []
-    for source in dm._sources("val"):
-        steps = {}
-        if not source.series:
-            sample = source.pipeline.read(source.index[0], Cache())
-            steps = source.pipeline.draw(sample, None).params
-        changes = [f"{name} {params}" for name, params in steps.items() if params and name != "pad"]
-        described.append(", ".join([f"{source.size} samples {source.index.digest()}", *changes]))
-    return described

@@ -14,6 +14,7 @@ from densefeed.errors import ConfigError, suggest
 from densefeed.settings import SettingError
 
 _NOT_FOR_DATA = ("recipe", "command", "model", "trainer", "ckpt_path", "init_from", "metric")
+_FOR_REPORTS = ("baseline", "better")
 _OF_A_PART = ("dataset", "weight", "repeat")
 _RENAMED = {"cache_dir": "cache.dir", "cache_max_gb": "cache.max_gb"}
 
@@ -23,7 +24,9 @@ Node = dict[str, Any]
 def build(**config: Any) -> DataModule:
     """The `_target_` of the root configs."""
     recipe = config.get("recipe") or {}
-    config = {key: value for key, value in config.items() if key[0] != "_"}
+    config = {
+        key: value for key, value in config.items() if key[0] != "_" and key not in _FOR_REPORTS
+    }
     config = {key: value for key, value in config.items() if key not in _NOT_FOR_DATA}
     for key, value in config.items():
         group = "dataset" if key == "val_dataset" else key

@@ -15,6 +15,7 @@ from densefeed.errors import ConfigError
 # Settings that hold a path or an id, which must stay text even if it looks like a number or a list.
 _TEXT_SETTING = re.compile(
     r"(.*[._])?(root|dir|path|file)|(.*\.)?(exclude|unlabelled|mask_suffix)|init_from|command\.id"
+    r"|command\.runs"
 )
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _TOKEN = re.compile(_QUOTED + r"|\$\{[^}]*\}|[^\[\]{},:\s][^\[\]{},:]*")
@@ -38,6 +39,8 @@ def _prepare(word: str, sweep: bool, names: Container[str] | None) -> str:
     key, equals, value = word.partition("=")
     if not equals or key.startswith("-") or not value:
         return word
+    if key == "baseline":  # a variant's words, whose commas are no sweep
+        return f"{key}={_quote(value)}"
     if key == "val_dataset":  # the dataset group, mounted a second time
         key = "dataset@val_dataset"
     if option_names(key.partition("@")[0]) and not value.endswith(")"):  # but for glob(*)
@@ -45,7 +48,7 @@ def _prepare(word: str, sweep: bool, names: Container[str] | None) -> str:
         options = ("none" if name == "null" else name for name in value.split(","))
         plain = re.compile(r"(?!true$|false$|nan$|inf$)[a-z][\w/]*", re.ASCII)
         return f"{key}={','.join(n if plain.fullmatch(n) else _quote(n) for n in options)}"
-    listed = key.endswith("exclude") and value[0] == "["
+    listed = key.endswith(("exclude", "command.runs")) and value[0] == "["
     if "${" in value and _TEXT_SETTING.fullmatch(key.lstrip("+")) and not listed:
         paths = _SWEPT_PATH.findall(value) if sweep else [value]
         return f"{key}={','.join(_quote_with_references(path, names) for path in paths)}"

@@ -87,8 +87,8 @@ def draw(dm: Any, shot: Shot) -> Strip:
     first = batch["points"][:, 0] == 0
     points = batch["points"][first, 1:].numpy()
     scene = sample.depth.cloud()[::4] if dm.curtain else sample.points
-    ends, names = _extent(dm, scene, points), dm.class_names
-    box_colors = [_OBSTACLE, *map(_class_color, range(len(names)))]
+    ends, names = extent(dm, scene, points), dm.class_names
+    box_colors = [_OBSTACLE, *map(class_color, range(len(names)))]
     has_boxes = "boxes" in dm.traits
     point_colors = np.full((IGNORE + 1, 3), _OBSTACLE, np.uint8)
     point_colors[: len(names) + has_boxes] = [_POINT] * has_boxes + box_colors[1:]
@@ -111,7 +111,7 @@ def draw(dm: Any, shot: Shot) -> Strip:
         legend = {names[k]: box_colors[k + 1] for k in present if k != IGNORE}
         return Strip(panels, {**legend, **looks.legend}, looks.keys)
 
-    boxes, classes = _boxes(batch, dm.batch_format)
+    boxes, classes = true_boxes(batch, dm.batch_format)
     pasted = batch["box_pasted"][0, : len(boxes)].numpy()
     source.boxes(sample.boxes, [box_colors[k] for k in sample.classes])
     output.boxes(boxes[pasted] + np.array([0, 0, 0, 0.7, 0.7, 0, 0]), [_PASTED] * pasted.sum())
@@ -169,7 +169,7 @@ def _anchor_view(dm: Any, batch: Batch, ends: tuple[Array, Array]) -> tuple[TopV
     return view, len(positive)
 
 
-def _boxes(batch: Batch, batch_format: str | None) -> tuple[Array, Array]:
+def true_boxes(batch: Batch, batch_format: str | None) -> tuple[Array, Array]:
     """The first row's boxes in our convention, and their classes."""
     if batch_format == "second":
         boxes, classes = second_convention(batch["gt_boxes"][0].numpy()), batch["gt_classes"][0]
@@ -181,7 +181,7 @@ def _boxes(batch: Batch, batch_format: str | None) -> tuple[Array, Array]:
     return boxes[real], classes.numpy()[real]
 
 
-def _extent(dm: Any, *clouds: Array) -> tuple[Array, Array]:
+def extent(dm: Any, *clouds: Array) -> tuple[Array, Array]:
     """The lowest and highest x, y to show: the range if there is one, else nearly all points."""
     if bounds := dm.point_range or (dm.voxels and dm.voxels.range):
         low, high = np.array(bounds[:2]), np.array(bounds[3:5])
@@ -192,6 +192,6 @@ def _extent(dm: Any, *clouds: Array) -> tuple[Array, Array]:
     return (low + high) / 2 - half, (low + high) / 2 + half
 
 
-def _class_color(number: int) -> Color:
+def class_color(number: int) -> Color:
     red, green, blue = bytes.fromhex(_CLASS_COLORS[number % len(_CLASS_COLORS)])
     return red, green, blue

@@ -1,1 +1,1 @@
-"""A sweep's results: gathered from its jobs, as a table, a spreadsheet and a page."""
+"""A study's results: read from its jobs' folders, compared, and shown as tables and a page."""

@@ -1,106 +1,145 @@
-"""A sweep's report: one HTML file that needs nothing else."""
+"""A study's report: one HTML file that needs nothing else."""
 
-import base64
 import datetime
-import io
-import math
+import re
+import shlex
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 import jinja2
-import numpy as np
-from PIL import Image
 
 from densefeed.formats.files import write_bytes
-from densefeed.reports.results import Results, Run
+from densefeed.reports import charts, gallery, notes, tables
+from densefeed.reports.comparison import BASELINE, BETTER, WORSE, Comparison
+from densefeed.reports.results import Results
+from densefeed.reports.variants import Variant
 
-# Okabe and Ito's colours, which people with colour blindness can tell apart.
-_COLORS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#999999")
-_LEFT, _RIGHT, _TOP, _BOTTOM = 52, 490, 10, 240
-_MOST_CHARTS = 6
+# The baseline's black; then Okabe and Ito's and two of Tol's, for readers with colour blindness.
+_COLORS = (
+    *("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7"),
+    *("#e69f00", "#56b4e9", "#882255", "#999933"),
+)
+_MOST_CHARTS, _MOST_IN_FULL = 4, 20
+_OF_A_CLASS = re.compile(r"(?:.*/)?iou/(.+)")
 
 
 @dataclass(frozen=True)
-class _Chart:
-    """Learning curves in the SVG's own coordinates. A tick is its place and its text."""
+class _Cell:
+    """A difference in a grid. `tint` runs from -1, the worst there, to 1, the best."""
 
-    title: str
-    lines: list[tuple[str, str, list[tuple[float, float]]]]  # colour, label, points
-    x_ticks: list[tuple[float, str]]
-    y_ticks: list[tuple[float, str]]
+    text: str
+    interval: str
+    tint: float
+    misses_zero: bool
+
+
+@dataclass(frozen=True)
+class _GridRow:
+    name: str
+    better: str | None
+    baseline: str
+    cells: list[_Cell]
 
 
 def write_page(results: Results, path: Path) -> None:
-    colors = {id(run): _color(n) for n, group in enumerate(results.groups) for run in group.runs}
-    logged = [name for run in results.runs for name in run.summary.get("curves", {})]
-    names = list(dict.fromkeys([*(n for n in results.metric_names if n in logged), *logged]))
-    environment = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
-    header, rows = results.table()
+    ordered = _ordered(results)
+    clear = [row.variant for row in results.answer if row.verdict in (BETTER, WORSE)]
+    notable = list(dict.fromkeys([results.baseline, *clear, *ordered]))[: len(_COLORS)]
+    colors = dict(zip(sorted(notable, key=ordered.index), _COLORS, strict=False))
+    detailed = list(colors) if results.answer and len(ordered) > _MOST_IN_FULL else ordered
+    answer = {row.variant: row for row in results.answer}
+    others = detailed[1:]
+    classes = [name for name in results.metrics if _OF_A_CLASS.fullmatch(name)]
+    rest = [name for name in results.metrics if name not in (results.metric, *classes)]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
     page = environment.get_template("report.html.jinja").render(
         results=results,
-        header=header,
-        rows=[(_color(number), row) for number, row in enumerate(rows)],
-        charts=[c for name in names[:_MOST_CHARTS] if (c := _chart(name, results, colors))],
-        previews=[(run, _preview(run)) for run in results.runs],
         date=datetime.date.today(),
-        versions={name: _version(name) for name in ("densefeed", "torch", "pytorch-lightning")},
+        colors=colors,
+        most_in_full=_MOST_IN_FULL,
+        answer=[answer[variant] for variant in ordered if variant in answer],
+        judged=[row for row in results.answer if row.verdict != BASELINE],
+        axis=charts.difference_axis(results.answer),
+        change=lambda row: tables.change(row, tables.decimals(results.answer)),
+        overview=tables.overview(results),
+        method=notes.method(results),
+        cautions=[*results.problems, *notes.cautions(results)],
+        charts=_charts(results, sorted(ordered[::-1], key=colors.__contains__), classes),
+        others=others,
+        class_grid=_grid(results, classes, others, of_classes=True),
+        metric_grid=_grid(results, rest, others, of_classes=False),
+        galleries=gallery.galleries(results, list(dict.fromkeys([*colors, *ordered]))),
+        previews=[(v, gallery.preview(v) if v in detailed else None) for v in ordered if v.runs],
+        **_provenance(results),
     )
     write_bytes(path, page.encode(errors="replace"))
 
 
-def _color(number: int) -> str:
-    return _COLORS[number % len(_COLORS)]
+def _ordered(results: Results) -> list[Variant]:
+    """The baseline first. Where there are more variants than colours, the best come next."""
+    many = len(results.variants) > len(_COLORS)
+    best = [row.variant for row in results.ranked()] if many else []
+    return list(dict.fromkeys([results.baseline, *best, *results.variants]))
 
 
-def _version(package: str) -> str:
-    return next((found.version for found in metadata.distributions(name=package)), "from source")
-
-
-def _preview(run: Run) -> str | None:
-    if not (path := run.folder / "preview.png").exists():
-        return None
-    buffer = io.BytesIO()
-    with Image.open(path) as image:
-        image.save(buffer, "JPEG", quality=80)
-    return base64.b64encode(buffer.getvalue()).decode()
-
-
-def _chart(name: str, results: Results, colors: dict[int, str]) -> _Chart | None:
-    curves = [
-        (run, np.array(points))
-        for run in results.runs
-        if (points := [p for p in run.summary.get("curves", {}).get(name, []) if p[1] is not None])
-    ]
-    if not curves:
-        return None
-    everything = np.concatenate([points for _, points in curves])
-    xs, ys = (
-        _ticks(0, everything[:, 0].max()),
-        _ticks(everything[:, 1].min(), everything[:, 1].max()),
+def _charts(results: Results, variants: list[Variant], skipped: list[str]) -> list[charts.Chart]:
+    logged = dict.fromkeys(name for run in results.runs for name in run.summary.get("curves", {}))
+    names = sorted(
+        (name for name in logged if name == results.metric or name not in skipped),
+        key=lambda name: (name not in results.headline_metrics, "loss" not in name),
     )
+    return [c for name in names[:_MOST_CHARTS] if (c := charts.learning_curves(name, variants))]
 
-    def place(x: float, y: float) -> tuple[float, float]:
-        across = np.interp(x, (xs[0], xs[-1]), (_LEFT, _RIGHT))
-        return round(float(across), 1), round(
-            float(np.interp(y, (ys[0], ys[-1]), (_BOTTOM, _TOP))), 1
+
+def _grid(
+    results: Results, metrics: list[str], variants: list[Variant], of_classes: bool
+) -> list[_GridRow]:
+    """A row for each metric. Classes share one scale, and those that changed most come first."""
+    rows = {name: {row.variant: row for row in results.comparisons[name]} for name in metrics}
+    largest = {
+        name: max((abs(rows[name][variant].difference or 0) for variant in variants), default=0)
+        for name in metrics
+    }
+    shared = tables.decimals([row for name in metrics for row in results.comparisons[name]])
+    grid = []
+    for name in sorted(metrics, key=lambda name: -largest[name] * of_classes):
+        places = shared if of_classes else tables.decimals(results.comparisons[name])
+        scale = (max(largest.values()) if of_classes else largest[name]) or 1
+        better, mean = results.better(name), rows[name][results.baseline].mean
+        sign = {"higher": 1, "lower": -1, None: 0}[better]
+        grid.append(
+            _GridRow(
+                name.removeprefix("val/iou/"),
+                better,
+                "" if mean is None else f"{mean:.{places}f}",
+                [_cell(rows[name][v], places, sign / scale, of_classes) for v in variants],
+            )
         )
+    return grid
 
-    return _Chart(
-        name,
-        [
-            (colors[id(run)], results.describe(run), [place(*p) for p in points])
-            for run, points in curves
-        ],
-        [(place(x, 0)[0], f"{x:g}") for x in xs],
-        [(place(0, y)[1], f"{y:.4g}") for y in ys],
+
+def _cell(row: Comparison, places: int, scale: float, always_tinted: bool) -> _Cell:
+    misses_zero = row.low is not None and row.high is not None and not row.low <= 0 <= row.high
+    tint = (row.difference or 0) * scale if always_tinted or misses_zero else 0
+    return _Cell(*tables.change(row, places), round(tint, 2), misses_zero)
+
+
+def _provenance(results: Results) -> dict[str, list[str]]:
+    sweeps = [sweep.get("hydra.overrides.task") for sweep in results.sweeps]
+    runs = [run for run in results.runs if run.error is None]
+    versions = (", ".join(f"{name} {v}" for name, v in run.versions.items()) for run in runs)
+    data = (
+        f"{run.summary.get('dataset', 'data')}{f', fold {run.fold}' * bool(run.fold)}: "
+        + (", ".join(f"{split} {d}" for split, d in run.digests.items()) or "no digest recorded")
+        for run in runs
     )
-
-
-def _ticks(low: float, high: float) -> list[float]:
-    """Round values that span the range."""
-    span = (high - low) or abs(high) or 1
-    power = 10 ** math.floor(math.log10(span / 6))
-    step = next(power * size for size in (1, 2, 5, 10, 20) if span / (power * size) <= 6)
-    first = math.floor(low / step)
-    return [step * n for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
+    return {
+        "commands": [shlex.join(["densefeed", "-m", *words]) for words in sweeps if words],
+        "versions": list(dict.fromkeys(text or "not recorded" for text in versions)),
+        "data": list(dict.fromkeys(data)),
+    }

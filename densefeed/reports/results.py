@@ -1,173 +1,133 @@
-"""The jobs of a sweep, read from their folders and grouped over seeds."""
+"""A study: the jobs in some folders, grouped into variants and compared."""
 
-import csv
-import io
-import json
-import statistics
-from collections.abc import Iterable
-from dataclasses import dataclass
+import functools
+import math
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-import yaml
-
-from densefeed.formats.files import write_bytes
-
-
-@dataclass(frozen=True)
-class Run:
-    """One job: its overrides by name, and its `summary.json`."""
-
-    folder: Path
-    settings: dict[str, str]
-    summary: dict[str, Any]
-
-    @property
-    def error(self) -> str | None:
-        return self.summary.get("error")
-
-    @property
-    def metric(self) -> float | None:
-        return self.summary.get("metric", {}).get("value")  # type: ignore[no-any-return]
-
-    @property
-    def metric_name(self) -> str:
-        return str(self.summary.get("metric", {}).get("name", ""))
-
-    @property
-    def rate(self) -> float | None:
-        return self.summary.get("samples_per_second")
-
-
-@dataclass(frozen=True)
-class Group:
-    """The runs that differ only in their seed."""
-
-    settings: dict[str, str]
-    runs: list[Run]
-
-    @property
-    def label(self) -> str:
-        return " ".join(f"{name}={value}" for name, value in self.settings.items()) or "all runs"
-
-    @property
-    def values(self) -> list[float]:
-        return [run.metric for run in self.runs if run.metric is not None]
-
-    @property
-    def metric_name(self) -> str:
-        return max(run.metric_name for run in self.runs)
-
-    @property
-    def score(self) -> str:
-        """The mean, and the sample standard deviation where there are several seeds."""
-        if not self.values:
-            return ""
-        spread = f" ± {statistics.stdev(self.values):.2g}" if len(self.values) > 1 else ""
-        return f"{statistics.mean(self.values):.4g}{spread}"
-
-    @property
-    def rate(self) -> str:
-        rates = [run.rate for run in self.runs if run.rate and run.error is None]
-        return f"{statistics.median(rates):,.0f}" if rates else ""
-
-    @property
-    def outcome(self) -> str:
-        failed = sum(run.error is not None for run in self.runs)
-        return f"{len(self.runs) - failed}" + (f" done, {failed} failed" if failed else "")
+from densefeed.errors import ConfigError, counted, suggest
+from densefeed.reports import variants
+from densefeed.reports.comparison import Comparison, compare, judge
+from densefeed.reports.directions import DIRECTIONS, direction_by_name
+from densefeed.reports.runs import REPEATS, Run, read_runs, read_settings, setting_name
 
 
 class Results:
-    """The jobs under a sweep's folder that started at or after `since`, in seconds.
+    """The jobs under the folders that started at or after `since`, in seconds.
 
-    The `swept` settings get a column even if the jobs so far agree on them.
+    The `swept` settings get a column even if the jobs so far agree on them. `baseline` and
+    `better` default to those of the folders' own commands, and `metric` to the baseline's.
+
+    Attributes:
+        problems: What is wrong with those three. The defaults have been used in their place.
     """
 
-    def __init__(self, folder: Path, since: float = 0, swept: Iterable[str] = ()) -> None:
-        self.folder = folder
-        marks = [p for p in folder.glob("**/.hydra/overrides.yaml") if p.stat().st_mtime >= since]
-        marks.sort(key=lambda mark: (len(str(mark)), str(mark)))
-        self.runs = [_read_run(mark) for mark in marks]
-        names = list(dict.fromkeys(name for run in self.runs for name in run.settings))
-        to_vary = set(map(_name, swept))
-        self.varied = [
-            n for n in names if n in to_vary or len({run.settings.get(n) for run in self.runs}) > 1
-        ]
-        self.fixed = {n: self.runs[0].settings[n] for n in names if n not in self.varied}
-        self.columns = [name for name in self.varied if name != "seed"]
-        groups: dict[tuple[str, ...], Group] = {}
-        for run in self.runs:
-            settings = {name: run.settings.get(name, "") for name in self.columns}
-            groups.setdefault(tuple(settings.values()), Group(settings, [])).runs.append(run)
-        self.groups = list(groups.values())
-        self.metric_names = sorted({run.metric_name for run in self.runs} - {""})
+    def __init__(
+        self,
+        folder: Path | Sequence[Path],
+        since: float = 0,
+        swept: Iterable[str] = (),
+        *,
+        baseline: Any = None,
+        better: Any = None,
+        metric: str | None = None,
+    ) -> None:
+        folders = [folder] if isinstance(folder, Path) else folder
+        self.runs = read_runs(folders, since)
         self.failures = [run for run in self.runs if run.error is not None]
+        self.sweeps = [s for f in folders if (s := read_settings(f / "multirun.yaml"))]
+        self.problems: list[str] = []
+
+        to_vary = set(map(setting_name, swept))
+        words = dict.fromkeys(word for run in self.runs for word in run.settings)
+        self.varied = [
+            w for w in words if w in to_vary or len({run.settings.get(w) for run in self.runs}) > 1
+        ]
+        self.fixed = {w: self.runs[0].settings[w] for w in words if w not in self.varied}
+        self.variants = variants.group(self.runs, to_vary)
+        self.columns = list(dict.fromkeys(name for v in self.variants for name in v.settings))
+        self.baseline = self._baseline(self._saved("baseline") if baseline is None else baseline)
+
+        logged = dict.fromkeys(name for run in self.runs for name in run.metrics)
+        if metric and metric not in logged:
+            self.problems.append(
+                f"metric is {metric}, which no run logged. {suggest(metric, logged)}"
+            )
+        own = [run.metric_name for run in (*self.baseline.runs, *self.runs) if run.metric_name]
+        self.metric = metric if metric and metric in logged else next(iter(own), "")
+        self.headline_metrics = list(dict.fromkeys(filter(None, [self.metric, *own])))
+        self.metrics = list(dict.fromkeys([*self.headline_metrics, *logged]))
+        self._told = self._directions(better)
+
+    @functools.cached_property
+    def comparisons(self) -> dict[str, list[Comparison]]:
+        """For each metric, a row for each variant. Only `metric` has verdicts."""
+        rows = {name: compare(self.variants, self.baseline, name) for name in self.metrics}
+        judge(rows.get(self.metric, ()), self.better(self.metric))
+        return rows
+
+    @property
+    def answer(self) -> list[Comparison]:
+        return self.comparisons.get(self.metric, [])
+
+    def better(self, metric: str) -> str | None:
+        """One of `DIRECTIONS`, or None where that is unknown."""
+        return self._told.get(metric) or direction_by_name(metric)
+
+    def ranked(self) -> list[Comparison]:
+        """The variants that have the metric, the best first."""
+        sign = 1 if self.better(self.metric) == "lower" else -1
+        scored = [row for row in self.answer if row.mean is not None]
+        return sorted(scored, key=lambda row: sign * (row.mean or 0))
 
     def describe(self, run: Run) -> str:
-        return " ".join(f"{name}={run.settings.get(name, '')}" for name in self.varied)
-
-    def notes(self) -> list[str]:
-        """What a reader needs to compare the rows."""
-        metrics = [run.summary.get("metric", {}) for run in self.runs]
-        notes = sorted(
-            {f"For {m['name']}, {m['better']} is better." for m in metrics if "better" in m}
-        )
-        scored = {str(on): run for run in self.runs if (on := run.summary.get("scored_on"))}
-        if len(scored) > 1:
-            notes.append(
-                "These jobs were validated on different data or sizes, so compare with care:"
-            )
-            notes += [
-                f"{self.describe(run)}: {'; '.join(run.summary['scored_on'])}"
-                for run in scored.values()
-            ]
-        return notes
-
-    def table(self) -> tuple[list[str], list[list[str]]]:
-        """A header, and one row for each group."""
-        header = [*self.columns, *self.metric_names, "samples/s", "runs"]
-        return header, [
-            [
-                *group.settings.values(),
-                *(group.score if group.metric_name == name else "" for name in self.metric_names),
-                group.rate,
-                group.outcome,
-            ]
-            for group in self.groups
+        variant = next(variant for variant in self.variants if run in variant.runs)
+        repeats = [
+            f"{word}={run.settings[word]}"
+            for word in REPEATS
+            if word in self.varied and word in run.settings
         ]
+        return " ".join([variant.label] * bool(variant.settings or not repeats) + repeats)
 
-    def write_csv(self, path: Path) -> None:
-        """One row for each job."""
-        text = io.StringIO()
-        rows: list[list[Any]] = [
-            ["job", *self.varied, "status", "metric", "value", "samples_per_second", "error"]
-        ]
-        for run in self.runs:
-            settings = [run.settings.get(name, "") for name in self.varied]
-            outcome = [run.summary["status"], run.metric_name, run.metric, run.rate, run.error]
-            rows.append([str(run.folder.relative_to(self.folder)), *settings, *outcome])
-        csv.writer(text).writerows([map(_inert, row) for row in rows])
-        write_bytes(path, text.getvalue().encode(errors="replace"))
+    def diverged(self) -> list[Run]:
+        return [run for run in self.runs if math.isnan(run.metrics.get(self.metric, 0))]
 
+    def _configs(self) -> list[dict[str, Any]]:
+        """The latest first. A command that found all of its jobs done shows only in `sweeps`."""
+        return [*self.sweeps, *(run.config for run in reversed(self.runs))]
 
-def _name(key: str) -> str:
-    return key.lstrip("+").removeprefix("dataset@")
+    def _saved(self, name: str) -> Any:
+        return next((c[name] for c in self._configs() if c.get(name) is not None), None)
 
+    def _baseline(self, words: Any) -> variants.Variant:
+        if words is not None and self.variants:
+            try:
+                return variants.find(self.variants, str(words))
+            except ConfigError as error:
+                self.problems.append(str(error))
+        return next(iter(self.variants), variants.Variant({}, []))
 
-def _read_run(mark: Path) -> Run:
-    folder, settings = mark.parent.parent, {}
-    for word in yaml.safe_load(mark.read_text(encoding="utf-8")):
-        name, _, value = word.partition("=")
-        quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-        settings[_name(name)] = value[1:-1] if quoted else value
-    path = folder / "summary.json"
-    if path.exists() and path.stat().st_mtime >= mark.stat().st_mtime:
-        return Run(folder, settings, json.loads(path.read_bytes()))
-    return Run(folder, settings, {"status": "failed", "error": "The job ended with no summary."})
-
-
-def _inert(cell: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    if not isinstance(cell, str) or not cell.lstrip().startswith(("=", "+", "-", "@")):
-        return cell
-    return cell if cell[1:].replace(".", "", 1).isdecimal() and cell[0] == "-" else f"'{cell}"
+    def _directions(self, better: Any) -> dict[str, str]:
+        """What the models have said, and over that what the user has."""
+        said = [run.summary.get("metric", {}) for run in self.runs]
+        told = {metric["name"]: metric["better"] for metric in said if "better" in metric}
+        for config in reversed(self._configs()):
+            own = config.get("metric") or next((m["name"] for m in said if m), "")
+            for key, way in config.items():
+                if key.partition(".")[0] == "better" and way is not None:
+                    told[key.partition(".")[2] or own] = way
+        if better is not None:
+            told |= better if isinstance(better, dict) else {self.metric: better}
+        for name, way in told.items():
+            if way not in DIRECTIONS:
+                self.problems.append(
+                    f"better is {way} for {name}. Write better=higher or better=lower, or for"
+                    " several metrics better={val/a:higher,val/b:lower}."
+                )
+            elif self.metric and name and name not in self.metrics:
+                self.problems.append(
+                    f"better names {name}, which none of {counted(len(self.runs), 'run')} logged."
+                    f" {suggest(name, self.metrics)}"
+                )
+        return {name: way for name, way in told.items() if way in DIRECTIONS}

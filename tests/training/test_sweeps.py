@@ -24,8 +24,9 @@ def test_a_sweep_ends_with_the_mean_and_spread_over_seeds(cli):
     for seeds in (values[:2], values[2:]):
         score = f"{statistics.mean(seeds):.4g} ± {statistics.stdev(seeds):.2g}"
         assert score in sweep.output and score in page
-    assert page.count('src="data:image') == 4 and page.count("<polyline") == 8
-    assert "lower is better" in page and "compare with care" not in page
+    assert page.count('src="data:image') == 2 + 4  # previews; input, truth and predictions
+    assert page.count("<polyline") == page.count("<polygon") == 4
+    assert "lower is better" in page and "not compared" not in page
     assert not re.search(r"https?:|<script|<link", page)
 
 

@@ -1,0 +1,2 @@
+_target_: densefeed.commands.report.Report
+runs: []  # the folders of sweeps or of single runs

@@ -1,0 +1,45 @@
+"""`command=report`: the comparison of runs that have finished."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from densefeed.commands.job import Command, Job
+from densefeed.commands.publishing import publish
+from densefeed.errors import ConfigError, warn
+from densefeed.reports.results import Results
+
+_CHOICES = ("baseline", "better", "metric")
+_USED = ("command", *_CHOICES)
+_EXAMPLE = "command.runs=[studies/a,studies/b]"
+
+
+@dataclass
+class Report(Command):
+    """`runs` are the folders of sweeps or of single runs, which are only read."""
+
+    runs: Sequence[str] | str = ()
+
+    def run(self, job: Job) -> None:
+        names = [self.runs] if isinstance(self.runs, str) else self.runs
+        if not (folders := [Path(name).expanduser() for name in names]):
+            raise ConfigError(f"command.runs is empty. Name the runs' folders: {_EXAMPLE}.")
+        for folder in folders:
+            if not any(folder.glob("**/.hydra/overrides.yaml")):
+                cause = "holds no run" if folder.is_dir() else "is not a folder"
+                raise ConfigError(
+                    f"command.runs has {folder}, which {cause}. Give the folder of a sweep, or one"
+                    " that holds a run's .hydra and summary.json."
+                )
+        words = job.summary["overrides"]
+        if idle := [w for w in words if re.split(r"[.=]", w.lstrip("+~"))[0] not in _USED]:
+            warn(f"A report takes its settings from the runs, so {' '.join(idle)} has no effect.")
+        results = Results(folders, **{name: job.config[name] for name in _CHOICES})
+        if not results.runs:
+            raise ConfigError(f"command.runs holds only reports. Name the runs: {_EXAMPLE}.")
+        for problem in results.problems:  # one that the folders hold is noted in the report
+            if job.config[problem.split()[0]] is not None:
+                raise ConfigError(problem)
+        publish(results, job.folder)
+        job.summary |= {"runs": len(results.runs), "report": str(job.folder / "report.html")}

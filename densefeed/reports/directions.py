@@ -1,0 +1,19 @@
+"""Which way a metric points, as far as its name tells."""
+
+import re
+
+DIRECTIONS = ("higher", "lower")
+_NAMES = {
+    "higher": re.compile(r"(.*_)?((m|fw)?iou|m?acc(uracy)?|wauc|aos|m?ap\d*)|ap([\d_@-].*|bev)"),
+    "lower": re.compile(
+        r"(.*_)?(loss(_step|_epoch)?|epe|1px|fl([_-]?(all|bg|fg|noc))?)|(epe|1px|fl)[_-].*"
+    ),
+}
+
+
+def direction_by_name(metric: str) -> str | None:
+    """The first part that is known decides, since what follows it names a class or a dataset."""
+    parts = metric.lower().split("/")
+    return next(
+        (way for part in parts for way, names in _NAMES.items() if names.fullmatch(part)), None
+    )
