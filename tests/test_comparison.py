@@ -174,6 +174,20 @@ def test_only_settings_that_can_change_a_score_make_a_variant(tmp_path):
     }
 
 
+def test_a_value_is_the_same_however_it_was_reached(tmp_path):
+    config = {"recipe.side": 64, "crop.side": "${..recipe.side}", "model.seed": "${seed}"}
+    write_job(tmp_path, "seed=0 dataset.root=data", config=config)
+    write_job(tmp_path, "seed=1 dataset.root=./data/ crop.side=64", config=config)
+    write_job(tmp_path, "seed=1 dataset.root=data crop.side=32", config=config)
+    found = {v.label: len(v.runs) for v in Results(tmp_path).variants}
+    assert found == {"crop.side=64": 2, "crop.side=32": 1}
+
+
+def test_a_sweep_over_workers_has_a_row_for_each(tmp_path):
+    write_study(tmp_path, {"num_workers=1": PLAIN, "num_workers=2": PLAIN})
+    assert len(Results(tmp_path, swept=["num_workers", "seed"]).variants) == 2
+
+
 def test_workers_and_checkpoints_count_where_they_are_the_subject(tmp_path):
     for words in ("num_workers=1", "num_workers=2"):
         write_job(tmp_path, words, command="inspect")
@@ -221,3 +235,11 @@ def test_a_mean_curve_ends_where_its_shortest_run_does(tmp_path):
     write_job(tmp_path, "seed=1", curves={"loss": [[0, 3], [5, None], [10, 6]]})
     curve = mean_curve("loss", Results(tmp_path).variants[0])
     np.testing.assert_allclose(curve, [[0, 10], [2, 4], [2**0.5, 8**0.5]])
+
+
+def test_steps_in_another_order_are_another_variant(tmp_path):
+    for order in ("ab", "ba"):
+        job = write_job(tmp_path, [f"+aug.{step}._target_=my.step" for step in order])
+        steps = ", ".join(f"{step}: {{_target_: my.step}}" for step in order)
+        (job / ".hydra/config.yaml").write_text(f"aug: {{{steps}}}")
+    assert [v.label for v in Results(tmp_path).variants] == ["aug.order=a,b", "aug.order=b,a"]

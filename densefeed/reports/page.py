@@ -46,9 +46,10 @@ def write_page(results: Results, path: Path) -> None:
     clear = [row.variant for row in results.answer if row.verdict in (BETTER, WORSE)]
     notable = list(dict.fromkeys([results.baseline, *clear, *ordered]))[: len(_COLORS)]
     colors = dict(zip(sorted(notable, key=ordered.index), _COLORS, strict=False))
+    colored_first = list(dict.fromkeys([*colors, *ordered]))
     detailed = list(colors) if results.answer and len(ordered) > _MOST_IN_FULL else ordered
     answer = {row.variant: row for row in results.answer}
-    others = detailed[1:]
+    others = sorted(detailed[1:], key=lambda variant: variant not in clear)
     classes = [name for name in results.metrics if _OF_A_CLASS.fullmatch(name)]
     rest = [name for name in results.metrics if name not in (results.metric, *classes)]
     environment = jinja2.Environment(
@@ -69,11 +70,11 @@ def write_page(results: Results, path: Path) -> None:
         overview=tables.overview(results),
         method=notes.method(results),
         cautions=[*results.problems, *notes.cautions(results)],
-        charts=_charts(results, sorted(ordered[::-1], key=colors.__contains__), classes),
+        charts=_charts(results, colored_first[::-1], classes),
         others=others,
         class_grid=_grid(results, classes, others, of_classes=True),
         metric_grid=_grid(results, rest, others, of_classes=False),
-        galleries=gallery.galleries(results, list(dict.fromkeys([*colors, *ordered]))),
+        galleries=gallery.galleries(results, colored_first),
         previews=[(v, gallery.preview(v) if v in detailed else None) for v in ordered if v.runs],
         **_provenance(results),
     )

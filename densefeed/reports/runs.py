@@ -3,6 +3,7 @@
 import functools
 import json
 import math
+import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
@@ -18,9 +19,11 @@ _OF_THE_REPORT = re.compile(r"(baseline|better|hydra|_\w+)([./].*)?|.*\._option_
 _LEAVE_SCORES_ALONE = re.compile(
     r"(num_workers|worker_type|prefetch_mb|pin_memory|cache|prediction_dir|logger"
     r"|command\.checkpoint_every|trainer\.(logger|default_root_dir|log_every_n_steps"
-    r"|enable_progress_bar|enable_model_summary))(\..*)?"
+    r"|enable_progress_bar|enable_model_summary)|.*\.(dirpath|cache_dir))(\..*)?"
 )
-_NEWEST_SUMMARY = 1
+_STEP = re.compile(r"aug\.([^.]+)\._target_")
+_REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")
+_NEWEST_SUMMARY, _DEEPEST = 1, 8
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
@@ -103,7 +106,14 @@ class Run:
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
-        return {name: value for name, value in self.config.items() if self.counts(name)}
+        """The settings that count, each in one spelling."""
+        own = {name: value for name, value in self.config.items() if self.counts(name)}
+        for name, value in own.items():
+            if name.endswith(".root") and isinstance(value, str):
+                own[name] = os.path.normpath(os.path.expanduser(value))
+        if (steps := own.get("without")) is not None:
+            own["without"] = sorted(map(str, steps if isinstance(steps, list) else [steps])) or None
+        return own
 
     @functools.cached_property
     def validation(self) -> str:
@@ -135,11 +145,23 @@ def read_runs(folders: Iterable[Path], since: float = 0) -> list[Run]:
 def read_settings(path: Path) -> dict[str, Any]:
     """A config that Hydra saved, by dotted name. Empty if it cannot be read."""
     tree = _read_yaml(path)
-    return dict(_flat(tree, "")) if isinstance(tree, dict) else {}
+    written = dict(_flat(tree, "")) if isinstance(tree, dict) else {}
+    return {name: _resolved(name, written) for name in written}
 
 
 def setting_name(key: str) -> str:
     return key.lstrip("+").removeprefix("dataset@")
+
+
+def _resolved(name: str, written: dict[str, Any], depth: int = 0) -> Any:
+    """A value that stands for another setting's. One that follows the seed stays as written."""
+    value = written[name]
+    if not (reference := isinstance(value, str) and _REFERENCE.fullmatch(value)):
+        return value
+    dots, path = reference.groups()
+    target = ".".join([*name.split(".")[: -len(dots)], path]) if dots else path
+    follows = target in written and target not in REPEATS and depth < _DEEPEST
+    return _resolved(target, written, depth + 1) if follows else value
 
 
 def _flat(node: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
@@ -164,6 +186,8 @@ def _read_run(mark: Path, name: str) -> Run:
         quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
         settings[setting_name(key)] = value[1:-1] if quoted else value
     config = read_settings(mark.with_name("config.yaml")) or dict(settings)
+    if steps := [step[1] for key in config if (step := _STEP.fullmatch(key))]:
+        config["aug.order"] = ",".join(steps)
     return Run(mark.parent.parent, settings, _read_summary(mark, words), config, name)
 
 

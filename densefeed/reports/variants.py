@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from densefeed.errors import ConfigError
-from densefeed.reports.runs import Run
+from densefeed.reports.runs import REPEATS, Run
 
 
 @dataclass(eq=False)
@@ -69,25 +69,33 @@ class Variant:
 
 
 def group(runs: Sequence[Run], swept: Collection[str] = ()) -> list[Variant]:
-    """In order of their first runs. The `swept` words name a variant even if none differs yet."""
+    """In order of their first runs. The `swept` words name a variant, whatever they change."""
     variants: list[Variant] = []
+    asked = set(swept).difference(REPEATS)
+
+    def repeats(run: Run, other: Run) -> bool:
+        idle = (word for word in asked if not run.counts(word))  # as in cache=none,disk
+        same_words = all(run.settings.get(word) == other.settings.get(word) for word in idle)
+        return same_words and not _differences(other, run)
+
     for run in runs:
-        alike = (v for v in variants if not any(_differences(v.runs[n], run) for n in (0, -1)))
+        alike = (v for v in variants if repeats(run, v.runs[0]) and repeats(run, v.runs[-1]))
         if not (same := next(alike, None)):
             variants.append(same := Variant({}, []))
         same.runs.append(run)
     firsts = [variant.runs[0] for variant in variants]
     typed = [variant.words for variant in variants]
+    known = {name for run in runs for name in run.config}
     differing = {name for run in firsts[1:] for name in _differences(firsts[0], run)}
 
     def tells_apart(word: str) -> bool:
-        reached = [name for run in firsts for name in run.config if _within(name, word)]
+        reached = [name for name in known if _within(name, word)]
         if reached and differing.isdisjoint(reached):  # a default, spelled out
             return False
         return len({own.get(word) for own in typed}) > 1
 
-    words = dict.fromkeys(word for run in runs for word in run.settings if run.counts(word))
-    naming = [word for word in words if word in swept or tells_apart(word)]
+    words = dict.fromkeys(w for run in runs for w in run.settings if run.counts(w) or w in asked)
+    naming = [word for word in words if word in asked or tells_apart(word)]
     for variant, own in zip(variants, typed, strict=True):
         variant.settings = {word: own[word] for word in naming if word in own}
     _tell_namesakes_apart(variants)
