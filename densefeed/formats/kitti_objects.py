@@ -6,9 +6,9 @@ import numpy as np
 
 from densefeed.errors import DataError
 from densefeed.formats.limits import MAX_BOXES
-from densefeed.storage.store import PathLike
 from densefeed.formats.points import parse_numbers
 from densefeed.samples import Array
+from densefeed.storage.store import PathLike
 
 
 class KittiObjects(NamedTuple):
