@@ -5,6 +5,7 @@ defaults:
   - command: inspect
   - model: auto
   - trainer: default
+  - logger: csv
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -33,12 +34,13 @@ hydra:
         densefeed dataset=sintel dataset.root=~/data/Sintel crop=random crop.size=[368,768] aug=raft
         densefeed experiment=mmseg_voc dataset.root=~/data/VOCdevkit command=check
         densefeed -m command=fit aug=none,basic,heavy seed=0,1
+        densefeed -m command=fit aug=heavy without=each seed=0,1,2 hydra.sweep.dir=studies/a
 
       Groups, chosen as group=option (val_dataset takes the options of dataset):
       $APP_CONFIG_GROUPS
 
       Values, set as name=value:
         batch_size  global_batch_size  eval_batch_size  num_gpus  num_workers  seed
-        steps_per_epoch  num_augments  ckpt_path  init_from  prediction_dir
+        steps_per_epoch  num_augments  without  ckpt_path  init_from  prediction_dir
 
       Add `--cfg job` to a command to see all of its settings. `-m` sweeps over comma-separated values.

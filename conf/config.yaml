@@ -26,6 +26,7 @@ num_gpus: null            # null follows the Trainer
 num_augments: 1           # views of each training sample, side by side in the batch
 steps_per_epoch: null     # null is one pass over the data
 seed: 0
+without: null             # steps of aug that get p=0; under -m, each is one after another
 restart_data: false       # ignore a checkpoint's place in the data
 num_workers: null         # null is this rank's share of the cores, 8 at most
 worker_type: thread       # or process, for steps in pure Python

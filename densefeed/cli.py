@@ -10,6 +10,7 @@ import hydra
 from omegaconf import DictConfig
 
 from densefeed.commands import sigterm
+from densefeed.commands.launching import carrying_on
 from densefeed.commands.sweep import SweepReport
 from densefeed.config.compose import (
     CONFIG_MODULE,
@@ -25,7 +26,7 @@ _INTERRUPTED = 130
 
 
 @hydra.main(f"pkg://{CONFIG_MODULE}", ROOT_CONFIG, VERSION_BASE)
-def _run(config: DictConfig) -> float | None:
+def _run(config: DictConfig) -> float | str | None:
     # A worker that raised would have its launcher kill the jobs beside it, before they had saved.
     in_worker = multiprocessing.parent_process() is not None
     if sigterm.received:  # during an earlier job of the sweep
@@ -56,7 +57,7 @@ def main() -> None:
         words = prepare(sys.argv[1:], sweep=sweep)
         # Hydra takes overrides only side by side, so `a=1 -m b=2,3` needs its flag moved.
         sys.argv[1:] = sorted(words, key=lambda word: not re.match(r"~|[^-].*=", word))
-        with sigterm.handled(sigterm.stop_jobs):
+        with sigterm.handled(sigterm.stop_jobs), carrying_on():
             _run()
     except (ConfigError, DataError) as error:
         sys.exit(f"Error: {error}")

@@ -8,7 +8,7 @@ import densefeed
 LAYERS = [
     {"errors", "samples", "compiled", "user_cache", "settings"},
     {"formats"},
-    {"loading", "transforms", "metrics"},
+    {"loading", "transforms", "metrics", "study"},
     {"datamodules"},
     {"models", "checks", "reports", "config"},
     {"pictures"},

@@ -1,7 +1,6 @@
 """Puts together the model and the Trainer that the settings describe."""
 
 import copy
-import importlib
 import logging
 import pickle
 from pathlib import Path
@@ -9,7 +8,9 @@ from typing import Any
 
 import torch
 
+from densefeed.commands.checkpoints import OUTCOME, OUTCOME_VERSION
 from densefeed.commands.job import Job
+from densefeed.commands.loggers import make_loggers
 from densefeed.commands.ranks import with_ranks
 from densefeed.commands.tasks import TASKS
 from densefeed.config.objects import build_value, construct, locate
@@ -18,7 +19,6 @@ from densefeed.datamodules.lightning.packages import Callback, lightning_package
 from densefeed.errors import ConfigError, warn
 from densefeed.loading import state
 from densefeed.models.probe import Probe
-from densefeed.reports.curves import LOGS
 
 _DEFAULT_EPOCHS = 8
 
@@ -85,6 +85,14 @@ def saved_step(checkpoint: Path | None) -> int:
     return int(_read(checkpoint).get("global_step", 0)) if checkpoint else 0
 
 
+def saved_outcome(checkpoint: Path) -> tuple[dict[str, torch.Tensor], bool]:
+    """What had been logged when the checkpoint was saved, and whether training had ended."""
+    saved = _read(checkpoint).get(OUTCOME, {})
+    if saved.get("format_version") != OUTCOME_VERSION:
+        return {}, False
+    return saved["metrics"], saved["ended"]
+
+
 def _read(path: Path) -> dict[str, Any]:
     try:
         checkpoint: dict[str, Any] = torch.load(path, "cpu", weights_only=True)
@@ -111,8 +119,8 @@ class ValidateAtLastStep(Callback):
             trainer.check_val_every_n_epoch = trainer.check_val_every_n_epoch and 1
 
 
-def make_trainer(job: Job, model: Any, callbacks: list[Any]) -> Any:
-    """A Trainer from the package that the model is written in."""
+def make_trainer(job: Job, model: Any, callbacks: list[Any], *, logs: bool = False) -> Any:
+    """A Trainer from the package that the model is written in. With `logs`, `logger` holds."""
     package = lightning_package(model)
     refuse_chained(
         "The run's folder", job.folder, "Choose another hydra.run.dir or hydra.sweep.dir."
@@ -127,10 +135,9 @@ def make_trainer(job: Job, model: Any, callbacks: list[Any]) -> Any:
     settings = with_ranks(settings, job.dm.num_gpus, package)
     if settings.get("max_steps", -1) == -1:
         settings.setdefault("max_epochs", _DEFAULT_EPOCHS)
-    loggers = importlib.import_module(f"{package.__name__}.loggers")
+    settings["logger"] = make_loggers(job, package, settings.get("logger", True), logs)
     defaults = {
         "default_root_dir": job.folder,
-        "logger": loggers.CSVLogger(job.folder, LOGS, flush_logs_every_n_steps=20),
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
     }

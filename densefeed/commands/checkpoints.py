@@ -16,6 +16,8 @@ from densefeed.formats.files import replacing
 STOPPED = 143
 """The exit status of a rank that has saved and stopped."""
 
+OUTCOME, OUTCOME_VERSION = "densefeed_outcome", 1
+
 # As a Checkpoint of either package, it saves after the model's own hook at the end of an epoch.
 if not TYPE_CHECKING and importlib.util.find_spec("lightning"):
     import lightning.pytorch
@@ -36,6 +38,7 @@ class Checkpointer(_Last):
     def __init__(self, path: Path, every: int | None) -> None:
         self._path, self._every, self._step = path, every, 0
         self._accumulating = self._due = self._stopping = self._in_validation = False
+        self._ended = False
         self._resumed_at: int | None = None  # the loggers' step, until something has been done
         self._asked = multiprocessing.get_context("spawn").RawValue("b")  # spawned ranks share it
 
@@ -82,10 +85,15 @@ class Checkpointer(_Last):
             # Under max_steps, Lightning ends the saved epoch once more, and counts that as a step.
             trainer.fit_loop.epoch_loop._batches_that_stepped = self._resumed_at
             return
-        self._due = True
+        stops = trainer.should_stop and trainer.fit_loop._can_stop_early
+        self._due, self._ended = True, stops or trainer.current_epoch + 1 == trainer.max_epochs
         self._save_if_due(trainer)
 
     def on_save_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
+        # A job that is killed near its end has nothing left to log when it resumes.
+        metrics = {name: value.detach().cpu() for name, value in trainer.callback_metrics.items()}
+        outcome = {"metrics": metrics, "ended": bool(self._ended)}
+        checkpoint[OUTCOME] = {"format_version": OUTCOME_VERSION} | outcome
         if self._in_validation:  # as if cut in its first batch, so that a resume runs all of it
             zero = dict.fromkeys(("ready", "started", "processed", "completed"), 0)
             checkpoint["loops"]["fit_loop"]["epoch_loop.val_loop.batch_progress"] |= {
@@ -107,10 +115,10 @@ class Checkpointer(_Last):
         if not trainer.is_global_zero:  # every rank takes part, and only the first one writes
             trainer.save_checkpoint(self._path)
             return
+        for logger in trainer.loggers:  # first, since a resumed run logs nothing before this step
+            logger.save()
         with replacing(self._path) as partial:
             trainer.save_checkpoint(partial)
-        for logger in trainer.loggers:
-            logger.save()
 
     def _exit_if_stopping(self, trainer: Any) -> None:
         if self._stopping:

@@ -1,8 +1,10 @@
 """Where a run writes, so that it never replaces a finished result."""
 
+import glob
 import itertools
 import json
 import os
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,11 +13,16 @@ from typing import Any
 
 from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig, read_write
+from omegaconf import DictConfig, OmegaConf, read_write
 
+from densefeed.commands.slurm import is_requeued
 from densefeed.commands.terminal import say
+from densefeed.config.resolved import job_settings
+from densefeed.study.identity import same_job
+from densefeed.study.records import read_record
 
 SUMMARY = "summary.json"
+SETTINGS = ".hydra"
 CHECKPOINT = Path("checkpoints", "last.ckpt")
 _RERUN = "rerun"
 
@@ -41,7 +48,10 @@ class ProtectResults(Callback):
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         hydra = config.hydra
-        with _resolving(config):
+        if earlier := _before_requeue(config):
+            with read_write(hydra):
+                hydra.run.dir = str(earlier)
+        with resolving(config):
             asked, words = _usable("hydra.run.dir", hydra.run.dir), list(hydra.overrides.task)
         command = hydra.runtime.choices["command"]
         # A rerun's folder is chosen by what has finished, so that all ranks choose the same.
@@ -55,13 +65,23 @@ class ProtectResults(Callback):
                 hydra.output_subdir = f"{hydra.output_subdir}/{_RERUN}"
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        with _resolving(config):
-            folder = _usable("hydra.sweep.dir", config.hydra.sweep.dir)
-        if job := next((p.parent for p in folder.rglob(SUMMARY) if finished(p.parent)), None):
-            sys.exit(
-                f"Error: hydra.sweep.dir is {folder}, which holds finished jobs, such as {job}."
-                " Choose another folder."
-            )
+        with resolving(config):
+            _usable("hydra.sweep.dir", config.hydra.sweep.dir)
+
+
+def _before_requeue(config: DictConfig) -> Path | None:
+    """The folder that this run had before Slurm requeued it, where its name holds the time."""
+    written: Any = OmegaConf.to_container(config.hydra.run)
+    if not (is_requeued() and "${now:" in str(written["dir"])):
+        return None
+    pattern = "*".join(map(glob.escape, re.split(r"(?:\$\{[^}]*\})+", written["dir"])))
+    settings = job_settings(config)
+    for folder in map(Path, sorted(glob.glob(pattern))):
+        record = read_record(folder)
+        ours = record and record.slurm_job == os.environ.get("SLURM_JOB_ID")
+        if record and ours and same_job(record.settings, settings):
+            return folder
+    return None
 
 
 def _admits(folder: Path, command: str, words: list[str]) -> bool:
@@ -90,7 +110,7 @@ def _usable(setting: str, value: object) -> Path:
 
 
 @contextmanager
-def _resolving(config: DictConfig) -> Iterator[None]:
+def resolving(config: DictConfig) -> Iterator[None]:
     """Lets `${hydra:...}` resolve, as it does once a job has started."""
     before = HydraConfig.instance().cfg
     HydraConfig.instance().set_config(config)

@@ -3,11 +3,10 @@
 import json
 import logging
 import math
-import os
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -17,13 +16,16 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from densefeed.commands import sigterm
+from densefeed.commands.attempt import BUSY, Found, attempt, is_search, metric_of
+from densefeed.commands.attempt import is_first_rank as is_first_rank
 from densefeed.commands.folders import SUMMARY, adopt_settings, finished
+from densefeed.commands.slurm import requeuing
 from densefeed.commands.terminal import say
 from densefeed.config.build import build
 from densefeed.config.compose import as_plain, warn_of_ignored
 from densefeed.config.objects import build_object
 from densefeed.datamodules import DataModule
-from densefeed.errors import ConfigError, DataError, DataWarning
+from densefeed.errors import ConfigError, DataError, DataWarning, warn
 from densefeed.formats.files import write_bytes
 from densefeed.settings import check_fields
 
@@ -33,17 +35,25 @@ _FAILURE = "failure.json"
 
 @dataclass
 class Job:
-    """What a command works with. It adds its findings to `summary`."""
+    """What a command works with. It adds its findings to `summary`.
+
+    Attributes:
+        resumes: Whether the folder's checkpoint is from an earlier start of this same job.
+        closing: What is to be closed when the command ends.
+    """
 
     dm: DataModule
     config: dict[str, Any]
     folder: Path
     summary: dict[str, Any] = field(default_factory=dict)
+    resumes: bool = False
+    closing: ExitStack = field(default_factory=ExitStack)
 
 
 @dataclass
 class Command:
     saves_on_sigterm: ClassVar[bool] = False
+    logs: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -52,10 +62,23 @@ class Command:
         raise NotImplementedError
 
 
-def run_job(config: DictConfig) -> float | None:
+def run_job(config: DictConfig) -> float | str | None:
     """Run the configured command and write `summary.json`. Returns its metric, for a sweeper."""
     hydra = HydraConfig.get()
     folder = Path(hydra.runtime.output_dir)
+    fits = hydra.runtime.choices["command"] == "fit"
+    with requeuing(is_first_rank()) if fits else nullcontext(), attempt(config, folder) as found:
+        if found is Found.ANOTHER_COMMAND:
+            return BUSY
+        if found is Found.ITS_RESULT:
+            say(f"{folder} has finished, and is kept.")
+            return metric_of(finished(folder) or {})
+        return _run_command(config, folder, found is Found.ITS_CHECKPOINT)
+    return math.nan
+
+
+def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | None:
+    hydra = HydraConfig.get()
     summary: dict[str, Any] = {
         "format_version": SUMMARY_VERSION,
         "command": hydra.runtime.choices["command"],
@@ -65,18 +88,25 @@ def run_job(config: DictConfig) -> float | None:
         "error": "The run was interrupted.",
         "warnings": [],
     }
+    if is_search(hydra):
+        summary["search"] = True
     logging.getLogger("hydra.utils").disabled = True  # it logs the import errors that we explain
     if hydra.mode == RunMode.MULTIRUN and is_first_rank():
         say(f"\nJob {hydra.job.num}: {' '.join(hydra.overrides.task)}", "bold")
     try:
-        with _noting_warnings(summary["warnings"]):
+        with _noting_warnings(summary["warnings"]), ExitStack() as closing:
             settings = as_plain(config)
             if hydra.mode != RunMode.MULTIRUN:
                 warn_of_ignored(settings)
             command = build_object(settings["command"], (), "command")
+            logger = hydra.runtime.choices.get("logger", "csv")
+            if logger != "csv" and not getattr(command, "logs", False):
+                warn(f"logger={logger} has no effect: only fit and validate log.")
             saves = getattr(command, "saves_on_sigterm", False)
             with nullcontext() if saves else sigterm.handled(sigterm.interrupt):
-                command.run(Job(build(**settings), settings, folder, summary))
+                command.run(Job(build(**settings), settings, folder, summary, resumes, closing))
+            if is_search(hydra):
+                _check_direction(summary, hydra.sweeper.get("direction"))
         summary |= {"status": "ok", "error": None}
     except Exception as error:
         expected = isinstance(error, ConfigError | DataError)
@@ -90,7 +120,7 @@ def run_job(config: DictConfig) -> float | None:
             _leave(summary, folder, hydra.output_subdir)
     if is_first_rank():
         say(f"Results are in {folder}")
-    return summary.get("metric", {}).get("value")  # type: ignore[no-any-return]
+    return metric_of(summary)
 
 
 def _leave(summary: dict[str, Any], folder: Path, settings_folder: str | None) -> None:
@@ -104,10 +134,14 @@ def _leave(summary: dict[str, Any], folder: Path, settings_folder: str | None) -
     adopt_settings(folder, settings_folder)
 
 
-def is_first_rank() -> bool:
-    # An array task of a sweep is rank 0 of its own Slurm job.
-    rank = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0"))
-    return rank == os.environ.get("LOCAL_RANK", "0") == "0"
+def _check_direction(summary: dict[str, Any], direction: object) -> None:
+    metric = summary.get("metric", {})
+    right = {"higher": "maximize", "lower": "minimize"}.get(metric.get("better"))
+    if right and direction and right not in str(direction):
+        warn(
+            f"For {metric['name']}, {metric['better']} is better, but the search goes the other"
+            f" way. Set hydra.sweeper.direction={right}."
+        )
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
+from densefeed.commands.folders import finished
 from densefeed.commands.terminal import say, show_table
 from densefeed.reports.page import write_page
 from densefeed.reports.results import Results
@@ -18,9 +19,11 @@ class SweepReport(Callback):
 
     folder: ClassVar[Path | None] = None
     swept: ClassVar[list[str]] = []
+    asked: ClassVar[set[Path]] = set()
+    """The folders of this command's jobs. The report covers those of earlier commands too."""
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
-        SweepReport.folder = Path(config.hydra.sweep.dir)
+        SweepReport.folder, SweepReport.asked = Path(config.hydra.sweep.dir), set()
         hydra: Any = OmegaConf.to_container(config.hydra)
         listed = [f"{key}={value}" for key, value in (hydra["sweeper"].get("params") or {}).items()]
         overrides = OverridesParser.create().parse_overrides(listed + hydra["overrides"]["task"])
@@ -35,9 +38,7 @@ class SweepReport(Callback):
         if not (folder := cls.folder):
             return
         SweepReport.problem = "The sweep's report could not be written."
-        # The sweeper has just written this file, so older jobs in a reused folder are left out.
-        start = folder / "multirun.yaml"
-        results = Results(folder, start.stat().st_mtime if start.exists() else 0, cls.swept)
+        results = Results(folder, swept=cls.swept)
         results.write_csv(folder / "results.csv")
         write_page(results, folder / "report.html")
         show_table("Sweep", *results.table())
@@ -46,5 +47,5 @@ class SweepReport(Callback):
         for run in results.failures:
             say(f"Job {run.folder.name} ({results.describe(run)}) failed: {run.error}", "red")
         say(f"\nReport: {folder / 'report.html'}")
-        failed = len(results.failures)
-        SweepReport.problem = f"{failed} of {len(results.runs)} jobs failed." if failed else None
+        failed = sum(not finished(job) for job in cls.asked)
+        SweepReport.problem = f"{failed} of {len(cls.asked)} jobs failed." if failed else None

@@ -11,6 +11,7 @@ from densefeed.commands.folders import CHECKPOINT, finished
 from densefeed.commands.generators import KeepGenerators
 from densefeed.commands.inspect import Inspect
 from densefeed.commands.job import Command, Job, is_first_rank
+from densefeed.commands.loggers import log_start
 from densefeed.commands.ranks import RankTerminated, launch
 from densefeed.commands.terminal import say, show_table
 from densefeed.datamodules import DataModule, PredictionWriter
@@ -19,6 +20,7 @@ from densefeed.loading.cache import Cache
 from densefeed.models.probe import Probe
 from densefeed.reports.curves import carry_over_logs, read_curves
 from densefeed.settings import Count
+from densefeed.study.records import RECORD
 
 
 @dataclass
@@ -27,14 +29,19 @@ class Fit(Command):
 
     checkpoint_every: Count | None = None
     saves_on_sigterm: ClassVar[bool] = True
+    logs: ClassVar[bool] = True
 
     def run(self, job: Job) -> None:
         job.dm._sources("train")  # a mode without them is refused before anything starts
+        settings = job.config
+        if job.resumes:
+            own = {"ckpt_path": str(job.folder / CHECKPOINT), "init_from": None}
+            job = dataclasses.replace(job, config=settings | own)
         resumed = assembly.checkpoint_path(job, "ckpt_path")
         checkpoint = _checkpoint_to_write(job, resumed)
         model = assembly.make_model(job)
         callbacks = [KeepGenerators(job.dm.seed), assembly.ValidateAtLastStep()]
-        trainer = assembly.make_trainer(job, model, callbacks)
+        trainer = assembly.make_trainer(job, model, callbacks, logs=True)
         saver = Checkpointer(checkpoint, self.checkpoint_every)
         trainer.callbacks.append(saver)  # last, and whatever enable_checkpointing says
         if is_first_rank():
@@ -42,6 +49,11 @@ class Fit(Command):
             Inspect(samples=2).survey(dataclasses.replace(job, dm=stand_in))
             if resumed:
                 carry_over_logs(resumed.parent.parent, job.folder)
+            if job.resumes:
+                say(f"Resuming from {resumed}")
+            elif (job.folder / CHECKPOINT).exists():  # which is about to be another run's
+                (job.folder / RECORD).unlink(missing_ok=True)
+        log_start(dataclasses.replace(job, config=settings), trainer)
 
         stale = _stamp(checkpoint)
 
@@ -49,10 +61,12 @@ class Fit(Command):
             return checkpoint if _stamp(checkpoint) != stale else resumed
 
         first_step = assembly.saved_step(resumed)
+        logged, ended = assembly.saved_outcome(checkpoint) if job.resumes else ({}, False)
         try:
             with sigterm.handled(saver.ask_to_stop):
                 try:
-                    launch(trainer, "fit", model, datamodule=job.dm, ckpt_path=resumed)
+                    if not ended:
+                        launch(trainer, "fit", model, datamodule=job.dm, ckpt_path=resumed)
                 except RankTerminated:  # started again, the ranks take one step and save
                     saver.ask_to_stop()
                     launch(trainer, "fit", model, datamodule=job.dm, ckpt_path=latest())
@@ -65,13 +79,15 @@ class Fit(Command):
             raise
         # A spawned run's step shows only in its checkpoint, which another node may not see.
         trained = trainer.global_step > first_step or assembly.saved_step(latest()) > first_step
-        if resumed and not (trained or trainer.callback_metrics):
-            warn(
-                f"{resumed} has already reached the last step, so nothing was trained. Raise"
-                " trainer.max_epochs or trainer.max_steps, or fine-tune with init_from."
-            )
+        if resumed and not (ended or trained or trainer.callback_metrics):
+            if not job.resumes:
+                warn(
+                    f"{resumed} has already reached the last step, so nothing was trained. Raise"
+                    " trainer.max_epochs or trainer.max_steps, or fine-tune with init_from."
+                )
             if "val" in job.dm.splits:
                 launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
+        trainer.callback_metrics.update(logged | trainer.callback_metrics)
         job.summary["checkpoint"] = str(latest())
         _report(job, model, trainer)
         job.summary["curves"] = read_curves(job.folder)
@@ -99,10 +115,13 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 @dataclass
 class Validate(Command):
+    logs: ClassVar[bool] = True
+
     def run(self, job: Job) -> None:
         job.dm._sources("val")
         model = assembly.make_model(job, trained=True)
-        trainer = assembly.make_trainer(job, model, [])
+        trainer = assembly.make_trainer(job, model, [], logs=True)
+        log_start(job, trainer)
         launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
         _report(job, model, trainer)
 

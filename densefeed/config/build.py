@@ -8,12 +8,16 @@ from omegaconf import OmegaConf
 
 from densefeed.config.objects import build_object, build_steps, construct, locate
 from densefeed.config.options import option_names, read_option
+from densefeed.config.without import check_names, step_names, switched_off
 from densefeed.datamodules import DataModule, MixDataModule, Part
 from densefeed.datamodules.run_settings import RUN_SETTINGS, refuse_run_settings
 from densefeed.errors import ConfigError, suggest
 from densefeed.settings import SettingError
 
-_NOT_FOR_DATA = ("recipe", "command", "model", "trainer", "ckpt_path", "init_from", "metric")
+_NOT_FOR_DATA = (
+    *("recipe", "command", "model", "trainer", "logger"),
+    *("ckpt_path", "init_from", "metric"),
+)
 _OF_A_PART = ("dataset", "weight", "repeat")
 _RENAMED = {"cache_dir": "cache.dir", "cache_max_gb": "cache.max_gb"}
 
@@ -36,12 +40,15 @@ def build(**config: Any) -> DataModule:
     recipe = recipe | {"classes": dataset.get("classes") or recipe.get("classes")}
     config |= {"mode": config["mode"]["name"], "cache": cache["name"]}
     config |= {"cache_dir": cache["dir"], "cache_max_gb": cache["max_gb"]}
+    config["without"] = step_names(config.get("without"))
     groups = {key: node for key, node in config.items() if isinstance(node, dict)}
     values = {key: v for key, v in config.items() if key not in groups and v is not None}
     if val_dataset.get("_target_"):
         shared = _for_parts(values)
         values["val_dataset"] = _datamodule(val_dataset, "val_dataset", groups, shared, recipe)
-    return _datamodule(dataset, "dataset", groups, values, recipe)
+    dm = _datamodule(dataset, "dataset", groups, values, recipe)
+    check_names(values["without"], groups["aug"], dm)
+    return dm
 
 
 def _for_parts(values: Node) -> Node:
@@ -74,7 +81,8 @@ def _datamodule(
         }
         values = {key: value for key, value in values.items() if key in _fields(cls)}
     else:
-        values = values | _options(cls, own, groups)
+        values = values | _options(cls, own, groups, values["without"])
+        del values["without"]
         if "boxes" in cls.traits and "targets" not in values:  # anchors bring their own classes
             own.setdefault("classes", recipe.get("classes"))
         for key in sorted(values.keys() - _fields(cls)):
@@ -91,7 +99,7 @@ def _datamodule(
     return dm
 
 
-def _options(cls: Any, own: Node, groups: dict[str, Node]) -> Node:
+def _options(cls: Any, own: Node, groups: dict[str, Node], without: list[str]) -> Node:
     """The objects that the chosen options stand for, suited to this kind of data."""
     kinds = [*cls.traits, *(["sparse"] if own.get("sparse") else []), cls.task]
     objects = {}
@@ -109,6 +117,7 @@ def _options(cls: Any, own: Node, groups: dict[str, Node]) -> Node:
             )
         if node.get("size", "absent") is None and hasattr(cls, "default_size"):
             node = node | {"size": cls.default_size}
+        node = switched_off(node, without, kinds) if group == "aug" else node
         built = build_steps(node, kinds) if group == "aug" else build_object(node, kinds, group)
         if built is not None:
             objects[group] = built

@@ -81,6 +81,8 @@ def explain(error: Exception, words: Sequence[str]) -> ConfigError:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if group.startswith("hydra/") and name in ("joblib", "submitit_slurm", "submitit_local"):
             return ConfigError(f'The {name} launcher is missing. Run: pip install ".[launchers]"')
+        if (group, name) == ("hydra/sweeper", "optuna"):
+            return ConfigError('The optuna sweeper is missing. Run: pip install ".[search]"')
         if group == "curtain" and name in (*GUIDED, *FLAT):
             return ConfigError(
                 f"{name} is a policy, not an option of curtain. Write curtain=optimized"

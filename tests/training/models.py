@@ -3,10 +3,13 @@
 import contextlib
 import os
 import signal
+import subprocess
+import time
 
 import lightning
 import torch
 
+from densefeed.commands import sigterm
 from densefeed.metrics import MeanIoU
 from tests.training.toy import Toy
 
@@ -80,3 +83,22 @@ class Dropping(Toy, lightning.LightningModule):
     def on_train_epoch_end(self):
         self._reach("epoch_end")
         torch.rand(1)
+
+
+class Evicted(Dropping):
+    """In a Slurm job, its first start is requeued, and its second is warned of the time limit."""
+
+    def __init__(self, warning):
+        self.warning = warning
+        super().__init__()
+
+    def _reach(self, hook):
+        start = int(os.environ.get("SLURM_RESTART_COUNT", 0))
+        if hook != "train" or len(self.seen) != 1 or start > 1 or "SLURM_JOB_ID" not in os.environ:
+            return
+        if start == 0:
+            subprocess.run(["scontrol", "requeue", os.environ["SLURM_JOB_ID"]], check=True)
+        else:
+            os.kill(os.getpid(), signal.Signals[self.warning])
+        while not sigterm.received:
+            time.sleep(0.1)

@@ -13,14 +13,6 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_sweep_leaves_a_folder_of_finished_jobs_alone(cli):
-    first = cli("-m", *FIT, "seed=0,1")
-    before = contents(first.folder)
-    for words in ((*FIT, "seed=0,1"), ("aug=none,basic", *SMALL)):
-        assert "holds finished jobs" in cli("-m", *words, folder=first.folder).error
-    assert contents(first.folder) == before
-
-
 def test_other_commands_write_beside_a_finished_run(cli):
     folder = cli(*FIT).folder
     before, checkpoint = contents(folder), f"ckpt_path={folder}/checkpoints/last.ckpt"

@@ -3,6 +3,7 @@ defaults:
   - submitit_slurm
 
 timeout_min: 1440
+max_num_timeout: 10  # how often a job that reaches that limit goes back into the queue
 nodes: ${trainer.num_nodes}
 tasks_per_node: 1  # Slurm starts the ranks, so keep this equal to trainer.devices
 gpus_per_node: ${.tasks_per_node}

@@ -1,0 +1,2 @@
+# The logs that the report's curves come from. They are kept under every other logger too.
+_option_: {name: csv}
