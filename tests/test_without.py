@@ -63,7 +63,7 @@ def test_each_leaves_out_every_active_step_of_every_recipe(cli):
     assert [job["without"] for job in overrides(sweep.folder)] == basic + heavy
     assert [job["aug"] for job in overrides(sweep.folder)] == ["basic"] * 2 + ["heavy"] * 5
     off = [[n for n, s in job["steps"].items() if "p=0.0" in s] for job in sweep.job_summaries]
-    assert off == [[name] * (name != "null") for name in basic + heavy]
+    assert off == [[f"aug.{name}"] * (name != "null") for name in basic + heavy]
 
 
 def test_a_step_is_active_if_it_can_take_place_in_any_part():

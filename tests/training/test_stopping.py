@@ -15,6 +15,7 @@ FIT = (
     *("model=custom", "model._target_=tests.training.models.Dropping", "num_workers=0"),
     *("trainer.accelerator=cpu", "trainer.log_every_n_steps=1"),
 )
+FORKED = ("trainer.strategy=ddp_fork",) * (sys.platform == "linux")
 BY_STEPS = ("trainer.max_epochs=null", "trainer.max_steps=7")
 
 
@@ -96,7 +97,6 @@ def test_another_command_stops_at_once_with_a_summary(cli):
 @pytest.mark.skipif(sys.platform == "win32", reason="SIGTERM cannot be caught")
 def test_ranks_stop_together_whichever_process_is_told(cli, start, finish, torchrun, tmp_path):
     ddp = (*FIT, "trainer=ddp")
-    whole = start("run.py", *ddp, f"hydra.run.dir={tmp_path}/whole")
     # The first start of these ranks dies, so the signal has come before the first step.
     early = cli(*ddp, "+model.hook=spawn", f"+model.to=[{tmp_path}/once]")
     resume, step = stopped_at(early.folder)
@@ -108,8 +108,8 @@ def test_ranks_stop_together_whichever_process_is_told(cli, start, finish, torch
     finish(start(*torchrun(2), "run.py", *ddp, resume, *one_rank), 1)
     resume, step = stopped_at(tmp_path / "one")
     assert step == 3
-    resumed = cli(*ddp, resume)
-    finish(whole)
-    assert weights(resumed.folder).equal(weights(tmp_path / "whole"))
+    # Forked ranks need not import torch again.
+    resumed, whole = (cli(*ddp, *FORKED, start_at) for start_at in (resume, "ckpt_path=null"))
+    assert weights(resumed.folder).equal(weights(whole.folder))
     states = torch.load(resumed.summary["checkpoint"])["densefeed_generators"]["states"]["cpu"]
     assert not states[0].equal(states[1])

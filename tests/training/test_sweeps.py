@@ -64,9 +64,13 @@ def test_launchers_and_ddp_run_each_job_once_on_one_cache(launch, cli, start, fi
     model = ("model=custom", "model._target_=tests.training.models.Mortal")
     words = ("-m", "command=fit", "aug=none,heavy", *SMALL, *model, "num_gpus=2", "cache=disk")
     places = (f"hydra.sweep.dir={tmp_path}/sweep", f"cache.dir={tmp_path}/cache")
-    process = start("run.py", *words, *launch, *places)
+    if launch[0] == "hydra/launcher=parallel":  # whose workers would outlive the test
+        finish(start("run.py", *words, *launch, *places))
+    else:
+        assert cli(*words, *launch, places[1], folder=tmp_path / "sweep").error is None
+    again = cli(*words, *launch, folder=tmp_path / "sweep")
+    assert "2 of 2 jobs have finished" in again.output
     expected = cli(*words, f"cache.dir={tmp_path}/alone", "trainer.accelerator=cpu")
-    finish(process)
     values = [float(row["value"]) for row in rows(tmp_path / "sweep")]
     assert values == pytest.approx([job["metric"]["value"] for job in expected.job_summaries])
     entries = [p for p in tmp_path.glob("cache/decoded-*/*/*") if p.is_file()]
