@@ -15,7 +15,8 @@ FIT = (
     *("model=custom", "model._target_=tests.training.models.Dropping", "num_workers=0"),
     *("trainer.accelerator=cpu", "trainer.log_every_n_steps=1"),
 )
-FORKED = ("trainer.strategy=ddp_fork",) * (sys.platform == "linux")
+CAN_FORK = sys.platform == "linux" and not torch.cuda.is_available()
+FORKED = ("trainer.strategy=ddp_fork",) * CAN_FORK
 BY_STEPS = ("trainer.max_epochs=null", "trainer.max_steps=7")
 
 

@@ -16,11 +16,11 @@ from omegaconf import OmegaConf
 from tests.training.models import Dropping
 from tests.training.test_commands import SMALL, weights
 from tests.training.test_run_folders import contents
-from tests.training.test_stopping import BY_STEPS, FIT, no_death_by_signal  # noqa: F401
+from tests.training.test_stopping import BY_STEPS, CAN_FORK, FIT, no_death_by_signal  # noqa: F401
 from tests.training.test_sweeps import rows
 
 LOOK = (*SMALL, "command.samples=1")
-forks = pytest.mark.skipif(sys.platform != "linux", reason="forking is safe only on Linux")
+forks = pytest.mark.skipif(not CAN_FORK, reason="forking is safe only on Linux with no GPU")
 
 
 def forked(action):
