@@ -12,7 +12,7 @@ LAYERS = [
     {"errors", "samples", "compiled", "user_cache", "settings"},
     {"storage"},
     {"formats"},
-    {"loading", "transforms", "metrics", "inference"},
+    {"loading", "transforms", "metrics", "inference", "study"},
     {"reader"},
     {"catalog"},
     {"datamodules"},
@@ -110,8 +110,18 @@ CACHES = {
 
 def test_only_the_store_and_the_caches_touch_a_datasets_files():
     # The others keep a run's own folder, the configs, and the compiled kernels.
-    of_a_run = {"cli", "__init__", "commands", "config", "reports", "compiled", "user_cache"}
-    data_commands = (f"commands/{name}" for name in ("check", "inspect", "benchmark", "cache"))
+    of_a_run = {
+        "cli",
+        "__init__",
+        "commands",
+        "config",
+        "reports",
+        "study",
+        "compiled",
+        "user_cache",
+    }
+    data_commands = ("check", "inspect", "benchmark", "cache", "provenance")
+    data_commands = (f"commands/{name}" for name in data_commands)
     touching = set()
     for file, node in nodes(*HEIGHT.keys() - of_a_run - {"storage"}, *data_commands):
         called = getattr(node, "func", None)

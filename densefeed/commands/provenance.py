@@ -1,7 +1,6 @@
 """What it takes to run a job again: its command, the versions, and a digest of its data."""
 
 import hashlib
-import os
 import platform
 import shlex
 from collections.abc import Sequence
@@ -12,7 +11,9 @@ from hydra.core.hydra_config import HydraConfig
 
 from densefeed.commands.job import Job
 from densefeed.config.compose import ROOT_CONFIG
+from densefeed.errors import DataError
 from densefeed.loading.pipeline import Source
+from densefeed.storage.store import Store
 
 _PACKAGES = (
     *("densefeed", "torch", "pytorch-lightning", "lightning", "torchmetrics", "numpy", "numba"),
@@ -39,31 +40,27 @@ def digest(sources: Sequence[Source]) -> str:
 
     About 256 MB are read. A file that is larger than its share gives its start, middle and end.
     """
-    named = (record.path(role) for s in sources for record in s.index for role in record.files)
+    named = ((s.index.store, path) for s in sources for r in s.index for path in r.files.values())
     paths = list(dict.fromkeys(named))
     share = max(_BYTES_READ // max(1, len(paths)), _LEAST_OF_A_FILE)
 
     def read(first: int) -> bytes:
-        return b"".join(_file_digest(path, share) for path in paths[first::_READERS])
+        return b"".join(_file_digest(*file, share) for file in paths[first::_READERS])
 
     with ThreadPoolExecutor(_READERS) as pool:  # a network's file system answers slowly
         return hashlib.sha256(b"".join(pool.map(read, range(_READERS)))).hexdigest()[:16]
 
 
-def _file_digest(path: str, share: int) -> bytes:
+def _file_digest(store: Store, path: str, share: int) -> bytes:
+    size, piece = (store.stamp(path) or [0])[0], share // 3
+    starts = (0, (size - piece) // 2, size - piece)
     try:
-        with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            hashed, piece = hashlib.sha256(f"{size}:".encode()), share // 3
-            if size <= share:
-                hashed.update(file.read())
-            else:
-                for start in (0, (size - piece) // 2, size - piece):
-                    file.seek(start)
-                    hashed.update(file.read(piece))
-    except OSError:  # the run has done without it
+        parts = (
+            [store.read(path)] if size <= share else [store.read(path, s, piece) for s in starts]
+        )
+    except DataError:  # the run has done without it
         return b"unreadable"
-    return hashed.digest()
+    return hashlib.sha256(b"".join([f"{size}:".encode(), *parts])).digest()
 
 
 def _command_line(words: Sequence[str]) -> str:
