@@ -12,6 +12,7 @@ from densefeed.transforms.geometry import (
     RandomZoom,
     VerticalFlip,
 )
+from densefeed.transforms.mixing import ClassMix, CutMix
 from densefeed.transforms.normalize import Normalize
 from densefeed.transforms.pad import Pad
 from densefeed.transforms.pixels import EditPixels
@@ -23,7 +24,9 @@ __all__ = [
     "Affine",
     "Bake",
     "CenterCrop",
+    "ClassMix",
     "ColorJitter",
+    "CutMix",
     "EditPixels",
     "FitCanvas",
     "HorizontalFlip",

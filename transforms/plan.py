@@ -16,10 +16,12 @@ class Plan:
     Attributes:
         params: The steps that have taken place, with the values that they drew.
         draws: The view's randomness; None in validation and test.
+        partners: The plans that `partner` has given.
     """
 
     params: dict[str, Params]
     draws: Draws | None = None
+    partners: tuple[Self, ...] = ()
 
     @property
     def id(self) -> str:
@@ -40,6 +42,7 @@ class Plan:
         if not (self.draws and self.draws.partner):
             raise ConfigError("A step can take a partner only in training, and in a DataModule.")
         partner: Self = self.draws.partner(self.draws, rng)
+        self.partners += (partner,)
         return partner
 
     def bake(self) -> None:

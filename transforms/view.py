@@ -1,5 +1,6 @@
 """The plan for one view of an image sample. Steps write to it; only rendering touches pixels."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from densefeed.errors import ConfigError
 from densefeed.samples import Array, FlowSample, ImageSample, read_only
 from densefeed.transforms import render
 from densefeed.transforms.affine import Affine
-from densefeed.transforms.kernels.frames import fill_padding
+from densefeed.transforms.kernels.frames import clear_mask_outside, fill_padding
 from densefeed.transforms.plan import Plan
 from densefeed.transforms.step import Params, Step
 
@@ -98,14 +99,26 @@ class View(Plan):
 
     def render_frames(self, edge: bool, frames: Array, padding: Array) -> Array:
         """Fill `frames`, uint8 [F,3,H,W], and `padding`, bool [F,H,W]. Returns the spans."""
+        spans = self._render_picture(frames)
+        fill_padding(frames, spans, edge, padding)
+        return spans
+
+    def _render_picture(self, frames: Array) -> Array:
         spans, boxes = self.find_picture()
         for number, source in enumerate(self.sample.frames):
             to_source, out = self.to_source[number], frames[number]
             render.warp_frame(source, to_source, spans[number], boxes[number], self.nearest, out)
         for edit in self.edits:
             edit(frames, spans)
-        fill_padding(frames, spans, edge, padding)
         return spans
+
+    def render_map(self, name: str, spans: Array | None = None) -> Array:
+        """One of the sample's maps as the output shows it, [H,W,...], within frame 1's `spans`."""
+        values, fill = self.sample.maps()[name]
+        out = np.empty((*self.size, *values.shape[2:]), values.dtype)
+        spans = self.find_picture()[0][0] if spans is None else spans
+        render.warp_map(values, self.to_source[0], spans, fill, out)
+        return out
 
     def render_flow(self, spans: Array, flow: Array, valid: Array) -> None:
         """Fill `flow`, float32 [2,H,W], and `valid`, bool [H,W], within frame 1's `spans`."""
@@ -126,10 +139,7 @@ class View(Plan):
         # With its edge repeated, no padding is blended into the picture later.
         spans = self.render_frames(True, planar, np.empty((count, *self.size), bool))[0]
         baked: dict[str, Any] = {"frames": tuple(read_only(cv2.merge(list(f))) for f in planar)}
-        for name, (values, fill) in sample.maps().items():
-            out = np.empty((*self.size, *values.shape[2:]), values.dtype)
-            render.warp_map(values, self.to_source[0], spans, fill, out)
-            baked[name] = read_only(out)
+        baked |= {name: read_only(self.render_map(name, spans)) for name in sample.maps()}
         if isinstance(sample, FlowSample) and sample.flow is not None:
             flow, valid = np.empty((2, *self.size), np.float32), np.empty(self.size, bool)
             self.render_flow(spans, flow, valid)
@@ -141,10 +151,22 @@ class View(Plan):
         self._sample, self.edits = dataclasses.replace(sample, **baked), []
         self.to_source = [Affine()] * count
 
+    def part(self, size: tuple[int, int], box: tuple[int, ...] | None = None) -> "View":
+        """A copy on a canvas of `size`, from the top left corner. All outside `box` (top, left,
+        height, width) is padding."""
+        part = copy.copy(self)
+        boxes = [each for each in (self.window, box) if each]
+        top, left = (max([0] + [b[axis] for b in boxes]) for axis in (0, 1))
+        bottom, right = (min([size[a]] + [b[a] + b[a + 2] for b in boxes]) for a in (0, 1))
+        part.window = (top, left, max(bottom - top, 0), max(right - left, 0)) if boxes else None
+        part.size, part.to_source, part.params = size, list(self.to_source), {}
+        part.edits = list(self.edits)
+        return part
+
     def paste(self, other: "View", where: Array) -> None:
         """Take the pixels and labels of `other` `where` bool [H,W] is true and both show a picture.
 
-        The two outputs are laid over each other at their top left corners, and both are baked.
+        The two outputs are laid over each other at their top left corners, and this one is baked.
         """
         if isinstance(self.sample, FlowSample):
             raise ConfigError("A step pastes into a flow sample, whose flow would not stay true.")
@@ -153,25 +175,31 @@ class View(Plan):
                 f"A step gave view.paste a mask of shape {np.shape(where)}, but the view's size is"
                 f" {self.size}."
             )
-        other.move(Affine(), self.size)
-        taken = np.array(where, bool).view(np.uint8)
-        for view in (self, other):
-            view.bake()
-            render.clear_outside(view.find_picture()[0][0], taken)
-        ours, theirs = self.sample, other.sample
-        pairs = zip(ours.frames, theirs.frames, strict=True)
-        mixed: dict[str, Any] = {"frames": tuple(_mixed(*pair, taken) for pair in pairs)}
-        for name, fill in ours.fills.items():
-            mine, its = getattr(ours, name), getattr(theirs, name)
+        taken = np.array(where, bool, order="C").view(np.uint8)
+        left, top, width, height = cv2.boundingRect(taken)
+        # An edit may look at the whole picture. Without any, only what is taken is resampled.
+        other = other.part(self.size, None if other.edits else (top, left, height, width))
+        its_frames = np.empty((len(other.to_source), 3, *self.size), np.uint8)
+        its_spans = other._render_picture(its_frames)[0]
+
+        def lay_over(frames: Array, spans: Array) -> None:
+            for shown in (its_spans, spans[0]):
+                clear_mask_outside(shown, taken)
+            box = np.s_[top : top + height, left : left + width]
+            for plane in np.ndindex(frames.shape[:2]) if width else ():
+                cv2.copyTo(its_frames[plane][box], taken[box], frames[plane][box])
+
+        self.edits.append(lay_over)
+        self.bake()
+        mixed: dict[str, Any] = {}
+        for name, fill in self.sample.fills.items():
+            mine = getattr(self.sample, name)
+            its = other.render_map(name, its_spans) if name in other.sample.maps() else None
             if mine is not None or its is not None:  # an unlabelled sample gives no labels
-                void = np.full_like(its if mine is None else mine, fill)
-                under, over = (void if each is None else each for each in (mine, its))
-                mixed[name] = _mixed(under, over, taken)
-        self._sample = dataclasses.replace(ours, **mixed)
-
-
-def _mixed(under: Array, over: Array, taken: Array) -> Array:
-    return read_only(cv2.copyTo(over, taken, under.copy()))
+                under = np.full_like(its, fill) if mine is None else mine.copy()
+                over = np.full_like(mine, fill) if its is None else its
+                mixed[name] = read_only(cv2.copyTo(over, taken, under))
+        self._sample = dataclasses.replace(self.sample, **mixed)
 
 
 @dataclass

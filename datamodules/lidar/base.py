@@ -19,7 +19,10 @@ from densefeed.settings import Count, Expect
 from densefeed.transforms.lidar import (
     AnchorTargets,
     DropBoxes,
+    DropPoints,
+    JitterPoints,
     PasteObjects,
+    PolarMix,
     RandomObjectMotion,
     RangeFilter,
     Scene,
@@ -28,6 +31,7 @@ from densefeed.transforms.lidar import (
 )
 from densefeed.transforms.lidar.anchors import AnchorMap
 from densefeed.transforms.lidar.curtain import LightCurtain
+from densefeed.transforms.lidar.mixing import ScanMix
 from densefeed.transforms.lidar.scene import Bounds
 from densefeed.transforms.lidar.scene_steps import SceneMotion
 from densefeed.transforms.step import Chain, Step, named
@@ -104,6 +108,8 @@ class LidarDataModule(DatasetModule):
                 for field in ("up_to", "min_points"):
                     if isinstance(by_class := getattr(step, field), Mapping):
                         chosen[f"aug.{name}.{field}"] = tuple(by_class)
+            elif isinstance(step, PolarMix) and step.p:
+                chosen[f"aug.{name}.things"] = tuple(step.things)
         asked = {name for names in chosen.values() for name in names}
         default = self.reader.default_classes(self.labelled_files())
         known = self.reader.known_classes(self.labelled_files(), asked, default)
@@ -159,6 +165,9 @@ class LidarDataModule(DatasetModule):
             DropBoxes,
             RangeFilter,
             ShufflePoints,
+            ScanMix,
+            DropPoints,
+            JitterPoints,
         )
         for name, step in steps.items():
             foreign = type(step).__module__.startswith("densefeed.") and not isinstance(step, ours)
@@ -166,6 +175,12 @@ class LidarDataModule(DatasetModule):
                 raise ConfigError(
                     f"aug.{name} is {type(step).__name__}, which is not a step for LiDAR. Use those"
                     " of densefeed.transforms.lidar, or subclass Step[Scene]."
+                )
+            if isinstance(step, ScanMix) and step.p and "boxes" in self.traits:
+                raise ConfigError(
+                    f"aug.{name} cuts scans apart, so the boxes of {self.listing.title} would not"
+                    " stay true. It is for datasets that label points, such as semantic_kitti. Set"
+                    f" aug.{name}.p=0; with boxes, aug=heavy pastes whole objects."
                 )
             if isinstance(step, PasteObjects) and step.p:
                 if "boxes" not in self.traits:

@@ -105,9 +105,14 @@ def draw(dm: Any, shot: Shot) -> Strip:
         caption += f", {int(batch['num_voxels'][0]):,} voxels"
     looks = _curtain_strip(dm, shot, ends, box_colors) if dm.curtain else Strip({})
     panels = {f"source, {len(sample.points):,} points": source.pixels, **looks.panels}
+    for partner in shot.plans[0].partners:
+        view, labels = TopView(*ends), partner.sample.point_labels
+        view.points(partner.sample.points, _POINT if labels is None else point_colors[labels])
+        panels[f"source of partner {partner.id}"] = view.pixels
     panels[caption] = output.pixels
     if sample.boxes is None:
-        present = () if sample.point_labels is None else np.unique(sample.point_labels)
+        shown = (each.sample.point_labels for each in (shot, *shot.plans[0].partners))
+        present = sorted({k for each in shown if each is not None for k in np.unique(each)})
         legend = {names[k]: box_colors[k + 1] for k in present if k != IGNORE}
         return Strip(panels, {**legend, **looks.legend}, looks.keys)
 

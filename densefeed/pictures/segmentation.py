@@ -17,6 +17,7 @@ def draw(dm: Any, shot: Shot) -> Strip:
     colors[: dm.num_classes] = dm.palette
     image, padding = batch["image"][0].permute(1, 2, 0).numpy(), batch["padding"][0].numpy()
     source = {f"source, {sample.size[0]}x{sample.size[1]}": sample.frames[0]}
+    source |= {f"source of partner {p.id}": p.stored.frames[0] for p in shot.plans[0].partners}
     output = {f"image, {image.shape[0]}x{image.shape[1]}": mark_padding(image, padding)}
     if sample.label is None:
         return Strip(source | output)

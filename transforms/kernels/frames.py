@@ -80,6 +80,14 @@ def place_planar(pixels: Array, top: int, left: int, frame: Array) -> None:
 
 
 @kernel
+def clear_mask_outside(spans: Array, mask: Array) -> None:
+    """Zero uint8 [H,W] outside the spans."""
+    for y in range(len(mask)):
+        mask[y, : spans[y, 0]] = 0
+        mask[y, spans[y, 1] :] = 0
+
+
+@kernel
 def fill_padding(frames: Array, spans: Array, edge: bool, padding: Array) -> None:
     """Outside the spans, make frames [F,3,H,W] black or repeat their edge; mark `padding`."""
     for number in range(len(frames)):

@@ -1,7 +1,9 @@
 """Steps, voxels and targets for LiDAR. docs/lidar.md describes them."""
 
 from densefeed.transforms.lidar.anchors import Anchor, AnchorTargets
+from densefeed.transforms.lidar.mixing import LaserMix, PolarMix
 from densefeed.transforms.lidar.objects import DropBoxes, PasteObjects, RandomObjectMotion
+from densefeed.transforms.lidar.point_steps import DropPoints, JitterPoints
 from densefeed.transforms.lidar.scene import Scene
 from densefeed.transforms.lidar.scene_steps import (
     RandomSceneFlip,
@@ -17,7 +19,11 @@ __all__ = [
     "Anchor",
     "AnchorTargets",
     "DropBoxes",
+    "DropPoints",
+    "JitterPoints",
+    "LaserMix",
     "PasteObjects",
+    "PolarMix",
     "RandomObjectMotion",
     "RandomSceneFlip",
     "RandomSceneRotation",

@@ -114,8 +114,9 @@ class Scene(Plan):
             )
         self._hold(points)
 
-    def add_points(self, points: Array, label: int = IGNORE) -> None:
-        """Append [K,C] points, in the scene's present frame. `label` is their class, if needed."""
+    def add_points(self, points: Array, label: int | Array = IGNORE) -> None:
+        """Append [K,C] points, in the scene's present frame. `label` is their class, or each one's
+        as [K], if needed."""
         old, new = self._moved_points(), as_cloud(points)
         if new.shape[1] != old.shape[1]:
             raise ConfigError(
