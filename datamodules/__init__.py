@@ -21,6 +21,7 @@ from densefeed.datamodules.lidar.kitti_object import KittiObjectDataModule
 from densefeed.datamodules.lidar.reader import LidarReader
 from densefeed.datamodules.lidar.semantic_kitti import SemanticKittiDataModule
 from densefeed.datamodules.lidar.synthetic import SyntheticLidarDataModule
+from densefeed.datamodules.lightning.source_scores import SourceScores
 from densefeed.datamodules.lightning.writer import PredictionWriter
 from densefeed.datamodules.mix import MixDataModule, Part
 from densefeed.datamodules.replay import Replay
@@ -81,6 +82,7 @@ __all__ = [
     "SemanticKittiDataModule",
     "SiftFlowDataModule",
     "SintelDataModule",
+    "SourceScores",
     "SpringDataModule",
     "SyntheticFlowDataModule",
     "SyntheticLidarDataModule",

@@ -1,1 +1,2 @@
 _target_: densefeed.commands.train.Validate
+source_scores: null   # log val/source/...: null where the model allows, true or else fail, or false

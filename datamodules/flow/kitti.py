@@ -23,6 +23,11 @@ class KittiFlowReader(FlowReader):
     def has_occlusions(self) -> bool:
         return True
 
+    def scoring_masks(self, record: Record) -> dict[str, str]:
+        name = record.files["flow"].rpartition("/")[2]
+        visible = {"visible_flow": f"training/flow_noc/{name}"} if self.flow_type == "occ" else {}
+        return visible | {"objects": f"training/obj_map/{name}"}
+
     def submission_name(self, record: Record) -> str:
         return f"{self.submission_folder}{record.id.split('_')[1]}_10.png"
 

@@ -4,6 +4,7 @@ import itertools
 import posixpath
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -28,6 +29,9 @@ class FlowReader(Reader):
     occlusions: bool = False
     id_skip: int = 1
 
+    four_truths: ClassVar[bool] = False
+    """Whether `read_true_flow` gives four vectors for each pixel, as [2H,2W,2]."""
+
     def roles(self) -> dict[str, Role]:
         """Frames decode to uint8 RGB [H,W,3], masks to uint8 [H,W] of 0 and 1, and flow to float32
         [H,W,2] with NaN where it is unknown."""
@@ -49,6 +53,14 @@ class FlowReader(Reader):
 
     def read_flow(self, files: Files) -> Array:
         return files.read("flow")
+
+    def read_true_flow(self, files: Files) -> Array:
+        """The flow as the benchmark scores against it."""
+        return self.read_flow(files)
+
+    def scoring_masks(self, record: Record) -> dict[str, str]:
+        """By role, the files that break a score down. Each is used if its folder is there."""
+        return {}
 
     def prediction_name(self, record: Record) -> str:
         """A prediction's file, below the folder of its side."""

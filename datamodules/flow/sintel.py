@@ -29,6 +29,10 @@ class SintelReader(FlowReader):
     def __post_init__(self) -> None:
         vars(self)["id_skip"] = 1 if self.pass_name == "both" else 2
 
+    def scoring_masks(self, record: Record) -> dict[str, str]:
+        name = record.files["flow"].split("/", 2)[2].removesuffix(".flo")
+        return {"occluded": f"training/occlusions/{name}.png"}
+
     def prediction_name(self, record: Record) -> str:
         return f"{self.pass_name}/{record.id}.flo".removeprefix("both/")
 

@@ -9,7 +9,7 @@ from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.reader import FlowReader, chosen, neighbours, numbers_in
 from densefeed.formats.decoders import decoder
 from densefeed.formats.flow import decode_flow
-from densefeed.loading.files import Role
+from densefeed.loading.files import Files, Role
 from densefeed.samples import Array, Record
 from densefeed.storage.tree import Tree
 
@@ -23,9 +23,13 @@ class SpringReader(FlowReader):
 
     markers: ClassVar[tuple[str, ...]] = ("train/*/frame_*", "test/*/frame_*")
     folder_name: ClassVar[str] = "spring"
+    four_truths: ClassVar[bool] = True
 
     def roles(self) -> dict[str, Role]:
         return super().roles() | {"flow": Role(_decode_at_frame_size, needed="labelled")}
+
+    def read_true_flow(self, files: Files) -> Array:
+        return files.read_with("flow", decode_flow)
 
     def submission_name(self, record: Record) -> str:
         scene, name = record.id.split("/")

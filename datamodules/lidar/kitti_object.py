@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
@@ -14,6 +13,7 @@ from densefeed.datamodules.lidar.scan_lists import listed, scan_names, with_spli
 from densefeed.errors import DataError
 from densefeed.formats import kitti
 from densefeed.formats.decoders import decoder
+from densefeed.formats.kitti_objects import decode_results
 from densefeed.formats.points import decode_cloud
 from densefeed.loading.files import Files, Role
 from densefeed.samples import Array, LidarSample, Record
@@ -35,6 +35,7 @@ class KittiObjectReader(LidarReader):
 
     markers: ClassVar[tuple[str, ...]] = ("training/velodyne", "testing/velodyne")
     folder_name: ClassVar[str] = "KITTI"
+    kitti_labels: ClassVar[bool] = True
 
     def roles(self) -> dict[str, Role]:
         return {
@@ -113,12 +114,19 @@ class KittiObjectReader(LidarReader):
             sample.ground = files.read("plane") @ kitti.lidar_to_camera(camera)
         return sample
 
-    def save_boxes(
-        self, files: Files, names: Sequence[str], boxes: Array, scores: Array, folder: Path
-    ) -> Path:
-        path = folder / f"{files.record.id}.txt"
-        kitti.write_labels(path, names, boxes, *_camera(files), scores=scores)
-        return path
+    def read_boxes(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
+        sample = LidarSample(np.empty((0, 4)), camera=files.read("calib"))
+        return self.with_labels(sample, files, class_names)
+
+    def encode_boxes(
+        self, files: Files, names: Sequence[str], boxes: Array, scores: Array
+    ) -> bytes:
+        return kitti.encode_labels(names, boxes, *_camera(files), scores)
+
+    def decode_saved(self, data: bytes, path: str, files: Files) -> tuple[list[str], Array, Array]:
+        names, numbers = decode_results(data, path)
+        boxes = kitti.boxes_of_labels(numbers[:, 7:14], files.read("calib"))
+        return list(names), boxes, numbers[:, 14]
 
 
 @dataclass(kw_only=True, eq=False)

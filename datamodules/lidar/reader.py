@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -13,12 +14,15 @@ from densefeed.formats.points import (
     check_precision,
     decode_box_file,
     decode_cloud,
-    write_box_file,
+    decode_point_ids,
+    decode_scored_boxes,
+    encode_scored_boxes,
     write_point_ids,
 )
 from densefeed.loading.files import Files, Role
 from densefeed.reader import Reader
 from densefeed.samples import Array, LidarSample, Record
+from densefeed.storage.writing import write_bytes
 from densefeed.transforms.lidar.curtain.depth import DepthImage
 
 
@@ -31,6 +35,9 @@ class LidarReader(Reader):
     """
 
     num_features: int = 4
+
+    kitti_labels: ClassVar[bool] = False
+    """Whether labels and saved boxes are KITTI's text, so that its official AP applies."""
 
     def roles(self) -> dict[str, Role]:
         """A scan decodes to float32 [N,num_features]. The decoder of labels is also given the class
@@ -89,15 +96,42 @@ class LidarReader(Reader):
         sample = self.read(files, class_names)
         return sample, DepthImage.of_scan(sample.points)
 
+    def read_boxes(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
+        """The sample's boxes and classes, if possible without its scan."""
+        if files.has("labels") and not files.has("point_labels"):
+            return self.with_labels(LidarSample(np.empty((0, 4))), files, class_names)
+        return self.read(files, class_names)
+
+    def read_point_labels(self, files: Files) -> Array:
+        """uint8 [N], without the scan."""
+        return files.read("point_labels" if files.has("point_labels") else "labels")
+
+    def encode_boxes(
+        self, files: Files, names: Sequence[str], boxes: Array, scores: Array
+    ) -> bytes:
+        return encode_scored_boxes(names, boxes, scores)
+
+    def decode_saved(self, data: bytes, path: str, files: Files) -> tuple[list[str], Array, Array]:
+        """The names, boxes and scores that `encode_boxes` took."""
+        return decode_scored_boxes(data, path)
+
     def save_boxes(
         self, files: Files, names: Sequence[str], boxes: Array, scores: Array, folder: Path
     ) -> Path:
-        write_box_file(path := folder / f"{files.record.id}.txt", names, boxes, scores)
+        path = folder / f"{files.record.id}.txt"
+        write_bytes(path, self.encode_boxes(files, names, boxes, scores))
         return path
+
+    def point_labels_name(self, record: Record) -> str:
+        return f"{record.id}.label"
+
+    def decode_point_labels(self, data: bytes, path: str) -> Array:
+        """The classes that `save_point_labels` took."""
+        return decode_point_ids(data, path).astype(np.int32)
 
     def save_point_labels(self, record: Record, labels: Array, folder: Path) -> Path:
         """Save one class, or `IGNORE`, for each point that `read` returns."""
-        write_point_ids(path := folder / f"{record.id}.label", labels)
+        write_point_ids(path := folder / self.point_labels_name(record), labels)
         return path
 
 

@@ -103,9 +103,15 @@ class SemanticKittiReader(LidarReader):
             set_point_labels(sample, files, "labels")
         return sample
 
-    def save_point_labels(self, record: Record, labels: Array, folder: Path) -> Path:
+    def point_labels_name(self, record: Record) -> str:
         sequence, frame = record.id.split("/")
-        path = folder / "sequences" / sequence / "predictions" / f"{frame}.label"
+        return f"sequences/{sequence}/predictions/{frame}.label"
+
+    def decode_point_labels(self, data: bytes, path: str) -> Array:
+        return _decode_classes(data, path)
+
+    def save_point_labels(self, record: Record, labels: Array, folder: Path) -> Path:
+        path = folder / self.point_labels_name(record)
         first_ids = np.zeros(256, np.uint32)
         first_ids[: len(_IDS)] = [ids[0] for ids in _IDS.values()]
         write_point_ids(path, first_ids[labels])

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from densefeed.commands.job import Job
+from densefeed.datamodules.lightning.source_scores import has_predict_step
 from densefeed.errors import warn
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache
@@ -22,9 +23,8 @@ _WHOLE_MODEL_ON_A_RANK = ("SingleDeviceStrategy", "DDPStrategy")
 def save_examples(job: Job, model: Any, trainer: Any) -> None:
     """Called once the checkpoint is written, so nothing here can reach a resumed run."""
     (job.folder / EXAMPLES).unlink(missing_ok=True)
-    predicts = getattr(model.predict_step, "__qualname__", "") != "LightningModule.predict_step"
     alone = type(trainer.strategy).__name__ in _WHOLE_MODEL_ON_A_RANK
-    if not (predicts and alone and "val" in job.dm.splits):
+    if not (has_predict_step(model) and alone and "val" in job.dm.splits):
         return
     try:
         with torch.no_grad(), trainer.precision_plugin.predict_step_context():

@@ -1,24 +1,39 @@
 """What `fit` and `validate` record for a study: scores, what they are of, and examples."""
 
+import re
 from typing import Any
 
 from densefeed.commands import provenance
 from densefeed.commands.examples import save_examples
+from densefeed.commands.folders import SUMMARY
 from densefeed.commands.job import Job, is_first_rank
-from densefeed.commands.terminal import show_table
+from densefeed.commands.terminal import say, show_table
 from densefeed.datamodules import DataModule
+from densefeed.datamodules.lightning.source_scores import PREFIX, SourceScores, has_predict_step
+from densefeed.datamodules.scoring import scorers_of
 from densefeed.errors import ConfigError, suggest, warn
 from densefeed.loading.cache import Cache
 from densefeed.models.probe import Probe
+
+_HEADLINE = re.compile(r"/(miou|epe|fl_all|unofficial_bev_ap|ap_r40/3d/\w+/moderate)$")
+
+
+def source_scoring(job: Job, model: Any, wanted: bool | None) -> list[SourceScores]:
+    """The callback for scores at the source. Unless `wanted` is set, it is used where it can be."""
+    if wanted is None and "val" in job.dm.splits and has_predict_step(model):
+        known = all(map(scorers_of, job.dm.catalog.sources("val")))
+        return [SourceScores(strict=False)] if known else []
+    return [SourceScores()] if wanted else []
 
 
 def record_scores(job: Job, model: Any, trainer: Any) -> None:
     logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
     job.summary["metrics"] = logged
     if logged and is_first_rank():
-        show_table(
-            "Logged at the end", ("name", "value"), [(n, f"{v:.4f}") for n, v in logged.items()]
-        )
+        shown = [n for n in logged if not n.startswith(PREFIX) or _HEADLINE.search(n)]
+        show_table("Logged at the end", ("name", "value"), [(n, f"{logged[n]:.4f}") for n in shown])
+        if len(shown) < len(logged):
+            say(f"{SUMMARY} has {len(logged) - len(shown)} more figures.")
     job.summary["scored_on"] = _scored_on(job.dm) if "val" in job.dm.splits else []
     name = job.config["metric"] or getattr(model, "metric_name", None)
     if name in logged:

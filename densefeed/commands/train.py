@@ -13,7 +13,7 @@ from densefeed.commands.inspect import Inspect
 from densefeed.commands.job import Command, Job, is_first_rank
 from densefeed.commands.loggers import log_start
 from densefeed.commands.ranks import RankTerminated, launch
-from densefeed.commands.scores import record_scores
+from densefeed.commands.scores import record_scores, source_scoring
 from densefeed.commands.terminal import say
 from densefeed.datamodules import PredictionWriter
 from densefeed.errors import ConfigError, warn
@@ -27,6 +27,7 @@ class Fit(Command):
     """Trains, keeps `checkpoints/last.ckpt`, and reports the last validation's metric."""
 
     checkpoint_every: Count | None = None
+    source_scores: bool | None = None
     saves_on_sigterm: ClassVar[bool] = True
     logs: ClassVar[bool] = True
 
@@ -40,6 +41,7 @@ class Fit(Command):
         checkpoint = _checkpoint_to_write(job, resumed)
         model = assembly.make_model(job)
         callbacks = [KeepGenerators(job.dm.seed), assembly.ValidateAtLastStep()]
+        callbacks += source_scoring(job, model, self.source_scores)
         trainer = assembly.make_trainer(job, model, callbacks, logs=True)
         saver = Checkpointer(checkpoint, self.checkpoint_every)
         trainer.callbacks.append(saver)  # last, and whatever enable_checkpointing says
@@ -114,12 +116,14 @@ def _stamp(path: Path) -> tuple[int, int] | None:
 
 @dataclass
 class Validate(Command):
+    source_scores: bool | None = None
     logs: ClassVar[bool] = True
 
     def run(self, job: Job) -> None:
         job.dm.catalog.sources("val")
         model = assembly.make_model(job, trained=True)
-        trainer = assembly.make_trainer(job, model, [], logs=True)
+        callbacks = source_scoring(job, model, self.source_scores)
+        trainer = assembly.make_trainer(job, model, callbacks, logs=True)
         log_start(job, trainer)
         launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
         record_scores(job, model, trainer)

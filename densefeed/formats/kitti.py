@@ -155,7 +155,18 @@ def write_labels(
     scores: Array | None = None,
     occlusion: Array | None = None,
 ) -> None:
-    """Write [G,7] boxes as results, given `scores`, or as labels, given `occlusion`.
+    write_bytes(path, encode_labels(names, boxes, camera, image_size, scores, occlusion))
+
+
+def encode_labels(
+    names: Sequence[str],
+    boxes: Array,
+    camera: Array,
+    image_size: tuple[int, int],
+    scores: Array | None = None,
+    occlusion: Array | None = None,
+) -> bytes:
+    """[G,7] boxes as results, given `scores`, or as labels, given `occlusion`.
 
     A box that lies wholly outside the picture is left out, as the benchmark asks.
     """
@@ -175,7 +186,7 @@ def write_labels(
         state = "-1 -1" if occlusion is None else f"{truncation:.2f} {occlusion[i]}"
         score = "" if scores is None else f" {scores[i]:.6f}"
         lines.append(f"{name} {state} {numbers}{score}\n")
-    write_bytes(path, "".join(lines).encode())
+    return "".join(lines).encode()
 
 
 def _picture_extent(base: Array, size: Array, turn: float, projection: Array) -> Array:

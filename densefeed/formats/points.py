@@ -139,13 +139,32 @@ def decode_box_file(data: bytes, path: PathLike) -> tuple[list[str], Array]:
     return names, np.array(boxes).reshape(-1, 7)
 
 
+def decode_scored_boxes(data: bytes, path: PathLike) -> tuple[list[str], Array, Array]:
+    """What `write_box_file` took. A line with no score, such as a label, scores 1."""
+    names, rows = [], []
+    for number, fields in decode_box_lines(data, path):
+        if len(fields) not in (8, 9):
+            raise DataError(
+                f"{path} has {len(fields)} fields on line {number}, not 9: x y z l w h yaw class"
+                f" score. {_CORRECT}"
+            )
+        names.append(fields[7])
+        rows.append(parse_numbers([*fields[:7], *(fields[8:] or ["1"])], path, number))
+    table = np.array(rows).reshape(-1, 8)
+    return names, table[:, :7], table[:, 7]
+
+
 def write_box_file(path: PathLike, names: Sequence[str], boxes: Array, scores: Array) -> None:
-    """Write the lines of `decode_box_file`, each with its score at the end."""
+    write_bytes(path, encode_scored_boxes(names, boxes, scores))
+
+
+def encode_scored_boxes(names: Sequence[str], boxes: Array, scores: Array) -> bytes:
+    """The lines of `decode_box_file`, each with its score at the end."""
     lines = (
         f"{' '.join(f'{value:.4f}' for value in box)} {name} {score:.6f}\n"
         for name, box, score in zip(names, boxes, scores, strict=True)
     )
-    write_bytes(path, "".join(lines).encode())
+    return "".join(lines).encode()
 
 
 def decode_box_lines(data: bytes, path: PathLike) -> list[tuple[int, list[str]]]:

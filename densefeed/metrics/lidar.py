@@ -60,7 +60,7 @@ class UnofficialBevAP(Metric):
         for row in np.flatnonzero(~is_filler.cpu().numpy()).tolist():
             found, classes, scores = self._ranked(predictions[row])
             true_classes = self._classes(box_classes[row], lowest=0)
-            hits = _match(found, classes, _array(boxes[row]), true_classes, self.min_iou)
+            hits = match_boxes(found, classes, _array(boxes[row]), true_classes, self.min_iou)
             table = np.column_stack([classes, scores, hits]).astype(np.float32)
             self.found.append(torch.from_numpy(table.ravel()).to(self.device))
             counts = np.bincount(true_classes, minlength=self.num_classes + 1)[1:]
@@ -70,7 +70,7 @@ class UnofficialBevAP(Metric):
         found = _array(dim_zero_cat(self.found)) if len(self.found) else np.empty(0)
         table = found.reshape(-1, 3)
         areas = [
-            _area_under_curve(table[table[:, 0] == number, 1:], truths)
+            area_under_curve(table[table[:, 0] == number, 1:], truths)
             for number, truths in enumerate(self.truths.tolist(), start=1)
             if truths
         ]
@@ -103,7 +103,7 @@ def _array(values: Tensor) -> Array:
     return np.ascontiguousarray(values.detach().cpu().double().numpy())
 
 
-def _area_under_curve(found: Array, truths: int) -> float:
+def area_under_curve(found: Array, truths: int) -> float:
     """`found` is [K,2]: each detection's score, and whether it hit."""
     _, level, sizes = np.unique(-found[:, 0], return_inverse=True, return_counts=True)
     hits = np.bincount(level, found[:, 1], len(sizes))
@@ -112,7 +112,9 @@ def _area_under_curve(found: Array, truths: int) -> float:
 
 
 @kernel
-def _match(found: Array, classes: Array, boxes: Array, box_classes: Array, least: float) -> Array:
+def match_boxes(
+    found: Array, classes: Array, boxes: Array, box_classes: Array, least: float
+) -> Array:
     """bool [K]: in turn, each detection takes the free box of its class that it overlaps most."""
     hits, taken = np.zeros(len(found), np.bool_), np.zeros(len(boxes), np.bool_)
     for k in range(len(found)):

@@ -67,7 +67,7 @@ class Probe(LightningModule):
         self.log("train/loss", loss, prog_bar=True)
         return loss
 
-    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> None:
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Batch:
         prediction = self.predict(batch)
         metrics: Any = self.metrics
         for number in (0, 1 + dataloader_idx) if self._parts else (0,):
@@ -75,6 +75,7 @@ class Probe(LightningModule):
         for step in self._steps:
             skipped = {"is_filler": batch["is_filler"] | (batch["step"] != step)}
             self.score(metrics[1 + len(self._parts) + step], prediction, batch | skipped)
+        return {"prediction": prediction}
 
     def on_validation_epoch_end(self) -> None:
         metric: Any

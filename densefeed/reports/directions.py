@@ -6,7 +6,7 @@ DIRECTIONS = ("higher", "lower")
 _NAMES = {
     "higher": re.compile(r"(.*_)?((m|fw)?iou|m?acc(uracy)?|wauc|aos|m?ap\d*)|ap([\d_@-].*|bev)"),
     "lower": re.compile(
-        r"(.*_)?(loss(_step|_epoch)?|epe|1px|fl([_-]?(all|bg|fg|noc))?)|(epe|1px|fl)[_-].*"
+        r"(.*_)?(loss(_step|_epoch)?|epe|[13]px|fl([_-]?(all|bg|fg|noc))?)|(epe|1px|fl)[_-].*"
     ),
 }
 

@@ -115,7 +115,7 @@ def _grid(
         sign = {"higher": 1, "lower": -1, None: 0}[better]
         grid.append(
             _GridRow(
-                name.removeprefix("val/iou/"),
+                name.removeprefix("val/iou/").removeprefix("val/source/iou/"),
                 better,
                 "" if mean is None else f"{mean:.{places}f}",
                 [_cell(rows[name][v], places, sign / scale, of_classes) for v in variants],

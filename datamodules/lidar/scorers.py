@@ -1,0 +1,108 @@
+"""Scores boxes and labelled points in the frame of their scans."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from densefeed.datamodules.lidar.pipeline import Detections, LidarPipeline
+from densefeed.datamodules.lidar.reader import class_numbers
+from densefeed.datamodules.scorer import Scorer
+from densefeed.formats.kitti_objects import decode_labels, decode_results
+from densefeed.loading.files import Files
+from densefeed.metrics import KittiScores, SegmentationScores
+from densefeed.metrics.bev_scores import BevScores
+from densefeed.metrics.kitti_scores import CLASSES
+from densefeed.metrics.scores import Scores
+from densefeed.samples import Array, Record
+from densefeed.transforms.lidar import Scene
+
+
+@dataclass
+class BoxScorer(Scorer):
+    pipeline: LidarPipeline
+
+    label_role = "labels"
+
+    def new_scores(self) -> Scores:
+        return BevScores(self.pipeline.class_names)
+
+    def truth(self, files: Files) -> dict[str, Any]:
+        sample = self.pipeline.reader.read_boxes(files, self.pipeline.class_names)
+        return {"labels": np.column_stack([np.asarray(sample.boxes), np.asarray(sample.classes)])}
+
+    def takes(self, result: Any) -> bool:
+        return isinstance(result, Detections)
+
+    def from_result(self, result: Any, files: Files, truth: dict[str, Any]) -> Any:
+        names, boxes, scores = result[:3]
+        return np.column_stack([boxes, class_numbers(names, self.pipeline.class_names), scores])
+
+    def saved_names(self, record: Record) -> list[str]:
+        return [f"{record.id}.txt", f"data/{record.id}.txt"]  # as KITTI's devkit takes them
+
+    def from_file(
+        self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
+    ) -> Any:
+        return self.from_result(self.pipeline.reader.decode_saved(data, path, files), files, truth)
+
+
+@dataclass
+class KittiScorer(BoxScorer):
+    classes: list[str]
+
+    def new_scores(self) -> Scores:
+        return KittiScores(self.classes)
+
+    def truth(self, files: Files) -> dict[str, Any]:
+        return {"labels": decode_labels(files.data("labels"), files.path("labels"))}
+
+    def from_result(self, result: Any, files: Files, truth: dict[str, Any]) -> Any:
+        """Through the text of a saved file, so that both score the same to the last bit."""
+        text = self.pipeline.reader.encode_boxes(files, *result[:3])
+        return decode_results(text, f"The prediction for {files.record.id}")
+
+    def from_file(
+        self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
+    ) -> Any:
+        return decode_results(data, path)
+
+
+@dataclass
+class PointScorer(Scorer):
+    """With `from_boxes`, a point has the class of the box that it lies in."""
+
+    pipeline: LidarPipeline
+    from_boxes: bool
+
+    label_role = "labels"
+
+    def new_scores(self) -> Scores:
+        return SegmentationScores(("background",) * self.from_boxes + self.pipeline.class_names)
+
+    def truth(self, files: Files) -> dict[str, Any]:
+        if not self.from_boxes:
+            return {"label": self.pipeline.reader.read_point_labels(files)}
+        scene = Scene(self.pipeline.read(files), self.pipeline.class_names, label_points=True)
+        return {"label": scene.point_labels}
+
+    def takes(self, result: Any) -> bool:
+        return not isinstance(result, Detections)
+
+    def saved_names(self, record: Record) -> list[str]:
+        return [self.pipeline.reader.point_labels_name(record)]
+
+    def from_file(
+        self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
+    ) -> Array:
+        return self.pipeline.reader.decode_point_labels(data, path)
+
+
+def lidar_scorers(pipeline: LidarPipeline) -> list[Scorer]:
+    if pipeline.point_classes == len(pipeline.class_names):  # no boxes, and so no background
+        return [PointScorer(pipeline, from_boxes=False)]
+    ours = {name.casefold() for name in pipeline.class_names}
+    official = [name for name in CLASSES if name.casefold() in ours]
+    kitti = official and pipeline.reader.kitti_labels
+    boxes = KittiScorer(pipeline, official) if kitti else BoxScorer(pipeline)
+    return [boxes, PointScorer(pipeline, from_boxes=True)]

@@ -1,0 +1,47 @@
+"""What it takes to score one dataset's predictions against its label files."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+from densefeed.errors import ConfigError
+from densefeed.loading.files import Files
+from densefeed.metrics.scores import Scores
+from densefeed.samples import Record
+
+
+class Scorer(ABC):
+    """One kind of prediction, on its way to `Scores.update(id, prediction, **truth)`."""
+
+    label_role: ClassVar[str]
+
+    @abstractmethod
+    def new_scores(self) -> Scores: ...
+
+    @abstractmethod
+    def truth(self, files: Files) -> dict[str, Any]:
+        """The arguments of `update` that come from the label files."""
+
+    def takes(self, result: Any) -> bool:
+        """Whether what the pipeline's `to_source` gave is of this kind."""
+        return True
+
+    def from_result(self, result: Any, files: Files, truth: dict[str, Any]) -> Any:
+        """The prediction as `update` takes it, from what `to_source` gave."""
+        return result
+
+    @abstractmethod
+    def saved_names(self, record: Record) -> list[str]:
+        """A prediction's file in each layout, with ours first."""
+
+    @abstractmethod
+    def from_file(
+        self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
+    ) -> Any:
+        """The prediction as `update` takes it. `ours` says that it lies in the first layout."""
+
+
+def cut_off(record: Record) -> ConfigError:
+    return ConfigError(
+        f"The batch does not show all the labelled pixels of {record.id}, and a benchmark scores"
+        " them all. Validate on whole images, as with crop=none."
+    )

@@ -1,0 +1,75 @@
+"""Which scores a run's validation data has, and the names that they go by."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from densefeed.datamodules.flow.pipeline import FlowPipeline
+from densefeed.datamodules.flow.scorer import FlowScorer
+from densefeed.datamodules.lidar.pipeline import LidarPipeline
+from densefeed.datamodules.lidar.scorers import lidar_scorers
+from densefeed.datamodules.scorer import Scorer
+from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
+from densefeed.datamodules.segmentation.scorer import MaskScorer
+from densefeed.errors import ConfigError
+from densefeed.loading.pipeline import Source
+from densefeed.metrics.scores import Scores
+
+
+def scorers_of(source: Source) -> list[Scorer]:
+    """One for each kind of prediction that the source takes; none for a user's own task."""
+    pipeline = source.pipeline
+    if isinstance(pipeline, SegmentationPipeline):
+        return [MaskScorer(pipeline.reader, pipeline.classes)]
+    if isinstance(pipeline, FlowPipeline):
+        return [FlowScorer(pipeline)]
+    return lidar_scorers(pipeline) if isinstance(pipeline, LidarPipeline) else []
+
+
+class Scoreboard:
+    """Scores for each part of a mixture, and for all parts together if they are scored alike.
+
+    Each step of light curtains is scored by itself.
+
+    Attributes:
+        scores: By the prefix of their figures' names, such as "kitti/step1/", and their class.
+            They are the same on every rank, whatever samples it sees.
+    """
+
+    def __init__(self, sources: Sequence[Source]) -> None:
+        self.scorers = {source.name: scorers_of(source) for source in sources}
+        if not all(self.scorers.values()):
+            raise ConfigError("Only flow, segmentation and LiDAR have scores at the source.")
+        self.scores: dict[tuple[str, type], Scores] = {}
+        self._routes: dict[tuple[str, int, int | None], list[Scores]] = {}
+        kinds = [{type(s.new_scores()) for s in own} for own in self.scorers.values()]
+        shared = set.intersection(*kinds)
+        for source in sources:
+            for number, scorer in enumerate(self.scorers[source.name]):
+                kind = type(scorer.new_scores())
+                parts = [""] * (kind in shared) + [f"{source.name}/"] * (len(sources) > 1)
+                for step in steps_of(source):
+                    keys = [(part + step_prefix(step), kind) for part in parts]
+                    self._routes[source.name, number, step] = [
+                        self.scores.setdefault(key, scorer.new_scores()) for key in keys
+                    ]
+
+    def count(
+        self,
+        source: Source,
+        scorer: Scorer,
+        step: int | None,
+        sample_id: str,
+        prediction: Any,
+        truth: dict[str, Any],
+    ) -> None:
+        number = self.scorers[source.name].index(scorer)
+        for scores in self._routes[source.name, number, step]:
+            scores.update(source.label(sample_id), prediction, **truth)
+
+
+def steps_of(source: Source) -> Sequence[int | None]:
+    return range(source.series.length) if source.series else [None]
+
+
+def step_prefix(step: int | None) -> str:
+    return "" if step is None else f"step{step}/"
