@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from densefeed.config.opaque import keep_objects_whole
+from densefeed.config.step_overrides import accept_named_steps
 from densefeed.errors import ConfigError, DataError, DataWarning
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if (Path(__file__).parent / "conf").is_file():
     __path__.append(str(Path(__file__).parent.parent))
 
 keep_objects_whole()
+accept_named_steps()
 
 
 def load(*overrides: str) -> "DataModule":

@@ -161,7 +161,7 @@ def test_a_step_is_ablated_or_added_by_name(tmp_path, monkeypatch):
         ("+dataset.rot=x", "Did you mean root?"),
         ("+batchsize=4", "Did you mean batch_size?"),
         ("aug=raft aug.eraze.p=0", "Did you mean erase?"),
-        ("aug=basic aug.erase.p=0", "aug.erase.p is not a setting under aug=basic"),
+        ("aug=basic aug.erase.q=0", "aug.erase.q is not a setting under aug=basic"),
         ("aug=raft aug.erase.p=2", "aug.erase.p is 2, but must be a number from 0 to 1"),
         ("aug=raft aug.erase=0", "aug.erase.p=0"),
         ("crop=random crop.size=368", "crop.size is 368, but must be [height,width]"),

@@ -41,8 +41,7 @@ def test_it_reaches_the_parts_that_have_an_aug_of_their_own():
     ("words", "expected"),
     [
         (("aug=heavy", "without=colour"), "Did you mean color"),
-        (("aug=basic", "without=[hflip,paste]"), "paste, which is not a step"),
-        (("without=hflip",), "Choose an aug"),
+        (("aug=basic", "without=[hflip,past]"), "past, which is not a step"),
         (("aug=heavy", "without=each"), "Add -m"),
     ],
 )

@@ -3,6 +3,13 @@
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.color import ColorJitter, PhotometricDistortion, RandomErase
 from densefeed.transforms.crop import CenterCrop, RandomCrop
+from densefeed.transforms.degrade import (
+    RandomBlur,
+    RandomGamma,
+    RandomGray,
+    RandomJpeg,
+    RandomNoise,
+)
 from densefeed.transforms.geometry import (
     HorizontalFlip,
     LimitFlow,
@@ -32,9 +39,14 @@ __all__ = [
     "Normalize",
     "Pad",
     "PhotometricDistortion",
+    "RandomBlur",
     "RandomCrop",
     "RandomErase",
     "RandomFit",
+    "RandomGamma",
+    "RandomGray",
+    "RandomJpeg",
+    "RandomNoise",
     "RandomRotation",
     "RandomScale",
     "RandomShear",

@@ -1,6 +1,6 @@
 """A user's own function as a step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -13,6 +13,19 @@ from densefeed.settings import Expect
 from densefeed.transforms.kernels.frames import fill_padding
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
+
+
+def pictures(frames: Array, spans: Array) -> Iterator[Array]:
+    """For an edit that reads a pixel's neighbours: a view [3,h,w] of the box around each frame's
+    picture. Any padding inside the box repeats the picture's edge."""
+    for number, (starts, ends) in enumerate(spans.transpose(0, 2, 1)):
+        if not len(rows := np.flatnonzero(starts < ends)):
+            continue
+        top, bottom, left, right = rows[0], rows[-1] + 1, starts[rows].min(), ends[rows].max()
+        if (ends - starts)[rows].sum() < (bottom - top) * (right - left):
+            one = slice(number, number + 1)
+            fill_padding(frames[one], spans[one], True, np.empty(frames[one, 0].shape, bool))
+        yield frames[number, :, top:bottom, left:right]
 
 
 @dataclass

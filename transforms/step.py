@@ -1,6 +1,7 @@
 """Steps, and the named chains that they run in. Nothing here knows a task."""
 
 import dataclasses
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -31,6 +32,9 @@ class Step(Generic[T]):
 
     deterministic: ClassVar[bool] = False
     """Whether the step also applies in validation and test."""
+    usual_name: ClassVar[str] = ""
+    """If there is one, a step of this class under another name has a random stream by that name."""
+    stream_number = None  # type: int | None  # in place of its number among those of its class
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -61,13 +65,7 @@ class Chain(Generic[T]):
 
     def __init__(self, steps: Mapping[str, Step[T]]) -> None:
         self.steps = dict(steps)
-        # Streams go by class, not by name, so that Hydra and plain Python draw the same values.
-        seen: Counter[str] = Counter()
-        self._streams = []
-        for step in steps.values():
-            kind = type(step).__name__
-            self._streams.append(f"{kind}/{seen[kind]}")
-            seen[kind] += 1
+        self._streams = _streams(self.steps)
 
     def run(self, target: T, draws: Draws | None) -> dict[str, Params]:
         """Apply the steps to `target`, and return the parameters of those that took place."""
@@ -92,6 +90,26 @@ class Chain(Generic[T]):
 
     def describe(self) -> dict[str, str]:
         return {name: step.describe() for name, step in self.steps.items()}
+
+
+def _streams(steps: Mapping[str, Step[T]]) -> list[str]:
+    """They go by class, and then by order, so that Hydra and plain Python draw the same values.
+
+    A step that has a number or a name of its own is not counted, and so disturbs no other.
+    """
+    seen: Counter[str] = Counter()
+    streams = {}
+    for place, step in sorted(steps.items(), key=lambda item: item[1].stream_number is not None):
+        kind, name = type(step).__name__, place.removeprefix("aug.")
+        if step.stream_number is not None:
+            own = step.stream_number if step.stream_number >= seen[kind] else name
+        elif step.usual_name not in ("", name) and not re.fullmatch(rf"{kind}_\d+", name):
+            own = name
+        else:
+            own = seen[kind]
+            seen[kind] += 1
+        streams[place] = f"{kind}/{own}"
+    return [streams[place] for place in steps]
 
 
 def _recorded(params: Params) -> Params:

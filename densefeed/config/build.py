@@ -6,6 +6,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from densefeed.config.named_steps import named_steps, reaches_part, with_named_steps
 from densefeed.config.objects import build_object, build_steps, construct, locate
 from densefeed.config.options import option_names, read_option
 from densefeed.config.without import check_names, step_names, switched_off
@@ -118,7 +119,7 @@ def _options(cls: Any, own: Node, groups: dict[str, Node], without: list[str]) -
             )
         if node.get("size", "absent") is None and hasattr(cls, "default_size"):
             node = node | {"size": cls.default_size}
-        node = switched_off(node, without, kinds) if group == "aug" else node
+        node = switched_off(with_named_steps(node), without, kinds) if group == "aug" else node
         built = build_steps(node, kinds) if group == "aug" else build_object(node, kinds, group)
         if built is not None:
             objects[group] = built
@@ -158,8 +159,10 @@ def _changed(group: str, top: Node, change: Any, where: str, recipe: Node) -> No
     )
     applying = {}
     for key, value in change.items():
-        if key in top or (isinstance(value, dict) and "_target_" in value):
+        known = reaches_part(key, top) if group == "aug" else key in top
+        if known or (isinstance(value, dict) and "_target_" in value):
             applying[key] = value
         elif key not in theirs:
-            raise ConfigError(f"{where}.{group}.{key} is not a setting of any {group} option.")
+            fix = f" {suggest(key, named_steps())}" if group == "aug" else ""
+            raise ConfigError(f"{where}.{group}.{key} is not a setting of any {group} option.{fix}")
     return OmegaConf.to_container(OmegaConf.merge(top, applying))  # type: ignore[return-value]

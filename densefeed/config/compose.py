@@ -12,6 +12,7 @@ from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from densefeed.config.named_steps import named_steps, settings_of, without_effect
 from densefeed.config.options import option_names
 from densefeed.config.overrides import prepare
 from densefeed.errors import ConfigError, suggest, warn
@@ -47,6 +48,8 @@ def as_plain(config: DictConfig) -> dict[str, Any]:
 
 def warn_of_ignored(settings: dict[str, Any]) -> None:
     """An option accepts its siblings' values for the sake of sweeps; elsewhere that is a slip."""
+    for message in without_effect(settings):
+        warn(message)
     for group, node in settings.items():
         if isinstance(node, dict) and (option := node.get("_option_")):
             unused = node if option["name"] == "none" else option.get("ignores", ())
@@ -132,6 +135,9 @@ def _unknown_setting(key: str, words: Sequence[str]) -> ConfigError:
             break
         if key not in (known := list(_keys(config))):
             break
+    for step in named_steps() if group == "aug" else ():
+        keys = [f"aug.{step}", *(f"aug.{step}.{setting}" for setting in settings_of(step))]
+        known += [k for k in keys if k not in known]
     while owner and owner not in known:
         owner, _, name = owner.rpartition(".")
     siblings = [k.rpartition(".")[2] for k in known if k.rpartition(".")[0] == owner]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from densefeed.config.named_steps import named_steps
 from densefeed.config.objects import for_kinds
 from densefeed.datamodules import DataModule, MixDataModule
 from densefeed.errors import ConfigError, suggest, warn
@@ -37,10 +38,10 @@ def check_names(names: Sequence[str], aug: Mapping[str, Any], dm: DataModule) ->
     for name in names:
         if name in known:
             continue
-        if name[:1] == "_" or not aug.get(name):
-            fix = suggest(name, known) if known else "Choose an aug that has steps."
+        if name[:1] == "_" or not (aug.get(name) or name in named_steps()):
+            fix = suggest(name, dict.fromkeys([*known, *named_steps()]))
             raise ConfigError(f"without names {name}, which is not a step of aug. {fix}")
-        warn(f"without={name} has no effect, since that step is not used on this data.")
+        warn(f"without={name} has no effect, since this run does not use that step.")
 
 
 def active_steps(dm: DataModule) -> list[str]:

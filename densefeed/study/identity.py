@@ -28,7 +28,8 @@ def flattened(config: Mapping[str, Any]) -> Settings:
     """A resolved config in the form that is stored and compared."""
     flat = {name: _one_spelling(name, value) for name, value in leaves(config)}
     if isinstance(aug := config.get("aug"), Mapping):  # the steps' order is a setting too
-        steps = {str(name): step for name, step in aug.items() if isinstance(step, Mapping)}
+        nodes = {str(name): step for name, step in aug.items() if isinstance(step, Mapping)}
+        steps = {name: step for name, step in nodes.items() if "_target_" in step}
         flat["aug"] = [name for name, step in steps.items() if name[0] != "_" and step.get("p", 1)]
     return flat
 

@@ -1,0 +1,43 @@
+# The steps that `aug.NAME.p=...` switches on under any option, in the order in which they run.
+# A setting that is not here has its class's default. Each has a row in docs/augmentation.md or
+# docs/lidar.md.
+
+# Images: geometry.
+hflip: {_target_: densefeed.transforms.HorizontalFlip}
+vflip: {_target_: densefeed.transforms.VerticalFlip}
+shift: {_target_: densefeed.transforms.RandomShift}
+zoom:
+  _target_: densefeed.transforms.RandomZoom
+  max_change: {flow: 0.05, segmentation: 0.25}
+rotate: {_target_: densefeed.transforms.RandomRotation}
+shear: {_target_: densefeed.transforms.RandomShear}
+
+# Images: mixing.
+
+# Images: pixels.
+color: {_target_: densefeed.transforms.ColorJitter}
+gray: {_target_: densefeed.transforms.RandomGray}
+gamma: {_target_: densefeed.transforms.RandomGamma}
+blur: {_target_: densefeed.transforms.RandomBlur}
+noise: {_target_: densefeed.transforms.RandomNoise}
+jpeg: {_target_: densefeed.transforms.RandomJpeg}
+erase: {_target_: densefeed.transforms.RandomErase}
+limit: {_target_: densefeed.transforms.LimitFlow}
+
+# LiDAR: objects, and then the whole scene.
+drop:
+  _target_: densefeed.transforms.lidar.DropBoxes
+  difficulty: [-1]
+paste: {_target_: densefeed.transforms.lidar.PasteObjects}
+objects: {_target_: densefeed.transforms.lidar.RandomObjectMotion}
+flip_y: {_target_: densefeed.transforms.lidar.RandomSceneFlip, axis: y}
+flip_x: {_target_: densefeed.transforms.lidar.RandomSceneFlip, axis: x}
+turn: {_target_: densefeed.transforms.lidar.RandomSceneRotation}
+rescale: {_target_: densefeed.transforms.lidar.RandomSceneScale}
+translate: {_target_: densefeed.transforms.lidar.RandomSceneShift}
+
+# LiDAR: mixing, and then single points.
+
+# LiDAR: last.
+range: {_target_: densefeed.transforms.lidar.RangeFilter}
+shuffle: {_target_: densefeed.transforms.lidar.ShufflePoints}

@@ -1,0 +1,147 @@
+"""What a camera does to a picture. These act on the output window, and never on padding."""
+
+import functools
+import statistics
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import cv2
+import numpy as np
+from numpy.random import Generator
+
+from densefeed.samples import Array
+from densefeed.settings import Expect
+from densefeed.transforms.pixels import pictures
+from densefeed.transforms.step import Params
+from densefeed.transforms.view import ImageStep, View
+
+PositiveRange = Annotated[
+    tuple[float, float],
+    Expect("[low,high] with 0 < low <= high <= 100", lambda r: 0 < r[0] <= r[1] <= 100),
+]
+Levels = Annotated[
+    tuple[float, float],
+    Expect("[low,high] in levels from 0 to 255", lambda r: 0 <= r[0] <= r[1] <= 255),
+]
+Qualities = Annotated[
+    tuple[int, int], Expect("[low,high], whole and from 1 to 100", lambda r: 0 < r[0] <= r[1] < 101)
+]
+
+
+@dataclass
+class RandomBlur(ImageStep):
+    """A Gaussian blur that reaches three sigmas, and mirrors the picture at its edge.
+
+    Attributes:
+        sigma: The range of its uniform deviation, in pixels of the output.
+    """
+
+    sigma: PositiveRange = (0.1, 2.0)
+
+    usual_name: ClassVar[str] = "blur"
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return {"sigma": rng.uniform(*self.sigma)}
+
+    def apply(self, target: View, params: Params) -> None:
+        side = 2 * int(3 * params["sigma"] + 0.5) + 1
+
+        def blur(frames: Array, spans: Array) -> None:
+            for picture in pictures(frames, spans):
+                for plane in picture:
+                    cv2.GaussianBlur(plane, (side, side), params["sigma"], dst=plane)
+
+        target.edits.append(blur)
+
+
+@dataclass
+class RandomGray(ImageStep):
+    """Puts BT.601's luma in all three channels."""
+
+    usual_name: ClassVar[str] = "gray"
+
+    def apply(self, target: View, params: Params) -> None:
+        def gray(frames: Array, spans: Array) -> None:
+            for frame in frames:
+                frame[:] = cv2.cvtColor(cv2.merge(list(frame)), cv2.COLOR_RGB2GRAY)
+
+        target.edits.append(gray)
+
+
+@dataclass
+class RandomGamma(ImageStep):
+    """Raises each value, on a scale of 0 to 1, to a power that is uniform within `gamma`."""
+
+    gamma: PositiveRange = (0.8, 1.2)
+
+    usual_name: ClassVar[str] = "gamma"
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return {"gamma": rng.uniform(*self.gamma)}
+
+    def apply(self, target: View, params: Params) -> None:
+        def correct(frames: Array, spans: Array) -> None:
+            table = (255 * np.linspace(0, 1, 256) ** params["gamma"] + 0.5).astype(np.uint8)
+            for frame in frames:
+                for plane in frame:
+                    cv2.LUT(plane, table, dst=plane)
+
+        target.edits.append(correct)
+
+
+@dataclass
+class RandomNoise(ImageStep):
+    """Adds Gaussian noise, of its own to each channel of each frame.
+
+    Attributes:
+        std: The range of its uniform deviation, in levels of 255.
+    """
+
+    std: Levels = (0.0, 10.0)
+
+    usual_name: ClassVar[str] = "noise"
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return {"std": rng.uniform(*self.std), "seed": int(rng.integers(1 << 32))}
+
+    def apply(self, target: View, params: Params) -> None:
+        def add(frames: Array, spans: Array) -> None:
+            # Not cv2.randn, whose generator the model shares when there are no workers.
+            bits = np.random.SFC64(params["seed"])
+            table = np.rint(_normal_quantiles() * params["std"]).astype(np.int16)
+            for frame in frames:
+                for plane in frame:
+                    picks = bits.random_raw(plane.size // 4 + 1).view(np.uint16)[: plane.size]
+                    noise = table.take(picks, mode="wrap").reshape(plane.shape)
+                    cv2.add(plane, noise, dst=plane, dtype=cv2.CV_8U)
+
+        target.edits.append(add)
+
+
+@functools.cache
+def _normal_quantiles() -> Array:
+    """float32 [65536]: looking a value up is several times as fast as drawing one."""
+    normal = statistics.NormalDist()
+    return np.array([normal.inv_cdf((n + 0.5) / 65536) for n in range(65536)], np.float32)
+
+
+@dataclass
+class RandomJpeg(ImageStep):
+    """Compresses the picture as a JPEG, at a quality that is uniform within `quality`."""
+
+    quality: Qualities = (30, 95)
+
+    usual_name: ClassVar[str] = "jpeg"
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return {"quality": int(rng.integers(*self.quality, endpoint=True))}
+
+    def apply(self, target: View, params: Params) -> None:
+        def compress(frames: Array, spans: Array) -> None:
+            settings = (cv2.IMWRITE_JPEG_QUALITY, params["quality"])
+            for picture in pictures(frames, spans):
+                data = cv2.imencode(".jpg", cv2.merge(list(picture[::-1])), settings)[1]
+                decoded: Any = cv2.imdecode(data, cv2.IMREAD_COLOR)
+                cv2.split(decoded, list(picture[::-1]))
+
+        target.edits.append(compress)
