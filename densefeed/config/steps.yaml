@@ -13,6 +13,8 @@ rotate: {_target_: densefeed.transforms.RandomRotation}
 shear: {_target_: densefeed.transforms.RandomShear}
 
 # Images: mixing.
+cutmix: {_target_: densefeed.transforms.CutMix}
+classmix: {_target_: densefeed.transforms.ClassMix}
 
 # Images: pixels.
 color: {_target_: densefeed.transforms.ColorJitter}
@@ -37,6 +39,10 @@ rescale: {_target_: densefeed.transforms.lidar.RandomSceneScale}
 translate: {_target_: densefeed.transforms.lidar.RandomSceneShift}
 
 # LiDAR: mixing, and then single points.
+polarmix: {_target_: densefeed.transforms.lidar.PolarMix}
+lasermix: {_target_: densefeed.transforms.lidar.LaserMix}
+dropout: {_target_: densefeed.transforms.lidar.DropPoints}
+jitter: {_target_: densefeed.transforms.lidar.JitterPoints}
 
 # LiDAR: last.
 range: {_target_: densefeed.transforms.lidar.RangeFilter}
