@@ -5,7 +5,6 @@ import functools
 import numpy as np
 import pytest
 from PIL import Image
-from scipy.ndimage import maximum_filter, minimum_filter
 from scipy.stats import ks_2samp
 
 import densefeed
@@ -61,8 +60,8 @@ def test_a_mix_equals_a_plain_one(photos, step):
 
 @pytest.mark.parametrize(
     "sizing",
-    [{}, {"crop": None}, {"pad": T.Pad(16, "edge", "center")}, {"scale": T.FitCanvas((40, 40))}],
-    ids=["cropped", "whole", "padded", "nearest"],
+    [{}, {"crop": None}, {"pad": T.Pad(16, "edge", "center")}],
+    ids=["cropped", "whole", "padded"],
 )
 def test_every_labelled_pixel_matches_after_mixes(photos, sizing):
     aug = [T.HorizontalFlip(p=0.5), T.CutMix(), T.VerticalFlip(p=0.5), T.ClassMix(), T.CutMix()]
@@ -77,12 +76,13 @@ def test_every_labelled_pixel_matches_after_mixes(photos, sizing):
     assert np.mean(origins) > 2.5
 
 
-def test_labels_match_away_from_their_borders_when_mixes_are_zoomed_and_turned(photos):
+def test_labels_match_when_mixes_are_zoomed_and_turned(photos):
     aug = [T.RandomRotation(30), T.CutMix(), T.ClassMix(), T.RandomRotation(30)]
-    batch = first(photos(aug=aug, scale=T.RandomScale(0, 1)).train_dataloader())
-    label, red = batch["label"].numpy(), batch["image"][:, 0].numpy()
-    inner = (maximum_filter(label, (1, 7, 7)) == minimum_filter(label, (1, 7, 7))) & (label != 255)
-    assert inner.mean() > 0.05 and (red == 40 * label)[inner].mean() > 0.995
+    unblended = T.FitCanvas((44, 44))  # it takes the nearest pixels
+    batch = first(photos(aug=aug, scale=unblended).train_dataloader())
+    labelled = batch["label"] != 255
+    assert batch["image"][:, 0][labelled].equal(40 * batch["label"][labelled])
+    assert labelled.float().mean() > 0.5 and not (labelled & batch["padding"]).any()
 
 
 def test_a_partner_keeps_its_own_colours_and_later_colours_cover_both(photos):
