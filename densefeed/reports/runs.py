@@ -13,14 +13,11 @@ from typing import Any
 
 import yaml
 
+from densefeed.study.identity import counts
+
 EXAMPLES = "examples.png"
 REPEATS = ("seed", "dataset.fold")
 _OF_THE_REPORT = re.compile(r"(baseline|better|hydra|_\w+)([./].*)?|.*\._option_\.(?!name).*")
-_LEAVE_SCORES_ALONE = re.compile(
-    r"(num_workers|worker_type|prefetch_mb|pin_memory|cache|prediction_dir|logger"
-    r"|command\.checkpoint_every|trainer\.(logger|default_root_dir|log_every_n_steps"
-    r"|enable_progress_bar|enable_model_summary)|.*\.(dirpath|cache_dir))(\..*)?"
-)
 _STEP = re.compile(r"aug\.([^.]+)\._target_")
 _REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")
 _NEWEST_SUMMARY, _DEEPEST = 1, 8
@@ -102,7 +99,7 @@ class Run:
         if self.command not in ("fit", "validate"):
             return True
         resumes = name == "ckpt_path" and self.command == "fit"
-        return not (resumes or _LEAVE_SCORES_ALONE.fullmatch(name))
+        return not resumes and counts(name)
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:

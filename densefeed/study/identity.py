@@ -11,7 +11,8 @@ Settings = dict[str, Any]
 
 _INCIDENTAL = re.compile(
     r"(num_workers|worker_type|prefetch_mb|pin_memory|cache|prediction_dir|logger|baseline|better"
-    r"|command\.checkpoint_every|trainer\.(logger|default_root_dir|enable_(progress_bar|model_summary))"
+    r"|command\.checkpoint_every|trainer\.(logger|default_root_dir|log_every_n_steps"
+    r"|enable_progress_bar|enable_model_summary)"
     r"|.*\.(dirpath|cache_dir|_option_\.tasks|_option_\.ignores))(\..*)?"
 )
 

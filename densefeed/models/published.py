@@ -1,0 +1,47 @@
+"""What the wrappers of published networks share: their libraries, and the input that they want."""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from densefeed.errors import ConfigError
+
+
+def library(module: str, option: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise ConfigError(
+            f'model={option} needs {error.name or module}. Run: pip install ".[models]"'
+        ) from None
+
+
+class FitInput(nn.Module):
+    """From a batch's images, however they were normalised, to a network's own convention.
+
+    `mean` and `std` are on the scale of 0 to 1. Each side is padded at its end, by repeating the
+    edge, to a `multiple` and to at least `least`.
+    """
+
+    gain: Tensor
+    offset: Tensor
+
+    def __init__(
+        self, dm: Any, mean: Sequence[float], std: Sequence[float], multiple: int, least: int = 0
+    ) -> None:
+        super().__init__()
+        ours = dm.normalization
+        had_mean, had_std = torch.tensor((ours.mean, ours.std) if ours else ([0] * 3, [1] * 3))
+        mean255, std255 = 255 * torch.tensor((mean, std))
+        for name, value in (("gain", had_std), ("offset", had_mean - mean255)):
+            self.register_buffer(name, (value / std255).float().view(3, 1, 1), persistent=False)
+        self.multiple, self.least = multiple, least
+
+    def forward(self, images: Tensor) -> Tensor:
+        """[B,3,H,W] to the same, or larger."""
+        rows, columns = (max(-side % self.multiple, self.least - side) for side in images.shape[-2:])
+        return functional.pad(images * self.gain + self.offset, (0, columns, 0, rows), "replicate")
