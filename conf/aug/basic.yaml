@@ -1,5 +1,5 @@
 # A step whose p has no entry for the task is left out.
-_option_: {name: basic}
+_option_: {name: basic, tasks: null}
 hflip:
   _target_: densefeed.transforms.HorizontalFlip
   p: {flow: 0.5, segmentation: 0.5}

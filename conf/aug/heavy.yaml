@@ -2,7 +2,7 @@ defaults:
   - basic
   - _self_
 
-_option_: {name: heavy}
+_option_: {name: heavy, tasks: null}
 shift:
   _target_: densefeed.transforms.RandomShift
   p: {flow: 0.5}

@@ -1,1 +1,1 @@
-_option_: {name: none}
+_option_: {name: none, tasks: null}

@@ -1,2 +1,2 @@
-_option_: {name: unit}
+_option_: {name: unit, tasks: null}
 _target_: null  # what a DataModule does by default

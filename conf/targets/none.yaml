@@ -1,4 +1,4 @@
-_option_: {name: none}
+_option_: {name: none, tasks: null}
 _target_: null
 stride: null  # ignored, as are the rest, so that a sweep can have a baseline
 placement: null

@@ -128,7 +128,7 @@ def _options(cls: Any, own: Node, groups: dict[str, Node], without: list[str]) -
 
 def _fits(option: Node, cls: Any) -> bool:
     """An option that lists no tasks fits them all."""
-    return "tasks" not in option or bool({cls.task, cls.options_of} & set(option["tasks"]))
+    return not option.get("tasks") or bool({cls.task, cls.options_of} & set(option["tasks"]))
 
 
 def _part(node: Any, where: str, groups: dict[str, Node], values: Node, recipe: Node) -> Part:

@@ -15,9 +15,24 @@ from densefeed.samples import Batch
 _STRIDE, _REACH = 4, 3  # so it sees motion of up to 12 pixels
 
 
-class FlowProbe(Probe):
+class FlowEstimator(Probe):
+    """A subclass gives `loss`, and `forward` from frames [B,2,3,H,W] to flow [B,2,H,W]."""
+
     task = "flow"
     metric_name = "val/epe"
+
+    def predict(self, batch: Batch) -> Tensor:
+        flow: Tensor = self(batch["images"])
+        return flow
+
+    def new_metric(self) -> Metric:
+        return EndPointError()
+
+    def score(self, metric: Metric, prediction: Tensor, batch: Batch) -> None:
+        metric.update(prediction, batch["flow"], batch["valid"])
+
+
+class FlowProbe(FlowEstimator):
     default_lr = 6e-3
 
     def __init__(self, dm: DataModule, lr: float | None = None) -> None:
@@ -31,8 +46,8 @@ class FlowProbe(Probe):
             nn.Conv2d(24, 2, 3, 1, 1),
         )
 
-    def predict(self, batch: Batch) -> Tensor:
-        images = batch["images"].to(self.dtype)
+    def forward(self, images: Tensor) -> Tensor:
+        images = images.to(self.dtype)
         features = functional.normalize(self.features(images.flatten(0, 1)), dim=1)
         first, second = features.unflatten(0, (-1, 2)).unbind(1)
         height, width = first.shape[-2:]
@@ -48,9 +63,3 @@ class FlowProbe(Probe):
         error = (self.predict(batch) - batch["flow"]).abs().sum(1)
         loss: Tensor = (error * batch["valid"]).sum() / batch["valid"].sum().clamp(min=1)
         return loss
-
-    def new_metric(self) -> Metric:
-        return EndPointError()
-
-    def score(self, metric: Metric, prediction: Tensor, batch: Batch) -> None:
-        metric.update(prediction, batch["flow"], batch["valid"])

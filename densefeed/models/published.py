@@ -43,5 +43,7 @@ class FitInput(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         """[B,3,H,W] to the same, or larger."""
-        rows, columns = (max(-side % self.multiple, self.least - side) for side in images.shape[-2:])
+        rows, columns = (
+            max(-side % self.multiple, self.least - side) for side in images.shape[-2:]
+        )
         return functional.pad(images * self.gain + self.offset, (0, columns, 0, rows), "replicate")

@@ -1,4 +1,4 @@
-"""A reference model for segmentation: a few dilated convolutions, and one skip connection."""
+"""Training a network for segmentation, and the reference one."""
 
 from typing import Any
 
@@ -12,10 +12,11 @@ from densefeed.models.probe import Probe, conv
 from densefeed.samples import IGNORE, Batch
 
 
-class SegmentationProbe(Probe):
+class Segmenter(Probe):
+    """A subclass gives `forward`, from images to scores of their size."""
+
     task = "segmentation"
     metric_name = "val/miou"
-    default_lr = 8e-3
     weights: Tensor
 
     def __init__(self, dm: Any, lr: float | None = None) -> None:
@@ -23,15 +24,6 @@ class SegmentationProbe(Probe):
         self.classes = dm.num_classes
         self.grid: Any = (..., *[slice(dm.label_offset, None, dm.label_stride)] * 2)
         self.register_buffer("weights", dm.class_weights.clone(), persistent=False)
-        self.fine = nn.Sequential(conv(3, 12, 2), conv(12, 24, 2))
-        self.coarse = nn.Sequential(conv(24, 32, 2), conv(32, 32, 1, 2), conv(32, 32, 1, 4))
-        self.head = nn.Conv2d(24 + 32, self.classes, 1)
-
-    def forward(self, image: Tensor) -> Tensor:
-        fine = self.fine(image.to(self.dtype))
-        coarse = functional.interpolate(self.coarse(fine), fine.shape[-2:], mode="bilinear")
-        scores = self.head(torch.cat([fine, coarse], 1))
-        return functional.interpolate(scores, image.shape[-2:], mode="bilinear")
 
     def predict(self, batch: Batch) -> Tensor:
         classes: Tensor = self(batch["image"]).max(1).indices
@@ -49,3 +41,21 @@ class SegmentationProbe(Probe):
 
     def score(self, metric: Metric, prediction: Tensor, batch: Batch) -> None:
         metric.update(prediction[self.grid], batch["label"])
+
+
+class SegmentationProbe(Segmenter):
+    """A few dilated convolutions, and one skip connection."""
+
+    default_lr = 8e-3
+
+    def __init__(self, dm: Any, lr: float | None = None) -> None:
+        super().__init__(dm, lr)
+        self.fine = nn.Sequential(conv(3, 12, 2), conv(12, 24, 2))
+        self.coarse = nn.Sequential(conv(24, 32, 2), conv(32, 32, 1, 2), conv(32, 32, 1, 4))
+        self.head = nn.Conv2d(24 + 32, self.classes, 1)
+
+    def forward(self, image: Tensor) -> Tensor:
+        fine = self.fine(image.to(self.dtype))
+        coarse = functional.interpolate(self.coarse(fine), fine.shape[-2:], mode="bilinear")
+        scores = self.head(torch.cat([fine, coarse], 1))
+        return functional.interpolate(scores, image.shape[-2:], mode="bilinear")

@@ -10,7 +10,7 @@ from densefeed.models.segmentation import Segmenter
 
 
 class SmpSegmenter(Segmenter):
-    """`encoder` is one of smp's, or `timm/NAME`. `weights` are the encoder's; None starts afresh."""
+    """`encoder` is one of smp's, or `timm/NAME`. With no `weights` it starts afresh."""
 
     default_lr = 5e-4
 
@@ -29,7 +29,7 @@ class SmpSegmenter(Segmenter):
         name = str(encoder).replace("timm/", "tu-", 1)
         if not name.startswith("tu-") and name not in (known := smp.encoders.get_encoder_names()):
             raise ConfigError(
-                f"model.encoder is {encoder}. Give timm/NAME, or one of smp's. {suggest(name, known)}"
+                f"model.encoder is {encoder}. Give timm/NAME or smp's own. {suggest(name, known)}"
             )
         if name.startswith("tu-") and weights not in (None, "imagenet"):
             raise ConfigError(
