@@ -19,6 +19,12 @@ _target_: densefeed.config.build.build
 _recursive_: false
 _convert_: all
 
+# What every dataset takes, beside the settings in its own file.
+dataset:
+  subset: null            # train on a share, a count, or a file of ids
+  folds: null             # cross-validate over this many folds
+  fold: null              # the one to validate on; null is 0
+
 batch_size: null          # per device; 8 if neither size is given
 global_batch_size: null   # over all devices; batch_size wins
 eval_batch_size: null     # per device, in validation and test; null is as in training
@@ -38,9 +44,12 @@ batch_format: null        # another project's keys and conventions
 # Segmentation.
 label_stride: null
 label_offset: null
-class_weighting: null     # rarity, median_frequency, enet, or a list
+class_weighting: null     # rarity, median_frequency, enet, or a list; for labelled points too
 rarity_threshold: null
-unlabelled: null          # a folder, val or test: images to mix into training
+unlabelled: null          # a folder, val, test or rest: images to mix into training
+labelled_share: null      # of every batch; null pools the labelled and the unlabelled
+rare_class_temperature: null  # DAFormer's 0.01 draws images by their rare classes
+rare_class_pixels: null   # an image has a class with more than these; null is 3000
 
 # LiDAR.
 point_range: null         # [x,y,z,x,y,z]: crop the points to it

@@ -29,6 +29,7 @@ from densefeed.storage.store import Store
 from densefeed.transforms.step import Steps
 
 _DEFAULT_CACHE_GB = {"memory": 8.0, "disk": 100.0}
+_Share = Annotated[float, Expect("a number above 0 and below 1", lambda x: 0 < x < 1)]
 _WorkerCount = Annotated[int, Expect("a whole number from 0 to 1024", lambda n: 0 <= n <= 1024)]
 
 
@@ -57,6 +58,7 @@ class DataModule(TrainerHooks):
     cache_dir: Location | None = None
     cache_max_gb: Positive | None = None
     prediction_dir: Location | None = None
+    labelled_share: _Share | None = None
 
     task: ClassVar[str]
     """Its name, such as "flow", "segmentation" or "lidar"."""

@@ -3,13 +3,15 @@
 import copy
 import dataclasses
 import functools
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from densefeed.catalog.dataset import DatasetCatalog
 from densefeed.catalog.listing import Listing
+from densefeed.catalog.subsets import Subset
 from densefeed.datamodules.base import DataModule
 from densefeed.errors import ConfigError
 from densefeed.loading.cache import Cache
@@ -18,12 +20,30 @@ from densefeed.loading.files import Files
 from densefeed.loading.pipeline import Pipeline
 from densefeed.reader import Reader
 from densefeed.samples import Record
-from densefeed.settings import Fraction, Natural, SettingError
+from densefeed.settings import Expect, Fraction, Natural, SettingError
 from densefeed.storage.folder import store_at
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree, find_folders
 
 _OVERRIDABLE = ("markers", "folder_name", "labelled_records", "test_records", "official_counts")
+
+Folds = Annotated[int, Expect("a whole number, 2 or more", lambda n: n >= 2)]
+
+
+def _compiles(pattern: str) -> bool:
+    try:
+        return bool(re.compile(pattern).pattern)
+    except re.error:
+        return False
+
+
+ScenePattern = Annotated[str, Expect("a regular expression, such as (.*)_", _compiles)]
+
+
+def check_fold(dm: Any) -> None:
+    if dm.fold is not None and dm.fold >= (dm.folds or 0):
+        fix = f"must be 0 to {dm.folds - 1}" if dm.folds else "folds is not set. Set that too"
+        raise SettingError(type(dm).__name__, "fold", f"is {dm.fold}, but {fix}.")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -32,6 +52,9 @@ class DatasetModule(DataModule):
 
     val_split: Fraction | None = None
     split_seed: Natural = 0
+    subset: Subset | None = None
+    folds: Folds | None = None
+    fold: Natural | None = None
 
     reader_class: ClassVar[type[Reader]] = Reader
     traits: ClassVar[tuple[str, ...]] = ()
@@ -44,6 +67,10 @@ class DatasetModule(DataModule):
         if self.reader_class.generated and self.root:
             problem = "is set, but this dataset is generated. Name yours too, as in dataset=sintel."
             raise SettingError(type(self).__name__, "root", problem)
+        check_fold(self)
+        if self.subset and self._where.startswith("val_dataset"):
+            problem = "would be ignored: it thins training alone. Leave it out."
+            raise SettingError(self._where, "subset", problem)
 
     def make_pipeline(self) -> Pipeline[Any, Any]:
         raise NotImplementedError
@@ -77,6 +104,10 @@ class DatasetModule(DataModule):
             title=type(self).__name__.removesuffix("DataModule"),
             where=self._where,
             root_from=self._root_from,
+            subset=self.subset,
+            folds=self.folds,
+            fold=self.fold or 0,
+            scene_pattern=getattr(self, "scene_pattern", None),
         )
 
     def prepare_data(self) -> None:

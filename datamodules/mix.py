@@ -10,11 +10,12 @@ from typing import Annotated, Any, ClassVar
 import torch
 
 from densefeed.catalog.mixture import MixtureCatalog, Share
+from densefeed.catalog.subsets import Subset, share_of
 from densefeed.datamodules.base import DataModule
-from densefeed.datamodules.dataset import DatasetModule
+from densefeed.datamodules.dataset import DatasetModule, Folds, check_fold
 from densefeed.datamodules.run_settings import changed_settings, refuse_run_settings
 from densefeed.samples import Batch
-from densefeed.settings import Count, Expect, Positive, SettingError, check_fields
+from densefeed.settings import Count, Expect, Natural, Positive, SettingError, check_fields
 from densefeed.storage.store import Store
 
 
@@ -39,8 +40,8 @@ class Part:
 class MixDataModule(DataModule):
     """Trains on all its parts together, and validates on each apart.
 
-    A part takes the mixture's mode, and the mixture's `root` and steps where it has none of its
-    own.
+    A part takes the mixture's mode, and the mixture's `root`, steps, `subset` and `folds` where it
+    has none of its own. One with `val_split=0` is all for training in every fold.
     """
 
     parts: Annotated[
@@ -54,6 +55,9 @@ class MixDataModule(DataModule):
     scale: Any = None
     pad: Any = None
     normalize: Any = None
+    subset: Subset | None = None
+    folds: Folds | None = None
+    fold: Natural | None = None
 
     inherited: ClassVar[tuple[str, ...]] = (
         *DataModule.inherited,
@@ -64,6 +68,13 @@ class MixDataModule(DataModule):
         check_fields(self)
         vars(self)["task"] = next(iter(self.parts.values())).dataset.task
         super().check_settings()
+        check_fold(self)
+        if self.subset and not share_of(self.subset):
+            problem = (
+                f"is {self.subset}, but a mixture takes a share. Give a count or a file to one"
+                f" part, as +dataset.parts.{next(iter(self.parts))}.subset={self.subset}."
+            )
+            raise SettingError(type(self).__name__, "subset", problem)
         weighted = [part.weight is not None for part in self.parts.values()]
         if any(weighted) and (not all(weighted) or any(p.repeat > 1 for p in self.parts.values())):
             problem = (
@@ -83,7 +94,11 @@ class MixDataModule(DataModule):
         for name, part in self.parts.items():
             root = None if part.dataset.reader_class.generated else part.dataset.root or self.root
             where = f"{self._where}.parts.{name}"
-            members[name] = self._handed_down(part.dataset, where, mode=self.mode, root=root)
+            own = part.dataset
+            handed = {"mode": self.mode, "root": root, "subset": own.subset or self.subset}
+            if self.folds and not own.folds and own.val_split != 0:
+                handed |= {"folds": self.folds, "fold": self.fold}
+            members[name] = self._handed_down(own, where, **handed)
         return members
 
     @property

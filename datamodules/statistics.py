@@ -2,7 +2,7 @@
 
 import json
 import posixpath
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from densefeed.datamodules.base import DataModule
 from densefeed.formats.decoders import cache_name
+from densefeed.loading.cache import Cache
 from densefeed.loading.derived import cache_folder, derive, file_stamps
 from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
@@ -27,17 +28,35 @@ def training_sum(
     """
     sources, loaders = dm.catalog.training_sources(), dm.loaders
 
+    def total() -> Array:
+        each = measurements(sources, measure, loaders.cache, loaders.workers().count)
+        return np.asarray(sum(each))
+
+    return kept(cache_folder(dm.cache_dir), name, sources, inputs, total)
+
+
+def measurements(
+    sources: list[Source], measure: Callable[[Any], Array], cache: Cache, workers: int
+) -> Iterator[Array]:
+    """What `measure` gives for each unaugmented sample, in order."""
+
     def measure_record(source: Source, record: Record) -> Array:
         with source.naming(record.id):
-            return measure(source.read(record, loaders.cache))
+            return measure(source.read(record, cache))
+
+    return map_records(measure_record, sources, workers)
+
+
+def kept(
+    cache: Path, name: str, sources: list[Source], inputs: Any, compute: Callable[[], Array]
+) -> Array:
+    """The integers that `compute` gives, stored until the sources' files or `inputs` change."""
 
     def build(folder: Path) -> None:
-        total = np.sum(0) + sum(map_records(measure_record, sources, loaders.workers().count))
-        write_bytes(folder / "sum.json", json.dumps(total.tolist()).encode())
+        write_bytes(folder / "sum.json", json.dumps(compute().tolist()).encode())
 
     stamps = [file_stamps(source.index) for source in sources]
-    key = (stamps, inputs, *_unusual_decoders(sources))
-    folder = derive(cache_folder(dm.cache_dir), name, key, build)
+    folder = derive(cache, name, (stamps, inputs, *_unusual_decoders(sources)), build)
     return np.array(json.loads(read_file(folder / "sum.json")), np.int64)
 
 

@@ -26,6 +26,8 @@ class Reader:
     """What the folder is usually called, to choose among several that fit."""
     split_list: ClassVar[str] = ""
     """The file that gives the official split, where that is a separate download."""
+    fold_scenes: ClassVar[str] = ""
+    """A `scene_pattern` for folds, where an official split has let the records do without."""
     generated: ClassVar[bool] = False
     """Whether `generate` gives the folder, in place of `root`."""
 

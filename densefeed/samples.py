@@ -66,12 +66,14 @@ class Draws:
         partner: Makes the plan of another training sample, given these draws and a generator.
         step: The number of the step that is drawing.
         stop: The number of the step before which a partner's chain ends.
+        wanted: The class that the sample was chosen for, and the pixels of it to exceed in a crop.
     """
 
     sample_id = ""
     partner: Callable[["Draws", np.random.Generator], Any] | None = None
     step = 0
     stop: int | None = None
+    wanted: tuple[int, int] | None = None
 
     def __init__(self, seed: int, epoch: int, position: int, view: int = 0) -> None:
         self.view, self._key = view, f"{seed}/{epoch}/{position}/{view}/"

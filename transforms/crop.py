@@ -1,19 +1,19 @@
 """Crops. A crop selects a window, and later geometry may see beyond it."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
-from densefeed.samples import IGNORE
+from densefeed.samples import IGNORE, Array
 from densefeed.settings import Natural, Probability, Size
 from densefeed.transforms.affine import shift
 from densefeed.transforms.render import count_labels
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
 
-_BALANCE_TRIES = 10
+_TRIES = 10
 
 
 @dataclass
@@ -44,7 +44,8 @@ class CenterCrop(Crop):
 
 @dataclass
 class RandomCrop(Crop):
-    """A window at a uniform offset.
+    """A window at a uniform offset. Under rare-class sampling it is drawn again, up to ten times,
+    until it shows the class that the sample was chosen for.
 
     Attributes:
         margin_bottom: Pixels by which the draw may overshoot the bottom before it is clamped,
@@ -59,12 +60,26 @@ class RandomCrop(Crop):
     max_class_share: Probability = 1.0
 
     def draw(self, target: View, rng: Generator) -> Params:
-        label = getattr(target.sample, "label", None)
-        if self.max_class_share < 1 and label is not None:
-            for _ in range(_BALANCE_TRIES):
+        window = self._balanced_window(target, rng)
+        if not (target.draws and target.draws.wanted):
+            return window
+        wanted, pixels = target.draws.wanted
+        for _ in range(_TRIES):
+            if self._count_classes(target, window)[wanted] > pixels:
+                break
+            window = self._balanced_window(target, rng)
+        return window | {"for_class": wanted}
+
+    def _count_classes(self, view: View, window: Params) -> Array:
+        sample: Any = view.sample
+        to_source = view.to_source[0] @ shift(window["left"], window["top"])
+        return count_labels(sample.label, to_source, self.size)[:IGNORE]
+
+    def _balanced_window(self, target: View, rng: Generator) -> Params:
+        if self.max_class_share < 1 and getattr(target.sample, "label", None) is not None:
+            for _ in range(_TRIES):
                 window = self._window(target, rng)
-                to_source = target.to_source[0] @ shift(window["left"], window["top"])
-                counts = count_labels(label, to_source, self.size)[:IGNORE]
+                counts = self._count_classes(target, window)
                 if (
                     np.count_nonzero(counts) > 1
                     and counts.max() < self.max_class_share * counts.sum()

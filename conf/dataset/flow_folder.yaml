@@ -2,6 +2,7 @@ _target_: densefeed.datamodules.FlowFolderDataModule
 root: null
 val_split: null
 split_seed: 0
+scene_pattern: null  # a regular expression that finds the scene in an id
 exclude: null
 sparse: false
 png_encoding: kitti  # or tartanair (V2), or dsec

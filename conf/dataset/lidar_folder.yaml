@@ -2,6 +2,7 @@ _target_: densefeed.datamodules.LidarFolderDataModule
 root: null
 val_split: null
 split_seed: 0
+scene_pattern: null  # a regular expression that finds the scene in an id
 exclude: null
 classes: null  # null follows the anchors or the experiment, or else is every name in the labels
 num_features: 4

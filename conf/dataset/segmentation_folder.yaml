@@ -2,6 +2,7 @@ _target_: densefeed.datamodules.SegmentationFolderDataModule
 root: null
 val_split: null
 split_seed: 0
+scene_pattern: null  # a regular expression that finds the scene in an id
 exclude: null
 classes: []  # such as [background,road]
 first_value: 0

@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Container, Iterator
 from dataclasses import dataclass
 
+from densefeed.datamodules.dataset import ScenePattern
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.numbering import gaps, in_order
 from densefeed.datamodules.flow.reader import FlowReader, is_png
@@ -65,10 +66,12 @@ class FlowFolderDataModule(FlowDataModule):
     Attributes:
         sparse: Whether the known pixels are scattered, so that flow must not be interpolated.
         png_encoding: Whose way 16-bit PNGs store flow in: "kitti", "tartanair" (V2) or "dsec".
+        scene_pattern: A regular expression that finds a sample's scene in its id.
     """
 
     sparse: bool = False
     png_encoding: PngEncoding = "kitti"
+    scene_pattern: ScenePattern | None = None
 
     reader_class = FlowFolderReader
 

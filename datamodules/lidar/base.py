@@ -6,16 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 import torch
 
 from densefeed.datamodules.dataset import DatasetModule
 from densefeed.datamodules.lidar.batch_formats import BatchFormat
 from densefeed.datamodules.lidar.pipeline import LidarPipeline
 from densefeed.datamodules.lidar.reader import LidarReader
+from densefeed.datamodules.segmentation.weights import WeightRule, chosen_weights, totals_of
+from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, suggest
 from densefeed.loading.derived import cache_folder
-from densefeed.samples import IGNORE, Batch
-from densefeed.settings import Count, Expect
+from densefeed.samples import IGNORE, Array, Batch, LidarSample
+from densefeed.settings import Count, Expect, NonNegative, Positive
 from densefeed.transforms.lidar import (
     AnchorTargets,
     DropBoxes,
@@ -51,6 +54,8 @@ class LidarDataModule(DatasetModule):
     seg_keep_points: Count | tuple[Count, Count] | None = None
     bcl_keep_voxels: Count | tuple[Count, Count] | None = None
     batch_format: BatchFormat | None = None
+    class_weighting: WeightRule | Sequence[NonNegative] | None = None
+    rarity_threshold: Positive = 0.015
 
     task: ClassVar[str] = "lidar"
     reader_class: ClassVar[type[LidarReader]] = LidarReader
@@ -140,6 +145,23 @@ class LidarDataModule(DatasetModule):
         labelled = self.segmentation or self.bcl_keep_voxels
         return ("background", *self.class_names) if labelled else ()
 
+    @functools.cached_property
+    def class_weights(self) -> torch.Tensor:
+        """float32, one for each of `point_class_names`, by `class_weighting`; ones without it."""
+
+        def measure(sample: LidarSample) -> Array:
+            labels = Scene(sample, self.class_names, label_points=True).point_labels
+            found = np.empty(0, np.uint8) if labels is None else labels
+            return totals_of(np.bincount(found, minlength=IGNORE)[:IGNORE], len(found))
+
+        def count() -> Array:
+            readers = [part.listing.reader for part in self._top_level.catalog.datasets().values()]
+            inputs = (readers, self.class_names, self.curtain and self.curtain.init_lidar_num_beams)
+            return training_sum(self._top_level, "point-class-totals", measure, inputs)
+
+        names = self.point_class_names
+        return chosen_weights(self.class_weighting, self.rarity_threshold, names, count)
+
     @property
     def anchors(self) -> torch.Tensor | None:
         """float32 [A,7] in the batch format's box convention, or None without `targets`."""
@@ -197,6 +219,11 @@ class LidarDataModule(DatasetModule):
 
     def make_pipeline(self) -> LidarPipeline:
         curtain = self.curtain
+        if self.class_weighting and not self.point_class_names:
+            raise ConfigError(
+                "class_weighting weighs the classes of points, which have no labels here. Set"
+                " segmentation=true, or class_weighting=null."
+            )
         return LidarPipeline(
             reader=self.reader,
             curtain=curtain and replace(curtain, net=None),  # workers have no use for the model

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import numpy as np
 
+from densefeed.datamodules.dataset import ScenePattern
 from densefeed.datamodules.lidar.base import LidarDataModule
 from densefeed.datamodules.lidar.reader import LidarReader
 from densefeed.datamodules.lidar.scan_lists import (
@@ -96,11 +97,13 @@ class LidarFolderDataModule(LidarDataModule):
         num_features: The float32 values of each point, of which the first three are x, y and z.
         focal_length: In pixels. With it, the scenes are 16-bit `depth/<id>.png` and not clouds.
         depth_unit: The metres that a value of 1 stands for in those files.
+        scene_pattern: A regular expression that finds a sample's scene in its id.
     """
 
     num_features: Annotated[int, Expect("a whole number, 3 to 256", lambda n: 3 <= n <= 256)] = 4
     focal_length: Positive | None = None
     depth_unit: Positive | None = None
+    scene_pattern: ScenePattern | None = None
 
     reader_class = LidarFolderReader
 

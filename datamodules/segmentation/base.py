@@ -15,15 +15,22 @@ from densefeed.datamodules.image import ImageDataModule
 from densefeed.datamodules.predictions import predicted_rows
 from densefeed.datamodules.segmentation.classes import Classes, voc_palette
 from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
+from densefeed.datamodules.segmentation.rare_classes import DEFAULT_PIXELS, RareClassSampling
 from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.datamodules.segmentation.unlabelled import Unlabelled
-from densefeed.datamodules.segmentation.weights import WeightRule, class_totals, class_weights
+from densefeed.datamodules.segmentation.weights import (
+    WeightRule,
+    check_weight_count,
+    chosen_weights,
+    class_totals,
+)
 from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.masks import decode_mask
+from densefeed.loading.derived import cache_folder
 from densefeed.loading.loader import Loader
 from densefeed.samples import IGNORE, Array, Batch
-from densefeed.settings import Count, Location, Natural, NonNegative, Positive, SettingError
+from densefeed.settings import Count, Location, Natural, NonNegative, Positive
 
 
 @dataclass(kw_only=True, eq=False)
@@ -36,8 +43,11 @@ class SegmentationDataModule(ImageDataModule):
         rarity_threshold: The share of pixels below which the rarity rule raises a weight.
         batch_format: "fcn" and "fcn_data" give matconvnet-fcn's convention: 0 is ignore, classes
             count from 1, and the image's key is `input` or `data`.
-        unlabelled: Images to mix into training with all labels ignore: a folder, or the images of
-            the "val" or "test" split. Only "val" brings validation's photos into training.
+        unlabelled: Images to mix into training with all labels ignore: a folder, the images of
+            the "val" or "test" split, or the "rest" that `subset` left. Only "val" brings
+            validation's photos into training.
+        rare_class_temperature: Turns rare-class sampling on. The lower, the more it favours them.
+        rare_class_pixels: An image has a class, for that sampling, with more than these (3000).
     """
 
     label_stride: Count = 1
@@ -46,6 +56,8 @@ class SegmentationDataModule(ImageDataModule):
     rarity_threshold: Positive = 0.015
     batch_format: Literal["densefeed", "fcn", "fcn_data"] = "densefeed"
     unlabelled: Location | None = None
+    rare_class_temperature: Positive | None = None
+    rare_class_pixels: Natural | None = None
 
     task: ClassVar[str] = "segmentation"
     reader_class: ClassVar[type[SegmentationReader]] = SegmentationReader
@@ -54,10 +66,8 @@ class SegmentationDataModule(ImageDataModule):
 
     def check_settings(self) -> None:
         super().check_settings()
-        given = self.class_weighting
-        if isinstance(given, tuple) and len(given) != self.num_classes:
-            problem = f"has {len(given)} weights, but there are {self.num_classes} classes."
-            raise SettingError("", "class_weighting", problem)
+        if isinstance(self.class_weighting, tuple):
+            check_weight_count(self.class_weighting, self.num_classes)
 
     def make_pipeline(self) -> SegmentationPipeline:
         return SegmentationPipeline(
@@ -72,7 +82,10 @@ class SegmentationDataModule(ImageDataModule):
     def _first_mask(self) -> tuple[str, bytes] | None:
         """One fixed file to compare palettes with, so that the order of reading plays no part."""
         doubtful = self._classes.from_settings and not self._classes.palette_masks
-        for files in self.labelled_files() if doubtful and self.mode != "test" else ():
+        if not doubtful or self.mode == "test":
+            return None
+        unread = set(self.listing.training(self.mode)[1].ids())
+        for files in (each for each in self.labelled_files() if each.record.id not in unread):
             with suppress(DataError, KeyError):  # reported with its sample
                 palette = decode_mask(files.data("label"), path := files.path("label")).palette
                 return path, (voc_palette() if palette is None else palette).tobytes()
@@ -108,14 +121,13 @@ class SegmentationDataModule(ImageDataModule):
     @functools.cached_property
     def class_weights(self) -> torch.Tensor:
         """float32 [classes], by `class_weighting`; all ones without it."""
-        if not isinstance(self.class_weighting, str):
-            return torch.tensor(self.class_weighting or [1.0] * self.num_classes)
-        top = self._top_level
-        meanings = [part.listing.reader.mask_classes() for part in top.catalog.datasets().values()]
-        totals = training_sum(top, "class-totals", class_totals, meanings)[:, : self.num_classes]
-        if absent := [name for name, n in zip(self.class_names, totals[0], strict=True) if not n]:
-            warn(f"These classes never occur in training, and get weight 0: {', '.join(absent)}.")
-        return torch.from_numpy(class_weights(self.class_weighting, totals, self.rarity_threshold))
+
+        def count() -> Array:
+            parts = self._top_level.catalog.datasets().values()
+            meanings = [part.listing.reader.mask_classes() for part in parts]
+            return training_sum(self._top_level, "class-totals", class_totals, meanings)
+
+        return chosen_weights(self.class_weighting, self.rarity_threshold, self.class_names, count)
 
     def format_batch(self, batch: Batch) -> Batch:
         if self.batch_format != "densefeed":
@@ -151,12 +163,18 @@ class SegmentationDataModule(ImageDataModule):
 
     def _make_catalog(self, **selection: Any) -> DatasetCatalog:
         additions = Unlabelled(self.unlabelled) if self.unlabelled else None
-        return super()._make_catalog(additions=additions, **selection)
+        sampling, pixels = None, self.rare_class_pixels
+        if temperature := self.rare_class_temperature:
+            pixels = DEFAULT_PIXELS if pixels is None else pixels
+            sampling = RareClassSampling(temperature, pixels, cache_folder(self.cache_dir))
+        elif pixels is not None:
+            warn("rare_class_pixels has no effect without rare_class_temperature, such as 0.01.")
+        return super()._make_catalog(additions=additions, sampling=sampling, **selection)
 
     def unlabelled_dataloader(self, images: Location = "val") -> Loader:
         """Each image once, with the training augmentation and all labels ignore.
 
-        `images` is a folder, or "val" or "test" for that split's images. The batches are of about
+        `images` is as the setting `unlabelled` is. The batches are of about
         equal size, so that BatchNorm is not left with a last one of a single image.
         """
         top, photos = self._top_level, Unlabelled(images)

@@ -8,6 +8,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+from densefeed.datamodules.dataset import ScenePattern
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.class_settings import EXAMPLE, DescribedClassesReader
 from densefeed.datamodules.segmentation.photos import masks_among, photos_below, without_masks
@@ -127,6 +128,7 @@ class SegmentationFolderDataModule(SegmentationDataModule):
         palette_masks: Whether a palette mask's "index" or "color" is the label.
         transparent: The class of a mask's see-through pixels, or "ignore".
         orientation: Whether masks lie on a photo as "stored", or turned "upright" by its EXIF tag.
+        scene_pattern: A regular expression that finds a sample's scene in its id.
     """
 
     classes: Annotated[
@@ -143,6 +145,7 @@ class SegmentationFolderDataModule(SegmentationDataModule):
     palette_masks: Literal["index", "color"] | None = None
     transparent: str | None = None
     orientation: Literal["stored", "upright"] | None = None
+    scene_pattern: ScenePattern | None = None
 
     reader_class = SegmentationFolderReader
 

@@ -15,7 +15,7 @@ import numpy as np
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.dataset import DatasetCatalog
 from densefeed.datamodules.segmentation.photos import photos_below
-from densefeed.errors import DataError, counted, warn
+from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.loading.index import Index
 from densefeed.loading.pipeline import Source
 from densefeed.samples import Array, Record
@@ -28,12 +28,19 @@ _GLIMPSE_BYTES = 4096
 
 @dataclass(frozen=True)
 class Unlabelled:
-    """The `images` of a folder, or of the split of that name. As a catalog's `additions`, it gives
-    those that training may use."""
+    """The `images` of a folder, of the split of that name, or the "rest" that a subset left. As a
+    catalog's `additions`, it gives those that training may use."""
 
     images: str | Path
 
     def __call__(self, dataset: DatasetCatalog, run: Catalog) -> list[Source]:
+        if self._means_rest(run):
+            if not (rest := _rest(dataset, run)):
+                return []
+            kept, leaks = self.without_validation(rest, run)
+            if leaks:
+                warn(f"Training leaves out {counted(leaks, 'validation photo')} in the rest.")
+            return kept
         if self.images not in _NAMED_SPLITS:
             # A mixture takes a folder once, however many of its parts name it.
             naming_it = (part for part in run.datasets().values() if part.additions == self)
@@ -49,10 +56,27 @@ class Unlabelled:
             warn(f"Training leaves out {counted(leaks, 'validation photo')} in {self.images}.")
         return kept
 
+    def _means_rest(self, run: Catalog) -> bool:
+        if self.images != "rest":
+            return False
+        thinned = any(part.listing.subset for part in run.datasets().values())
+        if not thinned and not store_at("rest").is_folder(""):
+            raise ConfigError(
+                "unlabelled=rest takes the samples that dataset.subset leaves, but that is not set."
+                " Set it, as in dataset.subset=0.125."
+            )
+        return thinned
+
     def sources(self, dataset: Any, catalog: Catalog) -> list[Source]:
         """A folder's photos go through the steps of `dataset`; a split's come from `catalog`."""
         split: Any = self.images
-        if split in _NAMED_SPLITS:
+        if self._means_rest(catalog):
+            sources = [
+                dataclasses.replace(rest, name=posixpath.join(name, rest.name))
+                for name, part in catalog.datasets().items()
+                for rest in _rest(part, catalog)
+            ]
+        elif split in _NAMED_SPLITS:
             if split == "val" and split not in catalog.splits:
                 catalog = catalog.in_mode("val")
             sources = [_without_labels(source) for source in catalog.listed(split)]
@@ -65,7 +89,7 @@ class Unlabelled:
             records = (Record(name, {"image": path}) for name, path in photos.items())
             upright = dataclasses.replace(dataset.pipeline().reader, orientation="upright")
             pipeline = dataclasses.replace(dataset.pipeline(), reader=upright)
-            sources = [Source(Index(tree, records), pipeline, "unlabelled")]
+            sources = [Source(Index(tree, records), pipeline, "unlabelled", kind="unlabelled")]
         if not (sources := [source for source in sources if len(source.index)]):
             raise DataError(
                 f"There are no unlabelled images in {self.images}. Give a folder of images, or val"
@@ -86,11 +110,23 @@ class Unlabelled:
         return [source for source in kept if len(source.index)], leaks
 
 
+def _rest(dataset: DatasetCatalog, run: Catalog) -> list[Source]:
+    """What the subset left, less the samples that are excluded under their labelled ids."""
+    (left,) = dataset.left_by_subset()
+    left = dataset.without_exclusions(left, "train")
+    for name in (name for name, part in run.datasets().items() if name and part is dataset):
+        index = run.without_exclusions(dataclasses.replace(left, name=name), "train").index
+        left = dataclasses.replace(left, index=index)
+    rest = dataclasses.replace(_without_labels(left), kind="rest", where=left.where)
+    return [rest] if len(rest.index) else []
+
+
 def _without_labels(source: Source) -> Source:
     records = (Record(record.id, {"image": record.files["image"]}) for record in source.index)
     index = Index(Tree(source.index.store), records)
     index.ambiguous = source.index.ambiguous
-    return Source(index, source.pipeline, posixpath.join("unlabelled", source.name).rstrip("/"))
+    name = posixpath.join("unlabelled", source.name).rstrip("/")
+    return Source(index, source.pipeline, name, kind="unlabelled")
 
 
 def _held_out(photos: Index, validation: Sequence[Source]) -> Array:

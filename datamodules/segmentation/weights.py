@@ -1,10 +1,14 @@
-"""Class weights from the pixel counts of a training set."""
+"""Class weights from the pixel or point counts of a training set."""
 
+from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
 
 import numpy as np
+import torch
 
+from densefeed.errors import warn
 from densefeed.samples import IGNORE, Array, SegmentationSample
+from densefeed.settings import SettingError
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.render import count_labels
 
@@ -20,8 +24,34 @@ def count_classes(sample: SegmentationSample) -> Array:
 
 def class_totals(sample: SegmentationSample) -> Array:
     """int64 [2,255]: each class's pixels, and the image's pixels where the class occurs in it."""
-    counts = count_classes(sample)
-    return np.stack([counts, (counts > 0) * sample.size[0] * sample.size[1]])
+    return totals_of(count_classes(sample), sample.size[0] * sample.size[1])
+
+
+def totals_of(counts: Array, size: int) -> Array:
+    """`class_totals` for a sample of `size` pixels or points."""
+    return np.stack([counts, (counts > 0) * size])
+
+
+def check_weight_count(weighting: WeightRule | Sequence[float] | None, classes: int) -> None:
+    if isinstance(weighting, tuple) and len(weighting) != classes:
+        problem = f"has {len(weighting)} weights, but there are {classes} classes."
+        raise SettingError("", "class_weighting", problem)
+
+
+def chosen_weights(
+    weighting: WeightRule | Sequence[float] | None,
+    rarity_threshold: float,
+    names: Sequence[str],
+    count: Callable[[], Array],
+) -> torch.Tensor:
+    """float32 [classes], by the settings. `count` gives the sum of `class_totals`, for a rule."""
+    check_weight_count(weighting, len(names))
+    if not isinstance(weighting, str):
+        return torch.tensor(weighting or [1.0] * len(names))
+    totals = count()[:, : len(names)]
+    if absent := [name for name, n in zip(names, totals[0], strict=True) if not n]:
+        warn(f"These classes never occur in training, and get weight 0: {', '.join(absent)}.")
+    return torch.from_numpy(class_weights(weighting, totals, rarity_threshold))
 
 
 def class_weights(rule: WeightRule, totals: Array, rarity_threshold: float) -> Array:

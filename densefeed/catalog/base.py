@@ -39,6 +39,10 @@ class Catalog(ABC):
         """The split's samples before exclusions. `run` is the catalog that this is a part of."""
 
     @abstractmethod
+    def left_by_subset(self) -> list[Source]:
+        """The training samples that `subset` leaves, before exclusions."""
+
+    @abstractmethod
     def datasets(self) -> dict[str, Any]:
         """The `DatasetCatalog` of each dataset, by the name that prefixes its ids."""
 
@@ -130,7 +134,8 @@ class Catalog(ABC):
         unknown = {name for name in self.exclusions if not name.startswith(unused)}
         for split in self.splits:
             provider = self.provider(split)
-            for source in provider.own_sources(split, provider):
+            left = self.left_by_subset() if split == "train" else []
+            for source in (*provider.own_sources(split, provider), *left):
                 labels = map(source.label, source.index.ids())
                 unknown.difference_update(self.exclusion_name(label, split) for label in labels)
         if unknown:

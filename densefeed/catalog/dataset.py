@@ -7,8 +7,9 @@ from typing import Any, Self
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.listing import Listing
 from densefeed.catalog.splits import Split
+from densefeed.catalog.subsets import share_of
 from densefeed.errors import Naming, renamed, warn
-from densefeed.loading.pipeline import Pipeline, Source
+from densefeed.loading.pipeline import Pipeline, Sampling, Source
 from densefeed.storage.tree import Tree
 
 
@@ -19,26 +20,38 @@ class DatasetCatalog(Catalog):
     Attributes:
         pipeline: Gives the pipeline for its sources, once they are asked for.
         additions: Gives further sources to train on, from this catalog and the run's.
+        sampling: Chooses among its labelled training samples, in place of shuffling them.
     """
 
     listing: Listing
     pipeline: Callable[[], Pipeline[Any, Any]]
     additions: Callable[["DatasetCatalog", Catalog], list[Source]] | None = None
+    sampling: Sampling | None = None
 
     _split_explained = False
 
     def own_sources(self, split: Split, run: Catalog) -> list[Source]:
         listing = self.listing
         with Naming(listing.where):
-            if split != "test" and self.mode in ("train_with_val", "val"):
+            if split != "test":
                 self._explain_split()
-            index = listing.test if split == "test" else listing.division.part(split, self.mode)
+            if split == "train":
+                index, sampling = listing.training(self.mode)[0], self.sampling
+            else:
+                index = listing.test if split == "test" else listing.division.part(split, self.mode)
+                sampling = None
             pipeline = self.pipeline()
             series = pipeline.series(training=split == "train")
-            sources = [Source(index, pipeline, series=series, where=listing.where)]
+            sources = [
+                Source(index, pipeline, series=series, where=listing.where, sampling=sampling)
+            ]
             if split == "train" and self.additions and len(index):
                 sources += self.additions(self, run)
         return sources
+
+    def left_by_subset(self) -> list[Source]:
+        with Naming(where := self.listing.where):
+            return [Source(self.listing.training(self.mode)[1], self.pipeline(), where=where)]
 
     def datasets(self) -> dict[str, Any]:
         return {"": self}
@@ -47,15 +60,28 @@ class DatasetCatalog(Catalog):
         # RAFT and others score on all of a set that they don't train on and that has no split.
         listing = self.listing
         with Naming(listing.where):
-            if self.mode != "val" and listing.val_split is None and not listing.division.official:
+            chosen = listing.val_split is not None or listing.folds
+            if self.mode != "val" and not chosen and not listing.division.official:
                 return self.in_mode("val_notrain")
         return super().for_validation()
 
     def origin(self, split: Split) -> str:
+        listing, whole = self.listing, self._origin_of_whole(split)
+        if split != "train" or not listing.subset:
+            return whole
+        kept, left = map(len, listing.training(self.mode))
+        drawn = share_of(listing.subset) or isinstance(listing.subset, int)
+        seed = f", split_seed={listing.split_seed}" if drawn else ""
+        return f"{kept} of {kept + left} (subset={listing.subset}{seed}) from {whole}"
+
+    def _origin_of_whole(self, split: Split) -> str:
         listing = self.listing
         if split == "test":
             return "unlabelled"
         divided = self.mode not in ("train_noval", "val_notrain")
+        if divided and listing.folds:
+            fold = f"fold {listing.fold} (folds={listing.folds}, split_seed={listing.split_seed})"
+            return fold if split == "val" else f"all but {fold}"
         if divided and listing.division.official:
             return "the dataset's own split"
         if not divided or listing.val_split == 0:
@@ -86,9 +112,22 @@ class DatasetCatalog(Catalog):
         if self._split_explained or not len(division.index):
             return
         self._split_explained, folder = True, listing.store.root
-        if division.official and listing.val_split is not None:
-            warn(f"dataset.val_split is not used: {folder} has its own split.")
-        elif not division.official and division.held_out.any():
+        if self.mode not in ("train_with_val", "val"):
+            if listing.folds:
+                warn(f"dataset.folds is not used: mode={self.mode} takes all labelled samples.")
+        elif listing.folds:
+            if listing.val_split is not None:
+                warn("dataset.val_split is not used: dataset.folds divides the samples.")
+            if not division.index.in_split("").all():
+                warn(
+                    f"{folder} has its own split, but dataset.folds divides all its labelled"
+                    " samples anew. The scores cannot be compared with those on that split."
+                )
+        elif division.official:
+            for name in ("val_split", "scene_pattern"):
+                if getattr(listing, name) is not None:
+                    warn(f"dataset.{name} is not used: {folder} has its own split.")
+        elif division.held_out.any():
             split_list = listing.reader.split_list
             warn(
                 f"{folder} has no official split, so {division.held_out.sum()} of its"

@@ -2,10 +2,14 @@
 
 import functools
 import os
-from dataclasses import dataclass
+import re
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from densefeed.catalog.splits import Division, divide
+import numpy as np
+
+from densefeed.catalog.splits import Division, Mode, divide, divide_in_folds
+from densefeed.catalog.subsets import Subset, choose
 from densefeed.errors import ConfigError, DataError
 from densefeed.loading.index import Index
 from densefeed.reader import Reader, checked
@@ -26,6 +30,11 @@ class Listing:
     title: str
     where: str
     root_from: str
+    subset: Subset | None = None
+    folds: int | None = None
+    fold: int = 0
+    scene_pattern: str | None = None
+    _training: dict[bool, tuple[Index, Index]] = field(default_factory=dict, init=False, repr=False)
 
     @functools.cached_property
     def store(self) -> Store:
@@ -67,10 +76,36 @@ class Listing:
         tree = Tree(self.store)
         index = Index(tree, checked(self.reader.labelled_records(tree), self.reader.roles(), True))
         del tree  # its listings outweigh the index
-        return divide(index, self.val_split, self.split_seed)
+        pattern = self.scene_pattern or (self.folds and self.reader.fold_scenes)
+        scenes = (
+            [_scene(pattern, name) for name in index.ids()] if pattern else list(index.scenes())
+        )
+        if self.folds:
+            return divide_in_folds(index, scenes, self.folds, self.fold, self.split_seed)
+        return divide(index, scenes, self.val_split, self.split_seed)
+
+    def training(self, mode: Mode) -> tuple[Index, Index]:
+        """The mode's training records that the subset keeps, and those that it leaves."""
+        if (undivided := mode == "train_noval") not in self._training:
+            index = self.division.part("train", "train_noval" if undivided else "train_with_val")
+            kept = np.ones(len(index), bool)
+            if self.subset and len(index):
+                kept = choose(self.subset, index, self.division.index, self.split_seed)
+            self._training[undivided] = index.select(kept), index.select(~kept)
+        return self._training[undivided]
 
     @functools.cached_property
     def test(self) -> Index:
         tree = Tree(self.store)
         records = checked(self.reader.test_records(tree), self.reader.roles(), False)
         return Index(tree, (record._replace(split="test") for record in records))
+
+
+def _scene(pattern: str, sample_id: str) -> str:
+    """What the pattern's groups match in the id, or with no groups, what all of it matches."""
+    if not (found := re.search(pattern, sample_id)):
+        raise ConfigError(
+            f"dataset.scene_pattern is {pattern}, which does not match the id {sample_id}. It must"
+            " find the scene's name in every id, as (.*)_ does in drive3_0041."
+        )
+    return "/".join(found.groups("")) if found.groups() else found[0]

@@ -40,6 +40,10 @@ class MixtureCatalog(Catalog):
             ]
         return sources
 
+    def left_by_subset(self) -> list[Source]:
+        parts = self.parts.items()
+        return [dataclasses.replace(s, name=name) for name, p in parts for s in p.left_by_subset()]
+
     def datasets(self) -> dict[str, Any]:
         return dict(self.parts)
 

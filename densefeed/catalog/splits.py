@@ -3,11 +3,13 @@
 import hashlib
 import math
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
+from densefeed.errors import ConfigError, counted
 from densefeed.loading.index import Index
 from densefeed.samples import Array
 
@@ -46,22 +48,42 @@ class Division:
         return self.index.select(self.held_out if split == "val" else ~self.held_out)
 
 
-def divide(index: Index, share: float | None, seed: int) -> Division:
+def rank(seed: object, name: str) -> bytes:
+    """A place in a seeded order. By hash, so that names keep their order when others are added."""
+    return hashlib.blake2b(f"{seed}/{name}".encode(errors="replace"), digest_size=8).digest()
+
+
+def divide(index: Index, scenes: Sequence[str], share: float | None, seed: int) -> Division:
     """Follow the dataset's own lists if it has any; else hold out whole scenes, up to `share`."""
     if not index.in_split("").all():
         return Division(index, index.in_split("val"), official=True)
     share = DEFAULT_VAL_SPLIT if share is None else share
-    sizes = Counter(index.scenes())
+    sizes = Counter(scenes)
     wanted, chosen = math.ceil(round(share * len(index), 6)), set()  # 0.07 * 100 exceeds 7
-
-    # By hash, not by shuffling, so that a scene keeps its side when others are added.
-    def rank(scene: str) -> bytes:
-        return hashlib.blake2b(f"{seed}/{scene}".encode(errors="replace"), digest_size=8).digest()
-
-    for scene in sorted(sizes, key=rank)[:-1]:  # one scene always stays for training
+    for scene in sorted(sizes, key=lambda s: rank(seed, s))[:-1]:  # one always stays for training
         if wanted <= 0:
             break
         chosen.add(scene)
         wanted -= sizes[scene]
-    held_out = np.fromiter((scene in chosen for scene in index.scenes()), bool, len(index))
+    held_out = np.fromiter((scene in chosen for scene in scenes), bool, len(index))
     return Division(index, held_out, official=False, share=share)
+
+
+def divide_in_folds(
+    index: Index, scenes: Sequence[str], folds: int, fold: int, seed: int
+) -> Division:
+    """Hold out one of `folds` groups of whole scenes, whatever the dataset's own lists say."""
+    sizes = Counter(scenes)
+    if 0 < len(sizes) < folds:
+        raise ConfigError(
+            f"dataset.folds is {folds}, but {index.root} has {counted(len(sizes), 'scene')}, and a"
+            " scene stays in one fold. Use fewer folds."
+        )
+    loads, chosen = np.zeros(min(folds, len(sizes)), int), set()
+    # The largest go first, so that the small ones can even the folds out.
+    for scene in sorted(sizes, key=lambda s: (-sizes[s], rank(seed, s))):
+        loads[lightest := loads.argmin()] += sizes[scene]
+        if lightest == fold:
+            chosen.add(scene)
+    held_out = np.fromiter((scene in chosen for scene in scenes), bool, len(index))
+    return Division(index, held_out, official=False)

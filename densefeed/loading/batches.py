@@ -23,6 +23,7 @@ class BatchMaker:
     seed: int = 0
     views: int = 1
     model: Callable[[], Any] | None = None  # finds the live model, for `finish`
+    marks_labelled: bool = False  # whether batches have `is_labelled`
 
     def fill(self, key: Key, rows: Rows, slot: int) -> list[Any]:
         """Render the sample's views into the rows of the `slot`-th key."""
@@ -43,7 +44,7 @@ class BatchMaker:
             draws = None
             if key.epoch is not None:
                 draws = Draws(self.seed, key.epoch, key.position, view)
-                draws.sample_id = source.label(sample_id)
+                draws.sample_id, draws.wanted = source.label(sample_id), key.wanted
                 draws.partner = functools.partial(self._partner, source)
             plans.append(source.pipeline.draw(sample, draws))
             source.pipeline.render(plans[-1], rows[slot * self.views + view])
@@ -65,6 +66,7 @@ class BatchMaker:
     def _join(self, keys: Sequence[Key], rows: Rows) -> dict[str, Any]:
         keys = [key for key in keys for _ in range(self.views)]
         records = [self.sources[key.source].index[key.record] for key in keys]
+        labelled = [self.sources[key.source].labelled for key in keys]
         return {
             # First, because Lightning takes the batch size from the first tensor that it finds.
             "position": np.array([key.position for key in keys], np.int64),
@@ -72,6 +74,7 @@ class BatchMaker:
             "id": [self.sources[k.source].label(r.id) for k, r in zip(keys, records, strict=True)],
             "is_filler": np.array([key.filler for key in keys]),
             "is_test": np.array([record.split == "test" for record in records]),
+            **({"is_labelled": np.array(labelled)} if self.marks_labelled else {}),
             **self.sources[0].pipeline.collate(rows),
         }
 

@@ -14,6 +14,7 @@ from densefeed.loading import state
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache
 from densefeed.loading.consumer import Consumer
+from densefeed.loading.labelled_share import counts_in_rhythm, rhythm_of
 from densefeed.loading.loader import (
     AugmentedFeed,
     EvaluationFeed,
@@ -21,7 +22,7 @@ from densefeed.loading.loader import (
     TrainingFeed,
     TrainingLoader,
 )
-from densefeed.loading.order import Shard, TrainingOrder, pass_counts
+from densefeed.loading.order import Chooser, Rhythm, Shard, TrainingOrder, pass_counts
 from densefeed.loading.pipeline import Source
 from densefeed.loading.place import Place
 from densefeed.loading.workers import Workers, default_worker_count
@@ -71,6 +72,7 @@ class Loaders:
     worker_type: Literal["thread", "process"]
     prefetch_mb: float
     pin_memory: bool | None
+    labelled_share: float | None = None
 
     _seed_remarked = False
 
@@ -112,15 +114,37 @@ class Loaders:
         for source in sources:
             source.pipeline.prepare(source)
         model = self.host.guiding_model
-        return BatchMaker(sources, self.cache, self.seed, self.num_augments, model)
+        if self.labelled_share and not self._rhythm():
+            warn(
+                "labelled_share has no effect, since training does not have both labelled and"
+                " unlabelled samples. For segmentation, set unlabelled."
+            )
+        marks = bool(self.labelled_share) or any(source.kind == "rest" for source in sources)
+        return BatchMaker(sources, self.cache, self.seed, self.num_augments, model, marks)
 
     def order(self) -> TrainingOrder:
         sources = self.sources("train")
         sizes = [len(source.index) for source in sources]
         counts = pass_counts(sizes, [s.repeat for s in sources], [s.weight for s in sources])
-        return TrainingOrder(
-            sizes, counts, self.seed, self.shard(), self.steps_per_epoch, sources[0].series
-        )
+        if rhythm := self._rhythm():
+            counts = counts_in_rhythm(sources, rhythm)
+        epoch = (self.shard(), self.steps_per_epoch, sources[0].series)
+        return TrainingOrder(sizes, counts, self.seed, *epoch, rhythm, self._choosers)
+
+    def _rhythm(self) -> Rhythm | None:
+        sources = self.sources("train")
+        if not self.labelled_share or len({source.labelled for source in sources}) < 2:
+            return None
+        shard = self.shard()
+        each = shard.global_batch // (self.num_gpus or shard.world_size)
+        return rhythm_of(self.labelled_share, sources, each)
+
+    @functools.cached_property
+    def _choosers(self) -> list[Chooser | None]:
+        return [
+            s.sampling.chooser(s, self.cache, self.workers().count) if s.sampling else None
+            for s in self.sources("train")
+        ]
 
     def shard(self, evaluation: bool = False) -> Shard:
         ranks = self.consumer().ranks()
@@ -187,6 +211,7 @@ class Loaders:
         data = {split: _describe(self.sources(split)) for split in self.splits}
         sizes = f"batch {self.shard().global_batch}, {self.eval_batch_size} in validation"
         epoch = f"num_augments {self.num_augments}, steps_per_epoch {self.steps_per_epoch}"
+        epoch += f", labelled_share {self.labelled_share}" * bool(self.labelled_share)
         task = self.host.describe_steps() | self.host.conventions()
         return f"seed {self.seed}, {sizes}, {epoch}, {data}, {task}"
 
@@ -201,12 +226,15 @@ class Loaders:
 
     @functools.cached_property
     def _training_data(self) -> str:
-        return _describe(self.sources("train"))
+        rhythm = self._rhythm()
+        share = f", labelled_share {rhythm.labelled}/{rhythm.period}" if rhythm else ""
+        return _describe(self.sources("train")) + share
 
 
 def _describe(sources: Sequence[Source]) -> str:
     return " + ".join(
         f"{len(s.index)} samples {s.index.digest()} x{s.weight or s.repeat:g}"
         + (f" in {s.series}" if s.series else "")
+        + (f" by {s.sampling}" if s.sampling else "")
         for s in sources
     )

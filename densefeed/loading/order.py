@@ -2,9 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,19 @@ class Key(NamedTuple):
     epoch: int | None = None  # None outside training, where nothing is random
     filler: bool = False
     step: int = 0
+    wanted: tuple[int, int] | None = None  # a class, and the pixels of it that a crop should exceed
+
+
+Chooser: TypeAlias = Callable[[np.random.Generator, int], Array]
+"""Draws so many samples: int64 [N,3], each a record and then its key's `wanted`."""
+
+
+class Rhythm(NamedTuple):
+    """The first `labelled` of every `period` positions go to the sources `marked` as labelled."""
+
+    labelled: int
+    period: int
+    marked: Sequence[bool]
 
 
 @dataclass(frozen=True)
@@ -59,7 +72,8 @@ class TrainingOrder:
     """An endless stream of shuffled passes, cut into epochs.
 
     A pass holds `counts[i]` samples of source i. Each source deals from its own shuffled deck,
-    and reshuffles only when the deck is used up, so no sample is favoured.
+    and reshuffles only when the deck is used up, so no sample is favoured; or else its chooser
+    draws them. With a `rhythm`, the counts must fill whole periods.
     """
 
     def __init__(
@@ -70,7 +84,10 @@ class TrainingOrder:
         shard: Shard,
         steps_per_epoch: int | None = None,
         series: Series | None = None,
+        rhythm: Rhythm | None = None,
+        choosers: Sequence[Chooser | None] = (),
     ) -> None:
+        self._rhythm, self._choosers = rhythm, dict(enumerate(choosers))
         # A record's steps are one card of the deck if they stay together, and else one card each.
         series = series or Series()
         self._run = series.length if series.contiguous else 1
@@ -92,8 +109,10 @@ class TrainingOrder:
         if latest is None or latest[0] != number:
             latest = self._latest = (number, *self._shuffled_pass(number))
         place, step = divmod(offset, self._run)
-        record, card = divmod(int(latest[2][place]), self._cards)
-        return Key(int(latest[1][place]), record, position, epoch, step=step + card)
+        dealt, label, pixels = latest[2][place].tolist()
+        record, card = divmod(dealt, self._cards)
+        wanted = (label, pixels) if label >= 0 else None
+        return Key(int(latest[1][place]), record, position, epoch, step=step + card, wanted=wanted)
 
     def batches(self, epoch: int, consumed: int = 0) -> Iterator[list[Key]]:
         size = self.shard.batch_size
@@ -104,13 +123,22 @@ class TrainingOrder:
     def _shuffled_pass(self, number: int) -> tuple[Array, Array]:
         records = []
         for source, (size, count) in enumerate(zip(self._sizes, self._counts, strict=True)):
-            if count:
+            if chooser := self._choosers.get(source):
+                records.append(
+                    chooser(np.random.default_rng([2, source, number, self._seed]), count)
+                )
+            elif count:
                 first_deck, dealt = divmod(number * count, size)
                 decks = range(first_deck, first_deck + math.ceil((dealt + count) / size))
                 cards = np.concatenate([self._permutation(size, 1, source, d) for d in decks])
-                records.append(cards[dealt : dealt + count])
+                unwanted = np.full((count, 2), -1)
+                records.append(np.column_stack([cards[dealt : dealt + count], unwanted]))
         order = self._permutation(sum(self._counts), 0, 0, number)
         sources = np.repeat(np.arange(len(self._sizes)), self._counts)
+        if rhythm := self._rhythm:
+            slots = np.arange(len(order)) % rhythm.period < rhythm.labelled
+            labelled = np.array(rhythm.marked)[sources[order]]
+            order[slots], order[~slots] = order[labelled], order[~labelled]
         return sources[order], np.concatenate(records)[order]
 
     def _permutation(self, length: int, *stream: int) -> Array:

@@ -4,13 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 from densefeed.errors import ConfigError, Naming
 from densefeed.loading.cache import Cache
 from densefeed.loading.files import Files, Roles
 from densefeed.loading.index import Index
-from densefeed.loading.order import Key, Series
+from densefeed.loading.order import Chooser, Key, Series
 from densefeed.loading.rows import Row, Rows
 from densefeed.samples import Array, Batch, Draws, Record
 
@@ -85,6 +85,12 @@ class Pipeline(ABC, Generic[S, P]):
         raise ConfigError(f"{type(self).__name__} has no save, so it writes no predictions.")
 
 
+class Sampling(Protocol):
+    """A way to choose a source's training samples. Its repr stands in checkpoints."""
+
+    def chooser(self, source: "Source", cache: Cache, workers: int) -> Chooser: ...
+
+
 @dataclass(frozen=True)
 class Source:
     """One dataset's samples in one split, and how they are processed.
@@ -95,6 +101,8 @@ class Source:
         weight: Its share of a training pass, in place of `repeat`.
         series: The items that each record gives, where they depend on the model.
         where: What the command line calls its dataset.
+        kind: "rest" is unlabelled too: it is what a subset left.
+        sampling: Chooses its training samples, in place of shuffling them.
     """
 
     index: Index
@@ -104,6 +112,12 @@ class Source:
     weight: float | None = None
     series: Series | None = None
     where: str = "dataset"
+    kind: Literal["labelled", "unlabelled", "rest"] = "labelled"
+    sampling: Sampling | None = None
+
+    @property
+    def labelled(self) -> bool:
+        return self.kind == "labelled"
 
     @property
     def size(self) -> int:

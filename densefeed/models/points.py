@@ -18,6 +18,7 @@ class PointProbe(Probe):
     task = "lidar"
     metric_name = "val/miou"
     default_lr = 1.5e-2
+    weights: Tensor | None
 
     def __init__(self, dm: Any, lr: float | None = None) -> None:
         super().__init__(dm, lr)
@@ -27,6 +28,8 @@ class PointProbe(Probe):
                 " model=pillars."
             )
         self.classes, self.map = len(dm.point_class_names), PillarMap(dm)
+        weights = dm.class_weights.clone() if dm.class_weighting else None
+        self.register_buffer("weights", weights, persistent=False)
         self.context = nn.Conv2d(32, 16, 1)
         self.head = nn.Linear(16, self.classes)
 
@@ -42,7 +45,7 @@ class PointProbe(Probe):
         logits, labels = self(batch["points"], len(batch["id"])).float(), batch["point_labels"]
         # Most points are road, and without weights a short run never finds the rare classes.
         counts = torch.bincount(labels, minlength=self.classes)[: self.classes]
-        weights = (counts + 100.0) ** -0.5
+        weights = (counts + 100.0) ** -0.5 if self.weights is None else self.weights.float()
         total = functional.cross_entropy(
             logits, labels, weights, ignore_index=IGNORE, reduction="sum"
         )
