@@ -4,6 +4,7 @@ defaults:
   - experiment: none
   - command: inspect
   - model: auto
+  - inference: none
   - trainer: default
   - logger: csv
   - override hydra/job_logging: none

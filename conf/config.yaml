@@ -9,6 +9,7 @@ defaults:
   - crop: none
   - aug: none
   - pad: none
+  - corrupt: none
   - normalize: unit
   - curtain: none
   - voxels: none

@@ -22,10 +22,12 @@ from densefeed.loading.derived import cache_folder
 from densefeed.loading.disk_cache import DiskCache
 from densefeed.loading.loader import Loader, TrainingLoader
 from densefeed.loading.loaders import Loaders
+from densefeed.loading.pipeline import Source
 from densefeed.loading.place import Place
 from densefeed.samples import Batch
 from densefeed.settings import Count, Expect, Location, Natural, Positive, check_fields
 from densefeed.storage.store import Store
+from densefeed.transforms.corruption import Corruption
 from densefeed.transforms.step import Steps
 
 _DEFAULT_CACHE_GB = {"memory": 8.0, "disk": 100.0}
@@ -58,6 +60,7 @@ class DataModule(TrainerHooks):
     cache_dir: Location | None = None
     cache_max_gb: Positive | None = None
     prediction_dir: Location | None = None
+    corrupt: Corruption | None = None
     labelled_share: _Share | None = None
 
     task: ClassVar[str]
@@ -85,7 +88,7 @@ class DataModule(TrainerHooks):
         try:
             if name.startswith("cache"):
                 vars(self).pop("_cache", None)
-            if name in RUN_SETTINGS and name != "mode":
+            if name in RUN_SETTINGS and name not in ("mode", "corrupt"):
                 vars(self).pop("loaders", None)
                 check_fields(self)
             else:
@@ -112,6 +115,13 @@ class DataModule(TrainerHooks):
     def check_settings(self) -> None:
         """Refuse settings that do not fit. It runs after each change, and must change none."""
         check_fields(self)
+        if self.corrupt:
+            self.corrupt.check_task(self.task)
+            if "val" not in self.splits:
+                raise ConfigError(
+                    f"corrupt changes validation images, and mode={self.mode} has none. Use"
+                    " corrupt=none, or mode=val."
+                )
         other = self.val_dataset
         if other is not None and getattr(other, "task", None) != self.task:
             raise ConfigError(
@@ -185,7 +195,7 @@ class DataModule(TrainerHooks):
     def loaders(self) -> Loaders:
         names = set(RUN_SETTINGS) & Loaders.__dataclass_fields__.keys() - {"cache"}
         return Loaders(
-            sources=self.catalog.sources,
+            sources=self._loaded_sources,
             splits=self.splits,
             host=self,
             consumer=self._consumer,
@@ -193,6 +203,12 @@ class DataModule(TrainerHooks):
             cache=self._cache,
             **{name: getattr(self, name) for name in names},
         )
+
+    def _loaded_sources(self, split: Split) -> list[Source]:
+        sources = self.catalog.sources(split)
+        if split == "val" and self.corrupt:
+            return [dataclasses.replace(source, alter=self.corrupt) for source in sources]
+        return sources
 
     @functools.cached_property
     def _cache(self) -> Cache:

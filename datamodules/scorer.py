@@ -13,6 +13,8 @@ class Scorer(ABC):
     """One kind of prediction, on its way to `Scores.update(id, prediction, **truth)`."""
 
     label_role: ClassVar[str]
+    label_endings: ClassVar[tuple[str, ...]] = ("",)
+    """Those of the label files that hold this kind."""
 
     @abstractmethod
     def new_scores(self) -> Scores: ...
@@ -38,6 +40,14 @@ class Scorer(ABC):
         self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
     ) -> Any:
         """The prediction as `update` takes it. `ours` says that it lies in the first layout."""
+
+    def check_size(self, prediction: Any, truth: dict[str, Any]) -> None:  # noqa: B027
+        """A benchmark takes a file only at its label's size, though the metrics take coarser."""
+
+
+def require_shape(found: tuple[int, ...], wanted: tuple[int, ...]) -> None:
+    if found != wanted:
+        raise ConfigError(f"It is {list(found)}, but must be {list(wanted)}, as they are.")
 
 
 def cut_off(record: Record) -> ConfigError:

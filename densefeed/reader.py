@@ -22,6 +22,8 @@ class Reader:
     markers: ClassVar[tuple[str, ...]] = ()
     """Paths, any of which shows that a folder is this dataset's. The last part may hold `*`.
     With none, `root` is taken as it is."""
+    label_markers: ClassVar[tuple[str, ...]] = ()
+    """Likewise for a folder with only its labels, which is enough to score predictions."""
     folder_name: ClassVar[str] = ""
     """What the folder is usually called, to choose among several that fit."""
     split_list: ClassVar[str] = ""

@@ -2,6 +2,7 @@
 
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.color import ColorJitter, PhotometricDistortion, RandomErase
+from densefeed.transforms.corruption import Corruption
 from densefeed.transforms.crop import CenterCrop, RandomCrop
 from densefeed.transforms.degrade import (
     RandomBlur,
@@ -33,6 +34,7 @@ __all__ = [
     "CenterCrop",
     "ClassMix",
     "ColorJitter",
+    "Corruption",
     "CutMix",
     "EditPixels",
     "FitCanvas",

@@ -18,6 +18,7 @@ class FlyingChairsReader(FlowReader):
     """`data/NNNNN_{img1.ppm,img2.ppm,flow.flo}`, with the split file in the folder or beside it."""
 
     markers: ClassVar[tuple[str, ...]] = ("data/*_img1.ppm", "*_img1.ppm")
+    label_markers: ClassVar[tuple[str, ...]] = ("data/*_flow.flo", "*_flow.flo")
     folder_name: ClassVar[str] = "FlyingChairs_release"
     split_list: ClassVar[str] = f"{' or '.join(_SPLIT_FILES)}, a separate download, to that folder"
 

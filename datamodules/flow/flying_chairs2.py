@@ -18,6 +18,7 @@ class FlyingChairs2Reader(FlowReader):
     direction: str
 
     markers: ClassVar[tuple[str, ...]] = ("train/*-img_0.png", "val/*-img_0.png")
+    label_markers: ClassVar[tuple[str, ...]] = ("train/*-flow_??.flo", "val/*-flow_??.flo")
     fold_scenes: ClassVar[str] = "(.*)_"  # both directions of a pair
     folder_name: ClassVar[str] = "FlyingChairs2"
 

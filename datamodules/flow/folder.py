@@ -37,6 +37,11 @@ class FlowFolderReader(FlowReader):
             return files.read_with("flow", decode_png_flow, self.png_encoding)
         return files.read("flow")
 
+    def decode_saved(self, data: bytes, path: str) -> Array:
+        if path.lower().endswith(".png"):
+            return decode_png_flow(data, path, self.png_encoding)
+        return super().decode_saved(data, path)
+
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         has_val, pngs = tree.holds("val"), set()
         for record in _records(tree):

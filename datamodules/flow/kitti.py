@@ -16,6 +16,7 @@ class KittiFlowReader(FlowReader):
 
     flow_type: str
 
+    label_markers: ClassVar[tuple[str, ...]] = ("training/flow_occ", "training/flow_noc")
     frame_folder: ClassVar[str]
     submission_folder: ClassVar[str]
     id_skip: int = 2

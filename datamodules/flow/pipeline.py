@@ -14,6 +14,7 @@ from densefeed.errors import ConfigError
 from densefeed.formats.flow import write_flow
 from densefeed.loading.files import Files
 from densefeed.loading.rows import Row
+from densefeed.metrics.grids import enlarged_flow
 from densefeed.samples import Array, Batch, FlowSample, Record, read_only
 from densefeed.transforms.render import picture_spans, warp_flow, warp_mask
 from densefeed.transforms.view import View
@@ -62,11 +63,13 @@ class FlowPipeline(ImagePipeline):
     def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Array:
         """float32 [h,w,2] in the source's pixels, NaN where the batch did not show them."""
         expected = (2, *batch["padding"].shape[-2:])
-        predicted = torch.as_tensor(prediction).detach().float().cpu().numpy()
+        given = torch.as_tensor(prediction).detach().float()
+        predicted = enlarged_flow(given, expected[1:]).cpu().numpy()
         if predicted.shape != expected:
             raise ConfigError(
                 f"The prediction for {files.record.id} has shape {list(predicted.shape)}, but must"
-                f" be {list(expected)}: u and v on the batch's own grid, padding included."
+                f" be {list(expected)}: u and v on the batch's own grid or a coarser one, padding"
+                " included."
             )
         box, (first, second), size = unpadded(batch, row)
         # Going back is the same resampling, with the batch's grid as the source.

@@ -62,6 +62,10 @@ class FlowReader(Reader):
         """By role, the files that break a score down. Each is used if its folder is there."""
         return {}
 
+    def decode_saved(self, data: bytes, path: str) -> Array:
+        """A saved prediction, in any format of flow."""
+        return decode_flow(data, path)
+
     def prediction_name(self, record: Record) -> str:
         """A prediction's file, below the folder of its side."""
         return f"{record.id}.flo"

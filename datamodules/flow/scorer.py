@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from densefeed.datamodules.flow.pipeline import FlowPipeline
-from densefeed.datamodules.scorer import Scorer
-from densefeed.formats.flow import decode_flow
+from densefeed.datamodules.scorer import Scorer, require_shape
 from densefeed.formats.images import decode_binary_mask
 from densefeed.loading.files import Files
 from densefeed.metrics import FlowScores
@@ -55,6 +54,10 @@ class FlowScorer(Scorer):
     def from_file(
         self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
     ) -> Array:
-        flow: Array = np.moveaxis(decode_flow(data, path), 2, 0)
+        flow: Array = np.moveaxis(self.pipeline.reader.decode_saved(data, path), 2, 0)
         doubled = truth["four_truths"] and flow.shape == truth["flow"].shape
         return flow[:, ::2, ::2] if doubled else flow
+
+    def check_size(self, prediction: Array, truth: dict[str, Any]) -> None:
+        side = 1 + truth["four_truths"]
+        require_shape(prediction.shape[1:], truth["flow"][0, ::side, ::side].shape)

@@ -21,6 +21,7 @@ class SintelReader(FlowReader):
         *("training/clean", "training/final"),
         *("test/clean", "test/final"),
     )
+    label_markers: ClassVar[tuple[str, ...]] = ("training/flow",)
     folder_name: ClassVar[str] = "MPI-Sintel"
 
     def has_occlusions(self) -> bool:

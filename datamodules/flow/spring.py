@@ -22,6 +22,7 @@ class SpringReader(FlowReader):
     direction: str
 
     markers: ClassVar[tuple[str, ...]] = ("train/*/frame_*", "test/*/frame_*")
+    label_markers: ClassVar[tuple[str, ...]] = ("train/*/flow_*",)
     folder_name: ClassVar[str] = "spring"
     four_truths: ClassVar[bool] = True
 

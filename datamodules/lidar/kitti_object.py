@@ -34,6 +34,7 @@ class KittiObjectReader(LidarReader):
     road_planes: bool
 
     markers: ClassVar[tuple[str, ...]] = ("training/velodyne", "testing/velodyne")
+    label_markers: ClassVar[tuple[str, ...]] = ("training/label_2",)
     folder_name: ClassVar[str] = "KITTI"
     kitti_labels: ClassVar[bool] = True
 

@@ -76,6 +76,7 @@ class PointScorer(Scorer):
     from_boxes: bool
 
     label_role = "labels"
+    label_endings = (".label",)
 
     def new_scores(self) -> Scores:
         return SegmentationScores(("background",) * self.from_boxes + self.pipeline.class_names)

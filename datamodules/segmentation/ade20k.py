@@ -44,6 +44,7 @@ class Ade20kReader(SegmentationReader):
     """`{images,annotations}/{training,validation}/`, with `release_test/` beside or in it."""
 
     markers: ClassVar[tuple[str, ...]] = ("images/*/ADE_*.jpg",)
+    label_markers: ClassVar[tuple[str, ...]] = ("annotations/*/ADE_*.png",)
     folder_name: ClassVar[str] = "ADEChallengeData2016"
     submission_name: ClassVar[str] = "{id}.png"
 

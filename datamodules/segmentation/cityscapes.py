@@ -45,6 +45,7 @@ class CityscapesReader(SegmentationReader):
     """`leftImg8bit/<split>/<city>/`, and the `_labelIds.png` masks of `gtFine/`."""
 
     markers: ClassVar[tuple[str, ...]] = ("leftImg8bit",)
+    label_markers: ClassVar[tuple[str, ...]] = _MASK_FOLDERS
     submission_name: ClassVar[str] = "{id}_pred_labelIds.png"
 
     def mask_classes(self) -> Classes:

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from densefeed.datamodules.image_pipeline import unpadded
 from densefeed.errors import ConfigError
+from densefeed.metrics.grids import enlarged
 from densefeed.samples import IGNORE, Array, Batch, read_only
 from densefeed.transforms.affine import Affine, shift
 from densefeed.transforms.render import picture_spans, warp_mask
@@ -28,7 +29,7 @@ def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> 
     """uint8 [h,w] of classes from 0, and `IGNORE` for the part of the source that was cut off.
 
     `prediction` is classes [H,W] or scores [classes,H,W], of the size of the batch's images or of
-    its labels. Classes take the nearest value. Scores are resized bilinearly before the choice.
+    its labels, or coarser. Classes take the nearest value. Scores are resized bilinearly first.
     """
     values = _checked(torch.as_tensor(prediction).detach(), batch, row, grid)
     box, (to_box,), size = unpadded(batch, row)
@@ -62,10 +63,12 @@ def _checked(values: torch.Tensor, batch: Batch, row: int, grid: LabelGrid) -> t
     size, label_size = batch["padding"].shape[-2:], batch["label"].shape[-2:]
     start, last = f"The prediction for {batch['id'][row]}", grid.first + grid.classes - 1
     scores = values.ndim == 3 and len(values) in (grid.classes, last + 1)
+    if (scores or values.ndim == 2) and values.shape[-2:] != label_size:
+        values = enlarged(values, size)
     if not (scores or values.ndim == 2) or values.shape[-2:] not in (size, label_size):
         raise ConfigError(
             f"{start} has shape {list(values.shape)}, but must be classes {list(size)} or scores"
-            f" {[grid.classes, *size]}, padding included."
+            f" {[grid.classes, *size]}, or a whole number of times coarser, padding included."
         )
     if scores:
         if values.isnan().any():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from densefeed.datamodules.scorer import Scorer, cut_off
+from densefeed.datamodules.scorer import Scorer, cut_off, require_shape
 from densefeed.datamodules.segmentation.classes import Classes
 from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.errors import DataError
@@ -49,6 +49,9 @@ class MaskScorer(Scorer):
         if files.path("label").lower().endswith(".mat") and path.lower().endswith(".png"):
             role = SegmentationReader().roles()["label"]
         return role.decode(data, path, self.classes, *role.arguments)
+
+    def check_size(self, prediction: Array, truth: dict[str, Any]) -> None:
+        require_shape(prediction.shape, truth["label"].shape)
 
     def _has_our_colors(self, data: bytes) -> bool:
         with suppress(DataError):  # not a picture

@@ -27,6 +27,7 @@ class SiftFlowReader(SegmentationReader):
     labels: str
 
     markers: ClassVar[tuple[str, ...]] = (f"Images/{_SCENES}",)
+    label_markers: ClassVar[tuple[str, ...]] = (f"SemanticLabels/{_SCENES}", f"GeoLabels/{_SCENES}")
 
     def mask_classes(self) -> Classes:
         names = _NAMES[self.labels].split()

@@ -30,6 +30,7 @@ class Listing:
     title: str
     where: str
     root_from: str
+    labels_suffice: bool = False
     subset: Subset | None = None
     folds: int | None = None
     fold: int = 0
@@ -56,6 +57,8 @@ class Listing:
                 f"{where}, which is not a folder. Set {setting} to {self.title}'s folder."
             )
         found = find_folders(start, markers) if markers else [start]
+        if self.labels_suffice and not found:
+            found = find_folders(start, self.reader.label_markers)
         found = [s for s in found if Path(s.root).name == self.reader.folder_name] or found
         if not found:
             raise DataError(

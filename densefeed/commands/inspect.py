@@ -109,7 +109,7 @@ class Inspect(Command):
             positions = range(min(self.samples, order.epoch_length))
             keys = [order.key(self.epoch, position) for position in positions]
         else:
-            maker = dm.loaders.maker(dm.catalog.sources(split))
+            maker = dm.loaders.maker(dm.loaders.sources(split))
             keys = [
                 Key(source, record, record) for source, record in _spread(dm, split, self.samples)
             ]

@@ -54,6 +54,7 @@ class Job:
 class Command:
     saves_on_sigterm: ClassVar[bool] = False
     logs: ClassVar[bool] = False
+    runs_model: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -102,6 +103,9 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
             logger = hydra.runtime.choices.get("logger", "csv")
             if logger != "csv" and not getattr(command, "logs", False):
                 warn(f"logger={logger} has no effect: only fit and validate log.")
+            views = settings.get("inference", {}).values()
+            if any(views) and not getattr(command, "runs_model", False):
+                warn("inference has no effect: only fit, validate and predict run a model.")
             saves = getattr(command, "saves_on_sigterm", False)
             with nullcontext() if saves else sigterm.handled(sigterm.interrupt):
                 command.run(Job(build(**settings), settings, folder, summary, resumes, closing))

@@ -15,10 +15,10 @@ from densefeed.errors import ConfigError, suggest, warn
 from densefeed.loading.cache import Cache
 from densefeed.models.probe import Probe
 
-_HEADLINE = re.compile(r"/(miou|epe|fl_all|unofficial_bev_ap|ap_r40/3d/\w+/moderate)$")
+HEADLINE = re.compile(r"(^|/)(miou|epe|fl_all|unofficial_bev_ap|ap_r40/3d/\w+/moderate)$")
 
 
-def source_scoring(job: Job, model: Any, wanted: bool | None) -> list[SourceScores]:
+def source_scoring(job: Job, model: Any, wanted: bool | None) -> list[Any]:
     """The callback for scores at the source. Unless `wanted` is set, it is used where it can be."""
     if wanted is None and "val" in job.dm.splits and has_predict_step(model):
         known = all(map(scorers_of, job.dm.catalog.sources("val")))
@@ -30,7 +30,7 @@ def record_scores(job: Job, model: Any, trainer: Any) -> None:
     logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
     job.summary["metrics"] = logged
     if logged and is_first_rank():
-        shown = [n for n in logged if not n.startswith(PREFIX) or _HEADLINE.search(n)]
+        shown = [n for n in logged if not n.startswith(PREFIX) or HEADLINE.search(n)]
         show_table("Logged at the end", ("name", "value"), [(n, f"{logged[n]:.4f}") for n in shown])
         if len(shown) < len(logged):
             say(f"{SUMMARY} has {len(logged) - len(shown)} more figures.")

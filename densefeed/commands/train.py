@@ -15,8 +15,9 @@ from densefeed.commands.loggers import log_start
 from densefeed.commands.ranks import RankTerminated, launch
 from densefeed.commands.scores import record_scores, source_scoring
 from densefeed.commands.terminal import say
+from densefeed.commands.views import view_callbacks
 from densefeed.datamodules import PredictionWriter
-from densefeed.errors import ConfigError, warn
+from densefeed.errors import ConfigError, DataError, warn
 from densefeed.reports.curves import carry_over_logs, read_curves
 from densefeed.settings import Count
 from densefeed.study.records import RECORD
@@ -29,6 +30,7 @@ class Fit(Command):
     checkpoint_every: Count | None = None
     source_scores: bool | None = None
     saves_on_sigterm: ClassVar[bool] = True
+    runs_model: ClassVar[bool] = True
     logs: ClassVar[bool] = True
 
     def run(self, job: Job) -> None:
@@ -41,7 +43,7 @@ class Fit(Command):
         checkpoint = _checkpoint_to_write(job, resumed)
         model = assembly.make_model(job)
         callbacks = [KeepGenerators(job.dm.seed), assembly.ValidateAtLastStep()]
-        callbacks += source_scoring(job, model, self.source_scores)
+        callbacks += view_callbacks(job) + source_scoring(job, model, self.source_scores)
         trainer = assembly.make_trainer(job, model, callbacks, logs=True)
         saver = Checkpointer(checkpoint, self.checkpoint_every)
         trainer.callbacks.append(saver)  # last, and whatever enable_checkpointing says
@@ -114,15 +116,26 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
 
 
+def _do_without_training_data(job: Job) -> None:
+    """A download may have only its validation part."""
+    if job.dm.splits == ("train", "val"):
+        try:
+            job.dm.catalog.sources("train")
+        except DataError:
+            job.dm.mode = "val"
+
+
 @dataclass
 class Validate(Command):
     source_scores: bool | None = None
+    runs_model: ClassVar[bool] = True
     logs: ClassVar[bool] = True
 
     def run(self, job: Job) -> None:
         job.dm.catalog.sources("val")
+        _do_without_training_data(job)
         model = assembly.make_model(job, trained=True)
-        callbacks = source_scoring(job, model, self.source_scores)
+        callbacks = view_callbacks(job) + source_scoring(job, model, self.source_scores)
         trainer = assembly.make_trainer(job, model, callbacks, logs=True)
         log_start(job, trainer)
         launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
@@ -134,13 +147,15 @@ class Predict(Command):
     """Writes predictions for the validation data, or with `mode=test` for the test set."""
 
     submission: bool = False
+    runs_model: ClassVar[bool] = True
 
     def run(self, job: Job) -> None:
         folder = Path(job.dm.prediction_dir or job.folder / "predictions").expanduser()
         job.dm.catalog.sources("val" if "val" in job.dm.splits else "test")
+        _do_without_training_data(job)
         model = assembly.make_model(job, trained=True)
         writer = PredictionWriter(folder, submission=self.submission)
-        trainer = assembly.make_trainer(job, model, [writer])
+        trainer = assembly.make_trainer(job, model, [*view_callbacks(job), writer])
         launch(trainer, "predict", model, datamodule=job.dm, return_predictions=False)
         job.summary["predictions"] = str(folder)
         say(f"Predictions are in {folder}")

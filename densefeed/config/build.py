@@ -16,7 +16,7 @@ from densefeed.errors import ConfigError, suggest
 from densefeed.settings import SettingError
 
 _NOT_FOR_DATA = (
-    *("recipe", "command", "model", "trainer", "logger"),
+    *("recipe", "command", "model", "trainer", "logger", "inference"),
     *("ckpt_path", "init_from", "metric"),
 )
 _FOR_REPORTS = ("baseline", "better")
@@ -45,6 +45,7 @@ def build(**config: Any) -> DataModule:
     config |= {"mode": config["mode"]["name"], "cache": cache["name"]}
     config |= {"cache_dir": cache["dir"], "cache_max_gb": cache["max_gb"]}
     config["without"] = step_names(config.get("without"))
+    config["corrupt"] = build_object(config.get("corrupt", {}), (), "corrupt")
     groups = {key: node for key, node in config.items() if isinstance(node, dict)}
     values = {key: v for key, v in config.items() if key not in groups and v is not None}
     if val_dataset.get("_target_"):

@@ -1,7 +1,7 @@
 """What a task supplies to the loader."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, Protocol, TypeVar
@@ -103,6 +103,7 @@ class Source:
         where: What the command line calls its dataset.
         kind: "rest" is unlabelled too: it is what a subset left.
         sampling: Chooses its training samples, in place of shuffling them.
+        alter: Changes each sample as it is read, given its record's id.
     """
 
     index: Index
@@ -114,6 +115,7 @@ class Source:
     where: str = "dataset"
     kind: Literal["labelled", "unlabelled", "rest"] = "labelled"
     sampling: Sampling | None = None
+    alter: Callable[[Any, str], Any] | None = None
 
     @property
     def labelled(self) -> bool:
@@ -128,7 +130,8 @@ class Source:
         return Files(record, self.pipeline.roles, self.index.store, cache)
 
     def read(self, record: Record, cache: Cache) -> Any:
-        return self.pipeline.read(self.files(record, cache))
+        sample = self.pipeline.read(self.files(record, cache))
+        return self.alter(sample, record.id) if self.alter else sample
 
     def naming(self, sample_id: str) -> Naming:
         """A context whose errors name the sample, and this dataset's settings."""

@@ -7,6 +7,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from densefeed.errors import ConfigError
+from densefeed.metrics.grids import enlarged_flow
 from densefeed.samples import Array
 
 # Sums are whole numbers of this unit, so that they do not depend on how samples are sharded.
@@ -42,6 +43,7 @@ class _PixelMean(Metric):
         return (values / _UNIT).round().long().sum(), valid.sum()
 
     def update(self, prediction: Tensor, flow: Tensor, valid: Tensor) -> None:
+        prediction = enlarged_flow(prediction, flow.shape[2:])
         if valid.ndim != 3 or not prediction.shape == flow.shape == (
             len(valid),
             2,

@@ -3,10 +3,12 @@
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from densefeed.errors import ConfigError
 from densefeed.metrics.flow import is_outlier
+from densefeed.metrics.grids import enlarged_flow, is_coarser
 from densefeed.metrics.scores import Scores, ratio, shown
 from densefeed.samples import UNKNOWN_FLOW, Array
 
@@ -47,6 +49,8 @@ class FlowScores(Scores):
         `four_truths`, `flow` is [2,2H,2W] as Spring stores it, and the nearest of four counts.
         """
         guess, truth, side = _array(prediction), _array(flow), 1 + four_truths
+        if is_coarser(guess.shape[1:], full := [length // side for length in truth.shape[1:]]):
+            guess = enlarged_flow(torch.tensor(guess), full).numpy()
         given = {"valid": valid, "occluded": occluded, "foreground": foreground}
         masks = {name: _array(mask) != 0 for name, mask in given.items() if mask is not None}
         size = guess.shape[1:]

@@ -7,6 +7,7 @@ from torch import Tensor
 from torchmetrics.classification import MulticlassJaccardIndex
 
 from densefeed.errors import ConfigError
+from densefeed.metrics.grids import enlarged
 from densefeed.samples import IGNORE
 
 
@@ -34,6 +35,8 @@ def count_confusion(
     With `abstaining`, a prediction may be `ignored` too, and one more column counts those.
     """
     shape, columns = list(preds.shape), count + abstaining
+    if target.ndim == 3 and preds.is_floating_point() == (preds.ndim == 4):
+        preds = enlarged(preds, target.shape[1:])
     if preds.ndim == target.ndim + 1 and preds.shape[1:2] == (count,):
         preds = preds.max(1).indices
     if preds.shape != target.shape or preds.is_floating_point():

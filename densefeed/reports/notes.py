@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from densefeed.errors import counted
 from densefeed.reports.comparison import CANNOT_TELL, NOT_COMPARED, UNCLEAR
 from densefeed.reports.results import Results
+from densefeed.reports.robustness import robustness
 
 _MOST_NAMED = 4
 
@@ -19,6 +20,7 @@ def method(results: Results) -> list[str]:
         else f"It is unknown which way {name} points. Say so with better=higher or better=lower."
         for name in results.headline_metrics
     ]
+    lines += robustness(results)
     if not (tested := sum(row.p is not None for row in results.answer)):
         return lines
     folds = any(variant.has_folds for variant in results.variants)

@@ -177,7 +177,7 @@ def test_predictions_of_the_wrong_form_are_explained(tmp_path):
     batch = first(dm.val_dataloader())
     flow = batch["flow"]
     wrong = [
-        (flow[:, :, ::2, ::2], r"has shape \[2, 24, 40\], but must be \[2, 48, 80\]"),
+        (flow[:, :, ::2, ::4], r"has shape \[2, 24, 20\], but must be \[2, 48, 80\]"),
         (flow.permute(0, 2, 3, 1), r"has shape \[48, 80, 2\]"),
         (flow[:1], "1 predictions for a batch of 2"),
         ([flow, flow], r"has shape \[2, 2, 48, 80\]"),

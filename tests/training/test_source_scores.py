@@ -92,5 +92,10 @@ def test_a_crop_that_cuts_the_source_is_said_to_be_why_there_are_no_scores(cli, 
     ],
 )
 def test_validate_and_score_give_the_same_figures(cli, tmp_path, words, figure):
-    figures = at_source(cli("command=validate", *words, *QUIET))
+    words = (*words, *QUIET, f"prediction_dir={tmp_path}")
+    figures = at_source(cli("command=validate", *words))
     assert figures[figure] is not None
+    assert cli("command=predict", *words).error is None
+    scored = cli("command=score", *words).summary
+    assert scored["metrics"] == pytest.approx(figures, rel=1e-6)
+    assert not scored["extra_predictions"]

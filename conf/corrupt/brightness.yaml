@@ -1,0 +1,4 @@
+_option_: {name: brightness}
+_target_: densefeed.transforms.Corruption
+name: brightness
+severity: 3

@@ -1,0 +1,4 @@
+_option_: {name: contrast}
+_target_: densefeed.transforms.Corruption
+name: contrast
+severity: 3

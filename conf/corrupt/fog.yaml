@@ -1,0 +1,4 @@
+_option_: {name: fog}
+_target_: densefeed.transforms.Corruption
+name: fog
+severity: 3

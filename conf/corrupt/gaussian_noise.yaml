@@ -1,0 +1,4 @@
+_option_: {name: gaussian_noise}
+_target_: densefeed.transforms.Corruption
+name: gaussian_noise
+severity: 3

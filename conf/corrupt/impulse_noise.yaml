@@ -1,0 +1,4 @@
+_option_: {name: impulse_noise}
+_target_: densefeed.transforms.Corruption
+name: impulse_noise
+severity: 3

@@ -1,0 +1,4 @@
+_option_: {name: jpeg_compression}
+_target_: densefeed.transforms.Corruption
+name: jpeg_compression
+severity: 3

@@ -1,0 +1,4 @@
+_option_: {name: pixelate}
+_target_: densefeed.transforms.Corruption
+name: pixelate
+severity: 3

@@ -1,0 +1,4 @@
+_option_: {name: saturate}
+_target_: densefeed.transforms.Corruption
+name: saturate
+severity: 3

@@ -1,0 +1,4 @@
+_option_: {name: spatter}
+_target_: densefeed.transforms.Corruption
+name: spatter
+severity: 3

@@ -1,0 +1,112 @@
+"""Finds each validation sample's file in a folder of predictions, whoever wrote it."""
+
+import posixpath
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from densefeed.datamodules.scorer import Scorer
+from densefeed.datamodules.scoring import Scoreboard, step_prefix, steps_of
+from densefeed.errors import ConfigError, DataError, counted
+from densefeed.loading.cache import Cache
+from densefeed.loading.pipeline import Source
+from densefeed.storage.folder import store_at
+from densefeed.storage.tree import Tree
+
+_MOST_NAMED = 5
+
+
+class _Layout(NamedTuple):
+    """Where each of a source's samples would have its file."""
+
+    scorer: Scorer
+    names: list[str]
+    ours: bool
+
+
+class SavedPredictions:
+    """Each part of a mixture takes the layout in which most of its samples have a file.
+
+    Attributes:
+        extra: The files of the same kind that belong to no sample.
+    """
+
+    def __init__(self, folder: str | Path, sources: Sequence[Source]) -> None:
+        self._tree = tree = Tree(store_at(folder))
+        if not tree.store.is_folder(""):
+            raise ConfigError(f"prediction_dir is {folder}, which is not a folder.")
+        self.board = Scoreboard(sources)
+        self._chosen = [(s, step, self._choose(s, step)) for s in sources for step in steps_of(s)]
+        used = {name for *_, layout in self._chosen for name in layout.names}
+        endings = "|".join({re.escape(posixpath.splitext(name)[1].lower()) for name in used})
+        present = (
+            posixpath.join(below, match[0])
+            for below in tree.walk("")
+            for match in tree.match(below, f".+(?:{endings})")
+        )
+        on_disk = set(map(tree.find, used))
+        self.extra = [name for name in present if tree.find(name) not in on_disk]
+
+    def __len__(self) -> int:
+        return sum(len(layout.names) for *_, layout in self._chosen)
+
+    def count(self) -> Iterator[None]:
+        """Fill `board`, with one step for each file."""
+        store = self._tree.store
+        for source, step, (scorer, names, ours) in self._chosen:
+            for record, name in zip(source.index, names, strict=True):
+                with source.naming(record.id):
+                    files, name = source.files(record, Cache()), self._tree.find(name) or name
+                    truth, path = scorer.truth(files), store.name(name)
+                    prediction = scorer.from_file(store.read(name), path, ours, files, truth)
+                    try:
+                        scorer.check_size(prediction, truth)
+                        self.board.count(source, scorer, step, record.id, prediction, truth)
+                    except ConfigError as error:
+                        raise DataError(f"{path} does not fit its labels. {error}") from None
+                yield
+
+    def _choose(self, source: Source, step: int | None) -> _Layout:
+        def found(layout: _Layout) -> int:
+            return sum(self._tree.find(name) is not None for name in layout.names)
+
+        best = max(layouts := list(self._layouts(source, step)), key=found)
+        if not found(best):
+            places = dict.fromkeys(layout.names[0] for layout in layouts)
+            raise DataError(
+                f"{self._tree.root} holds no prediction for any of the"
+                f" {counted(len(source.index), 'validation sample')}. That of"
+                f" {source.label(source.index[0].id)} may be {' or '.join(places)}. Check"
+                " prediction_dir, and that the dataset's settings choose the same samples."
+            )
+        pairs = zip(source.index.ids(), best.names, strict=True)
+        if missing := [f"{source.label(i)} ({n})" for i, n in pairs if not self._tree.find(n)]:
+            raise DataError(
+                f"{self._tree.root} lacks the predictions of {counted(len(missing), 'sample')}:"
+                f" {some(missing)}. Add them, or leave those samples out with dataset.exclude."
+                + " A frame with no boxes needs an empty file."
+                * best.names[0].endswith(".txt")
+            )
+        return best
+
+    def _layouts(self, source: Source, step: int | None) -> Iterator[_Layout]:
+        records = list(source.index)
+        for scorer in self.board.scorers[source.name]:
+            known = zip(*map(scorer.saved_names, records), strict=True)
+            kinds = [names for names in known if len(set(names)) == len(names)]
+            # A folder may also be laid out as the labels are, from any of their folders down.
+            labels = [record.files.get(scorer.label_role, "") for record in records]
+            like_labels = labels[0].endswith(scorer.label_endings)
+            for depth in range(labels[0].count("/") + 1 if like_labels else 0):
+                names = tuple(path.split("/", depth)[-1] for path in labels)
+                kinds += [names] * (len(set(names)) == len(set(labels)))
+            for part in dict.fromkeys([source.name, ""]):  # a submission knows of no parts
+                for number, names in enumerate(kinds):
+                    paths = [posixpath.join(part, step_prefix(step) + name) for name in names]
+                    yield _Layout(scorer, paths, ours=number == 0)
+
+
+def some(names: Sequence[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)

@@ -1,0 +1,86 @@
+"""`command=score`: saved predictions against the dataset's labels."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from densefeed.commands.job import Command, Job
+from densefeed.commands.scores import HEADLINE
+from densefeed.commands.terminal import say, show_table, with_progress
+from densefeed.datamodules.saved_predictions import SavedPredictions, some
+from densefeed.errors import ConfigError, DataError, counted, suggest, warn
+from densefeed.loading.pipeline import Source
+from densefeed.metrics import SegmentationScores
+from densefeed.metrics.scores import Scores
+from densefeed.pictures.confusion import draw_confusion
+from densefeed.reports.directions import direction_by_name
+from densefeed.settings import Natural
+from densefeed.storage.writing import replacing
+
+
+@dataclass
+class Score(Command):
+    """Reads only the label files and `prediction_dir`. It lists the `worst` so many samples."""
+
+    worst: Natural = 10
+
+    def run(self, job: Job) -> None:
+        if not (folder := job.dm.prediction_dir):
+            raise ConfigError("command=score needs the predictions' folder: prediction_dir=...")
+        for name in ("ckpt_path", "init_from"):
+            if job.config[name]:
+                warn(f"{name} has no effect: command=score uses no model.")
+        if job.dm.corrupt:
+            warn("corrupt has no effect: command=score reads no images. Give it to predict.")
+        sources = _labelled_sources(job)
+        saved = SavedPredictions(Path(folder).expanduser(), sources)
+        if saved.extra:
+            warn(
+                f"{folder} has {counted(len(saved.extra), 'file')} of no validation sample, not"
+                f" scored: {some(saved.extra)}. mode=val_notrain scores all labelled samples."
+            )
+        for _ in with_progress(saved.count(), len(saved), "Scoring"):
+            pass
+        job.summary |= {"metrics": {}, "worst": {}, "extra_predictions": saved.extra}
+        job.summary["scored_on"] = [f"{s.size} samples {s.index.digest()}" for s in sources]
+        for (prefix, _), scores in saved.board.scores.items():
+            if scores.update_called:
+                self._report(job, prefix, scores)
+        figures = job.summary["metrics"]
+        name = job.config["metric"] or next(n for n in figures if HEADLINE.search(n))
+        if name not in figures:
+            raise ConfigError(f"metric is {name}, which is not a figure. {suggest(name, figures)}")
+        better = {"better": way} if (way := direction_by_name(name)) else {}
+        job.summary["metric"] = {"name": name, "value": figures[name]} | better
+
+    def _report(self, job: Job, prefix: str, scores: Scores) -> None:
+        job.summary["metrics"] |= {prefix + name: value for name, value in scores.compute().items()}
+        header, *rows = scores.table()
+        show_table(f"Scores of {prefix[:-1]}" if prefix else "Scores", header, rows)
+        ranked, figure = scores.worst(len(scores.records)), scores.sample_figure
+        if holed := [name for name, value in ranked if math.isinf(value)]:
+            warn(
+                f"The predictions for {some(holed)} are unknown at labelled pixels, so figures"
+                " over those are NaN. Predict every pixel, with crop=none."
+            )
+        if worst := ranked[: self.worst]:
+            job.summary["worst"][prefix + figure] = dict(worst)
+            show_table("Worst samples", ("id", figure), [(n, f"{v:.4g}") for n, v in worst])
+        if isinstance(scores, SegmentationScores):
+            if unlabelled := (counts := scores.confusion())[:, -1].sum():
+                warn(f"The predictions give no class for {unlabelled:,} labels: each is a miss.")
+            picture = job.folder / prefix / "confusion.png"
+            with replacing(picture) as path:
+                draw_confusion(counts, scores.class_names).save(path, "PNG")
+            say(f"Confusion matrix: {picture}")
+
+
+def _labelled_sources(job: Job) -> list[Source]:
+    """The validation data, whose images and scans may be absent."""
+    provider = job.dm.catalog.provider("val")
+    for dataset in provider.datasets().values():
+        dataset.listing.labels_suffice = True
+    if not (sources := [source for source in job.dm.catalog.listed("val") if len(source.index)]):
+        advice = provider.empty_advice("val") or "Use mode=val_notrain to score all of them."
+        raise DataError(f"There are no val samples. {advice}")
+    return sources

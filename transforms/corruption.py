@@ -1,0 +1,92 @@
+"""The common corruptions of Hendrycks and Dietterich, as `imagecorruptions` defines them."""
+
+import dataclasses
+import hashlib
+import importlib
+import inspect
+from dataclasses import dataclass
+from types import FunctionType, ModuleType, SimpleNamespace
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from PIL import Image
+
+from densefeed.errors import ConfigError
+from densefeed.samples import Array, ImageSample, read_only
+from densefeed.settings import Expect, check_fields
+
+_Name = Literal[
+    "gaussian_noise", "shot_noise", "impulse_noise", "defocus_blur", "glass_blur", "motion_blur",
+    "zoom_blur", "snow", "frost", "fog", "brightness", "contrast", "elastic_transform", "pixelate",
+    "jpeg_compression", "speckle_noise", "gaussian_blur", "spatter", "saturate",
+]  # fmt: skip
+_MOVE_PIXELS = ("glass_blur", "zoom_blur", "elastic_transform")
+_LEAST_SIDE = 32
+
+
+@dataclass(frozen=True)
+class Corruption:
+    """Spoils a validation sample's frames at the size of their files. Only its id seeds it.
+
+    A pair's frames get noise of their own, and share all else, such as the weather.
+    """
+
+    name: _Name
+    severity: Annotated[int, Expect("a whole number from 1 to 5", lambda n: 1 <= n <= 5)] = 3
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+        _library()
+
+    def check_task(self, task: str) -> None:
+        if task == "lidar":
+            raise ConfigError(f"corrupt={self.name} is for images, not LiDAR. Use corrupt=none.")
+        if task == "flow" and self.name in _MOVE_PIXELS:
+            raise ConfigError(
+                f"corrupt={self.name} moves pixels, which makes the true flow wrong. For flow,"
+                f" choose any but {', '.join(_MOVE_PIXELS)}."
+            )
+
+    def __call__(self, sample: ImageSample, sample_id: str) -> ImageSample:
+        if min(sample.size) < _LEAST_SIDE:
+            raise ConfigError(
+                f"corrupt needs images of {_LEAST_SIDE} pixels a side or more, and this one is"
+                f" {sample.size[0]}x{sample.size[1]}. Leave it out with dataset.exclude."
+            )
+        frames = (
+            self._spoilt(frame, seed_of(sample_id, number * self.name.endswith("_noise")))
+            for number, frame in enumerate(sample.frames)
+        )
+        return dataclasses.replace(sample, frames=tuple(frames))
+
+    def _spoilt(self, frame: Array, seed: int) -> Array:
+        function = _with_own_generator(_library(), seed)[self.name]
+        seeded = {"seed": seed} if "seed" in inspect.signature(function).parameters else {}
+        return read_only(np.uint8(function(Image.fromarray(frame), self.severity, **seeded)))
+
+
+def seed_of(sample_id: str, frame: int) -> int:
+    text = f"{frame}/{sample_id}".encode(errors="replace")
+    return int.from_bytes(hashlib.blake2b(text, digest_size=4).digest())
+
+
+def _with_own_generator(module: ModuleType, seed: int) -> dict[str, Any]:
+    """Copies of the module's functions, to which `np.random` is a generator of their own.
+
+    The originals draw from NumPy's global one, which the model and other threads share.
+    """
+    numpy = SimpleNamespace(**vars(np) | {"random": np.random.RandomState(seed)})
+    names = vars(module) | {"np": numpy}
+    for name, value in vars(module).items():
+        if isinstance(value, FunctionType) and value.__globals__ is vars(module):
+            names[name] = FunctionType(value.__code__, names, name, value.__defaults__)
+    return names
+
+
+def _library() -> ModuleType:
+    try:
+        return importlib.import_module("imagecorruptions.corruptions")
+    except ImportError:
+        raise ConfigError(
+            'corrupt needs imagecorruptions-imaug. Run: pip install ".[corruptions]"'
+        ) from None
