@@ -14,6 +14,7 @@ from densefeed.catalog.subsets import Subset, share_of
 from densefeed.datamodules.base import DataModule
 from densefeed.datamodules.dataset import DatasetModule, Folds, check_fold
 from densefeed.datamodules.run_settings import changed_settings, refuse_run_settings
+from densefeed.errors import warn
 from densefeed.samples import Batch
 from densefeed.settings import Count, Expect, Natural, Positive, SettingError, check_fields
 from densefeed.storage.store import Store
@@ -75,6 +76,11 @@ class MixDataModule(DataModule):
                 f" part, as +dataset.parts.{next(iter(self.parts))}.subset={self.subset}."
             )
             raise SettingError(type(self).__name__, "subset", problem)
+        datasets = [part.dataset for part in self.parts.values()]
+        if self.subset and all(each.subset for each in datasets):
+            warn("dataset.subset is not used: every part has its own.")
+        if self.folds and not any(map(_takes_folds, datasets)):
+            warn("dataset.folds is not used: every part has its own, or val_split=0.")
         weighted = [part.weight is not None for part in self.parts.values()]
         if any(weighted) and (not all(weighted) or any(p.repeat > 1 for p in self.parts.values())):
             problem = (
@@ -96,7 +102,7 @@ class MixDataModule(DataModule):
             where = f"{self._where}.parts.{name}"
             own = part.dataset
             handed = {"mode": self.mode, "root": root, "subset": own.subset or self.subset}
-            if self.folds and not own.folds and own.val_split != 0:
+            if self.folds and _takes_folds(own):
                 handed |= {"folds": self.folds, "fold": self.fold}
             members[name] = self._handed_down(own, where, **handed)
         return members
@@ -140,6 +146,10 @@ class MixDataModule(DataModule):
 
     def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
         return self._first.finish_batch(batch, dtype)
+
+
+def _takes_folds(part: DatasetModule) -> bool:
+    return not part.folds and part.val_split != 0
 
 
 # What the tasks offer, on which a mixture's parts agree.

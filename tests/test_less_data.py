@@ -157,6 +157,9 @@ def test_a_mixture_hands_its_subset_and_folds_to_parts_without_their_own(root):
     assert dm.ids("val") == [f"x/{name}" for name in alone.ids("val")]
     assert dm.ids("train")[:-3] == [f"x/{name}" for name in alone.ids("train")]
     assert Counter(name[0] for name in dm.ids("train")) == {"x": 9, "y": 3}
+    for name, value in (("subset", 0.5), ("folds", 4)):
+        with pytest.warns(DataWarning, match=f"{name} is not used: every part has its own"):
+            MixDataModule(parts={"y": parts["y"]}, **{name: value})
 
 
 def test_a_val_dataset_may_be_a_fold(root):

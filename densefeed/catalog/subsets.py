@@ -78,7 +78,7 @@ def _listed(path: Path, training: Index, labelled: Index) -> Array:
         else:
             listed.add(found[0])
     if unknown:
-        more = f", nor do {counted(len(unknown) - 1, 'more line')}" * (len(unknown) > 1)
+        more = f" (the first of {len(unknown):,} such lines)" * (len(unknown) > 1)
         raise DataError(
             f"{path} line {unknown[0][0]} is {unknown[0][1][:200]!r}, which names no sample in"
             f" {labelled.root}{more}. Each line of dataset.subset starts with an id, such as"
