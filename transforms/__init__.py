@@ -19,6 +19,7 @@ from densefeed.transforms.geometry import (
     RandomZoom,
     VerticalFlip,
 )
+from densefeed.transforms.mixing import ClassMix, CutMix
 from densefeed.transforms.normalize import Normalize
 from densefeed.transforms.pad import Pad
 from densefeed.transforms.pixels import EditPixels
@@ -30,7 +31,9 @@ __all__ = [
     "Affine",
     "Bake",
     "CenterCrop",
+    "ClassMix",
     "ColorJitter",
+    "CutMix",
     "EditPixels",
     "FitCanvas",
     "HorizontalFlip",
