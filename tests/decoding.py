@@ -2,7 +2,7 @@
 
 import functools
 
-from densefeed.formats import depth, images, kitti, masks, points
+from densefeed.formats import depth, flow, images, kitti, masks, points
 from densefeed.storage.folder import read_file
 from densefeed.storage.text import decode_lines
 
@@ -24,6 +24,7 @@ read_image = of_path(images.decode_image)
 read_image_size = of_path(kitti.decode_image_size)
 read_labels = of_path(kitti.decode_labels)
 read_lines = of_path(decode_lines)
+read_marked_flow = of_path(flow.decode_flow)
 read_mask = of_path(masks.decode_mask)
 read_orientation = of_path(images.decode_orientation)
 read_plane = of_path(kitti.decode_plane)

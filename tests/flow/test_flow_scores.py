@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from densefeed.errors import ConfigError
-from densefeed.formats.flow import read_flow, read_marked_flow
-from densefeed.formats.images import read_binary_mask
+from densefeed.formats.flow import read_flow
 from densefeed.metrics import EndPointError, FlAll, FlowScores
+from tests.decoding import read_binary_mask, read_marked_flow
 
 
 def plain(guess, truths, occluded, front):

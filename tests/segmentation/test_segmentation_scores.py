@@ -6,10 +6,9 @@ import torch
 from torchmetrics.functional.classification import multiclass_jaccard_index, multiclass_recall
 
 from densefeed.errors import ConfigError
-from densefeed.formats.masks import read_mask
-from densefeed.formats.points import read_point_ids
 from densefeed.metrics import MeanIoU, SegmentationScores
 from densefeed.pictures.confusion import draw_confusion
+from tests.decoding import read_mask, read_point_ids
 
 
 @pytest.mark.parametrize(
