@@ -49,7 +49,9 @@ class FlowScores(Scores):
         `four_truths`, `flow` is [2,2H,2W] as Spring stores it, and the nearest of four counts.
         """
         guess, truth, side = _array(prediction), _array(flow), 1 + four_truths
-        if is_coarser(guess.shape[1:], full := [length // side for length in truth.shape[1:]]):
+        full = [length // side for length in truth.shape[1:]]
+        # Half the size is more likely Spring's truth with `four_truths` forgotten.
+        if is_coarser(guess.shape[1:], full) and [2 * n for n in guess.shape[1:]] != full:
             guess = enlarged_flow(torch.tensor(guess), full).numpy()
         given = {"valid": valid, "occluded": occluded, "foreground": foreground}
         masks = {name: _array(mask) != 0 for name, mask in given.items() if mask is not None}

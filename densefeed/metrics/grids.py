@@ -14,7 +14,7 @@ def is_coarser(own: Sequence[int], size: Sequence[int]) -> bool:
 
     Any other size is more likely a prediction that has lost its padding.
     """
-    if len(own) != 2 or len(size) != 2 or tuple(own) == tuple(size) or not min(own):
+    if len(own) != 2 or len(size) != 2 or tuple(own) == tuple(size) or min(own) < 2:
         return False
     return any(
         all(abs(few * stride - many) < stride for few, many in zip(own, size, strict=True))

@@ -13,6 +13,7 @@ from densefeed.errors import ConfigError
 QUIET = ("+trainer.enable_progress_bar=false", "dataset.num_samples=24", "eval_batch_size=2")
 MASKS = ("dataset=synthetic_segmentation", "dataset.num_samples=24", "eval_batch_size=2")
 SHRUNK = ("scale=fixed", "scale.size=[40,56]", "pad=zero")
+ORACLE = ("model=custom", f"model._target_={__name__}.TrueBoxes")
 
 
 def at_source(outcome):
@@ -31,6 +32,17 @@ class Brightness(pl.LightningModule):
         torch.rand(1)
         image = batch["image" if "image" in batch else "data"]
         return (image.mean(1) * 7).long() % 3 + ("data" in batch)
+
+
+class TrueBoxes(pl.LightningModule):
+    def validation_step(self, batch):
+        pass
+
+    def predict_step(self, batch):
+        return [
+            {"boxes": boxes[own > 0], "classes": own[own > 0], "scores": 1 / boxes[own > 0, 0]}
+            for boxes, own in zip(batch["boxes"], batch["box_classes"], strict=True)
+        ]
 
 
 def validate(dm, model):
@@ -86,16 +98,16 @@ def test_a_crop_that_cuts_the_source_is_said_to_be_why_there_are_no_scores(cli, 
     [
         (("dataset=synthetic_flow", *SHRUNK), "epe/s0-10"),
         (("dataset=synthetic_segmentation", *SHRUNK), "miou"),
-        (("dataset=synthetic_lidar",), "ap_r40/3d/Car/moderate"),
-        (("dataset=synthetic_lidar", "segmentation=true"), "iou/background"),
-        (("dataset=synthetic_lidar", "curtain=fixed"), "step1/ap_r11/bev/Car/hard"),
+        (("dataset=synthetic_lidar", *ORACLE), "ap_r40/3d/Car/moderate"),
+        (("dataset=synthetic_lidar", "segmentation=true"), "miou"),
+        (("dataset=synthetic_lidar", "curtain=fixed", *ORACLE), "step1/ap_r11/bev/Car/hard"),
     ],
 )
 def test_validate_and_score_give_the_same_figures(cli, tmp_path, words, figure):
     words = (*words, *QUIET, f"prediction_dir={tmp_path}")
     figures = at_source(cli("command=validate", *words))
-    assert figures[figure] is not None
+    assert figures[figure] > 0
     assert cli("command=predict", *words).error is None
     scored = cli("command=score", *words).summary
-    assert scored["metrics"] == pytest.approx(figures, rel=1e-6)
+    assert scored["metrics"] == pytest.approx(figures)
     assert not scored["extra_predictions"]
