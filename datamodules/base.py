@@ -75,6 +75,8 @@ class DataModule(TrainerHooks):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A setting that is changed later is checked too, and holds for the loaders made next."""
+        if name in ("catalog", "loaders", "reader", "listing", "pipeline"):
+            raise ConfigError(f"A DataModule has a {name} of its own. Give yours another name.")
         if name == "trainer" and value is not None:
             self._place.feed(value)
         if name not in self.__dataclass_fields__ or "_place" not in vars(self):

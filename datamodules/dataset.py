@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import inspect
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -84,6 +85,12 @@ class DatasetModule(DataModule):
         """The `reader_class`, with the settings that it has fields for."""
         fields = dataclasses.fields(self.reader_class)
         settings = {f.name: getattr(self, f.name) for f in fields if hasattr(self, f.name)}
+        own = {field.name for field in dataclasses.fields(self)} - settings.keys()
+        if lost := own & inspect.get_annotations(self.reader_class).keys():
+            raise ConfigError(
+                f"{self.reader_class.__name__} cannot take the setting {min(lost)}. Put"
+                " @dataclass(frozen=True, kw_only=True) above it."
+            )
         try:
             return self.reader_class(**settings)
         except TypeError as error:
@@ -95,6 +102,8 @@ class DatasetModule(DataModule):
         for name in _OVERRIDABLE:
             if getattr(self, name) != getattr(self.reader_class, name):
                 vars(reader)[name] = getattr(self, name)
+        if isinstance(reader.markers, str):
+            vars(reader)["markers"] = (reader.markers,)
         return Listing(
             reader=reader,
             root=self.root,

@@ -10,7 +10,8 @@ import torch
 
 from densefeed.datamodules.dataset import DatasetModule
 from densefeed.datamodules.statistics import training_sum
-from densefeed.errors import ConfigError
+from densefeed.errors import ConfigError, warn
+from densefeed.loading.files import Roles
 from densefeed.samples import Array, Batch, ImageSample
 from densefeed.settings import Expect
 from densefeed.transforms.normalize import NORMALIZATIONS, Normalize, NormalizeName
@@ -61,6 +62,12 @@ class ImageDataModule(DatasetModule):
                 " ImageStep that suits it, or a function of (frames, rng)."
             )
         return step
+
+    def _warn_of_unread(self, read: Roles) -> None:
+        if unread := self.reader.roles().keys() - read.keys():
+            warn(
+                f"The role {min(unread)} is not read for {self.task}. It needs a task of your own."
+            )
 
     def pipeline_settings(self) -> dict[str, Any]:
         """The arguments that every `ImagePipeline` takes."""

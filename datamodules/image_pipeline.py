@@ -33,6 +33,28 @@ class ImagePipeline(Pipeline[Any, View]):
         self.chain.run(view, draws)
         return view
 
+    def verify(self, sample: Any, files: Files) -> None:
+        frames = sample.frames if isinstance(sample.frames, tuple | list) else [sample.frames[0]]
+        for frame in frames:
+            if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
+                raise ConfigError(
+                    f"A frame is {frame.dtype} {list(frame.shape)}, but a sample's frames must be a"
+                    " tuple of uint8 RGB [H,W,3]. See to the decoder, or to the pipeline's read."
+                )
+        for name in (field.name for field in dataclasses.fields(sample)):
+            if not isinstance(values := getattr(sample, name), np.ndarray):
+                continue
+            if name == "flow" and (values.dtype != np.float32 or values.shape[2:] != (2,)):
+                raise ConfigError(f"The flow is {values.dtype}, but must be float32 [H,W,2].")
+            if name not in (*sample.fills, "flow"):
+                raise ConfigError(
+                    f"{name} would not reach the batch. Add it to the sample's fills."
+                )
+            if values.dtype.kind != "f" and np.isnan(sample.fills.get(name, 0)):
+                raise ConfigError(f"{name} is {values.dtype}, which cannot hold its fill, NaN.")
+            role = name if files.has(name) else next(reversed(files.record.files))
+            require_size(files.record, role, values, sample.size)
+
     def unlabel(self, sample: Any) -> Any:
         void = {n: read_only(np.full_like(a, fill)) for n, (a, fill) in sample.maps().items()}
         return dataclasses.replace(sample, **void)
@@ -75,6 +97,8 @@ class ImagePipeline(Pipeline[Any, View]):
 def require_size(record: Record, role: str, array: Array, size: tuple[int, ...]) -> None:
     """Refuse a file whose height and width differ from those of the sample's first file."""
     if array.shape[:2] != size[:2]:
+        if array.ndim == 3 and array.shape[1:] == size[:2]:
+            raise ConfigError(f"The decoder of {role} gives {list(array.shape)}, not [H,W,...].")
         raise DataError(
             f"{record.path(role)} is {array.shape[0]}x{array.shape[1]}, but"
             f" {record.path(next(iter(record.files)))} is {size[0]}x{size[1]}. They must be of one"

@@ -159,6 +159,6 @@ for _name in (
     *("rarity_threshold", "label_stride", "label_offset", "unlabelled", "unlabelled_dataloader"),
     *("at_source_size", "classes", "curtain", "voxels", "targets", "point_range", "segmentation"),
     *("seg_keep_points", "bcl_keep_voxels", "field_of_view", "num_point_features", "anchors"),
-    *("point_class_names", "anchor_shape"),
+    *("point_class_names", "anchor_shape", "image_keys"),
 ):
     setattr(MixDataModule, _name, property(operator.attrgetter(f"_first.{_name}")))

@@ -66,5 +66,7 @@ def _unusual_decoders(sources: list[Source]) -> list[str]:
     for source in sources:
         roles, files = source.pipeline.roles, (f for r in source.index for f in r.files.items())
         kinds = {(role, posixpath.splitext(path)[1]) for role, path in files if role in roles}
-        names |= {cache_name(roles[role].decode, suffix) for role, suffix in kinds}
+        for role, suffix in kinds:
+            decode = roles[role].decode
+            names.add(cache_name(decode, suffix) if hasattr(decode, "key") else repr(roles[role]))
     return sorted(name for name in names if "#" in name or not name.startswith("densefeed."))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import ClassVar
 
 from densefeed.errors import ConfigError, suggest, warn
@@ -63,6 +63,9 @@ def checked(records: Iterable[Record], roles: Roles, labelled: bool) -> Iterator
     """The records, held to the declared roles. Each set of roles is remarked on once."""
     seen: dict[tuple[str, ...], Record] = {}
     for record in records:
+        if not all(isinstance(text, str) for text in (record.id, *record.files.values())):
+            files = {role: PurePath(path).as_posix() for role, path in record.files.items()}
+            record = record._replace(id=str(record.id), files=files)
         if seen.setdefault(tuple(record.files), record) is record:
             _check_roles(record, roles, labelled)
         yield record
@@ -86,7 +89,7 @@ def _check_roles(record: Record, roles: Roles, labelled: bool) -> None:
             f"Records such as {record.id} have a file in the role {strange[0]}, which is not read,"
             f" since their reader does not declare it. {suggest(strange[0], roles)}"
         )
-    elif lacking:
+    elif lacking and not any(roles[name].needed == "labelled" for name in record.files):
         warn(
             f"Labelled records such as {record.id} have no file in the role {lacking[0]}, so their"
             " samples have no labels."

@@ -35,6 +35,7 @@ class FlowDataModule(ImageDataModule):
             raise SettingError(type(self).__name__, "occlusions", problem)
 
     def make_pipeline(self) -> FlowPipeline:
+        self._warn_of_unread(FlowReader().roles())
         return FlowPipeline(**self.pipeline_settings(), reader=self.reader)
 
     def conventions(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import torch
 from densefeed.datamodules.dataset import DatasetModule
 from densefeed.datamodules.lidar.batch_formats import BatchFormat
 from densefeed.datamodules.lidar.pipeline import LidarPipeline
-from densefeed.datamodules.lidar.reader import LidarReader
+from densefeed.datamodules.lidar.reader import LidarReader, decode_boxes
 from densefeed.datamodules.segmentation.weights import WeightRule, chosen_weights, totals_of
 from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, suggest
@@ -81,6 +81,11 @@ class LidarDataModule(DatasetModule):
     def check_settings(self) -> None:
         super().check_settings()
         self._chain  # noqa: B018
+        if "boxes" in self.traits and "point_labels" in self.reader.roles():
+            raise ConfigError(
+                f"{type(self).__name__} has labels for points, and so no boxes. Give the class"
+                " traits = ()."
+            )
         if self.seg_keep_points and self.bcl_keep_voxels:
             raise ConfigError("seg_keep_points and bcl_keep_voxels are both set. Set one to null.")
         for name in ("classes", "curtain", "targets", "bcl_keep_voxels"):
@@ -119,6 +124,12 @@ class LidarDataModule(DatasetModule):
         default = self.reader.default_classes(self.labelled_files())
         known = self.reader.known_classes(self.labelled_files(), asked, default)
         classes = tuple(self.classes or chosen["targets.anchors"] or default)
+        roles = self.reader.roles()
+        if not classes and ("point_labels" in roles or roles["labels"].decode is not decode_boxes):
+            raise ConfigError(
+                f"{self.listing.title} has no classes. Give its reader default_classes(self,"
+                " samples), or set dataset.classes."
+            )
         if len(classes) >= IGNORE:
             raise ConfigError(
                 f"The labels in {self.listing.store.root} have {len(classes)} class names, over the"

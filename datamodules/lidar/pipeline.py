@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from densefeed.datamodules.class_numbers import require_classes
 from densefeed.datamodules.lidar import batch_formats, collation, predictions, sensing
 from densefeed.datamodules.lidar.collation import CloudRow
 from densefeed.datamodules.lidar.database import StoredObjects
@@ -83,6 +84,10 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
             sample = self.reader.read(files, self.class_names)
         sample.id = files.record.id
         return sample
+
+    def verify(self, sample: LidarSample, files: Files) -> None:
+        if files.has("point_labels") and sample.point_labels is not None:
+            require_classes(sample.point_labels, len(self.class_names), files.path("point_labels"))
 
     def unlabel(self, sample: LidarSample) -> LidarSample:
         void = dataclasses.replace(sample, classes=None, difficulty=None, void=True)

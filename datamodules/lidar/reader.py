@@ -50,10 +50,10 @@ class LidarReader(Reader):
 
     def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
         """The classes to use where no setting chooses any. `samples` are the labelled ones."""
-        names = set()
+        roles, names = self.roles(), set()
+        if "point_labels" in roles or roles["labels"].decode is not decode_boxes:
+            return ()
         for files in samples:
-            if files.has("point_labels") or files.roles["labels"].decode is not decode_boxes:
-                return ()
             with suppress(DataError, KeyError):  # reported with its sample
                 names.update(decode_box_file(files.data("labels"), files.path("labels"))[0])
         return sorted({name.casefold(): name for name in sorted(names, reverse=True)}.values())
@@ -84,6 +84,11 @@ class LidarReader(Reader):
                     " [G,8]: x, y, z, l, w, h, yaw and the class."
                 )
             table = table.reshape(-1, 8)
+            if strange := set(table[:, 7].tolist()).difference(range(len(class_names) + 1)):
+                raise ConfigError(
+                    f"The decoder of labels gave the class {min(strange):g} in its last column, but"
+                    f" must give 1 to {len(class_names)}, or 0 for another class."
+                )
             sample.boxes, sample.classes = table[:, :7], table[:, 7].astype(np.int64)
         if files.has("point_labels"):
             set_point_labels(sample, files, "point_labels")
@@ -136,7 +141,7 @@ class LidarReader(Reader):
 
 
 def set_point_labels(sample: LidarSample, files: Files, role: str) -> None:
-    labels = sample.point_labels = files.read(role).astype(np.uint8, copy=False)
+    labels = sample.point_labels = files.read(role)
     if labels.shape != sample.points.shape[:1]:
         scan = f"{files.path('scan')} has {len(sample.points):,} points"
         raise damaged(files.path(role), f"has {len(labels):,} labels, but {scan}")

@@ -32,6 +32,7 @@ def current_consumer(attached: Any) -> Consumer:
 def _consumer_of(trainer: Any, fetching: bool, peeking: bool) -> Consumer:
     running, batches = trainer.state.status == "running", trainer.fit_loop.epoch_loop.batch_progress
     resumed = fetching and trainer.training and trainer.ckpt_path and batches.total.processed
+    rebuilds = trainer.reload_dataloaders_every_n_epochs and not batches.current.ready
     kinds = {cls.__name__ for callback in trainer.callbacks for cls in type(callback).__mro__}
     return TrainerConsumer(
         *(trainer, fetching, peeking, running),
@@ -41,6 +42,7 @@ def _consumer_of(trainer: Any, fetching: bool, peeking: bool) -> Consumer:
         epoch_ended=trainer.is_last_batch,
         # So it does after resuming at an epoch's end, with `max_steps` and no validation.
         overruns=bool(resumed and 0 < trainer.num_training_batches <= batches.current.ready),
+        rebuilds_at=trainer.current_epoch if rebuilds else 0,
         resumed_at=(resumed, trainer.num_training_batches) if resumed else None,
     )
 

@@ -70,6 +70,7 @@ class SegmentationDataModule(ImageDataModule):
             check_weight_count(self.class_weighting, self.num_classes)
 
     def make_pipeline(self) -> SegmentationPipeline:
+        self._warn_of_unread(SegmentationReader().roles())
         return SegmentationPipeline(
             **self.pipeline_settings(),
             classes=dataclasses.replace(self._classes, first_mask=self._first_mask()),

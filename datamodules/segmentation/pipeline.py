@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from densefeed.datamodules.class_numbers import require_classes
 from densefeed.datamodules.image_pipeline import ImagePipeline, require_size
 from densefeed.datamodules.segmentation.classes import Classes, voc_palette
 from densefeed.datamodules.segmentation.predictions import LabelGrid, to_source_size
@@ -42,6 +43,11 @@ class SegmentationPipeline(ImagePipeline):
         if label is not None:
             require_size(files.record, "label", label, image.shape)
         return SegmentationSample((image,), label)
+
+    def verify(self, sample: Any, files: Files) -> None:
+        super().verify(sample, files)
+        if sample.label is not None:
+            require_classes(sample.label, len(self.classes.names), files.path("label"))
 
     def _read_photo(self, files: Files, label: Array | None) -> Array:
         stored = self.reader.orientation == "stored"

@@ -163,7 +163,7 @@ def _examine(dm: DataModule, split: Split, source: Source, record: Record) -> _V
         return _Verdict([Finding("error", name, path, *why[path]) for path in why])
     try:
         with Naming(source.where):
-            sample = source.pipeline.read(files)
+            sample = source.read(record, Cache())
     except DataError as error:
         return _Verdict([from_error(error, name, paths)])
     examination = task.examine(sample)

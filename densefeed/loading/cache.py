@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from densefeed.errors import warn
+from densefeed.errors import ConfigError, DataError, warn
 from densefeed.formats.decoders import cache_name
 from densefeed.samples import Array, read_only
 from densefeed.storage.store import Stamp, Store
@@ -23,7 +23,13 @@ class Cache:
         `decode` is a named function, and each argument's repr says all that affects the result.
         """
         data = store.read(path, 0, getattr(decode, "bytes_needed", None))
-        return read_only(np.require(decode(data, store.name(path), *arguments), None, "A"))
+        try:
+            return read_only(np.require(decode(data, store.name(path), *arguments), None, "A"))
+        except Exception as error:
+            if hasattr(decode, "key") or isinstance(error, ConfigError | DataError):
+                raise
+            cause = f"stops {decode.__name__} with {type(error).__name__}: {error}"
+            raise DataError(f"{store.name(path)} {cause}. See to the file or to that.") from error
 
 
 class StoringCache(Cache):

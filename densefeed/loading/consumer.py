@@ -31,6 +31,7 @@ class Consumer:
         overfits: Whether every epoch is to have the same batches.
         epoch_ended: Whether it has had its epoch's last batch, which a loader's need not be.
         overruns: Whether it asks for a batch of an epoch that it has finished.
+        rebuilds_at: The epoch that it begins, if it asks for new loaders as it goes.
         resumed_at: In a resumed run, the training batches done so far, and those in each epoch.
     """
 
@@ -43,6 +44,7 @@ class Consumer:
     tunes_batch_size: bool = False
     epoch_ended: bool = False
     overruns: bool = False
+    rebuilds_at: int = 0
     resumed_at: tuple[int, int] | None = None
 
     def ranks(self) -> Ranks:

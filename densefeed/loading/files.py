@@ -1,13 +1,15 @@
 """A record's files, each decoded by its role and through the cache."""
 
+import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from densefeed.errors import ConfigError
 from densefeed.formats.decoders import cache_name
 from densefeed.loading.cache import Cache
 from densefeed.samples import Array, Record
+from densefeed.settings import check_fields
 from densefeed.storage.store import Store
 
 
@@ -17,7 +19,7 @@ class Role:
 
     Attributes:
         decode: `decode(data, path, *arguments)` turns the file's bytes into an array; `path` only
-            names it in errors. The caches know it by its module and name, and the arguments by
+            names it in errors. The caches know it by its name and its code, and the arguments by
             their repr.
         needed: Whether "all" records have such a file, the "labelled" ones, or only "some".
         unless: The setting that does without it, for the message when a file is missing.
@@ -25,15 +27,17 @@ class Role:
 
     decode: Callable[..., Array]
     arguments: tuple[Any, ...] = ()
-    _: KW_ONLY
-    needed: Literal["all", "labelled", "some"] = "all"
-    unless: str = ""
+    needed: Literal["all", "labelled", "some"] = field(default="all", kw_only=True)
+    unless: str = field(default="", kw_only=True)
 
     def __post_init__(self) -> None:
-        if getattr(self.decode, "__name__", "<lambda>") == "<lambda>":
+        check_fields(self)
+        decode = inspect.unwrap(self.decode)
+        hides_settings = inspect.ismethod(decode) or getattr(decode, "__closure__", None)
+        if hides_settings or getattr(decode, "__name__", "<lambda>") == "<lambda>":
             raise ConfigError(
-                f"A role's decoder is {self.decode!r}, which has no name for the caches to know it"
-                " by. Write it with def, and give its settings as the role's arguments."
+                f"A role's decoder is {self.decode!r}, whose settings the caches cannot know. Write"
+                " it with def, at the top level, and give those as the role's arguments."
             )
 
     def __repr__(self) -> str:

@@ -134,6 +134,8 @@ class TrainingFeed(Feed):
         if consumer.fetching:
             self.place.feed(consumer.trainer)
             consumer.restore_loaders()
+            if consumer.rebuilds_at and self.place.progress == Progress():  # a new DataModule
+                self.place.restore(Progress(consumer.rebuilds_at))
             if consumer.resumed_at and not (self.place.restored or self.loaders.host.restart_data):
                 self.place.restored = True
                 warn(

@@ -1,5 +1,6 @@
 """What a task supplies to the loader."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -51,6 +52,16 @@ class Pipeline(ABC, Generic[S, P]):
     @abstractmethod
     def read(self, files: Files) -> S:
         """The sample that a record's files hold."""
+
+    def verify(self, sample: S, files: Files) -> None:
+        """Refuse what a user's own decoder or `read` got wrong. Ours are held to it by tests."""
+
+    @functools.cached_property
+    def reads_with_users_code(self) -> bool:
+        parts = (self, getattr(self, "reader", self))
+        modules = [type(part).__module__ for part in parts]
+        modules += [role.decode.__module__ for role in self.roles.values()]
+        return not all(module.startswith("densefeed.") for module in modules)
 
     @abstractmethod
     def unlabel(self, sample: S) -> S:
@@ -128,7 +139,10 @@ class Source:
         return Files(record, self.pipeline.roles, self.index.store, cache)
 
     def read(self, record: Record, cache: Cache) -> Any:
-        return self.pipeline.read(self.files(record, cache))
+        sample = self.pipeline.read(files := self.files(record, cache))
+        if self.pipeline.reads_with_users_code:
+            self.pipeline.verify(sample, files)
+        return sample
 
     def naming(self, sample_id: str) -> Naming:
         """A context whose errors name the sample, and this dataset's settings."""

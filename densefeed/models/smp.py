@@ -36,8 +36,9 @@ class SmpSegmenter(Segmenter):
                 f"model.weights is {weights}, but timm's weights are chosen in the encoder's name,"
                 " as in timm/resnet18.a1_in1k. Set it to imagenet for those, or to null for none."
             )
+        chosen = bool(weights) or None if name.startswith("tu-") else weights
         try:
-            self.network = smp.create_model(arch, name, weights, classes=self.classes)
+            self.network = smp.create_model(arch, name, chosen, classes=self.classes)
             wanted = smp.encoders.get_preprocessing_params(name, weights) if weights else {}
         except (OSError, RuntimeError, LookupError, ValueError) as error:
             raise ConfigError(

@@ -203,3 +203,13 @@ def test_seed_everything_is_said_not_to_reach_the_data(monkeypatch, recwarn):
     dm = toy_data()
     dm.train_dataloader(), dm.train_dataloader()
     assert ["seed_everything" in str(warning.message) for warning in recwarn] == [True]
+
+
+def test_a_datamodule_that_is_made_anew_for_each_epoch_starts_at_that_epoch():
+    class Rebuilding(toy_class()):
+        def train_dataloader(self):
+            return toy_data().train_dataloader()
+
+    trainer = toy_trainer(max_epochs=3, reload_dataloaders_every_n_epochs=1, **NO_VALIDATION)
+    trainer.fit(model := Rebuilding())
+    assert model.seen == plain_batches(toy_data(), 3)
