@@ -8,6 +8,7 @@ defaults:
   - scale: none
   - crop: none
   - aug: none
+  - strong: none
   - pad: none
   - normalize: unit
   - curtain: none

@@ -174,11 +174,11 @@ class DataModule(TrainerHooks):
         for dm, found in ((other, theirs), (self, ours)):
             with Naming(dm._where):
                 found |= {"task": dm.task, **dm.conventions()}
-        for setting, value in ours.items():
-            if theirs[setting] != value:
+        for setting in ours | theirs:
+            if theirs.get(setting) != (value := ours.get(setting)):
                 raise ConfigError(
                     f"{our_name} and {its_name} feed one model, so they must agree on {setting}:\n"
-                    f"  {our_name}: {value}\n  {its_name}: {theirs[setting]}"
+                    f"  {our_name}: {value}\n  {its_name}: {theirs.get(setting)}"
                 )
 
     @functools.cached_property

@@ -49,8 +49,11 @@ class ImageDataModule(DatasetModule):
         sizing = [("scale", self.scale), ("crop", self.crop)][:: -1 if late else 1]
         aug = [(f"aug.{name}", self._as_step(name, step)) for name, step in named(self.aug).items()]
         pad = self.pad if self.pad and self.pad.multiple > 1 else None
-        steps = [*sizing, *aug, ("pad", pad)]
+        steps = [*sizing, *aug, ("pad", pad), *self._last_steps().items()]
         return Chain({name: step for name, step in steps if step is not None})
+
+    def _last_steps(self) -> dict[str, ImageStep]:
+        return {}
 
     def _as_step(self, name: str, step: Any) -> ImageStep:
         if callable(step) and not isinstance(step, Step | type):

@@ -55,13 +55,14 @@ class MixDataModule(DataModule):
     scale: Any = None
     pad: Any = None
     normalize: Any = None
+    strong: Any = None
     subset: Subset | None = None
     folds: Folds | None = None
     fold: Natural | None = None
 
     inherited: ClassVar[tuple[str, ...]] = (
         *DataModule.inherited,
-        *("crop", "scale", "pad", "normalize"),
+        *("crop", "scale", "pad", "normalize", "strong"),
     )
 
     def check_settings(self) -> None:
@@ -75,6 +76,9 @@ class MixDataModule(DataModule):
                 f" part, as +dataset.parts.{next(iter(self.parts))}.subset={self.subset}."
             )
             raise SettingError(type(self).__name__, "subset", problem)
+        if self.strong and not all(hasattr(p.dataset, "strong") for p in self.parts.values()):
+            problem = f"is set, but is no setting for {self.task} data. Leave it out."
+            raise SettingError(type(self).__name__, "strong", problem)
         weighted = [part.weight is not None for part in self.parts.values()]
         if any(weighted) and (not all(weighted) or any(p.repeat > 1 for p in self.parts.values())):
             problem = (

@@ -23,8 +23,17 @@ from densefeed.transforms.mixing import ClassMix, CutMix
 from densefeed.transforms.normalize import Normalize
 from densefeed.transforms.pad import Pad
 from densefeed.transforms.pixels import EditPixels
-from densefeed.transforms.scale import FitCanvas, RandomFit, RandomScale, RandomShortSide, Resize
+from densefeed.transforms.scale import (
+    FitCanvas,
+    LargeScaleJitter,
+    RandomFit,
+    RandomLongSide,
+    RandomScale,
+    RandomShortSide,
+    Resize,
+)
 from densefeed.transforms.step import Step
+from densefeed.transforms.strong import StrongViews
 from densefeed.transforms.view import Bake, ImageStep, View
 
 __all__ = [
@@ -38,6 +47,7 @@ __all__ = [
     "FitCanvas",
     "HorizontalFlip",
     "ImageStep",
+    "LargeScaleJitter",
     "LimitFlow",
     "Normalize",
     "Pad",
@@ -49,6 +59,7 @@ __all__ = [
     "RandomGamma",
     "RandomGray",
     "RandomJpeg",
+    "RandomLongSide",
     "RandomNoise",
     "RandomRotation",
     "RandomScale",
@@ -58,6 +69,7 @@ __all__ = [
     "RandomZoom",
     "Resize",
     "Step",
+    "StrongViews",
     "VerticalFlip",
     "View",
 ]

@@ -134,6 +134,40 @@ class RandomShortSide(Scale):
 
 
 @dataclass
+class RandomLongSide(Scale):
+    """UniMatch's resize: the long side becomes a uniform whole number in its length x `ratio`."""
+
+    ratio: PositiveRange = (0.5, 2.0)
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        length = max(target.size)
+        low, high = (int(length * ratio) for ratio in self.ratio)
+        long = int(rng.integers(low, high, endpoint=True))
+        return {"size": tuple(int(side * long / length + 0.5) for side in target.size)}
+
+
+@dataclass
+class LargeScaleJitter(Scale):
+    """Fits the image inside the crop's size, or without a crop its own, times a uniform ratio.
+
+    Validation and test use a ratio of 1.
+    """
+
+    ratio: PositiveRange = (0.1, 2.0)
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return self._fit(target, rng.uniform(*self.ratio))
+
+    def settle(self, target: View) -> Params | None:
+        return self._fit(target, 1.0) if target.crop_size else None
+
+    def _fit(self, view: View, ratio: float) -> Params:
+        sides = zip(view.crop_size or view.size, view.size, strict=True)
+        zoom = min(int(room * ratio) / side for room, side in sides)
+        return {"size": tuple(int(side * zoom + 0.5) for side in view.size)}
+
+
+@dataclass
 class FitCanvas(Scale):
     """The FCN recipe: centre the image on a canvas of `size`, zoomed to fit, by nearest pixels.
 

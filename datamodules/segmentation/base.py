@@ -17,6 +17,7 @@ from densefeed.datamodules.segmentation.classes import Classes, voc_palette
 from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
 from densefeed.datamodules.segmentation.rare_classes import DEFAULT_PIXELS, RareClassSampling
 from densefeed.datamodules.segmentation.reader import SegmentationReader
+from densefeed.datamodules.segmentation.strong import strong_padding
 from densefeed.datamodules.segmentation.unlabelled import Unlabelled
 from densefeed.datamodules.segmentation.weights import (
     WeightRule,
@@ -31,6 +32,10 @@ from densefeed.loading.derived import cache_folder
 from densefeed.loading.loader import Loader
 from densefeed.samples import IGNORE, Array, Batch
 from densefeed.settings import Count, Location, Natural, NonNegative, Positive
+from densefeed.transforms.strong import StrongViews
+from densefeed.transforms.view import ImageStep
+
+_LABELS = ("label", "partner_label")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -48,6 +53,7 @@ class SegmentationDataModule(ImageDataModule):
             validation's photos into training.
         rare_class_temperature: Turns rare-class sampling on. The lower, the more it favours them.
         rare_class_pixels: An image has a class, for that sampling, with more than these (3000).
+        strong: Adds strong views of each training image. "unimatch" is `StrongViews()`.
     """
 
     label_stride: Count = 1
@@ -58,16 +64,25 @@ class SegmentationDataModule(ImageDataModule):
     unlabelled: Location | None = None
     rare_class_temperature: Positive | None = None
     rare_class_pixels: Natural | None = None
+    strong: Literal["unimatch"] | StrongViews | None = None
 
     task: ClassVar[str] = "segmentation"
     reader_class: ClassVar[type[SegmentationReader]] = SegmentationReader
     default_size: ClassVar[tuple[int, int]] = (512, 512)
     image_keys: ClassVar[tuple[str, ...]] = ("image", "input", "data")
+    inherited: ClassVar[tuple[str, ...]] = (*ImageDataModule.inherited, "strong")
 
     def check_settings(self) -> None:
         super().check_settings()
         if isinstance(self.class_weighting, tuple):
             check_weight_count(self.class_weighting, self.num_classes)
+
+    @functools.cached_property
+    def _strong(self) -> StrongViews | None:
+        return StrongViews() if isinstance(self.strong, str) else self.strong
+
+    def _last_steps(self) -> dict[str, ImageStep]:
+        return {"strong": self._strong} if self._strong else {}
 
     def make_pipeline(self) -> SegmentationPipeline:
         return SegmentationPipeline(
@@ -93,7 +108,8 @@ class SegmentationDataModule(ImageDataModule):
 
     def conventions(self) -> dict[str, Any]:
         names = ("class_names", "label_stride", "label_offset", "batch_format")
-        return super().conventions() | {name: getattr(self, name) for name in names}
+        strong = {"strong.views": self._strong.views} if self._strong else {}
+        return super().conventions() | {name: getattr(self, name) for name in names} | strong
 
     @functools.cached_property
     def _classes(self) -> Classes:
@@ -132,13 +148,22 @@ class SegmentationDataModule(ImageDataModule):
     def format_batch(self, batch: Batch) -> Batch:
         if self.batch_format != "densefeed":
             batch["input" if self.batch_format == "fcn" else "data"] = batch.pop("image")
-            batch["label"] += 1  # in uint8, so 255 becomes 0
+            for key in batch.keys() & _LABELS:
+                batch[key] += 1  # in uint8, so 255 becomes 0
             batch["classWeight"] = torch.cat([torch.zeros(1), self.class_weights])
         return batch
 
     def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
         batch = super().finish_batch(batch, dtype)
-        return batch | {"label": batch["label"].long()} if "label" in batch else batch
+        if "image_strong" in batch:
+            paddings = {
+                "image_strong": strong_padding(batch),
+                "partner_image": batch["partner_padding"],
+            }
+            for key, padding in paddings.items():
+                alone = {"image": batch[key], "padding": padding}
+                batch[key] = super().finish_batch(alone, dtype)["image"]
+        return batch | {key: batch[key].long() for key in batch.keys() & _LABELS}
 
     def at_source_size(
         self, batch: Batch, predictions: Any

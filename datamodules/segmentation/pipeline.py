@@ -10,6 +10,7 @@ from densefeed.datamodules.image_pipeline import ImagePipeline, require_size
 from densefeed.datamodules.segmentation.classes import Classes, voc_palette
 from densefeed.datamodules.segmentation.predictions import LabelGrid, to_source_size
 from densefeed.datamodules.segmentation.reader import SegmentationReader
+from densefeed.datamodules.segmentation.strong import render_strong
 from densefeed.errors import ConfigError, DataError
 from densefeed.formats.images import decode_orientation, decode_upright
 from densefeed.formats.masks import write_mask
@@ -18,6 +19,7 @@ from densefeed.loading.rows import Row
 from densefeed.samples import IGNORE, Array, Batch, SegmentationSample
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.render import warp_mask
+from densefeed.transforms.strong import StrongViews
 from densefeed.transforms.view import View
 
 
@@ -58,8 +60,13 @@ class SegmentationPipeline(ImagePipeline):
         return upright if upright.shape[:2] == label.shape else files.read("image")
 
     def render(self, plan: View, row: Row) -> None:
+        spans = self.render_images(plan, row, "image")
+        self._render_label(plan, spans[0], row, "label")
+        if plan.draws and isinstance(strong := self.chain.steps.get("strong"), StrongViews):
+            render_strong(strong, plan, spans, row, self.edge, self._render_label)
+
+    def _render_label(self, plan: View, spans: Array, row: Row, key: str) -> None:
         sample: Any = plan.sample
-        spans = self.render_images(plan, row, "image")[0]
         stride, offset = self.label_stride, self.label_offset
         spans = np.maximum(0, -((offset - spans[offset::stride]) // stride), dtype=np.int32)
         size = (len(spans), len(range(offset, plan.size[1], stride)))
@@ -68,7 +75,7 @@ class SegmentationPipeline(ImagePipeline):
                 f"label_offset is {offset}, which leaves no label in {plan.size[0]}x{plan.size[1]}"
                 " pixels. It counts from 0, and is usually below label_stride."
             )
-        label = row.array("label", size, np.uint8, IGNORE)
+        label = row.array(key, size, np.uint8, IGNORE)
         if sample.label is None:
             label[...] = IGNORE
         else:

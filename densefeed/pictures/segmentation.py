@@ -5,9 +5,11 @@ from typing import Any
 import cv2
 import numpy as np
 
+from densefeed.datamodules.segmentation.strong import strong_padding
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
-from densefeed.samples import IGNORE, Array
+from densefeed.samples import IGNORE, Array, Batch
 
+_BOX = (255, 235, 60)
 _IGNORED = np.array([(255, 255, 255), (255, 0, 255), (0, 255, 255), (128, 128, 128)], np.uint8)
 
 
@@ -17,10 +19,10 @@ def draw(dm: Any, shot: Shot) -> Strip:
     colors[: dm.num_classes] = dm.palette
     image, padding = batch["image"][0].permute(1, 2, 0).numpy(), batch["padding"][0].numpy()
     source = {f"source, {sample.size[0]}x{sample.size[1]}": sample.frames[0]}
-    source |= {f"source of partner {p.id}": p.stored.frames[0] for p in shot.plans[0].partners}
     output = {f"image, {image.shape[0]}x{image.shape[1]}": mark_padding(image, padding)}
+    partners = {f"source of partner {p.id}": p.stored.frames[0] for p in shot.plans[0].partners}
     if sample.label is None:
-        return Strip(source | output)
+        return Strip(source | partners | output | _strong_panels(batch))
     label = batch["label"][0].numpy()
     enlarged = cv2.resize(label, image.shape[1::-1], interpolation=cv2.INTER_NEAREST)
     source["source with its mask"] = _overlay(sample.frames[0], colors[sample.label])
@@ -32,7 +34,24 @@ def draw(dm: Any, shot: Shot) -> Strip:
         share = counts[value] / label.size
         amount = f"{share:.0%}" if share >= 0.01 else "<1%" if share else "(source only)"
         legend[f"{name} {amount}"] = tuple(colors[value].tolist())
-    return Strip(source | output, legend)
+    return Strip(source | partners | output | _strong_panels(batch), legend)
+
+
+def _strong_panels(batch: Batch) -> dict[str, Array]:
+    if "image_strong" not in batch:
+        return {}
+    panels, boxes = {}, batch["strong_box"][0].numpy()
+    views = batch["image_strong"][0].permute(0, 2, 3, 1).numpy()
+    for number, padding in enumerate(strong_padding(batch)[0].numpy()):
+        panel = np.ascontiguousarray(mark_padding(views[number], padding))
+        if boxes[number].any():
+            box = cv2.boundingRect(boxes[number].view(np.uint8))
+            cv2.rectangle(panel, box, _BOX, max(1, max(padding.shape) // 160))
+        panels[f"strong view {number + 1}"] = panel
+    if boxes.any():
+        image = batch["partner_image"][0].permute(1, 2, 0).numpy()
+        panels["partner's weak view"] = mark_padding(image, batch["partner_padding"][0].numpy())
+    return panels
 
 
 def _ignored_color(palette: Array) -> Array:

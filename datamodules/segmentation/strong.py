@@ -1,0 +1,60 @@
+"""The strong views of a row, made from its rendered image."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+
+from densefeed.loading.rows import Fill, Row
+from densefeed.samples import Array, Batch
+from densefeed.transforms.kernels.frames import fill_padding
+from densefeed.transforms.strong import StrongViews
+from densefeed.transforms.view import Edit, View
+
+
+def render_strong(
+    strong: StrongViews,
+    view: View,
+    spans: Array,
+    row: Row,
+    edge: bool,
+    render_label: Callable[[View, Array, Row, str], None],
+) -> None:
+    """`row` holds the `image` of `view`, whose picture lies within `spans` [1,H,2]."""
+    drawn, image, size = view.params["strong"], row.arrays["image"], view.size
+    fill: Fill = "edge" if edge else 0
+    its_image = row.array("partner_image", image.shape, np.uint8, fill)
+    its_padding = row.array("partner_padding", size, np.bool_, True)
+    if drawn["partner"]:
+        partner = view.partners[-1].part(size)
+        its_spans = partner.render_frames(edge, its_image[None], its_padding[None])
+    else:  # nothing is taken from it, so no second file is read
+        partner, its_spans = view, spans
+        its_image[...], its_padding[...] = image, row.arrays["padding"]
+    render_label(partner, its_spans[0], row, "partner_label")
+
+    images = row.array("image_strong", (strong.views, *image.shape), np.uint8, fill)
+    boxes = row.array("strong_box", (strong.views, *size), np.bool_, False)
+    boxes[...] = False
+    for out, inside, each in zip(images, boxes, drawn["views"], strict=True):
+        _edit(image, strong.edits(view, each["steps"]), spans, edge, out)
+        if "box" in each:
+            top, left, height, width = each["box"]
+            box = np.s_[..., top : top + height, left : left + width]
+            edits, pasted = strong.edits(partner, each["partner_steps"]), np.empty_like(out)
+            _edit(its_image, edits, its_spans, edge, pasted)
+            out[box], inside[box] = pasted[box], True
+
+
+def _edit(image: Array, edits: list[Edit], spans: Array, edge: bool, out: Array) -> None:
+    out[...] = image
+    for edit in edits:
+        edit(out[None], spans)
+    if edits:
+        fill_padding(out[None], spans, edge, np.empty((1, *out.shape[1:]), bool))
+
+
+def strong_padding(batch: Batch) -> torch.Tensor:
+    """bool [B,V,H,W]: the padding of `image_strong`."""
+    ours, theirs = batch["padding"][:, None], batch["partner_padding"][:, None]
+    return torch.where(batch["strong_box"], theirs, ours)

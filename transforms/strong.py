@@ -1,0 +1,109 @@
+"""Strongly augmented copies of a view, for consistency training."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar
+
+from numpy.random import Generator
+
+from densefeed.errors import ConfigError
+from densefeed.samples import Draws
+from densefeed.settings import Expect, SettingError
+from densefeed.transforms.color import ColorJitter
+from densefeed.transforms.degrade import RandomBlur, RandomGray
+from densefeed.transforms.mixing import CutMix
+from densefeed.transforms.pixels import EditPixels
+from densefeed.transforms.step import Chain, Params, Step, Steps, named
+from densefeed.transforms.view import Edit, ImageStep, View
+
+
+def _unimatch_steps() -> dict[str, ImageStep]:
+    return {
+        "color": ColorJitter(0.5, 0.5, 0.5, 0.25, p=0.8),
+        "gray": RandomGray(p=0.2),
+        "blur": RandomBlur((0.1, 2.0), p=0.5),
+    }
+
+
+@dataclass
+class StrongViews(ImageStep):
+    """A segmentation DataModule's `strong`. The defaults are UniMatch's.
+
+    It only draws. The pipeline makes the views from the rendered image, which is their weak view.
+
+    Attributes:
+        views: How many there are, each with draws of its own.
+        steps: What changes their pixels. None of these may move the picture.
+        cutmix: Draws each view's box, which shows a strong view of the one partner of them all.
+    """
+
+    views: Annotated[int, Expect("a whole number from 1 to 16", lambda n: 1 <= n <= 16)] = 2
+    steps: Annotated[Steps, Expect("a list of steps, or steps by name")] = field(
+        default_factory=_unimatch_steps
+    )
+    cutmix: CutMix | None = field(default_factory=lambda: CutMix(p=0.5))
+    p: float = field(default=1.0, init=False, repr=False)  # every row of a batch needs its views
+
+    tasks: ClassVar[tuple[str, ...]] = ()  # so that `aug` refuses it
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        steps = {name: step for name, step in named(self.steps).items() if step is not None}
+        self._chain = Chain({name: _as_step(name, step) for name, step in steps.items()})
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        seed = int(rng.integers(1 << 62))
+        views, partner = [], None
+        for number in range(self.views):
+            draws = Draws(seed, 0, 0, number)
+            drawn: Params = {"steps": self._draw_steps(target, draws)}
+            if self.cutmix and (chance := draws.generator("box")).random() < self.cutmix.p:
+                partner = partner or target.partner(rng)
+                drawn["box"] = self.cutmix.draw_box(target.size, chance)
+                theirs = Draws(seed, 0, 1, number)
+                drawn["partner_steps"] = self._draw_steps(partner.part(target.size), theirs)
+            views.append(drawn)
+        return {"partner": partner, "views": views}
+
+    def _draw_steps(self, view: View, draws: Draws) -> dict[str, Params]:
+        trial = _unedited(view)
+        draws.partner = view.draws.partner if view.draws else None
+        drawn = self._chain.run(trial, draws)
+        moved = (trial.to_source, trial.size) != (view.to_source, view.size)
+        if moved or trial.sample is not view.sample:
+            raise ConfigError(
+                f"One of strong.steps ({', '.join(drawn)}) moves or replaces the picture, so a strong"
+                " view would not lie on its weak view. Put that step in aug, which both share."
+            )
+        return drawn
+
+    def apply(self, target: View, params: Params) -> None:
+        """The weak view stays as it is."""
+
+    def edits(self, view: View, drawn: dict[str, Params]) -> list[Edit]:
+        """What turns the rendered `view` into the strong view whose steps were `drawn`."""
+        strong = _unedited(view)
+        for name, params in drawn.items():
+            self._chain.steps[name].apply(strong, params)
+        return strong.edits
+
+    def describe(self) -> str:
+        steps = [f"{name}={text}" for name, text in self._chain.describe().items()]
+        cutmix = self.cutmix and self.cutmix.describe()
+        return f"StrongViews({', '.join([f'views={self.views}', *steps, f'cutmix={cutmix}'])})"
+
+
+def _unedited(view: View) -> View:
+    copy = view.part(view.size)
+    copy.edits, copy.window = [], None  # pixel steps see the whole output, padding and all
+    return copy
+
+
+def _as_step(name: str, step: Any) -> ImageStep:
+    if callable(step) and not isinstance(step, Step | type):
+        return EditPixels(step)
+    if not isinstance(step, ImageStep) or "segmentation" not in step.tasks:
+        problem = (
+            f"is {step!r}, but must be a step for segmentation, or a function of (frames, rng)."
+        )
+        raise SettingError("StrongViews", f"steps.{name}", problem)
+    return step
