@@ -18,6 +18,8 @@ BENCHMARKS = {
     "training": "flow.training",
     "voc": "segmentation.voc",
     "cityscapes": "segmentation.cityscapes",
+    "unimatch": "mixing.unimatch",
+    "cutmix": "mixing.cutmix",
     "second_car": "lidar.second_car",
     "pointpillars_car": "lidar.pointpillars_car",
     "curtain": "curtain.curtain",

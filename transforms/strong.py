@@ -71,8 +71,8 @@ class StrongViews(ImageStep):
         moved = (trial.to_source, trial.size) != (view.to_source, view.size)
         if moved or trial.sample is not view.sample:
             raise ConfigError(
-                f"One of strong.steps ({', '.join(drawn)}) moves or replaces the picture, so a strong"
-                " view would not lie on its weak view. Put that step in aug, which both share."
+                f"One of strong.steps ({', '.join(drawn)}) moves or replaces the picture, so a"
+                " strong view would not lie on its weak view. Put that step in aug."
             )
         return drawn
 
