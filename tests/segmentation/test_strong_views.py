@@ -197,7 +197,7 @@ def test_the_recipe_takes_a_published_list(real_data, tmp_path):
     for split, ids in {"train": [*names, *"abcdefgh"], "val": ["v"]}.items():
         trees.save(tmp_path / f"ImageSets/Segmentation/{split}.txt", "\n".join(ids))
         for name in ids:
-            trees.save(tmp_path / f"JPEGImages/{name}.jpg", np.zeros((8, 8, 3), "u1"))
+            trees.save(tmp_path / f"JPEGImages/{name}.jpg", np.full((8, 8, 3), len(split), "u1"))
             trees.save(tmp_path / f"SegmentationClass/{name}.png", np.ones((8, 8), "u1"))
     data = ("dataset=voc2012", f"dataset.root={tmp_path}", f"dataset.subset={published}")
     batch = first(densefeed.load("experiment=unimatch_voc", *data).train_dataloader())
