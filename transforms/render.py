@@ -109,10 +109,14 @@ def _warp_bilinear(source: Array, to_source: Affine, box: tuple[int, ...], out: 
         small = (math.ceil(height / max(step_y, 1)), math.ceil(width / max(step_x, 1)))
         source = read_only(cv2.resize(source, small[::-1], interpolation=cv2.INTER_AREA))
         to_source = resize((height, width), small) @ to_source
+    top, left, bottom, right = box
+    x, y = round(to_source.x0), round(to_source.y0)
+    if to_source == shift(x, y) and source.shape[1] == right - left:  # as after a bake
+        frame_kernels.place_planar(source[top + y : bottom + y], top, left, out)
+        return
     if to_source.xy == 0 and to_source.yx == 0:
         frame_kernels.warp_upright(source, _plain(to_source), box, out)
         return
-    top, left, bottom, right = box
     warped = cv2.warpAffine(
         source,
         np.array(to_source @ shift(left, top), np.float64).reshape(2, 3),
