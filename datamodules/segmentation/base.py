@@ -85,6 +85,7 @@ class SegmentationDataModule(ImageDataModule):
         return {"strong": self._strong} if self._strong else {}
 
     def make_pipeline(self) -> SegmentationPipeline:
+        self._warn_of_unread(SegmentationReader().roles())
         return SegmentationPipeline(
             **self.pipeline_settings(),
             classes=dataclasses.replace(self._classes, first_mask=self._first_mask()),
