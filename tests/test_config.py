@@ -45,8 +45,8 @@ def test_a_path_may_refer_to_settings_and_the_environment(cli, tmp_path, monkeyp
     roots = ["${oc.env:DATA}/${x}/${seed}", r"'${oc.env:DATA}/\${x}/3'", "${oc.env:DATA,a}/4"]
     for root, count in zip(roots, (2, 2, 3), strict=True):
         assert len(densefeed.load(*words, f"dataset.root={root}").ids("val")) == count
-    sweep = cli("-m", *words, f"dataset.root={','.join(roots)}")
-    assert [job["splits"]["val"]["samples"] for job in sweep.job_summaries] == [2, 2, 3]
+    sweep = cli("-m", *words, f"dataset.root={','.join(roots)}")  # the first two are one job
+    assert [job["splits"]["val"]["samples"] for job in sweep.job_summaries] == [2, 3]
 
 
 @pytest.mark.parametrize(
