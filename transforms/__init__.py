@@ -24,8 +24,17 @@ from densefeed.transforms.mixing import ClassMix, CutMix
 from densefeed.transforms.normalize import Normalize
 from densefeed.transforms.pad import Pad
 from densefeed.transforms.pixels import EditPixels
-from densefeed.transforms.scale import FitCanvas, RandomFit, RandomScale, RandomShortSide, Resize
+from densefeed.transforms.scale import (
+    FitCanvas,
+    LargeScaleJitter,
+    RandomFit,
+    RandomLongSide,
+    RandomScale,
+    RandomShortSide,
+    Resize,
+)
 from densefeed.transforms.step import Step
+from densefeed.transforms.strong import StrongViews
 from densefeed.transforms.view import Bake, ImageStep, View
 
 __all__ = [
@@ -40,6 +49,7 @@ __all__ = [
     "FitCanvas",
     "HorizontalFlip",
     "ImageStep",
+    "LargeScaleJitter",
     "LimitFlow",
     "Normalize",
     "Pad",
@@ -51,6 +61,7 @@ __all__ = [
     "RandomGamma",
     "RandomGray",
     "RandomJpeg",
+    "RandomLongSide",
     "RandomNoise",
     "RandomRotation",
     "RandomScale",
@@ -60,6 +71,7 @@ __all__ = [
     "RandomZoom",
     "Resize",
     "Step",
+    "StrongViews",
     "VerticalFlip",
     "View",
 ]
