@@ -29,6 +29,7 @@ class SavedPredictions:
     """Each part of a mixture takes the layout in which most of its samples have a file.
 
     Attributes:
+        missing: The file that each sample with none should have, by its id.
         extra: The files of the same kind that belong to no sample.
     """
 
@@ -37,6 +38,7 @@ class SavedPredictions:
         if not tree.store.is_folder(""):
             raise ConfigError(f"prediction_dir is {folder}, which is not a folder.")
         self.board = Scoreboard(sources)
+        self.missing: dict[str, str] = {}
         self._chosen = [(s, step, self._choose(s, step)) for s in sources for step in steps_of(s)]
         used = {name for *_, layout in self._chosen for name in layout.names}
         endings = "|".join({re.escape(posixpath.splitext(name)[1].lower()) for name in used})
@@ -81,13 +83,7 @@ class SavedPredictions:
                 " prediction_dir, and that the dataset's settings choose the same samples."
             )
         pairs = zip(source.index.ids(), best.names, strict=True)
-        if missing := [f"{source.label(i)} ({n})" for i, n in pairs if not self._tree.find(n)]:
-            raise DataError(
-                f"{self._tree.root} lacks the predictions of {counted(len(missing), 'sample')}:"
-                f" {some(missing)}. Add them, or leave those samples out with dataset.exclude."
-                + " A frame with no boxes needs an empty file."
-                * best.names[0].endswith(".txt")
-            )
+        self.missing |= {source.label(i): name for i, name in pairs if not self._tree.find(name)}
         return best
 
     def _layouts(self, source: Source, step: int | None) -> Iterator[_Layout]:

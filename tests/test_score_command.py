@@ -148,7 +148,9 @@ def test_boxes_with_no_camera_get_the_unofficial_ap_and_a_missing_file_is_named(
     assert figures(outcome)["unofficial_bev_ap"] == pytest.approx(0.75)
     assert next(iter(outcome.summary["worst"]["missed"])) == last.stem
     last.unlink()
-    assert f"1 sample: {last.stem} ({last.name})" in score(*words).error
+    outcome = score(*words)
+    assert f"1 sample: {last.stem} ({last.name})" in outcome.error
+    assert outcome.summary["missing_predictions"] == {last.stem: last.name}
 
 
 def test_a_mixture_is_scored_by_part_and_as_a_whole(cli, tmp_path):

@@ -24,7 +24,7 @@ _MOVE_PIXELS = ("glass_blur", "zoom_blur", "elastic_transform")
 _LEAST_SIDE = 32
 
 
-@dataclass(frozen=True)
+@dataclass  # Lightning refuses a frozen one in a DataModule that it sends to spawned ranks
 class Corruption:
     """Spoils a validation sample's frames at the size of their files. Only its id seeds it.
 

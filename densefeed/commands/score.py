@@ -34,14 +34,21 @@ class Score(Command):
             warn("corrupt has no effect: command=score reads no images. Give it to predict.")
         sources = _labelled_sources(job)
         saved = SavedPredictions(Path(folder).expanduser(), sources)
+        job.summary |= {"missing_predictions": saved.missing, "extra_predictions": saved.extra}
         if saved.extra:
             warn(
                 f"{folder} has {counted(len(saved.extra), 'file')} of no validation sample, not"
                 f" scored: {some(saved.extra)}. mode=val_notrain scores all labelled samples."
             )
+        if missing := [f"{sample} ({name})" for sample, name in saved.missing.items()]:
+            empty = " A frame with no boxes needs an empty file." * missing[0].endswith(".txt)")
+            raise DataError(
+                f"{folder} lacks the predictions of {counted(len(missing), 'sample')}:"
+                f" {some(missing)}. Add them, or leave those out with dataset.exclude.{empty}"
+            )
         for _ in with_progress(saved.count(), len(saved), "Scoring"):
             pass
-        job.summary |= {"metrics": {}, "worst": {}, "extra_predictions": saved.extra}
+        job.summary |= {"metrics": {}, "worst": {}}
         job.summary["scored_on"] = [f"{s.size} samples {s.index.digest()}" for s in sources]
         for (prefix, _), scores in saved.board.scores.items():
             if scores.update_called:

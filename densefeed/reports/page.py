@@ -92,7 +92,11 @@ def _charts(results: Results, variants: list[Variant], skipped: list[str]) -> li
     logged = dict.fromkeys(name for run in results.runs for name in run.summary.get("curves", {}))
     names = sorted(
         (name for name in logged if name == results.metric or name not in skipped),
-        key=lambda name: (name not in results.headline_metrics, "loss" not in name),
+        key=lambda name: (
+            name not in results.headline_metrics,
+            "loss" not in name,
+            "/source/" in name,
+        ),
     )
     return [c for name in names[:_MOST_CHARTS] if (c := charts.learning_curves(name, variants))]
 
