@@ -34,7 +34,7 @@ class Plan:
         return self.draws.view if self.draws else 0
 
     def partner(self, rng: Generator) -> Self:
-        """The plan of a training sample of the same dataset, which `rng` chooses.
+        """The plan of another training sample of the same dataset, which `rng` chooses.
 
         It has been through the steps before this one, with draws of its own. Return it from `draw`
         among the step's parameters, and a replay names it.

@@ -13,7 +13,7 @@ from densefeed.errors import ConfigError
 from densefeed.samples import Array, FlowSample, ImageSample, read_only
 from densefeed.transforms import render
 from densefeed.transforms.affine import Affine
-from densefeed.transforms.kernels.frames import clear_mask_outside, fill_padding, interleave
+from densefeed.transforms.kernels.frames import clear_mask_outside, fill_padding
 from densefeed.transforms.plan import Plan
 from densefeed.transforms.step import Params, Step
 
@@ -138,7 +138,7 @@ class View(Plan):
         planar = np.empty((count, 3, *self.size), np.uint8)
         # With its edge repeated, no padding is blended into the picture later.
         spans = self.render_frames(True, planar, np.empty((count, *self.size), bool))[0]
-        baked: dict[str, Any] = {"frames": tuple(read_only(interleave(f)) for f in planar)}
+        baked: dict[str, Any] = {"frames": tuple(read_only(cv2.merge(list(f))) for f in planar)}
         baked |= {name: read_only(self.render_map(name, spans)) for name in sample.maps()}
         if isinstance(sample, FlowSample) and sample.flow is not None:
             flow, valid = np.empty((2, *self.size), np.float32), np.empty(self.size, bool)

@@ -51,7 +51,10 @@ class BatchMaker:
         return plans
 
     def _partner(self, source: Source, asker: Draws, rng: np.random.Generator) -> Any:
-        record = source.index[int(rng.integers(len(source.index)))]
+        count = len(source.index)
+        record = source.index[number := int(rng.integers(count))]
+        if count > 1 and source.label(record.id) == asker.sample_id:
+            record = source.index[(number + int(rng.integers(1, count))) % count]
         draws = asker.for_partner(source.label(record.id), rng)
         with source.naming(record.id):
             return source.pipeline.draw(source.read(record, self.cache), draws)

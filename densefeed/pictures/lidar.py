@@ -87,7 +87,8 @@ def draw(dm: Any, shot: Shot) -> Strip:
     first = batch["points"][:, 0] == 0
     points = batch["points"][first, 1:].numpy()
     scene = sample.depth.cloud()[::4] if dm.curtain else sample.points
-    ends, names = extent(dm, scene, points), dm.class_names
+    others = [partner.sample.points for partner in shot.plans[0].partners]
+    ends, names = extent(dm, scene, points, *others), dm.class_names
     box_colors = [_OBSTACLE, *map(class_color, range(len(names)))]
     has_boxes = "boxes" in dm.traits
     point_colors = np.full((IGNORE + 1, 3), _OBSTACLE, np.uint8)

@@ -62,7 +62,7 @@ def plain_lasermix(ours, theirs, drawn):
 def test_a_mix_equals_a_plain_one_about_the_sensor(scans, step, plain, shifted):
     shift = L.RandomSceneShift((3, 3, 3), p=float(shifted))
     dm, kinds = scans(aug={"turn": L.RandomSceneRotation(), "shift": shift, "mix": step}), set()
-    for replay in (dm.replay(epoch, position) for epoch in range(4) for position in range(4)):
+    for replay in (dm.replay(epoch, position) for epoch in range(7) for position in range(4)):
         params = replay.params[0]
         drawn, partner = params["mix"], params["mix"]["partner"]
         assert partner["id"] in dm.ids("train")

@@ -123,6 +123,19 @@ def test_any_box_fits_and_keeps_its_area(size, area):
         assert height * width <= area * size[0] * size[1] + 1e-6 <= (height + 1) * (width + 1)
 
 
+def test_the_partner_is_any_other_training_sample_or_a_lone_one_itself(photos):
+    def partners(**settings):
+        dm = photos(aug={"mix": T.CutMix()}, global_batch_size=1, **settings)
+        names = dm.ids("train")
+        replays = (dm.replay(epoch, id=names[0]) for epoch in range(12))
+        return names, {replay.params[0]["aug.mix"]["partner"]["id"] for replay in replays}
+
+    names, found = partners(subset=3)
+    assert found == set(names[1:])
+    names, found = partners(subset=0.01)
+    assert [*found] == names
+
+
 def test_validations_photos_enter_no_labelled_sample_and_its_labels_none_at_all(photos):
     dm = photos(
         aug={"cut": T.CutMix(), "classes": T.ClassMix()}, unlabelled="val", global_batch_size=10

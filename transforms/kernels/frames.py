@@ -80,17 +80,6 @@ def place_planar(pixels: Array, top: int, left: int, frame: Array) -> None:
 
 
 @kernel
-def interleave(frame: Array) -> Array:
-    """Planar uint8 [3,H,W] as [H,W,3]. `cv2.merge` takes several times as long."""
-    _, height, width = frame.shape
-    planes, pixels = frame.reshape(3, height * width), np.empty(3 * height * width, np.uint8)
-    r, g, b = planes[0], planes[1], planes[2]
-    for n in range(height * width):
-        pixels[3 * n], pixels[3 * n + 1], pixels[3 * n + 2] = r[n], g[n], b[n]
-    return pixels.reshape(height, width, 3)
-
-
-@kernel
 def clear_mask_outside(spans: Array, mask: Array) -> None:
     """Zero uint8 [H,W] outside the spans."""
     for y in range(len(mask)):
