@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from densefeed.datamodules import DataModule
-from densefeed.errors import ConfigError
+from densefeed.errors import ConfigError, warn
 from densefeed.samples import Batch
 
 
@@ -34,6 +34,11 @@ class Probe(LightningModule):
             raise ConfigError(
                 f"batch_format is {layout}, but the reference models take the default one. Set"
                 " batch_format=null, or give your own model with model=custom."
+            )
+        if "strong.views" in dm.conventions() and "train" in dm.splits:
+            warn(
+                "The reference models learn from image and label alone, and not from strong views."
+                " Give your own model with model=custom, or set strong=none."
             )
         if lr is not None and not (isinstance(lr, numbers.Real) and 0 <= lr < 1e30):
             raise ConfigError(f"model.lr is {lr!r}, but must be a learning rate, such as 0.001.")

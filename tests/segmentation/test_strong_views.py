@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import densefeed
-from densefeed import ConfigError
+from densefeed import ConfigError, DataWarning
 from densefeed import transforms as T
 from densefeed.datamodules import (
     MixDataModule,
@@ -16,6 +16,7 @@ from densefeed.datamodules import (
     SyntheticFlowDataModule,
 )
 from densefeed.loading.files import Files
+from densefeed.models.segmentation import SegmentationProbe
 from densefeed.samples import Draws, SegmentationSample
 from densefeed.transforms.step import Chain
 from tests import trees
@@ -179,6 +180,11 @@ def test_the_group_is_the_default_object_and_for_segmentation_alone():
     assert densefeed.load(*SMALL, "strong.views=3", "strong.steps.blur.p=0").strong is None
     with pytest.raises(ConfigError, match="strong=unimatch does not fit flow"):
         densefeed.load("strong=unimatch")
+
+
+def test_the_reference_model_says_that_it_has_no_use_for_them(photos):
+    with pytest.warns(DataWarning, match="not from strong views"):
+        SegmentationProbe(photos())
 
 
 @pytest.mark.parametrize("command", ["inspect", "check"])
