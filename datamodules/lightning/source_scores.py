@@ -88,7 +88,9 @@ class SourceScores(Callback):
             if counted and not failed:
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", ".*was called before the ``update``")
-                    if not _is_last(trainer):  # a young model finds nothing, and that is no slip
+                    if (
+                        trainer.state.fn == "fit"
+                    ):  # a young model finds nothing, and that is no slip
                         warnings.simplefilter("ignore", DataWarning)
                     figures = scores.compute()
                 # The ranks' values are equal, so "max" keeps every bit.
@@ -128,10 +130,3 @@ def _count(board: Scoreboard, dm: Any, batch: Batch, predictions: Any) -> None:
         prediction = scorer.from_result(result, files, truth)
         step = int(batch["step"][row]) if source.series else None
         board.count(source, scorer, step, files.record.id, prediction, truth)
-
-
-def _is_last(trainer: Any) -> bool:
-    ends = trainer.should_stop or trainer.global_step == trainer.max_steps
-    return bool(
-        trainer.state.fn != "fit" or ends or trainer.current_epoch + 1 == trainer.max_epochs
-    )
