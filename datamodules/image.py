@@ -13,10 +13,11 @@ from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError
 from densefeed.samples import Array, Batch, ImageSample
 from densefeed.settings import Expect
+from densefeed.transforms.choice import OneOf, as_step
+from densefeed.transforms.libraries import LibraryTransform
 from densefeed.transforms.normalize import NORMALIZATIONS, Normalize, NormalizeName
 from densefeed.transforms.pad import Pad
-from densefeed.transforms.pixels import EditPixels
-from densefeed.transforms.step import Chain, Step, named
+from densefeed.transforms.step import Chain, named
 from densefeed.transforms.view import ImageStep, View
 
 
@@ -53,13 +54,16 @@ class ImageDataModule(DatasetModule):
         return Chain({name: step for name, step in steps if step is not None})
 
     def _as_step(self, name: str, step: Any) -> ImageStep:
-        if callable(step) and not isinstance(step, Step | type):
-            return EditPixels(step)
+        step = as_step(step)
         if not isinstance(step, ImageStep) or not {self.task, self.options_of} & set(step.tasks):
             raise ConfigError(
                 f"aug.{name} is {step!r}, which is not a step for {self.task} data. Give an"
                 " ImageStep that suits it, or a function of (frames, rng)."
             )
+        if isinstance(step, LibraryTransform):
+            step.check(f"aug.{name}", self.task)
+        for inner, member in step.members.items() if isinstance(step, OneOf) else ():
+            self._as_step(f"{name}.steps.{inner}", member)
         return step
 
     def pipeline_settings(self) -> dict[str, Any]:

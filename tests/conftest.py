@@ -14,6 +14,7 @@ from omegaconf import OmegaConf
 
 # Set before torch is imported. Its threads crawl when several test processes share the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or its import asks the internet
 
 REPOSITORY = Path(__file__).parent.parent
 

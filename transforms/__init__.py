@@ -1,6 +1,7 @@
 """Steps: small dataclasses that are handed a generator. LiDAR's are in `transforms.lidar`."""
 
 from densefeed.transforms.affine import Affine
+from densefeed.transforms.choice import OneOf
 from densefeed.transforms.color import ColorJitter, PhotometricDistortion, RandomErase
 from densefeed.transforms.crop import CenterCrop, RandomCrop
 from densefeed.transforms.degrade import (
@@ -19,6 +20,7 @@ from densefeed.transforms.geometry import (
     RandomZoom,
     VerticalFlip,
 )
+from densefeed.transforms.libraries import LibraryTransform
 from densefeed.transforms.normalize import Normalize
 from densefeed.transforms.pad import Pad
 from densefeed.transforms.pixels import EditPixels
@@ -35,8 +37,10 @@ __all__ = [
     "FitCanvas",
     "HorizontalFlip",
     "ImageStep",
+    "LibraryTransform",
     "LimitFlow",
     "Normalize",
+    "OneOf",
     "Pad",
     "PhotometricDistortion",
     "RandomBlur",

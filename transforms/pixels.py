@@ -1,6 +1,6 @@
 """A user's own function as a step."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -15,17 +15,17 @@ from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
 
 
-def pictures(frames: Array, spans: Array) -> Iterator[Array]:
-    """For an edit that reads a pixel's neighbours: a view [3,h,w] of the box around each frame's
-    picture. Any padding inside the box repeats the picture's edge."""
-    for number, (starts, ends) in enumerate(spans.transpose(0, 2, 1)):
-        if not len(rows := np.flatnonzero(starts < ends)):
-            continue
-        top, bottom, left, right = rows[0], rows[-1] + 1, starts[rows].min(), ends[rows].max()
-        if (ends - starts)[rows].sum() < (bottom - top) * (right - left):
-            one = slice(number, number + 1)
-            fill_padding(frames[one], spans[one], True, np.empty(frames[one, 0].shape, bool))
-        yield frames[number, :, top:bottom, left:right]
+def pictures(frames: Array, spans: Array) -> Array:
+    """For an edit that reads a pixel's neighbours: a view [F,3,h,w] of the box around the frames'
+    pictures, or of no frame if all is padding. Padding in the box repeats the picture's edge."""
+    starts, ends = spans[..., 0], spans[..., 1]
+    shown = starts < ends
+    if not len(rows := np.flatnonzero(shown.any(0))):
+        return frames[:0]
+    box = frames[..., rows[0] : rows[-1] + 1, starts[shown].min() : ends[shown].max()]
+    if (ends - starts)[shown].sum() < box[:, 0].size:
+        fill_padding(frames, spans, True, np.empty(frames[:, 0].shape, bool))
+    return box
 
 
 @dataclass

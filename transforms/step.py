@@ -50,6 +50,11 @@ class Step(Generic[T]):
     def apply(self, target: T, params: Params) -> None:
         raise NotImplementedError(f"{type(self).__name__} must define apply(target, params).")
 
+    @property
+    def stream_kind(self) -> str:
+        """What the name of its random stream starts with."""
+        return type(self).__name__
+
     def describe(self) -> str:
         """The class and its settings, the same in every process."""
         values = ((f.name, getattr(self, f.name)) for f in dataclasses.fields(self) if f.repr)
@@ -100,10 +105,11 @@ def _streams(steps: Mapping[str, Step[T]]) -> list[str]:
     seen: Counter[str] = Counter()
     streams = {}
     for place, step in sorted(steps.items(), key=lambda item: item[1].stream_number is not None):
-        kind, name = type(step).__name__, place.removeprefix("aug.")
+        kind, name = step.stream_kind, place.removeprefix("aug.")
+        listed = re.fullmatch(rf"{kind.rpartition('.')[2]}_\d+", name)
         if step.stream_number is not None:
             own = step.stream_number if step.stream_number >= seen[kind] else name
-        elif step.usual_name not in ("", name) and not re.fullmatch(rf"{kind}_\d+", name):
+        elif step.usual_name not in ("", name) and not listed:
             own = name
         else:
             own = seen[kind]

@@ -19,6 +19,7 @@ from densefeed.loading.workers import default_worker_count
 from densefeed.samples import Array
 from densefeed.settings import Positive
 from densefeed.storage.store import Store
+from densefeed.transforms.libraries import LibraryTransform
 from densefeed.transforms.pixels import EditPixels
 from densefeed.transforms.step import named
 
@@ -79,7 +80,8 @@ def _advice(dm: DataModule, rates: dict[int, float], shares: dict[str, float]) -
     if working < 0.65:
         steps = named(dm.aug).values()
         theirs = any(
-            isinstance(step, EditPixels) or not type(step).__module__.startswith("densefeed.")
+            isinstance(step, EditPixels | LibraryTransform)
+            or not type(step).__module__.startswith("densefeed.")
             for step in steps
         )
         yield (

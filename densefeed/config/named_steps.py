@@ -56,7 +56,7 @@ def with_named_steps(aug: Mapping[str, Any]) -> Node:
         _check(name, step)
     steps = [(name, step) for name, step in aug.items() if name not in asked]
     for rank, (name, default) in enumerate(known.items()):
-        if asked.get(name, {}).get("p", 0) == 0:
+        if not _is_on(name, asked.get(name, {})):
             continue
         earlier = list(known)[:rank]
         places = [place for place, (n, step) in enumerate(steps) if n in known and step]
@@ -64,7 +64,38 @@ def with_named_steps(aug: Mapping[str, Any]) -> Node:
         number = sum(known[n]["_target_"] == default["_target_"] for n in earlier)
         node = default | asked[name] | {"_stream_": number}
         steps.insert(next(later, max(places, default=-1) + 1), (name, node))
-    return dict(steps)
+    done = dict(steps)
+    for name, members in _choices(done).items():
+        gathered = {member: _member(member, aug, name) for member in members}
+        done = {n: step for n, step in done.items() if n not in members}
+        done[name] = done[name] | {"steps": gathered}
+    return done
+
+
+def _is_on(name: str, step: Node) -> bool:
+    # At p=0, a choice still keeps the steps that it names from running on their own.
+    return "p" in step and (step["p"] != 0 or (name == "one_of" and "steps" in step))
+
+
+def _choices(aug: Mapping[str, Any]) -> dict[str, list[str]]:
+    """The steps that choose among others by name, with those names."""
+    return {
+        name: step["steps"]
+        for name, step in aug.items()
+        if isinstance(step, dict)
+        and step.get("_target_") == named_steps()["one_of"]["_target_"]
+        and isinstance(step.get("steps"), list)
+        and all(isinstance(member, str) for member in step["steps"])
+    }
+
+
+def _member(name: str, aug: Mapping[str, Any], choice: str) -> Node:
+    given = aug[name] if isinstance(aug.get(name), dict) else {}
+    known = [n for n in {**aug, **named_steps()} if n[0] != "_" and n not in (choice, "one_of")]
+    if name not in known or not (given or name in named_steps()):
+        raise ConfigError(f"aug.{choice}.steps names {name}. {suggest(name, known)}")
+    node: Node = given if "_target_" in given else named_steps()[name] | given
+    return node
 
 
 def _check(name: str, step: Node) -> None:
@@ -76,6 +107,11 @@ def _check(name: str, step: Node) -> None:
     for setting in step:
         if setting not in (known := settings_of(name)):
             raise ConfigError(f"aug.{name}.{setting} is not a setting. {suggest(setting, known)}")
+
+
+def _completed(aug: Mapping[str, Any]) -> Node:
+    asked = {n: step for n, step in asked_by_name(aug).items() if _is_on(n, step)}
+    return {**aug, **{name: named_steps().get(name, {}) | step for name, step in asked.items()}}
 
 
 def reaches_part(name: str, top: Mapping[str, Any]) -> bool:
@@ -97,8 +133,9 @@ def without_effect(settings: Mapping[str, Any]) -> Iterator[str]:
         if isinstance(part, dict) and isinstance(part.get("aug"), dict)
     }
     for where, own in {"aug": aug, **changes}.items():
+        members = {n for names in _choices(_completed(aug | own)).values() for n in names}
         for name, step in asked_by_name(own).items():
-            if name not in named_steps() or not step:
+            if name not in named_steps() or not step or name in members:
                 continue
             setting = f"{where}.{name}.{next(iter(step))}"
             nodes = [n.get(name) for n in (aug, *(changes.values() if own is aug else [own]))]

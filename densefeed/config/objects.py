@@ -13,6 +13,7 @@ from hydra.utils import get_object, instantiate
 
 from densefeed.errors import ConfigError, suggest
 from densefeed.settings import SettingError
+from densefeed.transforms.libraries import LibraryTransform, library_of
 from densefeed.transforms.pixels import EditPixels
 from densefeed.transforms.step import Step
 
@@ -23,6 +24,8 @@ def locate(target: object, where: str) -> Any:
     """The class or function that a `_target_` names."""
     if os.getcwd() not in sys.path:  # as under `python run.py`, so that a user's module is found
         sys.path.append(os.getcwd())
+    if str(target).startswith("albumentations."):  # or each job asks the internet for news
+        os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
     try:
         return get_object(str(target))
     except (ImportError, ValueError) as error:
@@ -84,6 +87,8 @@ def build_object(node: Mapping[str, Any], kinds: Sequence[str], where: str) -> A
     }
     if not where.startswith("aug.") or (isinstance(factory, type) and issubclass(factory, Step)):
         return construct(factory, arguments, where)
+    if library_of(factory):
+        return _library_transform(factory, arguments, where)
     chance = {"p": arguments.pop("p", 1.0)}
     if isinstance(factory, type):
         function = construct(factory, arguments, where)
@@ -98,6 +103,22 @@ def build_object(node: Mapping[str, Any], kinds: Sequence[str], where: str) -> A
             ) from None
         function = functools.partial(factory, **arguments)
     return construct(functools.partial(EditPixels, function), chance, where)
+
+
+def _library_transform(factory: Any, arguments: dict[str, Any], where: str) -> Any:
+    """The transform as it stands, or in a step if it cannot take the `p` that it is given."""
+    ours = "p" not in inspect.signature(factory).parameters or arguments.get("p") == 0
+    in_its_library = ".transforms." in where  # as a member of a Compose
+    chance = {"p": arguments.pop("p")} if ours and "p" in arguments and not in_its_library else {}
+    try:
+        transform = construct(factory, arguments, where)
+    except ConfigError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f"{where}: {factory.__name__} refuses its settings. {error}") from None
+    if not chance:
+        return transform
+    return construct(functools.partial(LibraryTransform, transform), chance, where)
 
 
 def build_value(value: Any, kinds: Sequence[str], where: str) -> Any:

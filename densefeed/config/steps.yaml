@@ -21,6 +21,9 @@ gamma: {_target_: densefeed.transforms.RandomGamma}
 blur: {_target_: densefeed.transforms.RandomBlur}
 noise: {_target_: densefeed.transforms.RandomNoise}
 jpeg: {_target_: densefeed.transforms.RandomJpeg}
+one_of:
+  _target_: densefeed.transforms.OneOf
+  steps: [blur, noise, jpeg]
 erase: {_target_: densefeed.transforms.RandomErase}
 limit: {_target_: densefeed.transforms.LimitFlow}
 

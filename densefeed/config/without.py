@@ -7,6 +7,7 @@ from densefeed.config.named_steps import named_steps
 from densefeed.config.objects import for_kinds
 from densefeed.datamodules import DataModule, MixDataModule
 from densefeed.errors import ConfigError, suggest, warn
+from densefeed.transforms.choice import OneOf
 from densefeed.transforms.step import named
 
 EACH = "each"
@@ -25,12 +26,15 @@ def switched_off(
     aug: Mapping[str, Any], names: Sequence[str], kinds: Sequence[str]
 ) -> dict[str, Any]:
     """`aug` with p=0 in the named steps. One that is not for this kind of data stays left out."""
-    return {
-        name: step | {"p": 0.0}
-        if name in names and isinstance(step, dict) and "p" in for_kinds({"p": 1} | step, kinds)
-        else step
-        for name, step in aug.items()
-    }
+    changed = dict(aug)
+    for name, step in aug.items():
+        if not isinstance(step, dict):
+            continue
+        if name in names and "p" in for_kinds({"p": 1} | step, kinds):
+            changed[name] = step | {"p": 0.0}
+        elif isinstance(step.get("steps"), dict):  # a choice among steps
+            changed[name] = step | {"steps": switched_off(step["steps"], names, kinds)}
+    return changed
 
 
 def check_names(names: Sequence[str], aug: Mapping[str, Any], dm: DataModule) -> None:
@@ -51,4 +55,6 @@ def active_steps(dm: DataModule) -> list[str]:
 
 def _steps(dm: DataModule) -> list[tuple[str, Any]]:
     datasets = [p.dataset for p in dm.parts.values()] if isinstance(dm, MixDataModule) else [dm]
-    return [item for dataset in datasets for item in named(dataset.aug).items()]
+    steps = [item for dataset in datasets for item in named(dataset.aug).items()]
+    choices = [step for _, step in steps if isinstance(step, OneOf) and step.p]
+    return steps + [item for choice in choices for item in choice.members.items()]

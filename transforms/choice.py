@@ -1,0 +1,52 @@
+"""One step out of several, and what makes a step of a function or a library's transform."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+from numpy.random import Generator
+
+from densefeed.errors import ConfigError
+from densefeed.settings import Expect
+from densefeed.transforms.libraries import LibraryTransform, library_of
+from densefeed.transforms.pixels import EditPixels
+from densefeed.transforms.step import Params, Step, Steps, named
+from densefeed.transforms.view import ImageStep, View
+
+
+def as_step(given: Any) -> Any:
+    """A function or a library's transform as a step; anything else as it is."""
+    if library_of(type(given)):
+        return LibraryTransform(given)
+    return EditPixels(given) if callable(given) and not isinstance(given, Step | type) else given
+
+
+@dataclass
+class OneOf(ImageStep):
+    """Runs one of `steps`, chosen in proportion to their `p`."""
+
+    steps: Annotated[Steps, Expect("a list of steps, or steps by name", bool)]
+
+    usual_name: ClassVar[str] = "one_of"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.steps = self.members = {n: as_step(step) for n, step in named(self.steps).items()}
+        for step in self.members.values():
+            if not isinstance(step, ImageStep):
+                raise ConfigError(f"OneOf has {step!r}, which is not a step for images.")
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        left = rng.random() * sum(step.p for step in self.members.values())
+        for name, step in self.members.items():
+            if (left := left - step.p) < 0:
+                return {"chosen": name, **step.draw(target, rng)}
+        return {}
+
+    def apply(self, target: View, params: Params) -> None:
+        if params:
+            own = {name: value for name, value in params.items() if name != "chosen"}
+            self.members[params["chosen"]].apply(target, own)
+
+    def describe(self) -> str:
+        members = ", ".join(step.describe() for step in self.members.values())
+        return f"OneOf([{members}]{f', p={self.p}' * (self.p != 1)})"

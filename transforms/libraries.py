@@ -1,0 +1,175 @@
+"""Transforms of albumentations and torchvision as steps. Neither library is imported here."""
+
+import contextlib
+import copy
+import functools
+import re
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import cv2
+import numpy as np
+import torch
+from numpy.random import Generator
+
+from densefeed.errors import ConfigError
+from densefeed.samples import Array
+from densefeed.settings import Expect
+from densefeed.transforms.global_streams import OwnTorchStream, borrowed_globals, draws_from_globals
+from densefeed.transforms.pixels import pictures
+from densefeed.transforms.step import Params
+from densefeed.transforms.view import ImageStep, View
+
+_LIBRARIES = ("albumentations", "torchvision")
+_KEEPS_PLACES = re.compile(
+    # A transform is judged by the names of its library's classes that it is or extends.
+    r"ImageOnlyTransform|BaseCompose|NoOp|(Coarse|Grid|Pixel)Dropout|(Random)?Erasing|XYMasking"
+    r"|Compose|Random(Apply|Choice|Order)|Lambda|Identity|RGB|JPEG|Gaussian(Blur|Noise)|ColorJitter"
+    r"|(Random)?Grayscale|Random(AdjustSharpness|Autocontrast|ChannelPermutation|Equalize|Invert)"
+    r"|Random(PhotometricDistort|Posterize|Solarize)"
+)
+_BASES = {"Transform", "_RandomApplyTransform"}
+_CONVERTS = re.compile(r"Normalize|To(Float|Dtype|Image|PILImage)|FromFloat|.*(Tensor|Dtype).*")
+_SPOILS_FLOW = {"GlassBlur", "ZoomBlur"}
+_OURS = {
+    "HorizontalFlip": "aug.hflip.p=0.5",
+    "VerticalFlip": "aug.vflip.p=0.5",
+    "ResizedCrop|SizedCrop": "scale=random crop=random",
+    "CenterCrop": "crop=center",
+    "Crop": "crop=random",
+    "Affine|ShiftScale|Perspective": "aug.rotate.p, aug.zoom.p and aug.shear.p",
+    "Rotat": "aug.rotate.p=0.5",
+    "Zoom": "aug.zoom.p=0.5",
+    "^Resize|MaxSize": "scale=fixed",
+    "Scale|Resize|Size": "scale=random",
+    "Pad": "pad=zero",
+    "CutMix|MixUp|Mosaic": "aug.cutmix.p=0.5",
+    "Augment|AugMix": "aug.one_of.p=1, among steps of your choice",
+    "": "an ImageStep that calls view.move",
+}
+
+
+def library_of(kind: object) -> str | None:
+    """The library whose transform the class is, or extends."""
+    homes = (base.__module__.partition(".")[0] for base in getattr(kind, "__mro__", ()))
+    return next((home for home in homes if home in _LIBRARIES), None)
+
+
+@dataclass
+class LibraryTransform(ImageStep):
+    """Runs a transform that leaves each pixel in its place, with one draw for all frames.
+
+    It sees the box around the picture, as uint8 RGB. Its own `p`, where that is the probability of
+    taking place, moves into the step's, so that a replay shows whether it did.
+    """
+
+    transform: Annotated[
+        Any, Expect("a transform of albumentations or torchvision", lambda t: library_of(type(t)))
+    ]
+
+    usual_name: ClassVar[str] = "*"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._library = library_of(type(self.transform))
+        self.transform = copy.deepcopy(self.transform)
+        if {"_RandomApplyTransform", "RandomApply"} & set(_lineage(self.transform)) or (
+            self._library == "albumentations"
+        ):
+            self.p, self.transform.p = self.p * self.transform.p, 1.0
+
+    @property
+    def stream_kind(self) -> str:
+        return f"{self._library}.{type(self.transform).__name__}"
+
+    def describe(self) -> str:
+        text = re.sub(
+            r" at 0x\w+|(?<=[(\[]) | (?=[)\]])", "", " ".join(repr(self.transform).split())
+        )
+        return f"LibraryTransform({text}{f', p={self.p}' * (self.p != 1)})"
+
+    def check(self, where: str, task: str) -> None:
+        """Refuse a transform after which the labels, or the batch's type, would be wrong."""
+        for member in _members(self.transform):
+            names, start = _lineage(member), f"{where} has {type(member).__name__}, which"
+            if _CONVERTS.fullmatch(names[0]):
+                raise ConfigError(
+                    f"{start} changes the images' type. Leave it out, and choose an option of"
+                    " normalize, such as normalize=imagenet."
+                )
+            if task == "flow" and names[0] in _SPOILS_FLOW:
+                raise ConfigError(
+                    f"{start} displaces pixels, so the flow would not stay true. Use aug.blur.p."
+                )
+            if names[0] not in _BASES and not any(map(_KEEPS_PLACES.fullmatch, names)):
+                ours = next(step for sign, step in _OURS.items() if re.search(sign, names[0]))
+                raise ConfigError(
+                    f"{start} may move pixels, and the labels would not follow. Use {ours}."
+                )
+        self._needs_globals  # noqa: B018  # found now, while no model is drawing
+
+    @functools.cached_property
+    def _needs_globals(self) -> bool:
+        picture = np.random.default_rng(0).integers(256, size=(3, 64, 64), dtype=np.uint8)
+
+        def trial() -> None:
+            for seed in range(8):
+                with contextlib.suppress(Exception):  # a real picture may suit it better
+                    self._call(picture, seed)
+
+        return draws_from_globals(trial)
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return {"seed": int(rng.integers(1 << 32))}
+
+    def apply(self, target: View, params: Params) -> None:
+        def edit(frames: Array, spans: Array) -> None:
+            for picture in pictures(frames, spans):
+                with self._globals(params["seed"]):
+                    result = np.asarray(self._call(picture, params["seed"]))
+                shapes = (picture.shape, (1, *picture.shape[1:]))
+                if result.dtype != np.uint8 or result.shape not in shapes:
+                    raise ConfigError(
+                        f"{self.describe()} returned {result.dtype} {list(result.shape)}, but must"
+                        f" keep the picture uint8 {list(picture.shape)}."
+                    )
+                picture[...] = result
+
+        target.edits.append(edit)
+
+    def _globals(self, seed: int) -> contextlib.AbstractContextManager[None]:
+        if not self._needs_globals:
+            return contextlib.nullcontext()
+        if threading.current_thread() is not threading.main_thread():
+            raise ConfigError(
+                f"{self.describe()} draws from the global random generators, which threads share"
+                " with the model. Set worker_type=process."
+            )
+        return borrowed_globals(seed)
+
+    def _call(self, picture: Array, seed: int) -> Any:
+        """uint8 [3,h,w] to [C,h,w]."""
+        if self._library == "torchvision":
+            with OwnTorchStream(seed):
+                return self.transform(torch.from_numpy(picture.copy()))
+        own = copy.deepcopy(self.transform)  # it keeps its generators and its draws in itself
+        if hasattr(own, "set_random_seed"):
+            own.set_random_seed(seed)
+        image = own(image=cv2.merge(list(picture)))["image"]
+        return np.atleast_3d(image).transpose(2, 0, 1)
+
+
+def _lineage(transform: object) -> list[str]:
+    """The names of the libraries' classes that it is, the nearest first."""
+    bases = type(transform).__mro__
+    return [base.__name__ for base in bases if base.__module__.partition(".")[0] in _LIBRARIES]
+
+
+def _members(transform: Any) -> Iterator[Any]:
+    """It, and the libraries' transforms that it holds."""
+    if library_of(type(transform)):
+        yield transform
+        for member in getattr(transform, "transforms", ()):
+            yield from _members(member)
