@@ -21,6 +21,7 @@ from densefeed.transforms.geometry import (
     VerticalFlip,
 )
 from densefeed.transforms.libraries import LibraryTransform
+from densefeed.transforms.mixing import ClassMix, CutMix
 from densefeed.transforms.normalize import Normalize
 from densefeed.transforms.pad import Pad
 from densefeed.transforms.pixels import EditPixels
@@ -32,7 +33,9 @@ __all__ = [
     "Affine",
     "Bake",
     "CenterCrop",
+    "ClassMix",
     "ColorJitter",
+    "CutMix",
     "EditPixels",
     "FitCanvas",
     "HorizontalFlip",
