@@ -3,7 +3,7 @@ PIP = -m pip install --quiet
 ARGS ?=
 LOWEST ?= .venv-lowest
 
-.PHONY: run test test-lowest lint bench install
+.PHONY: run test test-lowest lint bench gallery install
 
 run: .venv/.installed  ## Inspect the generated data, or what ARGS chooses
 	.venv/bin/python run.py $(ARGS)
@@ -21,6 +21,9 @@ lint: .venv/.installed
 
 bench: .venv-bench/.installed  ## The peers need another torch, so they have their own environment
 	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+gallery: .venv/.installed  ## The pictures of docs/gallery.md
+	.venv/bin/python docs/gallery.py
 
 install: .venv/.installed
 

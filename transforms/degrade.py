@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from densefeed.samples import Array
 from densefeed.settings import Expect
+from densefeed.transforms.kernels import tones
 from densefeed.transforms.pixels import pictures
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
@@ -45,11 +46,12 @@ class RandomBlur(ImageStep):
 
     def apply(self, target: View, params: Params) -> None:
         side = 2 * int(3 * params["sigma"] + 0.5) + 1
+        taps = cv2.getGaussianKernel(side, params["sigma"], cv2.CV_32F)
 
         def blur(frames: Array, spans: Array) -> None:
             for picture in pictures(frames, spans):
                 for plane in picture:
-                    cv2.GaussianBlur(plane, (side, side), params["sigma"], dst=plane)
+                    cv2.sepFilter2D(plane, -1, taps, taps, dst=plane)  # faster than GaussianBlur
 
         target.edits.append(blur)
 
@@ -63,7 +65,9 @@ class RandomGray(ImageStep):
     def apply(self, target: View, params: Params) -> None:
         def gray(frames: Array, spans: Array) -> None:
             for frame in frames:
-                frame[:] = cv2.cvtColor(cv2.merge(list(frame)), cv2.COLOR_RGB2GRAY)
+                red, green, blue = frame.reshape(3, -1)
+                tones.luma(red, green, blue, luma := np.empty_like(red))
+                frame[:] = luma.reshape(frame.shape[1:])
 
         target.edits.append(gray)
 
@@ -83,8 +87,7 @@ class RandomGamma(ImageStep):
         def correct(frames: Array, spans: Array) -> None:
             table = (255 * np.linspace(0, 1, 256) ** params["gamma"] + 0.5).astype(np.uint8)
             for frame in frames:
-                for plane in frame:
-                    cv2.LUT(plane, table, dst=plane)
+                tones.look_up(frame, table)
 
         target.edits.append(correct)
 

@@ -79,6 +79,8 @@ class LibraryTransform(ImageStep):
             self._library == "albumentations"
         ):
             self.p, self.transform.p = self.p * self.transform.p, 1.0
+        if hasattr(self.transform, "set_random_state"):  # each call has its own; copying is slow
+            self.transform.set_random_state(None, None)
 
     @property
     def stream_kind(self) -> str:

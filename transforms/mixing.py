@@ -34,6 +34,7 @@ class CutMix(ImageStep):
     aspect: PositiveRange = (0.3, 1 / 0.3)
 
     tasks: ClassVar[tuple[str, ...]] = ("segmentation",)
+    usual_name: ClassVar[str] = "cutmix"
 
     def draw(self, target: View, rng: Generator) -> Params:
         partner = target.partner(rng)
@@ -73,6 +74,7 @@ class ClassMix(ImageStep):
     share: Probability = 0.5
 
     tasks: ClassVar[tuple[str, ...]] = ("segmentation",)
+    usual_name: ClassVar[str] = "classmix"
 
     def draw(self, target: View, rng: Generator) -> Params:
         partner = target.partner(rng)

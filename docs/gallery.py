@@ -1,0 +1,113 @@
+"""Draws the sheets of gallery.md from generated data: every named step, on each task it fits."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+import densefeed
+from densefeed.commands.tasks import task_of
+from densefeed.config.named_steps import named_steps
+from densefeed.pictures.sheet import Shot
+from densefeed.transforms.lidar.boxes import find_owners
+
+WIDTH, GAP, CAPTION = 1200, 8, 36
+SETTINGS = {  # where the default would be hard to see
+    "shift": "max_share=0.2",
+    "zoom": "max_change=0.5",
+    "rotate": "degrees=30",
+    "shear": "degrees=30",
+    "cutmix": "area=[0.3,0.3]",
+    "gamma": "gamma=[2,2]",
+    "blur": "sigma=[2,2]",
+    "noise": "std=[25,25]",
+    "jpeg": "quality=[5,5]",
+    "erase": "side=[30,50]",
+    "limit": "pixels=4",
+    "drop": "min_points=150",
+    "rescale": "factor=[0.7,0.7]",
+    "translate": "std=[5,5,0]",
+    "dropout": "max_share=0.95",
+    "jitter": "std=0.5 clip=1",
+}
+STREETS = ("dataset=synthetic_lidar", "dataset.num_samples=8", "point_range=[0,-20,-3,40,20,2]")
+
+
+def tile(words, captions):
+    """The preview's panels whose captions start so, side by side."""
+    dm = densefeed.load(*words, "num_workers=0", "batch_size=1")
+    maker, key = dm.loaders.training_maker(), dm.loaders.order().key(0, 0)
+    source = maker.sources[key.source]
+    shot = Shot(key, source.read(source.index[key.record], dm.loaders.cache), *maker.alone(key))
+    panels = task_of(dm).draw(dm, shot).panels
+    chosen = [next(p for name, p in panels.items() if name.startswith(c)) for c in captions]
+    return Image.fromarray(np.hstack(chosen))
+
+
+def sheet(file, words, captions, columns, names):
+    """Writes the sheet of those of `names` that fit the data, and returns the others."""
+    tiles, unfit = {("none", ""): tile(words, captions)}, []
+    for name in names:
+        settings = SETTINGS.get(name, "")
+        own = [f"aug.{name}.{setting}" for setting in ["p=1", *settings.split()]]
+        try:
+            tiles[name, settings] = tile([*words, *own], captions)
+        except densefeed.ConfigError:
+            unfit.append(name)
+    first, width = tiles["none", ""], (WIDTH - GAP) // columns - GAP
+    height = width * first.height // first.width
+    page = Image.new("RGB", (WIDTH, -(-len(tiles) // columns) * (height + CAPTION) + GAP), "white")
+    pen = ImageDraw.Draw(page)
+    for number, ((name, settings), picture) in enumerate(tiles.items()):
+        left = GAP + number % columns * (width + GAP)
+        top = CAPTION + number // columns * (height + CAPTION)
+        page.paste(picture.resize((width, height), Image.Resampling.LANCZOS), (left, top))
+        font = ImageFont.load_default(16)
+        pen.text((left, top - 22), name, "black", font)
+        pen.text((left + font.getlength(name) + 10, top - 22), settings, "gray", font)
+    page.save(file, quality=70)
+    return unfit
+
+
+def write_labelled_scans(root):
+    """The generated streets in SemanticKITTI's layout, each mirrored to surround the sensor."""
+    dm = densefeed.load(*STREETS)
+    for number in range(4):
+        batch = dm.replay(0, number).batch
+        points = batch["points"][:, 1:].numpy()
+        owners = find_owners(points.copy(), batch["boxes"][0].double().numpy())
+        car, road, building = 10, 40, 50
+        ids = np.where(owners >= 0, car, np.where(points[:, 2] < -1.4, road, building))
+        quarter = np.array([[0, 1, 0, 0], [-1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
+        around = np.vstack([points @ np.linalg.matrix_power(quarter, n) for n in range(4)])
+        for folder, suffix, values in (
+            ("velodyne", "bin", around.astype("<f4")),
+            ("labels", "label", np.tile(ids, 4).astype("<u4")),
+        ):
+            file = root / f"sequences/00/{folder}/{number:06}.{suffix}"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            values.tofile(file)
+
+
+def main(folder):
+    folder.mkdir(exist_ok=True)
+    names, few = list(named_steps()), "dataset.num_samples=8"
+    photos = ("dataset=synthetic_segmentation", few)
+    unfit = [
+        sheet(folder / "segmentation.webp", photos, ("image,", "label"), 3, names),
+        sheet(folder / "flow.webp", ("dataset=synthetic_flow", few), ("frame 2", "flow"), 3, names),
+        sheet(folder / "boxes.webp", STREETS, ("batch",), 4, names),
+    ]
+    left = [name for name in names if all(name in each for each in unfit)]
+    with tempfile.TemporaryDirectory() as root:
+        write_labelled_scans(Path(root))
+        scans = ("dataset=semantic_kitti", f"dataset.root={root}", "dataset.train_sequences=[0]")
+        scans += ("mode=train_noval", "point_range=[-25,-25,-3,25,25,2]")
+        if left := sheet(folder / "points.webp", scans, ("batch",), 3, left):
+            sys.exit(f"No sheet has {', '.join(left)}.")
+
+
+if __name__ == "__main__":
+    main(Path(__file__).parent / "gallery")
