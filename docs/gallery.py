@@ -2,14 +2,16 @@
 
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import densefeed
 from densefeed.commands.tasks import task_of
 from densefeed.config.named_steps import named_steps
+from densefeed.config.options import option_names
 from densefeed.pictures.sheet import Shot
 from densefeed.transforms.lidar.boxes import find_owners
 
@@ -24,6 +26,7 @@ SETTINGS = {  # where the default would be hard to see
     "blur": "sigma=[2,2]",
     "noise": "std=[25,25]",
     "jpeg": "quality=[5,5]",
+    "one_of": "steps=[gray,color]",
     "erase": "side=[30,50]",
     "limit": "pixels=4",
     "drop": "min_points=150",
@@ -32,7 +35,7 @@ SETTINGS = {  # where the default would be hard to see
     "dropout": "max_share=0.95",
     "jitter": "std=0.5 clip=1",
 }
-STREETS = ("dataset=synthetic_lidar", "dataset.num_samples=8", "point_range=[0,-20,-3,40,20,2]")
+STREETS = ("dataset=synthetic_lidar", "dataset.num_samples=8", "point_range=[-32,-22,-3,32,22,2]")
 
 
 def tile(words, captions):
@@ -46,12 +49,16 @@ def tile(words, captions):
     return Image.fromarray(np.hstack(chosen))
 
 
-def sheet(file, words, captions, columns, names):
-    """Writes the sheet of those of `names` that fit the data, and returns the others."""
+def named(name):
+    """A step's caption, its further settings, and the words for both."""
+    settings = SETTINGS.get(name, "")
+    return name, settings, [f"aug.{name}.{setting}" for setting in ["p=1", *settings.split()]]
+
+
+def sheet(file, words, captions, columns, steps):
+    """Writes the sheet of the `steps` that fit the data, and returns the names of the others."""
     tiles, unfit = {("none", ""): tile(words, captions)}, []
-    for name in names:
-        settings = SETTINGS.get(name, "")
-        own = [f"aug.{name}.{setting}" for setting in ["p=1", *settings.split()]]
+    for name, settings, own in steps:
         try:
             tiles[name, settings] = tile([*words, *own], captions)
         except densefeed.ConfigError:
@@ -63,7 +70,9 @@ def sheet(file, words, captions, columns, names):
     for number, ((name, settings), picture) in enumerate(tiles.items()):
         left = GAP + number % columns * (width + GAP)
         top = CAPTION + number // columns * (height + CAPTION)
-        page.paste(picture.resize((width, height), Image.Resampling.LANCZOS), (left, top))
+        page.paste(ImageOps.contain(picture, (width, height)), (left, top))
+        if picture.size != first.size and name.startswith("scale="):
+            settings = f"{picture.height}x{picture.width // len(captions)}"
         font = ImageFont.load_default(16)
         pen.text((left, top - 22), name, "black", font)
         pen.text((left + font.getlength(name) + 10, top - 22), settings, "gray", font)
@@ -72,7 +81,7 @@ def sheet(file, words, captions, columns, names):
 
 
 def write_labelled_scans(root):
-    """The generated streets in SemanticKITTI's layout, each mirrored to surround the sensor."""
+    """The generated streets in SemanticKITTI's layout, each repeated to surround the sensor."""
     dm = densefeed.load(*STREETS)
     for number in range(4):
         batch = dm.replay(0, number).batch
@@ -93,14 +102,17 @@ def write_labelled_scans(root):
 
 def main(folder):
     folder.mkdir(exist_ok=True)
-    names, few = list(named_steps()), "dataset.num_samples=8"
+    steps, few = list(map(named, named_steps())), "dataset.num_samples=8"
     photos = ("dataset=synthetic_segmentation", few)
+    options = [f"{g}={o}" for g in ("crop", "scale") for o in option_names(g) if o != "none"]
+    sized = [(word, "", [word, "crop.size=[96,96]"]) for word in options]
+    sheet(folder / "sizes.webp", photos, ("image,", "label"), 3, sized)
     unfit = [
-        sheet(folder / "segmentation.webp", photos, ("image,", "label"), 3, names),
-        sheet(folder / "flow.webp", ("dataset=synthetic_flow", few), ("frame 2", "flow"), 3, names),
-        sheet(folder / "boxes.webp", STREETS, ("batch",), 4, names),
+        sheet(folder / "segmentation.webp", photos, ("image,", "label"), 3, steps),
+        sheet(folder / "flow.webp", ("dataset=synthetic_flow", few), ("frame 2", "flow"), 3, steps),
+        sheet(folder / "boxes.webp", STREETS, ("batch",), 5, steps),
     ]
-    left = [name for name in names if all(name in each for each in unfit)]
+    left = [step for step in steps if all(step[0] in each for each in unfit)]
     with tempfile.TemporaryDirectory() as root:
         write_labelled_scans(Path(root))
         scans = ("dataset=semantic_kitti", f"dataset.root={root}", "dataset.train_sequences=[0]")
@@ -110,4 +122,5 @@ def main(folder):
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("ignore", densefeed.DataWarning)  # crop.size is for the crops alone
     main(Path(__file__).parent / "gallery")

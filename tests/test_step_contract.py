@@ -14,6 +14,7 @@ from densefeed.config.build import build
 from densefeed.config.compose import compose
 from densefeed.config.named_steps import named_steps
 from densefeed.config.objects import locate
+from densefeed.config.options import option_names, read_option
 from densefeed.pictures.sheet import Shot, compose_sheet
 from densefeed.transforms import ImageStep
 from densefeed.transforms.lidar import DropBoxes, PasteObjects, RandomObjectMotion, RangeFilter
@@ -68,9 +69,14 @@ def load(tmp_path_factory):
         "points": f"dataset=semantic_kitti dataset.root={root}/scans dataset.train_sequences=[0]",
         "boxes": f"dataset=lidar_folder dataset.root={root}/boxes point_range=[-40,-40,-5,40,40,2]",
     }
-    composed = functools.cache(lambda kind: compose([*words[kind].split(), "batch_size=2"]))
+
+    @functools.cache
+    def composed(kind, *more):
+        return compose([*words[kind].split(), "batch_size=2", *more])
 
     def load(kind, name=None, workers=0):
+        if name and "=" in name:
+            return build(**composed(kind, name) | {"num_workers": workers})
         step = {name: {"p": 1} | SETTINGS.get(name, {})} if name else {}
         return build(**composed(kind) | {"aug": step, "num_workers": workers})
 
@@ -153,6 +159,23 @@ def test_a_step_keeps_the_promises(load, name, kind):
     source = maker.sources[key.source]
     shot = Shot(key, source.read(source.index[key.record], dm.loaders.cache), *maker.alone(key))
     assert np.ptp(compose_sheet(name, [shot], [task_of(dm).draw(dm, shot)])) > 200
+
+
+@pytest.mark.parametrize(
+    ("word", "kind"),
+    [
+        (f"{group}={option}", kind)
+        for group in ("crop", "scale", "pad")
+        for option in option_names(group)
+        for kind in read_option(group, option)["_option_"]["tasks"] or ()
+    ],
+)
+def test_a_step_that_sizes_keeps_them_too(load, word, kind):
+    dm = load(kind, word)
+    assert same(first(dm.train_dataloader()), first(load(kind, word, 2).train_dataloader()))
+    batch = dm.replay(0, 1).batch
+    assert same(batch, dm.replay(0, 1).batch)
+    assert IS_TRUE[kind](batch, load(kind).replay(0, 1).batch, False)
 
 
 @pytest.mark.parametrize("kind", IS_TRUE)

@@ -7,7 +7,7 @@ from typing import Any
 from omegaconf import OmegaConf
 
 from densefeed.config.named_steps import named_steps, reaches_part, with_named_steps
-from densefeed.config.objects import build_object, build_steps, construct, locate
+from densefeed.config.objects import build_object, build_steps, construct, kinds_of, locate
 from densefeed.config.options import option_names, read_option
 from densefeed.config.without import check_names, step_names, switched_off
 from densefeed.datamodules import DataModule, MixDataModule, Part
@@ -105,7 +105,7 @@ def _datamodule(
 
 def _options(cls: Any, own: Node, groups: dict[str, Node], without: list[str]) -> Node:
     """The objects that the chosen options stand for, suited to this kind of data."""
-    kinds = [*cls.traits, *(["sparse"] if own.get("sparse") else []), cls.task, cls.options_of]
+    kinds = kinds_of(cls, own)
     objects = {}
     for group, node in groups.items():
         option = node.get("_option_", {})

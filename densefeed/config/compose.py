@@ -13,7 +13,8 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
 from densefeed.config.named_steps import named_steps, settings_of, without_effect
-from densefeed.config.options import option_names
+from densefeed.config.objects import for_kinds, kinds_of, locate
+from densefeed.config.options import option_names, read_option
 from densefeed.config.overrides import prepare
 from densefeed.errors import ConfigError, suggest, warn
 from densefeed.transforms.lidar.curtain.policies import FLAT, GUIDED
@@ -48,7 +49,7 @@ def as_plain(config: DictConfig) -> dict[str, Any]:
 
 def warn_of_ignored(settings: dict[str, Any]) -> None:
     """An option accepts its siblings' values for the sake of sweeps; elsewhere that is a slip."""
-    for message in without_effect(settings):
+    for message in (*without_effect(settings), *_changes_for_other_data(settings)):
         warn(message)
     for group, node in settings.items():
         if isinstance(node, dict) and (option := node.get("_option_")):
@@ -59,6 +60,26 @@ def warn_of_ignored(settings: dict[str, Any]) -> None:
                         f"{group}.{name} has no effect under {group}={option['name']}. Choose an"
                         f" option of {group} that uses it."
                     )
+
+
+def _changes_for_other_data(settings: dict[str, Any]) -> Iterator[str]:
+    """An option such as `heavy` has steps whose `p` leaves them out for some kinds of data."""
+    aug, dataset = settings.get("aug"), settings.get("dataset")
+    if not (isinstance(aug, dict) and isinstance(dataset, dict) and dataset.get("_target_")):
+        return
+    option, cls = aug.get("_option_", {}).get("name"), locate(dataset["_target_"], "dataset")
+    if option not in option_names("aug") or "parts" in dataset or not hasattr(cls, "task"):
+        return
+    for name, given in read_option("aug", option).items():
+        step = aug.get(name)
+        if not (given and isinstance(step, dict) and isinstance(step.get("p"), dict)):
+            continue
+        changed = [key for key in step if step[key] != given.get(key)]
+        if changed and "p" not in for_kinds(step, kinds_of(cls, dataset)):
+            yield (
+                f"aug.{name}.{changed[0]} has no effect, since aug={option} has no {name} for this"
+                f" data. Switch it on with aug.{name}.p=0.5."
+            )
 
 
 def _is_set(value: Any) -> bool:

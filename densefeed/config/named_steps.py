@@ -59,7 +59,8 @@ def with_named_steps(aug: Mapping[str, Any]) -> Node:
         if not _is_on(name, asked.get(name, {})):
             continue
         earlier = list(known)[:rank]
-        places = [place for place, (n, step) in enumerate(steps) if n in known and step]
+        kin = [n for n in known if _is_for_lidar(n) == _is_for_lidar(name)]
+        places = [place for place, (n, step) in enumerate(steps) if n in kin and step]
         later = (place for place in places if steps[place][0] not in earlier)
         number = sum(known[n]["_target_"] == default["_target_"] for n in earlier)
         node = default | asked[name] | {"_stream_": number}
@@ -70,6 +71,10 @@ def with_named_steps(aug: Mapping[str, Any]) -> Node:
         done = {n: step for n, step in done.items() if n not in members}
         done[name] = done[name] | {"steps": gathered}
     return done
+
+
+def _is_for_lidar(name: str) -> bool:
+    return ".lidar." in named_steps()[name]["_target_"]
 
 
 def _is_on(name: str, step: Node) -> bool:

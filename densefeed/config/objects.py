@@ -55,6 +55,11 @@ def construct(factory: Callable[..., Any], settings: Mapping[str, Any], where: s
         raise SettingError(where, error.field, error.problem) from None
 
 
+def kinds_of(cls: Any, dataset: Mapping[str, Any]) -> list[str]:
+    """The kinds of data that a DataModule's class has, with those settings; the narrowest first."""
+    return [*cls.traits, *(["sparse"] if dataset.get("sparse") else []), cls.task, cls.options_of]
+
+
 def for_kinds(node: Mapping[str, Any], kinds: Sequence[str]) -> dict[str, Any]:
     """Choose among values that vary by the kind of data. One with no entry for it is dropped."""
     chosen = {}
