@@ -75,6 +75,8 @@ class DataModule(TrainerHooks):
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A setting that is changed later is checked too, and holds for the loaders made next."""
+        if name in ("catalog", "loaders", "reader", "listing", "pipeline"):
+            raise ConfigError(f"A DataModule has a {name} of its own. Give yours another name.")
         if name == "trainer" and value is not None:
             self._place.feed(value)
         if name not in self.__dataclass_fields__ or "_place" not in vars(self):
@@ -174,11 +176,11 @@ class DataModule(TrainerHooks):
         for dm, found in ((other, theirs), (self, ours)):
             with Naming(dm._where):
                 found |= {"task": dm.task, **dm.conventions()}
-        for setting, value in ours.items():
-            if theirs[setting] != value:
+        for setting in ours | theirs:
+            if theirs.get(setting) != (value := ours.get(setting)):
                 raise ConfigError(
                     f"{our_name} and {its_name} feed one model, so they must agree on {setting}:\n"
-                    f"  {our_name}: {value}\n  {its_name}: {theirs[setting]}"
+                    f"  {our_name}: {value}\n  {its_name}: {theirs.get(setting)}"
                 )
 
     @functools.cached_property

@@ -10,7 +10,8 @@ import torch
 
 from densefeed.datamodules.dataset import DatasetModule
 from densefeed.datamodules.statistics import training_sum
-from densefeed.errors import ConfigError
+from densefeed.errors import ConfigError, warn
+from densefeed.loading.files import Roles
 from densefeed.samples import Array, Batch, ImageSample
 from densefeed.settings import Expect
 from densefeed.transforms.choice import OneOf, as_step
@@ -50,8 +51,11 @@ class ImageDataModule(DatasetModule):
         sizing = [("scale", self.scale), ("crop", self.crop)][:: -1 if late else 1]
         aug = [(f"aug.{name}", self._as_step(name, step)) for name, step in named(self.aug).items()]
         pad = self.pad if self.pad and self.pad.multiple > 1 else None
-        steps = [*sizing, *aug, ("pad", pad)]
+        steps = [*sizing, *aug, ("pad", pad), *self._last_steps().items()]
         return Chain({name: step for name, step in steps if step is not None})
+
+    def _last_steps(self) -> dict[str, ImageStep]:
+        return {}
 
     def _as_step(self, name: str, step: Any) -> ImageStep:
         step = as_step(step)
@@ -65,6 +69,12 @@ class ImageDataModule(DatasetModule):
         for inner, member in step.members.items() if isinstance(step, OneOf) else ():
             self._as_step(f"{name}.steps.{inner}", member)
         return step
+
+    def _warn_of_unread(self, read: Roles) -> None:
+        if unread := self.reader.roles().keys() - read.keys():
+            warn(
+                f"The role {min(unread)} is not read for {self.task}. It needs a task of your own."
+            )
 
     def pipeline_settings(self) -> dict[str, Any]:
         """The arguments that every `ImagePipeline` takes."""

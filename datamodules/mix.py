@@ -56,13 +56,14 @@ class MixDataModule(DataModule):
     scale: Any = None
     pad: Any = None
     normalize: Any = None
+    strong: Any = None
     subset: Subset | None = None
     folds: Folds | None = None
     fold: Natural | None = None
 
     inherited: ClassVar[tuple[str, ...]] = (
         *DataModule.inherited,
-        *("crop", "scale", "pad", "normalize"),
+        *("crop", "scale", "pad", "normalize", "strong"),
     )
 
     def check_settings(self) -> None:
@@ -76,6 +77,9 @@ class MixDataModule(DataModule):
                 f" part, as +dataset.parts.{next(iter(self.parts))}.subset={self.subset}."
             )
             raise SettingError(type(self).__name__, "subset", problem)
+        if self.strong and not all(hasattr(p.dataset, "strong") for p in self.parts.values()):
+            problem = f"is set, but is no setting for {self.task} data. Leave it out."
+            raise SettingError(type(self).__name__, "strong", problem)
         datasets = [part.dataset for part in self.parts.values()]
         if self.subset and all(each.subset for each in datasets):
             warn("dataset.subset is not used: every part has its own.")
@@ -159,6 +163,7 @@ for _name in (
     *("rarity_threshold", "label_stride", "label_offset", "unlabelled", "unlabelled_dataloader"),
     *("at_source_size", "classes", "curtain", "voxels", "targets", "point_range", "segmentation"),
     *("seg_keep_points", "bcl_keep_voxels", "field_of_view", "num_point_features", "anchors"),
-    *("point_class_names", "anchor_shape"),
+    *("point_class_names", "anchor_shape", "image_keys"),
+    *("rare_class_temperature", "rare_class_pixels"),
 ):
     setattr(MixDataModule, _name, property(operator.attrgetter(f"_first.{_name}")))

@@ -13,7 +13,7 @@ from densefeed.errors import ConfigError
 from densefeed.samples import Array, FlowSample, ImageSample, read_only
 from densefeed.transforms import render
 from densefeed.transforms.affine import Affine
-from densefeed.transforms.kernels.frames import clear_mask_outside, fill_padding
+from densefeed.transforms.kernels.frames import clear_mask_outside, fill_padding, interleave
 from densefeed.transforms.plan import Plan
 from densefeed.transforms.step import Params, Step
 
@@ -138,7 +138,7 @@ class View(Plan):
         planar = np.empty((count, 3, *self.size), np.uint8)
         # With its edge repeated, no padding is blended into the picture later.
         spans = self.render_frames(True, planar, np.empty((count, *self.size), bool))[0]
-        baked: dict[str, Any] = {"frames": tuple(read_only(cv2.merge(list(f))) for f in planar)}
+        baked: dict[str, Any] = {"frames": tuple(read_only(interleave(f)) for f in planar)}
         baked |= {name: read_only(self.render_map(name, spans)) for name in sample.maps()}
         if isinstance(sample, FlowSample) and sample.flow is not None:
             flow, valid = np.empty((2, *self.size), np.float32), np.empty(self.size, bool)
@@ -154,11 +154,11 @@ class View(Plan):
     def part(self, size: tuple[int, int], box: tuple[int, ...] | None = None) -> "View":
         """A copy on a canvas of `size`, from the top left corner. All outside `box` (top, left,
         height, width) is padding."""
-        part = copy.copy(self)
-        boxes = [each for each in (self.window, box) if each]
-        top, left = (max([0] + [b[axis] for b in boxes]) for axis in (0, 1))
-        bottom, right = (min([size[a]] + [b[a] + b[a + 2] for b in boxes]) for a in (0, 1))
-        part.window = (top, left, max(bottom - top, 0), max(right - left, 0)) if boxes else None
+        part, (top, left, bottom, right) = copy.copy(self), (0, 0, *size)
+        for y, x, height, width in filter(None, (self.window, box)):
+            top, left = max(top, y), max(left, x)
+            bottom, right = min(bottom, y + height), min(right, x + width)
+            part.window = (top, left, max(bottom - top, 0), max(right - left, 0))
         part.size, part.to_source, part.params = size, list(self.to_source), {}
         part.edits = list(self.edits)
         return part
