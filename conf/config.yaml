@@ -10,6 +10,7 @@ defaults:
   - aug: none
   - strong: none
   - pad: none
+  - corrupt: none
   - normalize: unit
   - curtain: none
   - voxels: none

@@ -3,6 +3,7 @@
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.choice import OneOf
 from densefeed.transforms.color import ColorJitter, PhotometricDistortion, RandomErase
+from densefeed.transforms.corruption import Corruption
 from densefeed.transforms.crop import CenterCrop, RandomCrop
 from densefeed.transforms.degrade import (
     RandomBlur,
@@ -44,6 +45,7 @@ __all__ = [
     "CenterCrop",
     "ClassMix",
     "ColorJitter",
+    "Corruption",
     "CutMix",
     "EditPixels",
     "FitCanvas",

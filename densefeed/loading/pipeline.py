@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, Protocol, TypeVar
@@ -114,6 +114,7 @@ class Source:
         where: What the command line calls its dataset.
         kind: "rest" is unlabelled too: it is what a subset left.
         sampling: Chooses its training samples, in place of shuffling them.
+        alter: Changes each sample as it is read, given its record's id.
     """
 
     index: Index
@@ -125,6 +126,7 @@ class Source:
     where: str = "dataset"
     kind: Literal["labelled", "unlabelled", "rest"] = "labelled"
     sampling: Sampling | None = None
+    alter: Callable[[Any, str], Any] | None = None
 
     @property
     def labelled(self) -> bool:
@@ -142,7 +144,7 @@ class Source:
         sample = self.pipeline.read(files := self.files(record, cache))
         if self.pipeline.reads_with_users_code:
             self.pipeline.verify(sample, files)
-        return sample
+        return self.alter(sample, record.id) if self.alter else sample
 
     def naming(self, sample_id: str) -> Naming:
         """A context whose errors name the sample, and this dataset's settings."""
