@@ -120,3 +120,12 @@ def test_one_that_needs_the_global_streams_asks_for_processes():
     alone = images(flow(transform, num_workers=0))
     assert alone.equal(images(flow(transform, num_workers=1, worker_type="process")))
     assert global_states() == before
+
+
+def test_a_strong_view_takes_one_too():
+    words = ("dataset=synthetic_segmentation", *SMALL, "strong=unimatch")
+    dm = densefeed.load(*words, "+strong.steps.x._target_=torchvision.transforms.v2.Grayscale")
+    strong = dm.replay(0, 0).batch["image_strong"]
+    assert strong[:, :, 0].equal(strong[:, :, 2])
+    with pytest.raises(ConfigError, match=r"strong\.steps\.x has HorizontalFlip"):
+        densefeed.load(*words, "+strong.steps.x._target_=albumentations.HorizontalFlip")

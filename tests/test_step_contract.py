@@ -4,6 +4,7 @@ import functools
 import json
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -76,7 +77,8 @@ def load(tmp_path_factory):
 
     def load(kind, name=None, workers=0):
         if name and "=" in name:
-            return build(**composed(kind, name) | {"num_workers": workers})
+            whole = ["crop=none"] * name.startswith("scale")  # or an enlarged crop is all edge
+            return build(**composed(kind, name, *whole) | {"num_workers": workers})
         step = {name: {"p": 1} | SETTINGS.get(name, {})} if name else {}
         return build(**composed(kind) | {"aug": step, "num_workers": workers})
 
@@ -101,14 +103,17 @@ def flow_is_true(batch, plain, recolours):
 
 def label_is_true(batch, plain, recolours):
     label, red, padding = batch["label"][0], batch["image"][0, 0], batch["padding"][0]
-    if (label[padding] != 255).any() or batch["image"][0][:, padding].any():
+    if (label[padding] != 255).any():
         return False
     if recolours:
-        return label.equal(plain["label"][0]) and padding.equal(plain["padding"][0])
+        black = not batch["image"][0][:, padding].any()
+        return black and label.equal(plain["label"][0]) and padding.equal(plain["padding"][0])
     # Pixels are blended at a class's edge, so judge those whose neighbours all agree.
-    highest, lowest = (torch.max_pool2d(s * label[None].float(), 3, 1, 1)[0] for s in (1, -1))
-    inner = (highest == -lowest) & (label != 255)
-    inner[[0, -1]] = inner[:, [0, -1]] = False
+    reach = int(batch["transform"].reshape(3, 3)[:2, :2].abs().max().ceil())
+    square = np.ones((2 * reach + 1,) * 2, np.uint8)
+    agree = cv2.morphologyEx(label.numpy(), cv2.MORPH_GRADIENT, square) == 0
+    inner = torch.from_numpy(agree) & (label != 255)
+    inner[:reach] = inner[-reach:] = inner[:, :reach] = inner[:, -reach:] = False
     return inner.sum() > 50 and (red[inner] == 40 * label[inner]).all()
 
 

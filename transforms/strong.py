@@ -8,11 +8,12 @@ from numpy.random import Generator
 from densefeed.errors import ConfigError
 from densefeed.samples import Draws
 from densefeed.settings import Expect, SettingError
+from densefeed.transforms.choice import OneOf, as_step
 from densefeed.transforms.color import ColorJitter
 from densefeed.transforms.degrade import RandomBlur, RandomGray
+from densefeed.transforms.libraries import LibraryTransform
 from densefeed.transforms.mixing import CutMix
-from densefeed.transforms.pixels import EditPixels
-from densefeed.transforms.step import Chain, Params, Step, Steps, named
+from densefeed.transforms.step import Chain, Params, Steps, named
 from densefeed.transforms.view import Edit, ImageStep, View
 
 
@@ -99,11 +100,13 @@ def _unedited(view: View) -> View:
 
 
 def _as_step(name: str, step: Any) -> ImageStep:
-    if callable(step) and not isinstance(step, Step | type):
-        return EditPixels(step)
+    step = as_step(step)
     if not isinstance(step, ImageStep) or "segmentation" not in step.tasks:
         problem = (
             f"is {step!r}, but must be a step for segmentation, or a function of (frames, rng)."
         )
         raise SettingError("StrongViews", f"steps.{name}", problem)
+    for member in step.members.values() if isinstance(step, OneOf) else [step]:
+        if isinstance(member, LibraryTransform):
+            member.check(f"strong.steps.{name}", "segmentation")
     return step
