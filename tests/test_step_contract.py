@@ -78,6 +78,7 @@ def load(tmp_path_factory):
     def load(kind, name=None, workers=0):
         if name and "=" in name:
             whole = ["crop=none"] * name.startswith("scale")  # or an enlarged crop is all edge
+            whole += ["scale.ratio=[1,2]"] * (name == "scale=lsj")  # or a few pixels are left
             return build(**composed(kind, name, *whole) | {"num_workers": workers})
         step = {name: {"p": 1} | SETTINGS.get(name, {})} if name else {}
         return build(**composed(kind) | {"aug": step, "num_workers": workers})
