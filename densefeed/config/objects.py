@@ -90,9 +90,10 @@ def build_object(node: Mapping[str, Any], kinds: Sequence[str], where: str) -> A
         for name, value in settings.items()
         if name[0] != "_" and name not in ignored and not (value is None and name in defaulted)
     }
-    if where.startswith(("aug.", "strong.steps.")) and library_of(factory):
+    among_steps = where.startswith(("aug.", "strong.steps."))
+    if among_steps and library_of(factory):
         return _library_transform(factory, arguments, where)
-    if not where.startswith("aug.") or (isinstance(factory, type) and issubclass(factory, Step)):
+    if not among_steps or (isinstance(factory, type) and issubclass(factory, Step)):
         return construct(factory, arguments, where)
     chance = {"p": arguments.pop("p", 1.0)}
     if isinstance(factory, type):

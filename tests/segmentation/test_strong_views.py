@@ -182,6 +182,16 @@ def test_the_group_is_the_default_object_and_for_segmentation_alone():
         densefeed.load("strong=unimatch")
 
 
+def test_a_function_is_added_to_the_steps_by_its_target():
+    dm = densefeed.load(
+        *SMALL,
+        "strong=unimatch",
+        f"+strong.steps.blue._target_={__name__}.paint_blue",
+        "strong.cutmix.p=0",
+    )
+    assert [len(view[2].unique()) for view in dm.replay(0, 0).batch["image_strong"][0]] == [1, 1]
+
+
 def test_the_reference_model_says_that_it_has_no_use_for_them(photos):
     with pytest.warns(DataWarning, match="not from strong views"):
         SegmentationProbe(photos())
