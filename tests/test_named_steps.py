@@ -47,6 +47,12 @@ def test_a_step_takes_its_place_whatever_the_order_of_the_words():
     dm = densefeed.load("aug=raft", own, *words)
     assert " ".join(dm.aug) == "hflip vflip rotate color blur jpeg erase limit mine"
     assert flattened(compose(words)) == flattened(compose(words[::-1]))
+    dm = densefeed.load(*SEGMENTATION, "aug=heavy", "aug.blur.p=1", "aug.cutmix.p=1")
+    assert " ".join(dm.aug) == "hflip zoom rotate cutmix color blur"
+    dm = densefeed.load(*LIDAR, "aug=heavy", "aug.jitter.p=1", "aug.drop.p=1")
+    assert (
+        " ".join(dm.aug) == "drop paste objects flip_y turn rescale translate jitter range shuffle"
+    )
     dm = densefeed.load(*LIDAR, "aug=basic", "aug.translate.p=1", "aug.paste.p=1")
     assert " ".join(dm.aug) == "paste flip_y turn rescale translate range shuffle"
 
@@ -55,6 +61,8 @@ def test_other_settings_leave_the_baseline_as_it_is_and_say_so():
     with pytest.warns(DataWarning, match=r"aug.rotate.degrees has no effect.*aug.rotate.p="):
         dm = densefeed.load(*SEGMENTATION, "aug=basic", "aug.rotate.degrees=5", "aug.blur.p=0")
     assert dm.state_dict() == densefeed.load(*SEGMENTATION, "aug=basic").state_dict()
+    with pytest.warns(DataWarning, match="aug=heavy has no rotate for this data"):
+        assert "rotate" not in densefeed.load("aug=heavy", "aug.rotate.degrees=5").aug
 
 
 def test_a_sweep_crosses_options_with_a_step_that_one_lacks(cli):

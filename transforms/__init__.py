@@ -1,6 +1,7 @@
 """Steps: small dataclasses that are handed a generator. LiDAR's are in `transforms.lidar`."""
 
 from densefeed.transforms.affine import Affine
+from densefeed.transforms.choice import OneOf
 from densefeed.transforms.color import ColorJitter, PhotometricDistortion, RandomErase
 from densefeed.transforms.corruption import Corruption
 from densefeed.transforms.crop import CenterCrop, RandomCrop
@@ -20,6 +21,7 @@ from densefeed.transforms.geometry import (
     RandomZoom,
     VerticalFlip,
 )
+from densefeed.transforms.libraries import LibraryTransform
 from densefeed.transforms.mixing import ClassMix, CutMix
 from densefeed.transforms.normalize import Normalize
 from densefeed.transforms.pad import Pad
@@ -50,8 +52,10 @@ __all__ = [
     "HorizontalFlip",
     "ImageStep",
     "LargeScaleJitter",
+    "LibraryTransform",
     "LimitFlow",
     "Normalize",
+    "OneOf",
     "Pad",
     "PhotometricDistortion",
     "RandomBlur",
