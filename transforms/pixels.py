@@ -19,6 +19,8 @@ def pictures(frames: Array, spans: Array) -> Array:
     """For an edit that reads a pixel's neighbours: a view [F,3,h,w] of the box around the frames'
     pictures, or of no frame if all is padding. Padding in the box repeats the picture's edge."""
     starts, ends = spans[..., 0], spans[..., 1]
+    if (ends - starts).min() == frames.shape[-1]:
+        return frames
     shown = starts < ends
     if not len(rows := np.flatnonzero(shown.any(0))):
         return frames[:0]
