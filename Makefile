@@ -30,6 +30,7 @@ install: .venv/.installed
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	.venv/bin/python $(PIP) -c constraints.txt -e ".[dev]"
+	.venv/bin/python $(PIP) --no-deps imagecorruptions-imaug  # it would replace the headless OpenCV
 	touch $@
 
 .venv-bench/.installed: pyproject.toml benchmarks/requirements.txt

@@ -14,8 +14,10 @@ import torch
 from PIL import Image
 
 from densefeed.commands import provenance
+from densefeed.loading.index import Index
 from densefeed.models.flow import FlowProbe
 from densefeed.samples import Record
+from densefeed.storage.tree import Tree
 from tests.studies import read_csv, write_job, write_study
 from tests.training.models import Mortal
 
@@ -203,7 +205,7 @@ def test_the_digest_follows_the_contents_of_files_and_not_their_place(tmp_path, 
         records = [Record(str(n), {"a": str(n)}, root=str(tmp_path / folder)) for n in (0, 1)]
         for record, data in zip(records, contents, strict=True):
             (tmp_path / folder / record.id).write_bytes(data)
-        return provenance.digest([SimpleNamespace(index=records)])
+        return provenance.digest([SimpleNamespace(index=Index(Tree(tmp_path / folder), records))])
 
     big = bytes(50_000)
     assert digest("a", b"x", big) == digest("b", b"x", big) != digest("a", big, b"x")
