@@ -61,8 +61,8 @@ class ImageDataModule(DatasetModule):
         step = as_step(step)
         if not isinstance(step, ImageStep) or not {self.task, self.options_of} & set(step.tasks):
             raise ConfigError(
-                f"aug.{name} is {step!r}, which is not a step for {self.task} data. Give an"
-                " ImageStep that suits it, or a function of (frames, rng)."
+                f"aug.{name} is {step!r}, which is not a step for {self.task} data. Leave it"
+                " out, or give an ImageStep that suits the task, or a function of (frames, rng)."
             )
         if isinstance(step, LibraryTransform):
             step.check(f"aug.{name}", self.task)

@@ -129,3 +129,12 @@ def test_a_strong_view_takes_one_too():
     assert strong[:, :, 0].equal(strong[:, :, 2])
     with pytest.raises(ConfigError, match=r"strong\.steps\.x has HorizontalFlip"):
         densefeed.load(*words, "+strong.steps.x._target_=albumentations.HorizontalFlip")
+
+
+def test_a_lambda_is_refused_if_it_moves_pixels():
+    mirror = A.Lambda(image=lambda image, **_: image[:, ::-1])
+    for moving in (v2.Lambda(lambda x: x.flip(-1)), A.Compose([mirror])):
+        with pytest.raises(ConfigError, match="Lambda that moves pixels"):
+            flow(moving)
+    darker = A.Compose([A.Lambda(image=lambda image, **_: image // 2)])
+    assert images(dm := flow(darker)).max() < 128 and dm.state_dict()["steps"]

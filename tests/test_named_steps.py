@@ -140,3 +140,14 @@ def test_a_named_step_leaves_the_draws_of_a_users_step_of_its_class_alone(name, 
     own = (*SEGMENTATION, f"+aug.more._target_=densefeed.transforms.{kind}")
     both = densefeed.load(*own, f"aug.{name}.p=1")
     assert drawn(both, "more") == drawn(densefeed.load(*own), "more") != drawn(both, name)
+
+
+def test_a_choice_takes_over_only_the_steps_that_it_was_given():
+    with pytest.raises(densefeed.ConfigError, match=r"aug\.blur is on, .* aug\.one_of\.steps="):
+        densefeed.load("aug.blur.p=1", "aug.one_of.p=0.2")
+
+
+def test_a_step_by_name_reaches_a_part_with_an_option_of_its_own():
+    part = "+dataset.parts.a={dataset:synthetic_segmentation,aug:basic}"
+    dm = densefeed.load("dataset=mix", part, "aug.cutmix.p=1")
+    assert list(dm.parts["a"].dataset.aug) == ["hflip", "cutmix"]

@@ -87,9 +87,10 @@ class LibraryTransform(ImageStep):
         return f"{self._library}.{type(self.transform).__name__}"
 
     def describe(self) -> str:
-        text = re.sub(
-            r" at 0x\w+|(?<=[(\[]) | (?=[)\]])", "", " ".join(repr(self.transform).split())
-        )
+        text = type(self.transform).__name__
+        with contextlib.suppress(ValueError):  # albumentations has no repr for a nameless Lambda
+            text = " ".join(repr(self.transform).split())
+        text = re.sub(r" at 0x\w+|(?<=[(\[]) | (?=[)\]])", "", text)
         return f"LibraryTransform({text}{f', p={self.p}' * (self.p != 1)})"
 
     def check(self, where: str, task: str) -> None:
@@ -110,7 +111,26 @@ class LibraryTransform(ImageStep):
                 raise ConfigError(
                     f"{start} may move pixels, and the labels would not follow. Use {ours}."
                 )
+        has_lambda = any("Lambda" in _lineage(member) for member in _members(self.transform))
+        if has_lambda and any(map(self._moves_a_mark, range(4))):
+            raise ConfigError(
+                f"{where} has a Lambda that moves pixels, and the labels would not follow. Use"
+                f" aug.hflip.p or another of our steps, or {_OURS['']}."
+            )
         self._needs_globals  # noqa: B018  # found now, while no model is drawing
+
+    def _moves_a_mark(self, seed: int) -> bool:
+        """Whether a change to a picture's corner shows only elsewhere in the result."""
+        plain, corner = np.full((3, 64, 64), 60, np.uint8), np.s_[..., 4:12, 10:18]
+        marked, results = plain.copy(), []
+        marked[corner] = 200
+        with contextlib.suppress(Exception):  # a real picture may suit it better
+            for picture in (plain, marked):
+                with borrowed_globals(seed):
+                    results.append(np.asarray(self._call(picture, seed)))
+            changed = results[0] != results[1]
+            return bool(changed.any() and not changed[corner].any())
+        return False
 
     @functools.cached_property
     def _needs_globals(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
-from densefeed.config.named_steps import named_steps, reaches_part, with_named_steps
+from densefeed.config.named_steps import asked_by_name, named_steps, reaches_part, with_named_steps
 from densefeed.config.objects import build_object, build_steps, construct, kinds_of, locate
 from densefeed.config.options import option_names, read_option
 from densefeed.config.without import check_names, step_names, switched_off
@@ -151,7 +151,9 @@ def _part(node: Any, where: str, groups: dict[str, Node], values: Node, recipe: 
 def _changed(group: str, top: Node, change: Any, where: str, recipe: Node) -> Node:
     """A part's version of a top-level option: another option by name, or changes to this one."""
     if not isinstance(change, Mapping):
-        return read_option(group, change, recipe)
+        asked = asked_by_name(top) if group == "aug" else {}  # these hold under any option
+        merged = OmegaConf.merge(read_option(group, change, recipe), asked)
+        return OmegaConf.to_container(merged)  # type: ignore[return-value]
     # A change to another option's setting is dropped, so that a sweep can replace the option.
     theirs = (
         {key for name in option_names(group) for key in read_option(group, name)}

@@ -165,6 +165,9 @@ def _unknown_setting(key: str, words: Sequence[str]) -> ConfigError:
     siblings += [] if owner else ["experiment"]
     where = f" under {group}={option}" if option else ""
     fix = suggest(name, siblings) if siblings else f"Choose an option of {group} that has it."
+    if owner == "aug":  # a misspelt step, or a setting of one that is being added
+        mine = f"For a step that you add, each word needs its plus: +{key}=..."
+        return ConfigError(f"{key} is not a setting{where}. {fix} {mine}")
     if nested := [k for k in known if k.endswith(f".{key.rpartition('.')[2]}") and k != key]:
         fix = f"Did you mean {' or '.join(nested[:3])}?{f' {fix}' if owner else ''}"
     return ConfigError(f"{key} is not a setting{where}. {fix} To add a new one, write +{key}=...")

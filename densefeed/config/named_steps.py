@@ -67,6 +67,12 @@ def with_named_steps(aug: Mapping[str, Any]) -> Node:
         steps.insert(next(later, max(places, default=-1) + 1), (name, node))
     done = dict(steps)
     for name, members in _choices(done).items():
+        alone = [member for member in members if (done.get(member) or {}).get("p")]
+        if alone and "steps" not in aug[name]:
+            raise ConfigError(
+                f"aug.{alone[0]} is on, and aug.{name} would take it over. Say which steps run only"
+                f" through the choice, as in aug.{name}.steps=[{','.join(members)}]."
+            )
         gathered = {member: _member(member, aug, name) for member in members}
         done = {n: step for n, step in done.items() if n not in members}
         done[name] = done[name] | {"steps": gathered}

@@ -45,7 +45,8 @@ def check_names(names: Sequence[str], aug: Mapping[str, Any], dm: DataModule) ->
         if name[:1] == "_" or not (aug.get(name) or name in named_steps()):
             fix = suggest(name, dict.fromkeys([*known, *named_steps()]))
             raise ConfigError(f"without names {name}, which is not a step of aug. {fix}")
-        warn(f"without={name} has no effect, since this run does not use that step.")
+        strong = " The strong views have settings of their own." * bool(getattr(dm, "strong", 0))
+        warn(f"without={name} has no effect, since aug does not use that step.{strong}")
 
 
 def active_steps(dm: DataModule) -> list[str]:

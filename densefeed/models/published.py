@@ -27,8 +27,9 @@ class FitInput(nn.Module):
     edge, to a `multiple` and to at least `least`.
     """
 
-    gain: Tensor
-    offset: Tensor
+    had_mean: Tensor
+    had_std: Tensor
+    wanted: Tensor
 
     def __init__(
         self, dm: Any, mean: Sequence[float], std: Sequence[float], multiple: int, least: int = 0
@@ -36,9 +37,10 @@ class FitInput(nn.Module):
         super().__init__()
         ours = dm.normalization
         had_mean, had_std = torch.tensor((ours.mean, ours.std) if ours else ([0] * 3, [1] * 3))
-        mean255, std255 = 255 * torch.tensor((mean, std))
-        for name, value in (("gain", had_std), ("offset", had_mean - mean255)):
-            self.register_buffer(name, (value / std255).float().view(3, 1, 1), persistent=False)
+        for name, value in (("had_mean", had_mean), ("had_std", had_std)):
+            self.register_buffer(name, value.float().view(3, 1, 1), persistent=False)
+        # Saved with the weights, which were trained for it.
+        self.register_buffer("wanted", 255 * torch.tensor((mean, std)).view(2, 3, 1, 1))
         self.multiple, self.least = multiple, least
 
     def forward(self, images: Tensor) -> Tensor:
@@ -46,4 +48,5 @@ class FitInput(nn.Module):
         rows, columns = (
             max(-side % self.multiple, self.least - side) for side in images.shape[-2:]
         )
-        return functional.pad(images * self.gain + self.offset, (0, columns, 0, rows), "replicate")
+        images = (images * self.had_std + self.had_mean - self.wanted[0]) / self.wanted[1]
+        return functional.pad(images, (0, columns, 0, rows), "replicate")

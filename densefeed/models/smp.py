@@ -29,7 +29,8 @@ class SmpSegmenter(Segmenter):
         name = str(encoder).replace("timm/", "tu-", 1)
         if not name.startswith("tu-") and name not in (known := smp.encoders.get_encoder_names()):
             raise ConfigError(
-                f"model.encoder is {encoder}. Give timm/NAME or smp's own. {suggest(name, known)}"
+                f"model.encoder is {encoder}, which smp lacks. For timm's, write timm/{encoder}."
+                f" {suggest(name, known)}"
             )
         if name.startswith("tu-") and weights not in (None, "imagenet"):
             raise ConfigError(

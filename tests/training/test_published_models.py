@@ -70,3 +70,11 @@ def test_slips_name_the_setting_and_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "segmentation_models_pytorch", None)
     with pytest.raises(ConfigError, match=r"pip install .*models"):
         SmpSegmenter(dm)
+
+
+def test_a_checkpoint_brings_the_normalisation_that_it_was_trained_for():
+    dm, batch = data("segmentation")
+    trained, fresh = (SmpSegmenter(dm, arch="fpn", weights=None).eval() for _ in range(2))
+    trained.fit_input.wanted *= 0.9  # as pretrained weights have their own
+    fresh.load_state_dict(trained.state_dict())
+    assert fresh(batch["image"]).equal(trained(batch["image"]))
