@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from densefeed.datamodules.scorer import Scorer
 from densefeed.datamodules.scoring import Scoreboard, step_prefix, steps_of
-from densefeed.errors import ConfigError, DataError, counted
+from densefeed.errors import NOT_CONVERTED, RESTORE, ConfigError, DataError, counted
 from densefeed.loading.cache import Cache
 from densefeed.loading.pipeline import Source
 from densefeed.storage.folder import store_at
 from densefeed.storage.tree import Tree
 
 _MOST_NAMED = 5
+_AS_LABELS = "Save each prediction with the values that the dataset's own masks have."
 
 
 class _Layout(NamedTuple):
@@ -57,17 +58,30 @@ class SavedPredictions:
         """Fill `board`, with one step for each file."""
         store = self._tree.store
         for source, step, (scorer, names, ours) in self._chosen:
+            by_confidences: dict[bool | None, list[str]] = {True: [], False: [], None: []}
             for record, name in zip(source.index, names, strict=True):
                 with source.naming(record.id):
                     files, name = source.files(record, Cache()), self._tree.find(name) or name
                     truth, path = scorer.truth(files), store.name(name)
-                    prediction = scorer.from_file(store.read(name), path, ours, files, truth)
+                    try:
+                        data = store.read(name)
+                        prediction = scorer.from_file(data, path, ours, files, truth)
+                    except DataError as error:  # the decoders' advice is for a download
+                        problem = str(error).replace(f"{NOT_CONVERTED} {RESTORE}", _AS_LABELS)
+                        raise DataError(problem.replace(RESTORE, "Write it again.")) from None
+                    by_confidences[scorer.has_confidences(data)].append(name)
                     try:
                         scorer.check_size(prediction, truth)
                         self.board.count(source, scorer, step, record.id, prediction, truth)
                     except ConfigError as error:
                         raise DataError(f"{path} does not fit its labels. {error}") from None
                 yield
+            if by_confidences[True] and (bare := by_confidences[False]):
+                raise DataError(
+                    f"{self._tree.root} has {counted(len(bare), 'file')} with no scores among files"
+                    f" that have them: {some(bare)}. Those boxes would outrank all others. End"
+                    " every line with its score."
+                )
 
     def _choose(self, source: Source, step: int | None) -> _Layout:
         def found(layout: _Layout) -> int:

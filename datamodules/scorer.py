@@ -41,6 +41,14 @@ class Scorer(ABC):
     ) -> Any:
         """The prediction as `update` takes it. `ours` says that it lies in the first layout."""
 
+    def has_confidences(self, data: bytes) -> bool | None:
+        """Whether a file of boxes has its optional column of scores. None if that says nothing."""
+        return None
+
+    def subsets(self) -> tuple[str, ...]:
+        """The starts of the ids that the benchmark also scores apart, such as "clean/"."""
+        return ()
+
     def check_size(self, prediction: Any, truth: dict[str, Any]) -> None:  # noqa: B027
         """A benchmark takes a file only at its label's size, though the metrics take coarser."""
 

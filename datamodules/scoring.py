@@ -40,17 +40,20 @@ class Scoreboard:
         if not all(self.scorers.values()):
             raise ConfigError("Only flow, segmentation and LiDAR have scores at the source.")
         self.scores: dict[tuple[str, type], Scores] = {}
-        self._routes: dict[tuple[str, int, int | None], list[Scores]] = {}
+        self._routes: dict[tuple[str, int, int | None], list[tuple[str, Scores]]] = {}
         kinds = [{type(s.new_scores()) for s in own} for own in self.scorers.values()]
         shared = set.intersection(*kinds)
         for source in sources:
             for number, scorer in enumerate(self.scorers[source.name]):
                 kind = type(scorer.new_scores())
                 parts = [""] * (kind in shared) + [f"{source.name}/"] * (len(sources) > 1)
+                places = [(part, "") for part in parts]
+                places += [(parts[-1] + subset, subset) for subset in scorer.subsets()]
                 for step in steps_of(source):
-                    keys = [(part + step_prefix(step), kind) for part in parts]
+                    keys = [(subset, (part + step_prefix(step), kind)) for part, subset in places]
                     self._routes[source.name, number, step] = [
-                        self.scores.setdefault(key, scorer.new_scores()) for key in keys
+                        (subset, self.scores.setdefault(key, scorer.new_scores()))
+                        for subset, key in keys
                     ]
 
     def count(
@@ -63,8 +66,9 @@ class Scoreboard:
         truth: dict[str, Any],
     ) -> None:
         number = self.scorers[source.name].index(scorer)
-        for scores in self._routes[source.name, number, step]:
-            scores.update(source.label(sample_id), prediction, **truth)
+        for subset, scores in self._routes[source.name, number, step]:
+            if sample_id.startswith(subset):
+                scores.update(source.label(sample_id), prediction, **truth)
 
 
 def steps_of(source: Source) -> Sequence[int | None]:

@@ -22,6 +22,7 @@ class DataWarning(UserWarning):
     """The run can go on, but not quite as the user may expect."""
 
 
+NOT_CONVERTED = "Masks must be as downloaded, not converted."
 RESTORE = "Restore it from the download, or leave the sample out with dataset.exclude."
 
 

@@ -162,3 +162,38 @@ def test_a_mixture_is_scored_by_part_and_as_a_whole(cli, tmp_path):
     for ours, theirs in (("epe", "val/epe"), ("a/epe", "val/epe/a"), ("b/epe", "val/epe/b")):
         assert found[ours] == pytest.approx(logged[theirs], rel=1e-4)
         assert found[ours] == pytest.approx(logged[f"val/source/{ours}"])
+
+
+def test_kitti_results_with_no_scores_among_others_are_named(score, tmp_path):
+    line = "Car 0 0 1.8 380 180 450 230 1.5 1.6 4 -9 1.7 30 1.5"
+    for frame, result in enumerate([f"{line} 0.9", line, ""]):
+        for folder, text in (("kitti/training/label_2", line), ("found", result)):
+            (tmp_path / folder).mkdir(parents=True, exist_ok=True)
+            (tmp_path / folder / f"{frame:06}.txt").write_text(text)
+    error = score("kitti_object", tmp_path / "kitti", tmp_path / "found", "mode=val_notrain").error
+    assert "1 file with no scores among files that have them: 000001.txt." in error
+
+
+def test_sintels_passes_are_scored_apart(score, tmp_path):
+    trees.save(tmp_path / "sintel/training/flow/alley/frame_0001.flo", trees.constant_flow(0, 0))
+    for name, error in (("clean/alley", 1), ("final/alley", 3), ("final/other", 0)):
+        trees.save(tmp_path / f"found/{name}/frame0001.flo", trees.constant_flow(error, 0))
+    words = ("mode=val_notrain", "dataset.pass_name=both")
+    outcome = score("sintel", tmp_path / "sintel", tmp_path / "found", *words)
+    assert [figures(outcome)[name] for name in ("clean/epe", "final/epe", "epe")] == [1, 3, 2]
+    (extra,) = (warning for warning in outcome.summary["warnings"] if "final/other" in warning)
+    assert "val_notrain" not in extra
+
+
+def test_vocs_results_are_read_by_their_colours_and_strange_values_are_named(score, tmp_path):
+    words = ("voc2012", trees.voc(tmp_path / "voc"), tmp_path / "found")
+    path = tmp_path / "found/results/VOC2012/Segmentation/comp6_val_cls/c.png"
+    trees.save(path, trees.blocks([0, 1, 77, 0]))
+    error = score(*words).error
+    assert "77" in error and "Save each prediction" in error and "download" not in error
+    colors = np.array([[0, 0, 0], [128, 0, 0], [192, 128, 128]], np.uint8)
+    picture = Image.fromarray(colors[trees.blocks([0, 1, 2, 0])])
+    for saved in (picture, picture.quantize()):
+        saved.save(path)
+        assert figures(outcome := score(*words))["miou"] == 1
+    assert "scored by their colours" in "".join(outcome.summary["warnings"])

@@ -58,6 +58,10 @@ class FlowReader(Reader):
         """The flow as the benchmark scores against it."""
         return self.read_flow(files)
 
+    def scored_apart(self) -> tuple[str, ...]:
+        """The starts of the ids that have a table of their own in the benchmark."""
+        return ()
+
     def scoring_masks(self, record: Record) -> dict[str, str]:
         """By role, the files that break a score down. Each is used if its folder is there."""
         return {}

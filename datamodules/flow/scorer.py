@@ -58,6 +58,9 @@ class FlowScorer(Scorer):
         doubled = truth["four_truths"] and flow.shape == truth["flow"].shape
         return flow[:, ::2, ::2] if doubled else flow
 
+    def subsets(self) -> tuple[str, ...]:
+        return self.pipeline.reader.scored_apart()
+
     def check_size(self, prediction: Array, truth: dict[str, Any]) -> None:
         side = 1 + truth["four_truths"]
         require_shape(prediction.shape[1:], truth["flow"][0, ::side, ::side].shape)

@@ -30,6 +30,9 @@ class SintelReader(FlowReader):
     def __post_init__(self) -> None:
         vars(self)["id_skip"] = 1 if self.pass_name == "both" else 2
 
+    def scored_apart(self) -> tuple[str, ...]:
+        return ("clean/", "final/") if self.pass_name == "both" else ()
+
     def scoring_masks(self, record: Record) -> dict[str, str]:
         name = record.files["flow"].split("/", 2)[2].removesuffix(".flo")
         return {"occluded": f"training/occlusions/{name}.png"}

@@ -8,7 +8,7 @@ import numpy as np
 from densefeed.datamodules.lidar.pipeline import Detections, LidarPipeline
 from densefeed.datamodules.lidar.reader import class_numbers
 from densefeed.datamodules.scorer import Scorer
-from densefeed.formats.kitti_objects import decode_labels, decode_results
+from densefeed.formats.kitti_objects import decode_labels, decode_results, has_scores
 from densefeed.loading.files import Files
 from densefeed.metrics import KittiScores, SegmentationScores
 from densefeed.metrics.bev_scores import BevScores
@@ -45,6 +45,9 @@ class BoxScorer(Scorer):
         self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
     ) -> Any:
         return self.from_result(self.pipeline.reader.decode_saved(data, path, files), files, truth)
+
+    def has_confidences(self, data: bytes) -> bool | None:
+        return has_scores(data) if self.pipeline.reader.kitti_labels else None
 
 
 @dataclass

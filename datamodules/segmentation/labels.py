@@ -7,7 +7,7 @@ import numpy as np
 
 from densefeed.compiled import kernel
 from densefeed.datamodules.segmentation.classes import UNKNOWN, Classes
-from densefeed.errors import RESTORE, DataError, damaged
+from densefeed.errors import NOT_CONVERTED, RESTORE, DataError, damaged
 from densefeed.formats import tiff
 from densefeed.formats.decoders import decoder
 from densefeed.formats.masks import StoredMask, decode_mask
@@ -190,7 +190,7 @@ def _is_grey(colors: Array) -> bool:
 
 
 def _refusal(path: str, problem: str, classes: Classes, fix: str) -> DataError:
-    official = f"Masks must be as downloaded, not converted. {RESTORE}"
+    official = f"{NOT_CONVERTED} {RESTORE}"
     return DataError(f"{path} {problem}. {fix if classes.from_settings else official}")
 
 

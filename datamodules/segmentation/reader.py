@@ -25,6 +25,7 @@ class SegmentationReader(Reader):
     orientation: Literal["stored", "upright"] | None = "stored"
 
     submission_name: ClassVar[str | None] = None
+    other_result_names: ClassVar[tuple[str, ...]] = ()  # that the benchmark's own scorer takes
     """A file in the benchmark's layout, with {id} in it."""
     submission_palette: ClassVar[bool] = False
 

@@ -9,11 +9,13 @@ import numpy as np
 from densefeed.datamodules.scorer import Scorer, cut_off, require_shape
 from densefeed.datamodules.segmentation.classes import Classes
 from densefeed.datamodules.segmentation.reader import SegmentationReader
-from densefeed.errors import DataError
+from densefeed.errors import DataError, warn
 from densefeed.formats.masks import decode_mask
 from densefeed.loading.files import Files
 from densefeed.metrics import SegmentationScores
 from densefeed.samples import IGNORE, Array, Record
+
+_VOID = (224, 224, 192)  # as VOC's palette shows 255
 
 
 @dataclass
@@ -37,12 +39,15 @@ class MaskScorer(Scorer):
     def saved_names(self, record: Record) -> list[str]:
         photo = record.files["image"].rpartition("/")[2].rpartition(".")[0]
         submitted = (self.reader.submission_name or "{id}.png").format(id=record.id)
-        return [f"val/{record.id}.png", submitted, f"{record.id}.png", f"{photo}.png"]
+        others = (name.format(id=record.id) for name in self.reader.other_result_names)
+        return [f"val/{record.id}.png", submitted, *others, f"{record.id}.png", f"{photo}.png"]
 
     def from_file(
         self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
     ) -> Array:
         """Our own files hold classes from 0, and all others what the dataset's masks hold."""
+        if (painted := self._painted(data, files)) is not None:
+            return painted
         if ours or (self._has_our_colors(data) and not self._has_our_colors(files.data("label"))):
             return decode_mask(data, path).pixels
         role = files.roles["label"]
@@ -53,8 +58,46 @@ class MaskScorer(Scorer):
     def check_size(self, prediction: Array, truth: dict[str, Any]) -> None:
         require_shape(prediction.shape, truth["label"].shape)
 
+    def _painted(self, data: bytes, files: Files) -> Array | None:
+        """The classes of a picture in their colours, unless its numbers say the same or more."""
+        if self.classes.by_color:  # the dataset's own masks are read by colour
+            return None
+        with suppress(DataError):  # not a picture
+            mask, ours = decode_mask(data, ""), self.classes.palette
+            if mask.palette is None:
+                return _by_color(mask.pixels, ours) if mask.pixels.ndim == 3 else None
+            used = np.flatnonzero(np.bincount(mask.pixels.ravel()))
+            if used[-1] >= len(mask.palette) or self._has_our_colors(data):
+                return None
+            shown = mask.palette[used]
+            numbers = _by_color(shown, ours)
+            if numbers is None or len(set(numbers)) < len(used) or (numbers == used).all():
+                return None
+            theirs = decode_mask(files.data("label"), files.path("label")).palette
+            if theirs is None or used[-1] >= len(theirs) or (theirs[used] != shown).any():
+                warn(
+                    "Some predictions have a palette with the classes' colours in another order."
+                    " They are scored by their colours, not their indices."
+                )
+                return _by_color(mask.palette[mask.pixels], ours)
+        return None
+
     def _has_our_colors(self, data: bytes) -> bool:
         with suppress(DataError):  # not a picture
             palette, ours = decode_mask(data, "").palette, self.classes.palette
             return palette is not None and np.array_equal(palette[: len(ours)], ours)
         return False
+
+
+def _by_color(colors: Array, palette: Array) -> Array | None:
+    """uint8 [...] for colours [...,3]. None unless each is one class's, or if all are grey."""
+    if (colors == colors[..., :1]).all():  # which are values
+        return None
+    weights = np.array([1 << 16, 1 << 8, 1])
+    codes = (palette @ weights).tolist()
+    table = {int(weights @ _VOID): IGNORE} | {code: n for n, code in enumerate(codes)}
+    found, places = np.unique(colors @ weights, return_inverse=True)
+    if any(code not in table or codes.count(code) > 1 for code in found.tolist()):
+        return None
+    numbers = np.array([table[code] for code in found.tolist()], np.uint8)
+    return numbers[places].reshape(colors.shape[:-1])

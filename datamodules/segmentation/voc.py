@@ -23,6 +23,10 @@ _LISTS = "ImageSets/Segmentation"
 
 class VocClassesReader(SegmentationReader):
     submission_name: ClassVar[str] = "results/VOC2012/Segmentation/comp6_test_cls/{id}.png"
+    other_result_names: ClassVar[tuple[str, ...]] = (
+        "results/VOC2012/Segmentation/comp6_val_cls/{id}.png",
+        "results/VOC2012/Segmentation/comp5_val_cls/{id}.png",
+    )
     submission_palette: ClassVar[bool] = True
 
     def mask_classes(self) -> Classes:

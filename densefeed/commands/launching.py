@@ -21,8 +21,10 @@ from densefeed.commands.sweep import SweepReport
 from densefeed.commands.terminal import say
 from densefeed.config.compose import as_plain
 from densefeed.config.overrides import prepare
+from densefeed.config.resolved import job_settings
 from densefeed.errors import ConfigError, DataError
 from densefeed.study.claims import CLAIM, claimed
+from densefeed.study.reported import reporting
 
 _NUMBERING = ".numbering"
 
@@ -51,7 +53,7 @@ class _Launcher:
         jobs = [job for words in batch for job in self._expanded(list(words))]
         with claimed(self._root / _NUMBERING, lambda: True):
             roster = Roster(self._root, self._compose, SweepReport.swept)
-            folders = [roster.folder_of(words, config) for words, config in jobs]
+            folders = roster.folders_of(jobs)
         SweepReport.asked |= set(folders)
         left = {folder: words for folder, (words, _) in zip(folders, jobs, strict=True)}
         if kept := sum(bool(finished(folder)) for folder in left):
@@ -61,7 +63,7 @@ class _Launcher:
             for folder in left:  # another command has these, and may be killed yet
                 with claimed(folder / CLAIM, waiting_for(folder)):
                     pass
-        return [self._result(f, words) for f, (words, _) in zip(folders, jobs, strict=True)]
+        return [self._result(folder, *job) for folder, job in zip(folders, jobs, strict=True)]
 
     def _compose(self, words: list[str]) -> DictConfig:
         config: DictConfig = self._loader.load_sweep_config(self._config, words)
@@ -113,9 +115,11 @@ class _Launcher:
             words.append("hydra.output_subdir=null")
         return words
 
-    def _result(self, folder: Path, words: list[str]) -> JobReturn:
+    def _result(self, folder: Path, words: list[str], config: DictConfig) -> JobReturn:
         summary, hydra = finished(folder), self._config.hydra
-        value = metric_of(summary) if summary else math.nan
+        metric = job_settings(config).get("metric")  # a kept job may have reported another
+        has_it = summary and (not metric or metric in summary.get("metrics", {}))
+        value = metric_of(reporting(summary, metric)) if summary and has_it else math.nan
         if is_search(hydra) and (value is None or math.isnan(value)):  # Optuna would stop at it
             value = -math.inf if "maximize" in str(hydra.sweeper.get("direction")) else math.inf
         return JobReturn(words, status=JobStatus.COMPLETED, _return_value=value)

@@ -16,6 +16,7 @@ from densefeed.pictures.confusion import draw_confusion
 from densefeed.reports.directions import direction_by_name
 from densefeed.settings import Natural
 from densefeed.storage.writing import replacing
+from densefeed.study.reported import DEFAULT_METRIC
 
 
 @dataclass
@@ -36,9 +37,12 @@ class Score(Command):
         saved = SavedPredictions(Path(folder).expanduser(), sources)
         job.summary |= {"missing_predictions": saved.missing, "extra_predictions": saved.extra}
         if saved.extra:
+            advice = "mode=val_notrain scores all labelled samples."
+            if job.dm.mode == "val_notrain":
+                advice = "Check that the dataset's settings choose the same samples."
             warn(
                 f"{folder} has {counted(len(saved.extra), 'file')} of no validation sample, not"
-                f" scored: {some(saved.extra)}. mode=val_notrain scores all labelled samples."
+                f" scored: {some(saved.extra)}. {advice}"
             )
         if missing := [f"{sample} ({name})" for sample, name in saved.missing.items()]:
             empty = " A frame with no boxes needs an empty file." * missing[0].endswith(".txt)")
@@ -54,7 +58,8 @@ class Score(Command):
             if scores.update_called:
                 self._report(job, prefix, scores)
         figures = job.summary["metrics"]
-        name = job.config["metric"] or next(n for n in figures if HEADLINE.search(n))
+        job.summary[DEFAULT_METRIC] = next(filter(HEADLINE.search, figures), None)
+        name = job.config["metric"] or job.summary[DEFAULT_METRIC]
         if name not in figures:
             raise ConfigError(f"metric is {name}, which is not a figure. {suggest(name, figures)}")
         better = {"better": way} if (way := direction_by_name(name)) else {}

@@ -14,6 +14,7 @@ from densefeed.datamodules.scoring import scorers_of
 from densefeed.errors import ConfigError, suggest, warn
 from densefeed.loading.cache import Cache
 from densefeed.models.probe import Probe
+from densefeed.study.reported import DEFAULT_METRIC
 
 HEADLINE = re.compile(r"(^|/)(miou|epe|fl_all|unofficial_bev_ap|ap_r40/3d/\w+/moderate)$")
 
@@ -35,7 +36,8 @@ def record_scores(job: Job, model: Any, trainer: Any) -> None:
         if len(shown) < len(logged):
             say(f"{SUMMARY} has {len(logged) - len(shown)} more figures.")
     job.summary["scored_on"] = _scored_on(job.dm) if "val" in job.dm.splits else []
-    name = job.config["metric"] or getattr(model, "metric_name", None)
+    job.summary[DEFAULT_METRIC] = getattr(model, "metric_name", None)
+    name = job.config["metric"] or job.summary[DEFAULT_METRIC]
     if name in logged:
         job.summary["metric"] = {"name": name, "value": logged[name]}
         if isinstance(model, Probe) and f"{name}/".startswith(f"{model.metric_name}/"):

@@ -39,6 +39,12 @@ def decode_results(data: bytes, path: PathLike) -> KittiObjects:
     return KittiObjects(types, np.array([[*row, 1.0][:15] for row in rows]).reshape(-1, 15))
 
 
+def has_scores(data: bytes) -> bool | None:
+    """Of a file that `decode_results` takes. None if it has no objects."""
+    lines = map(str.split, data.decode("utf-8-sig").splitlines())
+    return next((len(fields) == 16 for fields in lines if fields), None)
+
+
 def _rows(data: bytes, path: PathLike, expected: str) -> tuple[tuple[str, ...], list[list[float]]]:
     try:
         lines = data.decode("utf-8-sig").splitlines()

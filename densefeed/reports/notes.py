@@ -73,6 +73,12 @@ def _of_pairs(results: Results) -> Iterator[str]:
     rows = [row for row in results.answer if row.verdict == CANNOT_TELL and row.n]
     if rows and not results.baseline.scores(results.metric, False):
         yield f"The baseline, {results.baseline.label}, has no result. Name another with baseline=."
+    elif rows and all(run.command in ("score", "validate") for run in results.runs):
+        yield (
+            "These jobs train nothing, so more seeds would give no measure of noise. For that,"
+            " compare fits at several seeds."
+        )
+        rows = []
     elif lone := [row.variant.label for row in rows if row.pairs < 2]:
         which = "" if len(lone) == len(results.variants) - 1 else f" for {_some(lone)}"
         yield (
@@ -110,7 +116,12 @@ def _of_runs(results: Results) -> Iterator[str]:
             " runs are left out, which flatters their variants."
         )
     counting = [run for variant in results.variants for run in variant.finished.values()]
-    again = [run.name for run in results.runs if run.metrics and run not in counting]
+    if outdated := [run for variant in results.variants for run in variant.outdated]:
+        yield (
+            "A job that was run again on a changed checkpoint or changed predictions is not"
+            f" counted: {_some(run.name for run in outdated)}."
+        )
+    again = [run.name for run in results.runs if run.metrics and run not in counting + outdated]
     if again:
         yield f"A job that repeats another's settings and seed is not counted: {_some(again)}."
     releases = {(name, version) for run in counting for name, version in run.versions.items()}

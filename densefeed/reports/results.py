@@ -1,5 +1,6 @@
 """A study: the jobs in some folders, grouped into variants and compared."""
 
+import dataclasses
 import functools
 import math
 from collections.abc import Iterable, Sequence
@@ -11,13 +12,14 @@ from densefeed.reports import variants
 from densefeed.reports.comparison import Comparison, compare, judge
 from densefeed.reports.directions import DIRECTIONS, direction_by_name
 from densefeed.reports.runs import REPEATS, Run, read_runs, read_settings, setting_name
+from densefeed.study.reported import DEFAULT_METRIC, reporting
 
 
 class Results:
     """The jobs under the folders that started at or after `since`, in seconds.
 
-    The `swept` settings get a column even if the jobs so far agree on them. `baseline` and
-    `better` default to those of the folders' own commands, and `metric` to the baseline's.
+    The `swept` settings get a column even if the jobs so far agree on them. `baseline`, `better`
+    and `metric` default to those of each sweep's latest command, and then to the runs' own.
 
     Attributes:
         problems: What is wrong with those three. The defaults have been used in their place.
@@ -34,9 +36,15 @@ class Results:
         metric: str | None = None,
     ) -> None:
         folders = [folder] if isinstance(folder, Path) else folder
-        self.runs = read_runs(folders, since)
+        files = (path for f in folders for path in sorted(f.glob("**/multirun.yaml")))
+        sweeps = {path.parent: s for path in files if (s := read_settings(path))}
+        self.sweeps = list(sweeps.values())
+        runs = read_runs(folders, since)
+        commands = [next((sweeps[f] for f in r.folder.parents if f in sweeps), None) for r in runs]
+        self.runs = list(map(_as_asked, runs, commands))
+        alone = [run.config for run, sweep in zip(runs, commands, strict=True) if not sweep]
+        self._latest = [*self.sweeps, *reversed(alone)]
         self.failures = [run for run in self.runs if run.error is not None]
-        self.sweeps = [s for f in folders if (s := read_settings(f / "multirun.yaml"))]
         self.problems: list[str] = []
 
         to_vary = set(map(setting_name, swept))
@@ -47,9 +55,12 @@ class Results:
         self.fixed = {w: self.runs[0].settings[w] for w in words if w not in self.varied}
         self.variants = variants.group(self.runs, to_vary)
         self.columns = list(dict.fromkeys(name for v in self.variants for name in v.settings))
-        self.baseline = self._baseline(self._saved("baseline") if baseline is None else baseline)
-
         logged = dict.fromkeys(name for run in self.runs for name in run.metrics)
+        if logged and not metric:
+            metric = next(filter(None, map(_metric_of, self.sweeps)), None)
+        named = self._saved("baseline") if baseline is None else baseline
+        self.baseline = self._baseline(named, metric if metric in logged else None)
+
         if metric and metric not in logged:
             self.problems.append(
                 f"metric is {metric}, which no run logged. {suggest(metric, logged)}"
@@ -98,25 +109,34 @@ class Results:
         return [*self.sweeps, *(run.config for run in reversed(self.runs))]
 
     def _saved(self, name: str) -> Any:
-        return next((c[name] for c in self._configs() if c.get(name) is not None), None)
+        return next((c[name] for c in self._latest if c.get(name) is not None), None)
 
-    def _baseline(self, words: Any) -> variants.Variant:
+    def _baseline(self, words: Any, metric: str | None) -> variants.Variant:
         if words is not None and self.variants:
             try:
                 return variants.find(self.variants, str(words))
             except ConfigError as error:
                 self.problems.append(str(error))
-        return next(iter(self.variants), variants.Variant({}, []))
+        scored = (
+            variant
+            for variant in self.variants
+            if any(variant.scores(metric or r.metric_name, False) for r in variant.runs)
+        )
+        return next(scored, None) or next(iter(self.variants), variants.Variant({}, []))
 
     def _directions(self, better: Any) -> dict[str, str]:
         """What the models have said, and over that what the user has."""
         said = [run.summary.get("metric", {}) for run in self.runs]
         told = {metric["name"]: metric["better"] for metric in said if "better" in metric}
+        defaults = (run.summary.get(DEFAULT_METRIC) or run.metric_name for run in self.runs)
+        default = next(filter(None, defaults), "")
         for config in reversed(self._configs()):
-            own = config.get("metric") or next((m["name"] for m in said if m), "")
             for key, way in config.items():
                 if key.partition(".")[0] == "better" and way is not None:
-                    told[key.partition(".")[2] or own] = way
+                    name = key.partition(".")[2] or config.get("metric") or default
+                    # An earlier command's slip is not held against a later one.
+                    if (way in DIRECTIONS and name in self.metrics) or config in self._latest:
+                        told[name] = way
         if better is not None:
             told |= better if isinstance(better, dict) else {self.metric: better}
         for name, way in told.items():
@@ -131,3 +151,19 @@ class Results:
                     f" {suggest(name, self.metrics)}"
                 )
         return {name: way for name, way in told.items() if way in DIRECTIONS}
+
+
+def _metric_of(sweep: dict[str, Any]) -> str | None:
+    metric = sweep.get("metric")
+    return metric if isinstance(metric, str) and "${" not in metric else None
+
+
+def _as_asked(run: Run, sweep: dict[str, Any] | None) -> Run:
+    """With the metric of its sweep's latest command, unless that gives each job its own."""
+    if not sweep:
+        return run
+    metric, words = _metric_of(sweep), sweep.get("hydra.overrides.task") or ()
+    varies = any(w.lstrip("+").startswith("metric=") and not w.endswith("=null") for w in words)
+    if not metric and (varies or sweep.get("metric")):
+        return run
+    return dataclasses.replace(run, summary=reporting(run.summary, metric))

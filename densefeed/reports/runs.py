@@ -7,17 +7,24 @@ import os
 import re
 import shlex
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from densefeed.errors import ConfigError
+from densefeed.study.equivalence import effective
 from densefeed.study.identity import counts
+from densefeed.study.inputs import INPUTS
+from densefeed.study.records import read_record
 
 EXAMPLES = "examples.png"
 REPEATS = ("seed", "dataset.fold")
-_OF_THE_REPORT = re.compile(r"(baseline|better|hydra|_\w+)([./].*)?|.*\._option_\.(?!name).*")
+_OF_THE_REPORT = re.compile(
+    r"(baseline|better|metric|hydra|_\w+)([./].*)?|.*\._option_\.(?!name).*"
+)
 _STEP = re.compile(r"aug\.([^.]+)\._target_")
 _REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")
 _NEWEST_SUMMARY, _DEEPEST = 1, 8
@@ -87,6 +94,14 @@ class Run:
         """Of each split's files."""
         return self.summary.get("data_digests", {})  # type: ignore[no-any-return]
 
+    @functools.cached_property
+    def inputs(self) -> str | None:
+        """The stamp of the checkpoint or the predictions that a sweep's job evaluated."""
+        with suppress(ConfigError):  # a later release's record
+            if record := read_record(self.folder):
+                return record.settings.get(INPUTS)
+        return None
+
     @property
     def command_line(self) -> str:
         words = self.summary.get("overrides") or [f"{n}={v}" for n, v in self.settings.items()]
@@ -104,13 +119,13 @@ class Run:
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
         """The settings that count, each in one spelling."""
-        own = {name: value for name, value in self.config.items() if self.counts(name)}
+        own = dict(self.config)
         for name, value in own.items():
             if name.endswith(".root") and isinstance(value, str):
                 own[name] = os.path.normpath(os.path.expanduser(value))
         if (steps := own.get("without")) is not None:
             own["without"] = sorted(map(str, steps if isinstance(steps, list) else [steps])) or None
-        return own
+        return {name: value for name, value in effective(own).items() if self.counts(name)}
 
     @functools.cached_property
     def validation(self) -> str:

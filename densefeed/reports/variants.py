@@ -10,6 +10,8 @@ from dataclasses import dataclass
 
 from densefeed.errors import ConfigError
 from densefeed.reports.runs import REPEATS, Run
+from densefeed.study.equivalence import is_ignored
+from densefeed.study.inputs import stamp_of_inputs
 
 
 @dataclass(eq=False)
@@ -41,9 +43,21 @@ class Variant:
         """By fold and seed. A job that was run twice is no second opinion, so its first counts."""
         runs: dict[tuple[str, str], Run] = {}
         for run in self.runs:
-            if run.error is None:
+            if run.error is None and run not in self.outdated:
                 runs.setdefault((run.fold, run.seed), run)
         return runs
+
+    @functools.cached_property
+    def outdated(self) -> list[Run]:
+        """The jobs that were run again once their checkpoint or predictions had changed."""
+        outdated = []
+        for run in self.runs:
+            stamps = [r.inputs for r in self.runs if (r.fold, r.seed) == (run.fold, run.seed)]
+            if len(set(stamps)) > 1:
+                today = stamp_of_inputs(run.config)
+                if run.inputs != (today if today and today in stamps else stamps[-1]):
+                    outdated.append(run)
+        return outdated
 
     @functools.cached_property
     def has_folds(self) -> bool:
@@ -87,6 +101,8 @@ def group(runs: Sequence[Run], swept: Collection[str] = ()) -> list[Variant]:
     typed = [variant.words for variant in variants]
     known = {name for run in runs for name in run.config}
     differing = {name for run in firsts[1:] for name in _differences(firsts[0], run)}
+    if len({str(run.config.get("without")) for run in firsts}) > 1:  # which `identity` spells out
+        differing.add("without")
 
     def tells_apart(word: str) -> bool:
         reached = [name for name in known if _within(name, word)]
@@ -97,7 +113,8 @@ def group(runs: Sequence[Run], swept: Collection[str] = ()) -> list[Variant]:
     words = dict.fromkeys(w for run in runs for w in run.settings if run.counts(w) or w in asked)
     naming = [word for word in words if word in asked or tells_apart(word)]
     for variant, own in zip(variants, typed, strict=True):
-        variant.settings = {word: own[word] for word in naming if word in own}
+        used = (word for word in naming if not is_ignored(word, variant.runs[0].config))
+        variant.settings = {word: own[word] for word in used if word in own}
     _tell_namesakes_apart(variants)
     return variants
 

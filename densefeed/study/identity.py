@@ -11,7 +11,7 @@ Settings = dict[str, Any]
 
 _INCIDENTAL = re.compile(
     r"(num_workers|worker_type|prefetch_mb|pin_memory|cache|prediction_dir|logger|baseline|better"
-    r"|command\.checkpoint_every|trainer\.(logger|default_root_dir|log_every_n_steps"
+    r"|metric|command\.checkpoint_every|trainer\.(logger|default_root_dir|log_every_n_steps"
     r"|enable_progress_bar|enable_model_summary)"
     r"|.*\.(dirpath|cache_dir|_option_\.tasks|_option_\.ignores))(\..*)?"
 )
@@ -52,6 +52,10 @@ def _one_spelling(name: str, value: Any) -> Any:
     return value if plain else str(value)
 
 
+def command_of(settings: Settings) -> str:
+    return str(settings.get("command._target_")).rpartition(".")[2].lower()
+
+
 def counts(name: str, swept: Collection[str] = ()) -> bool:
     """Whether a setting tells jobs apart. One that changes no result does only if it is swept."""
     return not _INCIDENTAL.fullmatch(name) or any(f"{name}.".startswith(f"{s}.") for s in swept)
@@ -67,6 +71,8 @@ def same_job(
 
     A setting that the stored job never had does not count if those words give it the wanted value.
     """
+    if command_of(wanted) in ("score", "predict"):
+        swept = [*swept, "prediction_dir"]
     if any(wanted.get(name) != value and counts(name, swept) for name, value in stored.items()):
         return False
     added = (name for name in wanted if name not in stored and wanted[name] is not None)
