@@ -166,6 +166,8 @@ class LidarSample:
         image_size: The height and width of that camera's picture.
         id: Its record's id, for the batch formats that want it under keys of their own.
         void: Whether nothing may be learnt or scored from it, not even "no object here".
+        velocities: float64 [G,2]: each box's, along x and y in m/s; NaN where unknown. None in a
+            dataset that has none.
     """
 
     points: Array
@@ -178,3 +180,4 @@ class LidarSample:
     image_size: tuple[int, int] | None = None
     id: str = ""
     void: bool = False
+    velocities: Array | None = None

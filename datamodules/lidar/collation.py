@@ -77,12 +77,10 @@ def join_clouds(
 
 def join_boxes(parts: Sequence[CloudRow]) -> dict[str, Any]:
     """Padded with zeros, to one row at least, so that a model may reduce over that axis."""
-    joined = {}
-    for key, first in parts[0].per_box.items():
-        arrays = [part.per_box[key] for part in parts]
-        joined[key] = np.zeros(
-            (len(parts), max(1, *map(len, arrays)), *first.shape[1:]), first.dtype
-        )
+    joined, most = {}, max(len(part.per_box.get("boxes", ())) for part in parts)
+    for key, first in {key: a for part in parts for key, a in part.per_box.items()}.items():
+        arrays = [part.per_box.get(key, first[:0]) for part in parts]  # a mixture's parts differ
+        joined[key] = np.zeros((len(parts), max(1, most), *first.shape[1:]), first.dtype)
         for target, array in zip(joined[key], arrays, strict=True):
             target[: len(array)] = array
     return joined

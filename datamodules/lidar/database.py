@@ -1,7 +1,8 @@
 """The object database on disk: built from the training split on first use, then mapped.
 
 Its folder holds `points.bin` (little-endian float32 [P,C]) and `objects.npy` (float64 [K,10]: the
-box, its class, its difficulty and its number of points).
+box, its class, its difficulty and its number of points). Where boxes have velocities, it also holds
+`velocities.npy` (float64 [K,2]).
 """
 
 import functools
@@ -38,6 +39,8 @@ class StoredObjects:
             shape = (int(counts.sum()), self._features)
             path = self._folder / "points.bin"
             points = np.memmap(path, "<f4", "r", shape=shape) if shape[0] else np.empty(shape)
+            path = self._folder / "velocities.npy"
+            velocities = np.load(path, allow_pickle=False) if path.exists() else None
             whole = bool((counts >= 0).all())
         except (OSError, ValueError, EOFError, IndexError):
             whole = False
@@ -50,6 +53,7 @@ class StoredObjects:
             table[:, :7].copy(),
             table[:, 7].astype(np.int64),
             table[:, 8].astype(np.int64),
+            velocities,
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -57,7 +61,7 @@ class StoredObjects:
 
 
 def _build(source: Source, folder: Path) -> None:
-    rows = []
+    rows, velocities = [], []
     with open(folder / "points.bin", "wb") as file:
         for record in source.index:
             with source.naming(record.id):
@@ -70,4 +74,8 @@ def _build(source: Source, folder: Path) -> None:
                 file.write(held.astype("<f4").tobytes())
                 difficulty = 0 if sample.difficulty is None else sample.difficulty[b]
                 rows.append([*sample.boxes[b], sample.classes[b], difficulty, len(held)])
+                if sample.velocities is not None:
+                    velocities.append(sample.velocities[b])
     np.save(folder / "objects.npy", np.array(rows, np.float64).reshape(-1, 10))
+    if velocities:
+        np.save(folder / "velocities.npy", np.array(velocities, np.float64))

@@ -28,12 +28,14 @@ from densefeed.transforms.step import Chain
 
 
 class Detections(NamedTuple):
-    """One scan's predicted boxes, float64 [K,7] in its own frame. `step` counts light curtains."""
+    """One scan's predicted boxes, float64 [K,7] in its own frame. `step` counts light curtains.
+    `velocities` are float64 [K,2] in m/s, if the model gave any."""
 
     names: list[str]
     boxes: Array
     scores: Array
     step: int | None = None
+    velocities: Array | None = None
 
 
 @dataclass(kw_only=True, eq=False)
@@ -93,6 +95,8 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
         void = dataclasses.replace(sample, classes=None, difficulty=None, void=True)
         if sample.boxes is not None:
             void.boxes = sample.boxes[:0]
+        if sample.velocities is not None:
+            void.velocities = sample.velocities[:0]
         if sample.point_labels is not None:
             void.point_labels = np.full_like(sample.point_labels, IGNORE)
         return void
@@ -128,6 +132,10 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
                 "box_difficulty": traits["difficulty"],
                 "box_pasted": traits["pasted"],
             }
+        if sample.velocities is not None:
+            known = part.per_box["box_velocity_valid"] = np.isfinite(traits["velocity"]).all(1)
+            velocities = np.where(known[:, None], traits["velocity"], 0)
+            part.per_box["box_velocities"] = velocities.astype(np.float32)
 
         real = len(points)
         if sizes := self.keep_points or self.keep_voxels:
@@ -216,7 +224,8 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
         if isinstance(prediction, Mapping):
             second = self.batch_format == "second"
             found = predictions.source_boxes(prediction, batch, row, self.class_names, second)
-            return Detections(*found, int(batch["step"][row]) if self.curtain else None)
+            step = int(batch["step"][row]) if self.curtain else None
+            return Detections(*found, step, predictions.source_velocities(prediction, batch, row))
         if self.curtain:
             raise ConfigError(
                 "Classes for points cannot be saved with light curtains, whose points are in no"

@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from densefeed.errors import ConfigError
 from densefeed.samples import IGNORE, Array, Batch
 from densefeed.transforms.lidar.boxes import second_convention
-from densefeed.transforms.lidar.motion import moved_boxes
+from densefeed.transforms.lidar.motion import moved_boxes, moved_velocities
 
 _KEYS = ("boxes", "classes", "scores")
 
@@ -37,8 +37,26 @@ def source_boxes(
         raise ConfigError(f"The prediction for {batch['id'][row]} holds NaN or infinite values.")
     classes = _classes(parts["classes"], 1, len(class_names), batch["id"][row])
     boxes = second_convention(parts["boxes"]) if second else parts["boxes"]
-    boxes = moved_boxes(boxes, np.linalg.inv(batch["transform"][row].cpu().double().numpy()))
+    boxes = moved_boxes(boxes, _way_back(batch, row))
     return [class_names[number - 1] for number in classes], boxes, parts["scores"]
+
+
+def source_velocities(prediction: Mapping[str, Any], batch: Batch, row: int) -> Array | None:
+    """float64 [K,2], if the detections have velocities."""
+    if prediction.get("velocities") is None:
+        return None
+    velocities = _array(prediction["velocities"], f"velocities for {batch['id'][row]}")
+    shape = (len(prediction["scores"]), 2)
+    if (velocities.shape != shape and (velocities.size or shape[0])) or np.isinf(velocities).any():
+        raise ConfigError(
+            f"The predicted velocities for {batch['id'][row]} have shape {velocities.shape}, but"
+            f" must be {shape}: x and y for each box, finite, or NaN where unknown."
+        )
+    return moved_velocities(velocities.reshape(shape), _way_back(batch, row))
+
+
+def _way_back(batch: Batch, row: int) -> Array:
+    return np.linalg.inv(batch["transform"][row].cpu().double().numpy())
 
 
 def source_point_labels(

@@ -32,6 +32,11 @@ def keeps_shapes(matrix: Array) -> bool:
     return bool(math.hypot(c, f, g, h, uneven, math.hypot(a, d) - scale) < _ROUNDING * scale)
 
 
+def moved_velocities(velocities: Array, matrix: Array) -> Array:
+    """float64 [G,2] under a [4,4] matrix: turned, mirrored and scaled, but never shifted."""
+    return np.asarray(velocities.dot(matrix[:2, :2].T))
+
+
 def moved_boxes(boxes: Array, matrix: Array) -> Array:
     """The float64 [G,7] boxes that hold what `boxes` held, after a [4,4] matrix."""
     moved = transform_boxes(boxes, matrix)

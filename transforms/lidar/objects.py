@@ -99,6 +99,7 @@ class PasteObjects(Step[Scene]):
         traits[:known], new = target.traits, traits[known:]
         new["classes"], new["difficulty"] = database.classes[objects], database.difficulty[objects]
         new["importance"], new["pasted"] = self.importance, True
+        new["velocity"] = np.nan if database.velocities is None else database.velocities[objects]
         target.traits, target.boxes, target.owners = traits, boxes, owners
         if target.point_labels is not None:
             labels = np.repeat(new["classes"].astype(np.uint8), spans[:, 1] - spans[:, 0])
@@ -137,6 +138,9 @@ class RandomObjectMotion(Step[Scene]):
         owners = target.owners
         points = target.points_to_change()
         target.boxes = kernels.move_objects(points, owners, target.boxes, motions)
+        if (velocities := target.velocities) is not None:
+            turned = (velocities[:, 0] + 1j * velocities[:, 1]) * np.exp(1j * motions[:, 3])
+            velocities[:, 0], velocities[:, 1] = turned.real, turned.imag
         if self.clear:
             covered = (owners < 0) & (target.owners >= 0)
             target.order = target.order[~covered[target.order]]

@@ -10,7 +10,7 @@ from densefeed.errors import ConfigError
 from densefeed.samples import IGNORE, Array, LidarSample, read_only
 from densefeed.settings import Expect
 from densefeed.transforms.lidar.boxes import columns_of, find_owners, transform_boxes
-from densefeed.transforms.lidar.motion import as_motion, keeps_shapes, moved_boxes
+from densefeed.transforms.lidar.motion import as_motion, keeps_shapes, moved_boxes, moved_velocities
 from densefeed.transforms.lidar.ordering import gather
 from densefeed.transforms.plan import Plan
 
@@ -23,7 +23,13 @@ Bounds = Annotated[
 ]
 
 BOX_TRAITS = np.dtype(
-    [("classes", np.int64), ("difficulty", np.int64), ("importance", np.float32), ("pasted", bool)],
+    [
+        ("classes", np.int64),
+        ("difficulty", np.int64),
+        ("importance", np.float32),
+        ("pasted", bool),
+        ("velocity", np.float64, (2,)),
+    ],
     align=True,
 )
 
@@ -41,6 +47,7 @@ class ObjectDatabase:
         boxes: float64 [K,7].
         classes: int64 [K], from 1.
         difficulty: int64 [K].
+        velocities: float64 [K,2], where the dataset has them.
     """
 
     points: Array
@@ -48,6 +55,7 @@ class ObjectDatabase:
     boxes: Array
     classes: Array
     difficulty: Array
+    velocities: Array | None = None
     _pools: dict[object, Array] = field(default_factory=dict, init=False, repr=False)
 
     def pool(self, number: int, min_points: int, skip_difficulty: tuple[int, ...]) -> Array:
@@ -68,7 +76,7 @@ class Scene(Plan):
 
     Attributes:
         point_labels: uint8 [N], one for each row of `points`, or None.
-        traits: One record a box: `classes`, `difficulty`, `importance` and `pasted`.
+        traits: One record a box: `classes`, `difficulty`, `importance`, `pasted` and `velocity`.
         matrix: float64 [4,4]: all that has happened to the whole scene.
         bounds: The range that the model sees, if one is set.
     """
@@ -94,6 +102,7 @@ class Scene(Plan):
         self.traits["classes"] = 1 if sample.classes is None else sample.classes
         self.traits["difficulty"] = 0 if sample.difficulty is None else sample.difficulty
         self.traits["importance"] = 1
+        self.traits["velocity"] = np.nan if sample.velocities is None else sample.velocities
         self.matrix: Array = IDENTITY
         self.point_labels = sample.point_labels
         if label_points and sample.boxes is not None:
@@ -185,6 +194,12 @@ class Scene(Plan):
         self._boxes, self._boxes_due, self._owners = boxes, IDENTITY, None
 
     @property
+    def velocities(self) -> Array | None:
+        """float64 [G,2]: each box's, along x and y in m/s; NaN where unknown. None in a dataset
+        that has none. They may be changed in place."""
+        return None if self.sample.velocities is None else self.traits["velocity"]
+
+    @property
     def owners(self) -> Array:
         """int32 [N]: the first box that holds each row of `points`, or -1."""
         points, boxes = self._moved_points(), self.boxes
@@ -207,6 +222,8 @@ class Scene(Plan):
         self._boxes_due = self.matrix if self._boxes_due is before else matrix.dot(self._boxes_due)
         if boxes is not None:
             self.boxes = boxes
+        if (velocities := self.velocities) is not None:
+            velocities[:] = moved_velocities(velocities, matrix)
 
     def keep_boxes(self, kept: Array) -> None:
         """Leave only the boxes where bool [G] `kept` is true. Their points stay."""
