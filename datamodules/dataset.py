@@ -82,6 +82,9 @@ class DatasetModule(DataModule):
 
     @functools.cached_property
     def reader(self) -> Any:
+        return self.make_reader()
+
+    def make_reader(self) -> Any:
         """The `reader_class`, with the settings that it has fields for."""
         fields = dataclasses.fields(self.reader_class)
         settings = {f.name: getattr(self, f.name) for f in fields if hasattr(self, f.name)}
@@ -98,15 +101,22 @@ class DatasetModule(DataModule):
 
     @functools.cached_property
     def listing(self) -> Listing:
-        reader = copy.copy(self.reader)
+        return self.make_listing(self.reader)
+
+    def make_listing(self, reader: Any) -> Listing:
+        reader = copy.copy(reader)
         for name in _OVERRIDABLE:
             if getattr(self, name) != getattr(self.reader_class, name):
                 vars(reader)[name] = getattr(self, name)
         if isinstance(reader.markers, str):
             vars(reader)["markers"] = (reader.markers,)
+        root, manifest = self.root, getattr(self, "manifest", None)
+        if manifest and not root:  # its paths then start beside it
+            root = (manifest := Path(manifest).expanduser().absolute()).parent
         return Listing(
             reader=reader,
-            root=self.root,
+            root=root,
+            manifest=manifest,
             val_split=self.val_split,
             split_seed=self.split_seed,
             cache_folder=cache_folder(self.cache_dir),

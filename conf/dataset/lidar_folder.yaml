@@ -1,5 +1,6 @@
 _target_: densefeed.datamodules.LidarFolderDataModule
 root: null
+manifest: null  # a table of the samples, for any other layout
 val_split: null
 split_seed: 0
 scene_pattern: null  # a regular expression that finds the scene in an id

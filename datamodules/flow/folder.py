@@ -3,7 +3,7 @@
 import itertools
 import posixpath
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from densefeed.datamodules.dataset import ScenePattern
 from densefeed.datamodules.flow.base import FlowDataModule
@@ -12,8 +12,9 @@ from densefeed.datamodules.flow.reader import FlowReader, is_png
 from densefeed.errors import DataError, warn
 from densefeed.formats.flow import FLOW_SUFFIXES, PngEncoding, decode_png_flow
 from densefeed.formats.images import IMAGE_SUFFIXES
-from densefeed.loading.files import Files
+from densefeed.loading.files import Files, Role
 from densefeed.samples import Array, Record
+from densefeed.settings import Location
 from densefeed.storage.tree import Tree
 
 
@@ -28,6 +29,18 @@ class FlowFolderReader(FlowReader):
     sparse: bool
     png_encoding: PngEncoding
     id_skip: int = 0
+    manifest: Location | None = None
+
+    def roles(self) -> dict[str, Role]:
+        roles = super().roles()
+        if self.manifest:  # a batch has `occluded` for all of its samples, or for none
+            occluded, _ = roles.pop("occluded"), roles.pop("visible_flow")
+            if self.occlusions:
+                roles["occluded"] = replace(occluded, needed="labelled")
+        return roles
+
+    def has_occlusions(self) -> bool:
+        return bool(self.manifest)
 
     def is_sparse(self, record: Record) -> bool:
         return self.sparse or (is_png(record) and self.png_encoding != "tartanair")
@@ -72,11 +85,13 @@ class FlowFolderDataModule(FlowDataModule):
         sparse: Whether the known pixels are scattered, so that flow must not be interpolated.
         png_encoding: Whose way 16-bit PNGs store flow in: "kitti", "tartanair" (V2) or "dsec".
         scene_pattern: A regular expression that finds a sample's scene in its id.
+        manifest: A table that lists the samples, with a column for each role, in any layout.
     """
 
     sparse: bool = False
     png_encoding: PngEncoding = "kitti"
     scene_pattern: ScenePattern | None = None
+    manifest: Location | None = None
 
     reader_class = FlowFolderReader
 

@@ -19,7 +19,7 @@ from densefeed.errors import ConfigError
 from densefeed.formats.depth import decode_depth
 from densefeed.loading.files import Files, Role
 from densefeed.samples import LidarSample, Record, read_only
-from densefeed.settings import Expect, Positive, SettingError
+from densefeed.settings import Expect, Location, Positive, SettingError
 from densefeed.storage.tree import Tree
 from densefeed.transforms.lidar.curtain.depth import DepthImage
 
@@ -98,12 +98,14 @@ class LidarFolderDataModule(LidarDataModule):
         focal_length: In pixels. With it, the scenes are 16-bit `depth/<id>.png` and not clouds.
         depth_unit: The metres that a value of 1 stands for in those files.
         scene_pattern: A regular expression that finds a sample's scene in its id.
+        manifest: A table that lists the samples, with a column for each role, in any layout.
     """
 
     num_features: Annotated[int, Expect("a whole number, 3 to 256", lambda n: 3 <= n <= 256)] = 4
     focal_length: Positive | None = None
     depth_unit: Positive | None = None
     scene_pattern: ScenePattern | None = None
+    manifest: Location | None = None
 
     reader_class = LidarFolderReader
 

@@ -10,7 +10,6 @@ from densefeed.catalog.splits import Split
 from densefeed.catalog.subsets import share_of
 from densefeed.errors import Naming, renamed, warn
 from densefeed.loading.pipeline import Pipeline, Sampling, Source
-from densefeed.storage.tree import Tree
 
 
 @dataclass(kw_only=True, eq=False)
@@ -93,7 +92,7 @@ class DatasetCatalog(Catalog):
         if self.exclusions and any(len(source.index) for source in self.own_sources(split, self)):
             return f"{listing.where}.exclude leaves all of them out."
         if split == "test" or not len(listing.division.index):
-            if advice := listing.reader.layout_advice(Tree(listing.store), split == "test"):
+            if advice := listing.layout_advice(split == "test"):
                 return renamed(advice, listing.where)
             if split == "test":
                 return f"{folder} holds no test set. Download it if there is one, or change mode."

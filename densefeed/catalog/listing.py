@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from densefeed.catalog.manifest import Manifest
 from densefeed.catalog.splits import Division, Mode, divide, divide_in_folds
 from densefeed.catalog.subsets import Subset, choose
 from densefeed.errors import ConfigError, DataError
@@ -35,6 +36,7 @@ class Listing:
     folds: int | None = None
     fold: int = 0
     scene_pattern: str | None = None
+    manifest: str | Path | None = None
     _training: dict[bool, tuple[Index, Index]] = field(default_factory=dict, init=False, repr=False)
 
     @functools.cached_property
@@ -77,8 +79,11 @@ class Listing:
     def division(self) -> Division:
         """The labelled records."""
         tree = Tree(self.store)
-        index = Index(tree, checked(self.reader.labelled_records(tree), self.reader.roles(), True))
-        del tree  # its listings outweigh the index
+        found = (
+            self._table.labelled_records() if self._table else self.reader.labelled_records(tree)
+        )
+        index = Index(tree, checked(found, self.reader.roles(), True))
+        del tree, found  # its listings outweigh the index
         pattern = self.scene_pattern or (self.folds and self.reader.fold_scenes)
         scenes = (
             [_scene(pattern, name) for name in index.ids()] if pattern else list(index.scenes())
@@ -100,8 +105,19 @@ class Listing:
     @functools.cached_property
     def test(self) -> Index:
         tree = Tree(self.store)
-        records = checked(self.reader.test_records(tree), self.reader.roles(), False)
+        found = self._table.test_records() if self._table else self.reader.test_records(tree)
+        records = checked(found, self.reader.roles(), False)
         return Index(tree, (record._replace(split="test") for record in records))
+
+    def layout_advice(self, test: bool) -> str:
+        """Why there are no labelled samples, or no `test` set, if the layout shows that."""
+        if self._table:
+            return self._table.advice(test)
+        return self.reader.layout_advice(Tree(self.store), test)
+
+    @property
+    def _table(self) -> Manifest | None:
+        return Manifest(self.manifest, self.store, self.reader.roles()) if self.manifest else None
 
 
 def _scene(pattern: str, sample_id: str) -> str:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +27,12 @@ SPLITS_OF_MODE: dict[Mode, tuple[Split, ...]] = {
 """The splits that a mode needs. Every mode can also load the test set, if it is there."""
 
 DEFAULT_VAL_SPLIT = 0.1
+
+
+def split_named(word: str) -> str | None:
+    """The split that a word such as Training, valid or val2017 stands for."""
+    found = re.fullmatch(r"(train|test)(?:ing)?\d*|(val)(?:id|idation)?\d*", word.lower())
+    return found and (found[1] or found[2])
 
 
 def splits_of(mode: Mode, has_val_dataset: bool) -> tuple[Split, ...]:

@@ -1,0 +1,157 @@
+"""A table that lists a dataset's samples, in place of its reader; see docs/own-data.md."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from densefeed.catalog.splits import split_named
+from densefeed.errors import ConfigError, DataError, counted, warn
+from densefeed.formats.table import column_key, decode_table
+from densefeed.loading.files import Roles
+from densefeed.samples import Record
+from densefeed.storage.folder import is_file, read_file
+from densefeed.storage.store import Store
+
+_OWN_COLUMNS = ("id", "split", "scene")
+_OTHER_NAMES = {"mask": "label", "label": "labels", "points": "scan"}
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The table at `location`: below the top of `store`, or else a file of this machine."""
+
+    location: str | Path
+    store: Store
+    roles: Roles
+
+    def labelled_records(self) -> list[Record]:
+        name, rows = self._rows(speak=True)
+        records = {line: self._record(f"{name} line {line}", row) for line, row in rows.items()}
+        bare = [
+            line for line, r in records.items() if r.split == "test" and not rows[line]["split"]
+        ]
+        records = {line: record for line, record in records.items() if record.split != "test"}
+        if bare and records:
+            warn(
+                f"{name} has {counted(len(bare), 'row')} with no labels, such as line {bare[0]}."
+                " These are test data: if that is meant, give them the split test."
+            )
+        _require_distinct(name, records, rows)
+        splits = {record.split for record in records.values()}
+        if "val" not in splits:  # nothing is held out, so the seeded split applies
+            return [record._replace(split="") for record in records.values()]
+        if splits >= {"train", ""}:
+            line = next(line for line, record in records.items() if not record.split)
+            raise DataError(f"{name} line {line} has no split. Give it train, val or test.")
+        return [record._replace(split=record.split or "train") for record in records.values()]
+
+    def test_records(self) -> list[Record]:
+        name, rows = self._rows(speak=False)
+        records = {line: self._record(f"{name} line {line}", row) for line, row in rows.items()}
+        records = {line: record for line, record in records.items() if record.split == "test"}
+        _require_distinct(name, records, rows)
+        return list(records.values())
+
+    def advice(self, test: bool) -> str:
+        """Why it gives no labelled samples, or no `test` set."""
+        if test:
+            return f"{self.location} has no row with the split test. Add some, or change mode."
+        return (
+            f"{self.location} has no labelled row. Fill the column"
+            f" {' and '.join(self._roles('labelled'))}, or use mode=test."
+        )
+
+    def _roles(self, needed: str) -> list[str]:
+        return [name for name, role in self.roles.items() if role.needed == needed]
+
+    def _read(self) -> tuple[bytes, str]:
+        local, inside = Path(self.location).expanduser().absolute(), Path(self.location).as_posix()
+        if Path(inside).expanduser().is_absolute() or not self.store.stamp(inside):
+            if is_file(local):
+                return read_file(local), str(local)
+            raise ConfigError(
+                f"dataset.manifest is {self.location}, which is no file, in {self.store.root} or"
+                " from the working folder. Give the table's path."
+            )
+        data, name = self.store.read(inside), self.store.name(inside)
+        if is_file(local) and read_file(local) != data:
+            raise ConfigError(
+                f"dataset.manifest is {self.location}, and both {name} and {local} are there. Give"
+                " the whole path of the one to read."
+            )
+        return data, name
+
+    def _rows(self, speak: bool) -> tuple[str, dict[int, dict[str, str]]]:
+        """The table's name, and by line number, a cell for every column that it might have."""
+        (data, name), needed = self._read(), self._roles("all")
+        columns = [*self.roles, *_OWN_COLUMNS]
+        known = {other: role for other, role in _OTHER_NAMES.items() if role in self.roles}
+        known |= {column_key(column): column for column in columns}
+
+        def meant(titles: list[str]) -> list[str | None]:
+            return [known.get(column_key(title)) for title in titles]
+
+        wanted = f"with the columns' names, such as {','.join(needed + self._roles('labelled'))}"
+        header, rows = decode_table(data, name, lambda row: {*needed} <= {*meant(row)}, wanted)
+        found = meant(header)
+        if twice := [column for column in found if column and found.count(column) > 1]:
+            raise DataError(f"{name} has two columns for {twice[0]}. Keep one.")
+        if speak and (unread := [t for t, c in zip(header, found, strict=True) if t and not c]):
+            warn(
+                f"{name} has columns that are not read: {', '.join(unread)}. With these settings,"
+                f" the columns are {', '.join(columns)}."
+            )
+        empty = dict.fromkeys(columns, "")
+        return name, {
+            line: empty | {column: cell for column, cell in zip(found, row, strict=True) if column}
+            for line, row in rows
+        }
+
+    def _record(self, place: str, row: dict[str, str]) -> Record:
+        if (split := row["split"] and split_named(row["split"])) is None:
+            raise DataError(f"{place} has the split {row['split']!r}. Give train, val or test.")
+        labels = self._roles("labelled")
+        if not split and labels and not any(row[role] for role in labels):
+            split = "test"
+        needed = self._roles("all") + labels * (split != "test")
+        if lacking := [role for role in needed if not row[role]]:
+            raise DataError(f"{place} has no {lacking[0]}. Give that file's path in such a column.")
+        files = {role: self._path(row[role]) for role in self._present(row, split, needed)}
+        sample_id = _posix(row["id"])
+        if not sample_id:
+            parts = posixpath.splitext(files[needed[0]])[0].split("/")
+            sample_id = "/".join(part for part in parts if part not in ("", ".."))
+        elif {"", ".", ".."} & set(sample_id.split("/")):  # predictions are saved under it
+            raise DataError(f"{place} has the id {sample_id!r}. Give one that can name a file.")
+        return Record(sample_id, files, split, row["scene"])
+
+    def _present(self, row: dict[str, str], split: str, needed: list[str]) -> Iterator[str]:
+        return (role for role in self.roles if role in needed or (row[role] and split != "test"))
+
+    def _path(self, cell: str) -> str:
+        path = posixpath.normpath(_posix(cell))
+        if path.startswith("~/"):
+            path = os.path.expanduser(path)
+        return path.removeprefix(posixpath.join(_posix(self.store.root), ""))
+
+
+def _posix(text: str) -> str:
+    return unicodedata.normalize("NFC", re.sub(r"\\+", "/", text))
+
+
+def _require_distinct(
+    name: str, records: dict[int, Record], rows: dict[int, dict[str, str]]
+) -> None:
+    """Ids that we made up may not collide. The index reports those that the table gives."""
+    first: dict[str, int] = {}
+    for line, record in records.items():
+        earlier = first.setdefault(record.id, line)
+        if records[earlier].files != record.files and not rows[line]["id"]:
+            raise DataError(
+                f"{name} lines {earlier} and {line} both begin with the file {record.id}, which"
+                " names a sample. Remove one, or tell them apart by a column id."
+            )
