@@ -16,8 +16,15 @@ Batch: TypeAlias = dict[str, Any]
 IGNORE = 255
 """The class label of a pixel or point that has none."""
 
+MOST_CLASSES = 65535
+
 UNKNOWN_FLOW = 1e9
 """A flow vector is unknown where a component is NaN or exceeds this, as in .flo files."""
+
+
+def ignore_for(classes: int) -> int:
+    """The label of a pixel that has none of so many classes: the top of uint8, or of uint16."""
+    return IGNORE if classes <= IGNORE else MOST_CLASSES
 
 
 def read_only(array: Any, dtype: type | None = None) -> Array:
@@ -148,6 +155,17 @@ class SegmentationSample(ImageSample):
     label: Array | None = None
 
     fills: ClassVar[dict[str, float]] = {"label": IGNORE}
+
+    @property
+    def ignore(self) -> int:
+        return int(self.fills["label"])
+
+
+@dataclass(slots=True)
+class ManyClassSample(SegmentationSample):
+    """One of a dataset with over 255 classes. Its `label` is uint16, with 65535 for none."""
+
+    fills: ClassVar[dict[str, float]] = {"label": MOST_CLASSES}
 
 
 @dataclass(slots=True)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from densefeed.samples import IGNORE, Array
+from densefeed.samples import Array
 from densefeed.settings import Natural, Probability, Size
 from densefeed.transforms.affine import shift
 from densefeed.transforms.render import count_labels
@@ -73,7 +73,7 @@ class RandomCrop(Crop):
     def _count_classes(self, view: View, window: Params) -> Array:
         sample: Any = view.sample
         to_source = view.to_source[0] @ shift(window["left"], window["top"])
-        return count_labels(sample.label, to_source, self.size)[:IGNORE]
+        return count_labels(sample.label, to_source, self.size)[:-1]  # less those ignored
 
     def _balanced_window(self, target: View, rng: Generator) -> Params:
         if self.max_class_share < 1 and getattr(target.sample, "label", None) is not None:

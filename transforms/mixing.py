@@ -78,16 +78,19 @@ class ClassMix(ImageStep):
 
     def draw(self, target: View, rng: Generator) -> Params:
         partner = target.partner(rng)
-        counts = cv2.calcHist([_label(partner, target.size)], [0], None, [IGNORE], [0, IGNORE])
+        label = _label(partner, target.size)
+        ignore = np.iinfo(label.dtype).max
+        counts = cv2.calcHist([label], [0], None, [ignore], [0, ignore])
         present = rng.permutation(np.flatnonzero(counts))
         count = int(self.share * len(present) + 1e-9)
         return {"classes": sorted(present[:count].tolist()), "partner": partner}
 
     def apply(self, target: View, params: Params) -> None:
         if params["classes"]:
-            chosen = np.zeros(256, np.uint8)
+            label = _label(params["partner"], target.size)
+            chosen = np.zeros(np.iinfo(label.dtype).max + 1, np.uint8)
             chosen[params["classes"]] = 1
-            where = cv2.LUT(_label(params["partner"], target.size), chosen)
+            where = cv2.LUT(label, chosen) if label.dtype == np.uint8 else chosen.take(label)
             target.paste(params["partner"], where.view(bool))
 
 

@@ -57,13 +57,17 @@ def warp_frame(
 
 def warp_map(source: Array, to_source: Affine, spans: Array, fill: float, out: Array) -> None:
     """Like `warp_mask`, for [h,w,...] of any dtype."""
-    if source.dtype == np.uint8 and source.ndim == 2:
+    if source.dtype == out.dtype == np.uint8 and source.ndim == 2:
         warp_mask(source, to_source, spans, int(fill), out)
         return
     (xx, xy, x0, yx, yy, y0), (y, x) = to_source, np.ogrid[: out.shape[0], : out.shape[1]]
-    rows = (yx * x + yy * y + y0 + resample.HALF).clip(0, source.shape[0] - 1).astype(np.intp)
-    columns = (xx * x + xy * y + x0 + resample.HALF).clip(0, source.shape[1] - 1).astype(np.intp)
-    out[...] = source[rows, columns]
+    upright = xy == 0 and yx == 0
+    places = (yy * y, xx * x) if upright else (yx * x + yy * y, xx * x + xy * y)
+    rows, columns = (
+        (place + offset + resample.HALF).clip(0, length - 1).astype(np.intp)
+        for place, offset, length in zip(places, (y0, x0), source.shape, strict=False)
+    )
+    out[...] = source.take(rows[:, 0], 0).take(columns[0], 1) if upright else source[rows, columns]
     clear_outside(spans, out, fill)
 
 
@@ -73,7 +77,8 @@ def warp_mask(source: Array, to_source: Affine, spans: Array, fill: int, out: Ar
 
 
 def count_labels(label: Array, to_source: Affine, size: tuple[int, int]) -> Array:
-    """int64 [256]: each value's pixels in an upright window of `size`, padding aside."""
+    """int64 [256], or [65536] for uint16: each value's pixels in an upright window of `size`,
+    padding aside."""
     spans = picture_spans(to_source, (label.shape[0], label.shape[1]), size)
     return resample.count_nearest(label, _plain(to_source), spans)
 

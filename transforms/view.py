@@ -67,6 +67,11 @@ class View(Plan):
                 f"A step replaced view.sample, which needs {len(self.to_source)} uint8 frames"
                 " [H,W,3] and labels of that same size."
             )
+        if lost := self._sample.fills.items() - sample.fills.items():
+            raise ConfigError(
+                f"A step replaced view.sample with another kind, which loses its {min(lost)[0]}."
+                " Make it with dataclasses.replace(view.sample, ...)."
+            )
         labels: Any = {n: read_only(a) for n, a in arrays.items()}
         self._sample = dataclasses.replace(sample, frames=frames, **labels)
 

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from densefeed.catalog.dataset import DatasetCatalog
+from densefeed.datamodules.class_numbers import tensor_dtype
 from densefeed.datamodules.image import ImageDataModule
 from densefeed.datamodules.predictions import predicted_rows
 from densefeed.datamodules.segmentation.classes import Classes, voc_palette
@@ -30,7 +31,7 @@ from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.masks import decode_mask
 from densefeed.loading.derived import cache_folder
 from densefeed.loading.loader import Loader
-from densefeed.samples import IGNORE, Array, Batch
+from densefeed.samples import Array, Batch
 from densefeed.settings import Count, Location, Natural, NonNegative, Positive
 from densefeed.transforms.strong import StrongViews
 from densefeed.transforms.view import ImageStep
@@ -132,8 +133,11 @@ class SegmentationDataModule(ImageDataModule):
 
     @property
     def ignore_index(self) -> int:
-        """The label of the pixels that have no class, padding included."""
-        return IGNORE if self.batch_format == "densefeed" else 0
+        """The label of the pixels that have no class, padding included.
+
+        It is 255, or 65535 with over 255 classes.
+        """
+        return self._classes.ignore if self.batch_format == "densefeed" else 0
 
     @functools.cached_property
     def class_weights(self) -> torch.Tensor:
@@ -150,7 +154,7 @@ class SegmentationDataModule(ImageDataModule):
         if self.batch_format != "densefeed":
             batch["input" if self.batch_format == "fcn" else "data"] = batch.pop("image")
             for key in batch.keys() & _LABELS:
-                batch[key] += 1  # in uint8, so 255 becomes 0
+                batch[key].add_(1).bitwise_and_(self._classes.ignore)  # so that ignore becomes 0
             batch["classWeight"] = torch.cat([torch.zeros(1), self.class_weights])
         return batch
 
@@ -173,7 +177,8 @@ class SegmentationDataModule(ImageDataModule):
 
         Benchmarks score these. `predictions` are as `write_predictions` takes them, and fillers
         are skipped. Both tensors are uint8 [h,w] on the batch's device, with classes from 0 and
-        255 for ignore in any `batch_format`. What a crop cut off is 255 in both.
+        255 for ignore in any `batch_format`. What a crop cut off is 255 in both. With over 255
+        classes they are int32, and ignore is 65535.
         """
         if len(predictions) != len(batch["id"]) or batch["is_test"].any():
             raise ConfigError(
@@ -183,7 +188,8 @@ class SegmentationDataModule(ImageDataModule):
         rows: Any = predicted_rows(top.catalog, top.loaders.cache, batch, predictions)
         for source, files, classes in rows:
             label = files.read("label", source.pipeline.classes)
-            pair = np.stack([classes, np.where(classes == IGNORE, classes, label)])
+            shown = np.where(classes == self._classes.ignore, classes, label)
+            pair = np.stack([classes, shown], dtype=tensor_dtype(self._classes.ignore))
             guess, truth = torch.from_numpy(pair).to(batch["label"].device)
             yield guess, truth
 

@@ -1,5 +1,6 @@
 """Classes as a user's settings describe them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,7 +10,7 @@ from PIL import ImageColor
 from densefeed.datamodules.segmentation.classes import Classes, Color, voc_palette
 from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.errors import suggest
-from densefeed.samples import IGNORE
+from densefeed.samples import ignore_for
 from densefeed.settings import SettingError
 
 EXAMPLE = "[background,road], or [{name:road,value:7},{name:car,color:[0,0,142]}]"
@@ -31,7 +32,8 @@ class DescribedClassesReader(SegmentationReader):
         entries = [{"name": e} if isinstance(e, str) else dict(e) for e in self.classes]
         by_value: dict[Any, int] = {}
         by_color: dict[Any, int] = {}
-        colors = [(r, g, b) for r, g, b in voc_palette()[: len(entries)].tolist()]
+        colors = [(r, g, b) for r, g, b in voc_palette(len(entries)).tolist()]
+        ignore = ignore_for(len(entries))
         for number, entry in enumerate(entries):
             if not isinstance(entry.get("name"), str) or entry.keys() - {"name", "value", "color"}:
                 raise self._refusal(f"has the entry {entry}, but takes a name, a value and a color")
@@ -51,14 +53,14 @@ class DescribedClassesReader(SegmentationReader):
             )
             raise SettingError(_OWNER, "ignore_values", problem)
         for value in self.ignore_values or ():
-            self._claim(by_value, value, IGNORE)
+            self._claim(by_value, value, ignore)
         for color in self.ignore_colors:
-            self._claim(by_color, color, IGNORE)
+            self._claim(by_color, color, ignore)
         if self.ignore_values is None:
-            by_value.setdefault(IGNORE, IGNORE)
+            by_value.setdefault(ignore, ignore)
         only_colors = not explicit and all("color" in entry for entry in entries)
         names = [entry["name"] for entry in entries]
-        if twice := [name for name in names if names.count(name) > 1]:
+        if twice := [name for name, uses in Counter(names).items() if uses > 1]:
             raise self._refusal(
                 f"names {twice[0]} twice. Give each class a name of its own; only values that mean"
                 " the same class belong in one entry's list"
@@ -93,7 +95,7 @@ class DescribedClassesReader(SegmentationReader):
         return SettingError(_OWNER, "classes", f"{problem}. Write it as {EXAMPLE}.")
 
     def _transparent_class(self, names: list[str]) -> int | None:
-        choices = {"ignore": IGNORE} | {name: number for number, name in enumerate(names)}
+        choices = {"ignore": ignore_for(len(names))} | {name: n for n, name in enumerate(names)}
         if self.transparent is not None and self.transparent not in choices:
             problem = (
                 f"is {self.transparent}, which is no class. {suggest(self.transparent, choices)}"

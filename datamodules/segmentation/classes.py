@@ -5,22 +5,22 @@ import functools
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from densefeed.samples import IGNORE, Array
+from densefeed.samples import Array, ignore_for
 
 Color: TypeAlias = tuple[int, int, int]
 
-UNKNOWN = 256
-"""Stands for a stored value that means neither a class nor `IGNORE`."""
+UNKNOWN = 1 << 16
+"""Stands for a stored value that means neither a class nor "ignore"."""
 
 
-def voc_palette() -> Array:
-    """uint8 [256,3]: PASCAL VOC's colours, which spread an index's bits over the channels."""
-    index, channel = np.arange(256)[:, None], np.arange(3)
-    return np.asarray(sum((index >> (3 * k + channel) & 1) << (7 - k) for k in range(3)), np.uint8)
+def voc_palette(count: int = 256) -> Array:
+    """uint8 [count,3]: PASCAL VOC's colours, which spread an index's bits over the channels."""
+    index, channel = np.arange(count)[:, None], np.arange(3)
+    return np.asarray(sum((index >> (3 * k + channel) & 1) << (7 - k) for k in range(6)), np.uint8)
 
 
 def hex_colors(text: str) -> list[Color]:
@@ -30,7 +30,7 @@ def hex_colors(text: str) -> list[Color]:
 
 @dataclass(frozen=True)
 class Classes:
-    """Names and colours by class, and the class (or `IGNORE`) that each stored value means.
+    """Names and colours by class, and the class (or `ignore`) that each stored value means.
 
     Attributes:
         by_value: The first value of each class is the one that a submission stores.
@@ -61,12 +61,22 @@ class Classes:
     ) -> "Classes":
         """Classes stored as `first`, `first` + 1, and so on."""
         values = {first + number: number for number in range(len(names))}
-        return cls(names, dict.fromkeys(ignored, IGNORE) | values, colors)
+        return cls(names, dict.fromkeys(ignored, ignore_for(len(names))) | values, colors)
+
+    @property
+    def ignore(self) -> int:
+        """The label of a pixel that has no class: 255, or 65535 with over 255 classes."""
+        return ignore_for(len(self.names))
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """Of a decoded label: uint8, or uint16 with over 255 classes."""
+        return np.min_scalar_type(self.ignore)
 
     @property
     def palette(self) -> Array:
         """uint8 [classes,3]."""
-        return np.array(self.colors, np.uint8) if self.colors else voc_palette()[: len(self.names)]
+        return np.array(self.colors, np.uint8) if self.colors else voc_palette(len(self.names))
 
     def stored_values(self) -> Array:
         """[classes]: the value that a mask stores for each class."""
@@ -83,5 +93,5 @@ class Classes:
 
     @functools.cached_property
     def byte_table(self) -> Array:
-        """uint16 [256]: `by_value` for 8-bit masks."""
-        return np.array([self.by_value.get(value, UNKNOWN) for value in range(256)], np.uint16)
+        """uint32 [256]: `by_value` for 8-bit masks."""
+        return np.array([self.by_value.get(value, UNKNOWN) for value in range(256)], np.uint32)

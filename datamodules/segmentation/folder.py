@@ -15,7 +15,7 @@ from densefeed.datamodules.segmentation.photos import masks_among, photos_below,
 from densefeed.errors import DataError, warn
 from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.formats.masks import MASK_SUFFIXES
-from densefeed.samples import IGNORE, Record
+from densefeed.samples import MOST_CLASSES, Record
 from densefeed.settings import Expect
 from densefeed.storage.tree import Tree
 
@@ -122,7 +122,8 @@ class SegmentationFolderDataModule(SegmentationDataModule):
     Attributes:
         classes: Each a name, or a mapping with its `name`, and the `value` (or a list of them) or
             `color` that masks store. Values default to counting from `first_value`.
-        ignore_values: What masks store for unlabelled pixels; by default 255.
+        ignore_values: What masks store for unlabelled pixels; by default 255, or 65535 with
+            over 255 classes.
         mask_suffix: What a mask's name adds to its image's, such as "_mask". With it, masks may
             lie beside their images.
         palette_masks: Whether a palette mask's "index" or "color" is the label.
@@ -134,8 +135,8 @@ class SegmentationFolderDataModule(SegmentationDataModule):
     classes: Annotated[
         Sequence[str | Mapping[str, Any]],
         Expect(
-            f"a list of 2 to 255 classes, any background included, such as {EXAMPLE}",
-            lambda c: 1 < len(c) <= IGNORE,
+            f"a list of 2 to {MOST_CLASSES} classes, any background included, such as {EXAMPLE}",
+            lambda c: 1 < len(c) <= MOST_CLASSES,
         ),
     ]
     first_value: int = 0

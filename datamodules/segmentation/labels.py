@@ -11,14 +11,14 @@ from densefeed.errors import NOT_CONVERTED, RESTORE, DataError, damaged
 from densefeed.formats import tiff
 from densefeed.formats.decoders import decoder
 from densefeed.formats.masks import StoredMask, decode_mask
-from densefeed.samples import IGNORE, Array
+from densefeed.samples import Array
 
 _MOST_LISTED = 12
 
 
 @decoder("datamodules.segmentation.labels.read_label", corrected=[tiff.SUFFIXES])
 def decode_label(data: bytes, path: str, classes: Classes) -> Array:
-    """uint8 [H,W] of classes and `IGNORE`. Any other value is an error that lists what is there."""
+    """[H,W] of classes and `classes.ignore`. Any other value is an error that lists them all."""
     mask = decode_mask(data, path)
     if mask.palette is not None and _colors_count(mask.pixels, mask.palette, classes, path):
         if mask.pixels.max() >= len(mask.palette):
@@ -32,7 +32,7 @@ def decode_label(data: bytes, path: str, classes: Classes) -> Array:
     if classes.transparent is None:
         fix = "Say what they are with dataset.transparent: a class's name, or ignore."
         raise _refusal(path, "has transparent pixels", classes, fix)
-    label = np.full(mask.transparent.shape, classes.transparent, np.uint8)
+    label = np.full(mask.transparent.shape, classes.transparent, classes.dtype)
     if (opaque := ~mask.transparent).any():
         label[opaque] = _look_up(mask._replace(pixels=mask.pixels[opaque][None]), classes, path)[0]
     return label
@@ -72,7 +72,8 @@ def _refuse_arbitrary_indices(indices: Array, palette: Array, classes: Classes, 
     """A program that picks a palette for each file numbers the colours as it likes."""
     palette, numbers = palette[:256], np.arange(min(len(palette), 256))
     black = palette.max(1) == 0  # usually the background, which quantizing may number last
-    doubts = {"black is not the first": black & ~black[0] & (classes.byte_table[numbers] < IGNORE)}
+    is_class = classes.byte_table[numbers] < classes.ignore
+    doubts = {"black is not the first": black & ~black[0] & is_class}
     if classes.first_mask:
         first, usual = classes.first_mask
         shared = np.frombuffer(usual, np.uint8).reshape(-1, 3)[: len(palette)]
@@ -101,7 +102,7 @@ def _look_up(mask: StoredMask, classes: Classes, path: str) -> Array:
     if mask.white and classes.by_color and (classes.colors_first or mask.pixels.ndim == 3):
         greys = {r: number for (r, g, b), number in classes.by_color.items() if r == g == b}
         shown = {g * mask.white // 255: n for g, n in greys.items() if not g * mask.white % 255}
-        if (label := _translated(pixels, shown)) is not None:
+        if (label := _translated(pixels, shown, classes)) is not None:
             return label
     if mask.white == 1:
         pixels = pixels * np.uint8(_value_of_white(pixels, classes, path))
@@ -115,10 +116,10 @@ def _look_up(mask: StoredMask, classes: Classes, path: str) -> Array:
             f" dataset.ignore_values=[{top}]."
         )
     if pixels.dtype == np.uint8:
-        label = np.empty(pixels.shape, np.uint8)
+        label = np.empty(pixels.shape, classes.dtype)
         if _translate_bytes(np.array(pixels).ravel(), classes.byte_table, label.ravel()):
             return label
-    elif (label := _translated(pixels, classes.by_value)) is not None:
+    elif (label := _translated(pixels, classes.by_value, classes)) is not None:
         return label
     raise _unknown_values(np.unique(pixels).tolist(), classes, path)
 
@@ -148,7 +149,7 @@ def _value_of_white(bits: Array, classes: Classes, path: str) -> int:
 def _look_up_colors(pixels: Array, classes: Classes, path: str) -> Array:
     codes = cv2.cvtColor(np.ascontiguousarray(pixels), cv2.COLOR_RGB2RGBA).view("<u4")[..., 0]
     table = {int.from_bytes([*color, 255], "little"): n for color, n in classes.by_color.items()}
-    if (label := _translated(codes, table)) is not None:
+    if (label := _translated(codes, table, classes)) is not None:
         return label
     found, counts = np.unique(codes, return_counts=True)
     found = found[np.argsort(-counts, kind="stable")].tolist()
@@ -163,8 +164,8 @@ def _look_up_colors(pixels: Array, classes: Classes, path: str) -> Array:
     )
 
 
-def _translated(values: Array, table: Mapping[int, int]) -> Array | None:
-    """uint8 of the same shape, or None if the table lacks a value. Each run is looked up once."""
+def _translated(values: Array, table: Mapping[int, int], classes: Classes) -> Array | None:
+    """A label of that shape, or None if the table lacks a value. Each run is looked up once."""
     flat = values.ravel()
     starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
     found, places = np.unique(flat[starts], return_inverse=True)
@@ -172,7 +173,7 @@ def _translated(values: Array, table: Mapping[int, int]) -> Array | None:
     if UNKNOWN in numbers:
         return None
     lengths = np.diff(starts, append=len(flat))
-    return np.array(numbers, np.uint8)[places].repeat(lengths).reshape(values.shape)
+    return np.array(numbers, classes.dtype)[places].repeat(lengths).reshape(values.shape)
 
 
 @kernel

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from densefeed.datamodules.class_numbers import require_classes
+from densefeed.datamodules.class_numbers import require_classes, tensor_dtype
 from densefeed.datamodules.image_pipeline import ImagePipeline, require_size
 from densefeed.datamodules.segmentation.classes import Classes, voc_palette
 from densefeed.datamodules.segmentation.predictions import LabelGrid, to_source_size
@@ -17,9 +17,9 @@ from densefeed.formats.images import decode_orientation, decode_upright
 from densefeed.formats.masks import write_mask
 from densefeed.loading.files import Files
 from densefeed.loading.rows import Row
-from densefeed.samples import IGNORE, Array, Batch, SegmentationSample
+from densefeed.samples import IGNORE, Array, Batch, ManyClassSample, SegmentationSample
 from densefeed.transforms.affine import Affine
-from densefeed.transforms.render import warp_mask
+from densefeed.transforms.render import warp_map
 from densefeed.transforms.strong import StrongViews
 from densefeed.transforms.view import View
 
@@ -44,7 +44,8 @@ class SegmentationPipeline(ImagePipeline):
         image = self._read_photo(files, label)
         if label is not None:
             require_size(files.record, "label", label, image.shape)
-        return SegmentationSample((image,), label)
+        kind = SegmentationSample if self.classes.ignore == IGNORE else ManyClassSample
+        return kind((image,), label)
 
     def verify(self, sample: Any, files: Files) -> None:
         super().verify(sample, files)
@@ -81,15 +82,16 @@ class SegmentationPipeline(ImagePipeline):
                 f"label_offset is {offset}, which leaves no label in {plan.size[0]}x{plan.size[1]}"
                 " pixels. It counts from 0, and is usually below label_stride."
             )
-        label = row.array(key, size, np.uint8, IGNORE)
+        ignore = self.classes.ignore
+        label = row.array(key, size, tensor_dtype(ignore), ignore)
         if sample.label is None:
-            label[...] = IGNORE
+            label[...] = ignore
         else:
             grid = Affine(stride, 0, offset, 0, stride, offset)
-            warp_mask(sample.label, plan.to_source[0] @ grid, spans, IGNORE, label)
+            warp_map(sample.label, plan.to_source[0] @ grid, spans, ignore, label)
 
     def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Array:
-        """uint8 [h,w] of classes from 0, and `IGNORE` where the batch did not show the source."""
+        """[h,w] of classes from 0, and "ignore" where the batch did not show the source."""
         return to_source_size(prediction, batch, row, self.grid)
 
     def save(self, result: Array, files: Files, folder: Path, submission: bool) -> Path:
@@ -101,11 +103,12 @@ class SegmentationPipeline(ImagePipeline):
             )
         if not submission or self.reader.submission_name is None:
             side = "test" if record.split == "test" else "val"
-            write_mask(path := folder / side / f"{record.id}.png", classes, self.classes.palette)
+            palette = self.classes.palette if classes.dtype == np.uint8 else None
+            write_mask(path := folder / side / f"{record.id}.png", classes, palette)
             return path
-        if IGNORE in classes:
+        if self.classes.ignore in classes:
             raise ConfigError(f"The prediction for {record.id} misses pixels. Use crop=none.")
-        values = self.classes.stored_values().astype(np.uint8)[classes]
+        values = self.classes.stored_values().astype(classes.dtype)[classes]
         path = folder / self.reader.submission_name.format(id=record.id)
         write_mask(path, values, voc_palette() if self.reader.submission_palette else None)
         return path

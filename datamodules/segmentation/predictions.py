@@ -9,9 +9,9 @@ from torch.nn import functional
 from densefeed.datamodules.image_pipeline import unpadded
 from densefeed.errors import ConfigError
 from densefeed.metrics.grids import enlarged
-from densefeed.samples import IGNORE, Array, Batch, read_only
+from densefeed.samples import IGNORE, Array, Batch, ignore_for, read_only
 from densefeed.transforms.affine import Affine, shift
-from densefeed.transforms.render import picture_spans, warp_mask
+from densefeed.transforms.render import picture_spans, warp_map
 
 _SCORES_AT_ONCE = 1 << 24
 
@@ -26,7 +26,7 @@ class LabelGrid(NamedTuple):
 
 
 def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> Array:
-    """uint8 [h,w] of classes from 0, and `IGNORE` for the part of the source that was cut off.
+    """[h,w] of classes from 0, as a decoded label has them. What was cut off is "ignore".
 
     `prediction` is classes [H,W] or scores [classes,H,W], of the size of the batch's images or of
     its labels, or coarser. Classes take the nearest value. Scores are resized bilinearly first.
@@ -53,8 +53,9 @@ def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> 
         classes, to_values = _best_classes(values, to_values, size), Affine()
     else:
         classes = values.max(0).indices if values.ndim == 3 else values
-    source = read_only(classes.to(torch.uint8).cpu().numpy())
-    warp_mask(source, to_values, spans, IGNORE, result := np.empty(size, np.uint8))
+    ignore = ignore_for(grid.classes)
+    source = read_only(classes.to(torch.uint8 if ignore == IGNORE else torch.int32).cpu().numpy())
+    warp_map(source, to_values, spans, ignore, result := np.empty(size, np.min_scalar_type(ignore)))
     return result
 
 

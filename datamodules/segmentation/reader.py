@@ -31,7 +31,8 @@ class SegmentationReader(Reader):
 
     def roles(self) -> dict[str, Role]:
         """An image decodes to uint8 RGB [H,W,3]. A label's decoder is also given the `Classes`, and
-        gives uint8 [H,W] of classes from 0, and 255 for none."""
+        gives uint8 [H,W] of classes from 0, and 255 for none: or uint16 and 65535, with over 255
+        classes."""
         return {"image": Role(decode_image), "label": Role(decode_label, needed="labelled")}
 
     def mask_classes(self) -> Classes:

@@ -13,7 +13,7 @@ from densefeed.errors import DataError, warn
 from densefeed.formats.masks import decode_mask
 from densefeed.loading.files import Files
 from densefeed.metrics import SegmentationScores
-from densefeed.samples import IGNORE, Array, Record
+from densefeed.samples import Array, Record, ignore_for
 
 _VOID = (224, 224, 192)  # as VOC's palette shows 255
 
@@ -32,7 +32,7 @@ class MaskScorer(Scorer):
         return {"label": files.read("label", self.classes)}
 
     def from_result(self, result: Array, files: Files, truth: dict[str, Any]) -> Array:
-        if ((result == IGNORE) & (truth["label"] != IGNORE)).any():
+        if ((result == self.classes.ignore) & (truth["label"] != self.classes.ignore)).any():
             raise cut_off(files.record)
         return result
 
@@ -90,14 +90,15 @@ class MaskScorer(Scorer):
 
 
 def _by_color(colors: Array, palette: Array) -> Array | None:
-    """uint8 [...] for colours [...,3]. None unless each is one class's, or if all are grey."""
+    """Labels [...] for colours [...,3]. None unless each is one class's, or if all are grey."""
     if (colors == colors[..., :1]).all():  # which are values
         return None
     weights = np.array([1 << 16, 1 << 8, 1])
     codes = (palette @ weights).tolist()
-    table = {int(weights @ _VOID): IGNORE} | {code: n for n, code in enumerate(codes)}
+    ignore = ignore_for(len(palette))
+    table = {int(weights @ _VOID): ignore} | {code: n for n, code in enumerate(codes)}
     found, places = np.unique(colors @ weights, return_inverse=True)
     if any(code not in table or codes.count(code) > 1 for code in found.tolist()):
         return None
-    numbers = np.array([table[code] for code in found.tolist()], np.uint8)
+    numbers = np.array([table[code] for code in found.tolist()], np.min_scalar_type(ignore))
     return numbers[places].reshape(colors.shape[:-1])

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from densefeed.errors import warn
-from densefeed.samples import IGNORE, Array, SegmentationSample
+from densefeed.samples import Array, SegmentationSample
 from densefeed.settings import SettingError
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.render import count_labels
@@ -16,14 +16,14 @@ WeightRule: TypeAlias = Literal["rarity", "median_frequency", "enet"]
 
 
 def count_classes(sample: SegmentationSample) -> Array:
-    """int64 [255]: the pixels of each class."""
+    """int64 [255], or [65535] with more classes than that: the pixels of each class."""
     if sample.label is None:
-        return np.zeros(IGNORE, np.int64)
-    return count_labels(sample.label, Affine(), sample.size)[:IGNORE]
+        return np.zeros(sample.ignore, np.int64)
+    return count_labels(sample.label, Affine(), sample.size)[: sample.ignore]
 
 
 def class_totals(sample: SegmentationSample) -> Array:
-    """int64 [2,255]: each class's pixels, and the image's pixels where the class occurs in it."""
+    """int64 [2,...]: each class's pixels, and the image's pixels where the class occurs in it."""
     return totals_of(count_classes(sample), sample.size[0] * sample.size[1])
 
 

@@ -10,7 +10,7 @@ from densefeed.catalog.base import Catalog
 from densefeed.catalog.listing import Listing
 from densefeed.checks.findings import Finding
 from densefeed.errors import DataError
-from densefeed.samples import IGNORE, Array
+from densefeed.samples import Array
 
 _THIN = 0.5  # of the median number of points
 _FEWEST_EMPTY = 5  # a handful of boxes may all be far or hidden
@@ -66,7 +66,7 @@ def absent_classes(
 
 
 def _ignores_white(classes: Any) -> bool:
-    return bool(classes.from_settings and classes.by_value.get(255) == IGNORE)
+    return bool(classes.from_settings and classes.by_value.get(255) == classes.ignore)
 
 
 def thin_scans(entries: Sequence[Entry]) -> Iterator[Finding]:

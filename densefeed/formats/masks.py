@@ -85,7 +85,7 @@ def decode_mask(data: bytes, path: PathLike) -> StoredMask:
 
 
 def write_mask(path: PathLike, values: Array, palette: Array | None = None) -> None:
-    """Write uint8 [H,W] as a PNG: grey, or with a `palette` of uint8 [n,3]."""
+    """Write uint8 or uint16 [H,W] as a grey PNG, or uint8 with a `palette` of uint8 [n,3]."""
     image, buffer = Image.fromarray(values), io.BytesIO()
     if palette is not None:  # all 256 entries, or Pillow would cut the bit depth and lose 255
         image.putpalette(palette.astype(np.uint8).tobytes().ljust(768, b"\0"))

@@ -8,23 +8,26 @@ from torchmetrics.classification import MulticlassJaccardIndex
 
 from densefeed.errors import ConfigError
 from densefeed.metrics.grids import enlarged
-from densefeed.samples import IGNORE
+from densefeed.samples import ignore_for
 
 
 class MeanIoU(MulticlassJaccardIndex):
     """mIoU from one confusion matrix over the split, skipping classes whose union is empty.
 
-    `update` takes classes [B,...] or scores [B,classes,...], and the labels [B,...].
+    `update` takes classes [B,...] or scores [B,classes,...], and the labels [B,...]. By default the
+    label 255 is skipped, or 65535 with over 255 classes.
     """
 
-    def __init__(self, num_classes: int, ignore_index: int = IGNORE, **metric_options: Any) -> None:
-        super().__init__(num_classes, "macro", ignore_index, **metric_options)
+    def __init__(
+        self, num_classes: int, ignore_index: int | None = None, **metric_options: Any
+    ) -> None:
+        self._ignored = ignore_for(num_classes) if ignore_index is None else ignore_index
+        super().__init__(num_classes, "macro", self._ignored, **metric_options)
 
     def update(self, preds: Tensor, target: Tensor) -> None:
         # The base class sorts both tensors to check them. In torch's deterministic mode it also
         # allocates pixels x classes^2 numbers, which is 47 GB for one ADE20K image.
-        ignored = IGNORE if self.ignore_index is None else self.ignore_index
-        self.confmat += count_confusion(preds, target, self.num_classes, ignored)
+        self.confmat += count_confusion(preds, target, self.num_classes, self._ignored)
 
 
 def count_confusion(
@@ -44,8 +47,8 @@ def count_confusion(
             f"The prediction is {preds.dtype} {shape}, but must be whole numbers"
             f" {list(target.shape)} like the labels, or scores with {count} classes on axis 1."
         )
-    counted = target.ne(ignored)
-    truth, guess = target.long() * counted, preds.long() * counted
+    counted = (truth := target.long()).ne(ignored)  # uint8 would take 65535 for 255
+    truth, guess = truth * counted, preds.long() * counted
     abstained = guess.eq(ignored) if abstaining else None
     if abstained is not None:
         guess.masked_fill_(abstained, 0)

@@ -11,7 +11,7 @@ from torch import Tensor
 from densefeed.errors import ConfigError
 from densefeed.metrics.scores import Scores, ratio, shown
 from densefeed.metrics.segmentation import count_confusion
-from densefeed.samples import IGNORE, Array
+from densefeed.samples import MOST_CLASSES, Array, ignore_for
 
 
 class SegmentationScores(Scores):
@@ -30,8 +30,8 @@ class SegmentationScores(Scores):
 
     def __init__(self, class_names: Sequence[str], **metric_options: Any) -> None:
         super().__init__(**metric_options)
-        if isinstance(class_names, str | int) or not 1 <= len(class_names) <= IGNORE:
-            raise ConfigError(f"class_names must be a list of 1 to {IGNORE} names.")
+        if isinstance(class_names, str | int) or not 1 <= len(class_names) <= MOST_CLASSES:
+            raise ConfigError(f"class_names must be a list of 1 to {MOST_CLASSES} names.")
         uses = Counter(class_names)
         self.class_names = tuple(
             name if uses[name] == 1 else f"{name}_{number}"
@@ -44,13 +44,16 @@ class SegmentationScores(Scores):
         """`label` is [H,W] or [N]; `prediction` is classes like it, or scores [classes,...].
 
         A label of 255 is skipped. A prediction of 255 misses its label, and is no class's error.
+        With over 255 classes, that is 65535.
         """
         guess, truth = (
             values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
             for values in (prediction, label)
         )
         classes, truth = len(self.class_names), truth.to(guess.device)
-        cells = count_confusion(guess[None], truth[None], classes, IGNORE, abstaining=True)
+        cells = count_confusion(
+            guess[None], truth[None], classes, ignore_for(classes), abstaining=True
+        )
         self.counts += cells.to(self.device)
         self._keep(id, int(cells.diagonal().sum()), int(cells.sum()))
 

@@ -9,7 +9,7 @@ from torchmetrics import Metric
 
 from densefeed.metrics import MeanIoU
 from densefeed.models.probe import Probe, conv
-from densefeed.samples import IGNORE, Batch
+from densefeed.samples import Batch, ignore_for
 
 
 class Segmenter(Probe):
@@ -21,7 +21,7 @@ class Segmenter(Probe):
 
     def __init__(self, dm: Any, lr: float | None = None) -> None:
         super().__init__(dm, lr)
-        self.classes = dm.num_classes
+        self.classes, self.ignore = dm.num_classes, ignore_for(dm.num_classes)
         self.grid: Any = (..., *[slice(dm.label_offset, None, dm.label_stride)] * 2)
         self.register_buffer("weights", dm.class_weights.clone(), persistent=False)
 
@@ -32,9 +32,9 @@ class Segmenter(Probe):
     def loss(self, batch: Batch) -> Tensor:
         label, scores = batch["label"], self(batch["image"])[self.grid]
         total = functional.cross_entropy(
-            scores, label, self.weights, ignore_index=IGNORE, reduction="sum"
+            scores, label, self.weights, ignore_index=self.ignore, reduction="sum"
         )
-        return total / (label != IGNORE).sum().clamp(min=1)  # type: ignore[no-any-return]
+        return total / (label != self.ignore).sum().clamp(min=1)  # type: ignore[no-any-return]
 
     def new_metric(self) -> Metric:
         return MeanIoU(self.classes)

@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from densefeed.pictures import lidar
 from densefeed.pictures.flow import flow_to_color
-from densefeed.samples import IGNORE, Array, Batch
+from densefeed.samples import IGNORE, Array, Batch, ignore_for
 from densefeed.transforms.lidar.boxes import second_convention
 
 _SIDE, _GAP, _LEAST_SCORE, _LEAST_SHARE = 224, 4, 0.3, 0.005
@@ -58,9 +58,9 @@ def _flow(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Example:
 
 def _segmentation(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Example:
     ((predicted, truth),) = dm.at_source_size(batch, [torch.as_tensor(prediction).cpu()])
-    colors = np.full((IGNORE + 1, 3), _WHITE, np.uint8)
+    colors = np.full((ignore_for(dm.num_classes) + 1, 3), _WHITE, np.uint8)
     colors[: dm.num_classes] = dm.palette
-    shares = np.bincount(truth.numpy().ravel(), minlength=IGNORE + 1) / truth.numel()
+    shares = np.bincount(truth.numpy().ravel(), minlength=len(colors)) / truth.numel()
     common = np.flatnonzero(shares[: dm.num_classes] >= _LEAST_SHARE)
     return Example(
         (sample.frames[0], colors[truth.numpy()], colors[predicted.numpy()]),

@@ -7,15 +7,17 @@ import numpy as np
 
 from densefeed.datamodules.segmentation.strong import strong_padding
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
-from densefeed.samples import IGNORE, Array, Batch
+from densefeed.samples import Array, Batch, ignore_for
 
 _BOX = (255, 235, 60)
+_MOST_NAMED = 60
 _IGNORED = np.array([(255, 255, 255), (255, 0, 255), (0, 255, 255), (128, 128, 128)], np.uint8)
 
 
 def draw(dm: Any, shot: Shot) -> Strip:
     sample, batch = shot.sample, shot.batch
-    colors = np.full((256, 3), _ignored_color(dm.palette), np.uint8)
+    ignore = ignore_for(dm.num_classes)
+    colors = np.full((ignore + 1, 3), _ignored_color(dm.palette), np.uint8)
     colors[: dm.num_classes] = dm.palette
     image, padding = batch["image"][0].permute(1, 2, 0).numpy(), batch["padding"][0].numpy()
     source = {f"source, {sample.size[0]}x{sample.size[1]}": sample.frames[0]}
@@ -28,9 +30,10 @@ def draw(dm: Any, shot: Shot) -> Strip:
     source["source with its mask"] = _overlay(sample.frames[0], colors[sample.label])
     output["image with its label"] = _overlay(image, colors[enlarged])
     output[f"label, {label.shape[0]}x{label.shape[1]}"] = colors[enlarged]
-    legend, counts = {}, np.bincount(label.ravel(), minlength=256)
-    for value in np.union1d(sample.label, label):
-        name = "ignored" if value == IGNORE else dm.class_names[value]
+    legend, counts = {}, np.bincount(label.ravel(), minlength=ignore + 1)
+    present = np.union1d(sample.label, label)
+    for value in np.sort(present[np.argsort(-counts[present], kind="stable")[:_MOST_NAMED]]):
+        name = "ignored" if value == ignore else dm.class_names[value]
         share = counts[value] / label.size
         amount = f"{share:.0%}" if share >= 0.01 else "<1%" if share else "(source only)"
         legend[f"{name} {amount}"] = tuple(colors[value].tolist())

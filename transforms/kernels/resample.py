@@ -94,7 +94,7 @@ def warp_nearest(source: Array, to_source: Map, spans: Array, fill: int, out: Ar
 
 @kernel
 def count_nearest(label: Array, to_source: Map, spans: Array) -> Array:
-    """int64 [256]: each value's count in what `warp_nearest` would put inside the spans.
+    """int64: each possible value's count in what `warp_nearest` would put inside the spans.
 
     The map must neither rotate nor shear, so that the spans form a rectangle.
     """
@@ -112,7 +112,7 @@ def count_nearest(label: Array, to_source: Map, spans: Array) -> Array:
         column_uses[column] += 1
         first, last = min(first, column), max(last, column + 1)
     uses_before = np.concatenate((np.zeros(1, np.int64), np.cumsum(column_uses)))
-    counts = np.zeros(256, np.int64)
+    counts = np.zeros(1 << 8 * label.itemsize, np.int64)
     for y in range(height):
         if row_uses[y] and first < last:
             # Masks are mostly long runs, so count by runs, and leap over blocks inside one.
