@@ -103,7 +103,7 @@ FILE_ACCESS = {
     *("imread", "imwrite", "fromfile", "tofile", "memmap", "loadtxt"),
 }
 CACHES = {
-    *("loading/disk_cache.py", "loading/derived.py", "loading/locks.py"),
+    "loading/disk_cache.py",
     *("datamodules/lidar/database.py", "commands/cache.py"),
 }
 

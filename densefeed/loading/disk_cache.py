@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 
 from densefeed.loading.cache import StoringCache
-from densefeed.loading.locks import lock_if_possible
 from densefeed.samples import Array
+from densefeed.storage.locks import lock_if_possible
 from densefeed.storage.retry import retried
 from densefeed.storage.store import Stamp
 from densefeed.storage.writing import write_bytes

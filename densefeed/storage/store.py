@@ -27,6 +27,11 @@ class Store(ABC):
     root: str
     """How messages and the caches name its top."""
 
+    @property
+    def remote(self) -> bool:
+        """Whether a read waits for a network, so that many should be under way at once."""
+        return False
+
     @abstractmethod
     def names(self, folder: str) -> Iterable[str]:
         """All that `folder` holds, in any order; nothing if it is absent."""
@@ -57,6 +62,9 @@ class Store(ABC):
     def resolve(self, path: str) -> str:
         """The name that every way to this file or folder shares."""
         return os.path.normpath(self.name(path))
+
+    def refresh(self) -> None:  # noqa: B027
+        """Bring up to date any stamps that it remembers."""
 
     def link_target(self, path: str) -> str | None:
         return None
