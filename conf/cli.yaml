@@ -46,4 +46,9 @@ hydra:
         batch_size  global_batch_size  eval_batch_size  num_gpus  num_workers  seed
         steps_per_epoch  num_augments  without  ckpt_path  init_from  prediction_dir
 
-      Add `--cfg job` to a command to see all of its settings. `-m` sweeps over comma-separated values.
+      Flags:
+        -m                   Sweep over comma-separated values
+        --cfg job            Show the settings that apply, and run nothing
+        --list [WHAT]        Describe the datasets, steps or experiments, or one step, such as blur
+        -sc install=bash     Print tab completion, for eval "$$(densefeed -sc install=bash)"
+        --version

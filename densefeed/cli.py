@@ -1,17 +1,16 @@
-"""The command line."""
+"""The command line. What only a job needs is imported late, so that `--help` is quick."""
 
 import math
 import multiprocessing
 import os
 import re
 import sys
+import warnings
 
 import hydra
 from omegaconf import DictConfig
 
-from densefeed.commands import sigterm
-from densefeed.commands.launching import carrying_on
-from densefeed.commands.sweep import SweepReport
+from densefeed.commands import questions, sigterm
 from densefeed.config.compose import (
     CONFIG_MODULE,
     HYDRA_ERRORS,
@@ -25,7 +24,7 @@ from densefeed.errors import ConfigError, DataError
 _INTERRUPTED = 130
 
 
-@hydra.main(f"pkg://{CONFIG_MODULE}", ROOT_CONFIG, VERSION_BASE)
+@hydra.main(f"pkg://{CONFIG_MODULE}", ROOT_CONFIG, **VERSION_BASE)
 def _run(config: DictConfig) -> float | str | None:
     # A worker that raised would have its launcher kill the jobs beside it, before they had saved.
     in_worker = multiprocessing.parent_process() is not None
@@ -35,7 +34,7 @@ def _run(config: DictConfig) -> float | str | None:
         raise KeyboardInterrupt
     try:
         with sigterm.handled():
-            from densefeed.commands.job import run_job  # here, so that --help need not import torch
+            from densefeed.commands.job import run_job
 
             return run_job(config)
     except (ConfigError, DataError) as error:  # before Hydra can add words of its own
@@ -50,19 +49,34 @@ def main() -> None:
     """Run the command in `sys.argv`. A user's mistake ends in one message and a non-zero status."""
     sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(sys.argv))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, and leave the wording to us
-    # torch's idle threads otherwise spin, on cores that the loader or another job needs.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-    sigterm.received, SweepReport.folder = False, None
     try:
         words = prepare(sys.argv[1:], sweep=sweep)
         # Hydra takes overrides only side by side, so `a=1 -m b=2,3` needs its flag moved.
         sys.argv[1:] = sorted(words, key=lambda word: not re.match(r"~|[^-].*=", word))
-        with sigterm.handled(sigterm.stop_jobs), carrying_on():
-            _run()
+        if not questions.answer(sys.argv[1:], ask_hydra=_run):
+            _run_jobs(sweep)
     except (ConfigError, DataError) as error:
         sys.exit(f"Error: {error}")
     except HYDRA_ERRORS as error:
         sys.exit(f"Error: {explain(error, words)}")
+    except KeyboardInterrupt:
+        sys.exit(_INTERRUPTED)
+
+
+def _run_jobs(sweep: bool) -> None:
+    # torch's idle threads otherwise spin, on cores that the loader or another job needs.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # Hydra 1.4 asks for a whitelist for our callbacks, which would refuse the user's own targets.
+    warnings.filterwarnings(
+        "ignore", r"\s*hydra.*\(\) resolved _target_='densefeed"
+    )
+    from densefeed.commands.launching import carrying_on
+    from densefeed.commands.sweep import SweepReport
+
+    sigterm.received, SweepReport.folder = False, None
+    try:
+        with sigterm.handled(sigterm.stop_jobs), carrying_on():
+            _run()
     except RuntimeError as error:
         if '"srun"' not in str(error):
             raise
@@ -70,8 +84,6 @@ def main() -> None:
     except KeyboardInterrupt:
         if sweep:
             SweepReport.write()
-        sys.exit(_INTERRUPTED)
+        raise
     if sweep and SweepReport.problem:
-        if sigterm.received:
-            sys.exit(_INTERRUPTED)
-        sys.exit(f"Error: {SweepReport.problem}")
+        sys.exit(_INTERRUPTED if sigterm.received else f"Error: {SweepReport.problem}")

@@ -1,6 +1,7 @@
 """Checks a dataclass's settings against their annotations, and says how to fix a wrong one."""
 
 import functools
+import inspect
 import numbers
 import os
 import sys
@@ -71,6 +72,11 @@ def check_fields(instance: object) -> None:
             raise SettingError(type(instance).__name__, name, problem) from None
 
 
+def accepted_values(cls: type) -> dict[str, str]:
+    """What each field takes, in the words of the messages."""
+    return {name: _describe(hint) for name, hint in _hints(cls).items()}
+
+
 class _MismatchError(Exception):
     """Its text, if any, is a hint for the user."""
 
@@ -82,7 +88,7 @@ def _hints(cls: type) -> dict[str, Any]:
     hints: dict[str, Any] = {}
     for base in reversed(ours.__mro__):
         if "__dataclass_fields__" in vars(base):
-            hints |= base.__annotations__
+            hints |= inspect.get_annotations(base)
     return {
         name: hint for name, hint in hints.items() if typing.get_origin(hint) is not typing.ClassVar
     }

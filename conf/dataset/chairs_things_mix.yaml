@@ -1,3 +1,4 @@
+# FlyingChairs with half-resolution FlyingThings3D, as tfoptflow trains on them.
 defaults:
   - mix
   - _self_

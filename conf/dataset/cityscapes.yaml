@@ -1,3 +1,4 @@
+# Cityscapes: street scenes in 19 classes.
 _target_: densefeed.datamodules.CityscapesDataModule
 root: null
 val_split: null

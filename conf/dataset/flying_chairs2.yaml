@@ -1,3 +1,4 @@
+# FlyingChairs2: like FlyingChairs, with backward flow and occlusions too.
 _target_: densefeed.datamodules.FlyingChairs2DataModule
 root: null
 val_split: null

@@ -1,3 +1,4 @@
+# HD1K: driving sequences with sparse flow.
 _target_: densefeed.datamodules.HD1KDataModule
 root: null
 val_split: null

@@ -1,3 +1,4 @@
+# KITTI 2012: static street scenes with sparse flow.
 _target_: densefeed.datamodules.KittiFlow2012DataModule
 root: null
 val_split: null

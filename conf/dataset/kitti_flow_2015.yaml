@@ -1,3 +1,4 @@
+# KITTI 2015: street scenes with moving cars, and sparse flow.
 _target_: densefeed.datamodules.KittiFlow2015DataModule
 root: null
 val_split: null

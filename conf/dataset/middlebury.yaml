@@ -1,3 +1,4 @@
+# Middlebury: a few small pairs with dense flow.
 _target_: densefeed.datamodules.MiddleburyDataModule
 root: null
 val_split: null

@@ -1,3 +1,4 @@
+# RAFT's mixture of Sintel's two passes, FlyingThings3D, KITTI 2015 and HD1K.
 defaults:
   - mix
   - _self_

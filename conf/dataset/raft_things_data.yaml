@@ -1,3 +1,4 @@
+# FlyingThings3D as RAFT reads it: both passes, in both directions.
 defaults:
   - flying_things3d
   - _self_

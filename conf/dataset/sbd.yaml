@@ -1,3 +1,4 @@
+# SBD: further masks for PASCAL VOC's photos and classes.
 _target_: densefeed.datamodules.SbdDataModule
 root: null
 val_split: null

@@ -1,3 +1,4 @@
+# SIFT Flow: small outdoor photos, with semantic or geometric classes.
 _target_: densefeed.datamodules.SiftFlowDataModule
 root: null
 val_split: null

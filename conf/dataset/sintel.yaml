@@ -1,3 +1,4 @@
+# MPI Sintel: scenes of an animated film with dense flow, in a clean and a final pass.
 _target_: densefeed.datamodules.SintelDataModule
 root: null
 val_split: null

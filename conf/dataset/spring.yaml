@@ -1,3 +1,4 @@
+# Spring: rendered scenes in high resolution, with dense flow for both cameras.
 _target_: densefeed.datamodules.SpringDataModule
 root: null
 val_split: null

@@ -1,3 +1,4 @@
+# PASCAL VOC 2012: photos with 20 classes of objects, and the background.
 _target_: densefeed.datamodules.Voc2012DataModule
 root: null
 val_split: null

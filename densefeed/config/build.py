@@ -6,8 +6,9 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from densefeed.config.kinds import kinds_of
 from densefeed.config.named_steps import asked_by_name, named_steps, reaches_part, with_named_steps
-from densefeed.config.objects import build_object, build_steps, construct, kinds_of, locate
+from densefeed.config.objects import build_object, build_steps, construct, locate
 from densefeed.config.options import option_names, read_option
 from densefeed.config.without import check_names, step_names, switched_off
 from densefeed.datamodules import DataModule, MixDataModule, Part

@@ -12,14 +12,15 @@ from hydra.version import VersionBase
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
 
+from densefeed.config.kinds import for_kinds, kinds_of
 from densefeed.config.named_steps import named_steps, settings_of, without_effect
-from densefeed.config.objects import for_kinds, kinds_of, locate
 from densefeed.config.options import option_names, read_option
 from densefeed.config.overrides import prepare
 from densefeed.errors import ConfigError, suggest, warn
-from densefeed.transforms.lidar.curtain.policies import FLAT, GUIDED
 
-CONFIG_MODULE, ROOT_CONFIG, VERSION_BASE = "densefeed.conf", "cli", "1.3"
+CONFIG_MODULE, ROOT_CONFIG = "densefeed.conf", "cli"
+# Hydra 1.3 warns without it, and 1.4 with it.
+VERSION_BASE: dict[str, Any] = {"version_base": "1.3"} if hydra.__version__[:4] == "1.3." else {}
 HYDRA_ERRORS = (HydraException, OmegaConfBaseException)
 
 
@@ -29,7 +30,7 @@ def compose(overrides: Sequence[str]) -> dict[str, Any]:
         raise ConfigError('Give each setting as text of its own: load("aug=raft", "seed=1").')
     words = prepare(overrides)
     try:
-        return as_plain(_compose(words))
+        return as_plain(composed(words))
     except HYDRA_ERRORS as error:
         raise explain(error, words) from None
 
@@ -64,6 +65,8 @@ def warn_of_ignored(settings: dict[str, Any]) -> None:
 
 def _changes_for_other_data(settings: dict[str, Any]) -> Iterator[str]:
     """An option such as `heavy` has steps whose `p` leaves them out for some kinds of data."""
+    from densefeed.config.objects import locate  # here, since it imports torch
+
     aug, dataset = settings.get("aug"), settings.get("dataset")
     if not (isinstance(aug, dict) and isinstance(dataset, dict) and dataset.get("_target_")):
         return
@@ -86,13 +89,14 @@ def _is_set(value: Any) -> bool:
     return any(map(_is_set, value.values())) if isinstance(value, dict) else value is not None
 
 
-def _compose(words: Sequence[str]) -> DictConfig:
+def composed(words: Sequence[str]) -> DictConfig:
+    """The config for words in Hydra's own grammar, unresolved."""
     # The caller may be a Hydra app itself, whose global state has to survive this.
     current, job, versions = GlobalHydra.instance(), JobRuntime(), VersionBase.instance()
     host = current.hydra, job.conf, versions.version_base
     current.hydra, job.conf = None, OmegaConf.create()
     try:
-        with hydra.initialize_config_module(CONFIG_MODULE, version_base=VERSION_BASE):
+        with hydra.initialize_config_module(CONFIG_MODULE, **VERSION_BASE):
             return hydra.compose(ROOT_CONFIG, list(words))
     finally:
         GlobalHydra.instance().hydra, job.conf, versions.version_base = host
@@ -107,7 +111,7 @@ def explain(error: Exception, words: Sequence[str]) -> ConfigError:
             return ConfigError(f'The {name} launcher is missing. Run: pip install ".[launchers]"')
         if (group, name) == ("hydra/sweeper", "optuna"):
             return ConfigError('The optuna sweeper is missing. Run: pip install ".[search]"')
-        if group == "curtain" and name in (*GUIDED, *FLAT):
+        if group == "curtain" and _is_policy(name):
             return ConfigError(
                 f"{name} is a policy, not an option of curtain. Write curtain=optimized"
                 f" curtain.lc_policy={name}."
@@ -132,12 +136,18 @@ def explain(error: Exception, words: Sequence[str]) -> ConfigError:
         )
     if merging := re.match(r"Error merging override (\S*?)=", text):
         return ConfigError(
-            f"{merging[1]} takes another form of value than that list or mapping. Add --cfg job to"
+            f"{merging[1]} takes another form of value than that list or mapping. Add --cfg all to"
             " see it. Where it has a value for each kind of data, one value replaces them all."
         )
     if unknown := re.search(r"Could not override '([^']*)'", text):
         return _unknown_setting(unknown[1], words)
     return ConfigError(text.split("\n\nConfig search path")[0].split("\n    full_key")[0].strip())
+
+
+def _is_policy(name: str) -> bool:
+    from densefeed.transforms.lidar.curtain.policies import FLAT, GUIDED  # these import torch
+
+    return name in (*GUIDED, *FLAT)
 
 
 def _unknown_setting(key: str, words: Sequence[str]) -> ConfigError:
@@ -151,7 +161,7 @@ def _unknown_setting(key: str, words: Sequence[str]) -> ConfigError:
             {group: option} if option else {}
         )
         try:
-            config = OmegaConf.to_container(_compose([f"{k}={v}" for k, v in first.items()]))
+            config = OmegaConf.to_container(composed([f"{k}={v}" for k, v in first.items()]))
         except HYDRA_ERRORS:
             break
         if key not in (known := list(_keys(config))):

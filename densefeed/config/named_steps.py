@@ -1,14 +1,13 @@
 """The steps that `aug` knows by name, whether or not the chosen option has them."""
 
-import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from typing import Any
 
 import yaml
-from hydra.utils import get_class
 
+from densefeed.config.declarations import declared
 from densefeed.config.options import option_names, read_option
 from densefeed.errors import ConfigError, suggest
 
@@ -35,7 +34,7 @@ def names_in_options() -> Mapping[str, set[str]]:
 
 def settings_of(name: str) -> list[str]:
     """What a named step takes, under any option."""
-    own = [field.name for field in dataclasses.fields(get_class(named_steps()[name]["_target_"]))]
+    own = declared(named_steps()[name]["_target_"]).fields
     others = sorted(names_in_options().get(name, set()) - {"_target_"})
     return list(dict.fromkeys([*own, *others]))
 

@@ -11,13 +11,12 @@ from typing import Any
 
 from hydra.utils import get_object, instantiate
 
+from densefeed.config.kinds import for_kinds
 from densefeed.errors import ConfigError, suggest
 from densefeed.settings import SettingError
 from densefeed.transforms.libraries import LibraryTransform, library_of
 from densefeed.transforms.pixels import EditPixels
 from densefeed.transforms.step import Step
-
-_KINDS = {"flow", "segmentation", "lidar", "sparse", "boxes", "synthetic", "default"}
 
 
 def locate(target: object, where: str) -> Any:
@@ -53,26 +52,6 @@ def construct(factory: Callable[..., Any], settings: Mapping[str, Any], where: s
         return factory(**settings)
     except SettingError as error:
         raise SettingError(where, error.field, error.problem) from None
-
-
-def kinds_of(cls: Any, dataset: Mapping[str, Any]) -> list[str]:
-    """The kinds of data that a DataModule's class has, with those settings; the narrowest first."""
-    return [*cls.traits, *(["sparse"] if dataset.get("sparse") else []), cls.task, cls.options_of]
-
-
-def for_kinds(node: Mapping[str, Any], kinds: Sequence[str]) -> dict[str, Any]:
-    """Choose among values that vary by the kind of data. One with no entry for it is dropped."""
-    chosen = {}
-    for name, value in node.items():
-        if not _varies(value, kinds):
-            chosen[name] = value
-        elif kind := next((kind for kind in (*kinds, "default") if kind in value), None):
-            chosen[name] = value[kind]
-    return chosen
-
-
-def _varies(value: Any, kinds: Sequence[str]) -> bool:
-    return isinstance(value, dict) and bool(value) and value.keys() <= {*_KINDS, *kinds}
 
 
 def build_object(node: Mapping[str, Any], kinds: Sequence[str], where: str) -> Any:

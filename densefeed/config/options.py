@@ -16,12 +16,22 @@ def option_names(group: str) -> list[str]:
     return sorted(file.name.removesuffix(".yaml") for file in files if file.name.endswith(".yaml"))
 
 
+def config_text(name: str) -> str:
+    """The file of a root config, or of an option as `group/option`."""
+    return (resources.files("densefeed.conf") / f"{name}.yaml").read_text(encoding="utf-8")
+
+
+def read_root() -> dict[str, Any]:
+    """The data settings' defaults, with no groups composed."""
+    root: dict[str, Any] = yaml.safe_load(config_text("config"))
+    return root
+
+
 def read_option(group: str, name: object, recipe: dict[str, Any] | None = None) -> dict[str, Any]:
     """An option on top of those that it extends. What it takes from no `recipe` is left null."""
     if name not in option_names(group):
         raise ConfigError(f"{group} has no option {name}. {suggest(name, option_names(group))}")
-    file = resources.files("densefeed.conf") / group / f"{name}.yaml"
-    own = yaml.safe_load(file.read_text(encoding="utf-8"))
+    own = yaml.safe_load(config_text(f"{group}/{name}"))
     merged: dict[str, Any] = {}
     for parent in own.pop("defaults", ()):
         merged |= {} if parent == "_self_" else read_option(group, parent, recipe)

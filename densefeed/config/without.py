@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from densefeed.config.kinds import for_kinds
 from densefeed.config.named_steps import named_steps
-from densefeed.config.objects import for_kinds
 from densefeed.datamodules import DataModule, MixDataModule
 from densefeed.errors import ConfigError, suggest, warn
 from densefeed.transforms.choice import OneOf

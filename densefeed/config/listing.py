@@ -1,0 +1,106 @@
+"""The datasets, steps and experiments, and each step's parameters, as plain data.
+
+All of it comes from the options' files and from the code, so that new ones appear by themselves.
+"""
+
+import dataclasses
+import inspect
+import itertools
+import json
+import re
+from typing import Any, NamedTuple
+
+from hydra.utils import get_class
+
+from densefeed.config.declarations import declared
+from densefeed.config.kinds import datasets_in
+from densefeed.config.named_steps import named_steps
+from densefeed.config.options import config_text, option_names, read_option
+from densefeed.errors import ConfigError, suggest
+from densefeed.settings import accepted_values
+
+
+class Entry(NamedTuple):
+    name: str
+    tasks: tuple[str, ...]  # none where it suits them all
+    about: str
+
+
+class Parameter(NamedTuple):
+    name: str
+    default: str  # as the command line writes it
+    takes: str
+    about: str
+
+
+def datasets() -> list[Entry]:
+    """Each is described by the comment that opens its file, or else by its class's docstring."""
+    entries = []
+    for name in option_names("dataset"):
+        if target := (node := read_option("dataset", name))["_target_"]:
+            about = _opening_comment(f"dataset/{name}") or declared(target).about
+            entries.append(Entry(name, _tasks(node), about))
+    return sorted(entries, key=lambda entry: (not entry.tasks, entry.tasks))
+
+
+def experiments() -> list[Entry]:
+    """Each is described by the comment that opens its root config."""
+    entries = []
+    for name in option_names("experiment"):
+        if name != "none":
+            dataset = re.search(r"override dataset: (\S+)", config_text(name))
+            tasks = _tasks(read_option("dataset", dataset[1])) if dataset else ()
+            entries.append(Entry(name, tasks, _opening_comment(name)))
+    return sorted(entries, key=lambda entry: entry.tasks)
+
+
+def steps() -> list[Entry]:
+    """Those that `aug.NAME.p=...` switches on, in the order in which they run."""
+    return [step(name) for name in named_steps()]
+
+
+def step(name: str, option: str = "none") -> Entry:
+    """The step of that name under `aug=option`."""
+    cls = declared(_node(name, option)["_target_"])
+    return Entry(name, getattr(cls, "tasks", ("lidar",)), cls.about)
+
+
+def parameters(name: str, option: str = "none") -> list[Parameter]:
+    """Those of a step under `aug=option`. It imports the step, and so torch."""
+    node = _node(name, option)
+    cls = get_class(node["_target_"])
+    takes, notes = accepted_values(cls), _attributes(cls)
+    found = []
+    for field in dataclasses.fields(cls):
+        made = field.default_factory() if callable(field.default_factory) else field.default
+        default = node.get(field.name, 0 if field.name == "p" else made)
+        written = "" if default is dataclasses.MISSING else _written(default)
+        found.append(Parameter(field.name, written, takes[field.name], notes.get(field.name, "")))
+    return found
+
+
+def _node(name: str, option: str) -> dict[str, Any]:
+    if not (node := read_option("aug", option).get(name) or named_steps().get(name)):
+        raise ConfigError(f"{name} is not a step. {suggest(name, named_steps())}")
+    return node
+
+
+def _tasks(dataset: dict[str, Any]) -> tuple[str, ...]:
+    return tuple({cls.task: None for cls, _ in datasets_in(dataset) if hasattr(cls, "task")})
+
+
+def _opening_comment(config: str) -> str:
+    lines = itertools.takewhile(lambda line: line.startswith("#"), config_text(config).splitlines())
+    return " ".join(line.lstrip("# ") for line in lines)
+
+
+def _attributes(cls: type) -> dict[str, str]:
+    """The entries under "Attributes:" in the docstrings of a class and of its bases."""
+    text = "\n".join(inspect.cleandoc(base.__doc__ or "") for base in reversed(cls.__mro__))
+    entries = re.findall(r"^    (\w+): (.*(?:\n {8}.*)*)", text, re.M)
+    return {name: " ".join(note.split()) for name, note in entries}
+
+
+def _written(value: Any) -> str:
+    rounded = json.loads(json.dumps(value, default=str), parse_float=lambda x: round(float(x), 4))
+    return json.dumps(rounded, separators=(",", ":")).replace('"', "")
