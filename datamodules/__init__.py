@@ -18,6 +18,7 @@ from densefeed.datamodules.image_pipeline import ImagePipeline
 from densefeed.datamodules.lidar.base import LidarDataModule
 from densefeed.datamodules.lidar.folder import LidarFolderDataModule
 from densefeed.datamodules.lidar.kitti_object import KittiObjectDataModule
+from densefeed.datamodules.lidar.nuscenes import NuScenesDataModule
 from densefeed.datamodules.lidar.reader import LidarReader
 from densefeed.datamodules.lidar.semantic_kitti import SemanticKittiDataModule
 from densefeed.datamodules.lidar.synthetic import SyntheticLidarDataModule
@@ -68,6 +69,7 @@ __all__ = [
     "LidarReader",
     "MiddleburyDataModule",
     "MixDataModule",
+    "NuScenesDataModule",
     "Part",
     "PascalContextDataModule",
     "PredictionWriter",

@@ -186,6 +186,8 @@ class LidarSample:
         void: Whether nothing may be learnt or scored from it, not even "no object here".
         velocities: float64 [G,2]: each box's, along x and y in m/s; NaN where unknown. None in a
             dataset that has none.
+        box_points: int [G]: the points in each box, where the dataset gives its own count.
+        scan_points: In a cloud of several scans, how many of the first points are the newest's.
     """
 
     points: Array
@@ -199,3 +201,5 @@ class LidarSample:
     id: str = ""
     void: bool = False
     velocities: Array | None = None
+    box_points: Array | None = None
+    scan_points: int | None = None

@@ -12,7 +12,7 @@ from densefeed.checks.examination import Problem
 from densefeed.errors import RESTORE, DataError
 from densefeed.formats import kitti
 from densefeed.formats.points import decode_box_file
-from densefeed.loading.files import Files
+from densefeed.loading.files import Files, indexed
 
 _MOST_PADDING = 16  # some encoders leave a few spare bytes after whole pixels
 _AFTER_PIXELS = [f"d{digit}" for digit in "012345679"]  # the markers for a restart and the end
@@ -21,6 +21,8 @@ _MOST_RADIANS = 4 * math.pi  # a yaw need not be wrapped
 
 def file_problems(files: Files, sample: Any) -> Iterator[Problem]:
     for role in filter(files.has, files.record.files):
+        if files.roles[role].decode is indexed:
+            continue
         if files.path(role).lower().endswith((".jpg", ".jpeg", ".jfif")):
             yield from _corrupt_jpeg(files, role)
         elif role == "labels" and getattr(sample, "boxes", None) is not None:

@@ -13,6 +13,7 @@ from densefeed.transforms.lidar.boxes import count_points
 
 # A far or hidden object may well return nothing. Most of a scan's objects don't.
 _FEWEST_FOR_AN_ERROR, _SHARE_FOR_AN_ERROR = 3, 0.75
+_SURELY_SEEN = 10  # points by a dataset's own count; fewer may all lie on a tilted box's edge
 _GROUND = 0.25  # of a box's height: a misplaced box still catches the road
 _HUGE = 10, 50  # metres, of the shortest and longest side: a traffic cone in cm, and no vehicle
 
@@ -20,6 +21,10 @@ _HUGE = 10, 50  # metres, of the shortest and longest side: a traffic cone in cm
 def examine(sample: LidarSample) -> Examination:
     if isinstance(sample, SweptSample):  # its few beams miss most boxes
         sample = dataclasses.replace(sample, points=sample.depth.cloud())
+    elif sample.scan_points is not None:  # a scene's first cloud has no earlier scans
+        sample = dataclasses.replace(sample, points=sample.points[: sample.scan_points])
+    if sample.boxes is not None and sample.box_points is not None:
+        sample = dataclasses.replace(sample, boxes=sample.boxes[sample.box_points >= _SURELY_SEEN])
     boxes = np.zeros((0, 7)) if sample.boxes is None else np.array(sample.boxes)
     boxes[:, 2] += boxes[:, 5] * _GROUND / 2
     boxes[:, 5] *= 1 - _GROUND

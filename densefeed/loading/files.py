@@ -47,6 +47,11 @@ class Role:
 Roles: TypeAlias = Mapping[str, Role]
 
 
+def indexed(data: bytes, path: str, *arguments: Any) -> Array:
+    """In a decoder's place, for a file that all records share and that their reader indexes."""
+    raise ConfigError(f"{path} holds the labels of many samples. Ask its reader for one's.")
+
+
 class Files(NamedTuple):
     record: Record
     roles: Roles

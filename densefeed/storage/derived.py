@@ -5,11 +5,14 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from densefeed.errors import ConfigError
+import numpy as np
+
+from densefeed.errors import ConfigError, DataError
+from densefeed.samples import Array
 from densefeed.storage.locks import lock_if_possible
 from densefeed.user_cache import user_cache, writable_user_cache
 
@@ -58,6 +61,20 @@ def derive(cache: Path, name: str, inputs: object, build: Callable[[Path], None]
             " Choose another with cache.dir or $DENSEFEED_CACHE."
         ) from None
     return folder
+
+
+def save_arrays(folder: Path, arrays: Iterable[tuple[str, Array]]) -> None:
+    """Each as `<name>.npy`, as it comes, so that they need not all be in memory."""
+    for name, array in arrays:
+        np.save(folder / f"{name}.npy", array, allow_pickle=False)
+
+
+def map_array(folder: Path, name: str) -> Array:
+    """Read-only. Processes that map the same file share its pages."""
+    try:
+        return np.asarray(np.load(folder / f"{name}.npy", "r", allow_pickle=False))
+    except (OSError, ValueError, EOFError):
+        raise DataError(f"{folder} is damaged. Delete it, and it will be built again.") from None
 
 
 def _publish(folder: Path, build: Callable[[Path], None]) -> None:

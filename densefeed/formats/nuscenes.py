@@ -1,0 +1,176 @@
+"""nuScenes' detection task: its classes, its boxes in the global frame, and its results file."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from densefeed.errors import DataError, suggest
+from densefeed.formats.json_stream import JsonStream
+from densefeed.formats.nuscenes_tables import rotations
+from densefeed.samples import Array
+from densefeed.storage.store import Store
+
+CLASSES = (
+    *("car", "truck", "construction_vehicle", "bus", "trailer", "barrier"),
+    *("motorcycle", "bicycle", "pedestrian", "traffic_cone"),
+)
+RACK = "bicycle_rack"
+"""No class, but cycles that stand in one are not scored."""
+
+CLASS_OF_CATEGORY = {
+    **{f"vehicle.{name}": name for name in ("car", "truck", "trailer", "bicycle", "motorcycle")},
+    **{f"vehicle.bus.{kind}": "bus" for kind in ("bendy", "rigid")},
+    "vehicle.construction": "construction_vehicle",
+    **{
+        f"human.pedestrian.{kind}": "pedestrian"
+        for kind in ("adult", "child", "construction_worker", "police_officer")
+    },
+    "movable_object.barrier": "barrier",
+    "movable_object.trafficcone": "traffic_cone",
+    "static_object.bicycle_rack": RACK,
+}
+MOST_RESULTS = 500
+WRITE_AGAIN = "Write it again, in the format of nuScenes' detection task."
+
+_MOVING = 0.2  # m/s
+_GUESSES = {  # an attribute at rest, and one in motion
+    **dict.fromkeys(CLASSES[:5], ("vehicle.parked", "vehicle.moving")),
+    **dict.fromkeys(("motorcycle", "bicycle"), ("cycle.without_rider", "cycle.with_rider")),
+    "bus": ("vehicle.stopped", "vehicle.moving"),
+    "pedestrian": ("pedestrian.standing", "pedestrian.moving"),
+}
+_ATTRIBUTES = {"", "pedestrian.sitting_lying_down"}.union(*_GUESSES.values())
+_META = {f"use_{kind}": kind == "lidar" for kind in ("camera", "lidar", "radar", "map", "external")}
+_VECTORS = {"translation": 3, "size": 3, "rotation": 4, "velocity": 2}
+
+
+class GlobalBoxes(NamedTuple):
+    """One frame's boxes in the global frame, as float64.
+
+    Attributes:
+        names: [K]: each one of `CLASSES`; for a label also `RACK`, or "" for another category.
+        centres: [K,3] in metres.
+        sizes: [K,3]: w, l, h.
+        rotations: [K,4]: w, x, y, z.
+        velocities: [K,2 or 3] in m/s; NaN where unknown.
+        attributes: [K], "" for none.
+        scores: [K], of results.
+        points: int [K,2], of labels: the lidar and the radar points in each.
+        place: That of the frame in its results file, which settles ties between scores.
+    """
+
+    names: Sequence[str]
+    centres: Array
+    sizes: Array
+    rotations: Array
+    velocities: Array
+    attributes: Sequence[str]
+    scores: Array | None = None
+    points: Array | None = None
+    place: int = 0
+
+    def fault(self) -> str:
+        """What keeps these from being boxes, to follow a file's name; "" if nothing does."""
+        if not all(np.isfinite(part).all() for part in self[1:4]):
+            return "has a box whose translation, size or rotation is not finite"
+        if (self.sizes <= 0).any() or not self.rotations.any(1).all():
+            return "has a box whose size is not above 0, or whose rotation is all zeros"
+        return ""
+
+    def seen_from(self, pose: Array) -> tuple[Array, Array]:
+        """Upright boxes [K,7] and velocities [K,2], in the frame that has this [4,4] pose."""
+        turn = pose[:3, :3]
+        heading = rotations(self.rotations)[:, :, 0] @ turn
+        yaws = np.arctan2(heading[:, 1], heading[:, 0])
+        centres = (self.centres - pose[:3, 3]) @ turn
+        velocities = self.velocities @ turn[: self.velocities.shape[1], :2]
+        return np.column_stack([centres, self.sizes[:, [1, 0, 2]], yaws]), velocities
+
+
+def as_results(
+    names: Sequence[str], boxes: Array, scores: Array, velocities: Array, pose: Array
+) -> GlobalBoxes:
+    """The way back from `seen_from`. An attribute is guessed from the class and the speed."""
+    turn, halves = pose[:3, :3], boxes[:, 6:] / 2
+    w, x, y, z = Rotation.from_matrix(turn).as_quat(scalar_first=True)
+    turned = np.cos(halves) * (w, x, y, z) + np.sin(halves) * (-z, y, -x, w)
+    velocities = velocities @ turn[:2, :2].T
+    moving = (np.hypot(*velocities.T) > _MOVING).tolist()
+    guesses = [_GUESSES.get(n, ("", ""))[m] for n, m in zip(names, moving, strict=True)]
+    centres = boxes[:, :3] @ turn.T + pose[:3, 3]
+    return GlobalBoxes(names, centres, boxes[:, [4, 3, 5]], turned, velocities, guesses, scores)
+
+
+def encode_frame(token: str, found: GlobalBoxes) -> bytes:
+    """One frame's list of results."""
+    keys = ("detection_name", *_VECTORS, "attribute_name", "detection_score")
+    rows = zip(*(np.asarray(column).tolist() for column in found[:7]), strict=True)
+    boxes = [dict(zip(keys, row, strict=True), sample_token=token) for row in rows]
+    return json.dumps(boxes, separators=(",", ":")).encode()
+
+
+def results_text(tokens: Sequence[str]) -> list[bytes]:
+    """What stands before, between and after the frames' lists in a results file."""
+    keys = [f"{',' * bool(n)}\n{json.dumps(token)}:" for n, token in enumerate(tokens)]
+    keys[0] = f'{{"meta":{json.dumps(_META)},"results":{{{keys[0]}'
+    return [text.encode() for text in (*keys, "}}\n")]
+
+
+def decode_frame(data: bytes, path: str) -> GlobalBoxes:
+    try:
+        boxes = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"{path} is not JSON ({error}). {WRITE_AGAIN}") from None
+    return _frame(boxes, path)
+
+
+def read_results(store: Store, path: str) -> dict[str, GlobalBoxes]:
+    """A results file's boxes by sample token, read a frame at a time: it may hold a gigabyte."""
+    stream, name, frames = JsonStream(store, path, WRITE_AGAIN), store.name(path), None
+    for key in stream.keys():  # noqa: SIM118 (it is no dict)
+        if key == "results":
+            frames = {
+                token: _frame(stream.value(), f"Sample {token} of {name}")._replace(place=place)
+                for place, token in enumerate(stream.keys())
+            }
+        else:
+            stream.value()
+    stream.end()
+    if frames is None:
+        raise DataError(f'{name} has no "results". {WRITE_AGAIN}')
+    return frames
+
+
+def _frame(boxes: Any, where: str) -> GlobalBoxes:
+    try:
+        if not isinstance(boxes, list):
+            raise TypeError("a frame's results are a list")
+        centres, sizes, turns, velocities = (
+            np.array([box[key] for box in boxes], np.float64).reshape(len(boxes), width)
+            for key, width in _VECTORS.items()
+        )
+        scores = np.array([float(box["detection_score"]) for box in boxes])
+        names = _words(boxes, "detection_name", CLASSES, where)
+        attributes = _words(boxes, "attribute_name", sorted(_ATTRIBUTES), where)
+    except KeyError as error:
+        raise DataError(f"{where} has a box with no {error}. {WRITE_AGAIN}") from None
+    except (TypeError, ValueError, OverflowError) as error:
+        raise DataError(f"{where} has boxes of a wrong form: {error}. {WRITE_AGAIN}") from None
+    found = GlobalBoxes(names, centres, sizes, turns, velocities, attributes, scores)
+    if fault := found.fault() or "has a score that is not finite" * (not np.isfinite(scores).all()):
+        raise DataError(f"{where} {fault}. {WRITE_AGAIN}")
+    if len(boxes) > MOST_RESULTS:
+        raise DataError(
+            f"{where} has {len(boxes):,} boxes, and nuScenes takes {MOST_RESULTS}. Keep the best."
+        )
+    return found
+
+
+def _words(boxes: list[Any], key: str, allowed: Sequence[str], where: str) -> list[str]:
+    ours = {word: word for word in allowed}  # so that millions of boxes share ten strings
+    for strange in {box[key] for box in boxes} - ours.keys():
+        raise DataError(f"{where} has the {key} {strange!r}. {suggest(strange, allowed)}")
+    return [ours[box[key]] for box in boxes]

@@ -1,0 +1,184 @@
+"""nuScenes' JSON tables, joined into the few arrays that its LiDAR needs.
+
+The tables are read in pieces, and their tokens are held as hashes, so the full release's 2.5 GB
+take a few hundred megabytes.
+"""
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from scipy.spatial.transform import Rotation
+
+from densefeed.errors import DataError
+from densefeed.formats.json_stream import JsonStream
+from densefeed.samples import Array
+from densefeed.storage.store import Store
+
+FORMAT_VERSION = 1
+
+SCAN_TABLES = ("scene", "sample", "sensor", "calibrated_sensor", "sample_data", "ego_pose")
+BOX_TABLES = ("category", "attribute", "instance", "sample_annotation")
+
+_RESTORE = "Unpack the tables again from the download."
+_ROWS = 8192
+_LONGEST_GAP = 1.5  # seconds to a neighbour, beyond which a box's velocity is unknown
+_NONE = hash("")
+_TOKEN, _TEXT, _POSE = "token", "text", {"translation": "3f8", "rotation": "4f8"}
+
+_Row = dict[str, Any]
+
+
+class _Table:
+    """Some columns, each of a NumPy type, or text, or tokens. `self[name]` is an array."""
+
+    def __init__(
+        self,
+        store: Store,
+        path: str,
+        kinds: Mapping[str, str],
+        keep: Callable[[_Row], Any] | None = None,
+    ) -> None:
+        self.name, kinds = store.name(path), {"token": _TOKEN, **kinds}
+        pieces = {name: [_column([], kind)] for name, kind in kinds.items()}
+        stream = JsonStream(store, path, _RESTORE)
+        rows = filter(keep, stream.items()) if keep else stream.items()
+        try:
+            while batch := list(itertools.islice(rows, _ROWS)):
+                for name, kind in kinds.items():
+                    pieces[name].append(_column([row[name] for row in batch], kind))
+        except KeyError as error:
+            raise DataError(f"{self.name} has a row with no {error}. {_RESTORE}") from None
+        except (TypeError, ValueError, AttributeError, OverflowError) as error:
+            raise DataError(f"{self.name} has a row of a wrong form: {error}. {_RESTORE}") from None
+        stream.end()
+        self._columns = {name: np.concatenate(pieces.pop(name)) for name in kinds}
+        self._order = np.argsort(self["token"])
+        self._sorted = self["token"][self._order]
+        if (self._sorted[1:] == self._sorted[:-1]).any():
+            raise DataError(f"{self.name} has two rows with one token. {_RESTORE}")
+
+    def __getitem__(self, name: str) -> Array:
+        return self._columns[name]
+
+    def pointed_to(self, by: "_Table", column: str, optional: bool = False) -> Array:
+        """int32: the row of this table that each row of `by` names, or -1 for an `optional` ""."""
+        tokens = by[column]
+        places = np.searchsorted(self._sorted, tokens)
+        found = np.append(self._sorted, _NONE)[places] == tokens
+        if lost := int((np.where(tokens == _NONE, not optional, ~found)).sum()):
+            raise DataError(
+                f"In {lost:,} rows of {by.name}, {column} names no row of {self.name}. The tables"
+                f" must all be of one release. {_RESTORE}"
+            )
+        return np.where(tokens == _NONE, -1, np.append(self._order, -1)[places]).astype(np.int32)
+
+    def poses(self) -> Array:
+        """float64 [N,4,4]"""
+        shifts, turns = self["translation"], self["rotation"]
+        if not (np.isfinite(shifts).all() and np.isfinite(turns).all() and turns.any(1).all()):
+            raise DataError(f"{self.name} has a pose that is zero or not finite. {_RESTORE}")
+        poses = np.tile(np.eye(4), (len(shifts), 1, 1))
+        poses[:, :3, :3], poses[:, :3, 3] = rotations(turns), shifts
+        return poses
+
+
+def _column(values: list[Any], kind: str) -> Array:
+    if kind == _TOKEN:  # of a box's list of attributes, the first counts
+        tokens = (next(iter(each), "") if type(each) is list else each for each in values)
+        return np.fromiter(map(hash, tokens), np.int64, len(values))
+    if kind == _TEXT:
+        return np.array([text.encode() for text in values], "S")
+    dtype = np.dtype(kind)
+    return np.array(values, dtype.base).reshape(len(values), *dtype.shape)
+
+
+def rotations(quaternions: Array) -> Array:
+    """float64 [N,3,3], from w, x, y, z."""
+    if not len(quaternions):
+        return np.empty((0, 3, 3))
+    return np.asarray(Rotation.from_quat(np.array(quaternions), scalar_first=True).as_matrix())
+
+
+def index_tables(store: Store, paths: Mapping[str, str]) -> Iterator[tuple[str, Array]]:
+    """Named arrays, from the tables at `paths`; those of boxes only if it has the `BOX_TABLES`.
+
+    For each key frame: `token`, `scene`, `scan` (a row of the next group), `ego` [3].
+    For each LIDAR_TOP scan: `file`, `time` (s), `previous` (or -1), `pose` [4,4] (to global).
+    For each box, in the global frame: `centre` [3], `size` [3] (w, l, h), `rotation` [4],
+    `velocity` [3], `points` [2] (lidar, radar), `category` and `attribute` (or -1), which are rows
+    of `categories` and `attributes`. Frame k has the boxes `boxes[starts[k]:starts[k + 1]]`.
+    """
+    scenes = _Table(store, paths["scene"], {"name": _TEXT})
+    frames = _Table(store, paths["sample"], {"scene_token": _TOKEN, "timestamp": "i8"})
+    tokens = JsonStream(store, paths["sample"], _RESTORE).items()
+    yield "token", _column([str(row["token"]) for row in tokens], _TEXT)
+    yield "scene", scenes["name"][scenes.pointed_to(frames, "scene_token")]
+    yield from _scans(store, paths, frames)
+    if "sample_annotation" in paths:
+        yield from _boxes(store, paths, frames)
+
+
+def _scans(store: Store, paths: Mapping[str, str], frames: _Table) -> Iterator[tuple[str, Array]]:
+    sensors = _Table(store, paths["sensor"], {}, lambda row: row["channel"] == "LIDAR_TOP")
+    mounts = _Table(store, paths["calibrated_sensor"], _POSE, _among(sensors, "sensor_token"))
+    links = ("sample_token", "ego_pose_token", "calibrated_sensor_token", "prev")
+    kinds = dict.fromkeys(links, _TOKEN) | {"filename": _TEXT, "timestamp": "i8"}
+    ours = _among(mounts, "calibrated_sensor_token")
+    scans = _Table(store, paths["sample_data"], kinds | {"is_key_frame": "?"}, ours)
+    egos = _Table(store, paths["ego_pose"], _POSE, _among(scans, "token", "ego_pose_token"))
+
+    keys = np.flatnonzero(scans["is_key_frame"])
+    key_scan = np.full(len(frames["token"]), -1)
+    key_scan[frames.pointed_to(scans, "sample_token")[keys]] = keys
+    if bare := int((key_scan < 0).sum()):
+        raise DataError(
+            f"{scans.name} has no key frame of LIDAR_TOP for {bare:,} rows of {frames.name}."
+            f" {_RESTORE}"
+        )
+    ego = egos.poses()[egos.pointed_to(scans, "ego_pose_token")]
+    yield from {"scan": key_scan, "ego": ego[key_scan, :3, 3], "file": scans["filename"]}.items()
+    yield "time", 1e-6 * scans["timestamp"]
+    yield "previous", scans.pointed_to(scans, "prev", optional=True)
+    yield "pose", ego @ mounts.poses()[mounts.pointed_to(scans, "calibrated_sensor_token")]
+
+
+def _among(table: _Table, name: str, column: str = "token") -> Callable[[_Row], bool]:
+    tokens = set(table[column].tolist())
+    return lambda row: hash(row[name]) in tokens
+
+
+def _boxes(store: Store, paths: Mapping[str, str], frames: _Table) -> Iterator[tuple[str, Array]]:
+    categories = _Table(store, paths["category"], {"name": _TEXT})
+    attributes = _Table(store, paths["attribute"], {"name": _TEXT})
+    objects = _Table(store, paths["instance"], {"category_token": _TOKEN})
+    links = ("sample_token", "instance_token", "attribute_tokens", "prev", "next")
+    numbers = _POSE | {"size": "3f8", "num_lidar_pts": "i4", "num_radar_pts": "i4"}
+    boxes = _Table(store, paths["sample_annotation"], dict.fromkeys(links, _TOKEN) | numbers)
+
+    yield from {"categories": categories["name"], "attributes": attributes["name"]}.items()
+    yield "centre", boxes["translation"]
+    yield from ((name, boxes[name]) for name in ("size", "rotation"))
+    yield "points", np.column_stack([boxes["num_lidar_pts"], boxes["num_radar_pts"]])
+    kinds = categories.pointed_to(objects, "category_token")
+    yield "category", kinds[objects.pointed_to(boxes, "instance_token")]
+    yield "attribute", attributes.pointed_to(boxes, "attribute_tokens", optional=True)
+    frame = frames.pointed_to(boxes, "sample_token")
+    yield "boxes", np.argsort(frame, kind="stable").astype(np.int32)
+    yield "starts", np.append(0, np.bincount(frame, minlength=len(frames["token"])).cumsum())
+    yield "velocity", _velocities(boxes, 1e-6 * frames["timestamp"][frame])
+
+
+def _velocities(boxes: _Table, times: Array) -> Array:
+    """From an object's box before to its box after; the box itself stands in for a missing one."""
+    own = np.arange(len(times), dtype=np.int32)
+    ends = (boxes.pointed_to(boxes, link, optional=True) for link in ("prev", "next"))
+    first, last = (np.where(end < 0, own, end) for end in ends)
+    seconds = times[last] - times[first]
+    longest = np.where((first != own) & (last != own), 2 * _LONGEST_GAP, _LONGEST_GAP)
+    seconds[(seconds <= 0) | (seconds > longest)] = np.nan
+    way: Array = boxes["translation"][last]
+    way -= boxes["translation"][first]
+    way /= seconds[:, None]
+    return way
