@@ -1,6 +1,7 @@
 """What the generated datasets share: where they are written, and the textures and shapes."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
@@ -9,6 +10,8 @@ import numpy as np
 from numpy.random import Generator
 
 from densefeed.loading.derived import derive
+from densefeed.loading.threads import thread_pool
+from densefeed.loading.workers import default_worker_count
 from densefeed.reader import Reader
 from densefeed.samples import Array
 
@@ -34,10 +37,12 @@ class GeneratedReader(Reader):
 
     def generate(self, cache: Path) -> Path:
         def build(folder: Path) -> None:
-            for stream, split in enumerate(_SHARES):
-                for number in range(self.count(split)):
-                    rng = np.random.default_rng([stream, number])
-                    self.write_sample(folder, split, number, rng)
+            def write(stream: int, split: str, number: int) -> None:
+                self.write_sample(folder, split, number, np.random.default_rng([stream, number]))
+
+            with thread_pool(default_worker_count(1)) as pool:
+                for stream, split in enumerate(_SHARES):
+                    list(pool.map(partial(write, stream, split), range(self.count(split))))
 
         return derive(cache, self.name, (_RECIPE, self.num_samples, self.size), build)
 

@@ -79,8 +79,7 @@ def warp_mask(source: Array, to_source: Affine, spans: Array, fill: int, out: Ar
 def count_labels(label: Array, to_source: Affine, size: tuple[int, int]) -> Array:
     """int64 [256], or [65536] for uint16: each value's pixels in an upright window of `size`,
     padding aside."""
-    spans = picture_spans(to_source, (label.shape[0], label.shape[1]), size)
-    return resample.count_nearest(label, _plain(to_source), spans)
+    return resample.count_nearest(label, _plain(to_source), (size[0], size[1]))
 
 
 def warp_flow(

@@ -32,9 +32,11 @@ def find_spans(
     first_y, first_x, last_y, last_x = len(spans), window[1] + window[3], 0, 0
     xx, xy, x0, yx, yy, y0 = to_source
     top, left, height, width = window
+    columns = left, left
     for y in range(len(spans)):
-        start, stop = _inside(xx, xy * y + x0 + HALF, size[1], left, left + width)
-        start, stop = _inside(yx, yy * y + y0 + HALF, size[0], start, stop)
+        if y == 0 or xy != 0:
+            columns = _inside(xx, xy * y + x0 + HALF, size[1], left, left + width)
+        start, stop = _inside(yx, yy * y + y0 + HALF, size[0], *columns)
         shown = top <= y < top + height and start < stop
         spans[y, 0], spans[y, 1] = (start, stop) if shown else (0, 0)
         if shown:
@@ -93,20 +95,19 @@ def warp_nearest(source: Array, to_source: Map, spans: Array, fill: int, out: Ar
 
 
 @kernel
-def count_nearest(label: Array, to_source: Map, spans: Array) -> Array:
-    """int64: each possible value's count in what `warp_nearest` would put inside the spans.
+def count_nearest(label: Array, to_source: Map, size: tuple[int, int]) -> Array:
+    """int64: each possible value's count in the picture that `warp_nearest` would give at `size`.
 
-    The map must neither rotate nor shear, so that the spans form a rectangle.
+    The map must neither rotate nor shear.
     """
     xx, _, x0, _, yy, y0 = to_source
     height, width = label.shape
     row_uses, column_uses = np.zeros(height, np.int64), np.zeros(width, np.int64)
-    start = stop = 0
-    for y in range(len(spans)):
-        if spans[y, 0] < spans[y, 1]:
-            start, stop = spans[y]
-            row_uses[_clamped(yy * y + y0 + HALF, height)] += 1
+    for y in range(size[0]):
+        if 0 <= yy * y + y0 + HALF < height:
+            row_uses[int(yy * y + y0 + HALF)] += 1
     first, last = width, 0
+    start, stop = _inside(xx, x0 + HALF, width, 0, size[1])
     for x in range(start, stop):
         column = _clamped(xx * x + x0 + HALF, width)
         column_uses[column] += 1

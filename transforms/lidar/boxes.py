@@ -262,7 +262,7 @@ def choose(pool: Array, count: int, seed: int) -> Array:
     return rest[:count]
 
 
-@brief_kernel
+@kernel
 def shuffled(order: Array, seed: int) -> Array:
     """A uniform permutation of `order`."""
     mixed = np.empty_like(order)
