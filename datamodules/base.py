@@ -26,7 +26,8 @@ from densefeed.loading.pipeline import Source
 from densefeed.loading.place import Place
 from densefeed.samples import Batch
 from densefeed.settings import Count, Expect, Location, Natural, Positive, check_fields
-from densefeed.storage.store import Store
+from densefeed.storage.locations import Root
+from densefeed.storage.urls import LOCATIONS, refuse_credentials
 from densefeed.transforms.corruption import Corruption
 from densefeed.transforms.step import Steps
 
@@ -43,7 +44,9 @@ class DataModule(TrainerHooks):
     aug: Annotated[Steps, Expect("a list of steps, or steps by name")] | None = None
     val_dataset: TrainerHooks | None = None
     exclude: Location | Sequence[str] | None = None
-    root: Annotated[Location | Store, Expect("a path")] | None = None
+    root: (
+        Annotated[Root, Expect("a path, a URL or a list of these", lambda root: root != ())] | None
+    ) = None
     batch_size: Count | None = None
     global_batch_size: Count | None = None
     eval_batch_size: Count | None = None
@@ -116,6 +119,8 @@ class DataModule(TrainerHooks):
 
     def check_settings(self) -> None:
         """Refuse settings that do not fit. It runs after each change, and must change none."""
+        for name in filter(LOCATIONS.fullmatch, self.__dataclass_fields__):
+            refuse_credentials(getattr(self, name), f"{self._where}.{name}")
         check_fields(self)
         if self.corrupt:
             self.corrupt.check_task(self.task)
@@ -158,7 +163,7 @@ class DataModule(TrainerHooks):
     def _make_catalog(self, **selection: Any) -> Catalog:
         raise NotImplementedError
 
-    def _can_take(self, root: str | Path | Store) -> bool:
+    def _can_take(self, root: Root) -> bool:
         """Whether this dataset has no root of its own, and is to be found under `root`."""
         raise NotImplementedError
 

@@ -22,8 +22,7 @@ from densefeed.loading.pipeline import Pipeline
 from densefeed.reader import Reader
 from densefeed.samples import Record
 from densefeed.settings import Expect, Fraction, Natural, SettingError
-from densefeed.storage.folder import store_at
-from densefeed.storage.store import Store
+from densefeed.storage.locations import Root, store_at
 from densefeed.storage.tree import Tree, find_folders
 
 _OVERRIDABLE = ("markers", "folder_name", "labelled_records", "test_records", "official_counts")
@@ -143,10 +142,12 @@ class DatasetModule(DataModule):
         pipeline = functools.partial(getattr, self, "pipeline")  # which may need the folder
         return DatasetCatalog(listing=self.listing, pipeline=pipeline, **selection)
 
-    def _can_take(self, root: str | Path | Store) -> bool:
+    def _can_take(self, root: Root) -> bool:
         # With no markers, any folder would pass for this dataset's, even the training data's.
         markers = self.listing.reader.markers
-        return bool(not self.root and markers and find_folders(store_at(root), markers))
+        if self.root or not markers:
+            return False
+        return bool(find_folders(store_at(root, self.listing.cache_folder), markers))
 
     # A subclass may give these itself, in place of a reader of its own.
 

@@ -4,7 +4,6 @@ import functools
 import operator
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import torch
@@ -17,7 +16,7 @@ from densefeed.datamodules.run_settings import changed_settings, refuse_run_sett
 from densefeed.errors import warn
 from densefeed.samples import Batch
 from densefeed.settings import Count, Expect, Natural, Positive, SettingError, check_fields
-from densefeed.storage.store import Store
+from densefeed.storage.locations import Root
 
 
 @dataclass
@@ -122,7 +121,7 @@ class MixDataModule(DataModule):
             **selection,
         )
 
-    def _can_take(self, root: str | Path | Store) -> bool:
+    def _can_take(self, root: Root) -> bool:
         rootless = [m for m in self.members.values() if not (m.root or m.reader_class.generated)]
         return not self.root and all(member._can_take(root) for member in rootless)
 

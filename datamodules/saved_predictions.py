@@ -11,7 +11,7 @@ from densefeed.datamodules.scoring import Scoreboard, step_prefix, steps_of
 from densefeed.errors import NOT_CONVERTED, RESTORE, ConfigError, DataError, counted
 from densefeed.loading.cache import Cache
 from densefeed.loading.pipeline import Source
-from densefeed.storage.folder import store_at
+from densefeed.storage.locations import store_at
 from densefeed.storage.tree import Tree
 
 _MOST_NAMED = 5

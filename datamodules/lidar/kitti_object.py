@@ -17,9 +17,7 @@ from densefeed.formats.kitti_objects import decode_results
 from densefeed.formats.points import decode_cloud
 from densefeed.loading.files import Files, Role
 from densefeed.samples import Array, LidarSample, Record
-from densefeed.settings import Location
-from densefeed.storage.folder import store_at
-from densefeed.storage.store import Store
+from densefeed.storage.locations import Root, store_at
 from densefeed.storage.tree import Tree
 
 _USUAL_IMAGE_SIZE = (375, 1242)
@@ -29,7 +27,7 @@ _USUAL_IMAGE_SIZE = (375, 1242)
 class KittiObjectReader(LidarReader):
     """Scans, boxes and calibration as downloaded."""
 
-    root: Location | Store | None
+    root: Root | None
     field_of_view: bool
     road_planes: bool
 

@@ -19,7 +19,7 @@ from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.loading.index import Index
 from densefeed.loading.pipeline import Source
 from densefeed.samples import Array, Record
-from densefeed.storage.folder import store_at
+from densefeed.storage.locations import store_at
 from densefeed.storage.tree import Tree
 
 _NAMED_SPLITS = ("val", "test")

@@ -12,8 +12,7 @@ from densefeed.datamodules.segmentation.reader import SegmentationReader, listed
 from densefeed.errors import DataError
 from densefeed.samples import IGNORE, Record
 from densefeed.settings import Location
-from densefeed.storage.folder import store_at
-from densefeed.storage.store import Store
+from densefeed.storage.locations import Root, data_folder, store_at
 from densefeed.storage.tree import Tree, find_folders
 
 _NAMES = """background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog
@@ -80,7 +79,7 @@ class SbdDataModule(SegmentationDataModule):
 class VocAugReader(Voc2012Reader):
     """VOC's train list and all of SBD, less VOC's val list, which is the validation data."""
 
-    root: Location | Store | None
+    root: Root | None
     sbd_root: Location | None
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
@@ -100,6 +99,11 @@ class VocAugReader(Voc2012Reader):
             return
         _require_lists(sbd := self._sbd_tree(), "")
         way = Path(os.path.relpath(sbd.store.resolve(""), tree.store.resolve(""))).as_posix()
+        if not tree.store.is_folder(f"{way}/cls"):
+            raise DataError(
+                f"{sbd.root} cannot be reached from {tree.root}. Leave dataset.sbd_root out, and"
+                " give both as a list: dataset.root=[VOC,SBD]."
+            )
         for record in _sbd_records(sbd):
             if record.id not in taken:
                 files = {role: f"{way}/{path}" for role, path in record.files.items()}
@@ -111,7 +115,7 @@ class VocAugReader(Voc2012Reader):
         return not self.sbd_root and all(map(tree.holds, needed))
 
     def _sbd_tree(self) -> Tree:
-        start = store_at(self.sbd_root or self.root or os.environ["DENSEFEED_DATA"])
+        start = store_at(self.sbd_root or self.root or data_folder() or "")
         found = find_folders(start, SbdReader.markers)
         if len(found) != 1:
             raise DataError(

@@ -1,7 +1,6 @@
 """All the records of one dataset: its folder, found and then indexed once."""
 
 import functools
-import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,7 +13,7 @@ from densefeed.catalog.subsets import Subset, choose
 from densefeed.errors import ConfigError, DataError
 from densefeed.loading.index import Index
 from densefeed.reader import Reader, checked
-from densefeed.storage.folder import store_at
+from densefeed.storage.locations import Root, archives_in, data_folder, store_at, unwrapped
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree, find_folders
 
@@ -24,7 +23,7 @@ class Listing:
     """`title`, `where` and `root_from` name the dataset, its settings, and its root's setting."""
 
     reader: Reader
-    root: str | Path | Store | None
+    root: Root | None
     val_split: float | None
     split_seed: int
     cache_folder: Path
@@ -46,23 +45,25 @@ class Listing:
             return store_at(self.reader.generate(self.cache_folder))
         markers, setting = self.reader.markers, f"{self.where}.root"
         leave = f" To leave the part out, set {self.where}=null." if "." in self.where else ""
-        if not (given := self.root or (markers and os.environ.get("DENSEFEED_DATA"))):
+        if not (given := self.root or (markers and data_folder())):
             other = ", or set $DENSEFEED_DATA to the folder that holds your datasets"
             raise ConfigError(
                 f"{setting} is not set for {self.title}. Give the dataset's folder"
                 f"{other if markers else ''}.{leave}"
             )
-        start = store_at(given)
+        start = store_at(given, self.cache_folder)
         where = f"{f'{self.root_from}.root' if self.root else '$DENSEFEED_DATA'} is {start.root}"
         if not start.is_folder(""):
             raise DataError(
                 f"{where}, which is not a folder. Set {setting} to {self.title}'s folder."
             )
-        found = find_folders(start, markers) if markers else [start]
+        found = find_folders(start, markers) if markers else [unwrapped(start)]
         if self.labels_suffice and not found:
             found = find_folders(start, self.reader.label_markers)
         found = [s for s in found if Path(s.root).name == self.reader.folder_name] or found
         if not found:
+            if archives := archives_in(start):
+                leave = f" An archive there, such as {archives[0]}, can be the root too.{leave}"
             raise DataError(
                 f"{where}, but neither it nor a folder below it holds {' or '.join(markers)}. Set"
                 f" {setting} to {self.title}'s folder, or to the one that it was unpacked into."

@@ -3,7 +3,7 @@
 import functools
 import posixpath
 from contextlib import suppress
-from pathlib import Path, PurePosixPath
+from pathlib import PurePosixPath
 
 from densefeed.errors import RESTORE, DataError, renamed
 from densefeed.loading.pipeline import Source
@@ -23,7 +23,7 @@ def explain_missing(source: Source, record: Record, role: str) -> tuple[str, str
         present = [file for file in record.files.values() if store.stamp(file)]
         if apart := _unpacked_apart(store, absent[-1], present):
             fix = f"Merge {apart} into {store.root}: the archives must be unpacked into one folder."
-        return f"is missing, as is the whole folder {Path(store.name(absent[-1]))}", fix
+        return f"is missing, as is the whole folder {store.at(absent[-1]).root}", fix
     folder = str(path.parent)
     for name in _by_stem(store, folder, store.stamp(folder)).get(path.stem, ()):
         if path.with_name(name) not in map(PurePosixPath, record.files.values()):

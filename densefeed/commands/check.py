@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import hashlib
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -32,6 +31,7 @@ from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
 from densefeed.samples import Array, Record
 from densefeed.settings import Location
+from densefeed.storage.urls import shared_folder
 
 _MOST_SHOWN = 200
 
@@ -192,7 +192,8 @@ def _digest(arrays: Sequence[Array]) -> bytes | None:
 def _root(catalog: Catalog) -> str:
     """The folder that holds all of its datasets."""
     datasets = catalog.datasets().values()
-    return str(os.path.commonpath([dataset.listing.store.root for dataset in datasets]))
+    roots = [dataset.listing.store.root for dataset in datasets]
+    return shared_folder(roots) or ", ".join(roots)
 
 
 def _show(findings: list[Finding]) -> None:

@@ -11,6 +11,8 @@ from hydra.errors import HydraException
 from densefeed.config.interpolations import escape_literals, top_level_names
 from densefeed.config.options import option_names
 from densefeed.errors import ConfigError
+from densefeed.storage import locations
+from densefeed.storage.urls import LOCATIONS, refuse_credentials
 
 # Settings that hold a path or an id, which must stay text even if it looks like a number or a list.
 _TEXT_SETTING = re.compile(
@@ -18,9 +20,10 @@ _TEXT_SETTING = re.compile(
     r"|.*\.scene_pattern|command\.runs"
 )
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
-_TOKEN = re.compile(_QUOTED + r"|\$\{[^}]*\}|[^\[\]{},:\s][^\[\]{},:]*")
+_TOKEN = re.compile(_QUOTED + r"|\w+://[^\[\]{},]*|\$\{[^}]*\}|[^\[\]{},:\s][^\[\]{},:]*")
 _PLAIN_TOKEN = re.compile(r"[\w/\-+.$%*@?| ]+", re.ASCII)
 _SWEPT_PATH = re.compile(_QUOTED + r"|(?:\$\{[^}]*\}|[^,])+")
+_SWEPT_ROOT = re.compile(rf"\[(?:{_QUOTED}|[^]])*\](?=,|$)|{_SWEPT_PATH.pattern}")
 _DEEPEST = 24  # Hydra and OmegaConf recurse, and run out of stack
 
 
@@ -39,6 +42,8 @@ def _prepare(word: str, sweep: bool, names: Container[str] | None) -> str:
     key, equals, value = word.partition("=")
     if not equals or key.startswith("-") or not value:
         return word
+    if LOCATIONS.fullmatch(key.lstrip("+~")) or re.search(r"root\s*[:=]", value):
+        refuse_credentials(value, key.lstrip("+~"))  # before Hydra saves or prints the word
     if key == "baseline":  # a variant's words, whose commas are no sweep
         return f"{key}={_quote(value)}"
     if key == "val_dataset":  # the dataset group, mounted a second time
@@ -48,6 +53,10 @@ def _prepare(word: str, sweep: bool, names: Container[str] | None) -> str:
         options = ("none" if name == "null" else name for name in value.split(","))
         plain = re.compile(r"(?!true$|false$|nan$|inf$)[a-z][\w/]*", re.ASCII)
         return f"{key}={','.join(n if plain.fullmatch(n) else _quote(n) for n in options)}"
+    if re.fullmatch(r"(.*[._])?root", key) and "[" in value:
+        roots = _SWEPT_ROOT.findall(value) if sweep else [value]
+        if any(map(locations.listed, roots)):
+            return f"{key}={','.join(_quote_root(root, names) for root in roots)}"
     listed = key.endswith(("exclude", "command.runs")) and value[0] == "["
     if "${" in value and _TEXT_SETTING.fullmatch(key.lstrip("+")) and not listed:
         paths = _SWEPT_PATH.findall(value) if sweep else [value]
@@ -84,6 +93,12 @@ def _quote_with_references(path: str, names: Container[str] | None) -> str:
     if re.fullmatch(_QUOTED, path):
         return path[0] + escape_literals(path[1:-1], names) + path[0]
     return _quote(escape_literals(path, names))
+
+
+def _quote_root(root: str, names: Container[str] | None) -> str:
+    if (paths := locations.listed(root)) is None:
+        return _quote_with_references(root, names)
+    return f"[{','.join(_quote_with_references(path, names) for path in paths)}]"
 
 
 def _parses(word: str) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from densefeed.storage.urls import LOCATIONS, refuse_credentials
 from densefeed.study.identity import Settings, flattened
 
 _OF_THIS_START = re.compile(r"\$\{\s*(now:|hydra[:.])")
@@ -15,7 +16,10 @@ def job_settings(config: DictConfig) -> Settings:
     """Resolved, but for what names the time or the run's folder, and what cannot be resolved."""
     written: Any = OmegaConf.to_container(config)
     written.pop("hydra", None)
-    return flattened(_resolved(config, written))
+    settings = flattened(_resolved(config, written))
+    for name in filter(LOCATIONS.fullmatch, settings):  # one from a file or from the environment
+        refuse_credentials(settings[name], name)
+    return settings
 
 
 def _resolved(node: Any, written: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from densefeed.loading.cache import Cache
+from densefeed.loading.cache import Cache, StoringCache
 from densefeed.loading.order import Key
 from densefeed.loading.pipeline import Moment, Source
 from densefeed.loading.rows import Memory, Rows
@@ -25,12 +25,27 @@ class BatchMaker:
     model: Callable[[], Any] | None = None  # finds the live model, for `finish`
     marks_labelled: bool = False  # whether batches have `is_labelled`
 
-    def fill(self, key: Key, rows: Rows, slot: int) -> list[Any]:
-        """Render the sample's views into the rows of the `slot`-th key."""
+    @property
+    def remote(self) -> bool:
+        return any(source.index.store.remote for source in self.sources)
+
+    def refresh(self) -> None:
+        """Before a pass, so that the cache serves nothing that has changed since the last."""
+        if isinstance(self.cache, StoringCache):
+            for store in {id(s.index.store): s.index.store for s in self.sources}.values():
+                store.refresh()
+
+    def read(self, key: Key) -> Any:
+        source = self.sources[key.source]
+        with source.naming((record := source.index[key.record]).id):
+            return source.read(record, self.cache)
+
+    def fill(self, key: Key, rows: Rows, slot: int, sample: Any = None) -> list[Any]:
+        """Render the sample's views into the rows of the `slot`-th key. It is read unless given."""
         source = self.sources[key.source]
         record = source.index[key.record]
         with source.naming(record.id):
-            sample = source.read(record, self.cache)
+            sample = source.read(record, self.cache) if sample is None else sample
             if key.filler:
                 sample = source.pipeline.unlabel(sample)
             if source.series:
@@ -82,14 +97,18 @@ class BatchMaker:
         }
 
     def arrays(
-        self, keys: Sequence[Key], memory: Memory, before: Callable[[Key], None] | None = None
+        self,
+        keys: Sequence[Key],
+        memory: Memory,
+        before: Callable[[Key], None] | None = None,
+        samples: Sequence[Any] | None = None,
     ) -> dict[str, Any]:
         """A whole batch, made on this thread. `before` is called ahead of each sample."""
         rows = Rows(len(keys) * self.views, memory)
         for slot, key in enumerate(keys):
             if before:
                 before(key)
-            self.fill(key, rows, slot)
+            self.fill(key, rows, slot, samples and samples[slot])
         return self.collate(keys, rows)
 
     def alone(self, key: Key) -> tuple[list[Any], Batch]:

@@ -53,6 +53,7 @@ class Feed(Dataset[Any], ABC):
         if consumer.fetching and not self._compared and shard.world_size > 1:
             consumer.require_equal_ranks(f"{loaders.describe()}, {progress}")
             self._compared = True
+        self.maker.refresh()
         self._memory.pinned = workers.cuda is not None
         with closing(workers.run(self.maker, keys, self._memory)) as batches:
             for batch in batches:

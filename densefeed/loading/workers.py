@@ -1,5 +1,6 @@
 """Runs a `BatchMaker` ahead of its consumer, on threads or in processes."""
 
+import functools
 import itertools
 import math
 import multiprocessing
@@ -22,7 +23,7 @@ from densefeed.loading.batches import BatchMaker, as_tensors
 from densefeed.loading.order import Key
 from densefeed.loading.pipeline import Source
 from densefeed.loading.rows import Memory, Rows
-from densefeed.loading.threads import any_pool_lives, thread_pool
+from densefeed.loading.threads import any_pool_lives, samples_under_way, thread_pool
 from densefeed.samples import Batch, Draws, Record
 
 T = TypeVar("T")
@@ -44,14 +45,15 @@ def map_records(
 ) -> Iterator[T]:
     """`work` on every record, in order, with only a few results in flight at a time."""
     pending: deque[Future[T]] = deque()
-    with thread_pool(max(threads, 1)) as pool:
-        for source in sources:
-            for record in source.index:
-                pending.append(pool.submit(work, source, record))
-                if len(pending) > 4 * threads:
-                    yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+    for remote, alike in itertools.groupby(sources, lambda source: source.index.store.remote):
+        with thread_pool(max(threads, 1), remote=remote) as pool:
+            for source in alike:
+                for record in source.index:
+                    pending.append(pool.submit(work, source, record))
+                    if len(pending) > 2 * samples_under_way(threads, remote):
+                        yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
 
 
 @dataclass(frozen=True)
@@ -80,37 +82,34 @@ class Workers:
             for keys in itertools.islice(batches, max(0, depth - len(pending))):
                 pending.append(_Job(maker, keys, memory).submit(pool))
 
-        with thread_pool(self.count, self._start_thread) as pool:
+        with thread_pool(self.count, self._start_thread, maker.remote) as pool:
             top_up(1)
             while pending:
                 batch = pending.popleft().result()
-                top_up(self._depth(batch))
+                top_up(self._depth(batch, maker.remote))
                 yield batch
 
     def _start_thread(self) -> None:
         if self.cuda is not None:  # or pinning would open a context on device 0
             torch.cuda.set_device(self.cuda)
 
-    def _depth(self, batch: Batch) -> int:
+    def _depth(self, batch: Batch, remote: bool) -> int:
         """Enough batches ahead to keep every worker busy, within the budget of bytes."""
         size = sum(value.nbytes for value in batch.values() if isinstance(value, torch.Tensor))
-        wanted = 1 + math.ceil(2 * self.count / len(batch["id"]))
+        wanted = 1 + math.ceil(samples_under_way(self.count, remote) / len(batch["id"]))
         return max(1, min(wanted, self.prefetch_bytes // max(size, 1)))
 
     def _processes(
         self, maker: BatchMaker, batches: Iterator[list[Key]], memory: Memory
     ) -> Generator[Batch, None, None]:
-        # A fork would copy the locks that a live pool holds. joblib's own start method can't
-        # start torch's workers, so the method is always named.
-        default = multiprocessing.get_all_start_methods()[0]
         loader = DataLoader(
             _Remote(maker),
             batch_size=None,
             sampler=batches,
             num_workers=self.count,
             collate_fn=_unchanged,  # arrays cross through a pipe, and need no /dev/shm
-            worker_init_fn=_start_process,
-            multiprocessing_context="spawn" if any_pool_lives() else default,
+            worker_init_fn=functools.partial(_start_process, dict(os.environ)),
+            multiprocessing_context=_start_method(maker.remote),
             generator=torch.Generator(),  # or the loader would draw from the global one
         )
         results = iter(loader)
@@ -161,12 +160,17 @@ class _Remote(Dataset[Any]):
     def __getitem__(self, keys: list[Key]) -> dict[str, Any] | Exception:
         # Returned, not raised: torch would bury the message in a traceback.
         try:
-            return self._maker.arrays(keys, Memory(), self._seed_globals)
+            samples = self._read_at_once(keys) if self._maker.remote else None
+            return self._maker.arrays(keys, Memory(), self._seed_globals, samples)
         except (ConfigError, DataError) as error:
             return error
         except RuntimeError as error:
             error.add_note(traceback.format_exc())
             return error
+
+    def _read_at_once(self, keys: list[Key]) -> list[Any]:
+        with thread_pool(1, remote=True) as pool:
+            return list(pool.map(self._maker.read, keys))
 
     def _seed_globals(self, key: Key) -> None:
         """The process is ours alone, so steps that use the global generators can repeat too."""
@@ -178,9 +182,20 @@ class _Remote(Dataset[Any]):
         torch.default_generator.manual_seed(for_torch)
 
 
+def _start_method(remote: bool) -> str:
+    """joblib's own start method can't start torch's workers, so the method is always named."""
+    methods = multiprocessing.get_all_start_methods()
+    if remote and "forkserver" in methods:  # a bucket's client hangs in a fork of its process
+        multiprocessing.set_forkserver_preload(["densefeed.datamodules"])  # once, not each epoch
+        return "forkserver"
+    return "spawn" if any_pool_lives() else methods[0]  # a fork would copy the pool's held locks
+
+
 def _unchanged(result: Any) -> Any:
     return result
 
 
-def _start_process(_: int) -> None:
+def _start_process(environment: dict[str, str], _: int) -> None:
+    os.environ.clear()  # a fork server's is that of its start, with the credentials of that time
+    os.environ.update(environment)
     cv2.setNumThreads(0)  # 1 hangs in a fork whose parent has used OpenCV's threads

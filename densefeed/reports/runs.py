@@ -121,7 +121,7 @@ class Run:
         """The settings that count, each in one spelling."""
         own = dict(self.config)
         for name, value in own.items():
-            if name.endswith(".root") and isinstance(value, str):
+            if name.endswith(".root") and isinstance(value, str) and "://" not in value:
                 own[name] = os.path.normpath(os.path.expanduser(value))
         if (steps := own.get("without")) is not None:
             own["without"] = sorted(map(str, steps if isinstance(steps, list) else [steps])) or None

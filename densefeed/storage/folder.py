@@ -73,13 +73,6 @@ def _read(name: str, start: int, count: int | None) -> bytes:
         return file.read(-1 if count is None else count)
 
 
-def store_at(location: PathLike | Store) -> Store:
-    """The store that a setting such as `root` names."""
-    if isinstance(location, Store):
-        return location
-    return Folder(str(Path(location).expanduser().absolute()))
-
-
 def read_file(path: PathLike) -> bytes:
     """One local file that is no part of a dataset, such as a list or a prediction."""
     return Folder("").read(os.fspath(path))

@@ -8,13 +8,14 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from densefeed.errors import DataError
 from densefeed.storage.folder import Folder
 from densefeed.storage.store import Store
 from densefeed.storage.text import decode_lines
+from densefeed.storage.urls import UrlPath, split_url
 
 _CLUTTER = {"Thumbs.db", "desktop.ini", "__MACOSX", "@eaDir"}
 _SEARCH_DEPTH, _SEARCH_FOLDERS = 3, 500
@@ -41,7 +42,7 @@ class Tree:
 
     def __init__(self, root: str | Path | Store) -> None:
         self.store = root if isinstance(root, Store) else Folder(str(Path(root)))
-        self.root = Path(self.store.root)
+        self.root: PurePath = (UrlPath if split_url(self.store.root) else Path)(self.store.root)
         self._listings: dict[str, _Listing] = {}
         self.rivals: dict[str, str] = {}  # by a path from `by_stem`, another with its stem
 

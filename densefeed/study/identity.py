@@ -40,10 +40,10 @@ def _one_spelling(name: str, value: Any) -> Any:
         return (
             sorted(set(map(str, value if isinstance(value, list) else [value])) - {"None"}) or None
         )
-    if name.endswith(".root") and isinstance(value, str) and "://" not in value:
-        return os.path.normpath(os.path.expanduser(value))
+    if name.endswith(".root") and isinstance(value, str):
+        return value.rstrip("/") if "://" in value else os.path.normpath(os.path.expanduser(value))
     if isinstance(value, list):
-        return [_one_spelling("", item) for item in value]
+        return [_one_spelling(name * name.endswith(".root"), item) for item in value]
     if isinstance(value, dict):
         return {str(key): _one_spelling("", item) for key, item in value.items()}
     plain = isinstance(value, str | int | None) or (

@@ -6,7 +6,7 @@ import posixpath
 from contextlib import suppress
 
 from densefeed.errors import ConfigError, DataError
-from densefeed.storage.folder import store_at
+from densefeed.storage.locations import store_at
 from densefeed.storage.tree import Tree
 from densefeed.study.identity import Settings, command_of
 

@@ -1,0 +1,134 @@
+"""A zip or tar file, read in place. Threads share no file position: each read names its range."""
+
+import bz2
+import lzma
+import struct
+import weakref
+import zipfile
+import zlib
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import deflate
+
+from densefeed.errors import DataError, damaged
+from densefeed.storage.archive_scan import ENCRYPTED, FOLDER, IN_TAR, SPARSE, Member
+from densefeed.storage.archive_table import Table
+from densefeed.storage.store import MAX_FILE_BYTES, Stamp, Store
+from densefeed.storage.volume import Volume
+
+_HEADER = struct.Struct("<4s22xHH")  # a zip member's magic, and the lengths of its name and extras
+_ROOM_FOR_HEADER = 1024
+_COPIED_UP_TO = 1 << 16  # bytes; cutting a header off more takes longer than a second local read
+_UNREADABLE = {ENCRYPTED: "is encrypted", SPARSE: "is stored as a sparse file", 9: "is Deflate64"}
+_READABLE = (IN_TAR, zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+
+_open_tables = weakref.WeakValueDictionary[tuple[str, Stamp], Table]()
+
+
+class Archive(Volume):
+    """The file at `path` in `host`, as it was at `stamp`. Its table is kept under `cache`."""
+
+    def __init__(self, host: Store, path: str, stamp: Stamp, cache: Path) -> None:
+        self._host, self._path, self._stamp, self._cache = host, path, stamp, cache
+        self.name, self.remote = host.name(path), host.remote
+        self._open()
+
+    def listing(self, folder: str) -> tuple[Collection[str], Collection[str]]:
+        return self._table.listing(folder)
+
+    def is_folder(self, key: str) -> bool:
+        return (member := self._table.find(key)) is not None and member.method == FOLDER
+
+    def stamp(self, key: str) -> Stamp | None:
+        member = self._table.find(key)
+        return member and self._stamp._replace(size=member.size)
+
+    def read(self, key: str, start: int, count: int | None) -> bytes:
+        member, name = self._table.find(key), f"{self.name}/{key}"
+        if member is None or member.method == FOLDER:
+            raise self.absent(key)
+        if member.method not in _READABLE:
+            problem = _UNREADABLE.get(member.method, f"is compressed by method {member.method}")
+            raise DataError(f"{name} {problem}. Unpack the archive, or pack it again without that.")
+        end = member.size if count is None else min(member.size, start + count)
+        compressed = member.method > zipfile.ZIP_STORED
+        if (needed := max(member[1:3]) if compressed else end - start) > MAX_FILE_BYTES:
+            raise damaged(name, f"holds {needed:,} bytes, over the limit of {MAX_FILE_BYTES:,}")
+        if end <= start:
+            return b""
+        if member.method == IN_TAR:
+            return self._range(member.offset + start, end - start)
+        if end - start < member.size and (part := self._part(name, member, start, end)):
+            return part
+        data = _inflated(self._packed(name, member, 0, member.packed), member)
+        if len(data) != member.size or deflate.crc32(data) != member.crc:
+            raise damaged(name, "is damaged: it does not match the CRC that the archive gives")
+        return data[start:end]
+
+    def refresh(self) -> None:
+        self._host.refresh()
+        self._require_unchanged()
+
+    def _part(self, name: str, member: Member, start: int, end: int) -> bytes | None:
+        """A range of a zip's member, if that can be had without the rest. It has no CRC."""
+        if member.method == zipfile.ZIP_STORED:
+            return self._packed(name, member, start, end - start)
+        if member.method == zipfile.ZIP_DEFLATED and (enough := 2 * end + 1024) < member.packed:
+            with suppress(zlib.error):
+                data = zlib.decompressobj(-15).decompress(
+                    self._packed(name, member, 0, enough), end
+                )
+                return data[start:] if len(data) == end else None
+        return None
+
+    def _packed(self, name: str, member: Member, start: int, count: int) -> bytes:
+        """A range of a zip's member as it is stored. Only its header tells where that ends."""
+        at_once = start < _COPIED_UP_TO and (self.remote or count < _COPIED_UP_TO)
+        data = self._range(member.offset, _ROOM_FOR_HEADER + (start + count) * at_once)
+        magic, *lengths = _HEADER.unpack_from(data.ljust(_HEADER.size))
+        if magic != b"PK\3\4":
+            raise damaged(name, "is damaged: it is not where the archive's table says")
+        start += _HEADER.size + sum(lengths)
+        if start + count <= len(data):
+            return data[start : start + count]
+        return self._range(member.offset + start, count)
+
+    def _range(self, start: int, count: int) -> bytes:
+        data = self._host.read(self._path, start, count)
+        self._require_unchanged()
+        return data
+
+    def _require_unchanged(self) -> None:
+        if (self._host.stamp(self._path) or ())[:2] != self._stamp[:2]:  # a chmod does no harm
+            raise DataError(f"{self.name} has changed since it was opened. Start the run again.")
+
+    def _open(self) -> None:
+        table = _open_tables.get(known_as := (self.name, self._stamp))
+        self._table = table or Table(self._host, self._path, self._stamp, self._cache)
+        _open_tables[known_as] = self._table
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_table"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._open()
+
+
+def _inflated(packed: bytes, member: Member) -> bytes:
+    """Never more than the size that the archive declares. Nothing, if the data is damaged."""
+    try:
+        if member.method == zipfile.ZIP_DEFLATED:
+            return bytes(deflate.deflate_decompress(packed, member.size))
+        if member.method == zipfile.ZIP_BZIP2:
+            return bz2.BZ2Decompressor().decompress(packed, member.size)
+        if member.method == zipfile.ZIP_LZMA:  # as an .lzma file: its properties, and no size
+            alone = packed[4:9] + b"\xff" * 8 + packed[9:]
+            unpacker = lzma.LZMADecompressor(lzma.FORMAT_ALONE, MAX_FILE_BYTES)
+            return unpacker.decompress(alone, member.size)
+    except (deflate.DeflateError, OSError, lzma.LZMAError):
+        return b""
+    return packed

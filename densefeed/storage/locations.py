@@ -1,0 +1,98 @@
+"""From a setting such as `root` to the store that it names."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeAlias
+from urllib.parse import unquote
+
+from densefeed.errors import ConfigError, DataError
+from densefeed.storage.archive import Archive
+from densefeed.storage.bucket import Bucket
+from densefeed.storage.derived import cache_folder
+from densefeed.storage.folder import Folder
+from densefeed.storage.merged import Merged
+from densefeed.storage.store import PathLike, Store
+from densefeed.storage.tree import Tree
+from densefeed.storage.urls import refuse_credentials, split_url
+from densefeed.storage.volume import VolumeFolder
+
+Root: TypeAlias = str | Path | Store | Sequence[str | Path]
+
+_ARCHIVE = re.compile(r".+\.(zip|tar|tar\.\w+|t[gx]z|tbz2?|7z|rar)", re.IGNORECASE | re.DOTALL)
+_PARTS_OF_A_LAYOUT = re.compile(
+    r"(image|img|frame|photo|point|scan)s?(_dir)?|train(ing)?|val(id|idation)?|test(ing)?",
+    re.IGNORECASE,
+)
+
+
+def store_at(location: PathLike | Root, cache: Path | None = None) -> Store:
+    """A folder, an archive or a folder in one, a URL of either, or a list of these.
+
+    Archives keep their tables under `cache`.
+    """
+    if isinstance(location, Store):
+        return location
+    refuse_credentials(location, "A dataset's location")
+    if isinstance(location, str | os.PathLike):
+        return _one(os.fspath(location), cache)
+    stores = [_one(os.fspath(each), cache) for each in dict.fromkeys(location)]
+    if absent := [store.root for store in stores if not store.is_folder("")]:
+        raise DataError(f"{absent[0]} is neither a folder nor an archive. Correct it in the list.")
+    return stores[0] if len(stores) == 1 else VolumeFolder(Merged(stores))
+
+
+def data_folder() -> str | list[str] | None:
+    """What `$DENSEFEED_DATA` gives."""
+    refuse_credentials(text := os.environ.get("DENSEFEED_DATA", ""), "$DENSEFEED_DATA")
+    return listed(text) or text or None
+
+
+def listed(text: str) -> list[str] | None:
+    """The locations in `[a.zip,b.zip]`, unless that is a path as it stands."""
+    if not re.fullmatch(r"\[.*\]", text) or os.path.lexists(text):
+        return None
+    items = re.findall(r"""\s*(?:'([^']*)'|"([^"]*)"|((?:\$\{[^}]*\}|[^,])+))""", text[1:-1])
+    return [item for groups in items if (item := "".join(groups).strip())]
+
+
+def unwrapped(store: Store) -> Store:
+    """The folder that was packed, where an archive holds it whole and nothing else."""
+    packed = isinstance(store, VolumeFolder) and not isinstance(store.volume, Bucket)
+    if not packed or store.at("..") != store:
+        return store
+    while True:
+        names = [match[0] for match in Tree(store).match("", ".+")]
+        inside = Tree(store).find(names[0]) if len(names) == 1 else None
+        if not inside or not store.is_folder(inside) or _PARTS_OF_A_LAYOUT.fullmatch(inside):
+            return store
+        store = store.at(inside)
+
+
+def archives_in(store: Store) -> list[str]:
+    return [match[0] for match in Tree(store).match("", _ARCHIVE.pattern)]
+
+
+def _one(location: str, cache: Path | None) -> Store:
+    host: Store
+    if url := split_url(location):
+        path = unquote(url[1]) if (on_the_web := url[0].startswith("http")) else url[1]
+        host = VolumeFolder(Bucket(url[0], path))
+    elif scheme := re.match(r"(\w\w+)://", location):
+        raise ConfigError(
+            f"{scheme[0]} is no kind of URL that densefeed reads. Use s3://, gs://, az://, or"
+            " https:// for an archive, or mount it as a folder."
+        )
+    else:
+        local, on_the_web = Path(location).expanduser().absolute(), False
+        host, path = Folder(local.anchor), local.relative_to(local.anchor).as_posix()
+    parts = path.split("/")
+    for end in (n for n, part in enumerate(parts, start=1) if _ARCHIVE.fullmatch(part)):
+        file = "/".join(parts[:end])
+        if (stamp := host.stamp(file)) and (host.remote or not host.is_folder(file)):
+            archive = Archive(host, file, stamp, cache or cache_folder(None))
+            return VolumeFolder(archive).at("/".join(parts[end:]))
+    if on_the_web:
+        raise DataError(f"{location} is no .zip or .tar on that server. Give the URL of one.")
+    return host.at(path) if url else Folder(str(local))

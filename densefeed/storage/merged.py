@@ -1,0 +1,45 @@
+"""Several stores, seen as the one tree that they would unpack into."""
+
+from collections.abc import Collection, Sequence
+
+from densefeed.errors import warn
+from densefeed.storage.store import Stamp, Store
+from densefeed.storage.urls import shared_folder
+from densefeed.storage.volume import Volume
+
+
+class Merged(Volume):
+    """Where several have a file, the last one's counts, as it would after unpacking in turn."""
+
+    def __init__(self, stores: Sequence[Store]) -> None:
+        self._stores, roots = stores, [store.root for store in stores]
+        shared = f"{top}/" if (top := shared_folder(roots)) else ""
+        self.name = f"{shared}{{{','.join(root.removeprefix(shared) for root in roots)}}}"
+        self.remote = any(store.remote for store in stores)
+        self._overlap_told = False
+
+    def listing(self, folder: str) -> tuple[Collection[str], Collection[str]]:
+        folders = {name for store in self._stores for name in store.folders(folder)}
+        return {name for store in self._stores for name in store.names(folder)} - folders, folders
+
+    def is_folder(self, key: str) -> bool:
+        return any(store.is_folder(key) for store in self._stores)
+
+    def read(self, key: str, start: int, count: int | None) -> bytes:
+        if not (holders := self._holders(key)):
+            raise self.absent(key)
+        (store, stamp), *others = holders
+        if not self._overlap_told and (other := [s for s, its in others if its.size != stamp.size]):
+            self._overlap_told = True
+            warn(f"{store.name(key)} differs from {other[0].name(key)}. The later one counts.")
+        return store.read(key, start, count)
+
+    def stamp(self, key: str) -> Stamp | None:
+        return next((stamp for _, stamp in self._holders(key)), None)
+
+    def refresh(self) -> None:
+        for store in self._stores:
+            store.refresh()
+
+    def _holders(self, key: str) -> list[tuple[Store, Stamp]]:
+        return [(store, stamp) for store in self._stores[::-1] if (stamp := store.stamp(key))]

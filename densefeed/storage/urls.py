@@ -1,0 +1,51 @@
+"""Locations that are URLs."""
+
+import re
+from collections.abc import Sequence
+from itertools import takewhile
+from pathlib import PurePosixPath
+
+from densefeed.errors import ConfigError
+
+LOCATIONS = re.compile(r"(.*[._])?(root|unlabelled|manifest|prediction_dir)")
+"""The settings that may name a store."""
+
+_AZURE = "az|azure|abfss?"
+_URL = re.compile(rf"(s3a?|gs|{_AZURE}|https?)://?([^/]+)/*(.*)", re.IGNORECASE | re.DOTALL)
+# A secret key may hold slashes. Azure writes container@account, which is no secret.
+_SECRET = re.compile(
+    rf"\b(?:{_AZURE}):/+[^/:]*:.*@|\b(?!(?:{_AZURE}):)\w+://(?:[^/:,]*|[^/:,]*:(?!\d+/)[^,]*)@"
+    r"|\w://.*\?[^/]*=",
+    re.IGNORECASE,
+)
+
+
+def split_url(location: str) -> tuple[str, str] | None:
+    """Its scheme with its bucket or host, and the path from there. `Path` drops a slash."""
+    if not (url := _URL.fullmatch(location)):
+        return None
+    return f"{url[1].lower()}://{url[2]}", url[3].rstrip("/")
+
+
+def shared_folder(locations: Sequence[str]) -> str:
+    """The deepest that holds them all, or "". `commonpath` would drop a slash of a URL."""
+    columns = zip(*(location.split("/") for location in locations), strict=False)
+    shared = "/".join(names[0] for names in takewhile(lambda n: len(set(n)) == 1, columns))
+    return "" if shared.endswith(":/") else shared
+
+
+def refuse_credentials(value: object, setting: str) -> None:
+    """Settings stand in logs, summaries and folder names, so one with a secret goes no further."""
+    if _SECRET.search(re.sub(r"(?<=\w\w):/(?!/)", "://", str(value))):
+        raise ConfigError(
+            f"{setting} has a URL with a user, a password or a query, which would be saved with the"
+            " run. Give the plain URL, and the credentials in the environment, as in"
+            " $AWS_ACCESS_KEY_ID and $AWS_SECRET_ACCESS_KEY; see docs/storage.md."
+        )
+
+
+class UrlPath(PurePosixPath):
+    """A path that keeps the two slashes after its scheme."""
+
+    def __str__(self) -> str:
+        return re.sub(r"^(\w+):/", r"\1://", super().__str__())

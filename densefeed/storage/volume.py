@@ -1,0 +1,93 @@
+"""A store over something that has only paths and no folders of its own to walk through."""
+
+import posixpath
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+from densefeed.errors import DataError, damaged
+from densefeed.storage.store import Stamp, Store
+
+
+class Volume(ABC):
+    """An archive, a bucket or a list of stores. A key is a plain path from its top, which is ""."""
+
+    name: str
+    remote: bool
+
+    @abstractmethod
+    def listing(self, folder: str) -> tuple[Collection[str], Collection[str]]:
+        """The names of its files and of its folders."""
+
+    @abstractmethod
+    def is_folder(self, key: str) -> bool: ...
+
+    @abstractmethod
+    def read(self, key: str, start: int, count: int | None) -> bytes: ...
+
+    @abstractmethod
+    def stamp(self, key: str) -> Stamp | None: ...
+
+    @abstractmethod
+    def refresh(self) -> None: ...
+
+    def absent(self, key: str) -> DataError:
+        return damaged(f"{self.name}/{key}", "is missing")
+
+
+@dataclass(frozen=True)
+class VolumeFolder(Store):
+    """One folder of a volume. Nothing lies above the volume's top."""
+
+    volume: Volume = field(compare=False, repr=False)
+    top: str = ""
+    root: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "root", f"{self.volume.name}/{self.top}".rstrip("/"))
+
+    @property
+    def remote(self) -> bool:
+        return self.volume.remote
+
+    def names(self, folder: str) -> Iterable[str]:
+        files, folders = self._listing(folder)
+        return {*files, *folders}
+
+    def folders(self, folder: str) -> Iterable[str]:
+        return self._listing(folder)[1]
+
+    def is_folder(self, path: str) -> bool:
+        return (key := self._key(path)) is not None and self.volume.is_folder(key)
+
+    def read(self, path: str, start: int = 0, count: int | None = None) -> bytes:
+        if not (key := self._key(path)):
+            raise damaged(self.name(path), "is missing")
+        return self.volume.read(key, start, count)
+
+    def stamp(self, path: str) -> Stamp | None:
+        return self.volume.stamp(key) if (key := self._key(path)) else None
+
+    def at(self, folder: str) -> "VolumeFolder":
+        return VolumeFolder(self.volume, self._key(folder) or "")
+
+    def name(self, path: str) -> str:
+        return f"{self.root}/{path}"
+
+    def resolve(self, path: str) -> str:
+        return f"{self.volume.name}/{posixpath.normpath(posixpath.join(self.top, path))}"
+
+    def refresh(self) -> None:
+        self.volume.refresh()
+
+    def _listing(self, folder: str) -> tuple[Collection[str], Collection[str]]:
+        return ((), ()) if (key := self._key(folder)) is None else self.volume.listing(key)
+
+    def _key(self, path: str) -> str | None:
+        return plain_key(posixpath.join(self.top, path))
+
+
+def plain_key(path: str) -> str | None:
+    """Without dots and spare slashes. None for a path that leads out of the top."""
+    key = posixpath.normpath(path.lstrip("/"))
+    return None if key == ".." or key.startswith("../") else "" if key == "." else key
