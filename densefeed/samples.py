@@ -188,6 +188,8 @@ class LidarSample:
             dataset that has none.
         box_points: int [G]: the points in each box, where the dataset gives its own count.
         scan_points: In a cloud of several scans, how many of the first points are the newest's.
+        origin: int64 [3]: what was subtracted from the file's coordinates, in points and boxes.
+            None for a plain array that is read as it lies.
     """
 
     points: Array
@@ -203,3 +205,4 @@ class LidarSample:
     velocities: Array | None = None
     box_points: Array | None = None
     scan_points: int | None = None
+    origin: Array | None = None

@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.reader import FlowReader, numbers_in
+from densefeed.errors import warn
 from densefeed.samples import Record
 from densefeed.storage.tree import Tree
 
@@ -36,10 +37,13 @@ class KittiFlowReader(FlowReader):
         labels = {"flow": f"training/flow_{self.flow_type}"}
         if self.occlusions:
             labels["visible_flow"] = "training/flow_noc"
-        return self._pairs(tree, f"training/{self.frame_folder}", labels)
+        return self._pairs(tree, self.frames_in(tree, "training"), labels)
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        return self._pairs(tree, f"testing/{self.frame_folder}", {})
+        return self._pairs(tree, self.frames_in(tree, "testing"), {})
+
+    def frames_in(self, tree: Tree, part: str) -> str:
+        return f"{part}/{self.frame_folder}"
 
     def _pairs(self, tree: Tree, frames: str, labels: dict[str, str]) -> Iterator[Record]:
         found = (numbers_in(tree, f, r"(\d{6})_1[01]\.png") for f in (frames, *labels.values()))
@@ -51,10 +55,20 @@ class KittiFlowReader(FlowReader):
 
 
 class KittiFlow2012Reader(KittiFlowReader):
-    markers: ClassVar[tuple[str, ...]] = ("training/colored_0", "testing/colored_0")
+    markers: ClassVar[tuple[str, ...]] = (
+        *("training/colored_0", "testing/colored_0"),
+        *("training/image_0/*_1?.png", "testing/image_0/*_1?.png"),
+    )
     folder_name: ClassVar[str] = "KITTI2012"
     frame_folder: ClassVar[str] = "colored_0"
     submission_folder: ClassVar[str] = ""
+
+    def frames_in(self, tree: Tree, part: str) -> str:
+        colour, grey = super().frames_in(tree, part), f"{part}/image_0"
+        if tree.holds(colour) or not tree.holds(grey):
+            return colour
+        warn(f"{tree.root} has no {colour}, so the grey frames in {grey} are read.")
+        return grey
 
     def official_counts(self) -> dict[str, int]:
         return {"labelled": 194, "test": 195}

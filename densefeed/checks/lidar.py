@@ -48,7 +48,8 @@ def _problems(sample: LidarSample) -> Iterator[Problem]:
         fix = "See that it is whole, and that any calibration is its own."
         yield Problem("error", "scan", f"has no usable point{where}", fix)
         return
-    if sample.camera is None and (width := better_width(sample.points)):
+    plain = sample.camera is None and sample.origin is None
+    if plain and (width := better_width(sample.points)):
         given = sample.points.shape[1]
         cause = f"is read with {given} values a point, but its values repeat in kind every {width}"
         fix = f"If a point has {width} values, use lidar_folder with dataset.num_features={width}."

@@ -11,7 +11,8 @@ _KINDS = {"flow", "segmentation", "lidar", "sparse", "boxes", "synthetic", "defa
 
 def kinds_of(cls: Any, dataset: Mapping[str, Any]) -> list[str]:
     """The kinds of data that a DataModule's class has, with those settings; the narrowest first."""
-    return [*cls.traits, *(["sparse"] if dataset.get("sparse") else []), cls.task, cls.options_of]
+    traits = (t for t in cls.traits if not (t == "boxes" and dataset.get("point_labels")))
+    return [*traits, *(["sparse"] if dataset.get("sparse") else []), cls.task, cls.options_of]
 
 
 def for_kinds(node: Mapping[str, Any], kinds: Sequence[str]) -> dict[str, Any]:
