@@ -21,12 +21,14 @@ class JsonStream:
     def __init__(self, store: Store, path: str, fix: str) -> None:
         self._store, self._path, self._fix = store, path, fix
         self._text, self._at, self._passed, self._read = "", 0, 0, 0
+        self._run = 1 << 16  # characters
         encoding = json.detect_encoding(store.read(path, 0, 4))
         self._decode = codecs.getincrementaldecoder(encoding)().decode
 
     def items(self) -> Iterator[Any]:
         """The values of the list that comes next."""
-        return (self.value() for _ in self._entries("[", "]"))
+        for _ in self._entries("[", "]"):
+            yield from self._objects() or [self.value()]
 
     def keys(self) -> Iterator[str]:
         """The keys of the object that comes next. Take each one's value before going on."""
@@ -51,6 +53,17 @@ class JsonStream:
     def end(self) -> None:
         if self._peek():
             raise self._refusal("There is more after the end")
+
+    def _objects(self) -> list[Any]:
+        """A run of a list's objects in one call, which is faster. Nothing if that fails."""
+        end = self._text.rfind("},", self._at, self._at + self._run) + 1
+        try:
+            objects: list[Any] = json.loads(f"[{self._text[self._at : end]}]")
+        except (ValueError, RecursionError):  # that was the end of an inner one, or within a text
+            self._run = 0
+            return []
+        self._at = max(self._at, end)
+        return objects
 
     def _entries(self, start: str, end: str) -> Iterator[None]:
         self._take(start)
