@@ -11,6 +11,7 @@ import torch
 from densefeed.datamodules.dataset import DatasetModule
 from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, warn
+from densefeed.formats.rasters import decode_picture
 from densefeed.loading.files import Roles
 from densefeed.samples import Array, Batch, ImageSample
 from densefeed.settings import Expect
@@ -106,7 +107,11 @@ class ImageDataModule(DatasetModule):
         chosen = self._chosen_normalization
         if chosen is None or chosen.mean is not None:
             return chosen
-        *totals, pixels = training_sum(self._top_level, "rgb-sum", _channel_sums).tolist()
+        top = self._top_level
+        roles = [role for s in top.catalog.training_sources() for role in s.pipeline.roles.values()]
+        choices = [role.arguments if role.decode is decode_picture else () for role in roles]
+        inputs = choices if any(choices) else ()
+        *totals, pixels = training_sum(top, "rgb-sum", _channel_sums, inputs).tolist()
         red, green, blue = (total / pixels for total in totals)
         return Normalize((red, green, blue), chosen.std)
 

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 import torch
 
+from densefeed.datamodules.bands import BandsReader, is_dark, warn_of_lost_bits
 from densefeed.errors import RESTORE, ConfigError, DataError
 from densefeed.loading.files import Files, Roles
 from densefeed.loading.pipeline import Pipeline
@@ -27,6 +28,15 @@ class ImagePipeline(Pipeline[Any, View]):
     chain: Chain[View]
     crop_size: tuple[int, int] | None
     edge: bool
+
+    _darkness_judged = False
+
+    def complete(self, sample: Any, files: Files) -> Any:
+        reader, role = getattr(self, "reader", None), next(iter(self.roles))
+        unjudged = isinstance(reader, BandsReader) and not self._darkness_judged
+        if unjudged and is_dark(sample.frames[0]):  # one is enough, and each costs a second read
+            self._darkness_judged = warn_of_lost_bits(files, role)
+        return sample
 
     def draw(self, sample: ImageSample, draws: Draws | None) -> View:
         view = View(sample, self.crop_size)

@@ -67,9 +67,7 @@ def _run_jobs(sweep: bool) -> None:
     # torch's idle threads otherwise spin, on cores that the loader or another job needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # Hydra 1.4 asks for a whitelist for our callbacks, which would refuse the user's own targets.
-    warnings.filterwarnings(
-        "ignore", r"\s*hydra.*\(\) resolved _target_='densefeed"
-    )
+    warnings.filterwarnings("ignore", r"\s*hydra.*\(\) resolved _target_='densefeed")
     from densefeed.commands.launching import carrying_on
     from densefeed.commands.sweep import SweepReport
 

@@ -55,8 +55,8 @@ def test_real_masks(real_data, caplog):
     pixels = read_mask(real_data / "files/tiff/land_cover_palette.tif").pixels
     counts = {str(value): (pixels == value).sum() for value in np.unique(pixels)}
     assert counts == golden["tiff/land_cover_palette.tif"]["class_counts"]
-    with pytest.raises(DataError, match="not whole numbers"):
-        read_mask(real_data / "files/tiff/slope_classes_float32.tif")
+    slope = read_mask(real_data / "files/tiff/slope_classes_float32.tif")
+    assert np.unique(slope.pixels).tolist() == [slope.no_data, 1, 2, 5]
     assert not caplog.records
 
 
@@ -88,9 +88,9 @@ def test_a_jpeg_tiff_equals_pillows(tmp_path):
 def test_grey_pages_are_colours_only_if_there_are_three(write):
     pages = np.moveaxis(BANDS, 2, 0)
     assert np.array_equal(read_image(write(pages[:3], photometric="minisblack")), RGB)
-    with pytest.raises(DataError, match=r"a\.tif has 5 grey pages"):
+    with pytest.raises(DataError, match=r"a\.tif has 5 bands"):
         read_image(write(pages, photometric="minisblack"))
-    with pytest.raises(DataError, match="has 3 grey pages"):
+    with pytest.raises(DataError, match="has 3 bands"):
         read_image(write(pages[:3], imagej=True, metadata={"axes": "TYX"}))
 
 

@@ -12,3 +12,5 @@ mask_suffix: ''
 palette_masks: null
 transparent: null
 orientation: null
+bands: null  # such as [3,0,1]
+value_range: null  # the values for black and white, such as [0,4000]

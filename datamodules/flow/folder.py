@@ -5,6 +5,7 @@ import posixpath
 from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 
+from densefeed.datamodules.bands import Bands, BandsReader, ValueRange
 from densefeed.datamodules.dataset import ScenePattern
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.numbering import gaps, in_order
@@ -19,7 +20,7 @@ from densefeed.storage.tree import Tree
 
 
 @dataclass(frozen=True, kw_only=True)
-class FlowFolderReader(FlowReader):
+class FlowFolderReader(BandsReader, FlowReader):
     """`frames/<scene>/<name>.png`, with `flow/<scene>/<name>.flo` from each frame to the next.
 
     Scenes are optional, and so are `train/`, `val/` and `test/` folders around the two. Without
@@ -86,12 +87,16 @@ class FlowFolderDataModule(FlowDataModule):
         png_encoding: Whose way 16-bit PNGs store flow in: "kitti", "tartanair" (V2) or "dsec".
         scene_pattern: A regular expression that finds a sample's scene in its id.
         manifest: A table that lists the samples, with a column for each role, in any layout.
+        bands: Those that become red, green and blue, or one for grey. They count from 0.
+        value_range: The stored values that become 0 and 255.
     """
 
     sparse: bool = False
     png_encoding: PngEncoding = "kitti"
     scene_pattern: ScenePattern | None = None
     manifest: Location | None = None
+    bands: Bands | None = None
+    value_range: ValueRange | None = None
 
     reader_class = FlowFolderReader
 

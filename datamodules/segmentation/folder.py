@@ -8,6 +8,7 @@ from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal
 
+from densefeed.datamodules.bands import Bands, BandsReader, ValueRange
 from densefeed.datamodules.dataset import ScenePattern
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.class_settings import EXAMPLE, DescribedClassesReader
@@ -26,7 +27,7 @@ Byte = Annotated[int, Expect("a whole number from 0 to 255", lambda n: 0 <= n <=
 
 
 @dataclass(frozen=True, kw_only=True)
-class SegmentationFolderReader(DescribedClassesReader):
+class SegmentationFolderReader(BandsReader, DescribedClassesReader):
     """`images/<name>.jpg` and `masks/<name>.png`, with or without split folders or lists.
 
     Without `masks`, or in a bare folder, the images are test data.
@@ -93,6 +94,9 @@ class SegmentationFolderReader(DescribedClassesReader):
             masks = images
         photos = tree.below(images, IMAGE_SUFFIXES)
         labels = tree.below(masks, re.escape(self.mask_suffix) + MASK_SUFFIXES)
+        if not photos.keys() <= labels.keys():  # an array may hold anything, so it only fills a gap
+            arrays = tree.below(masks, re.escape(self.mask_suffix) + r"\.npy")
+            labels = {name: path for name, path in arrays.items() if name in photos} | labels
         if masks == images:
             photos = {n: path for n, path in photos.items() if not n.endswith(self.mask_suffix)}
         if not photos.keys() <= labels.keys():  # what has a mask of its own is a photo
@@ -130,6 +134,8 @@ class SegmentationFolderDataModule(SegmentationDataModule):
         transparent: The class of a mask's see-through pixels, or "ignore".
         orientation: Whether masks lie on a photo as "stored", or turned "upright" by its EXIF tag.
         scene_pattern: A regular expression that finds a sample's scene in its id.
+        bands: Those that become red, green and blue, or one for grey. They count from 0.
+        value_range: The stored values that become 0 and 255.
     """
 
     classes: Annotated[
@@ -147,6 +153,8 @@ class SegmentationFolderDataModule(SegmentationDataModule):
     transparent: str | None = None
     orientation: Literal["stored", "upright"] | None = None
     scene_pattern: ScenePattern | None = None
+    bands: Bands | None = None
+    value_range: ValueRange | None = None
 
     reader_class = SegmentationFolderReader
 

@@ -1,6 +1,8 @@
 """From what a mask file stores to classes. What could mean two things is refused."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -16,10 +18,12 @@ from densefeed.samples import Array
 _MOST_LISTED = 12
 
 
-@decoder("datamodules.segmentation.labels.read_label", corrected=[tiff.SUFFIXES])
+@decoder("datamodules.segmentation.labels.read_label", corrected=[tiff.SUFFIXES] * 2)
 def decode_label(data: bytes, path: str, classes: Classes) -> Array:
     """[H,W] of classes and `classes.ignore`. Any other value is an error that lists them all."""
     mask = decode_mask(data, path)
+    if mask.no_data is not None:
+        classes = _ignoring(mask.no_data, mask.palette, classes)
     if mask.palette is not None and _colors_count(mask.pixels, mask.palette, classes, path):
         if mask.pixels.max() >= len(mask.palette):
             raise damaged(path, "holds indices beyond its palette")
@@ -36,6 +40,17 @@ def decode_label(data: bytes, path: str, classes: Classes) -> Array:
     if (opaque := ~mask.transparent).any():
         label[opaque] = _look_up(mask._replace(pixels=mask.pixels[opaque][None]), classes, path)[0]
     return label
+
+
+def _ignoring(no_data: int, palette: Array | None, classes: Classes) -> Classes:
+    """A class keeps its value, since GDAL is often told that a background of 0 is no data."""
+    shown: Any = () if palette is None else map(tuple, palette[no_data : no_data + 1].tolist())
+    return dataclasses.replace(
+        classes,
+        by_value={no_data: classes.ignore, **classes.by_value},
+        by_color=classes.by_color and {**dict.fromkeys(shown, classes.ignore), **classes.by_color},
+        open_binary=classes.open_binary and no_data not in (255, 65535),
+    )
 
 
 def _colors_count(indices: Array, palette: Array, classes: Classes, path: str) -> bool:

@@ -15,9 +15,11 @@ from densefeed.datamodules.segmentation.strong import render_strong
 from densefeed.errors import ConfigError, DataError
 from densefeed.formats.images import decode_orientation, decode_upright
 from densefeed.formats.masks import write_mask
+from densefeed.formats.rasters import decode_picture
+from densefeed.formats.tiff import turned
 from densefeed.loading.files import Files
 from densefeed.loading.rows import Row
-from densefeed.samples import IGNORE, Array, Batch, ManyClassSample, SegmentationSample
+from densefeed.samples import IGNORE, Array, Batch, ManyClassSample, SegmentationSample, read_only
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.render import warp_map
 from densefeed.transforms.strong import StrongViews
@@ -56,7 +58,12 @@ class SegmentationPipeline(ImagePipeline):
         stored = self.reader.orientation == "stored"
         if stored or (tag := files.read_with("image", decode_orientation)[0]) == 1:
             return files.read("image")
-        upright, path = files.read_with("image", decode_upright), files.path("image")
+        path, plain = files.path("image"), files.roles["image"].decode is not decode_picture
+        upright = (
+            files.read_with("image", decode_upright)
+            if plain
+            else read_only(turned(files.read("image"), tag))
+        )
         if self.reader.orientation == "upright" or label is None:
             return upright
         if tag < 5 or upright.shape[0] == upright.shape[1]:  # the turn keeps the size

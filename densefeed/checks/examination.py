@@ -36,5 +36,5 @@ def darkness(picture: Array, role: str) -> list[Problem]:
     """A warning if a uint8 picture is nearly black."""
     if (top := int(picture.max())) >= _DIMMEST:
         return []
-    fix = "Of 16 bits only the top 8 are read, so scale 10 or 12-bit values to the whole range."
+    fix = "Of 16 bits only the top 8 are read. Give a folder dataset its dataset.value_range."
     return [Problem("warning", role, f"is nearly black: its brightest value is {top} of 255", fix)]

@@ -1,6 +1,5 @@
 """Photos and frames."""
 
-import dataclasses
 import io
 import math
 import re
@@ -12,8 +11,9 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from densefeed.errors import DataError, damaged
-from densefeed.formats import png, tiff
+from densefeed.formats import npy, png, tiff
 from densefeed.formats.decoders import decoder
+from densefeed.formats.levels import to_picture
 from densefeed.formats.limits import check_size, overclaimed
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
@@ -29,7 +29,6 @@ PILLOW_ERRORS = (
 """What Pillow's readers raise on damaged bytes."""
 
 _FORMATS = ("PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP")
-_AS_INTEGERS = "Save it as grey or RGB, scaled to the whole range of 8 or 16 bits."
 _AS_RGB = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
 _PPM_HEADER = re.compile(rb"P6\s+(\d{1,9})\s+(\d{1,9})\s+255(?:\r\n|\s)")
 
@@ -54,32 +53,21 @@ def decode_image(data: bytes, path: PathLike) -> Array:
 
 
 def _tiff_rgb(file: tiff.Tiff) -> Array:
-    path, layers = file.path, file.bands - file.alpha
-    if file.kind == "f" or file.bits > 16:
-        raise DataError(f"{path} holds floats or 32-bit values, of unknown range. {_AS_INTEGERS}")
-    if not file.grey:  # further pages of colour are other pictures
-        file = dataclasses.replace(file, pages=file.pages[:1])
-    stacked = file.grey and (len(file.pages) > 1 or layers > 2)
-    if stacked and (len(file.pages) * layers != 3 or file.series or not file.readable):
-        what = f"{len(file.pages)} grey pages" if len(file.pages) > 1 else f"{layers} bands"
-        raise DataError(
-            f"{path} has {what}, and does not say which are red, green and blue. Save those to"
-            " train on as one grey or RGB picture."
-        )
-    # OpenCV has the same values for the rest, and reads JPEG, CMYK and palettes too.
+    stacked = file.grey and (len(file.pages) > 1 or file.bands - file.alpha > 2)
     boolean = file.bits == 1 and not file.inverted
-    if not (file.readable and (stacked or boolean or file.kind == "i" or file.bands > 4)):
-        return tiff.turned(decode_with_opencv(file.for_display(), path, _AS_RGB), file.orientation)
-    values = file.values()
-    colors = [band for band in range(values.shape[2]) if band % file.bands < layers]
-    values = values[..., colors[:3] if stacked or not file.grey else [0, 0, 0]]
-    if values.min() < 0:
-        raise DataError(
-            f"{path} holds values from {values.min()} to {values.max()}, and a picture has none"
-            f" below 0. {_AS_INTEGERS}"
-        )
-    values = values >> (file.bits - 8) if file.bits >= 8 else values * (255 // (2**file.bits - 1))
-    return np.ascontiguousarray(~values if file.inverted else values, np.uint8)
+    unusual = stacked or boolean or file.kind != "u" or file.bands > 4 or file.bits > 16
+    if stacked or (file.readable and (unusual or not file.common)):
+        return to_picture(file.raster(), file.path)
+    if file.indexed and (file.bits > 8 or not file.common):
+        return file.palette().take(file.values()[..., 0], axis=0, mode="clip")
+    # OpenCV has the same values for the rest, and reads JPEG, CMYK and palettes too.
+    try:
+        pixels = decode_with_opencv(file.for_display(), file.path, _AS_RGB)
+    except DataError:
+        if not file.readable:
+            raise
+        return to_picture(file.raster(), file.path)
+    return tiff.turned(pixels, file.orientation)
 
 
 @decoder("formats.images.read_binary_mask", corrected=[tiff.SUFFIXES])
@@ -87,6 +75,8 @@ def decode_binary_mask(data: bytes, path: PathLike) -> Array:
     """uint8 [H,W]: 1 where the picture is not black."""
     if png.is_plain(data, png.GREY):
         return (png.decode_plain(data, path) > 0).view(np.uint8)
+    if data.startswith(npy.SIGNATURE):
+        return np.asarray(np.atleast_3d(npy.decode_grid(data, path)).any(2)).view(np.uint8)
     if data.startswith(tiff.SIGNATURES):
         file = tiff.parse(data, path)
         file.require_one_page("mask")

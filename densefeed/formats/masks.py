@@ -1,6 +1,7 @@
 """Label masks, as the values that they store. What those mean is the dataset's business."""
 
 import io
+import math
 import os
 import struct
 import zlib
@@ -11,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from densefeed.errors import DataError, damaged
-from densefeed.formats import mat, png, tiff
+from densefeed.formats import mat, npy, png, tiff
 from densefeed.formats.images import PILLOW_ERRORS, decode_with_opencv, open_image
 from densefeed.formats.limits import check_size
 from densefeed.samples import Array
@@ -20,6 +21,7 @@ from densefeed.storage.writing import write_bytes
 
 MASK_SUFFIXES = r"\.(?:png|mat|bmp|gif|tiff?|pgm|jpe?g)"
 
+_NO_DATA = -(2**31)  # in place of a float's: no other is read as this
 _PAGE_ERRORS = (IndexError, KeyError, TypeError, struct.error)  # from seeking in a damaged file
 _MAT_ERRORS = (
     *(OSError, ValueError, TypeError, IndexError, ArithmeticError),
@@ -35,6 +37,7 @@ class StoredMask(NamedTuple):
         white: The stored number for white, if the mask is a grey picture.
         transparent: bool [H,W], if some pixel is see-through.
         keyed: Whether those are simply the pixels of certain values, with no alpha channel.
+        no_data: The number that the file says it has where nothing is known.
     """
 
     pixels: Array
@@ -42,12 +45,15 @@ class StoredMask(NamedTuple):
     white: int | None = None
     transparent: Array | None = None
     keyed: bool = False
+    no_data: int | None = None
 
 
 def decode_mask(data: bytes, path: PathLike) -> StoredMask:
-    """An image, or a .mat file with SBD's `GTcls`, Context's `LabelMap` or SIFT Flow's `S`."""
+    """An image, a .npy file, or a .mat with SBD's `GTcls`, Context's `LabelMap` or SIFT's `S`."""
     if os.fspath(path).lower().endswith(".mat"):
         return StoredMask(_decode_mat(mat.inflated(data, path), path))
+    if os.fspath(path).lower().endswith(".npy"):
+        return _from_npy(npy.decode_grid(data, path), path)
     if b"tRNS" not in data:
         if png.is_plain(data, png.GREY):
             return StoredMask(png.decode_plain(data, path), white=255)
@@ -59,8 +65,11 @@ def decode_mask(data: bytes, path: PathLike) -> StoredMask:
         if (pages := len(file.pages)) > 1:
             raise _layered(path, f"{pages} pages")
         # Pillow has the true colours of 8-bit RGB, even where they are stored times their alpha.
-        if file.readable and (file.grey or (file.kind, file.bits) != ("u", 8)):
+        if file.readable and (file.grey or (file.kind, file.bits) != ("u", 8) or not file.common):
             return _from_tiff(file)
+        if file.indexed and (file.bits > 8 or not file.common):
+            mask = _from_tiff(file)._replace(white=None)
+            return mask._replace(palette=file.palette()) if file.bits <= 8 else mask
     image = open_image(data, path)
     if image.format in ("JPEG", "MPO"):
         raise DataError(
@@ -76,6 +85,8 @@ def decode_mask(data: bytes, path: PathLike) -> StoredMask:
             hidden = _hidden(pixels[..., 3] >> 8) if pixels.shape[2] == 4 else None
             return _deep_color(pixels[..., 2::-1], hidden)
         mask = _from_pillow(image, path)
+        if file and file.indexed and file.no_data is not None:
+            mask = mask._replace(no_data=int(file.no_data))
         if "transparency" in image.info and image.mode in ("P", "L", "RGB"):
             alpha = np.asarray(image.convert("RGBA"))[..., 3]
             return mask._replace(transparent=_hidden(alpha), keyed=True)
@@ -114,13 +125,34 @@ def _hidden(alpha: Array) -> Array | None:
     return hidden if hidden.any() else None
 
 
+def _from_npy(values: Array, path: PathLike) -> StoredMask:
+    if values.ndim == 2 or values.shape[2] == 1:
+        return StoredMask(_whole(values.reshape(values.shape[:2]), path))
+    if values.shape[2] == 3 and values.dtype == np.uint8 and (values.sum(2) != 1).any():
+        return StoredMask(values, white=255)
+    raise _layered(path, f"layers, in the shape {values.shape}")
+
+
 def _from_tiff(file: tiff.Tiff) -> StoredMask:
-    values, path = _whole(file.values(), file.path), file.path
+    values, no_data = file.values(), file.no_data
+    if no_data is None or file.kind != "f":
+        mask = _from_bands(_whole(values, file.path), file)
+        return mask if no_data is None else mask._replace(no_data=int(no_data))
+    gaps = np.isnan(values) if math.isnan(no_data) else values == no_data
+    number = int(no_data) if abs(no_data) < 2**31 and not no_data % 1 else _NO_DATA
+    whole = np.where(gaps, np.int32(number), _whole(np.where(gaps, 0, values), file.path))
+    return _from_bands(whole, file)._replace(no_data=number)
+
+
+def _from_bands(values: Array, file: tiff.Tiff) -> StoredMask:
+    path = file.path
     white = 2 ** min(file.bits, 16) - 1
     hidden = _hidden(values[..., -1] * (255 / white)) if file.alpha else None
     colors = values[..., : file.bands - file.alpha if file.grey else 3]
     if not file.grey and colors.dtype == np.uint16 and file.bits == 16:
         return _deep_color(colors, hidden)
+    if not file.grey and file.readable and colors.dtype == np.uint8 and file.bits == 8:
+        return StoredMask(colors, white=255, transparent=hidden)
     if (colors != colors[..., :1]).any():
         raise _layered(path, f"{colors.shape[2]} bands that differ")
     if file.inverted and colors.dtype == np.uint8:

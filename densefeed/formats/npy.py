@@ -8,9 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from densefeed.errors import damaged
+from densefeed.errors import DataError, damaged
+from densefeed.formats.limits import check_size
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
+
+SIGNATURE = b"\x93NUMPY"
 
 # NumPy parses a header with `ast`, which fails in Python 3.11.7 if two threads are in it.
 _parsing = threading.RLock()
@@ -49,3 +52,14 @@ def decode_npy(data: bytes, path: PathLike) -> Array:
     if not numbers or len(data) != header.file_bytes:
         raise damaged(path, f"does not hold numbers of the shape {header.shape} that it claims")
     return header.values(data)
+
+
+def decode_grid(data: bytes, path: PathLike) -> Array:
+    """[H,W] or [H,W,C] in this machine's byte order. A first axis of one is dropped."""
+    values = decode_npy(data, path)
+    if values.ndim == 3 and len(values) == 1:
+        values = values[0]
+    if values.ndim not in (2, 3) or not values.size:
+        raise DataError(f"{path} has the shape {values.shape}. Save one value a pixel, as (H, W).")
+    check_size(path, *values.shape[:2])
+    return values.astype(np.uint8 if values.dtype == bool else values.dtype.newbyteorder("="))

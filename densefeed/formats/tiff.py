@@ -1,9 +1,11 @@
 """What a TIFF stores, where Pillow and OpenCV give what a viewer would show.
 
 tifffile reads the tags. Its pixels need imagecodecs for LZW, packed bits and predicted floats, so
-Pillow's libtiff inflates the bytes.
+Pillow's libtiff inflates the bytes. Only rare kinds of compression are left to that large package.
 """
 
+import functools
+import importlib.util
 import io
 import logging
 import math
@@ -11,7 +13,8 @@ import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -19,7 +22,8 @@ import tifffile
 from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC
 
-from densefeed.errors import DataError, damaged
+from densefeed.errors import ConfigError, DataError, damaged
+from densefeed.formats.levels import Raster
 from densefeed.formats.limits import check_size, overclaimed
 from densefeed.samples import Array
 from densefeed.storage.store import MAX_FILE_BYTES, PathLike
@@ -32,9 +36,14 @@ _OF_BYTES = (
     *(COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.LZMA),
     *(COMPRESSION.DEFLATE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.ZSTD),
 )
+_RARE = (
+    *(COMPRESSION.LERC, COMPRESSION.WEBP, COMPRESSION.JPEGXL, COMPRESSION.JPEGXL_DNG),
+    *(COMPRESSION.JPEG2000, COMPRESSION.PNG),
+)
+_NOT_IN_OPENCV = {COMPRESSION.ZSTD, COMPRESSION.LZMA, *_RARE} - {COMPRESSION.WEBP}
 _MOST_PAGES = 1000
 _BYTES_AT_ONCE = 1 << 25  # well below what Pillow takes for a bomb
-_ORIENTATION, _EXTRA_SAMPLES = 274, 338
+_ORIENTATION, _EXTRA_SAMPLES, _GDAL_NO_DATA = 274, 338, 42113
 
 # tifffile logs each odd tag, which would be once for every sample of every epoch.
 _parsing = ContextVar("parsing", default=False)
@@ -52,6 +61,10 @@ class Tiff:
         inverted: Whether 0 shows as white.
         series: Whether the pages are said to be moments or slices.
         readable: Whether `values` can read it: it is grey or RGB, and no JPEG or fax.
+        common: Whether viewers read it too: it has all its tiles, and a usual compression.
+        indexed: Whether it has a palette, whose indices `values` can read.
+        inks: Whether it is CMYK.
+        no_data: The value that GDAL has put where nothing was measured, which may be NaN.
     """
 
     data: bytes
@@ -65,13 +78,44 @@ class Tiff:
     inverted: bool
     series: bool
     readable: bool
+    common: bool
+    indexed: bool
+    inks: bool
+    no_data: float | None
     orientation: int
 
     def values(self) -> Array:
         """[H,W,bands] as stored but upright, with each page's bands in turn."""
         with _refusing(self.path):
-            pages = [_values(page, self.data) for page in self.pages]
+            pages = [self._values_of(page) for page in self.pages]
             return turned(np.concatenate(pages, axis=2), self.orientation)
+
+    def raster(self) -> Raster:
+        """Its `values`. Further pages of grey are bands, but those of colour are other pictures."""
+        file = self if self.grey else replace(self, pages=self.pages[:1])
+        values, layers = file.values(), self.bands - self.alpha
+        colors = [band for band in range(values.shape[2]) if band % self.bands < layers]
+        if not self.grey or (len(file.pages) == 1 and layers <= 2):
+            colors = colors[: 1 if self.grey or self.indexed else 3]
+        said = len(colors) in (1, 3) and not (self.series and len(file.pages) > 1)
+        return Raster(values, self.bits, self.no_data, colors if said else None, self.inverted)
+
+    def palette(self) -> Array:
+        """uint8 [n,3], if it is `indexed`."""
+        with _refusing(self.path), tifffile.TiffFile(io.BytesIO(self.data)) as file:
+            return (np.asarray(file.pages.first.colormap).T >> 8).astype(np.uint8)
+
+    def _values_of(self, page: Any) -> Array:
+        if page.compression in _OF_BYTES and (page.compression != COMPRESSION.ZSTD or _has_zstd()):
+            return _values(page, self.data, self.no_data or 0)
+        if not importlib.util.find_spec("imagecodecs"):
+            raise ConfigError(
+                f"{self.path} is compressed by {COMPRESSION(page.compression).name}, which needs"
+                ' imagecodecs. Run: pip install ".[geotiff]"'
+            )
+        with tifffile.TiffFile(io.BytesIO(self.data)) as file:
+            planes = file.pages[page.index].aspage().asarray(squeeze=False, maxworkers=1)
+        return np.concatenate(planes[:, 0], axis=2)
 
     def require_one_page(self, what: str) -> None:
         if len(self.pages) > 1:
@@ -109,7 +153,8 @@ def parse(data: bytes, path: PathLike) -> Tiff:
         if math.prod(size) * least * bits > 8 * (len(data) if plain else MAX_FILE_BYTES):
             raise overclaimed(path, *size)
         grey, rgb = first.photometric in _GREY, first.photometric == PHOTOMETRIC.RGB
-        readable = (grey or (rgb and bands >= 3)) and first.compression in _OF_BYTES
+        numbers = isinstance(first.bitspersample, int) and first.dtype is not None
+        numbers = numbers and first.compression in (*_OF_BYTES, *_RARE)
         untagged_alpha = rgb and bands == 4 and not first.extrasamples
         # tifffile tags every boolean array so, with no thought of how it shows.
         boolean = bits == 1 and (file.is_shaped or str(first.software).startswith("tifffile"))
@@ -126,9 +171,29 @@ def parse(data: bytes, path: PathLike) -> Tiff:
             alpha=untagged_alpha or any(first.extrasamples[-1:]),
             inverted=first.photometric == PHOTOMETRIC.MINISWHITE and not boolean,
             series=max(imagej.get("frames", 1), imagej.get("slices", 1)) > 1,
-            readable=readable and isinstance(first.bitspersample, int) and first.dtype is not None,
+            readable=numbers and (grey or (rgb and bands >= 3)),
+            common=first.compression not in _NOT_IN_OPENCV and all(first.databytecounts),
+            indexed=numbers and first.photometric == PHOTOMETRIC.PALETTE,
+            inks=first.photometric == PHOTOMETRIC.SEPARATED,
+            no_data=_no_data(first) if numbers else None,
             orientation=int(orientation) if orientation in range(1, 9) else 1,
         )
+
+
+def _no_data(page: Any) -> float | None:
+    """The tag's text as a value of the page's type, or None if it can be none."""
+    try:
+        text = str(page.tags.valueof(_GDAL_NO_DATA)).replace(",", ".").strip()
+        value = int(text) if text.lstrip("-").isdigit() else float(text)
+    except ValueError:
+        return None
+    if page.dtype.kind == "f":
+        top = float(np.finfo(page.dtype).max)
+        if math.isclose(abs(value), top, rel_tol=1e-5):  # it is often written with few digits
+            return math.copysign(top, value)
+        return None if top < abs(value) < math.inf else float(page.dtype.type(value))
+    limits = np.iinfo(np.uint8 if page.dtype == bool else page.dtype)
+    return int(value) if limits.min <= value <= limits.max and not value % 1 else None
 
 
 def turned(pixels: Array, orientation: int) -> Array:
@@ -145,7 +210,7 @@ def _refusing(path: PathLike) -> Iterator[None]:
     token = _parsing.set(True)
     try:
         yield
-    except DataError:
+    except (ConfigError, DataError):
         raise
     except Exception:  # a damaged tag may hold any type, so tifffile fails in every way
         raise damaged(path, "is a truncated or damaged TIFF") from None
@@ -153,7 +218,8 @@ def _refusing(path: PathLike) -> Iterator[None]:
         _parsing.reset(token)
 
 
-def _values(page: Any, data: bytes) -> Array:
+def _values(page: Any, data: bytes, blank: float) -> Array:
+    """GDAL may leave out the pieces that hold nothing but `blank`, with no offset and no bytes."""
     height, width = page.imagelength, page.imagewidth
     planes = page.samplesperpixel if page.planarconfig == 2 else 1
     bands = page.samplesperpixel // planes
@@ -166,16 +232,23 @@ def _values(page: Any, data: bytes) -> Array:
     pieces = list(zip(page.dataoffsets, page.databytecounts, strict=True))
     if len(pieces) != planes * down * across or planes * length * row_bytes > MAX_FILE_BYTES:
         raise ValueError("the strips or tiles do not fit the picture")
-    step, inflated = max(1, _BYTES_AT_ONCE // (rows * row_bytes)), []
+    absent = [number for number, piece in enumerate(pieces) if piece == (0, 0)]
+    step, inflated = 1 if absent else max(1, _BYTES_AT_ONCE // (rows * row_bytes)), []
     for plane in range(planes):
         own = pieces[plane * down * across : (plane + 1) * down * across]
         for start in range(0, len(own), step):
             packed = [data[at : at + count] for at, count in own[start : start + step]]
             shape = (min(step * rows, length - start * rows), row_bytes)
-            inflated.append(_inflate(packed, shape, rows, page))
+            left_out = own[start] == (0, 0)
+            inflated.append(
+                np.zeros(shape, np.uint8) if left_out else _inflate(packed, shape, rows, page)
+            )
     values = _numbers(np.concatenate(inflated), columns, bands, page)
     values = values.reshape(planes, -1, across, rows if page.is_tiled else 1, columns, bands)
     values = values.transpose(1, 3, 2, 4, 0, 5).reshape(-1, across * columns, planes * bands)
+    for plane, y, x in zip(*np.unravel_index(np.intp(absent), (planes, down, across)), strict=True):
+        piece = values[y * rows : (y + 1) * rows, x * columns : (x + 1) * columns]
+        piece[..., plane * bands : (plane + 1) * bands] = blank
     return values[:height, :width]
 
 
@@ -200,6 +273,17 @@ def _inflate(pieces: list[bytes], shape: tuple[int, int], rows: int, page: Any) 
         bytes(4),
     ]
     return np.asarray(Image.open(io.BytesIO(b"".join(parts)), formats=["TIFF"]))
+
+
+@functools.cache
+def _has_zstd() -> bool:
+    """Older builds of Pillow lack it, and list no such feature."""
+    one_byte = bytes.fromhex("28b52ffd 2001 090000 00")
+    try:
+        _inflate([one_byte], (1, 1), 1, SimpleNamespace(compression=COMPRESSION.ZSTD, fillorder=1))
+    except OSError:
+        return False
+    return True
 
 
 def _numbers(rows: Array, columns: int, bands: int, page: Any) -> Array:

@@ -56,6 +56,10 @@ class Pipeline(ABC, Generic[S, P]):
     def verify(self, sample: S, files: Files) -> None:
         """Refuse what a user's own decoder or `read` got wrong. Ours are held to it by tests."""
 
+    def complete(self, sample: S, files: Files) -> S:
+        """What follows `read` alike for several tasks."""
+        return sample
+
     @functools.cached_property
     def reads_with_users_code(self) -> bool:
         parts = (self, getattr(self, "reader", self))
@@ -144,6 +148,7 @@ class Source:
         sample = self.pipeline.read(files := self.files(record, cache))
         if self.pipeline.reads_with_users_code:
             self.pipeline.verify(sample, files)
+        sample = self.pipeline.complete(sample, files)
         return self.alter(sample, record.id) if self.alter else sample
 
     def naming(self, sample_id: str) -> Naming:

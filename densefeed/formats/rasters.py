@@ -1,0 +1,83 @@
+"""Files of numbers on a grid, with every band and every bit: for pictures, and for further maps."""
+
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from densefeed.errors import DataError, damaged
+from densefeed.formats import npy, tiff
+from densefeed.formats.decoders import decoder
+from densefeed.formats.images import PILLOW_ERRORS, decode_image, decode_with_opencv, open_image
+from densefeed.formats.levels import Raster, to_picture
+from densefeed.samples import Array
+from densefeed.storage.store import PathLike
+
+MAP_SUFFIXES = r"\.(?:png|tiff?|npy|pfm|pgm|bmp)"
+
+
+def decode_raster(data: bytes, path: PathLike, indices: bool = False) -> Raster:
+    """A palette picture gives its colours, or its `indices`."""
+    if data.startswith(npy.SIGNATURE):
+        values = npy.decode_grid(data, path)
+        return Raster(np.atleast_3d(values), 8 * values.itemsize)
+    if data.startswith(tiff.SIGNATURES):
+        file = tiff.parse(data, path)
+        if file.readable or (indices and file.indexed) or (file.bands > 3 and not file.inks):
+            return file.raster()
+        return Raster(decode_image(data, path), 8)
+    if indices and (image := open_image(data, path)).mode in ("P", "1"):
+        try:
+            return Raster(np.atleast_3d(np.asarray(image).astype(np.uint8)), 8)
+        except PILLOW_ERRORS:
+            raise damaged(path, "is a truncated or damaged image") from None
+    values = np.atleast_3d(decode_with_opencv(data, path, cv2.IMREAD_UNCHANGED))
+    if values.shape[2] >= 3:  # from OpenCV's order
+        values = values[..., [2, 1, 0, 3][: values.shape[2]]]
+    return Raster(values, 8 * values.itemsize)
+
+
+@decoder("formats.rasters.decode_picture")
+def decode_picture(
+    data: bytes,
+    path: PathLike,
+    bands: Sequence[int] | None,
+    value_range: tuple[float, float] | None,
+) -> Array:
+    """uint8 [H,W,3] of one or three `bands`, with `value_range` spread over 0 to 255."""
+    return to_picture(decode_raster(data, path), path, bands, value_range)
+
+
+@decoder("formats.rasters.decode_deep_range")
+def decode_deep_range(data: bytes, path: PathLike, bands: Sequence[int] | None) -> Array:
+    """float64 [2]: the lowest and highest value that a picture is made of. NaN for 8-bit files."""
+    raster = decode_raster(data, path)
+    return np.array(raster.select(bands, path).extremes() if raster.bits > 8 else (np.nan, np.nan))
+
+
+@decoder("formats.rasters.decode_map")
+def decode_map(
+    data: bytes, path: PathLike, name: str, dtype: str, channels: int, fill: float
+) -> Array:
+    """[H,W], or [H,W,channels], of `dtype`. What is not finite, or is no data, becomes `fill`."""
+    raster, setting = decode_raster(data, path, indices=True), f"dataset.maps.{name}"
+    values, known = raster.values, raster.known()
+    if values.shape[2] != channels == len(values) and data.startswith(npy.SIGNATURE):
+        values, known = np.moveaxis(values, 0, 2), np.moveaxis(known, 0, 2)
+    if channels == 1 and values.shape[2] == 3 and (values == values[..., :1]).all():
+        values, known = values[..., :1], known[..., :1]  # grey, saved as colour
+    if values.shape[2] != channels:
+        raise DataError(
+            f"{path} has {values.shape[2]} channels, but {setting}.channels is {channels}. Set"
+            " that to what the files have."
+        )
+    with np.errstate(invalid="ignore", over="ignore"):
+        result = values.astype(dtype)
+    rounds = values.dtype.kind == result.dtype.kind == "f"
+    if values.dtype != result.dtype and not rounds and (lost := known & (result != values)).any():
+        fitting = "float32" if values[lost][0] % 1 else "int64"
+        raise DataError(
+            f"{path} holds {values[lost][0]}, which {dtype} cannot. Set {setting}.dtype={fitting}."
+        )
+    result[~known] = fill
+    return result[..., 0] if channels == 1 else result
