@@ -15,6 +15,7 @@ defaults:
   - curtain: none
   - voxels: none
   - targets: none
+  - range_image: none
   - cache: none
 
 _target_: densefeed.config.build.build
@@ -58,6 +59,8 @@ point_range: null         # [x,y,z,x,y,z]: crop the points to it
 segmentation: null        # true labels each point with its box's class
 seg_keep_points: null     # a fixed number of points that keeps the far ones, or [train,eval]
 bcl_keep_voxels: null     # a fixed number of points or voxel means, each with targets
+voxel_labels: null        # first or majority: each voxel's label, and each point's voxel
+class_balanced: null      # true gives each class of boxes an equal share of the training draws
 
 # What an experiment sets, and options read as their defaults. A value set inside a group would
 # leak into whichever option replaced it.
@@ -69,6 +72,6 @@ recipe:
   hflip_p: 0.5
   pad_multiple: 32
   mean: null
-  classes: null  # of boxes, where neither dataset.classes nor anchors choose them
+  classes: null  # of boxes, where neither dataset.classes nor targets choose them
   paste_up_to: null
   paste_min_points: null

@@ -5,6 +5,9 @@ placement: null
 min_voxels: null
 direction_bins: null
 direction_offset: null
+heads: null
+overlap: null
+min_radius: null
 anchors:
   Car: {sizes: null, z: null, matched: null, unmatched: null, yaws: null}
   Cyclist: {sizes: null, z: null, matched: null, unmatched: null, yaws: null}

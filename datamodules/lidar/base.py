@@ -9,7 +9,9 @@ from typing import Annotated, Any, ClassVar
 import numpy as np
 import torch
 
+from densefeed.catalog.dataset import DatasetCatalog
 from densefeed.datamodules.dataset import DatasetModule
+from densefeed.datamodules.lidar.balance import ClassBalancedSampling
 from densefeed.datamodules.lidar.batch_formats import BatchFormat
 from densefeed.datamodules.lidar.pipeline import LidarPipeline
 from densefeed.datamodules.lidar.reader import LidarReader, decode_boxes
@@ -21,6 +23,7 @@ from densefeed.samples import IGNORE, Array, Batch, LidarSample
 from densefeed.settings import Count, Expect, NonNegative, Positive
 from densefeed.transforms.lidar import (
     AnchorTargets,
+    CenterTargets,
     DropBoxes,
     DropPoints,
     JitterPoints,
@@ -28,6 +31,7 @@ from densefeed.transforms.lidar import (
     PolarMix,
     RandomObjectMotion,
     RangeFilter,
+    RangeImage,
     Scene,
     ShufflePoints,
     Voxelizer,
@@ -37,12 +41,18 @@ from densefeed.transforms.lidar.curtain import LightCurtain
 from densefeed.transforms.lidar.mixing import ScanMix
 from densefeed.transforms.lidar.scene import Bounds
 from densefeed.transforms.lidar.scene_steps import SceneMotion
+from densefeed.transforms.lidar.targets import TargetMap, Targets
+from densefeed.transforms.lidar.voxel_labels import LabelRule
 from densefeed.transforms.step import Chain, Step, named
 
 _ClassNames = Annotated[
     Sequence[str],
     Expect("a list of 1 to 254 different names", lambda ns: 0 < len(set(ns)) == len(ns) < IGNORE),
 ]
+_LABELS = {
+    *("anchor_labels", "dir_targets"),
+    *("point_labels", "point_classes", "voxel_labels", "range_labels"),
+}
 
 
 @dataclass(kw_only=True, eq=False)
@@ -52,7 +62,7 @@ class LidarDataModule(DatasetModule):
     classes: _ClassNames | None = None
     curtain: LightCurtain | None = None
     voxels: Voxelizer | None = None
-    targets: AnchorTargets | None = None
+    targets: AnchorTargets | CenterTargets | None = None
     point_range: Bounds | None = None
     segmentation: bool | None = None
     seg_keep_points: Count | tuple[Count, Count] | None = None
@@ -60,6 +70,9 @@ class LidarDataModule(DatasetModule):
     batch_format: BatchFormat | None = None
     class_weighting: WeightRule | Sequence[NonNegative] | None = None
     rarity_threshold: Positive = 0.015
+    class_balanced: bool | None = None
+    voxel_labels: LabelRule | None = None
+    range_image: RangeImage | None = None
 
     task: ClassVar[str] = "lidar"
     reader_class: ClassVar[type[LidarReader]] = LidarReader
@@ -76,6 +89,8 @@ class LidarDataModule(DatasetModule):
         "seg_keep_points",
         "bcl_keep_voxels",
         "batch_format",
+        "voxel_labels",
+        "range_image",
     )
 
     def check_settings(self) -> None:
@@ -88,20 +103,29 @@ class LidarDataModule(DatasetModule):
             )
         if self.seg_keep_points and self.bcl_keep_voxels:
             raise ConfigError("seg_keep_points and bcl_keep_voxels are both set. Set one to null.")
-        for name in ("classes", "curtain", "targets", "bcl_keep_voxels"):
+        for name in ("classes", "curtain", "targets", "bcl_keep_voxels", "class_balanced"):
             if getattr(self, name) and "boxes" not in self.traits:
                 raise ConfigError(
                     f"{name} is set, but {self.listing.title} has no boxes. Leave it out."
                 )
-        self._anchor_map  # noqa: B018
+        if self.voxel_labels and (self.voxels is None or self.bcl_keep_voxels):
+            raise ConfigError(
+                "voxel_labels needs voxels in the batch. Set voxels, such as voxels=sparse, with"
+                " bcl_keep_voxels=null; or set voxel_labels=null."
+            )
+        self._target_map  # noqa: B018
 
     @functools.cached_property
     def _chain(self) -> Chain[Scene]:
         return Chain(self._checked_steps())
 
     @functools.cached_property
+    def _target_map(self) -> TargetMap | None:
+        return self._make_target_map(self.targets) if self.targets else None
+
+    @property
     def _anchor_map(self) -> AnchorMap | None:
-        return self._make_anchor_map(self.targets) if self.targets else None
+        return self._target_map if isinstance(self._target_map, AnchorMap) else None
 
     @property
     def num_point_features(self) -> int:
@@ -112,7 +136,8 @@ class LidarDataModule(DatasetModule):
     def class_names(self) -> tuple[str, ...]:
         """Box class k is `class_names[k - 1]`. Without boxes, these are the points' classes."""
         chosen = {"dataset.classes": self.classes or ()}
-        chosen["targets.anchors"] = tuple(self.targets.anchors) if self.targets else ()
+        if self.targets:
+            chosen[f"targets.{self.targets.classes_setting}"] = self.targets.classes
         for name, step in self._chain.steps.items():
             if isinstance(step, PasteObjects):
                 for field in ("up_to", "min_points"):
@@ -123,7 +148,7 @@ class LidarDataModule(DatasetModule):
         asked = {name for names in chosen.values() for name in names}
         default = self.reader.default_classes(self.labelled_files())
         known = self.reader.known_classes(self.labelled_files(), asked, default)
-        classes = tuple(self.classes or chosen["targets.anchors"] or default)
+        classes = tuple(self.classes or (self.targets and self.targets.classes) or default)
         roles = self.reader.roles()
         if not classes and ("point_labels" in roles or roles["labels"].decode is not decode_boxes):
             raise ConfigError(
@@ -181,7 +206,7 @@ class LidarDataModule(DatasetModule):
 
     @property
     def anchors(self) -> torch.Tensor | None:
-        """float32 [A,7] in the batch format's box convention, or None without `targets`."""
+        """float32 [A,7] in the batch format's box convention, or None without anchor targets."""
         return torch.tensor(self._anchor_map.anchors) if self._anchor_map else None
 
     @property
@@ -229,27 +254,33 @@ class LidarDataModule(DatasetModule):
             moved_by = name if isinstance(step, SceneMotion) else moved_by
         return steps
 
-    def _make_anchor_map(self, targets: AnchorTargets) -> AnchorMap:
+    def _make_target_map(self, targets: Targets) -> TargetMap:
         if self.voxels is None:
             raise ConfigError(
-                "targets needs a voxel grid for its anchors. Set voxels, or targets=none."
+                "targets needs a voxel grid for its map. Set voxels, or targets=none."
             )
         if self.bcl_keep_voxels:
             raise ConfigError("bcl_keep_voxels gives targets for points. Set targets=none with it.")
-        if self.classes and tuple(self.classes) != tuple(targets.anchors):
+        if self.classes and targets.classes and tuple(self.classes) != targets.classes:
+            kind = targets.classes_setting
             raise ConfigError(
-                f"dataset.classes is {list(self.classes)}, but targets has anchors for"
-                f" {list(targets.anchors)}. Set dataset.classes=null, and it follows the anchors."
+                f"dataset.classes is {list(self.classes)}, but targets has {kind} for"
+                f" {list(targets.classes)}. Set dataset.classes=null, and it follows the {kind}."
             )
-        return AnchorMap(targets, self.voxels, second=self.batch_format == "second")
+        return targets.over(self.voxels, second=self.batch_format == "second")
+
+    def _make_catalog(self, **selection: Any) -> DatasetCatalog:
+        balance = ClassBalancedSampling(cache_folder(self.cache_dir))
+        return super()._make_catalog(sampling=balance if self.class_balanced else None, **selection)
 
     def make_pipeline(self) -> LidarPipeline:
         curtain = self.curtain
-        if self.class_weighting and not self.point_class_names:
-            raise ConfigError(
-                "class_weighting weighs the classes of points, which have no labels here. Set"
-                " segmentation=true, or class_weighting=null."
-            )
+        for name in ("class_weighting", "voxel_labels"):
+            if getattr(self, name) and not self.point_class_names:
+                raise ConfigError(
+                    f"{name} needs the classes of points, which have no labels here. Set"
+                    f" segmentation=true, or {name}=null."
+                )
         return LidarPipeline(
             reader=self.reader,
             curtain=curtain and replace(curtain, net=None),  # workers have no use for the model
@@ -259,7 +290,9 @@ class LidarDataModule(DatasetModule):
             cache_folder=cache_folder(self.cache_dir),
             point_range=self.point_range,
             voxelizer=self.voxels,
-            anchor_map=self._anchor_map,
+            target_map=self._target_map,
+            voxel_labels=self.voxel_labels,
+            range_image=self.range_image,
             point_classes=len(self.point_class_names),
             keep_points=_for_both(self.seg_keep_points),
             keep_voxels=_for_both(self.bcl_keep_voxels),
@@ -272,7 +305,7 @@ class LidarDataModule(DatasetModule):
 
     def describe_steps(self) -> dict[str, str]:
         sensing = {"curtain": repr(self.curtain)} if self.curtain else {}
-        stages = {"voxels": self.voxels, "targets": self.targets}
+        stages = {"voxels": self.voxels, "targets": self.targets, "range_image": self.range_image}
         return sensing | self._chain.describe() | {name: repr(s) for name, s in stages.items() if s}
 
     def conventions(self) -> dict[str, Any]:
@@ -295,8 +328,7 @@ class LidarDataModule(DatasetModule):
 
     def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
         """Class labels become int64, as losses want them. Coordinates stay float32."""
-        labels = batch.keys() & {"anchor_labels", "dir_targets", "point_labels", "point_classes"}
-        return batch | {key: batch[key].long() for key in labels}
+        return batch | {key: batch[key].long() for key in batch.keys() & _LABELS}
 
 
 def _for_both(size: int | tuple[int, int] | None) -> tuple[int, int] | None:

@@ -1,4 +1,4 @@
-"""A batch under the keys, dtypes and box conventions of other projects."""
+"""A batch under the keys, dtypes and box conventions of SECOND."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
@@ -79,16 +79,3 @@ def _as_point_sets(batch: dict[str, Any], count: int) -> dict[str, Any]:
 
 def _frame_number(sample_id: str) -> int | str:
     return int(sample_id) if sample_id.isdecimal() else sample_id
-
-
-def as_openpcdet(batch: dict[str, Any], parts: Sequence[CloudRow]) -> dict[str, Any]:
-    """All numbers are float32, as its `load_data_to_gpu` hands them to a model."""
-    if "boxes" in batch:
-        columns = [batch.pop("boxes"), batch.pop("box_classes")[..., None]]
-        batch["gt_boxes"] = np.concatenate(columns, -1, dtype=np.float32)
-    for key in batch.keys() & {"voxel_coords", "voxel_num_points"}:
-        batch[key] = batch[key].astype(np.float32)
-    sizes = [part.sample.image_size for part in parts]
-    if None not in sizes:
-        batch["image_shape"] = np.array(sizes, np.int32)
-    return batch | {"frame_id": [part.sample.id for part in parts], "batch_size": len(parts)}

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from densefeed.loading.rows import Memory
-from densefeed.samples import Array, LidarSample
+from densefeed.samples import IGNORE, Array, LidarSample
 from densefeed.transforms.lidar.boxes import columns_of
 from densefeed.transforms.lidar.streaming import fill_numbered, fill_voxels
 from densefeed.transforms.lidar.voxels import Grouping, Voxelizer
@@ -21,6 +21,8 @@ class CloudRow:
         points: Read-only float32 [N,C].
         per_point: Batch keys, each [N,...].
         per_box: Batch keys, each [G,...].
+        point_voxels: int64 [N]: each point's voxel within the sample, or -1.
+        voxel_labels: uint8 [V].
     """
 
     sample: LidarSample
@@ -30,6 +32,8 @@ class CloudRow:
     grouping: Grouping | None = None
     per_point: dict[str, Array] = field(default_factory=dict)
     per_box: dict[str, Array] = field(default_factory=dict)
+    point_voxels: Array | None = None
+    voxel_labels: Array | None = None
 
 
 def join_clouds(
@@ -60,6 +64,7 @@ def join_clouds(
         ):
             joined[key] = array.reshape(*lead, *array.shape[1:])
         joined["num_voxels"] = np.array(found, np.int64)
+        joined |= _join_voxel_labels(parts, rooms, lead)
 
     point = voxel = 0
     for number, part in enumerate(parts):
@@ -73,6 +78,22 @@ def join_clouds(
             sizes[voxel + found[number] : room.stop] = 0
             voxel = room.stop
     return joined
+
+
+def _join_voxel_labels(
+    parts: Sequence[CloudRow], rooms: list[int], lead: tuple[int, ...]
+) -> dict[str, Array]:
+    if parts[0].point_voxels is None:
+        return {}
+    voxels, labels, start = [], np.full(sum(rooms), IGNORE, np.uint8), 0
+    for part, room in zip(parts, rooms, strict=True):
+        own = np.asarray(part.point_voxels)
+        voxels.append(np.where(own < 0, -1, own + start))
+        if part.voxel_labels is not None:
+            labels[start : start + len(part.voxel_labels)] = part.voxel_labels
+        start += room
+    labelled = {} if parts[0].voxel_labels is None else {"voxel_labels": labels.reshape(lead)}
+    return {"point_voxels": np.concatenate(voxels), **labelled}
 
 
 def join_boxes(parts: Sequence[CloudRow]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.random import Generator
 
 from densefeed.datamodules.class_numbers import require_classes
-from densefeed.datamodules.lidar import batch_formats, collation, predictions, sensing
+from densefeed.datamodules.lidar import batch_formats, collation, openpcdet, predictions, sensing
 from densefeed.datamodules.lidar.collation import CloudRow
 from densefeed.datamodules.lidar.database import StoredObjects
 from densefeed.datamodules.lidar.reader import LidarReader
@@ -20,10 +20,12 @@ from densefeed.loading.order import Key, Series
 from densefeed.loading.pipeline import Moment, Pipeline, Source
 from densefeed.loading.rows import Row, Rows
 from densefeed.samples import IGNORE, Array, Batch, Draws, LidarSample, read_only
-from densefeed.transforms.lidar import PasteObjects, Scene, Voxelizer, point_sets
+from densefeed.transforms.lidar import PasteObjects, RangeImage, Scene, Voxelizer, point_sets
 from densefeed.transforms.lidar.anchors import AnchorMap
 from densefeed.transforms.lidar.curtain import LightCurtain
 from densefeed.transforms.lidar.scene import Bounds, check_boxes, inside
+from densefeed.transforms.lidar.targets import Objects, TargetMap
+from densefeed.transforms.lidar.voxel_labels import LabelRule, voxel_labels
 from densefeed.transforms.step import Chain
 
 
@@ -56,7 +58,9 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
     curtain: LightCurtain | None = None
     point_range: Bounds | None = None
     voxelizer: Voxelizer | None = None
-    anchor_map: AnchorMap | None = None
+    target_map: TargetMap | None = None
+    voxel_labels: LabelRule | None = None
+    range_image: RangeImage | None = None
     point_classes: int = 0
     keep_points: tuple[int, int] | None = None
     keep_voxels: tuple[int, int] | None = None
@@ -144,13 +148,24 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
         part.points = read_only(points, np.float32)
         if self.point_classes or sizes:
             self._label_points(scene, rows, part, real)
+        labels = part.per_point.get("point_labels")
+        if self.range_image:
+            pixels = self.range_image.write(part.points, real, labels, row.array)
+            part.per_point["point_pixels"] = pixels
         if self.keep_voxels:
             if sample.boxes is not None:
                 self._target_points(boxes, traits, part, 0 if sample.void else real)
         elif self.voxelizer:
             part.grouping = self.voxelizer.group(part.points[:real], training)
-            if self.anchor_map:
-                self._target_anchors(self.anchor_map, boxes, traits, part.grouping.coords, row)
+            coords = part.grouping.coords
+            if self.voxel_labels:
+                voxels = part.point_voxels = self.voxelizer.locate(part.points, len(coords))
+                if labels is not None:
+                    votes = (voxels[:real], labels[:real])
+                    part.voxel_labels = voxel_labels(self.voxel_labels, *votes, len(coords))
+            if self.target_map:
+                objects = Objects(boxes, traits, len(self.class_names), sample.void)
+                self.target_map.write(None if sample.boxes is None else objects, coords, row.array)
 
     def _fix_size(
         self, points: Array, rows: Array, size: int, rng: Generator | None
@@ -189,40 +204,20 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
             point_classes=classes, point_targets=targets, point_importance=importance
         )
 
-    def _target_anchors(
-        self, anchor_map: AnchorMap, boxes: Array, traits: Array, coords: Array, row: Row
-    ) -> None:
-        count, sample = len(anchor_map.anchors), row.part.sample
-        # SECOND takes the mere presence of a mask as the order to use it.
-        shown = self.batch_format != "second" or anchor_map.targets.min_voxels
-        mask = row.array("anchors_mask", (count,), bool) if shown else np.empty(count, bool)
-        anchor_map.mask(coords, mask)
-        if sample.boxes is not None:
-            out = (
-                row.array("anchor_labels", (count,), np.int32),
-                row.array("reg_targets", (count, 7), np.float32),
-                row.array("dir_targets", (count,), np.uint8),
-                row.array("importance", (count,), np.float32),
-            )
-            counted = np.zeros_like(mask) if sample.void else mask
-            anchor_map.assign(boxes, traits["classes"], traits["importance"], counted, out)
-
     def collate(self, rows: Rows) -> dict[str, Any]:
         parts, memory = rows.parts(), rows.memory
         batch = collation.join_clouds(parts, self.voxelizer, memory)
         batch |= collation.join_boxes(parts) | rows.stack()
         if self.batch_format == "second":
-            anchors = self.anchor_map.anchors if self.anchor_map else None
+            anchors = self.target_map.anchors if isinstance(self.target_map, AnchorMap) else None
             fixed = bool(self.keep_points or self.keep_voxels)
             return batch_formats.as_second(batch, parts, self.class_names, anchors, fixed, memory)
-        return (
-            batch_formats.as_openpcdet(batch, parts) if self.batch_format == "openpcdet" else batch
-        )
+        return openpcdet.as_openpcdet(batch, parts) if self.batch_format == "openpcdet" else batch
 
     def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Any:
         """`Detections`, or uint8 [N]: a class for each point of the scan."""
         if isinstance(prediction, Mapping):
-            second = self.batch_format == "second"
+            second, prediction = self.batch_format == "second", openpcdet.as_prediction(prediction)
             found = predictions.source_boxes(prediction, batch, row, self.class_names, second)
             step = int(batch["step"][row]) if self.curtain else None
             return Detections(*found, step, predictions.source_velocities(prediction, batch, row))

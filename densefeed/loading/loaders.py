@@ -3,7 +3,7 @@
 import functools
 import os
 import weakref
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Sequence, Sized
 from dataclasses import dataclass
 from typing import Any, Literal, Protocol
 
@@ -124,7 +124,8 @@ class Loaders:
 
     def order(self) -> TrainingOrder:
         sources = self.sources("train")
-        sizes = [len(source.index) for source in sources]
+        drawn = zip(self._choosers, sources, strict=True)
+        sizes = [len(chooser if isinstance(chooser, Sized) else s.index) for chooser, s in drawn]
         counts = pass_counts(sizes, [s.repeat for s in sources], [s.weight for s in sources])
         if rhythm := self._rhythm():
             counts = counts_in_rhythm(sources, rhythm)

@@ -24,7 +24,8 @@ class Key(NamedTuple):
 
 
 Chooser: TypeAlias = Callable[[np.random.Generator, int], Array]
-"""Draws so many samples: int64 [N,3], each a record and then its key's `wanted`."""
+"""Draws so many samples: int64 [N,3], each a record and then its key's `wanted`. One that has a
+length makes a pass that long."""
 
 
 class Rhythm(NamedTuple):
@@ -124,9 +125,10 @@ class TrainingOrder:
         records = []
         for source, (size, count) in enumerate(zip(self._sizes, self._counts, strict=True)):
             if chooser := self._choosers.get(source):
-                records.append(
-                    chooser(np.random.default_rng([2, source, number, self._seed]), count)
-                )
+                rng = np.random.default_rng([2, source, number, self._seed])
+                drawn = chooser(rng, count // self._cards).repeat(self._cards, 0)
+                drawn[:, 0] = drawn[:, 0] * self._cards + np.arange(count) % self._cards
+                records.append(drawn)
             elif count:
                 first_deck, dealt = divmod(number * count, size)
                 decks = range(first_deck, first_deck + math.ceil((dealt + count) / size))

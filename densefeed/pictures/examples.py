@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
+from densefeed.datamodules.lidar.openpcdet import as_prediction
 from densefeed.pictures import lidar
 from densefeed.pictures.flow import flow_to_color
 from densefeed.samples import IGNORE, Array, Batch, ignore_for
@@ -77,6 +78,7 @@ def _lidar(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Example:
     palette = {name: lidar.class_color(number) for number, name in enumerate(dm.class_names)}
     note = "Seen from above."
     if isinstance(prediction, Mapping):
+        prediction = as_prediction(prediction)
         sure = _array(prediction["scores"]) >= _LEAST_SCORE
         found = _array(prediction["boxes"]).reshape(-1, 7)[sure]
         found = second_convention(found) if dm.batch_format == "second" else found

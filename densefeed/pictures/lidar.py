@@ -74,9 +74,16 @@ class TopView:
 
     def shade(self, unsure: Uncertainty) -> None:
         """Tint the ground by its entropy."""
+        self.pixels = _tinted(self.pixels, self._under(unsure.bits, unsure.extent))
+
+    def glow(self, heat: Array, extent: Any) -> None:
+        """Light the ground by [Y,X] `heat`, from 0 to 1."""
+        light = self._under(heat, extent)[..., None] * np.subtract(_ANCHOR, self.pixels)
+        self.pixels = np.asarray(self.pixels + light, np.uint8)
+
+    def _under(self, cells: Array, extent: Any) -> Array:
         x, y = self._high[:, None, None] - (np.indices(self.pixels.shape[:2]) + 0.5) / self._zoom
-        bits = np.append(unsure.bits, 0)[cells_of(x, y, unsure.bits.shape, unsure.extent)]
-        self.pixels = _tinted(self.pixels, bits)
+        return np.asarray(np.append(cells, 0)[cells_of(x, y, cells.shape, extent)])
 
     def _to_pixels(self, places: Array) -> Array:
         return np.asarray((self._high - places)[..., ::-1] * self._zoom)
@@ -111,6 +118,13 @@ def draw(dm: Any, shot: Shot) -> Strip:
         view.points(partner.sample.points, _POINT if labels is None else point_colors[labels])
         panels[f"source of partner {partner.id}"] = view.pixels
     panels[caption] = output.pixels
+    if "voxel_labels" in batch:
+        view, count = TopView(*ends), int(batch["num_voxels"][0])
+        firsts = batch["voxels"].flatten(0, -3)[:count, 0].numpy()
+        view.points(firsts, point_colors[batch["voxel_labels"].flatten()[:count].numpy()])
+        panels["voxels, by their labels"] = view.pixels
+    if "range_image" in batch:
+        panels["range image, in four parts"] = _range_view(batch, point_colors)
     if sample.boxes is None:
         shown = (each.sample.point_labels for each in (shot, *shot.plans[0].partners))
         present = sorted({k for each in shown if each is not None for k in np.unique(each)})
@@ -129,6 +143,12 @@ def draw(dm: Any, shot: Shot) -> Strip:
         view.boxes(boxes, [box_colors[k] for k in classes])
         panels[f"{positives} positive anchors"] = view.pixels
         legend |= {"positive anchors": _ANCHOR, "background anchors": _UNMASKED}
+    if "heatmap" in batch:
+        view, (x0, y0, _, x1, y1, _) = TopView(*ends), dm.voxels.range
+        view.glow(batch["heatmap"][0].amax(0).numpy(), (x0, y0, x1, y1))
+        view.boxes(boxes, [box_colors[k] for k in classes], thickness=1)
+        panels[f"heatmap, {int(batch['center_mask'][0].sum())} centres"] = view.pixels
+        legend["heat"] = _ANCHOR
     return Strip(panels, {**legend, **looks.legend}, looks.keys)
 
 
@@ -175,12 +195,22 @@ def _anchor_view(dm: Any, batch: Batch, ends: tuple[Array, Array]) -> tuple[TopV
     return view, len(positive)
 
 
+def _range_view(batch: Batch, colors: Array) -> Array:
+    """Brighter when nearer. It is too wide for one line, so it is read like four lines of text."""
+    ranges = batch["range_image"][0, 0].numpy()[..., None]
+    color = colors[batch["range_labels"][0].numpy()] if "range_labels" in batch else _POINT
+    picture = np.where(ranges < 0, _NIGHT, color * (0.25 + 0.75 * 0.95**ranges)).astype(np.uint8)
+    wide = cv2.resize(picture, (4096, _HEIGHT // 4), interpolation=cv2.INTER_NEAREST)
+    wide[-4:] = 255
+    return np.concatenate(np.split(wide, 4, 1))
+
+
 def true_boxes(batch: Batch, batch_format: str | None) -> tuple[Array, Array]:
     """The first row's boxes in our convention, and their classes."""
     if batch_format == "second":
         boxes, classes = second_convention(batch["gt_boxes"][0].numpy()), batch["gt_classes"][0]
     elif batch_format == "openpcdet":
-        boxes, classes = batch["gt_boxes"][0, :, :7].numpy(), batch["gt_boxes"][0, :, 7].long()
+        boxes, classes = batch["gt_boxes"][0, :, :7].numpy(), batch["gt_boxes"][0, :, -1].long()
     else:
         boxes, classes = batch["boxes"][0].numpy(), batch["box_classes"][0]
     real = classes.numpy() > 0

@@ -1,9 +1,11 @@
 """Steps, voxels and targets for LiDAR. docs/lidar.md describes them."""
 
 from densefeed.transforms.lidar.anchors import Anchor, AnchorTargets
+from densefeed.transforms.lidar.centers import CenterTargets
 from densefeed.transforms.lidar.mixing import LaserMix, PolarMix
 from densefeed.transforms.lidar.objects import DropBoxes, PasteObjects, RandomObjectMotion
 from densefeed.transforms.lidar.point_steps import DropPoints, JitterPoints
+from densefeed.transforms.lidar.range_image import RangeImage
 from densefeed.transforms.lidar.scene import Scene
 from densefeed.transforms.lidar.scene_steps import (
     RandomSceneFlip,
@@ -18,6 +20,7 @@ from densefeed.transforms.lidar.voxels import Voxelizer
 __all__ = [
     "Anchor",
     "AnchorTargets",
+    "CenterTargets",
     "DropBoxes",
     "DropPoints",
     "JitterPoints",
@@ -30,6 +33,7 @@ __all__ = [
     "RandomSceneScale",
     "RandomSceneShift",
     "RangeFilter",
+    "RangeImage",
     "Scene",
     "ShufflePoints",
     "Voxelizer",

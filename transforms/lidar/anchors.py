@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from densefeed.samples import Array
 from densefeed.settings import Count, Expect, Natural, Positive, SettingError, check_fields
 from densefeed.transforms.lidar import matching
 from densefeed.transforms.lidar.boxes import second_convention
+from densefeed.transforms.lidar.targets import Objects, Outputs, Targets
 from densefeed.transforms.lidar.voxels import Voxelizer
 
 SECOND_YAWS = (-math.pi / 2, -math.pi / 2 - 1.57)
@@ -65,7 +66,7 @@ def _as_anchor(name: str, value: Any) -> Any:
 
 
 @dataclass
-class AnchorTargets:
+class AnchorTargets(Targets):
     """SECOND's target assignment: class by class, on the overlap of axis-aligned rectangles.
 
     Attributes:
@@ -85,10 +86,19 @@ class AnchorTargets:
     direction_bins: Annotated[int, Expect("a whole number, 1 to 255", lambda n: 0 < n < 256)] = 2
     direction_offset: float = math.pi / 2
 
+    classes_setting: ClassVar[str] = "anchors"
+
     def __post_init__(self) -> None:
         if isinstance(self.anchors, Mapping):
             self.anchors = {name: _as_anchor(name, value) for name, value in self.anchors.items()}
         check_fields(self)
+
+    @property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.anchors)
+
+    def over(self, voxels: Voxelizer, second: bool = False) -> "AnchorMap":
+        return AnchorMap(self, voxels, second)
 
     def encode(self, boxes: Any, anchors: Any) -> torch.Tensor:
         """float32 [...,7]: the codes of boxes against anchors, as `reg_targets` holds them."""
@@ -129,23 +139,17 @@ class AnchorMap:
 
     def __init__(self, targets: AnchorTargets, voxels: Voxelizer, second: bool = False) -> None:
         self.targets, self._voxels, self._second = targets, voxels, second
-        grid, stride = voxels.grid, targets.stride
-        if grid[0] % stride or grid[1] % stride:
-            raise ConfigError(
-                f"targets.stride is {stride}, which does not divide the voxel grid of {grid[0]} x"
-                f" {grid[1]} cells. Change it, or voxels.range or voxels.size."
-            )
         kinds = [
             (number, anchor.matched, anchor.unmatched, 0, 0, anchor.z, *size, yaw)
             for number, anchor in enumerate(targets.anchors.values(), start=1)
             for size in anchor.sizes
             for yaw in anchor.yaws
         ]
-        self.shape = (len(kinds), grid[1] // stride, grid[0] // stride)
+        self.shape = (len(kinds), *targets.map_size(voxels))
         if math.prod(self.shape) > _MOST_ANCHORS:
             raise ConfigError(
-                f"targets.stride is {stride}, which gives {math.prod(self.shape):,} anchors, over"
-                f" the limit of {_MOST_ANCHORS:,}. Raise it, or voxels.size."
+                f"targets.stride is {targets.stride}, which gives {math.prod(self.shape):,}"
+                f" anchors, over the limit of {_MOST_ANCHORS:,}. Raise it, or voxels.size."
             )
         table = np.array(kinds)
         self._classes = table[:, 0].astype(np.int64)
@@ -182,6 +186,22 @@ class AnchorMap:
         ends = np.floor((spans - low) / size).clip(0, cells[-1])
         runs = [[np.searchsorted(kind[:, end], cells) for end in (1, 0)] for kind in ends]
         return np.ascontiguousarray(np.transpose(runs, (0, 2, 1)), np.uint32)
+
+    def write(self, objects: Objects | None, coords: Array, out: Outputs) -> None:
+        count = len(self.anchors)
+        # SECOND takes the mere presence of a mask as the order to use it.
+        shown = not self._second or self.targets.min_voxels
+        mask = out("anchors_mask", (count,), bool) if shown else np.empty(count, bool)
+        self.mask(coords, mask)
+        if objects is not None:
+            arrays = (
+                out("anchor_labels", (count,), np.int32),
+                out("reg_targets", (count, 7), np.float32),
+                out("dir_targets", (count,), np.uint8),
+                out("importance", (count,), np.float32),
+            )
+            traits, counted = objects.traits, np.zeros_like(mask) if objects.void else mask
+            self.assign(objects.boxes, traits["classes"], traits["importance"], counted, arrays)
 
     def mask(self, coords: Array, out: Array) -> None:
         """Write bool [A]: the anchors that count, given the int32 [V,3] cells of the voxels."""

@@ -35,6 +35,20 @@ def group(
 
 
 @kernel
+def locate(
+    points: Array, geometry: Array, limit: int, table: Array, columns: tuple[int, ...]
+) -> Array:
+    """int64 [N]: the voxel that `group` gives each point's cell, or -1."""
+    keys = _cell_keys(points, geometry, columns)
+    leaders = _leaders(keys, table)
+    _number_voxels(keys, leaders, table)
+    for i in range(len(keys)):
+        voxel = np.int64(table[leaders[i]])
+        keys[i] = voxel if (keys[i] >= 0) & (voxel < limit) else -1
+    return keys
+
+
+@kernel
 def _cell_keys(points: Array, geometry: Array, columns: tuple[int, ...]) -> Array:
     """int64 [N]: each point's cell as one number, negative outside the grid.
 

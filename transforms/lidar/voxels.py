@@ -4,13 +4,16 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import torch
 
-from densefeed.samples import Array
+from densefeed.errors import ConfigError
+from densefeed.samples import Array, Batch
 from densefeed.settings import Count, Positive, SettingError, check_fields
 from densefeed.transforms.lidar.boxes import columns_of
-from densefeed.transforms.lidar.grouping import CELL_BITS, group
+from densefeed.transforms.lidar.grouping import CELL_BITS, group, locate
 from densefeed.transforms.lidar.scene import Bounds, as_cloud
 from densefeed.transforms.lidar.streaming import fill_voxels
+from densefeed.transforms.lidar.voxel_labels import spread
 
 _MOST_CELLS = 1 << CELL_BITS
 _MOST_SLOTS = 1 << 28
@@ -80,10 +83,25 @@ class Voxelizer:
     def group(self, points: Array, training: bool = False) -> Grouping:
         """Assign [N,C] points to voxels, without copying them."""
         points = as_cloud(points)
-        rows = len(points)
-        table = np.empty(1 << (2 * rows).bit_length(), np.uint16 if rows < 1 << 15 else np.uint32)
         depth, limit, columns = self.points_per_voxel, self.limit(training), columns_of(points)
-        return Grouping(*group(points, self._geometry, depth, limit, table, columns))
+        return Grouping(*group(points, self._geometry, depth, limit, _table(points), columns))
+
+    def locate(self, points: Array, count: int) -> Array:
+        """int64 [N]: each point's voxel among the first `count`, be it kept there or not; or -1."""
+        points = as_cloud(points)
+        return locate(points, self._geometry, count, _table(points), columns_of(points))
+
+    def to_points(self, batch: Batch, values: torch.Tensor) -> torch.Tensor:
+        """[N,...] from [V,...]: the value of each point's voxel, or else of its nearest point's."""
+        if "point_voxels" not in batch:
+            raise ConfigError("The batch has no point_voxels. Set voxel_labels=first or majority.")
+        values, lead = torch.as_tensor(values), batch["voxels"].shape[:-2]
+        if values.shape[: len(lead)] != lead:
+            raise ConfigError(
+                f"The values have shape {list(values.shape)}, but must start with {list(lead)}:"
+                " one for each voxel of the batch."
+            )
+        return spread(batch, values.flatten(0, len(lead) - 1))
 
     def __call__(self, points: Array, training: bool = False) -> tuple[Array, Array, Array]:
         """Voxels float32 [V,T,C], their cells int32 [V,3] as z, y, x, and counts int32 [V]."""
@@ -93,3 +111,8 @@ class Voxelizer:
         voxels, columns = np.empty(shape, np.float32), columns_of(points)
         fill_voxels(points, grouping.members, voxels, columns)
         return voxels, grouping.coords, grouping.counts
+
+
+def _table(points: Array) -> Array:
+    rows = len(points)
+    return np.empty(1 << (2 * rows).bit_length(), np.uint16 if rows < 1 << 15 else np.uint32)

@@ -1,0 +1,65 @@
+"""Class-balanced sampling (CBGS): each class gets an equal share of the draws."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from densefeed.datamodules.statistics import kept
+from densefeed.errors import ConfigError, warn
+from densefeed.loading.cache import Cache
+from densefeed.loading.order import Chooser
+from densefeed.loading.pipeline import Source
+from densefeed.loading.workers import map_records
+from densefeed.samples import Array, Record
+
+
+@dataclass(frozen=True)
+class ClassBalancedSampling:
+    """A draw is a class, and then any of the scans that have a box of it."""
+
+    cache_folder: Path = field(repr=False)
+
+    def chooser(self, source: Source, cache: Cache, workers: int) -> Chooser:
+        pipeline: Any = source.pipeline
+        names = pipeline.class_names
+
+        def classes_in(source: Source, record: Record) -> Array:
+            with source.naming(record.id):
+                sample = pipeline.reader.read_boxes(source.files(record, cache), names)
+            found = () if sample.classes is None else sample.classes
+            return np.isin(np.arange(1, len(names) + 1), found)
+
+        def table() -> Array:
+            return np.array(list(map_records(classes_in, [source], workers)), np.int64)
+
+        has = kept(self.cache_folder, "box-classes", [source], (pipeline.reader, names), table)
+        if not has.any():
+            raise ConfigError(
+                f"No training sample in {source.index.root} has a box of"
+                f" {' or '.join(names)}. Set class_balanced=false, or other classes."
+            )
+        if absent := [names[c] for c in np.flatnonzero(~has.any(0))]:
+            warn(
+                f"class_balanced never draws {', '.join(absent)}, of which no training sample in"
+                f" {source.index.root} has a box. The other classes share the epoch."
+            )
+        return _EqualShares([np.flatnonzero(column) for column in has.T if column.any()])
+
+
+@dataclass(frozen=True)
+class _EqualShares:
+    """`holders` are each class's records. A pass is as long as all those lists together."""
+
+    holders: list[Array]
+
+    def __len__(self) -> int:
+        return sum(map(len, self.holders))
+
+    def __call__(self, rng: np.random.Generator, count: int) -> Array:
+        classes = np.resize(rng.permutation(len(self.holders)), count)
+        drawn = np.full((count, 3), -1)
+        for label, having in enumerate(self.holders):
+            drawn[classes == label, 0] = rng.choice(having, np.count_nonzero(classes == label))
+        return drawn

@@ -1,0 +1,96 @@
+"""What OpenPCDet's models and evaluators take and give."""
+
+from collections.abc import Mapping, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from densefeed.datamodules.lidar.collation import CloudRow
+from densefeed.errors import ConfigError
+from densefeed.samples import Array
+
+
+def as_openpcdet(batch: dict[str, Any], parts: Sequence[CloudRow]) -> dict[str, Any]:
+    """All numbers are float32, as its `load_data_to_gpu` hands them to a model."""
+    if "boxes" in batch:
+        moving = [batch.pop("box_velocities")] if "box_velocities" in batch else []
+        columns = [batch.pop("boxes"), *moving, batch.pop("box_classes")[..., None]]
+        batch["gt_boxes"] = np.concatenate(columns, -1, dtype=np.float32)
+    for key in batch.keys() & {"voxel_coords", "voxel_num_points"}:
+        batch[key] = batch[key].astype(np.float32)
+    samples = [part.sample for part in parts]
+    if None not in (sizes := [sample.image_size for sample in samples]):
+        batch["image_shape"] = np.array(sizes, np.int32)
+    if all(sample.camera is not None for sample in samples):
+        batch["calib"] = [Calibration(np.asarray(sample.camera)) for sample in samples]
+    ids = [sample.id for sample in samples]
+    metadata = [{"token": each} for each in ids]
+    return batch | {"frame_id": ids, "metadata": metadata, "batch_size": len(parts)}
+
+
+class Calibration:
+    """One KITTI frame's, under OpenPCDet's names. "rect" is the rectified camera's frame.
+
+    It is no dataclass, which Lightning would take apart on the way to a device.
+
+    Attributes:
+        P2: float32 [3,4], from rect to the picture.
+        R0: float32 [3,3], from the camera to rect.
+        V2C: float32 [3,4], from the scan as it is stored to the camera.
+    """
+
+    def __init__(self, camera: Array) -> None:
+        projection, rectifier, mount = camera.astype(np.float32)
+        self.P2, self.R0, self.V2C = projection[:3], rectifier[:3, :3], mount[:3]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Calibration) and all(
+            map(np.array_equal, vars(self).values(), vars(other).values())
+        )
+
+    def lidar_to_rect(self, points: Array) -> Array:
+        """[N,3] from [N,3]."""
+        return _moved(points, self.R0 @ self.V2C)
+
+    def rect_to_lidar(self, points: Array) -> Array:
+        """[N,3] from [N,3]."""
+        matrix = self.R0 @ self.V2C
+        return np.asarray((points - matrix[:, 3]) @ np.linalg.inv(matrix[:, :3]).T)
+
+    def rect_to_img(self, points: Array) -> tuple[Array, Array]:
+        """Pixels [N,2] and depths [N]. Like OpenPCDet's, it divides by the depth in rect."""
+        seen = _moved(points, self.P2)
+        return seen[:, :2] / points[:, 2:], seen[:, 2] - self.P2[2, 3]
+
+    def lidar_to_img(self, points: Array) -> tuple[Array, Array]:
+        return self.rect_to_img(self.lidar_to_rect(points))
+
+
+def _moved(points: Array, matrix: Array) -> Array:
+    return np.asarray(points @ matrix[:, :3].T + matrix[:, 3])
+
+
+def openpcdet_dataset(dm: Any) -> SimpleNamespace:
+    """What `build_network(model_cfg, num_class, dataset)` reads of its `dataset`."""
+    voxels = dm.voxels
+    if not (bounds := voxels.range if voxels else dm.point_range):
+        raise ConfigError("OpenPCDet's models need a range. Set voxels, or point_range.")
+    return SimpleNamespace(
+        class_names=list(dm.class_names),
+        point_feature_encoder=SimpleNamespace(num_point_features=dm.num_point_features),
+        point_cloud_range=np.array(bounds, np.float32),
+        voxel_size=voxels and list(voxels.size),
+        grid_size=voxels and np.array(voxels.grid, np.int64),
+        depth_downsample_factor=None,
+    )
+
+
+def as_prediction(found: Mapping[str, Any]) -> Mapping[str, Any]:
+    """One of a model's `pred_dicts` under our keys. Anything else passes as it is."""
+    if not found.keys() >= {"pred_boxes", "pred_labels", "pred_scores"}:
+        return found
+    boxes = found["pred_boxes"]
+    ours = {"boxes": boxes, "classes": found["pred_labels"], "scores": found["pred_scores"]}
+    moving = tuple(getattr(boxes, "shape", ()))[1:] == (9,)
+    return ours | {"boxes": boxes[:, :7], "velocities": boxes[:, 7:]} if moving else ours

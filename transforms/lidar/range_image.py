@@ -1,0 +1,91 @@
+"""A scan as a picture, by the direction of each point, and the way back to the points."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from densefeed.compiled import kernel
+from densefeed.errors import ConfigError
+from densefeed.samples import IGNORE, Array, Batch
+from densefeed.settings import Expect, Size, check_fields
+from densefeed.transforms.lidar.targets import Outputs
+
+
+@dataclass
+class RangeImage:
+    """SemanticKITTI's projection, from the origin of the batch's frame.
+
+    Forward (+x) is the middle column, and left (+y) is to its left. Points above or below the
+    picture join its first or last row, and the nearest point wins a pixel.
+
+    Attributes:
+        size: Its height and width.
+        degrees: The pitch of its bottom and of its top.
+    """
+
+    size: Size = (64, 2048)
+    degrees: Annotated[
+        tuple[float, float],
+        Expect("[low,high] with -90 <= low < high <= 90", lambda d: -90 <= d[0] < d[1] <= 90),
+    ] = (-25.0, 3.0)
+
+    def __post_init__(self) -> None:
+        check_fields(self)
+
+    def _project(self, points: Array) -> tuple[Array, Array]:
+        """Each point's row and column, int32 [N,2], and its range in metres, float32 [N]."""
+        x, y, z = np.ascontiguousarray(points[:, :3].T)
+        low, high = map(math.radians, self.degrees)
+        with np.errstate(over="ignore"):
+            ranges = np.sqrt(x * x + y * y + z * z)
+        pitch = np.arcsin((z / np.maximum(ranges, np.float32(1e-6))).clip(-1, 1))
+        shares = (1 - (pitch - low) / (high - low), 0.5 * (1 - np.arctan2(y, x) / math.pi))
+        pixels = np.empty((len(points), 2), np.int32)
+        for axis, (share, length) in enumerate(zip(shares, self.size, strict=True)):
+            pixels[:, axis] = (share * length).clip(0, length - 1)
+        return pixels, ranges
+
+    def write(self, points: Array, real: int, labels: Array | None, out: Outputs) -> Array:
+        """Write a sample's pictures from its first `real` points, and give all points' pixels."""
+        pixels, ranges = self._project(points)
+        image = out("range_image", (1 + points.shape[1], *self.size), np.float32)
+        index = out("range_index", self.size, np.int32)
+        _paint(points[:real], pixels, ranges, image, index)
+        if labels is not None:
+            padded = np.append(labels, np.uint8(IGNORE))
+            padded.take(index, out=out("range_labels", self.size, np.uint8), mode="wrap")
+        return pixels
+
+    def to_points(self, batch: Batch, pictures: Tensor) -> Tensor:
+        """[N] from [B,H,W], or [N,K] from [B,K,H,W]: each point's pixel, be it hidden there."""
+        pictures, count, (height, width) = torch.as_tensor(pictures), len(batch["id"]), self.size
+        ends = (*pictures.shape[:1], *pictures.shape[-2:])
+        if pictures.ndim not in (3, 4) or ends != (count, height, width):
+            raise ConfigError(
+                f"The pictures have shape {list(pictures.shape)}, but must have"
+                f" [{count},{height},{width}] or [{count},K,{height},{width}]."
+            )
+        samples = batch["points"][:, 0].long().to(pictures.device)
+        rows, columns = batch["point_pixels"].long().to(pictures.device).unbind(1)
+        return (pictures.movedim(1, -1) if pictures.ndim == 4 else pictures)[samples, rows, columns]
+
+
+@kernel
+def _paint(points: Array, pixels: Array, ranges: Array, image: Array, index: Array) -> None:
+    """Write all of `image` [1+C,H,W] and `index` [H,W]. Of equally near points, the first wins."""
+    image.fill(-1)
+    index.fill(-1)
+    for i in range(len(points)):
+        row, column = pixels[i, 0], pixels[i, 1]
+        if index[row, column] < 0 or ranges[i] < image[0, row, column]:
+            index[row, column], image[0, row, column] = i, ranges[i]
+    for row in range(index.shape[0]):
+        for column in range(index.shape[1]):
+            winner = index[row, column]
+            if winner >= 0:
+                for feature in range(points.shape[1]):
+                    image[1 + feature, row, column] = points[winner, feature]
