@@ -114,6 +114,20 @@ def test_real_kitti_boxes_come_back(real_kitti):
     assert_boxes_come_back(dm, first(dm.train_dataloader()))
 
 
+def test_centerpoints_recipe_on_real_nuscenes(real_data):
+    words = ("experiment=centerpoint_nuscenes", "mode=train_noval", "batch_size=2")
+    dm = load(real_data / "lidar/nuScenes", *words, dataset="nuscenes")
+    batch = first(dm.train_dataloader())
+    assert batch["heatmap"].shape == (2, 10, 180, 180) and batch["voxels"].shape[1:] == (10, 5)
+    assert batch["box_pasted"].any() and batch["box_velocities"].any()
+    assert torch.equal(batch["center_targets"][..., 8:], batch["box_velocities"])
+    assert_boxes_come_back(dm, batch)
+
+    dm.batch_format = "openpcdet"
+    columns = [batch["boxes"], batch["box_velocities"], batch["box_classes"][..., None]]
+    assert torch.equal(dm.replay(0, 0).batch["gt_boxes"][0, :5], torch.cat(columns, -1)[0, :5])
+
+
 def test_an_experiment_keeps_its_classes_under_centre_targets(streets):
     dm = load(streets, "experiment=second_car", "targets=center", "mode=test")
     assert dm.class_names == ("Car",) and "heatmap" not in first(dm.test_dataloader())
