@@ -162,14 +162,8 @@ for _name in (
     *("rarity_threshold", "label_stride", "label_offset", "unlabelled", "unlabelled_dataloader"),
     *("at_source_size", "classes", "curtain", "voxels", "targets", "point_range", "segmentation"),
     *("seg_keep_points", "bcl_keep_voxels", "field_of_view", "num_point_features", "anchors"),
-    *(
-        "point_class_names",
-        "anchor_shape",
-        "image_keys",
-        "class_balanced",
-        "voxel_labels",
-        "range_image",
-    ),
-    *("rare_class_temperature", "rare_class_pixels"),
+    *("point_class_names", "anchor_shape", "image_keys"),
+    *("rare_class_temperature", "rare_class_pixels", "class_balanced"),
+    *("voxel_labels", "range_image"),
 ):
     setattr(MixDataModule, _name, property(operator.attrgetter(f"_first.{_name}")))

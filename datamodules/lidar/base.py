@@ -312,7 +312,9 @@ class LidarDataModule(DatasetModule):
         shaping = [
             name for name in LidarDataModule.inherited if name not in DatasetModule.inherited
         ]
-        return {name: getattr(self, name) or None for name in shaping} | {
+        # Unset, these two leave a checkpoint's state as the first release wrote it.
+        unsaid = [name for name in ("voxel_labels", "range_image") if not getattr(self, name)]
+        return {name: getattr(self, name) or None for name in shaping if name not in unsaid} | {
             "classes": self.class_names,
             "num_features": self.num_point_features,
         }
