@@ -13,6 +13,8 @@ from densefeed.datamodules.flow.reader import FlowReader
 from densefeed.datamodules.flow.sintel import SintelDataModule
 from densefeed.datamodules.flow.spring import SpringDataModule
 from densefeed.datamodules.flow.synthetic import SyntheticFlowDataModule
+from densefeed.datamodules.flow.tartanair import TartanAirDataModule
+from densefeed.datamodules.flow.virtual_kitti2 import VirtualKitti2DataModule
 from densefeed.datamodules.image import ImageDataModule
 from densefeed.datamodules.image_pipeline import ImagePipeline
 from densefeed.datamodules.lidar.base import LidarDataModule
@@ -29,9 +31,14 @@ from densefeed.datamodules.replay import Replay
 from densefeed.datamodules.segmentation.ade20k import Ade20kDataModule
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.batchnorm import reestimate_batchnorm
+from densefeed.datamodules.segmentation.bdd100k import Bdd100kDataModule
 from densefeed.datamodules.segmentation.cityscapes import CityscapesDataModule
 from densefeed.datamodules.segmentation.classes import Classes
+from densefeed.datamodules.segmentation.coco_stuff import CocoStuffDataModule
 from densefeed.datamodules.segmentation.folder import SegmentationFolderDataModule
+from densefeed.datamodules.segmentation.gta5 import Gta5DataModule
+from densefeed.datamodules.segmentation.loveda import LoveDaDataModule
+from densefeed.datamodules.segmentation.mapillary import MapillaryDataModule
 from densefeed.datamodules.segmentation.pascal_context import PascalContextDataModule
 from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.datamodules.segmentation.sift_flow import SiftFlowDataModule
@@ -48,8 +55,10 @@ from densefeed.storage.tree import Tree
 
 __all__ = [
     "Ade20kDataModule",
+    "Bdd100kDataModule",
     "CityscapesDataModule",
     "Classes",
+    "CocoStuffDataModule",
     "DataModule",
     "FlowDataModule",
     "FlowFolderDataModule",
@@ -57,6 +66,7 @@ __all__ = [
     "FlyingChairs2DataModule",
     "FlyingChairsDataModule",
     "FlyingThings3DDataModule",
+    "Gta5DataModule",
     "HD1KDataModule",
     "ImageDataModule",
     "ImagePipeline",
@@ -67,6 +77,8 @@ __all__ = [
     "LidarDataModule",
     "LidarFolderDataModule",
     "LidarReader",
+    "LoveDaDataModule",
+    "MapillaryDataModule",
     "MiddleburyDataModule",
     "MixDataModule",
     "NuScenesDataModule",
@@ -89,7 +101,9 @@ __all__ = [
     "SyntheticFlowDataModule",
     "SyntheticLidarDataModule",
     "SyntheticSegmentationDataModule",
+    "TartanAirDataModule",
     "Tree",
+    "VirtualKitti2DataModule",
     "Voc2012DataModule",
     "VocAugDataModule",
     "reestimate_batchnorm",

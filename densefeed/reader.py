@@ -20,8 +20,8 @@ class Reader:
     """
 
     markers: ClassVar[tuple[str, ...]] = ()
-    """Paths, any of which shows that a folder is this dataset's. The last part may hold `*`.
-    With none, `root` is taken as it is."""
+    """Paths, any of which shows that a folder is this dataset's. They are as `Tree.holds` takes
+    them. With none, `root` is taken as it is."""
     label_markers: ClassVar[tuple[str, ...]] = ()
     """Likewise for a folder with only its labels, which is enough to score predictions."""
     folder_name: ClassVar[str] = ""

@@ -1,5 +1,6 @@
 """Small generated datasets in the real layouts, written without densefeed's own writers."""
 
+import itertools
 import struct
 from pathlib import Path
 
@@ -187,6 +188,45 @@ def spring(root):
     return root
 
 
+def tartanair(root, version=1, folder="{env}/{level}"):
+    """Frames 0 to 2 of four trajectories. The lower left triangle has each of the mask's codes."""
+    codes = np.tri(*SIZE, dtype="u1") * blocks([1, 10, 100, 0])
+    for seed, (env, level) in enumerate(itertools.product(("ocean", "office"), ("Easy", "Hard"))):
+        level = level if version == 1 else f"Data_{level.lower()}"
+        top = root / folder.format(env=env, level=level) / "P001"
+        camera = "left" if version == 1 else "lcam_front"
+        for number in range(3):
+            frame = moving_pair(2 * number, number, seed=seed)[1]
+            save(top / f"image_{camera}/{number:06}_{camera}.png", frame)
+        (flows := top / ("flow" if version == 1 else "flow_lcam_front")).mkdir()
+        for name in ("000000_000001", "000001_000002"):
+            if version == 1:
+                np.save(flows / f"{name}_flow.npy", constant_flow(2, 1))
+                np.save(flows / f"{name}_mask.npy", codes)
+            else:
+                blue_green_red = np.dstack([constant_flow(2, 1) * 64 + 32768, codes])
+                cv2.imwrite(str(flows / f"{name}_flow.png"), blue_green_red.astype("u2"))
+    return root
+
+
+def virtual_kitti2(root):
+    """Frames 0 to 2, which move by (2, 1) each. The top four rows have no flow."""
+    views = itertools.product(("Scene01", "Scene18"), ("clone", "fog"), ("Camera_0", "Camera_1"))
+    for seed, (scene, variation, camera) in enumerate(views):
+        top = root / scene / variation / "frames"
+        for number in range(3):
+            frame = moving_pair(2 * number, number, seed=seed)[1]
+            save(top / f"rgb/{camera}/rgb_{number:05}.jpg", frame)
+        for way, stem, sign in (("forward", "flow", 1), ("backward", "backwardFlow", -1)):
+            shares = constant_flow(2 * sign, sign) / (SIZE[1] - 1, SIZE[0] - 1)
+            red, green = np.moveaxis(np.rint((shares + 1) / 2 * 65535), 2, 0)
+            pixels = np.dstack([65535 * (np.indices(SIZE)[0] >= 4), green, red]).astype("u2")
+            for number in range(3)[::sign][:2]:
+                encoded = cv2.imencode(".png", pixels)[1].tobytes()
+                save(top / f"{way}Flow/{camera}/{stem}_{number:05}.png", encoded)
+    return root
+
+
 def blocks(values, size=SIZE, dtype="u1"):
     """A mask of equal vertical stripes with these values."""
     return np.array(values, dtype)[np.arange(size[1]) * len(values) // size[1]][None].repeat(
@@ -226,6 +266,13 @@ def cityscapes(root):
         save(root / f"leftImg8bit/{stem}_leftImg8bit.png", texture(seed=seed))
         save(root / f"gtFine/{stem}_gtFine_labelIds.png", blocks([7, 26, 33, 4]))
         save(root / f"gtFine/{stem}_gtFine_color.png", texture())
+    return root
+
+
+def gta5(root, numbers=(1, 2, 3)):
+    for number in numbers:
+        save(root / f"images/{number:05}.png", texture(seed=number + 10))
+        save(root / f"labels/{number:05}.png", paletted(blocks([7, 26, 33, 34])))
     return root
 
 

@@ -27,8 +27,10 @@ from densefeed.transforms.normalize import Normalize
 from densefeed.transforms.pad import Pad
 from densefeed.transforms.pixels import EditPixels
 from densefeed.transforms.scale import (
+    ChosenShortSide,
     FitCanvas,
     LargeScaleJitter,
+    PaddedScale,
     RandomFit,
     RandomLongSide,
     RandomScale,
@@ -43,6 +45,7 @@ __all__ = [
     "Affine",
     "Bake",
     "CenterCrop",
+    "ChosenShortSide",
     "ClassMix",
     "ColorJitter",
     "Corruption",
@@ -57,6 +60,7 @@ __all__ = [
     "Normalize",
     "OneOf",
     "Pad",
+    "PaddedScale",
     "PhotometricDistortion",
     "RandomBlur",
     "RandomCrop",

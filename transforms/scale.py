@@ -1,5 +1,6 @@
 """Steps that change the size. Those that choose a zoom act before the crop; `Resize` after it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
@@ -36,7 +37,11 @@ class Scale(ImageStep):
         if target.crop_size is None and height * width > MAX_PIXELS:
             problem = f"gives {height}x{width} pixels, over the limit. Zoom less, or add a crop."
             raise SettingError("", "scale", problem)
-        target.move(resize(target.size, (height, width)), (height, width))
+        target.move(resize(self._canvas(target), (height, width)), (height, width))
+
+    def _canvas(self, view: View) -> tuple[int, int]:
+        """The height and width of what is resized, from the view's top left corner."""
+        return view.size
 
 
 @dataclass
@@ -78,7 +83,7 @@ class RandomScale(Scale):
             raise SettingError(type(self).__name__, "min_log2", problem)
 
     def draw(self, target: View, rng: Generator) -> Params:
-        height, width = target.size
+        height, width = self._canvas(target)
         x = y = 2 ** rng.uniform(self.min_log2, self.max_log2)
         if rng.random() < self.stretch_p:
             x *= 2 ** rng.uniform(-self.stretch_log2, self.stretch_log2)
@@ -88,6 +93,15 @@ class RandomScale(Scale):
             least = max(needed[0] / height, needed[1] / width)
             x, y = max(x, least), max(y, least)
         return {"size": (round(height * y), round(width * x))}
+
+
+@dataclass
+class PaddedScale(RandomScale):
+    """SEA-RAFT's zoom: an image smaller than the crop is first padded, at the right and bottom."""
+
+    def _canvas(self, view: View) -> tuple[int, int]:
+        (height, width), (rows, columns) = view.size, view.crop_size or view.size
+        return max(height, rows), max(width, columns)
 
 
 @dataclass
@@ -131,6 +145,27 @@ class RandomShortSide(Scale):
 
     def _sized(self, view: View, short: int) -> Params:
         return {"size": tuple(short * side // min(view.size) for side in view.size)}
+
+
+@dataclass
+class ChosenShortSide(Scale):
+    """detectron2's resize: the short side becomes one of `sides`, or less, so that the long side
+    is at most `longest`. Validation and test use `side`.
+    """
+
+    sides: Annotated[Sequence[Count], Expect("a list of sizes, such as [384,512]", bool)]
+    side: Count = 512
+    longest: Count = 2048
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return self._sized(target, self.sides[rng.integers(len(self.sides))])
+
+    def settle(self, target: View) -> Params:
+        return self._sized(target, self.side)
+
+    def _sized(self, view: View, short: int) -> Params:
+        zoom = min(short / min(view.size), self.longest / max(view.size))
+        return {"size": tuple(int(side * zoom + 0.5) for side in view.size)}
 
 
 @dataclass

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
-from densefeed.datamodules.segmentation.classes import Classes, hex_colors
-from densefeed.datamodules.segmentation.reader import SegmentationReader
+from densefeed.datamodules.segmentation.classes import Classes, hex_colors, listed_names
+from densefeed.datamodules.segmentation.reader import SegmentationReader, named_alike
 from densefeed.samples import IGNORE, Record
 from densefeed.storage.tree import Tree
 
@@ -49,16 +49,13 @@ class Ade20kReader(SegmentationReader):
     submission_name: ClassVar[str] = "{id}.png"
 
     def mask_classes(self) -> Classes:
-        names = " ".join(_NAMES.split()).split(", ")
+        names = listed_names(_NAMES)
         return Classes.counting(names, 1, ignored=[0, IGNORE], colors=hex_colors(_COLORS))
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         for split, folder in (("train", "training"), ("val", "validation")):
-            images, masks = f"images/{folder}", f"annotations/{folder}"
-            names = tree.by_stem(images, r"\.jpg").keys() | tree.by_stem(masks, r"\.png").keys()
-            for name in sorted(names):
-                files = {"image": f"{images}/{name}.jpg", "label": f"{masks}/{name}.png"}
-                yield Record(name, files, split)
+            image, label = f"images/{folder}/{{}}.jpg", f"annotations/{folder}/{{}}.png"
+            yield from named_alike(tree, split, image=image, label=label)
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
         folder = "release_test/testing"

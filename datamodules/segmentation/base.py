@@ -50,8 +50,8 @@ class SegmentationDataModule(ImageDataModule):
         batch_format: "fcn" and "fcn_data" give matconvnet-fcn's convention: 0 is ignore, classes
             count from 1, and the image's key is `input` or `data`.
         unlabelled: Images to mix into training with all labels ignore: a folder, the images of
-            the "val" or "test" split, or the "rest" that `subset` left. Only "val" brings
-            validation's photos into training.
+            the "val" or "test" split or of "val_dataset:train", or the "rest" that `subset` left.
+            Only "val" brings validation's photos into training.
         rare_class_temperature: Turns rare-class sampling on. The lower, the more it favours them.
         rare_class_pixels: An image has a class, for that sampling, with more than these (3000).
         strong: Adds strong views of each training image. "unimatch" is `StrongViews()`.

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from typing import ClassVar
 
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
+from densefeed.datamodules.segmentation.cityscapes_classes import BY_LABEL_ID, cityscapes_classes
 from densefeed.datamodules.segmentation.classes import Classes
 from densefeed.datamodules.segmentation.reader import SegmentationReader
-from densefeed.samples import IGNORE, Record
+from densefeed.samples import Record
 from densefeed.storage.tree import Tree
 
 # An archive manager unpacks each download into a folder named after it.
@@ -17,29 +18,6 @@ _MASK_FOLDERS = (
     "../gtFine",
 )
 
-# By trainId: the labelId that masks store, the name, and the colour.
-_CLASSES = [
-    (7, "road", (128, 64, 128)),
-    (8, "sidewalk", (244, 35, 232)),
-    (11, "building", (70, 70, 70)),
-    (12, "wall", (102, 102, 156)),
-    (13, "fence", (190, 153, 153)),
-    (17, "pole", (153, 153, 153)),
-    (19, "traffic light", (250, 170, 30)),
-    (20, "traffic sign", (220, 220, 0)),
-    (21, "vegetation", (107, 142, 35)),
-    (22, "terrain", (152, 251, 152)),
-    (23, "sky", (70, 130, 180)),
-    (24, "person", (220, 20, 60)),
-    (25, "rider", (255, 0, 0)),
-    (26, "car", (0, 0, 142)),
-    (27, "truck", (0, 0, 70)),
-    (28, "bus", (0, 60, 100)),
-    (31, "train", (0, 80, 100)),
-    (32, "motorcycle", (0, 0, 230)),
-    (33, "bicycle", (119, 11, 32)),
-]
-
 
 class CityscapesReader(SegmentationReader):
     """`leftImg8bit/<split>/<city>/`, and the `_labelIds.png` masks of `gtFine/`."""
@@ -49,9 +27,7 @@ class CityscapesReader(SegmentationReader):
     submission_name: ClassVar[str] = "{id}_pred_labelIds.png"
 
     def mask_classes(self) -> Classes:
-        values, names, colors = zip(*_CLASSES, strict=True)
-        unscored = dict.fromkeys([*range(34), IGNORE], IGNORE)
-        return Classes(names, unscored | {value: n for n, value in enumerate(values)}, colors)
+        return cityscapes_classes(BY_LABEL_ID, stored=range(34))
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         top = next(filter(tree.holds, _MASK_FOLDERS), _MASK_FOLDERS[0])

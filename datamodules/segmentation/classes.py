@@ -28,6 +28,11 @@ def hex_colors(text: str) -> list[Color]:
     return [(r, g, b) for r, g, b in map(bytes.fromhex, text.split())]
 
 
+def listed_names(text: str) -> list[str]:
+    """The names between the commas of a text of several lines."""
+    return " ".join(text.split()).split(", ")
+
+
 @dataclass(frozen=True)
 class Classes:
     """Names and colours by class, and the class (or `ignore`) that each stored value means.

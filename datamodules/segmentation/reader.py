@@ -1,5 +1,6 @@
 """What a segmentation dataset says of itself."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
@@ -10,6 +11,7 @@ from densefeed.errors import ConfigError
 from densefeed.formats.images import decode_image
 from densefeed.loading.files import Role
 from densefeed.reader import Reader
+from densefeed.samples import Record
 from densefeed.storage.tree import Tree
 
 
@@ -41,6 +43,19 @@ class SegmentationReader(Reader):
             "The dataset has no classes. Subclass SegmentationFolderDataModule, which takes them as"
             " a setting, or give its reader mask_classes(self); see docs/extending.md."
         )
+
+
+def named_alike(tree: Tree, split: str = "", ids: str = ".+", **paths: str) -> Iterator[Record]:
+    """A record for each id that has a file in any role, as in `image="images/{}.jpg"`.
+
+    Only the names that match the regular expression `ids` count.
+    """
+    found: set[str] = set()
+    for path in paths.values():
+        folder, _, ending = path.partition("/{}")
+        found.update(match[1] for match in tree.match(folder, f"({ids}){re.escape(ending)}"))
+    for name in sorted(found):
+        yield Record(name, {role: path.format(name) for role, path in paths.items()}, split)
 
 
 def listed_ids(tree: Tree, path: str) -> Iterator[str]:

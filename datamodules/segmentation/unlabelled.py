@@ -23,13 +23,14 @@ from densefeed.storage.locations import store_at
 from densefeed.storage.tree import Tree
 
 _NAMED_SPLITS = ("val", "test")
+_OTHER_DOMAIN = "val_dataset:train"
 _GLIMPSE_BYTES = 4096
 
 
 @dataclass(frozen=True)
 class Unlabelled:
-    """The `images` of a folder, of the split of that name, or the "rest" that a subset left. As a
-    catalog's `additions`, it gives those that training may use."""
+    """The `images` of a folder, of the split of that name, of "val_dataset:train", or the "rest"
+    that a subset left. As a catalog's `additions`, it gives those that training may use."""
 
     images: str | Path
 
@@ -41,12 +42,15 @@ class Unlabelled:
             if leaks:
                 warn(f"Training leaves out {counted(leaks, 'validation photo')} in the rest.")
             return kept
+        if self.images == _OTHER_DOMAIN and dataset.listing.where.startswith("val_dataset"):
+            return []  # it has the run's settings, but is the one that gives the images
         if self.images not in _NAMED_SPLITS:
             # A mixture takes a folder once, however many of its parts name it.
             naming_it = (part for part in run.datasets().values() if part.additions == self)
             if next(naming_it, dataset) is not dataset:
                 return []
-        kept, leaks = self.without_validation(self.sources(dataset, dataset), run)
+        sources = self.sources(dataset, dataset if self.images in _NAMED_SPLITS else run)
+        kept, leaks = self.without_validation(sources, run)
         if not kept:
             raise DataError(
                 f"unlabelled is {self.images}, all of whose photos are validation photos. Give"
@@ -76,6 +80,8 @@ class Unlabelled:
                 for name, part in catalog.datasets().items()
                 for rest in _rest(part, catalog)
             ]
+        elif split == _OTHER_DOMAIN:
+            sources = [_without_labels(source) for source in _other_domain(catalog)]
         elif split in _NAMED_SPLITS:
             if split == "val" and split not in catalog.splits:
                 catalog = catalog.in_mode("val")
@@ -110,6 +116,21 @@ class Unlabelled:
         return [source for source in kept if len(source.index)], leaks
 
 
+def _other_domain(run: Catalog) -> list[Source]:
+    """The training part of the `val_dataset`, with that dataset's own steps."""
+    if (other := run.provider("val")) is run:
+        raise ConfigError(
+            f"unlabelled is {_OTHER_DOMAIN}, but there is no val_dataset. Choose one, as in"
+            " val_dataset=cityscapes, or set unlabelled=null."
+        )
+    if all(part.mode == "val_notrain" for part in other.datasets().values()):
+        raise ConfigError(
+            f"unlabelled is {_OTHER_DOMAIN}, but all of val_dataset is validation data. Divide it,"
+            " as in val_dataset.val_split=0.2, or set unlabelled=val to train on those photos."
+        )
+    return [source for source in other.in_mode("train_with_val").listed("train") if source.labelled]
+
+
 def _rest(dataset: DatasetCatalog, run: Catalog) -> list[Source]:
     """What the subset left, less the samples that are excluded under their labelled ids."""
     (left,) = dataset.left_by_subset()
@@ -117,7 +138,7 @@ def _rest(dataset: DatasetCatalog, run: Catalog) -> list[Source]:
     for name in (name for name, part in run.datasets().items() if name and part is dataset):
         index = run.without_exclusions(dataclasses.replace(left, name=name), "train").index
         left = dataclasses.replace(left, index=index)
-    rest = dataclasses.replace(_without_labels(left), kind="rest", where=left.where)
+    rest = dataclasses.replace(_without_labels(left), kind="rest")
     return [rest] if len(rest.index) else []
 
 
@@ -126,7 +147,7 @@ def _without_labels(source: Source) -> Source:
     index = Index(Tree(source.index.store), records)
     index.ambiguous = source.index.ambiguous
     name = posixpath.join("unlabelled", source.name).rstrip("/")
-    return Source(index, source.pipeline, name, kind="unlabelled")
+    return Source(index, source.pipeline, name, where=source.where, kind="unlabelled")
 
 
 def _held_out(photos: Index, validation: Sequence[Source]) -> Array:

@@ -22,6 +22,7 @@ _NOT_FOR_DATA = (
 )
 _FOR_REPORTS = ("baseline", "better")
 _OF_A_PART = ("dataset", "weight", "repeat")
+_STEP_GROUPS = ("scale", "crop", "aug", "pad")  # which a dataset may change for itself
 _RENAMED = {"cache_dir": "cache.dir", "cache_max_gb": "cache.max_gb"}
 
 Node = dict[str, Any]
@@ -73,6 +74,8 @@ def _datamodule(
         raise ConfigError(f"{where} is none. Choose from: {', '.join(option_names('dataset'))}.")
     cls = locate(node["_target_"], where)
     own = {key: value for key, value in node.items() if key[0] != "_" and value is not None}
+    for key in [key for key in _STEP_GROUPS if isinstance(own.get(key), dict) and own[key]]:
+        groups = groups | {key: _changed(key, groups[key], own.pop(key), where, recipe)}
     if where != "dataset":
         refuse_run_settings(own, where, own.get("mode"))
         known = [*sorted(_fields(cls) - set(RUN_SETTINGS)), *(_OF_A_PART if "." in where else ())]

@@ -26,12 +26,13 @@ from densefeed.storage.writing import write_bytes
 
 FLOW_SUFFIXES = r"\.(?:flo|pfm|png|flo5)"
 
-PngEncoding: TypeAlias = Literal["kitti", "tartanair", "dsec"]
+PngEncoding: TypeAlias = Literal["kitti", "tartanair", "dsec", "virtual_kitti"]
 """KITTI's red, green and blue are u and v, at 64 steps a pixel, and whether they are known. DSEC
-counts 128 steps. TartanAir V2 has u in blue, and in red a code for what hides the pixel."""
+counts 128 steps. TartanAir V2 has u in blue, and in red a code for what hides the pixel. Virtual
+KITTI's 16 bits span the frame's width or height, either way."""
 
 _PFM_HEADER = re.compile(rb"PF\s+(\d{1,9})\s+(\d{1,9})\s+([-+]?)[\d.]+(?:[eE][-+]?\d+)? *\r?\n")
-_PNG_ZERO, _PNG_STEPS_PER_PIXEL = 32768, 64
+_PNG_ZERO, _PNG_MIDDLE, _PNG_STEPS_PER_PIXEL = 32768, 32767.5, 64
 _TARTANAIR_CLIPPED = 200  # lower codes are for occlusion, which leaves the vector true
 
 
@@ -64,7 +65,18 @@ def decode_png_flow(data: bytes, path: PathLike, encoding: PngEncoding) -> Array
             f"{path} has a mask in its red channel and flow in its blue, as TartanAir V2 has. Set"
             " dataset.png_encoding=tartanair."
         )
+    if encoding == "virtual_kitti":
+        height, width = red.shape
+        flow = _from_steps(red, green, blue == 0, _PNG_MIDDLE, zero=_PNG_MIDDLE)
+        flow[..., 0] *= width - 1
+        flow[..., 1] *= height - 1
+        return flow
     return _from_steps(red, green, blue == 0, 128 if encoding == "dsec" else _PNG_STEPS_PER_PIXEL)
+
+
+def decode_tartanair_codes(data: bytes, path: PathLike) -> Array:
+    """uint16 [H,W] from TartanAir V2's flow: 0 where frame 2 shows the pixel."""
+    return _png_channels(data, path)[2]
 
 
 def split_valid(marked: Array) -> tuple[Array, Array]:
@@ -156,10 +168,10 @@ def _png_channels(data: bytes, path: PathLike) -> Sequence[Array]:
     return cv2.split(pixels)
 
 
-def _from_steps(u: Array, v: Array, unknown: Array, steps_per_pixel: int) -> Array:
+def _from_steps(u: Array, v: Array, unknown: Array, steps: float, zero: float = _PNG_ZERO) -> Array:
     flow = cv2.merge([u, v]).astype(np.float32)
-    flow -= _PNG_ZERO
-    flow /= steps_per_pixel
+    flow -= zero
+    flow /= steps
     flow.view(np.complex64)[..., 0][unknown] = complex(np.nan, np.nan)
     return flow
 

@@ -93,7 +93,14 @@ class Tree:
         return decode_lines(self.store.read(path), self.store.name(path))
 
     def holds(self, marker: str) -> bool:
-        """Whether a path exists. Its last part may have wildcards, and a folder may be `*`."""
+        """Whether a path exists. Its last part may have wildcards, and a folder may be `*`.
+
+        A path that starts with a word such as `<scene>` is a folder's. The word stands for any
+        name, the same one wherever it recurs.
+        """
+        if word := re.match(r"<\w+>(?=/)", marker):
+            places = (marker.replace(word[0], name) for name in self.folders())
+            return any(map(self.store.is_folder, places))
         above, any_folder, below = marker.partition("/*/")
         if any_folder:
             return any(self.holds(f"{above}/{name}/{below}") for name in self.folders(above))

@@ -1,0 +1,2 @@
+# @package _global_
+defaults: [/daformer_gta5_cityscapes]

@@ -1,0 +1,2 @@
+# @package _global_
+defaults: [/mask2former_ade20k]

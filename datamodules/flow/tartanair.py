@@ -1,0 +1,127 @@
+"""TartanAir V1 and V2."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from densefeed.datamodules.flow.base import FlowDataModule
+from densefeed.datamodules.flow.reader import FlowReader, chosen, neighbours, numbers_in
+from densefeed.formats.decoders import decoder
+from densefeed.formats.flow import decode_flow, decode_png_flow, decode_tartanair_codes
+from densefeed.formats.npy import decode_npy
+from densefeed.loading.files import Role
+from densefeed.samples import Array, Record
+from densefeed.storage.tree import Tree
+
+# By version: the camera, the folder of its flow, and how the names of a flow and its mask end.
+_LAYOUTS = {
+    1: ("left", "flow", "flow.npy", "mask.npy"),
+    2: ("lcam_front", "flow_lcam_front", "flow.png", "flow.png"),
+}
+_LEVELS = {1: {"easy": "Easy", "hard": "Hard"}, 2: {"easy": "Data_easy", "hard": "Data_hard"}}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TartanAirReader(FlowReader):
+    """`<env>/<level>/Pnnn/`, with a folder for the frames and one for the flow."""
+
+    version: int | None
+    difficulty: str
+    flow_type: str
+    sparse: bool
+
+    folder_name: ClassVar[str] = "TartanAir"
+
+    def __post_init__(self) -> None:
+        levels = [level for version in self._versions for level in _LEVELS[version].values()]
+        nested = [f"<env>/<env>/{level}" for level in levels if level in _LEVELS[1].values()]
+        vars(self)["markers"] = (*(f"<env>/{level}" for level in levels), *nested)
+
+    @property
+    def _versions(self) -> tuple[int, ...]:
+        return (self.version,) if self.version else (1, 2)
+
+    def roles(self) -> dict[str, Role]:
+        return super().roles() | {
+            "flow": Role(_decode_flow, needed="labelled"),
+            "invalid": Role(_decode_mask, needed="some", unless="dataset.flow_type=occ"),
+            "occluded": Role(_decode_mask, needed="some", unless="dataset.occlusions=false"),
+        }
+
+    def has_occlusions(self) -> bool:
+        return True
+
+    def is_sparse(self, record: Record) -> bool:
+        return self.sparse
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        difficulties = chosen(self.difficulty, "easy", "hard")
+        for version in self._versions:
+            levels = [_LEVELS[version][difficulty] for difficulty in difficulties]
+            for env in tree.folders():
+                for folder in _trajectories(tree, env, levels):
+                    yield from self._pairs(tree, folder, *_LAYOUTS[version])
+
+    def _pairs(
+        self, tree: Tree, top: str, camera: str, flows: str, flow: str, mask: str
+    ) -> Iterator[Record]:
+        scene, frames = "/".join(top.split("/")[-3:]), f"{top}/image_{camera}"
+        masks = ["invalid"] * (self.flow_type == "noc") + ["occluded"] * self.occlusions
+        numbers = numbers_in(tree, f"{top}/{flows}", rf"(\d+)_\d+_{re.escape(flow)}")
+        numbers |= {number + 1 for number in numbers}
+        numbers |= numbers_in(tree, frames, rf"(\d+)_{camera}\.png")
+        for first, second in neighbours(numbers):
+            name = f"{first:06}_{second:06}"
+            files = {
+                "frame1": f"{frames}/{first:06}_{camera}.png",
+                "frame2": f"{frames}/{second:06}_{camera}.png",
+                "flow": f"{top}/{flows}/{name}_{flow}",
+            }
+            files |= dict.fromkeys(masks, f"{top}/{flows}/{name}_{mask}")
+            yield Record(f"{scene}/{name}", files, scene=scene)
+
+
+@dataclass(kw_only=True, eq=False)
+class TartanAirDataModule(FlowDataModule):
+    """TartanAir's left or front camera.
+
+    Attributes:
+        version: None takes whichever the folder holds.
+        flow_type: "occ" is every pixel, and "noc" those that the dataset's mask leaves.
+        sparse: Whether the flow is treated as scattered labels are, as SEA-RAFT treats it.
+    """
+
+    version: Literal[1, 2] | None = None
+    difficulty: Literal["easy", "hard", "both"] = "both"
+    flow_type: Literal["occ", "noc"] = "occ"
+    sparse: bool = False
+
+    reader_class = TartanAirReader
+
+
+def _trajectories(tree: Tree, folder: str, levels: list[str]) -> Iterator[str]:
+    """Those below an environment. Archives repeat its name, and the level's, up to five deep."""
+    env, *below = folder.split("/")
+    if below and below[-1] in levels:
+        yield from (f"{folder}/{n}" for n in tree.folders(folder) if re.fullmatch(r"P\d+", n))
+    for name in (env, *levels) if len(below) < 5 else ():
+        if tree.store.is_folder(f"{folder}/{name}"):
+            yield from _trajectories(tree, f"{folder}/{name}", levels)
+
+
+@decoder("datamodules.flow.tartanair.flow")
+def _decode_flow(data: bytes, path: str) -> Array:
+    return decode_png_flow(data, path, "tartanair") if _is_v2(path) else decode_flow(data, path)
+
+
+@decoder("datamodules.flow.tartanair.mask")
+def _decode_mask(data: bytes, path: str) -> Array:
+    codes = (decode_tartanair_codes if _is_v2(path) else decode_npy)(data, path)
+    return np.not_equal(codes, 0).view(np.uint8)
+
+
+def _is_v2(path: str) -> bool:
+    return path.lower().endswith(".png")

@@ -1,0 +1,81 @@
+"""Virtual KITTI 2."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, Literal
+
+from densefeed.datamodules.flow.base import FlowDataModule
+from densefeed.datamodules.flow.reader import FlowReader, chosen, neighbours, numbers_in
+from densefeed.formats.flow import decode_png_flow
+from densefeed.loading.files import Role
+from densefeed.samples import Record
+from densefeed.settings import Expect
+from densefeed.storage.tree import Tree
+
+_VARIATIONS = (
+    *("15-deg-left", "15-deg-right", "30-deg-left", "30-deg-right"),
+    *("clone", "fog", "morning", "overcast", "rain", "sunset"),
+)
+_Variations = Annotated[
+    Sequence[str],
+    Expect(
+        f"a list of some of {', '.join(_VARIATIONS)}",
+        lambda names: bool(names) and set(names) <= set(_VARIATIONS),
+    ),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class VirtualKitti2Reader(FlowReader):
+    """`SceneNN/<variation>/frames/{rgb,forwardFlow,backwardFlow}/Camera_{0,1}/`."""
+
+    variations: Sequence[str] | None
+    camera: str
+    direction: str
+
+    markers: ClassVar[tuple[str, ...]] = ("<scene>/clone/frames/rgb",)
+    label_markers: ClassVar[tuple[str, ...]] = (
+        "<scene>/clone/frames/forwardFlow",
+        "<scene>/clone/frames/backwardFlow",
+    )
+    folder_name: ClassVar[str] = "vkitti2"
+
+    def roles(self) -> dict[str, Role]:
+        flow = Role(decode_png_flow, ("virtual_kitti",), needed="labelled")
+        return super().roles() | {"flow": flow}
+
+    def is_sparse(self, record: Record) -> bool:
+        return False
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        for scene, variation, camera, way in itertools.product(
+            (name for name in tree.folders() if name.startswith("Scene")),
+            sorted(set(self.variations or _VARIATIONS)),
+            chosen(self.camera, "left", "right"),
+            chosen(self.direction, "forward", "backward"),
+        ):
+            top, view = f"{scene}/{variation}/frames", f"Camera_{int(camera == 'right')}"
+            frames, flows, back = f"{top}/rgb/{view}", f"{top}/{way}Flow/{view}", way == "backward"
+            stem = "backwardFlow" if back else "flow"
+            starts = numbers_in(tree, flows, rf"{stem}_(\d+)\.png")
+            ends = {number + (-1 if back else 1) for number in starts}
+            numbers = starts | (numbers_in(tree, frames, r"rgb_(\d+)\.jpg") or ends)
+            for first, second in neighbours(numbers, back):
+                files = {
+                    "frame1": f"{frames}/rgb_{first:05}.jpg",
+                    "frame2": f"{frames}/rgb_{second:05}.jpg",
+                    "flow": f"{flows}/{stem}_{first:05}.png",
+                }
+                name = f"{scene}/{variation}/{camera}_{first:05}_{second:05}"
+                yield Record(name, files, scene=scene)  # the variations repeat one drive
+
+
+@dataclass(kw_only=True, eq=False)
+class VirtualKitti2DataModule(FlowDataModule):
+    variations: _Variations | None = None
+    camera: Literal["left", "right", "both"] = "left"
+    direction: Literal["forward", "backward", "both"] = "forward"
+
+    reader_class = VirtualKitti2Reader
+    default_size: ClassVar[tuple[int, int]] = (320, 896)
