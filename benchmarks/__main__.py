@@ -30,6 +30,7 @@ BENCHMARKS = {
     "probes": "probes.probes",
     "wrong_flow": "checking.wrong_flow",
     "indexing": "scale.indexing",
+    "nuscenes_index": "nuscenes_index.indexing",
     "endurance": "scale.endurance",
 }
 _PACKAGES = (

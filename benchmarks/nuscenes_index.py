@@ -61,7 +61,10 @@ def _scene(scene: int) -> _Rows:
                 "ego_pose_token": links["token"],
                 "calibrated_sensor_token": mount,
                 "filename": f"{'samples' if key else 'sweeps'}/{name}",
-                **{"fileformat": "pcd", "is_key_frame": key, "height": 0, "width": 0},
+                "fileformat": "pcd",
+                "is_key_frame": key,
+                "height": 0,
+                "width": 0,
             }
             yield "sample_data", links | when | row
             yield "ego_pose", {"token": links["token"]} | when | pose()
@@ -73,8 +76,10 @@ def _scene(scene: int) -> _Rows:
                 "sample_token": _token(scene, first + age),
                 "instance_token": own,
                 "attribute_tokens": [_token("vehicle.moving")],
-                **{"visibility_token": "4", "size": [1.871, 4.488, 1.515]},
-                **{"num_lidar_pts": 40, "num_radar_pts": 0},
+                "visibility_token": "4",
+                "size": [1.871, 4.488, 1.515],
+                "num_lidar_pts": 40,
+                "num_radar_pts": 0,
             }
             yield "sample_annotation", _chain(own, age, _LIFE) | row | pose()
 

@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from densefeed.datamodules.scorer import Scorer
 from densefeed.datamodules.scoring import Scoreboard, step_prefix, steps_of
@@ -19,11 +19,13 @@ _AS_LABELS = "Save each prediction with the values that the dataset's own masks 
 
 
 class _Layout(NamedTuple):
-    """Where each of a source's samples would have its file."""
+    """Where each of a source's samples would have its file. Where they share one, `joined` has
+    its predictions by id."""
 
     scorer: Scorer
     names: list[str]
     ours: bool
+    joined: dict[str, Any] | None = None
 
 
 class SavedPredictions:
@@ -31,7 +33,7 @@ class SavedPredictions:
 
     Attributes:
         missing: The file that each sample with none should have, by its id.
-        extra: The files of the same kind that belong to no sample.
+        extra: The files of the same kind, and the entries of a shared one, that are of no sample.
     """
 
     def __init__(self, folder: str | Path, sources: Sequence[Source]) -> None:
@@ -50,6 +52,12 @@ class SavedPredictions:
         )
         on_disk = set(map(tree.find, used))
         self.extra = [name for name in present if tree.find(name) not in on_disk]
+        strays: dict[str, set[str]] = {}  # a mixture's parts may share a file
+        for source, _, layout in self._chosen:
+            if layout.joined:
+                left = strays.setdefault(layout.names[0], set(layout.joined))
+                left.difference_update(source.index.ids())
+        self.extra += [f"{i} in {name}" for name, ids in strays.items() for i in sorted(ids)]
 
     def __len__(self) -> int:
         return sum(len(layout.names) for *_, layout in self._chosen)
@@ -57,19 +65,22 @@ class SavedPredictions:
     def count(self) -> Iterator[None]:
         """Fill `board`, with one step for each file."""
         store = self._tree.store
-        for source, step, (scorer, names, ours) in self._chosen:
+        for source, step, (scorer, names, ours, joined) in self._chosen:
             by_confidences: dict[bool | None, list[str]] = {True: [], False: [], None: []}
             for record, name in zip(source.index, names, strict=True):
                 with source.naming(record.id):
                     files, name = source.files(record, Cache()), self._tree.find(name) or name
                     truth, path = scorer.truth(files), store.name(name)
                     try:
-                        data = store.read(name)
-                        prediction = scorer.from_file(data, path, ours, files, truth)
+                        if joined:
+                            prediction = joined[record.id]
+                        else:
+                            data = store.read(name)
+                            prediction = scorer.from_file(data, path, ours, files, truth)
+                            by_confidences[scorer.has_confidences(data)].append(name)
                     except DataError as error:  # the decoders' advice is for a download
                         problem = str(error).replace(f"{NOT_CONVERTED} {RESTORE}", _AS_LABELS)
                         raise DataError(problem.replace(RESTORE, "Write it again.")) from None
-                    by_confidences[scorer.has_confidences(data)].append(name)
                     try:
                         scorer.check_size(prediction, truth)
                         self.board.count(source, scorer, step, record.id, prediction, truth)
@@ -84,11 +95,14 @@ class SavedPredictions:
                 )
 
     def _choose(self, source: Source, step: int | None) -> _Layout:
-        def found(layout: _Layout) -> int:
-            return sum(self._tree.find(name) is not None for name in layout.names)
+        def lacking(layout: _Layout) -> dict[str, str]:
+            pairs = zip(source.index.ids(), layout.names, strict=True)
+            if layout.joined is not None:
+                return {source.label(i): name for i, name in pairs if i not in layout.joined}
+            return {source.label(i): name for i, name in pairs if not self._tree.find(name)}
 
-        best = max(layouts := list(self._layouts(source, step)), key=found)
-        if not found(best):
+        best = min(layouts := list(self._layouts(source, step)), key=lambda one: len(lacking(one)))
+        if len(missing := lacking(best)) == len(source.index):
             places = dict.fromkeys(layout.names[0] for layout in layouts)
             raise DataError(
                 f"{self._tree.root} holds no prediction for any of the"
@@ -96,8 +110,7 @@ class SavedPredictions:
                 f" {source.label(source.index[0].id)} may be {' or '.join(places)}. Check"
                 " prediction_dir, and that the dataset's settings choose the same samples."
             )
-        pairs = zip(source.index.ids(), best.names, strict=True)
-        self.missing |= {source.label(i): name for i, name in pairs if not self._tree.find(name)}
+        self.missing |= missing
         return best
 
     def _layouts(self, source: Source, step: int | None) -> Iterator[_Layout]:
@@ -115,6 +128,10 @@ class SavedPredictions:
                 for number, names in enumerate(kinds):
                     paths = [posixpath.join(part, step_prefix(step) + name) for name in names]
                     yield _Layout(scorer, paths, ours=number == 0)
+                for name in scorer.joined_names:
+                    found = self._tree.find(path := posixpath.join(part, step_prefix(step) + name))
+                    joined = scorer.from_joined(self._tree.store, found) if found else {}
+                    yield _Layout(scorer, [path] * len(records), False, joined)
 
 
 def some(names: Sequence[str]) -> str:

@@ -7,6 +7,7 @@ from densefeed.errors import ConfigError
 from densefeed.loading.files import Files
 from densefeed.metrics.scores import Scores
 from densefeed.samples import Record
+from densefeed.storage.store import Store
 
 
 class Scorer(ABC):
@@ -15,6 +16,8 @@ class Scorer(ABC):
     label_role: ClassVar[str]
     label_endings: ClassVar[tuple[str, ...]] = ("",)
     """Those of the label files that hold this kind."""
+    joined_names: ClassVar[tuple[str, ...]] = ()
+    """Those of a file that holds every sample's prediction."""
 
     @abstractmethod
     def new_scores(self) -> Scores: ...
@@ -40,6 +43,10 @@ class Scorer(ABC):
         self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
     ) -> Any:
         """The prediction as `update` takes it. `ours` says that it lies in the first layout."""
+
+    def from_joined(self, store: Store, path: str) -> dict[str, Any]:
+        """The predictions as `update` takes them, by id, from a file of the `joined_names`."""
+        raise NotImplementedError
 
     def has_confidences(self, data: bytes) -> bool | None:
         """Whether a file of boxes has its optional column of scores. None if that says nothing."""

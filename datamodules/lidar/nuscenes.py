@@ -8,8 +8,9 @@ import numpy as np
 
 from densefeed.datamodules.lidar.base import LidarDataModule
 from densefeed.datamodules.lidar.nuscenes_frames import Frames
+from densefeed.datamodules.lidar.pipeline import Detections
 from densefeed.datamodules.lidar.reader import LidarReader, class_numbers
-from densefeed.errors import DataError, warn
+from densefeed.errors import ConfigError, DataError, warn
 from densefeed.formats import nuscenes
 from densefeed.formats.points import decode_cloud
 from densefeed.loading.derived import cache_folder
@@ -123,6 +124,21 @@ class NuScenesReader(LidarReader):
             assert points is not None
             sample.box_points, sample.difficulty = points[:, 0], np.where(points.any(1), 0, -1)
         return sample
+
+    def results(self, files: Files, found: Detections) -> nuscenes.GlobalBoxes:
+        """In the global frame, as the benchmark takes them."""
+        if len(found.scores) > nuscenes.MOST_RESULTS:
+            warn(f"nuScenes takes {nuscenes.MOST_RESULTS} boxes a frame, so the best are kept.")
+        best = np.sort(np.argsort(-found.scores, kind="stable")[: nuscenes.MOST_RESULTS])
+        known = np.zeros((len(found.scores), 2)) if found.velocities is None else found.velocities
+        names, velocities = [found.names[k].casefold() for k in best], np.nan_to_num(known[best])
+        pose = self._pose(files)
+        results = nuscenes.as_results(
+            names, found.boxes[best], found.scores[best], velocities, pose
+        )
+        if fault := results.fault():
+            raise ConfigError(f"The prediction for {files.record.id} {fault}. Leave it out.")
+        return results
 
     def _version(self, tree: Tree) -> str:
         """The folder of the labelled tables, or "" if there is none."""

@@ -5,16 +5,20 @@ from typing import Any
 
 import numpy as np
 
+from densefeed.datamodules.lidar.nuscenes import NuScenesReader
 from densefeed.datamodules.lidar.pipeline import Detections, LidarPipeline
 from densefeed.datamodules.lidar.reader import class_numbers
 from densefeed.datamodules.scorer import Scorer
+from densefeed.formats import nuscenes
 from densefeed.formats.kitti_objects import decode_labels, decode_results, has_scores
 from densefeed.loading.files import Files
 from densefeed.metrics import KittiScores, SegmentationScores
 from densefeed.metrics.bev_scores import BevScores
 from densefeed.metrics.kitti_scores import CLASSES
+from densefeed.metrics.nuscenes_scores import NuScenesScores
 from densefeed.metrics.scores import Scores
 from densefeed.samples import Array, Record
+from densefeed.storage.store import Store
 from densefeed.transforms.lidar import Scene
 
 
@@ -72,6 +76,35 @@ class KittiScorer(BoxScorer):
 
 
 @dataclass
+class NuScenesScorer(BoxScorer):
+    reader: NuScenesReader
+
+    label_endings = ()
+    joined_names = (nuscenes.RESULTS_FILE, "results_nusc.json")  # OpenPCDet's and mmdetection3d's
+
+    def new_scores(self) -> Scores:
+        return NuScenesScores()
+
+    def truth(self, files: Files) -> dict[str, Any]:
+        frames = self.reader.frames_of(files)
+        return {"labels": frames.labels(files.record.id), "ego": frames.ego(files.record.id)}
+
+    def from_result(self, result: Any, files: Files, truth: dict[str, Any]) -> Any:
+        return self.reader.results(files, result)
+
+    def saved_names(self, record: Record) -> list[str]:
+        return [f"{record.id}.json"]
+
+    def from_file(
+        self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
+    ) -> Any:
+        return nuscenes.decode_frame(data, path)
+
+    def from_joined(self, store: Store, path: str) -> dict[str, Any]:
+        return nuscenes.read_results(store, path)
+
+
+@dataclass
 class PointScorer(Scorer):
     """With `from_boxes`, a point has the class of the box that it lies in."""
 
@@ -109,4 +142,6 @@ def lidar_scorers(pipeline: LidarPipeline) -> list[Scorer]:
     official = [name for name in CLASSES if name.casefold() in ours]
     kitti = official and pipeline.reader.kitti_labels
     boxes = KittiScorer(pipeline, official) if kitti else BoxScorer(pipeline)
+    if isinstance(pipeline.reader, NuScenesReader):
+        boxes = NuScenesScorer(pipeline, pipeline.reader)
     return [boxes, PointScorer(pipeline, from_boxes=True)]

@@ -16,7 +16,7 @@ from densefeed.loading.cache import Cache
 from densefeed.models.probe import Probe
 from densefeed.study.reported import DEFAULT_METRIC
 
-HEADLINE = re.compile(r"(^|/)(miou|epe|fl_all|unofficial_bev_ap|ap_r40/3d/\w+/moderate)$")
+HEADLINE = re.compile(r"(^|/)(miou|epe|fl_all|nds|map|unofficial_bev_ap|ap_r40/3d/\w+/moderate)$")
 
 
 def source_scoring(job: Job, model: Any, wanted: bool | None) -> list[Any]:

@@ -9,7 +9,6 @@ from typing import Any
 from densefeed.errors import DataError
 from densefeed.storage.store import Store
 
-_CHUNK = 1 << 23
 _LONGEST_VALUE = 1 << 25  # so that a damaged file is not read to its end before it is refused
 _SPACE = re.compile(r"[ \t\r\n]*")
 _PARSER = json.JSONDecoder()
@@ -19,11 +18,10 @@ class JsonStream:
     """`fix` ends the message for a file that is not JSON."""
 
     def __init__(self, store: Store, path: str, fix: str) -> None:
-        self._store, self._path, self._fix = store, path, fix
-        self._text, self._at, self._passed, self._read = "", 0, 0, 0
+        self._name, self._fix = store.name(path), fix
+        self._text, self._at, self._passed = "", 0, 0
         self._run = 1 << 16  # characters
-        encoding = json.detect_encoding(store.read(path, 0, 4))
-        self._decode = codecs.getincrementaldecoder(encoding)().decode
+        self._texts = codecs.iterdecode(store.pieces(path), "utf-8-sig")
 
     def items(self) -> Iterator[Any]:
         """The values of the list that comes next."""
@@ -88,18 +86,18 @@ class JsonStream:
                 return self._text[self._at : self._at + 1]
 
     def _refill(self) -> bool:
-        if not (data := self._store.read(self._path, self._read, _CHUNK)):
-            return False
         try:
-            self._text = self._text[self._at :] + self._decode(data)
+            self._text = self._text[self._at :] + next(self._texts)
+        except StopIteration:
+            return False
         except UnicodeDecodeError:
             raise self._refusal("It is not UTF-8") from None
-        self._passed, self._at, self._read = self._passed + self._at, 0, self._read + len(data)
+        self._passed, self._at = self._passed + self._at, 0
         return True
 
     def _refusal(self, problem: str) -> DataError:
         return DataError(
-            f"{self._store.name(self._path)} is cut short, or is not the JSON that is expected"
+            f"{self._name} is cut short, or is not the JSON that is expected"
             f" ({problem.removesuffix(' at')}, from character {self._passed + self._at:,} on)."
             f" {self._fix}"
         )

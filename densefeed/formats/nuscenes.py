@@ -32,7 +32,7 @@ CLASS_OF_CATEGORY = {
     "movable_object.trafficcone": "traffic_cone",
     "static_object.bicycle_rack": RACK,
 }
-MOST_RESULTS = 500
+RESULTS_FILE, MOST_RESULTS = "results.json", 500
 WRITE_AGAIN = "Write it again, in the format of nuScenes' detection task."
 
 _MOVING = 0.2  # m/s

@@ -4,9 +4,12 @@ import re
 
 DIRECTIONS = ("higher", "lower")
 _NAMES = {
-    "higher": re.compile(r"(.*_)?((m|fw)?iou|m?acc(uracy)?|wauc|aos|m?ap\d*)|ap([\d_@-].*|bev)"),
+    "higher": re.compile(
+        r"(.*_)?((m|fw)?iou|m?acc(uracy)?|wauc|aos|nds|m?ap\d*)|ap([\d_@-].*|bev)"
+    ),
     "lower": re.compile(
         r"(.*_)?(loss(_step|_epoch)?|epe|[13]px|fl([_-]?(all|bg|fg|noc))?)|(epe|1px|fl)[_-].*"
+        r"|m?a[tsova]e"
     ),
 }
 

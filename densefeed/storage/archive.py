@@ -6,7 +6,7 @@ import struct
 import weakref
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -16,13 +16,14 @@ import deflate
 from densefeed.errors import DataError, damaged
 from densefeed.storage.archive_scan import ENCRYPTED, FOLDER, IN_TAR, SPARSE, Member
 from densefeed.storage.archive_table import Table
-from densefeed.storage.store import MAX_FILE_BYTES, Stamp, Store
+from densefeed.storage.store import MAX_FILE_BYTES, PIECE_BYTES, Stamp, Store
 from densefeed.storage.volume import Volume
 
 _HEADER = struct.Struct("<4s22xHH")  # a zip member's magic, and the lengths of its name and extras
 _ROOM_FOR_HEADER = 1024
 _COPIED_UP_TO = 1 << 16  # bytes; cutting a header off more takes longer than a second local read
 _UNREADABLE = {ENCRYPTED: "is encrypted", SPARSE: "is stored as a sparse file", 9: "is Deflate64"}
+_WRONG_CRC = "is damaged: it does not match the CRC that the archive gives"
 _READABLE = (IN_TAR, zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 
 _open_tables = weakref.WeakValueDictionary[tuple[str, Stamp], Table]()
@@ -65,8 +66,25 @@ class Archive(Volume):
             return part
         data = _inflated(self._packed(name, member, 0, member.packed), member)
         if len(data) != member.size or deflate.crc32(data) != member.crc:
-            raise damaged(name, "is damaged: it does not match the CRC that the archive gives")
+            raise damaged(name, _WRONG_CRC)
         return data[start:end]
+
+    def pieces(self, key: str) -> Iterator[bytes]:
+        """A deflated member is inflated once, where each range would begin at its start."""
+        member, name = self._table.find(key), f"{self.name}/{key}"
+        if member is None or member.method != zipfile.ZIP_DEFLATED:
+            yield from super().pieces(key)
+            return
+        inflater, size, crc = zlib.decompressobj(-15), 0, 0
+        with suppress(zlib.error):
+            for start in range(0, member.packed, PIECE_BYTES):
+                packed = self._packed(name, member, start, min(PIECE_BYTES, member.packed - start))
+                while size <= member.size and (piece := inflater.decompress(packed, PIECE_BYTES)):
+                    packed, crc = inflater.unconsumed_tail, deflate.crc32(piece, crc)
+                    size += len(piece)
+                    yield piece
+        if (size, crc) != (member.size, member.crc):
+            raise damaged(name, _WRONG_CRC)
 
     def refresh(self) -> None:
         self._host.refresh()

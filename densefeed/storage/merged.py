@@ -1,6 +1,6 @@
 """Several stores, seen as the one tree that they would unpack into."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from densefeed.errors import warn
 from densefeed.storage.store import Stamp, Store
@@ -26,13 +26,19 @@ class Merged(Volume):
         return any(store.is_folder(key) for store in self._stores)
 
     def read(self, key: str, start: int, count: int | None) -> bytes:
+        return self._last_with(key).read(key, start, count)
+
+    def pieces(self, key: str) -> Iterator[bytes]:
+        return self._last_with(key).pieces(key)
+
+    def _last_with(self, key: str) -> Store:
         if not (holders := self._holders(key)):
             raise self.absent(key)
         (store, stamp), *others = holders
         if not self._overlap_told and (other := [s for s, its in others if its.size != stamp.size]):
             self._overlap_told = True
             warn(f"{store.name(key)} differs from {other[0].name(key)}. The later one counts.")
-        return store.read(key, start, count)
+        return store
 
     def stamp(self, key: str) -> Stamp | None:
         return next((stamp for _, stamp in self._holders(key)), None)

@@ -1,13 +1,16 @@
 """What every kind of store offers."""
 
+import functools
+import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 1 << 30
+PIECE_BYTES = 1 << 23
 
 
 class Stamp(NamedTuple):
@@ -16,6 +19,14 @@ class Stamp(NamedTuple):
     size: int
     modified: int
     changed: int
+
+
+def in_pieces(read: Callable[[int, int], bytes]) -> Iterator[bytes]:
+    """All that `read(start, count)` gives."""
+    for start in itertools.count(0, PIECE_BYTES):
+        yield (piece := read(start, PIECE_BYTES))
+        if len(piece) < PIECE_BYTES:
+            return
 
 
 class Store(ABC):
@@ -54,6 +65,10 @@ class Store(ABC):
     @abstractmethod
     def at(self, folder: str) -> "Store":
         """The store whose top is `folder`, which may be `..`."""
+
+    def pieces(self, path: str) -> Iterator[bytes]:
+        """A file of any size, from its start to its end."""
+        return in_pieces(functools.partial(self.read, path))
 
     def name(self, path: str) -> str:
         """How messages and the caches name a path."""

@@ -1,12 +1,13 @@
 """A store over something that has only paths and no folders of its own to walk through."""
 
+import functools
 import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from densefeed.errors import DataError, damaged
-from densefeed.storage.store import Stamp, Store
+from densefeed.storage.store import Stamp, Store, in_pieces
 
 
 class Volume(ABC):
@@ -30,6 +31,9 @@ class Volume(ABC):
 
     @abstractmethod
     def refresh(self) -> None: ...
+
+    def pieces(self, key: str) -> Iterator[bytes]:
+        return in_pieces(functools.partial(self.read, key))
 
     def absent(self, key: str) -> DataError:
         return damaged(f"{self.name}/{key}", "is missing")
@@ -64,6 +68,9 @@ class VolumeFolder(Store):
         if not (key := self._key(path)):
             raise damaged(self.name(path), "is missing")
         return self.volume.read(key, start, count)
+
+    def pieces(self, path: str) -> Iterator[bytes]:
+        return self.volume.pieces(key) if (key := self._key(path)) else super().pieces(path)
 
     def stamp(self, path: str) -> Stamp | None:
         return self.volume.stamp(key) if (key := self._key(path)) else None

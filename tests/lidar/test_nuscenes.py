@@ -2,6 +2,9 @@
 
 import json
 import pickle
+import shutil
+import zlib
+from pathlib import Path
 
 import numpy as np
 import nuscenes_tree
@@ -151,6 +154,26 @@ def test_workers_and_the_cache_change_no_bit(drive, settings):
         assert all(np.array_equal(value, other[token][key]) for key, value in batch.items())
 
 
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_the_tables_and_the_scans_may_lie_in_archives(drive, tmp_path, monkeypatch, kind):
+    for module in ("store", "archive"):
+        monkeypatch.setattr(f"densefeed.storage.{module}.PIECE_BYTES", 100)
+    parts = ("v1.0-mini", "samples", "sweeps")
+    archives = [shutil.make_archive(tmp_path / part, kind, drive, part) for part in parts]
+    plain, packed = frames(drive), frames(archives)
+    assert packed.keys() == plain.keys()
+    for token, batch in plain.items():
+        assert all(np.array_equal(value, packed[token][key]) for key, value in batch.items())
+
+
+def test_a_table_that_is_damaged_in_its_zip_is_refused(drive, tmp_path):
+    path = Path(shutil.make_archive(tmp_path / "all", "zip", drive))
+    crc = zlib.crc32((drive / "v1.0-mini/ego_pose.json").read_bytes()).to_bytes(4, "little")
+    path.write_bytes(path.read_bytes().replace(crc, b"1234"))
+    with pytest.raises(DataError, match=r"ego_pose\.json is damaged: it does not match the CRC"):
+        frames(path)
+
+
 def test_the_tables_are_parsed_once_and_again_when_they_change(drive, monkeypatch):
     frames(drive)
     with monkeypatch.context() as patch:
@@ -229,7 +252,7 @@ def test_the_check_finds_boxes_off_their_points_but_spares_those_known_to_be_emp
 
 @pytest.mark.parametrize("chunk", [1, 7, 50, 1000])
 def test_json_is_read_alike_wherever_it_is_cut(tmp_path, monkeypatch, chunk):
-    monkeypatch.setattr(json_stream, "_CHUNK", chunk)
+    monkeypatch.setattr("densefeed.storage.store.PIECE_BYTES", chunk)
     rows = [{"a": 'é},"', "b": [{"c": 1}, {}]}, 1.5e30, {"d": None}, {}, -12345, {"e": "},"}] * 3
 
     def read(data):
