@@ -31,6 +31,7 @@ BENCHMARKS = {
     "wrong_flow": "checking.wrong_flow",
     "indexing": "scale.indexing",
     "nuscenes_index": "nuscenes_index.indexing",
+    "startup": "startup.startup",
     "endurance": "scale.endurance",
 }
 _PACKAGES = (

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+from PIL.Image import Image
+
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.splits import Mode, Split, splits_of
+from densefeed.datamodules.account import account
 from densefeed.datamodules.lightning.batchnorm_sync import SyncBuffers
 from densefeed.datamodules.lightning.consumer import current_consumer
 from densefeed.datamodules.lightning.hooks import TrainerHooks
@@ -25,7 +28,15 @@ from densefeed.loading.loaders import Loaders
 from densefeed.loading.pipeline import Source
 from densefeed.loading.place import Place
 from densefeed.samples import Batch
-from densefeed.settings import Count, Expect, Location, Natural, Positive, check_fields
+from densefeed.settings import (
+    Count,
+    Expect,
+    Location,
+    Natural,
+    Positive,
+    check_fields,
+    refused_text,
+)
 from densefeed.storage.locations import Root
 from densefeed.storage.urls import LOCATIONS, refuse_credentials
 from densefeed.transforms.corruption import Corruption
@@ -76,8 +87,21 @@ class DataModule(TrainerHooks):
         self._part_of: DataModule | None = None
         self._where = self._root_from = "dataset"  # what the command line calls it
         self._submitted: dict[Path, str] = {}
+        self._options: dict[str, str] = {}  # the settings that were given as an option's name
+        self._build_options()
         self.check_settings()
         self._place = Place()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]  # or @dataclass writes another
+
+    def _build_options(self) -> None:
+        for name, option in refused_text(self).items():
+            from densefeed.config.build import build_option  # here, since it imports this module
+
+            vars(self)[name] = build_option(self, name, option)
+            self._options = self._options | {name: option}
 
     def __setattr__(self, name: str, value: Any) -> None:
         """A setting that is changed later is checked too, and holds for the loaders made next."""
@@ -91,6 +115,8 @@ class DataModule(TrainerHooks):
         before = dict(vars(self))
         super().__setattr__(name, value)
         try:
+            self._options = {key: option for key, option in self._options.items() if key != name}
+            self._build_options()
             if name.startswith("cache"):
                 vars(self).pop("_cache", None)
             if name in RUN_SETTINGS and name not in ("mode", "corrupt"):
@@ -177,8 +203,11 @@ class DataModule(TrainerHooks):
 
     def _handed_down(self, child: Any, where: str, **settings: Any) -> Any:
         """A copy of `child`, known as `where`, that takes our steps where it has none."""
-        unset = [name for name in child.inherited if getattr(child, name) is None]
-        ours = {name: getattr(self, name) for name in unset if name in self.inherited}
+        unset = [
+            n for n in child.inherited if getattr(child, n) is None and n not in child._options
+        ]
+        # An option goes by its name, since its values may differ for the child's kind of data.
+        ours = {n: self._options.get(n, getattr(self, n)) for n in unset if n in self.inherited}
         with Naming(where):
             copy = dataclasses.replace(child, **ours | settings)
             copy._part_of, copy._where = self, where
@@ -226,6 +255,10 @@ class DataModule(TrainerHooks):
             return MemoryCache(cap)
         return DiskCache(cache_folder(self.cache_dir), cap)
 
+    @functools.cached_property
+    def _sizes(self) -> dict[str, int]:
+        return {split: sum(s.size for s in self.catalog.sources(split)) for split in self.splits}
+
     def _consumer(self) -> Consumer:
         return current_consumer(self.trainer)
 
@@ -235,6 +268,7 @@ class DataModule(TrainerHooks):
         """Index the mode's splits, so that a missing file is reported before training starts."""
         sources = [source for split in self.splits for source in self.catalog.sources(split)]
         self.catalog.warn_of_unknown_exclusions()
+        self._sizes  # noqa: B018
         if self.trainer is None or not (consumer := self._consumer()).running:
             return
         if consumer.tunes_batch_size and not self.batch_size:  # the Tuner needs one to start from
@@ -274,6 +308,9 @@ class DataModule(TrainerHooks):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.loaders.load_state_dict(state_dict)
 
+    def __repr__(self) -> str:
+        return account(self, vars(self).get("_sizes", {}))
+
     def __str__(self) -> str:
         return repr(self)  # Lightning's version would index the dataset and build its loaders
 
@@ -287,6 +324,28 @@ class DataModule(TrainerHooks):
     def ids(self, split: Split) -> list[str]:
         """The ids of a split's samples, in their unshuffled order."""
         return [s.label(name) for s in self.catalog.sources(split) for name in s.index.ids()]
+
+    def preview(
+        self,
+        samples: int = 4,
+        *,
+        split: Split | None = None,
+        epoch: int = 0,
+        position: int | None = None,
+        id: str | None = None,
+    ) -> Image:
+        """A picture of samples before and after their steps, which shows itself in a notebook.
+
+        They are the first of the training `epoch`, the one at a `position` or with an `id`, or
+        evenly spaced over another `split`. It never moves the training order.
+        """
+        from densefeed.commands.preview import Preview, picture  # here, as for build_option
+
+        chosen = Preview(samples, epoch, position, id, split or self.splits[0])
+        self.prepare_data()
+        self.setup()
+        options = (f"{name}={option}" for name, option in self._options.items())
+        return picture(self, " ".join([type(self).__name__, *options]), chosen.shots(self))
 
     def replay(
         self, epoch: int, position: int | str | None = None, *, id: str | None = None

@@ -51,6 +51,7 @@ class MixDataModule(DataModule):
             lambda parts: bool(parts) and not any("/" in name for name in parts),
         ),
     ]
+    aug: Any = None  # each part checks these, and builds an option's name for its own data
     crop: Any = None
     scale: Any = None
     pad: Any = None

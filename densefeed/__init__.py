@@ -1,7 +1,7 @@
 """Lightning DataModules for optical flow, semantic segmentation and LiDAR."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from densefeed.config.opaque import keep_objects_whole
 from densefeed.config.step_overrides import accept_named_steps
@@ -20,10 +20,15 @@ keep_objects_whole()
 accept_named_steps()
 
 
-def load(*overrides: str) -> "DataModule":
-    """Build a DataModule from the command line's words: `load("dataset=sintel", "aug=raft")`."""
+def load(*overrides: str, **settings: Any) -> "DataModule":
+    """Build a DataModule from the command line's words, from keywords, or from both.
+
+    `load("dataset=sintel", "aug=raft")` and `load(dataset="sintel", aug="raft")` are the same. A
+    dataset's own settings are keywords too, so that `root=...` is `"dataset.root=..."`.
+    """
     from densefeed.config.build import build  # here, so that importing densefeed stays light
     from densefeed.config.compose import compose, warn_of_ignored
+    from densefeed.config.keywords import as_words
 
-    warn_of_ignored(settings := compose(overrides))
-    return build(**settings)
+    warn_of_ignored(composed := compose([*overrides, *as_words(settings)]))
+    return build(**composed)

@@ -1,5 +1,6 @@
 """The command line. What only a job needs is imported late, so that `--help` is quick."""
 
+import argparse
 import math
 import multiprocessing
 import os
@@ -49,6 +50,8 @@ def main() -> None:
     """Run the command in `sys.argv`. A user's mistake ends in one message and a non-zero status."""
     sweep = bool({"-m", "--multirun", "hydra.mode=MULTIRUN"} & set(sys.argv))
     os.environ["HYDRA_FULL_ERROR"] = "1"  # makes Hydra raise, and leave the wording to us
+    if sys.version_info >= (3, 14):  # whose check of help texts refuses Hydra 1.3's parser
+        argparse.ArgumentParser._check_help = lambda *_: None
     try:
         words = prepare(sys.argv[1:], sweep=sweep)
         # Hydra takes overrides only side by side, so `a=1 -m b=2,3` needs its flag moved.

@@ -72,6 +72,18 @@ def check_fields(instance: object) -> None:
             raise SettingError(type(instance).__name__, name, problem) from None
 
 
+def refused_text(instance: object) -> dict[str, str]:
+    """The fields that hold text which `check_fields` would refuse."""
+    refused = {}
+    for name, hint in _hints(type(instance)).items():  # type: ignore[arg-type]
+        if isinstance(value := getattr(instance, name), str):
+            try:
+                _coerce(value, hint)
+            except _MismatchError:
+                refused[name] = value
+    return refused
+
+
 def accepted_values(cls: type) -> dict[str, str]:
     """What each field takes, in the words of the messages."""
     return {name: _describe(hint) for name, hint in _hints(cls).items()}

@@ -1,5 +1,6 @@
 """The command line's words: Hydra's traps, and mistakes that get their fix."""
 
+import dataclasses
 import shutil
 import sys
 
@@ -237,5 +238,5 @@ def test_another_app_mounts_any_experiment(mounted, experiment):
     theirs = mounted(f"conf@data={experiment}", "conf/aug@data.aug=basic")
     host = GlobalHydra.instance().hydra
     ours = densefeed.load(f"experiment={experiment}", "aug=basic", "batch_size=4")
-    assert repr(theirs) == repr(ours)
+    assert repr(dataclasses.asdict(theirs)) == repr(dataclasses.asdict(ours))
     assert GlobalHydra.instance().hydra is host

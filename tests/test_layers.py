@@ -37,7 +37,10 @@ def imports():
 
 
 def test_no_part_imports_from_above_or_beside_itself():
-    links = {(part, module[1]) for part, module in imports() if module[0] == "densefeed"}
+    # The two ways up, taken only when a user asks: an option by its name, and `dm.preview()`.
+    ways_up = {("datamodules", "config", "build"), ("datamodules", "commands", "preview")}
+    ours = {(part, *module[1:]) for part, module in imports() if module[0] == "densefeed"}
+    links = {link[:2] for link in ours - ways_up}
     assert not {(a, b) for a, b in links if a != b and 0 < HEIGHT[b] >= HEIGHT[a]}
 
 

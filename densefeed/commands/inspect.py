@@ -3,28 +3,25 @@
 import json
 import re
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import torch
 
-from densefeed.catalog.splits import Split
 from densefeed.commands.assembly import make_model
 from densefeed.commands.job import Command, Job
+from densefeed.commands.preview import Epoch, Preview, picture, spread
 from densefeed.commands.tasks import task_of
 from densefeed.commands.terminal import say, show_table
 from densefeed.commands.throughput import measure
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.lidar import sensing
 from densefeed.errors import warn
-from densefeed.loading.order import Key
-from densefeed.pictures.sheet import Shot, compose_sheet
-from densefeed.samples import Batch
-from densefeed.settings import Count, Expect, Natural
+from densefeed.pictures.sheet import Shot
+from densefeed.settings import Count, Natural
 
 _SECONDS_TIMED = 1.0
 _SAMPLES_FOR_SHARES = 200
-_Epoch = Annotated[int, Expect("a whole number from 0 to below 2**31", lambda n: 0 <= n < 2**31)]
 
 
 @dataclass
@@ -32,7 +29,7 @@ class Inspect(Command):
     """With a `position` or an `id`, it replays that one training sample of `epoch`."""
 
     samples: Count = 4
-    epoch: _Epoch = 0
+    epoch: Epoch = 0
     position: Natural | None = None
     id: str | None = None
 
@@ -74,10 +71,9 @@ class Inspect(Command):
         dm.prepare_data()
         dm.setup()
         shots = self._shots(dm)
-        strips = [task_of(dm).draw(dm, shot) for shot in shots]
         choices = [w for w in job.summary["overrides"] if re.match(r"(?!dataset=)[^.=]*=", w)]
         title = " ".join([job.summary["dataset"], *choices])
-        compose_sheet(title, shots, strips).save(job.folder / "preview.png")
+        picture(dm, title, shots).save(job.folder / "preview.png")
         timed = measure(dm, dm.splits[0], _SECONDS_TIMED)
         job.summary |= {
             "task": dm.task,
@@ -97,40 +93,14 @@ class Inspect(Command):
             }
 
     def _shots(self, dm: DataModule) -> list[Shot]:
-        split = dm.splits[0]
-        if self.position is not None or self.id is not None:
-            position = dm.replay(self.epoch, self.position, id=self.id).position
-            maker, keys = (
-                dm.loaders.training_maker(),
-                [dm.loaders.order().key(self.epoch, position)],
-            )
-        elif split == "train":
-            order, maker = dm.loaders.order(), dm.loaders.training_maker()
-            positions = range(min(self.samples, order.epoch_length))
-            keys = [order.key(self.epoch, position) for position in positions]
-        else:
-            maker = dm.loaders.maker(dm.loaders.sources(split))
-            keys = [
-                Key(source, record, record) for source, record in _spread(dm, split, self.samples)
-            ]
-        shots = []
-        for key in keys:
-            source = maker.sources[key.source]
-            sample = source.read(source.index[key.record], dm.loaders.cache)
-            shots.append(Shot(key, sample, *maker.alone(key)))
-        if not all(_same(shot.batch, maker.alone(shot.key)[1]) for shot in shots):
-            warn(
-                "A sample came out differently when it was made again, so this run cannot be"
-                " repeated. A step of yours must keep no state, and draw only from its rng."
-            )
-        return shots
+        return Preview(self.samples, self.epoch, self.position, self.id).shots(dm)
 
     def _show_class_shares(self, job: Job) -> None:
         dm, count, split = job.dm, task_of(job.dm).count_classes, job.dm.splits[0]
         if count is None or split == "test":
             return
         names, sources = dm.class_names, dm.catalog.sources(split)  # type: ignore[attr-defined]
-        chosen = _spread(dm, split, _SAMPLES_FOR_SHARES)
+        chosen = spread(dm, split, _SAMPLES_FOR_SHARES)
         samples = (sources[s].read(sources[s].index[r], dm.loaders.cache) for s, r in chosen)
         totals = np.sum([count(sample)[: len(names)] for sample in samples], axis=0)
         shares = dict(zip(names, (totals / max(totals.sum(), 1)).tolist(), strict=True))
@@ -148,18 +118,6 @@ def _steer_curtains(job: Job) -> None:
             curtain.net = make_model(job, trained=True)
         else:
             warn(f"{sensing.NO_MODEL} Give ckpt_path to see a model's.")
-
-
-def _same(first: Batch, second: Batch) -> bool:
-    return all(value.equal(second[key]) for key, value in first.items() if torch.is_tensor(value))
-
-
-def _spread(dm: DataModule, split: Split, most: int) -> list[tuple[int, int]]:
-    """Up to `most` evenly spaced samples, each as its source's number and its record's."""
-    ends = np.cumsum([0, *(len(source.index) for source in dm.catalog.sources(split))])
-    numbers = np.linspace(0, ends[-1] - 1, min(most, ends[-1])).round().astype(int)
-    sources = np.searchsorted(ends, numbers, side="right") - 1
-    return list(zip(sources.tolist(), (numbers - ends[sources]).tolist(), strict=True))
 
 
 def _splits(dm: DataModule) -> dict[str, Any]:

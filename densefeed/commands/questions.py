@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import re
+import string
 import tomllib
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -15,7 +16,9 @@ import yaml
 from densefeed.commands import completion
 from densefeed.config import listing
 from densefeed.config.applying import applying
+from densefeed.config.compose import ROOT_CONFIG
 from densefeed.config.named_steps import named_steps
+from densefeed.config.options import config_text, group_names, option_names
 from densefeed.errors import ConfigError, suggest
 
 _LISTS = {"datasets": listing.datasets, "steps": listing.steps, "experiments": listing.experiments}
@@ -48,6 +51,8 @@ def answer(words: list[str], ask_hydra: Callable[[], object]) -> bool:
         given = {re.split("[.=@]", word.lstrip("+"))[0] for word in settings}
         shown = applying(yaml.safe_load(whole.getvalue()), given)
         print(yaml.dump(shown, Dumper=_Dumper, sort_keys=False, allow_unicode=True), end="")
+    elif asked.help and all(re.match(r"-h$|--help$|hydra\.(run|sweep)\.dir=", w) for w in words):
+        print(_help())
     elif asked.help or asked.cfg or asked.shell_completion:
         ask_hydra()
     else:
@@ -67,6 +72,13 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(list, _Dumper.represent_list)
+
+
+def _help() -> str:
+    """What Hydra would print, which copies all its configs for each folder that it lists."""
+    template = yaml.safe_load(config_text(ROOT_CONFIG))["hydra"]["help"]["template"]
+    groups = "".join(f"{name}: {', '.join(option_names(name))}\n" for name in group_names())
+    return string.Template(template).substitute(APP_CONFIG_GROUPS=groups)
 
 
 def _version() -> str:

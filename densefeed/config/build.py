@@ -6,10 +6,11 @@ from typing import Any
 
 from omegaconf import OmegaConf
 
+from densefeed.config.keywords import RENAMED
 from densefeed.config.kinds import kinds_of
 from densefeed.config.named_steps import asked_by_name, named_steps, reaches_part, with_named_steps
 from densefeed.config.objects import build_object, build_steps, construct, locate
-from densefeed.config.options import option_names, read_option
+from densefeed.config.options import option_names, read_option, read_root
 from densefeed.config.without import check_names, step_names, switched_off
 from densefeed.datamodules import DataModule, MixDataModule, Part
 from densefeed.datamodules.run_settings import RUN_SETTINGS, refuse_run_settings
@@ -23,7 +24,6 @@ _NOT_FOR_DATA = (
 _FOR_REPORTS = ("baseline", "better")
 _OF_A_PART = ("dataset", "weight", "repeat")
 _STEP_GROUPS = ("scale", "crop", "aug", "pad")  # which a dataset may change for itself
-_RENAMED = {"cache_dir": "cache.dir", "cache_max_gb": "cache.max_gb"}
 
 Node = dict[str, Any]
 
@@ -56,6 +56,15 @@ def build(**config: Any) -> DataModule:
     dm = _datamodule(dataset, "dataset", groups, values, recipe)
     check_names(values["without"], groups["aug"], dm)
     return dm
+
+
+def build_option(dm: Any, group: str, name: str) -> Any:
+    """What `group=name` stands for with that dataset; or `name`, where `group` has no options."""
+    if not option_names(group) or "_option_" not in read_option(group, option_names(group)[0]):
+        return name
+    node = read_option(group, name, read_root()["recipe"])
+    dataset = next(iter(dm.parts.values())).dataset if isinstance(dm, MixDataModule) else dm
+    return _options(type(dataset), vars(dataset), {group: node}, []).get(group)
 
 
 def _for_parts(values: Node) -> Node:
@@ -97,13 +106,13 @@ def _datamodule(
         for key in sorted(values.keys() - _fields(cls)):
             raise ConfigError(
                 f"{key} is set, but is no setting for {cls.task} data. Set it to null."
-                f" {suggest(key, sorted(_fields(cls) - node.keys() - _RENAMED.keys()))}"
+                f" {suggest(key, sorted(_fields(cls) - node.keys() - RENAMED.keys()))}"
             )
     try:
         dm: DataModule = construct(cls, values | own, where)
     except SettingError as error:
         if error.field in values and error.field not in own:
-            raise SettingError("", _RENAMED.get(error.field, error.field), error.problem) from None
+            raise SettingError("", RENAMED.get(error.field, error.field), error.problem) from None
         raise
     return dm
 

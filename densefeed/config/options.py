@@ -10,6 +10,11 @@ from omegaconf import OmegaConf
 from densefeed.errors import ConfigError, suggest
 
 
+def group_names() -> list[str]:
+    names = (entry.name for entry in resources.files("densefeed.conf").iterdir())
+    return sorted(filter(option_names, names))
+
+
 def option_names(group: str) -> list[str]:
     folder = resources.files("densefeed.conf") / group
     files = folder.iterdir() if group and os.path.isdir(str(folder)) else ()

@@ -11,8 +11,7 @@ from hydra.errors import HydraException
 from densefeed.config.interpolations import escape_literals, top_level_names
 from densefeed.config.options import option_names
 from densefeed.errors import ConfigError
-from densefeed.storage import locations
-from densefeed.storage.urls import LOCATIONS, refuse_credentials
+from densefeed.storage.urls import LOCATIONS, listed, refuse_credentials
 
 # Settings that hold a path or an id, which must stay text even if it looks like a number or a list.
 _TEXT_SETTING = re.compile(
@@ -55,16 +54,16 @@ def _prepare(word: str, sweep: bool, names: Container[str] | None) -> str:
         return f"{key}={','.join(n if plain.fullmatch(n) else _quote(n) for n in options)}"
     if re.fullmatch(r"(.*[._])?root", key) and "[" in value:
         roots = _SWEPT_ROOT.findall(value) if sweep else [value]
-        if any(map(locations.listed, roots)):
+        if any(map(listed, roots)):
             return f"{key}={','.join(_quote_root(root, names) for root in roots)}"
-    listed = key.endswith(("exclude", "command.runs")) and value[0] == "["
-    if "${" in value and _TEXT_SETTING.fullmatch(key.lstrip("+")) and not listed:
+    is_list = key.endswith(("exclude", "command.runs")) and value[0] == "["
+    if "${" in value and _TEXT_SETTING.fullmatch(key.lstrip("+")) and not is_list:
         paths = _SWEPT_PATH.findall(value) if sweep else [value]
         return f"{key}={','.join(_quote_with_references(path, names) for path in paths)}"
     if re.match(_QUOTED, value) or "${" in value:
         return word
     if _TEXT_SETTING.fullmatch(key.lstrip("+")):
-        if listed and re.fullmatch(r"\[.*\]", value):
+        if is_list and re.fullmatch(r"\[.*\]", value):
             ids = re.findall(_QUOTED + r"|[^,\s][^,]*", value[1:-1])
             return f"{key}=[{','.join(_quote(name.strip()) for name in ids)}]"
     elif _parses(_refuse_deep(word)):
@@ -96,7 +95,7 @@ def _quote_with_references(path: str, names: Container[str] | None) -> str:
 
 
 def _quote_root(root: str, names: Container[str] | None) -> str:
-    if (paths := locations.listed(root)) is None:
+    if (paths := listed(root)) is None:
         return _quote_with_references(root, names)
     return f"[{','.join(_quote_with_references(path, names) for path in paths)}]"
 

@@ -15,7 +15,7 @@ from densefeed.storage.folder import Folder
 from densefeed.storage.merged import Merged
 from densefeed.storage.store import PathLike, Store
 from densefeed.storage.tree import Tree
-from densefeed.storage.urls import refuse_credentials, split_url
+from densefeed.storage.urls import listed, refuse_credentials, split_url
 from densefeed.storage.volume import VolumeFolder
 
 Root: TypeAlias = str | Path | Store | Sequence[str | Path]
@@ -47,14 +47,6 @@ def data_folder() -> str | list[str] | None:
     """What `$DENSEFEED_DATA` gives."""
     refuse_credentials(text := os.environ.get("DENSEFEED_DATA", ""), "$DENSEFEED_DATA")
     return listed(text) or text or None
-
-
-def listed(text: str) -> list[str] | None:
-    """The locations in `[a.zip,b.zip]`, unless that is a path as it stands."""
-    if not re.fullmatch(r"\[.*\]", text) or os.path.lexists(text):
-        return None
-    items = re.findall(r"""\s*(?:'([^']*)'|"([^"]*)"|((?:\$\{[^}]*\}|[^,])+))""", text[1:-1])
-    return [item for groups in items if (item := "".join(groups).strip())]
 
 
 def unwrapped(store: Store) -> Store:

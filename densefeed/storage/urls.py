@@ -1,5 +1,6 @@
-"""Locations that are URLs."""
+"""Locations as they are written: URLs, and lists. Nothing here opens a store."""
 
+import os
 import re
 from collections.abc import Sequence
 from itertools import takewhile
@@ -25,6 +26,14 @@ def split_url(location: str) -> tuple[str, str] | None:
     if not (url := _URL.fullmatch(location)):
         return None
     return f"{url[1].lower()}://{url[2]}", url[3].rstrip("/")
+
+
+def listed(text: str) -> list[str] | None:
+    """The locations in `[a.zip,b.zip]`, unless that is a path as it stands."""
+    if not re.fullmatch(r"\[.*\]", text) or os.path.lexists(text):
+        return None
+    items = re.findall(r"""\s*(?:'([^']*)'|"([^"]*)"|((?:\$\{[^}]*\}|[^,])+))""", text[1:-1])
+    return [item for groups in items if (item := "".join(groups).strip())]
 
 
 def shared_folder(locations: Sequence[str]) -> str:

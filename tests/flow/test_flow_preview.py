@@ -15,15 +15,15 @@ from tests import trees
 @pytest.fixture
 def sheets(monkeypatch):
     """The strips of each sheet that `inspect` draws."""
-    from densefeed.commands import inspect
+    from densefeed.commands import preview
 
-    drawn, compose = [], inspect.compose_sheet
+    drawn, compose = [], preview.compose_sheet
 
     def record(title, shots, strips):
         drawn.append(strips)
         return compose(title, shots, strips)
 
-    monkeypatch.setattr(inspect, "compose_sheet", record)
+    monkeypatch.setattr(preview, "compose_sheet", record)
     return drawn
 
 
