@@ -29,7 +29,8 @@ def explain_missing(source: Source, record: Record, role: str) -> tuple[str, str
         if path.with_name(name) not in map(PurePosixPath, record.files.values()):
             cause = f"is missing, and {name} beside it is in a format that is not read here"
             return cause, f"Convert it to {path.suffix}{otherwise}"
-    return "is missing", RESTORE
+    without = renamed(f" To do without such files, set {setting}.", source.where) if setting else ""
+    return "is missing", RESTORE + without
 
 
 def _unpacked_apart(store: Store, absent: str, present: list[str]) -> str | None:

@@ -73,7 +73,7 @@ def test_tartanair_needs_its_masks_only_if_they_are_asked_for(tmp_path):
     for path in list(trees.tartanair(tmp_path).rglob("*_mask.npy")):
         path.unlink()
     assert len(whole(TartanAirDataModule, tmp_path).ids("val")) == 8
-    with pytest.raises(DataError, match=r"000000_000001_mask\.npy is missing"):
+    with pytest.raises(DataError, match=r"000000_000001_mask\.npy is missing.*flow_type=occ"):
         whole(TartanAirDataModule, tmp_path, flow_type="noc").setup()
 
 
