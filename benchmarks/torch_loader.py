@@ -21,7 +21,7 @@ class _Samples(Dataset[Any]):
 
 
 def torch_loader(
-    items: Sequence[Any], make: Callable[[Any], Any], batch_size: int
+    items: Sequence[Any], make: Callable[[Any], Any], batch_size: int, collate: Any = None
 ) -> DataLoader[Any]:
     """One endless epoch, so that the peer never pays for restarting its workers."""
     samples = _Samples(items, make)
@@ -29,6 +29,7 @@ def torch_loader(
         samples,
         batch_size,
         sampler=RandomSampler(samples, num_samples=10**7),
+        collate_fn=collate,
         num_workers=WORKERS,
         worker_init_fn=lambda _: cv2.setNumThreads(0),
         multiprocessing_context="fork",
