@@ -101,7 +101,7 @@ def _datamodule(
     else:
         values = values | _options(cls, own, groups, values["without"])
         del values["without"]
-        if "boxes" in cls.traits and "targets" not in values:  # anchors bring their own classes
+        if "boxes" in cls.traits and not getattr(values.get("targets"), "classes", ()):
             own.setdefault("classes", recipe.get("classes"))
         for key in sorted(values.keys() - _fields(cls)):
             raise ConfigError(

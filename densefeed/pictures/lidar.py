@@ -124,7 +124,7 @@ def draw(dm: Any, shot: Shot) -> Strip:
         view.points(firsts, point_colors[batch["voxel_labels"].flatten()[:count].numpy()])
         panels["voxels, by their labels"] = view.pixels
     if "range_image" in batch:
-        panels["range image, in four parts"] = _range_view(batch, point_colors)
+        panels["range image, in three parts"] = _range_view(batch, point_colors)
     if sample.boxes is None:
         shown = (each.sample.point_labels for each in (shot, *shot.plans[0].partners))
         present = sorted({k for each in shown if each is not None for k in np.unique(each)})
@@ -196,13 +196,13 @@ def _anchor_view(dm: Any, batch: Batch, ends: tuple[Array, Array]) -> tuple[TopV
 
 
 def _range_view(batch: Batch, colors: Array) -> Array:
-    """Brighter when nearer. It is too wide for one line, so it is read like four lines of text."""
+    """Brighter when nearer. It is too wide for one line, so it is read like three lines of text."""
     ranges = batch["range_image"][0, 0].numpy()[..., None]
     color = colors[batch["range_labels"][0].numpy()] if "range_labels" in batch else _POINT
     picture = np.where(ranges < 0, _NIGHT, color * (0.25 + 0.75 * 0.95**ranges)).astype(np.uint8)
-    wide = cv2.resize(picture, (4096, _HEIGHT // 4), interpolation=cv2.INTER_NEAREST)
+    wide = cv2.resize(picture, (3072, _HEIGHT // 3), interpolation=cv2.INTER_NEAREST)
     wide[-4:] = 255
-    return np.concatenate(np.split(wide, 4, 1))
+    return np.concatenate(np.split(wide, 3, 1))
 
 
 def true_boxes(batch: Batch, batch_format: str | None) -> tuple[Array, Array]:

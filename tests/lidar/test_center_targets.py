@@ -128,9 +128,9 @@ def test_centerpoints_recipe_on_real_nuscenes(real_data):
     assert torch.equal(dm.replay(0, 0).batch["gt_boxes"][0, :5], torch.cat(columns, -1)[0, :5])
 
 
-def test_the_test_set_has_no_centre_targets(streets):
+def test_an_experiment_keeps_its_classes_and_the_test_set_has_no_targets(streets):
     dm = load(streets, "experiment=second_car", "targets=center", "mode=test")
-    assert "heatmap" not in first(dm.test_dataloader())
+    assert dm.class_names == ("Car",) and "heatmap" not in first(dm.test_dataloader())
 
 
 def test_workers_change_no_bit(streets):

@@ -95,8 +95,9 @@ def test_a_real_scan_fills_the_pixels_that_semantic_kittis_projection_does(real_
 
 def test_both_ways_back_end_in_semantic_kittis_files(real_data, tmp_path):
     words = ("voxels=sparse", "voxel_labels=first", "range_image=semantic_kitti")
-    root = real_data / "lidar/SemanticKITTI"
+    root = real_data / "lidar/derived/SemanticKITTI"
     dm = load(root, *words, "mode=val_notrain", dataset="semantic_kitti")
+    dm.exclude = ["00/000700"]  # it lies 99 m from its sensor
     batch = first(dm.val_dataloader())
     for view, key in ((dm.voxels, "voxel_labels"), (dm.range_image, "range_labels")):
         back = view.to_points(batch, batch[key])

@@ -98,6 +98,8 @@ def test_voxels_equal_spconvs(real_kitti, settings):
         for points in (sample.points, np.random.default_rng(0).permutation(sample.points)):
             for mine, expected in zip(ours(points), theirs(torch.tensor(points)), strict=True):
                 assert np.array_equal(mine, expected.numpy())
+            *_, counts, voxels = theirs.generate_voxel_with_id(torch.tensor(points))
+            assert np.array_equal(ours.locate(points, len(counts)), voxels.numpy())
 
 
 @pytest.mark.parametrize("batch_format", ["densefeed", "second"])

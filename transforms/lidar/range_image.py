@@ -14,6 +14,8 @@ from densefeed.samples import IGNORE, Array, Batch
 from densefeed.settings import Expect, Size, check_fields
 from densefeed.transforms.lidar.targets import Outputs
 
+_NO_POINT = np.uint64(2**64 - 1)  # whose lower half is -1
+
 
 @dataclass
 class RangeImage:
@@ -77,15 +79,17 @@ class RangeImage:
 @kernel
 def _paint(points: Array, pixels: Array, ranges: Array, image: Array, index: Array) -> None:
     """Write all of `image` [1+C,H,W] and `index` [H,W]. Of equally near points, the first wins."""
-    image.fill(-1)
-    index.fill(-1)
+    # A range's bits rise with it, so one minimum, with no branch, keeps a range and its point.
+    nearest, bits = np.full(index.size, _NO_POINT, np.uint64), ranges.view(np.uint32)
     for i in range(len(points)):
-        row, column = pixels[i, 0], pixels[i, 1]
-        if index[row, column] < 0 or ranges[i] < image[0, row, column]:
-            index[row, column], image[0, row, column] = i, ranges[i]
-    for row in range(index.shape[0]):
-        for column in range(index.shape[1]):
-            winner = index[row, column]
-            if winner >= 0:
-                for feature in range(points.shape[1]):
-                    image[1 + feature, row, column] = points[winner, feature]
+        pixel = np.uint64(pixels[i, 0] * index.shape[1] + pixels[i, 1])
+        nearest[pixel] = min(nearest[pixel], np.uint64(bits[i]) << np.uint64(32) | np.uint64(i))
+    winners, planes = index.reshape(-1), image.reshape(len(image), -1)
+    for pixel in range(len(winners)):
+        winners[pixel] = np.int32(nearest[pixel])
+    for channel in range(len(planes)):
+        values = np.full(len(points) + 1, -1, np.float32)  # the first is for empty pixels
+        for i in range(len(points)):
+            values[1 + i] = points[i, channel - 1] if channel else ranges[i]
+        for pixel in range(len(winners)):
+            planes[channel, pixel] = values[np.uint32(1 + winners[pixel])]
