@@ -29,6 +29,8 @@ BENCHMARKS = {
     "kitti_ap": "kitti_ap.kitti_ap",
     "probes": "probes.probes",
     "wrong_flow": "checking.wrong_flow",
+    "archives": "storage.archives",
+    "bucket": "storage.bucket",
     "indexing": "scale.indexing",
     "nuscenes_index": "nuscenes_index.indexing",
     "startup": "startup.startup",

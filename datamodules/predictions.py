@@ -10,6 +10,7 @@ from densefeed.loading.cache import Cache
 from densefeed.loading.files import Files
 from densefeed.loading.pipeline import Source
 from densefeed.samples import Batch
+from densefeed.storage.urls import split_url
 
 
 class PredictedRow(NamedTuple):
@@ -46,6 +47,11 @@ def save_predictions(
     rows: Iterable[PredictedRow], folder: str | Path, submitted: dict[Path, str] | None
 ) -> list[Path]:
     """For a submission, `submitted` holds the part that wrote each file so far."""
+    if url := split_url(str(folder)):
+        raise ConfigError(
+            f"Predictions cannot be written to {url[0]}. Set prediction_dir to a folder of this"
+            " machine, and upload that."
+        )
     top, written = Path(folder).expanduser(), []
     for source, files, result in rows:
         target = top / source.name if submitted is None else top  # a benchmark knows of no parts

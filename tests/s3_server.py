@@ -6,6 +6,7 @@ import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
+from datetime import timedelta
 from pathlib import Path
 from unittest import mock
 
@@ -13,6 +14,11 @@ from obstore.exceptions import BaseError
 from obstore.store import S3Store
 
 KEY, SECRET = "DUMMYKEY0123", "dummy/secret+4567"
+_BACKOFF = {
+    "init_backoff": timedelta(seconds=0.1),
+    "max_backoff": timedelta(seconds=0.5),
+    "base": 2,
+}
 _PARTS = ("master", "volume", "filer", "s3")
 
 
@@ -98,7 +104,7 @@ class S3Server:
             access_key_id=KEY,
             secret_access_key=SECRET,
             client_options={"allow_http": True},
-            retry_config={"max_retries": 0},
+            retry_config={"backoff": _BACKOFF},  # a new server fails some of its first uploads
         )
 
     def upload(self, source, prefix):

@@ -19,6 +19,7 @@ import densefeed
 from densefeed import ConfigError, DataError
 from densefeed import datamodules as D
 from densefeed.errors import DataWarning
+from densefeed.storage.folder import Folder
 from densefeed.storage.locations import store_at
 from tests import trees
 from tests.packing import TASKS, contents, data, epoch, folder_of, pack
@@ -117,6 +118,20 @@ def test_threads_get_the_right_bytes_of_any_range(name, method, tmp_path):
     with ThreadPoolExecutor(8) as pool:
         given = list(pool.map(lambda each: store.read(*each), asked))
     assert given == [files[path][start:][:count] for path, start, count in asked]
+
+
+def test_a_member_read_in_pieces_is_inflated_once_and_checked(tmp_path, monkeypatch):
+    content = random.Random(0).randbytes(200_000)
+    store = store_at(path := archive_of(tmp_path / "a.zip", {"a": content}, zipfile.ZIP_DEFLATED))
+    taken, read = [], Folder.read
+    monkeypatch.setattr(Folder, "read", lambda *given: taken.append(given[3]) or read(*given))
+    monkeypatch.setattr("densefeed.storage.archive.MAX_FILE_BYTES", 50_000)  # for one read
+    monkeypatch.setattr("densefeed.storage.archive.PIECE_BYTES", 10_000)
+    assert b"".join(store.pieces("a")) == content
+    assert sum(taken) < 2 * len(content)
+    overwrite(path, 100_000, b"rot")
+    with pytest.raises(DataError, match="does not match the CRC"):
+        list(store_at(path).pieces("a"))
 
 
 def test_names_as_other_tools_write_them(tmp_path):

@@ -16,6 +16,7 @@ import torch
 import densefeed
 from densefeed import ConfigError, DataError
 from densefeed import datamodules as D
+from densefeed.commands import provenance
 from densefeed.storage import connection
 from densefeed.storage.locations import store_at
 from densefeed.storage.tree import Tree
@@ -80,6 +81,12 @@ def test_a_bucket_gives_the_folders_batches(uploaded, workers):
     assert epoch(data(task, url, worker_type=workers, num_workers=1)) == epoch(data(task, folder))
 
 
+def test_the_datas_digest_is_that_of_the_folder(uploaded):
+    task, *roots = uploaded
+    local, remote = (provenance.digest(data(task, r).loaders.sources("train")) for r in roots)
+    assert remote == local
+
+
 class Recorder(pytorch_lightning.LightningModule):
     def __init__(self):
         super().__init__()
@@ -93,6 +100,7 @@ class Recorder(pytorch_lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 
 
+@pytest.mark.filterwarnings("ignore:You passed in a `val_dataloader`")
 def test_a_checkpoint_resumes_from_a_folder_in_a_zip_a_tar_and_a_bucket(uploaded, tmp_path):
     task, folder, url = uploaded
 
@@ -258,6 +266,20 @@ def test_credentials_in_a_url_are_refused_before_anything_is_saved(root, unstart
     assert not list(outcome.folder.iterdir())
     with pytest.raises(ConfigError, match="Give the plain URL"):
         D.SintelDataModule(root=root)
+
+
+def test_predictions_are_scored_in_a_bucket_and_not_written_there(server, cli, tmp_path):
+    root = trees.sintel(tmp_path / "sintel")
+    dm = D.SintelDataModule(root=root, mode="val_notrain", batch_size=6)
+    batch = next(iter(dm.val_dataloader()))
+    with pytest.raises(ConfigError, match="cannot be written to s3://data"):
+        dm.write_predictions(batch, batch["flow"], "s3://data/found")
+    dm.write_predictions(batch, batch["flow"] + 1, tmp_path / "found")
+    words = ("command=score", "dataset=sintel", "mode=val_notrain")
+    places = {"dataset.root": root, "prediction_dir": tmp_path / "found"}
+    local = cli(*words, *(f"{name}={path}" for name, path in places.items()))
+    remote = cli(*words, *(f"{n}={server.upload(p, f'score/{p.name}')}" for n, p in places.items()))
+    assert remote.summary["metrics"] == local.summary["metrics"] != {}
 
 
 def test_a_missing_library_and_an_unknown_scheme_give_the_fix(monkeypatch):

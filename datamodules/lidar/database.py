@@ -15,7 +15,8 @@ from densefeed.errors import DataError
 from densefeed.loading.cache import Cache
 from densefeed.loading.derived import derive, file_stamps
 from densefeed.loading.pipeline import Source
-from densefeed.samples import read_only
+from densefeed.loading.workers import map_records
+from densefeed.samples import Record, read_only
 from densefeed.transforms.lidar.boxes import find_owners
 from densefeed.transforms.lidar.scene import ObjectDatabase
 
@@ -60,12 +61,15 @@ class StoredObjects:
         return {name: value for name, value in vars(self).items() if name != "database"}
 
 
+def _read(source: Source, record: Record) -> Any:
+    with source.naming(record.id):
+        return source.read(record, Cache())
+
+
 def _build(source: Source, folder: Path) -> None:
     rows, velocities = [], []
     with open(folder / "points.bin", "wb") as file:
-        for record in source.index:
-            with source.naming(record.id):
-                sample = source.read(record, Cache())
+        for sample in map_records(_read, [source], 1):
             if sample.boxes is None or sample.classes is None:
                 continue
             for b in np.flatnonzero(sample.classes):

@@ -14,6 +14,7 @@ from densefeed.config.compose import ROOT_CONFIG
 from densefeed.errors import DataError
 from densefeed.loading.pipeline import Source
 from densefeed.storage.store import Store
+from densefeed.storage.turns import overlapped
 
 _PACKAGES = (
     *("densefeed", "torch", "pytorch-lightning", "lightning", "torchmetrics", "numpy", "numba"),
@@ -44,8 +45,11 @@ def digest(sources: Sequence[Source]) -> str:
     paths = list(dict.fromkeys(named))
     share = max(_BYTES_READ // max(1, len(paths)), _LEAST_OF_A_FILE)
 
+    remote = any(source.index.store.remote for source in sources)
+
     def read(first: int) -> bytes:
-        return b"".join(_file_digest(*file, share) for file in paths[first::_READERS])
+        files = paths[first::_READERS]
+        return b"".join(overlapped(lambda file: _file_digest(*file, share), files, remote))
 
     with ThreadPoolExecutor(_READERS) as pool:  # a network's file system answers slowly
         return hashlib.sha256(b"".join(pool.map(read, range(_READERS)))).hexdigest()[:16]

@@ -140,6 +140,7 @@ def _explained(name: str, error: Exception) -> DataError:
     problem = next((problem for words, problem in _LASTING.items() if words in text), None)
     if not problem and 300 <= status < 500 and status not in (408, 429) and "Timeout" not in code:
         fix = {401: _CREDENTIALS, 403: _CREDENTIALS, 404: "Check the URL."}.get(status, _REGION)
+        fix = _CREDENTIALS if "Token" in code else fix  # S3 answers 400 to one that has expired
         problem = f"the server answers {status}{code}. {fix}"
     if problem:
         refusal = RefusedError(f"{name} cannot be read: {problem}")
