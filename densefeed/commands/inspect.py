@@ -43,6 +43,8 @@ class Inspect(Command):
         ]
         title = f"{summary['dataset']}: {summary['task']}, mode={job.dm.mode}"
         show_table(title, ("split", "samples", "batches", "from"), rows)
+        for name, reading in summary.get("recognised", {}).items():
+            say(f"Recognised {name} as {reading}")
         shapes = [(key, v["shape"], v["dtype"]) for key, v in summary["batch"].items()]
         show_table(
             f"A {job.dm.splits[0]} batch, as the loader yields it",
@@ -84,6 +86,8 @@ class Inspect(Command):
             "num_workers": dm.loaders.workers().count,
             "samples_per_second": timed.samples_per_second,
         }
+        if readings := _readings(dm):
+            job.summary["recognised"] = readings
         if self.position is not None or self.id is not None:
             place = {"epoch": self.epoch, "position": shots[0].key.position}
             job.summary["replay"] = {
@@ -138,6 +142,13 @@ def _splits(dm: DataModule) -> dict[str, Any]:
                 "origin": f"{origin} ({parts})" if parts else origin,
             }
     return facts
+
+
+def _readings(dm: DataModule) -> dict[str, str]:
+    """What each folder of a user's own was taken for, by the setting that names it."""
+    catalogs = (dm.catalog, dm.catalog.provider(dm.splits[-1]))
+    listings = (part.listing for each in catalogs for part in each.datasets().values())
+    return {own.where: own.reader.reading for own in listings if hasattr(own.reader, "reading")}
 
 
 def _layout(value: Any) -> dict[str, Any]:

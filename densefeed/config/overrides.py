@@ -16,7 +16,7 @@ from densefeed.storage.urls import LOCATIONS, listed, refuse_credentials
 # Settings that hold a path or an id, which must stay text even if it looks like a number or a list.
 _TEXT_SETTING = re.compile(
     r"(.*[._])?(root|dir|path|file)|(.*\.)?(exclude|unlabelled|mask_suffix)|init_from|command\.id"
-    r"|.*\.scene_pattern|command\.runs"
+    r"|.*\.(scene_pattern|annotations|manifest)|command\.runs"
 )
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _TOKEN = re.compile(_QUOTED + r"|\w+://[^\[\]{},]*|\$\{[^}]*\}|[^\[\]{},:\s][^\[\]{},:]*")
