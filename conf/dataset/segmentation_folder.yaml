@@ -4,13 +4,18 @@ val_split: null
 split_seed: 0
 scene_pattern: null  # a regular expression that finds the scene in an id
 exclude: null
-classes: []  # such as [background,road]
+manifest: null  # a table that lists the samples, such as pairs.csv
+layout: null  # folders, beside, mmseg, cvat, coco, yolo or labelme; null recognises it
+annotations: null  # the COCO files or YOLO settings to read, where there are rivals
+box_labels: null  # fill or ignore, for objects with no outline
+classes: []  # such as [background,road]; by default the export's
 first_value: 0
 ignore_values: null
 ignore_colors: []
 mask_suffix: ''
 palette_masks: null
 transparent: null
+jpeg_masks: false
 orientation: null
 bands: null  # such as [3,0,1]
 value_range: null  # the values for black and white, such as [0,4000]

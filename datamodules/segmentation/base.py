@@ -187,7 +187,7 @@ class SegmentationDataModule(ImageDataModule):
         top = self._top_level
         rows: Any = predicted_rows(top.catalog, top.loaders.cache, batch, predictions)
         for source, files, classes in rows:
-            label = files.read("label", source.pipeline.classes)
+            label = source.pipeline.reader.read_label(files, source.pipeline.classes)
             shown = np.where(classes == self._classes.ignore, classes, label)
             pair = np.stack([classes, shown], dtype=tensor_dtype(self._classes.ignore))
             guess, truth = torch.from_numpy(pair).to(batch["label"].device)

@@ -29,6 +29,8 @@ class DescribedClassesReader(SegmentationReader):
     transparent: str | None
 
     def mask_classes(self) -> Classes:
+        if not self.classes:
+            raise self._refusal("is not set")
         entries = [{"name": e} if isinstance(e, str) else dict(e) for e in self.classes]
         by_value: dict[Any, int] = {}
         by_color: dict[Any, int] = {}

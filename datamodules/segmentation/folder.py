@@ -10,14 +10,16 @@ from typing import Annotated, Any, Literal
 
 from densefeed.datamodules.bands import Bands, BandsReader, ValueRange
 from densefeed.datamodules.dataset import ScenePattern
-from densefeed.datamodules.segmentation.base import SegmentationDataModule
-from densefeed.datamodules.segmentation.class_settings import EXAMPLE, DescribedClassesReader
+from densefeed.datamodules.segmentation.class_settings import EXAMPLE
+from densefeed.datamodules.segmentation.exports.module import RecognisingModule
+from densefeed.datamodules.segmentation.exports.reader import ExportReader
+from densefeed.datamodules.segmentation.exports.recognition import Layout
 from densefeed.datamodules.segmentation.photos import masks_among, photos_below, without_masks
 from densefeed.errors import DataError, warn
 from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.formats.masks import MASK_SUFFIXES
 from densefeed.samples import MOST_CLASSES, Record
-from densefeed.settings import Expect
+from densefeed.settings import Expect, Location
 from densefeed.storage.tree import Tree
 
 _SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test",)}
@@ -27,18 +29,27 @@ Byte = Annotated[int, Expect("a whole number from 0 to 255", lambda n: 0 <= n <=
 
 
 @dataclass(frozen=True, kw_only=True)
-class SegmentationFolderReader(BandsReader, DescribedClassesReader):
+class SegmentationFolderReader(BandsReader, ExportReader):
     """`images/<name>.jpg` and `masks/<name>.png`, with or without split folders or lists.
 
     Without `masks`, or in a bare folder, the images are test data.
     """
 
-    mask_suffix: str
-
     def __post_init__(self) -> None:
         vars(self)["mask_suffix"] = re.sub(f"(?i){MASK_SUFFIXES}$", "", self.mask_suffix)
 
+    def has_own_layout(self, tree: Tree) -> bool:
+        """Whether the folder has labels in the layout above, and so need be no export."""
+        tops = ("", *(f"{name}/" for names in _SPLITS.values() for name in names))
+        folders = any(tree.holds(f"{top}images") and tree.holds(f"{top}masks") for top in tops)
+        return folders or bool(self.classes and self.mask_suffix and self._masks_beside(tree, ""))
+
+    def takes_all_as_test(self, tree: Tree) -> bool:
+        return _only_photos(tree)
+
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        if self.found_export:
+            return self.found_export.records(tree, test=False)
         if _only_photos(tree):
             top = _photo_folder(tree)
             pairs = self._pairs(tree, top, top) if self._masks_beside(tree, top) else {}
@@ -48,12 +59,16 @@ class SegmentationFolderReader(BandsReader, DescribedClassesReader):
         return (record for record in self._records(tree, True) if record.split != "test")
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
+        if self.found_export:
+            return self.found_export.records(tree, test=True)
         if _only_photos(tree):
             photos = photos_below(tree, _photo_folder(tree), self.mask_suffix)
             return (Record(name, {"image": path}) for name, path in photos.items())
         return (record for record in self._records(tree, False) if record.split == "test")
 
     def layout_advice(self, tree: Tree, test: bool) -> str:
+        if export := self.found_export:
+            return f"{tree.root} holds {export}, with no {'test' if test else 'labelled'} photos."
         if not _only_photos(tree) or self._masks_beside(tree, _photo_folder(tree)):
             return ""
         images = tree.below(_photo_folder(tree), IMAGE_SUFFIXES)
@@ -120,12 +135,18 @@ class SegmentationFolderReader(BandsReader, DescribedClassesReader):
 
 
 @dataclass(kw_only=True, eq=False)
-class SegmentationFolderDataModule(SegmentationDataModule):
+class SegmentationFolderDataModule(RecognisingModule):
     """A user's own images and masks.
 
     Attributes:
         classes: Each a name, or a mapping with its `name`, and the `value` (or a list of them) or
-            `color` that masks store. Values default to counting from `first_value`.
+            `color` that masks store. Values default to counting from `first_value`. With none,
+            they are the export's, or else the values that the masks hold.
+        layout: How to read a folder that fits several layouts.
+        annotations: The COCO files or YOLO settings to read, where there are rivals; * is any text.
+        box_labels: What an object with a box and no outline becomes.
+        jpeg_masks: Whether to read masks that are JPEGs, by the nearest value or colour.
+        manifest: A table that lists the samples, with a column for each role, in any layout.
         ignore_values: What masks store for unlabelled pixels; by default 255, or 65535 with
             over 255 classes.
         mask_suffix: What a mask's name adds to its image's, such as "_mask". With it, masks may
@@ -142,9 +163,14 @@ class SegmentationFolderDataModule(SegmentationDataModule):
         Sequence[str | Mapping[str, Any]],
         Expect(
             f"a list of 2 to {MOST_CLASSES} classes, any background included, such as {EXAMPLE}",
-            lambda c: 1 < len(c) <= MOST_CLASSES,
+            lambda c: 1 != len(c) <= MOST_CLASSES,
         ),
-    ]
+    ] = ()
+    layout: Layout | None = None
+    annotations: str | None = None
+    box_labels: Literal["fill", "ignore"] | None = None
+    jpeg_masks: bool = False
+    manifest: Location | None = None
     first_value: int = 0
     ignore_values: Sequence[int] | None = None
     ignore_colors: Sequence[tuple[Byte, Byte, Byte]] = ()
@@ -157,10 +183,6 @@ class SegmentationFolderDataModule(SegmentationDataModule):
     value_range: ValueRange | None = None
 
     reader_class = SegmentationFolderReader
-
-    def check_settings(self) -> None:
-        super().check_settings()
-        self.reader.mask_classes()  # so that a mistake in them is reported now
 
 
 def _photo_folder(tree: Tree) -> str:

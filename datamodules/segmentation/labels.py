@@ -15,12 +15,20 @@ from densefeed.formats.decoders import decoder
 from densefeed.formats.masks import StoredMask, decode_mask
 from densefeed.samples import Array
 
+JPEG_SIGNATURE = b"\xff\xd8\xff"
+
 _MOST_LISTED = 12
 
 
 @decoder("datamodules.segmentation.labels.read_label", corrected=[tiff.SUFFIXES] * 2)
 def decode_label(data: bytes, path: str, classes: Classes) -> Array:
     """[H,W] of classes and `classes.ignore`. Any other value is an error that lists them all."""
+    if classes.from_settings and data.startswith(JPEG_SIGNATURE):
+        raise DataError(
+            f"{path} is a JPEG, whose compression changes labels: near each edge it makes up values"
+            " that may be another class's. Export the labels again as a PNG, or take each pixel's"
+            " nearest class with dataset.jpeg_masks=true."
+        )
     mask = decode_mask(data, path)
     if mask.no_data is not None:
         classes = _ignoring(mask.no_data, mask.palette, classes)

@@ -42,7 +42,7 @@ class SegmentationPipeline(ImagePipeline):
         return LabelGrid(count, self.first_class, self.label_stride, self.label_offset)
 
     def read(self, files: Files) -> SegmentationSample:
-        label = files.read("label", self.classes) if files.has("label") else None
+        label = self.reader.read_label(files, self.classes) if files.has("label") else None
         image = self._read_photo(files, label)
         if label is not None:
             require_size(files.record, "label", label, image.shape)

@@ -9,9 +9,9 @@ from densefeed.datamodules.segmentation.classes import Classes
 from densefeed.datamodules.segmentation.labels import decode_label
 from densefeed.errors import ConfigError
 from densefeed.formats.images import decode_image
-from densefeed.loading.files import Role
+from densefeed.loading.files import Files, Role
 from densefeed.reader import Reader
-from densefeed.samples import Record
+from densefeed.samples import Array, Record
 from densefeed.storage.tree import Tree
 
 
@@ -36,6 +36,14 @@ class SegmentationReader(Reader):
         gives uint8 [H,W] of classes from 0, and 255 for none: or uint16 and 65535, with over 255
         classes."""
         return {"image": Role(decode_image), "label": Role(decode_label, needed="labelled")}
+
+    def read_label(self, files: Files, classes: Classes) -> Array:
+        """As the label's decoder gives it."""
+        return files.read("label", classes)
+
+    def mask_data(self, files: Files) -> bytes:
+        """The bytes of the record's mask file; none where its label is drawn from outlines."""
+        return files.data("label")
 
     def mask_classes(self) -> Classes:
         """The classes, and what stands for each in a mask."""

@@ -29,7 +29,7 @@ class MaskScorer(Scorer):
         return SegmentationScores(self.classes.names)
 
     def truth(self, files: Files) -> dict[str, Any]:
-        return {"label": files.read("label", self.classes)}
+        return {"label": self.reader.read_label(files, self.classes)}
 
     def from_result(self, result: Array, files: Files, truth: dict[str, Any]) -> Array:
         if ((result == self.classes.ignore) & (truth["label"] != self.classes.ignore)).any():
@@ -48,7 +48,9 @@ class MaskScorer(Scorer):
         """Our own files hold classes from 0, and all others what the dataset's masks hold."""
         if (painted := self._painted(data, files)) is not None:
             return painted
-        if ours or (self._has_our_colors(data) and not self._has_our_colors(files.data("label"))):
+        if ours or (
+            self._has_our_colors(data) and not self._has_our_colors(self.reader.mask_data(files))
+        ):
             return decode_mask(data, path).pixels
         role = files.roles["label"]
         if files.path("label").lower().endswith(".mat") and path.lower().endswith(".png"):
@@ -73,7 +75,7 @@ class MaskScorer(Scorer):
             numbers = _by_color(shown, ours)
             if numbers is None or len(set(numbers)) < len(used) or (numbers == used).all():
                 return None
-            theirs = decode_mask(files.data("label"), files.path("label")).palette
+            theirs = decode_mask(self.reader.mask_data(files), files.path("label")).palette
             if theirs is None or used[-1] >= len(theirs) or (theirs[used] != shown).any():
                 warn(
                     "Some predictions have a palette with the classes' colours in another order."

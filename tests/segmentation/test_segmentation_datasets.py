@@ -337,7 +337,6 @@ def test_half_a_pair_is_an_error(tmp_path, lost):
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        ((), r"dataset\.classes"),
         (("dataset.classes=[road]",), "any background included"),
         (("dataset.classes=[a,a]",), "names a twice"),
         (("dataset.classes=[a,{name:b,value:0}]",), "gives 0 two meanings"),

@@ -91,7 +91,7 @@ def test_a_mask_beside_its_photo_is_no_test_photo(tmp_path, below):
     assert [name.removeprefix("test/") for name in names] == ["a", "face_mask"]
     if below != "test/images":
         with pytest.raises(DataError, match=r"a_mask\.png .* dataset\.mask_suffix=_mask"):
-            folder(tmp_path).setup()
+            folder(tmp_path, layout="folders").setup()
 
 
 def test_advice_keeps_classes_apart(tmp_path):

@@ -1,0 +1,214 @@
+"""Exports whose labels are mask files: Roboflow's, CVAT's and mmsegmentation's."""
+
+import posixpath
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
+
+from densefeed.catalog.splits import split_named
+from densefeed.datamodules.segmentation.exports.base import (
+    Export,
+    Sample,
+    Search,
+    posix,
+    read,
+    split_off,
+    stem,
+)
+from densefeed.datamodules.segmentation.photos import masks_among
+from densefeed.errors import DataError, counted, warn
+from densefeed.formats.images import IMAGE_SUFFIXES
+from densefeed.formats.masks import MASK_SUFFIXES
+from densefeed.formats.table import column_key, decode_table
+from densefeed.storage.tree import Tree
+
+MASK_SETTINGS = (
+    *("first_value", "ignore_colors", "mask_suffix", "palette_masks", "transparent", "jpeg_masks"),
+)
+
+_JPEG, _ROBOFLOW_CLASSES = r"\.(?:jpe?g|jfif)", "_classes.csv"
+_CVAT_CLASS = re.compile(r"(.+?)\s*:\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:.*)?")
+
+
+@dataclass(frozen=True, eq=False)
+class Masks(Export):
+    """Photos in and below the folder `images`, and masks of their names and `suffix` in `masks`."""
+
+    images: str = ""
+    masks: str = ""
+    suffix: str = ""
+
+    settings = MASK_SETTINGS
+    lists: ClassVar[tuple[str, ...]] = ("", "splits")
+    """Where files such as train.txt may lie."""
+
+    def samples(self, tree: Tree) -> Iterator[Sample]:
+        photos, labels = self._files(tree)
+        if photos and not photos.keys() & labels.keys():
+            for found in list(tree.below(self.masks, MASK_SUFFIXES).values())[:1]:
+                raise DataError(
+                    f"No mask in {tree.root / self.masks} is named like an image: there are {found}"
+                    f" and {min(photos.values())}. Name them alike, or give what the masks' names"
+                    " add as dataset.mask_suffix."
+                )
+        names = sorted(photos.keys() | labels.keys())
+        for path, listed in self._by_lists(tree, names):
+            name, split = split_off(path)
+            image = photos.get(path, posixpath.join(self.images, f"{path}.jpg"))
+            label = labels.get(path, posixpath.join(self.masks, f"{path}{self.suffix}.png"))
+            yield Sample(name, image, label, listed or split)
+
+    def _files(self, tree: Tree) -> tuple[dict[str, str], dict[str, str]]:
+        labels = tree.below(self.masks, re.escape(self.suffix) + MASK_SUFFIXES)
+        return tree.below(self.images, IMAGE_SUFFIXES), labels
+
+    def _by_lists(self, tree: Tree, names: list[str]) -> list[tuple[str, str]]:
+        """Each name, with the split of any list that has it."""
+        known, listed = set(names), []
+        for folder in self.lists:
+            for title, path in tree.by_stem(folder, r"\.txt").items():
+                for _, line in tree.lines(path) if (split := split_named(title)) else ():
+                    below = (name := posix(line)).removeprefix(f"{self.images}/")
+                    meant = next((n for n in (name, below, stem(below)) if n in known), name)
+                    listed.append((meant, split or ""))
+        rest = sorted(known - {name for name, _ in listed})
+        if rest and any(split == "train" for _, split in listed):
+            unused = counted(len(rest), "unused image")
+            warn(f"{tree.root} has {unused} in no list, such as {rest[0]}.")
+            return listed
+        return [*listed, *((name, "") for name in rest)]
+
+
+class MasksBeside(Masks):
+    name, title = "beside", "masks beside their photos"
+
+    @classmethod
+    def find(cls, search: Search) -> Self | None:
+        tree, found = search.tree, dict[str, str]()
+        tables = [
+            path for f in search.folders if tree.find(path := posixpath.join(f, _ROBOFLOW_CLASSES))
+        ]
+        for folder in search.folders:
+            suffix = re.escape(search.mask_suffix)
+            kinds = suffix + MASK_SUFFIXES if suffix else rf"(?!{_JPEG}){MASK_SUFFIXES}"
+            if not any(tree.match(folder, f".+{kinds}")):
+                continue
+            jpegs, others = _by_name(tree, folder, _JPEG), _by_name(tree, folder, kinds)
+            if suffix:
+                if paired := others.keys() & _by_name(tree, folder, IMAGE_SUFFIXES):
+                    found[search.mask_suffix] = others[min(paired)]
+                continue
+            images = _by_name(tree, folder, IMAGE_SUFFIXES) | others
+            found = {added: images[name] for name, added in masks_among(images).items()} | found
+            if 2 * len(twins := jpegs.keys() & others) > len(jpegs):
+                found[""] = others[min(twins)]
+        if not found:
+            return None
+        top = "images" if all(path.startswith("images/") for path in found.values()) else ""
+        return cls([*found.values(), *tables], top, top, next(iter(found)))
+
+    def opened(self, search: Search) -> Self:
+        masks = [path for path in self.files if not path.endswith(_ROBOFLOW_CLASSES)]
+        if len(masks) > 1:
+            raise DataError(
+                f"{search.tree.root} has masks of several kinds, such as {' and '.join(masks)}. Say"
+                f" what the labels' names add, as in dataset.mask_suffix={self.suffix or '_mask'}."
+            )
+        return self
+
+    def classes(self, search: Search) -> list[dict[str, Any]]:
+        tables = {path: _roboflow_classes(search.tree, path) for path in self.files[1:]}
+        for path, classes in tables.items():
+            if classes != tables[self.files[1]]:
+                raise DataError(
+                    f"{search.tree.root / path} has other classes than {self.files[1]}. Export all"
+                    " the splits together."
+                )
+        return next(iter(tables.values()), [])
+
+    def _files(self, tree: Tree) -> tuple[dict[str, str], dict[str, str]]:
+        if not self.suffix:
+            return tree.below(self.images, _JPEG), tree.below(
+                self.masks, f"(?!{_JPEG}){MASK_SUFFIXES}"
+            )
+        photos, labels = super()._files(tree)
+        others = masks_among(photos).keys() - labels.keys()
+        return {
+            n: p for n, p in photos.items() if n not in others and not n.endswith(self.suffix)
+        }, labels
+
+    def __str__(self) -> str:
+        return f"Roboflow's masks ({self.files[1]})" if self.files[1:] else super().__str__()
+
+
+class Mmseg(Masks):
+    name, title = "mmseg", "mmsegmentation's folders"
+
+    @classmethod
+    def find(cls, search: Search) -> Self | None:
+        tree = search.tree
+        for images, masks in (("img_dir", "ann_dir"), ("images", "annotations")):
+            below = (f for f in search.folders if f.partition("/")[0] == masks)
+            if tree.holds(images) and any(any(tree.match(f, f".+{MASK_SUFFIXES}")) for f in below):
+                return cls([images, masks], images, masks, search.mask_suffix)
+        return None
+
+    def opened(self, search: Search) -> Self:
+        """Takes a suffix such as _mask, if that is the only way in which the names pair up."""
+        photos, labels = self._files(search.tree)
+        if self.suffix or photos.keys() & labels.keys():
+            return self
+        added = set(masks_among(photos | labels).values())
+        return replace(self, suffix=added.pop()) if len(added) == 1 else self
+
+
+class Cvat(Masks):
+    name, title = "cvat", "CVAT's masks"
+    lists = ("ImageSets/Segmentation",)
+
+    @classmethod
+    def find(cls, search: Search) -> Self | None:
+        if not all(map(search.tree.holds, files := ("labelmap.txt", "SegmentationClass"))):
+            return None
+        return cls(files, "JPEGImages", "SegmentationClass", search.mask_suffix)
+
+    def classes(self, search: Search) -> list[dict[str, Any]]:
+        classes = []
+        for number, line in search.tree.lines("labelmap.txt"):
+            if line.startswith("#"):
+                continue
+            if (
+                not (found := _CVAT_CLASS.fullmatch(line))
+                or max(map(int, found.groups()[1:4])) > 255
+            ):
+                raise DataError(
+                    f"{search.tree.root / 'labelmap.txt'} line {number} is {line!r}. Write a class"
+                    " as its name and its colour, such as road:128,64,128::"
+                )
+            classes.append({"name": found[1], "color": tuple(map(int, found.groups()[1:4]))})
+        return classes
+
+
+def _by_name(tree: Tree, folder: str, suffixes: str) -> dict[str, str]:
+    """Unlike `by_stem`, it leaves no note of rivals, which a photo and its mask may be."""
+    return {m[1]: posixpath.join(folder, m[0]) for m in tree.match(folder, f"(.+){suffixes}")}
+
+
+def _roboflow_classes(tree: Tree, path: str) -> list[dict[str, Any]]:
+    def columns(row: list[str]) -> list[int]:
+        keys = list(map(column_key, row))
+        return [keys.index(key) for key in ("pixelvalue", "class") if key in keys]
+
+    data, name = read(tree, path)
+    header, rows = decode_table(
+        data, name, lambda r: len(columns(r)) == 2, "with Pixel Value, Class"
+    )
+    values: dict[str, set[int]] = {}
+    for number, row in rows:
+        value, title = (row[column] for column in columns(header))
+        if not title or not (whole := re.fullmatch(r"(\d{1,9})([.,]0)?", value)):
+            raise DataError(f"{name} line {number} is no class. Write one as 1, road.")
+        values.setdefault(title, set()).add(int(whole[1]))
+    ordered = sorted(values.items(), key=lambda each: min(each[1]))
+    return [{"name": title, "value": sorted(numbers)} for title, numbers in ordered]

@@ -1,0 +1,96 @@
+"""The classes of a folder that lists none, from one reading of all its labels."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from densefeed.datamodules.segmentation.exports.base import read
+from densefeed.errors import ConfigError, DataError, counted, warn
+from densefeed.formats.masks import decode_mask
+from densefeed.loading.derived import derive
+from densefeed.samples import IGNORE, MOST_CLASSES
+from densefeed.storage.folder import read_file
+from densefeed.storage.tree import Tree
+from densefeed.storage.writing import write_bytes
+
+FORMAT_VERSION = 1
+
+_READERS = 8
+_MOST_GUESSED = 200  # soft edges soon give more
+_COLOR = 1 << 40  # added to a colour's code, to tell it from a value
+
+
+def survey(
+    tree: Tree, paths: Sequence[str], items: Callable[[bytes, str], Iterable[Any]], cache: Path
+) -> list[Any]:
+    """All `items` of these files, sorted, and kept in the cache folder until a file changes."""
+
+    def among(first: int) -> set[Any]:
+        found: set[Any] = set()
+        for path in paths[first::_READERS]:
+            with suppress(DataError):  # reported with its sample
+                found.update(items(*read(tree, path)))
+        return found
+
+    def build(folder: Path) -> None:
+        with ThreadPoolExecutor(_READERS) as pool:
+            found = sorted(set().union(*pool.map(among, range(_READERS))))
+        write_bytes(folder / "found.json", json.dumps(found).encode())
+
+    stamps = [(path, tree.store.stamp(tree.find(path) or path)) for path in paths]
+    folder = derive(cache, "classes", (FORMAT_VERSION, tree.store.root, stamps), build)
+    return list(json.loads(read_file(folder / "found.json")))
+
+
+def classes_of_masks(
+    tree: Tree,
+    paths: Sequence[str],
+    cache: Path,
+    ignored: Sequence[int] | None,
+    ignored_colors: Sequence[Any],
+) -> list[dict[str, Any]]:
+    """A class for each value or colour, named by it, as `dataset.classes` takes them."""
+    found = survey(tree, paths, _stored_in, cache)
+    classes: list[dict[str, Any]]
+    if found and found[-1] >= _COLOR:
+        codes = sorted({n - _COLOR if n >= _COLOR else n * 0x010101 for n in found if n >= 0})
+        colors = [tuple(code.to_bytes(3)) for code in codes if code < 1 << 24]
+        classes = [
+            {"name": f"#{bytes(color).hex()}", "color": color}
+            for color in colors
+            if color not in ignored_colors
+        ]
+    else:
+        if ignored is None:  # beside a single other value, white can only be a class
+            ignored = [] if len(found) <= 2 else [MOST_CLASSES if found[-1] > IGNORE else IGNORE]
+        values = [value for value in found if value not in ignored]
+        if values and values[0] >= 0 and values[-1] < 2 * len(values):  # absent ones keep a place
+            values = [value for value in range(values[-1] + 1) if value not in ignored]
+        classes = [{"name": str(value), "value": value} for value in values]
+    if not 2 <= len(classes) <= _MOST_GUESSED:
+        raise ConfigError(
+            f"dataset.classes is not set, and {tree.root} does not show them: it has no list of"
+            f" classes, and masks with {counted(len(classes), 'value')}, not counting JPEGs. Give"
+            " them, as in dataset.classes=[background,road]. See docs/own-data.md for the layouts."
+        )
+    names = ", ".join(each["name"] for each in classes)
+    unlabelled = "".join(f" {value} is unlabelled." for value in ignored or () if value in found)
+    warn(
+        f"{tree.root} names no classes, so they are what its masks hold: {names}.{unlabelled} Give"
+        " dataset.classes to name them, and to keep their numbers when the masks change."
+    )
+    return classes
+
+
+def _stored_in(data: bytes, path: str) -> list[int]:
+    pixels = decode_mask(data, path).pixels
+    if pixels.ndim == 3:
+        grey = (pixels == pixels[..., :1]).all()
+        pixels = pixels[..., 0] if grey else pixels @ np.array([1 << 16, 1 << 8, 1]) + _COLOR
+    flat = pixels.ravel()
+    return list(np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])).tolist())
