@@ -121,12 +121,12 @@ def test_threads_get_the_right_bytes_of_any_range(name, method, tmp_path):
 
 
 def test_a_member_read_in_pieces_is_inflated_once_and_checked(tmp_path, monkeypatch):
-    content = random.Random(0).randbytes(200_000)
+    content = random.Random(0).randbytes(900_000)
     store = store_at(path := archive_of(tmp_path / "a.zip", {"a": content}, zipfile.ZIP_DEFLATED))
     taken, read = [], Folder.read
     monkeypatch.setattr(Folder, "read", lambda *given: taken.append(given[3]) or read(*given))
-    monkeypatch.setattr("densefeed.storage.archive.MAX_FILE_BYTES", 50_000)  # for one read
-    monkeypatch.setattr("densefeed.storage.archive.PIECE_BYTES", 10_000)
+    monkeypatch.setattr("densefeed.storage.archive.MAX_FILE_BYTES", 500_000)  # for one read
+    monkeypatch.setattr("densefeed.storage.archive.PIECE_BYTES", 100_000)
     assert b"".join(store.pieces("a")) == content
     assert sum(taken) < 2 * len(content)
     overwrite(path, 100_000, b"rot")
