@@ -12,6 +12,7 @@ from PIL.Image import Image
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.splits import Mode, Split, splits_of
 from densefeed.datamodules.account import account
+from densefeed.datamodules.joining import Unjoined
 from densefeed.datamodules.lightning.batchnorm_sync import SyncBuffers
 from densefeed.datamodules.lightning.consumer import current_consumer
 from densefeed.datamodules.lightning.hooks import TrainerHooks
@@ -87,6 +88,7 @@ class DataModule(TrainerHooks):
         self._part_of: DataModule | None = None
         self._where = self._root_from = "dataset"  # what the command line calls it
         self._submitted: dict[Path, str] = {}
+        self._unjoined = Unjoined()
         self._options: dict[str, str] = {}  # the settings that were given as an option's name
         self._build_options()
         self.check_settings()
@@ -377,11 +379,19 @@ class DataModule(TrainerHooks):
         """
         if not (folder := folder or self.prediction_dir):
             raise ConfigError("Give a folder for the predictions, or set prediction_dir.")
-        rows = predicted_rows(self.catalog, Cache(), batch, predictions)
+        rows = list(predicted_rows(self.catalog, Cache(), batch, predictions))
         written = save_predictions(rows, folder, self._submitted if submission else None)
+        self._unjoined.note(rows, written)
         if not submission:
             vars(self)["prediction_dir"] = folder
         return written
+
+    def join_predictions(self) -> list[Path]:
+        """Where a benchmark takes one file, as nuScenes does, make it from those written so far.
+
+        Call it on one rank, once all have written theirs. It returns the files that it made.
+        """
+        return self._unjoined.join(self.catalog)
 
 
 def _one_or_all(loaders: list[Loader]) -> Loader | list[Loader]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
@@ -19,6 +20,7 @@ from densefeed.samples import Array, LidarSample, Record
 from densefeed.settings import Expect, Location
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree
+from densefeed.storage.writing import join_files, write_bytes
 from densefeed.transforms.lidar.sweeps import accumulate
 
 _TRAINVAL, _MINI, _TEST = "v1.0-trainval", "v1.0-mini", "v1.0-test"
@@ -132,13 +134,26 @@ class NuScenesReader(LidarReader):
         best = np.sort(np.argsort(-found.scores, kind="stable")[: nuscenes.MOST_RESULTS])
         known = np.zeros((len(found.scores), 2)) if found.velocities is None else found.velocities
         names, velocities = [found.names[k].casefold() for k in best], np.nan_to_num(known[best])
-        pose = self._pose(files)
-        results = nuscenes.as_results(
-            names, found.boxes[best], found.scores[best], velocities, pose
-        )
+        boxes, scores = found.boxes[best], found.scores[best]
+        results = nuscenes.as_results(names, boxes, scores, velocities, self._pose(files))
         if fault := results.fault():
-            raise ConfigError(f"The prediction for {files.record.id} {fault}. Leave it out.")
+            raise ConfigError(f"The prediction for {files.record.id} {fault}. Leave that box out.")
         return results
+
+    def save_part(self, files: Files, found: Detections, folder: Path) -> Path:
+        path = folder / f"{files.record.id}.json"
+        write_bytes(path, nuscenes.encode_frame(files.record.id, self.results(files, found)))
+        return path
+
+    def join_parts(self, ids: Sequence[str], folder: Path) -> Path | None:
+        tokens, path = sorted(ids), folder / nuscenes.RESULTS_FILE
+        parts = [folder / f"{token}.json" for token in tokens]
+        if absent := join_files(path, parts, nuscenes.results_text(tokens)):
+            warn(
+                f"{path} is not written, since {absent:,} of the {len(ids):,} samples have no"
+                " prediction there. Predict them all, into a folder that all ranks share."
+            )
+        return None if absent else path
 
     def _version(self, tree: Tree) -> str:
         """The folder of the labelled tables, or "" if there is none."""

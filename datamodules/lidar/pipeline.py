@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
 from numpy.random import Generator
@@ -38,6 +38,15 @@ class Detections(NamedTuple):
     scores: Array
     step: int | None = None
     velocities: Array | None = None
+
+
+@runtime_checkable
+class JoinsDetections(Protocol):
+    """A reader whose benchmark takes the boxes of all samples in one file."""
+
+    def save_part(self, files: Files, found: Detections, folder: Path) -> Path: ...
+
+    def join_parts(self, ids: Sequence[str], folder: Path) -> Path | None: ...
 
 
 @dataclass(kw_only=True, eq=False)
@@ -231,8 +240,16 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
         return predictions.source_point_labels(prediction, batch, row, points, classes)
 
     def save(self, result: Any, files: Files, folder: Path, submission: bool) -> Path:
-        """Both benchmarks take the same layout as any other use, so `submission` is not read."""
+        """The benchmarks take the same layout as any other use, so `submission` is not read."""
         if not isinstance(result, Detections):
             return self.reader.save_point_labels(files.record, result, folder)
         folder = folder if result.step is None else folder / f"step{result.step}"
+        if isinstance(self.reader, JoinsDetections):
+            return self.reader.save_part(files, result, folder)
         return self.reader.save_boxes(files, *result[:3], folder)
+
+    def joins(self, result: Any) -> bool:
+        return isinstance(result, Detections) and isinstance(self.reader, JoinsDetections)
+
+    def join(self, ids: Sequence[str], folder: Path) -> Path | None:
+        return cast(JoinsDetections, self.reader).join_parts(ids, folder)

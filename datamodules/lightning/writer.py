@@ -30,3 +30,8 @@ class PredictionWriter(Callback):
         trainer.datamodule.write_predictions(
             batch, outputs, self.folder, submission=self.submission
         )
+
+    def on_predict_end(self, trainer: Any, pl_module: Any) -> None:
+        trainer.strategy.barrier()  # each rank has then written its own samples
+        if trainer.is_global_zero and hasattr(trainer.datamodule, "join_predictions"):
+            trainer.datamodule.join_predictions()

@@ -99,6 +99,14 @@ class Pipeline(ABC, Generic[S, P]):
         """Write what `to_source` gave; as a `submission`, in the benchmark's layout."""
         raise ConfigError(f"{type(self).__name__} has no save, so it writes no predictions.")
 
+    def joins(self, result: Any) -> bool:
+        """Whether what `save` writes of it is a part of one file for the whole split."""
+        return False
+
+    def join(self, ids: Sequence[str], folder: Path) -> Path | None:
+        """Make that file from the parts in `folder`, if each of the `ids` has its own."""
+        raise NotImplementedError
+
 
 class Sampling(Protocol):
     """A way to choose a source's training samples. Its repr stands in checkpoints."""

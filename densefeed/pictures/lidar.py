@@ -24,6 +24,7 @@ _POINT, _OBSTACLE, _PASTED, _ANCHOR = (
     (255, 235, 60),
 )
 _CURTAIN, _RETURN, _UNSURE = (70, 200, 255), (255, 90, 60), (120, 84, 170)
+_WAY = (255, 255, 150)
 _CLASS_COLORS = (
     *(
         "50e65a",
@@ -71,6 +72,13 @@ class TopView:
             cv2.polylines(
                 self.pixels, [fixed], False, color, thickness, cv2.LINE_AA, _SUBPIXEL_BITS
             )
+
+    def ways(self, boxes: Array, velocities: Array) -> None:
+        """A stroke from each box's centre to where it will be in a second, if that is known."""
+        for line in self._to_pixels(np.stack([boxes[:, :2], boxes[:, :2] + velocities], 1)):
+            if np.isfinite(line).all():
+                fixed = (line.clip(-1e5, 1e5) * 2**_SUBPIXEL_BITS).astype(np.int32)
+                cv2.polylines(self.pixels, [fixed], False, _WAY, 2, cv2.LINE_AA, _SUBPIXEL_BITS)
 
     def shade(self, unsure: Uncertainty) -> None:
         """Tint the ground by its entropy."""
@@ -138,6 +146,12 @@ def draw(dm: Any, shot: Shot) -> Strip:
     output.boxes(boxes, [box_colors[k] for k in classes])
     legend = {f"{name} {(classes == k).sum()}": box_colors[k] for k, name in enumerate(names, 1)}
     legend |= {f"pasted {pasted.sum()}": _PASTED, "other classes": _OBSTACLE}
+    if sample.velocities is not None and dm.batch_format != "second":
+        theirs = dm.batch_format == "openpcdet"
+        velocities = batch["gt_boxes"][0, :, 7:9] if theirs else batch["box_velocities"][0]
+        source.ways(sample.boxes, sample.velocities)
+        output.ways(boxes, velocities[: len(boxes)].numpy())
+        legend["a second's way"] = _WAY
     if dm.anchors is not None:
         view, positives = _anchor_view(dm, batch, ends)
         view.boxes(boxes, [box_colors[k] for k in classes])

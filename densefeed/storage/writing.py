@@ -1,10 +1,11 @@
 """Writing files, whole or not at all."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+from densefeed.errors import ConfigError
 from densefeed.storage.store import PathLike
 
 
@@ -24,6 +25,25 @@ def replacing(path: PathLike) -> Iterator[Path]:
 def write_bytes(path: PathLike, data: bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(data)
+
+
+def join_files(path: Path, parts: Sequence[Path], between: Sequence[bytes]) -> int:
+    """Replace the parts by one file, with `between` before, between and after them.
+
+    Returns how many are absent. Unless that is 0, nothing is changed.
+    """
+    if absent := sum(not part.is_file() for part in parts):
+        return absent
+    try:
+        with replacing(path) as partial, open(partial, "wb") as file:
+            file.write(between[0])
+            for part, following in zip(parts, between[1:], strict=True):
+                file.write(part.read_bytes() + following)
+    except OSError as error:
+        raise ConfigError(f"{path} cannot be written: {error.strerror}. Its parts stay.") from None
+    for part in parts:
+        part.unlink()
+    return 0
 
 
 def append_bytes(path: PathLike, data: bytes) -> None:
