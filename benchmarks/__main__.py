@@ -34,6 +34,7 @@ BENCHMARKS = {
     "indexing": "scale.indexing",
     "nuscenes_index": "nuscenes_index.indexing",
     "startup": "startup.startup",
+    "coco_start": "exports.coco_start",
     "endurance": "scale.endurance",
 }
 _PACKAGES = (

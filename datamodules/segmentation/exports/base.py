@@ -85,10 +85,11 @@ class Export(ABC):
 
     def records(self, tree: Tree, test: bool) -> Iterator[Record]:
         """A photo's name is its id, unless two splits have different photos of one name."""
-        samples = [each for each in self.samples(tree) if (each.split == "test") == test]
+        # As plain tuples, which the garbage collector stops looking at.
+        samples = [(*each,) for each in self.samples(tree) if (each.split == "test") == test]
         first: dict[str, str] = {}
-        clash = any(first.setdefault(each.name, each.image) != each.image for each in samples)
-        held_out = any(each.split == "val" for each in samples)
+        clash = any(first.setdefault(name, image) != image for name, image, _, _ in samples)
+        held_out = any(split == "val" for _, _, _, split in samples)
         for name, image, label, split in samples:
             name = posixpath.join(split, name) if clash else name
             if test:

@@ -28,6 +28,7 @@ MASK_SETTINGS = (
 )
 
 _JPEG, _ROBOFLOW_CLASSES = r"\.(?:jpe?g|jfif)", "_classes.csv"
+_LOSSLESS = MASK_SUFFIXES.replace("|jpe?g", "")
 _CVAT_CLASS = re.compile(r"(.+?)\s*:\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:.*)?")
 
 
@@ -61,7 +62,11 @@ class Masks(Export):
 
     def _files(self, tree: Tree) -> tuple[dict[str, str], dict[str, str]]:
         labels = tree.below(self.masks, re.escape(self.suffix) + MASK_SUFFIXES)
-        return tree.below(self.images, IMAGE_SUFFIXES), labels
+        photos = tree.below(self.images, IMAGE_SUFFIXES)
+        if not photos.keys() <= labels.keys():  # an array may hold anything, so it only fills a gap
+            arrays = tree.below(self.masks, re.escape(self.suffix) + r"\.npy")
+            labels = {name: path for name, path in arrays.items() if name in photos} | labels
+        return photos, labels
 
     def _by_lists(self, tree: Tree, names: list[str]) -> list[tuple[str, str]]:
         """Each name, with the split of any list that has it."""
@@ -91,7 +96,7 @@ class MasksBeside(Masks):
         ]
         for folder in search.folders:
             suffix = re.escape(search.mask_suffix)
-            kinds = suffix + MASK_SUFFIXES if suffix else rf"(?!{_JPEG}){MASK_SUFFIXES}"
+            kinds = suffix + MASK_SUFFIXES if suffix else _LOSSLESS
             if not any(tree.match(folder, f".+{kinds}")):
                 continue
             jpegs, others = _by_name(tree, folder, _JPEG), _by_name(tree, folder, kinds)
@@ -129,9 +134,7 @@ class MasksBeside(Masks):
 
     def _files(self, tree: Tree) -> tuple[dict[str, str], dict[str, str]]:
         if not self.suffix:
-            return tree.below(self.images, _JPEG), tree.below(
-                self.masks, f"(?!{_JPEG}){MASK_SUFFIXES}"
-            )
+            return tree.below(self.images, _JPEG), tree.below(self.masks, _LOSSLESS)
         photos, labels = super()._files(tree)
         others = masks_among(photos).keys() - labels.keys()
         return {
@@ -150,7 +153,9 @@ class Mmseg(Masks):
         tree = search.tree
         for images, masks in (("img_dir", "ann_dir"), ("images", "annotations")):
             below = (f for f in search.folders if f.partition("/")[0] == masks)
-            if tree.holds(images) and any(any(tree.match(f, f".+{MASK_SUFFIXES}")) for f in below):
+            if tree.holds(images) and any(
+                any(tree.match(f, rf".+(?:{MASK_SUFFIXES}|\.npy)")) for f in below
+            ):
                 return cls([images, masks], images, masks, search.mask_suffix)
         return None
 
