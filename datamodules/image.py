@@ -1,20 +1,23 @@
 """What the DataModules of image tasks share: the order of the steps, and normalising."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
 import cv2
 import numpy as np
 import torch
 
+from densefeed.catalog.listing import Listing
+from densefeed.catalog.maps import Maps, parse_maps
 from densefeed.datamodules.dataset import DatasetModule
 from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, warn
 from densefeed.formats.rasters import decode_picture
 from densefeed.loading.files import Roles
 from densefeed.samples import Array, Batch, ImageSample
-from densefeed.settings import Expect
+from densefeed.settings import Expect, SettingError
 from densefeed.transforms.choice import OneOf, as_step
 from densefeed.transforms.libraries import LibraryTransform
 from densefeed.transforms.normalize import NORMALIZATIONS, Normalize, NormalizeName
@@ -25,12 +28,17 @@ from densefeed.transforms.view import ImageStep, View
 
 @dataclass(kw_only=True, eq=False)
 class ImageDataModule(DatasetModule):
-    """A dataset of images, with the steps that size them."""
+    """A dataset of images, with the steps that size them.
+
+    Attributes:
+        maps: Further maps that follow the geometry, each with its settings, by its batch key.
+    """
 
     crop: Annotated[ImageStep, Expect("a step such as RandomCrop((368, 496))")] | None = None
     scale: Annotated[ImageStep, Expect("a step such as Resize((368, 496))")] | None = None
     pad: Pad | None = None
     normalize: NormalizeName | Normalize | None = None
+    maps: Annotated[Mapping[str, Any], Expect("names, each with its settings")] | None = None
 
     default_size: ClassVar[tuple[int, int]] = (384, 448)
     """The command line's `crop.size` and `scale.size` where none is given."""
@@ -39,12 +47,23 @@ class ImageDataModule(DatasetModule):
     """The batch keys that are normalised."""
     inherited: ClassVar[tuple[str, ...]] = (
         *DatasetModule.inherited,
-        *("crop", "scale", "pad", "normalize"),
+        *("crop", "scale", "pad", "normalize", "maps"),
     )
 
     def check_settings(self) -> None:
         super().check_settings()
         self._chain  # noqa: B018
+        for name, setting in self._maps.items():
+            if getattr(self, "manifest", None) and (setting.folder or setting.suffix):
+                problem = f"has a folder or a suffix, but the manifest's column {name} finds it."
+                raise SettingError(type(self).__name__, f"maps.{name}", f"{problem} Leave it out.")
+
+    @functools.cached_property
+    def _maps(self) -> Maps:
+        return parse_maps(self.maps, self.reader.roles(), type(self).__name__) if self.maps else {}
+
+    def make_listing(self, reader: Any) -> Listing:
+        return replace(super().make_listing(reader), maps=self._maps)
 
     @functools.cached_property
     def _chain(self) -> Chain[View]:
@@ -80,7 +99,8 @@ class ImageDataModule(DatasetModule):
     def pipeline_settings(self) -> dict[str, Any]:
         """The arguments that every `ImagePipeline` takes."""
         return {
-            "roles": self.reader.roles(),
+            "roles": self.listing.roles,
+            "maps": self._maps,
             "chain": self._chain,
             "crop_size": getattr(self.crop, "size", None),
             "edge": self._fill == "edge",
@@ -90,7 +110,8 @@ class ImageDataModule(DatasetModule):
         return self._chain.describe()
 
     def conventions(self) -> dict[str, Any]:
-        return {"normalize": self._chosen_normalization, "pad.fill": self._fill}
+        maps = {f"maps.{name}": setting.describe() for name, setting in self._maps.items()}
+        return {"normalize": self._chosen_normalization, "pad.fill": self._fill, **maps}
 
     @property
     def _fill(self) -> str:

@@ -1,6 +1,7 @@
 """What the pipelines of image tasks share: drawing a view, rendering it, and the way back."""
 
 import dataclasses
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +9,15 @@ import cv2
 import numpy as np
 import torch
 
+from densefeed.catalog.maps import Maps
 from densefeed.datamodules.bands import BandsReader, is_dark, warn_of_lost_bits
 from densefeed.errors import RESTORE, ConfigError, DataError
 from densefeed.loading.files import Files, Roles
 from densefeed.loading.pipeline import Pipeline
 from densefeed.loading.rows import Row
-from densefeed.samples import Array, Batch, Draws, ImageSample, Record, read_only
+from densefeed.samples import Array, Batch, Draws, FurtherMap, ImageSample, Record, read_only
 from densefeed.transforms.affine import Affine, shift
-from densefeed.transforms.render import picture_spans, warp_map
+from densefeed.transforms.render import picture_spans, warp_further, warp_map
 from densefeed.transforms.step import Chain
 from densefeed.transforms.view import View
 
@@ -28,6 +30,7 @@ class ImagePipeline(Pipeline[Any, View]):
     chain: Chain[View]
     crop_size: tuple[int, int] | None
     edge: bool
+    maps: Maps = dataclasses.field(default_factory=dict)
 
     _darkness_judged = False
 
@@ -36,7 +39,22 @@ class ImagePipeline(Pipeline[Any, View]):
         unjudged = isinstance(reader, BandsReader) and not self._darkness_judged
         if unjudged and is_dark(sample.frames[0]):  # one is enough, and each costs a second read
             self._darkness_judged = warn_of_lost_bits(files, role)
-        return sample
+        if not self.maps:
+            return sample
+        return dataclasses.replace(sample, further=dict(self._read_maps(sample.size, files)))
+
+    def _read_maps(self, size: tuple[int, int], files: Files) -> Iterator[tuple[str, FurtherMap]]:
+        for name, setting in self.maps.items():
+            if files.record.split == "test" and setting.needed != "all":  # which has no labels
+                continue
+            if files.has(name):
+                values = files.read(name)
+                require_size(files.record, name, values if values.ndim == 2 else values[0], size)
+            else:
+                shape = (setting.channels, *size) if setting.channels > 1 else size
+                values = read_only(np.full(shape, setting.fill, setting.dtype))
+            bilinear = setting.resample == "bilinear"
+            yield name, FurtherMap(values, setting.fill, bilinear, setting.instances)
 
     def draw(self, sample: ImageSample, draws: Draws | None) -> View:
         view = View(sample, self.crop_size)
@@ -67,7 +85,16 @@ class ImagePipeline(Pipeline[Any, View]):
 
     def unlabel(self, sample: Any) -> Any:
         void = {n: read_only(np.full_like(a, fill)) for n, (a, fill) in sample.maps().items()}
-        return dataclasses.replace(sample, **void)
+        return dataclasses.replace(sample, further=self._without_labels(sample.further), **void)
+
+    def _without_labels(self, further: Mapping[str, FurtherMap]) -> dict[str, FurtherMap]:
+        """A map that all samples need is an input, and stays."""
+        return {
+            name: each
+            if name in self.maps and self.maps[name].needed == "all"
+            else each._replace(values=read_only(np.full_like(each.values, each.fill)))
+            for name, each in further.items()
+        }
 
     def render(self, plan: View, row: Row) -> None:
         spans = self.render_images(plan, row, "image")[0]
@@ -91,7 +118,10 @@ class ImagePipeline(Pipeline[Any, View]):
         return result
 
     def render_images(self, view: View, row: Row, key: str) -> Array:
-        """Write the frames and their geometry; one frame has no frame axis. Returns the spans."""
+        """Write the frames, their geometry and the further maps. One frame has no frame axis.
+
+        Returns the spans.
+        """
         count = len(view.to_source)
         axis = (count,) if count > 1 else ()
         frames = row.array(key, (*axis, 3, *view.size), np.uint8, "edge" if self.edge else 0)
@@ -101,7 +131,12 @@ class ImagePipeline(Pipeline[Any, View]):
         row.put("transform", matrices if axis else matrices[0], np.float32)
         row.put("source_size", stored_size, np.int64)
         frames, padding = (frames, padding) if axis else (frames[None], padding[None])
-        return view.render_frames(self.edge, frames, padding)
+        spans = view.render_frames(self.edge, frames, padding)
+        for name, each in view.sample.further.items():
+            shape = (*each.values.shape[:-2], *view.size)
+            out = row.array(name, shape, each.values.dtype, each.fill)
+            warp_further(each, view.to_source[0], spans[0], out)
+        return spans
 
 
 def require_size(record: Record, role: str, array: Array, size: tuple[int, ...]) -> None:

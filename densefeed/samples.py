@@ -2,8 +2,8 @@
 
 import hashlib
 import os
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
@@ -109,11 +109,34 @@ class Draws:
         return self._generator
 
 
+class FurtherMap(NamedTuple):
+    """A map that the settings name.
+
+    Attributes:
+        values: [H,W] or [C,H,W], on frame 1's grid.
+        fill: Its value for "unknown", which is never blended.
+        instances: Whether its positive values, but for `fill`, number the objects of one picture.
+    """
+
+    values: Array
+    fill: float
+    bilinear: bool = False
+    instances: bool = False
+
+    def apart(self, others: Array) -> Array:
+        """The `others` of a second picture, renumbered if its objects could be taken for ours."""
+        if not self.instances:
+            return others
+        highest = max(self.values.max(), self.fill, 0)
+        return np.where((others > 0) & (others != self.fill), others + highest, others)
+
+
 @dataclass(slots=True)
 class ImageSample:
-    """One or more frames of equal size, each uint8 RGB [H,W,3]."""
+    """One or more frames of equal size, each uint8 RGB [H,W,3], and `further` maps by name."""
 
     frames: tuple[Array, ...]
+    further: Mapping[str, FurtherMap] = field(default_factory=dict, kw_only=True)
 
     fills: ClassVar[dict[str, float]] = {}
     """The fields that are maps [H,W,...] on frame 1, each with its value for "unknown". They

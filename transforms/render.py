@@ -5,7 +5,7 @@ import math
 import cv2
 import numpy as np
 
-from densefeed.samples import Array, read_only
+from densefeed.samples import Array, FurtherMap, read_only
 from densefeed.transforms.affine import Affine, resize, shift
 from densefeed.transforms.kernels import frames as frame_kernels
 from densefeed.transforms.kernels import resample
@@ -69,6 +69,16 @@ def warp_map(source: Array, to_source: Affine, spans: Array, fill: float, out: A
     )
     out[...] = source.take(rows[:, 0], 0).take(columns[0], 1) if upright else source[rows, columns]
     clear_outside(spans, out, fill)
+
+
+def warp_further(source: FurtherMap, to_source: Affine, spans: Array, out: Array) -> None:
+    """[h,w] or [C,h,w] to `out`, with the map's fill outside the spans."""
+    planes = (source.values, out) if out.ndim == 3 else ([source.values], [out])
+    for plane, target in zip(*planes, strict=True):
+        if source.bilinear:
+            resample.warp_bilinear(plane, _plain(to_source), spans, float(source.fill), target)
+        else:
+            warp_map(plane, to_source, spans, source.fill, target)
 
 
 def warp_mask(source: Array, to_source: Affine, spans: Array, fill: int, out: Array) -> None:

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from densefeed.errors import ConfigError
-from densefeed.samples import Array, FlowSample, ImageSample, read_only
+from densefeed.samples import Array, FlowSample, FurtherMap, ImageSample, read_only
 from densefeed.transforms import render
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.kernels.frames import clear_mask_outside, fill_padding
@@ -62,14 +62,16 @@ class View(Plan):
             arrays["flow"] = np.asarray(flow, np.float32)
         kinds = {(frame.dtype.name, frame.shape) for frame in frames}
         sound = len(frames) == len(self.to_source) and kinds == {("uint8", (*sample.size, 3))}
+        sound &= all(each.values.shape[-2:] == sample.size for each in sample.further.values())
         if not sound or any(array.shape[:2] != sample.size for array in arrays.values()):
             raise ConfigError(
                 f"A step replaced view.sample, which needs {len(self.to_source)} uint8 frames"
                 " [H,W,3] and labels of that same size."
             )
-        if lost := self._sample.fills.items() - sample.fills.items():
+        lost = {name for name, _ in self._sample.fills.items() - sample.fills.items()}
+        if lost := lost | (self._sample.further.keys() - sample.further.keys()):
             raise ConfigError(
-                f"A step replaced view.sample with another kind, which loses its {min(lost)[0]}."
+                f"A step replaced view.sample with another kind, which loses its {min(lost)}."
                 " Make it with dataclasses.replace(view.sample, ...)."
             )
         labels: Any = {n: read_only(a) for n, a in arrays.items()}
@@ -125,6 +127,13 @@ class View(Plan):
         render.warp_map(values, self.to_source[0], spans, fill, out)
         return out
 
+    def render_further(self, name: str, spans: Array) -> FurtherMap:
+        """One of the sample's further maps as the output shows it, within frame 1's `spans`."""
+        source = self.sample.further[name]
+        out = np.empty((*source.values.shape[:-2], *self.size), source.values.dtype)
+        render.warp_further(source, self.to_source[0], spans, out)
+        return source._replace(values=read_only(out))
+
     def render_flow(self, spans: Array, flow: Array, valid: Array) -> None:
         """Fill `flow`, float32 [2,H,W], and `valid`, bool [H,W], within frame 1's `spans`."""
         sample: Any = self.sample
@@ -145,6 +154,7 @@ class View(Plan):
         spans = self.render_frames(True, planar, np.empty((count, *self.size), bool))[0]
         baked: dict[str, Any] = {"frames": tuple(read_only(cv2.merge(list(f))) for f in planar)}
         baked |= {name: read_only(self.render_map(name, spans)) for name in sample.maps()}
+        baked["further"] = {name: self.render_further(name, spans) for name in sample.further}
         if isinstance(sample, FlowSample) and sample.flow is not None:
             flow, valid = np.empty((2, *self.size), np.float32), np.empty(self.size, bool)
             self.render_flow(spans, flow, valid)
@@ -196,7 +206,11 @@ class View(Plan):
 
         self.edits.append(lay_over)
         self.bake()
-        mixed: dict[str, Any] = {}
+        mixed: dict[str, Any] = {"further": {}}
+        for name, ours in self.sample.further.items():
+            theirs = ours.apart(other.render_further(name, its_spans).values)
+            values = read_only(np.where(taken.view(bool), theirs, ours.values))
+            mixed["further"][name] = ours._replace(values=values)
         for name, fill in self.sample.fills.items():
             mine = getattr(self.sample, name)
             its = other.render_map(name, its_spans) if name in other.sample.maps() else None

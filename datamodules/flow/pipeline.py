@@ -46,7 +46,7 @@ class FlowPipeline(ImagePipeline):
     def unlabel(self, sample: Any) -> Any:
         if sample.flow is not None:
             sample = dataclasses.replace(sample, flow=read_only(np.full_like(sample.flow, np.nan)))
-        return sample
+        return dataclasses.replace(sample, further=self._without_labels(sample.further))
 
     def render(self, plan: View, row: Row) -> None:
         spans = self.render_images(plan, row, "images")[0]

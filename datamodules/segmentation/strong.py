@@ -32,6 +32,10 @@ def render_strong(
         partner, its_spans = view, spans
         its_image[...], its_padding[...] = image, row.arrays["padding"]
     render_label(partner, its_spans[0], row, "partner_label")
+    for name, ours in view.sample.further.items():
+        theirs = partner.render_further(name, its_spans[0]).values
+        theirs = theirs if partner is view else ours.apart(theirs)
+        row.put(f"partner_{name}", theirs, theirs.dtype, ours.fill)
 
     images = row.array("image_strong", (strong.views, *image.shape), np.uint8, fill)
     boxes = row.array("strong_box", (strong.views, *size), np.bool_, False)

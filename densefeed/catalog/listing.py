@@ -2,17 +2,21 @@
 
 import functools
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from densefeed.catalog.manifest import Manifest
+from densefeed.catalog.maps import Maps, MapTree
 from densefeed.catalog.splits import Division, Mode, divide, divide_in_folds
 from densefeed.catalog.subsets import Subset, choose
 from densefeed.errors import ConfigError, DataError
+from densefeed.loading.files import Roles
 from densefeed.loading.index import Index
 from densefeed.reader import Reader, checked
+from densefeed.samples import Record
 from densefeed.storage.locations import Root, archives_in, data_folder, store_at, unwrapped
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree, find_folders
@@ -36,6 +40,7 @@ class Listing:
     fold: int = 0
     scene_pattern: str | None = None
     manifest: str | Path | None = None
+    maps: Maps = field(default_factory=dict)
     _training: dict[bool, tuple[Index, Index]] = field(default_factory=dict, init=False, repr=False)
 
     @functools.cached_property
@@ -79,12 +84,9 @@ class Listing:
     @functools.cached_property
     def division(self) -> Division:
         """The labelled records."""
-        tree = Tree(self.store)
-        found = (
-            self._table.labelled_records() if self._table else self.reader.labelled_records(tree)
-        )
-        index = Index(tree, checked(found, self.reader.roles(), True))
-        del tree, found  # its listings outweigh the index
+        tree = MapTree(self.store, self.maps)
+        index = Index(tree, self._records(tree, labelled=True))
+        del tree  # its listings outweigh the index
         pattern = self.scene_pattern or (self.folds and self.reader.fold_scenes)
         scenes = (
             [_scene(pattern, name) for name in index.ids()] if pattern else list(index.scenes())
@@ -105,10 +107,20 @@ class Listing:
 
     @functools.cached_property
     def test(self) -> Index:
-        tree = Tree(self.store)
-        found = self._table.test_records() if self._table else self.reader.test_records(tree)
-        records = checked(found, self.reader.roles(), False)
+        tree = MapTree(self.store, self.maps)
+        records = self._records(tree, labelled=False)
         return Index(tree, (record._replace(split="test") for record in records))
+
+    @property
+    def roles(self) -> Roles:
+        return {**self.reader.roles(), **{name: m.role(name) for name, m in self.maps.items()}}
+
+    def _records(self, tree: MapTree, labelled: bool) -> Iterable[Record]:
+        if table := self._table:
+            rows = table.labelled_records() if labelled else table.test_records()
+            return checked(rows, self.roles, labelled)
+        found = self.reader.labelled_records(tree) if labelled else self.reader.test_records(tree)
+        return tree.with_maps(checked(found, self.reader.roles(), labelled), labelled)
 
     def layout_advice(self, test: bool) -> str:
         """Why there are no labelled samples, or no `test` set, if the layout shows that."""
@@ -118,7 +130,7 @@ class Listing:
 
     @property
     def _table(self) -> Manifest | None:
-        return Manifest(self.manifest, self.store, self.reader.roles()) if self.manifest else None
+        return Manifest(self.manifest, self.store, self.roles) if self.manifest else None
 
 
 def _scene(pattern: str, sample_id: str) -> str:

@@ -59,7 +59,7 @@ def decode_deep_range(data: bytes, path: PathLike, bands: Sequence[int] | None) 
 def decode_map(
     data: bytes, path: PathLike, name: str, dtype: str, channels: int, fill: float
 ) -> Array:
-    """[H,W], or [H,W,channels], of `dtype`. What is not finite, or is no data, becomes `fill`."""
+    """[H,W], or [channels,H,W], of `dtype`. What is not finite, or is no data, becomes `fill`."""
     raster, setting = decode_raster(data, path, indices=True), f"dataset.maps.{name}"
     values, known = raster.values, raster.known()
     if values.shape[2] != channels == len(values) and data.startswith(npy.SIGNATURE):
@@ -80,4 +80,4 @@ def decode_map(
             f"{path} holds {values[lost][0]}, which {dtype} cannot. Set {setting}.dtype={fitting}."
         )
     result[~known] = fill
-    return result[..., 0] if channels == 1 else result
+    return result[..., 0] if channels == 1 else np.moveaxis(result, 2, 0)

@@ -1,10 +1,12 @@
 """The preview of a task that has none of its own: a sample's frames, and each of its maps."""
 
+import dataclasses
 from typing import Any
 
 import cv2
 import numpy as np
 
+from densefeed.errors import counted
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
 from densefeed.samples import Array
 
@@ -21,6 +23,25 @@ def draw(dm: Any, shot: Shot) -> Strip:
             panels[f"source {name}, {ends[0]:.3g} to {ends[1]:.3g}"] = _shades(values, ends)
             panels[name] = _shades(batch[name][0].numpy(), ends)
     return Strip(panels)
+
+
+def with_further_maps(strip: Strip, shot: Shot) -> Strip:
+    """Any task's strip, and then the first channel of each map that the settings name."""
+    panels = dict(strip.panels)
+    for name, each in getattr(shot.sample, "further", {}).items():
+        values = shot.batch[name][0].numpy()
+        values = values.reshape(-1, *values.shape[-2:])[0]
+        known = np.isfinite(values) & (values != each.fill)
+        if each.instances:  # by rank, and spread out, so that neighbours differ
+            ids, ranks = np.unique(values[known], return_inverse=True)
+            levels = np.full(values.shape, np.nan)
+            levels[known] = ranks * 0.618 % 1
+            panels[f"{name}, {counted(len(ids), 'id')}"] = _shades(levels, (0, 1))
+        else:
+            ends = (values[known].min(), values[known].max()) if known.any() else (0, 0)
+            span = f"{ends[0]:.4g} to {ends[1]:.4g}" if known.any() else "all unknown"
+            panels[f"{name}, {span}"] = _shades(np.where(known, values, np.nan), ends)
+    return dataclasses.replace(strip, panels=panels)
 
 
 def _shades(values: Array, ends: tuple[float, float]) -> Array:

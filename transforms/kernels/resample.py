@@ -95,6 +95,29 @@ def warp_nearest(source: Array, to_source: Map, spans: Array, fill: int, out: Ar
 
 
 @kernel
+def warp_bilinear(source: Array, to_source: Map, spans: Array, fill: float, out: Array) -> None:
+    """float32 [h,w] to [H,W], with `fill` outside the spans. Next to a `fill` in the source, which
+    may be NaN, the nearest pixel is taken."""
+    xx, xy, x0, yx, yy, y0 = to_source
+    height, width = source.shape
+    for y in range(len(out)):
+        start, stop = spans[y]
+        out[y, :start] = fill
+        out[y, stop:] = fill
+        for x in range(start, stop):
+            column, row = xx * x + xy * y + x0, yx * x + yy * y + y0
+            left, right, across = _taps(column, width, False)
+            upper, lower, down = _taps(row, height, False)
+            a, b = source[upper, left], source[upper, right]
+            c, d = source[lower, left], source[lower, right]
+            top, bottom = a + across * (b - a), c + across * (d - c)
+            value = top + down * (bottom - top)
+            if (a == fill) | (b == fill) | (c == fill) | (d == fill) | (value != value):
+                value = source[_clamped(row + HALF, height), _clamped(column + HALF, width)]
+            out[y, x] = value
+
+
+@kernel
 def count_nearest(label: Array, to_source: Map, size: tuple[int, int]) -> Array:
     """int64: each possible value's count in the picture that `warp_nearest` would give at `size`.
 
