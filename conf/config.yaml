@@ -27,6 +27,7 @@ dataset:
   subset: null            # train on a share, a count, or a file of ids
   folds: null             # cross-validate over this many folds
   fold: null              # the one to validate on; null is 0
+  maps: null              # further maps on images, such as {depth:{resample:bilinear,fill:nan}}
 
 batch_size: null          # per device; 8 if neither size is given
 global_batch_size: null   # over all devices; batch_size wins
