@@ -51,6 +51,11 @@ class BandsReader(Reader):
                 roles[name] = replace(role, **chosen)
         return roles
 
+    def describe(self) -> dict[str, str]:
+        """The settings that are given, to stand ahead of the steps."""
+        given = {"bands": self.bands, "value_range": self.value_range}
+        return {name: str(list(value)) for name, value in given.items() if value}
+
 
 def is_dark(picture: Array) -> bool:
     glimpse = picture[:: 1 + len(picture) // 16, :: 1 + picture.shape[1] // 16]

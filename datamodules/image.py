@@ -11,6 +11,7 @@ import torch
 
 from densefeed.catalog.listing import Listing
 from densefeed.catalog.maps import Maps, parse_maps
+from densefeed.datamodules.bands import BandsReader
 from densefeed.datamodules.dataset import DatasetModule
 from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, warn
@@ -107,7 +108,8 @@ class ImageDataModule(DatasetModule):
         }
 
     def describe_steps(self) -> dict[str, str]:
-        return self._chain.describe()
+        picture = self.reader.describe() if isinstance(self.reader, BandsReader) else {}
+        return picture | self._chain.describe()
 
     def conventions(self) -> dict[str, Any]:
         maps = {f"maps.{name}": setting.describe() for name, setting in self._maps.items()}

@@ -14,10 +14,12 @@ import densefeed
 from densefeed import ConfigError, DataError, DataWarning
 from densefeed import transforms as T
 from densefeed.datamodules import (
+    CityscapesDataModule,
     FlowFolderDataModule,
     MixDataModule,
     Part,
     SegmentationFolderDataModule,
+    SintelDataModule,
 )
 from densefeed.loading.order import Key
 from tests.batches import first, stream
@@ -225,6 +227,24 @@ def test_each_format_gives_the_stored_values(tmp_path):
     dm = make(maps=MAPS | {"more": {"fill": -1}}, mode="val_notrain")
     expected = [values * PLACES[1], np.where(values == 200, -1, values), values, values]
     assert np.array_equal(first(dm.val_dataloader())["more"], expected)
+
+
+def test_maps_of_official_layouts(real_data, tmp_path):
+    maps = {"hidden": {"folder": "occlusions", "dtype": "uint8"}}
+    settings = {"mode": "train_noval", "occlusions": True, "batch_size": 1, **MOVES}
+    dm = SintelDataModule(root=real_data / "flow/MPI-Sintel", maps=maps, **settings)
+    batch = first(dm.train_dataloader())
+    assert batch["occluded"].any() and batch["occluded"].equal(
+        batch["hidden"].bool() & batch["valid"]
+    )
+
+    name = "val/ulm/ulm_1_19"
+    save(tmp_path / f"leftImg8bit/{name}_leftImg8bit.png", texture())
+    save(tmp_path / f"gtFine/{name}_gtFine_labelIds.png", blocks([7, 26]))
+    save(tmp_path / f"gtFine/{name}_gtFine_instanceIds.png", blocks([7, 26001], dtype="u2"))
+    maps = {"object": {"folder": "gtFine", "suffix": "_gtFine_instanceIds"}}
+    batch = first(CityscapesDataModule(root=tmp_path, mode="val", maps=maps).val_dataloader())
+    assert np.array_equal(batch["object"][0], blocks([7, 26001], dtype="u2"))
 
 
 def test_from_the_command_line(data, cli):

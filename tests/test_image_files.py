@@ -142,6 +142,14 @@ def test_the_cache_and_the_mean_follow_the_settings(tmp_path):
         assert dm.normalization.mean[0] == pytest.approx(expected.mean(), abs=0.05)
 
 
+def test_a_checkpoint_warns_of_another_range(tmp_path):
+    save(tmp_path / "images/a.png", texture())
+    save(tmp_path / "masks/a.png", blocks([0, 1]))
+    state = folder(tmp_path, "train_noval", value_range=(0, 99)).state_dict()
+    with pytest.warns(DataWarning, match=r"value_range saved: +\[0\.0, 99\.0\]"):
+        folder(tmp_path, "train_noval").load_state_dict(state)
+
+
 def test_deep_frames_with_flow_in_arrays(tmp_path):
     for number in range(2):
         write(tmp_path / f"frames/{number}.tif", np.roll(DEEP, number, 1), **GREY)

@@ -14,6 +14,7 @@ import numpy as np
 
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.dataset import DatasetCatalog
+from densefeed.catalog.maps import MapTree
 from densefeed.datamodules.segmentation.photos import photos_below
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.loading.index import Index
@@ -88,14 +89,15 @@ class Unlabelled:
             sources = [_without_labels(source) for source in catalog.listed(split)]
         else:
             tree, suffix = (
-                Tree(store_at(self.images)),
+                MapTree(store_at(self.images), dataset.listing.maps),
                 getattr(dataset.listing.reader, "mask_suffix", ""),
             )
             photos = photos_below(tree, "", suffix)
             records = (Record(name, {"image": path}) for name, path in photos.items())
             upright = dataclasses.replace(dataset.pipeline().reader, orientation="upright")
             pipeline = dataclasses.replace(dataset.pipeline(), reader=upright)
-            sources = [Source(Index(tree, records), pipeline, "unlabelled", kind="unlabelled")]
+            index = Index(tree, tree.with_maps(records, labelled=False))
+            sources = [Source(index, pipeline, "unlabelled", kind="unlabelled")]
         if not (sources := [source for source in sources if len(source.index)]):
             raise DataError(
                 f"There are no unlabelled images in {self.images}. Give a folder of images, or val"
@@ -143,7 +145,8 @@ def _rest(dataset: DatasetCatalog, run: Catalog) -> list[Source]:
 
 
 def _without_labels(source: Source) -> Source:
-    records = (Record(record.id, {"image": record.files["image"]}) for record in source.index)
+    inputs = [name for name, role in source.pipeline.roles.items() if role.needed == "all"]
+    records = (Record(r.id, {role: r.files[role] for role in inputs}) for r in source.index)
     index = Index(Tree(source.index.store), records)
     index.ambiguous = source.index.ambiguous
     name = posixpath.join("unlabelled", source.name).rstrip("/")
