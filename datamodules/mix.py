@@ -57,13 +57,14 @@ class MixDataModule(DataModule):
     pad: Any = None
     normalize: Any = None
     strong: Any = None
+    maps: Any = None
     subset: Subset | None = None
     folds: Folds | None = None
     fold: Natural | None = None
 
     inherited: ClassVar[tuple[str, ...]] = (
         *DataModule.inherited,
-        *("crop", "scale", "pad", "normalize", "strong"),
+        *("crop", "scale", "pad", "normalize", "strong", "maps"),
     )
 
     def check_settings(self) -> None:
@@ -77,10 +78,13 @@ class MixDataModule(DataModule):
                 f" part, as +dataset.parts.{next(iter(self.parts))}.subset={self.subset}."
             )
             raise SettingError(type(self).__name__, "subset", problem)
-        if self.strong and not all(hasattr(p.dataset, "strong") for p in self.parts.values()):
-            problem = f"is set, but is no setting for {self.task} data. Leave it out."
-            raise SettingError(type(self).__name__, "strong", problem)
         datasets = [part.dataset for part in self.parts.values()]
+        for name in ("strong", "maps"):
+            if getattr(self, name) and not all(hasattr(each, name) for each in datasets):
+                problem = f"is set, but is no setting for {self.task} data. Leave it out."
+                raise SettingError(type(self).__name__, name, problem)
+        if self.maps and all(getattr(each, "maps", None) is not None for each in datasets):
+            warn("dataset.maps is not used: every part has its own.")
         if self.subset and all(each.subset for each in datasets):
             warn("dataset.subset is not used: every part has its own.")
         if self.folds and not any(map(_takes_folds, datasets)):

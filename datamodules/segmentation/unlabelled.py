@@ -145,7 +145,8 @@ def _rest(dataset: DatasetCatalog, run: Catalog) -> list[Source]:
 
 
 def _without_labels(source: Source) -> Source:
-    inputs = [name for name, role in source.pipeline.roles.items() if role.needed == "all"]
+    maps = getattr(source.pipeline, "maps", {})
+    inputs = ["image", *(name for name, setting in maps.items() if setting.needed == "all")]
     records = (Record(r.id, {role: r.files[role] for role in inputs}) for r in source.index)
     index = Index(Tree(source.index.store), records)
     index.ambiguous = source.index.ambiguous
