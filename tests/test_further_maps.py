@@ -13,6 +13,7 @@ from scipy.ndimage import map_coordinates
 import densefeed
 from densefeed import ConfigError, DataError, DataWarning
 from densefeed import transforms as T
+from densefeed.commands import preview
 from densefeed.datamodules import (
     CityscapesDataModule,
     FlowFolderDataModule,
@@ -247,12 +248,18 @@ def test_maps_of_official_layouts(real_data, tmp_path):
     assert np.array_equal(batch["object"][0], blocks([7, 26001], dtype="u2"))
 
 
-def test_from_the_command_line(data, cli):
+def test_from_the_command_line(data, cli, monkeypatch):
+    strips, compose = [], preview.compose_sheet
+    monkeypatch.setattr(preview, "compose_sheet", lambda *a: strips.extend(a[2]) or compose(*a))
     root = data.keywords["root"]
     words = ["dataset=segmentation_folder", f"dataset.root={root}", "mode=train_noval"]
     words += ["dataset.classes=[a,b,c,d,e,f]", "+dataset.maps.depth={resample:bilinear,fill:nan}"]
     words += ["+dataset.maps.object={suffix:_ids,instances:true}", "num_workers=0"]
     shown = cli(*words)
     assert shown.summary["batch"]["object"] == {"shape": [8, *SIZE], "dtype": "int64"}
+    assert [*strips[0].panels][-2:] == [
+        f"depth, {np.nanmin(DEPTH):.4g} to {np.nanmax(DEPTH):.4g}",
+        "object, 2 ids",
+    ]
     dm = densefeed.load(*words, "dataset.maps.depth.fill=0")
     assert dm.to_device(first(dm.train_dataloader()), "cpu")["depth"].min() == 0

@@ -12,6 +12,7 @@ from densefeed.checks.findings import Finding
 from densefeed.errors import DataError
 from densefeed.samples import Array
 
+_MOST_NAMED = 150
 _THIN = 0.5  # of the median number of points
 _FEWEST_EMPTY = 5  # a handful of boxes may all be far or hidden
 
@@ -53,7 +54,8 @@ def absent_classes(
     catalog: Catalog, names: Sequence[str], totals: Array, split: str, root: str
 ) -> Iterator[Finding]:
     if absent := [name for name, count in zip(names, totals, strict=False) if not count]:
-        cause = f"has classes that never occur in {split}: {', '.join(absent)}"
+        more = f" and {len(absent) - _MOST_NAMED:,} more" if len(absent) > _MOST_NAMED else ""
+        cause = f"has classes that never occur in {split}: {', '.join(absent[:_MOST_NAMED])}{more}"
         readers = [dataset.listing.reader for dataset in catalog.datasets().values()]
         whole = "the download is whole and that " if any(r.markers for r in readers) else ""
         fix = f"See that {whole}the classes fit the labels."

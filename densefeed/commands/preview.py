@@ -12,6 +12,7 @@ from densefeed.commands.tasks import task_of
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError, warn
 from densefeed.loading.order import Key
+from densefeed.pictures.maps import with_further_maps
 from densefeed.pictures.sheet import Shot, compose_sheet
 from densefeed.samples import Batch
 from densefeed.settings import Count, Expect, Natural, check_fields
@@ -67,7 +68,8 @@ class Preview:
 
 
 def picture(dm: DataModule, title: str, shots: list[Shot]) -> Image.Image:
-    return compose_sheet(title, shots, [task_of(dm).draw(dm, shot) for shot in shots])
+    strips = [with_further_maps(task_of(dm).draw(dm, shot), shot) for shot in shots]
+    return compose_sheet(title, shots, strips)
 
 
 def spread(dm: DataModule, split: Split, most: int) -> list[tuple[int, int]]:

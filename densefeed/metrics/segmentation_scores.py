@@ -11,7 +11,7 @@ from torch import Tensor
 from densefeed.errors import ConfigError
 from densefeed.metrics.scores import Scores, ratio, shown
 from densefeed.metrics.segmentation import count_confusion
-from densefeed.samples import MOST_CLASSES, Array, ignore_for
+from densefeed.samples import IGNORE, MOST_CLASSES, Array, ignore_for
 
 
 class SegmentationScores(Scores):
@@ -74,8 +74,9 @@ class SegmentationScores(Scores):
     def table(self) -> list[list[str]]:
         counts = self.confusion()
         iou, accuracy = class_figures(counts)
+        classes = zip(self.class_names, iou, accuracy, strict=True)
         rows = [
-            *zip(self.class_names, iou, accuracy, strict=True),
+            *(row for row in classes if len(iou) <= IGNORE or np.isfinite(row[1])),
             ("mean", _known_mean(iou), _known_mean(accuracy)),
             ("all labels", np.nan, ratio(counts.trace(), counts.sum())),
         ]

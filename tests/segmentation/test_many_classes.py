@@ -101,3 +101,4 @@ def test_predictions_are_saved_and_scored(many, tmp_path, cli):
     scored = cli(*words, "command=score", f"prediction_dir={tmp_path}")
     assert scored.error is None, scored.output
     assert f"{100 * expected:.2f}" in scored.output
+    assert "c699" in scored.output and "c698" not in scored.output
