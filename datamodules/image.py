@@ -61,7 +61,7 @@ class ImageDataModule(DatasetModule):
 
     @functools.cached_property
     def _maps(self) -> Maps:
-        return parse_maps(self.maps, self.reader.roles(), type(self).__name__) if self.maps else {}
+        return parse_maps(self.maps or {}, type(self).__name__)
 
     def make_listing(self, reader: Any) -> Listing:
         return replace(super().make_listing(reader), maps=self._maps)

@@ -217,6 +217,19 @@ def test_masks_in_arrays(tmp_path, dtype, shape):
     assert np.array_equal(read_binary_mask(path), blocks([0, 1]))
 
 
+def test_arrays_in_mmsegs_folders_give_their_own_classes(tmp_path):
+    write(tmp_path / "img_dir/a.tif", DEEP, **GREY)
+    (tmp_path / "ann_dir").mkdir()
+    np.save(tmp_path / "ann_dir/a.npy", blocks([0, 1, 2], dtype="i8"))
+    dm = folder(tmp_path, classes=(), bands=[0], value_range=(0, 4095))
+    assert np.array_equal(first(dm.val_dataloader())["label"][0], blocks([0, 1, 2]))
+
+
+def test_the_classes_that_masks_show_leave_out_no_data(tmp_path):
+    write(tmp_path / "masks/a.tif", blocks([1, -9999, 2], dtype="f4"), "-9999")
+    assert np.array_equal(label(tmp_path, classes=()), blocks([1, 255, 2]))
+
+
 def test_an_array_that_is_no_mask(tmp_path):
     (tmp_path / "masks").mkdir()
     for values, problem in [

@@ -14,7 +14,12 @@ from densefeed.datamodules.segmentation.class_settings import EXAMPLE
 from densefeed.datamodules.segmentation.exports.module import RecognisingModule
 from densefeed.datamodules.segmentation.exports.reader import ExportReader
 from densefeed.datamodules.segmentation.exports.recognition import Layout
-from densefeed.datamodules.segmentation.photos import masks_among, photos_below, without_masks
+from densefeed.datamodules.segmentation.photos import (
+    masks_among,
+    masks_below,
+    photos_below,
+    without_masks,
+)
 from densefeed.errors import DataError, warn
 from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.formats.masks import MASK_SUFFIXES
@@ -108,10 +113,7 @@ class SegmentationFolderReader(BandsReader, ExportReader):
         if not tree.holds(masks) and self._masks_beside(tree, images):
             masks = images
         photos = tree.below(images, IMAGE_SUFFIXES)
-        labels = tree.below(masks, re.escape(self.mask_suffix) + MASK_SUFFIXES)
-        if not photos.keys() <= labels.keys():  # an array may hold anything, so it only fills a gap
-            arrays = tree.below(masks, re.escape(self.mask_suffix) + r"\.npy")
-            labels = {name: path for name, path in arrays.items() if name in photos} | labels
+        labels = masks_below(tree, masks, self.mask_suffix, photos)
         if masks == images:
             photos = {n: path for n, path in photos.items() if not n.endswith(self.mask_suffix)}
         if not photos.keys() <= labels.keys():  # what has a mask of its own is a photo

@@ -4,6 +4,7 @@ import re
 
 from densefeed.errors import counted, warn
 from densefeed.formats.images import IMAGE_SUFFIXES
+from densefeed.formats.masks import MASK_SUFFIXES
 from densefeed.storage.tree import Tree
 
 _IN_MASK_FOLDER = re.compile(
@@ -35,6 +36,14 @@ def without_masks(tree: Tree, images: dict[str, str], suffix: str) -> dict[str, 
             f" {images[guessed[0]]}. These are not taken as photos: rename any that is one."
         )
     return {name: path for name, path in images.items() if name not in masks}
+
+
+def masks_below(tree: Tree, top: str, suffix: str, photos: dict[str, str]) -> dict[str, str]:
+    """By name, less `suffix`. An array may hold anything, so it counts only for a photo that has
+    no other mask."""
+    masks = tree.below(top, re.escape(suffix) + MASK_SUFFIXES)
+    arrays = {} if photos.keys() <= masks.keys() else tree.below(top, re.escape(suffix) + r"\.npy")
+    return {name: path for name, path in arrays.items() if name in photos} | masks
 
 
 def photos_below(tree: Tree, top: str, mask_suffix: str = "") -> dict[str, str]:

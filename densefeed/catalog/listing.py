@@ -113,7 +113,13 @@ class Listing:
 
     @property
     def roles(self) -> Roles:
-        return {**self.reader.roles(), **{name: m.role(name) for name, m in self.maps.items()}}
+        own = self.reader.roles()
+        for name in own.keys() & self.maps.keys():
+            raise ConfigError(
+                f"{self.where}.maps.{name} is named like a role of {self.title}. Give the map"
+                " another name, and its folder."
+            )
+        return {**own, **{name: m.role(name) for name, m in self.maps.items()}}
 
     def _records(self, tree: MapTree, labelled: bool) -> Iterable[Record]:
         if table := self._table:

@@ -70,13 +70,13 @@ class MapSetting:
 Maps: TypeAlias = Mapping[str, MapSetting]
 
 
-def parse_maps(given: Mapping[str, Any], roles: Iterable[str], owner: str) -> Maps:
-    """An entry of null is left out. `roles` are those that the dataset has already."""
+def parse_maps(given: Mapping[str, Any], owner: str) -> Maps:
+    """An entry of null is left out."""
     maps, known = {}, [field.name for field in dataclasses.fields(MapSetting)]
     for name, entry in given.items():
         if entry is None:
             continue
-        if not name.isidentifier() or _TAKEN.fullmatch(name) or name in roles:
+        if not name.isidentifier() or _TAKEN.fullmatch(name):
             problem = "is taken, or is no plain word. Give the map another name, and its folder."
             raise SettingError(owner, f"maps.{name}", problem)
         if not isinstance(entry, Mapping):

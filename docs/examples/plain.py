@@ -29,7 +29,7 @@ for _ in range(5):  # each full pass is the next epoch
         loss(model(batch["image"]), batch["label"]).backward()
         optimizer.step()
 
-miou = MeanIoU(dm.num_classes).to(device)
+miou = MeanIoU(dm.num_classes, dm.ignore_index).to(device)
 with torch.no_grad():
     for batch in dm.val_dataloader():
         batch = dm.to_device(batch, device)

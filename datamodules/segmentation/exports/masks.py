@@ -16,7 +16,7 @@ from densefeed.datamodules.segmentation.exports.base import (
     split_off,
     stem,
 )
-from densefeed.datamodules.segmentation.photos import masks_among
+from densefeed.datamodules.segmentation.photos import masks_among, masks_below
 from densefeed.errors import DataError, counted, warn
 from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.formats.masks import MASK_SUFFIXES
@@ -61,12 +61,8 @@ class Masks(Export):
             yield Sample(name, image, label, listed or split)
 
     def _files(self, tree: Tree) -> tuple[dict[str, str], dict[str, str]]:
-        labels = tree.below(self.masks, re.escape(self.suffix) + MASK_SUFFIXES)
         photos = tree.below(self.images, IMAGE_SUFFIXES)
-        if not photos.keys() <= labels.keys():  # an array may hold anything, so it only fills a gap
-            arrays = tree.below(self.masks, re.escape(self.suffix) + r"\.npy")
-            labels = {name: path for name, path in arrays.items() if name in photos} | labels
-        return photos, labels
+        return photos, masks_below(tree, self.masks, self.suffix, photos)
 
     def _by_lists(self, tree: Tree, names: list[str]) -> list[tuple[str, str]]:
         """Each name, with the split of any list that has it."""

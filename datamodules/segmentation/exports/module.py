@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from densefeed.catalog.listing import Listing
+from densefeed.catalog.maps import MapTree
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.exports.survey import classes_of_masks
 from densefeed.errors import ConfigError, DataError, Naming
@@ -32,7 +33,7 @@ class RecognisingModule(SegmentationDataModule):
         if not self._lists_as_we_do(reader):
             return reader
         try:
-            tree = Tree(self._own_store)
+            tree = MapTree(self._own_store, self._maps)
         except (ConfigError, DataError):
             if reader.classes:  # which can be asked for before the folder is there
                 return reader

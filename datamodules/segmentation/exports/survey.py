@@ -88,9 +88,11 @@ def classes_of_masks(
 
 
 def _stored_in(data: bytes, path: str) -> list[int]:
-    pixels = decode_mask(data, path).pixels
+    pixels = (mask := decode_mask(data, path)).pixels
     if pixels.ndim == 3:
         grey = (pixels == pixels[..., :1]).all()
         pixels = pixels[..., 0] if grey else pixels @ np.array([1 << 16, 1 << 8, 1]) + _COLOR
     flat = pixels.ravel()
-    return list(np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])).tolist())
+    found = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])).tolist()
+    # GDAL is often told that a background of 0 is no data.
+    return [value for value in found if value != mask.no_data or not value]
