@@ -202,7 +202,8 @@ def glimpse(tree: Tree, path: str) -> bytes:
     if not (size := (tree.store.stamp(path) or [0])[0]) or tree.store.is_folder(path):
         return b""
     starts = dict.fromkeys([0, max(0, size - _GLIMPSE_BYTES)])
-    return b"".join(tree.store.read(path, start, _GLIMPSE_BYTES) for start in starts)
+    ends = b"".join(tree.store.read(path, start, _GLIMPSE_BYTES) for start in starts)
+    return ends.replace(b"\0", b"")  # so that UTF-16 is refused later, and not passed over
 
 
 def read(tree: Tree, path: str) -> tuple[bytes, str]:

@@ -101,7 +101,7 @@ class Coco(Shapes):
             paths = [
                 path for path in paths if not posixpath.basename(path).startswith(_OTHER_TASKS)
             ]
-        paths = [p for p in paths[: _MOST_TRIED**2] if _SIGN.search(glimpse(search.tree, p))]
+        paths = [p for p in paths[: _MOST_TRIED**2] if _is_coco(search.tree, p)]
         return cls(paths) if paths else None
 
     def opened(self, search: Search) -> Self:
@@ -145,6 +145,12 @@ def decode_objects(data: bytes, path: str, photo: str, legend: Legend) -> Array:
             path, f"has an annotation that cannot be read for {photo} ({error})"
         ) from None
     return coco.paint(size, objects, legend.background, ignore, path)
+
+
+def _is_coco(tree: Tree, path: str) -> bool:
+    """One that is named so counts whatever it holds: a damaged split must not be passed over."""
+    named = path.endswith(".coco.json") or posixpath.basename(path).startswith("instances_")
+    return named or bool(_SIGN.search(glimpse(tree, path)))
 
 
 def _clean(path: str) -> str:
