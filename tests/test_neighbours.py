@@ -11,11 +11,12 @@ from densefeed.loading.threads import thread_pool
 
 
 def test_a_hydra_app_keeps_its_job_name_and_version():
-    with hydra.initialize(job_name="theirs", version_base="1.2"):
+    oldest = "1.2" if hydra.__version__.startswith("1.3.") else "1.3"
+    with hydra.initialize(job_name="theirs", version_base=oldest):
         densefeed.load()
         assert hydra.compose(return_hydra_config=True).hydra.job.name == "theirs"
     densefeed.load()  # as between an app's decorator and its call
-    assert str(version.getbase()) == "1.2"
+    assert str(version.getbase()) == oldest
     version.setbase("1.3")
 
 

@@ -120,7 +120,8 @@ class Roster:
         tried = set()
         while True:
             with read_write(config.hydra):
-                config.hydra.job.id = config.hydra.job.num = number = next(self._numbers)
+                config.hydra.job.num = number = next(self._numbers)
+                config.hydra.job.id = str(number)
             with resolving(config):
                 name = str(config.hydra.sweep.subdir)
             folder = self._root / (f"{name}-{number}" if name in tried else name)
