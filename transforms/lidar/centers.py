@@ -159,7 +159,7 @@ class CenterMap:
         targets, traits, (rows, columns) = self._targets, objects.traits, self.size
         boxes = objects.boxes.astype(np.float32).astype(np.float64)  # as the batch holds them
         places = (boxes[:, :2] - self.corner) / self.cell
-        on_map = ((places >= 0) & (places < (columns, rows))).all(1)
+        on_map = np.asarray(((places >= 0) & (places < (columns, rows))).all(1))
         peaks = np.floor(places * on_map[:, None]).astype(np.int64)
         channels = traits["classes"] - 1
         if (channels >= objects.num_classes).any():

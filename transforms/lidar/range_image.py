@@ -82,8 +82,8 @@ def _paint(points: Array, pixels: Array, ranges: Array, image: Array, index: Arr
     # A range's bits rise with it, so one minimum, with no branch, keeps a range and its point.
     nearest, bits = np.full(index.size, _NO_POINT, np.uint64), ranges.view(np.uint32)
     for i in range(len(points)):
-        pixel = np.uint64(pixels[i, 0] * index.shape[1] + pixels[i, 1])
-        nearest[pixel] = min(nearest[pixel], np.uint64(bits[i]) << np.uint64(32) | np.uint64(i))
+        at = np.uint64(pixels[i, 0] * index.shape[1] + pixels[i, 1])
+        nearest[at] = min(nearest[at], np.uint64(bits[i]) << np.uint64(32) | np.uint64(i))
     winners, planes = index.reshape(-1), image.reshape(len(image), -1)
     for pixel in range(len(winners)):
         winners[pixel] = np.int32(nearest[pixel])
