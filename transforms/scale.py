@@ -158,7 +158,7 @@ class ChosenShortSide(Scale):
     longest: Count = 2048
 
     def draw(self, target: View, rng: Generator) -> Params:
-        return self._sized(target, self.sides[rng.integers(len(self.sides))])
+        return self._sized(target, int(rng.choice(self.sides)))
 
     def settle(self, target: View) -> Params:
         return self._sized(target, self.side)
