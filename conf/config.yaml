@@ -50,7 +50,7 @@ label_stride: null
 label_offset: null
 class_weighting: null     # rarity, median_frequency, enet, or a list; for labelled points too
 rarity_threshold: null
-unlabelled: null          # a folder, val, test or rest: images to mix into training
+unlabelled: null          # images to train on: a folder, val, test, rest or val_dataset:train
 labelled_share: null      # of every batch; null pools the labelled and the unlabelled
 rare_class_temperature: null  # DAFormer's 0.01 draws images by their rare classes
 rare_class_pixels: null   # an image has a class with more than these; null is 3000
