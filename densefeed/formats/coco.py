@@ -56,7 +56,9 @@ def split_by_photo(data: bytes, path: str) -> Contents:
         file = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=whole, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise DataError(f"{path} is no COCO file in UTF-8 ({error}). Export it again.") from None
-    names = {each.id: str(each.name) for each in file.categories}
+    for category in file.categories:
+        category.name = str(category.name).strip()
+    names = {each.id: each.name for each in file.categories}
     objects: dict[int | str, list[Any]] = {photo.id: [] for photo in file.images}
     if len(objects) < len(file.images) or len(names) < len(file.categories):
         raise DataError(f"{path} gives two images, or two categories, one id. Export it again.")

@@ -47,10 +47,11 @@ def paint(
 ) -> Array:
     """A label [H,W] of each shape's `number`. As in LabelMe, the later shape wins an overlap."""
     file = parse(data, path)
-    size = [file.get("imageHeight"), file.get("imageWidth")]
-    if not all(type(side) is int for side in size):
-        raise damaged(path, "lacks imageHeight or imageWidth, which saving it in LabelMe adds")
-    height, width = map(int, size)  # type: ignore[arg-type]
+    try:
+        height, width = int(file["imageHeight"]), int(file["imageWidth"])
+    except (KeyError, TypeError, ValueError, OverflowError):
+        problem = "lacks imageHeight or imageWidth, which saving it in LabelMe adds"
+        raise damaged(path, problem) from None
     check_size(path, height, width)
     canvas = Image.new("L" if ignore < 256 else "I", (width, height), background)
     for place, shape in enumerate(file["shapes"], start=1):

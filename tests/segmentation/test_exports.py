@@ -14,7 +14,7 @@ from pycocotools import mask as coco_mask
 from trees import SIZE, blocks, save, texture
 
 from densefeed import ConfigError, DataError
-from densefeed.datamodules import SegmentationFolderDataModule
+from densefeed.datamodules import MixDataModule, Part, SegmentationFolderDataModule
 from densefeed.errors import DataWarning
 from densefeed.formats.coco import paint
 
@@ -415,6 +415,24 @@ def test_an_archive_and_processes_give_the_same_batches(tmp_path):
         other = module(archive, num_workers=1, worker_type="process")
         assert stream(other.val_dataloader()) == stream(module(root).val_dataloader())
         other.teardown()
+
+
+def test_exports_mix_and_weigh_their_classes(tmp_path):
+    rows = f"{yolo_row(1, 6, 6, 4)}\n{yolo_row(0, 2, 2, 20)}"
+    roots = {"c": coco(tmp_path / "c", [WALL, WINDOW]), "y": yolo(tmp_path / "y", rows)}
+    parts = {name: Part(SegmentationFolderDataModule(root=root)) for name, root in roots.items()}
+    dm = MixDataModule(parts=parts, mode="train_noval", batch_size=2, num_workers=0)
+    np.testing.assert_array_equal(first(dm.train_dataloader())["label"], [FACADE, FACADE])
+    weights = module(roots["c"], mode="train_noval", class_weighting="enet").class_weights
+    assert weights.argsort().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", None])
+def test_a_split_that_cannot_be_read_is_not_passed_over(tmp_path, encoding):
+    path = coco(coco(tmp_path, [WALL]), [WALL], "val.coco.json", "val/a.jpg") / "val.coco.json"
+    path.write_bytes(path.read_text().encode(encoding) if encoding else b"")
+    with pytest.raises(DataError, match=r"val\.coco\.json is no COCO file in UTF-8"):
+        module(tmp_path).setup()
 
 
 def test_predictions_are_scored_against_outlines(tmp_path, cli):
