@@ -104,7 +104,8 @@ class LidarDataModule(DatasetModule):
         if self.seg_keep_points and self.bcl_keep_voxels:
             raise ConfigError("seg_keep_points and bcl_keep_voxels are both set. Set one to null.")
         for name in ("classes", "curtain", "targets", "bcl_keep_voxels", "class_balanced"):
-            if getattr(self, name) and "boxes" not in self.traits:
+            value = self.chosen_box_classes if name == "classes" else getattr(self, name)
+            if value and "boxes" not in self.traits:
                 raise ConfigError(
                     f"{name} is set, but {self.listing.title} has no boxes. Leave it out."
                 )
@@ -128,6 +129,11 @@ class LidarDataModule(DatasetModule):
         return self._target_map if isinstance(self._target_map, AnchorMap) else None
 
     @property
+    def chosen_box_classes(self) -> Sequence[str] | None:
+        """The setting `classes`, unless a dataset gives it another meaning."""
+        return self.classes
+
+    @property
     def num_point_features(self) -> int:
         """C: the values of each point, x, y and z among them."""
         return 4 if self.curtain else int(self.reader.num_features)
@@ -135,7 +141,7 @@ class LidarDataModule(DatasetModule):
     @functools.cached_property
     def class_names(self) -> tuple[str, ...]:
         """Box class k is `class_names[k - 1]`. Without boxes, these are the points' classes."""
-        chosen = {"dataset.classes": self.classes or ()}
+        chosen = {"dataset.classes": self.chosen_box_classes or ()}
         if self.targets:
             chosen[f"targets.{self.targets.classes_setting}"] = self.targets.classes
         for name, step in self._chain.steps.items():
@@ -148,7 +154,9 @@ class LidarDataModule(DatasetModule):
         asked = {name for names in chosen.values() for name in names}
         default = self.reader.default_classes(self.labelled_files())
         known = self.reader.known_classes(self.labelled_files(), asked, default)
-        classes = tuple(self.classes or (self.targets and self.targets.classes) or default)
+        classes = tuple(
+            self.chosen_box_classes or (self.targets and self.targets.classes) or default
+        )
         roles = self.reader.roles()
         if not classes and ("point_labels" in roles or roles["labels"].decode is not decode_boxes):
             raise ConfigError(

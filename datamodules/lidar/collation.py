@@ -49,6 +49,9 @@ def join_clouds(
         "transform": np.array([part.matrix for part in parts], np.float32),
         **{key: np.concatenate([p.per_point[key] for p in parts]) for key in parts[0].per_point},
     }
+    origins = [part.sample.origin for part in parts]
+    if any(origin is not None for origin in origins):
+        joined["origin"] = np.array([(0, 0, 0) if o is None else o for o in origins], np.int64)
     rooms = found = [len(part.grouping.counts) for part in parts if part.grouping]
     if voxelizer and found:
         if voxelizer.padded:

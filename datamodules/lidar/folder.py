@@ -1,107 +1,59 @@
-"""A user's own clouds and boxes."""
+"""A user's own clouds, with boxes or with a class for each point."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Annotated
-
-import numpy as np
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, Literal
 
 from densefeed.datamodules.dataset import ScenePattern
 from densefeed.datamodules.lidar.base import LidarDataModule
-from densefeed.datamodules.lidar.reader import LidarReader
-from densefeed.datamodules.lidar.scan_lists import (
-    listed,
-    unread_clouds,
-    warn_of_unread,
-    with_splits,
+from densefeed.datamodules.lidar.folder_readers import (
+    DEPTH_ADVICE,
+    LabelledPointsReader,
+    LidarFolderReader,
 )
-from densefeed.errors import ConfigError
-from densefeed.formats.depth import decode_depth
-from densefeed.loading.files import Files, Role
-from densefeed.samples import LidarSample, Record, read_only
-from densefeed.settings import Expect, Location, Positive, SettingError
-from densefeed.storage.tree import Tree
-from densefeed.transforms.lidar.curtain.depth import DepthImage
+from densefeed.samples import IGNORE
+from densefeed.settings import Count, Expect, Location, Natural, Positive, SettingError
 
-_DEPTH_ADVICE = (
-    "Depth images need dataset.focal_length in pixels and dataset.depth_unit in metres: 725 and"
-    " 0.01 for Virtual KITTI."
-)
-
-
-@dataclass(frozen=True, kw_only=True)
-class LidarFolderReader(LidarReader):
-    """`points/<id>.bin` or `.npy`, and `labels/<id>.txt` with lines `x y z l w h yaw class`.
-
-    Without `labels`, or in a bare folder, the clouds are test data.
-    """
-
-    focal_length: float | None
-    depth_unit: float | None
-
-    def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        if not tree.holds("labels"):
-            return
-        clouds, labels = self._scenes(tree), tree.below("labels", r"\.txt")
-        present = (clouds.keys() | labels.keys()).difference(listed(tree, "test") or ())
-        for name, split in with_splits(tree, present):
-            files = {
-                "scan": clouds.get(name) or self._usual_path(name),
-                "labels": f"labels/{name}.txt",
-            }
-            yield Record(name, files, split, scene=name.rpartition("/")[0])
-
-    def test_records(self, tree: Tree) -> Iterator[Record]:
-        clouds = self._scenes(tree)
-        for name in listed(tree, "test") or (() if tree.holds("labels") else clouds):
-            yield Record(name, {"scan": clouds.get(name) or self._usual_path(name)})
-
-    def _scenes(self, tree: Tree) -> dict[str, str]:
-        if not self.focal_length and tree.holds("depth") and not tree.holds("points"):
-            raise ConfigError(f"{tree.root} holds depth images and no points. {_DEPTH_ADVICE}")
-        top, suffixes = ("depth", r"\.png") if self.focal_length else ("points", r"\.(?:bin|npy)")
-        if not tree.holds(top) and not tree.holds("labels"):
-            top = ""
-        if not self.focal_length:
-            unread = (unread_clouds(tree, f, tree.by_stem(f, suffixes)) for f in tree.walk(top))
-            warn_of_unread(tree, [path for paths in unread for path in paths])
-        return tree.below(top, suffixes)
-
-    def _usual_path(self, name: str) -> str:
-        return f"depth/{name}.png" if self.focal_length else f"points/{name}.bin"
-
-    def roles(self) -> dict[str, Role]:
-        return super().roles() | ({"scan": Role(decode_depth)} if self.focal_length else {})
-
-    def read(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
-        if not self.focal_length:
-            return super().read(files, class_names)
-        sample, depth = self.read_depth(files, class_names)
-        sample.points = read_only(depth.cloud(), np.float32)
-        return sample
-
-    def read_depth(
-        self, files: Files, class_names: tuple[str, ...]
-    ) -> tuple[LidarSample, DepthImage]:
-        if not (self.focal_length and self.depth_unit):
-            return super().read_depth(files, class_names)
-        depth = DepthImage(files.read("scan"), self.depth_unit, self.focal_length)
-        return self.with_labels(LidarSample(np.empty((0, 4))), files, class_names), depth
+_Classes = Annotated[
+    Sequence[str | Mapping[str, Any]],
+    Expect(
+        "a list of 1 to 254 different names",
+        lambda entries: 0 < len(set(map(str, entries))) == len(entries) < IGNORE,
+    ),
+]
+_Fields = Annotated[
+    Sequence[str | Natural],
+    Expect("3 to 256 names, such as [x,y,z,intensity]", lambda names: 3 <= len(names) <= 256),
+]
+_Place = Annotated[
+    tuple[int, int, int], Expect("[x,y,z] in whole metres", lambda xyz: max(map(abs, xyz)) < 1e15)
+]
 
 
 @dataclass(kw_only=True, eq=False)
 class LidarFolderDataModule(LidarDataModule):
-    """A user's own clouds and boxes.
+    """A user's own clouds, with boxes or with a class for each point.
 
     Attributes:
         num_features: The float32 values of each point, of which the first three are x, y and z.
+        fields: Those values, by their names in the files, or by their columns in a plain `.npy`.
+        origin: What to subtract from points and boxes, in float64. "center" is each cloud's median,
+            in whole metres. None does that to a cloud that lies too far out for float32.
+        point_labels: The field with each point's class, or "file". There are then no boxes, and
+            `classes`, `first_value` and `ignore_values` are as for `SegmentationFolderDataModule`.
         focal_length: In pixels. With it, the scenes are 16-bit `depth/<id>.png` and not clouds.
         depth_unit: The metres that a value of 1 stands for in those files.
         scene_pattern: A regular expression that finds a sample's scene in its id.
         manifest: A table that lists the samples, with a column for each role, in any layout.
     """
 
+    classes: _Classes | None = None  # type: ignore[assignment]
     num_features: Annotated[int, Expect("a whole number, 3 to 256", lambda n: 3 <= n <= 256)] = 4
+    fields: _Fields | None = None
+    origin: Literal["center"] | _Place | None = None
+    point_labels: Annotated[str, Expect("a field's name, or file", bool)] | Count | None = None
+    first_value: Natural = 0
+    ignore_values: Sequence[int] | None = None
     focal_length: Positive | None = None
     depth_unit: Positive | None = None
     scene_pattern: ScenePattern | None = None
@@ -109,13 +61,48 @@ class LidarFolderDataModule(LidarDataModule):
 
     reader_class = LidarFolderReader
 
+    @property
+    def chosen_box_classes(self) -> Sequence[str] | None:
+        return None if self.point_labels else super().chosen_box_classes
+
     def check_settings(self) -> None:
+        for name, value in {"traits": (), "reader_class": LabelledPointsReader}.items():
+            vars(self)[name] = value if self.point_labels else getattr(type(self), name)
+        if self.point_labels and type(self).reader_class is not LidarFolderReader:
+            raise self._refusal("point_labels", "is for our own reader_class. Leave it out.")
         super().check_settings()
         if (self.focal_length is None) != (self.depth_unit is None):
             missing = "depth_unit" if self.focal_length else "focal_length"
-            raise SettingError(type(self).__name__, missing, f"is not set. {_DEPTH_ADVICE}")
+            raise self._refusal(missing, f"is not set. {DEPTH_ADVICE}")
         if self.focal_length and self.num_features != 4:
-            problem = (
-                f"is {self.num_features}, but the points of a depth image have 4. Leave it out."
-            )
-            raise SettingError(type(self).__name__, "num_features", problem)
+            problem = f"is {self.num_features}, but the points of a depth image have 4."
+            raise self._refusal("num_features", f"{problem} Leave it out.")
+        for name in ("fields", "origin", "point_labels"):
+            if self.focal_length and getattr(self, name):
+                raise self._refusal(name, "is for clouds, not for depth images. Leave it out.")
+        if self.fields and self.num_features not in (4, len(self.fields)):
+            problem = f"is {self.num_features}, but fields names {len(self.fields)}. Leave it out."
+            raise self._refusal("num_features", problem)
+        self._check_classes()
+
+    def _check_classes(self) -> None:
+        entries = [entry for entry in self.classes or () if not isinstance(entry, str)]
+        if not self.point_labels:
+            given = {"classes": entries, "first_value": self.first_value}
+            for name, value in (given | {"ignore_values": self.ignore_values}).items():
+                if value:
+                    problem = "gives stored values, which are for classes of points."
+                    raise self._refusal(name, f"{problem} Set point_labels too, or leave them out.")
+        elif any("color" in entry for entry in entries):
+            raise self._refusal("classes", "gives a color, but points are labelled by value alone.")
+        elif self.classes:
+            for value, number in self.reader.values:
+                if number != IGNORE and not 0 <= value < 0xFFFF:  # as saved predictions hold them
+                    raise self._refusal("classes", f"has the value {value}. Give 0 to 65534.")
+
+    def make_reader(self) -> Any:
+        reader = super().make_reader()
+        return replace(reader, num_features=len(self.fields)) if self.fields else reader
+
+    def _refusal(self, name: str, problem: str) -> SettingError:
+        return SettingError(type(self).__name__, name, problem)

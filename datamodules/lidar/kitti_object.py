@@ -74,7 +74,8 @@ class KittiObjectReader(LidarReader):
 
     def frame_files(self, tree: Tree, part: str, frame: str) -> dict[str, str]:
         files = {"scan": f"{part}/velodyne/{frame}.bin", "calib": f"{part}/calib/{frame}.txt"}
-        image = f"{part}/image_2/{frame}.png"  # only its size is read
+        images = [f"{part}/image_2/{frame}.{suffix}" for suffix in ("png", "jpg", "jpeg")]
+        image = next(filter(tree.find, images), images[0])  # only its size is read
         return files | {"image": image} if self.field_of_view or tree.find(image) else files
 
     def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
@@ -145,7 +146,11 @@ class KittiObjectDataModule(LidarDataModule):
 
 def _camera(files: Files) -> tuple[Array, tuple[int, int]]:
     camera = files.read("calib")
-    height, width = files.read("image").tolist() if files.has("image") else _USUAL_IMAGE_SIZE
+    if not files.has("image"):
+        return camera, _USUAL_IMAGE_SIZE
+    is_jpeg = files.path("image").lower().endswith((".jpg", ".jpeg"))
+    size = files.read_with("image", kitti.decode_jpeg_size) if is_jpeg else files.read("image")
+    height, width = size.tolist()
     return camera, (height, width)
 
 

@@ -38,6 +38,8 @@ def source_boxes(
     classes = _classes(parts["classes"], 1, len(class_names), batch["id"][row])
     boxes = second_convention(parts["boxes"]) if second else parts["boxes"]
     boxes = moved_boxes(boxes, _way_back(batch, row))
+    if "origin" in batch:
+        boxes[:, :3] += batch["origin"][row].cpu().numpy()
     return [class_names[number - 1] for number in classes], boxes, parts["scores"]
 
 

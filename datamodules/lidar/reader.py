@@ -90,6 +90,10 @@ class LidarReader(Reader):
                     f" must give 1 to {len(class_names)}, or 0 for another class."
                 )
             sample.boxes, sample.classes = table[:, :7], table[:, 7].astype(np.int64)
+            if sample.origin is not None:
+                sample.boxes = sample.boxes - np.append(sample.origin, np.zeros(4))
+            if len(sample.points) and files.roles["labels"].decode is decode_boxes:
+                check_precision(files.path("labels"), sample.boxes[:, :3])
         if files.has("point_labels"):
             set_point_labels(sample, files, "point_labels")
         return sample
@@ -151,7 +155,6 @@ def set_point_labels(sample: LidarSample, files: Files, role: str) -> None:
 def decode_boxes(data: bytes, path: str, wanted: tuple[str, ...]) -> Array:
     """float64 [G,8], from lines `x y z l w h yaw class`."""
     names, boxes = decode_box_file(data, path)
-    check_precision(path, boxes[:, :3])
     boxes[:, 6] = (boxes[:, 6] + np.pi) % (2 * np.pi) - np.pi
     return np.column_stack([boxes, class_numbers(names, wanted)])
 

@@ -171,8 +171,9 @@ def _examine(dm: DataModule, split: Split, source: Source, record: Record) -> _V
     chosen = getattr(reader, "png_encoding", None) if is_png(record) else None
     if chosen and (wrong := wrong_encoding(sample, files, chosen)):
         problems = [wrong, *(problem for problem in problems if problem.role != "flow")]
+    by_role = dict(zip(record.files, paths, strict=True))  # labels may lie in the scan itself
     findings = [
-        Finding(severity, name, record.path(role), cause, renamed(fix, source.where))
+        Finding(severity, name, by_role.get(role, paths[-1]), cause, renamed(fix, source.where))
         for severity, role, cause, fix in (*file_problems(files, sample), *problems)
     ]
     no_leak = split == "test" or record.id in source.index.ambiguous  # which is reported as that

@@ -15,6 +15,7 @@ from densefeed.compiled import kernel
 from densefeed.errors import damaged
 from densefeed.formats import png
 from densefeed.formats.decoders import decoder
+from densefeed.formats.images import open_image
 from densefeed.formats.points import check_box_size, decode_box_lines, parse_numbers
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
@@ -66,6 +67,12 @@ def write_camera(path: PathLike, camera: Array) -> None:
 def decode_image_size(data: bytes, path: PathLike) -> Array:
     """int64 [2]: the height and width in a PNG's header."""
     return np.array(png.read_size(data, path))
+
+
+@decoder("formats.kitti.decode_jpeg_size")
+def decode_jpeg_size(data: bytes, path: PathLike) -> Array:
+    """Likewise for a JPEG, whose header has no fixed length."""
+    return np.array(open_image(data, path).size[::-1])
 
 
 def decode_labels(data: bytes, path: PathLike) -> tuple[list[str], Array]:

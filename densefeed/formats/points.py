@@ -20,8 +20,9 @@ from densefeed.storage.writing import write_bytes
 MAX_VALUE = 1e7
 """No number in a label or calibration file is larger, even in map coordinates."""
 
+NPY_SIGNATURE = b"\x93NUMPY"
+
 _MOST_ROUNDING = 1e-3  # metres, which float32 keeps to within 32 km of the origin
-_NPY = b"\x93NUMPY"
 _OTHER_FORMATS = re.compile(
     rb"(?P<PCD># \.PCD|VERSION )|(?P<PLY>ply\r?\n)|(?P<LAS>LASF)|(?P<E57>ASTM-E57)"
     rb"|(?P<zip>PK\x03\x04)|(?P<HDF5>\x89HDF)|(?P<text>[\t\n\r -~]{64})"
@@ -37,13 +38,13 @@ _CORRECT = "Correct the line, or leave the sample out with dataset.exclude."
 def decode_cloud(data: bytes, path: PathLike, features: int = 4) -> Array:
     """float32 [N,features], from headerless little-endian float32, or a .npy file of any name."""
     width, named_npy = 4 * features, os.fspath(path).lower().endswith(".npy")
-    if named_npy or data.startswith(_NPY):
+    if named_npy or data.startswith(NPY_SIGNATURE):
         return _decode_npy(data, path, features)
     _check_length(data, path, width)
     if other := _OTHER_FORMATS.match(data):
         raise DataError(
-            f"{path} holds {other.lastgroup} data, whatever its name says. Save its points with"
-            " points.astype('<f4').tofile(path), or with numpy.save."
+            f"{path} holds {other.lastgroup} data, whatever its name says. Give it its own"
+            " extension for dataset=lidar_folder, or save its points with numpy.save."
         )
     if len(data) % width:
         raise DataError(
@@ -76,18 +77,26 @@ def _check_length(data: bytes, path: PathLike, width: int) -> None:
 
 def check_precision(path: PathLike, places: Array) -> None:
     """Refuse [N,3] coordinates that float32, in which batches hold them, would move."""
+    if fault := rounding_fault(places):
+        raise DataError(
+            f"{path} has {fault}. Subtract one nearby origin, such as the sensor's place, from the"
+            " scan's points and boxes, as lidar_folder does with dataset.origin."
+        )
+
+
+def rounding_fault(places: Array) -> str:
+    """What float32 would do to [N,3] coordinates, or "" if it keeps them."""
     places = places[:: 1 + len(places) // 256]
     with np.errstate(over="ignore", invalid="ignore"):
         errors = np.abs(places.astype(np.float32) - places).max(1)
     moved = (errors > _MOST_ROUNDING) & (errors < np.inf)
-    if moved.sum() > len(places) // 16:  # a few stray returns are no map coordinates
-        typical = np.flatnonzero(moved)[errors[moved].argsort()[moved.sum() // 2]]
-        x, y, _ = places[typical]
-        raise DataError(
-            f"{path} has coordinates near ({x:.0f}, {y:.0f}), which float32 would move by"
-            f" {errors[typical]:.2g} m. Subtract one nearby origin, such as the sensor's place,"
-            " from the scan's points and boxes, before any conversion to float32."
-        )
+    if moved.sum() <= len(places) // 16:  # a few stray returns are no map coordinates
+        return ""
+    typical = np.flatnonzero(moved)[errors[moved].argsort()[moved.sum() // 2]]
+    x, y, _ = places[typical]
+    return (
+        f"coordinates near ({x:.0f}, {y:.0f}), which float32 would move by {errors[typical]:.2g} m"
+    )
 
 
 def _decode_npy(data: bytes, path: PathLike, features: int) -> Array:

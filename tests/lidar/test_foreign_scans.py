@@ -152,7 +152,7 @@ def test_text_named_bin_is_refused(tmp_path):
         ("kitti_object", "training/velodyne", "000009.pcd"),
         ("kitti_object", "testing/velodyne", "000009.npy"),
         ("semantic_kitti", "sequences/08/velodyne", "000009.PLY"),
-        ("lidar_folder", "points/drive", "000009.laz"),
+        ("lidar_folder", "points/drive", "000009.e57"),
         ("lidar_folder", "points", "000009.txt"),
     ],
 )

@@ -1,0 +1,182 @@
+"""Clouds whose files name their fields: PCD, PLY, LAS, LAZ and NumPy's."""
+
+import codecs
+import io
+import itertools
+import math
+import os
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from densefeed.errors import ConfigError, DataError, damaged
+from densefeed.formats import npy
+from densefeed.formats.limits import MAX_POINTS
+from densefeed.storage.store import MAX_FILE_BYTES, PathLike
+
+Fields: TypeAlias = dict[str, Any]
+"""By the file's name for it, a value for each point: [N], or what `np.asarray` makes that of."""
+
+_MOST_COLUMNS = 4096
+_RECORD_BYTES = 54  # the least that each of the records after a LAS header takes
+_PCD_END = re.compile(rb"[\r\n][ \t]*DATA[ \t]+(\w+)[ \t]*(?:\r\n|\n|\r|$)")
+_PLY_TEXT = re.compile(rb"\s*ply\s+format\s+ascii")
+_PLY_PLACE = re.compile(rb"(?mi)^property float(?:32)? ([xyz])$")
+_PACKED_COLORS = ("rgb", "rgba")
+
+
+def names_fields(data: bytes, path: PathLike) -> bool:
+    """Whether the file is one of these, and not a plain array or bare numbers."""
+    suffix = os.path.splitext(path)[1].lower()
+    return suffix in _READERS or (
+        suffix == ".npy" and bool(npy.decode_header(data, path).dtype.names)
+    )
+
+
+def decode_fields(data: bytes, path: PathLike) -> Fields:
+    """The values as stored, in the file's order. A plain array's columns are named 0, 1, ..."""
+    suffix = os.path.splitext(path)[1].lower()
+    if suffix not in _READERS:
+        return _npy_fields(data, path)
+    try:
+        with np.errstate(all="ignore"):
+            return _READERS[suffix](data, path)
+    except ImportError as error:
+        raise ConfigError(
+            f'{suffix} files need {error.name}. Run: pip install ".[pointclouds]"'
+        ) from None
+    except (DataError, KeyboardInterrupt, SystemExit):
+        raise
+    except BaseException as error:  # each library has its own, and a panic in lazrs is no Exception
+        cause = " ".join(str(error).split(". ")[0].split())[:120].rstrip(".") or "no cause given"
+        raise damaged(path, f"cannot be read as {suffix[1:].upper()} ({cause})") from None
+
+
+def _pcd_fields(data: bytes, path: PathLike) -> Fields:
+    from pypcd4 import MetaData, PointCloud
+
+    if not (end := _PCD_END.search(data)):
+        raise damaged(path, "is not a PCD file, or its header is damaged")
+    # pypcd4 would name the padding from Python's global random state.
+    numbers = itertools.count()
+    text = re.sub(rb"(?<= )_(?!\S)", lambda _: b"_%d" % next(numbers), _tidied(data[: end.end()]))
+    header, body = MetaData.parse_header(text.decode("latin-1").split("\n")), data[end.end() :]
+    if sum(header.count) > _MOST_COLUMNS:
+        raise damaged(path, f"claims {sum(header.count):,} values for each point")
+    _check_claim(path, header.points, header.build_dtype().itemsize)
+    if end[1] == b"ascii":  # which may have more digits than the type that it declares
+        named = zip(header.fields, header.type, header.size, strict=True)
+        sizes = [8 if kind == "F" and n.lower() in ("x", "y", "z") else s for n, kind, s in named]
+        header, body = header.derive(size=tuple(sizes)), _tidied(body)
+    elif end[1] != b"binary" and header.points:
+        _check_claim(path, 1, int.from_bytes(body[4:8], "little"))
+    if header.points and not body:
+        _check_count(path, 0, header.points)
+    stream: Any = io.BytesIO(header.compose_header().encode() + body)
+    rows = np.atleast_1d(PointCloud.from_fileobj(stream).pc_data)
+    _check_count(path, len(rows), header.points)
+    # Fields of several values are left out, since pypcd4 jumbles those of a compressed file.
+    single = (n for n, count in zip(header.fields, header.count, strict=True) if count == 1)
+    fields = {name: rows[name] for name in single if not re.fullmatch(r"_\d+", name)}
+    for name in _PACKED_COLORS:
+        if name in fields and fields[name].itemsize == 4:
+            colors = fields.pop(name).copy().view(np.uint8).reshape(-1, 4).T
+            fields |= dict(zip(("blue", "green", "red"), colors[:3], strict=True))
+    return fields
+
+
+def _ply_fields(data: bytes, path: PathLike) -> Fields:
+    from trimesh.exchange.ply import load_ply
+
+    if _PLY_TEXT.match(data.removeprefix(codecs.BOM_UTF8)):
+        data = _PLY_PLACE.sub(rb"property double \1", _tidied(data))
+    found = load_ply(io.BytesIO(data), fix_texture=False, skip_materials=True)
+    vertices = found["metadata"]["_ply_raw"]["vertex"]
+    count, fields = vertices["length"], {}
+    _check_claim(path, count, 1)
+    for name, kind in vertices["properties"].items():
+        if "," not in kind:  # which marks a list
+            fields[name] = np.ravel(vertices["data"][name] if count else ()).astype(kind)
+            _check_count(path, len(fields[name]), count)
+    return fields
+
+
+def _las_fields(data: bytes, path: PathLike) -> Fields:
+    import laspy
+    import lazrs  # noqa: F401
+
+    # laspy pads a header that is cut short, and reads as many records as it claims.
+    start, records = (int.from_bytes(data[at : at + 4], "little") for at in (96, 100))
+    if data.startswith(b"LASF") and not records * _RECORD_BYTES < start <= len(data):
+        raise damaged(path, "is truncated, or has a damaged header")
+    # The parallel backend's threads would not survive a fork.
+    with laspy.open(io.BytesIO(data), laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False) as file:
+        count = file.header.point_count
+        _check_claim(path, count, width := file.header.point_format.size)
+        if file.header.are_points_compressed:
+            _check_chunks(data, start, path)
+        else:
+            _check_count(path, min(count, (len(data) - start) // width), count)
+        points = file.read_points(count)
+    _check_count(path, len(points), count)
+    # X, Y and Z are the stored integers, before the scale and the offset.
+    single = (each.name for each in points.point_format.dimensions if each.num_elements == 1)
+    names = (name.lower() if name in ("X", "Y", "Z") else name for name in single)
+    return {name: points[name] for name in names}
+
+
+def _check_chunks(data: bytes, start: int, path: PathLike) -> None:
+    """lazrs ends the whole process if it cannot allocate the table of chunks that a file claims."""
+    for pointer in (data[start : start + 8], data[-8:]):  # a writer that cannot seek puts it last
+        if (table := int.from_bytes(pointer, "little", signed=True)) > start:
+            break
+    if int.from_bytes(data[table + 4 : table + 8], "little") > len(data):
+        raise damaged(path, "has a damaged table of chunks")
+
+
+def _npy_fields(data: bytes, path: PathLike) -> Fields:
+    header = npy.decode_header(data, path)
+    shape, dtype = header.shape, header.dtype
+    if dtype.hasobject or not (dtype.names or (dtype.kind in "fiu" and len(shape) == 2)):
+        raise DataError(
+            f"{path} holds {dtype} of shape {shape}, but must hold numbers: a row for each point,"
+            " or named fields. Save it so."
+        )
+    if min(shape, default=0) < 0 or len(data) != header.file_bytes or not header.dtype.itemsize:
+        raise damaged(path, f"does not hold values of the shape {shape} that it claims")
+    _check_claim(path, math.prod(shape) if dtype.names else shape[0], 1)
+    values = header.values(data)
+    if not dtype.names:
+        return {str(number): values[:, number] for number in range(min(shape[1], _MOST_COLUMNS))}
+    return {name: values[name].ravel() for name in dtype.names if dtype[name].kind in "biuf"}
+
+
+def _tidied(text: bytes) -> bytes:
+    """With one space between values and no blank lines, which is all that the libraries take."""
+    lines = map(bytes.split, text.removeprefix(codecs.BOM_UTF8).splitlines())
+    return b"".join(b" ".join(words) + b"\n" for words in lines if words)
+
+
+def _check_claim(path: PathLike, points: int, width: int) -> None:
+    if not 0 <= points <= MAX_POINTS:
+        raise DataError(
+            f"{path} claims {points:,} points, outside the limit of {MAX_POINTS:,}. If it is whole,"
+            " cut it into tiles."
+        )
+    if points * width > 2 * MAX_FILE_BYTES:
+        raise damaged(path, f"claims {points * width:,} bytes of points, which is over the limit")
+
+
+def _check_count(path: PathLike, found: int, claimed: int) -> None:
+    if found != claimed:
+        raise damaged(path, f"holds {found:,} points, but its header claims {claimed:,}")
+
+
+_READERS: dict[str, Callable[[bytes, PathLike], Fields]] = {
+    ".pcd": _pcd_fields,
+    ".ply": _ply_fields,
+    ".las": _las_fields,
+    ".laz": _las_fields,
+}
