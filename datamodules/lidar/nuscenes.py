@@ -206,11 +206,16 @@ class NuScenesDataModule(LidarDataModule):
 
     def check_settings(self) -> None:
         super().check_settings()
+        if self.curtain:
+            raise ConfigError(
+                "A light curtain sees only what lies ahead, and nuScenes has boxes all round the"
+                " car. Set curtain=none."
+            )
         bounds = self.point_range or (self.voxels.range if self.voxels else None)
-        if self.x_axis == "right" and (self.curtain or (bounds and bounds[0] >= 0)):
+        if self.x_axis == "right" and bounds and bounds[0] >= 0:
             warn(
-                f"The {'curtain' if self.curtain else 'range'} lies along +x, which in nuScenes is"
-                " the car's right. To look ahead, set dataset.x_axis=forward."
+                "The range lies along +x, which in nuScenes is the car's right. To look ahead, set"
+                " dataset.x_axis=forward."
             )
 
     def conventions(self) -> dict[str, Any]:

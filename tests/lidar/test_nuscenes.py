@@ -13,7 +13,7 @@ import torch
 
 import densefeed
 from densefeed import ConfigError, DataError
-from densefeed.datamodules import NuScenesDataModule
+from densefeed.datamodules import MixDataModule, NuScenesDataModule, Part
 from densefeed.datamodules.lidar.nuscenes import val_scenes
 from densefeed.errors import DataWarning
 from densefeed.formats import json_stream
@@ -196,6 +196,19 @@ def test_a_damaged_index_says_what_to_delete(drive, tmp_path):
         frames(drive, cache_dir=tmp_path / "cache")
 
 
+def test_a_mixture_takes_parts_whose_x_points_the_same_way(drive):
+    def mixture(x_axis):
+        parts = {
+            "ten": Part(NuScenesDataModule(root=drive)),
+            "one": Part(NuScenesDataModule(root=drive, sweeps=1, x_axis=x_axis)),
+        }
+        return MixDataModule(parts=parts, batch_size=6, num_workers=0)
+
+    assert next(iter(mixture("right").train_dataloader()))["box_velocities"].shape == (6, 2, 2)
+    with pytest.raises(ConfigError, match="must agree on x_axis"):
+        mixture("forward").setup()
+
+
 def test_versions(drive):
     nuscenes_tree.write(drive, "v1.0-trainval", ["scene-0001", "scene-0003"], frames=1)
     nuscenes_tree.write(drive, "v1.0-test", ["scene-0077"], frames=1)
@@ -215,9 +228,11 @@ def test_a_download_of_key_frames_alone_needs_one_sweep(drive):
     assert len(frames(drive, sweeps=1)) == 6
 
 
-def test_a_range_ahead_of_the_sensor_is_warned_of():
+def test_what_was_made_for_a_view_ahead_is_warned_of_or_refused():
     with pytest.warns(DataWarning, match=r"dataset\.x_axis=forward"):
         densefeed.load("dataset=nuscenes", "voxels=second_car")
+    with pytest.raises(ConfigError, match="Set curtain=none"):
+        densefeed.load("dataset=nuscenes", "curtain=random")
 
 
 @pytest.mark.parametrize(
