@@ -25,6 +25,7 @@ BENCHMARKS = {
     "beside_a_step": "interpreter.beside_a_step",
     "second_car": "lidar.second_car",
     "pointpillars_car": "lidar.pointpillars_car",
+    "nuscenes": "nuscenes.centerpoint",
     "curtain": "curtain.curtain",
     "kitti_ap": "kitti_ap.kitti_ap",
     "probes": "probes.probes",
