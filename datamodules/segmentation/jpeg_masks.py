@@ -1,5 +1,7 @@
 """Masks that were saved as JPEG, for those who have nothing better."""
 
+from typing import Any
+
 import numpy as np
 
 from densefeed.datamodules.segmentation.classes import Classes
@@ -34,7 +36,7 @@ def decode_nearest_label(data: bytes, path: str, classes: Classes) -> Array:
     return _nearest(np.arange(256)[:, None], values, classes)[pixels[..., 1]]
 
 
-def _nearest(pixels: Array, choices: list[tuple[tuple[int, ...], int]], classes: Classes) -> Array:
+def _nearest(pixels: Array, choices: list[tuple[Any, int]], classes: Classes) -> Array:
     """[...] of classes for [...,channels]."""
     label = np.empty(pixels.shape[:-1], classes.dtype)
     least = np.full(label.shape, np.inf, np.float32)

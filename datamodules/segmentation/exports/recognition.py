@@ -55,6 +55,7 @@ def merged_classes(
     if not given:
         return [each for each in own if not {*_stored(each)} <= {*ignored}]
     known = {each["name"]: each for each in own}
+    entries: list[dict[str, Any]]
     entries = [{"name": each} if isinstance(each, str) else dict(each) for each in given]
     stored = "color" if "color" in own[0] else "value"
     entries = [known.get(str(entry.get("name")), {}) | entry for entry in entries]
