@@ -25,7 +25,7 @@ ValueRange = Annotated[
 ]
 
 _DIMMEST = 64  # 12 bits in a 16-bit file come out below 16, and 14 bits below this
-_GLINTS = 0.01  # the share of a dark picture that clouds or hot pixels may light
+_GLINTS = 0.1  # the share of a dark picture that clouds or hot pixels may light
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -67,6 +67,20 @@ def test_any_band_of_a_real_photo(golden, tmp_path, name):
     assert image[height // 2, width // 2].tolist() == centre.round().tolist()
 
 
+def test_a_real_scene_in_sixteen_bits_is_warned_of(golden, tmp_path):
+    shutil.copy(golden("three_bands_uint16")[0], tmp_path)
+    with pytest.warns(DataWarning, match="nearly black"):
+        picture(tmp_path)
+
+
+@pytest.mark.parametrize("options", [{}, {"bigtiff": True, "byteorder": ">"}])
+def test_a_geotiffs_tags_are_passed_over_in_silence(tmp_path, capfd, options):
+    assert np.array_equal(
+        read_image(write(tmp_path / "a.tif", texture(), "7", **options)), texture()
+    )
+    assert not capfd.readouterr().err
+
+
 @pytest.mark.parametrize("name", ["land_cover_palette", "slope_classes_float32"])
 def test_a_real_mask_is_counted_checked_and_shown(golden, tmp_path, name, cli):
     path, truth = golden(name)

@@ -7,6 +7,7 @@ Pillow's libtiff inflates the bytes. Only rare kinds of compression are left to 
 import functools
 import importlib.util
 import io
+import itertools
 import logging
 import math
 import struct
@@ -43,7 +44,7 @@ _RARE = (
 _NOT_IN_OPENCV = {COMPRESSION.ZSTD, COMPRESSION.LZMA, *_RARE} - {COMPRESSION.WEBP}
 _MOST_PAGES = 1000
 _BYTES_AT_ONCE = 1 << 25  # well below what Pillow takes for a bomb
-_ORIENTATION, _EXTRA_SAMPLES, _GDAL_NO_DATA = 274, 338, 42113
+_ORIENTATION, _EXTRA_SAMPLES, _PRIVATE, _GDAL_NO_DATA = 274, 338, 33000, 42113
 
 # tifffile logs each odd tag, which would be once for every sample of every epoch.
 _parsing = ContextVar("parsing", default=False)
@@ -125,8 +126,11 @@ class Tiff:
             )
 
     def for_display(self) -> bytes:
-        """The file, less the tags that make libtiff turn it or multiply it by its last band."""
-        if self.orientation == 1 and not self.alpha:
+        """The file, less the tags that make libtiff turn it or multiply it by its last band, and
+        less private ones, such as GeoTIFF's, of which OpenCV would warn at every read."""
+        entries = list(self.pages[0].tags.values())
+        private = list(itertools.takewhile(lambda tag: tag.code >= _PRIVATE, entries[::-1]))
+        if self.orientation == 1 and not self.alpha and not private:
             return self.data
         with _refusing(self.path), tifffile.TiffFile(buffer := io.BytesIO(self.data)) as file:
             tags = file.pages.first.tags
@@ -134,7 +138,12 @@ class Tiff:
                 tags[_ORIENTATION].overwrite(1)
             if self.alpha and _EXTRA_SAMPLES in tags:
                 tags[_EXTRA_SAMPLES].overwrite((1,) * tags[_EXTRA_SAMPLES].count)
-            return buffer.getvalue()
+            data, form, start = bytearray(buffer.getvalue()), file.tiff, file.pages.first.offset
+            if private:  # end the list of tags, and of pages, where they begin
+                count = (private[-1].offset - start - form.tagnosize) // form.tagsize
+                struct.pack_into(form.tagnoformat, data, start, count)
+                struct.pack_into(form.offsetformat, data, private[-1].offset, 0)
+            return bytes(data)
 
 
 def parse(data: bytes, path: PathLike) -> Tiff:
