@@ -189,7 +189,7 @@ class SegmentationDataModule(ImageDataModule):
         for source, files, classes in rows:
             label = source.pipeline.reader.read_label(files, source.pipeline.classes)
             shown = np.where(classes == self._classes.ignore, classes, label)
-            pair = np.stack([classes, shown], dtype=tensor_dtype(self._classes.ignore))
+            pair: Array = np.stack([classes, shown], dtype=tensor_dtype(self._classes.ignore))
             guess, truth = torch.from_numpy(pair).to(batch["label"].device)
             yield guess, truth
 

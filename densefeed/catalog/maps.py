@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import numbers
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -46,12 +47,12 @@ class MapSetting:
         limits: Any = np.finfo(np.float32) if floats else np.iinfo(np.dtype(self.dtype))
         if floats and str(fill).lower() == "nan":  # which YAML reads as text
             vars(self)["fill"] = math.nan
-        elif isinstance(fill, bool) or not isinstance(fill, int | float | np.number):
+        elif isinstance(fill, bool) or not isinstance(fill, numbers.Real):
             raise SettingError("", "fill", f"is {fill!r}, but must be a number.")
-        elif not float(limits.min) <= fill <= float(limits.max) or (fill % 1 and not floats):
+        elif not float(limits.min) <= self.fill <= float(limits.max) or (fill % 1 and not floats):
             raise SettingError("", "fill", f"is {fill}, which {self.dtype} cannot hold.")
         else:
-            vars(self)["fill"] = np.dtype(self.dtype).type(fill).item()
+            vars(self)["fill"] = np.dtype(self.dtype).type(self.fill).item()
         if self.resample == "bilinear" and not floats:
             raise SettingError("", "resample", "is bilinear, which needs the dtype float32.")
         if self.instances and self.dtype not in ("int32", "int64"):
@@ -85,10 +86,10 @@ def parse_maps(given: Mapping[str, Any], owner: str) -> Maps:
             problem = f"is not a setting. {suggest(key, known)}"
             raise SettingError(owner, f"maps.{name}.{key}", problem)
         entry = {key: value for key, value in entry.items() if value is not None}
+        if entry.get("instances"):
+            entry.setdefault("dtype", "int64")
         try:
-            maps[name] = MapSetting(
-                **({"dtype": "int64"} if entry.get("instances") else {}) | entry
-            )
+            maps[name] = MapSetting(**entry)
         except SettingError as error:
             raise SettingError(owner, f"maps.{name}.{error.field}", error.problem) from None
     return maps

@@ -64,9 +64,10 @@ def to_picture(
     raster = raster.select(bands, path)
     values, bits = raster.values, raster.bits
     if value_range:
-        (low, high), kind = value_range, np.float32 if values.itemsize < 4 else np.float64
+        low, high = value_range
+        levels: Array = values.astype(np.float32 if values.itemsize < 4 else np.float64)
         with np.errstate(over="ignore", invalid="ignore"):
-            levels = ((values.astype(kind) - low) * (255 / (high - low))).clip(0, 255)
+            levels = ((levels - low) * (255 / (high - low))).clip(0, 255)
         if raster.inverted:
             levels = 255 - levels
         if values.dtype.kind == "f" or raster.no_data is not None:

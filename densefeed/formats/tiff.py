@@ -104,7 +104,7 @@ class Tiff:
     def palette(self) -> Array:
         """uint8 [n,3], if it is `indexed`."""
         with _refusing(self.path), tifffile.TiffFile(io.BytesIO(self.data)) as file:
-            return (np.asarray(file.pages.first.colormap).T >> 8).astype(np.uint8)
+            return np.asarray(np.asarray(file.pages.first.colormap).T >> 8, np.uint8)
 
     def _values_of(self, page: Any) -> Array:
         if page.compression in _OF_BYTES and (page.compression != COMPRESSION.ZSTD or _has_zstd()):
@@ -116,7 +116,7 @@ class Tiff:
             )
         with tifffile.TiffFile(io.BytesIO(self.data)) as file:
             planes = file.pages[page.index].aspage().asarray(squeeze=False, maxworkers=1)
-        return np.concatenate(planes[:, 0], axis=2)
+        return np.asarray(np.concatenate(planes[:, 0], axis=2))
 
     def require_one_page(self, what: str) -> None:
         if len(self.pages) > 1:
@@ -255,7 +255,8 @@ def _values(page: Any, data: bytes, blank: float) -> Array:
     values = _numbers(np.concatenate(inflated), columns, bands, page)
     values = values.reshape(planes, -1, across, rows if page.is_tiled else 1, columns, bands)
     values = values.transpose(1, 3, 2, 4, 0, 5).reshape(-1, across * columns, planes * bands)
-    for plane, y, x in zip(*np.unravel_index(np.intp(absent), (planes, down, across)), strict=True):
+    for number in absent:
+        plane, y, x = map(int, np.unravel_index(number, (planes, down, across)))
         piece = values[y * rows : (y + 1) * rows, x * columns : (x + 1) * columns]
         piece[..., plane * bands : (plane + 1) * bands] = blank
     return values[:height, :width]

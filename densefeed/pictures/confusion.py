@@ -34,10 +34,10 @@ def draw_confusion(counts: Array, class_names: Sequence[str]) -> Image.Image:
         uses = counts.sum(1) + counts.sum(0)[:classes]
         shown = np.sort(np.argsort(-uses, kind="stable")[:_COMMONEST])
         legend = (f"{_LEGEND[0]} These are the {_COMMONEST} commonest of {classes}.", _LEGEND[1])
-    columns = [*shown, classes] if counts[:, classes:].any() else shown
+    columns = shown.tolist() + [classes] * bool(counts[:, classes:].any())
     names = [_caption(class_names[n], n) if n < classes else "(no class)" for n in columns]
     ious, totals = class_figures(counts)[0][shown], counts.sum(1, keepdims=True)[shown]
-    counts, classes = counts[np.ix_(shown, columns)], len(shown)
+    counts, classes = counts[np.ix_(shown, np.array(columns))], len(shown)
     cell = int(np.clip(900 // classes, 14, 56))
     letters = min(13, cell - 3)
     margin = max(_length(name, letters) for name in names) + 2 * _GAP
