@@ -27,10 +27,12 @@ def race(
     peers: Iterable[str],
     settings: Settings,
     warm: Iterable[Path] = (),
+    untimed: int = 2 * WORKERS,
 ) -> None:
     """Print a Markdown table. Ratios are to the fastest of `peers`, round by round.
 
     The files below `warm` are read before each turn, so that no loader is timed on a cold disk.
+    A stream's first `untimed` batches do not count.
     """
     files = [path for folder in warm for path in folder.rglob("*") if path.is_file()]
     rates: dict[str, list[float]] = {name: [] for name in streams}
@@ -38,7 +40,7 @@ def race(
         for name, stream in streams.items():
             for path in files:
                 path.read_bytes()
-            rates[name].append(_rate(stream, settings.seconds))
+            rates[name].append(_rate(stream, settings.seconds, untimed))
     fastest = max(peers, key=lambda name: statistics.median(rates[name]))
     print(f"\n### {title}\n\n| loader | samples/s | times {fastest} |\n|---|---|---|")
     for name, own in rates.items():
@@ -50,12 +52,12 @@ def spread(values: list[float], form: str) -> str:
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
-def _rate(stream: Stream, seconds: float) -> float:
+def _rate(stream: Stream, seconds: float, untimed: int) -> float:
     gc.collect()
     with closing(stream()) as sizes:
         # Workers start and buffers fill before the clock does. Batches come in pairs from two
         # process workers, so only whole pairs are timed.
-        for _ in range(2 * WORKERS):
+        for _ in range(untimed):
             next(sizes)
         samples, start = 0, time.perf_counter()
         while (elapsed := time.perf_counter() - start) < seconds:

@@ -7,9 +7,10 @@ import socket
 import tempfile
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from benchmarks import copies, ours
 from benchmarks.race import Settings, Stream, forever, race
@@ -31,7 +32,8 @@ def archives(data: Path, scratch: Path, settings: Settings) -> None:
             "a stored zip": pack(folder, top / "data.zip"),
             "a tar": pack(folder, top / "data.tar"),
         }
-        streams = {name: _stream(words, root, scratch) for name, root in roots.items()}
+        loaders = {name: _loader(words, root, scratch) for name, root in roots.items()}
+        streams = {name: forever(loader, loader.batch_size) for name, loader in loaders.items()}
         race(f"{title}, from archives", streams, ["a folder"], settings, [top])
         shutil.rmtree(top)
 
@@ -53,17 +55,28 @@ def bucket(data: Path, scratch: Path, settings: Settings) -> None:
         ):
             url, late = server.upload(folder, "set"), f"a bucket, {_DELAY * 1000:.0f} ms late"
             streams = {
-                "a folder": _stream(words, folder, scratch),
-                late: _stream(words, url, scratch),
-                f"{late}, disk cache": _stream(words, url, scratch, "disk"),
+                "a folder": _epochs(_loader(words, folder, scratch)),
+                late: _epochs(_loader(words, url, scratch)),
+                f"{late}, disk cache": _epochs(_loader(words, url, scratch, "disk")),
             }
-            race(f"{title}, from a bucket", streams, ["a folder"], settings, [folder])
+            race(f"{title}, from a bucket", streams, ["a folder"], settings, [folder], untimed=0)
         shutil.rmtree(folder)
 
 
-def _stream(words: list[str], root: Path | str, scratch: Path, cache: str = "none") -> Stream:
+def _loader(words: list[str], root: Path | str, scratch: Path, cache: str = "none") -> Any:
     dm = ours.load([*words, f"dataset.root={root}", "mode=train_noval"], scratch, cache)
-    return forever(loader := dm.train_dataloader(), loader.batch_size)
+    next(iter(loader := dm.train_dataloader()))  # kernels are compiled off the clock
+    return loader
+
+
+def _epochs(loader: Any) -> Stream:
+    """Whole epochs are timed, with their slow start: samples that wait together come in bursts."""
+
+    def stream() -> Generator[int, None, None]:
+        while True:
+            yield sum(len(batch["id"]) for batch in loader)
+
+    return stream
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import inspect
+import os
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -24,6 +25,7 @@ from densefeed.samples import Record
 from densefeed.settings import Expect, Fraction, Natural, SettingError
 from densefeed.storage.locations import Root, store_at
 from densefeed.storage.tree import Tree, find_folders
+from densefeed.storage.urls import split_url
 
 _OVERRIDABLE = ("markers", "folder_name", "labelled_records", "test_records", "official_counts")
 
@@ -111,7 +113,9 @@ class DatasetModule(DataModule):
             vars(reader)["markers"] = (reader.markers,)
         root, manifest = self.root, getattr(self, "manifest", None)
         if manifest and not root:  # its paths then start beside it
-            root = (manifest := Path(manifest).expanduser().absolute()).parent
+            if not split_url(str(manifest)):
+                manifest = Path(manifest).expanduser().absolute()
+            root = os.path.dirname(manifest)
         return Listing(
             reader=reader,
             root=root,

@@ -12,6 +12,7 @@ from densefeed.errors import NOT_CONVERTED, RESTORE, ConfigError, DataError, cou
 from densefeed.loading.cache import Cache
 from densefeed.loading.pipeline import Source
 from densefeed.storage.locations import store_at
+from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree
 
 _MOST_NAMED = 5
@@ -36,10 +37,10 @@ class SavedPredictions:
         extra: The files of the same kind, and the entries of a shared one, that are of no sample.
     """
 
-    def __init__(self, folder: str | Path, sources: Sequence[Source]) -> None:
+    def __init__(self, folder: str | Path | Store, sources: Sequence[Source]) -> None:
         self._tree = tree = Tree(store_at(folder))
         if not tree.store.is_folder(""):
-            raise ConfigError(f"prediction_dir is {folder}, which is not a folder.")
+            raise ConfigError(f"prediction_dir is {tree.root}, which is not a folder.")
         self.board = Scoreboard(sources)
         self.missing: dict[str, str] = {}
         self._chosen = [(s, step, self._choose(s, step)) for s in sources for step in steps_of(s)]

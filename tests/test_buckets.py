@@ -212,6 +212,32 @@ def test_an_archive_is_read_in_a_bucket_and_on_the_web(name, server, tmp_path):
         epoch(dm)
 
 
+def test_a_manifest_is_found_in_a_bucket_or_an_archive(server, tmp_path):
+    folder = trees.masks_folder(tmp_path / "set", [trees.blocks([0, 1])] * 2)
+    rows = "image,label\nimages/0.png,masks/0.png\n{}images/1.png,masks/1.png\n"
+    table = trees.save(folder / "pairs.csv", rows.format(""))
+    trees.save(folder / "whole.csv", rows.format("s3://data/listed/"))
+    url, archive = server.upload(folder, "listed"), pack(folder, tmp_path / "a.zip")
+
+    def read(manifest, root=None):
+        settings = {"classes": ["a", "b"], "mode": "train_noval", "batch_size": 2}
+        return epoch(D.SegmentationFolderDataModule(manifest=manifest, root=root, **settings))
+
+    places = [(f"{url}/whole.csv",), ("pairs.csv", url), (table, url), (archive / "pairs.csv",)]
+    assert [read(*place) for place in places] == [read(table)] * 4
+
+
+@pytest.mark.parametrize("export", ["LabelMe", "Roboflow_coco", "Roboflow_yolo", "CVAT_masks"])
+def test_real_exports_read_the_same_from_a_zip_and_a_bucket(export, server, real_data, tmp_path):
+    def read(root):
+        dm = D.SegmentationFolderDataModule(root=root, mode="val_notrain", batch_size=2)
+        return dm.class_names, dm.ids("val"), contents(next(iter(dm.val_dataloader())))
+
+    folder = real_data / "exports" / export
+    archive = pack(folder, tmp_path / "a.zip", export)
+    assert read(archive) == read(server.upload(folder, export)) == read(folder)
+
+
 def test_a_profile_gives_keys_and_endpoint(server, many, tmp_path, monkeypatch):
     keys = f"aws_access_key_id = {KEY}\naws_secret_access_key = {SECRET}"
     profile = f"[profile lab]\n{keys}\nregion = us-east-1\nendpoint_url = {server.endpoint}\n"

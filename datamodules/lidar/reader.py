@@ -22,6 +22,7 @@ from densefeed.formats.points import (
 from densefeed.loading.files import Files, Role
 from densefeed.reader import Reader
 from densefeed.samples import Array, LidarSample, Record
+from densefeed.storage.turns import overlapped
 from densefeed.storage.writing import write_bytes
 from densefeed.transforms.lidar.curtain.depth import DepthImage
 
@@ -50,12 +51,18 @@ class LidarReader(Reader):
 
     def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
         """The classes to use where no setting chooses any. `samples` are the labelled ones."""
-        roles, names = self.roles(), set()
+        roles = self.roles()
         if "point_labels" in roles or roles["labels"].decode is not decode_boxes:
             return ()
-        for files in samples:
+
+        def names_in(files: Files) -> Iterable[str]:
             with suppress(DataError, KeyError):  # reported with its sample
-                names.update(decode_box_file(files.data("labels"), files.path("labels"))[0])
+                return set(decode_box_file(files.data("labels"), files.path("labels"))[0])
+            return ()
+
+        samples = list(samples)
+        remote = any(files.store.remote for files in samples[:1])
+        names = {name for found in overlapped(names_in, samples, remote) for name in found}
         return sorted({name.casefold(): name for name in sorted(names, reverse=True)}.values())
 
     def known_classes(

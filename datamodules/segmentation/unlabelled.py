@@ -89,7 +89,7 @@ class Unlabelled:
             sources = [_without_labels(source) for source in catalog.listed(split)]
         else:
             tree, suffix = (
-                MapTree(store_at(self.images), dataset.listing.maps),
+                MapTree(store_at(self.images, dataset.listing.cache_folder), dataset.listing.maps),
                 getattr(dataset.listing.reader, "mask_suffix", ""),
             )
             photos = photos_below(tree, "", suffix)

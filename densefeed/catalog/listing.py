@@ -136,7 +136,9 @@ class Listing:
 
     @property
     def _table(self) -> Manifest | None:
-        return Manifest(self.manifest, self.store, self.roles) if self.manifest else None
+        if not self.manifest:
+            return None
+        return Manifest(self.manifest, self.store, self.roles, self.cache_folder)
 
 
 def _scene(pattern: str, sample_id: str) -> str:

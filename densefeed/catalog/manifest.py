@@ -14,7 +14,9 @@ from densefeed.formats.table import column_key, decode_table
 from densefeed.loading.files import Roles
 from densefeed.samples import Record
 from densefeed.storage.folder import is_file, read_file
+from densefeed.storage.locations import store_at
 from densefeed.storage.store import Store
+from densefeed.storage.urls import split_url
 
 _OWN_COLUMNS = ("id", "split", "scene")
 _OTHER_NAMES = {"mask": "label", "label": "labels", "points": "scan"}
@@ -22,11 +24,12 @@ _OTHER_NAMES = {"mask": "label", "label": "labels", "points": "scan"}
 
 @dataclass(frozen=True)
 class Manifest:
-    """The table at `location`: below the top of `store`, or else a file of this machine."""
+    """The table at `location`: below the top of `store`, or else wherever that says."""
 
     location: str | Path
     store: Store
     roles: Roles
+    cache: Path
 
     def labelled_records(self) -> list[Record]:
         name, rows = self._rows(speak=True)
@@ -70,9 +73,11 @@ class Manifest:
 
     def _read(self) -> tuple[bytes, str]:
         local, inside = Path(self.location).expanduser().absolute(), Path(self.location).as_posix()
-        if Path(inside).expanduser().is_absolute() or not self.store.stamp(inside):
-            if is_file(local):
-                return read_file(local), str(local)
+        whole = split_url(str(self.location)) or Path(inside).expanduser().is_absolute()
+        if whole or not self.store.stamp(inside):
+            folder, name = os.path.split(self.location)
+            if (store := store_at(folder, self.cache)).stamp(name) and not store.is_folder(name):
+                return store.read(name), store.name(name)
             raise ConfigError(
                 f"dataset.manifest is {self.location}, which is no file, in {self.store.root} or"
                 " from the working folder. Give the table's path."
@@ -136,7 +141,7 @@ class Manifest:
         path = posixpath.normpath(_posix(cell))
         if path.startswith("~/"):
             path = os.path.expanduser(path)
-        return path.removeprefix(posixpath.join(_posix(self.store.root), ""))
+        return path.removeprefix(posixpath.join(posixpath.normpath(_posix(self.store.root)), ""))
 
 
 def _posix(text: str) -> str:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from pathlib import Path
 
 from densefeed.commands.job import Command, Job
 from densefeed.commands.scores import HEADLINE
@@ -15,6 +14,8 @@ from densefeed.metrics.scores import Scores
 from densefeed.pictures.confusion import draw_confusion
 from densefeed.reports.directions import direction_by_name
 from densefeed.settings import Natural
+from densefeed.storage.derived import cache_folder
+from densefeed.storage.locations import store_at
 from densefeed.storage.writing import replacing
 from densefeed.study.reported import DEFAULT_METRIC
 
@@ -34,7 +35,7 @@ class Score(Command):
         if job.dm.corrupt:
             warn("corrupt has no effect: command=score reads no images. Give it to predict.")
         sources = _labelled_sources(job)
-        saved = SavedPredictions(Path(folder).expanduser(), sources)
+        saved = SavedPredictions(store_at(folder, cache_folder(job.dm.cache_dir)), sources)
         job.summary |= {"missing_predictions": saved.missing, "extra_predictions": saved.extra}
         if saved.extra:
             advice = "mode=val_notrain scores all labelled samples."

@@ -1,6 +1,7 @@
 """A bucket of an object store. Its listings are remembered, and give the stamps."""
 
 import hashlib
+import io
 import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -60,7 +61,7 @@ class Bucket(Volume):
             answer = client.get(key, options=options)
             stamp = _stamp(answer.meta)
             too_large = count is None and stamp.size > MAX_FILE_BYTES
-            return stamp, None if too_large else answer.bytes().to_bytes()
+            return stamp, None if too_large else _body(answer)
 
         try:
             stamp, data = self._connection.ask(self._name(key), get) if end > start else (None, b"")
@@ -157,6 +158,15 @@ class Bucket(Volume):
 
     def _name(self, key: str) -> str:
         return f"{self.name}/{key}"
+
+
+def _body(answer: Any) -> bytes:
+    """Gathered in the one buffer that is returned: `answer.bytes()` would take a second."""
+    start, end = answer.range
+    body = io.BytesIO(bytes(end - start))
+    body.writelines(answer.stream(min_chunk_size=0))
+    body.truncate()
+    return body.getvalue()
 
 
 def _enter(page: Iterable[Any], top: str, listings: dict[str, _Listing]) -> None:

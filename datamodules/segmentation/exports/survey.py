@@ -20,7 +20,7 @@ from densefeed.storage.writing import write_bytes
 
 FORMAT_VERSION = 1
 
-_READERS = 8
+_READERS, _REMOTE_READERS = 8, 64
 _MOST_GUESSED = 200  # soft edges soon give more
 _COLOR = 1 << 40  # added to a colour's code, to tell it from a value
 
@@ -29,17 +29,18 @@ def survey(
     tree: Tree, paths: Sequence[str], items: Callable[[bytes, str], Iterable[Any]], cache: Path
 ) -> list[Any]:
     """All `items` of these files, sorted, and kept in the cache folder until a file changes."""
+    readers = _REMOTE_READERS if tree.store.remote else _READERS
 
     def among(first: int) -> set[Any]:
         found: set[Any] = set()
-        for path in paths[first::_READERS]:
+        for path in paths[first::readers]:
             with suppress(DataError):  # reported with its sample
                 found.update(items(*read(tree, path)))
         return found
 
     def build(folder: Path) -> None:
-        with ThreadPoolExecutor(_READERS) as pool:
-            found = sorted(set().union(*pool.map(among, range(_READERS))))
+        with ThreadPoolExecutor(readers) as pool:
+            found = sorted(set().union(*pool.map(among, range(readers))))
         write_bytes(folder / "found.json", json.dumps(found).encode())
 
     stamps = [(path, tree.store.stamp(tree.find(path) or path)) for path in paths]
