@@ -94,7 +94,7 @@ class LidarFolderReader(LidarReader):
             top = ""
         if self.focal_length:
             return tree.below(top, r"\.png")
-        scenes, unread = {}, []
+        scenes, unread = dict[str, str](), list[str]()
         for folder in tree.walk(top):
             found: dict[str, str] = {}
             for suffixes in self.suffixes():
