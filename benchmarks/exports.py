@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import time
+import warnings
 from pathlib import Path
 
 from benchmarks.race import WORKERS, Settings, spread
@@ -47,6 +48,7 @@ def _write(sample: Path, root: Path, count: int) -> Path:
 
 def _start(root: Path, cache: Path) -> tuple[float, float]:
     """Seconds and peak megabytes from the settings to the first batch."""
+    warnings.simplefilter("ignore")  # of the seeded split
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = _status("VmRSS"), time.perf_counter()
     dm = SegmentationFolderDataModule(root=root, cache_dir=cache, batch_size=2, num_workers=WORKERS)
