@@ -1,5 +1,6 @@
 """What was written against a release keeps working, and what it stored still opens."""
 
+import inspect
 import json
 from pathlib import Path
 
@@ -20,8 +21,10 @@ def today(tmp_path_factory):
 @by_release
 def test_names_batches_states_and_cache_keys_are_the_releases(release, today):
     def same(was, now):
-        if isinstance(was, str):  # a signature, which may gain arguments
-            return set(was.split("; ")) - {""} <= set(now.split("; "))
+        if isinstance(was, str):  # a signature, which may gain arguments and defaults
+            kept = set(now.split("; "))
+            required = {f"{each.partition('=')[0]}={inspect.Parameter.empty!r}" for each in kept}
+            return set(was.split("; ")) - {""} <= kept | required
         return now == (pytest.approx(was, rel=1e-5) if isinstance(was, float) else was)
 
     recorded = json.loads(release.read_bytes())
