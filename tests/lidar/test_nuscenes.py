@@ -91,7 +91,7 @@ STEPS = [
 ]
 
 
-@pytest.mark.parametrize(("steps", "x_axis"), [*enumerate(["right"] * 7), (6, "forward")])
+@pytest.mark.parametrize(("steps", "x_axis"), [*enumerate(["right", "forward"] * 3, start=1)])
 def test_after_each_step_a_box_holds_the_points_that_it_held(real, golden, steps, x_axis):
     found = frames(real, "train_noval", sweeps=1, aug=STEPS[:steps], x_axis=x_axis)
     assert len(found) == 5
