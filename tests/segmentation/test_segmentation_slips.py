@@ -71,8 +71,8 @@ def test_photos_alone_are_test_data(tmp_path, below):
 
 def test_formats_that_are_not_read(tmp_path):
     save(tmp_path / "images/a.tif", Image.fromarray(np.ones(SIZE, "f4")))
-    save(tmp_path / "masks/a.npy", b"")
-    with pytest.raises(DataError, match=r"a\.npy beside it is in a format .* Convert it to \.png"):
+    save(tmp_path / "masks/a.npz", b"")
+    with pytest.raises(DataError, match=r"a\.npz beside it is in a format .* Convert it to \.png"):
         folder(tmp_path).setup()
     save(tmp_path / "masks/a.png", TRUE)
     with pytest.raises(DataError, match=r"a\.tif holds floats"):
