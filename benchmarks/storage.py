@@ -1,5 +1,6 @@
 """The same recipes on a folder, on its archives, and on a bucket that answers late."""
 
+import fcntl
 import multiprocessing
 import os
 import shutil
@@ -29,8 +30,8 @@ def archives(data: Path, scratch: Path, settings: Settings) -> None:
         copy(data, folder := (top := scratch / copy.__name__) / "folder")
         roots = {
             "a folder": folder,
-            "a stored zip": pack(folder, top / "data.zip"),
-            "a tar": pack(folder, top / "data.tar"),
+            "a stored zip": _packed(folder, top / "data.zip"),
+            "a tar": _packed(folder, top / "data.tar"),
         }
         loaders = {name: _loader(words, root, scratch) for name, root in roots.items()}
         streams = {name: forever(loader, loader.batch_size) for name, loader in loaders.items()}
@@ -61,6 +62,14 @@ def bucket(data: Path, scratch: Path, settings: Settings) -> None:
             }
             race(f"{title}, from a bucket", streams, ["a folder"], settings, [folder], untimed=0)
         shutil.rmtree(folder)
+
+
+def _packed(folder: Path, archive: Path) -> Path:
+    """Copied, as the folder's files are: what is written in small pieces is cached in small pages,
+    which take three times as long to read."""
+    shutil.copyfile(first := pack(folder, archive.with_stem("first")), archive)
+    first.unlink()
+    return archive
 
 
 def _loader(words: list[str], root: Path | str, scratch: Path, cache: str = "none") -> Any:
@@ -112,6 +121,7 @@ def _requests(client: socket.socket, server: socket.socket) -> None:
 def _answers(client: socket.socket, server: socket.socket) -> None:
     """Through a pipe, so that the relay copies nothing."""
     out, into = os.pipe()
+    fcntl.fcntl(into, fcntl.F_SETPIPE_SZ, 1 << 20)
     with suppress(OSError):
         while waiting := os.splice(server.fileno(), into, 1 << 20):
             while waiting:

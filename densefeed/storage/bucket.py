@@ -14,6 +14,7 @@ from densefeed.storage.store import MAX_FILE_BYTES, Stamp
 from densefeed.storage.volume import Volume
 
 _PAGE = 1000  # keys in one answer
+_CHUNK = 1 << 18  # bytes of an answer for each time that the GIL is taken
 _MANY_FOLDERS, _VISITS_BEFORE_SWEEP, _LISTED_AT_ONCE = 8, 4, 16
 
 
@@ -164,7 +165,7 @@ def _body(answer: Any) -> bytes:
     """Gathered in the one buffer that is returned: `answer.bytes()` would take a second."""
     start, end = answer.range
     body = io.BytesIO(bytes(end - start))
-    body.writelines(answer.stream(min_chunk_size=0))
+    body.writelines(answer.stream(min_chunk_size=_CHUNK))
     body.truncate()
     return body.getvalue()
 
