@@ -12,7 +12,7 @@ from densefeed.errors import DataWarning
 from densefeed.formats import read_flow, write_flow
 from tests import trees
 from tests.batches import first
-from tests.test_check import check
+from tests.commands.test_check import check
 
 FLOW = np.random.default_rng(0).normal(0, 9, (*trees.SIZE, 2)).astype("f4")
 

@@ -21,7 +21,7 @@ from densefeed.formats.cloud_fields import decode_fields
 from densefeed.formats.points import decode_cloud
 from densefeed.formats.scans import ScanChoice, decode_scan
 from tests import scans
-from tests.test_damaged_bytes import ROUNDS, damage
+from tests.formats.test_damaged_bytes import ROUNDS, damage
 from tests.trees import save
 
 PLACE = np.array([500_000, 5_400_000, 300])

@@ -194,6 +194,6 @@ def test_a_step_for_other_data_is_refused(load, kind):
 
 
 def test_the_manual_names_every_step():
-    docs = Path(__file__).parent.parent / "docs"
+    docs = Path(__file__).parents[2] / "docs"
     text = "".join((docs / page).read_text("utf-8") for page in ("augmentation.md", "lidar.md"))
     assert [name for name in named_steps() if f"`{name}`" not in text] == []

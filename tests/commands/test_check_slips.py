@@ -14,7 +14,7 @@ from densefeed.transforms.lidar.curtain import CurtainDevice, LightCurtain, poli
 from densefeed.transforms.lidar.curtain.depth import SCAN_CAMERA, DepthImage
 from densefeed.transforms.lidar.curtain.uncertainty import prior
 from tests import scans, trees
-from tests.test_check import FAR, LABELS, PHOTO, chairs, check, clouds, errors, kitti, voc
+from tests.commands.test_check import FAR, LABELS, PHOTO, chairs, check, clouds, errors, kitti, voc
 from tests.trees import save
 
 

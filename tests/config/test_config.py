@@ -132,7 +132,9 @@ def global_noise(frames, rng):
 
 
 def test_a_step_that_draws_from_global_state_is_pointed_out(cli):
-    warnings = cli(FEW, "+aug.mine._target_=tests.test_config.global_noise").summary["warnings"]
+    warnings = cli(FEW, "+aug.mine._target_=tests.config.test_config.global_noise").summary[
+        "warnings"
+    ]
     assert "cannot be repeated" in warnings[0]
 
 

@@ -108,7 +108,7 @@ def test_the_account_is_the_manuals():
     dm = SyntheticFlowDataModule(aug="basic", num_samples=16)
     assert "samples\n" not in repr(dm)
     dm.setup()
-    assert f"\n{dm!r}\n```" in (Path(__file__).parents[1] / "docs/notebooks.md").read_text("utf-8")
+    assert f"\n{dm!r}\n```" in (Path(__file__).parents[2] / "docs/notebooks.md").read_text("utf-8")
     dm.mode = "val"
     assert "16 train" not in str(dm)
 
@@ -159,7 +159,7 @@ def test_a_preview_that_cannot_be_is_refused(mode, choice, fix):
 def test_the_example_notebook_runs_and_shows_its_pictures(tmp_path, monkeypatch):
     monkeypatch.setenv("IPYTHONDIR", str(tmp_path))
     monkeypatch.setitem(sys.modules, "__main__", sys.modules["__main__"])  # the shell replaces it
-    notebook = nbformat.read(Path(__file__).parents[1] / "docs/examples/tour.ipynb", 4)
+    notebook = nbformat.read(Path(__file__).parents[2] / "docs/examples/tour.ipynb", 4)
     nbformat.validate(notebook)
     shell, results = InteractiveShell(), []
     for cell in notebook.cells:

@@ -20,7 +20,7 @@ from densefeed.config.declarations import declared
 from densefeed.config.named_steps import named_steps
 from densefeed.config.options import option_names, read_option
 
-REPOSITORY = Path(__file__).parent.parent
+REPOSITORY = Path(__file__).parents[2]
 
 
 def test_the_version_is_ours(cli):
