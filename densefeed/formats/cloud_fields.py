@@ -45,7 +45,7 @@ def decode_fields(data: bytes, path: PathLike) -> Fields:
             return _READERS[suffix](data, path)
     except ImportError as error:
         raise ConfigError(
-            f'{suffix} files need {error.name}. Run: pip install ".[pointclouds]"'
+            f'{suffix} files need {error.name}. Run: pip install ".[formats]"'
         ) from None
     except (DataError, KeyboardInterrupt, SystemExit):
         raise

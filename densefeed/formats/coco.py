@@ -152,5 +152,5 @@ def _library(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError:
         raise ConfigError(
-            f'COCO and YOLO labels need {module.partition(".")[0]}. Run: pip install ".[coco]"'
+            f'COCO and YOLO labels need {module.partition(".")[0]}. Run: pip install ".[formats]"'
         ) from None

@@ -186,7 +186,7 @@ def _h5py() -> ModuleType:
     try:
         import h5py
     except ImportError:
-        raise ConfigError(".flo5 files need h5py. Install it with: pip install h5py") from None
+        raise ConfigError('.flo5 files need h5py. Run: pip install ".[formats]"') from None
     module: ModuleType = h5py
     return module
 

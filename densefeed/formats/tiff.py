@@ -112,7 +112,7 @@ class Tiff:
         if not importlib.util.find_spec("imagecodecs"):
             raise ConfigError(
                 f"{self.path} is compressed by {COMPRESSION(page.compression).name}, which needs"
-                ' imagecodecs. Run: pip install ".[geotiff]"'
+                ' imagecodecs. Run: pip install ".[formats]"'
             )
         with tifffile.TiffFile(io.BytesIO(self.data)) as file:
             planes = file.pages[page.index].aspage().asarray(squeeze=False, maxworkers=1)

@@ -218,7 +218,7 @@ def test_a_codec_that_is_absent_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
     monkeypatch.setattr(tiff, "_has_zstd", lambda: False)
     for path in paths:
-        with pytest.raises(ConfigError, match=rf"by {path.stem.upper()}.*pip install .*geotiff"):
+        with pytest.raises(ConfigError, match=rf"by {path.stem.upper()}.*pip install .*formats"):
             read_image(path)
 
 
