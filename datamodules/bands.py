@@ -69,11 +69,12 @@ def warn_of_lost_bits(files: Files, role: str) -> bool:
     bands, value_range = declared.arguments if declared.decode is decode_picture else (None, None)
     if value_range or declared.decode not in (decode_image, decode_picture):
         return True
-    low, high = files.read_with(role, decode_deep_range, bands).tolist()
+    low, high, bright = files.read_with(role, decode_deep_range, bands).tolist()
     if high > 0:
+        white = min(high, round(2 * bright) or high)  # a few glints would keep it dark
         warn(
             f"{files.path(role)} comes out nearly black: its values run from {low:g} to {high:g},"
             " and only their top 8 bits are read. Say which values are black and white in all the"
-            f" pictures, as in dataset.value_range={example_range(low, high)}."
+            f" pictures, as in dataset.value_range={example_range(low, white)}."
         )
     return bool(high != 0)

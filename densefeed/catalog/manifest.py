@@ -20,6 +20,7 @@ from densefeed.storage.urls import split_url
 
 _OWN_COLUMNS = ("id", "split", "scene")
 _OTHER_NAMES = {"mask": "label", "label": "labels", "points": "scan"}
+_WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ class Manifest:
     def _rows(self, speak: bool) -> tuple[str, dict[int, dict[str, str]]]:
         """The table's name, and by line number, a cell for every column that it might have."""
         (data, name), needed = self._read(), self._roles("all")
+        if name.lower().endswith(_WORKBOOKS):
+            raise DataError(f"{name} is a workbook. Save its sheet as CSV UTF-8, and give that.")
         columns = [*self.roles, *_OWN_COLUMNS]
         known = {other: role for other, role in _OTHER_NAMES.items() if role in self.roles}
         known |= {column_key(column): column for column in columns}
@@ -100,7 +103,7 @@ class Manifest:
         def meant(titles: list[str]) -> list[str | None]:
             return [known.get(column_key(title)) for title in titles]
 
-        wanted = f"with the columns' names, such as {','.join(needed + self._roles('labelled'))}"
+        wanted = f"with our names for columns, such as {','.join(needed + self._roles('labelled'))}"
         header, rows = decode_table(data, name, lambda row: {*needed} <= {*meant(row)}, wanted)
         found = meant(header)
         if twice := [column for column in found if column and found.count(column) > 1]:
@@ -125,7 +128,7 @@ class Manifest:
         needed = self._roles("all") + labels * (split != "test")
         if lacking := [role for role in needed if not row[role]]:
             raise DataError(f"{place} has no {lacking[0]}. Give that file's path in such a column.")
-        files = {role: self._path(row[role]) for role in self._present(row, split, needed)}
+        files = {role: self._path(place, row[role]) for role in self._present(row, split, needed)}
         sample_id = _posix(row["id"])
         if not sample_id:
             parts = posixpath.splitext(files[needed[0]])[0].split("/")
@@ -137,11 +140,22 @@ class Manifest:
     def _present(self, row: dict[str, str], split: str, needed: list[str]) -> Iterator[str]:
         return (role for role in self.roles if role in needed or (row[role] and split != "test"))
 
-    def _path(self, cell: str) -> str:
+    def _path(self, place: str, cell: str) -> str:
         path = posixpath.normpath(_posix(cell))
         if path.startswith("~/"):
             path = os.path.expanduser(path)
-        return path.removeprefix(posixpath.join(posixpath.normpath(_posix(self.store.root)), ""))
+        path = path.removeprefix(posixpath.join(posixpath.normpath(_posix(self.store.root)), ""))
+        if url := split_url(path):
+            raise DataError(
+                f"{place} has a file in {url[0]} that is not below {self.store.root}. Set"
+                " dataset.root to a folder there that holds all the table's files."
+            )
+        if os.name != "nt" and re.match("[A-Za-z]:/", path):
+            raise DataError(
+                f"{place} has {cell}, which is on a Windows drive. Give the paths from"
+                f" {self.store.root} on."
+            )
+        return path
 
 
 def _posix(text: str) -> str:

@@ -19,6 +19,7 @@ from densefeed.samples import Record
 from densefeed.settings import Count, SettingError, check_fields
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree
+from densefeed.storage.urls import split_url
 
 _TAKEN = re.compile(
     # Our batch keys, a manifest's own columns, and its other names for roles.
@@ -43,6 +44,9 @@ class MapSetting:
 
     def __post_init__(self) -> None:
         check_fields(self)
+        vars(self)["suffix"] = re.sub(f"(?i){MAP_SUFFIXES}$", "", self.suffix)
+        if self.folder and split_url(self.folder):
+            raise SettingError("", "folder", "is a URL, but must be a path from the root.")
         floats, fill = self.dtype == "float32", self.fill
         limits: Any = np.finfo(np.float32) if floats else np.iinfo(np.dtype(self.dtype))
         if floats and str(fill).lower() == "nan":  # which YAML reads as text
@@ -60,7 +64,9 @@ class MapSetting:
 
     def role(self, name: str) -> Role:
         arguments = (name, self.dtype, self.channels, self.fill)
-        return Role(decode_map, arguments, needed=self.needed, unless=f"dataset.maps.{name}.folder")
+        own = f"dataset.maps.{name}"
+        unless = f"{own}.needed=some (or if they lie elsewhere, {own}.folder)"
+        return Role(decode_map, arguments, needed=self.needed, unless=unless)
 
     def describe(self) -> str:
         """What a batch's values mean, wherever the files are."""

@@ -138,6 +138,13 @@ def test_labels_stay_out_of_what_is_unlabelled_and_inputs_stay_in(tmp_path):
         first(make(root=tmp_path, unlabelled=tmp_path / "more").train_dataloader())
 
 
+def test_a_suffix_may_have_an_extension_and_a_folder_is_no_url(data):
+    given = data(maps=MAPS | {"object": {"suffix": "_ids.PNG", "instances": True}})
+    assert stream(given.train_dataloader()) == stream(data().train_dataloader())
+    with pytest.raises(ConfigError, match=r"depth\.folder is a URL"):
+        data(maps={"depth": {"folder": "s3://bucket/depth"}})
+
+
 def test_missing_and_wrong_files_are_named(tmp_path):
     make = write(tmp_path, 2)
 
@@ -145,7 +152,7 @@ def test_missing_and_wrong_files_are_named(tmp_path):
         return first(make(maps=MAPS | {"depth": settings}, mode="val_notrain").val_dataloader())
 
     (path := tmp_path / "depth/1.npy").unlink()
-    with pytest.raises(DataError, match=r"depth/1\.npy is missing"):
+    with pytest.raises(DataError, match=r"depth/1\.npy is missing.*depth\.needed=some"):
         depth()
     assert depth(needed="some", fill=3)["depth"][1].unique().tolist() == [3]
     with pytest.raises(DataError, match=r"whole folder .*far.*dataset\.maps\.depth\.folder"):

@@ -72,6 +72,8 @@ def test_a_scene_stays_on_one_side(photos):
         ("q/y.png", "", "line 3 has no label"),
         ("q/y.png", "q/z.png", r"Sample 02: .*z\.png is missing"),
         ("q/y.png", "q/y,1.png", "line 3 has more cells"),
+        ("q/y.png", "s3://b/q/y.png", "line 3 has a file in s3://b that is not below"),
+        ("q/y.png", r"C:\data\q\y.png", "line 3 has C:.* on a Windows drive"),
         ("02", "../02", "can name a file"),
         ("02", "01", "occurs twice"),
         (",,test", ",q/x.png,", "line 4 has no split"),
@@ -90,6 +92,12 @@ def test_a_table_that_is_absent_or_twice_there_is_refused(photos, tmp_path, monk
     save(tmp_path / "p/pairs.csv", "image,label")
     with pytest.raises(ConfigError, match="Give the whole path"):
         photos().setup()
+
+
+def test_a_workbook_is_not_taken_for_text(photos, tmp_path):
+    (tmp_path / "pairs.xlsx").write_bytes(b"PK\3\4\xff")
+    with pytest.raises(DataError, match=r"is a workbook. Save its sheet as CSV"):
+        photos(manifest="pairs.xlsx").setup()
 
 
 def test_flow_equals_the_folders_and_may_have_occlusions(tmp_path):

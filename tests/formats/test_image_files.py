@@ -67,6 +67,14 @@ def test_any_band_of_a_real_photo(golden, tmp_path, name):
     assert image[height // 2, width // 2].tolist() == centre.round().tolist()
 
 
+def test_the_range_that_the_warning_gives_is_not_set_by_a_glint(tmp_path):
+    values = np.full((*SIZE, 3), 1000, "u2")
+    values[0, 0] = 65535
+    cv2.imwrite(tmp_path / "a.png", values)
+    with pytest.warns(DataWarning, match=r"from 1000 to 65535.*value_range=\[0,2000\]"):
+        picture(tmp_path)
+
+
 def test_a_real_scene_in_sixteen_bits_is_warned_of(golden, tmp_path):
     shutil.copy(golden("three_bands_uint16")[0], tmp_path)
     with pytest.warns(DataWarning, match="nearly black"):

@@ -369,6 +369,29 @@ def test_white_and_colours_become_classes(tmp_path, stored, names):
     np.testing.assert_array_equal(labels(dm)["a"], blocks([0, 1]))
 
 
+def test_the_top_of_sixteen_bits_is_unlabelled_among_few_classes(tmp_path):
+    save(tmp_path / "images/a.png", texture())
+    save(tmp_path / "masks/a.png", blocks([0, 1, 65535], dtype="u2"))
+    with pytest.warns(DataWarning, match="masks hold: 0, 1. 65535 is unlabelled"):
+        np.testing.assert_array_equal(labels(module(tmp_path))["a"], blocks([0, 1, 255]))
+
+
+def test_a_root_inside_an_export_points_to_the_folder_above(tmp_path):
+    with pytest.raises(ConfigError, match=r"has no labels .* the folder above"):
+        labels(module(yolo(tmp_path, "") / "train"))
+
+
+def test_a_coco_split_that_lost_its_file_is_warned_of(tmp_path, recwarn):
+    for split in ("train", "valid"):
+        coco(tmp_path, [WALL], f"{split}/_annotations.coco.json", f"{split}/a.jpg")
+    save(tmp_path / "test/b.jpg", texture())
+    assert len(module(tmp_path).ids("val")) == 2
+    assert not [each for each in recwarn if "no COCO file" in str(each.message)]
+    (tmp_path / "valid/_annotations.coco.json").unlink()
+    with pytest.warns(DataWarning, match="valid holds photos, but there is no COCO file"):
+        assert module(tmp_path).ids("val") == ["a"]
+
+
 def test_cvat_with_a_default_list_and_the_background_last(tmp_path):
     save(tmp_path / "labelmap.txt", "# label\nsign: stop:255,0,0::\nbackground:0,0,0::\n")
     save(tmp_path / "ImageSets/Segmentation/default.txt", "my a\n")

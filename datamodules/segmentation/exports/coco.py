@@ -28,9 +28,10 @@ from densefeed.datamodules.segmentation.exports.base import (
     stem,
     with_background,
 )
-from densefeed.errors import DataError, damaged
+from densefeed.errors import DataError, damaged, warn
 from densefeed.formats import coco
 from densefeed.formats.decoders import decoder
+from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.loading.derived import derive
 from densefeed.loading.files import Files
 from densefeed.samples import Array
@@ -112,6 +113,8 @@ class Coco(Shapes):
         # Roboflow begins with a category above all others, which may have the name of one of them.
         names = (name for name, is_used, umbrella in categories if is_used or not umbrella)
         _require_distinct(search.tree, tables)
+        if not search.annotations:
+            _warn_of_lost_splits(search, tables)
         return replace(self, names=with_background(names), tables=tables)
 
     def samples(self, tree: Tree) -> Iterator[Sample]:
@@ -220,6 +223,23 @@ def _photo_folder(search: Search, path: str, names: list[str]) -> tuple[str, lis
         if best:
             return best[0], names if whole else list(map(posixpath.basename, names))
     return home, names if below else list(map(posixpath.basename, names))  # reported as missing
+
+
+def _warn_of_lost_splits(search: Search, tables: Mapping[str, _Table]) -> None:
+    """Without its file, a split's photos would be left out, and val be taken from train."""
+    listed = {split_in(stem(path)) for path in tables}
+    if "" in listed:  # that file may list the photos of any folder
+        return
+    for folder in search.folders:
+        lost = split_in(folder) in {"train", "val"} - listed
+        start = f"{folder}/".encode()
+        lost = lost and not any(np.char.startswith(t.photos, start).any() for t in tables.values())
+        if lost and any(search.tree.match(folder, f".+{IMAGE_SUFFIXES}")):
+            warn(
+                f"{search.tree.root / folder} holds photos, but there is no COCO file for that"
+                " split, so they are unused. Restore the file to use them."
+            )
+            listed.add(split_in(folder))
 
 
 def _require_distinct(tree: Tree, tables: Mapping[str, _Table]) -> None:

@@ -81,6 +81,4 @@ class RecognisingModule(SegmentationDataModule):
         (listing := self.make_listing(reader)).reader = reader
         masks = [record.files["label"] for record in listing.division.index]
         ignored = reader.ignore_values, reader.ignore_colors
-        return replace(
-            reader, classes=classes_of_masks(tree, masks, listing.cache_folder, *ignored)
-        )
+        return replace(reader, **classes_of_masks(tree, masks, listing.cache_folder, *ignored))

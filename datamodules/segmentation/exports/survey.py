@@ -54,8 +54,8 @@ def classes_of_masks(
     cache: Path,
     ignored: Sequence[int] | None,
     ignored_colors: Sequence[Any],
-) -> list[dict[str, Any]]:
-    """A class for each value or colour, named by it, as `dataset.classes` takes them."""
+) -> dict[str, Any]:
+    """Settings: as `classes`, each value or colour, named by it, and any `ignore_values` needed."""
     found = survey(tree, paths, _stored_in, cache)
     classes: list[dict[str, Any]]
     if found and found[-1] >= _COLOR:
@@ -73,6 +73,12 @@ def classes_of_masks(
         if values and values[0] >= 0 and values[-1] < 2 * len(values):  # absent ones keep a place
             values = [value for value in range(values[-1] + 1) if value not in ignored]
         classes = [{"name": str(value), "value": value} for value in values]
+    if not paths:
+        raise ConfigError(
+            f"dataset.classes is not set, and {tree.root} has no labels to show them. If it is part"
+            " of an export, set dataset.root to the folder above; docs/own-data.md has the layouts."
+            " For photos alone, use mode=test and classes, as in dataset.classes=[background,road]."
+        )
     if not 2 <= len(classes) <= _MOST_GUESSED:
         raise ConfigError(
             f"dataset.classes is not set, and {tree.root} does not show them: it has no list of"
@@ -85,7 +91,10 @@ def classes_of_masks(
         f"{tree.root} names no classes, so they are what its masks hold: {names}.{unlabelled} Give"
         " dataset.classes to name them, and to keep their numbers when the masks change."
     )
-    return classes
+    # With so few classes, only 255 is unlabelled by default.
+    return {"classes": classes} | (
+        {"ignore_values": ignored} if MOST_CLASSES in (ignored or ()) else {}
+    )
 
 
 def _stored_in(data: bytes, path: str) -> list[int]:
