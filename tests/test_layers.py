@@ -9,7 +9,7 @@ import densefeed
 from densefeed.datamodules import DataModule, Reader, SyntheticFlowDataModule
 
 LAYERS = [
-    {"errors", "samples", "compiled", "user_cache", "settings"},
+    {"errors", "extras", "samples", "compiled", "user_cache", "settings"},
     {"storage"},
     {"formats"},
     {"loading", "transforms", "metrics", "inference", "study"},

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import importlib
 import inspect
 from dataclasses import dataclass
 from types import FunctionType, ModuleType, SimpleNamespace
@@ -12,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from densefeed.errors import ConfigError
+from densefeed.extras import imported
 from densefeed.samples import Array, ImageSample, read_only
 from densefeed.settings import Expect, check_fields
 
@@ -83,10 +83,5 @@ def _with_own_generator(module: ModuleType, seed: int) -> dict[str, Any]:
     return names
 
 
-def _library() -> ModuleType:
-    try:
-        return importlib.import_module("imagecorruptions.corruptions")
-    except ImportError:
-        raise ConfigError(
-            'corrupt needs imagecorruptions-imaug. Run: pip install ".[corruptions]"'
-        ) from None
+def _library() -> Any:
+    return imported("imagecorruptions.corruptions", "corrupt", "corruptions")

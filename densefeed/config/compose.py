@@ -17,6 +17,7 @@ from densefeed.config.named_steps import named_steps, settings_of, without_effec
 from densefeed.config.options import option_names, read_option
 from densefeed.config.overrides import prepare
 from densefeed.errors import ConfigError, suggest, warn
+from densefeed.extras import missing
 
 CONFIG_MODULE, ROOT_CONFIG = "densefeed.conf", "cli"
 # Hydra 1.3 warns without it, and 1.4 with it.
@@ -108,9 +109,9 @@ def explain(error: Exception, words: Sequence[str]) -> ConfigError:
     if isinstance(error, MissingConfigException) and error.missing_cfg_file:
         group, _, name = error.missing_cfg_file.rpartition("/")
         if group.startswith("hydra/") and name in ("joblib", "submitit_slurm", "submitit_local"):
-            return ConfigError(f'The {name} launcher is missing. Run: pip install ".[launchers]"')
+            return missing("a plugin", f"The {name} launcher", "launchers")
         if (group, name) == ("hydra/sweeper", "optuna"):
-            return ConfigError('The optuna sweeper is missing. Run: pip install ".[search]"')
+            return missing("a plugin", "The optuna sweeper", "search")
         if group == "curtain" and _is_policy(name):
             return ConfigError(
                 f"{name} is a policy, not an option of curtain. Write curtain=optimized"

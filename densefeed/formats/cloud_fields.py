@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from densefeed.errors import ConfigError, DataError, damaged
+from densefeed.errors import DataError, damaged
+from densefeed.extras import missing
 from densefeed.formats import npy
 from densefeed.formats.limits import MAX_POINTS
 from densefeed.storage.store import MAX_FILE_BYTES, PathLike
@@ -44,9 +45,7 @@ def decode_fields(data: bytes, path: PathLike) -> Fields:
         with np.errstate(all="ignore"):
             return _READERS[suffix](data, path)
     except ImportError as error:
-        raise ConfigError(
-            f'{suffix} files need {error.name}. Run: pip install ".[formats]"'
-        ) from None
+        raise missing(error.name, f"A {suffix} file", "formats") from None
     except (DataError, KeyboardInterrupt, SystemExit):
         raise
     except BaseException as error:  # each library has its own, and a panic in lazrs is no Exception

@@ -1,14 +1,14 @@
 """COCO's annotation files, and the pixels that its polygons and run lengths cover."""
 
 import codecs
-import importlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, make_dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from densefeed.errors import ConfigError, DataError, damaged
+from densefeed.errors import DataError, damaged
+from densefeed.extras import imported
 from densefeed.formats.limits import check_size
 from densefeed.samples import Array
 
@@ -148,9 +148,4 @@ def _unpacked(text: str) -> Array:
 
 
 def _library(module: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        raise ConfigError(
-            f'COCO and YOLO labels need {module.partition(".")[0]}. Run: pip install ".[formats]"'
-        ) from None
+    return imported(module, "Reading COCO or YOLO labels", "formats")

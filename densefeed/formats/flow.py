@@ -8,13 +8,13 @@ import os
 import re
 import struct
 from collections.abc import Callable, Sequence
-from types import ModuleType
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import cv2
 import numpy as np
 
 from densefeed.errors import ConfigError, DataError, damaged
+from densefeed.extras import imported
 from densefeed.formats import npy
 from densefeed.formats.decoders import decoder
 from densefeed.formats.images import decode_with_opencv
@@ -182,13 +182,8 @@ def _encode_png(flow: Array, valid: Array) -> bytes:
     return cv2.imencode(".png", pixels)[1].tobytes()
 
 
-def _h5py() -> ModuleType:
-    try:
-        import h5py
-    except ImportError:
-        raise ConfigError('.flo5 files need h5py. Run: pip install ".[formats]"') from None
-    module: ModuleType = h5py
-    return module
+def _h5py() -> Any:
+    return imported("h5py", "A .flo5 file", "formats")
 
 
 def _decode_flo5(data: bytes, path: PathLike) -> Array:

@@ -24,6 +24,7 @@ from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from densefeed.errors import ConfigError, DataError, damaged
+from densefeed.extras import missing
 from densefeed.formats.levels import Raster
 from densefeed.formats.limits import check_size, overclaimed
 from densefeed.samples import Array
@@ -110,10 +111,8 @@ class Tiff:
         if page.compression in _OF_BYTES and (page.compression != COMPRESSION.ZSTD or _has_zstd()):
             return _values(page, self.data, self.no_data or 0)
         if not importlib.util.find_spec("imagecodecs"):
-            raise ConfigError(
-                f"{self.path} is compressed by {COMPRESSION(page.compression).name}, which needs"
-                ' imagecodecs. Run: pip install ".[formats]"'
-            )
+            kind = f"{self.path}, compressed by {COMPRESSION(page.compression).name},"
+            raise missing("imagecodecs", kind, "formats")
         with tifffile.TiffFile(io.BytesIO(self.data)) as file:
             planes = file.pages[page.index].aspage().asarray(squeeze=False, maxworkers=1)
         return np.asarray(np.concatenate(planes[:, 0], axis=2))

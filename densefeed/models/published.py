@@ -1,23 +1,11 @@
 """What the wrappers of published networks share: their libraries, and the input that they want."""
 
-import importlib
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-
-from densefeed.errors import ConfigError
-
-
-def library(module: str, option: str) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        raise ConfigError(
-            f'model={option} needs {error.name or module}. Run: pip install ".[models]"'
-        ) from None
 
 
 class FitInput(nn.Module):

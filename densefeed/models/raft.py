@@ -5,8 +5,9 @@ from typing import Any
 from torch import Tensor
 
 from densefeed.errors import ConfigError, suggest
+from densefeed.extras import imported
 from densefeed.models.flow import FlowEstimator
-from densefeed.models.published import FitInput, library
+from densefeed.models.published import FitInput
 from densefeed.samples import Batch
 
 _LONGEST = 400  # pixels; the loss leaves out longer vectors
@@ -30,7 +31,7 @@ class Raft(FlowEstimator):
         gamma: float = 0.8,
     ) -> None:
         super().__init__(dm, lr)
-        models = library("torchvision.models", "raft")
+        models = imported("torchvision.models", "model=raft", "models")
         if arch not in (sizes := ("large", "small")):
             raise ConfigError(f"model.arch is {arch}, which is unknown. {suggest(arch, sizes)}")
         if type(iterations) is not int or iterations < 1:

@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from densefeed.errors import ConfigError, suggest
-from densefeed.models.published import FitInput, library
+from densefeed.extras import imported
+from densefeed.models.published import FitInput
 from densefeed.models.segmentation import Segmenter
 
 
@@ -23,7 +24,7 @@ class SmpSegmenter(Segmenter):
         weights: str | None = "imagenet",
     ) -> None:
         super().__init__(dm, lr)
-        smp = library("segmentation_models_pytorch", "smp")
+        smp = imported("segmentation_models_pytorch", "model=smp", "models")
         if str(arch).lower() not in (known := smp.MODEL_ARCHITECTURES_MAPPING):
             raise ConfigError(f"model.arch is {arch}, which is unknown. {suggest(arch, known)}")
         name = str(encoder).replace("timm/", "tu-", 1)

@@ -90,13 +90,10 @@ def _ordered(results: Results) -> list[Variant]:
 
 def _charts(results: Results, variants: list[Variant], skipped: list[str]) -> list[charts.Chart]:
     logged = dict.fromkeys(name for run in results.runs for name in run.summary.get("curves", {}))
+    minor = {*skipped, *(name for name in logged if "/source/" in name)}  # there are dozens
     names = sorted(
-        (name for name in logged if name == results.metric or name not in skipped),
-        key=lambda name: (
-            name not in results.headline_metrics,
-            "loss" not in name,
-            "/source/" in name,
-        ),
+        (name for name in logged if name == results.metric or name not in minor),
+        key=lambda name: (name not in results.headline_metrics, "loss" not in name),
     )
     return [c for name in names[:_MOST_CHARTS] if (c := charts.learning_curves(name, variants))]
 

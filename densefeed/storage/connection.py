@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 
 from densefeed.errors import ConfigError, DataError
+from densefeed.extras import missing
 from densefeed.storage.turns import waiting
 
 _T = TypeVar("_T")
@@ -77,8 +78,7 @@ class Connection:
             try:
                 self._client = _connect(self._url)
             except ImportError as error:
-                problem = f"{self._url} needs {error.name}"
-                raise ConfigError(f'{problem}. Run: pip install ".[buckets]"') from None
+                raise missing(error.name, self._url, "buckets") from None
             except Exception as error:
                 problem = f"{self._url} cannot be opened ({type(error).__name__})"
                 raise ConfigError(f"{problem}. {_CREDENTIALS}") from None

@@ -399,7 +399,7 @@ def test_settings_that_do_not_fit(tiles, settings, words):
 )
 def test_a_missing_library_gives_the_line_to_install_it(monkeypatch, module, name):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(ConfigError, match=r'pip install "\.\[formats\]"'):
+    with pytest.raises(ConfigError, match=r'pip install "densefeed\[formats\]"'):
         decode_fields(b"", name)
 
 

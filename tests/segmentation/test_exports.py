@@ -202,7 +202,7 @@ def test_a_coco_file_is_parsed_once_and_again_when_it_changes(tmp_path, monkeypa
         patch.setitem(sys.modules, "msgspec", None)
         assert stream(module(root, cache_dir=tmp_path / "cache").val_dataloader()) == before
         coco(root, [WALL, WINDOW])
-        with pytest.raises(ConfigError, match=r"need msgspec. Run: pip install"):
+        with pytest.raises(ConfigError, match=r"needs msgspec. Run: pip install"):
             module(root, **settings).setup()
     np.testing.assert_array_equal(labels(module(root, **settings))["a"], FACADE)
     for shapes in (tmp_path / "cache").glob("derived-v1/coco-*/shapes"):
