@@ -40,7 +40,10 @@ class SavedPredictions:
     def __init__(self, folder: str | Path | Store, sources: Sequence[Source]) -> None:
         self._tree = tree = Tree(store_at(folder))
         if not tree.store.is_folder(""):
-            raise ConfigError(f"prediction_dir is {tree.root}, which is not a folder.")
+            raise ConfigError(
+                f"prediction_dir is {tree.root}, which is not a folder. Give the folder that holds"
+                " the predictions' files."
+            )
         self.board = Scoreboard(sources)
         self.missing: dict[str, str] = {}
         self._chosen = [(s, step, self._choose(s, step)) for s in sources for step in steps_of(s)]

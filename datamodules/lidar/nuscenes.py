@@ -151,7 +151,8 @@ class NuScenesReader(LidarReader):
         if absent := join_files(path, parts, nuscenes.results_text(tokens)):
             warn(
                 f"{path} is not written, since {absent:,} of the {len(ids):,} samples have no"
-                " prediction there. Predict them all, into a folder that all ranks share."
+                " prediction there. Predict them all, into a folder that all ranks share. Any"
+                f" {path.name} there is from an earlier run."
             )
         return None if absent else path
 
@@ -162,8 +163,8 @@ class NuScenesReader(LidarReader):
         version = next((name for name in asked if name in held), "")
         if not version and (self.version or set(held) - {_TEST}):
             raise DataError(
-                f"{tree.root} has no tables in {' or '.join(map(str, asked))}. Set dataset.version"
-                f" to a folder of tables there: {', '.join(held) or 'it has none'}."
+                f"{tree.root} has no tables in {self.version or ' or '.join(map(str, asked))}. Set"
+                f" dataset.version to a folder of tables there: {', '.join(held) or 'it has none'}."
             )
         return version
 

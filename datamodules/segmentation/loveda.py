@@ -42,6 +42,12 @@ class LoveDaReader(SegmentationReader):
     def official_counts(self) -> dict[str, int]:
         return {"train": 2522, "val": 1669, "test": 1796} if self.domain == "both" else {}
 
+    def layout_advice(self, tree: Tree, test: bool) -> str:
+        wanted = self._folders("test") if test else self._folders("train") + self._folders("val")
+        if self.domain == "both" or any(map(tree.holds, wanted)):
+            return ""
+        return f"{tree.root} has no {' or '.join(wanted)}. Unpack it, or change dataset.domain."
+
     def _folders(self, split: str) -> list[str]:
         domains = ("rural", "urban") if self.domain == "both" else (self.domain,)
         return [f"{split}/{domain}".title() for domain in domains]

@@ -3,6 +3,7 @@
 import functools
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -66,7 +67,12 @@ class Listing:
         if self.labels_suffice and not found:
             found = find_folders(start, self.reader.label_markers)
         found = [s for s in found if Path(s.root).name == self.reader.folder_name] or found
+        if len(found) > 1:  # such as COCO's photos, beside COCO-Stuff
+            found = [s for s in found if _holds_any(s, self.reader.label_markers)] or found
         if not found:
+            with suppress(DataError):  # the folder above may be closed to us
+                if start.is_folder("..") and _holds_any(above := start.at(".."), markers):
+                    leave = f" The folder above it, {above.root}, would do.{leave}"
             if archives := archives_in(start):
                 leave = f" An archive there, such as {archives[0]}, can be the root too.{leave}"
             raise DataError(
@@ -139,6 +145,10 @@ class Listing:
         if not self.manifest:
             return None
         return Manifest(self.manifest, self.store, self.roles, self.cache_folder)
+
+
+def _holds_any(store: Store, markers: Iterable[str]) -> bool:
+    return any(map(Tree(store).holds, markers))
 
 
 def _scene(pattern: str, sample_id: str) -> str:

@@ -282,3 +282,35 @@ def test_json_is_read_alike_wherever_it_is_cut(tmp_path, monkeypatch, chunk):
     for damaged in (text[:-1], text[: len(text) // 2], text + "]", "", "[{},]", "[{}{}]"):
         with pytest.raises(DataError, match=r"a\.json is cut short, or is not the JSON"):
             read(damaged.encode())
+
+
+def test_a_version_that_is_absent_is_named_as_it_was_given(drive):
+    with pytest.raises(DataError, match=r"no tables in v1\.0-trainval\. Set .*: v1\.0-mini"):
+        frames(drive, version="v1.0-trainval")
+
+
+def test_results_that_a_cut_run_leaves_in_place_are_said_to_be_old(drive, tmp_path):
+    dm = NuScenesDataModule(root=drive, mode="val_notrain", sweeps=1, batch_size=1, num_workers=0)
+    batches, nothing = list(dm.val_dataloader()), [{"boxes": [], "classes": [], "scores": []}]
+    for batch in batches:
+        dm.write_predictions(batch, nothing, tmp_path / "results")
+    dm.join_predictions()
+    dm.write_predictions(batches[0], nothing, tmp_path / "results")
+    with pytest.warns(DataWarning, match="is from an earlier run"):
+        dm.join_predictions()
+
+
+def test_pasted_and_moved_boxes_keep_their_points_and_their_own_velocities(real, golden):
+    def described(boxes, velocities, counts):
+        """For each box, its size, its velocity along and across itself, and its points."""
+        own = torch.view_as_complex(velocities) * torch.exp(-1j * boxes[:, 6])
+        return torch.cat([boxes[:, 3:6], torch.view_as_real(own), counts[:, None]], 1)
+
+    labels = [box for frame in golden.values() for box in frame["boxes"]]
+    columns = ((b["box"], b["velocity"] or [0, 0], b["points_in_upright_box"]) for b in labels)
+    known = described(*map(torch.tensor, zip(*columns, strict=True)))
+    aug = [lidar.PasteObjects(up_to=40), lidar.RandomObjectMotion(clear=True)]
+    batch = frames(real, "train_noval", sweeps=1, aug=aug)["ca9a282c9e77460f8360f564131a8af5"]
+    rows = described(batch["boxes"][0], batch["box_velocities"][0], holds(batch).sum(1))
+    assert ((rows[:, None] - known).abs().amax(2) < 1e-4).any(1).all()
+    assert (rows[batch["box_pasted"][0], 3:5].norm(dim=1) > 0.5).any()

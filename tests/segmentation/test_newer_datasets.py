@@ -127,6 +127,24 @@ def test_loveda_leaves_the_other_domain_out(tmp_path):
     assert first(dm.val_dataloader())["label"].unique().tolist() == [6, 255]
 
 
+def test_a_slip_in_the_root_or_the_domain_is_named(tmp_path):
+    save(tmp_path / "Val/Rural/images_png/0.png", texture())
+    save(tmp_path / "Val/Rural/masks_png/0.png", blocks([1]))
+    with pytest.raises(DataError, match=r"has no Train/Urban or Val/Urban.*dataset\.domain"):
+        load("loveda domain=urban", tmp_path, "mode=val").val_dataloader()
+    with pytest.raises(DataError) as caught:
+        load("loveda", tmp_path / "Val").setup()
+    assert f"The folder above it, {tmp_path}, would do." in str(caught.value)
+
+
+def test_coco_stuff_is_told_from_cocos_photos_beside_it(tmp_path):
+    for name in ("coco", "stuff"):
+        save(tmp_path / name / "val2017/1.jpg", texture())
+    save(tmp_path / "stuff/annotations/val2017/1.png", blocks([1, 2]))
+    dm = load("coco_stuff", tmp_path, "mode=val")
+    assert first(dm.val_dataloader())["label"].unique().tolist() == [1, 2]
+
+
 def test_gta5_has_cityscapes_classes_and_leaves_out_its_flawed_samples(tmp_path):
     trees.cityscapes(tmp_path / "cityscapes")
     root = trees.gta5(tmp_path / "game", numbers=(1, 15188, 20800, 20801, 20860, 20861))
