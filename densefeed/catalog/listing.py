@@ -61,7 +61,8 @@ class Listing:
         where = f"{f'{self.root_from}.root' if self.root else '$DENSEFEED_DATA'} is {start.root}"
         if not start.is_folder(""):
             raise DataError(
-                f"{where}, which is not a folder. Set {setting} to {self.title}'s folder."
+                f"{where}, which is not a folder{_file_or_nothing(start)}. Set {setting} to"
+                f" {self.title}'s folder."
             )
         found = find_folders(start, markers) if markers else [unwrapped(start)]
         if self.labels_suffice and not found:
@@ -149,6 +150,18 @@ class Listing:
 
 def _holds_any(store: Store, markers: Iterable[str]) -> bool:
     return any(map(Tree(store).holds, markers))
+
+
+def _file_or_nothing(root: Store) -> str:
+    """What a root that is no folder is, to read on from that."""
+    try:
+        if not root.at("..").stamp(Path(root.root).name):
+            return ": nothing was found there"
+    except DataError:  # a bucket may allow nothing outside the prefix
+        return ""
+    if root.root.lower().endswith((".csv", ".tsv")):
+        return " but a table, which goes in dataset.manifest"
+    return " but a file, and is not named .zip or .tar"
 
 
 def _scene(pattern: str, sample_id: str) -> str:

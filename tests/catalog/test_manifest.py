@@ -100,6 +100,19 @@ def test_a_workbook_is_not_taken_for_text(photos, tmp_path):
         photos(manifest="pairs.xlsx").setup()
 
 
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("pairs.csv", "goes in dataset.manifest"),
+        ("p/c.png", "but a file"),
+        ("a.zip", "nothing was found"),
+    ],
+)
+def test_a_root_that_is_no_folder_is_said_to_be_what_it_is(photos, tmp_path, name, message):
+    with pytest.raises(DataError, match=message):
+        photos(root=tmp_path / name, manifest=None).setup()
+
+
 def test_flow_equals_the_folders_and_may_have_occlusions(tmp_path):
     save(tmp_path / "frames/1.png", texture()), save(tmp_path / "frames/2.png", texture(seed=1))
     write_flow(tmp_path / "flow/1.flo", texture(seed=2)[..., :2].astype(np.float32))
