@@ -17,7 +17,7 @@ from densefeed.loading.files import Files, Role
 from densefeed.samples import LidarSample, read_only
 from densefeed.settings import Count
 from densefeed.storage.tree import Tree
-from densefeed.storage.writing import append_bytes, write_bytes
+from densefeed.storage.writing import write_bytes
 from densefeed.transforms.lidar.boxes import count_points
 from densefeed.transforms.lidar.curtain.depth import DepthImage
 
@@ -75,7 +75,8 @@ class SyntheticLidarReader(GeneratedReader, KittiObjectReader):
         depth, grey = streets.photograph(street)
 
         part = folder / ("testing" if split == "test" else "training")
-        frame = f"{number + (self.num_samples if split == 'val' else 0):06d}"
+        first = self.num_samples if split == "val" else 0
+        frame = f"{first + number:06d}"
         write_bytes(part / "velodyne" / f"{frame}.bin", points.astype("<f4").tobytes())
         kitti.write_camera(part / "calib" / f"{frame}.txt", _CAMERA)
         write_image(part / "image_2" / f"{frame}.png", grey)
@@ -88,7 +89,9 @@ class SyntheticLidarReader(GeneratedReader, KittiObjectReader):
             kitti.write_labels(labels, street.names, street.boxes, _CAMERA, size, occlusion=hidden)
             plane = f"# Plane\nWIDTH 4\nHEIGHT 1\n0 -1 0 {streets.SENSOR_HEIGHT}\n"
             write_bytes(part / "planes" / f"{frame}.txt", plane.encode())
-        append_bytes(folder / "ImageSets" / f"{split}.txt", f"{frame}\n".encode())
+        if number == 0:  # by one sample, since several are written at once
+            frames = "".join(f"{first + each:06d}\n" for each in range(self.count(split)))
+            write_bytes(folder / "ImageSets" / f"{split}.txt", frames.encode())
 
 
 @dataclass(kw_only=True, eq=False)
