@@ -3,7 +3,7 @@ PIP = -m pip install --quiet
 ARGS ?=
 LOWEST ?= .venv-lowest
 
-.PHONY: run test test-lowest lint bench gallery install
+.PHONY: run test test-lowest lint bench docs gallery install
 
 run: .venv/.installed  ## Inspect the generated data, or what ARGS chooses
 	.venv/bin/python run.py $(ARGS)
@@ -21,6 +21,9 @@ lint: .venv/.installed
 
 bench: .venv-bench/.installed  ## The peers need another torch, so they have their own environment
 	.venv-bench/bin/python -m benchmarks $(ARGS)
+
+docs: .venv/.installed  ## The manual as a site, in site/; any warning fails it
+	.venv/bin/mkdocs build
 
 gallery: .venv/.installed  ## The pictures of docs/gallery.md
 	.venv/bin/python docs/gallery.py

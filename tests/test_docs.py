@@ -53,3 +53,16 @@ def test_the_hydra_app_runs_with_its_own_folders(start, finish, tmp_path):
     words = ("conf/aug@data.aug=basic", "+data.aug.noise._target_=transforms.add_noise")
     app = start("docs/examples/hydra_app/train.py", *words, f"hydra.run.dir={tmp_path}")
     assert "['hflip', 'vflip', 'noise']" in finish(app)
+
+
+def test_the_tutorial_leads_to_a_table(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = (REPOSITORY / "docs/tutorial.md").read_text("utf-8")
+    exec(re.search(r"^```python\n(.*?)^```", text, re.M | re.S)[1], {})
+    for line in re.findall(r"^densefeed((?:\\\n|[^\n])*)", text, re.M):
+        words = shlex.split(line.replace("\\\n", " ").replace("seed=0,1,2", "seed=0"))
+        outcome = cli(*words, "trainer.max_steps=1", folder=tmp_path / words[-1])
+        assert outcome.error is None
+    table = (outcome.folder / "table.md").read_text()
+    variants = re.findall(r"^\| (without=\w+)", text, re.M)
+    assert variants and re.findall(r"^\| (without=\w+)", table, re.M) == variants
