@@ -10,7 +10,7 @@ num_features: 4
 fields: null  # such as [x,y,z,intensity,red], for files that name them
 origin: null  # center or [x,y,z], to subtract; null centres the clouds that lie far out
 point_labels: null  # the field with each point's class, or file; in place of boxes
-first_value: 0  # what those labels store for the first class
+first_value: null  # what those labels store for the first class; null is 0
 ignore_values: null  # and for unlabelled points; null is [-1,255]
 focal_length: null  # in pixels, for 16-bit depth/<id>.png in place of points
 depth_unit: null  # the metres that their value 1 stands for

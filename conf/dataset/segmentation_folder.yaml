@@ -15,7 +15,7 @@ ignore_colors: []
 mask_suffix: ''
 palette_masks: null
 transparent: null
-jpeg_masks: false
+jpeg_masks: null  # true reads them, though compression changes labels
 orientation: null
 bands: null  # such as [3,0,1]
 value_range: null  # the values for black and white, such as [0,4000]
