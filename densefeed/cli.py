@@ -1,12 +1,15 @@
 """The command line. What only a job needs is imported late, so that `--help` is quick."""
 
 import argparse
+import functools
+import gc
 import math
 import multiprocessing
 import os
 import re
 import sys
 import warnings
+from collections.abc import Callable
 
 import hydra
 from omegaconf import DictConfig
@@ -25,6 +28,18 @@ from densefeed.errors import ConfigError, DataError
 _INTERRUPTED = 130
 
 
+@functools.cache
+def _imported_run_job() -> Callable[[DictConfig], float | str | None]:
+    """What torch's import makes lives to the end. Searching it for garbage costs seconds."""
+    gc.disable()
+    try:
+        from densefeed.commands.job import run_job
+    finally:
+        gc.freeze()
+        gc.enable()
+    return run_job
+
+
 @hydra.main(f"pkg://{CONFIG_MODULE}", ROOT_CONFIG, **VERSION_BASE)
 def _run(config: DictConfig) -> float | str | None:
     # A worker that raised would have its launcher kill the jobs beside it, before they had saved.
@@ -35,9 +50,7 @@ def _run(config: DictConfig) -> float | str | None:
         raise KeyboardInterrupt
     try:
         with sigterm.handled():
-            from densefeed.commands.job import run_job
-
-            return run_job(config)
+            return _imported_run_job()(config)
     except (ConfigError, DataError) as error:  # before Hydra can add words of its own
         sys.exit(f"Error: {error}")
     except KeyboardInterrupt:

@@ -1,8 +1,10 @@
 import copy
 import functools
+import gc
 import io
 import json
 import os
+import runpy
 import socket
 import subprocess
 import sys
@@ -17,6 +19,16 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or its import asks the internet
 
 REPOSITORY = Path(__file__).parent.parent
+
+# For this process, and for each that the tests start.
+runpy.run_path(REPOSITORY / "tests/startup/sitecustomize.py")
+os.environ["PYTHONPATH"] = os.pathsep.join(
+    filter(None, [str(REPOSITORY / "tests/startup"), os.environ.get("PYTHONPATH")])
+)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # the libraries, which are imported by now
 
 
 @pytest.fixture(scope="session", autouse=True)
