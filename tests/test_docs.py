@@ -60,7 +60,7 @@ def test_the_tutorial_leads_to_a_table(cli, tmp_path, monkeypatch):
     text = (REPOSITORY / "docs/tutorial.md").read_text("utf-8")
     exec(re.search(r"^```python\n(.*?)^```", text, re.M | re.S)[1], {})
     for line in re.findall(r"^densefeed((?:\\\n|[^\n])*)", text, re.M):
-        words = shlex.split(line.replace("\\\n", " ").replace("seed=0,1,2", "seed=0"))
+        words = shlex.split(line.replace("\\\n", " ").replace("seed=0,1,2,3,4", "seed=0"))
         outcome = cli(*words, "trainer.max_steps=1", folder=tmp_path / words[-1])
         assert outcome.error is None
     table = (outcome.folder / "table.md").read_text()
