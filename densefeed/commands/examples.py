@@ -30,7 +30,7 @@ def save_examples(job: Job, model: Any, trainer: Any) -> None:
         with torch.no_grad(), trainer.precision_plugin.predict_step_context():
             examples = _predict(job.dm, model, trainer.strategy.root_device)
         with replacing(job.folder / EXAMPLES) as path:
-            compose_examples(list(examples.values())).save(path, "PNG")
+            compose_examples(list(examples.values())).save(path, "PNG", compress_level=2)
     except Exception as error:  # a picture is not worth a finished run
         warn(f"The report will show no predictions of this run. {type(error).__name__}: {error}")
         return

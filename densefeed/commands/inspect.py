@@ -75,7 +75,7 @@ class Inspect(Command):
         shots = self._shots(dm)
         choices = [w for w in job.summary["overrides"] if re.match(r"(?!dataset=)[^.=]*=", w)]
         title = " ".join([job.summary["dataset"], *choices])
-        picture(dm, title, shots).save(job.folder / "preview.png")
+        picture(dm, title, shots).save(job.folder / "preview.png", compress_level=2)
         timed = measure(dm, dm.splits[0], _SECONDS_TIMED)
         job.summary |= {
             "task": dm.task,
