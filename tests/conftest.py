@@ -1,7 +1,4 @@
-import copy
-import functools
 import gc
-import io
 import json
 import os
 import runpy
@@ -12,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from omegaconf import OmegaConf
+
+from tests import quick_hydra
 
 # Set before torch is imported. Its threads crawl when several test processes share the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
@@ -43,16 +41,9 @@ def cache_folder(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def yaml_parsed_once():
-    """Hydra parses every file again for each config, and the tests compose hundreds."""
-    load = OmegaConf.load
-    parse = functools.cache(lambda text: load(io.StringIO(text)))
-
-    def load_copy(file):
-        return copy.deepcopy(parse(file.read())) if hasattr(file, "read") else load(file)
-
+def hydra_is_quick():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(OmegaConf, "load", load_copy)
+        quick_hydra.remember(patch)
         yield
 
 

@@ -46,7 +46,7 @@ def random_frame(rng):
     return ["\n".join(" ".join(map(str, row)) for row in own).encode() for own in (labels, results)]
 
 
-@pytest.mark.parametrize(("seed", "count"), enumerate([0, 1, 2, 5, 12, 30, 30, 90]))
+@pytest.mark.parametrize(("seed", "count"), list(enumerate([0, 1, 2, 5, 12, 30, 30, 90])))
 def test_random_frames_score_as_in_the_plain_port(seed, count):
     rng = np.random.default_rng(seed)
     files = {str(number): random_frame(rng) for number in range(count)}
