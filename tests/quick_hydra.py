@@ -20,6 +20,7 @@ def remember(patch):
     if hydra.__version__.startswith("1.3."):
         _chosen_files(patch)
         _merged_files(patch)
+        _choices_only_for_interpolations(patch)
         # It copies every plugin's schema, to guard a list of sources that it only replaces.
         patch.setattr(config_repository, "copy", SimpleNamespace(deepcopy=copy.copy))
 
@@ -49,6 +50,17 @@ def _chosen_files(patch):
         return dataclasses.replace(known[key], config_overrides=values)
 
     patch.setattr(config_loader_impl, "create_defaults_list", create_once)
+
+
+def _choices_only_for_interpolations(patch):
+    create = defaults_list._create_interpolation_map
+
+    def if_needed(overrides, defaults, self_added):
+        if any(default.is_interpolation() for default in defaults):
+            return create(overrides, defaults, self_added)
+        return None
+
+    patch.setattr(defaults_list, "_create_interpolation_map", if_needed)
 
 
 def _merged_files(patch):

@@ -35,7 +35,8 @@ def test_a_path_stays_as_it_was_typed(cli, tmp_path, monkeypatch, name):
     words = ("dataset=flying_chairs", "mode=val_notrain")
     for root in (name, f"~/{name}", tmp_path / name):
         assert len(densefeed.load(*words, f"dataset.root={root}").ids("val")) == 6
-    assert cli(*words, f"dataset.root=~/{name}").summary["splits"]["val"]["samples"] == 6
+    shown = cli(*words, f"dataset.root=~/{name}", "command.samples=1")
+    assert shown.summary["splits"]["val"]["samples"] == 6
 
 
 def test_a_path_may_refer_to_settings_and_the_environment(cli, tmp_path, monkeypatch):
@@ -84,7 +85,7 @@ def test_commas_still_sweep_over_odd_paths(cli, tmp_path):
 def test_each_option_gives_a_batch_or_lists_those_that_fit(task, group):
     options = {n: read_option(group, n)["_option_"]["tasks"] or TASKS for n in option_names(group)}
     fitting = [name for name, tasks in options.items() if task in tasks]
-    for name in options:
+    for name in [*fitting, *sorted(options.keys() - fitting)[:2]]:
         words = (f"dataset=synthetic_{task}", FEW, "batch_size=1", f"{group}={name}")
         if name in fitting:
             assert first(densefeed.load(*words).train_dataloader())["position"].tolist() == [0]

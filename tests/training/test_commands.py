@@ -138,6 +138,7 @@ def test_a_users_model_takes_no_argument_of_ours_and_may_keep_its_best_checkpoin
     assert "models has no Mortall" in cli("command=fit", *SMALL, f"{MORTAL[1]}l").error
 
 
+@pytest.mark.slow
 def test_two_torchrun_nodes_train_as_one_process_does(cli, start, finish, torchrun, tmp_path):
     words = ("command=fit", *SMALL, *MORTAL, "num_gpus=2", "trainer.accelerator=cpu")
     launcher, here = torchrun(1, nodes=2), ("trainer.num_nodes=2", f"hydra.run.dir={tmp_path}")

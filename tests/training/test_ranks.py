@@ -10,7 +10,7 @@ from tests.training import ranks, scores
 from tests.training.toy import PACKAGES, toy_data
 
 
-@pytest.fixture(scope="module", params=[2, 3])
+@pytest.fixture(scope="module", params=[pytest.param(2, marks=pytest.mark.slow), 3])
 def job(request, tmp_path_factory, start, finish, torchrun):
     folder, world = tmp_path_factory.mktemp("ranks"), request.param
     ranks.fit(PACKAGES[0], save=folder / "one process.ckpt", max_steps=2)

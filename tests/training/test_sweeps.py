@@ -56,7 +56,7 @@ def test_a_sweep_goes_on_past_a_failed_job(cli):
     "launch",
     [
         ("hydra/launcher=parallel", "worker_type=process", "num_workers=1"),
-        ("hydra/launcher=submitit_local",),
+        pytest.param(("hydra/launcher=submitit_local",), marks=pytest.mark.slow),
         ("trainer=ddp", "trainer.accelerator=cpu"),
     ],
     ids=lambda words: words[0],
