@@ -34,7 +34,7 @@ class RandomBlur(ImageStep):
     """A Gaussian blur that reaches three sigmas, and mirrors the picture at its edge.
 
     Attributes:
-        sigma: The range of its uniform deviation, in pixels of the output.
+        sigma: The range that the Gaussian's deviation is drawn from, in pixels of the output.
     """
 
     sigma: PositiveRange = (0.1, 2.0)
@@ -97,7 +97,7 @@ class RandomNoise(ImageStep):
     """Adds Gaussian noise, of its own to each channel of each frame.
 
     Attributes:
-        std: The range of its uniform deviation, in levels of 255.
+        std: The range that the deviation is drawn from, in levels of 255.
     """
 
     std: Levels = (0.0, 10.0)

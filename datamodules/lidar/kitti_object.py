@@ -34,6 +34,7 @@ class KittiObjectReader(LidarReader):
     markers: ClassVar[tuple[str, ...]] = ("training/velodyne", "testing/velodyne")
     label_markers: ClassVar[tuple[str, ...]] = ("training/label_2",)
     folder_name: ClassVar[str] = "KITTI"
+    split_list: ClassVar[str] = "ImageSets/train.txt and val.txt, as OpenPCDet has them"
     kitti_labels: ClassVar[bool] = True
 
     def roles(self) -> dict[str, Role]:

@@ -65,15 +65,17 @@ class Listing:
                 f" {self.title}'s folder."
             )
         found = find_folders(start, markers) if markers else [unwrapped(start)]
-        if self.labels_suffice and not found:
-            found = find_folders(start, self.reader.label_markers)
+        if self.labels_suffice and self.reader.label_markers and not found:
+            found = find_folders(start, markers := self.reader.label_markers)
         found = [s for s in found if Path(s.root).name == self.reader.folder_name] or found
         if len(found) > 1:  # such as COCO's photos, beside COCO-Stuff
             found = [s for s in found if _holds_any(s, self.reader.label_markers)] or found
         if not found:
             with suppress(DataError):  # the folder above may be closed to us
-                if start.is_folder("..") and _holds_any(above := start.at(".."), markers):
-                    leave = f" The folder above it, {above.root}, would do.{leave}"
+                for up in ("..", "../.."):
+                    if start.is_folder(up) and _holds_any(above := start.at(up), markers):
+                        leave = f" The folder above it, {above.root}, would do.{leave}"
+                        break
             if archives := archives_in(start):
                 leave = f" An archive there, such as {archives[0]}, can be the root too.{leave}"
             raise DataError(

@@ -61,8 +61,8 @@ def absent_classes(
         fix = f"See that {whole}the classes fit the labels."
         if any(_ignores_white(r.mask_classes()) for r in readers if hasattr(r, "mask_classes")):
             fix += (
-                " A mask's 255 is ignored: if it is a class, give it in dataset.classes as"
-                f" {{name:{absent[0]},value:255}}."
+                " 255 is ignored: if your masks mean a class by it, list all the classes in"
+                f" dataset.classes, with that one as {{name:{absent[0]},value:255}}."
             )
         yield Finding("warning", None, root, cause, fix)
 

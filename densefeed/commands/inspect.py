@@ -110,8 +110,10 @@ class Inspect(Command):
         shares = dict(zip(names, (totals / max(totals.sum(), 1)).tolist(), strict=True))
         job.summary["class_shares"] = {"samples": len(chosen), "shares": shares}
         rows = [(name, f"{share:.2%}") for name, share in shares.items() if share]
-        if absent := len(names) - len(rows):
-            rows.append((f"{absent} other classes", "none"))
+        if absent := [name for name, share in shares.items() if not share]:
+            rows.append(
+                (", ".join(absent) if len(absent) <= 3 else f"{len(absent)} others", "none")
+            )
         show_table(f"Class shares in {len(chosen)} {split} samples", ("class", "share"), rows)
 
 

@@ -55,6 +55,8 @@ class Score(Command):
             pass
         job.summary |= {"metrics": {}, "worst": {}}
         job.summary["scored_on"] = [f"{s.size} samples {s.index.digest()}" for s in sources]
+        origin = job.dm.catalog.provider("val").origin("val")
+        say(f"Scored {counted(len(saved), 'sample')}, from {origin}")
         for (prefix, _), scores in saved.board.scores.items():
             if scores.update_called:
                 self._report(job, prefix, scores)

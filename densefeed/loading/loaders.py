@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol
 
 import torch
 
-from densefeed.errors import ConfigError, warn
+from densefeed.errors import ConfigError, counted, warn
 from densefeed.loading import state
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache
@@ -108,8 +108,8 @@ class Loaders:
             )
         if order.pass_length < order.shard.global_batch:
             warn(
-                f"The training data has {order.pass_length} samples, fewer than one batch of"
-                f" {order.shard.global_batch}, so samples repeat within a batch."
+                f"The training data has {counted(order.pass_length, 'sample')}, fewer than one"
+                f" batch of {order.shard.global_batch}, so samples repeat within a batch."
             )
         for source in sources:
             source.pipeline.prepare(source)
