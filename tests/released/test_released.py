@@ -4,11 +4,14 @@ import inspect
 import json
 from pathlib import Path
 
+import cv2
 import pytest
 
 from tests.released import observe
 
 RELEASES = sorted(Path(__file__).parent.glob("*.json"))
+# The records are from OpenCV 5, and 4 resamples a little differently.
+CLOSE = 1e-3 if cv2.__version__.startswith("4.") else 1e-5
 by_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.stem)
 
 
@@ -25,7 +28,7 @@ def test_names_batches_states_and_cache_keys_are_the_releases(release, today):
             kept = set(now.split("; "))
             required = {f"{each.partition('=')[0]}={inspect.Parameter.empty!r}" for each in kept}
             return set(was.split("; ")) - {""} <= kept | required
-        return now == (pytest.approx(was, rel=1e-5) if isinstance(was, float) else was)
+        return now == (pytest.approx(was, rel=CLOSE) if isinstance(was, float) else was)
 
     recorded = json.loads(release.read_bytes())
     assert {name: was for name, was in recorded.items() if not same(was, today[1].get(name))} == {}

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -65,8 +66,10 @@ def test_baking_before_exact_steps_changes_nothing(kind):
     baked = batch_of([steps[0], T.Bake(), steps[1], T.Bake(), steps[2]], kind, **sizing)
     plain = batch_of(steps, kind, **sizing)
     assert plain["padding"].any()
+    levels = 8 if cv2.__version__.startswith("4.") else 1  # it rounds places to 1/32 of a pixel
     for key in plain.keys() - {"id"}:
-        torch.testing.assert_close(baked[key], plain[key], atol=1e-4 + key.startswith("im"), rtol=0)
+        most = 1e-4 + levels * key.startswith("im")
+        torch.testing.assert_close(baked[key], plain[key], atol=most, rtol=0)
 
 
 def test_baked_flow_stays_true_and_baked_padding_never_bleeds():
