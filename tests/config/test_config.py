@@ -85,7 +85,7 @@ def test_commas_still_sweep_over_odd_paths(cli, tmp_path):
 def test_each_option_gives_a_batch_or_lists_those_that_fit(task, group):
     options = {n: read_option(group, n)["_option_"]["tasks"] or TASKS for n in option_names(group)}
     fitting = [name for name, tasks in options.items() if task in tasks]
-    for name in [*fitting, *sorted(options.keys() - fitting)[:2]]:
+    for name in options:
         words = (f"dataset=synthetic_{task}", FEW, "batch_size=1", f"{group}={name}")
         if name in fitting:
             assert first(densefeed.load(*words).train_dataloader())["position"].tolist() == [0]
