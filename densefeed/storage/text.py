@@ -1,21 +1,31 @@
 """Text files, as people save them."""
 
-from densefeed.errors import DataError, damaged
+import codecs
+
+from densefeed.errors import DataError
 from densefeed.storage.store import PathLike
 
 MAX_TEXT_BYTES = 1 << 27
 
 
+def without_bom(data: bytes) -> bytes:
+    """Removes the UTF-8 byte-order mark that Windows editors put at the start of a file."""
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
 def decode_text(data: bytes, path: PathLike) -> str:
-    """A UTF-8 file, less any byte-order mark."""
+    """The text of a UTF-8 file."""
     if len(data) > MAX_TEXT_BYTES:
-        raise damaged(path, f"holds {len(data):,} bytes, over the limit of {MAX_TEXT_BYTES:,}")
+        raise DataError(
+            f"{path} holds {len(data):,} bytes, over the limit of {MAX_TEXT_BYTES:,} for a text"
+            " file. Check that it is the right file."
+        )
     try:
-        text = data.decode("utf-8-sig")
+        text = without_bom(data).decode()
     except UnicodeDecodeError:
         raise DataError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
     if "\0" in text:
-        raise DataError(f"{path} holds zero bytes, so it is not text. Restore it, as UTF-8.")
+        raise DataError(f"{path} holds zero bytes, so it is not text. Save it again as UTF-8.")
     return text
 
 
