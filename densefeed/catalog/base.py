@@ -24,11 +24,13 @@ class Catalog(ABC):
 
     Attributes:
         val_dataset: Makes the catalog that validation takes its samples from, if that is another.
+        allow_overlap: Whether training keeps the samples that overlap with validation.
     """
 
     mode: Mode
     exclude: str | Path | Sequence[str] | None
     val_dataset: Callable[[], "Catalog"] | None
+    allow_overlap: bool = False
 
     def __post_init__(self) -> None:
         self._checked: dict[Split, list[Source]] = {}
@@ -91,6 +93,10 @@ class Catalog(ABC):
                 _require_files(source)
             self._checked[split] = sources
         return self._checked[split]
+
+    def kept_overlap(self) -> int:
+        """How many training samples overlap with validation because `allow_overlap` keeps them."""
+        return 0
 
     def training_sources(self) -> list[Source]:
         """The data that statistics are taken from, in any mode."""
