@@ -23,7 +23,7 @@ from densefeed.config.compose import (
     explain,
 )
 from densefeed.config.overrides import prepare
-from densefeed.errors import ConfigError, DataError
+from densefeed.errors import explanation, printable
 
 _INTERRUPTED = 130
 
@@ -51,8 +51,9 @@ def _run(config: DictConfig) -> float | str | None:
     try:
         with sigterm.handled():
             return _imported_run_job()(config)
-    except (ConfigError, DataError) as error:  # before Hydra can add words of its own
-        sys.exit(f"Error: {error}")
+    except Exception as error:  # before Hydra can add words of its own
+        _exit_if_explained(error)
+        raise
     except KeyboardInterrupt:
         if in_worker and sigterm.received:
             return math.nan
@@ -71,12 +72,18 @@ def main() -> None:
         sys.argv[1:] = sorted(words, key=lambda word: not re.match(r"~|[^-].*=", word))
         if not questions.answer(sys.argv[1:], ask_hydra=_run):
             _run_jobs(sweep)
-    except (ConfigError, DataError) as error:
-        sys.exit(f"Error: {error}")
     except HYDRA_ERRORS as error:
         sys.exit(f"Error: {explain(error, words)}")
+    except Exception as error:
+        _exit_if_explained(error)
+        raise
     except KeyboardInterrupt:
         sys.exit(_INTERRUPTED)
+
+
+def _exit_if_explained(error: Exception) -> None:
+    if message := explanation(error):
+        sys.exit(f"Error: {message}")
 
 
 def _run_jobs(sweep: bool) -> None:
@@ -100,4 +107,4 @@ def _run_jobs(sweep: bool) -> None:
             SweepReport.write()
         raise
     if sweep and SweepReport.problem:
-        sys.exit(_INTERRUPTED if sigterm.received else f"Error: {SweepReport.problem}")
+        sys.exit(_INTERRUPTED if sigterm.received else f"Error: {printable(SweepReport.problem)}")

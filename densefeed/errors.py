@@ -1,21 +1,41 @@
 """What densefeed raises and warns with."""
 
 import difflib
+import errno
 import re
+import shlex
 import warnings
 from collections.abc import Iterable
 from contextvars import ContextVar
 
 _setting_owner = ContextVar("setting_owner", default="dataset")
 _SETTING = re.compile(r"(?<![^\s(])dataset\.(?!exclude|parts|root)(?=[a-z])")
+# Control characters other than tab and newline, and the marks that reverse the direction of text.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def printable(text: object) -> str:
+    """`text` with its control characters spelled out, so that a terminal does not act on them."""
+    return _CONTROL.sub(lambda found: ascii(found[0])[1:-1], str(text))
+
+
+def override(name: str, value: object) -> str:
+    """`name=value` for a message, quoted so that it can be pasted into a shell."""
+    return shlex.quote(f"{name}={value}")
 
 
 class ConfigError(ValueError):
     """A setting is wrong. The message names it and gives the fix."""
 
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
 
 class DataError(Exception):
     """A file or folder is missing or wrong. The message names it and gives the fix."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
 
 
 class DataWarning(UserWarning):
@@ -31,7 +51,23 @@ def damaged(path: object, problem: str) -> DataError:
 
 
 def warn(message: str) -> None:
-    warnings.warn(renamed(message, _setting_owner.get()), DataWarning, stacklevel=2)
+    warnings.warn(printable(renamed(message, _setting_owner.get())), DataWarning, stacklevel=2)
+
+
+def explanation(error: BaseException) -> str | None:
+    """The message for an error that the user can fix. None means that a traceback is needed."""
+    if isinstance(error, ConfigError | DataError):
+        return str(error)
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT):
+            return printable(
+                f"The disk is full, so {cause.filename or 'a file'} cannot be written"
+                f" ({cause.strerror}). Free some space, or move the output with hydra.run.dir,"
+                " hydra.sweep.dir, prediction_dir or cache.dir."
+            )
+        cause = cause.__cause__ or cause.__context__
+    return None
 
 
 def renamed(message: str, where: str) -> str:
@@ -60,7 +96,7 @@ class Naming:
             if (text := start + renamed(str(error), self._where)) != str(error):
                 raise (DataError if isinstance(error, DataError) else ConfigError)(text) from None
         elif start:
-            raise RuntimeError(f"{start}{type(error).__name__}: {error}") from error
+            raise RuntimeError(printable(f"{start}{type(error).__name__}: {error}")) from error
 
 
 def counted(number: int, noun: str) -> str:

@@ -8,6 +8,8 @@ from rich.console import Console
 from rich.progress import track
 from rich.table import Table
 
+from densefeed.errors import printable
+
 T = TypeVar("T")
 
 
@@ -18,22 +20,26 @@ def _console(error: bool = False) -> Console:
     return console
 
 
+def _shown(text: object, console: Console) -> str:
+    """An id or a class name may hold escape codes, or what the terminal's encoding cannot."""
+    return printable(text).encode(console.encoding, "backslashreplace").decode(console.encoding)
+
+
 def say(text: str, style: str | None = None, *, error: bool = False) -> None:
     console = _console(error)
-    # A file's name may hold what the terminal's encoding cannot.
-    printable = text.encode(console.encoding, "backslashreplace").decode(console.encoding)
-    console.print(printable, style=style, soft_wrap=True)
+    console.print(_shown(text, console), style=style, soft_wrap=True)
 
 
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    console = _console()
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     for name in header:
-        table.add_column(name, overflow="fold")
+        table.add_column(_shown(name, console), overflow="fold")
     for row in rows:
-        table.add_row(*map(str, row))
+        table.add_row(*(_shown(cell, console) for cell in row))
     say(f"\n{title}", "bold")
-    _console().print(table)
+    console.print(table)
 
 
 def with_progress(items: Iterable[T], total: int, doing: str) -> Iterator[T]:
-    yield from track(items, doing, total, console=_console(error=True))
+    yield from track(items, printable(doing), total, console=_console(error=True))
