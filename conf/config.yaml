@@ -38,6 +38,7 @@ steps_per_epoch: null     # null is one pass over the data
 seed: 0
 without: null             # steps of aug that get p=0; under -m, each is one after another
 restart_data: false       # ignore a checkpoint's place in the data
+allow_overlap: false      # true trains on samples that overlap with validation, and marks the scores
 num_workers: null         # null is this rank's share of the cores, 8 at most
 worker_type: thread       # or process, for steps in pure Python
 prefetch_mb: 512

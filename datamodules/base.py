@@ -67,6 +67,7 @@ class DataModule(TrainerHooks):
     steps_per_epoch: Count | None = None
     seed: Natural = 0
     restart_data: bool = False
+    allow_overlap: bool = False
     num_workers: _WorkerCount | None = None
     worker_type: Literal["thread", "process"] = "thread"
     prefetch_mb: Positive = 512
@@ -121,7 +122,7 @@ class DataModule(TrainerHooks):
             self._build_options()
             if name.startswith("cache"):
                 vars(self).pop("_cache", None)
-            if name in RUN_SETTINGS and name not in ("mode", "corrupt"):
+            if name in RUN_SETTINGS and name not in ("mode", "corrupt", "allow_overlap"):
                 vars(self).pop("loaders", None)
                 check_fields(self)
             else:
@@ -186,7 +187,12 @@ class DataModule(TrainerHooks):
     @functools.cached_property
     def catalog(self) -> Catalog:
         validation = self._validation_catalog if self.val_dataset else None
-        return self._make_catalog(mode=self.mode, exclude=self.exclude, val_dataset=validation)
+        return self._make_catalog(
+            mode=self.mode,
+            exclude=self.exclude,
+            val_dataset=validation,
+            allow_overlap=self.allow_overlap,
+        )
 
     def _make_catalog(self, **selection: Any) -> Catalog:
         raise NotImplementedError

@@ -10,7 +10,7 @@ RUN_SETTINGS = (
     *("mode", "seed", "batch_size", "global_batch_size", "eval_batch_size", "num_gpus"),
     *("num_augments", "steps_per_epoch", "restart_data", "num_workers", "worker_type"),
     *("prefetch_mb", "pin_memory", "cache", "cache_max_gb", "prediction_dir", "labelled_share"),
-    "corrupt",
+    *("corrupt", "allow_overlap"),
 )
 
 

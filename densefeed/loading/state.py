@@ -10,6 +10,12 @@ from densefeed.errors import ConfigError, warn
 from densefeed.loading.place import Progress
 
 FORMAT_VERSION = 1
+_OLDER_SPLITS = (
+    "\nIf densefeed 0.2.0 or earlier saved it, the split may have changed since. To get that split"
+    " back, set dataset.scene_pattern='.*' for a seeded split of your own folder or manifest,"
+    " allow_overlap=true if samples are now left out of training, or dataset.val_split=0.1 for"
+    " KITTI's objects or FlyingChairs without their split lists."
+)
 
 
 def pack(progress: Progress, identity: dict[str, Any], **noted: dict[str, Any]) -> dict[str, Any]:
@@ -53,8 +59,13 @@ def unpack(saved: dict[str, Any], identity: dict[str, Any]) -> Progress:
         for name, current in identity.items()
         if saved[name] != current
     ]:
+        advice = (
+            "Restore them to resume, or set restart_data=true to start the data afresh, as in"
+            " fine-tuning."
+        )
+        if saved["data"] != identity["data"]:
+            advice += _OLDER_SPLITS
         raise ConfigError(
-            f"The checkpoint was saved with other data settings:\n{''.join(differences)}Restore"
-            " them to resume, or set restart_data=true to start the data afresh, as in fine-tuning."
+            f"The checkpoint was saved with other data settings:\n{''.join(differences)}{advice}"
         )
     return Progress(saved["epoch"], saved["consumed"], resuming=True)
