@@ -48,6 +48,9 @@ class Folder(Store):
     def resolve(self, path: str) -> str:
         return os.path.realpath(self.name(path))
 
+    def local_paths(self, path: str) -> list[str]:
+        return [self.name(path)]
+
     def link_target(self, path: str) -> str | None:
         return os.readlink(name) if os.path.islink(name := self.name(path)) else None
 

@@ -43,6 +43,9 @@ class Merged(Volume):
     def stamp(self, key: str) -> Stamp | None:
         return next((stamp for _, stamp in self._holders(key)), None)
 
+    def local_paths(self, key: str) -> list[str]:
+        return [path for store in self._stores for path in store.local_paths(key)]
+
     def refresh(self) -> None:
         for store in self._stores:
             store.refresh()

@@ -78,6 +78,10 @@ class Store(ABC):
         """The name that every way to this file or folder shares."""
         return os.path.normpath(self.name(path))
 
+    def local_paths(self, path: str) -> list[str]:
+        """Where `path` would lie in this machine's folders. An archive or a bucket has none."""
+        return []
+
     def refresh(self) -> None:  # noqa: B027
         """Bring up to date any stamps that it remembers."""
 

@@ -35,6 +35,9 @@ class Volume(ABC):
     def pieces(self, key: str) -> Iterator[bytes]:
         return in_pieces(functools.partial(self.read, key))
 
+    def local_paths(self, key: str) -> list[str]:
+        return []
+
     def absent(self, key: str) -> DataError:
         return damaged(f"{self.name}/{key}", "is missing")
 
@@ -83,6 +86,9 @@ class VolumeFolder(Store):
 
     def resolve(self, path: str) -> str:
         return f"{self.volume.name}/{posixpath.normpath(posixpath.join(self.top, path))}"
+
+    def local_paths(self, path: str) -> list[str]:
+        return [] if (key := self._key(path)) is None else self.volume.local_paths(key)
 
     def refresh(self) -> None:
         self.volume.refresh()
