@@ -25,6 +25,7 @@ _Fields = Annotated[
     Sequence[str | Natural],
     Expect("3 to 256 names, such as [x,y,z,intensity]", lambda names: 3 <= len(names) <= 256),
 ]
+_Iou = Annotated[float, Expect("a number above 0, up to 1", lambda iou: 0 < iou <= 1)]
 _Place = Annotated[
     tuple[int, int, int], Expect("[x,y,z] in whole metres", lambda xyz: max(map(abs, xyz)) < 1e15)
 ]
@@ -43,6 +44,8 @@ class LidarFolderDataModule(LidarDataModule):
             `classes`, `first_value` and `ignore_values` are as for `SegmentationFolderDataModule`.
         focal_length: In pixels. With it, the scenes are 16-bit `depth/<id>.png` and not clouds.
         depth_unit: The metres that a value of 1 stands for in those files.
+        min_iou: The 3D IoU that a detection needs in the scores: one for all classes, or by class.
+            The default is 0.7 for vehicles and 0.5 for other classes.
         scene_pattern: A regular expression that finds a sample's scene in its id.
         manifest: A table that lists the samples, with a column for each role, in any layout.
     """
@@ -56,6 +59,7 @@ class LidarFolderDataModule(LidarDataModule):
     ignore_values: Sequence[int] | None = None
     focal_length: Positive | None = None
     depth_unit: Positive | None = None
+    min_iou: _Iou | Mapping[str, _Iou] | None = None
     scene_pattern: ScenePattern | None = None
     manifest: Location | None = None
 

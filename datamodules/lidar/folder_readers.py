@@ -49,6 +49,7 @@ class LidarFolderReader(LidarReader):
     # The caches know these through the scan's role.
     fields: Sequence[str | int] | None = field(default=None, repr=False)
     origin: Origin | None = field(default=None, repr=False)
+    min_iou: float | Mapping[str, float] | None = field(default=None, repr=False)  # for the scores
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         if not tree.holds("labels"):
