@@ -132,6 +132,4 @@ def build_steps(node: Mapping[str, Any], kinds: Sequence[str]) -> dict[str, Any]
             )
         if "p" in for_kinds(step, kinds) or "p" not in step:
             steps[name] = build_object(step, kinds, f"aug.{name}")
-            if "_stream_" in step:
-                steps[name].stream_number = step["_stream_"]
     return steps
