@@ -15,6 +15,7 @@ init_from: null   # load this checkpoint's weights alone
 metric: null      # the logged value that a run reports; null asks the model
 better: null      # which way it points, higher or lower; null goes by the model and the name
 baseline: null    # the variant that a report compares with, as in baseline=aug=none; null is the first
+harmless: null    # edits that change no result, so that jobs are kept: code, data or weights
 
 hydra:
   job:

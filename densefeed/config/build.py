@@ -21,7 +21,7 @@ _NOT_FOR_DATA = (
     *("recipe", "command", "model", "trainer", "logger", "inference"),
     *("ckpt_path", "init_from", "metric"),
 )
-_FOR_REPORTS = ("baseline", "better")
+_FOR_REPORTS = ("baseline", "better", "harmless")
 _OF_A_PART = ("dataset", "weight", "repeat")
 _STEP_GROUPS = ("scale", "crop", "aug", "pad")  # which a dataset may change for itself
 
