@@ -1,7 +1,7 @@
 """One step out of several, and what makes a step of a function or a library's transform."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 from numpy.random import Generator
 
@@ -25,8 +25,6 @@ class OneOf(ImageStep):
     """Runs one of `steps`, chosen in proportion to their `p`."""
 
     steps: Annotated[Steps, Expect("a list of steps, or steps by name", bool)]
-
-    usual_name: ClassVar[str] = "one_of"
 
     def __post_init__(self) -> None:
         super().__post_init__()

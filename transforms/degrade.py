@@ -3,7 +3,7 @@
 import functools
 import statistics
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import cv2
 import numpy as np
@@ -39,8 +39,6 @@ class RandomBlur(ImageStep):
 
     sigma: PositiveRange = (0.1, 2.0)
 
-    usual_name: ClassVar[str] = "blur"
-
     def draw(self, target: View, rng: Generator) -> Params:
         return {"sigma": rng.uniform(*self.sigma)}
 
@@ -60,8 +58,6 @@ class RandomBlur(ImageStep):
 class RandomGray(ImageStep):
     """Puts BT.601's luma in all three channels."""
 
-    usual_name: ClassVar[str] = "gray"
-
     def apply(self, target: View, params: Params) -> None:
         def gray(frames: Array, spans: Array) -> None:
             for frame in frames:
@@ -77,8 +73,6 @@ class RandomGamma(ImageStep):
     """Raises each value, on a scale of 0 to 1, to a power that is uniform within `gamma`."""
 
     gamma: PositiveRange = (0.8, 1.2)
-
-    usual_name: ClassVar[str] = "gamma"
 
     def draw(self, target: View, rng: Generator) -> Params:
         return {"gamma": rng.uniform(*self.gamma)}
@@ -101,8 +95,6 @@ class RandomNoise(ImageStep):
     """
 
     std: Levels = (0.0, 10.0)
-
-    usual_name: ClassVar[str] = "noise"
 
     def draw(self, target: View, rng: Generator) -> Params:
         return {"std": rng.uniform(*self.std), "seed": int(rng.integers(1 << 32))}
@@ -133,8 +125,6 @@ class RandomJpeg(ImageStep):
     """Compresses the picture as a JPEG, at a quality that is uniform within `quality`."""
 
     quality: Qualities = (30, 95)
-
-    usual_name: ClassVar[str] = "jpeg"
 
     def draw(self, target: View, rng: Generator) -> Params:
         return {"quality": int(rng.integers(*self.quality, endpoint=True))}

@@ -8,7 +8,7 @@ from numpy.random import Generator
 
 from densefeed.settings import Expect, Fraction, Positive
 from densefeed.transforms.affine import Affine, shift
-from densefeed.transforms.step import Params
+from densefeed.transforms.step import SHOWN_IF_CHANGED, Params
 from densefeed.transforms.view import ImageStep, View
 
 Turn = Annotated[float, Expect("degrees from 0 to 180", lambda x: 0 <= x <= 180)]
@@ -24,7 +24,7 @@ class HorizontalFlip(ImageStep):
             the right, as in mmsegmentation and torchvision.
     """
 
-    before_padding: bool = field(default=False, kw_only=True, repr=False)
+    before_padding: bool = field(default=False, kw_only=True, metadata=SHOWN_IF_CHANGED)
 
     def apply(self, target: View, params: Params) -> None:
         left, right = 0, target.size[1]
@@ -33,12 +33,6 @@ class HorizontalFlip(ImageStep):
             if len(spans := spans[spans[:, 0] < spans[:, 1]]):
                 left, right = int(spans[:, 0].min()), int(spans[:, 1].max())
         target.move(Affine(xx=-1.0, x0=left + right - 1.0))
-
-    def describe(self) -> str:
-        text = super().describe()  # which checkpoints hold, so a plain flip's omits the setting
-        if not self.before_padding:
-            return text
-        return text.replace("(", "(before_padding=True, ", 1).replace(", )", ")")
 
 
 @dataclass

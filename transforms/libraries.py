@@ -7,7 +7,7 @@ import re
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any
 
 import cv2
 import numpy as np
@@ -69,8 +69,6 @@ class LibraryTransform(ImageStep):
         Any, Expect("a transform of albumentations or torchvision", lambda t: library_of(type(t)))
     ]
 
-    usual_name: ClassVar[str] = "*"
-
     def __post_init__(self) -> None:
         super().__post_init__()
         self._library = library_of(type(self.transform))
@@ -82,9 +80,8 @@ class LibraryTransform(ImageStep):
         if hasattr(self.transform, "set_random_state"):  # each call has its own; copying is slow
             self.transform.set_random_state(None, None)
 
-    @property
-    def stream_kind(self) -> str:
-        return f"{self._library}.{type(self.transform).__name__}"
+    def stream_name(self, number: int) -> str:
+        return f"{self._library}.{type(self.transform).__name__}/{number}"
 
     def describe(self) -> str:
         text = type(self.transform).__name__

@@ -34,7 +34,6 @@ class CutMix(ImageStep):
     aspect: PositiveRange = (0.3, 1 / 0.3)
 
     tasks: ClassVar[tuple[str, ...]] = ("segmentation",)
-    usual_name: ClassVar[str] = "cutmix"
 
     def draw(self, target: View, rng: Generator) -> Params:
         partner = target.partner(rng)
@@ -74,7 +73,6 @@ class ClassMix(ImageStep):
     share: Probability = 0.5
 
     tasks: ClassVar[tuple[str, ...]] = ("segmentation",)
-    usual_name: ClassVar[str] = "classmix"
 
     def draw(self, target: View, rng: Generator) -> Params:
         partner = target.partner(rng)

@@ -1,9 +1,8 @@
 """Steps, and the named chains that they run in. Nothing here knows a task."""
 
 import dataclasses
-import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
@@ -19,6 +18,10 @@ Steps: TypeAlias = Sequence[Any] | Mapping[str, Any]
 
 T = TypeVar("T", bound=Plan)
 
+SHOWN_IF_CHANGED = {"shown_if_changed": True}
+"""Metadata for a field that `Step.describe` omits at its default. Checkpoints store that text, so
+a setting that is added to a step must not change it."""
+
 
 @dataclass
 class Step(Generic[T]):
@@ -32,9 +35,6 @@ class Step(Generic[T]):
 
     deterministic: ClassVar[bool] = False
     """Whether the step also applies in validation and test."""
-    usual_name: ClassVar[str] = ""
-    """If there is one, a step of this class under another name has a random stream by that name."""
-    stream_number = None  # type: int | None  # in place of its number among those of its class
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -50,19 +50,26 @@ class Step(Generic[T]):
     def apply(self, target: T, params: Params) -> None:
         raise NotImplementedError(f"{type(self).__name__} must define apply(target, params).")
 
-    @property
-    def stream_kind(self) -> str:
-        """What the name of its random stream starts with."""
-        return type(self).__name__
+    def stream_name(self, number: int) -> str:
+        """The name of the step's random stream, given how many steps of its kind run before it.
+
+        Steps are of one kind if this method gives them the same name for the number 0.
+        """
+        return f"{type(self).__name__}/{number}"
 
     def describe(self) -> str:
-        """The class and its settings, the same in every process."""
-        values = ((f.name, getattr(self, f.name)) for f in dataclasses.fields(self) if f.repr)
-        shown = sorted(
-            ((name, value) for name, value in values if (name, value) != ("p", 1)),
-            key=lambda item: item[0] == "p",
-        )
-        return f"{type(self).__name__}({', '.join(f'{n}={_plain(v)}' for n, v in shown)})"
+        """The class and its settings, as text that is the same in every process."""
+        settings = []
+        for each in sorted(dataclasses.fields(self), key=lambda each: each.name == "p"):
+            if each.name == "p":
+                shown = each.repr and self.p != 1
+            elif each.metadata == SHOWN_IF_CHANGED:
+                shown = getattr(self, each.name) != each.default
+            else:
+                shown = each.repr
+            if shown:
+                settings.append(f"{each.name}={_plain(getattr(self, each.name))}")
+        return f"{type(self).__name__}({', '.join(settings)})"
 
 
 class Chain(Generic[T]):
@@ -70,7 +77,7 @@ class Chain(Generic[T]):
 
     def __init__(self, steps: Mapping[str, Step[T]]) -> None:
         self.steps = dict(steps)
-        self._streams = _streams(self.steps)
+        self._streams = _stream_names(self.steps.values())
 
     def run(self, target: T, draws: Draws | None) -> dict[str, Params]:
         """Apply the steps to `target`, and return the parameters of those that took place."""
@@ -97,25 +104,19 @@ class Chain(Generic[T]):
         return {name: step.describe() for name, step in self.steps.items()}
 
 
-def _streams(steps: Mapping[str, Step[T]]) -> list[str]:
-    """They go by class, and then by order, so that Hydra and plain Python draw the same values.
+def _stream_names(steps: Iterable[Step[T]]) -> list[str]:
+    """Name each step's random stream by its kind and its number among the steps of that kind.
 
-    A step that has a number or a name of its own is not counted, and so disturbs no other.
+    A step's key plays no part, so the command line, a dict and a list all draw the same values.
+    A step with p=0 is counted too, so switching it off leaves the other streams as they were.
     """
-    seen: Counter[str] = Counter()
-    streams = {}
-    for place, step in sorted(steps.items(), key=lambda item: item[1].stream_number is not None):
-        kind, name = step.stream_kind, place.removeprefix("aug.")
-        listed = re.fullmatch(rf"{kind.rpartition('.')[2]}_\d+", name)
-        if step.stream_number is not None:
-            own = step.stream_number if step.stream_number >= seen[kind] else name
-        elif step.usual_name not in ("", name) and not listed:
-            own = name
-        else:
-            own = seen[kind]
-            seen[kind] += 1
-        streams[place] = f"{kind}/{own}"
-    return [streams[place] for place in steps]
+    earlier: Counter[str] = Counter()
+    names = []
+    for step in steps:
+        kind = step.stream_name(0)
+        names.append(step.stream_name(earlier[kind]))
+        earlier[kind] += 1
+    return names
 
 
 def _recorded(params: Params) -> Params:

@@ -54,16 +54,21 @@ def with_named_steps(aug: Mapping[str, Any]) -> Node:
     for name, step in asked.items():
         _check(name, step)
     steps = [(name, step) for name, step in aug.items() if name not in asked]
+    targets = {
+        step.get("_target_") for n, step in steps if n not in known and isinstance(step, dict)
+    }
     for rank, (name, default) in enumerate(known.items()):
-        if not _is_on(name, asked.get(name, {})):
+        step = asked.get(name, {})
+        # Steps of one class are numbered for their random streams, so one with p=0 keeps its place
+        # ahead of the user's own.
+        holds_place = "p" in step and default["_target_"] in targets
+        if not (_is_on(name, step) or holds_place):
             continue
         earlier = list(known)[:rank]
         kin = [n for n in known if _is_for_lidar(n) == _is_for_lidar(name)]
         places = [place for place, (n, step) in enumerate(steps) if n in kin and step]
         later = (place for place in places if steps[place][0] not in earlier)
-        number = sum(known[n]["_target_"] == default["_target_"] for n in earlier)
-        node = default | asked[name] | {"_stream_": number}
-        steps.insert(next(later, max(places, default=-1) + 1), (name, node))
+        steps.insert(next(later, max(places, default=-1) + 1), (name, default | step))
     done = dict(steps)
     for name, members in _choices(done).items():
         alone = [member for member in members if (done.get(member) or {}).get("p")]

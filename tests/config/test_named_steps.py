@@ -136,10 +136,12 @@ def test_steps_of_one_class_leave_each_others_draws_alone():
 
 
 @pytest.mark.parametrize(("name", "kind"), [("blur", "RandomBlur"), ("zoom", "RandomZoom")])
-def test_a_named_step_leaves_the_draws_of_a_users_step_of_its_class_alone(name, kind):
+def test_ablating_a_named_step_leaves_the_draws_of_a_users_step_of_its_class_alone(name, kind):
     own = (*SEGMENTATION, f"+aug.more._target_=densefeed.transforms.{kind}")
     both = densefeed.load(*own, f"aug.{name}.p=1")
-    assert drawn(both, "more") == drawn(densefeed.load(*own), "more") != drawn(both, name)
+    assert drawn(both, "more") != drawn(both, name)
+    for words in ([f"aug.{name}.p=0"], [f"aug.{name}.p=1", f"without={name}"]):
+        assert drawn(densefeed.load(*own, *words), "more") == drawn(both, "more")
 
 
 def test_a_choice_takes_over_only_the_steps_that_it_was_given():

@@ -71,7 +71,7 @@ def test_on_the_command_line_p_is_the_librarys_and_a_replay_shows_it():
 
     fog = [params.get("aug.fog") for params in taken(FOG)]
     assert 0 < fog.count(None) < 12
-    more = taken("+aug.a._target_=albumentations.RandomFog", *JITTER, "+aug.tv.p=0.5", FOG)
+    more = taken(*JITTER, "+aug.tv.p=0.5", FOG, "+aug.a._target_=albumentations.RandomFog")
     assert [params.get("aug.fog") for params in more] == fog
     assert 0 < sum("aug.tv" in params for params in more) < 12
     assert not any(taken(FOG, *JITTER, "without=[fog,tv]"))

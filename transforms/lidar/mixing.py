@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
 from numpy.random import Generator
@@ -45,8 +45,6 @@ class PolarMix(ScanMix):
 
     swap_p: Probability = 0.5
     things: Sequence[str] = _THINGS
-
-    usual_name: ClassVar[str] = "polarmix"
 
     def draw(self, target: Scene, rng: Generator) -> Params:
         partner, (swap, start, first, second) = self._partner(target, rng), rng.random(4).tolist()
@@ -104,8 +102,6 @@ class LaserMix(ScanMix):
     degrees: Annotated[
         Range, Expect("[low,high] with -90 <= low < high <= 90", lambda r: -90 <= r[0] < r[1] <= 90)
     ] = (-25.0, 3.0)
-
-    usual_name: ClassVar[str] = "lasermix"
 
     def draw(self, target: Scene, rng: Generator) -> Params:
         partner = self._partner(target, rng)

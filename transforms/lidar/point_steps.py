@@ -1,7 +1,6 @@
 """Steps that act on each point by itself."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 from numpy.random import Generator
@@ -17,8 +16,6 @@ class DropPoints(Step[Scene]):
     """Drops each point with one probability, uniform from 0 to `max_share`. Boxes stay."""
 
     max_share: Fraction = 0.2
-
-    usual_name: ClassVar[str] = "dropout"
 
     def draw(self, target: Scene, rng: Generator) -> Params:
         return {"share": self.max_share * rng.random(), "seed": draw_seed(rng)}
@@ -39,8 +36,6 @@ class JitterPoints(Step[Scene]):
 
     std: NonNegative = 0.01
     clip: NonNegative = 0.05
-
-    usual_name: ClassVar[str] = "jitter"
 
     def draw(self, target: Scene, rng: Generator) -> Params:
         return {"seed": draw_seed(rng)}

@@ -23,6 +23,10 @@ class RandomSceneFlip(SceneMotion):
     axis: Literal["x", "y"] = "y"
     p: Probability = field(default=0.5, kw_only=True)
 
+    def stream_name(self, number: int) -> str:
+        # Each axis is a kind of its own: flips of y take the even numbers, and flips of x the odd.
+        return super().stream_name(2 * number + "yx".index(self.axis))
+
     def apply(self, target: Scene, params: Params) -> None:
         matrix, axis = IDENTITY.copy(), "xy".index(self.axis)
         matrix[axis, axis] = -1
