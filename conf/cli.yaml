@@ -1,7 +1,7 @@
 # The command line's root: an experiment's data settings, and what to do with the data.
 defaults:
-  - _self_
   - experiment: none
+  - _self_
   - command: inspect
   - model: auto
   - inference: none
@@ -10,6 +10,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+seed: 0           # the command line has no host program whose seed it could follow
 ckpt_path: null   # resume from this checkpoint, or validate or predict with it
 init_from: null   # load this checkpoint's weights alone
 metric: null      # the logged value that a run reports; null asks the model

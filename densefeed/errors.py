@@ -38,6 +38,10 @@ class DataError(Exception):
         return printable(super().__str__())
 
 
+class WorkerError(RuntimeError):
+    """A worker process has died, or could not be started."""
+
+
 class DataWarning(UserWarning):
     """The run can go on, but not quite as the user may expect."""
 
