@@ -213,6 +213,7 @@ class LidarSample:
         scan_points: In a cloud of several scans, how many of the first points are the newest's.
         origin: int64 [3]: what was subtracted from the file's coordinates, in points and boxes.
             None for a plain array that is read as it lies.
+        field_origin: int64 [C-3]: what was subtracted from each further feature, such as a time.
     """
 
     points: Array
@@ -229,3 +230,4 @@ class LidarSample:
     box_points: Array | None = None
     scan_points: int | None = None
     origin: Array | None = None
+    field_origin: Array | None = None
