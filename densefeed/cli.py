@@ -22,10 +22,13 @@ from densefeed.config.compose import (
     VERSION_BASE,
     explain,
 )
+from densefeed.config.inheritance import inherit_from_checkpoints
 from densefeed.config.overrides import prepare
 from densefeed.errors import explanation, printable
 
 _INTERRUPTED = 130
+
+inherit_from_checkpoints()  # here, since a launcher's workers compose jobs without calling `main`
 
 
 @functools.cache

@@ -13,6 +13,12 @@ class PredictionWriter(Callback):
     def __init__(self, folder: str | Path | None = None, *, submission: bool = False) -> None:
         self.folder, self.submission = folder, submission
 
+    def on_predict_start(self, trainer: Any, pl_module: Any) -> None:
+        # Under torchrun each rank names its own folder, which often holds the time.
+        own = self.folder or getattr(trainer.datamodule, "prediction_dir", None)
+        if (first := trainer.strategy.broadcast(own)) != own:
+            self.folder = first
+
     def on_predict_batch_end(
         self,
         trainer: Any,

@@ -2,29 +2,26 @@
 
 import copy
 import logging
-import pickle
 from pathlib import Path
 from typing import Any
 
-import torch
-
-from densefeed.commands.checkpoints import OUTCOME, OUTCOME_VERSION
+from densefeed.commands.generators import seed_generators
 from densefeed.commands.job import Job
 from densefeed.commands.loggers import make_loggers
 from densefeed.commands.ranks import with_ranks
 from densefeed.commands.tasks import task_of
+from densefeed.commands.weights import Weights, read_checkpoint
 from densefeed.config.objects import build_value, construct, locate
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.lightning.packages import Callback, lightning_package
-from densefeed.errors import ConfigError, warn
-from densefeed.loading import state
+from densefeed.errors import ConfigError
 from densefeed.models.probe import Probe
 
 _DEFAULT_EPOCHS = 8
 
 
-def make_model(job: Job, *, trained: bool = False) -> Any:
-    """The model, with the weights of `ckpt_path` or `init_from`."""
+def make_model(job: Job) -> Any:
+    """The model, with the weights that it gives itself."""
     dm, node = job.dm, dict(job.config["model"])
     dm.prepare_data()
     dm.setup()
@@ -35,30 +32,13 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
         arguments["dm"] = dm
     elif arguments.get("lr", 0) is None:  # left over from the option of a reference model
         del arguments["lr"]
-    torch.manual_seed(dm.seed % 2**64)  # the weights' first values are part of the run
+    seed_generators(dm.seed)  # the weights' first values are part of the run
     model = construct(factory, arguments, "model")
     if not hasattr(model, "training_step"):
         raise ConfigError(
             f"model._target_ is {target}, which does not give a LightningModule. Name a subclass of"
             " that, or a function that returns one."
         )
-    if job.config["init_from"] and job.config["ckpt_path"]:
-        raise ConfigError("Give ckpt_path to resume a run or init_from to start one, not both.")
-    setting = "ckpt_path" if job.config["ckpt_path"] else "init_from"
-    if path := checkpoint_path(job, setting):
-        checkpoint = _read(path)
-        try:
-            model.load_state_dict(checkpoint.get("state_dict", checkpoint))
-        except RuntimeError as error:
-            raise ConfigError(
-                f"{setting} is {path}, whose weights are another model's. Repeat the model and"
-                f" dataset settings of the run that saved it. {error}"
-            ) from None
-        if trained or setting == "init_from":  # a resumed run hears of it from the DataModule
-            current = dm.conventions()
-            state.warn_of_changes(state.find(path).get("conventions", {}) or current, current)
-    elif trained:
-        warn("The model is untrained. Give its weights with ckpt_path.")
     return model
 
 
@@ -72,38 +52,8 @@ def _argument(dm: DataModule, name: str, value: Any) -> Any:
         raise ConfigError(f"model.{name} is {value}, which {dm.task} data does not have.") from None
 
 
-def checkpoint_path(job: Job, setting: str) -> Path | None:
-    if not job.config[setting]:
-        return None
-    path = Path(job.config[setting]).expanduser()
-    if not path.is_file():
-        raise ConfigError(f"{setting} is {path}, which is not a file. Give a .ckpt file.")
-    return path
-
-
 def saved_step(checkpoint: Path | None) -> int:
-    return int(_read(checkpoint).get("global_step", 0)) if checkpoint else 0
-
-
-def saved_outcome(checkpoint: Path) -> tuple[dict[str, torch.Tensor], bool]:
-    """What had been logged when the checkpoint was saved, and whether training had ended."""
-    saved = _read(checkpoint).get(OUTCOME, {})
-    if saved.get("format_version") != OUTCOME_VERSION:
-        return {}, False
-    return saved["metrics"], saved["ended"]
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        checkpoint: dict[str, Any] = torch.load(path, "cpu", weights_only=True)
-    except PermissionError:
-        raise ConfigError(f"{path} may not be read. Ask its owner for access, or a copy.") from None
-    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, OSError):
-        raise ConfigError(
-            f"{path} is damaged, or holds more than tensors and plain values. Use a whole"
-            " checkpoint, from a model that saves only plain hyperparameters."
-        ) from None
-    return checkpoint
+    return int(read_checkpoint(checkpoint).get("global_step", 0)) if checkpoint else 0
 
 
 class ValidateAtLastStep(Callback):
@@ -143,6 +93,8 @@ def make_trainer(job: Job, model: Any, callbacks: list[Any], *, logs: bool = Fal
     }
     given = settings.pop("callbacks", [])
     settings["callbacks"] = [*(given.values() if isinstance(given, dict) else given), *callbacks]
+    # The user's callbacks may copy the weights, as a moving average does, so those come first.
+    settings["callbacks"].sort(key=lambda callback: not isinstance(callback, Weights))
     has_bar = any(isinstance(c, package.callbacks.ProgressBar) for c in settings["callbacks"])
     if (
         settings.get("max_epochs", -1) == -1

@@ -1,5 +1,6 @@
 """When a run saves, and how it stops on SIGTERM."""
 
+import functools
 import importlib.util
 import multiprocessing
 import signal
@@ -28,6 +29,14 @@ else:
     _Last = pytorch_lightning.callbacks.Checkpoint
 
 
+def outcome_of(checkpoint: dict[str, Any]) -> tuple[dict[str, torch.Tensor], bool]:
+    """What had been logged when the checkpoint was saved, and whether training had ended."""
+    saved = checkpoint.get(OUTCOME, {})
+    if saved.get("format_version") != OUTCOME_VERSION:
+        return {}, False
+    return saved["metrics"], saved["ended"]
+
+
 class Checkpointer(_Last):
     """Keeps one checkpoint, replaced whole, and only where a resumed run can be exact.
 
@@ -38,7 +47,8 @@ class Checkpointer(_Last):
     def __init__(self, path: Path, every: int | None) -> None:
         self._path, self._every, self._step = path, every, 0
         self._accumulating = self._due = self._stopping = self._in_validation = False
-        self._ended = False
+        self._ended = self._plateau_stepped = False
+        self._logged: dict[str, torch.Tensor] = {}
         self._resumed_at: int | None = None  # the loggers' step, until something has been done
         self._asked = multiprocessing.get_context("spawn").RawValue("b")  # spawned ranks share it
 
@@ -49,15 +59,27 @@ class Checkpointer(_Last):
         # Lightning's handler exits before anything is saved, and starts a broadcast that no other
         # rank expects. It has no switch.
         trainer._signal_connector._sigterm_notifier_fn = self.ask_to_stop
+        loop = trainer.fit_loop.epoch_loop
+        loop.update_lr_schedulers = functools.partial(self._update_schedulers, loop)
         if trainer.world_size > 1:
             signal.signal(signal.SIGTERM, self.ask_to_stop)
 
+    def _update_schedulers(self, loop: Any, interval: str, update_plateau_schedulers: bool) -> None:
+        """Lightning steps a ReduceLROnPlateau after the hooks that save, so those do it instead."""
+        if not (update_plateau_schedulers and (interval == "epoch" or self._plateau_stepped)):
+            type(loop).update_lr_schedulers(loop, interval, update_plateau_schedulers)
+
+    def on_load_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
+        self._logged = outcome_of(checkpoint)[0]
+
     def on_train_start(self, trainer: Any, *_: Any) -> None:
+        trainer.callback_metrics.update(self._logged)  # a scheduler may monitor one of them
         self._resumed_at = trainer.fit_loop.epoch_loop._batches_that_stepped
 
     def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
         self._exit_if_stopping(trainer)  # only here has the last step been logged
         self._step, self._resumed_at = trainer.global_step, None
+        self._plateau_stepped = False
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
         self._accumulating = trainer.global_step == self._step
@@ -67,6 +89,8 @@ class Checkpointer(_Last):
         loop = trainer.fit_loop
         # Resumed from here, Lightning would skip the validation or the epoch's end that follows.
         if not (trainer.is_last_batch or loop.epoch_loop._should_check_val_fx(loop._data_fetcher)):
+            loop.epoch_loop.update_lr_schedulers("step", update_plateau_schedulers=True)
+            self._plateau_stepped = True
             self._save_if_due(trainer)
 
     def on_validation_start(self, trainer: Any, *_: Any) -> None:
@@ -85,6 +109,9 @@ class Checkpointer(_Last):
             # Under max_steps, Lightning ends the saved epoch once more, and counts that as a step.
             trainer.fit_loop.epoch_loop._batches_that_stepped = self._resumed_at
             return
+        loop = trainer.fit_loop.epoch_loop
+        if loop._num_ready_batches_reached():
+            type(loop).update_lr_schedulers(loop, "epoch", update_plateau_schedulers=True)
         stops = trainer.should_stop and trainer.fit_loop._can_stop_early
         self._due, self._ended = True, stops or trainer.current_epoch + 1 == trainer.max_epochs
         self._save_if_due(trainer)

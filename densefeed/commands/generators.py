@@ -1,5 +1,8 @@
-"""Each rank's torch generators, which dropout draws from: seeded, saved and restored."""
+"""Each rank's global generators (torch's, Python's and NumPy's): seeded, saved and restored."""
 
+# ruff: noqa: NPY002
+
+import random
 from typing import Any
 
 import numpy as np
@@ -12,8 +15,14 @@ FORMAT_VERSION = 1
 _KEY = "densefeed_generators"
 
 
+def seed_generators(seed: int) -> None:
+    torch.manual_seed(seed % 2**64)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+
+
 class KeepGenerators(Callback):
-    """Adds to a checkpoint, for each kind of device, the states as uint8 [ranks, bytes].
+    """Adds to a checkpoint, for each kind of generator, the states as uint8 [ranks, bytes].
 
     A checkpoint from within a validation gets those of its start, since it is run again.
     """
@@ -30,7 +39,7 @@ class KeepGenerators(Callback):
         # A spawned rank starts unseeded, and those of torchrun would all drop the same units.
         if trainer.world_size > 1:
             entropy = np.random.SeedSequence([self._seed, trainer.global_rank, step])
-            torch.manual_seed(int(entropy.generate_state(1)[0]))
+            seed_generators(int(entropy.generate_state(1)[0]))
 
     def on_validation_start(self, trainer: Any, *_: Any) -> None:
         self._loaded, self._before_validation = {}, _states(trainer)
@@ -65,6 +74,14 @@ class KeepGenerators(Callback):
         device = trainer.strategy.root_device
         if "cpu" in self._loaded:
             torch.set_rng_state(self._loaded["cpu"])
+        if "python" in self._loaded:
+            *words, has_spare, spare = self._loaded["python"].view(torch.float64).tolist()
+            random.setstate((3, tuple(map(int, words)), spare if has_spare else None))
+        if "numpy" in self._loaded:
+            *key, place, has_spare, spare = self._loaded["numpy"].view(torch.float64).tolist()
+            np.random.set_state(
+                ("MT19937", np.array(key, np.uint32), int(place), int(has_spare), spare)
+            )
         if device.type != "cpu" and device.type in self._loaded:
             getattr(torch, device.type).set_rng_state(self._loaded[device.type], device)
 
@@ -77,6 +94,12 @@ class KeepGenerators(Callback):
 
 def _states(trainer: Any) -> dict[str, torch.Tensor]:
     device, states = trainer.strategy.root_device, {"cpu": torch.get_rng_state()}
+    # Both make normal values in pairs, and keep the spare one. float64 holds a 32-bit word exactly.
+    _, words, spare = random.getstate()
+    _, key, *rest = np.random.get_state()
+    numbers = {"python": [*words, spare is not None, spare or 0], "numpy": [*key.tolist(), *rest]}
+    for kind, values in numbers.items():
+        states[kind] = torch.tensor(values, dtype=torch.float64).view(torch.uint8)
     if device.type in ("cuda", "mps"):
         states[device.type] = getattr(torch, device.type).get_rng_state(device)
     return states

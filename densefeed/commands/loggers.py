@@ -13,6 +13,7 @@ from PIL import Image
 
 from densefeed.commands.attempt import is_first_rank
 from densefeed.commands.job import Job
+from densefeed.commands.mlflow_names import LogMetrics
 from densefeed.config.objects import construct
 from densefeed.errors import ConfigError
 from densefeed.reports.curves import LOGS
@@ -45,6 +46,8 @@ def make_loggers(job: Job, package: Any, given: Any, logs: bool) -> list[Any] | 
         raise ConfigError(f"logger={kind} needs a library that is missing. Run: pip install {kind}")
     with _explaining(kind):
         chosen = construct(getattr(module, _CLASSES[kind]), _defaults(job, kind) | own, "logger")
+    if kind == "mlflow":
+        chosen.log_metrics = LogMetrics(chosen)
     return [chosen, *others, curves]
 
 

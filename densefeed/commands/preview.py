@@ -60,10 +60,11 @@ class Preview:
             sample = source.read(source.index[key.record], dm.loaders.cache)
             shots.append(Shot(key, sample, *maker.alone(key)))
         if not all(_same(shot.batch, maker.alone(shot.key)[1]) for shot in shots):
-            warn(
-                "A sample came out differently when it was made again, so this run cannot be"
-                " repeated. A step of yours must keep no state, and draw only from its rng."
-            )
+            fix = "A step of yours must keep no state, and draw only from its rng."
+            problem = "A sample came out differently when it was made again, so"
+            if one:  # the picture would not be of the sample that training had
+                raise ConfigError(f"{problem} it cannot be replayed. {fix}")
+            warn(f"{problem} this run cannot be repeated. {fix}")
         return shots
 
 

@@ -1,5 +1,6 @@
 """How many processes a run has, and who starts them."""
 
+import errno
 import importlib
 import logging
 import multiprocessing
@@ -15,6 +16,7 @@ from densefeed.commands.checkpoints import STOPPED
 from densefeed.errors import ConfigError, DataError
 
 _MOST_ON_A_NODE = 1024
+_DISK_FULL = re.compile(rf"^OSError: \[Errno ({errno.ENOSPC}|{errno.EDQUOT})]", re.MULTILINE)
 
 
 def with_ranks(settings: dict[str, Any], num_gpus: int | None, package: Any) -> dict[str, Any]:
@@ -93,6 +95,8 @@ def launch(trainer: Any, action: str, model: Any, **arguments: Any) -> None:
         raise
     except ProcessRaisedException as error:  # a rank's error arrives as the text of its traceback
         ours = re.findall(r"^densefeed\.\w+\.(\w+): (.*)", str(error), re.MULTILINE | re.DOTALL)
+        if full := _DISK_FULL.search(str(error)):
+            raise OSError(int(full[1]), os.strerror(int(full[1]))) from None
         if not ours:
             raise
         raise (DataError if ours[-1][0] == "DataError" else ConfigError)(

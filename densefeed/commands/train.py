@@ -3,10 +3,10 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from densefeed.commands import assembly, sigterm
-from densefeed.commands.checkpoints import Checkpointer
+from densefeed.commands.checkpoints import Checkpointer, outcome_of
 from densefeed.commands.folders import CHECKPOINT, finished
 from densefeed.commands.generators import KeepGenerators
 from densefeed.commands.inspect import Inspect
@@ -16,8 +16,15 @@ from densefeed.commands.ranks import RankTerminated, launch
 from densefeed.commands.scores import record_scores, source_scoring
 from densefeed.commands.terminal import say
 from densefeed.commands.views import view_callbacks
+from densefeed.commands.weights import (
+    KeepRun,
+    Weights,
+    checkpoint_path,
+    read_checkpoint,
+    require_trained,
+)
 from densefeed.datamodules import PredictionWriter
-from densefeed.errors import ConfigError, DataError, warn
+from densefeed.errors import ConfigError, DataError, override, warn
 from densefeed.reports.curves import carry_over_logs, read_curves
 from densefeed.settings import Count
 from densefeed.study.records import RECORD
@@ -39,10 +46,18 @@ class Fit(Command):
         if job.resumes:
             own = {"ckpt_path": str(job.folder / CHECKPOINT), "init_from": None}
             job = dataclasses.replace(job, config=settings | own)
-        resumed = assembly.checkpoint_path(job, "ckpt_path")
+        resumed = checkpoint_path(job, "ckpt_path")
         checkpoint = _checkpoint_to_write(job, resumed)
         model = assembly.make_model(job)
+        start, remark = Weights.of(job), None
         callbacks = [KeepGenerators(job.dm.seed), assembly.ValidateAtLastStep()]
+        if start:
+            start.load_early(model)
+            if not resumed:  # a resumed run hears of changes from the DataModule
+                start.check_conventions(job.dm, model, trains=True)
+            remark = start.check_samples(job.dm, trains=True)
+            callbacks.append(start)
+        callbacks.append(KeepRun(job, start))
         callbacks += view_callbacks(job) + source_scoring(job, model, self.source_scores)
         trainer = assembly.make_trainer(job, model, callbacks, logs=True)
         saver = Checkpointer(checkpoint, self.checkpoint_every)
@@ -64,7 +79,7 @@ class Fit(Command):
             return checkpoint if _stamp(checkpoint) != stale else resumed
 
         first_step = assembly.saved_step(resumed)
-        logged, ended = assembly.saved_outcome(checkpoint) if job.resumes else ({}, False)
+        logged, ended = outcome_of(read_checkpoint(checkpoint)) if job.resumes else ({}, False)
         try:
             with sigterm.handled(saver.ask_to_stop):
                 try:
@@ -75,7 +90,7 @@ class Fit(Command):
                     launch(trainer, "fit", model, datamodule=job.dm, ckpt_path=latest())
         except KeyboardInterrupt:
             none = "No checkpoint was due yet. To save more often, set command.checkpoint_every."
-            advice = f"Resume with ckpt_path={latest()}" if latest() else none
+            advice = f"Resume with {override('ckpt_path', latest())}" if latest() else none
             if is_first_rank():
                 say(f"\nInterrupted. {advice}", error=True)
             job.summary["checkpoint"] = latest()
@@ -92,7 +107,7 @@ class Fit(Command):
                 launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
         trainer.callback_metrics.update(logged | trainer.callback_metrics)
         job.summary["checkpoint"] = str(latest())
-        record_scores(job, model, trainer)
+        _record(job, model, trainer, remark)
         job.summary["curves"] = read_curves(job.folder)
         if is_first_rank() and checkpoint == latest() and checkpoint.exists():
             job.summary["checkpoint"] = str(checkpoint.replace(job.folder / CHECKPOINT))
@@ -106,14 +121,32 @@ def _checkpoint_to_write(job: Job, resumed: Path | None) -> Path:
     its_own = resumed and resumed.resolve().is_relative_to(job.folder.resolve())
     if last.exists() and not (its_own if done else resumed):
         raise ConfigError(
-            f"{job.folder} holds an earlier run. Resume it with ckpt_path={last}, or choose another"
-            " hydra.run.dir or hydra.sweep.dir."
+            f"{job.folder} holds an earlier run. Resume it with {override('ckpt_path', last)} or"
+            " choose another hydra.run.dir or hydra.sweep.dir."
         )
     return last.with_stem("continued") if done else last
 
 
 def _stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
+
+
+def _record(job: Job, model: Any, trainer: Any, remark: str | None) -> None:
+    record_scores(job, model, trainer)
+    if remark:
+        job.summary["scored_on"].append(remark)
+
+
+def _trained_model(job: Job, *, any_samples: bool = False) -> tuple[Any, list[Any], str | None]:
+    """The model, the callbacks that give it its weights, and any remark for its scores."""
+    _do_without_training_data(job)
+    model = assembly.make_model(job)
+    if not (weights := Weights.of(job)):
+        require_trained(model)
+        return model, [], None
+    weights.check_conventions(job.dm, model, trains=False)
+    weights.load_early(model)
+    return model, [weights], weights.check_samples(job.dm, trains=False, asked=any_samples)
 
 
 def _do_without_training_data(job: Job) -> None:
@@ -133,13 +166,12 @@ class Validate(Command):
 
     def run(self, job: Job) -> None:
         job.dm.catalog.sources("val")
-        _do_without_training_data(job)
-        model = assembly.make_model(job, trained=True)
-        callbacks = view_callbacks(job) + source_scoring(job, model, self.source_scores)
+        model, callbacks, remark = _trained_model(job)
+        callbacks += view_callbacks(job) + source_scoring(job, model, self.source_scores)
         trainer = assembly.make_trainer(job, model, callbacks, logs=True)
         log_start(job, trainer)
         launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
-        record_scores(job, model, trainer)
+        _record(job, model, trainer, remark)
 
 
 @dataclass
@@ -152,10 +184,10 @@ class Predict(Command):
     def run(self, job: Job) -> None:
         folder = Path(job.dm.prediction_dir or job.folder / "predictions").expanduser()
         job.dm.catalog.sources("val" if "val" in job.dm.splits else "test")
-        _do_without_training_data(job)
-        model = assembly.make_model(job, trained=True)
+        model, callbacks, _ = _trained_model(job, any_samples=job.dm.mode == "val_notrain")
         writer = PredictionWriter(folder, submission=self.submission)
-        trainer = assembly.make_trainer(job, model, [*view_callbacks(job), writer])
+        trainer = assembly.make_trainer(job, model, [*callbacks, *view_callbacks(job), writer])
         launch(trainer, "predict", model, datamodule=job.dm, return_predictions=False)
         job.summary["predictions"] = str(folder)
-        say(f"Predictions are in {folder}")
+        if is_first_rank():
+            say(f"Predictions are in {folder}")

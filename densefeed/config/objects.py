@@ -48,6 +48,11 @@ def construct(factory: Callable[..., Any], settings: Mapping[str, Any], where: s
             problem = f"{where}.{strange[0]} is not a setting. {suggest(strange[0], known)}"
             raise ConfigError(problem) from None
         raise ConfigError(f"{where}: {error}. Add it as +{where}.NAME=VALUE.") from None
+    except ValueError:  # a class that is written in C, such as datetime.timedelta, has no signature
+        try:
+            return factory(**settings)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise ConfigError(f"{where} cannot be built from its settings: {error}") from None
     try:
         return factory(**settings)
     except SettingError as error:
@@ -69,6 +74,9 @@ def build_object(node: Mapping[str, Any], kinds: Sequence[str], where: str) -> A
         for name, value in settings.items()
         if name[0] != "_" and name not in ignored and not (value is None and name in defaulted)
     }
+    if "_args_" in settings:  # Hydra's key for positional arguments
+        positional = build_value(settings["_args_"], kinds, f"{where}._args_")
+        return construct(functools.partial(factory, *positional), arguments, where)
     among_steps = where.startswith(("aug.", "strong.steps."))
     if among_steps and library_of(factory):
         return _library_transform(factory, arguments, where)

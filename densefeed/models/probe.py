@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torchmetrics import Metric
 
 from densefeed.datamodules import DataModule
-from densefeed.errors import ConfigError, warn
+from densefeed.errors import ConfigError
 from densefeed.samples import Batch
 
 
@@ -23,6 +23,8 @@ class Probe(LightningModule):
     task: ClassVar[str]
     metric_name: ClassVar[str]
     default_lr: ClassVar[float] = 3e-3
+    pretrained = False
+    """Whether all its weights are trained when it is made, so that it needs no checkpoint."""
 
     def __init__(self, dm: DataModule, lr: float | None = None) -> None:
         super().__init__()
@@ -35,11 +37,6 @@ class Probe(LightningModule):
                 f"batch_format is {layout}, but the reference models take the default one. Set"
                 " batch_format=null, or give your own model with model=custom."
             )
-        if "strong.views" in dm.conventions() and "train" in dm.splits:
-            warn(
-                "The reference models learn from image and label alone, and not from strong views."
-                " Give your own model with model=custom, or set strong=none."
-            )
         if lr is not None and not (isinstance(lr, numbers.Real) and 0 <= lr < 1e30):
             raise ConfigError(f"model.lr is {lr!r}, but must be a learning rate, such as 0.001.")
         self.lr = self.default_lr if lr is None else lr
@@ -49,6 +46,7 @@ class Probe(LightningModule):
         self._steps = range(curtain.lc_horizon + 1 if curtain else 0)
         self._groups = ["", *self._parts, *(f"step{step}" for step in self._steps)]
         self.metrics = nn.ModuleList()
+        self._has_strong_views = "strong.views" in dm.conventions()
 
     def loss(self, batch: Batch) -> Tensor:
         raise NotImplementedError
@@ -65,6 +63,11 @@ class Probe(LightningModule):
         raise NotImplementedError
 
     def setup(self, stage: str) -> None:
+        if stage == "fit" and self._has_strong_views:
+            raise ConfigError(
+                "The reference models learn from image and label alone, so the strong views would"
+                " have no effect. Give your own model with model=custom, or set strong=none."
+            )
         self.metrics = nn.ModuleList(self.new_metric() for _ in self._groups)
 
     def training_step(self, batch: Batch) -> Tensor:

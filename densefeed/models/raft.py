@@ -47,6 +47,7 @@ class Raft(FlowEstimator):
             ) from None
         self.fit_input = FitInput(dm, [0.5] * 3, [0.5] * 3, multiple=8, least=128)
         self.iterations, self.gamma = iterations, gamma
+        self.pretrained = weights is not None
 
     def sequence(self, images: Tensor) -> list[Tensor]:
         """The flow [B,2,H,W] after each iteration, for frames [B,2,3,H,W]."""

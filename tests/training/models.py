@@ -2,11 +2,13 @@
 
 import contextlib
 import os
+import random
 import signal
 import subprocess
 import time
 
 import lightning
+import numpy as np
 import torch
 
 from densefeed.commands import sigterm
@@ -102,3 +104,59 @@ class Evicted(Dropping):
             os.kill(os.getpid(), signal.Signals[self.warning])
         while not sigterm.received:
             time.sleep(0.1)
+
+
+class Late(Toy, lightning.LightningModule):
+    """Makes its weight in the `hook` that is named, anew on each call."""
+
+    def __init__(self, hook, placeholder=False):
+        super().__init__()
+        self.hook = hook
+        if not placeholder:
+            del self.weight
+
+    def _build(self, hook):
+        if hook == self.hook:
+            self.weight = torch.nn.Parameter(torch.randn(2, 6, 1, 1))
+
+    def setup(self, stage):
+        self._build("setup")
+
+    def configure_model(self):
+        self._build("configure_model")
+
+
+class Noisy(Dropping):
+    """Scales its output by draws from Python's and NumPy's global generators."""
+
+    def forward(self, batch):
+        return super().forward(batch) * (1 + random.gauss(0, 0.1) + np.random.normal(0, 0.1))  # noqa: NPY002
+
+
+class Plateau(Dropping):
+    """Halves its learning rate at each `interval` but the first, since nothing is good enough."""
+
+    def __init__(self, interval="epoch", monitor="epe", **stop):
+        super().__init__(**stop)
+        self.schedule = {"interval": interval, "monitor": monitor}
+
+    def configure_optimizers(self):
+        optimizer = super().configure_optimizers()
+        scheduler = torch.optim.lr_scheduler.ReduceLROnPlateau(
+            optimizer, factor=0.5, patience=0, threshold=0.99
+        )
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": scheduler, **self.schedule}}
+
+
+class Named(Toy, lightning.LightningModule):
+    """Logs under names that MLflow does not take as they are."""
+
+    NAMES = ("epe/s0-10", "iou/猫", "iou/犬", "iou/a&b", "iou/a+b", "iou/..", "iou/" + "猫" * 200)
+
+    def validation_step(self, batch):
+        super().validation_step(batch)
+        self.log_dict({name: float(number) for number, name in enumerate(self.NAMES)}, batch_size=1)
+
+
+def unseeded_noise(frames, rng):
+    return [np.random.default_rng().integers(0, 255, f.shape, np.uint8) for f in frames]

@@ -26,7 +26,6 @@ def test_fit_validate_and_predict_agree(cli):
     for mode, count in (("val", 2), ("test", 1)):
         predicted = cli("command=predict", f"ckpt_path={checkpoint}", f"mode={mode}", *SMALL)
         assert len(list(predicted.folder.glob("predictions/**/*.flo"))) == count
-    assert "untrained" in cli("command=validate", *SMALL).summary["warnings"][0]
 
 
 @pytest.mark.parametrize("end", ["trainer.max_steps=10", "trainer.max_epochs=3"])
@@ -126,8 +125,8 @@ def test_slips_in_resuming_are_pointed_out(cli):
     assert "aug.hflip saved:   HorizontalFlip(p=0.5)" in again["warnings"][0]
     assert "nothing was trained" in again["warnings"][1]
     assert again["metric"] == first.summary["metric"]
-    scaled = cli("command=validate", *SMALL, checkpoint, "normalize=float255").summary
-    assert "normalize saved" in scaled["warnings"][0]
+    padded = cli("command=validate", *SMALL, checkpoint, "pad=edge").summary
+    assert "pad.fill saved" in padded["warnings"][0]
     assert checkpoint in cli("command=fit", *SMALL, folder=first.folder).error
 
 

@@ -1,0 +1,100 @@
+"""Which samples a checkpoint's weights were trained on, so that those are never scored."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from densefeed.datamodules import DataModule
+from densefeed.errors import ConfigError, DataError, counted
+from densefeed.loading.pipeline import Source
+from densefeed.samples import Record
+from densefeed.storage.store import Store
+
+_CHECKED_FILES = 8
+
+TrainingSet = dict[str, Any]
+"""`keys`, int64 [N], are hashes of its samples' names. `digests` are of a few files, by path."""
+
+
+def training_sets(sources: Iterable[Source], earlier: Iterable[TrainingSet]) -> list[TrainingSet]:
+    """The labelled `sources`, and the `earlier` sets that the run's first weights learnt from."""
+    sets = list(earlier)
+    for index in (source.index for source in sources if source.labelled):
+        keys = torch.tensor([key for record in index for key in _keys(record)]).unique()
+        rows = np.linspace(0, len(index) - 1, _CHECKED_FILES).astype(int).tolist()
+        paths = dict.fromkeys(_paths(index[row])[0] for row in rows)
+        digests = {path: _digest(index.store, path) for path in paths}
+        if not any(s["digests"] == digests and s["keys"].equal(keys) for s in sets):
+            sets.append({"keys": keys, "digests": digests})
+    return sets
+
+
+def overlap(dm: DataModule, sets: Iterable[TrainingSet]) -> str | None:
+    """Says which validation samples are in one of the `sets`, if any is."""
+    known = [(set(each["keys"].tolist()), each["digests"]) for each in sets]
+    sources, found = dm.catalog.sources("val"), list[str]()
+    for source in sources:
+        ids = set[str]()
+        for keys, digests in known:
+            named = {record.id for record in source.index if not keys.isdisjoint(_keys(record))}
+            if named and not _is_other_data(source.index.store, digests):
+                ids |= named
+        found += map(source.label, ids)
+    if not found:
+        return None
+    total = counted(sum(len(source.index) for source in sources), "validation sample")
+    return f"was trained on {len(found):,} of the {total}, such as {min(found)}"
+
+
+def overlap_by_state(dm: DataModule, state: Mapping[str, Any]) -> str | None:
+    """`overlap` for a checkpoint that has only a count and a digest of each training set.
+
+    The samples are known if today's settings give the same training set. Any other set may have
+    come from the validation data's dataset, unless it is larger than that whole dataset.
+    """
+    saved = {digest: int(n) for n, digest in re.findall(r"(\d+) samples (\w+)", state["data"])}
+    same = []
+    with suppress(ConfigError, DataError):  # a download may have only its validation part
+        same = [
+            source for source in dm.catalog.training_sources() if source.index.digest() in saved
+        ]
+    if found := overlap(dm, training_sets(same, ())):
+        return found
+    datasets = dm.catalog.provider("val").datasets().values()
+    largest = max(len(dataset.listing.division.index) for dataset in datasets)
+    for digest in saved.keys() - {source.index.digest() for source in same}:
+        if saved[digest] <= largest:
+            return (
+                f"may have been trained on validation samples: its {saved[digest]:,} training"
+                " samples are not those that these settings give"
+            )
+    return None
+
+
+def _paths(record: Record) -> list[str]:
+    """A sample's first file, and its flow, which Sintel's two passes share."""
+    return [path for n, (role, path) in enumerate(record.files.items()) if not n or role == "flow"]
+
+
+def _keys(record: Record) -> list[int]:
+    name = "/".join(record.id.split("/")[-2:])  # without a pass; samples may share one file
+    texts = (f"{name}\0{path}".lower().encode(errors="replace") for path in _paths(record))
+    hashes = (hashlib.blake2b(text, digest_size=8).digest() for text in texts)
+    return [int.from_bytes(each, "little", signed=True) for each in hashes]
+
+
+def _digest(store: Store, path: str) -> str | None:
+    with suppress(DataError, OSError):
+        return hashlib.blake2b(store.read(path, 0, 1 << 20), digest_size=8).hexdigest()
+    return None
+
+
+def _is_other_data(store: Store, digests: Mapping[str, str | None]) -> bool:
+    """Two datasets may name their files alike, so their contents decide."""
+    pairs = [(now, saved) for path, saved in digests.items() if (now := _digest(store, path))]
+    return bool(pairs) and all(now != saved for now, saved in pairs)

@@ -1,0 +1,95 @@
+"""What a run prints and where it writes, when its names, its disk or its launcher are unusual."""
+
+import datetime
+import json
+import os
+import shlex
+import signal
+
+import pytest
+
+from densefeed.commands.terminal import say, show_table
+from densefeed.config.objects import build_value
+from densefeed.errors import ConfigError, DataError, DataWarning, warn
+
+SMALL = ("dataset.num_samples=16", "dataset.size=[32,48]", "batch_size=4", "trainer.max_epochs=1")
+TOY = (*SMALL, "model=custom", "model._target_=tests.training.models.Mortal", "num_workers=0")
+
+
+def test_escape_codes_are_spelled_out(capsys):
+    name, spelled = "café\x1b]0;x\x07\x9b2J\r", r"café\x1b]0;x\x07\x9b2J\r"
+    say(name)
+    show_table(name, [name], [[name]])
+    assert capsys.readouterr().out.count(spelled) == 4
+    assert str(ConfigError(name)) == str(DataError(name)) == spelled
+    with pytest.warns(DataWarning) as caught:
+        warn(name)
+    assert str(caught[0].message) == spelled
+
+
+def test_the_advice_to_resume_can_be_pasted(cli, tmp_path):
+    words, before = ("command=fit", *TOY, "trainer.max_epochs=2"), signal.getsignal(signal.SIGTERM)
+    dying = ("+model.dies_at=2", "+model.of=SIGTERM")
+    stopped = cli(*words, *dying, folder=tmp_path / "my run; $HOME")
+    signal.signal(signal.SIGTERM, before)
+    (pasted,) = shlex.split(stopped.output.split("Resume with ")[1])
+    assert cli(*words, pasted).error is None
+
+
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+@pytest.mark.parametrize("sweep", [(), ("-m",)])
+@pytest.mark.parametrize("suffix", [".ckpt", ".json"])
+def test_a_full_disk_ends_in_one_message(cli, monkeypatch, suffix, sweep):
+    def replace(source, target):
+        if str(target).endswith(suffix):
+            with open("/dev/full", "wb") as full:
+                full.write(b"x")
+        os.rename(source, target)
+
+    monkeypatch.setattr("pathlib.Path.replace", replace)
+    outcome = cli(*sweep, "command=fit", *TOY)
+    printed = outcome.output + outcome.error
+    assert "The disk is full" in printed and "Traceback" not in printed
+
+
+def test_a_class_without_a_signature_can_be_a_target():
+    def built(**arguments):
+        return build_value({"_target_": "datetime.timedelta", **arguments}, (), "trainer.timeout")
+
+    assert built(hours=2) == datetime.timedelta(hours=2)
+    assert built(_args_=[1, 30]) == datetime.timedelta(1, 30)
+    with pytest.raises(ConfigError, match=r"trainer\.timeout.*hour"):
+        built(hour=2)
+
+
+@pytest.mark.slow
+def test_ranks_that_started_at_different_times_predict_into_one_folder(
+    start, finish, torchrun, tmp_path
+):
+    folder = f"hydra.run.dir={tmp_path}/${{now:%H-%M-%S-%f}}"
+    words = ("command=predict", *TOY, "trainer.accelerator=cpu", "batch_size=1", folder)
+    finish(start(*torchrun(2), "run.py", *words))
+    (summary,) = tmp_path.glob("*/summary.json")
+    written = list(tmp_path.rglob("*.flo"))
+    named = json.loads(summary.read_text())["predictions"]
+    assert len(written) == 2 and all(path.is_relative_to(named) for path in written)
+
+
+def test_mlflow_keeps_every_metric_in_a_store_of_files(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    mlflow = pytest.importorskip("mlflow")
+    named = ("model._target_=tests.training.models.Named", "logger=mlflow")
+    outcome = cli("command=fit", *TOY, *named, f"logger.tracking_uri={tmp_path.as_uri()}/store")
+    client = mlflow.MlflowClient(f"{tmp_path.as_uri()}/store")
+    (run,) = client.search_runs(client.get_experiment_by_name("densefeed").experiment_id)
+    logged = run.data.metrics
+    assert logged["epe"] == outcome.summary["metrics"]["epe"]
+    assert [logged[name] for name in ("epe.s0-10", "iou/猫", "iou/犬")] == [0, 1, 2]
+    assert sorted(v for name, v in logged.items() if name.startswith("iou/")) == [1, 2, 3, 4, 5, 6]
+
+
+def test_a_step_that_ignores_its_generator_stops_a_replay(cli):
+    words = (*SMALL, "+aug.noise._target_=tests.training.models.unseeded_noise")
+    assert "cannot be replayed" in cli(*words, "command.position=0").error
+    assert "cannot be repeated" in cli(*words).output
