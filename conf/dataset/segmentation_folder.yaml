@@ -5,9 +5,12 @@ split_seed: 0
 scene_pattern: null  # a regular expression that finds the scene in an id
 exclude: null
 manifest: null  # a table that lists the samples, such as pairs.csv
-layout: null  # folders, beside, mmseg, cvat, coco, yolo or labelme; null recognises it
+layout: null  # folders, siblings, beside, mmseg, cvat, coco, yolo or labelme; null recognises it
+images: null  # the folder of photos, where its name is not recognised
+masks: null  # the folder of masks, likewise
 annotations: null  # the COCO files or YOLO settings to read, where there are rivals
 box_labels: null  # fill or ignore, for objects with no outline
+crowds: null  # fill or ignore, for COCO's iscrowd; null judges by the file
 classes: []  # such as [background,road]; by default the export's
 first_value: 0
 ignore_values: null

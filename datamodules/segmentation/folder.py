@@ -11,6 +11,8 @@ from typing import Annotated, Any, Literal
 from densefeed.datamodules.bands import Bands, BandsReader, ValueRange
 from densefeed.datamodules.dataset import ScenePattern
 from densefeed.datamodules.segmentation.class_settings import EXAMPLE
+from densefeed.datamodules.segmentation.exports.base import OTHER_LAYOUTS
+from densefeed.datamodules.segmentation.exports.masks import pair_by_name
 from densefeed.datamodules.segmentation.exports.module import RecognisingModule
 from densefeed.datamodules.segmentation.exports.reader import ExportReader
 from densefeed.datamodules.segmentation.exports.recognition import Layout
@@ -20,7 +22,7 @@ from densefeed.datamodules.segmentation.photos import (
     photos_below,
     without_masks,
 )
-from densefeed.errors import DataError, warn
+from densefeed.errors import DataError, override, warn
 from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.formats.masks import MASK_SUFFIXES
 from densefeed.samples import MOST_CLASSES, Record
@@ -28,7 +30,8 @@ from densefeed.settings import Expect, Location
 from densefeed.storage.tree import Tree
 
 _SPLITS = {"train": ("train", "training"), "val": ("val", "valid", "validation"), "test": ("test",)}
-_LAYOUT = "It must hold images/ and masks/, or train/images/ and train/masks/."
+_FORMS = ("{split}/{kind}", "{kind}/{split}")
+_LAYOUT = f"It must hold images/ and masks/, or train/images/ and train/masks/. {OTHER_LAYOUTS}"
 
 Byte = Annotated[int, Expect("a whole number from 0 to 255", lambda n: 0 <= n <= 255)]
 
@@ -45,7 +48,7 @@ class SegmentationFolderReader(BandsReader, ExportReader):
 
     def has_own_layout(self, tree: Tree) -> bool:
         """Whether the folder has labels in the layout above, and so need be no export."""
-        tops = ("", *(f"{name}/" for names in _SPLITS.values() for name in names))
+        tops = ("", *(f"{name}/" for name in tree.folders() if _split_of(name)))
         folders = any(tree.holds(f"{top}images") and tree.holds(f"{top}masks") for top in tops)
         return folders or bool(self.classes and self.mask_suffix and self._masks_beside(tree, ""))
 
@@ -60,7 +63,7 @@ class SegmentationFolderReader(BandsReader, ExportReader):
             pairs = self._pairs(tree, top, top) if self._masks_beside(tree, top) else {}
             named = _by_lists(tree, pairs, True) if pairs else []
             return (Record(name, files, side) for name, (files, side) in named)
-        _warn_of_strays(tree)
+        _report_strays(tree)
         return (record for record in self._records(tree, True) if record.split != "test")
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
@@ -80,7 +83,8 @@ class SegmentationFolderReader(BandsReader, ExportReader):
         for name, added in () if test else masks_among(images).items():
             return (
                 f"{tree.root / images[name]} is named like the mask of the photo beside it. For"
-                f" such pairs, set dataset.mask_suffix={added}; for photos alone, use mode=test."
+                f" such pairs, set {override('dataset.mask_suffix', added)}; for photos alone,"
+                " use mode=test."
             )
         if test:
             return f"{tree.root} has no images. {_LAYOUT}"
@@ -119,21 +123,8 @@ class SegmentationFolderReader(BandsReader, ExportReader):
         if not photos.keys() <= labels.keys():  # what has a mask of its own is a photo
             kept = without_masks(tree, photos, self.mask_suffix)
             photos = {n: path for n, path in photos.items() if n in kept or n in labels}
-        unmatched = photos and not photos.keys() & labels.keys()
-        if unmatched and (found := tree.below(masks, MASK_SUFFIXES)):
-            raise DataError(
-                f"No mask in {tree.root / masks} is named like an image: there are"
-                f" {posixpath.basename(min(found.values()))} and"
-                f" {posixpath.basename(min(photos.values()))}. Name them alike, or give what the"
-                " masks' names add as dataset.mask_suffix."
-            )
-        return {
-            name: {
-                "image": photos.get(name, posixpath.join(images, f"{name}.jpg")),
-                "label": labels.get(name, posixpath.join(masks, f"{name}{self.mask_suffix}.png")),
-            }
-            for name in sorted(photos.keys() | labels.keys())
-        }
+        pairs = pair_by_name(tree, images, masks, self.mask_suffix, photos, labels)
+        return {name: {"image": image, "label": label} for name, (image, label) in pairs.items()}
 
 
 @dataclass(kw_only=True, eq=False)
@@ -147,6 +138,10 @@ class SegmentationFolderDataModule(RecognisingModule):
         layout: How to read a folder that fits several layouts.
         annotations: The COCO files or YOLO settings to read, where there are rivals; * is any text.
         box_labels: What an object with a box and no outline becomes.
+        crowds: Whether COCO annotations with `iscrowd` are objects ("fill") or unlabelled
+            ("ignore"). By default the file must show which is meant.
+        images: The folder of photos, as a path from the root or from each split's folder.
+        masks: The folder of masks, likewise.
         jpeg_masks: Whether to read masks that are JPEGs, by the nearest value or colour.
         manifest: A table that lists the samples, with a column for each role, in any layout.
         ignore_values: What masks store for unlabelled pixels; by default 255, or 65535 with
@@ -171,6 +166,9 @@ class SegmentationFolderDataModule(RecognisingModule):
     layout: Layout | None = None
     annotations: str | None = None
     box_labels: Literal["fill", "ignore"] | None = None
+    crowds: Literal["fill", "ignore"] | None = None
+    images: str | None = None
+    masks: str | None = None
     jpeg_masks: bool = False
     manifest: Location | None = None
     first_value: int = 0
@@ -193,24 +191,45 @@ def _photo_folder(tree: Tree) -> str:
 
 def _only_photos(tree: Tree) -> bool:
     """Whether it has no masks, and neither split folders nor a test list that choose photos."""
-    splits = [name for names in _SPLITS.values() for name in names]
-    folders = (path for name in splits for path in (f"{name}/images", f"images/{name}"))
-    return not any(map(tree.holds, ("masks", "test.txt", *folders)))
+    folders = (places for form in _FORMS for places in _folders_in_form(tree, form).values())
+    return not (tree.holds("masks") or "test" in _split_lists(tree) or any(folders))
+
+
+def _split_of(name: str) -> str | None:
+    return next((split for split, names in _SPLITS.items() if name.lower() in names), None)
+
+
+def _folders_in_form(tree: Tree, form: str) -> dict[str, list[tuple[str, str]]]:
+    """For each split, its image folders of this form, each with its mask folder."""
+    names = tree.folders("images" if form.startswith("{kind}") else "")
+    return {
+        split: [
+            (form.format(split=name, kind="images"), form.format(split=name, kind="masks"))
+            for name in names
+            if _split_of(name) == split and tree.holds(form.format(split=name, kind="images"))
+        ]
+        for split in _SPLITS
+    }
+
+
+def _split_lists(tree: Tree) -> dict[str, str]:
+    """The path of each split's list, such as val.txt."""
+    lists: dict[str, str] = {}
+    for name, path in tree.by_stem("", r"\.txt").items():
+        if (split := _split_of(name)) and lists.setdefault(split, path) != path:
+            raise DataError(f"{tree.root} holds both {lists[split]} and {path}. Keep one.")
+    return {split: lists[split] for split in _SPLITS if split in lists}
 
 
 def _split_folders(tree: Tree) -> dict[str, tuple[str, str]]:
     """The image and mask folders of each split, or of "" if there are no split folders."""
-    for form in ("{split}/{kind}", "{kind}/{split}"):
+    for form in _FORMS:
         found: dict[str, tuple[str, str]] = {}
-        for split, names in _SPLITS.items():
-            places = [
-                (form.format(split=name, kind="images"), form.format(split=name, kind="masks"))
-                for name in names
-                if tree.holds(form.format(split=name, kind="images"))
-            ]
+        for split, places in _folders_in_form(tree, form).items():
             if len(places) > 1:
                 raise DataError(
                     f"{tree.root} holds both {places[0][0]} and {places[1][0]}. Keep one."
+                    f" {OTHER_LAYOUTS}"
                 )
             if places:
                 found[split] = places[0]
@@ -225,17 +244,28 @@ def _split_folders(tree: Tree) -> dict[str, tuple[str, str]]:
     return {"": ("images", "masks")}
 
 
-def _warn_of_strays(tree: Tree) -> None:
-    used = tuple(f"{images}/" for images, _ in _split_folders(tree).values())
+def _report_strays(tree: Tree) -> None:
+    """Reports the images outside the split folders. Labelled ones may be a lost validation set."""
+    folders = _split_folders(tree)
+    used = tuple(f"{images}/" for images, _ in folders.values())
     if "images/" in used:
         return
-    if strays := [
-        p for p in tree.below("images", IMAGE_SUFFIXES).values() if not p.startswith(used)
-    ]:
-        warn(
-            f"{len(strays)} images in {tree.root} are in no split's folder, and unused, such as"
-            f" {strays[0]}."
-        )
+    tops = ["images", *(f"{name}/images" for name in tree.folders())]
+    paths = (path for top in tops for path in tree.below(top, IMAGE_SUFFIXES).values())
+    if not (strays := [path for path in paths if not path.startswith(used)]):
+        return
+    for folder in sorted({posixpath.dirname(path) for path in strays}):
+        masks = re.sub(r"(?<![^/])images(?![^/])", "masks", folder, count=1)
+        if "val" not in folders and any(tree.match(masks, f".+{MASK_SUFFIXES}")):
+            raise DataError(
+                f"{tree.root / folder} holds labelled images of no split, and there is no"
+                " validation folder. To validate on them, rename their split's folder to val."
+                f" {OTHER_LAYOUTS}"
+            )
+    warn(
+        f"{len(strays)} images in {tree.root} are in no split's folder, and unused, such as"
+        f" {strays[0]}."
+    )
 
 
 def _by_lists(
@@ -244,16 +274,17 @@ def _by_lists(
     """Each pair with its split, by train.txt, val.txt and test.txt where they exist."""
     chosen: dict[str, tuple[dict[str, str], str]] = {}
     again = []  # in both train and val, which the index reports
-    for split in filter(lambda split: tree.find(f"{split}.txt"), _SPLITS):
-        for number, line in tree.lines(f"{split}.txt"):
+    lists = _split_lists(tree)
+    for split, path in lists.items():
+        for number, line in tree.lines(path):
             name = _listed_name(line, pairs)
             if split == "val" and name in chosen and chosen[name][1] == "train":
                 again.append((name, (chosen[name][0], split)))
                 continue
             if chosen.get(name, (None, split))[1] != split:
                 raise DataError(
-                    f"{tree.root / split}.txt line {number} lists {name}, which"
-                    f" {chosen[name][1]}.txt lists too. Keep it in one."
+                    f"{tree.root / path} line {number} lists {name}, which"
+                    f" {lists[chosen[name][1]]} lists too. Keep it in one."
                 )
             absent = {"image": f"images/{name}.jpg", "label": f"masks/{name}.png"}
             chosen[name] = (pairs.get(name, absent), split)

@@ -1,18 +1,26 @@
 """COCO's annotation files, and the pixels that its polygons and run lengths cover."""
 
-import codecs
+import json
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, make_dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from densefeed.errors import DataError, damaged
+from densefeed.errors import DataError
 from densefeed.extras import imported
 from densefeed.formats.limits import check_size
 from densefeed.samples import Array
+from densefeed.storage.text import without_bom
 
-_FARTHEST = 4  # in photo sizes; pycocotools takes memory for each step along an outline
+CORRECT_IT = "Correct the label, or leave the sample out with dataset.exclude."
+
+# pycocotools takes about 120 bytes for each pixel along an outline, and checks no allocation.
+_FARTHEST = 4  # in photo sizes
+_LONGEST_OUTLINE = 1_000_000  # pixels, counting at least one for each vertex
+_LARGEST_FRACTION = 1.5  # an outline in fractions of the photo's size may overhang it
+_FIRST_CROWD_ID = 900_000_000_000  # in the COCO dataset's own files
 
 
 @dataclass
@@ -26,58 +34,147 @@ class Category:
 class _Photo:
     id: int | str
     file_name: str
-    height: int
-    width: int
+    height: int | None = None
+    width: int | None = None
+    coco_url: Any = None
 
 
 class Contents(NamedTuple):
-    """Its `categories` by id, those that are `used`, and the file name and the bytes of each photo.
+    """A COCO file, divided by photo.
 
-    Those bytes are the JSON `[height, width, [[category name, iscrowd, segmentation, bbox], ...]]`.
+    Attributes:
+        categories: Sorted by id. The ids are text.
+        used: The ids of the categories that have an annotation.
+        unclear_crowds: How many annotations with `iscrowd` may be either crowds or objects.
+        photos: Each photo's file name, whether its size is given, and the JSON `[height, width,
+            [[id, category name, iscrowd, is a CVAT brush mask, segmentation, bbox], ...]]`.
     """
 
     categories: list[Category]
-    used: set[int | str]
-    photos: Iterator[tuple[str, bytes]]
+    used: set[str]
+    unclear_crowds: int
+    photos: Iterator[tuple[str, bool, bytes]]
 
 
 def split_by_photo(data: bytes, path: str) -> Contents:
     """The outlines, which are most of a file, are copied and not parsed."""
-    msgspec = _library("msgspec")
-    optional = [
-        (name, msgspec.Raw, msgspec.Raw(b"0")) for name in ("iscrowd", "segmentation", "bbox")
-    ]
-    annotation = msgspec.defstruct(
-        "Annotation", [("image_id", int | str), ("category_id", int | str), *optional], gc=False
-    )
-    parts = [("images", list[_Photo]), ("categories", list[Category])]
-    whole = make_dataclass("File", [*parts, ("annotations", list[annotation], ())])  # type: ignore[valid-type]
-    try:
-        file = msgspec.json.decode(data.removeprefix(codecs.BOM_UTF8), type=whole, strict=False)
-    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise DataError(f"{path} is no COCO file in UTF-8 ({error}). Export it again.") from None
+    file, encode = _parse(without_bom(data), path), _library("msgspec").json.encode
     for category in file.categories:
-        category.name = str(category.name).strip()
+        category.id = str(category.id)  # some files write one id both as 1 and as "1"
+        category.name = unicodedata.normalize("NFC", str(category.name).strip())
     names = {each.id: each.name for each in file.categories}
-    objects: dict[int | str, list[Any]] = {photo.id: [] for photo in file.images}
+    objects: dict[str, list[Any]] = {str(photo.id): [] for photo in file.images}
     if len(objects) < len(file.images) or len(names) < len(file.categories):
         raise DataError(f"{path} gives two images, or two categories, one id. Export it again.")
     for each in file.annotations:
-        if each.image_id not in objects or each.category_id not in names:
+        if str(each.image_id) not in objects or str(each.category_id) not in names:
             raise DataError(
                 f"{path} has an annotation with the image_id {each.image_id!r} and the category_id"
                 f" {each.category_id!r}, and does not list both. Export it again."
             )
-        objects[each.image_id].append(each)
+        objects[str(each.image_id)].append(each)
 
-    def photos() -> Iterator[tuple[str, bytes]]:
+    def photos() -> Iterator[tuple[str, bool, bytes]]:
         for photo in file.images:
-            own = objects[photo.id]
-            rows = [(names[o.category_id], o.iscrowd, o.segmentation, o.bbox) for o in own]
-            yield photo.file_name, msgspec.json.encode((photo.height, photo.width, rows))
+            rows = [
+                (o.id, names[str(o.category_id)], o.iscrowd, _is_cvat(o), o.segmentation, o.bbox)
+                for o in objects[str(photo.id)]
+            ]
+            sized = bool(photo.height and photo.width)
+            yield photo.file_name, sized, encode((photo.height, photo.width, rows))
 
-    categories = sorted(file.categories, key=lambda each: (len(str(each.id)), str(each.id)))
-    return Contents(categories, {each.category_id for each in file.annotations}, photos())
+    categories = sorted(file.categories, key=lambda each: (len(each.id), each.id))
+    used = {str(each.category_id) for each in file.annotations}
+    return Contents(categories, used, _count_unclear_crowds(file), photos())
+
+
+def _parse(data: bytes, path: str) -> Any:
+    msgspec = _library("msgspec")
+    unparsed = ("segmentation", "bbox", "attributes")
+    fields = [
+        *((name, int | str) for name in ("image_id", "category_id")),
+        ("id", Any, None),
+        ("iscrowd", bool | None, None),
+        *((name, msgspec.Raw, msgspec.Raw(b"null")) for name in unparsed),
+    ]
+    annotation = msgspec.defstruct("Annotation", fields, gc=False)
+    parts = [("images", list[_Photo]), ("categories", list[Category])]
+    whole = make_dataclass("File", [*parts, ("annotations", list[annotation], ())])  # type: ignore[valid-type]
+    decode = msgspec.json.Decoder(whole, strict=False).decode
+    try:
+        try:
+            return decode(data)
+        except msgspec.DecodeError:
+            if b"NaN" not in data and b"Infinity" not in data:
+                raise
+        # Python writes these two, though JSON has neither. They are read as null.
+        return decode(json.dumps(json.loads(data.decode(), parse_constant=lambda _: None)))
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise DataError(f"{path} is no COCO file in UTF-8 ({error}). Export it again.") from None
+
+
+def _is_cvat(annotation: Any) -> bool:
+    """CVAT gives every shape the attribute `occluded`, and every brush mask `iscrowd`."""
+    return bool(annotation.iscrowd) and b'"occluded"' in bytes(annotation.attributes)
+
+
+def _count_unclear_crowds(file: Any) -> int:
+    """Some tools set `iscrowd` on every run-length mask, where COCO sets it on crowds."""
+    masks = [each for each in file.annotations if memoryview(each.segmentation)[:1] == b"{"]
+    from_coco = any("cocodataset.org" in str(photo.coco_url) for photo in file.images)
+    if from_coco or not all(each.iscrowd for each in masks):
+        return 0
+    unclear = (each for each in masks if not _is_cvat(each))
+    return sum(not (isinstance(each.id, int) and each.id >= _FIRST_CROWD_ID) for each in unclear)
+
+
+def read_outline(segmentation: Any, box: Any, size: Sequence[int]) -> Any:
+    """An annotation's outline as `paint` takes it, or None if the annotation has only its box.
+
+    `size` is the photo's height and width. Raises a ValueError that describes an unusable form.
+    """
+    if segmentation and isinstance(segmentation, dict):
+        return segmentation
+    parts = _point_lists(segmentation or [])
+    polygons = [part for part in parts if len(part) > 2 and (part != part[0]).any()]
+    if not polygons:
+        is_line = parts and _is_box_of(parts, box) and not all(box[2:])
+        return [] if is_line else None
+    if all(np.abs(polygon).max() <= _LARGEST_FRACTION for polygon in polygons):
+        polygons = [polygon * size[::-1] for polygon in polygons]
+        if not _is_box_of(polygons, box):
+            raise ValueError("its outline has coordinates from 0 to 1, where COCO's are pixels")
+    return [polygon.ravel() for polygon in polygons]
+
+
+def read_box(box: Any) -> list[list[float]]:
+    """The outline of an annotation's `bbox`. Raises a ValueError that describes an unusable one."""
+    if not isinstance(box, list) or len(box) != 4 or None in box:
+        raise ValueError("it has no polygon of three points or more, and no bbox of four numbers")
+    outline = box_outline(*map(float, box))
+    if 0 < np.abs(outline).max() <= _LARGEST_FRACTION:
+        raise ValueError("its bbox has coordinates from 0 to 1, where COCO's are pixels")
+    return outline
+
+
+def _point_lists(segmentation: Any) -> list[Array]:
+    """float64 [N,2] for each part. A part may be [x,y] pairs, and a lone part may be unnested."""
+    flat = not any(isinstance(item, list) for item in segmentation)
+    if flat or all(len(item) == 2 and np.ndim(item) == 1 for item in segmentation):
+        segmentation = [segmentation]
+    parts = [np.array(part, float) for part in segmentation]
+    if any(part.size % 2 or part.shape[1:] not in ((), (2,)) for part in parts):
+        raise ValueError("its polygon is no list of x and y by turns")
+    if not all(np.isfinite(part).all() for part in parts):
+        raise ValueError("its polygon has a coordinate that is not a number")
+    return [part.reshape(-1, 2) for part in parts if part.size]
+
+
+def _is_box_of(parts: list[Array], box: Any) -> bool:
+    """Whether `box` bounds these points, give or take its rounding to whole pixels."""
+    points, given = np.concatenate(parts), np.array(box, float)
+    bounds = [*points.min(0), *np.ptp(points, axis=0)]
+    return given.shape == (4,) and bool(np.allclose(given, bounds, rtol=0, atol=2))
 
 
 def box_outline(left: float, top: float, width: float, height: float) -> list[list[float]]:
@@ -88,7 +185,7 @@ def box_outline(left: float, top: float, width: float, height: float) -> list[li
 def paint(
     size: Sequence[int], objects: Iterable[tuple[int, Any]], background: int, ignore: int, path: str
 ) -> Array:
-    """A label [H,W] from each object's class and COCO `segmentation`, in pixels.
+    """A label [H,W] from each object's class and its run lengths or polygons, in pixels.
 
     The formats have no rule for overlaps. Here any class wins over `ignore`, and else the smaller
     object wins, so that windows stay on a facade in whatever order they were drawn.
@@ -105,7 +202,9 @@ def paint(
             covered = tools.decode(rle).T[left : left + width].view(bool)
             np.copyto(label[left : left + width], number, where=covered)
     except (ValueError, TypeError, LookupError, OverflowError) as error:
-        raise damaged(path, f"has an outline that cannot be drawn ({error})") from None
+        raise DataError(
+            f"{path} has an outline that cannot be drawn ({error}). {CORRECT_IT}"
+        ) from None
     return np.ascontiguousarray(label.T)
 
 
@@ -120,13 +219,14 @@ def _runs(tools: Any, outline: Any, height: int, width: int) -> Any:
             raise ValueError(f"run lengths that do not add up to {height}x{width} pixels")
         return tools.frPyObjects({"size": [height, width], "counts": lengths}, height, width)
     polygons = [np.array(polygon, float) for polygon in outline]
-    for polygon in polygons:
-        if polygon.ndim != 1 or len(polygon) % 2:
-            raise ValueError("a polygon that is no list of x and y by turns")
-        if not (np.abs(polygon) <= _FARTHEST * max(height, width)).all():
-            raise ValueError(f"a point far outside the {height}x{width} pixels")
-    # Two points cover nothing, but pycocotools would take them for a box.
-    polygons = [polygon for polygon in polygons if len(polygon) > 4]
+    if not all((np.abs(polygon) <= _FARTHEST * max(height, width)).all() for polygon in polygons):
+        raise ValueError(f"a point far outside the {height}x{width} pixels")
+    edges = [(np.roll(polygon, 2) - polygon).reshape(-1, 2) for polygon in polygons]
+    if (length := sum(np.abs(each).max(1, initial=1).sum() for each in edges)) >= _LONGEST_OUTLINE:
+        raise ValueError(
+            f"it has {sum(map(len, edges)):,} vertices and is {length:,.0f} pixels long. Simplify"
+            f" it to less than {_LONGEST_OUTLINE:,}"
+        )
     return polygons and tools.merge(tools.frPyObjects(polygons, height, width))
 
 

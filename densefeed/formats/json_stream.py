@@ -1,6 +1,7 @@
 """A JSON file of any size, one value at a time. The standard library parses the values."""
 
 import codecs
+import itertools
 import json
 import re
 from collections.abc import Iterator
@@ -8,6 +9,7 @@ from typing import Any
 
 from densefeed.errors import DataError
 from densefeed.storage.store import Store
+from densefeed.storage.text import without_bom
 
 _LONGEST_VALUE = 1 << 25  # so that a damaged file is not read to its end before it is refused
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -21,7 +23,9 @@ class JsonStream:
         self._name, self._fix = store.name(path), fix
         self._text, self._at, self._passed = "", 0, 0
         self._run = 1 << 16  # characters
-        self._texts = codecs.iterdecode(store.pieces(path), "utf-8-sig")
+        pieces = store.pieces(path)
+        first = map(without_bom, itertools.islice(pieces, 1))
+        self._texts = codecs.iterdecode(itertools.chain(first, pieces), "utf-8")
 
     def items(self) -> Iterator[Any]:
         """The values of the list that comes next."""

@@ -3,13 +3,14 @@
 import base64
 import json
 import math
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
-from densefeed.errors import damaged
+from densefeed.errors import DataError, damaged
 from densefeed.formats.decoders import decoder
 from densefeed.formats.images import decode_binary_mask, decode_upright
 from densefeed.formats.limits import check_size
@@ -18,14 +19,17 @@ from densefeed.storage.text import decode_text
 
 _LINE_WIDTH, _POINT_RADIUS = 10, 5
 _FARTHEST = 1 << 17
+_MOST_VERTICES = 100_000
+_CORRECT_IT = "Correct it in LabelMe, or leave the sample out with dataset.exclude."
 
 
 def parse(data: bytes, path: str) -> dict[str, Any]:
-    """Each of its `shapes` has a `label` that is text."""
+    """Each of its `shapes` has a `label` that is text, in composed Unicode. Null is empty."""
     try:
         file: dict[str, Any] = json.loads(decode_text(data, path))
         for shape in file["shapes"]:
-            shape["label"] = str(shape["label"]).strip()
+            name = "" if shape["label"] is None else str(shape["label"]).strip()
+            shape["label"] = unicodedata.normalize("NFC", name)
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise damaged(path, f"is no LabelMe file ({type(error).__name__}: {error})") from None
     return file
@@ -50,22 +54,27 @@ def paint(
     try:
         height, width = int(file["imageHeight"]), int(file["imageWidth"])
     except (KeyError, TypeError, ValueError, OverflowError):
-        problem = "lacks imageHeight or imageWidth, which saving it in LabelMe adds"
-        raise damaged(path, problem) from None
+        raise DataError(
+            f"{path} lacks imageHeight or imageWidth. Save it again in LabelMe, which adds them."
+        ) from None
     check_size(path, height, width)
     canvas = Image.new("L" if ignore < 256 else "I", (width, height), background)
     for place, shape in enumerate(file["shapes"], start=1):
+        if not shape["label"]:
+            raise DataError(f"{path} has no label for shape {place}. {_CORRECT_IT}")
         value = number(shape["label"])
         try:
             _draw(ImageDraw.Draw(canvas), shape, value, path)
         except (ValueError, TypeError, KeyError) as error:
             problem = f"cannot be drawn: shape {place}, {shape['label']} ({error})"
-            raise damaged(path, problem) from None
+            raise DataError(f"{path} {problem}. {_CORRECT_IT}") from None
     return np.asarray(canvas, np.min_scalar_type(ignore))
 
 
 def _draw(pen: ImageDraw.ImageDraw, shape: dict[str, Any], value: int, path: str) -> None:
     kind = shape.get("shape_type") or "polygon"
+    if (count := len(shape["points"])) > _MOST_VERTICES:
+        raise ValueError(f"it has {count:,} vertices. Simplify it to {_MOST_VERTICES:,} at most")
     points = [(float(x), float(y)) for x, y in shape["points"]]
     if not all(abs(number) < _FARTHEST for point in points for number in point):
         raise ValueError("a point is far outside the photo")

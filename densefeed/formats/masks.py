@@ -21,6 +21,7 @@ from densefeed.storage.writing import write_bytes
 
 MASK_SUFFIXES = r"\.(?:png|mat|bmp|gif|tiff?|pgm|jpe?g)"
 
+_AS_PNG = "Save the mask as a PNG of class numbers."
 _NO_DATA = -(2**31)  # in place of a float's: no other is read as this
 _PAGE_ERRORS = (IndexError, KeyError, TypeError, struct.error)  # from seeking in a damaged file
 _MAT_ERRORS = (
@@ -186,11 +187,11 @@ def _decode_mat(data: bytes, path: PathLike) -> Array:
                 value = matlab.loadmat(io.BytesIO(data), variable_names=[name])[name]
                 pixels = value["Segmentation"][0, 0] if name == "GTcls" else value
                 if not isinstance(pixels, np.ndarray) or pixels.ndim != 2:
-                    raise damaged(path, f"holds a {name} that is not a map [H,W]")
+                    raise DataError(f"{path} holds a {name} that is not a map [H,W]. {_AS_PNG}")
                 return _whole(pixels, path)
     except (matlab.MatReadError, *_MAT_ERRORS):
         raise damaged(path, "is damaged, or is not a MATLAB file of version 7 or older") from None
-    raise damaged(path, f"holds none of the variables {', '.join(names)}")
+    raise DataError(f"{path} holds none of the variables {', '.join(names)}. {_AS_PNG}")
 
 
 def _whole(pixels: Array, path: PathLike) -> Array:

@@ -182,7 +182,7 @@ def test_coco_splits_may_share_names_and_rival_files_are_asked_about(tmp_path):
     assert splits(tmp_path) == {"train": ["train/a"], "val": ["val/a"], "test": []}
     assert [label.max() for label in labels(module(tmp_path)).values()] == [1, 2]
     coco(tmp_path, [WINDOW], "annotations/stuff_train2017.json")
-    with pytest.raises(DataError, match=r"in both .* dataset\.annotations=annotations/stuff_\*"):
+    with pytest.raises(DataError, match=r"in both .*dataset\.annotations=annotations/stuff_\*"):
         module(tmp_path).setup()
     assert labels(module(tmp_path, annotations="*/stuff_*"))["a"].max() == 2
 

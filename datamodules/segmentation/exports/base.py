@@ -6,20 +6,30 @@ import posixpath
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
+import numpy as np
+
 from densefeed.catalog.splits import split_named
 from densefeed.datamodules.segmentation.classes import Classes
-from densefeed.errors import DataError, suggest
+from densefeed.errors import DataError, suggest, warn
+from densefeed.formats import tiff
+from densefeed.formats.decoders import decoder
+from densefeed.formats.images import decode_orientation, open_image
 from densefeed.loading.files import Files
 from densefeed.samples import Array, Record
 from densefeed.storage.tree import Tree
 
 BOX = -1
 """Stands among the stored values for an object that has only a box, if those are ignored."""
+
+OTHER_LAYOUTS = (
+    "For another layout, name its two folders with dataset.images and dataset.masks, or list the"
+    " samples in a table with dataset.manifest."
+)
 
 _GLIMPSE_BYTES = 1 << 16
 
@@ -34,13 +44,30 @@ class Sample(NamedTuple):
 
 
 class Search(NamedTuple):
-    """Where to look for an export, and the settings that say what to look for."""
+    """Where to look for an export, and the settings that say what to look for.
+
+    Attributes:
+        needed_splits: The dataset's own splits that the run relies on.
+    """
 
     tree: Tree
     folders: list[str]
     cache: Path
     mask_suffix: str
     annotations: str | None
+    crowds: Literal["fill", "ignore"] | None
+    images: str | None
+    masks: str | None
+    needed_splits: Collection[str]
+
+    def report_lost(self, split: str, problem: str, fix: str) -> None:
+        """Stops a run that relies on a split that cannot be read, and warns any other run."""
+        if split not in self.needed_splits:
+            warn(f"{problem} {fix}")
+            return
+        if split == "val":
+            fix += " To validate on a share of the training photos, set dataset.val_split=0.1."
+        raise DataError(f"{problem} {fix}")
 
     def chosen(self, paths: list[str]) -> list[str]:
         pattern = self.annotations and posix(self.annotations)
@@ -57,7 +84,7 @@ class Export(ABC):
     """The value of `dataset.layout` that chooses it."""
     title: ClassVar[str]
     settings: ClassVar[tuple[str, ...]]
-    """Those that it heeds, of the settings that only some layouts do."""
+    """The layout-specific settings that this layout supports."""
     orientation: ClassVar[Literal["upright"] | None] = None
     """How its tool shows a photo that has an EXIF orientation."""
 
@@ -162,13 +189,44 @@ class Shapes(Export):
         return {name: value for value, name in enumerate(self.names)}
 
     @abstractmethod
-    def read_label(self, files: Files, legend: Legend, upright: bool) -> Array:
-        """[H,W] of classes, on the photo as it is stored or `upright`."""
+    def read_label(self, files: Files, legend: Legend, orientation: str | None) -> Array:
+        """[H,W] of classes. `orientation` is the value of `dataset.orientation`."""
+
+
+def photo_size(files: Files, upright: bool) -> tuple[int, ...]:
+    """The height and width of a sample's photo, as it is stored or `upright`."""
+    if files.path("image").lower().endswith(tiff.SUFFIXES):
+        return tuple(files.read("image").shape[:2])
+    return tuple(files.read_with("image", decode_size, upright).tolist())
+
+
+@decoder("datamodules.segmentation.exports.yolo.size")
+def decode_size(data: bytes, path: str, upright: bool) -> Array:
+    """int64 [2]: a photo's height and width."""
+    size = np.array(open_image(data, path).size, np.int64)
+    return size if upright and decode_orientation(data, path)[0] >= 5 else size[::-1]
+
+
+def numbered_names(tree: Tree, path: str) -> list[str]:
+    """The class names in a file whose lines are numbered as the classes are."""
+    lines = tree.lines(path)
+    for expected, (number, _) in enumerate(lines, start=1):
+        if number != expected:
+            raise DataError(
+                f"{tree.root / path} line {expected} is empty, so the later classes' numbers are"
+                " unclear. Remove the line, or write a name on it."
+            )
+    return [composed(name) for _, name in lines]
+
+
+def composed(text: str) -> str:
+    """macOS writes an accent apart from its letter, and other systems write one character."""
+    return unicodedata.normalize("NFC", text)
 
 
 def with_background(names: Iterable[str], usual: str = "background") -> list[str]:
     """The distinct names, led by the one that means the background, or else by `usual`."""
-    distinct = list(dict.fromkeys(names))
+    distinct = list(dict.fromkeys(map(composed, names)))
     return list(dict.fromkeys([next(filter(means_background, distinct), usual), *distinct]))
 
 
@@ -177,7 +235,7 @@ def means_background(name: str) -> bool:
 
 
 def posix(path: str) -> str:
-    return posixpath.normpath(unicodedata.normalize("NFC", path.replace("\\", "/")))
+    return posixpath.normpath(composed(path.replace("\\", "/")))
 
 
 def stem(path: str) -> str:

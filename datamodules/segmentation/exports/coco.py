@@ -1,7 +1,8 @@
 """COCO files. Each is taken apart once, into the cache folder, so that a start parses none.
 
-That folder holds `shapes`, which is each photo's JSON in turn, and `index.json`: the `categories`,
-and for each photo its file's name in `photos` and where its JSON ends in `ends`.
+That folder holds `shapes`, which is each photo's JSON in turn, and `index.json`. The index has the
+`categories` and the number of `unclear_crowds`. For each photo it has the file's name in `photos`,
+where its JSON ends in `ends`, and whether the COCO file gives its size in `sized`.
 """
 
 import json
@@ -11,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from densefeed.datamodules.segmentation.exports.base import (
     Search,
     Shapes,
     glimpse,
+    photo_size,
     posix,
     read,
     split_in,
@@ -28,10 +30,11 @@ from densefeed.datamodules.segmentation.exports.base import (
     stem,
     with_background,
 )
-from densefeed.errors import DataError, damaged, warn
+from densefeed.datamodules.segmentation.exports.unread import unread_format
+from densefeed.errors import DataError, counted, override
 from densefeed.formats import coco
 from densefeed.formats.decoders import decoder
-from densefeed.formats.images import IMAGE_SUFFIXES
+from densefeed.formats.images import IMAGE_SUFFIXES, decode_orientation
 from densefeed.loading.derived import derive
 from densefeed.loading.files import Files
 from densefeed.samples import Array
@@ -40,7 +43,7 @@ from densefeed.storage.store import Stamp
 from densefeed.storage.tree import Tree
 from densefeed.storage.writing import write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _SIGN = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[\s*[{\]]')
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "image_info_")
@@ -54,6 +57,7 @@ class _Table(NamedTuple):
     Attributes:
         photos: Their paths, as UTF-8 [N], which lie in or below `top`.
         spans: int64 [N,2]: where each one's JSON starts and ends in the `folder`'s file.
+        sized: bool [N]: whether the file gives each one's size.
     """
 
     folder: str
@@ -61,6 +65,8 @@ class _Table(NamedTuple):
     top: str
     photos: Array
     spans: Array
+    sized: Array
+    unclear_crowds: int
 
 
 @dataclass(frozen=True)
@@ -88,8 +94,9 @@ class _Excerpt(Folder):
 @dataclass(frozen=True, eq=False)
 class Coco(Shapes):
     tables: Mapping[str, _Table] = field(default_factory=dict, repr=False)
+    crowds: Literal["fill", "ignore"] | None = None
 
-    name, title, settings = "coco", "COCO JSON", ("annotations", "box_labels")
+    name, title, settings = "coco", "COCO JSON", ("annotations", "box_labels", "crowds")
 
     @classmethod
     def find(cls, search: Search) -> Self | None:
@@ -114,8 +121,10 @@ class Coco(Shapes):
         names = (name for name, is_used, umbrella in categories if is_used or not umbrella)
         _require_distinct(search.tree, tables)
         if not search.annotations:
-            _warn_of_lost_splits(search, tables)
-        return replace(self, names=with_background(names), tables=tables)
+            _report_lost_splits(search, tables)
+        if not search.crowds:
+            _refuse_unclear_crowds(search.tree, tables)
+        return replace(self, names=with_background(names), tables=tables, crowds=search.crowds)
 
     def samples(self, tree: Tree) -> Iterator[Sample]:
         for path, table in self.tables.items():
@@ -124,36 +133,73 @@ class Coco(Shapes):
                 name, by_folder = split_off(stem(photo[start:]))
                 yield Sample(name, photo, path, split or by_folder)
 
-    def read_label(self, files: Files, legend: Legend, upright: bool) -> Array:
+    def read_label(self, files: Files, legend: Legend, orientation: str | None) -> Array:
         table = self.tables[_clean(files.record.files["label"])]
         photo = _clean(files.record.files["image"])
-        start, end = table.spans[table.photos.searchsorted(photo.encode())].tolist()
+        place = table.photos.searchsorted(photo.encode())
+        start, end = table.spans[place].tolist()
         excerpt = _Excerpt(table.folder, start, end, files.path("label"), table.stamp)
-        return files.cache.fetch(excerpt, "shapes", decode_objects, photo, legend)
+        size = None if table.sized[place] else photo_size(files, orientation != "stored")
+        label = files.cache.fetch(
+            excerpt, "shapes", decode_objects, photo, legend, self.crowds, size
+        )
+        if (
+            size
+            and not orientation
+            and (label != legend.background).any()
+            and files.read_with("image", decode_orientation)[0] != 1
+        ):
+            raise DataError(
+                f"{files.path('label')} gives no size for {photo}, which has an orientation tag, so"
+                " its outlines may lie on it as stored or as a viewer shows it. Say which:"
+                " dataset.orientation=stored or upright."
+            )
+        return label
 
 
 @decoder("datamodules.segmentation.exports.coco")
-def decode_objects(data: bytes, path: str, photo: str, legend: Legend) -> Array:
-    """[H,W] of classes. `photo` tells the file's parts apart in the caches."""
+def decode_objects(
+    data: bytes,
+    path: str,
+    photo: str,
+    legend: Legend,
+    crowds: str | None,
+    size: tuple[int, ...] | None,
+) -> Array:
+    """[H,W] of classes. `size` is the photo's height and width, if the file does not give them."""
     ignore, objects = legend.classes.ignore, []
     try:
-        *size, rows = json.loads(data)
-        for name, crowd, outline, box in rows:
-            if crowd not in (0, 1, None):
-                raise ValueError(f"iscrowd is {crowd!r}")
-            number = (legend.number if outline or crowd else legend.number_of_box)(name, path)
-            objects.append((ignore if crowd else number, outline or coco.box_outline(*box)))
-    except (ValueError, TypeError) as error:
-        raise damaged(
-            path, f"has an annotation that cannot be read for {photo} ({error})"
+        height, width, rows = json.loads(data)
+    except (ValueError, RecursionError) as error:
+        raise DataError(
+            f"{path} has unreadable labels for {photo} ({error}). Export it again."
         ) from None
+    size = size or (height, width)
+    for key, name, iscrowd, from_cvat, segmentation, box in rows:
+        place = f"{path} (annotation {key})" if key is not None else path
+        is_crowd = iscrowd and (crowds == "ignore" if crowds else not from_cvat)
+        try:
+            outline, number = coco.read_outline(segmentation, box, size), legend.number(name, place)
+            if outline is None:
+                outline = coco.read_box(box)
+                number = number if is_crowd else legend.number_of_box(name, place)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise DataError(
+                f"{place} cannot be drawn on {photo}: {error}. {coco.CORRECT_IT}"
+            ) from None
+        objects.append((ignore if is_crowd else number, outline))
     return coco.paint(size, objects, legend.background, ignore, path)
 
 
 def _is_coco(tree: Tree, path: str) -> bool:
     """One that is named so counts whatever it holds: a damaged split must not be passed over."""
-    named = path.endswith(".coco.json") or posixpath.basename(path).startswith("instances_")
-    return named or bool(_SIGN.search(glimpse(tree, path)))
+    name = posixpath.basename(path)
+    if name.endswith(".coco.json") or name.startswith("instances_"):
+        return True
+    if name == "notes.json":  # Label Studio lists a YOLO export's categories there
+        return False
+    text = glimpse(tree, path)
+    return bool(_SIGN.search(text)) and (b'"category_id"' in text or not unread_format(path, text))
 
 
 def _clean(path: str) -> str:
@@ -167,18 +213,20 @@ def _table(search: Search, path: str) -> tuple[_Table, list[Any]]:
     tree = search.tree
 
     def build(folder: Path) -> None:
-        categories, used, photos = coco.split_by_photo(*read(tree, path))
-        parts = sorted((_clean(name), part) for name, part in photos)
+        categories, used, unclear_crowds, photos = coco.split_by_photo(*read(tree, path))
+        parts = sorted((_clean(name), sized, part) for name, sized, part in photos)
         above = {each.supercategory for each in categories if isinstance(each.supercategory, str)}
         index = {
             "categories": [
-                (str(each.name), each.id in used, each.id == 0 and each.name in above)
+                (str(each.name), each.id in used, each.id == "0" and each.name in above)
                 for each in categories
             ],
-            "photos": [name for name, _ in parts],
-            "ends": list(accumulate(len(part) for _, part in parts)),
+            "photos": [name for name, _, _ in parts],
+            "sized": [sized for _, sized, _ in parts],
+            "unclear_crowds": unclear_crowds,
+            "ends": list(accumulate(len(part) for _, _, part in parts)),
         }
-        write_bytes(folder / "shapes", b"".join(part for _, part in parts))
+        write_bytes(folder / "shapes", b"".join(part for _, _, part in parts))
         write_bytes(folder / "index.json", json.dumps(index).encode())
 
     on_disk = tree.find(path) or path
@@ -194,7 +242,11 @@ def _table(search: Search, path: str) -> tuple[_Table, list[Any]]:
     start = posixpath.join(top, "")
     photos, ends = np.array([f"{start}{name}".encode() for name in names], bytes), index["ends"]
     order, spans = photos.argsort(kind="stable"), np.array([[0, *ends][:-1], ends], np.int64).T
-    return _Table(str(folder), stamp, top, photos[order], spans[order]), index["categories"]
+    sized = np.array(index["sized"], bool)[order]
+    table = _Table(
+        str(folder), stamp, top, photos[order], spans[order], sized, index["unclear_crowds"]
+    )
+    return table, index["categories"]
 
 
 def _photo_folder(search: Search, path: str, names: list[str]) -> tuple[str, list[str]]:
@@ -225,7 +277,18 @@ def _photo_folder(search: Search, path: str, names: list[str]) -> tuple[str, lis
     return home, names if below else list(map(posixpath.basename, names))  # reported as missing
 
 
-def _warn_of_lost_splits(search: Search, tables: Mapping[str, _Table]) -> None:
+def _refuse_unclear_crowds(tree: Tree, tables: Mapping[str, _Table]) -> None:
+    for path, table in tables.items():
+        if table.unclear_crowds and split_in(stem(path)) != "test":
+            raise DataError(
+                f"{tree.root / path} has {counted(table.unclear_crowds, 'run-length mask')} with"
+                " iscrowd set. COCO marks crowds so, but some tools mark every brush mask so. Set"
+                " dataset.crowds=fill if they are objects, or dataset.crowds=ignore to leave their"
+                " pixels unlabelled."
+            )
+
+
+def _report_lost_splits(search: Search, tables: Mapping[str, _Table]) -> None:
     """Without its file, a split's photos would be left out, and val be taken from train."""
     listed = {split_in(stem(path)) for path in tables}
     if "" in listed:  # that file may list the photos of any folder
@@ -235,10 +298,9 @@ def _warn_of_lost_splits(search: Search, tables: Mapping[str, _Table]) -> None:
         start = f"{folder}/".encode()
         lost = lost and not any(np.char.startswith(t.photos, start).any() for t in tables.values())
         if lost and any(search.tree.match(folder, f".+{IMAGE_SUFFIXES}")):
-            warn(
-                f"{search.tree.root / folder} holds photos, but there is no COCO file for that"
-                " split, so they are unused. Restore the file to use them."
-            )
+            place = search.tree.root / folder
+            problem = f"{place} holds photos, but there is no COCO file for that split."
+            search.report_lost(split_in(folder), problem, "Add the file to use them.")
             listed.add(split_in(folder))
 
 
@@ -251,8 +313,9 @@ def _require_distinct(tree: Tree, tables: Mapping[str, _Table]) -> None:
         for other in list(tables)[:number]:
             if splits[path] == splits[other] or not (splits[path] and splits[other]):
                 for photo in np.intersect1d(table.photos, tables[other].photos, True)[:1]:
+                    pattern = re.sub("train|val(id)?|test", "*", path)
                     raise DataError(
                         f"{tree.root} has labels for {photo.decode()} in both {other} and {path}."
                         " Say which files to read, with * for any text, as in"
-                        f" dataset.annotations={re.sub('train|val(id)?|test', '*', path)}"
+                        f" {override('dataset.annotations', pattern)}"
                     )

@@ -57,11 +57,12 @@ class LabelMe(Shapes):
 
     def opened(self, search: Search) -> Self:
         tree, listed = search.tree, list(_samples(search.tree))
+        _report_unlabelled_splits(search, listed)
         if _CLASS_LIST in self.files:
             names = [line for _, line in tree.lines(_CLASS_LIST)]
         else:
             paths = [sample.label for sample in listed if sample.label]
-            names = survey(tree, paths, _names_in, search.cache)
+            names = survey(tree, paths, _names_in, search.cache, "labelme-classes")
         names = with_background((name for name in names if name != _IGNORED), "_background_")
         return replace(self, names=names, listed=listed)
 
@@ -72,7 +73,7 @@ class LabelMe(Shapes):
     def samples(self, tree: Tree) -> Sequence[Sample]:
         return self.listed
 
-    def read_label(self, files: Files, legend: Legend, upright: bool) -> Array:
+    def read_label(self, files: Files, legend: Legend, orientation: str | None) -> Array:
         return files.read_with("label", decode_shapes, legend)
 
 
@@ -88,7 +89,17 @@ def decode_shapes(data: bytes, path: str, legend: Legend) -> Array:
 
 
 def _names_in(data: bytes, path: str) -> list[str]:
-    return [shape["label"] for shape in labelme.parse(data, path)["shapes"]]
+    return [shape["label"] for shape in labelme.parse(data, path)["shapes"] if shape["label"]]
+
+
+def _report_unlabelled_splits(search: Search, samples: Sequence[Sample]) -> None:
+    labelled = {sample.split for sample in samples if sample.label}
+    bare = {split_off(sample.image)[1]: sample.image for sample in samples if not sample.label}
+    for split in sorted(bare.keys() & {"train", "val"} - labelled):
+        problem = (
+            f"{search.tree.root} has no LabelMe file for any {split} photo, such as {bare[split]}."
+        )
+        search.report_lost(split, problem, "Put each photo's JSON file beside it.")
 
 
 def _samples(tree: Tree) -> Iterator[Sample]:

@@ -4,10 +4,11 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 from densefeed.catalog.splits import split_named
 from densefeed.datamodules.segmentation.exports.base import (
+    OTHER_LAYOUTS,
     Export,
     Sample,
     Search,
@@ -17,7 +18,7 @@ from densefeed.datamodules.segmentation.exports.base import (
     stem,
 )
 from densefeed.datamodules.segmentation.photos import masks_among, masks_below
-from densefeed.errors import DataError, counted, warn
+from densefeed.errors import DataError, counted, override, warn
 from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.formats.masks import MASK_SUFFIXES
 from densefeed.formats.table import column_key, decode_table
@@ -26,6 +27,9 @@ from densefeed.storage.tree import Tree
 MASK_SETTINGS = (
     *("first_value", "ignore_colors", "mask_suffix", "palette_masks", "transparent", "jpeg_masks"),
 )
+
+Pairs: TypeAlias = dict[str, tuple[str, str]]
+"""The paths of a photo and its mask, by their name."""
 
 _JPEG, _ROBOFLOW_CLASSES = r"\.(?:jpe?g|jfif)", "_classes.csv"
 _LOSSLESS = MASK_SUFFIXES.replace("|jpe?g", "")
@@ -40,38 +44,36 @@ class Masks(Export):
     masks: str = ""
     suffix: str = ""
 
-    settings = MASK_SETTINGS
+    settings: ClassVar[tuple[str, ...]] = MASK_SETTINGS
     lists: ClassVar[tuple[str, ...]] = ("", "splits")
     """Where files such as train.txt may lie."""
 
     def samples(self, tree: Tree) -> Iterator[Sample]:
-        photos, labels = self._files(tree)
-        if photos and not photos.keys() & labels.keys():
-            for found in list(tree.below(self.masks, MASK_SUFFIXES).values())[:1]:
-                raise DataError(
-                    f"No mask in {tree.root / self.masks} is named like an image: there are {found}"
-                    f" and {min(photos.values())}. Name them alike, or give what the masks' names"
-                    " add as dataset.mask_suffix."
-                )
-        names = sorted(photos.keys() | labels.keys())
-        for path, listed in self._by_lists(tree, names):
+        pairs = self._pairs(tree)
+        for path, listed in self._by_lists(tree, pairs):
             name, split = split_off(path)
-            image = photos.get(path, posixpath.join(self.images, f"{path}.jpg"))
-            label = labels.get(path, posixpath.join(self.masks, f"{path}{self.suffix}.png"))
-            yield Sample(name, image, label, listed or split)
+            absent = absent_pair(self.images, self.masks, self.suffix, path)
+            yield Sample(name, *pairs.get(path, absent), listed or split)
+
+    def _pairs(self, tree: Tree) -> Pairs:
+        return pair_by_name(tree, self.images, self.masks, self.suffix, *self._files(tree))
 
     def _files(self, tree: Tree) -> tuple[dict[str, str], dict[str, str]]:
         photos = tree.below(self.images, IMAGE_SUFFIXES)
         return photos, masks_below(tree, self.masks, self.suffix, photos)
 
-    def _by_lists(self, tree: Tree, names: list[str]) -> list[tuple[str, str]]:
+    def _by_lists(self, tree: Tree, pairs: Pairs) -> list[tuple[str, str]]:
         """Each name, with the split of any list that has it."""
-        known, listed = set(names), []
+        known, listed = pairs.keys(), []
+        by_photo = {photo: name for name, (photo, _) in pairs.items()}
         for folder in self.lists:
             for title, path in tree.by_stem(folder, r"\.txt").items():
                 for _, line in tree.lines(path) if (split := split_named(title)) else ():
                     below = (name := posix(line)).removeprefix(f"{self.images}/")
-                    meant = next((n for n in (name, below, stem(below)) if n in known), name)
+                    meant = next(
+                        (n for n in (name, below, stem(below)) if n in known),
+                        by_photo.get(name, name),
+                    )
                     listed.append((meant, split or ""))
         rest = sorted(known - {name for name, _ in listed})
         if rest and any(split == "train" for _, split in listed):
@@ -114,7 +116,8 @@ class MasksBeside(Masks):
         if len(masks) > 1:
             raise DataError(
                 f"{search.tree.root} has masks of several kinds, such as {' and '.join(masks)}. Say"
-                f" what the labels' names add, as in dataset.mask_suffix={self.suffix or '_mask'}."
+                f" what the labels' names add, as in"
+                f" {override('dataset.mask_suffix', self.suffix or '_mask')}. {OTHER_LAYOUTS}"
             )
         return self
 
@@ -156,12 +159,7 @@ class Mmseg(Masks):
         return None
 
     def opened(self, search: Search) -> Self:
-        """Takes a suffix such as _mask, if that is the only way in which the names pair up."""
-        photos, labels = self._files(search.tree)
-        if self.suffix or photos.keys() & labels.keys():
-            return self
-        added = set(masks_among(photos | labels).values())
-        return replace(self, suffix=added.pop()) if len(added) == 1 else self
+        return replace(self, suffix=self.suffix or added_suffix(*self._files(search.tree)))
 
 
 class Cvat(Masks):
@@ -189,6 +187,40 @@ class Cvat(Masks):
                 )
             classes.append({"name": found[1], "color": tuple(map(int, found.groups()[1:4]))})
         return classes
+
+
+def pair_by_name(
+    tree: Tree, images: str, masks: str, suffix: str, photos: dict[str, str], labels: dict[str, str]
+) -> Pairs:
+    """Pairs the `photos` in the folder `images` with the `labels` in `masks`, sorted by name.
+
+    A file that is absent gets the path that it should have, so that the index reports it.
+    """
+    unmatched = photos and not photos.keys() & labels.keys()
+    if unmatched and (found := tree.below(masks, MASK_SUFFIXES)):
+        raise DataError(
+            f"No mask in {tree.root / masks} is named like an image: there are"
+            f" {posixpath.basename(min(found.values()))} and"
+            f" {posixpath.basename(min(photos.values()))}. Name them alike, or give what the"
+            f" masks' names add as dataset.mask_suffix. {OTHER_LAYOUTS}"
+        )
+    pairs = {}
+    for name in sorted(photos.keys() | labels.keys()):
+        photo, label = absent_pair(images, masks, suffix, name)
+        pairs[name] = photos.get(name, photo), labels.get(name, label)
+    return pairs
+
+
+def absent_pair(images: str, masks: str, suffix: str, name: str) -> tuple[str, str]:
+    return posixpath.join(images, f"{name}.jpg"), posixpath.join(masks, f"{name}{suffix}.png")
+
+
+def added_suffix(photos: dict[str, str], labels: dict[str, str]) -> str:
+    """A suffix such as _mask, if the names pair up only with that one. Otherwise it is empty."""
+    if photos.keys() & labels.keys():
+        return ""
+    added = set(masks_among(photos | labels).values())
+    return added.pop() if len(added) == 1 else ""
 
 
 def _by_name(tree: Tree, folder: str, suffixes: str) -> dict[str, str]:

@@ -63,10 +63,12 @@ class RecognisingModule(SegmentationDataModule):
         return ours and hasattr(reader, "has_own_layout")
 
     def _with_export(self, reader: Any, tree: Tree) -> Any:
-        own, asked = reader.has_own_layout(tree), reader.layout or reader.annotations
+        own = reader.has_own_layout(tree)
+        asked = reader.layout or reader.annotations or reader.images or reader.masks
         if reader.layout == "folders" or (own and reader.classes and not asked):
             return reader
-        open_export = functools.partial(reader.opened, tree, cache_folder(self.cache_dir), own)
+        cache = cache_folder(self.cache_dir)
+        open_export = functools.partial(reader.opened, tree, cache, own, self._needed_splits())
         if self.mode != "test" or not reader.classes or asked:
             return open_export()
         # Classes and any folder of photos are enough to predict, whatever lies beside those.
@@ -74,6 +76,14 @@ class RecognisingModule(SegmentationDataModule):
             if reader.takes_all_as_test(tree) and any((found := open_export()).test_records(tree)):
                 return found
         return reader
+
+    def _needed_splits(self) -> list[str]:
+        """The dataset's own splits that this run relies on."""
+        needed = ["train"] if self.mode in ("train_with_val", "train_noval") else []
+        replaced = self.val_split is not None or self.folds or self.val_dataset is not None
+        if self.mode in ("train_with_val", "val") and not replaced:
+            needed.append("val")
+        return needed
 
     def _with_classes_of_masks(self, reader: Any, tree: Tree) -> Any:
         if reader.first_value:

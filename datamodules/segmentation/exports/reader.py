@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -24,6 +25,8 @@ from densefeed.samples import Array
 from densefeed.settings import Location
 from densefeed.storage.tree import Tree
 
+_LAYOUT_SETTINGS = (*MASK_SETTINGS, "annotations", "box_labels", "crowds", "images", "masks")
+
 
 @dataclass(frozen=True, kw_only=True)
 class ExportReader(DescribedClassesReader):
@@ -37,6 +40,9 @@ class ExportReader(DescribedClassesReader):
     layout: Layout | None = None
     annotations: str | None = None
     box_labels: Literal["fill", "ignore"] | None = None
+    crowds: Literal["fill", "ignore"] | None = None
+    images: str | None = None
+    masks: str | None = None
     jpeg_masks: bool = False
     manifest: Location | None = None
     found_export: Export | None = None
@@ -46,9 +52,12 @@ class ExportReader(DescribedClassesReader):
         """What the folder was taken for, in a few words."""
         return f"the table {self.manifest}" if self.manifest else str(self.found_export or FOLDERS)
 
-    def opened(self, tree: Tree, cache: Path, has_folders: bool) -> Self:
+    def opened(
+        self, tree: Tree, cache: Path, has_folders: bool, needed_splits: Collection[str]
+    ) -> Self:
         """This reader with the export that `tree` holds, if any, and with that one's classes."""
-        search = Search(tree, list(tree.walk("")), cache, self.mask_suffix, self.annotations)
+        settings = (self.mask_suffix, self.annotations, self.crowds, self.images, self.masks)
+        search = Search(tree, list(tree.walk("")), cache, *settings, needed_splits)
         if not (export := recognise(search, self.layout, has_folders)):
             return self
         export = export.opened(search)
@@ -70,7 +79,7 @@ class ExportReader(DescribedClassesReader):
         """The settings that mean nothing to this layout."""
         export = self.found_export
         heeded = export.settings if export else MASK_SETTINGS
-        unheeded = [n for n in (*MASK_SETTINGS, "annotations", "box_labels") if n not in heeded]
+        unheeded = [n for n in _LAYOUT_SETTINGS if n not in heeded]
         self._refuse(unheeded + ["layout", "mask_suffix"] * bool(self.manifest), self.reading)
 
     def _refuse(self, names: list[str], reading: str) -> None:
@@ -103,7 +112,7 @@ class ExportReader(DescribedClassesReader):
 
     def read_label(self, files: Files, classes: Classes) -> Array:
         if isinstance(export := self.found_export, Shapes):
-            return export.read_label(files, self._legend, self.orientation == "upright")
+            return export.read_label(files, self._legend, self.orientation)
         return super().read_label(files, classes)
 
     def mask_data(self, files: Files) -> bytes:

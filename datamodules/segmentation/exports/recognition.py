@@ -3,43 +3,67 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
-from densefeed.datamodules.segmentation.exports.base import Export, Search, means_background
+from densefeed.datamodules.segmentation.exports.base import (
+    OTHER_LAYOUTS,
+    Export,
+    Search,
+    composed,
+    means_background,
+)
 from densefeed.datamodules.segmentation.exports.coco import Coco
 from densefeed.datamodules.segmentation.exports.labelme import LabelMe
 from densefeed.datamodules.segmentation.exports.masks import Cvat, MasksBeside, Mmseg
-from densefeed.datamodules.segmentation.exports.yolo import Yolo
+from densefeed.datamodules.segmentation.exports.siblings import Siblings
+from densefeed.datamodules.segmentation.exports.unread import refuse_unread_labels
+from densefeed.datamodules.segmentation.exports.yolo import Yolo, YoloWithClassList
 from densefeed.errors import ConfigError
 
-Layout: TypeAlias = Literal["folders", "beside", "mmseg", "cvat", "coco", "yolo", "labelme"]
+Layout: TypeAlias = Literal[
+    "folders", "siblings", "beside", "mmseg", "cvat", "coco", "yolo", "labelme"
+]
 
 FOLDERS = "folders of images and of masks"
 
 _KINDS: tuple[type[Export], ...] = (MasksBeside, Mmseg, Cvat, Coco, Yolo, LabelMe)
+# Their signs are weaker, so they are tried only where nothing else fits.
+_LAST_KINDS: tuple[type[Export], ...] = (YoloWithClassList, Siblings)
 
 
 def recognise(search: Search, layout: Layout | None, has_folders: bool) -> Export | None:
     """The one reading that fits, not yet opened. None leaves it to our own layout."""
-    kinds = [kind for kind in _KINDS if layout in (None, kind.name)]
+    if (search.images or search.masks) and not layout:
+        layout = "siblings"
+    kinds = [kind for kind in (*_KINDS, *_LAST_KINDS) if layout in (None, kind.name)]
     if search.annotations and not layout:
         kinds = [kind for kind in kinds if "annotations" in kind.settings]
-    found = {kind.name: export for kind in kinds if (export := kind.find(search))}
+    found = _find([kind for kind in kinds if kind in _KINDS], search)
+    if not found and (layout or search.annotations or not has_folders):
+        found = _find([kind for kind in kinds if kind in _LAST_KINDS], search)
     root, readings = search.tree.root, {name: str(export) for name, export in found.items()}
     if has_folders and not layout and not search.annotations:
         readings["folders"] = FOLDERS
     if len(readings) > 1:
         choices = "".join(f"\n  dataset.layout={name}: {text}" for name, text in readings.items())
-        raise ConfigError(f"{root} can be read in {len(readings)} ways. Say which:{choices}")
+        raise ConfigError(
+            f"{root} can be read in {len(readings)} ways. Say which:{choices}\n{OTHER_LAYOUTS}"
+        )
     if not found and search.annotations:
         raise ConfigError(
             f"dataset.annotations is {search.annotations}, which matches no COCO file or YOLO"
-            f" settings in {root}. Give a path from there, with * for any text."
+            f" settings in {root}. Give a path from there, with * for any text. {OTHER_LAYOUTS}"
         )
     if not found and layout:
         raise ConfigError(
             f"dataset.layout is {layout}, but {root} does not hold {kinds[0].title}. See"
-            " docs/own-data.md for what shows each layout."
+            f" docs/own-data.md for what shows each layout. {OTHER_LAYOUTS}"
         )
+    if not found and not has_folders:
+        refuse_unread_labels(search)
     return next(iter(found.values()), None)
+
+
+def _find(kinds: Sequence[type[Export]], search: Search) -> dict[str, Export]:
+    return {kind.name: export for kind in kinds if (export := kind.find(search))}
 
 
 def merged_classes(
@@ -54,18 +78,20 @@ def merged_classes(
     """
     if not given:
         return [each for each in own if not {*_stored(each)} <= {*ignored}]
-    known = {each["name"]: each for each in own}
+    known = {composed(each["name"]): each for each in own}
     entries: list[dict[str, Any]]
     entries = [{"name": each} if isinstance(each, str) else dict(each) for each in given]
     stored = "color" if "color" in own[0] else "value"
-    entries = [known.get(str(entry.get("name")), {}) | entry for entry in entries]
+    entries = [known.get(composed(str(entry.get("name"))), {}) | entry for entry in entries]
     if stored not in entries[0] and means_background(str(entries[0].get("name"))):
         entries[0] = next((e for e in own if means_background(e["name"])), {}) | entries[0]
     claimed = {value for entry in entries if stored in entry for value in _stored(entry, stored)}
     unclaimed = [each["name"] for each in own if not {*_stored(each)} <= {*claimed, *ignored}]
     for entry in (entry for entry in entries if stored not in entry):
         if unclaimed:  # it may be a slip, or a new name for one of those
-            example = f"{{name:{entry.get('name')},{stored}:{known[unclaimed[0]][stored]}}}"
+            example = (
+                f"{{name:{entry.get('name')},{stored}:{known[composed(unclaimed[0])][stored]}}}"
+            )
             raise ConfigError(
                 f"dataset.classes has {entry.get('name')}, which {where} does not, and lacks"
                 f" {', '.join(unclaimed)}. Use the export's names, or rename a class as in"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from densefeed.datamodules.segmentation.exports.base import read
+from densefeed.datamodules.segmentation.exports.base import OTHER_LAYOUTS, read
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.masks import decode_mask
 from densefeed.loading.derived import derive
@@ -22,11 +22,16 @@ FORMAT_VERSION = 1
 
 _READERS, _REMOTE_READERS = 8, 64
 _MOST_GUESSED = 200  # soft edges soon give more
+_VISIBLE_GREY = 64
 _COLOR = 1 << 40  # added to a colour's code, to tell it from a value
 
 
 def survey(
-    tree: Tree, paths: Sequence[str], items: Callable[[bytes, str], Iterable[Any]], cache: Path
+    tree: Tree,
+    paths: Sequence[str],
+    items: Callable[[bytes, str], Iterable[Any]],
+    cache: Path,
+    name: str = "classes",
 ) -> list[Any]:
     """All `items` of these files, sorted, and kept in the cache folder until a file changes."""
     readers = _REMOTE_READERS if tree.store.remote else _READERS
@@ -44,7 +49,7 @@ def survey(
         write_bytes(folder / "found.json", json.dumps(found).encode())
 
     stamps = [(path, tree.store.stamp(tree.find(path) or path)) for path in paths]
-    folder = derive(cache, "classes", (FORMAT_VERSION, tree.store.root, stamps), build)
+    folder = derive(cache, name, (FORMAT_VERSION, tree.store.root, stamps), build)
     return list(json.loads(read_file(folder / "found.json")))
 
 
@@ -68,6 +73,7 @@ def classes_of_masks(
         ]
     else:
         if ignored is None:  # beside a single other value, white can only be a class
+            _refuse_unclear_white(tree, found)
             ignored = [] if len(found) <= 2 else [MOST_CLASSES if found[-1] > IGNORE else IGNORE]
         values = [value for value in found if value not in ignored]
         if values and values[0] >= 0 and values[-1] < 2 * len(values):  # absent ones keep a place
@@ -77,13 +83,15 @@ def classes_of_masks(
         raise ConfigError(
             f"dataset.classes is not set, and {tree.root} has no labels to show them. If it is part"
             " of an export, set dataset.root to the folder above; docs/own-data.md has the layouts."
-            " For photos alone, use mode=test and classes, as in dataset.classes=[background,road]."
+            " For photos alone, use mode=test and classes, as in"
+            f" 'dataset.classes=[background,road]'. {OTHER_LAYOUTS}"
         )
     if not 2 <= len(classes) <= _MOST_GUESSED:
         raise ConfigError(
             f"dataset.classes is not set, and {tree.root} does not show them: it has no list of"
             f" classes, and masks with {counted(len(classes), 'value')}, not counting JPEGs. Give"
-            " them, as in dataset.classes=[background,road]. See docs/own-data.md for the layouts."
+            " them, as in 'dataset.classes=[background,road]'. See docs/own-data.md for the"
+            f" layouts. {OTHER_LAYOUTS}"
         )
     names = ", ".join(each["name"] for each in classes)
     unlabelled = "".join(f" {value} is unlabelled." for value in ignored or () if value in found)
@@ -95,6 +103,16 @@ def classes_of_masks(
     return {"classes": classes} | (
         {"ignore_values": ignored} if MOST_CLASSES in (ignored or ()) else {}
     )
+
+
+def _refuse_unclear_white(tree: Tree, found: list[int]) -> None:
+    """Values such as 0, 128 and 255 are spread out to be visible, so white is often a class."""
+    if len(found) > 2 and found[-1] == IGNORE and found[-2] >= max(_VISIBLE_GREY, 2 * len(found)):
+        raise ConfigError(
+            f"The masks in {tree.root} hold {', '.join(map(str, found))}, where 255 may be a class"
+            " or unlabelled. Set 'dataset.ignore_values=[]' if it is a class, or"
+            " 'dataset.ignore_values=[255]' if it is unlabelled."
+        )
 
 
 def _stored_in(data: bytes, path: str) -> list[int]:
