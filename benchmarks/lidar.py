@@ -13,7 +13,7 @@ import torch
 from spconv.pytorch.utils import PointToVoxel
 
 from benchmarks import copies, ours
-from benchmarks.race import WORKERS, Settings, spread
+from benchmarks.race import Settings, spread
 
 _SCANS_A_TURN = 80
 _PLAIN = "spconv alone, on the scans as stored"
@@ -46,10 +46,9 @@ def _compare(experiment: str, data: Path, scratch: Path, settings: Settings) -> 
             map(theirs, itertools.cycle(augmented)), 1
         ),
     }
-    for workers, (name, module) in itertools.product((0, WORKERS), modules.items()):
-        module.num_workers = workers
-        label = f"densefeed, {name}" + (f", {workers} threads" if workers else "")
-        turns[label] = _epoch_turn(module)
+    for name, module in modules.items():
+        module.num_workers = 0
+        turns[f"densefeed, {name}"] = _epoch_turn(module)
 
     # Many short turns, as a ratio is only as steady as the machine is between its two sides.
     cpu: dict[str, list[float]] = {name: [] for name in turns}
@@ -79,7 +78,6 @@ def _turn(items: Iterable[Any], size: int) -> Callable[[], None]:
 
 
 def _epoch_turn(dm: Any) -> Callable[[], None]:
-    """A turn is a short epoch, so that no worker runs ahead into another's turn."""
     dm.steps_per_epoch = _SCANS_A_TURN // dm.global_batch_size
     loader = dm.train_dataloader()
     return lambda: _turn(iter(loader), dm.global_batch_size)()

@@ -54,7 +54,7 @@ def _copying(dm: Any, batch_size: int) -> Stream:
     size = sum(getattr(value, "nbytes", 0) for value in batch.values()) // batch_size
 
     def stream() -> Generator[int, None, None]:
-        pool = np.ones((max(1, dm.loaders.cache._used // size), size), np.uint8)
+        pool = np.ones((max(1, dm.loaders.cache.used_bytes // size), size), np.uint8)
         targets, turns = np.ones((3 * batch_size, size), np.uint8), itertools.count()
 
         def copy(*_: Any) -> None:

@@ -35,12 +35,12 @@ eval_batch_size: null     # per device, in validation and test; null is as in tr
 num_gpus: null            # null follows the Trainer
 num_augments: 1           # views of each training sample, side by side in the batch
 steps_per_epoch: null     # null is one pass over the data
-seed: 0
+seed: null                # null follows seed_everything, or else is 0
 without: null             # steps of aug that get p=0; under -m, each is one after another
 restart_data: false       # ignore a checkpoint's place in the data
 allow_overlap: false      # true trains on samples that overlap with validation, and marks the scores
-num_workers: null         # null is this rank's share of the cores, 8 at most
-worker_type: thread       # or process, for steps in pure Python
+num_workers: null         # null is this rank's share of the cores
+worker_type: auto         # processes where they can serve, else threads; or process, or thread
 prefetch_mb: 512
 pin_memory: null          # null pins batches that are bound for a CUDA device
 prediction_dir: null

@@ -20,14 +20,16 @@ from densefeed.datamodules.predictions import predicted_rows, save_predictions
 from densefeed.datamodules.replay import Replay, replay
 from densefeed.datamodules.run_settings import RUN_SETTINGS, changed_settings, refuse_run_settings
 from densefeed.errors import ConfigError, Naming
-from densefeed.loading.cache import Cache, MemoryCache
+from densefeed.loading.cache import Cache
 from densefeed.loading.consumer import Consumer
 from densefeed.loading.derived import cache_folder
 from densefeed.loading.disk_cache import DiskCache
 from densefeed.loading.loader import Loader, TrainingLoader
 from densefeed.loading.loaders import Loaders
+from densefeed.loading.memory_cache import SharedMemoryCache, memory_cache
 from densefeed.loading.pipeline import Source
 from densefeed.loading.place import Place
+from densefeed.loading.workers import WorkerType
 from densefeed.samples import Batch
 from densefeed.settings import (
     Count,
@@ -65,11 +67,11 @@ class DataModule(TrainerHooks):
     num_gpus: Natural | None = None
     num_augments: Count = 1
     steps_per_epoch: Count | None = None
-    seed: Natural = 0
+    seed: Natural | None = None
     restart_data: bool = False
     allow_overlap: bool = False
     num_workers: _WorkerCount | None = None
-    worker_type: Literal["thread", "process"] = "thread"
+    worker_type: WorkerType = "auto"
     prefetch_mb: Positive = 512
     pin_memory: bool | None = None
     cache: Literal["none", "memory", "disk"] = "none"
@@ -245,6 +247,7 @@ class DataModule(TrainerHooks):
             consumer=self._consumer,
             place=self._place,
             cache=self._cache,
+            given_seed=self.seed,
             **{name: getattr(self, name) for name in names},
         )
 
@@ -260,7 +263,7 @@ class DataModule(TrainerHooks):
             return Cache()
         cap = int((self.cache_max_gb or _DEFAULT_CACHE_GB[self.cache]) * 1e9)
         if self.cache == "memory":
-            return MemoryCache(cap)
+            return memory_cache(cap)
         return DiskCache(cache_folder(self.cache_dir), cap)
 
     @functools.cached_property
@@ -277,12 +280,18 @@ class DataModule(TrainerHooks):
         sources = [source for split in self.splits for source in self.catalog.sources(split)]
         self.catalog.warn_of_unknown_exclusions()
         self._sizes  # noqa: B018
+        for split in self.splits:
+            self.loaders.processes.expect(self._loaded_sources(split))
         if self.trainer is None or not (consumer := self._consumer()).running:
             return
+        if consumer.trains and not self._place.restored:
+            self._place.seed = None  # each training run follows `seed_everything` anew
         if consumer.tunes_batch_size and not self.batch_size:  # the Tuner needs one to start from
             self.batch_size = 2
         if self.trainer.world_size > 1:
             consumer.require_equal_ranks(self.loaders.describe())
+            if isinstance(self._cache, SharedMemoryCache):
+                self._cache.share(consumer.gather(self._cache.address()))
             consults_model = any(source.series for source in sources)
             if consults_model and SyncBuffers not in map(type, self.trainer.callbacks):
                 self.trainer.callbacks.append(SyncBuffers())

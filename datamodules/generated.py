@@ -9,9 +9,9 @@ import cv2
 import numpy as np
 from numpy.random import Generator
 
+from densefeed.loading.cores import default_worker_count
 from densefeed.loading.derived import derive
 from densefeed.loading.threads import thread_pool
-from densefeed.loading.workers import default_worker_count
 from densefeed.reader import Reader
 from densefeed.samples import Array
 

@@ -30,5 +30,5 @@ def load(*overrides: str, **settings: Any) -> "DataModule":
     from densefeed.config.compose import compose, warn_of_ignored
     from densefeed.config.keywords import as_words
 
-    warn_of_ignored(composed := compose([*overrides, *as_words(settings)]))
+    warn_of_ignored(composed := compose(["seed=null", *overrides, *as_words(settings)]))
     return build(**composed)

@@ -2,9 +2,10 @@
 
 import functools
 import hashlib
+import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
@@ -14,8 +15,11 @@ import numba
 import numpy as np
 from numba.core.caching import IndexDataCacheFile, NullCache
 from numba.core.compiler import CompileResult
+from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
 
 from densefeed.errors import ConfigError, warn
+from densefeed.storage.locks import lock_if_possible
 from densefeed.user_cache import user_cache, writable_user_cache
 
 FORMAT_VERSION = 1
@@ -44,8 +48,31 @@ def brief_kernel(function: _F) -> _F:
 
 def _compiled(function: _F, nogil: bool) -> _F:
     dispatcher = numba.njit(function, nogil=nogil, error_model="numpy")
-    dispatcher._cache = _KernelCache(dispatcher)
+    cache = dispatcher._cache = _KernelCache(dispatcher)
+    compile_signature = dispatcher.compile
+
+    def compile_in_turn(signature: Any) -> Any:
+        with global_compiler_lock, cache.turn:
+            return compile_signature(signature)
+
+    dispatcher.compile = compile_in_turn
     return cast(_F, dispatcher)
+
+
+def prepare_for_fork() -> None:
+    """Set numba up once, and not in each child. It takes longer than loading the kernels does."""
+    with global_compiler_lock:
+        cpu_target.typing_context.refresh()
+        cpu_target.target_context.refresh()
+
+
+# A child must not inherit the compiler in the middle of another thread's work.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=global_compiler_lock.acquire,
+        after_in_parent=global_compiler_lock.release,
+        after_in_child=global_compiler_lock.release,
+    )
 
 
 class _KernelCache(NullCache):  # type: ignore[misc]
@@ -53,19 +80,26 @@ class _KernelCache(NullCache):  # type: ignore[misc]
 
     Each signature has its own index. In a shared one, two processes that compile at once can
     give the same number to different code.
+
+    Attributes:
+        turn: Holds a kernel's lock from a miss until the kernel is saved. Workers and ranks that
+            need the same kernel wait for it, so that it is compiled once.
     """
 
     def __init__(self, dispatcher: Any) -> None:
         self._dispatcher = dispatcher
+        self.turn = ExitStack()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
         name = self._name(signature, context.codegen())
-        with suppress(ConfigError):  # there is no folder, as saving will say
-            for folder in _folders():
-                with suppress(Exception):  # whatever is wrong with an entry, compiling mends it
-                    if stored := _entry(folder, name).load(signature):
-                        return CompileResult._rebuild(context, *stored)
+        with suppress(ConfigError, OSError):  # there is no folder, as saving will say
+            if result := _load(name, signature, context):
+                return result
+            *_, folder = _folders()
+            (folder / "locks").mkdir(parents=True, exist_ok=True)
+            self.turn.enter_context(lock_if_possible(folder / "locks" / name))
+            return _load(name, signature, context)
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
@@ -94,6 +128,14 @@ class _KernelCache(NullCache):  # type: ignore[misc]
         facts += _contents(self._dispatcher, (), set())
         digest = hashlib.blake2b(repr(facts).encode(), digest_size=16).hexdigest()
         return f"{self._dispatcher.__name__}-{digest}"
+
+
+def _load(name: str, signature: Any, context: Any) -> Any:
+    for folder in _folders():
+        with suppress(Exception):  # whatever is wrong with an entry, compiling mends it
+            if stored := _entry(folder, name).load(signature):
+                return CompileResult._rebuild(context, *stored)
+    return None
 
 
 def _folders() -> Iterator[Path]:

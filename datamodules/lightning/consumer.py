@@ -76,12 +76,16 @@ class TrainerConsumer(Consumer):
                 if loader in ours:
                     loader.load_state_dict(state)
 
+    def gather(self, numbers: list[int]) -> list[list[int]]:
+        mine = torch.tensor(numbers, device=self.trainer.strategy.root_device)
+        gathered: list[list[int]] = self.trainer.strategy.all_gather(mine).tolist()
+        return gathered
+
     def require_equal_ranks(self, settings: str) -> None:
         if not self.running or self.trainer.world_size == 1:
             return
         digest = hashlib.blake2b(settings.encode(errors="replace"), digest_size=7).digest()
-        mine = torch.tensor(int.from_bytes(digest), device=self.trainer.strategy.root_device)
-        if len(self.trainer.strategy.all_gather(mine).unique()) > 1:
+        if len({theirs for (theirs,) in self.gather([int.from_bytes(digest)])}) > 1:
             raise ConfigError(
                 f"The ranks have different data settings; rank {self.trainer.global_rank} has"
                 f" {settings}. Give each the same, seed a sweeper that draws settings at random,"

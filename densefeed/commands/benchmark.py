@@ -14,14 +14,11 @@ from densefeed.commands.terminal import say, show_table
 from densefeed.commands.throughput import endless_keys, measure
 from densefeed.datamodules import DataModule
 from densefeed.loading.cache import Cache
+from densefeed.loading.cores import default_worker_count
 from densefeed.loading.rows import Memory, Row
-from densefeed.loading.workers import default_worker_count
 from densefeed.samples import Array
 from densefeed.settings import Positive
 from densefeed.storage.store import Store
-from densefeed.transforms.libraries import LibraryTransform
-from densefeed.transforms.pixels import EditPixels
-from densefeed.transforms.step import named
 
 _STAGES = ("read", "decode", "draw", "warp", "colour", "collate", "finish", "waiting")
 _FEW_SAMPLES = 100
@@ -35,16 +32,18 @@ class Benchmark(Command):
         dm, split = job.dm, job.dm.splits[0]
         dm.prepare_data()
         dm.setup()
-        own, cores = dm.loaders.workers().count, default_worker_count(1)
+        sources = dm.catalog.sources(split)
+        own, cores = dm.loaders.workers(sources).count, default_worker_count(1)
+        threads = dm.loaders.worker_choice(sources).kind == "thread"
         counts = sorted({0, own, cores, *(n for n in (1, 2, 4) if n < cores)})
         measure(dm, split, self.seconds)  # warms the kernels, the page cache and our own
         runs = {count: measure(dm, split, self.seconds, count) for count in counts}
         rates = {count: run.samples_per_second for count, run in runs.items()}
         spent = _profile(dm, self.seconds)
-        if dm.worker_type == "thread":  # the CPU time of other processes is not ours to read
+        if threads:  # the CPU time of other processes is not ours to read
             spent["waiting"] = max(0, max(own, 1) - runs[own].busy_cores) * 1000 / rates[own]
         shares = {stage: ms / sum(spent.values()) for stage, ms in spent.items()}
-        advice = list(_advice(dm, rates, shares)) or ["Nothing stands out."]
+        advice = list(_advice(dm, own, rates, shares)) or ["Nothing stands out."]
         job.summary |= {
             "samples_per_second": rates[own],
             "samples_per_second_by_workers": rates,
@@ -60,34 +59,25 @@ class Benchmark(Command):
         say("\n" + "\n".join(advice))
 
 
-def _advice(dm: DataModule, rates: dict[int, float], shares: dict[str, float]) -> Iterator[str]:
-    own, best = dm.loaders.workers().count, max(rates, key=rates.__getitem__)
+def _advice(
+    dm: DataModule, own: int, rates: dict[int, float], shares: dict[str, float]
+) -> Iterator[str]:
+    best = max(rates, key=rates.__getitem__)
     working = max(1 - shares.get("waiting", 0), 1e-9)
     files = (shares.get("read", 0) + shares.get("decode", 0)) / working
-    threads = dm.worker_type == "thread"
     if dm.cache == "none" and files > 0.4:
-        caches = "cache=disk or cache=memory" if threads else "cache=disk"
-        yield f"Files take {files:.0%} of the work. {caches} decodes each once."
+        yield f"Files take {files:.0%} of the work. cache=disk or cache=memory decodes each once."
     elif dm.cache != "none" and files > 0.5:
         yield "The cache is still filling, or is full. Run command=cache, or raise cache.max_gb."
-    if not threads:
-        yield (
-            "Copying batches between processes is not in this table. Unless a step of yours is"
-            " pure Python, try worker_type=thread."
-        )
-    elif rates[best] > 1.15 * rates[own]:
+    if rates[best] > 1.15 * rates[own]:
         yield f"num_workers={best} is {rates[best] / rates[own]:.1f} times as fast as {own}."
     if working < 0.65:
-        steps = named(dm.aug).values()
-        theirs = any(
-            isinstance(step, EditPixels | LibraryTransform)
-            or not type(step).__module__.startswith("densefeed.")
-            for step in steps
-        )
         yield (
             "Workers wait much of the time: for the disk, for cores that something else is using,"
-            " or for the GIL." + " If your step is pure Python, try worker_type=process." * theirs
+            " or for the GIL."
         )
+        if dm.worker_type == "thread":
+            yield "Worker processes do not share the GIL. Try worker_type=auto."
     if (count := len(dm.ids(dm.splits[0]))) < _FEW_SAMPLES:
         yield f"Only {count} distinct samples were timed, so a full dataset may be slower."
 

@@ -63,8 +63,7 @@ class Inspect(Command):
                 for n, p in view.items()
             ]
             show_table(title, ("step", "parameters"), drawn)
-        workers = summary["num_workers"]
-        say(f"\n{summary['samples_per_second']:,.0f} samples/s with {workers} workers")
+        say(f"\n{summary['samples_per_second']:,.0f} samples/s with {_workers_in_words(summary)}")
         say(f"Preview: {job.folder / 'preview.png'}")
 
     def survey(self, job: Job) -> None:
@@ -77,13 +76,17 @@ class Inspect(Command):
         title = " ".join([job.summary["dataset"], *choices])
         picture(dm, title, shots).save(job.folder / "preview.png", compress_level=2)
         timed = measure(dm, dm.splits[0], _SECONDS_TIMED)
+        sources = dm.catalog.sources(dm.splits[0])
+        choice = dm.loaders.worker_choice(sources)
         job.summary |= {
             "task": dm.task,
             "mode": dm.mode,
             "splits": _splits(dm),
             "batch": {key: _layout(value) for key, value in timed.first_batch.items()},
             "steps": dm.describe_steps(),
-            "num_workers": dm.loaders.workers().count,
+            "num_workers": dm.loaders.workers(sources).count,
+            "worker_type": choice.kind,
+            "worker_type_reason": choice.reason,
             "samples_per_second": timed.samples_per_second,
         }
         if readings := _readings(dm):
@@ -115,6 +118,15 @@ class Inspect(Command):
                 (", ".join(absent) if len(absent) <= 3 else f"{len(absent)} others", "none")
             )
         show_table(f"Class shares in {len(chosen)} {split} samples", ("class", "share"), rows)
+
+
+def _workers_in_words(summary: dict[str, Any]) -> str:
+    count, kind = summary["num_workers"], summary["worker_type"]
+    if count == 0:
+        return "no workers"
+    if count > 1:
+        kind = {"thread": "threads", "process": "processes"}[kind]
+    return f"{count} worker {kind}, because {summary['worker_type_reason']}."
 
 
 def _steer_curtains(job: Job) -> None:

@@ -32,15 +32,17 @@ def endless_keys(dm: DataModule, split: Split) -> tuple[BatchMaker, Iterator[lis
 
 
 def measure(dm: DataModule, split: Split, seconds: float, workers: int | None = None) -> Throughput:
-    """Time the loader alone, after a first batch that loads the kernels."""
+    """Time the loader alone, once its kernels are loaded and its workers have started."""
     maker, keys = endless_keys(dm, split)
-    pool = (
-        dm.loaders.workers()
-        if workers is None
-        else dataclasses.replace(dm.loaders.workers(), count=workers)
-    )
+    pool = dm.loaders.workers(maker.sources)
+    if workers is not None:
+        kind = dm.loaders.worker_choice(maker.sources).kind
+        pool = dataclasses.replace(pool, count=workers, kind=kind)
     with closing(pool.run(maker, keys, memory := Memory())) as batches:
         first = dm.format_batch(maker.finish(next(batches), memory))
+        if pool.count and pool.kind == "process":  # the processes start during the next batches
+            for _ in range(1 + pool.count // 2):
+                next(batches)
         samples, start, cpu_start = 0, time.perf_counter(), time.process_time()
         for count, batch in enumerate(batches, start=1):
             samples += len(maker.finish(batch, memory)["id"])

@@ -75,28 +75,3 @@ class StoringCache(Cache):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _lock=threading.Lock())
-
-
-class MemoryCache(StoringCache):
-    """Keeps arrays in this process."""
-
-    def __init__(self, max_bytes: int) -> None:
-        super().__init__(max_bytes)
-        self._entries: dict[str, tuple[Stamp, Array]] = {}
-        self._used = 0
-
-    def _get(self, key: str, stamp: Stamp) -> Array | None:
-        entry = self._entries.get(key)
-        return entry[1] if entry and entry[0] == stamp else None
-
-    def _put(self, key: str, stamp: Stamp, array: Array) -> None:
-        with self._lock:
-            old = self._entries.get(key)
-            used = self._used + array.nbytes - (old[1].nbytes if old else 0)
-            if used <= self.max_bytes:
-                self._entries[key], self._used = (stamp, array), used
-                return
-        self._cap_reached()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_entries": {}, "_used": 0, "admitting": True}

@@ -64,6 +64,10 @@ class Consumer:
     def restore_loaders(self) -> None:
         """See that the training loaders have had their states from any checkpoint."""
 
+    def gather(self, numbers: list[int]) -> list[list[int]]:
+        """Each rank's `numbers`, in the order of the ranks. Every rank must call it."""
+        return [numbers]
+
     def require_equal_ranks(self, settings: str) -> None:
         """Refuse a run whose ranks differ in `settings`. Every rank must call it."""
 

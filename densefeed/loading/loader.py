@@ -1,5 +1,6 @@
 """The loaders that users iterate. Each learns its ranks and its device only once it is used."""
 
+import dataclasses
 import itertools
 import math
 from abc import ABC, abstractmethod
@@ -46,7 +47,11 @@ class Feed(Dataset[Any], ABC):
         # A generator, so nothing moves until the first batch is asked for: Lightning makes its
         # iterator before it has restored all of its state.
         loaders, kept = self.loaders, dict[str, Any]()
-        consumer, workers, shard = loaders.consumer(), loaders.workers(), self.shard()
+        consumer, workers, shard = (
+            loaders.consumer(),
+            loaders.workers(self.maker.sources),
+            self.shard(),
+        )
         if consumer.overruns:
             return
         keys, progress = self.begin(consumer)
@@ -102,6 +107,7 @@ class AugmentedFeed(Feed):
         return math.ceil(len(self) / self.shard().global_batch)
 
     def begin(self, consumer: Consumer) -> tuple[Iterator[list[Key]], Progress]:
+        self.maker = dataclasses.replace(self.maker, seed=self.loaders.seed)
         steps, skipped = self.steps(), 0
         # It saves no state, as Lightning refuses a checkpoint with another number of states.
         if not self._passes and (resumed := consumer.resumed_at):
@@ -143,6 +149,9 @@ class TrainingFeed(Feed):
                     "The checkpoint holds no place in this data, which starts at epoch 0. Whatever"
                     " wraps a training loader must pass on state_dict and load_state_dict."
                 )
+        # An unset seed is fixed now, so that a later `seed_everything` cannot change the order.
+        self.place.seed = self.loaders.seed
+        self.maker = dataclasses.replace(self.maker, seed=self.place.seed)
         order = self.loaders.order()
         progress = self.place.begin(consumer, order.epoch_length)
         epoch = 0 if consumer.overfits else progress.epoch
@@ -163,8 +172,9 @@ class Loader(DataLoader[Any]):
         shard = dataset.shard()
         sampler: Any = DistributedSampler(dataset, shard.world_size, shard.rank, shuffle=False)
         super().__init__(dataset, shard.batch_size, sampler=sampler)
-        # For Lightning's advice alone: our threads cost nothing to start.
-        vars(self).update(num_workers=dataset.loaders.workers().count, persistent_workers=True)
+        # Lightning reads these two only in order to give advice.
+        workers = dataset.loaders.workers(dataset.maker.sources)
+        vars(self).update(num_workers=workers.count, persistent_workers=True)
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
         vars(self)["batch_size"] = self.dataset.shard().batch_size  # the ranks may be up by now

@@ -1,11 +1,10 @@
 """A run's loaders: their order, batch sizes, workers and ranks, and the place in the data."""
 
 import functools
-import os
 import weakref
 from collections.abc import Callable, Generator, Sequence, Sized
 from dataclasses import dataclass
-from typing import Any, Literal, Protocol
+from typing import Any, Protocol
 
 import torch
 
@@ -14,6 +13,8 @@ from densefeed.loading import state
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache
 from densefeed.loading.consumer import Consumer
+from densefeed.loading.cores import default_worker_count
+from densefeed.loading.host_seed import host_seed
 from densefeed.loading.labelled_share import counts_in_rhythm, rhythm_of
 from densefeed.loading.loader import (
     AugmentedFeed,
@@ -23,15 +24,23 @@ from densefeed.loading.loader import (
     TrainingLoader,
 )
 from densefeed.loading.order import Chooser, Rhythm, Shard, TrainingOrder, pass_counts
-from densefeed.loading.pipeline import Source
+from densefeed.loading.pipeline import Pipeline, Source
 from densefeed.loading.place import Place
-from densefeed.loading.workers import Workers, default_worker_count
+from densefeed.loading.shared_workers import SharedWorkers
+from densefeed.loading.workers import (
+    MOST_THREADS,
+    WorkerChoice,
+    Workers,
+    WorkerType,
+    choose_workers,
+)
 from densefeed.samples import Batch
 
 DEFAULT_BATCH_SIZE = 8
 _MOST_ROWS = 1 << 20
 
 _streams: weakref.WeakKeyDictionary[Generator[Any, None, None], Place] = weakref.WeakKeyDictionary()
+_used: "weakref.WeakSet[Loaders]" = weakref.WeakSet()
 
 
 class Host(Protocol):
@@ -67,23 +76,25 @@ class Loaders:
     num_gpus: int | None
     num_augments: int
     steps_per_epoch: int | None
-    seed: int
+    given_seed: int | None
     num_workers: int | None
-    worker_type: Literal["thread", "process"]
+    worker_type: WorkerType
     prefetch_mb: float
     pin_memory: bool | None
     labelled_share: float | None = None
 
-    _seed_remarked = False
+    def __post_init__(self) -> None:
+        self.processes = SharedWorkers()
+        self._prepared = False
+
+    @property
+    def seed(self) -> int:
+        """The `seed` setting. If it is unset, the seed that training began with, or the host's."""
+        if self.given_seed is not None:
+            return self.given_seed
+        return host_seed() if self.place.seed is None else self.place.seed
 
     def training(self) -> TrainingLoader:
-        host_seed = os.environ.get("PL_GLOBAL_SEED", "0")
-        if self.seed == 0 and host_seed != "0" and not self._seed_remarked:
-            self._seed_remarked = True
-            warn(
-                "seed_everything does not reach the data, whose order and augmentation follow its"
-                " own seed, 0. To vary them from run to run, give the DataModule that seed too."
-            )
         return TrainingLoader(TrainingFeed(self, self.training_maker()))
 
     def evaluation(self, split: str) -> list[Loader]:
@@ -97,6 +108,7 @@ class Loaders:
 
     def maker(self, sources: Sequence[Source]) -> BatchMaker:
         """For validation and test."""
+        self.processes.expect(sources)
         return BatchMaker(sources, self.cache, model=self.host.guiding_model)
 
     def training_maker(self) -> BatchMaker:
@@ -113,6 +125,10 @@ class Loaders:
             )
         for source in sources:
             source.pipeline.prepare(source)
+            if not self._prepared and type(source.pipeline).prepare is not Pipeline.prepare:
+                self.processes.replace()  # workers that validation has started lack what it built
+        self._prepared = True
+        self.processes.expect(sources)
         model = self.host.guiding_model
         if self.labelled_share and not self._rhythm():
             warn(
@@ -166,27 +182,38 @@ class Loaders:
             total = self.eval_batch_size * ranks.world_size
         return Shard(total, ranks.rank, ranks.world_size)
 
-    def workers(self) -> Workers:
+    def worker_choice(self, sources: Sequence[Source]) -> WorkerChoice:
+        return choose_workers(self.worker_type, sources, self.cache)
+
+    def workers(self, sources: Sequence[Source] = ()) -> Workers:
+        """The workers that make batches of `sources`. For any other work, they are threads."""
         consumer, count = self.consumer(), self.num_workers
+        kind = self.worker_choice(sources).kind if sources and count != 0 else "thread"
         if count is None:
             count = default_worker_count(consumer.ranks().on_this_node)
+            if kind == "thread":
+                count = min(count, MOST_THREADS)
         cuda = None if self.pin_memory is False else consumer.cuda_device()
         if self.pin_memory and cuda is None:
             if torch.cuda.is_available():
                 cuda = torch.cuda.current_device()
             else:
                 warn("pin_memory is true, but there is no CUDA device, so nothing is pinned.")
-        return Workers(count, self.worker_type, int(self.prefetch_mb * 1e6), cuda)
+        return Workers(count, kind, int(self.prefetch_mb * 1e6), cuda, self.processes)
 
     def track(self, stream: Generator[Batch, None, None]) -> Generator[Batch, None, None]:
         _streams[stream] = self.place
+        _used.add(self)
         return stream
 
     def close(self) -> None:
-        """Stop the workers of iterators that somebody still holds."""
+        """End the DataModule's iterators and workers, also those from before a setting changed."""
         for stream, place in list(_streams.items()):
             if place is self.place:
                 stream.close()
+        for loaders in (self, *_used):
+            if loaders.place is self.place:
+                loaders.processes.replace()
 
     def state_dict(self) -> dict[str, Any]:
         """The place in the training data, as plain values that are the same on every rank."""
@@ -201,9 +228,12 @@ class Loaders:
         consumer = self.consumer()
         if saved and consumer.trains and not self.host.restart_data and "train" in self.splits:
             identity = self._identity()
+            if self.given_seed is None:  # a resumed run goes on with the seed that it began with
+                del identity["seed"]
             if consumer.tunes_batch_size and not saved.get("consumed"):
                 del identity["global_batch_size"]
             self.place.restore(state.unpack(saved, identity))
+            self.place.seed = saved["seed"]
             current = self.host.describe_steps() | self.host.conventions()
             state.warn_of_changes(saved["steps"] | saved["conventions"], current)
 
@@ -212,7 +242,8 @@ class Loaders:
         data = {split: _describe(self.sources(split)) for split in self.splits}
         sizes = f"batch {self.shard().global_batch}, {self.eval_batch_size} in validation"
         epoch = f"num_augments {self.num_augments}, steps_per_epoch {self.steps_per_epoch}"
-        epoch += f", labelled_share {self.labelled_share}" * bool(self.labelled_share)
+        if self.labelled_share:
+            epoch += f", labelled_share {self.labelled_share}"
         task = self.host.describe_steps() | self.host.conventions()
         return f"seed {self.seed}, {sizes}, {epoch}, {data}, {task}"
 

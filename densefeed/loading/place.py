@@ -35,6 +35,7 @@ class Place:
     """
 
     def __init__(self) -> None:
+        self.seed: int | None = None  # the seed that training began with
         self.progress, self.restored = Progress(), False
         self._fed: weakref.WeakSet[Any] = weakref.WeakSet()
         self._before_peeks: weakref.WeakKeyDictionary[Any, Progress] = weakref.WeakKeyDictionary()
@@ -69,9 +70,9 @@ class Place:
         self._before_peeks.clear()
         self.restored = True
 
-    def __getstate__(self) -> tuple[Progress, bool]:
-        return self.progress, self.restored
+    def __getstate__(self) -> tuple[Progress, bool, int | None]:
+        return self.progress, self.restored, self.seed
 
-    def __setstate__(self, state: tuple[Progress, bool]) -> None:
+    def __setstate__(self, state: tuple[Progress, bool, int | None]) -> None:
         Place.__init__(self)
-        self.progress, self.restored = state
+        self.progress, self.restored, self.seed = state

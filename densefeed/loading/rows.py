@@ -16,7 +16,7 @@ from densefeed.samples import Array
 
 Fill: TypeAlias = float | Literal["edge"]
 
-_SMALL_BYTES = 1 << 16  # malloc recycles these by itself
+SMALL_BYTES = 1 << 16  # malloc recycles these by itself
 _SPARE_BLOCKS = 24
 
 
@@ -37,7 +37,7 @@ class Memory:
             return torch.empty(tuple(shape), dtype=like.dtype, pin_memory=True).numpy()
         count = math.prod(shape)
         size = count * np.dtype(dtype).itemsize
-        if size < _SMALL_BYTES:
+        if size < SMALL_BYTES:
             return np.empty(shape, dtype)
         block = self._take(size)
         # Through a memoryview, so that views and tensors keep the lease alive, not just the block.
@@ -81,10 +81,14 @@ class Memory:
         try:
             return np.empty(size + size // 8, np.uint8)
         except MemoryError:
-            raise ConfigError(
-                f"A batch needs an array of {size / 1e9:,.1f} GB, more than there is memory for."
-                " Lower batch_size, or the samples' size."
-            ) from None
+            raise too_large(size) from None
+
+
+def too_large(size: int) -> ConfigError:
+    return ConfigError(
+        f"A batch needs an array of {size / 1e9:,.1f} GB, more than there is memory for."
+        " Lower batch_size, or the samples' size."
+    )
 
 
 class Rows:

@@ -170,7 +170,7 @@ def _curtain_strip(dm: Any, shot: Shot, ends: tuple[Array, Array], colors: list[
     """For each step: the uncertainty before it, its curtain, and what came back."""
     sample, model, panels = shot.sample, dm.guiding_model(), {}
     seen = sample.points
-    looks = sensing.all_looks(dm.curtain, shot.key, sample, Moment(dm.seed, model))
+    looks = sensing.all_looks(dm.curtain, shot.key, sample, Moment(dm.loaders.seed, model))
     for step, (unsure, curtain, returns) in enumerate(looks, start=1):
         view = TopView(*ends)
         if unsure is not None:

@@ -157,7 +157,7 @@ def test_past_its_cap_it_admits_nothing_more(chairs, tmp_path, cache):
         assert read(dm) == read(dm) == read(chairs("none"))
     assert len(caught) == 1
     used = (
-        dm.loaders.cache._used
+        dm.loaders.cache.used_bytes
         if cache == "memory"
         else sum(e.stat().st_size for e in entries(tmp_path))
     )

@@ -38,7 +38,8 @@ def workers():
     [
         ["num_workers=1"],
         ["num_workers=5", "prefetch_mb=0.001"],
-        ["num_workers=2", "worker_type=process"],
+        ["num_workers=2", "worker_type=thread"],
+        ["num_workers=5", "worker_type=thread", "prefetch_mb=0.001"],
         ["cache=memory"],
         ["cache=disk"],
         ["batch_size=2", "num_gpus=2"],
@@ -64,7 +65,7 @@ def test_global_state_is_neither_read_nor_written():
 
     before = states()
     expected = stream(small().train_dataloader())
-    stream(small("worker_type=process").val_dataloader())
+    stream(small("worker_type=thread").val_dataloader())
     assert states() == before
     random.seed(5), np.random.seed(5), torch.manual_seed(5)  # noqa: NPY002
     assert stream(small().train_dataloader()) == expected
@@ -142,7 +143,7 @@ def test_memory_is_reused_once_it_is_let_go():
     assert memory.empty((1 << 20,), np.uint8).ctypes.data == address
 
 
-def test_prefetch_is_bounded_in_bytes():
+def test_the_threads_prefetch_is_bounded_in_bytes():
     made = []
 
     def count(frames, rng):
@@ -150,6 +151,7 @@ def test_prefetch_is_bounded_in_bytes():
         return frames
 
     settings = {"num_samples": 18, "size": (48, 64), "batch_size": 1, "num_workers": 4}
+    settings["worker_type"] = "thread"
     for _ in SyntheticFlowDataModule(**settings, aug=[count], prefetch_mb=0.01).train_dataloader():
         threading.Event().wait(0.05)
         break
@@ -160,7 +162,7 @@ def explode(frames, rng):
     raise KeyError("boom")
 
 
-@pytest.mark.parametrize("settings", [{"num_workers": 0}, {}, {"worker_type": "process"}])
+@pytest.mark.parametrize("settings", [{"num_workers": 0}, {}, {"worker_type": "thread"}])
 def test_a_workers_error_reaches_the_caller_with_the_samples_id(tmp_path, settings):
     dm = SyntheticFlowDataModule(num_samples=18, size=(48, 64), aug=[explode], **settings)
     with pytest.raises(RuntimeError, match=r"Sample train_\d+/frames_0001_0002: KeyError: 'boom'"):
@@ -176,7 +178,7 @@ def test_a_workers_error_reaches_the_caller_with_the_samples_id(tmp_path, settin
 
 def test_breaking_out_or_ctrl_c_leaves_no_thread():
     gc.collect()
-    loader = small("num_workers=3").train_dataloader()
+    loader = small("num_workers=3", "worker_type=thread").train_dataloader()
     for _ in loader:
         assert workers()
         break
@@ -188,7 +190,9 @@ def test_breaking_out_or_ctrl_c_leaves_no_thread():
         return frames
 
     once = threading.Lock()
-    dm = SyntheticFlowDataModule(num_samples=18, size=(48, 64), aug=[interrupt])
+    dm = SyntheticFlowDataModule(
+        num_samples=18, size=(48, 64), aug=[interrupt], worker_type="thread"
+    )
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.raises(KeyboardInterrupt):
         stream(dm.train_dataloader(), 100)
@@ -198,16 +202,6 @@ def test_breaking_out_or_ctrl_c_leaves_no_thread():
             break
         time.sleep(0.01)
     assert not workers()
-
-
-def test_process_workers_do_not_fork_beside_a_live_pool():
-    held = iter(small().train_dataloader())
-    next(held)
-    forks = []
-    os.register_at_fork(before=lambda: forks.append(1))
-    dm = small("worker_type=process", "num_workers=1")
-    assert stream(dm.val_dataloader()) == stream(small().val_dataloader())
-    assert not forks
 
 
 def test_replay_gives_the_loaders_sample_and_moves_nothing():

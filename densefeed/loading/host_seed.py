@@ -1,0 +1,32 @@
+"""The seed that an unset `seed` follows: the one that the program gave to `seed_everything`."""
+
+import os
+import weakref
+from typing import Any
+
+import torch.distributed
+
+# For each process group: this rank's latest seed, how many it has had, and rank 0's at that time.
+_agreed: weakref.WeakKeyDictionary[Any, tuple[int, int, int]] = weakref.WeakKeyDictionary()
+
+
+def host_seed() -> int:
+    """It is 0 if `seed_everything` was not called, and on every rank it is rank 0's.
+
+    Programs often add the rank to their seed, but all ranks must cut their batches from one order.
+    """
+    if "PL_GLOBAL_SEED" not in os.environ:
+        return 0
+    own = int(os.environ["PL_GLOBAL_SEED"])
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+        return own
+    group = torch.distributed.group.WORLD
+    latest, count, agreed = _agreed.get(group, (None, 0, own))
+    if own != latest:
+        # Through the group's store and not a broadcast, so that rank 0 may look at data alone.
+        store, key = torch.distributed.distributed_c10d._get_default_store(), f"densefeed/{count}"
+        if torch.distributed.get_rank() == 0:
+            store.set(key, str(own))
+        agreed = int(store.get(key))
+        _agreed[group] = (own, count + 1, agreed)
+    return agreed

@@ -1,0 +1,83 @@
+"""Memory that several processes map.
+
+It is an anonymous file (Linux's memfd), so the size of /dev/shm does not limit it, and the kernel
+frees it when the last process that uses it ends, however that process ends.
+"""
+
+import ctypes
+import errno
+import mmap
+import os
+import sys
+import weakref
+
+import numpy as np
+
+from densefeed.samples import Array
+
+FILE_BYTES = 1 << 50
+"""The file is sparse: only the pages that have been written take memory."""
+
+_SMALLEST_WINDOW = 1 << 24
+_CLOSE_ON_EXEC = 1
+
+
+class SharedFile:
+    """Owns the descriptor of an anonymous file, which forked processes inherit."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        weakref.finalize(self, os.close, descriptor).atexit = False
+
+    @classmethod
+    def create(cls, name: str) -> "SharedFile":
+        """Raises OSError on a system that has no such files, or that limits their size."""
+        if sys.platform != "linux":
+            raise OSError(errno.ENOSYS, "it needs Linux")
+        # Many builds of Python lack os.memfd_create, though the C library has it.
+        descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _CLOSE_ON_EXEC)
+        if descriptor < 0:
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+        file = cls(descriptor)
+        os.ftruncate(descriptor, FILE_BYTES)
+        return file
+
+    @classmethod
+    def of_process(cls, pid: int, descriptor: int, name: str) -> "SharedFile | None":
+        """The file called `name` that another process holds, or None if it is not on this node."""
+        path = f"/proc/{pid}/fd/{descriptor}"
+        try:
+            if name in os.readlink(path):
+                return cls(os.open(path, os.O_RDWR))
+        except OSError:
+            pass
+        return None
+
+
+class Window:
+    """The bytes of a shared file from `start` on. The mapping grows with what is asked of it."""
+
+    def __init__(self, file: SharedFile, start: int = 0) -> None:
+        self._file, self._start = file, start
+        self._mapping = mmap.mmap(file.descriptor, _SMALLEST_WINDOW, offset=start)
+
+    def array(self, offset: int, size: int) -> Array:
+        """uint8 [size], on the shared pages. Every view of this array keeps it alive."""
+        return np.frombuffer(self._reaching(offset + size), np.uint8, size, offset)
+
+    def free(self, start: int, stop: int) -> None:
+        """Give the whole pages from `start` to `stop` back to the system, in all processes."""
+        start, stop = round_up(start, mmap.PAGESIZE), stop - stop % mmap.PAGESIZE
+        if start < stop:
+            self._reaching(stop).madvise(mmap.MADV_REMOVE, start, stop - start)
+
+    def _reaching(self, stop: int) -> mmap.mmap:
+        mapping = self._mapping
+        if stop > len(mapping):  # arrays on the smaller mapping keep it, and stay valid
+            size = round_up(2 * stop, mmap.PAGESIZE)
+            mapping = self._mapping = mmap.mmap(self._file.descriptor, size, offset=self._start)
+        return mapping
+
+
+def round_up(number: int, multiple: int) -> int:
+    return number + -number % multiple

@@ -1,0 +1,219 @@
+"""A worker process: how it is forked, and how it answers requests for batches."""
+
+import gc
+import os
+import pickle
+import random
+import signal
+import struct
+import sys
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+import torch
+
+from densefeed.compiled import prepare_for_fork
+from densefeed.errors import ConfigError, DataError
+from densefeed.loading.batches import BatchMaker
+from densefeed.loading.cache import Cache
+from densefeed.loading.order import Key
+from densefeed.loading.pipeline import Source
+from densefeed.loading.shared_memory import SharedFile
+from densefeed.loading.slots import Slot, SlotMemory, Span
+from densefeed.loading.threads import (
+    make_on_threads,
+    opencv_threads_off,
+    thread_pool,
+    wait_for_idle,
+)
+from densefeed.samples import Draws
+
+NOTICE = struct.Struct("3q")
+"""All that goes through a pipe: a slot's number, and the span of the message in that slot. A write
+this short is atomic, so all the workers can share one pipe in each direction."""
+
+_SECONDS_BETWEEN_LOOKS_AT_PARENT = 0.2
+
+
+class Request(NamedTuple):
+    """One batch to make.
+
+    Attributes:
+        sources: The numbers of the loader's sources, among those that the worker inherited.
+        pass_number: Differs for each pass of each loader.
+        threads: How many threads may share the batch's samples.
+        has_user_code: If so, the global generators are seeded for each sample.
+    """
+
+    sources: tuple[int, ...]
+    seed: int
+    views: int
+    marks_labelled: bool
+    pass_number: int
+    threads: int
+    has_user_code: bool
+
+
+class Reply(NamedTuple):
+    """A batch as `SlotMemory.pack` describes it, or an error, and any new warnings.
+
+    Each warning is its text, its category, and the file and line that it is from.
+    """
+
+    outline: bytes
+    spans: list[Span]
+    error: BaseException | None
+    warnings: list[tuple[str, type[Warning], str, int]]
+
+
+def fork(work: Callable[[], None]) -> int:
+    """Run `work` in a child process, which ends when this one does. Returns the child's id.
+
+    A fork needs no `__main__` guard, and keeps steps that cannot be pickled. `multiprocessing`
+    is not used, because it refuses to start children from a daemon, as a sweep's jobs may be.
+    """
+    parent = os.getpid()
+    wait_for_idle()  # or the child could inherit a lock that one of our threads is holding
+    prepare_for_fork()
+    _flush()
+    with opencv_threads_off(), warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)  # about other libraries' threads
+        blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
+        try:
+            if (pid := os.fork()) == 0:
+                _run_child(work, parent, blocked)
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+    return pid
+
+
+def _run_child(work: Callable[[], None], parent: int, blocked: set[Any]) -> NoReturn:
+    try:
+        gc.freeze()  # collecting the parent's objects would copy their pages, or free CUDA memory
+        # Ctrl-C and a scheduler signal the whole process group. The parent decides what follows,
+        # and may need more batches before it can save a checkpoint.
+        signal.set_wakeup_fd(-1)
+        for number in signal.valid_signals():
+            if number in (signal.SIGINT, signal.SIGTERM) or callable(signal.getsignal(number)):
+                signal.signal(
+                    number, signal.SIG_DFL if number == signal.SIGCHLD else signal.SIG_IGN
+                )
+        signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
+        torch.set_num_threads(1)
+        work()
+    except BaseException:
+        if os.getppid() == parent:
+            traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _end_with(parent: int) -> None:
+    while os.getppid() == parent:
+        time.sleep(_SECONDS_BETWEEN_LOOKS_AT_PARENT)
+    os._exit(0)
+
+
+def _flush() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(AttributeError, OSError, ValueError):
+            stream.flush()
+
+
+@dataclass
+class Worker:
+    """Reads notices from the pipe `requests`, and writes one to `replies` for each."""
+
+    sources: Sequence[Source]
+    cache: Cache
+    file: SharedFile
+    requests: int
+    replies: int
+
+    def __post_init__(self) -> None:
+        self._slots: dict[int, Slot] = {}
+        self._latest_pass: dict[tuple[int, ...], int] = {}
+        self._warnings: dict[tuple[str, type[Warning], str, int], None] = {}
+
+    def serve(self) -> None:
+        warnings.resetwarnings()
+        warnings.simplefilter("always")  # the parent's filters apply when it repeats them
+        warnings.showwarning = self._note_warning
+        while notice := os.read(self.requests, NOTICE.size):
+            number, *span = NOTICE.unpack(notice)
+            if number not in self._slots:
+                self._slots[number] = Slot(self.file, number)
+            os.write(self.replies, NOTICE.pack(number, *self._answer(self._slots[number], span)))
+
+    def _answer(self, slot: Slot, span: Sequence[int]) -> Span:
+        memory, outline, spans, error = SlotMemory(slot), b"", list[Span](), None
+        try:
+            if not slot.cancelled:
+                request, keys = slot.read(Span(*span))
+                outline, spans = memory.pack(self._make(request, [Key(*k) for k in keys], memory))
+        except BaseException as raised:
+            error = _for_the_parent(raised)
+        noted, self._warnings = list(self._warnings), {}
+        _flush()  # what a step has printed would be lost when the worker is killed
+        return slot.write(Reply(outline, spans, error, noted), memory.end)
+
+    def _make(self, request: Request, keys: list[Key], memory: SlotMemory) -> dict[str, Any]:
+        sources = [self.sources[number] for number in request.sources]
+        maker = BatchMaker(
+            sources, self.cache, request.seed, request.views, None, request.marks_labelled
+        )
+        if self._latest_pass.get(request.sources) != request.pass_number:
+            self._latest_pass[request.sources] = request.pass_number
+            maker.refresh()
+        if request.has_user_code:
+            samples = None
+            if maker.remote:
+                with thread_pool(1, remote=True) as pool:
+                    samples = list(pool.map(maker.read, keys))
+            return maker.arrays(keys, memory, lambda key: _seed_globals(maker.seed, key), samples)
+        if request.threads > 1 or maker.remote:
+            return make_on_threads(maker, keys, memory, request.threads)
+        return maker.arrays(keys, memory)
+
+    def _note_warning(
+        self, message: Any, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any
+    ) -> None:
+        if "<locals>" in category.__qualname__:  # such a class cannot be pickled
+            category = UserWarning
+        self._warnings[str(message), category, filename, lineno] = None
+
+
+def _seed_globals(seed: int, key: Key) -> None:
+    """The process is ours alone, so steps that use the global generators can repeat too."""
+    if key.epoch is None:
+        seed = 0
+    rng = Draws(seed, key.epoch or 0, key.position).generator("globals")
+    for_python, for_numpy, for_torch = rng.integers(1 << 32, size=3).tolist()
+    random.seed(for_python)
+    np.random.seed(for_numpy)  # noqa: NPY002
+    torch.default_generator.manual_seed(for_torch)
+
+
+def _for_the_parent(error: BaseException) -> BaseException:
+    """The error in a form that survives pickling. An unexpected one carries its traceback."""
+    for kind in (ConfigError, DataError):
+        if isinstance(error, kind):
+            return kind(str(error))
+    trace = "".join(traceback.format_exception(error))
+    try:
+        error = pickle.loads(pickle.dumps(error))
+    except Exception:
+        error = RuntimeError(f"{type(error).__name__}: {error}")
+    error.add_note(f"It was raised in a worker process:\n{trace}")
+    error.add_note(
+        "Code that cannot run in a forked process, such as CUDA's, needs worker_type=thread."
+    )
+    return error
