@@ -138,3 +138,9 @@ def torchrun():
         return ("-m", "torch.distributed.run", *address, *size)
 
     return words
+
+
+@pytest.fixture
+def untrained(monkeypatch):
+    """Lets a reference model validate and predict with no checkpoint, where any weights will do."""
+    monkeypatch.setattr("densefeed.models.probe.Probe.pretrained", True)
