@@ -85,6 +85,7 @@ def test_fit_logs_each_class_and_keeps_its_metric_and_a_short_table(cli):
 
 
 @pytest.mark.parametrize("dataset", ["synthetic_flow", "synthetic_segmentation"])
+@pytest.mark.usefixtures("untrained")
 def test_a_crop_that_cuts_the_source_is_said_to_be_why_there_are_no_scores(cli, dataset):
     words = (f"dataset={dataset}", *QUIET, "crop=center", "crop.size=[32,32]")
     outcome = cli("command=validate", *words)
@@ -103,6 +104,7 @@ def test_a_crop_that_cuts_the_source_is_said_to_be_why_there_are_no_scores(cli, 
         (("dataset=synthetic_lidar", "curtain=fixed", *ORACLE), "step1/ap_r11/bev/Car/hard"),
     ],
 )
+@pytest.mark.usefixtures("untrained")
 def test_validate_and_score_give_the_same_figures(cli, tmp_path, words, figure):
     words = (*words, *QUIET, f"prediction_dir={tmp_path}")
     figures = at_source(cli("command=validate", *words))
