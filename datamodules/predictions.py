@@ -1,16 +1,18 @@
 """A batch's predictions, taken back to their samples and saved."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from densefeed.catalog.base import Catalog
-from densefeed.errors import ConfigError, warn
+from densefeed.errors import ConfigError, DataError, warn
 from densefeed.loading.cache import Cache
 from densefeed.loading.files import Files
 from densefeed.loading.pipeline import Source
 from densefeed.samples import Batch
 from densefeed.storage.urls import split_url
+from densefeed.storage.writing import Destination, confined_to
 
 
 class PredictedRow(NamedTuple):
@@ -44,7 +46,10 @@ def predicted_rows(
 
 
 def save_predictions(
-    rows: Iterable[PredictedRow], folder: str | Path, submitted: dict[Path, str] | None
+    rows: Iterable[PredictedRow],
+    folder: str | Path,
+    submitted: dict[Path, str] | None,
+    catalog: Catalog | None = None,
 ) -> list[Path]:
     """For a submission, `submitted` holds the part that wrote each file so far."""
     if url := split_url(str(folder)):
@@ -53,17 +58,23 @@ def save_predictions(
             " machine, and upload that."
         )
     top, written = Path(folder).expanduser(), []
+    roots = _dataset_folders(catalog) if catalog else []
     for source, files, result in rows:
+        store = files.store
+        inputs = [own for name in files.record.files.values() for own in store.local_paths(name)]
+        destination = Destination(top, "prediction_dir", [*roots, *store.local_paths("")], inputs)
         target = top / source.name if submitted is None else top  # a benchmark knows of no parts
+        if not type(source.pipeline).save.__module__.startswith("densefeed."):
+            destination.check(target / files.record.id)  # a user's `save` has its own way to write
         try:
-            written.append(
-                path := source.pipeline.save(result, files, target, submitted is not None)
-            )
+            with confined_to(destination):
+                path = source.pipeline.save(result, files, target, submitted is not None)
         except OSError as error:
             raise ConfigError(
                 f"Predictions cannot be written to {top}: {error.strerror or error}. Give a folder"
                 " that can be written to, or set prediction_dir to one."
             ) from None
+        written.append(path)
         if submitted is None:
             continue
         if files.record.split != "test":
@@ -74,3 +85,14 @@ def save_predictions(
                 f" the submission, as with dataset.parts.{source.name}=null."
             )
     return written
+
+
+def _dataset_folders(catalog: Catalog) -> list[str]:
+    """Those of all the run's datasets, of which some may be only for training."""
+    folders = []
+    for owner in (catalog, catalog.provider("val")):
+        for dataset in owner.datasets().values():
+            with suppress(ConfigError, DataError):  # a dataset that is not there needs no guard
+                if not dataset.listing.reader.generated:
+                    folders += dataset.listing.store.local_paths("")
+    return folders

@@ -2,10 +2,12 @@
 
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from densefeed.datamodules.numbering import Numbering, Readings, recognise
 from densefeed.datamodules.scorer import Scorer
 from densefeed.datamodules.scoring import Scoreboard, step_prefix, steps_of
 from densefeed.errors import NOT_CONVERTED, RESTORE, ConfigError, DataError, counted
@@ -32,12 +34,21 @@ class _Layout(NamedTuple):
 class SavedPredictions:
     """Each part of a mixture takes the layout in which most of its samples have a file.
 
+    Args:
+        numbering: How files of classes number them. None works it out.
+
     Attributes:
         missing: The file that each sample with none should have, by its id.
         extra: The files of the same kind, and the entries of a shared one, that are of no sample.
     """
 
-    def __init__(self, folder: str | Path | Store, sources: Sequence[Source]) -> None:
+    def __init__(
+        self,
+        folder: str | Path | Store,
+        sources: Sequence[Source],
+        numbering: Numbering | None = None,
+    ) -> None:
+        self._numbering = numbering
         self._tree = tree = Tree(store_at(folder))
         if not tree.store.is_folder(""):
             raise ConfigError(
@@ -69,7 +80,9 @@ class SavedPredictions:
     def count(self) -> Iterator[None]:
         """Fill `board`, with one step for each file."""
         store = self._tree.store
-        for source, step, (scorer, names, ours, joined) in self._chosen:
+        for source, step, layout in self._chosen:
+            scorer, names, _, joined = layout
+            numbering = self._numbering or self._recognise(source, layout)
             by_confidences: dict[bool | None, list[str]] = {True: [], False: [], None: []}
             for record, name in zip(source.index, names, strict=True):
                 with source.naming(record.id):
@@ -80,7 +93,7 @@ class SavedPredictions:
                             prediction = joined[record.id]
                         else:
                             data = store.read(name)
-                            prediction = scorer.from_file(data, path, ours, files, truth)
+                            prediction = scorer.from_file(data, path, numbering, files, truth)
                             by_confidences[scorer.has_confidences(data)].append(name)
                     except DataError as error:  # the decoders' advice is for a download
                         problem = str(error).replace(f"{NOT_CONVERTED} {RESTORE}", _AS_LABELS)
@@ -98,6 +111,32 @@ class SavedPredictions:
                     " every line with its score."
                 )
 
+    def _recognise(self, source: Source, layout: _Layout) -> Numbering:
+        if layout.joined:
+            return "dataset"
+        first = self._tree.store.read(self._tree.find(layout.names[0]) or layout.names[0])
+        candidates = layout.scorer.numberings(first, layout.ours)
+        if len(candidates) == 1:
+            return candidates[0]
+        samples = self._readings(source, layout, candidates)
+        classes = len(layout.scorer.new_scores().class_names)
+        return recognise(samples, candidates, classes, str(self._tree.root))
+
+    def _readings(
+        self, source: Source, layout: _Layout, candidates: Sequence[Numbering]
+    ) -> Iterator[Readings]:
+        store, scorer = self._tree.store, layout.scorer
+        for record, name in zip(source.index, layout.names, strict=True):
+            with source.naming(record.id):
+                files, name = source.files(record, Cache()), self._tree.find(name) or name
+                truth, data, predictions = scorer.truth(files), store.read(name), {}
+                for numbering in candidates:
+                    with suppress(DataError):  # the file cannot be read in this numbering
+                        values = scorer.from_file(data, store.name(name), numbering, files, truth)
+                        if values.shape == truth["label"].shape:
+                            predictions[numbering] = values
+            yield Readings(truth["label"], predictions)
+
     def _choose(self, source: Source, step: int | None) -> _Layout:
         def lacking(layout: _Layout) -> dict[str, str]:
             pairs = zip(source.index.ids(), layout.names, strict=True)
@@ -114,8 +153,24 @@ class SavedPredictions:
                 f" {source.label(source.index[0].id)} may be {' or '.join(places)}. Check"
                 " prediction_dir, and that the dataset's settings choose the same samples."
             )
+        for other in layouts:
+            if other.scorer is best.scorer and len(absent := lacking(other)) < len(source.index):
+                self._refuse_rivals(source, best, other, missing.keys() | absent.keys())
         self.missing |= missing
         return best
+
+    def _refuse_rivals(
+        self, source: Source, one: _Layout, other: _Layout, absent: Collection[str]
+    ) -> None:
+        """Two files for one sample come from two runs, and either could be meant."""
+        for sample_id, *names in zip(source.index.ids(), one.names, other.names, strict=True):
+            first, second = map(self._tree.find, names)
+            if first != second and source.label(sample_id) not in absent:
+                raise DataError(
+                    f"{self._tree.root} holds two predictions for {source.label(sample_id)}:"
+                    f" {first} and {second}. Move one run's files elsewhere, or set prediction_dir"
+                    " to a folder that holds only the other's."
+                )
 
     def _layouts(self, source: Source, step: int | None) -> Iterator[_Layout]:
         records = list(source.index)
@@ -139,5 +194,5 @@ class SavedPredictions:
 
 
 def some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more:,} more" * (more > 0)
+    named, more = ", ".join(names[:_MOST_NAMED]), len(names) - _MOST_NAMED
+    return f"{named} and {more:,} more" if more > 0 else named

@@ -1,8 +1,10 @@
 """What it takes to score one dataset's predictions against its label files."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Hashable
 from typing import Any, ClassVar
 
+from densefeed.datamodules.numbering import Numbering
 from densefeed.errors import ConfigError
 from densefeed.loading.files import Files
 from densefeed.metrics.scores import Scores
@@ -26,6 +28,14 @@ class Scorer(ABC):
     def truth(self, files: Files) -> dict[str, Any]:
         """The arguments of `update` that come from the label files."""
 
+    def kind(self) -> Hashable:
+        """Equal for the parts of a mixture that are scored by the same rules, and so pooled."""
+        return type(self.new_scores())
+
+    def headline(self) -> str:
+        """The figure that a run on this dataset reports by default."""
+        return self.new_scores().headline
+
     def takes(self, result: Any) -> bool:
         """Whether what the pipeline's `to_source` gave is of this kind."""
         return True
@@ -40,9 +50,16 @@ class Scorer(ABC):
 
     @abstractmethod
     def from_file(
-        self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
+        self, data: bytes, path: str, numbering: Numbering, files: Files, truth: dict[str, Any]
     ) -> Any:
-        """The prediction as `update` takes it. `ours` says that it lies in the first layout."""
+        """The prediction as `update` takes it. `numbering` applies to a file of classes."""
+
+    def numberings(self, data: bytes, ours: bool) -> tuple[Numbering, ...]:
+        """How a folder that has this file may number its classes, with the usual way first.
+
+        `ours` says that the folder has the first layout.
+        """
+        return ("dataset",)
 
     def from_joined(self, store: Store, path: str) -> dict[str, Any]:
         """The predictions as `update` takes them, by id, from a file of the `joined_names`."""
@@ -68,5 +85,6 @@ def require_shape(found: tuple[int, ...], wanted: tuple[int, ...]) -> None:
 def cut_off(record: Record) -> ConfigError:
     return ConfigError(
         f"The batch does not show all the labelled pixels of {record.id}, and a benchmark scores"
-        " them all. Validate on whole images, as with crop=none."
+        " them all. Validate on whole images, as with crop=none or crop=random. To report a score"
+        " on the cropped batches, name it, as with metric=val/epe or metric=val/miou."
     )

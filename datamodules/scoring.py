@@ -33,6 +33,8 @@ class Scoreboard:
     Attributes:
         scores: By the prefix of their figures' names, such as "kitti/step1/", and their class.
             They are the same on every rank, whatever samples it sees.
+        headlines: The names of the figures that a run may report by default. It takes the first
+            that it has. Of light curtains, only the last step is among them.
     """
 
     def __init__(self, sources: Sequence[Source]) -> None:
@@ -41,12 +43,14 @@ class Scoreboard:
             raise ConfigError("Only flow, segmentation and LiDAR have scores at the source.")
         self.scores: dict[tuple[str, type], Scores] = {}
         self._routes: dict[tuple[str, int, int | None], list[tuple[str, Scores]]] = {}
-        kinds = [{type(s.new_scores()) for s in own} for own in self.scorers.values()]
-        shared = set.intersection(*kinds)
+        shared = set.intersection(*({s.kind() for s in own} for own in self.scorers.values()))
+        headlines: dict[tuple[str, type], set[str]] = {}
         for source in sources:
             for number, scorer in enumerate(self.scorers[source.name]):
                 kind = type(scorer.new_scores())
-                parts = [""] * (kind in shared) + [f"{source.name}/"] * (len(sources) > 1)
+                parts = [""] if scorer.kind() in shared else []
+                if len(sources) > 1:
+                    parts.append(f"{source.name}/")
                 places = [(part, "") for part in parts]
                 places += [(parts[-1] + subset, subset) for subset in scorer.subsets()]
                 for step in steps_of(source):
@@ -55,6 +59,12 @@ class Scoreboard:
                         (subset, self.scores.setdefault(key, scorer.new_scores()))
                         for subset, key in keys
                     ]
+                last_key = (parts[0] + step_prefix(steps_of(source)[-1]), kind)
+                headlines.setdefault(last_key, set()).add(scorer.headline())
+        self.headlines = [
+            key[0] + (min(names) if len(names) == 1 else self.scores[key].headline)
+            for key, names in headlines.items()
+        ]
 
     def count(
         self,

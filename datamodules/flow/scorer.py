@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from densefeed.datamodules.flow.kitti import KittiFlowReader
 from densefeed.datamodules.flow.pipeline import FlowPipeline
+from densefeed.datamodules.numbering import Numbering
 from densefeed.datamodules.scorer import Scorer, require_shape
 from densefeed.formats.images import decode_binary_mask
 from densefeed.loading.files import Files
@@ -23,6 +25,10 @@ class FlowScorer(Scorer):
 
     def new_scores(self) -> FlowScores:
         return FlowScores()
+
+    def headline(self) -> str:
+        # KITTI's images differ in their number of labelled pixels, and papers average over images.
+        return "epe_per_image" if isinstance(self.pipeline.reader, KittiFlowReader) else "epe"
 
     def truth(self, files: Files) -> dict[str, Any]:
         reader, record = self.pipeline.reader, files.record
@@ -52,7 +58,7 @@ class FlowScorer(Scorer):
         return [ours, submitted, submitted.partition("/")[2] or submitted, inside]
 
     def from_file(
-        self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
+        self, data: bytes, path: str, numbering: Numbering, files: Files, truth: dict[str, Any]
     ) -> Array:
         flow: Array = np.moveaxis(self.pipeline.reader.decode_saved(data, path), 2, 0)
         doubled = truth["four_truths"] and flow.shape == truth["flow"].shape

@@ -20,7 +20,7 @@ from densefeed.samples import Array, LidarSample, Record
 from densefeed.settings import Expect, Location
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree
-from densefeed.storage.writing import join_files, write_bytes
+from densefeed.storage.writing import join_files, set_aside, write_bytes
 from densefeed.transforms.lidar.sweeps import accumulate
 
 _TRAINVAL, _MINI, _TEST = "v1.0-trainval", "v1.0-mini", "v1.0-test"
@@ -143,6 +143,7 @@ class NuScenesReader(LidarReader):
     def save_part(self, files: Files, found: Detections, folder: Path) -> Path:
         path = folder / f"{files.record.id}.json"
         write_bytes(path, nuscenes.encode_frame(files.record.id, self.results(files, found)))
+        set_aside(folder / nuscenes.RESULTS_FILE)  # or it would pass for this run's
         return path
 
     def join_parts(self, ids: Sequence[str], folder: Path) -> Path | None:
@@ -151,8 +152,7 @@ class NuScenesReader(LidarReader):
         if absent := join_files(path, parts, nuscenes.results_text(tokens)):
             warn(
                 f"{path} is not written, since {absent:,} of the {len(ids):,} samples have no"
-                " prediction there. Predict them all, into a folder that all ranks share. Any"
-                f" {path.name} there is from an earlier run."
+                " prediction there. Predict them all, into a folder that all ranks share."
             )
         return None if absent else path
 

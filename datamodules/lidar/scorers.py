@@ -1,5 +1,6 @@
 """Scores boxes and labelled points in the frame of their scans."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,16 +9,18 @@ import numpy as np
 from densefeed.datamodules.lidar.nuscenes import NuScenesReader
 from densefeed.datamodules.lidar.pipeline import Detections, LidarPipeline
 from densefeed.datamodules.lidar.reader import class_numbers
+from densefeed.datamodules.lidar.semantic_kitti import SemanticKittiReader
+from densefeed.datamodules.numbering import Numbering, counted_from_1
 from densefeed.datamodules.scorer import Scorer
 from densefeed.formats import nuscenes
 from densefeed.formats.kitti_objects import decode_labels, decode_results, has_scores
+from densefeed.formats.points import decode_box_lines, decode_point_ids
 from densefeed.loading.files import Files
-from densefeed.metrics import KittiScores, SegmentationScores
-from densefeed.metrics.bev_scores import BevScores
+from densefeed.metrics import BoxScores, KittiScores, SegmentationScores
 from densefeed.metrics.kitti_scores import CLASSES
 from densefeed.metrics.nuscenes_scores import NuScenesScores
 from densefeed.metrics.scores import Scores
-from densefeed.samples import Array, Record
+from densefeed.samples import IGNORE, Array, Record
 from densefeed.storage.store import Store
 from densefeed.transforms.lidar import Scene
 
@@ -29,7 +32,11 @@ class BoxScorer(Scorer):
     label_role = "labels"
 
     def new_scores(self) -> Scores:
-        return BevScores(self.pipeline.class_names)
+        return BoxScores(self.pipeline.class_names, getattr(self.pipeline.reader, "min_iou", None))
+
+    def kind(self) -> Hashable:
+        scores = self.new_scores()
+        return type(scores), getattr(scores, "min_iou", None)
 
     def truth(self, files: Files) -> dict[str, Any]:
         sample = self.pipeline.reader.read_boxes(files, self.pipeline.class_names)
@@ -46,12 +53,15 @@ class BoxScorer(Scorer):
         return [f"{record.id}.txt", f"data/{record.id}.txt"]  # as KITTI's devkit takes them
 
     def from_file(
-        self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
+        self, data: bytes, path: str, numbering: Numbering, files: Files, truth: dict[str, Any]
     ) -> Any:
         return self.from_result(self.pipeline.reader.decode_saved(data, path, files), files, truth)
 
     def has_confidences(self, data: bytes) -> bool | None:
-        return has_scores(data) if self.pipeline.reader.kitti_labels else None
+        if self.pipeline.reader.kitti_labels:
+            return has_scores(data)
+        lines = decode_box_lines(data, "")
+        return all(len(fields) > 8 for _, fields in lines) if lines else None
 
 
 @dataclass
@@ -70,7 +80,7 @@ class KittiScorer(BoxScorer):
         return decode_results(text, f"The prediction for {files.record.id}")
 
     def from_file(
-        self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
+        self, data: bytes, path: str, numbering: Numbering, files: Files, truth: dict[str, Any]
     ) -> Any:
         return decode_results(data, path)
 
@@ -96,12 +106,15 @@ class NuScenesScorer(BoxScorer):
         return [f"{record.id}.json"]
 
     def from_file(
-        self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
+        self, data: bytes, path: str, numbering: Numbering, files: Files, truth: dict[str, Any]
     ) -> Any:
         return nuscenes.decode_frame(data, path)
 
     def from_joined(self, store: Store, path: str) -> dict[str, Any]:
         return nuscenes.read_results(store, path)
+
+    def has_confidences(self, data: bytes) -> None:
+        return None  # each box must have one
 
 
 @dataclass
@@ -130,9 +143,17 @@ class PointScorer(Scorer):
         return [self.pipeline.reader.point_labels_name(record)]
 
     def from_file(
-        self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
+        self, data: bytes, path: str, numbering: Numbering, files: Files, truth: dict[str, Any]
     ) -> Array:
-        return self.pipeline.reader.decode_point_labels(data, path)
+        if numbering == "dataset":
+            return self.pipeline.reader.decode_point_labels(data, path)
+        values = decode_point_ids(data, path).astype(np.int32)
+        return counted_from_1(values, IGNORE) if numbering == "from_1" else values
+
+    def numberings(self, data: bytes, ours: bool) -> tuple[Numbering, ...]:
+        if isinstance(self.pipeline.reader, SemanticKittiReader):
+            return ("dataset", "from_0", "from_1")  # the last is its devkit's learning_map
+        return ("dataset",) if self.from_boxes else ("dataset", "from_0")
 
 
 def lidar_scorers(pipeline: LidarPipeline) -> list[Scorer]:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from densefeed.datamodules.numbering import Numbering, counted_from_1
 from densefeed.datamodules.scorer import Scorer, cut_off, require_shape
 from densefeed.datamodules.segmentation.classes import Classes
 from densefeed.datamodules.segmentation.reader import SegmentationReader
@@ -13,7 +14,7 @@ from densefeed.errors import DataError, warn
 from densefeed.formats.masks import decode_mask
 from densefeed.loading.files import Files
 from densefeed.metrics import SegmentationScores
-from densefeed.samples import Array, Record, ignore_for
+from densefeed.samples import IGNORE, Array, Record, ignore_for
 
 _VOID = (224, 224, 192)  # as VOC's palette shows 255
 
@@ -43,19 +44,31 @@ class MaskScorer(Scorer):
         return [f"val/{record.id}.png", submitted, *others, f"{record.id}.png", f"{photo}.png"]
 
     def from_file(
-        self, data: bytes, path: str, ours: bool, files: Files, truth: dict[str, Any]
+        self, data: bytes, path: str, numbering: Numbering, files: Files, truth: dict[str, Any]
     ) -> Array:
-        """Our own files hold classes from 0, and all others what the dataset's masks hold."""
+        """A file in our colours shows its classes. For any other, `numbering` decides."""
         if (painted := self._painted(data, files)) is not None:
             return painted
-        if ours or (
+        if numbering != "dataset" or (
             self._has_our_colors(data) and not self._has_our_colors(self.reader.mask_data(files))
         ):
-            return decode_mask(data, path).pixels
+            pixels = decode_mask(data, path).pixels
+            if pixels.ndim == 3 and (pixels == pixels[..., :1]).all():  # grey, saved as RGB
+                pixels = pixels[..., 0]
+            return counted_from_1(pixels, self.classes.ignore) if numbering == "from_1" else pixels
         role = files.roles["label"]
         if files.path("label").lower().endswith(".mat") and path.lower().endswith(".png"):
             role = SegmentationReader().roles()["label"]
         return role.decode(data, path, self.classes, *role.arguments)
+
+    def numberings(self, data: bytes, ours: bool) -> tuple[Numbering, ...]:
+        # We write class numbers, with our palette wherever it fits into a PNG.
+        if ours and (self.classes.ignore != IGNORE or self._has_our_colors(data)):
+            return ("from_0",)
+        stored = self.classes.by_value
+        if all(stored.get(number) == number for number in range(len(self.classes.names))):
+            return ("from_0",) if ours and not self.classes.by_color else ("dataset",)
+        return ("dataset", "from_0")
 
     def check_size(self, prediction: Array, truth: dict[str, Any]) -> None:
         require_shape(prediction.shape, truth["label"].shape)

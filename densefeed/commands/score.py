@@ -4,27 +4,33 @@ import math
 from dataclasses import dataclass
 
 from densefeed.commands.job import Command, Job
-from densefeed.commands.scores import HEADLINE
 from densefeed.commands.terminal import say, show_table, with_progress
+from densefeed.datamodules.numbering import Numbering
 from densefeed.datamodules.saved_predictions import SavedPredictions, some
 from densefeed.errors import ConfigError, DataError, counted, suggest, warn
 from densefeed.loading.pipeline import Source
-from densefeed.metrics import SegmentationScores
+from densefeed.metrics import KittiScores, SegmentationScores
+from densefeed.metrics.kitti_scores import SWAPPED_SIZES
 from densefeed.metrics.scores import Scores
 from densefeed.pictures.confusion import draw_confusion
 from densefeed.reports.directions import direction_by_name
 from densefeed.settings import Natural
 from densefeed.storage.derived import cache_folder
 from densefeed.storage.locations import store_at
-from densefeed.storage.writing import replacing
+from densefeed.storage.writing import Destination, confined_to, replacing
 from densefeed.study.reported import DEFAULT_METRIC
 
 
 @dataclass
 class Score(Command):
-    """Reads only the label files and `prediction_dir`. It lists the `worst` so many samples."""
+    """Reads only the label files and `prediction_dir`. It lists the `worst` so many samples.
+
+    Attributes:
+        numbering: How files of classes number them. None works it out from the labels.
+    """
 
     worst: Natural = 10
+    numbering: Numbering | None = None
 
     def run(self, job: Job) -> None:
         if not (folder := job.dm.prediction_dir):
@@ -35,7 +41,8 @@ class Score(Command):
         if job.dm.corrupt:
             warn("corrupt has no effect: command=score reads no images. Give it to predict.")
         sources = _labelled_sources(job)
-        saved = SavedPredictions(store_at(folder, cache_folder(job.dm.cache_dir)), sources)
+        store = store_at(folder, cache_folder(job.dm.cache_dir))
+        saved = SavedPredictions(store, sources, self.numbering)
         job.summary |= {"missing_predictions": saved.missing, "extra_predictions": saved.extra}
         if saved.extra:
             advice = "mode=val_notrain scores all labelled samples."
@@ -46,7 +53,8 @@ class Score(Command):
                 f" scored: {some(saved.extra)}. {advice}"
             )
         if missing := [f"{sample} ({name})" for sample, name in saved.missing.items()]:
-            empty = " A frame with no boxes needs an empty file." * missing[0].endswith(".txt)")
+            boxes = missing[0].endswith(".txt)")
+            empty = " A frame with no boxes needs an empty file." if boxes else ""
             raise DataError(
                 f"{folder} lacks the predictions of {counted(len(missing), 'sample')}:"
                 f" {some(missing)}. Add them, or leave those out with dataset.exclude.{empty}"
@@ -61,7 +69,7 @@ class Score(Command):
             if scores.update_called:
                 self._report(job, prefix, scores)
         figures = job.summary["metrics"]
-        job.summary[DEFAULT_METRIC] = next(filter(HEADLINE.search, figures), None)
+        job.summary[DEFAULT_METRIC] = next(n for n in saved.board.headlines if n in figures)
         name = job.config["metric"] or job.summary[DEFAULT_METRIC]
         if name not in figures:
             raise ConfigError(f"metric is {name}, which is not a figure. {suggest(name, figures)}")
@@ -69,10 +77,12 @@ class Score(Command):
         job.summary["metric"] = {"name": name, "value": figures[name]} | better
 
     def _report(self, job: Job, prefix: str, scores: Scores) -> None:
+        if isinstance(scores, KittiScores) and scores.has_swapped_sizes():
+            raise DataError(f"{job.dm.prediction_dir} cannot be scored. {SWAPPED_SIZES}")
         job.summary["metrics"] |= {prefix + name: value for name, value in scores.compute().items()}
         header, *rows = scores.table()
         show_table(f"Scores of {prefix[:-1]}" if prefix else "Scores", header, rows)
-        ranked, figure = scores.worst(len(scores.records)), scores.sample_figure
+        ranked, figure = scores.worst(None), scores.sample_figure
         if holed := [name for name, value in ranked if math.isinf(value)]:
             warn(
                 f"The predictions for {some(holed)} are unknown at labelled pixels, so figures"
@@ -85,7 +95,7 @@ class Score(Command):
             if unlabelled := (counts := scores.confusion())[:, -1].sum():
                 warn(f"The predictions give no class for {unlabelled:,} labels: each is a miss.")
             picture = job.folder / prefix / "confusion.png"
-            with replacing(picture) as path:
+            with confined_to(Destination(job.folder, "hydra.run.dir")), replacing(picture) as path:
                 draw_confusion(counts, scores.class_names).save(path, "PNG")
             say(f"Confusion matrix: {picture}")
 

@@ -28,8 +28,11 @@ class FlowScores(Scores):
     `/s40+`. If every sample has `occluded`: `epe` and `1px` for `/matched` and `/unmatched`,
     `fl_all/noc` and `3px/noc`. If every sample has `foreground`: `fl_bg` and `fl_fg`, and with both
     their `/noc`. A figure is NaN if it has no pixel, or the prediction is unknown at one.
+
+    `epe_per_image` alone is not pooled: it is the mean of each image's EPE, as RAFT gives on KITTI.
     """
 
+    headline = "epe"
     sample_figure = "epe"
 
     def update(
@@ -97,7 +100,10 @@ class FlowScores(Scores):
             wanted |= {"fl_all/noc": visible, "3px/noc": visible}
         if occlusions and objects:
             wanted |= {"fl_bg/noc": visible[:, 0], "fl_fg/noc": visible[:, 1]}
-        return {key: _mean(key, own) for key, own in wanted.items()}
+        labelled = [own for own in records[:, 2:] if own[:: _SUMS[-1]].any()]
+        per_image = ratio(sum(_mean("epe", own) for own in labelled), len(labelled))
+        pooled = {key: _mean(key, own) for key, own in wanted.items()}
+        return {"epe": pooled["epe"], "epe_per_image": float(per_image)} | pooled
 
     def table(self) -> list[list[str]]:
         rows = [[key, shown(figure, 3)] for key, figure in self.compute().items()]

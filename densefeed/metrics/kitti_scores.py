@@ -14,6 +14,10 @@ from densefeed.metrics.scores import Scores, shown
 from densefeed.samples import Array
 
 CLASSES = ("Car", "Pedestrian", "Cyclist")
+SWAPPED_SIZES = (
+    "Most cars in the results are far taller than long. If their sizes are in the order l, h, w,"
+    " write them as KITTI does: h, w, l."
+)
 
 _LEVELS = ("easy", "moderate", "hard")
 _AVERAGED = {"ap_r40": slice(1, None), "ap_r11": slice(None, None, 4)}
@@ -37,6 +41,7 @@ class KittiScores(Scores):
         for name in self.classes or ("",):
             if name not in CLASSES:
                 raise ConfigError(f"KITTI scores no class {name!r}. {suggest(name, CLASSES)}")
+        self.headline = f"ap_r40/3d/{self.classes[0]}/moderate"
 
     def update(self, id: str, prediction: KittiObjects, labels: KittiObjects) -> None:
         """One frame's results and labels. A frame with no results must be given too."""
@@ -74,6 +79,11 @@ class KittiScores(Scores):
             if keys[0] in figures:
                 rows.append([name, kind, *(shown(figures[key]) for key in keys)])
         return rows
+
+    def has_swapped_sizes(self) -> bool:
+        """Whether the results seem to give their sizes as l, h, w."""
+        with self._pooled():
+            return _cars_stand_upright(_frames(self._read()[1]))
 
     def _sample_figures(self, records: list[Array]) -> Array:
         frames, mistakes = _frames(records), np.zeros(len(records))
@@ -127,9 +137,10 @@ def _warn_of_slips(frames: Frames, classes: Sequence[str]) -> None:
             f"No result has the type {' or '.join(unseen)}, so its AP is 0. If the model does find"
             " that class, give it KITTI's name."
         )
-    cars = results[:, results[rules.TYPE] == _CODES["car"]]
-    if 2 * (cars[rules.H] > 1.5 * np.abs(cars[rules.L])).sum() > cars.shape[1]:
-        warn(
-            "Most cars in the results are far taller than long. If their sizes are in the order"
-            " l, h, w, write them as KITTI does: h, w, l."
-        )
+    if _cars_stand_upright(frames):
+        warn(SWAPPED_SIZES)
+
+
+def _cars_stand_upright(frames: Frames) -> bool:
+    cars = frames.results[frames.results[:, rules.TYPE] == _CODES["car"]]
+    return bool(2 * (cars[:, rules.H] > 1.5 * np.abs(cars[:, rules.L])).sum() > len(cars))

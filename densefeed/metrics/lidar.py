@@ -1,4 +1,4 @@
-"""Average precision of boxes seen from above."""
+"""Matching boxes to their labels, and the average precision of boxes seen from above."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -13,6 +13,7 @@ from torchmetrics.utilities import dim_zero_cat
 from densefeed.compiled import kernel
 from densefeed.errors import ConfigError
 from densefeed.metrics.overlap import shared_ground
+from densefeed.metrics.scores import extend
 from densefeed.samples import Array
 
 
@@ -60,9 +61,10 @@ class UnofficialBevAP(Metric):
         for row in np.flatnonzero(~is_filler.cpu().numpy()).tolist():
             found, classes, scores = self._ranked(predictions[row])
             true_classes = self._classes(box_classes[row], lowest=0)
-            hits = match_boxes(found, classes, _array(boxes[row]), true_classes, self.min_iou)
+            needed = np.full(len(found), float(self.min_iou))
+            hits = match_boxes(found, classes, _array(boxes[row]), true_classes, needed, False) >= 0
             table = np.column_stack([classes, scores, hits]).astype(np.float32)
-            self.found.append(torch.from_numpy(table.ravel()).to(self.device))
+            extend(self.found, torch.from_numpy(table.ravel()).to(self.device))
             counts = np.bincount(true_classes, minlength=self.num_classes + 1)[1:]
             self.truths += torch.from_numpy(counts).to(self.device)
 
@@ -103,33 +105,45 @@ def _array(values: Tensor) -> Array:
     return np.ascontiguousarray(values.detach().cpu().double().numpy())
 
 
-def area_under_curve(found: Array, truths: int) -> float:
-    """`found` is [K,2]: each detection's score, and whether it hit."""
+def area_under_curve(found: Array, truths: int, weights: Array | None = None) -> float:
+    """`found` is [K,2]: each detection's score, and whether it hit.
+
+    With `weights` [K], a hit adds its weight to the precision, in place of 1.
+    """
     _, level, sizes = np.unique(-found[:, 0], return_inverse=True, return_counts=True)
     hits = np.bincount(level, found[:, 1], len(sizes))
-    precision = np.maximum.accumulate((hits.cumsum() / sizes.cumsum())[::-1])[::-1]
+    earned = hits if weights is None else np.bincount(level, found[:, 1] * weights, len(sizes))
+    precision = np.maximum.accumulate((earned.cumsum() / sizes.cumsum())[::-1])[::-1]
     return math.fsum(precision * hits) / truths
 
 
 @kernel
 def match_boxes(
-    found: Array, classes: Array, boxes: Array, box_classes: Array, least: float
+    found: Array, classes: Array, boxes: Array, box_classes: Array, needed: Array, in_3d: bool
 ) -> Array:
-    """bool [K]: in turn, each detection takes the free box of its class that it overlaps most."""
-    hits, taken = np.zeros(len(found), np.bool_), np.zeros(len(boxes), np.bool_)
+    """int64 [K]: in turn, each detection takes the free box of its class that it overlaps most.
+
+    A detection gets -1 if that IoU is below its own value in `needed` [K].
+    """
+    matches, taken = np.full(len(found), -1, np.int64), np.zeros(len(boxes), np.bool_)
     for k in range(len(found)):
         best, most = -1, 0.0
         for g in range(len(boxes)):
             if box_classes[g] == classes[k] and not taken[g]:
-                iou = _ground_iou(found[k], boxes[g])
+                iou = _iou(found[k], boxes[g], in_3d)
                 if iou > most:
                     best, most = g, iou
-        if most >= least - 1e-9:  # rounding must not cost a box its match with itself
-            hits[k] = taken[best] = True
-    return hits
+        # Rounding must not cost a box its match with itself.
+        if best >= 0 and most >= needed[k] - 1e-9:
+            matches[k], taken[best] = best, True
+    return matches
 
 
 @kernel
-def _ground_iou(one: Array, other: Array) -> float:
-    shared = shared_ground(one, other)
-    return float(shared / (one[3] * one[4] + other[3] * other[4] - shared)) if shared else 0.0
+def _iou(one: Array, other: Array, in_3d: bool) -> float:
+    shared, first, second = shared_ground(one, other), one[3] * one[4], other[3] * other[4]
+    if in_3d:
+        top = min(one[2] + one[5] / 2, other[2] + other[5] / 2)
+        bottom = max(one[2] - one[5] / 2, other[2] - other[5] / 2)
+        shared, first, second = shared * (top - bottom), first * one[5], second * other[5]
+    return float(shared / (first + second - shared)) if shared > 0 else 0.0

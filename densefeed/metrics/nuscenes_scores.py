@@ -27,6 +27,7 @@ class NuScenesScores(Scores):
     NaN where the benchmark has none. A frame's `missed` labels have no result within 2 m.
     """
 
+    headline = "nds"
     sample_figure = "missed"
 
     def update(self, id: str, prediction: GlobalBoxes, labels: GlobalBoxes, ego: Array) -> None:

@@ -15,6 +15,7 @@ from torchmetrics.utilities import dim_zero_cat
 from densefeed.samples import Array
 
 _LENGTHS = struct.Struct("<qq")
+_CHUNK_BYTES = 1 << 18
 
 
 class Scores(Metric):
@@ -25,10 +26,12 @@ class Scores(Metric):
     and `worst` each pool the ranks, so all ranks must call them.
 
     Attributes:
+        headline: The name of the figure that a run reports by default.
         sample_figure: The name of the figure by which `worst` ranks the samples.
     """
 
     full_state_update = False
+    headline: str
     sample_figure: ClassVar[str]
     _worst_is_lowest: ClassVar[bool] = False
     records: list[Tensor]
@@ -45,7 +48,7 @@ class Scores(Metric):
         """The benchmark's usual table as text, with its header as the first row."""
         raise NotImplementedError
 
-    def worst(self, count: int = 10) -> list[tuple[str, float]]:
+    def worst(self, count: int | None = 10) -> list[tuple[str, float]]:
         """Ids with their `sample_figure`, the worst first. A sample with no labels has none."""
         with self._pooled():
             ids, records = self._read()
@@ -69,7 +72,7 @@ class Scores(Metric):
         name = id.encode(errors="surrogatepass")
         numbers = np.concatenate(parts, axis=None, dtype=np.float64).tobytes()
         data = bytearray(_LENGTHS.pack(len(name), len(numbers)) + name + numbers)
-        self.records.append(torch.frombuffer(data, dtype=torch.uint8).to(self.device))
+        extend(self.records, torch.frombuffer(data, dtype=torch.uint8).to(self.device))
 
     def _read(self) -> tuple[list[str], list[Array]]:
         data = dim_zero_cat(self.records).cpu().numpy().tobytes() if len(self.records) else b""
@@ -82,6 +85,22 @@ class Scores(Metric):
         found.sort()
         ids = [name.decode(errors="surrogatepass") for name, _ in found]
         return ids, [np.frombuffer(numbers) for _, numbers in found]
+
+
+def extend(chunks: list[Tensor], values: Tensor) -> None:
+    """Add flat `values` to a metric's list state, in few and large tensors.
+
+    A small tensor for each sample would split the blocks that the sample's large arrays have just
+    freed. The allocator could not reuse those, and the process would grow by megabytes a sample.
+    """
+    if chunks and chunks[-1].nbytes < _CHUNK_BYTES:
+        values = torch.cat([chunks.pop(), values])
+    chunks.append(values)
+
+
+def known_mean(figures: Array) -> float:
+    """The mean of the figures that are not NaN, or NaN if there are none."""
+    return float(ratio(np.nansum(figures), np.isfinite(figures).sum()))
 
 
 def ratio(part: Any, whole: Any) -> Any:

@@ -6,24 +6,26 @@ import torch
 from torch import Tensor
 from torchmetrics.classification import MulticlassJaccardIndex
 
-from densefeed.errors import ConfigError, warn
+from densefeed.errors import ConfigError
 from densefeed.metrics.grids import enlarged
-from densefeed.samples import IGNORE
+from densefeed.samples import IGNORE, ignore_for
 
 
 class MeanIoU(MulticlassJaccardIndex):
     """mIoU from one confusion matrix over the split, skipping classes whose union is empty.
 
-    `update` takes classes [B,...] or scores [B,classes,...], and the labels [B,...]. With over 255
-    classes, give it `dm.ignore_index`.
+    `update` takes classes [B,...] or scores [B,classes,...], and the labels [B,...].
+    `ignore_index` defaults to the DataModules' own: 255, or 65535 with over 255 classes.
     """
 
-    def __init__(self, num_classes: int, ignore_index: int = IGNORE, **metric_options: Any) -> None:
-        self._ignored = IGNORE if ignore_index is None else ignore_index
+    def __init__(
+        self, num_classes: int, ignore_index: int | None = None, **metric_options: Any
+    ) -> None:
+        self._ignored = ignore_for(num_classes) if ignore_index is None else ignore_index
         if self._ignored == IGNORE < num_classes:
-            warn(
-                f"MeanIoU skips the label {IGNORE}, which is one of its {num_classes} classes. Give"
-                " it ignore_index=dm.ignore_index."
+            raise ConfigError(
+                f"ignore_index is {IGNORE}, which is one of MeanIoU's {num_classes} classes. Leave"
+                " it out, or give dm.ignore_index."
             )
         super().__init__(num_classes, "macro", self._ignored, **metric_options)
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from densefeed.errors import ConfigError
-from densefeed.metrics.scores import Scores, ratio, shown
+from densefeed.metrics.scores import Scores, known_mean, ratio, shown
 from densefeed.metrics.segmentation import count_confusion
 from densefeed.samples import IGNORE, MOST_CLASSES, Array, ignore_for
 
@@ -24,6 +24,7 @@ class SegmentationScores(Scores):
         class_names: As given, but a name that stands twice is followed by its class's number.
     """
 
+    headline = "miou"
     sample_figure = "pixel_accuracy"
     _worst_is_lowest = True
     counts: Tensor
@@ -61,9 +62,9 @@ class SegmentationScores(Scores):
         counts = self.counts.cpu().numpy()
         iou, accuracy = class_figures(counts)
         return {
-            "miou": _known_mean(iou),
+            "miou": known_mean(iou),
             "pixel_accuracy": float(ratio(counts.trace(), counts.sum())),
-            "mean_accuracy": _known_mean(accuracy),
+            "mean_accuracy": known_mean(accuracy),
         } | {f"iou/{name}": float(own) for name, own in zip(self.class_names, iou, strict=True)}
 
     def confusion(self) -> Array:
@@ -77,7 +78,7 @@ class SegmentationScores(Scores):
         classes = zip(self.class_names, iou, accuracy, strict=True)
         rows = [
             *(row for row in classes if len(iou) <= IGNORE or np.isfinite(row[1])),
-            ("mean", _known_mean(iou), _known_mean(accuracy)),
+            ("mean", known_mean(iou), known_mean(accuracy)),
             ("all labels", np.nan, ratio(counts.trace(), counts.sum())),
         ]
         body = [[name, shown(100 * one), shown(100 * other)] for name, one, other in rows]
@@ -91,7 +92,3 @@ def class_figures(counts: Array) -> tuple[Array, Array]:
     """float64 [C]: each class's IoU and accuracy, from a [C,C] or [C,C+1] confusion matrix."""
     right, true, predicted = counts.diagonal(), counts.sum(1), counts.sum(0)[: len(counts)]
     return ratio(right, true + predicted - right), ratio(right, true)
-
-
-def _known_mean(figures: Array) -> float:
-    return float(ratio(np.nansum(figures), np.isfinite(figures).sum()))

@@ -5,7 +5,7 @@ import re
 DIRECTIONS = ("higher", "lower")
 _NAMES = {
     "higher": re.compile(
-        r"(.*_)?((m|fw)?iou|m?acc(uracy)?|wauc|aos|nds|m?ap\d*)|ap([\d_@-].*|bev)"
+        r"(.*_)?((m|fw)?iou|m?acc(uracy)?|wauc|aos|nds|m?ap\d*)|aph?([\d_@-].*|bev)"
     ),
     "lower": re.compile(
         r"(.*_)?(loss(_step|_epoch)?|epe|[13]px|fl([_-]?(all|bg|fg|noc))?)|(epe|1px|fl)[_-].*"

@@ -163,13 +163,15 @@ def test_the_depth_task_follows_steps_pastes_and_mixes(depths):
     torch.testing.assert_close(batch["depth"][shown], batch["image"][:, 0][shown] * 25.5)
 
 
-def test_the_depth_task_takes_predictions_back_to_the_source(depths, tmp_path):
+def test_the_depth_task_takes_predictions_back_to_the_source(depths, tmp_path_factory):
     dm = DepthDataModule(root=depths, mode="val_notrain", pad=T.Pad(32, align="center"))
     batch = first(dm.val_dataloader())
     assert batch["depth"].shape[1:] == (32, 64)
     for name, depth in dm.to_source(batch, batch["depth"]):
         np.testing.assert_allclose(depth, np.load(depths / f"{name}.npy"), 1e-6)
-    assert len(dm.write_predictions(batch, batch["depth"], tmp_path / "out")) == 8
+    assert len(dm.write_predictions(batch, batch["depth"], tmp_path_factory.mktemp("out"))) == 8
+    with pytest.raises(ConfigError, match="into the dataset's folder"):
+        dm.write_predictions(batch, batch["depth"], depths)
 
 
 @pytest.mark.parametrize("command", ["inspect", "check"])

@@ -10,14 +10,15 @@ from densefeed.metrics import EndPointError, FlAll, FlowScores
 from tests.decoding import read_binary_mask, read_marked_flow
 
 
-def plain(guess, truths, occluded, front):
-    """Over known pixels: [N,2], [truths,N,2], and bool [N] twice."""
+def plain(guess, truths, occluded, front, starts=()):
+    """Over known pixels: [N,2], [truths,N,2], and bool [N] twice. `starts` parts the images."""
     error = np.linalg.norm(truths.astype(float) - guess, axis=2).min(0)
     lengths = np.linalg.norm(truths.astype(float), axis=2)
     speed, fl = lengths.mean(0), 100 * ((error > 3) & (error > 0.05 * lengths.max(0)))
     wauc = sum((1 - (i - 1) / 100) * np.mean(error <= i / 20) for i in range(1, 101)) / 0.505
     px1, px3 = 100 * (error > 1), 100 * (error > 3)
     values = {"epe": error, "fl_all": fl, "1px": px1, "3px": px3, "3px/noc": px3[~occluded]}
+    values["epe_per_image"] = np.array([own.mean() for own in np.split(error, starts)])
     regions = {"s0-10": speed < 10, "s10-40": (speed >= 10) & (speed < 40), "s40+": speed >= 40}
     for name, where in (regions | {"matched": ~occluded, "unmatched": occluded}).items():
         values |= {f"epe/{name}": error[where], f"1px/{name}": px1[where]}
@@ -45,7 +46,7 @@ def test_sintels_samples_pool_as_in_numpy(real_data):
         )
         pixels.append([own[~invalid] for own in (guess, flow, hidden, front)])
     guess, flow, hidden, front = map(np.concatenate, zip(*pixels, strict=True))
-    assert scores.compute() == plain(guess, flow[None], hidden, front)
+    assert scores.compute() == plain(guess, flow[None], hidden, front, [len(pixels[0][0])])
     assert [id for id, _ in scores.worst()] == ["market_5", "alley_1"]
 
 
@@ -103,7 +104,7 @@ def test_a_figure_appears_only_if_every_sample_has_its_mask():
     scores.update("b", flow, flow, foreground=mask)
     assert "fl_fg" in scores.compute() and not {"epe/matched", "fl_fg/noc"} & {*scores.compute()}
     scores.update("c", flow, flow)
-    assert len(scores.compute()) == 11 and ["epe/s40+", "-"] in scores.table()
+    assert len(scores.compute()) == 12 and ["epe/s40+", "-"] in scores.table()
 
 
 @pytest.mark.parametrize("hole", [np.nan, np.inf, 1e10])

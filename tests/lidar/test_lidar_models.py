@@ -11,7 +11,7 @@ from plain_lidar import first
 from densefeed import ConfigError
 from densefeed.datamodules import SyntheticLidarDataModule
 from densefeed.metrics import UnofficialBevAP
-from densefeed.metrics.lidar import _ground_iou
+from densefeed.metrics.lidar import _iou
 from densefeed.models.pillars import PillarProbe
 from densefeed.models.points import PointProbe
 
@@ -92,7 +92,7 @@ def test_overlaps_equal_opencv():
         outlines = [cv2.boxPoints((b[:2], b[3:5], math.degrees(b[6]))) for b in pair]
         shared = cv2.intersectConvexConvex(*outlines)[0]
         union = (pair[:, 3] * pair[:, 4]).sum() - shared
-        assert _ground_iou(*pair) == pytest.approx(shared / union, abs=1e-4)
+        assert _iou(*pair, False) == pytest.approx(shared / union, abs=1e-4)
 
 
 def test_wrong_predictions_are_refused():

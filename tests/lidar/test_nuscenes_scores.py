@@ -121,6 +121,25 @@ def test_nothing_is_joined_until_every_frame_is_there(drive, tmp_path):
     assert sorted(path.stem for path in tmp_path.glob("out/*")) == ["scene-0103-0", "scene-0103-1"]
 
 
+def test_an_old_results_file_never_stands_for_new_frames(drive, tmp_path, score):
+    write(dm := module(drive), folder := tmp_path / "out")
+    old = dm.join_predictions()[0].read_bytes()
+    nothing = {"boxes": [], "classes": [], "scores": []}
+    dm.write_predictions(next(iter(dm.val_dataloader())), [nothing] * 2, folder)
+    assert "lacks the predictions of 1 sample" in score(drive, folder).error
+    assert (folder / "results.json.previous").read_bytes() == old
+    (folder / "results.json").write_bytes(old)
+    assert "scene-0103-0.json" in (error := score(drive, folder).error)
+    assert "two predictions" in error and "results.json" in error
+
+
+def test_nds_is_a_runs_metric(drive, cli):
+    words = ("dataset=nuscenes", f"dataset.root={drive}", "mode=val", "num_workers=0")
+    outcome = cli("command=validate", "model=custom", f"model._target_={__name__}.Oracle", *words)
+    assert outcome.summary["metric"]["name"] == "val/source/nds"
+    assert outcome.summary["metrics"]["val/source/map"] == pytest.approx(0.2)
+
+
 def test_a_test_frame_keeps_its_best_boxes_and_shares_no_file_with_val(drive, tmp_path):
     dm = module(nuscenes_tree.write(drive, "v1.0-test", ["scene-0077"], frames=2))
     many = {"boxes": np.ones((600, 7)), "classes": [6] * 600, "scores": np.arange(600)}

@@ -7,7 +7,7 @@ import pytest
 import torch
 from PIL import Image
 
-from densefeed import DataError
+from densefeed import ConfigError, DataError
 from densefeed import transforms as T
 from densefeed.datamodules import SegmentationFolderDataModule
 from densefeed.metrics import MeanIoU, SegmentationScores
@@ -87,9 +87,9 @@ def test_predictions_are_saved_and_scored(many, tmp_path, cli):
     paths = dm.write_predictions(batch, guess, tmp_path)
     assert np.array_equal(Image.open(paths[3]), guess[3])
 
-    with pytest.warns(UserWarning, match="ignore_index=dm.ignore_index"):
-        assert MeanIoU(700).ignore_index == 255
-    (whole := MeanIoU(700, dm.ignore_index)).update(guess, batch["label"])
+    with pytest.raises(ConfigError, match="one of MeanIoU's 700 classes"):
+        MeanIoU(700, 255)
+    (whole := MeanIoU(700)).update(guess, batch["label"])
     scores = SegmentationScores(NAMES)
     for name, pair in zip(batch["id"], dm.at_source_size(batch, guess), strict=True):
         scores.update(name, *pair)

@@ -93,7 +93,7 @@ def written(dm, batch, predictions, folder):
     ],
 )
 def test_labels_written_as_predictions_give_back_the_masks(tmp_path, settings, least, as_scores):
-    masks, dm = two_sizes(tmp_path, **settings)
+    masks, dm = two_sizes(tmp_path / "data", **settings)
     batch = dm.to_device(first(dm.val_dataloader()), "cpu")
     predictions = batch["label"]
     if as_scores:
@@ -106,7 +106,7 @@ def test_labels_written_as_predictions_give_back_the_masks(tmp_path, settings, l
 
 def test_scores_are_resized_before_the_class_is_chosen(tmp_path, monkeypatch):
     monkeypatch.setattr("densefeed.datamodules.segmentation.predictions._SCORES_AT_ONCE", 1000)
-    masks, dm = two_sizes(tmp_path, scale=Resize((13, 17)), pad=Pad(8))
+    masks, dm = two_sizes(tmp_path / "data", scale=Resize((13, 17)), pad=Pad(8))
     scores = torch.randn(2, 3, 16, 24, generator=torch.Generator().manual_seed(0))
     results = written(dm, first(dm.val_dataloader()), scores, tmp_path / "out")
     for row, (result, mask) in enumerate(zip(results, masks, strict=True)):
@@ -115,7 +115,7 @@ def test_scores_are_resized_before_the_class_is_chosen(tmp_path, monkeypatch):
 
 
 def test_pairs_for_scoring_hold_the_unresized_masks_and_no_filler(tmp_path):
-    masks, part = two_sizes(tmp_path, scale=Resize((96, 144)), batch_format="fcn")
+    masks, part = two_sizes(tmp_path / "data", scale=Resize((96, 144)), batch_format="fcn")
     part = dataclasses.replace(part, mode="train_with_val")  # the mode is the mixture's to set
     dm = MixDataModule(parts={"p": Part(part)}, mode="val_notrain")
     batch = first(dm.val_dataloader())
@@ -130,7 +130,7 @@ def test_pairs_for_scoring_hold_the_unresized_masks_and_no_filler(tmp_path):
 
 
 def test_what_a_crop_cut_off_is_written_as_ignored_and_cannot_be_submitted(tmp_path):
-    dm = Voc2012DataModule(root=trees.voc(tmp_path), crop=CenterCrop((20, 30)))
+    dm = Voc2012DataModule(root=trees.voc(tmp_path / "data"), crop=CenterCrop((20, 30)))
     batch, ones = first(dm.val_dataloader()), np.ones((1, 20, 30), int)
     expected = np.pad(ones[0], ((14, 14), (17, 17)), constant_values=255)
     np.testing.assert_array_equal(written(dm, batch, ones, tmp_path / "out")[0], expected)
@@ -162,7 +162,12 @@ def test_what_a_crop_cut_off_is_written_as_ignored_and_cannot_be_submitted(tmp_p
     ],
 )
 def test_submissions(tmp_path, cls, tree, name, mode, stored, batch_format):
-    dm = cls(root=tree(tmp_path), mode="test", scale=Resize((96, 192)), batch_format=batch_format)
+    dm = cls(
+        root=tree(tmp_path / "data"),
+        mode="test",
+        scale=Resize((96, 192)),
+        batch_format=batch_format,
+    )
     classes = blocks([0, 13, 18]).repeat(2, 0).repeat(3, 1)[None] + (batch_format == "fcn")
     paths = dm.write_predictions(
         first(dm.test_dataloader()), classes, tmp_path / "out", submission=True
@@ -184,13 +189,13 @@ def test_submissions(tmp_path, cls, tree, name, mode, stored, batch_format):
     ],
 )
 def test_a_wrong_prediction_is_refused(tmp_path, prediction, message):
-    _, dm = two_sizes(tmp_path)
+    _, dm = two_sizes(tmp_path / "data")
     with pytest.raises(ConfigError, match=message):
         dm.write_predictions(first(dm.val_dataloader()), prediction, tmp_path / "out")
 
 
 def test_a_folder_has_no_submission_layout(tmp_path):
-    _, dm = two_sizes(tmp_path)
+    _, dm = two_sizes(tmp_path / "data")
     batch = first(dm.val_dataloader())
     with pytest.raises(ConfigError, match="Only VOC, Cityscapes and ADE20K"):
         dm.write_predictions(batch, batch["label"], tmp_path / "out", submission=True)

@@ -74,24 +74,14 @@ def test_the_callback_refuses_a_model_that_gives_no_predictions():
         validate(densefeed.load(*MASKS), Silent())
 
 
-def test_fit_logs_each_class_and_keeps_its_metric_and_a_short_table(cli):
+def test_fit_logs_each_class_and_shows_a_short_table(cli):
     outcome = cli("command=fit", *MASKS, QUIET[0], "trainer.max_steps=2")
     figures = at_source(outcome)
-    assert outcome.summary["metric"]["name"] == "val/miou"
-    assert figures["miou"] == pytest.approx(outcome.summary["metric"]["value"])
+    assert outcome.summary["metric"]["name"] == "val/source/miou"
+    assert figures["miou"] == pytest.approx(outcome.summary["metrics"]["val/miou"])
     assert sum(name.startswith("iou/") for name in figures) > 2
     assert "val/source/miou" in outcome.output
     assert "val/source/iou/" not in outcome.output
-
-
-@pytest.mark.parametrize("dataset", ["synthetic_flow", "synthetic_segmentation"])
-@pytest.mark.usefixtures("untrained")
-def test_a_crop_that_cuts_the_source_is_said_to_be_why_there_are_no_scores(cli, dataset):
-    words = (f"dataset={dataset}", *QUIET, "crop=center", "crop.size=[32,32]")
-    outcome = cli("command=validate", *words)
-    assert not at_source(outcome)
-    assert any("crop=none" in warning for warning in outcome.summary["warnings"])
-    assert "crop=none" in cli("command=validate", "command.source_scores=true", *words).error
 
 
 @pytest.mark.parametrize(

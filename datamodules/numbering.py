@@ -1,0 +1,81 @@
+"""Works out how the files in a folder of predictions number their classes.
+
+A file may hold the values that the dataset's labels store, such as Cityscapes' labelIds, or class
+numbers, such as its trainIds. The values alone often fit both, so the labels decide.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from densefeed.errors import ConfigError
+from densefeed.samples import Array, ignore_for
+
+Numbering: TypeAlias = Literal["dataset", "from_0", "from_1"]
+
+_MEANINGS = {
+    "dataset": "the values that the dataset's labels store",
+    "from_0": "class numbers from 0, such as trainIds",
+    "from_1": "class numbers from 1, with 0 for no class",
+}
+_ENOUGH_FILES = 25
+
+
+class Readings(NamedTuple):
+    """A sample's label, and its prediction in each numbering under which the file decodes."""
+
+    label: Array
+    predictions: Mapping[Numbering, Array]
+
+
+def counted_from_1(values: Array, ignore: int) -> Array:
+    """Classes from 0, for values that count from 1 and keep 0 for no class."""
+    return np.where((values == 0) | (values == ignore), ignore, values.astype(np.int32) - 1)
+
+
+def recognise(
+    samples: Iterable[Readings], candidates: Sequence[Numbering], classes: int, folder: str
+) -> Numbering:
+    """The numbering that is right on most of the labels where the candidates disagree.
+
+    For a model too weak for that, it is the only numbering that has a class for every value.
+    """
+    ignore, possible = ignore_for(classes), list(candidates)
+    right: Counter[Numbering] = Counter()
+    disputed = files = 0
+    winners: list[Numbering] = []
+    for label, predictions in samples:
+        if not predictions:  # a damaged file, which the scoring reports
+            continue
+        for name in list(possible):
+            values = predictions.get(name)
+            if values is None or ((values >= classes) & (values != ignore)).any():
+                possible.remove(name)
+        first, *others = predictions.values()
+        differs = np.full(label.shape, len(predictions) < len(candidates))
+        for other in others:
+            differs |= other != first
+        differs &= label != ignore
+        if not differs.any():
+            continue
+        disputed, files = disputed + int(differs.sum()), files + 1
+        for name, values in predictions.items():
+            right[name] += int((differs & (values == label)).sum())
+        winners = [name for name in candidates if 2 * right[name] > disputed]
+        if len(winners) == 1 and files >= _ENOUGH_FILES:
+            break
+    if len(winners) == 1:
+        return winners[0]
+    if len(possible) > 1 and disputed:
+        choices = "; or ".join(
+            f"command.numbering={name} for {_MEANINGS[name]}, which gets"
+            f" {right[name] / disputed:.0%} of the labels in question right"
+            for name in possible
+        )
+        raise ConfigError(
+            f"The predictions in {folder} could number their classes in more than one way. Set"
+            f" {choices}."
+        )
+    return (possible or candidates)[0]
