@@ -164,6 +164,7 @@ def test_variants_at_one_seed_share_their_first_weights_and_order_of_samples(cli
     ],
     ids=["segmentation", "boxes", "points", "curtains"],
 )
+@pytest.mark.usefixtures("untrained")
 def test_each_task_saves_its_predictions_beside_the_truth(cli, words):
     run = cli("command=validate", *words)
     assert run.summary["examples"]["ids"] and run.summary["examples"]["legend"]

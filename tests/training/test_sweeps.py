@@ -30,6 +30,7 @@ def test_a_sweep_ends_with_the_mean_and_spread_over_seeds(cli):
     assert not re.search(r"https?:|<script|<link", page)
 
 
+@pytest.mark.usefixtures("untrained")
 def test_jobs_scored_at_other_sizes_are_pointed_out(cli):
     sweep = cli("-m", "command=validate", "scale=none,fixed", "scale.size=[16,24]", *SMALL)
     for text in (sweep.output, (sweep.folder / "report.html").read_text("utf-8")):
