@@ -16,7 +16,7 @@ import deflate
 from densefeed.errors import DataError, damaged
 from densefeed.storage.archive_scan import ENCRYPTED, FOLDER, IN_TAR, SPARSE, Member
 from densefeed.storage.archive_table import Table
-from densefeed.storage.store import MAX_FILE_BYTES, PIECE_BYTES, Stamp, Store
+from densefeed.storage.store import MAX_FILE_BYTES, PIECE_BYTES, Stamp, Store, too_large
 from densefeed.storage.volume import Volume
 
 _HEADER = struct.Struct("<4s22xHH")  # a zip member's magic, and the lengths of its name and extras
@@ -34,7 +34,7 @@ class Archive(Volume):
 
     def __init__(self, host: Store, path: str, stamp: Stamp, cache: Path) -> None:
         self._host, self._path, self._stamp, self._cache = host, path, stamp, cache
-        self.name, self.remote = host.name(path), host.remote
+        self.name, self.remote, self.forkable = host.name(path), host.remote, host.forkable
         self._open()
 
     def listing(self, folder: str) -> tuple[Collection[str], Collection[str]]:
@@ -47,6 +47,10 @@ class Archive(Volume):
         member = self._table.find(key)
         return member and self._stamp._replace(size=member.size)
 
+    def crc(self, key: str) -> int | None:
+        member = self._table.find(key)
+        return member.crc if member and member.method >= zipfile.ZIP_STORED else None
+
     def read(self, key: str, start: int, count: int | None) -> bytes:
         member, name = self._table.find(key), f"{self.name}/{key}"
         if member is None or member.method == FOLDER:
@@ -57,7 +61,7 @@ class Archive(Volume):
         end = member.size if count is None else min(member.size, start + count)
         compressed = member.method > zipfile.ZIP_STORED
         if (needed := max(member[1:3]) if compressed else end - start) > MAX_FILE_BYTES:
-            raise damaged(name, f"holds {needed:,} bytes, over the limit of {MAX_FILE_BYTES:,}")
+            raise too_large(name, needed)
         if end <= start:
             return b""
         if member.method == IN_TAR:
@@ -105,7 +109,7 @@ class Archive(Volume):
     def _packed(self, name: str, member: Member, start: int, count: int) -> bytes:
         """A range of a zip's member as it is stored. Only its header tells where that ends."""
         at_once = start < _COPIED_UP_TO and (self.remote or count < _COPIED_UP_TO)
-        data = self._range(member.offset, _ROOM_FOR_HEADER + (start + count) * at_once)
+        data = self._range(member.offset, _ROOM_FOR_HEADER + (start + count if at_once else 0))
         magic, *lengths = _HEADER.unpack_from(data.ljust(_HEADER.size))
         if magic != b"PK\3\4":
             raise damaged(name, "is damaged: it is not where the archive's table says")

@@ -3,6 +3,7 @@
 import bisect
 import io
 import posixpath
+import shlex
 import stat
 import tarfile
 import zipfile
@@ -56,10 +57,10 @@ def scan(host: Store, path: str, size: int) -> dict[str, Member]:
         ValueError,
         NotImplementedError,
     ) as error:
-        raise DataError(
-            f"{name} is cut short or damaged at {size:,} bytes ({error}). Download it again."
-            + " If it is one of several volumes, join them: zip -s 0 IN.zip --out OUT.zip" * zipped
-        ) from None
+        message = f"{name} is cut short or damaged at {size:,} bytes ({error}). Download it again."
+        if zipped:
+            message += " If it is one of several volumes, join them: zip -s 0 IN.zip --out OUT.zip"
+        raise DataError(message) from None
     for _ in range(_DEEPEST_LINK):
         _add_folders(members)
         _follow(links, members)
@@ -76,9 +77,10 @@ def _is_zip(name: str, start: bytes) -> bool:
         return True
     for magic, tool in _STREAMS.items():
         if start.startswith(magic):
+            file = shlex.quote(posixpath.basename(name))
             raise ConfigError(
                 f"{name} is compressed as one stream, which cannot be read at random. Turn it into"
-                f" a plain .tar, and give that: {tool} -dc {posixpath.basename(name)} > data.tar"
+                f" a plain .tar, and give that: {tool} -dc {file} > data.tar"
             )
     if start.startswith((b"7z\xbc\xaf", b"Rar!")):
         raise ConfigError(f"{name} is neither a zip nor a tar. Unpack it, or pack it as one.")

@@ -8,9 +8,9 @@ from collections.abc import Collection, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from densefeed.errors import damaged
 from densefeed.storage.connection import Connection, RefusedError
-from densefeed.storage.store import MAX_FILE_BYTES, Stamp
+from densefeed.storage.obstore_import import WORKS_AFTER_FORK
+from densefeed.storage.store import MAX_FILE_BYTES, Stamp, too_large
 from densefeed.storage.volume import Volume
 
 _PAGE = 1000  # keys in one answer
@@ -27,6 +27,7 @@ class Bucket(Volume):
     """`url` names the bucket, and `prefix` the part of it that the user gave."""
 
     remote = True
+    forkable = WORKS_AFTER_FORK
 
     def __init__(self, url: str, prefix: str) -> None:
         self.name, self._prefix, self._connection = url, prefix, Connection(url)
@@ -61,18 +62,21 @@ class Bucket(Volume):
         def get(client: Any) -> tuple[Stamp, bytes | None]:
             answer = client.get(key, options=options)
             stamp = _stamp(answer.meta)
-            too_large = count is None and stamp.size > MAX_FILE_BYTES
-            return stamp, None if too_large else _body(answer)
+            if count is None and stamp.size > MAX_FILE_BYTES:
+                return stamp, None
+            return stamp, _body(answer)
 
+        if end <= start:
+            return b""
         try:
-            stamp, data = self._connection.ask(self._name(key), get) if end > start else (None, b"")
+            stamp, data = self._connection.ask(self._name(key), get)
         except RefusedError as error:
             if error.status == 416:  # a range past its end
                 return b""
             raise (self.absent(key) if error.status == 404 else error) from None
         if data is None:
-            raise damaged(self._name(key), f"is over the limit of {MAX_FILE_BYTES:,} bytes")
-        if stamp and key in self._unlisted:
+            raise too_large(self._name(key), stamp.size)
+        if key in self._unlisted:
             self._unlisted[key] = stamp
         return data
 

@@ -1,14 +1,17 @@
-"""Requests to an object store through obstore: credentials, retries, and messages."""
+"""Requests to an object store through obstore: retries, and messages that hold no secret."""
 
 import os
 import re
+import threading
 import time
+import weakref
 from collections.abc import Callable
-from datetime import UTC, datetime, timedelta
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from densefeed.errors import ConfigError, DataError
 from densefeed.extras import missing
+from densefeed.storage.aws import aws_settings
+from densefeed.storage.obstore_import import import_obstore
 from densefeed.storage.turns import waiting
 
 _T = TypeVar("_T")
@@ -16,16 +19,33 @@ _T = TypeVar("_T")
 _PATIENCE, _PATIENCE_AT_FIRST = 60.0, 2.0  # seconds; a server never reached is likely mistyped
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _CLIENT = {"allow_http": True, "connect_timeout": "5s", "read_timeout": "30s", "timeout": "1h"}
-_CREDENTIALS = "Check your credentials, and that they may list and read there; see docs/storage.md."
+_CHECK_URL = "Check the URL."
 _REGION = "Set $AWS_REGION to the bucket's region."
-_LASTING = {  # by words in obstore's error
-    "redirect without LOCATION": f"it is in another region. {_REGION}",
+_LASTING = {  # obstore raises one type of error for all of these, so only its words tell them apart
     "non-partial response": "the server gives no ranges of a file. Download the file.",
     "Encountered illegal character": "a key there has a control character. Rename it.",
     "empty path segment": "a key there has two slashes in a row. Rename it.",
 }
 
-_first_user: list[int] = []  # the process in which obstore's threads live
+
+class _Advice(NamedTuple):
+    """What to do when a service denies access, rejects a request, or does not answer."""
+
+    denied: str
+    rejected: str = _CHECK_URL
+    silent: str = "Check the network and the server"
+
+
+_PERMISSIONS = "and that they may list and read there; see docs/storage.md."
+_AMAZON = _Advice(
+    f"Check your AWS credentials, {_PERMISSIONS}",
+    _REGION,
+    "Check the network, the server, and any $AWS_ENDPOINT_URL or $AWS_CA_BUNDLE",
+)
+_GOOGLE = _Advice(f"Check the credentials in $GOOGLE_APPLICATION_CREDENTIALS, {_PERMISSIONS}")
+_AZURE = _Advice(f"Check $AZURE_STORAGE_ACCOUNT_NAME and your credentials, {_PERMISSIONS}")
+_WEB = _Advice("Only a public file can be read by its URL. Download it, and give its path.")
+_ADVICE = {"s3": _AMAZON, "s3a": _AMAZON, "gs": _GOOGLE, "http": _WEB, "https": _WEB}
 
 
 class RefusedError(DataError):
@@ -34,27 +54,41 @@ class RefusedError(DataError):
     status = 0
 
 
+class _LostCredentialsError(Exception):
+    """A look-up has failed to find the credentials that an earlier one found."""
+
+
 class Connection:
     """To one bucket or host, such as `s3://bucket`. A copy in another process connects anew."""
 
     def __init__(self, url: str) -> None:
         self._url, self._reached = url, False
+        self._advice = _ADVICE.get(url.partition(":")[0], _AZURE)
         self._client: Any = None
         self._outage: tuple[float, float] | None = None  # its first and its latest failure
+        self._signed: bool | None = None  # for S3, once credentials have been looked up
+        self._looked_up_again = False
 
     def ask(self, name: str, request: Callable[[Any], _T]) -> _T:
-        """`request(client)`, tried again while it fails in passing. Errors speak of `name`."""
-        client, pause, began = self._connected(), _FIRST_PAUSE, time.monotonic()
+        """`request(client)`, tried again after a temporary failure. Errors speak of `name`."""
+        pause, began = _FIRST_PAUSE, time.monotonic()
         with waiting():
             while True:
+                client = None
                 try:
-                    result = request(client)
+                    result = request(client := self._connected())
+                except ConfigError:
+                    raise
                 except Exception as error:
-                    failure = _explained(name, error)  # never the error's own words or its chain
+                    failure = self._explained(name, error)  # never the error's words or its chain
                 else:
                     self._reached, self._outage = True, None
                     return result
-                if isinstance(failure, RefusedError) or self._gives_up(began):
+                if isinstance(failure, RefusedError):
+                    if failure.status in (401, 403) and self._reconnects(client):
+                        continue
+                    raise failure
+                if self._gives_up(began):
                     raise failure
                 time.sleep(pause)
                 pause = min(2 * pause, _LONGEST_PAUSE)
@@ -63,91 +97,109 @@ class Connection:
         """Requests share an outage's clock, or each in the queue would wait it out anew."""
         now, patience = time.monotonic(), _PATIENCE if self._reached else _PATIENCE_AT_FIRST
         first, latest = self._outage or (now, now)
-        self._outage = (first := first if now - latest < patience else now), now
+        if now - latest >= patience:
+            first = now
+        self._outage = first, now
         return now - min(first, began) > patience
 
+    def _reconnects(self, denied_client: Any) -> bool:
+        """Whether there is a new client to try. A failed look-up of a machine's role is just like
+        having no credentials, so they are looked up again when an unsigned request is denied."""
+        with _connecting:
+            if self._signed is False and not self._looked_up_again:
+                self._client, self._signed, self._looked_up_again = None, None, True
+            return self._client is not denied_client
+
     def _connected(self) -> Any:
-        if not _first_user:
-            _first_user.append(os.getpid())
-        if _first_user[0] != os.getpid():  # a request would wait for ever
-            raise ConfigError(
-                f"{self._url} cannot be read in a fork of a process that has read a bucket. Start"
-                " the processes with spawn, as Lightning's strategies ddp and ddp_spawn do."
+        with _connecting:
+            if self._client is None:
+                try:
+                    self._client = self._connect()
+                except ImportError as error:
+                    raise missing(error.name, self._url, "buckets") from None
+                except ConfigError:
+                    raise
+                except Exception as error:
+                    if self._signed:
+                        raise _LostCredentialsError from None
+                    problem = f"{self._url} cannot be opened ({type(error).__name__})"
+                    raise ConfigError(f"{problem}. {self._advice.denied}") from None
+                _connections.add(self)
+            return self._client
+
+    def _connect(self) -> Any:
+        store = import_obstore()
+        options: dict[str, Any] = {"client_options": _CLIENT, "retry_config": {"max_retries": 0}}
+        if self._advice == _WEB:
+            return store.HTTPStore.from_url(self._url, **options)
+        if self._advice == _AMAZON:
+            settings = aws_settings(unsigned=self._signed is False)
+            if self._signed and settings["skip_signature"]:
+                raise _LostCredentialsError
+            options |= settings | {"client_options": _CLIENT | settings["client_options"]}
+            client = store.S3Store(self._url.partition("://")[2], **options)
+            self._signed = not settings["skip_signature"]
+            return client
+        return store.from_url(self._url, **options)
+
+    def _explained(self, name: str, error: Exception) -> DataError:
+        """An error's words may hold a key, a signature or a token, so only codes are passed on."""
+        if isinstance(error, _LostCredentialsError):
+            return DataError(
+                f"{name} cannot be read: the credentials that were found earlier are no longer"
+                " found. Log in again or check the machine's role, and resume the run."
             )
-        if self._client is None:
-            try:
-                self._client = _connect(self._url)
-            except ImportError as error:
-                raise missing(error.name, self._url, "buckets") from None
-            except Exception as error:
-                problem = f"{self._url} cannot be opened ({type(error).__name__})"
-                raise ConfigError(f"{problem}. {_CREDENTIALS}") from None
-        return self._client
+        text, status, code = str(error), 0, ""
+        if isinstance(error, FileNotFoundError):
+            status = 404
+        elif found := re.search(r"status code: (\d{3})", text):
+            status = int(found[1])
+        elif "redirect without LOCATION" in text:  # S3's answer for a bucket in another region
+            status = 301
+        if found := re.search(r"<Code>([A-Za-z]{1,40})</Code>", text):
+            code = f" {found[1]}"
+        if status:
+            self._reached = True
+        problem = next((problem for words, problem in _LASTING.items() if words in text), None)
+        temporary = status in (408, 429) or "Timeout" in code
+        if not problem and 300 <= status < 500 and not temporary:
+            problem = f"the server answers {status}{code}. {self._fix(status, code)}"
+        if problem:
+            refusal = RefusedError(f"{name} cannot be read: {problem}")
+            refusal.status = status
+            return refusal
+        cause = f"answers {status}{code}" if status else "gives no answer, or not a whole one"
+        return DataError(
+            f"{name} cannot be read: the server {cause}, also when asked again."
+            f" {self._advice.silent}, and resume the run."
+        )
+
+    def _fix(self, status: int, code: str) -> str:
+        if status not in (401, 403) and "Token" not in code:  # S3 answers 400 to an expired token
+            return _CHECK_URL if status == 404 else self._advice.rejected
+        if self._signed is False:
+            return (
+                "The request was unsigned, because no credentials were found or"
+                f" $AWS_SKIP_SIGNATURE is set. {self._advice.denied}"
+            )
+        return self._advice.denied
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_client": None, "_outage": None}
 
 
-def _connect(url: str) -> Any:
-    from obstore import store
-
-    options: dict[str, Any] = {"client_options": _CLIENT, "retry_config": {"max_retries": 0}}
-    if url.startswith("http"):
-        return store.HTTPStore.from_url(url, **options)
-    return store.from_url(url, **options, **_aws_settings() if url.startswith("s3") else {})
+_connecting = threading.Lock()  # so that many threads make one look-up of credentials
+_connections = weakref.WeakSet[Connection]()
+_inherited_clients: list[Any] = []  # never freed, since that would act on the parent's runtime
 
 
-def _aws_settings() -> dict[str, Any]:
-    """What AWS's own tools would add to the environment, which is all that obstore reads."""
-    given = {name.removeprefix("AWS_") for name in os.environ if name.startswith("AWS_")}
-    unsigned = os.environ.get("AWS_SKIP_SIGNATURE", "").lower() in ("1", "true", "on", "yes", "y")
-    has_keys = unsigned or "ACCESS_KEY_ID" in given
-    has_region = not given.isdisjoint({"REGION", "DEFAULT_REGION"})
-    if has_keys and has_region and "PROFILE" not in given:
-        return {}
-    import botocore.session
-
-    session, settings = botocore.session.get_session(), dict[str, Any]()
-    profile = session.get_scoped_config()
-    if not has_region and "region" in profile:
-        settings["region"] = profile["region"]
-    if not any(name.startswith("ENDPOINT") for name in given) and "endpoint_url" in profile:
-        settings["endpoint"] = profile["endpoint_url"]
-    if has_keys:
-        return settings
-    if (credentials := session.get_credentials()) is None:  # enough for a public bucket
-        return settings | {"skip_signature": True}
-
-    def current() -> dict[str, Any]:
-        keys = credentials.get_frozen_credentials()  # botocore renews them well before they end
-        return {
-            "access_key_id": keys.access_key,
-            "secret_access_key": keys.secret_key,
-            "token": keys.token,
-            "expires_at": datetime.now(UTC) + timedelta(minutes=8),
-        }
-
-    current()  # a login that has lapsed is no passing error
-    return settings | {"credential_provider": current}
+def _after_fork() -> None:
+    global _connecting
+    _connecting = threading.Lock()
+    for connection in _connections:
+        _inherited_clients.append(connection._client)
+        vars(connection).update(connection.__getstate__())
 
 
-def _explained(name: str, error: Exception) -> DataError:
-    """An error's own words may hold a key, a signature or a token, so only codes are passed on."""
-    text = str(error)
-    status = int(found[1]) if (found := re.search(r"status code: (\d{3})", text)) else 0
-    status = 404 if isinstance(error, FileNotFoundError) else status
-    code = f" {found[1]}" if (found := re.search(r"<Code>([A-Za-z]{1,40})</Code>", text)) else ""
-    problem = next((problem for words, problem in _LASTING.items() if words in text), None)
-    if not problem and 300 <= status < 500 and status not in (408, 429) and "Timeout" not in code:
-        fix = {401: _CREDENTIALS, 403: _CREDENTIALS, 404: "Check the URL."}.get(status, _REGION)
-        fix = _CREDENTIALS if "Token" in code else fix  # S3 answers 400 to one that has expired
-        problem = f"the server answers {status}{code}. {fix}"
-    if problem:
-        refusal = RefusedError(f"{name} cannot be read: {problem}")
-        refusal.status = status
-        return refusal
-    cause = f"answers {status}{code}" if status else "gives no answer, or not a whole one"
-    return DataError(
-        f"{name} cannot be read: the server {cause}, also when asked again. Check the network, the"
-        " server and any $AWS_ENDPOINT_URL, and resume the run."
-    )
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

@@ -8,12 +8,13 @@ from pathlib import Path
 
 from densefeed.errors import DataError, damaged
 from densefeed.storage.retry import retried
-from densefeed.storage.store import MAX_FILE_BYTES, PathLike, Stamp, Store
+from densefeed.storage.store import MAX_FILE_BYTES, PathLike, Stamp, Store, too_large
 
 
 @dataclass(frozen=True)
 class Folder(Store):
     root: str
+    forkable = True
 
     def names(self, folder: str) -> Iterator[str]:
         return (entry.name for entry in self._entries(folder))
@@ -29,8 +30,13 @@ class Folder(Store):
         name = self.name(path)
         try:
             return retried(_read, name, start, count)
-        except OSError as error:
+        except (FileNotFoundError, NotADirectoryError) as error:
             raise damaged(name, f"cannot be read: {error.strerror}") from None
+        except OSError as error:
+            raise DataError(
+                f"{name} cannot be read: {error.strerror}. Check that it is a file, and check its"
+                " permissions and its disk."
+            ) from None
 
     def stamp(self, path: str) -> Stamp | None:
         try:
@@ -69,7 +75,7 @@ def _read(name: str, start: int, count: int | None) -> bytes:
     if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
         raise DataError(f"{name} is a pipe, socket or device. Put a regular file in its place.")
     if count is None and status.st_size > MAX_FILE_BYTES:
-        raise damaged(name, f"holds {status.st_size:,} bytes, over the limit of {MAX_FILE_BYTES:,}")
+        raise too_large(name, status.st_size)
     with open(name, "rb", buffering=0) as file:
         if start:
             file.seek(start)

@@ -1,11 +1,41 @@
 """Several stores, seen as the one tree that they would unpack into."""
 
-from collections.abc import Collection, Iterator, Sequence
+import functools
+import posixpath
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from densefeed.errors import warn
+import numpy as np
+
+from densefeed.errors import DataError, warn
+from densefeed.samples import Array
+from densefeed.storage.archive import Archive
 from densefeed.storage.store import Stamp, Store
 from densefeed.storage.urls import shared_folder
-from densefeed.storage.volume import Volume
+from densefeed.storage.volume import Volume, VolumeFolder
+
+
+class _FolderIndex(NamedTuple):
+    """Which archives of the list have each name of a folder. It takes 8 bytes for a name.
+
+    Attributes:
+        archives: The places in the list of those that have the folder.
+        hashes: uint32 [N], sorted: the hashes of their names. Empty if there is just one archive.
+        owners: uint32 [N]: the place of the archive that each hash is from.
+    """
+
+    archives: list[int]
+    hashes: Array
+    owners: Array
+
+    def candidates(self, name: str) -> list[int]:
+        """The archives that may have `name`. No other has it."""
+        if len(self.archives) <= 1:
+            return self.archives
+        wanted = np.uint32(_hash(name))
+        start, end = self.hashes.searchsorted(wanted), self.hashes.searchsorted(wanted, "right")
+        return sorted(set(self.owners[start:end].tolist()))
 
 
 class Merged(Volume):
@@ -16,14 +46,21 @@ class Merged(Volume):
         shared = f"{top}/" if (top := shared_folder(roots)) else ""
         self.name = f"{shared}{{{','.join(root.removeprefix(shared) for root in roots)}}}"
         self.remote = any(store.remote for store in stores)
-        self._overlap_told = False
+        self.forkable = all(store.forkable for store in stores)
+        # Only archives are indexed. The other stores may change, so they are asked every time.
+        self._archives = [place for place, store in enumerate(stores) if _is_archive(store)]
+        self._others = [place for place, store in enumerate(stores) if not _is_archive(store)]
+        self._indexes: dict[str, _FolderIndex] = {}
+        self._compared: set[str] = set()
+        self._reported_pairs: set[tuple[str, str]] = set()
 
     def listing(self, folder: str) -> tuple[Collection[str], Collection[str]]:
-        folders = {name for store in self._stores for name in store.folders(folder)}
-        return {name for store in self._stores for name in store.names(folder)} - folders, folders
+        stores = self._stores_with(self._index(folder).archives)
+        folders = {name for store in stores for name in store.folders(folder)}
+        return {name for store in stores for name in store.names(folder)} - folders, folders
 
     def is_folder(self, key: str) -> bool:
-        return any(store.is_folder(key) for store in self._stores)
+        return any(store.is_folder(key) for store in self._stores_with(self._candidates(key)))
 
     def read(self, key: str, start: int, count: int | None) -> bytes:
         return self._last_with(key).read(key, start, count)
@@ -31,24 +68,82 @@ class Merged(Volume):
     def pieces(self, key: str) -> Iterator[bytes]:
         return self._last_with(key).pieces(key)
 
-    def _last_with(self, key: str) -> Store:
-        if not (holders := self._holders(key)):
-            raise self.absent(key)
-        (store, stamp), *others = holders
-        if not self._overlap_told and (other := [s for s, its in others if its.size != stamp.size]):
-            self._overlap_told = True
-            warn(f"{store.name(key)} differs from {other[0].name(key)}. The later one counts.")
-        return store
-
     def stamp(self, key: str) -> Stamp | None:
         return next((stamp for _, stamp in self._holders(key)), None)
 
     def local_paths(self, key: str) -> list[str]:
-        return [path for store in self._stores for path in store.local_paths(key)]
+        return [path for store in self._stores_with([]) for path in store.local_paths(key)]
 
     def refresh(self) -> None:
         for store in self._stores:
             store.refresh()
 
+    def _last_with(self, key: str) -> Store:
+        if not (holders := self._holders(key)):
+            raise self.absent(key)
+        if len(holders) > 1 and key not in self._compared:
+            self._warn_of_differences(key, holders)
+            self._compared.add(key)
+        return holders[0][0]
+
+    def _warn_of_differences(self, key: str, holders: list[tuple[Store, Stamp]]) -> None:
+        (last, stamp), *earlier = holders
+        for store, its_stamp in earlier:
+            if (pair := (last.root, store.root)) in self._reported_pairs:
+                continue
+            if its_stamp.size != stamp.size or _crc(store, key) != _crc(last, key):
+                self._reported_pairs.add(pair)
+                warn(
+                    f"{last.name(key)} differs from {store.name(key)}, and other files of the two"
+                    " may differ too. The one that is later in the list is read. If they are"
+                    " separate datasets, make each a part of a mixture."
+                )
+
     def _holders(self, key: str) -> list[tuple[Store, Stamp]]:
-        return [(store, stamp) for store in self._stores[::-1] if (stamp := store.stamp(key))]
+        """The stores that have `key`, the last of the list first."""
+        stores = reversed(self._stores_with(self._candidates(key)))
+        return [(store, stamp) for store in stores if (stamp := store.stamp(key))]
+
+    def _stores_with(self, archives: Iterable[int]) -> list[Store]:
+        """These archives and all the stores that are not archives, in the list's order."""
+        return [self._stores[place] for place in sorted([*archives, *self._others])]
+
+    def _candidates(self, key: str) -> list[int]:
+        if not key:
+            return self._archives
+        folder, name = posixpath.split(key)
+        return self._index(folder).candidates(name)
+
+    def _index(self, folder: str) -> _FolderIndex:
+        if (index := self._indexes.get(folder)) is None:
+            archives = [n for n in self._candidates(folder) if self._stores[n].is_folder(folder)]
+            hashes, owners = list[int](), list[int]()
+            if len(archives) > 1:
+                for place in archives:
+                    for name in self._stores[place].names(folder):
+                        hashes.append(_hash(name))
+                        owners.append(place)
+            order = np.argsort(hashes)
+            columns = (np.array(column, np.uint32)[order] for column in (hashes, owners))
+            self._indexes[folder] = index = _FolderIndex(archives, *columns)
+        return index
+
+
+def _is_archive(store: Store) -> bool:
+    return isinstance(store, VolumeFolder) and isinstance(store.volume, Archive)
+
+
+def _hash(name: str) -> int:
+    return zlib.crc32(name.encode(errors="surrogateescape"))
+
+
+def _crc(store: Store, path: str) -> int | None:
+    """From a zip's table, or else by reading the file. None if it cannot be read."""
+    if isinstance(store, VolumeFolder):
+        listed = store.volume.crc(posixpath.join(store.top, path))
+        if listed is not None:
+            return listed
+    try:
+        return functools.reduce(lambda crc, piece: zlib.crc32(piece, crc), store.pieces(path), 0)
+    except DataError:
+        return None

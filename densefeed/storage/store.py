@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
+from densefeed.errors import DataError
+
 PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 1 << 30
@@ -19,6 +21,13 @@ class Stamp(NamedTuple):
     size: int
     modified: int
     changed: int
+
+
+def too_large(name: str, size: int) -> DataError:
+    return DataError(
+        f"{name} holds {size:,} bytes, over the limit of {MAX_FILE_BYTES:,}. Split it into smaller"
+        " files, or leave the sample out with dataset.exclude."
+    )
 
 
 def in_pieces(read: Callable[[int, int], bytes]) -> Iterator[bytes]:
@@ -41,6 +50,11 @@ class Store(ABC):
     @property
     def remote(self) -> bool:
         """Whether a read waits for a network, so that many should be under way at once."""
+        return False
+
+    @property
+    def forkable(self) -> bool:
+        """Whether a forked process can use it, as it holds no open file, connection or lock."""
         return False
 
     @abstractmethod

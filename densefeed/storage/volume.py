@@ -15,6 +15,7 @@ class Volume(ABC):
 
     name: str
     remote: bool
+    forkable: bool
 
     @abstractmethod
     def listing(self, folder: str) -> tuple[Collection[str], Collection[str]]:
@@ -38,6 +39,10 @@ class Volume(ABC):
     def local_paths(self, key: str) -> list[str]:
         return []
 
+    def crc(self, key: str) -> int | None:
+        """A file's CRC-32, if that is known without reading the file."""
+        return None
+
     def absent(self, key: str) -> DataError:
         return damaged(f"{self.name}/{key}", "is missing")
 
@@ -56,6 +61,10 @@ class VolumeFolder(Store):
     @property
     def remote(self) -> bool:
         return self.volume.remote
+
+    @property
+    def forkable(self) -> bool:
+        return self.volume.forkable
 
     def names(self, folder: str) -> Iterable[str]:
         files, folders = self._listing(folder)

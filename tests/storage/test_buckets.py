@@ -17,7 +17,7 @@ import densefeed
 from densefeed import ConfigError, DataError
 from densefeed import datamodules as D
 from densefeed.commands import provenance
-from densefeed.storage import connection
+from densefeed.storage import aws, connection
 from densefeed.storage.locations import store_at
 from densefeed.storage.tree import Tree
 from tests import trees
@@ -120,10 +120,12 @@ def test_a_checkpoint_resumes_from_a_folder_in_a_zip_a_tar_and_a_bucket(uploaded
 
 def test_an_epoch_outlasts_a_killed_server(server, many, monkeypatch):
     folder, url = many
-    failed, explained = threading.Event(), connection._explained
+    failed, explained = threading.Event(), connection.Connection._explained
     loader = iter(chairs(url, num_workers=1).train_dataloader())
     seen = [contents(next(loader)) for _ in range(3)]
-    monkeypatch.setattr(connection, "_explained", lambda *given: failed.set() or explained(*given))
+    monkeypatch.setattr(
+        connection.Connection, "_explained", lambda *given: failed.set() or explained(*given)
+    )
 
     def restart():
         failed.wait(60)
@@ -245,7 +247,7 @@ def test_a_profile_gives_keys_and_endpoint(server, many, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_PROFILE", "lab")
     for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "REGION", "ENDPOINT_URL"):
         monkeypatch.delenv(f"AWS_{name}")
-    settings = connection._aws_settings()  # known to be this server's before any request is made
+    settings = aws.aws_settings()  # known to be this server's before any request is made
     assert settings["endpoint"] == server.endpoint
     assert settings["credential_provider"]()["access_key_id"] == KEY
     assert list(store_at(many[1]).folders("")) == ["data"]
