@@ -40,8 +40,8 @@ def get_samples(
     if not sources:
         raise ConfigError(f"split is {split}, but val_split=0 holds no samples out. Raise it.")
     starts = [0, *itertools.accumulate(len(source.index) for source in sources)]
-    maker, columns = BatchMaker(sources, dm.loaders.cache, dm.seed), []
-    numbers = _choose(count, idx, split, starts[-1], [dm.seed, call] if call else None)
+    maker, columns = BatchMaker(sources, dm.loaders.cache, dm.loaders.seed), []
+    numbers = _choose(count, idx, split, starts[-1], [dm.loaders.seed, call] if call else None)
     for place, number in enumerate(numbers):
         which = bisect.bisect(starts, number) - 1
         position = place if call else number  # a repeated index gets a fresh draw
