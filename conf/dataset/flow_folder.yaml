@@ -6,6 +6,7 @@ split_seed: 0
 scene_pattern: null  # a regular expression that finds the scene in an id
 exclude: null
 sparse: false
-png_encoding: null  # kitti, tartanair (V2), dsec or virtual_kitti; null is kitti
+png_encoding: null  # kitti, tartanair (V2), dsec or virtual_kitti; null is kitti if the frames confirm it
+gaps: null  # pair or skip, for the frames on both sides of a gap in their names
 bands: null  # such as [3,0,1]
 value_range: null  # the values for black and white, such as [0,4000]

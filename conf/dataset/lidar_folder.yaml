@@ -9,6 +9,8 @@ classes: null  # null follows the anchors or the experiment, or else is every na
 num_features: 4
 fields: null  # such as [x,y,z,intensity,red], for files that name them
 origin: null  # center or [x,y,z], to subtract; null centres the clouds that lie far out
+field_origin: null  # to subtract from each field after z; null centres those that float32 would blur
+angle_unit: null  # degrees or radians, in labelCloud's files; null follows labels/_classes.json
 min_iou: null  # the 3D IoU of a match, such as 0.5 or {cart:0.25}; null is 0.7 for vehicles, else 0.5
 point_labels: null  # the field with each point's class, or file; in place of boxes
 first_value: null  # what those labels store for the first class; null is 0

@@ -1,7 +1,7 @@
 """FlyingThings3D: the full release, the authors' subset, and the half-resolution copy."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,6 +17,7 @@ _FOLDERS = {
     "subset": "FlyingThings3D_subset",
     "half_res": "FlyingThings3D_HalfRes",
 }
+_FRAME_MARKERS = ("frames_*pass", "frames_*pass_webp")
 _UNUSED = "all_unused_files.txt"
 
 
@@ -32,7 +33,7 @@ class FlyingThings3DReader(FlowReader):
 
     def __post_init__(self) -> None:
         subset = self.edition == "subset"
-        frames = ("train/image_clean", "val/image_clean") if subset else ("frames_*pass",)
+        frames = ("train/image_clean", "val/image_clean") if subset else _FRAME_MARKERS
         vars(self).update(markers=frames, folder_name=_FOLDERS[self.edition])
         # With both passes, and in the subset, the leading folders tell samples apart.
         vars(self)["id_skip"] = 0 if self.pass_name == "both" or subset else 2
@@ -69,17 +70,20 @@ class FlyingThings3DReader(FlowReader):
         return list(itertools.product(chosen(self.camera, "left", "right"), times))
 
     def _pairs(self, tree: Tree, top: str, split: str, extension: str) -> Iterator[Record]:
-        passes, unused = chosen(self.pass_name, "clean", "final"), self._unused(tree)
-        kinds = ["optical_flow", *(f"frames_{name}pass" for name in passes)]
+        passes, unused = self._pass_folders(tree), self._unused(tree)
+        kinds = ["optical_flow", *passes.values()]
         scenes = {
             f"{letter}/{number}"
             for kind in kinds
             for letter in tree.folders(f"{kind}/{top}")
             for number in tree.folders(f"{kind}/{top}/{letter}")
         }
-        numbers = {scene: self._frame_numbers(tree, f"{top}/{scene}") for scene in sorted(scenes)}
+        numbers = {
+            scene: self._frame_numbers(tree, f"{top}/{scene}", passes.values())
+            for scene in sorted(scenes)
+        }
         for name, scene, (camera, time) in itertools.product(passes, numbers, self._views()):
-            frames = f"frames_{name}pass/{top}/{scene}/{camera}"
+            frames = f"{passes[name]}/{top}/{scene}/{camera}"
             flows = f"optical_flow/{top}/{scene}/into_{time}/{camera}"
             kind = "webp" if any(tree.match(frames, r"\d+\.webp")) else "png"
             stem = ("TEST/" if top == "TEST" else "") + f"{scene}/{camera}"
@@ -95,21 +99,29 @@ class FlyingThings3DReader(FlowReader):
                 if f"{top}/{scene}/{camera}/{first:04}.png" not in unused:
                     yield Record(f"{stem}_{first:04}_{second:04}", files, split, scene)
 
-    def _frame_numbers(self, tree: Tree, scene: str) -> set[int]:
+    def _pass_folders(self, tree: Tree) -> dict[str, str]:
+        """The folder of each chosen pass. The lossy WebP download is read only without the PNGs."""
+        folders = {name: f"frames_{name}pass" for name in chosen(self.pass_name, "clean", "final")}
+        for name, folder in folders.items():
+            if not tree.holds(folder) and tree.holds(f"{folder}_webp"):
+                folders[name] = f"{folder}_webp"
+        return folders
+
+    def _frame_numbers(self, tree: Tree, scene: str, passes: Collection[str]) -> set[int]:
         """Those of any chosen pass or view, so that what one of them lacks is reported."""
         numbers: set[int] = set()
         for camera, time in self._views():
             flows = f"optical_flow/{scene}/into_{time}/{camera}"
             numbers |= numbers_in(tree, flows, r"OpticalFlowInto\w+_(\d+)_[LR]\.(?:pfm|flo)")
-            for name in chosen(self.pass_name, "clean", "final"):
-                frames = f"frames_{name}pass/{scene}/{camera}"
+            for folder in passes:
+                frames = f"{folder}/{scene}/{camera}"
                 numbers |= numbers_in(tree, frames, r"(\d+)\.(?:png|webp)")
         return numbers
 
     def _unused(self, tree: Tree) -> set[str]:
         if not self.skip_unused:
             return set()
-        for path in (_UNUSED, f"frames_cleanpass/{_UNUSED}"):
+        for path in (_UNUSED, f"frames_cleanpass/{_UNUSED}", f"frames_cleanpass_webp/{_UNUSED}"):
             if tree.find(path):
                 return {line for _, line in tree.lines(path)}
         raise DataError(

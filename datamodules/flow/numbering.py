@@ -3,12 +3,13 @@
 import itertools
 import re
 import statistics
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from decimal import Decimal
 from typing import Any
 
 _WHOLE = re.compile(r"(\d+)")
 _DECIMAL = re.compile(r"((?<!\d\.)\d+\.\d+(?!\.?\d)|\d+)")  # 1.2.3 is three numbers
+_ENDING = re.compile(r"(.*[-_ ]|.*[^\d.](?=\d+$))([^-_ ]+)")  # the last word, or else number
 _LEAST_TIMESTAMP = 10**9
 
 
@@ -46,6 +47,17 @@ def gaps(frames: dict[str, list[Any]]) -> dict[str, str | None]:
         for stem, step in zip(frames, steps, strict=False)
         if 2 * step > 3 * usual
     }
+
+
+def restarts(stems: Sequence[str]) -> list[str]:
+    """The frames after which the endings of the names start again, as in a_0, a_1, b_0, b_1."""
+    parts = [_ENDING.fullmatch(stem) for stem in stems]
+    named = [(match[0], match[1], match[2]) for match in parts if match]
+    clips = [list(clip) for _, clip in itertools.groupby(named, lambda each: each[1])]
+    clips = [clip for clip in clips if len(clip) > 1]
+    if len(named) < len(stems) or len({clip[0][2] for clip in clips}) != 1 or len(clips) < 2:
+        return []
+    return [stem for (stem, name, _), (_, other, _) in itertools.pairwise(named) if name != other]
 
 
 def _pieces(part: Any) -> int:

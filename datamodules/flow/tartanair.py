@@ -9,9 +9,10 @@ import numpy as np
 
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.reader import FlowReader, chosen, neighbours, numbers_in
+from densefeed.errors import DataError
 from densefeed.formats.decoders import decoder
 from densefeed.formats.flow import decode_flow, decode_png_flow, decode_tartanair_codes
-from densefeed.formats.npy import decode_npy
+from densefeed.formats.npy import decode_npy, decode_npz
 from densefeed.loading.files import Role
 from densefeed.samples import Array, Record
 from densefeed.storage.tree import Tree
@@ -21,6 +22,7 @@ _LAYOUTS = {
     1: ("left", "flow", "flow.npy", "mask.npy"),
     2: ("lcam_front", "flow_lcam_front", "flow.png", "flow.png"),
 }
+_LONGEST = 512  # pixels, at which the PNGs clip a vector
 _LEVELS = {1: {"easy": "Easy", "hard": "Hard"}, 2: {"easy": "Data_easy", "hard": "Data_hard"}}
 
 
@@ -71,9 +73,16 @@ class TartanAirReader(FlowReader):
         scene, frames = "/".join(top.split("/")[-3:]), f"{top}/image_{camera}"
         masks = ["invalid"] * (self.flow_type == "noc") + ["occluded"] * self.occlusions
         numbers = numbers_in(tree, f"{top}/{flows}", rf"(\d+)_\d+_{re.escape(flow)}")
+        generated = [] if numbers else _generated(tree, f"{top}/{flows}", camera)
+        if generated:
+            flow = mask = generated[0][2]
+            numbers = {first for first, _, _ in generated}
         numbers |= {number + 1 for number in numbers}
         numbers |= numbers_in(tree, frames, rf"(\d+)_{camera}\.png")
-        for first, second in neighbours(numbers):
+        pairs = list(neighbours(numbers))
+        if any(second != first + 1 for first, second, _ in generated):  # the toolbox's frame_sep
+            pairs = [(first, second) for first, second, _ in generated]
+        for first, second in pairs:
             name = f"{first:06}_{second:06}"
             files = {
                 "frame1": f"{frames}/{first:06}_{camera}.png",
@@ -112,16 +121,48 @@ def _trajectories(tree: Tree, folder: str, levels: list[str]) -> Iterator[str]:
             yield from _trajectories(tree, f"{folder}/{name}", levels)
 
 
+def _generated(tree: Tree, folder: str, camera: str) -> list[tuple[int, int, str]]:
+    """The frames of each file that V2's toolbox has generated, and how its name ends."""
+    found = tree.match(folder, rf"(\d+)_(\d+)_((?:{camera}_)?flow\.npz)")
+    return [(int(match[1]), int(match[2]), match[3]) for match in found]
+
+
 @decoder("datamodules.flow.tartanair.flow")
 def _decode_flow(data: bytes, path: str) -> Array:
-    return decode_png_flow(data, path, "tartanair") if _is_v2(path) else decode_flow(data, path)
+    if path.lower().endswith(".png"):
+        return decode_png_flow(data, path, "tartanair")
+    if not path.lower().endswith(".npz"):
+        return decode_flow(data, path)
+    stored = decode_npz(data, path, "flow_fwd")
+    if stored.shape[:-2] not in ((2,), (1, 2)):
+        raise DataError(
+            f"{path} holds flow_fwd of shape {stored.shape}, not (1, 2, H, W). Generate it again"
+            " with TartanAir's toolbox."
+        )
+    flow = np.dstack(list(stored.reshape(stored.shape[-3:]))).astype(np.float32)
+    # The toolbox also projects points beside the second camera, which land arbitrarily far away.
+    if (long := (np.abs(flow) >= _LONGEST).any(2)).any():
+        flow[long & ~_generated_mask(data, path, "fov_mask_fwd", long.shape)] = np.nan
+    return flow
 
 
 @decoder("datamodules.flow.tartanair.mask")
 def _decode_mask(data: bytes, path: str) -> Array:
-    codes = (decode_tartanair_codes if _is_v2(path) else decode_npy)(data, path)
+    if path.lower().endswith(".npz"):
+        return (~_generated_mask(data, path, "covisible_mask_fwd")).view(np.uint8)
+    codes = (decode_tartanair_codes if path.lower().endswith(".png") else decode_npy)(data, path)
     return np.not_equal(codes, 0).view(np.uint8)
 
 
-def _is_v2(path: str) -> bool:
-    return path.lower().endswith(".png")
+def _generated_mask(
+    data: bytes, path: str, name: str, size: tuple[int, ...] | None = None
+) -> Array:
+    """bool [H,W], where `size` is (H, W) if that is known."""
+    stored = decode_npz(data, path, name)
+    size = size or stored.shape[-2:]
+    if len(size) != 2 or stored.shape not in (size, (1, *size)):
+        raise DataError(
+            f"{path} holds {name} of shape {stored.shape}, not (1, H, W). Generate it again with"
+            " TartanAir's toolbox."
+        )
+    return stored.reshape(size).astype(bool)

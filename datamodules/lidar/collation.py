@@ -49,9 +49,10 @@ def join_clouds(
         "transform": np.array([part.matrix for part in parts], np.float32),
         **{key: np.concatenate([p.per_point[key] for p in parts]) for key in parts[0].per_point},
     }
-    origins = [part.sample.origin for part in parts]
-    if any(origin is not None for origin in origins):
-        joined["origin"] = np.array([(0, 0, 0) if o is None else o for o in origins], np.int64)
+    for key, width in (("origin", 3), ("field_origin", features - 3)):
+        origins = [getattr(part.sample, key) for part in parts]
+        if any(origin is not None for origin in origins):
+            joined[key] = np.array([[0] * width if o is None else o for o in origins], np.int64)
     rooms = found = [len(part.grouping.counts) for part in parts if part.grouping]
     if voxelizer and found:
         if voxelizer.padded:

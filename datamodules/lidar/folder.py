@@ -11,6 +11,7 @@ from densefeed.datamodules.lidar.folder_readers import (
     LabelledPointsReader,
     LidarFolderReader,
 )
+from densefeed.formats.box_json import AngleUnit
 from densefeed.samples import IGNORE
 from densefeed.settings import Count, Expect, Location, Natural, Positive, SettingError
 
@@ -26,6 +27,10 @@ _Fields = Annotated[
     Expect("3 to 256 names, such as [x,y,z,intensity]", lambda names: 3 <= len(names) <= 256),
 ]
 _Iou = Annotated[float, Expect("a number above 0, up to 1", lambda iou: 0 < iou <= 1)]
+_Origins = Annotated[
+    Sequence[int],
+    Expect("whole numbers, such as [0,1700000000]", lambda each: all(abs(n) < 4e18 for n in each)),
+]
 _Place = Annotated[
     tuple[int, int, int], Expect("[x,y,z] in whole metres", lambda xyz: max(map(abs, xyz)) < 1e15)
 ]
@@ -40,6 +45,9 @@ class LidarFolderDataModule(LidarDataModule):
         fields: Those values, by their names in the files, or by their columns in a plain `.npy`.
         origin: What to subtract from points and boxes, in float64. "center" is each cloud's median,
             in whole metres. None does that to a cloud that lies too far out for float32.
+        field_origin: What to subtract from each field after z. None subtracts a cloud's median from
+            a field that float32 would otherwise blur, such as a time.
+        angle_unit: That of labelCloud's angles. None takes it from `labels/_classes.json`.
         point_labels: The field with each point's class, or "file". There are then no boxes, and
             `classes`, `first_value` and `ignore_values` are as for `SegmentationFolderDataModule`.
         focal_length: In pixels. With it, the scenes are 16-bit `depth/<id>.png` and not clouds.
@@ -54,6 +62,8 @@ class LidarFolderDataModule(LidarDataModule):
     num_features: Annotated[int, Expect("a whole number, 3 to 256", lambda n: 3 <= n <= 256)] = 4
     fields: _Fields | None = None
     origin: Literal["center"] | _Place | None = None
+    field_origin: _Origins | None = None
+    angle_unit: AngleUnit | None = None
     point_labels: Annotated[str, Expect("a field's name, or file", bool)] | Count | None = None
     first_value: Natural = 0
     ignore_values: Sequence[int] | None = None
@@ -81,12 +91,16 @@ class LidarFolderDataModule(LidarDataModule):
         if self.focal_length and self.num_features != 4:
             problem = f"is {self.num_features}, but the points of a depth image have 4."
             raise self._refusal("num_features", f"{problem} Leave it out.")
-        for name in ("fields", "origin", "point_labels"):
+        for name in ("fields", "origin", "field_origin", "point_labels"):
             if self.focal_length and getattr(self, name):
                 raise self._refusal(name, "is for clouds, not for depth images. Leave it out.")
         if self.fields and self.num_features not in (4, len(self.fields)):
             problem = f"is {self.num_features}, but fields names {len(self.fields)}. Leave it out."
             raise self._refusal("num_features", problem)
+        further = self.reader.num_features - 3
+        if self.field_origin and len(self.field_origin) != further:
+            problem = f"has {len(self.field_origin)} numbers. Give {further}: one for each field"
+            raise self._refusal("field_origin", f"{problem} after z.")
         self._check_classes()
 
     def _check_classes(self) -> None:

@@ -4,14 +4,23 @@ import functools
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from densefeed.datamodules.lidar.reader import LidarReader
+from densefeed.datamodules.lidar.folder_layout import (
+    MANIFEST_ADVICE,
+    Folders,
+    box_files,
+    folders_of,
+    place_of,
+    unread_labels,
+)
+from densefeed.datamodules.lidar.reader import LidarReader, decode_boxes
 from densefeed.datamodules.lidar.scan_lists import (
+    is_surely_cloud,
     listed,
     unread_clouds,
     warn_of_unread,
@@ -19,7 +28,8 @@ from densefeed.datamodules.lidar.scan_lists import (
 )
 from densefeed.datamodules.segmentation.class_settings import DescribedClassesReader
 from densefeed.datamodules.segmentation.classes import Classes
-from densefeed.errors import ConfigError, DataError, warn
+from densefeed.errors import ConfigError, DataError, counted, warn
+from densefeed.formats.box_json import LABELCLOUD_SETTINGS, AngleUnit, decode_angle_unit, is_json
 from densefeed.formats.depth import decode_depth
 from densefeed.formats.point_labels import LABEL_SUFFIXES, ClassValues, decode_point_classes
 from densefeed.formats.scans import Origin, Scan, ScanChoice, decode_scan
@@ -34,6 +44,7 @@ DEPTH_ADVICE = (
 )
 _PLAIN, _NAMED = (r"\.(?:bin|npy)",), (r"\.(?:pcd|ply|las)", r"\.laz")
 _LABEL_MARK = re.compile(r"[_.-]labels?$")
+_LAS_BOUNDS = (179, 48)  # where a header gives the extent of its points, and in how many bytes
 _NO_CLASS = 0xFFFF  # in a saved prediction
 
 
@@ -41,7 +52,8 @@ _NO_CLASS = 0xFFFF  # in a saved prediction
 class LidarFolderReader(LidarReader):
     """`points/<id>.*`, and `labels/<id>.txt` with lines `x y z l w h yaw class`.
 
-    Without `labels`, or in a bare folder, the clouds are test data.
+    The folders and JSON files of labelCloud and SUSTechPOINTS are read too. Without labels, or in a
+    bare folder, the clouds are test data.
     """
 
     focal_length: float | None
@@ -49,86 +61,158 @@ class LidarFolderReader(LidarReader):
     # The caches know these through the scan's role.
     fields: Sequence[str | int] | None = field(default=None, repr=False)
     origin: Origin | None = field(default=None, repr=False)
+    field_origin: Sequence[int] | None = field(default=None, repr=False)
+    angle_unit: AngleUnit | None = field(default=None, repr=False)
     min_iou: float | Mapping[str, float] | None = field(default=None, repr=False)  # for the scores
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        if not tree.holds("labels"):
+        places = self.folders(tree)
+        if not any(tree.holds(place.labels) for place in places):
             return
-        clouds, labels = self.scenes(tree), tree.below("labels", r"\.txt")
-        for record in self.listed_records(tree, clouds, labels):
-            yield record._replace(files=record.files | {"labels": f"labels/{record.id}.txt"})
+        clouds = self.scenes(tree)
+        if not (labels := box_files(tree, places, clouds)):
+            return
+        suffix = posixpath.splitext(next(iter(labels.values())))[1]
+        listed_test = set(listed(tree, "test") or ())
+        waiting = [name for name in self._not_labelled_yet(tree, clouds) if name not in listed_test]
+        if waiting:
+            warn(
+                f"Test data: {counted(len(waiting), 'cloud')} with no box file, such as"
+                f" {tree.root / clouds[waiting[0]]}. If a cloud has no objects, save its empty"
+                " labels in the labelling tool."
+            )
+        for record in self.listed_records(tree, clouds, labels, waiting):
+            place, name = place_of(places, record.id)
+            yield record._replace(files=record.files | {"labels": f"{place.labels}/{name}{suffix}"})
 
     def listed_records(
-        self, tree: Tree, clouds: Mapping[str, str], labels: Mapping[str, str]
+        self,
+        tree: Tree,
+        clouds: Mapping[str, str],
+        labels: Mapping[str, str],
+        unlabelled: Iterable[str] = (),
     ) -> Iterator[Record]:
         """Those for training and validation, with their scans alone."""
-        present = (clouds.keys() | labels.keys()).difference(listed(tree, "test") or ())
+        present = (clouds.keys() | labels.keys()).difference(listed(tree, "test") or (), unlabelled)
+        places = self.folders(tree)
         for name, split in with_splits(tree, present):
-            yield Record(name, self._scan(name, clouds), split, scene=name.rpartition("/")[0])
+            files = self._scan(places, name, clouds)
+            yield Record(name, files, split, scene=name.rpartition("/")[0])
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        clouds = self.scenes(tree)
-        for name in listed(tree, "test") or (() if self.has_label_files(tree) else clouds):
-            yield Record(name, self._scan(name, clouds))
+        clouds, places = self.scenes(tree), self.folders(tree)
+        labelled = self.has_label_files(tree, clouds)
+        unlabelled = self._not_labelled_yet(tree, clouds) if labelled else clouds
+        for name in listed(tree, "test") or unlabelled:
+            yield Record(name, self._scan(places, name, clouds))
 
-    def has_label_files(self, tree: Tree) -> bool:
-        return tree.holds("labels")
+    def has_label_files(self, tree: Tree, clouds: Mapping[str, str]) -> bool:
+        return bool(box_files(tree, self.folders(tree), clouds))
+
+    def _not_labelled_yet(self, tree: Tree, clouds: Mapping[str, str]) -> list[str]:
+        """The labelling tools write a file only for the clouds that someone has worked on."""
+        labels = box_files(tree, self.folders(tree), clouds)
+        if not any(map(is_json, labels.values())):
+            return []
+        return [name for name in clouds if name not in labels]
 
     def layout_advice(self, tree: Tree, test: bool) -> str:
-        if test or self.has_label_files(tree):
+        clouds = self.scenes(tree)
+        if not clouds:
+            return (
+                f"{tree.root} holds no clouds. They go in points/, as .bin, .npy, .pcd, .ply, .las"
+                f" or .laz. {MANIFEST_ADVICE}"
+            )
+        if test:
+            return (
+                f"{tree.root} holds no test set. List its ids in ImageSets/test.txt, or change"
+                f" mode. {MANIFEST_ADVICE}"
+            )
+        if self.has_label_files(tree, clouds):
             return ""
+        if other := next(unread_labels(tree, clouds.values()), None):
+            found = f"{tree.root / other} may hold labels, but is not read in that format or place."
+        else:
+            found = f"{tree.root} has no labels/ folder with labels. Use mode=test, or add them."
+        return f"{found} {self.labels_advice()} {MANIFEST_ADVICE}"
+
+    def labels_advice(self) -> str:
         return (
-            f"{tree.root} has no labels/ folder. Use mode=test; or if points have classes, set"
-            " dataset.point_labels to their field, or to file for files beside the clouds."
+            "Boxes go in labels/<id>.txt, a line for each: x y z l w h yaw class. The JSON files of"
+            " labelCloud and SUSTechPOINTS are read too, and KITTI's export needs"
+            " dataset=kitti_object. If points have classes, set dataset.point_labels to their"
+            " field, or to file for files beside the clouds."
         )
 
     def suffixes(self) -> tuple[str, ...]:
         """Of files with the same name, the first kind is read, and the rest count as its copies."""
         return _NAMED + _PLAIN if self.fields else _PLAIN + _NAMED
 
+    def folders(self, tree: Tree) -> list[Folders]:
+        return folders_of(tree, "depth" if self.focal_length else "points")
+
     def scenes(self, tree: Tree) -> dict[str, str]:
         """Each scan's path, by its id."""
         if not self.focal_length and tree.holds("depth") and not tree.holds("points"):
-            raise ConfigError(f"{tree.root} holds depth images and no points. {DEPTH_ADVICE}")
-        top = "depth" if self.focal_length else "points"
-        if not tree.holds(top) and not tree.holds("labels"):
-            top = ""
-        if self.focal_length:
-            return tree.below(top, r"\.png")
+            raise ConfigError(
+                f"{tree.root} holds depth images and no points. {DEPTH_ADVICE} {MANIFEST_ADVICE}"
+            )
         scenes, unread = dict[str, str](), list[str]()
-        for folder in tree.walk(top):
-            found: dict[str, str] = {}
-            for suffixes in self.suffixes():
-                for stem, path in tree.by_stem(folder, suffixes).items():
-                    if posixpath.basename(path) not in found:  # as x.pcd is beside x.pcd.bin
-                        found.setdefault(stem, path)
-            unread += unread_clouds(tree, folder, found)
-            below = folder.removeprefix(top).strip("/")
-            scenes |= {posixpath.join(below, stem): path for stem, path in found.items()}
-        for path in scenes.values():
-            stem, suffix = posixpath.splitext(path)
-            if re.fullmatch(_NAMED[0], suffix) and tree.find(f"{stem}.laz"):
-                warn(f"{stem}.laz and any like it are taken for copies, and {path} is read.")
-                break
-        warn_of_unread(tree, [path for path in unread if not self.is_label_file(path)])
-        return {name: path for name, path in scenes.items() if not self.is_label_file(path)}
+        for place in self.folders(tree):
+            for folder in tree.walk(place.clouds):
+                found, others = self._scans_in(tree, folder, among_clouds=bool(place.clouds))
+                below = posixpath.join(place.prefix, folder.removeprefix(place.clouds).strip("/"))
+                scenes |= {posixpath.join(below, stem): path for stem, path in found.items()}
+                unread += others
+        _check_compressed_copies(tree, scenes.values())
+        warn_of_unread(tree, unread)
+        if not scenes and tree.holds("labels"):
+            _refuse_clouds_elsewhere(tree)
+        return scenes
+
+    def _scans_in(
+        self, tree: Tree, folder: str, among_clouds: bool
+    ) -> tuple[dict[str, str], list[str]]:
+        """A folder's scans by their stems, and the paths of its clouds in other formats."""
+        if self.focal_length:
+            return tree.by_stem(folder, r"\.png"), []
+        found: dict[str, str] = {}
+        for suffixes in self.suffixes():
+            for stem, path in tree.by_stem(folder, suffixes).items():
+                if posixpath.basename(path) not in found:  # as x.pcd is beside x.pcd.bin
+                    found.setdefault(stem, path)
+        unread = unread_clouds(tree, folder, found)
+        unread = {stem: path for stem, path in unread.items() if not self.is_label_file(path)}
+        found = {stem: path for stem, path in found.items() if not self.is_label_file(path)}
+        if found or among_clouds:
+            # They stay samples, so that the index reports them as missing, and none is lost.
+            suffix = posixpath.splitext(next(iter(found.values()), "a.bin"))[1]
+            for stem in (stem for stem, path in unread.items() if is_surely_cloud(path)):
+                found[stem] = posixpath.join(folder, stem + suffix)
+        return found, list(unread.values())
 
     def is_label_file(self, path: str) -> bool:
         """Whether a file among the clouds is none, by its name."""
         return False
 
-    def _scan(self, name: str, clouds: Mapping[str, str]) -> dict[str, str]:
+    def _scan(self, places: list[Folders], name: str, clouds: Mapping[str, str]) -> dict[str, str]:
         if name in clouds:
             return {"scan": clouds[name]}
-        if self.focal_length:
-            return {"scan": f"depth/{name}.png"}
-        usual = posixpath.splitext(next(iter(clouds.values()), "a.bin"))[1]
-        return {"scan": f"points/{name}{usual}"}
+        usual = next(iter(clouds.values()), "a.png" if self.focal_length else "a.bin")
+        place, name = place_of(places, name)
+        return {"scan": posixpath.join(place.clouds, name + posixpath.splitext(usual)[1])}
+
+    @property
+    def scan_choice(self) -> ScanChoice:
+        return ScanChoice(self.fields, self.origin, field_origin=self.field_origin)
 
     def roles(self) -> dict[str, Role]:
-        chosen = (ScanChoice(self.fields, self.origin),) if self.fields or self.origin else ()
+        chosen = () if self.scan_choice == ScanChoice() else (self.scan_choice,)
         scan = Role(decode_scan, (self.num_features, *chosen))
-        return super().roles() | {"scan": Role(decode_depth) if self.focal_length else scan}
+        roles = super().roles() | {"scan": Role(decode_depth) if self.focal_length else scan}
+        if self.angle_unit:
+            roles["labels"] = replace(roles["labels"], arguments=(self.angle_unit,))
+        return roles
 
     def read(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
         if self.focal_length:
@@ -138,8 +222,22 @@ class LidarFolderReader(LidarReader):
         if files.roles["scan"].decode is not decode_scan:  # a subclass has its own
             return super().read(files, class_names)
         scan = self.read_scan(files)
-        sample = LidarSample(scan.points, point_labels=scan.labels, origin=scan.origin)
+        sample = LidarSample(
+            scan.points,
+            point_labels=scan.labels,
+            origin=scan.origin,
+            field_origin=scan.field_origin,
+        )
         return self.with_labels(sample, files, class_names)
+
+    def read_box_table(self, files: Files, class_names: tuple[str, ...]) -> Array:
+        path, role = files.record.files["labels"], files.roles["labels"]
+        if role.decode is decode_boxes and is_json(path) and not self.angle_unit:
+            settings = posixpath.join(posixpath.dirname(path), LABELCLOUD_SETTINGS)
+            if files.store.stamp(settings):
+                unit = decode_angle_unit(files.store.read(settings), files.store.name(settings))
+                return files.read("labels", class_names, unit)
+        return super().read_box_table(files, class_names)
 
     def read_scan(self, files: Files) -> Scan:
         return Scan.unpacked(files.read("scan"), self.num_features, labelled=False)
@@ -209,15 +307,16 @@ class LabelledPointsReader(LidarFolderReader):
                     tree.rivals[labels[name]] = path
         return labels
 
-    def has_label_files(self, tree: Tree) -> bool:
-        return self.in_files and bool(self._label_files(tree, self.scenes(tree)))
+    def has_label_files(self, tree: Tree, clouds: Mapping[str, str]) -> bool:
+        return self.in_files and bool(self._label_files(tree, clouds))
 
-    def layout_advice(self, tree: Tree, test: bool) -> str:
-        if test or not self.in_files or self.has_label_files(tree):
-            return ""
+    def _not_labelled_yet(self, tree: Tree, clouds: Mapping[str, str]) -> list[str]:
+        return []
+
+    def labels_advice(self) -> str:
         return (
-            f"{tree.root} has no file of labels, such as labels/a.label or a_labels.npy for a cloud"
-            " a.ply. Add them, set dataset.point_labels to a field, or use mode=test."
+            "A cloud a.ply needs a file such as labels/a.label or a_labels.npy. Add those, or set"
+            " dataset.point_labels to a field."
         )
 
     def suffixes(self) -> tuple[str, ...]:
@@ -250,7 +349,7 @@ class LabelledPointsReader(LidarFolderReader):
     def read_scan(self, files: Files) -> Scan:
         if self.in_files or files.record.split == "test":
             return super().read_scan(files)
-        choice = ScanChoice(self.fields, self.origin, (self.point_labels, self.values))
+        choice = replace(self.scan_choice, labels=(self.point_labels, self.values))
         packed = files.read_with("scan", decode_scan, self.num_features, choice)
         return Scan.unpacked(packed, self.num_features, labelled=True)
 
@@ -266,3 +365,28 @@ class LabelledPointsReader(LidarFolderReader):
         stored = np.full(IGNORE + 1, _NO_CLASS)
         stored[: len(self.described.names)] = self.described.stored_values()
         return super().save_point_labels(record, stored[labels], folder)
+
+
+def _check_compressed_copies(tree: Tree, paths: Iterable[str]) -> None:
+    """A `.laz` beside another cloud of its name is a copy, unless their headers disagree."""
+    copies = []
+    for path in paths:
+        stem, suffix = posixpath.splitext(path)
+        if re.fullmatch(_NAMED[0], suffix) and (copy := tree.find(f"{stem}.laz")):
+            own = tree.find(path) if suffix == ".las" else None
+            if own and tree.store.read(own, *_LAS_BOUNDS) != tree.store.read(copy, *_LAS_BOUNDS):
+                tree.rivals[path] = copy
+            else:
+                copies.append(path)
+    if copies:
+        stem = posixpath.splitext(copies[0])[0]
+        warn(f"{stem}.laz and any like it are taken for copies, and {copies[0]} is read.")
+
+
+def _refuse_clouds_elsewhere(tree: Tree) -> None:
+    for folder in tree.folders():
+        if folder != "labels" and any(tree.match(folder, rf".+(?:{'|'.join(_PLAIN + _NAMED)})")):
+            raise DataError(
+                f"{tree.root} has labels/, but no clouds in points/. If they are those in"
+                f" {folder}/, rename that folder. {MANIFEST_ADVICE}"
+            )

@@ -9,6 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from densefeed.errors import ConfigError, DataError, damaged
+from densefeed.formats.box_json import AngleUnit, decode_json_boxes, is_json
 from densefeed.formats.decoders import decoder
 from densefeed.formats.points import (
     check_precision,
@@ -57,7 +58,8 @@ class LidarReader(Reader):
 
         def names_in(files: Files) -> Iterable[str]:
             with suppress(DataError, KeyError):  # reported with its sample
-                return set(decode_box_file(files.data("labels"), files.path("labels"))[0])
+                # The names are the same in either unit, and degrees allow any angle.
+                return set(_named_boxes(files.data("labels"), files.path("labels"), "degrees")[0])
             return ()
 
         samples = list(samples)
@@ -80,11 +82,15 @@ class LidarReader(Reader):
             )
         return self.with_labels(LidarSample(points), files, class_names)
 
+    def read_box_table(self, files: Files, class_names: tuple[str, ...]) -> Array:
+        """float64 [G,8], as the decoder of labels gives it."""
+        return files.read("labels", class_names)
+
     def with_labels(
         self, sample: LidarSample, files: Files, class_names: tuple[str, ...]
     ) -> LidarSample:
         if files.has("labels"):
-            table = np.asarray(files.read("labels", class_names), np.float64)
+            table = np.asarray(self.read_box_table(files, class_names), np.float64)
             if table.size and table.shape[1:] != (8,):
                 raise ConfigError(
                     f"The decoder of labels gave the shape {list(table.shape)}, but must give"
@@ -159,11 +165,17 @@ def set_point_labels(sample: LidarSample, files: Files, role: str) -> None:
 
 
 @decoder("datamodules.lidar.folder._read_boxes", corrected=[""])
-def decode_boxes(data: bytes, path: str, wanted: tuple[str, ...]) -> Array:
-    """float64 [G,8], from lines `x y z l w h yaw class`."""
-    names, boxes = decode_box_file(data, path)
+def decode_boxes(
+    data: bytes, path: str, wanted: tuple[str, ...], unit: AngleUnit | None = None
+) -> Array:
+    """float64 [G,8], from lines `x y z l w h yaw class`, or from a labelling tool's JSON."""
+    names, boxes = _named_boxes(data, path, unit)
     boxes[:, 6] = (boxes[:, 6] + np.pi) % (2 * np.pi) - np.pi
     return np.column_stack([boxes, class_numbers(names, wanted)])
+
+
+def _named_boxes(data: bytes, path: str, unit: AngleUnit | None) -> tuple[list[str], Array]:
+    return decode_json_boxes(data, path, unit) if is_json(path) else decode_box_file(data, path)
 
 
 def class_numbers(names: Iterable[str], wanted: Sequence[str]) -> Array:

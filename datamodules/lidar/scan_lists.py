@@ -1,6 +1,7 @@
 """Which scans a folder holds, and which split its lists give each."""
 
 import posixpath
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from densefeed.errors import counted, warn
@@ -11,22 +12,29 @@ _CLOUD_FILE = (
     r"(?i)(.+?)(?:\.(?:bin|npy|npz|pcd|ply|las|laz|e57|pts|ptx|xyz\w*|asc|obj|vtk|drc|h5|hdf5|mat"
     r"|pkl|pt|pth|feather|parquet)|(?<=\d)\.(?:txt|csv))(?:\.(?:gz|bz2|xz|zst))?"
 )
+_SURE_CLOUD = re.compile(r"(?i)\d\.|\.(?:pcd|las|laz|e57|pts|ptx|xyz\w*)(?:\.\w+)?$")
 
 
 def scan_names(tree: Tree, folder: str) -> list[str]:
-    """The stems of the `.bin` scans in a folder of KITTI's."""
+    """The stems of the scans in a folder of KITTI's. Those that are not `.bin` count as missing."""
     names = [match[1] for match in tree.match(folder, r"(.+)\.bin")]
-    warn_of_unread(tree, unread_clouds(tree, folder, set(names)))
-    return names
+    unread = unread_clouds(tree, folder, set(names))
+    warn_of_unread(tree, list(unread.values()))
+    return sorted([*names, *(stem for stem, path in unread.items() if is_surely_cloud(path))])
 
 
-def unread_clouds(tree: Tree, folder: str, read: Collection[str]) -> list[str]:
-    """The paths of the clouds in `folder` that have no copy among the stems that are `read`."""
-    return [
-        posixpath.join(folder, match[0])
+def unread_clouds(tree: Tree, folder: str, read: Collection[str]) -> dict[str, str]:
+    """By stem, the clouds in `folder` that have no copy among the stems that are `read`."""
+    return {
+        match[1]: posixpath.join(folder, match[0])
         for match in tree.match(folder, _CLOUD_FILE)
         if match[1] not in read and match[0] not in read  # nuScenes names its own x.pcd.bin
-    ]
+    }
+
+
+def is_surely_cloud(path: str) -> bool:
+    """Whether a file among clouds is one too: it is numbered, or its format holds only clouds."""
+    return bool(_SURE_CLOUD.search(posixpath.basename(path)))
 
 
 def warn_of_unread(tree: Tree, paths: Sequence[str]) -> None:

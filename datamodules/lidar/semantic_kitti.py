@@ -87,7 +87,11 @@ class SemanticKittiReader(LidarReader):
             official = [name for n in _OFFICIAL[split] if (name := f"{n:02d}") not in taken]
             sequences[split] = [name for name in official if name in present]
             if sequences[split] and (absent := sorted(set(official).difference(present))):
-                warn(f"{tree.root} lacks the {split} sequences {', '.join(absent)}.")
+                warn(
+                    f"{tree.root} lacks the {split} sequences {', '.join(absent)}, so the run uses"
+                    f" only part of that split. Add them, or list yours in"
+                    f" dataset.{split}_sequences."
+                )
         return sequences
 
     def roles(self) -> dict[str, Role]:

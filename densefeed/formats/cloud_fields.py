@@ -1,8 +1,6 @@
 """Clouds whose files name their fields: PCD, PLY, LAS, LAZ and NumPy's."""
 
-import codecs
 import io
-import itertools
 import math
 import os
 import re
@@ -16,6 +14,7 @@ from densefeed.extras import missing
 from densefeed.formats import npy
 from densefeed.formats.limits import MAX_POINTS
 from densefeed.storage.store import MAX_FILE_BYTES, PathLike
+from densefeed.storage.text import without_bom
 
 Fields: TypeAlias = dict[str, Any]
 """By the file's name for it, a value for each point: [N], or what `np.asarray` makes that of."""
@@ -24,7 +23,7 @@ _MOST_COLUMNS = 4096
 _RECORD_BYTES = 54  # the least that each of the records after a LAS header takes
 _PCD_END = re.compile(rb"[\r\n][ \t]*DATA[ \t]+(\w+)[ \t]*(?:\r\n|\n|\r|$)")
 _PLY_TEXT = re.compile(rb"\s*ply\s+format\s+ascii")
-_PLY_PLACE = re.compile(rb"(?mi)^property float(?:32)? ([xyz])$")
+_PLY_FLOAT = re.compile(rb"(?mi)^property float(?:32)? ")
 _PACKED_COLORS = ("rgb", "rgba")
 
 
@@ -58,16 +57,13 @@ def _pcd_fields(data: bytes, path: PathLike) -> Fields:
 
     if not (end := _PCD_END.search(data)):
         raise damaged(path, "is not a PCD file, or its header is damaged")
-    # pypcd4 would name the padding from Python's global random state.
-    numbers = itertools.count()
-    text = re.sub(rb"(?<= )_(?!\S)", lambda _: b"_%d" % next(numbers), _tidied(data[: end.end()]))
-    header, body = MetaData.parse_header(text.decode("latin-1").split("\n")), data[end.end() :]
+    header, body = MetaData.parse_header(_pcd_header(data[: end.end()], path)), data[end.end() :]
     if sum(header.count) > _MOST_COLUMNS:
         raise damaged(path, f"claims {sum(header.count):,} values for each point")
     _check_claim(path, header.points, header.build_dtype().itemsize)
     if end[1] == b"ascii":  # which may have more digits than the type that it declares
         named = zip(header.fields, header.type, header.size, strict=True)
-        sizes = [8 if kind == "F" and n.lower() in ("x", "y", "z") else s for n, kind, s in named]
+        sizes = [8 if kind == "F" and n not in _PACKED_COLORS else s for n, kind, s in named]
         header, body = header.derive(size=tuple(sizes)), _tidied(body)
     elif end[1] != b"binary" and header.points:
         _check_claim(path, 1, int.from_bytes(body[4:8], "little"))
@@ -86,11 +82,26 @@ def _pcd_fields(data: bytes, path: PathLike) -> Fields:
     return fields
 
 
+def _pcd_header(text: bytes, path: PathLike) -> list[str]:
+    """The header's lines as pypcd4 needs them: with a count of 1 or more for every field."""
+    lines = map(bytes.split, without_bom(text).splitlines())
+    entries = {words[0].upper(): words[1:] for words in lines if words}
+    names = entries.get(b"FIELDS", [])
+    counts = entries.setdefault(b"COUNT", [b"1"] * len(names))
+    # pypcd4 would name the padding from Python's global random state.
+    entries[b"FIELDS"] = [b"_%d" % n if name == b"_" else name for n, name in enumerate(names)]
+    for key in (b"COUNT", b"FIELDS", b"SIZE", b"TYPE"):
+        if len(values := entries.get(key, [])) != len(names):
+            raise damaged(path, f"has {len(names)} fields, but {len(values)} in {key.decode()}")
+        entries[key] = [value for value, count in zip(values, counts, strict=True) if int(count)]
+    return [b" ".join([key, *values]).decode("latin-1") for key, values in entries.items()]
+
+
 def _ply_fields(data: bytes, path: PathLike) -> Fields:
     from trimesh.exchange.ply import load_ply
 
-    if _PLY_TEXT.match(data.removeprefix(codecs.BOM_UTF8)):
-        data = _PLY_PLACE.sub(rb"property double \1", _tidied(data))
+    if _PLY_TEXT.match(without_bom(data)):  # text may have more digits than its declared type
+        data = _PLY_FLOAT.sub(b"property double ", _tidied(data))
     found = load_ply(io.BytesIO(data), fix_texture=False, skip_materials=True)
     vertices = found["metadata"]["_ply_raw"]["vertex"]
     count, fields = vertices["length"], {}
@@ -154,7 +165,7 @@ def _npy_fields(data: bytes, path: PathLike) -> Fields:
 
 def _tidied(text: bytes) -> bytes:
     """With one space between values and no blank lines, which is all that the libraries take."""
-    lines = map(bytes.split, text.removeprefix(codecs.BOM_UTF8).splitlines())
+    lines = map(bytes.split, without_bom(text).splitlines())
     return b"".join(b" ".join(words) + b"\n" for words in lines if words)
 
 
@@ -165,7 +176,10 @@ def _check_claim(path: PathLike, points: int, width: int) -> None:
             " cut it into tiles."
         )
     if points * width > 2 * MAX_FILE_BYTES:
-        raise damaged(path, f"claims {points * width:,} bytes of points, which is over the limit")
+        raise DataError(
+            f"{path} claims {points * width:,} bytes of points, which is over the limit. If it is"
+            " whole, cut it into tiles."
+        )
 
 
 def _check_count(path: PathLike, found: int, claimed: int) -> None:

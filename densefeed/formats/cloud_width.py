@@ -7,6 +7,7 @@ from densefeed.samples import Array
 
 _FEWEST, _MOST = 3, 12
 _ROWS, _CLEARLY_BETTER = 1000, 0.8
+_ALIGNED = 0.99  # the cosine of 8 degrees
 _GLANCE, _SUSPECT = 1200, 0.9  # values; and a share of the given width's unlikeness
 
 
@@ -22,6 +23,18 @@ def better_width(points: Array) -> int | None:
     spread = {w: ranks[: len(ranks) // w * w].reshape(-1, w).var(0).mean() for w in widths}
     best = next(w for w in widths if spread[w] * _CLEARLY_BETTER <= min(spread.values()))
     return best if spread[best] < _CLEARLY_BETTER * spread[points.shape[1]] else None
+
+
+def follows_beams(points: Array) -> bool:
+    """Whether most [N,C] points lie in nearly the direction of the point before, seen from above.
+
+    That is so where a sensor fires its beams in turn, and not where every second row is no point.
+    """
+    places = points[:_ROWS, :2].astype(np.float64)
+    with np.errstate(invalid="ignore"):
+        lengths = np.hypot(*places.T)
+        aligned = (places[1:] * places[:-1]).sum(1) > _ALIGNED * lengths[1:] * lengths[:-1]
+    return bool(aligned.mean() > 0.5)
 
 
 @brief_kernel

@@ -107,6 +107,11 @@ def _encode_flo(flow: Array, valid: Array) -> bytes:
 
 
 def _decode_pfm(data: bytes, path: PathLike) -> Array:
+    if data.startswith(b"Pf"):
+        raise DataError(
+            f"{path} is not a three-channel .pfm file: it has one channel, as disparity has. Give"
+            " the files of flow."
+        )
     header = _PFM_HEADER.match(data)
     if header is None:
         raise damaged(path, "is not a three-channel .pfm file: it lacks the PF header")
@@ -164,7 +169,10 @@ def _png_channels(data: bytes, path: PathLike) -> Sequence[Array]:
     """Blue, green and red, each uint16 [H,W]."""
     pixels = decode_with_opencv(data, path, cv2.IMREAD_UNCHANGED)
     if pixels.dtype != np.uint16 or pixels.shape[2:] != (3,):
-        raise damaged(path, "is not KITTI flow, which is a 16-bit RGB PNG")
+        raise DataError(
+            f"{path} is not KITTI flow, which is a 16-bit RGB PNG. If it is a colour picture of the"
+            " flow, save the vectors themselves with densefeed.formats.write_flow."
+        )
     return cv2.split(pixels)
 
 
@@ -192,7 +200,9 @@ def _decode_flo5(data: bytes, path: PathLike) -> Array:
         with h5py.File(io.BytesIO(data)) as file:
             flow = file["flow"]
             if len(flow.shape) != 3 or flow.shape[2] != 2:
-                raise damaged(path, f"holds flow of shape {flow.shape}, not [H,W,2]")
+                raise DataError(
+                    f"{path} holds flow of shape {flow.shape}, not [H,W,2]. Save it so."
+                )
             check_size(path, *flow.shape[:2])
             if flow.nbytes > MOST_INFLATION * len(data):
                 raise overclaimed(path, *flow.shape[:2])

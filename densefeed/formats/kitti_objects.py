@@ -9,6 +9,7 @@ from densefeed.formats.limits import MAX_BOXES
 from densefeed.formats.points import parse_numbers
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
+from densefeed.storage.text import decode_text
 
 
 class KittiObjects(NamedTuple):
@@ -41,15 +42,12 @@ def decode_results(data: bytes, path: PathLike) -> KittiObjects:
 
 def has_scores(data: bytes) -> bool | None:
     """Of a file that `decode_results` takes. None if it has no objects."""
-    lines = map(str.split, data.decode("utf-8-sig").splitlines())
+    lines = map(str.split, decode_text(data, "A file of results").splitlines())
     return next((len(fields) == 16 for fields in lines if fields), None)
 
 
 def _rows(data: bytes, path: PathLike, expected: str) -> tuple[tuple[str, ...], list[list[float]]]:
-    try:
-        lines = data.decode("utf-8-sig").splitlines()
-    except UnicodeDecodeError:
-        raise DataError(f"{path} is not UTF-8 text. Save it again as UTF-8.") from None
+    lines = decode_text(data, path).splitlines()
     types: list[str] = []
     rows: list[list[float]] = []
     for number, fields in enumerate(map(str.split, lines), start=1):

@@ -1,8 +1,10 @@
-"""NumPy's .npy files, which are never unpickled."""
+"""NumPy's .npy and .npz files, which are never unpickled."""
 
 import io
 import math
 import threading
+import zipfile
+import zlib
 from tokenize import TokenError
 from typing import Any, NamedTuple
 
@@ -11,7 +13,7 @@ import numpy as np
 from densefeed.errors import DataError, damaged
 from densefeed.formats.limits import check_size
 from densefeed.samples import Array
-from densefeed.storage.store import PathLike
+from densefeed.storage.store import MAX_FILE_BYTES, PathLike
 
 SIGNATURE = b"\x93NUMPY"
 
@@ -52,6 +54,24 @@ def decode_npy(data: bytes, path: PathLike) -> Array:
     if not numbers or len(data) != header.file_bytes:
         raise damaged(path, f"does not hold numbers of the shape {header.shape} that it claims")
     return header.values(data)
+
+
+def decode_npz(data: bytes, path: PathLike, name: str) -> Array:
+    """The array of numbers that a .npz file holds under `name`."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
+        if (member := members.get(name)) is None:
+            raise DataError(
+                f"{path} has no array {name}, only: {', '.join(members)}. Save it by that name."
+            )
+        if member.file_size > MAX_FILE_BYTES:
+            raise damaged(path, f"claims {member.file_size:,} bytes for {name}")
+        with zipfile.ZipFile(io.BytesIO(data)).open(member) as stream:
+            stored = stream.read(member.file_size)  # and no more, whatever it inflates to
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError):
+        raise damaged(path, "is not a .npz file, or is damaged") from None
+    return decode_npy(stored, path)
 
 
 def decode_grid(data: bytes, path: PathLike) -> Array:

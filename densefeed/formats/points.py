@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from densefeed.errors import RESTORE, DataError, damaged, warn
+from densefeed.errors import RESTORE, DataError, damaged
 from densefeed.formats import npy
-from densefeed.formats.cloud_width import better_width, has_doubtful_width
+from densefeed.formats.cloud_precision import loses_precision
+from densefeed.formats.cloud_width import better_width, follows_beams, has_doubtful_width
 from densefeed.formats.decoders import decoder
 from densefeed.formats.limits import MAX_BOXES, MAX_POINTS
 from densefeed.samples import Array
@@ -21,6 +22,7 @@ MAX_VALUE = 1e7
 """No number in a label or calibration file is larger, even in map coordinates."""
 
 NPY_SIGNATURE = b"\x93NUMPY"
+SHORTEST_SIDE = 1e-3  # of a box, in metres
 
 _MOST_ROUNDING = 1e-3  # metres, which float32 keeps to within 32 km of the origin
 _OTHER_FORMATS = re.compile(
@@ -31,6 +33,7 @@ _OTHER_WIDTH = (
     "save only x, y, z and the intensity, or read them all with dataset=lidar_folder and"
     " dataset.num_features"
 )
+_KITTI_FIELDS = 15
 _CORRECT = "Correct the line, or leave the sample out with dataset.exclude."
 
 
@@ -63,16 +66,18 @@ def decode_cloud(data: bytes, path: PathLike, features: int = 4) -> Array:
     if has_doubtful_width(points) and (better := better_width(points)):
         cause = f"read with {features} values a point, but the values repeat in kind every {better}"
         fix = f"If a point has {better} values, {_OTHER_WIDTH}={better}."
-        if better % features:
-            raise DataError(f"{path} is {cause}. {fix} If it has {features}, use numpy.save.")
         # A sensor's beams, taken in turn, also repeat after a whole number of points.
-        warn(f"Scans in {os.path.dirname(path)} are {cause}. {fix}")
+        if better % features or not follows_beams(points):
+            raise DataError(f"{path} is {cause}. {fix} If it has {features}, use numpy.save.")
     return points
 
 
 def _check_length(data: bytes, path: PathLike, width: int) -> None:
     if len(data) > MAX_POINTS * width:
-        raise damaged(path, f"holds {len(data):,} bytes, over the limit of {MAX_POINTS:,} points")
+        raise DataError(
+            f"{path} holds {len(data):,} bytes, over the limit of {MAX_POINTS:,} points. Cut it"
+            " into tiles."
+        )
 
 
 def check_precision(path: PathLike, places: Array) -> None:
@@ -109,13 +114,23 @@ def _decode_npy(data: bytes, path: PathLike, features: int) -> Array:
             " to its number of columns."
         )
     if not 0 <= shape[0] <= MAX_POINTS:
-        raise damaged(path, f"claims {shape[0]:,} points, outside the limit of {MAX_POINTS:,}")
+        raise DataError(
+            f"{path} claims {shape[0]:,} points, outside the limit of {MAX_POINTS:,}. If it is"
+            " whole, cut it into tiles."
+        )
     if spare := len(data) - header.file_bytes:
         misfit = "long" if spare > 0 else "short"
         raise damaged(path, f"is too {misfit} for the {shape[0]:,} points that it claims")
     values = header.values(data)
     if not np.can_cast(dtype, np.float32):
         check_precision(path, values[:, :3])
+        for column in range(3, features):
+            if loses_precision("", values[:, column]):
+                raise DataError(
+                    f"{path} has values in column {column}, counting from 0, that float32 cannot"
+                    " tell apart. Subtract one nearby number from them, as dataset=lidar_folder"
+                    " does."
+                )
     with np.errstate(over="ignore", invalid="ignore"):  # such points are dropped like any NaN
         return values.astype(np.float32, "C")
 
@@ -136,6 +151,12 @@ def decode_box_file(data: bytes, path: PathLike) -> tuple[list[str], Array]:
     """The names and the float64 [G,7] boxes of lines `x y z l w h yaw name`."""
     names, boxes = [], []
     for number, fields in decode_box_lines(data, path):
+        if len(fields) == _KITTI_FIELDS:
+            raise DataError(
+                f"{path} has {len(fields)} fields on line {number}, as KITTI's labels have, and not"
+                " 8: x y z l w h yaw class. Use dataset=kitti_object, or in labelCloud, save the"
+                " boxes in the format centroid_abs."
+            )
         if len(fields) != 8:
             raise DataError(
                 f"{path} has {len(fields)} fields on line {number}, not 8: x y z l w h yaw class,"
@@ -180,7 +201,10 @@ def decode_box_lines(data: bytes, path: PathLike) -> list[tuple[int, list[str]]]
     """The fields of each line of a file that holds a box a line, with the line's number."""
     lines = decode_lines(data, path)
     if len(lines) > MAX_BOXES:
-        raise damaged(path, f"has {len(lines):,} lines, over the limit of {MAX_BOXES:,} boxes")
+        raise DataError(
+            f"{path} has {len(lines):,} lines, over the limit of {MAX_BOXES:,} boxes. Check that it"
+            " holds a box on each line, and not a point."
+        )
     return [(number, line.split()) for number, line in lines]
 
 
@@ -208,7 +232,7 @@ def _is_number(field: str) -> bool:
 
 
 def check_box_size(size: Sequence[float], path: PathLike, line: int) -> None:
-    if min(size) < 1e-3:
+    if min(size) < SHORTEST_SIDE:
         shown = " x ".join(f"{side:g}" for side in size)
         raise DataError(
             f"{path} has a box of size {shown} on line {line}: a side is under 1 mm. {_CORRECT}"

@@ -10,6 +10,7 @@ import numpy as np
 from densefeed.errors import DataError, suggest, warn
 from densefeed.formats import npy
 from densefeed.formats.cloud_fields import Fields, decode_fields, names_fields
+from densefeed.formats.cloud_precision import less_origin, loses_precision, whole_middle
 from densefeed.formats.decoders import decoder
 from densefeed.formats.point_labels import ClassValues, classes_of
 from densefeed.formats.points import NPY_SIGNATURE, check_precision, decode_cloud, rounding_fault
@@ -20,49 +21,69 @@ Origin: TypeAlias = Literal["center"] | tuple[int, int, int]
 
 _FAR = 1 << 15  # metres, beyond which float32 no longer keeps a millimetre
 _INTENSITY = ("intensity", "reflectance", "reflectivity", "remission", "i")
-_ORIGIN_BYTES = 24
 
 
 @dataclass(frozen=True)
 class ScanChoice:
-    """What to take from a file. `LidarFolderDataModule` documents `fields` and `origin`."""
+    """What to take from a file. `LidarFolderDataModule` documents the settings."""
 
     fields: Sequence[str | int] | None = None
     origin: Origin | None = None
     labels: tuple[str | int, ClassValues] | None = None
+    field_origin: Sequence[int] | None = None
 
 
 class Scan(NamedTuple):
-    """float32 [N,C] `points`, which lack the int64 [3] `origin`; and their uint8 [N] classes."""
+    """A cloud's points, what was subtracted from them, and their classes.
+
+    Attributes:
+        points: float32 [N,C].
+        origin: int64 [3], subtracted from x, y and z.
+        labels: uint8 [N].
+        field_origin: int64 [C-3], subtracted from the further values.
+    """
 
     points: Array
     origin: Array | None = None
     labels: Array | None = None
+    field_origin: Array | None = None
 
     def packed(self) -> Array:
-        """One array, as the caches take: the points alone, or the bytes of all three."""
+        """One array, as the caches take: the points alone, or the bytes of every part.
+
+        The bytes are int8 if they include `field_origin`, and uint8 if they do not.
+        """
         if self.origin is None:
             return self.points
-        parts = (self.origin, self.points, self.labels)
-        return np.concatenate([part.ravel().view(np.uint8) for part in parts if part is not None])
+        parts = (self.origin, self.field_origin, self.points, self.labels)
+        kind = np.uint8 if self.field_origin is None else np.int8
+        return np.concatenate([part.ravel().view(kind) for part in parts if part is not None])
 
     @classmethod
     def unpacked(cls, array: Array, features: int, labelled: bool) -> "Scan":
-        if array.ndim != 1 or array.dtype != np.uint8:
+        if array.ndim != 1:
             return cls(array)
-        count = (len(array) - _ORIGIN_BYTES) // (4 * features + labelled)
-        origin, points, labels = np.split(array, np.cumsum([_ORIGIN_BYTES, 4 * features * count]))
-        points = points.view(np.float32).reshape(count, features)
-        return cls(points, origin.view(np.int64), labels if labelled else None)
+        has_field_origin = array.dtype == np.int8
+        start = 8 * (features if has_field_origin else 3)
+        count = (len(array) - start) // (4 * features + labelled)
+        origins, points, labels = np.split(array, [start, start + 4 * features * count])
+        origins = origins.view(np.int64)
+        return cls(
+            points.view(np.float32).reshape(count, features),
+            origins[:3],
+            labels.view(np.uint8) if labelled else None,
+            origins[3:] if has_field_origin else None,
+        )
 
 
-# It shares the entries of `decode_cloud`, whose array it gives for every file that that one takes.
-@decoder("formats.points.read_cloud", corrected=[""])
+# For a .bin it shares the entries of `decode_cloud`, whose array it gives.
+@decoder("formats.points.read_cloud", corrected=["", (".npy", ".pcd", ".ply", ".las", ".laz")])
 def decode_scan(
     data: bytes, path: PathLike, features: int, choice: ScanChoice | None = None
 ) -> Array:
     """A `Scan`, packed."""
     named, choice = names_fields(data, path), choice or ScanChoice()
+    wanted: Sequence[str | int] = range(features)
     if named or choice.fields or choice.labels:
         if not (named or data.startswith(NPY_SIGNATURE)):
             raise DataError(
@@ -70,35 +91,61 @@ def decode_scan(
                 " dataset.fields, and give any labels in files, with dataset.point_labels=file."
             )
         fields = decode_fields(data, path)
-        wanted = choice.fields or (_usual(fields, features, path) if named else range(features))
+        wanted = choice.fields or (_usual(fields, features, path) if named else wanted)
         columns = [_field(fields, name, path, "dataset.fields") for name in wanted]
-    elif (values := _in_full(data, path, features, choice.origin)) is not None:
+    elif (values := _in_full(data, path, features, choice)) is not None:
         columns = list(values.T)
     else:
         return decode_cloud(data, path, features)
 
     points = np.zeros((len(columns[0]), features), np.float32)
+    shifts = np.zeros(features - 3, np.int64)
     with np.errstate(over="ignore", invalid="ignore"):  # such points are dropped like any NaN
         places = np.stack(columns[:3], dtype=np.float64).T
         origin = _origin(places, choice.origin)
         places -= origin
         check_precision(path, places)
-        for number, column in enumerate([*places.T, *columns[3:]]):
-            points[:, number] = column
-    if not choice.labels:
-        return Scan(points, origin).packed()
-    stored = _field(fields, choice.labels[0], path, "dataset.point_labels")
-    return Scan(points, origin, classes_of(stored, choice.labels[1], path)).packed()
+        points[:, :3] = places
+        for number, column in enumerate(columns[3:]):
+            if choice.field_origin:
+                shift = choice.field_origin[number]
+            else:
+                shift = _field_origin(str(wanted[3 + number]), column, path)
+            points[:, 3 + number] = less_origin(column, shift) if shift else column
+            shifts[number] = shift
+    labels = None
+    if choice.labels:
+        stored = _field(fields, choice.labels[0], path, "dataset.point_labels")
+        labels = classes_of(stored, choice.labels[1], path)
+    reported = features > 3 and (choice.fields or choice.field_origin or shifts.any())
+    return Scan(points, origin, labels, shifts if reported else None).packed()
 
 
-def _in_full(data: bytes, path: PathLike, features: int, origin: Origin | None) -> Array | None:
+def _in_full(data: bytes, path: PathLike, features: int, choice: ScanChoice) -> Array | None:
     """The [N,features] values of a plain array, at their own precision, if it is to be moved."""
+    asked = choice.origin or choice.field_origin
     if data.startswith(NPY_SIGNATURE):
         header = npy.decode_header(data, path)
         if header.shape[1:] == (features,) and not np.can_cast(header.dtype, np.float32):
             values = np.column_stack(list(decode_fields(data, path).values()))
-            return values if origin or rounding_fault(values[:, :3]) else None
-    return decode_cloud(data, path, features) if origin else None
+            blurred = any(loses_precision("", column) for column in values.T[3:])
+            return values if asked or blurred or rounding_fault(values[:, :3]) else None
+    return decode_cloud(data, path, features) if asked else None
+
+
+def _field_origin(name: str, values: Array, path: PathLike) -> int:
+    """What to subtract from a field so that float32 keeps it, which is usually 0."""
+    if not loses_precision(name, values):
+        return 0
+    origin = whole_middle(values)
+    if loses_precision(name, less_origin(values, origin)):
+        raise DataError(
+            f"{path} has values from {np.nanmin(values)} to {np.nanmax(values)} in the field"
+            f" {name}, which float32 would round even with an origin subtracted. Leave it out of"
+            " dataset.fields, or accept the rounding by setting dataset.field_origin to a whole"
+            " number for each field after z."
+        )
+    return origin
 
 
 def _origin(places: Array, asked: Origin | None) -> Array:

@@ -87,6 +87,34 @@ def test_each_png_encoding_is_read_and_check_names_it(tmp_path, encoding):
         assert (batch["flow"][0, :, 1:].permute(1, 2, 0).numpy() == (3, -2)).all()
 
 
+def test_with_no_setting_a_png_is_kittis_only_if_its_frames_confirm_it(tmp_path):
+    batch = first(load(root := pair(tmp_path / "kitti", "kitti")).val_dataloader())
+    assert batch["flow"][0, :, 1, 0].tolist() == [3, -2]
+    with pytest.raises(DataError, match=r"0\.png fits .* Set dataset\.png_encoding=dsec"):
+        load(pair(tmp_path / "dsec", "dsec")).setup()
+    trees.save(root / "frames/1.png", np.zeros((*trees.SIZE, 3), np.uint8))
+    with pytest.raises(DataError, match=r"frames do not show it\. Set dataset\.png_encoding"):
+        load(root).setup()
+    assert first(load(root, "dataset.png_encoding=kitti").val_dataloader())["flow"].equal(
+        batch["flow"]
+    )
+
+
+def test_real_kitti_flow_is_confirmed_and_the_same_in_dsecs_steps_is_refused(real_data, tmp_path):
+    source = real_data / "flow/KITTI2015/training"
+    flow = min(source.glob("flow_occ/*.png"))
+    for number in (10, 11):
+        frame = source / "image_2" / flow.name.replace("_10", f"_{number}")
+        trees.save(tmp_path / f"frames/{number}.png", frame.read_bytes())
+    trees.save(path := tmp_path / "flow/10.png", flow.read_bytes())
+    assert first(load(tmp_path).val_dataloader())["valid"].sum() == read_flow(flow)[1].sum()
+    pixels = cv2.imread(path, cv2.IMREAD_UNCHANGED).astype(int)
+    pixels[..., 1:] = (2 * pixels[..., 1:] - 32768).clip(0, 65535)
+    cv2.imwrite(path, pixels.astype("u2"))
+    with pytest.raises(DataError, match=r"Set dataset\.png_encoding"):
+        load(tmp_path).setup()
+
+
 def test_an_encoding_with_no_png_is_a_warning(tmp_path):
     with pytest.warns(DataWarning, match="png_encoding is not used"):
         load(trees.flow_folder(tmp_path), "dataset.png_encoding=dsec").setup()

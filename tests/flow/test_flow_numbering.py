@@ -53,10 +53,12 @@ def test_a_flow_is_never_paired_across_a_lost_frame(tmp_path, names, lost):
 
 
 @pytest.mark.parametrize("names", ["1.25 1.5 2.0", "0 33 100", "1700000000 1700000001 1700000003"])
-def test_a_gap_in_timestamps_is_only_named(tmp_path, names):
+def test_a_gap_in_timestamps_needs_a_choice(tmp_path, names):
     stems = names.split()
-    with pytest.warns(DataWarning, match=f"gap between frames {stems[1]} and {stems[2]}"):
-        assert clip(tmp_path, stems).ids("train") == stems[:-1]
+    with pytest.raises(DataError, match=f"gap between frames {stems[1]} and {stems[2]}.*gaps=skip"):
+        clip(tmp_path, stems).setup()
+    assert clip(tmp_path, stems, gaps="pair").ids("train") == stems[:-1]
+    assert clip(tmp_path, stems, gaps="skip").ids("train") == stems[:1]
 
 
 def test_flow_that_is_not_found_is_told_the_layout(tmp_path):

@@ -8,8 +8,9 @@ import numpy as np
 import pytest
 from plain_lidar import first, load
 
-from densefeed import DataError, DataWarning
+from densefeed import DataError
 from densefeed.formats import kitti
+from densefeed.formats.cloud_width import better_width
 from densefeed.storage.tree import Tree
 from tests import scans
 from tests.decoding import read_cloud, read_labels
@@ -110,9 +111,14 @@ def test_another_number_of_values_in_kittis_layout_is_refused(root, width):
         first(load(root).val_dataloader())
 
 
-def test_a_multiple_of_the_number_of_values_is_warned_of(tmp_path):
-    with pytest.warns(DataWarning, match="num_features=8"):
+def test_a_multiple_of_the_number_of_values_is_refused_unless_the_rows_are_beams(tmp_path):
+    with pytest.raises(DataError, match="num_features=8"):
         read_cloud(save(tmp_path / "a.bin", widened(scans.cloud(0), 8).tobytes()))
+    turn, reach = np.linspace(0.7, 0.9, 600), np.tile([3, 40], 300)
+    beams = np.column_stack([reach * np.cos(turn), reach * np.sin(turn), reach / 9, reach / 50])
+    beams = beams.astype("<f4")
+    assert better_width(beams) == 8
+    np.testing.assert_array_equal(read_cloud(save(tmp_path / "a.bin", beams.tobytes())), beams)
 
 
 def test_real_scans_are_read_at_their_own_width_and_no_other(real_data, tmp_path):
@@ -172,3 +178,17 @@ def test_a_cloud_that_is_not_read_is_named_unless_it_has_a_copy(tmp_path, datase
     assert "1 point cloud " in message and name.lower() in message.lower()
     save(root / folder / "000009.bin", b"")
     assert not left_out()
+
+
+@pytest.mark.parametrize(
+    ("dataset", "folder"), [("semantic_kitti", "sequences/11/velodyne"), ("lidar_folder", "")]
+)
+@pytest.mark.filterwarnings("ignore:Left out", "ignore:.*lacks the")
+def test_a_cloud_that_is_not_read_stops_the_run_until_it_is_excluded(tmp_path, dataset, folder):
+    save(tmp_path / folder / "0.bin", scans.cloud(0).tobytes())
+    save(tmp_path / folder / "1.e57", b"")
+    save(tmp_path / folder / "infos.pkl", b"")
+    with pytest.raises(DataError, match=r"1\.e57 beside it is in a format that is not read"):
+        load(tmp_path, "mode=test", dataset=dataset).setup()
+    exclusion = "dataset.exclude=['test:11/1']" if folder else "dataset.exclude=['test:1']"
+    assert len(load(tmp_path, "mode=test", exclusion, dataset=dataset).ids("test")) == 1

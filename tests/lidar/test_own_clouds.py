@@ -135,7 +135,8 @@ def test_real_files_match_their_goldens(real_data, tmp_path):
         for saved in (data, on_windows(data)) if "ascii" in name else (data,):
             save(root / name, saved)
             batch = batch_of(root, fields=list(golden["dtypes"]), **settings)
-            found = np.column_stack([places(batch), batch["points"][:, 4:]])
+            further = batch["points"][:, 4:].double() + batch.get("field_origin", 0)
+            found = np.column_stack([places(batch), further])
             assert len(found) == golden["points"]
             ends = [golden["first_xyz"], golden["last_xyz"]]
             np.testing.assert_allclose(found[[0, -1], :3], ends, rtol=0, atol=2e-4)
@@ -237,7 +238,8 @@ def test_a_plain_array_has_numbered_columns_and_bare_numbers_none(tmp_path):
 
 def test_what_loaded_as_it_lay_still_does():
     near, far = scans.cloud(0), scans.cloud(0) + np.float32([*PLACE, 0])
-    for data in (far.tobytes(), npy(far), npy(near.astype("f8") + 9e3), npy(near.astype("i4"))):
+    out = near.astype("f8") + np.array([9e3, 9e3, 9e3, 0])
+    for data in (far.tobytes(), npy(far), npy(out), npy(near.astype("i4"))):
         np.testing.assert_array_equal(decode_scan(data, "a", 4), decode_cloud(data, "a", 4))
 
 
@@ -285,10 +287,13 @@ def test_a_copy_in_another_format_is_not_a_second_sample(tmp_path):
     save(tmp_path / "a.bin", scans.cloud(1).tobytes())
     save(tmp_path / "b.pcd.bin", scans.cloud(1).tobytes())
     for name in ("a.pcd", "b.pcd", "c.las", "c.laz"):
-        save(tmp_path / name, las(survey()) if name == "c.las" else b"")
+        save(tmp_path / name, las(survey(), name == "c.laz") if name[0] == "c" else b"")
     with pytest.warns(DataWarning, match=r"c\.laz .* copies"):
         batch = batch_of(tmp_path, "test", batch_size=4)
     assert batch["id"] == ["a", "b.pcd", "c"] and batch["origin"].any(1).tolist() == [0, 0, 1]
+    save(tmp_path / "c.laz", las(survey(place=PLACE + 50), compress=True))
+    with pytest.raises(DataError, match=r"c\.laz beside it, and either could be meant"):
+        batch_of(tmp_path, "test")
 
 
 @pytest.fixture
