@@ -395,7 +395,9 @@ class DataModule(TrainerHooks):
         if not (folder := folder or self.prediction_dir):
             raise ConfigError("Give a folder for the predictions, or set prediction_dir.")
         rows = list(predicted_rows(self.catalog, Cache(), batch, predictions))
-        written = save_predictions(rows, folder, self._submitted if submission else None)
+        written = save_predictions(
+            rows, folder, self._submitted if submission else None, self.catalog
+        )
         self._unjoined.note(rows, written)
         if not submission:
             vars(self)["prediction_dir"] = folder
