@@ -48,13 +48,16 @@ def test_rafts_loss_is_the_papers():
 @pytest.mark.parametrize(
     ("words", "metric"),
     [
-        ("dataset=synthetic_segmentation model=smp model.weights=null model.arch=fpn", "val/miou"),
-        ("model=raft model.arch=small model.iterations=2", "val/epe"),
+        ("dataset=synthetic_segmentation model=smp model.weights=null model.arch=fpn", "miou"),
+        ("model=raft model.arch=small model.iterations=2", "epe"),
     ],
 )
 def test_each_trains_and_is_scored(words, metric, cli):
     outcome = cli("command=fit", *words.split(), *SMALL, "trainer.max_steps=1")
-    assert outcome.summary["metric"]["name"] == metric and outcome.summary["metric"]["value"] > 0
+    assert (
+        outcome.summary["metric"]["name"] == f"val/source/{metric}"
+        and outcome.summary["metric"]["value"] > 0
+    )
 
 
 def test_slips_name_the_setting_and_the_fix(monkeypatch):
