@@ -4,7 +4,7 @@ import enum
 import functools
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,13 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from densefeed.commands import sigterm
-from densefeed.commands.folders import CHECKPOINT, SETTINGS, SUMMARY, finished
 from densefeed.commands.slurm import is_requeued
 from densefeed.commands.terminal import say
 from densefeed.config.resolved import job_settings
 from densefeed.storage.writing import write_bytes
 from densefeed.study.claims import CLAIM, claimed
-from densefeed.study.identity import same_job
+from densefeed.study.folder import CHECKPOINT, SETTINGS, SUMMARY, finished, has_work
+from densefeed.study.identity import Settings, command_of, counts, same_job
 from densefeed.study.records import Record, read_record
 
 BUSY = "busy"
@@ -66,23 +66,44 @@ def _in_a_sweep(config: DictConfig, folder: Path) -> Found:
             hydra.job.num = int(folder.name)
     if is_first_rank():
         (folder / SUMMARY).unlink(missing_ok=True)
-        files = {"config": config, "hydra": HydraConfig.instance().cfg}
-        for name, node in (files | {"overrides": hydra.overrides.task}).items():
-            write_bytes(folder / SETTINGS / f"{name}.yaml", OmegaConf.to_yaml(node).encode())
+        _write_hydras_files(config, folder)
     return Found.ITS_CHECKPOINT if (folder / CHECKPOINT).exists() else Found.NOTHING_OF_ITS_OWN
 
 
 def _on_its_own(config: DictConfig, folder: Path) -> Found:
-    record = Record(list(HydraConfig.get().overrides.task), job_settings(config))
-    earlier, done = read_record(folder), finished(folder)
-    same = earlier and same_job(earlier.settings, record.settings)
+    earlier, done, settings = read_record(folder), finished(folder), job_settings(config)
+    same = earlier and same_job(earlier.settings, settings, lambda: _today(earlier, settings))
     if same and done and is_requeued():
         return Found.ITS_RESULT
-    if (folder / CHECKPOINT).exists():
-        return Found.ITS_CHECKPOINT if same and not done else Found.NOTHING_OF_ITS_OWN
-    if is_first_rank():
-        record.write(folder)
-    return Found.NOTHING_OF_ITS_OWN
+    if is_first_rank() and not has_work(folder):
+        take_folder(config, folder)
+    resumes = same and not done and (folder / CHECKPOINT).exists()
+    return Found.ITS_CHECKPOINT if resumes else Found.NOTHING_OF_ITS_OWN
+
+
+def _today(earlier: Record, settings: Settings) -> Settings:
+    """What the earlier run's words resolve to now. It is unknown unless this run has the same."""
+
+    def counting(words: Iterable[str]) -> list[str]:
+        command = command_of(settings)
+        return sorted(w for w in words if counts(w.lstrip("+").partition("=")[0], command))
+
+    same_words = counting(earlier.overrides) == counting(HydraConfig.get().overrides.task)
+    return settings if same_words else {}
+
+
+def take_folder(config: DictConfig, folder: Path) -> None:
+    """Record a single run's settings as its folder's own."""
+    words = HydraConfig.get().overrides
+    Record(list(words.task), job_settings(config)).write(folder)
+    if not any(word.startswith("hydra.output_subdir=") for word in words.hydra):
+        _write_hydras_files(config, folder)
+
+
+def _write_hydras_files(config: DictConfig, folder: Path) -> None:
+    nodes = {"config": config, "hydra": HydraConfig.instance().cfg}
+    for name, node in (nodes | {"overrides": HydraConfig.get().overrides.task}).items():
+        write_bytes(folder / SETTINGS / f"{name}.yaml", OmegaConf.to_yaml(node).encode())
 
 
 def waiting_for(folder: Path) -> Callable[[], bool]:

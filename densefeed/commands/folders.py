@@ -2,7 +2,6 @@
 
 import glob
 import itertools
-import json
 import os
 import re
 import sys
@@ -18,29 +17,12 @@ from omegaconf import DictConfig, OmegaConf, read_write
 from densefeed.commands.slurm import is_requeued
 from densefeed.commands.terminal import say
 from densefeed.config.resolved import job_settings
+from densefeed.study.folder import CHECKPOINT as CHECKPOINT
+from densefeed.study.folder import SETTINGS
+from densefeed.study.folder import SUMMARY as SUMMARY
+from densefeed.study.folder import finished as finished
 from densefeed.study.identity import same_job
 from densefeed.study.records import read_record
-
-SUMMARY = "summary.json"
-SETTINGS = ".hydra"
-CHECKPOINT = Path("checkpoints", "last.ckpt")
-_RERUN = "rerun"
-
-
-def finished(folder: Path) -> dict[str, Any] | None:
-    """The summary of the run in `folder`, if that ended well."""
-    try:
-        summary = json.loads((folder / SUMMARY).read_bytes())
-    except (OSError, ValueError):
-        return None
-    return summary if isinstance(summary, dict) and summary.get("status") == "ok" else None
-
-
-def adopt_settings(folder: Path, subdir: str | None) -> None:
-    """Make the settings of a rerun that has ended well the folder's own."""
-    if subdir and (rerun := folder / subdir).name == _RERUN:
-        for file in list(rerun.glob("*.yaml")):
-            file.replace(rerun.parent / file.name)
 
 
 class ProtectResults(Callback):
@@ -61,8 +43,8 @@ class ProtectResults(Callback):
             if folder != asked:
                 say(f"{asked} holds another run, so this one writes to {folder}.", error=True)
                 hydra.run.dir = str(folder)
-            if hydra.output_subdir and finished(folder):
-                hydra.output_subdir = f"{hydra.output_subdir}/{_RERUN}"
+            if hydra.output_subdir == SETTINGS:  # the job writes it, once the folder is its own
+                hydra.output_subdir = None
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         with resolving(config):

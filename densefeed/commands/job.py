@@ -3,10 +3,11 @@
 import json
 import logging
 import math
+import shlex
 import traceback
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -15,22 +16,35 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig
 
-from densefeed.commands import sigterm
-from densefeed.commands.attempt import BUSY, Found, attempt, is_search, metric_of
+from densefeed.commands import job_inputs, sigterm
+from densefeed.commands.attempt import BUSY, Found, attempt, is_search, metric_of, take_folder
 from densefeed.commands.attempt import is_first_rank as is_first_rank
-from densefeed.commands.folders import SUMMARY, adopt_settings, finished
 from densefeed.commands.slurm import requeuing
 from densefeed.commands.terminal import say
 from densefeed.config.build import build
 from densefeed.config.compose import as_plain, warn_of_ignored
 from densefeed.config.objects import build_object
+from densefeed.config.resolved import job_settings
 from densefeed.datamodules import DataModule
-from densefeed.errors import ConfigError, DataError, DataWarning, warn
+from densefeed.errors import ConfigError, DataError, DataWarning, explanation, warn
 from densefeed.settings import check_fields
 from densefeed.storage.writing import write_bytes
+from densefeed.study.digests import Digest
+from densefeed.study.folder import (
+    CHECKPOINT,
+    FAILURE,
+    INTERRUPTED,
+    SUMMARY,
+    SUMMARY_VERSION,
+    finished,
+    has_work,
+    write_inputs,
+)
+from densefeed.study.identity import Settings, targets_of
+from densefeed.study.inputs import Inputs
+from densefeed.study.source_code import code_digests
 
-SUMMARY_VERSION = 1
-_FAILURE = "failure.json"
+_GIVE_SCORES = ("fit", "validate", "score")
 
 
 @dataclass
@@ -86,18 +100,21 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
         "dataset": hydra.runtime.choices["dataset"],
         "overrides": list(hydra.overrides.task),
         "status": "failed",
-        "error": "The run was interrupted.",
+        "error": INTERRUPTED,
         "warnings": [],
     }
     if is_search(hydra):
         summary["search"] = True
     logging.getLogger("hydra.utils").disabled = True  # it logs the import errors that we explain
-    if hydra.mode == RunMode.MULTIRUN and is_first_rank():
-        say(f"\nJob {hydra.job.num}: {' '.join(hydra.overrides.task)}", "bold")
+    sweep = hydra.mode == RunMode.MULTIRUN
+    if sweep and is_first_rank():
+        say(f"\nJob {hydra.job.num}: {shlex.join(hydra.overrides.task)}", "bold")
+    # A folder that holds another run's work stays that run's until this one has replaced the work.
+    owns, checkpoint = sweep or not has_work(folder), _stamp(folder / CHECKPOINT)
     try:
         with _noting_warnings(summary["warnings"]), ExitStack() as closing:
             settings = as_plain(config)
-            if hydra.mode != RunMode.MULTIRUN:
+            if not sweep:
                 warn_of_ignored(settings)
             command = build_object(settings["command"], (), "command")
             logger = hydra.runtime.choices.get("logger", "csv")
@@ -108,44 +125,64 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
                 warn("inference has no effect: only fit, validate and predict run a model.")
             saves = getattr(command, "saves_on_sigterm", False)
             with nullcontext() if saves else sigterm.handled(sigterm.interrupt):
-                command.run(Job(build(**settings), settings, folder, summary, resumes, closing))
-            if is_search(hydra):
-                _check_direction(summary, hydra.sweeper.get("direction"))
+                code = code_digests(targets_of(settings))  # before any of it is imported
+                job = Job(build(**settings), settings, folder, summary, resumes, closing)
+                if summary["command"] in _GIVE_SCORES or (sweep and summary["command"] != "report"):
+                    _record_inputs(job, job_settings(config), code, owns or resumes)
+                if resumes and not owns and is_first_rank():
+                    take_folder(config, folder)
+                    owns = True
+                command.run(job)
         summary |= {"status": "ok", "error": None}
     except Exception as error:
-        expected = isinstance(error, ConfigError | DataError)
-        summary["error"] = str(error) if expected else f"{type(error).__name__}: {error}"
-        if hydra.mode != RunMode.MULTIRUN:
+        message = explanation(error)
+        summary["error"] = message or f"{type(error).__name__}: {error}"
+        if not sweep:
             raise
-        say(f"Error: {error}" if expected else traceback.format_exc(), "red", error=True)
+        say(f"Error: {message}" if message else traceback.format_exc(), "red", error=True)
         return math.nan  # the sweep goes on, and its report lists this job
     finally:
         if is_first_rank():
-            _leave(summary, folder, hydra.output_subdir)
+            saved = _stamp(folder / CHECKPOINT) != checkpoint and not finished(folder)
+            if owns:
+                _leave(summary, folder)
+            elif saved or summary["status"] == "ok":
+                take_folder(config, folder)
+                _leave(summary, folder)
+            else:
+                write_bytes(folder / FAILURE, _as_json(summary))
+                say(f"The earlier run stays. This one's summary is {folder / FAILURE}", error=True)
     if is_first_rank():
         say(f"Results are in {folder}")
     return metric_of(summary)
 
 
-def _leave(summary: dict[str, Any], folder: Path, settings_folder: str | None) -> None:
-    text = json.dumps(_finite(summary), indent=2, default=_plain).encode()
-    if summary["status"] != "ok" and finished(folder):
-        write_bytes(folder / _FAILURE, text)
-        say(f"The finished {SUMMARY} stays. This run's is {folder / _FAILURE}", error=True)
-        return
-    write_bytes(folder / SUMMARY, text)
-    (folder / _FAILURE).unlink(missing_ok=True)
-    adopt_settings(folder, settings_folder)
+def _record_inputs(job: Job, settings: Settings, code: dict[str, Digest], owns: bool) -> None:
+    if not (is_first_rank() or job.resumes or settings.get("ckpt_path")):
+        return  # the other ranks only have to refuse the same resumes
+    digests = job_inputs.file_digests(settings)
+    now = job_inputs.evaluated_digests(settings, digests) | code
+    with suppress(ConfigError, DataError):  # the command reports it, after its own checks
+        now = job_inputs.data_digests(job.dm, job.summary["command"], digests) | now
+    inputs = job_inputs.inputs_at_start(settings, now, job.folder if job.resumes else None)
+    job.summary["inputs"] = inputs.as_json()
+    if owns and is_first_rank():
+        write_inputs(job.folder, inputs)
 
 
-def _check_direction(summary: dict[str, Any], direction: object) -> None:
-    metric = summary.get("metric", {})
-    right = {"higher": "maximize", "lower": "minimize"}.get(metric.get("better"))
-    if right and direction and right not in str(direction):
-        warn(
-            f"For {metric['name']}, {metric['better']} is better, but the search goes the other"
-            f" way. Set hydra.sweeper.direction={right}."
-        )
+def _stamp(path: Path) -> tuple[int, int] | None:
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
+
+
+def _leave(summary: dict[str, Any], folder: Path) -> None:
+    if "inputs" in summary:
+        write_inputs(folder, Inputs.from_json(summary["inputs"]))
+    write_bytes(folder / SUMMARY, _as_json(summary))
+    (folder / FAILURE).unlink(missing_ok=True)
+
+
+def _as_json(summary: dict[str, Any]) -> bytes:
+    return json.dumps(_finite(summary), indent=2, default=_plain).encode()
 
 
 @contextmanager

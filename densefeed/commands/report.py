@@ -1,6 +1,7 @@
 """`command=report`: the comparison of runs that have finished."""
 
 import re
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,10 +10,11 @@ from densefeed.commands.job import Command, Job
 from densefeed.commands.publishing import publish
 from densefeed.errors import ConfigError, warn
 from densefeed.reports.results import Results
+from densefeed.study.folder import job_folders
 
 _CHOICES = ("baseline", "better", "metric")
 _USED = ("command", *_CHOICES)
-_EXAMPLE = "command.runs=[studies/a,studies/b]"
+_EXAMPLE = "'command.runs=[studies/a,studies/b]'"
 
 
 @dataclass
@@ -26,7 +28,7 @@ class Report(Command):
         if not (folders := [Path(name).expanduser() for name in names]):
             raise ConfigError(f"command.runs is empty. Name the runs' folders: {_EXAMPLE}.")
         for folder in folders:
-            if not any(folder.glob("**/.hydra/overrides.yaml")):
+            if not job_folders(folder):
                 cause = "holds no run" if folder.is_dir() else "is not a folder"
                 raise ConfigError(
                     f"command.runs has {folder}, which {cause}. Give the folder of a sweep, or one"
@@ -34,7 +36,7 @@ class Report(Command):
                 )
         words = job.summary["overrides"]
         if idle := [w for w in words if re.split(r"[.=]", w.lstrip("+~"))[0] not in _USED]:
-            warn(f"A report takes its settings from the runs, so {' '.join(idle)} has no effect.")
+            warn(f"A report takes its settings from the runs, so {shlex.join(idle)} has no effect.")
         results = Results(folders, **{name: job.config[name] for name in _CHOICES})
         if not results.runs:
             raise ConfigError(f"command.runs holds only reports. Name the runs: {_EXAMPLE}.")

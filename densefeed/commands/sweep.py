@@ -7,9 +7,9 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
-from densefeed.commands.folders import finished
 from densefeed.commands.publishing import publish
 from densefeed.reports.results import Results
+from densefeed.study.folder import finished
 
 
 class SweepReport(Callback):

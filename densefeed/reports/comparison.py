@@ -5,10 +5,12 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from densefeed.reports.runs import Run
 from densefeed.reports.variants import Variant
 
 BASELINE, BETTER, WORSE, UNCLEAR = "baseline", "better", "worse", "no clear difference"
 CANNOT_TELL, NOT_COMPARED, EXPLORATORY = "can't tell", "not compared", "exploratory"
+DIVERGED = "diverged"
 _LEVEL = 0.05
 
 
@@ -38,7 +40,7 @@ class Comparison:
     @property
     def score(self) -> str:
         spread = "" if self.std is None else f" ± {self.std:.2g}"
-        return "" if self.mean is None else f"{self.mean:.4g}{spread}"
+        return "" if self.mean is None else f"{self.mean:.4g}{spread}{self.variant.mark}"
 
 
 def compare(variants: Sequence[Variant], baseline: Variant, metric: str) -> list[Comparison]:
@@ -65,9 +67,25 @@ def judge(rows: Sequence[Comparison], better: str | None) -> None:
 
 
 def validated_alike(variant: Variant, baseline: Variant) -> bool:
-    """Each run against the baseline's of its fold and seed, or else against any of its fold."""
     if not (variant.finished and baseline.finished):
         return True
+    pairs = _partners(variant, baseline)
+    return bool(pairs) and all(run.validated_like(other) for run, other in pairs)
+
+
+def conflicts(variant: Variant, baseline: Variant) -> list[str]:
+    """The inputs in which the two differ though their settings do not vary them."""
+    found = (name for run, other in _partners(variant, baseline) for name in run.conflicts(other))
+    return list(dict.fromkeys(found))
+
+
+def comparable(variant: Variant, baseline: Variant) -> bool:
+    alike = variant.mark == baseline.mark or not (variant.finished and baseline.finished)
+    return alike and not conflicts(variant, baseline) and validated_alike(variant, baseline)
+
+
+def _partners(variant: Variant, baseline: Variant) -> list[tuple[Run, Run]]:
+    """Each run with the baseline's of its fold and seed, or else with any of its fold."""
     by_fold = {fold: run for (fold, _), run in baseline.finished.items()}
     pairs = [
         (run, baseline.finished.get(key, by_fold[key[0]]))
@@ -76,7 +94,7 @@ def validated_alike(variant: Variant, baseline: Variant) -> bool:
     ]
     if not (variant.has_folds or baseline.has_folds):  # a seed with no partner is not used
         pairs = [(run, other) for run, other in pairs if run.seed == other.seed] or pairs
-    return bool(pairs) and all(run.validated_like(other) for run, other in pairs)
+    return pairs
 
 
 def _compare(variant: Variant, baseline: Variant, metric: str) -> Comparison:
@@ -86,16 +104,28 @@ def _compare(variant: Variant, baseline: Variant, metric: str) -> Comparison:
     row.std = statistics.stdev(values) if len(values) > 1 else None
     if variant is baseline:
         row.verdict = BASELINE
-    elif not validated_alike(variant, baseline):
+    elif not comparable(variant, baseline):
         row.verdict = NOT_COMPARED
+    elif variant.diverged(metric):
+        row.verdict = DIVERGED
+    elif baseline.diverged(metric) or variant.crashed or baseline.crashed:
+        row.verdict = CANNOT_TELL  # the runs that survive may be the lucky ones
     else:
         by_fold = variant.has_folds or baseline.has_folds
         own, theirs = variant.scores(metric, by_fold), baseline.scores(metric, by_fold)
-        _pair(row, [(own[unit], theirs[unit]) for unit in own if unit in theirs])
+        pairs = [(own[unit], theirs[unit]) for unit in own if unit in theirs]
+        _pair(row, pairs, _validation_to_training(variant, baseline) if by_fold else 0)
     return row
 
 
-def _pair(row: Comparison, pairs: list[tuple[float, float]]) -> None:
+def _validation_to_training(*variants: Variant) -> float:
+    """The ratio of the two sets' sizes in a fold."""
+    runs = (run for variant in variants for run in variant.finished.values())
+    return 1 / (min(int(run.config["dataset.folds"]) for run in runs if run.fold) - 1)
+
+
+def _pair(row: Comparison, pairs: list[tuple[float, float]], size_ratio: float) -> None:
+    """Folds share training data. `size_ratio` corrects for that (Nadeau and Bengio, 2003)."""
     from scipy.stats import t  # here, so that --help need not import it
 
     differences = [own - theirs for own, theirs in pairs]
@@ -105,7 +135,7 @@ def _pair(row: Comparison, pairs: list[tuple[float, float]]) -> None:
     row.difference = mean = statistics.fmean(differences)
     if len(set(pairs)) == 1:  # one seed, or seeds that change nothing, as in validating
         return
-    error = statistics.stdev(differences) / math.sqrt(count)
+    error = statistics.stdev(differences) * math.sqrt(1 / count + size_ratio)
     margin = error * float(t.isf(_LEVEL / 2, count - 1))
     row.low, row.high = mean - margin, mean + margin
     row.p = 2 * float(t.sf(abs(mean) / error, count - 1)) if error else float(mean == 0)

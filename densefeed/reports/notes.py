@@ -3,9 +3,17 @@
 from collections.abc import Iterable, Iterator
 
 from densefeed.errors import counted
-from densefeed.reports.comparison import CANNOT_TELL, NOT_COMPARED, UNCLEAR
+from densefeed.reports.comparison import (
+    CANNOT_TELL,
+    NOT_COMPARED,
+    UNCLEAR,
+    conflicts,
+    validated_alike,
+)
 from densefeed.reports.results import Results
 from densefeed.reports.robustness import robustness
+from densefeed.reports.runs import RELEASE
+from densefeed.study.inputs import described
 
 _MOST_NAMED = 4
 
@@ -38,7 +46,7 @@ def method(results: Results) -> list[str]:
             "No clear difference does not mean none: an interval shows how large one may be."
         )
     if folds:
-        lines.append("Folds share training data, so their intervals tend to be too narrow.")
+        lines.append("Folds share training data, so the test is the corrected resampled t test.")
     return lines
 
 
@@ -47,6 +55,7 @@ def cautions(results: Results) -> list[str]:
     return [
         *_of_search(results),
         *_of_pairs(results),
+        *_of_inputs(results),
         *_of_validation(results),
         *_of_runs(results),
     ]
@@ -55,7 +64,7 @@ def cautions(results: Results) -> list[str]:
 def _some(names: Iterable[str]) -> str:
     names = list(dict.fromkeys(names))
     more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + f" and {more} more" * (more > 0)
+    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
 def _of_search(results: Results) -> Iterator[str]:
@@ -71,8 +80,11 @@ def _of_search(results: Results) -> Iterator[str]:
 
 def _of_pairs(results: Results) -> Iterator[str]:
     rows = [row for row in results.answer if row.verdict == CANNOT_TELL and row.n]
+    rows = [row for row in rows if not row.variant.crashed]  # `_of_runs` explains lost runs
     if rows and not results.baseline.scores(results.metric, False):
         yield f"The baseline, {results.baseline.label}, has no result. Name another with baseline=."
+    elif results.baseline.crashed or results.baseline.diverged(results.metric):
+        rows = []
     elif rows and all(run.command in ("score", "validate") for run in results.runs):
         yield (
             "These jobs train nothing, so more seeds would give no measure of noise. For that,"
@@ -93,8 +105,40 @@ def _of_pairs(results: Results) -> Iterator[str]:
         yield f"Some differences rest on fewer than {whole} pairs: {named}."
 
 
+def _of_inputs(results: Results) -> Iterator[str]:
+    by_reason: dict[tuple[str, ...], list[str]] = {}
+    for row in results.answer:
+        if row.verdict == NOT_COMPARED and (names := conflicts(row.variant, results.baseline)):
+            by_reason.setdefault(tuple(names), []).append(row.variant.label)
+    for reason, labels in by_reason.items():
+        what, fix = "the release of densefeed that ran it", "Run both in a new folder"
+        if RELEASE not in reason:
+            what, fix = (
+                described(reason),
+                "Sweep over both, which reruns what is out of date",
+            )
+        yield (
+            f"A variant that differs from the baseline in {what} is not compared:"
+            f" {_some(labels)}. {fix}."
+        )
+    if marked := [variant.label for variant in results.variants if variant.mark]:
+        yield (
+            "A score marked (overlap) is optimistic, because allow_overlap=true let the model be"
+            " scored on samples that it was also trained on. It is not compared with unmarked"
+            f" scores: {_some(marked)}."
+        )
+    counting = (run for variant in results.variants for run in variant.finished.values())
+    if accepted := list(dict.fromkeys(name for run in counting for name in run.inputs.harmless)):
+        yield f"Some jobs ran before a change in {described(accepted)} that was declared harmless."
+
+
 def _of_validation(results: Results) -> Iterator[str]:
-    apart = [row.variant for row in results.answer if row.verdict == NOT_COMPARED]
+    apart = [
+        row.variant
+        for row in results.answer
+        if row.verdict == NOT_COMPARED and not conflicts(row.variant, results.baseline)
+        if not validated_alike(row.variant, results.baseline)
+    ]
     if not apart:
         return
     yield (
@@ -112,14 +156,19 @@ def _of_validation(results: Results) -> Iterator[str]:
 def _of_runs(results: Results) -> Iterator[str]:
     if diverged := results.diverged():
         yield (
-            f"{results.metric} was not finite in {_some(map(results.describe, diverged))}. Such"
-            " runs are left out, which flatters their variants."
+            f"{results.metric} was not finite in {_some(map(results.describe, diverged))}. The"
+            " other runs of such a variant would flatter it, so its comparisons get no verdict."
+        )
+    if crashed := [run for v in results.variants if v.finished for run in v.crashed]:
+        yield (
+            "A variant with a failed job gets no verdict, since the job may have diverged:"
+            f" {_some(map(results.describe, crashed))}. Run it again, or delete its folder."
         )
     counting = [run for variant in results.variants for run in variant.finished.values()]
     if outdated := [run for variant in results.variants for run in variant.outdated]:
         yield (
-            "A job that was run again on a changed checkpoint or changed predictions is not"
-            f" counted: {_some(run.name for run in outdated)}."
+            "A job is not counted if a later one has other data, weights or code, or is from"
+            f" another release: {_some(run.name for run in outdated)}."
         )
     again = [run.name for run in results.runs if run.metrics and run not in counting + outdated]
     if again:
@@ -128,7 +177,3 @@ def _of_runs(results: Results) -> Iterator[str]:
     names = sorted(name for name, _ in releases)
     if mixed := [name for name in names if names.count(name) > 1]:
         yield f"The runs were made with different versions of {_some(mixed)}."
-    for variant in results.variants:
-        data = {(r.fold, r.digests.get("train")) for r in variant.finished.values() if r.digests}
-        if len(data) > len({fold for fold, _ in data}):
-            yield f"The runs of {variant.label} were trained on different files."

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import math
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,8 +10,10 @@ from densefeed.errors import ConfigError, counted, suggest
 from densefeed.reports import variants
 from densefeed.reports.comparison import Comparison, compare, judge
 from densefeed.reports.directions import DIRECTIONS, direction_by_name
-from densefeed.reports.runs import REPEATS, Run, read_runs, read_settings, setting_name
+from densefeed.reports.runs import Run, read_runs, setting_name
+from densefeed.study.identity import REPEATS
 from densefeed.study.reported import DEFAULT_METRIC, reporting
+from densefeed.study.saved_config import read_settings
 
 
 class Results:
@@ -44,7 +45,7 @@ class Results:
         self.runs = list(map(_as_asked, runs, commands))
         alone = [run.config for run, sweep in zip(runs, commands, strict=True) if not sweep]
         self._latest = [*self.sweeps, *reversed(alone)]
-        self.failures = [run for run in self.runs if run.error is not None]
+        self.failures = [run for run in self.runs if run.error is not None and not run.replaced]
         self.problems: list[str] = []
 
         to_vary = set(map(setting_name, swept))
@@ -99,10 +100,10 @@ class Results:
             for word in REPEATS
             if word in self.varied and word in run.settings
         ]
-        return " ".join([variant.label] * bool(variant.settings or not repeats) + repeats)
+        return " ".join([variant.label, *repeats] if variant.settings or not repeats else repeats)
 
     def diverged(self) -> list[Run]:
-        return [run for run in self.runs if math.isnan(run.metrics.get(self.metric, 0))]
+        return [run for variant in self.variants for run in variant.diverged(self.metric)]
 
     def _configs(self) -> list[dict[str, Any]]:
         """The latest first. A command that found all of its jobs done shows only in `sweeps`."""
@@ -143,7 +144,7 @@ class Results:
             if way not in DIRECTIONS:
                 self.problems.append(
                     f"better is {way} for {name}. Write better=higher or better=lower, or for"
-                    " several metrics better={val/a:higher,val/b:lower}."
+                    " several metrics 'better={val/a:higher,val/b:lower}'."
                 )
             elif self.metric and name and name not in self.metrics:
                 self.problems.append(

@@ -1,34 +1,26 @@
 """One job, as its folder records it."""
 
 import functools
-import json
 import math
-import os
 import re
 import shlex
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from densefeed.errors import ConfigError
 from densefeed.study.equivalence import effective
-from densefeed.study.identity import counts
-from densefeed.study.inputs import INPUTS
-from densefeed.study.records import read_record
+from densefeed.study.folder import CONFIG, INTERRUPTED, NO_SUMMARY, StoredJob, job_folders
+from densefeed.study.identity import Settings, makes_a_variant
+from densefeed.study.inputs import Inputs, should_agree
+from densefeed.study.saved_config import settings_that_follow_repeats
 
 EXAMPLES = "examples.png"
-REPEATS = ("seed", "dataset.fold")
-_OF_THE_REPORT = re.compile(
-    r"(baseline|better|metric|hydra|_\w+)([./].*)?|.*\._option_\.(?!name).*"
-)
-_STEP = re.compile(r"aug\.([^.]+)\._target_")
-_REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")
-_NEWEST_SUMMARY, _DEEPEST = 1, 8
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+RELEASE = "release"
+"""Beside the names of inputs, a reason why two runs cannot be compared."""
+
+_NO_SETTING = re.compile(r"(hydra|_\w+)([./].*)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +32,10 @@ class Run:
         summary: Its `summary.json`.
         config: All of its settings, by dotted name.
         name: What a report calls it.
+        follows_repeats: The settings that refer to the seed or the fold, as they were written.
+        swept: The settings that its command swept over.
+        replaced: Whether its sweep has run the job again, since its inputs had changed.
+        ended: The time of its summary, in seconds.
     """
 
     folder: Path
@@ -47,6 +43,11 @@ class Run:
     summary: dict[str, Any]
     config: dict[str, Any] = field(default_factory=dict)
     name: str = ""
+    inputs: Inputs = field(default_factory=Inputs)
+    follows_repeats: Settings = field(default_factory=dict)
+    swept: tuple[str, ...] = ()
+    replaced: bool = False
+    ended: float = 0
 
     @property
     def error(self) -> str | None:
@@ -92,15 +93,32 @@ class Run:
     @property
     def digests(self) -> dict[str, str]:
         """Of each split's files."""
-        return self.summary.get("data_digests", {})  # type: ignore[no-any-return]
+        found = {split: self.inputs.digests.get(f"data/{split}") for split in ("train", "val")}
+        return {split: digest for split, digest in found.items() if digest}
 
-    @functools.cached_property
-    def inputs(self) -> str | None:
-        """The stamp of the checkpoint or the predictions that a sweep's job evaluated."""
-        with suppress(ConfigError):  # a later release's record
-            if record := read_record(self.folder):
-                return record.settings.get(INPUTS)
-        return None
+    @property
+    def overlaps(self) -> bool:
+        """Whether `allow_overlap` let it train on samples that it was scored on."""
+        return bool(self.summary.get("overlap"))
+
+    @property
+    def crashed(self) -> bool:
+        """Whether it ended in an error. A job that was stopped, or is still running, has not."""
+        return self.error not in (None, INTERRUPTED, NO_SUMMARY)
+
+    def diverged(self, metric: str) -> bool:
+        """Whether the metric is not finite, or is absent while a loss is not finite."""
+        if metric in self.metrics:
+            return math.isnan(self.metrics[metric])
+        return any("loss" in name and math.isnan(value) for name, value in self.metrics.items())
+
+    def conflicts(self, other: "Run") -> list[str]:
+        """What differs between two runs though their settings do not vary it."""
+        if self.inputs.results_versions != other.inputs.results_versions:
+            return [RELEASE]
+        ours, theirs = self.inputs.digests, other.inputs.digests
+        differing = (name for name in ours if theirs.get(name, ours[name]) != ours[name])
+        return [name for name in differing if should_agree(name, self.config, other.config)]
 
     @property
     def command_line(self) -> str:
@@ -108,24 +126,16 @@ class Run:
         return self.summary.get("command_line") or shlex.join(["densefeed", *words])
 
     def counts(self, name: str) -> bool:
-        """Whether the setting makes another variant. Where speed is the result, workers do."""
-        if name in REPEATS or _OF_THE_REPORT.fullmatch(name):
-            return False
-        if self.command not in ("fit", "validate"):
-            return True
-        resumes = name == "ckpt_path" and self.command == "fit"
-        return not resumes and counts(name)
+        """Whether the setting, or the word, makes another variant."""
+        return not _NO_SETTING.fullmatch(name) and makes_a_variant(name, self.command)
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
-        """The settings that count, each in one spelling."""
-        own = dict(self.config)
-        for name, value in own.items():
-            if name.endswith(".root") and isinstance(value, str) and "://" not in value:
-                own[name] = os.path.normpath(os.path.expanduser(value))
-        if (steps := own.get("without")) is not None:
-            own["without"] = sorted(map(str, steps if isinstance(steps, list) else [steps])) or None
-        return {name: value for name, value in effective(own).items() if self.counts(name)}
+        """The settings that count."""
+        own = effective(self.config | self.follows_repeats)
+        if steps := own.pop("aug", None):  # the word `aug` chooses an option, so name them apart
+            own["aug.order"] = ",".join(steps) if isinstance(steps, list) else steps
+        return {name: value for name, value in own.items() if self.counts(name)}
 
     @functools.cached_property
     def validation(self) -> str:
@@ -146,76 +156,37 @@ def read_runs(folders: Iterable[Path], since: float = 0) -> list[Run]:
     """The jobs in and under `folders` that started at or after `since`, in seconds. Each once."""
     folders, runs = list(folders), dict[Path, Run]()
     for folder in folders:
-        marks = [p for p in folder.glob("**/.hydra/overrides.yaml") if p.stat().st_mtime >= since]
-        for mark in sorted(marks, key=lambda mark: (len(str(mark)), str(mark))):
-            job = mark.parent.parent
-            name = job.relative_to(folder) if len(folders) == 1 and job != folder else job
-            runs.setdefault(job.resolve(), _read_run(mark, str(name)))
+        for place in job_folders(folder):
+            job = StoredJob(place)
+            name = place.relative_to(folder) if len(folders) == 1 and place != folder else place
+            if job.started and job.started >= since and place.resolve() not in runs:
+                runs[place.resolve()] = _read_run(job, str(name))
     return [run for run in runs.values() if run.command != "report"]
-
-
-def read_settings(path: Path) -> dict[str, Any]:
-    """A config that Hydra saved, by dotted name. Empty if it cannot be read."""
-    tree = _read_yaml(path)
-    written = dict(_flat(tree, "")) if isinstance(tree, dict) else {}
-    return {name: _resolved(name, written) for name in written}
 
 
 def setting_name(key: str) -> str:
     return key.lstrip("+").removeprefix("dataset@")
 
 
-def _resolved(name: str, written: dict[str, Any], depth: int = 0) -> Any:
-    """A value that stands for another setting's. One that follows the seed stays as written."""
-    value = written[name]
-    if not (reference := isinstance(value, str) and _REFERENCE.fullmatch(value)):
-        return value
-    dots, path = reference.groups()
-    target = ".".join([*name.split(".")[: -len(dots)], path]) if dots else path
-    follows = target in written and target not in REPEATS and depth < _DEEPEST
-    return _resolved(target, written, depth + 1) if follows else value
-
-
-def _flat(node: dict[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        if isinstance(value, dict) and value:
-            yield from _flat(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def _read_yaml(path: Path) -> Any:
-    try:
-        return yaml.load(path.read_bytes(), _Loader)
-    except (OSError, yaml.YAMLError):
-        return None
-
-
-def _read_run(mark: Path, name: str) -> Run:
-    words, settings = _read_yaml(mark) or [], {}
-    for word in words:
+def _read_run(job: StoredJob, name: str) -> Run:
+    words = {}
+    for word in job.overrides:
         key, _, value = word.partition("=")
         quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-        settings[setting_name(key)] = value[1:-1] if quoted else value
-    config = read_settings(mark.with_name("config.yaml")) or dict(settings)
-    if steps := [step[1] for key in config if (step := _STEP.fullmatch(key))]:
-        config["aug.order"] = ",".join(steps)
-    return Run(mark.parent.parent, settings, _read_summary(mark, words), config, name)
-
-
-def _read_summary(mark: Path, words: list[str]) -> dict[str, Any]:
-    path, error = mark.parent.with_name("summary.json"), "The job ended with no summary."
+        words[setting_name(key)] = value[1:-1] if quoted else value
     try:
-        summary = json.loads(path.read_bytes())
-        if not isinstance(summary, dict) or "status" not in summary:
-            raise ValueError
-        if summary.get("format_version", 1) > _NEWEST_SUMMARY:
-            error = f"{path} is from a later densefeed. Upgrade to read it."
-        # An older summary is another job's only if its words differ: a copy has any times.
-        elif path.stat().st_mtime >= mark.stat().st_mtime or summary.get("overrides") == words:
-            return summary
-    except FileNotFoundError:
-        pass
-    except (OSError, ValueError):
-        error = f"{path} cannot be read. Restore it, or run the job again."
-    return {"status": "failed", "error": error}
+        record, inputs = job.record, job.inputs
+    except ConfigError as error:  # a later release's files
+        return Run(job.folder, words, {"status": "failed", "error": str(error)}, dict(words), name)
+    return Run(
+        job.folder,
+        words,
+        job.summary,
+        record.settings or dict(words),
+        name,
+        inputs,
+        settings_that_follow_repeats(job.folder / CONFIG),
+        tuple(map(setting_name, record.swept)),
+        job.replaced,
+        job.ended,
+    )

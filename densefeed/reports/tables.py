@@ -78,7 +78,14 @@ def _jobs(results: Results) -> Iterable[list[Any]]:
     yield [*header, *(f"metrics.{name}" if name in header else name for name in results.metrics)]
     for run in results.runs:
         settings = [run.settings.get(name, "") for name in results.varied]
-        outcome = [run.summary["status"], run.metric_name, run.metric, run.rate, run.error]
+        status = "replaced" if run.replaced else run.summary["status"]
+        outcome = [
+            f"{status} (overlap)" if run.overlaps else status,
+            run.metric_name,
+            run.metric,
+            run.rate,
+            run.error,
+        ]
         values = (run.metrics.get(name, math.nan) for name in results.metrics)
         yield [run.name, *settings, *outcome, *(None if math.isnan(v) else v for v in values)]
 
@@ -86,7 +93,10 @@ def _jobs(results: Results) -> Iterable[list[Any]]:
 def _comparisons(results: Results) -> Iterable[list[Any]]:
     yield ["variant", *_FIGURES]
     for rows in results.comparisons.values():
-        yield from ([row.variant.label, *(getattr(row, n) for n in _FIGURES)] for row in rows)
+        yield from (
+            [row.variant.label + row.variant.mark, *(getattr(row, n) for n in _FIGURES)]
+            for row in rows
+        )
 
 
 def _csv(rows: Iterable[list[Any]]) -> str:
@@ -109,7 +119,7 @@ def _for_a_paper(results: Results) -> list[list[str]]:
     for row in results.answer:
         score = " ± ".join(f"{v:.{places}f}" for v in (row.mean, row.std) if v is not None)
         figures = [str(row.n), score, *change(row, places)]
-        table.append([row.variant.short_label, *figures, row.verdict])
+        table.append([row.variant.short_label + row.variant.mark, *figures, row.verdict])
     return table
 
 

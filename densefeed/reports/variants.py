@@ -3,15 +3,16 @@
 import functools
 import math
 import re
+import shlex
 import statistics
 from collections import ChainMap
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from densefeed.errors import ConfigError
-from densefeed.reports.runs import REPEATS, Run
+from densefeed.reports.runs import Run
 from densefeed.study.equivalence import is_ignored
-from densefeed.study.inputs import stamp_of_inputs
+from densefeed.study.identity import REPEATS
 
 
 @dataclass(eq=False)
@@ -49,15 +50,30 @@ class Variant:
 
     @functools.cached_property
     def outdated(self) -> list[Run]:
-        """The jobs that were run again once their checkpoint or predictions had changed."""
-        outdated = []
-        for run in self.runs:
-            stamps = [r.inputs for r in self.runs if (r.fold, r.seed) == (run.fold, run.seed)]
-            if len(set(stamps)) > 1:
-                today = stamp_of_inputs(run.config)
-                if run.inputs != (today if today and today in stamps else stamps[-1]):
-                    outdated.append(run)
-        return outdated
+        """The jobs whose inputs were not those of the variant's latest job."""
+        done = [run for run in self.runs if run.error is None and not run.replaced]
+        # A job that was resumed under a later release agrees with no other, so it comes last.
+        done.sort(key=lambda run: (len(run.inputs.results_versions) == 1, run.ended))
+        current: list[Run] = []
+        for run in reversed(done):
+            if not any(map(run.conflicts, current)):
+                current.append(run)
+        stale = set(done).difference(current)
+        return [run for run in self.runs if run.replaced or run in stale]
+
+    def diverged(self, metric: str) -> list[Run]:
+        return [run for run in self.finished.values() if run.diverged(metric)]
+
+    @functools.cached_property
+    def crashed(self) -> list[Run]:
+        """The jobs that ended in an error, at a fold and seed that has no result."""
+        failed = (run for run in self.runs if run.crashed and not run.replaced)
+        return [run for run in failed if (run.fold, run.seed) not in self.finished]
+
+    @property
+    def mark(self) -> str:
+        """What follows its name or its score, if it trained on samples that it was scored on."""
+        return " (overlap)" if any(run.overlaps for run in self.finished.values()) else ""
 
     @functools.cached_property
     def has_folds(self) -> bool:
@@ -78,14 +94,17 @@ class Variant:
 
     @property
     def outcome(self) -> str:
-        failed = sum(run.error is not None for run in self.runs)
-        return f"{len(self.runs) - failed}" + (f" done, {failed} failed" if failed else "")
+        runs = [run for run in self.runs if run not in self.outdated]
+        failed = sum(run.error is not None for run in runs)
+        return f"{len(runs) - failed}" + (f" done, {failed} failed" if failed else "")
 
 
 def group(runs: Sequence[Run], swept: Collection[str] = ()) -> list[Variant]:
     """In order of their first runs. The `swept` words name a variant, whatever they change."""
     variants: list[Variant] = []
     asked = set(swept).difference(REPEATS)
+    for run in runs:  # such as workers, which set variants apart only in a sweep over them
+        asked |= {w for w in run.swept if w in run.settings and not run.counts(w)} - set(REPEATS)
 
     def repeats(run: Run, other: Run) -> bool:
         idle = (word for word in asked if not run.counts(word))  # as in cache=none,disk
@@ -131,7 +150,7 @@ def find(variants: Sequence[Variant], words: str) -> Variant:
     found = [v for v in variants if v.label == words] or list(filter(answers, variants))
     if len(found) == 1:
         return found[0]
-    choices = ", ".join(f"'{variant.label}'" for variant in (found or variants)[:20])
+    choices = ", ".join(shlex.quote(variant.label) for variant in (found or variants)[:20])
     problem = f"{len(found)} variants" if found else "no variant"
     raise ConfigError(f"baseline is {words}, which names {problem}. Choose from: {choices}.")
 
@@ -140,12 +159,16 @@ def _within(name: str, word: str) -> bool:
     return f"{name}.".startswith(f"{word.lstrip('~')}.")
 
 
+def _release(run: Run) -> tuple[object, ...]:
+    return run.versions.get("densefeed"), run.inputs.results_versions
+
+
 def _differences(first: Run, second: Run) -> list[str]:
     a, b = first.identity, second.identity
     names = [name for name in a | b if a.get(name) != b.get(name)]
     if first.digests and first.digests == second.digests:  # the same files, in another place
         names = [name for name in names if not name.endswith(".root")]
-    if first.versions.get("densefeed") == second.versions.get("densefeed"):
+    if _release(first) == _release(second):
         return names
     # What only one release knows, and nobody asked for, is a default that was added.
     words = {
@@ -175,5 +198,5 @@ def _tell_namesakes_apart(variants: Sequence[Variant]) -> None:
             or _differences(first.runs[-1], other.runs[0])
         ]
         for variant in (first, *others):
-            config = variant.runs[-1].config
+            config = variant.runs[-1].config | variant.runs[-1].identity
             variant.settings |= {name: str(config.get(name, "null")) for name in names}

@@ -1,1 +1,1 @@
-"""Jobs known by their settings: which is which, where each lives, and who is running it."""
+"""What a job is (its settings and inputs), what its folder holds, and who is running it."""

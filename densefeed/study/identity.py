@@ -9,11 +9,15 @@ from typing import Any
 Settings = dict[str, Any]
 """Plain values by their dotted names."""
 
+SPEED_SETTINGS = ("num_workers", "worker_type", "prefetch_mb", "pin_memory", "cache")
+REPEATS = ("seed", "dataset.fold")
+"""The settings in which the jobs of one variant differ."""
+
 _INCIDENTAL = re.compile(
-    r"(num_workers|worker_type|prefetch_mb|pin_memory|cache|prediction_dir|logger|baseline|better"
-    r"|metric|command\.checkpoint_every|trainer\.(logger|default_root_dir|log_every_n_steps"
-    r"|enable_progress_bar|enable_model_summary)"
-    r"|.*\.(dirpath|cache_dir|_option_\.tasks|_option_\.ignores))(\..*)?"
+    r"(prediction_dir|logger|baseline|better|harmless|metric|command\.checkpoint_every"
+    r"|trainer\.(logger|default_root_dir|log_every_n_steps|enable_progress_bar"
+    r"|enable_model_summary)"
+    r"|.*\.(dirpath|cache_dir|_stream_|_option_\.tasks|_option_\.ignores))(\..*)?"
 )
 
 
@@ -27,7 +31,10 @@ def leaves(node: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 def flattened(config: Mapping[str, Any]) -> Settings:
     """A resolved config in the form that is stored and compared."""
-    flat = {name: _one_spelling(name, value) for name, value in leaves(config)}
+    flat = in_one_spelling(dict(leaves(config)))
+    if flat.get("seed", 0) is None:  # which follows Lightning's seed_everything
+        given = os.environ.get("PL_GLOBAL_SEED", "")
+        flat["seed"] = int(given) if given.isdecimal() else 0
     if isinstance(aug := config.get("aug"), Mapping):  # the steps' order is a setting too
         nodes = {str(name): step for name, step in aug.items() if isinstance(step, Mapping)}
         steps = {name: step for name, step in nodes.items() if "_target_" in step}
@@ -35,7 +42,13 @@ def flattened(config: Mapping[str, Any]) -> Settings:
     return flat
 
 
+def in_one_spelling(settings: Settings) -> Settings:
+    return {name: _one_spelling(name, value) for name, value in settings.items()}
+
+
 def _one_spelling(name: str, value: Any) -> Any:
+    if name.endswith("_target_") and str(value).startswith("densefeed."):
+        return f"densefeed.{value.rpartition('.')[2]}"  # our classes may move between modules
     if name == "without":
         return (
             sorted(set(map(str, value if isinstance(value, list) else [value])) - {"None"}) or None
@@ -43,9 +56,9 @@ def _one_spelling(name: str, value: Any) -> Any:
     if name.endswith(".root") and isinstance(value, str):
         return value.rstrip("/") if "://" in value else os.path.normpath(os.path.expanduser(value))
     if isinstance(value, list):
-        return [_one_spelling(name * name.endswith(".root"), item) for item in value]
+        return [_one_spelling(name if name.endswith(".root") else "", item) for item in value]
     if isinstance(value, dict):
-        return {str(key): _one_spelling("", item) for key, item in value.items()}
+        return {str(key): _one_spelling(str(key), item) for key, item in value.items()}
     plain = isinstance(value, str | int | None) or (
         isinstance(value, float) and math.isfinite(value)
     )
@@ -56,9 +69,37 @@ def command_of(settings: Settings) -> str:
     return str(settings.get("command._target_")).rpartition(".")[2].lower()
 
 
-def counts(name: str, swept: Collection[str] = ()) -> bool:
+def is_within(name: str, group: str) -> bool:
+    return f"{name}.".startswith(f"{group}.")
+
+
+def targets_of(settings: Mapping[str, Any]) -> Iterator[str]:
+    """The `_target_` of each object whose code can change a result."""
+    for name, value in leaves(settings):
+        if not counts(name, ""):
+            continue
+        if name.endswith("_target_") and isinstance(value, str):
+            yield value
+        elif isinstance(value, list):
+            for item in value:
+                yield from targets_of(item) if isinstance(item, Mapping) else ()
+
+
+def counts(name: str, command: str, swept: Collection[str] = ()) -> bool:
     """Whether a setting tells jobs apart. One that changes no result does only if it is swept."""
-    return not _INCIDENTAL.fullmatch(name) or any(f"{name}.".startswith(f"{s}.") for s in swept)
+    if any(is_within(name, word) for word in swept):
+        return True
+    if name.partition(".")[0] in SPEED_SETTINGS:
+        return command == "benchmark"
+    if name == "prediction_dir":
+        return command in ("score", "predict")
+    return not _INCIDENTAL.fullmatch(name)
+
+
+def makes_a_variant(name: str, command: str) -> bool:
+    """Whether jobs that differ in this setting are two variants, and not repeats of one."""
+    resumes = name == "ckpt_path" and command == "fit"
+    return counts(name, command) and name not in REPEATS and not resumes
 
 
 def same_job(
@@ -67,13 +108,13 @@ def same_job(
     today: Callable[[], Settings] = dict,
     swept: Collection[str] = (),
 ) -> bool:
-    """`today` gives what the stored job's own words resolve to in this release.
+    """Whether the settings agree. `today` gives what the stored job's words resolve to now.
 
     A setting that the stored job never had does not count if those words give it the wanted value.
     """
-    if command_of(wanted) in ("score", "predict"):
-        swept = [*swept, "prediction_dir"]
-    if any(wanted.get(name) != value and counts(name, swept) for name, value in stored.items()):
+    command = command_of(wanted)
+    differing = (name for name, value in stored.items() if wanted.get(name) != value)
+    if any(counts(name, command, swept) for name in differing):
         return False
     added = (name for name in wanted if name not in stored and wanted[name] is not None)
-    return all(today().get(name) == wanted[name] for name in added if counts(name, swept))
+    return all(today().get(name) == wanted[name] for name in added if counts(name, command, swept))

@@ -1,46 +1,128 @@
-"""The files that a job evaluates or writes, which its settings only name."""
+"""What a job's result depends on beside its settings: data, weights, the user's code, and ours."""
 
-import hashlib
-import os
-import posixpath
-from contextlib import suppress
+import dataclasses
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+from typing import Any
 
-from densefeed.errors import ConfigError, DataError
-from densefeed.storage.locations import store_at
-from densefeed.storage.tree import Tree
-from densefeed.study.identity import Settings, command_of
+from densefeed.errors import ConfigError, suggest
+from densefeed.study.digests import Digest
+from densefeed.study.identity import Settings, counts, is_within
 
-INPUTS = "inputs"
-"""The name under which a job's settings hold `stamp_of_inputs`."""
+FORMAT_VERSION = 1
 
-_OF_THE_SAMPLES = ("dataset", "val_dataset", "mode", "command")
+RESULTS_VERSION = 2
+"""Raise it in each release that corrects a result. Releases up to 0.2.0 count as 1."""
 
+KINDS = ("data", "code", "weights", "predictions")
 
-def stamp_of_inputs(settings: Settings) -> str | None:
-    """Of the names, sizes and times of the predictions or checkpoint that a job evaluates."""
-    command, stamps = command_of(settings), list[object]()
-    with suppress(ConfigError, DataError, OSError):  # the job will say what is wrong
-        if command == "score" and (folder := settings.get("prediction_dir")):
-            tree = Tree(store_at(os.path.expanduser(str(folder))))
-            names = (posixpath.join(f, m[0]) for f in tree.walk("") for m in tree.match(f, ".+"))
-            stamps = [(n, (tree.store.stamp(tree.find(n) or n) or ())[:2]) for n in names]
-        elif command in ("validate", "predict"):
-            paths = filter(None, map(settings.get, ("ckpt_path", "init_from")))
-            files = (os.stat(os.path.expanduser(str(path))) for path in paths)
-            stamps = [(file.st_size, file.st_mtime_ns) for file in files]
-    return hashlib.sha256(ascii(stamps).encode()).hexdigest()[:16] if stamps else None
-
-
-def destination(settings: Settings) -> str | None:
-    """Where a `predict` job writes, unless that depends on its own folder or start."""
-    folder = settings.get("prediction_dir")
-    if command_of(settings) != "predict" or not folder or "${" in str(folder):
-        return None
-    return os.path.abspath(os.path.expanduser(str(folder)))
+_CHOOSE_DATA = ("dataset", "val_dataset", "mode", "unlabelled", "segmentation", "allow_overlap")
+_DIVIDE_DATA = (
+    *("mode", "unlabelled", "val_dataset", "allow_overlap", "dataset.subset", "dataset.exclude"),
+    *("dataset.folds", "dataset.fold", "dataset.val_split", "dataset.split_seed"),
+    "dataset.scene_pattern",
+)
+_NAMES = {
+    "data/train": "the training data",
+    "data/val": "the validation data",
+    "data/labels": "the labels",
+    "data/classes": "the dataset's classes",
+    "data": "the dataset's files",
+    "code": "the code of {}",
+    "weights": "the weights in {}",
+    "predictions": "the files in {}",
+}
 
 
-def write_the_same_files(first: Settings, second: Settings) -> bool:
-    """Jobs on other samples may share a folder, as Sintel's two passes do in a submission."""
-    names = (name for name in first | second if name.split(".")[0] in _OF_THE_SAMPLES)
-    shared = destination(first) is not None and destination(first) == destination(second)
-    return shared and all(first.get(name) == second.get(name) for name in names)
+@dataclass(frozen=True)
+class Inputs:
+    """The digests of what a job read.
+
+    Attributes:
+        digests: By "kind/name", such as "data/train", "code/my_model" or "weights/init_from".
+        results_versions: Of the releases that ran the job. A resumed job may have several.
+        known_at: For a job of 0.2.0 or earlier, whose digests cannot be compared with today's:
+            the time, in seconds, after which a modified file counts as changed.
+        harmless: The earlier digests that the user has declared to be as good as these.
+    """
+
+    digests: dict[str, str] = field(default_factory=dict)
+    results_versions: tuple[int, ...] = (RESULTS_VERSION,)
+    known_at: float | None = None
+    harmless: dict[str, list[str]] = field(default_factory=dict)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"format_version": FORMAT_VERSION} | dataclasses.asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Inputs":
+        return cls(
+            dict(stored["digests"]),
+            tuple(stored["results_versions"]),
+            stored.get("known_at"),
+            dict(stored.get("harmless", {})),
+        )
+
+    def changed_in(self, today: dict[str, Digest]) -> list[str]:
+        """The names of the inputs that are different `today`, for the same settings."""
+        if self.known_at is not None:
+            return [name for name, digest in today.items() if digest.modified > self.known_at]
+        return [
+            name for name, now in today.items() if self.digests.get(name, now.value) != now.value
+        ]
+
+    def accepting(self, digests: dict[str, str]) -> "Inputs":
+        """These inputs after edits that the user has declared harmless."""
+        earlier = {name: [*self.harmless.get(name, ()), self.digests[name]] for name in digests}
+        return dataclasses.replace(
+            self, digests=self.digests | digests, harmless=self.harmless | earlier
+        )
+
+
+def kind_of(name: str) -> str:
+    return name.partition("/")[0]
+
+
+def harmless_kinds(value: object) -> Collection[str]:
+    """The kinds of input that the setting `harmless` names."""
+    kinds = [] if value is None else value if isinstance(value, list) else [value]
+    for kind in kinds:
+        if kind not in KINDS:
+            raise ConfigError(f"harmless has {kind}, which is no input. {suggest(kind, KINDS)}")
+    return kinds
+
+
+def as_harmless(names: Iterable[str]) -> str:
+    """The override that declares changes of those inputs harmless, quoted for a shell."""
+    kinds = list(dict.fromkeys(map(kind_of, names)))
+    return f"harmless={kinds[0]}" if len(kinds) == 1 else f"'harmless=[{','.join(kinds)}]'"
+
+
+def described(names: Collection[str]) -> str:
+    """Inputs for a message, as in "the training data and the code of my_model"."""
+    if {"data/train", "data/val"} & set(names):  # which say more
+        names = [name for name in names if name != "data/all"]
+    texts = [_NAMES.get(n) or _NAMES[kind_of(n)].format(n.partition("/")[2]) for n in names]
+    return " and ".join(dict.fromkeys(texts))
+
+
+def data_settings(settings: Settings) -> Settings:
+    """The settings that choose which files are in each split."""
+    chosen = (name for name in settings if name.partition(".")[0] in _CHOOSE_DATA)
+    return {
+        name: settings[name] for name in chosen if counts(name, "") and settings[name] is not None
+    }
+
+
+def should_agree(name: str, first: Settings, second: Settings) -> bool:
+    """Whether both jobs' settings name the same input, so that other digests mean an edit."""
+    kind, _, setting = name.partition("/")
+    if kind == "code":
+        return True
+    if kind != "data":
+        return first.get(setting) == second.get(setting)
+    ours, theirs = data_settings(first), data_settings(second)
+    differing = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
+    if name == "data/all":
+        return all(any(is_within(key, group) for group in _DIVIDE_DATA) for key in differing)
+    return not differing

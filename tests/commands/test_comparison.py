@@ -1,6 +1,7 @@
 """Which runs are one variant, and what may be said of the differences between variants."""
 
 import os
+import re
 from pathlib import Path
 
 import numpy as np
@@ -86,7 +87,8 @@ def test_folds_are_paired_after_averaging_their_seeds(tmp_path):
     results = Results(tmp_path)
     row, peer = results.answer[1], stats.ttest_rel(scores[1].mean(1), scores[0].mean(1))
     assert (row.variant.label, row.n) == ("aug=a1", 3)
-    assert (row.low, row.high) == pytest.approx(peer.confidence_interval())
+    low, high = peer.confidence_interval()
+    assert row.high - row.low == pytest.approx((high - low) * (1 + 3 / 2) ** 0.5)
     assert "paired by fold" in " ".join(notes.method(results))
     for fold in range(3):
         words = f"aug=a2 dataset.folds=3 dataset.fold={fold}"
@@ -107,7 +109,7 @@ def test_variants_validated_on_other_data_are_not_compared(tmp_path, difference)
     results = Results(write_study(tmp_path, {"aug=heavy": GAIN}, **difference))
     row = results.answer[1]
     assert (row.n, row.verdict, row.difference, row.low) == (4, "not compared", None, None)
-    assert "different data or sizes" in cautions(results)
+    assert re.search("different data or sizes|in the validation data", cautions(results))
 
 
 @pytest.mark.parametrize(
@@ -190,7 +192,7 @@ def test_a_sweep_over_workers_has_a_row_for_each(tmp_path):
 
 def test_workers_and_checkpoints_count_where_they_are_the_subject(tmp_path):
     for words in ("num_workers=1", "num_workers=2"):
-        write_job(tmp_path, words, command="inspect")
+        write_job(tmp_path, words, command="benchmark")
     for words in ("ckpt_path=a", "ckpt_path=b"):
         write_job(tmp_path, words, command="validate")
     assert len(Results(tmp_path).variants) == 4

@@ -5,7 +5,6 @@ import re
 import shlex
 import shutil
 import subprocess
-from types import SimpleNamespace
 
 import lightning
 import numpy as np
@@ -13,11 +12,7 @@ import pytest
 import torch
 from PIL import Image
 
-from densefeed.commands import provenance
-from densefeed.loading.index import Index
 from densefeed.models.flow import FlowProbe
-from densefeed.samples import Record
-from densefeed.storage.tree import Tree
 from tests.studies import read_csv, write_job, write_study
 from tests.training.models import Mortal
 
@@ -79,7 +74,7 @@ def test_a_report_takes_the_baseline_the_metric_and_its_direction(cli, tmp_path)
     [
         ("command.runs=[]", "command.runs is empty"),
         ("command.runs=[nowhere]", "nowhere, which is not a folder"),
-        ("baseline=aug=light", "Choose from: 'aug=none', 'aug=heavy'"),
+        ("baseline=aug=light", "Choose from: aug=none, aug=heavy"),
         ("metric=val/mio", "Did you mean val/miou?"),
         ("better=up", "Write better=higher or better=lower"),
         ("better={val/mio:lower}", "Did you mean val/miou?"),
@@ -198,19 +193,3 @@ def test_a_model_that_cannot_predict_still_finishes(cli, model):
     run = cli("command=validate", *IMAGES, "model=custom", f"model._target_={__name__}.{model}")
     assert run.summary["status"] == "ok" and "examples" not in run.summary
     assert ("no predictions" in run.output) == (model == "Broken")
-
-
-def test_the_digest_follows_the_contents_of_files_and_not_their_place(tmp_path, monkeypatch):
-    def digest(folder, *contents):
-        (tmp_path / folder).mkdir(exist_ok=True)
-        records = [Record(str(n), {"a": str(n)}, root=str(tmp_path / folder)) for n in (0, 1)]
-        for record, data in zip(records, contents, strict=True):
-            (tmp_path / folder / record.id).write_bytes(data)
-        return provenance.digest([SimpleNamespace(index=Index(Tree(tmp_path / folder), records))])
-
-    big = bytes(50_000)
-    assert digest("a", b"x", big) == digest("b", b"x", big) != digest("a", big, b"x")
-    assert digest("a", b"x", big) != digest("a", b"x", big[:9000] + b"1" + big[9001:])
-    monkeypatch.setattr(provenance, "_BYTES_READ", 0)
-    edits = [big, big + b"\0", b"1" + big[1:], big[1:] + b"1", big[:25_000] + b"1" + big[25_001:]]
-    assert len({digest("a", b"x", data) for data in edits}) == len(edits)

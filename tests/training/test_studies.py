@@ -95,7 +95,7 @@ def test_folders_named_after_settings_are_never_shared(cli):
 
 def test_a_record_from_a_later_release_is_refused(cli, tmp_path):
     (tmp_path / "0").mkdir()
-    (tmp_path / "0/job.json").write_text('{"format_version": 2}')
+    (tmp_path / "0/job.json").write_text('{"format_version": 99}')
     assert "from a later densefeed" in cli("-m", *LOOK, folder=tmp_path).error
 
 
@@ -195,5 +195,5 @@ def test_a_search_is_marked_goes_past_failures_and_carries_on(cli):
     assert longer.job_summaries[:4] == sweep.job_summaries[:4] and len(jobs(sweep.folder)) == 5
     assert "are kept" in longer.output
     wrong = cli(*words, "hydra.sweeper.n_trials=1", "hydra.sweeper.direction=maximize")
-    assert "Set hydra.sweeper.direction=minimize" in wrong.output
+    assert "Set hydra.sweeper.direction=minimize" in wrong.error
     assert "search" not in cli("-m", *LOOK).job_summaries[0]

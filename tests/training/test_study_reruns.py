@@ -9,13 +9,19 @@ from unittest import mock
 import pytest
 from omegaconf import OmegaConf
 
+from densefeed.commands.composing import Composer
+from densefeed.commands.job_inputs import evaluated_digests
 from densefeed.commands.roster import Roster
 from densefeed.config.compose import compose
 from densefeed.config.resolved import job_settings
 from densefeed.errors import ConfigError
 from densefeed.reports.notes import cautions
 from densefeed.reports.results import Results
+from densefeed.study.digests import FileDigests
 from densefeed.study.equivalence import effective
+from densefeed.study.folder import write_inputs
+from densefeed.study.inputs import Inputs
+from densefeed.study.records import Record
 from tests import trees
 from tests.studies import read_csv, write_job
 from tests.training.models import Dropping
@@ -28,10 +34,18 @@ def place(tmp_path):
     """Gives the folders of a command's jobs, each of which then ends well."""
     clock = itertools.count(1)
 
+    def inputs_now(job):
+        return evaluated_digests(job.settings, FileDigests(tmp_path / "cache"))
+
     def folders(command, *jobs):
         own = {"command": {"_target_": command}, "hydra": {"job": {}, "sweep": {"subdir": "job"}}}
-        asked = [([str(job)], OmegaConf.create(own | job)) for job in jobs]
-        found = Roster(tmp_path / "study", lambda _: OmegaConf.create(), ()).folders_of(asked)
+        configs = {str(job): own | job for job in jobs}
+        composer = Composer(lambda words: OmegaConf.create(configs.get(words[0], {})))
+        asked = [Record([word], job_settings(composer.config([word]))) for word in configs]
+        roster = Roster(tmp_path / "study", composer, inputs_now)
+        found = [job.folder for job in roster.jobs_for(asked)]
+        for folder, job in zip(found, asked, strict=True):
+            write_inputs(folder, Inputs({n: d.value for n, d in inputs_now(job).items()}))
         for summary in (folder / "summary.json" for folder in found):
             if not summary.exists():
                 summary.write_text('{"status": "ok"}')

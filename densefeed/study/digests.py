@@ -1,0 +1,156 @@
+"""Digests of files' contents. Each file is read once, and again only after it has changed."""
+
+import hashlib
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from densefeed.errors import DataError
+from densefeed.storage.derived import derived_folder
+from densefeed.storage.store import Stamp, Store
+from densefeed.storage.writing import write_bytes
+
+MOST_BYTES, MOST_REMOTE_BYTES = 64 * 10**9, 256 * 10**6
+_SIZE = 16  # of a digest, in bytes
+_READERS = 8
+_BYTES_WITH_PROGRESS = 10**9
+# A file system's clock is coarse, so a file that was just written can change and keep its stamp.
+_SETTLED_NANOSECONDS = 2 * 10**9
+
+Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
+
+
+class File(NamedTuple):
+    store: Store
+    path: str
+    role: str = ""
+
+
+class Digest(NamedTuple):
+    """A hash of some files, and the latest time at which one was modified, in seconds."""
+
+    value: str
+    modified: float = 0
+
+
+def digest_of_text(text: str) -> str:
+    return _hash(text.encode(errors="backslashreplace")).hex()[:16]
+
+
+class FileDigests:
+    """Keeps each file's digest in the `cache` folder, under its name, size and times."""
+
+    def __init__(self, cache: Path, progress: Progress = lambda items, *_: items) -> None:
+        self._folder, self._progress = derived_folder(cache) / "file-digests", progress
+        self._stamps: dict[tuple[str, str], Stamp | None] = {}
+        self._known: dict[str, dict[bytes, bytes]] = {}  # by a store's root
+
+    def of(self, files: Iterable[File], read: bool = True) -> Digest:
+        """The digest of the files' whole contents, in order, wherever they lie.
+
+        Roles are read from the smallest up, which puts labels first, until `MOST_BYTES` is reached.
+        The files of the other roles, or all unless `read`, are known by size and modification time.
+        """
+        unique = {(file.store.root, file.path): file for file in files}
+        self._take_stamps([file for key, file in unique.items() if key not in self._stamps])
+        stamped = [(file, self._stamps[key]) for key, file in unique.items()]
+        present = [(file, stamp) for file, stamp in stamped if stamp]
+        roles = _roles_to_read(present) if read else set()
+        self._read([(file, stamp) for file, stamp in present if file.role in roles])
+        digest = hashlib.sha256()
+        for file, stamp in stamped:
+            if not stamp:
+                digest.update(b"absent")
+            elif file.role in roles:
+                digest.update(self._known_in(file.store).get(_key(file, stamp), b"unreadable"))
+            else:
+                digest.update(f"{stamp.size} {stamp.modified} ".encode())
+        modified = max((stamp.modified for _, stamp in present), default=0)
+        return Digest(digest.hexdigest()[:16], modified / 1e9)
+
+    def _take_stamps(self, files: Sequence[File]) -> None:
+        def take(first: int) -> None:
+            for store, path, _ in files[first::_READERS]:
+                self._stamps[store.root, path] = store.stamp(path)
+
+        with ThreadPoolExecutor(_READERS) as pool:  # a network's file system answers slowly
+            list(pool.map(take, range(_READERS)))
+
+    def _read(self, files: Sequence[tuple[File, Stamp]]) -> None:
+        new = [(f, stamp) for f, stamp in files if _key(f, stamp) not in self._known_in(f.store)]
+        if not new:
+            return
+        settled, recent = time.time_ns() - _SETTLED_NANOSECONDS, set()
+        pool = ThreadPoolExecutor(_READERS)
+        try:
+            digests: Iterable[bytes | None] = pool.map(_contents, (file for file, _ in new))
+            if sum(stamp.size for _, stamp in new) > _BYTES_WITH_PROGRESS:
+                digests = self._progress(digests, len(new), "Reading new files for their digest")
+            for (file, stamp), digest in zip(new, digests, strict=True):
+                if digest:
+                    self._known_in(file.store)[_key(file, stamp)] = digest
+                if max(stamp.modified, stamp.changed) > settled:
+                    recent.add(_key(file, stamp))
+        finally:
+            pool.shutdown(cancel_futures=True)
+        for root in {file.store.root for file, _ in new}:
+            added = (_key(file, stamp) for file, stamp in new if file.store.root == root)
+            kept = {k: self._known[root].get(k) for k in added if k not in recent}
+            if entries := {key: digest for key, digest in kept.items() if digest}:
+                self._save(root, self._load(root) | entries)
+
+    def _known_in(self, store: Store) -> dict[bytes, bytes]:
+        if store.root not in self._known:
+            self._known[store.root] = self._load(store.root)
+        return self._known[store.root]
+
+    def _path(self, root: str) -> Path:
+        return self._folder / f"{digest_of_text(root)}.v1"
+
+    def _load(self, root: str) -> dict[bytes, bytes]:
+        try:
+            data = self._path(root).read_bytes()
+        except OSError:
+            return {}
+        starts = range(0, len(data) - 2 * _SIZE + 1, 2 * _SIZE)
+        return {data[i : i + _SIZE]: data[i + _SIZE : i + 2 * _SIZE] for i in starts}
+
+    def _save(self, root: str, digests: dict[bytes, bytes]) -> None:
+        with suppress(OSError):  # without a writable cache, the files are read again next time
+            write_bytes(self._path(root), b"".join(key + value for key, value in digests.items()))
+
+
+def _roles_to_read(files: Sequence[tuple[File, Stamp]]) -> set[str]:
+    sizes = Counter[str]()
+    for file, stamp in files:
+        sizes[file.role] += stamp.size
+    left = MOST_REMOTE_BYTES if any(file.store.remote for file, _ in files) else MOST_BYTES
+    roles = set()
+    for role in sorted(sizes, key=lambda role: (sizes[role], role)):
+        left -= sizes[role]
+        if left >= 0:
+            roles.add(role)
+    return roles
+
+
+def _hash(data: bytes) -> bytes:
+    return hashlib.sha256(data).digest()[:_SIZE]
+
+
+def _key(file: File, stamp: Stamp) -> bytes:
+    return _hash(os.fsencode(f"{file.path}\0{stamp.size} {stamp.modified} {stamp.changed}"))
+
+
+def _contents(file: File) -> bytes | None:
+    digest = hashlib.sha256()
+    try:
+        for piece in file.store.pieces(file.path):
+            digest.update(piece)
+    except DataError:  # the job reports it, if it needs the file
+        return None
+    return digest.digest()[:_SIZE]
