@@ -1,22 +1,24 @@
 """Whether a sample's flow really carries frame 1 onto frame 2."""
 
-import math
-from contextlib import suppress
-from typing import get_args
-
 import cv2
 import numpy as np
 
 from densefeed.checks.examination import Examination, Problem, darkness
-from densefeed.errors import DataError
-from densefeed.formats.flow import PngEncoding, decode_png_flow, split_valid
+from densefeed.datamodules.flow.frame_fit import (
+    CONVINCING,
+    FEWEST_POINTS,
+    beats,
+    detail,
+    mismatch,
+    stride_for,
+    warp,
+    warp_errors,
+)
+from densefeed.formats.flow import PngEncoding, split_valid
 from densefeed.loading.files import Files
 from densefeed.samples import Array, FlowSample
 
-_POINTS = 40_000
-_FEWEST_POINTS = 200
-_STRONGEST = 8  # grey levels of texture, so that a few hard edges don't outweigh the rest
-_CONVINCING, _UNRELATED = 0.45, 0.8  # true flow on real frames scores up to about 0.3
+_UNRELATED = 0.8
 _SLACK = 0.1
 _FAINTEST = 1  # grey levels of texture, under which no flow could show a fit
 _COARSE_SIDES = (64, 256)  # square, and never tiny: OpenCV's estimator needs room for its pyramid
@@ -28,7 +30,7 @@ def warp_difference(frames: tuple[Array, ...], flow: Array, valid: Array) -> tup
     Also returns where it counts: known pixels whose target lies inside frame 2.
     """
     y, x = np.indices(valid.shape, np.float32)
-    warped, inside = _warp(frames[1], x + flow[..., 0], y + flow[..., 1])
+    warped, inside = warp(frames[1], x + flow[..., 0], y + flow[..., 1])
     difference = cv2.absdiff(frames[0], warped).astype(np.float32) @ np.full(3, 1 / 3, np.float32)
     return difference, inside & valid
 
@@ -41,19 +43,9 @@ def examine(sample: FlowSample) -> Examination:
 
 def wrong_encoding(sample: FlowSample, files: Files, chosen: PngEncoding) -> Problem | None:
     """An error if the flow in a PNG fits the frames clearly better in another encoding."""
-    first, second = (_detail(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)) for frame in sample.frames)
-    stride = _stride(first)
-    first, errors = first[::stride, ::stride], {}
-    y, x = np.indices(first.shape, np.float32) * np.float32(stride)
-    for encoding in get_args(PngEncoding):
-        with suppress(DataError):  # its channels rule this one out
-            flow, valid = split_valid(
-                files.read_with("flow", decode_png_flow, encoding)[::stride, ::stride]
-            )
-            warped, inside = _warp(second, x + flow[..., 0], y + flow[..., 1])
-            errors[encoding] = _mismatch(first[inside & valid], warped[inside & valid])
+    errors = warp_errors(sample.frames, files)
     best = min(errors, key=errors.__getitem__)
-    if errors[best] > _CONVINCING or not _beats(errors[best], errors[chosen]):
+    if errors[best] > CONVINCING or not beats(errors[best], errors[chosen]):
         return None
     cause = (
         f"fits its frames in the encoding {best}: the warp error is {errors[best]:.2f}, against"
@@ -62,27 +54,23 @@ def wrong_encoding(sample: FlowSample, files: Files, chosen: PngEncoding) -> Pro
     return Problem("error", "flow", cause, f"Set dataset.png_encoding={best}.")
 
 
-def _stride(picture: Array) -> int:
-    return max(1, math.isqrt(picture.shape[0] * picture.shape[1] // _POINTS))
-
-
 def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:
-    stride = _stride(marked)
+    stride = stride_for(marked)
     flow, valid = split_valid(marked[::stride, ::stride])
-    if valid.sum() < _FEWEST_POINTS:
+    if valid.sum() < FEWEST_POINTS:
         if split_valid(marked)[1].any():
             return None  # too little to judge by
         return Problem("warning", "flow", "has no known vector", "See how it was exported.")
     greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames]
-    first, second = (_detail(grey) for grey in greys)
+    first, second = (detail(grey) for grey in greys)
     first = first[::stride, ::stride]
     y, x = np.indices(valid.shape, np.float32) * np.float32(stride)
     u, v = flow[..., 0], flow[..., 1]
 
     def error(u: Array, v: Array) -> float:
-        warped, inside = _warp(second, x + u, y + v)
+        warped, inside = warp(second, x + u, y + v)
         counted = inside & valid
-        return _mismatch(first[counted], warped[counted])
+        return mismatch(first[counted], warped[counted])
 
     stored = error(u, v)
     alternatives = {
@@ -94,7 +82,7 @@ def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:
     cause, best = min(alternatives.items(), key=lambda item: item[1])
     still, estimated = error(0 * u, 0 * v), error(*_estimate(greys, x, y))
     # A high error alone proves nothing, since fog and occlusion raise it: a rival must do better.
-    if _beats(best, stored) and not _beats(min(still, estimated), best - _SLACK):
+    if beats(best, stored) and not beats(min(still, estimated), best - _SLACK):
         cause += f": the warp error is {stored:.2f} as stored, and {best:.2f} with that undone"
         return Problem("error", "flow", cause, "Export it as (u right, v down) from frame 1 to 2.")
     errors = (
@@ -102,42 +90,14 @@ def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:
         " a rough estimate"
     )
     fix = "See that it is the flow of these two frames, and in their pixels."
-    if _beats(still, stored) or (stored > _UNRELATED and estimated < _CONVINCING):
+    if beats(still, stored) or (stored > _UNRELATED and estimated < CONVINCING):
         return Problem("error", "flow", f"seems to belong to another pair: {errors}", fix)
-    if _beats(estimated + _SLACK, stored):
+    if beats(estimated + _SLACK, stored):
         return Problem("warning", "flow", f"fits its frames poorly: {errors}", fix)
     if stored > _UNRELATED and max(first.std(), second.std()) > _FAINTEST:
         fix = "See that the two frames follow each other, and that the flow is theirs."
         return Problem("warning", "flow", f"fits its frames no better than chance: {errors}", fix)
     return None
-
-
-def _beats(rival: float, error: float) -> bool:
-    return rival < 0.7 * error - 0.03
-
-
-def _warp(picture: Array, x: Array, y: Array) -> tuple[Array, Array]:
-    """The picture's values at the points, and which points lie inside it."""
-    height, width = picture.shape[:2]
-    inside = (x >= 0) & (x <= width - 1) & (y >= 0) & (y <= height - 1)
-    x, y = x.clip(0, width - 1), y.clip(0, height - 1)
-    return cv2.remap(picture, x, y, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE), inside
-
-
-def _detail(grey: Array) -> Array:
-    """float32 [H,W]: the texture alone, without noise, and without fog and changes of light."""
-    values = grey.astype(np.float32)
-    detail: Array = cv2.blur(values, (3, 3)) - cv2.blur(values, (15, 15))
-    return detail.clip(-_STRONGEST, _STRONGEST, out=detail)
-
-
-def _mismatch(first: Array, second: Array) -> float:
-    """The warp error: 0 where two textures are the same, and about 1 where they are unrelated."""
-    if len(first) < _FEWEST_POINTS:
-        return 1.0
-    first, second = first - first.mean(), second - second.mean()
-    energy = float(np.square(first).sum() + np.square(second).sum())
-    return float(np.square(first - second).sum()) / energy if energy else 1.0
 
 
 def _estimate(greys: list[Array], x: Array, y: Array) -> tuple[Array, Array]:
@@ -148,5 +108,5 @@ def _estimate(greys: list[Array], x: Array, y: Array) -> tuple[Array, Array]:
     estimator.setFinestScale(1)
     coarse = estimator.calc(first, second, None)  # type: ignore[call-overload]
     down, across = (length / side for length in greys[0].shape)
-    flow = _warp(coarse, (x + 0.5) / across - 0.5, (y + 0.5) / down - 0.5)[0]
+    flow = warp(coarse, (x + 0.5) / across - 0.5, (y + 0.5) / down - 0.5)[0]
     return flow[..., 0] * across, flow[..., 1] * down
