@@ -4,7 +4,7 @@ defaults:
   - _self_
   - override dataset: ade20k
   - override scale: mask2former
-  - override crop: random
+  - override crop: mask2former
   - override aug: mmseg
   - override pad: zero
   - override normalize: imagenet

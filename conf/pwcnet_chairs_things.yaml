@@ -4,7 +4,7 @@ defaults:
   - _self_
   - override dataset: chairs_things_mix
   - override crop: random
-  - override aug: heavy
+  - override aug: tfoptflow
   - override pad: black
 
 global_batch_size: 16

@@ -4,7 +4,7 @@ defaults:
   - _self_
   - override dataset: spring
   - override mode: train_noval
-  - override scale: sea_raft_spring
+  - override scale: sea_raft
   - override crop: raft
   - override aug: raft
   - override pad: raft

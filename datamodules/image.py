@@ -91,6 +91,13 @@ class ImageDataModule(DatasetModule):
             self._as_step(f"{name}.steps.{inner}", member)
         return step
 
+    def _check_mask_fills(self, steps: Mapping[str, Any]) -> None:
+        for name, step in steps.items():
+            if isinstance(step, OneOf):
+                self._check_mask_fills({f"{name}.steps.{n}": s for n, s in step.members.items()})
+            elif isinstance(step, LibraryTransform):
+                step.check_mask_fills(name, self.num_classes)  # type: ignore[attr-defined]
+
     def _warn_of_unread(self, read: Roles) -> None:
         if unread := self.reader.roles().keys() - read.keys():
             warn(
@@ -99,6 +106,8 @@ class ImageDataModule(DatasetModule):
 
     def pipeline_settings(self) -> dict[str, Any]:
         """The arguments that every `ImagePipeline` takes."""
+        if self.task == "segmentation":  # only now, since finding the classes may read files
+            self._check_mask_fills(self._chain.steps)
         return {
             "roles": self.listing.roles,
             "maps": self._maps,
@@ -144,7 +153,10 @@ class ImageDataModule(DatasetModule):
             if key in batch and batch[key].dtype == torch.uint8 and self.normalization:
                 images = self.normalization(batch[key])
                 if self._fill == "zero" and any(self.normalization.mean or ()):
-                    images.masked_fill_(batch["padding"].unsqueeze(-3), 0)
+                    padding = batch["padding"].unsqueeze(-3)
+                    if getattr(self.crop, "fill", None):  # the crop's grey padding keeps its level
+                        padding = padding & (batch[key] == 0)
+                    images.masked_fill_(padding, 0)
                 batch[key] = images.to(dtype)
         return batch
 

@@ -1,4 +1,8 @@
-"""Colour steps. They act on the output window after the geometry, and never on padding."""
+"""Colour steps. They change the output window after the geometry, and never its padding.
+
+RAFT recolours and erases whole frames before it crops them. For flow, the same result comes from
+placing rectangles in the source and taking means from a sample of the source's pixels.
+"""
 
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
@@ -8,7 +12,9 @@ from numpy.random import Generator
 
 from densefeed.samples import Array
 from densefeed.settings import Expect, NonNegative, Probability
+from densefeed.transforms.affine import shift
 from densefeed.transforms.kernels import color
+from densefeed.transforms.render import find_spans
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
 
@@ -21,15 +27,82 @@ WholeRange = Annotated[
 ]
 
 
+_SAMPLE_SPANS = np.full((2, 1, 2), (0, color.SAMPLED_PIXELS), np.int32)
+
+
+@dataclass
+class _Source:
+    """A flow sample's whole frames, and the colour edits that come before some step."""
+
+    frames: tuple[Array, ...]
+    edits: list["_Recolor"]
+
+    def sample(self, which: slice) -> tuple[Array, Array]:
+        """Evenly spread pixels of the chosen frames after the edits, as frames and their spans."""
+        pixels = np.empty((2, 3, 1, color.SAMPLED_PIXELS), np.uint8)
+        for frame, out in zip(self.frames, pixels, strict=True):
+            color.sample_pixels(frame, out)
+        for edit in self.edits:
+            color.recolor(pixels[edit.frames], _SAMPLE_SPANS[edit.frames], edit.lines())
+        return pixels[which], _SAMPLE_SPANS[which]
+
+
 @dataclass
 class _Recolor:
-    """An edit that runs a program on the chosen frames, taken as one picture."""
+    """An edit that runs a program on the chosen frames, taken as one picture.
+
+    Contrast uses the mean of `source`, or without one, of the output.
+    """
 
     frames: slice
     program: list[tuple[int, float]]
+    source: _Source | None
+
+    def lines(self) -> Array:
+        return np.array(self.program, np.float32)
 
     def __call__(self, frames: Array, spans: Array) -> None:
-        color.recolor(frames[self.frames], spans[self.frames], np.array(self.program, np.float32))
+        output = frames[self.frames], spans[self.frames]
+        reference = self.source.sample(self.frames) if self.source else output
+        color.recolor_like(*output, self.lines(), *reference)
+
+
+@dataclass
+class _Erase:
+    """An edit that fills boxes of the last frame with the mean of `source`, or of the output."""
+
+    view: View
+    boxes: list[tuple[int, int, int, int]]
+    source: _Source | None
+
+    def __call__(self, frames: Array, spans: Array) -> None:
+        view = self.view
+        # Later steps may have moved the picture since the boxes were drawn.
+        if _is_flow(view):
+            to_canvas, (rows, columns) = view.to_source[-1], view.sample.size
+        else:
+            top, left, rows, columns = view.window or (0, 0, *view.size)
+            to_canvas = shift(-left, -top)
+        rectangles = np.empty((len(self.boxes), *spans.shape[1:]), np.int32)
+        for (top, left, height, width), out in zip(self.boxes, rectangles, strict=True):
+            size = min(height, rows - top), min(width, columns - left)
+            find_spans(shift(-left, -top) @ to_canvas, size, (0, 0, *frames.shape[2:]), out)
+        pixels, inside = self.source.sample(slice(None)) if self.source else (frames, spans)
+        color.erase(frames[-1], rectangles, pixels[-1], inside[-1])
+
+
+def _is_flow(view: View) -> bool:
+    return len(view.to_source) == 2
+
+
+def _source_of(view: View) -> _Source | None:
+    """What the next step takes its mean from; None if that is the output.
+
+    After an edit of another kind, such as a user's function, only the output shows the colours.
+    """
+    if not _is_flow(view) or not all(isinstance(edit, _Recolor | _Erase) for edit in view.edits):
+        return None
+    return _Source(view.sample.frames, [e for e in view.edits if isinstance(e, _Recolor)])
 
 
 def _recolor(view: View, frames: slice, program: list[tuple[int, float]]) -> None:
@@ -37,12 +110,14 @@ def _recolor(view: View, frames: slice, program: list[tuple[int, float]]) -> Non
     if isinstance(last, _Recolor) and last.frames == frames:
         last.program += program  # neighbouring steps share one pass
     elif program:
-        view.edits.append(_Recolor(frames, program))
+        view.edits.append(_Recolor(frames, program, _source_of(view)))
 
 
 @dataclass
 class ColorJitter(ImageStep):
     """torchvision's jitter: four operations in a random order.
+
+    Contrast uses the mean of the whole source frames for flow, and of the output otherwise.
 
     Attributes:
         brightness: Its factor is uniform within this of 1; likewise `contrast` and `saturation`.
@@ -126,6 +201,9 @@ class PhotometricDistortion(ImageStep):
 class RandomErase(ImageStep):
     """Fills rectangles of the last frame with its mean colour. The labels stay as they are.
 
+    For flow, the rectangles and the mean are those of the whole source frame, as in RAFT. So a
+    rectangle is zoomed with the picture, and may miss the crop. Otherwise they are the output's.
+
     Attributes:
         count: The fewest and the most rectangles.
         side: The shortest and the longest side, in pixels.
@@ -138,7 +216,7 @@ class RandomErase(ImageStep):
         def whole(low: int, high: int) -> int:
             return low + int(rng.random() * (high - low + 1))
 
-        height, width = target.size
+        height, width = target.sample.size if _is_flow(target) else target.size
         boxes = [
             (whole(0, height - 1), whole(0, width - 1), whole(*self.side), whole(*self.side))
             for _ in range(whole(*self.count))
@@ -146,10 +224,4 @@ class RandomErase(ImageStep):
         return {"boxes": boxes}  # top, left, height, width
 
     def apply(self, target: View, params: Params) -> None:
-        def erase(frames: Array, spans: Array) -> None:
-            boxes = np.array(params["boxes"], np.int64)
-            if target.window:  # padding has moved the picture since the draw
-                boxes[:, :2] += target.window[:2]
-            color.erase(frames[-1], spans[-1], boxes)
-
-        target.edits.append(erase)
+        target.edits.append(_Erase(target, params["boxes"], _source_of(target)))

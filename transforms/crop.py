@@ -1,17 +1,19 @@
 """Crops. A crop selects a window, and later geometry may see beyond it."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from numpy.random import Generator
 
 from densefeed.samples import Array
-from densefeed.settings import Natural, Probability, Size
+from densefeed.settings import Expect, Natural, Probability, Size
 from densefeed.transforms.affine import shift
 from densefeed.transforms.render import count_labels
-from densefeed.transforms.step import Params
+from densefeed.transforms.step import SHOWN_IF_CHANGED, Params
 from densefeed.transforms.view import ImageStep, View
+
+Level = Annotated[int, Expect("a grey level from 0 to 255", lambda n: 0 <= n <= 255)]
 
 _TRIES = 10
 
@@ -53,11 +55,20 @@ class RandomCrop(Crop):
         margin_sides: The same for left and right.
         max_class_share: Below 1, try up to ten times for a window in which no class takes this
             share of the labelled pixels, as mmsegmentation's `cat_max_ratio` does.
+        last_offset: Whether the window may touch the bottom or the right edge of a larger image
+            without a margin. RAFT's never does.
+        fill: The grey level that a smaller image is padded with. None leaves it to `Pad`.
     """
 
     margin_bottom: Natural = 0
     margin_sides: Natural = 0
     max_class_share: Probability = 1.0
+    last_offset: bool = field(default=True, kw_only=True, metadata=SHOWN_IF_CHANGED)
+    fill: Level | None = field(default=None, kw_only=True, metadata=SHOWN_IF_CHANGED)
+
+    def apply(self, target: View, params: Params) -> None:
+        super().apply(target, params)
+        target.crop_fill = self.fill
 
     def draw(self, target: View, rng: Generator) -> Params:
         window = self._balanced_window(target, rng)
@@ -90,7 +101,7 @@ class RandomCrop(Crop):
     def _window(self, view: View, rng: Generator) -> Params:
         def offset(room: int, before: int, after: int) -> int:
             room = max(room, 0)
-            choices = before + room + max(after, 1)
+            choices = before + room + max(after, int(self.last_offset))
             return min(max(int(rng.random() * choices) - before, 0), room)
 
         return {

@@ -45,14 +45,21 @@ class VerticalFlip(ImageStep):
 
 @dataclass
 class RandomZoom(ImageStep):
-    """Zooms about the centre by U(1 - max_change, 1 + max_change)."""
+    """Zooms about the centre by U(1 - max_change, 1 + max_change).
+
+    Attributes:
+        beyond_crop: Whether zooming out shows the source beyond the crop. Otherwise it pads.
+    """
 
     max_change: Fraction = 0.05
+    beyond_crop: bool = field(default=True, kw_only=True, metadata=SHOWN_IF_CHANGED)
 
     def draw(self, target: View, rng: Generator) -> Params:
         return {"zoom": rng.uniform(1 - self.max_change, 1 + self.max_change)}
 
     def apply(self, target: View, params: Params) -> None:
+        if not self.beyond_crop:
+            target.clip()
         target.move(Affine(xx=params["zoom"], yy=params["zoom"]).about_center(target.size))
 
 
@@ -102,9 +109,14 @@ class RandomShear(_Angled):
 
 @dataclass
 class RandomShift(ImageStep):
-    """Shifts frame 2 alone by whole pixels, up to `max_share` of each side."""
+    """Shifts frame 2 alone by whole pixels, up to `max_share` of each side.
+
+    Attributes:
+        beyond_crop: Whether the shift shows the source beyond the crop. Otherwise it pads.
+    """
 
     max_share: Fraction = 0.05
+    beyond_crop: bool = field(default=True, kw_only=True, metadata=SHOWN_IF_CHANGED)
 
     tasks: ClassVar[tuple[str, ...]] = ("flow",)
 
@@ -113,6 +125,8 @@ class RandomShift(ImageStep):
         return {"x": x, "y": y}
 
     def apply(self, target: View, params: Params) -> None:
+        if not self.beyond_crop:
+            target.clip()
         target.move_second_frame(shift(params["x"], params["y"]))
 
 

@@ -6,7 +6,7 @@ import functools
 import re
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
 import cv2
@@ -15,7 +15,7 @@ import torch
 from numpy.random import Generator
 
 from densefeed.errors import ConfigError
-from densefeed.samples import Array
+from densefeed.samples import IGNORE, Array, read_only
 from densefeed.settings import Expect
 from densefeed.transforms.global_streams import OwnTorchStream, borrowed_globals, draws_from_globals
 from densefeed.transforms.pixels import pictures
@@ -33,6 +33,7 @@ _KEEPS_PLACES = re.compile(
 _BASES = {"Transform", "_RandomApplyTransform"}
 _CONVERTS = re.compile(r"Normalize|To(Float|Dtype|Image|PILImage)|FromFloat|.*(Tensor|Dtype).*")
 _SPOILS_FLOW = {"GlassBlur", "ZoomBlur"}
+_MASK_FILLS = ("fill_mask", "mask_fill_value", "mask_drop_value")
 _OURS = {
     "HorizontalFlip": "aug.hflip.p=0.5",
     "VerticalFlip": "aug.vflip.p=0.5",
@@ -62,7 +63,8 @@ class LibraryTransform(ImageStep):
     """Runs a transform that leaves each pixel in its place, with one draw for all frames.
 
     It sees the box around the picture, as uint8 RGB. Its own `p`, where that is the probability of
-    taking place, moves into the step's, so that a replay shows whether it did.
+    taking place, moves into the step's, so that a replay shows whether it did. One that writes to
+    the mask, such as a dropout with `fill_mask`, is given the label too.
     """
 
     transform: Annotated[
@@ -79,6 +81,7 @@ class LibraryTransform(ImageStep):
             self.p, self.transform.p = self.p * self.transform.p, 1.0
         if hasattr(self.transform, "set_random_state"):  # each call has its own; copying is slow
             self.transform.set_random_state(None, None)
+        self._edits_mask = any(map(_edits_mask, _members(self.transform)))
 
     def stream_name(self, number: int) -> str:
         return f"{self._library}.{type(self.transform).__name__}/{number}"
@@ -108,6 +111,11 @@ class LibraryTransform(ImageStep):
                 raise ConfigError(
                     f"{start} may move pixels, and the labels would not follow. Use {ours}."
                 )
+            if task != "segmentation" and _edits_mask(member):
+                raise ConfigError(
+                    f"{start} is set to change the mask, but {task} has no mask. Leave out its"
+                    " setting for the mask, such as fill_mask."
+                )
         has_lambda = any("Lambda" in _lineage(member) for member in _members(self.transform))
         if has_lambda and any(map(self._moves_a_mark, range(4))):
             raise ConfigError(
@@ -115,6 +123,17 @@ class LibraryTransform(ImageStep):
                 f" aug.hflip.p or another of our steps, or {_OURS['']}."
             )
         self._needs_globals  # noqa: B018  # found now, while no model is drawing
+
+    def check_mask_fills(self, where: str, num_classes: int) -> None:
+        """Refuse a value for the mask that is neither a class number nor the ignore value."""
+        ignore = IGNORE if num_classes <= IGNORE else 0xFFFF
+        for member in _members(self.transform):
+            for name, value in _mask_fills(member).items():
+                if not np.isin(value, [*range(num_classes), ignore]).all():
+                    raise ConfigError(
+                        f"{where} has {name}={value}, but that must be a class number from 0 to"
+                        f" {num_classes - 1}, or {ignore} to ignore the pixels."
+                    )
 
     def _moves_a_mark(self, seed: int) -> bool:
         """Whether a change to a picture's corner shows only elsewhere in the result."""
@@ -144,19 +163,42 @@ class LibraryTransform(ImageStep):
         return {"seed": int(rng.integers(1 << 32))}
 
     def apply(self, target: View, params: Params) -> None:
+        if self._edits_mask and "label" in target.sample.maps():
+            self._edit_with_label(target, params["seed"])
+            return
+
         def edit(frames: Array, spans: Array) -> None:
             for picture in pictures(frames, spans):
                 with self._globals(params["seed"]):
-                    result = np.asarray(self._call(picture, params["seed"]))
-                shapes = (picture.shape, (1, *picture.shape[1:]))
-                if result.dtype != np.uint8 or result.shape not in shapes:
-                    raise ConfigError(
-                        f"{self.describe()} returned {result.dtype} {list(result.shape)}, but must"
-                        f" keep the picture uint8 {list(picture.shape)}."
-                    )
-                picture[...] = result
+                    picture[...] = self._checked(self._call(picture, params["seed"]), picture)
 
         target.edits.append(edit)
+
+    def _edit_with_label(self, view: View, seed: int) -> None:
+        """Render the view now, since a deferred edit cannot reach the label."""
+        view.bake()
+        spans = view.find_picture()[0][0]
+        rows = np.flatnonzero(spans[:, 0] < spans[:, 1])
+        if not len(rows):
+            return
+        box = np.s_[rows[0] : rows[-1] + 1, spans[rows, 0].min() : spans[rows, 1].max()]
+        sample: Any = view.sample
+        image, label = sample.frames[0].copy(), sample.label.copy()
+        with self._globals(seed):
+            result = self._seeded(seed)(image=image[box].copy(), mask=label[box].copy())
+        picture = image[box].transpose(2, 0, 1)
+        picture[...] = self._checked(np.atleast_3d(result["image"]).transpose(2, 0, 1), picture)
+        label[box] = result["mask"]
+        view.sample = replace(sample, frames=(read_only(image),), label=label)
+
+    def _checked(self, returned: Any, picture: Array) -> Array:
+        result = np.asarray(returned)
+        if result.dtype != np.uint8 or result.shape not in (picture.shape, (1, *picture.shape[1:])):
+            raise ConfigError(
+                f"{self.describe()} returned {result.dtype} {list(result.shape)}, but must"
+                f" keep the picture uint8 {list(picture.shape)}."
+            )
+        return result
 
     def _globals(self, seed: int) -> contextlib.AbstractContextManager[None]:
         if not self._needs_globals:
@@ -173,11 +215,29 @@ class LibraryTransform(ImageStep):
         if self._library == "torchvision":
             with OwnTorchStream(seed):
                 return self.transform(torch.from_numpy(picture.copy()))
-        own = copy.deepcopy(self.transform)  # it keeps its generators and its draws in itself
+        image = self._seeded(seed)(image=cv2.merge(list(picture)))["image"]
+        return np.atleast_3d(image).transpose(2, 0, 1)
+
+    def _seeded(self, seed: int) -> Any:
+        """A copy of an albumentations transform, which holds its generators and its last draws."""
+        own = copy.deepcopy(self.transform)
         if hasattr(own, "set_random_seed"):
             own.set_random_seed(seed)
-        image = own(image=cv2.merge(list(picture)))["image"]
-        return np.atleast_3d(image).transpose(2, 0, 1)
+        return own
+
+
+def _mask_fills(transform: object) -> dict[str, Any]:
+    """The transform's settings that give a value to write to the mask."""
+    values = {name: getattr(transform, name, None) for name in _MASK_FILLS}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _edits_mask(transform: object) -> bool:
+    """Whether it has a value for the mask, or a function of the user's own for it."""
+    function = getattr(transform, "custom_apply_fns", {}).get("mask")  # a Lambda's
+    function = function or getattr(transform, "apply_to_mask", None)
+    home = getattr(function, "__module__", "").partition(".")[0]
+    return bool(_mask_fills(transform)) or (function is not None and home not in _LIBRARIES)
 
 
 def _lineage(transform: object) -> list[str]:

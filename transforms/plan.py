@@ -16,11 +16,13 @@ class Plan:
     Attributes:
         params: The steps that have taken place, with the values that they drew.
         draws: The view's randomness; None in validation and test.
+        chain: The `Chain` of steps that is writing to the plan.
         partners: The plans that `partner` has given.
     """
 
     params: dict[str, Params]
     draws: Draws | None = None
+    chain: Any = None
     partners: tuple[Self, ...] = ()
 
     @property

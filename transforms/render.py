@@ -1,6 +1,7 @@
 """How a `View` is carried out: each array is resampled once, and only where the output lies."""
 
 import math
+from typing import Literal, TypeAlias
 
 import cv2
 import numpy as np
@@ -9,6 +10,10 @@ from densefeed.samples import Array, FurtherMap, read_only
 from densefeed.transforms.affine import Affine, resize, shift
 from densefeed.transforms.kernels import frames as frame_kernels
 from densefeed.transforms.kernels import resample
+
+Filter: TypeAlias = Literal["auto", "nearest", "bilinear", "antialiased"]
+"""How frames are resampled. "bilinear" is OpenCV's, which aliases on a shrink. "antialiased" is
+Pillow's bilinear, which smooths every shrink. "auto" smooths only a shrink of more than 2x."""
 
 _PREFILTER_BEYOND = 2 + 1e-6
 
@@ -31,10 +36,7 @@ def narrow_spans(
     to_source: Affine, source_size: tuple[int, int], window: tuple[int, ...], spans: Array
 ) -> None:
     """Cut `spans` down to what also lies inside another source."""
-    find_spans(to_source, source_size, window, others := np.empty_like(spans))
-    np.maximum(spans[:, 0], others[:, 0], out=spans[:, 0])
-    np.minimum(spans[:, 1], others[:, 1], out=spans[:, 1])
-    spans[spans[:, 0] >= spans[:, 1]] = 0
+    resample.narrow_spans(_plain(to_source), source_size, window, spans)
 
 
 def clear_outside(spans: Array, out: Array, fill: float = 0) -> None:
@@ -45,14 +47,14 @@ def clear_outside(spans: Array, out: Array, fill: float = 0) -> None:
 
 
 def warp_frame(
-    source: Array, to_source: Affine, spans: Array, box: tuple[int, ...], nearest: bool, out: Array
+    source: Array, to_source: Affine, spans: Array, box: tuple[int, ...], method: Filter, out: Array
 ) -> None:
     """uint8 [h,w,3] to uint8 [3,H,W], within the spans and the `box` around them."""
-    if nearest:
+    if method == "nearest":
         for plane, target in zip(cv2.split(source), out, strict=True):
             warp_mask(read_only(plane), to_source, spans, 0, target)
     elif box[0] < box[2]:
-        _warp_bilinear(source, to_source, box, out)
+        _warp_bilinear(source, to_source, box, method, out)
 
 
 def warp_map(source: Array, to_source: Affine, spans: Array, fill: float, out: Array) -> None:
@@ -99,7 +101,7 @@ def warp_flow(
     flow: Array,
     valid: Array,
     *,
-    nearest: bool = False,
+    mode: int = resample.BILINEAR,
     limit: float = math.inf,
 ) -> None:
     """Marked flow [h,w,2] to `flow` [2,H,W] and `valid` [H,W], each frame under its own map.
@@ -112,13 +114,19 @@ def warp_flow(
     both = Affine() if first == second else forward @ first
     drift = both._replace(xx=both.xx - 1, yy=both.yy - 1)
     maps = _plain(first), _plain(forward), _plain(drift)
-    resample.warp_flow(source, *maps, nearest, float(limit), spans, flow, valid)
+    resample.warp_flow(source, *maps, mode, float(limit), spans, flow, valid)
 
 
-def _warp_bilinear(source: Array, to_source: Affine, box: tuple[int, ...], out: Array) -> None:
+def _warp_bilinear(
+    source: Array, to_source: Affine, box: tuple[int, ...], method: Filter, out: Array
+) -> None:
+    shrink = step_x, step_y = math.hypot(*to_source[0:2]), math.hypot(*to_source[3:5])
+    upright = to_source.xy == 0 and to_source.yx == 0
+    if method == "antialiased" and upright and max(shrink) > 1:
+        frame_kernels.shrink_upright(source, _plain(to_source), box, out)
+        return
     # Bilinear taps skip pixels once a shrink passes 2x, so average the source down first.
-    step_x, step_y = math.hypot(*to_source[0:2]), math.hypot(*to_source[3:5])
-    if max(step_x, step_y) > _PREFILTER_BEYOND:
+    if method != "bilinear" and max(shrink) > _PREFILTER_BEYOND:
         height, width = source.shape[:2]
         small = (math.ceil(height / max(step_y, 1)), math.ceil(width / max(step_x, 1)))
         source = read_only(cv2.resize(source, small[::-1], interpolation=cv2.INTER_AREA))
@@ -128,7 +136,7 @@ def _warp_bilinear(source: Array, to_source: Affine, box: tuple[int, ...], out: 
     if to_source == shift(x, y) and source.shape[1] == right - left:  # as after a bake
         frame_kernels.place_planar(source[top + y : bottom + y], top, left, out)
         return
-    if to_source.xy == 0 and to_source.yx == 0:
+    if upright:
         frame_kernels.warp_upright(source, _plain(to_source), box, out)
         return
     warped = cv2.warpAffine(

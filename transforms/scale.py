@@ -1,7 +1,7 @@
 """Steps that change the size. Those that choose a zoom act before the crop; `Resize` after it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, ClassVar
 
 from numpy.random import Generator
@@ -19,7 +19,8 @@ from densefeed.settings import (
     Size,
 )
 from densefeed.transforms.affine import Affine, resize
-from densefeed.transforms.step import Params
+from densefeed.transforms.render import Filter
+from densefeed.transforms.step import SHOWN_IF_CHANGED, Params
 from densefeed.transforms.view import ImageStep, View
 
 Log2Zoom = Annotated[float, Expect("a power of two from -8 to 8", lambda x: abs(x) <= 8)]
@@ -31,6 +32,7 @@ class Scale(ImageStep):
     """Resizes to the drawn `size`. Flow's u and v each change by their own ratio."""
 
     after_crop: ClassVar[bool] = False
+    filter: ClassVar[Filter] = "auto"
 
     def apply(self, target: View, params: Params) -> None:
         height, width = (max(1, side) for side in params["size"])
@@ -38,6 +40,8 @@ class Scale(ImageStep):
             problem = f"gives {height}x{width} pixels, over the limit. Zoom less, or add a crop."
             raise SettingError("", "scale", problem)
         target.move(resize(self._canvas(target), (height, width)), (height, width))
+        if self.filter != "auto":
+            target.filter = self.filter
 
     def _canvas(self, view: View) -> tuple[int, int]:
         """The height and width of what is resized, from the view's top left corner."""
@@ -62,6 +66,8 @@ class Resize(Scale):
 @dataclass
 class RandomScale(Scale):
     """Zooms by 2^U(min_log2, max_log2). The defaults are RAFT's for FlyingChairs.
+
+    As in RAFT, each vector of sparse flow moves to one output pixel, so a zoom leaves gaps.
 
     Attributes:
         stretch_p: The probability that each axis is further zoomed by its own
@@ -94,6 +100,10 @@ class RandomScale(Scale):
             x, y = max(x, least), max(y, least)
         return {"size": (round(height * y), round(width * x))}
 
+    def apply(self, target: View, params: Params) -> None:
+        super().apply(target, params)
+        target.scatter = True
+
 
 @dataclass
 class PaddedScale(RandomScale):
@@ -109,10 +119,19 @@ class RandomFit(Scale):
     """mmsegmentation's resize: fit inside `size`, either way up, times a uniform ratio.
 
     Validation and test use a ratio of 1.
+
+    Attributes:
+        antialias: Whether a shrink of more than 2x is smoothed. mmsegmentation lets it alias.
     """
 
     size: Size = (512, 2048)
     ratio: PositiveRange = (0.5, 2.0)
+    antialias: bool = field(default=True, kw_only=True, metadata=SHOWN_IF_CHANGED)
+
+    def apply(self, target: View, params: Params) -> None:
+        super().apply(target, params)
+        if not self.antialias:
+            target.filter = "bilinear"
 
     def draw(self, target: View, rng: Generator) -> Params:
         return self._fit(target, rng.uniform(*self.ratio))
@@ -136,6 +155,8 @@ class RandomShortSide(Scale):
     side: Count = 520
     ratio: PositiveRange = (0.5, 2.0)
 
+    filter: ClassVar[Filter] = "antialiased"
+
     def draw(self, target: View, rng: Generator) -> Params:
         low, high = (int(self.side * ratio) for ratio in self.ratio)
         return self._sized(target, int(rng.integers(low, high, endpoint=True)))
@@ -157,6 +178,8 @@ class ChosenShortSide(Scale):
     side: Count = 512
     longest: Count = 2048
 
+    filter: ClassVar[Filter] = "antialiased"
+
     def draw(self, target: View, rng: Generator) -> Params:
         return self._sized(target, int(rng.choice(self.sides)))
 
@@ -173,6 +196,8 @@ class RandomLongSide(Scale):
     """UniMatch's resize: the long side becomes a uniform whole number in its length x `ratio`."""
 
     ratio: PositiveRange = (0.5, 2.0)
+
+    filter: ClassVar[Filter] = "antialiased"
 
     def draw(self, target: View, rng: Generator) -> Params:
         length = max(target.size)
@@ -225,4 +250,4 @@ class FitCanvas(Scale):
         # The original counts from 1, which puts its grid (step - 1) / 2 off the true centre.
         left, top = step * (1 - columns / 2) + width / 2 - 1, step * (1 - rows / 2) + height / 2 - 1
         target.move(Affine(step, 0.0, left, 0.0, step, top).inverse(), self.size)
-        target.nearest = True
+        target.filter = "nearest"

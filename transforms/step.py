@@ -82,7 +82,7 @@ class Chain(Generic[T]):
     def run(self, target: T, draws: Draws | None) -> dict[str, Params]:
         """Apply the steps to `target`, and return the parameters of those that took place."""
         taken: dict[str, Params] = {}
-        target.draws, target.params = draws, taken
+        target.chain, target.draws, target.params = self, draws, taken
         for number, (name, step) in enumerate(self.steps.items()):
             if draws is None:
                 params = step.settle(target)

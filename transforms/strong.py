@@ -35,6 +35,9 @@ class StrongViews(ImageStep):
         views: How many there are, each with draws of its own.
         steps: What changes their pixels. None of these may move the picture.
         cutmix: Draws each view's box, which shows a strong view of the one partner of them all.
+        same_image: Whether the partner is another weak view of the same image, as in UniMatch's
+            code. Otherwise it is another training sample.
+        edit_padding: Whether the steps treat padding as part of the picture, as in UniMatch.
     """
 
     views: Annotated[int, Expect("a whole number from 1 to 16", lambda n: 1 <= n <= 16)] = 2
@@ -42,6 +45,8 @@ class StrongViews(ImageStep):
         default_factory=_unimatch_steps
     )
     cutmix: CutMix | None = field(default_factory=lambda: CutMix(p=0.5))
+    same_image: bool = field(default=True, kw_only=True)
+    edit_padding: bool = field(default=True, kw_only=True)
     p: float = field(default=1.0, init=False, repr=False)  # every row of a batch needs its views
 
     tasks: ClassVar[tuple[str, ...]] = ()  # so that `aug` refuses it
@@ -58,7 +63,8 @@ class StrongViews(ImageStep):
             draws = Draws(seed, 0, 0, number)
             drawn: Params = {"steps": self._draw_steps(target, draws)}
             if self.cutmix and (chance := draws.generator("box")).random() < self.cutmix.p:
-                partner = partner or target.partner(rng)
+                if partner is None:
+                    partner = target.redrawn(rng) if self.same_image else target.partner(rng)
                 drawn["box"] = self.cutmix.draw_box(target.size, chance)
                 theirs = Draws(seed, 0, 1, number)
                 drawn["partner_steps"] = self._draw_steps(partner.part(target.size), theirs)
@@ -88,9 +94,13 @@ class StrongViews(ImageStep):
         return strong.edits
 
     def describe(self) -> str:
-        steps = [f"{name}={text}" for name, text in self._chain.describe().items()]
-        cutmix = self.cutmix and self.cutmix.describe()
-        return f"StrongViews({', '.join([f'views={self.views}', *steps, f'cutmix={cutmix}'])})"
+        settings = [f"views={self.views}"]
+        settings += [f"{name}={text}" for name, text in self._chain.describe().items()]
+        settings.append(f"cutmix={self.cutmix and self.cutmix.describe()}")
+        for name in ("same_image", "edit_padding"):
+            if not getattr(self, name):
+                settings.append(f"{name}=False")
+        return f"StrongViews({', '.join(settings)})"
 
 
 def _unedited(view: View) -> View:

@@ -8,12 +8,14 @@ from typing import Any, ClassVar, TypeAlias
 
 import cv2
 import numpy as np
+from numpy.random import Generator
 
 from densefeed.errors import ConfigError
 from densefeed.samples import Array, FlowSample, FurtherMap, ImageSample, read_only
 from densefeed.transforms import render
 from densefeed.transforms.affine import Affine
-from densefeed.transforms.kernels.frames import clear_mask_outside, fill_padding
+from densefeed.transforms.kernels import resample
+from densefeed.transforms.kernels.frames import clear_mask_outside, fill_padding, paint_padding
 from densefeed.transforms.plan import Plan
 from densefeed.transforms.step import Params, Step
 
@@ -32,7 +34,9 @@ class View(Plan):
         to_source: For each frame, the map from output pixels to those of `sample`.
         crop_size: The size of the crop to come, if any.
         window: (top, left, height, width) of the output outside which all is padding.
-        nearest: Whether frames take the nearest pixel in place of a bilinear blend.
+        filter: How the frames are resampled.
+        scatter: Whether sparse flow is resized as in RAFT, and not by the nearest vector.
+        crop_fill: The grey level of the padding inside `window`. None leaves it to `Pad`.
         max_flow: Vectors with a component this long or longer become unknown.
         edits: They follow all geometry, up to the next `bake`.
     """
@@ -42,12 +46,16 @@ class View(Plan):
         self.crop_size, self.size = crop_size, sample.size
         self.to_source = [Affine()] * len(sample.frames)
         self.window: tuple[int, int, int, int] | None = None
-        self.nearest = False
+        self.filter: render.Filter = "auto"
+        self.scatter = False
+        self.crop_fill: int | None = None
         self.max_flow = float("inf")
         self.edits: list[Edit] = []
         self.params: dict[str, Params] = {}
         # What `sample` was baked from, the oldest first: each frame's map back to it, and its size.
         self._earlier: list[tuple[list[Affine], tuple[int, int]]] = []
+        # The canvases that `clip` has cut the picture to, in the same form.
+        self._clips: list[tuple[list[Affine], tuple[int, int]]] = []
 
     @property
     def sample(self) -> ImageSample:
@@ -87,6 +95,10 @@ class View(Plan):
         """Map frame 2 alone, if there is one. The flow takes up the difference."""
         self.to_source[1:] = [to_source @ change.inverse() for to_source in self.to_source[1:]]
 
+    def clip(self) -> None:
+        """Turn all that lies outside the output so far into padding, for later geometry too."""
+        self._clips = [*self._clips, ([each.inverse() for each in self.to_source], self.size)]
+
     def to_stored(self) -> tuple[list[Affine], tuple[int, int]]:
         """Each frame's map from output pixels to those of the files, and the files' size."""
         if not self._earlier:
@@ -100,21 +112,33 @@ class View(Plan):
         window, size = self.window or (0, 0, *self.size), self.sample.size
         for frame, to_source in enumerate(self.to_source):
             boxes.append(render.find_spans(to_source, size, window, spans[frame]))
-            for maps, earlier_size in self._earlier:  # what was padding stays padding
+            for maps, earlier_size in self._earlier + self._clips:  # padding stays padding
                 render.narrow_spans(maps[frame] @ to_source, earlier_size, window, spans[frame])
         return spans, boxes
 
     def render_frames(self, edge: bool, frames: Array, padding: Array) -> Array:
         """Fill `frames`, uint8 [F,3,H,W], and `padding`, bool [F,H,W]. Returns the spans."""
         spans = self._render_picture(frames)
-        fill_padding(frames, spans, edge, padding)
+        self.fill_padding(frames, spans, edge, padding)
         return spans
+
+    def fill_padding(self, frames: Array, spans: Array, edge: bool, padding: Array) -> None:
+        """Fill `frames` outside the spans, and mark those pixels in `padding`."""
+        fill_padding(frames, spans, edge, padding)
+        if self.crop_fill is None:
+            return
+        paint_padding(frames, spans, self.crop_fill)
+        if self.window and self.window[2:] != self.size:  # `Pad` has added a border
+            top, left, height, width = self.window
+            inside = np.zeros_like(spans)
+            inside[:, top : top + height] = left, left + width
+            fill_padding(frames, inside, edge, np.empty_like(padding))
 
     def _render_picture(self, frames: Array) -> Array:
         spans, boxes = self.find_picture()
         for number, source in enumerate(self.sample.frames):
             to_source, out = self.to_source[number], frames[number]
-            render.warp_frame(source, to_source, spans[number], boxes[number], self.nearest, out)
+            render.warp_frame(source, to_source, spans[number], boxes[number], self.filter, out)
         for edit in self.edits:
             edit(frames, spans)
         return spans
@@ -137,21 +161,28 @@ class View(Plan):
     def render_flow(self, spans: Array, flow: Array, valid: Array) -> None:
         """Fill `flow`, float32 [2,H,W], and `valid`, bool [H,W], within frame 1's `spans`."""
         sample: Any = self.sample
-        (first, second), nearest = self.to_source, sample.sparse or self.nearest
+        first, second = self.to_source
+        mode = resample.BILINEAR
+        if sample.sparse and self.scatter:
+            mode = resample.SCATTER
+        elif sample.sparse or self.filter == "nearest":
+            mode = resample.NEAREST
         render.warp_flow(
-            sample.flow, (first, second), spans, flow, valid, nearest=nearest, limit=self.max_flow
+            sample.flow, (first, second), spans, flow, valid, mode=mode, limit=self.max_flow
         )
 
     def bake(self) -> None:
         """Make the output so far, with its edits, the new `sample`. Later geometry resamples that,
         and cannot see beyond it."""
         unmoved = self.size == self.sample.size and set(self.to_source) == {Affine()}
-        if unmoved and not self.edits and not self.window:
+        if unmoved and not self.edits and not self.window and not self._clips:
             return
         sample, count = self.sample, len(self.to_source)
         planar = np.empty((count, 3, *self.size), np.uint8)
         # With its edge repeated, no padding is blended into the picture later.
-        spans = self.render_frames(True, planar, np.empty((count, *self.size), bool))[0]
+        all_spans = self._render_picture(planar)
+        fill_padding(planar, all_spans, True, np.empty((count, *self.size), bool))
+        spans = all_spans[0]
         baked: dict[str, Any] = {"frames": tuple(read_only(cv2.merge(list(f))) for f in planar)}
         baked |= {name: read_only(self.render_map(name, spans)) for name in sample.maps()}
         baked["further"] = {name: self.render_further(name, spans) for name in sample.further}
@@ -159,12 +190,22 @@ class View(Plan):
             flow, valid = np.empty((2, *self.size), np.float32), np.empty(self.size, bool)
             self.render_flow(spans, flow, valid)
             baked["flow"] = read_only(np.dstack(list(np.where(valid, flow, np.float32(np.nan)))))
+        canvases = [*self._earlier, ([Affine()] * count, sample.size), *self._clips]
         self._earlier = [
             ([back @ now for back, now in zip(maps, self.to_source, strict=True)], size)
-            for maps, size in self._earlier
-        ] + [(self.to_source, sample.size)]
+            for maps, size in canvases
+        ]
+        self._clips, self.scatter = [], False
         self._sample, self.edits = dataclasses.replace(sample, **baked), []
         self.to_source = [Affine()] * count
+
+    def redrawn(self, rng: Generator) -> "View":
+        """A partner that is this same sample, taken through the earlier steps with new draws."""
+        assert self.chain and self.draws
+        other = View(self.stored, self.crop_size)
+        self.chain.run(other, self.draws.for_partner(self.id, rng))
+        self.partners += (other,)
+        return other
 
     def part(self, size: tuple[int, int], box: tuple[int, ...] | None = None) -> "View":
         """A copy on a canvas of `size`, from the top left corner. All outside `box` (top, left,

@@ -6,3 +6,5 @@ steps:
   gray: {p: null}
   blur: {p: null, sigma: null}
 cutmix: {p: null, area: null, aspect: null}
+same_image: null
+edit_padding: null

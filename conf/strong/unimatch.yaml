@@ -21,3 +21,5 @@ cutmix:
   p: 0.5
   area: [0.02, 0.4]
   aspect: null  # null is [0.3, 1/0.3]
+same_image: true
+edit_padding: true

@@ -7,9 +7,9 @@ import torch
 
 from densefeed.loading.rows import Fill, Row
 from densefeed.samples import Array, Batch
-from densefeed.transforms.kernels.frames import fill_padding
+from densefeed.transforms.step import Params
 from densefeed.transforms.strong import StrongViews
-from densefeed.transforms.view import Edit, View
+from densefeed.transforms.view import View
 
 
 def render_strong(
@@ -41,21 +41,28 @@ def render_strong(
     boxes = row.array("strong_box", (strong.views, *size), np.bool_, False)
     boxes[...] = False
     for out, inside, each in zip(images, boxes, drawn["views"], strict=True):
-        _edit(image, strong.edits(view, each["steps"]), spans, edge, out)
+        out[...] = image
+        _edit(strong, view, each["steps"], spans, edge, out)
         if "box" in each:
             top, left, height, width = each["box"]
             box = np.s_[..., top : top + height, left : left + width]
-            edits, pasted = strong.edits(partner, each["partner_steps"]), np.empty_like(out)
-            _edit(its_image, edits, its_spans, edge, pasted)
+            pasted = its_image.copy()
+            _edit(strong, partner, each["partner_steps"], its_spans, edge, pasted)
             out[box], inside[box] = pasted[box], True
 
 
-def _edit(image: Array, edits: list[Edit], spans: Array, edge: bool, out: Array) -> None:
-    out[...] = image
+def _edit(
+    strong: StrongViews, view: View, drawn: dict[str, Params], spans: Array, edge: bool, out: Array
+) -> None:
+    """Turn `out` [3,H,W], a copy of the rendered `view`, into the strong view that was `drawn`."""
+    edits = strong.edits(view, drawn)
+    if strong.edit_padding:
+        spans = np.zeros_like(spans)
+        spans[..., 1] = view.size[1]
     for edit in edits:
         edit(out[None], spans)
-    if edits:
-        fill_padding(out[None], spans, edge, np.empty((1, *out.shape[1:]), bool))
+    if edits and not strong.edit_padding:
+        view.fill_padding(out[None], spans, edge, np.empty((1, *out.shape[1:]), bool))
 
 
 def strong_padding(batch: Batch) -> torch.Tensor:

@@ -9,7 +9,6 @@ from PIL import Image
 import densefeed
 from densefeed import ConfigError, DataError
 from densefeed import datamodules as modules
-from densefeed.errors import DataWarning
 from densefeed.transforms.lidar.curtain import CurtainDevice, LightCurtain, policies
 from densefeed.transforms.lidar.curtain.depth import SCAN_CAMERA, DepthImage
 from densefeed.transforms.lidar.curtain.uncertainty import prior
@@ -110,8 +109,11 @@ def test_settings_that_give_no_batch(tmp_path):
 
 
 def test_a_depth_image_that_is_all_too_far():
-    with pytest.warns(DataWarning, match=r"dataset\.depth_unit=1, .* 80 m"):
-        assert not len(DepthImage(np.full((8, 8), 500, np.uint16), 1, 10).lidar(1))
+    far = DepthImage(np.full((8, 8), 500, np.uint16), 1, 10)
+    for points in (far.cloud, lambda: far.lidar(1)):
+        with pytest.raises(DataError, match=r"dataset\.depth_unit=1, .* 500 m away, .* 80 m"):
+            points()
+    assert not len(DepthImage(np.full((8, 8), 65535, np.uint16), 0.01, 10).cloud())  # all sky
 
 
 def test_without_a_model_curtains_do_not_shrink_to_the_sensor():

@@ -264,7 +264,7 @@ def test_a_parts_own_zoom_is_changed_in_the_part():
 def dense(crop, low, high):
     return {
         "scale": T.RandomScale(low, high, stretch_p=0.8, stretch_log2=0.2, crop_margin=8, p=0.8),
-        "crop": T.RandomCrop(crop),
+        "crop": T.RandomCrop(crop, last_offset=False, fill=0),
         "flips": [0.5, 0.1],
         "color": T.ColorJitter(0.4, 0.4, 0.4, 0.5 / 3.14, asymmetric_p=0.2),
         "pad": T.Pad(8, "edge", "center"),
@@ -274,7 +274,7 @@ def dense(crop, low, high):
 def sparse(crop, low, high, hflip=0.5):
     return {
         "scale": T.RandomScale(low, high, stretch_p=0, crop_margin=1, p=0.8),
-        "crop": T.RandomCrop(crop, margin_bottom=20, margin_sides=50),
+        "crop": T.RandomCrop(crop, margin_bottom=20, margin_sides=50, last_offset=False, fill=0),
         "flips": [hflip, 0],
         "color": T.ColorJitter(0.3, 0.3, 0.3, 0.3 / 3.14),
         "pad": T.Pad(8, "edge", "bottom"),
@@ -339,7 +339,8 @@ def test_pwcnets_published_values(downloads):
     for part in dm.members.values():
         assert list(part.aug.values()) == [
             *(T.HorizontalFlip(p=0.5), T.VerticalFlip(p=0.5)),
-            *(T.RandomShift(0.05, p=0.5), T.RandomZoom(0.05, p=0.5)),
+            T.RandomShift(0.05, p=0.5, beyond_crop=False),
+            T.RandomZoom(0.05, p=0.5, beyond_crop=False),
         ]
     images = dm.to_device(first(dm.train_dataloader()), "cpu")["images"]
     assert images.shape == (16, 2, 3, 256, 448) and 0.5 < images.max() <= 1

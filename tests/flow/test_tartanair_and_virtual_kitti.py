@@ -128,10 +128,11 @@ def test_sea_rafts_mixture_has_its_repeats_and_each_parts_zoom(downloads):
     assert set(zooms.values()) == {(-0.2, 0.6), (-0.3, 0.5), (-0.5, 0.2)}
 
 
-def test_sea_raft_treats_tartanair_as_sparse_and_always_shrinks_spring(tmp_path):
+def test_sea_raft_treats_tartanair_as_sparse(tmp_path):
     words = (f"dataset.root={trees.tartanair(tmp_path)}", "crop.size=[48,64]", "batch_size=8")
     dm = densefeed.load("experiment=sea_raft_tartanair", *words)
-    assert dm.crop == RandomCrop((48, 64), margin_bottom=20, margin_sides=50)
+    assert dm.crop == RandomCrop(
+        (48, 64), margin_bottom=20, margin_sides=50, last_offset=False, fill=0
+    )
     assert (dm.aug["vflip"].p, dm.scale.stretch_p, dm.scale.p) == (0, 0, 0.8)
     assert 0.2 < first(dm.train_dataloader())["valid"].float().mean() < 0.9
-    assert densefeed.load("experiment=sea_raft_spring").scale.p == 1

@@ -37,9 +37,11 @@ def test_real_training_batches_equal_resize_then_crop_then_flip_then_pad(
     for row, name in enumerate(batch["id"]):
         (drawn,) = dm.replay(0, row).params
         size, top, left = drawn["scale"]["size"][::-1], drawn["crop"]["top"], drawn["crop"]["left"]
-        photo = cv2.resize(
-            np.asarray(Image.open(root / f"JPEGImages/{name}.jpg").convert("RGB")), size
-        )
+        stored = Image.open(root / f"JPEGImages/{name}.jpg").convert("RGB")
+        if experiment == "mmseg_voc":
+            photo = cv2.resize(np.asarray(stored), size)
+        else:
+            photo = np.asarray(stored.resize(size, Image.Resampling.BILINEAR))
         mask = np.asarray(Image.open(root / f"SegmentationClass/{name}.png"))
         nearest = (
             (2 * np.arange(n) + 1) * old // (2 * n)

@@ -61,7 +61,7 @@ def paint_blue(frames, rng):
     ids=["cropped", "whole", "centred", "edge"],
 )
 def test_a_strong_view_lies_on_its_weak_view_and_in_its_box_on_the_partners(photos, sizing):
-    strong = T.StrongViews(3, [paint_blue])
+    strong = T.StrongViews(3, [paint_blue], same_image=False, edit_padding=False)
     batch = first(photos(strong=strong, num_augments=2, **sizing).train_dataloader())
     views, label, padding = batch["image_strong"], mixed(batch, "label"), mixed(batch, "padding")
     assert views.shape == (16, 3, *batch["image"].shape[1:])
@@ -74,7 +74,7 @@ def test_a_strong_view_lies_on_its_weak_view_and_in_its_box_on_the_partners(phot
 
 
 def test_the_views_equal_the_same_steps_in_aug(photos):
-    dm, kinds = photos(), set()
+    dm, kinds = photos(strong=T.StrongViews(same_image=False, edit_padding=False)), set()
     steps = T.StrongViews().steps
 
     def plain(weak, padding, drawn):
@@ -116,12 +116,14 @@ def test_strong_views_change_nothing_else_and_validation_has_none(photos):
     assert not KEYS & first(with_them.val_dataloader()).keys()
 
 
-def test_a_source_is_read_once_for_all_views(photos, monkeypatch):
-    dm, roles, read = photos(strong=T.StrongViews(8, cutmix=T.CutMix())), [], Files.read
+@pytest.mark.parametrize(("same_image", "reads"), [(True, 1), (False, 2)])
+def test_a_source_is_read_once_for_all_views(photos, monkeypatch, same_image, reads):
+    strong = T.StrongViews(8, cutmix=T.CutMix(), same_image=same_image)
+    dm, roles, read = photos(strong=strong), [], Files.read
     dm.setup()
     monkeypatch.setattr(Files, "read", lambda *given: roles.append(given[1]) or read(*given))
     dm.replay(0, 0)
-    assert roles.count("image") == 2  # its own and the partner's
+    assert roles.count("image") == reads
 
 
 def test_switching_a_step_off_leaves_the_other_draws():

@@ -26,7 +26,11 @@ from tests.scans import box_lines, lists
 from tests.trees import save
 
 # Where the default would change nothing in these small samples.
-SETTINGS = {"limit": {"pixels": 1}, "drop": {"min_points": 20}, "erase": {"side": [4, 9]}}
+SETTINGS = {
+    "limit": {"pixels": 1},
+    "drop": {"min_points": 20},
+    "erase": {"side": [4, 9], "count": [3, 4]},
+}
 NAMES = list(named_steps())
 RECOLOUR = NAMES[NAMES.index("color") : NAMES.index("limit")]
 

@@ -8,7 +8,7 @@ once, twice as many as float32 would.
 
 import numpy as np
 
-from densefeed.compiled import kernel
+from densefeed.compiled import brief_kernel, kernel
 from densefeed.samples import Array
 
 MULTIPLY, ADD, CONTRAST, SATURATION, HUE, HSV_SATURATION = range(6)
@@ -20,19 +20,30 @@ _i, _f = np.int16, np.float32
 _0, _TOP = _i(0), _i(255 * 16)
 _RED, _GREEN, _BLUE = (_i(round(share * 8192)) for share in (0.299, 0.587, 0.114))
 _ROWS_FOR_MEAN = 48
+_COLUMNS_FOR_MEAN = 64
+SAMPLED_PIXELS = _ROWS_FOR_MEAN * _COLUMNS_FOR_MEAN
+_GOLDEN_RATIO = 1.618033988749895
 _CHUNK = 2048  # pixels
 
 
 @kernel
 def recolor(frames: Array, spans: Array, program: Array) -> None:
     """Run `program` inside the spans [F,H,2] of frames [F,3,H,W], taken as one picture."""
+    recolor_like(frames, spans, program, frames, spans)
+
+
+@kernel
+def recolor_like(
+    frames: Array, spans: Array, program: Array, reference: Array, reference_spans: Array
+) -> None:
+    """Like `recolor`, but contrast uses the mean of the `reference` frames."""
     count, _, height, width = frames.shape
     planes = frames.reshape(count, 3, height * width)
     r, g, b = np.empty(_CHUNK, _i), np.empty(_CHUNK, _i), np.empty(_CHUNK, _i)
     means = np.zeros(len(program))
     for line in range(len(program)):
         if program[line, 0] == CONTRAST:
-            means[line] = _mean_grey(frames, spans, program[:line], means)
+            means[line] = _mean_grey(reference, reference_spans, program[:line], means)
     for frame in range(count):
         y = 0
         while y < height:
@@ -52,18 +63,38 @@ def recolor(frames: Array, spans: Array, program: Array) -> None:
                 _round(b, planes[frame, 2, left:right])
 
 
+@brief_kernel
+def sample_pixels(source: Array, out: Array) -> None:
+    """Copy evenly spread pixels of uint8 [h,w,3] to `out` [3,1,SAMPLED_PIXELS]."""
+    height, width = source.shape[:2]
+    spacing = width / _COLUMNS_FOR_MEAN
+    for i in range(_ROWS_FOR_MEAN):
+        row = source[(2 * i + 1) * height // (2 * _ROWS_FOR_MEAN)]
+        # Each row starts at another offset, so that vertical stripes do not bias the mean.
+        offset = (i * _GOLDEN_RATIO) % 1
+        for j in range(_COLUMNS_FOR_MEAN):
+            x = min(int((j + offset) * spacing), width - 1)
+            for channel in range(3):
+                out[channel, 0, i * _COLUMNS_FOR_MEAN + j] = row[x, channel]
+
+
 @kernel
-def erase(frame: Array, spans: Array, boxes: Array) -> None:
-    """Fill boxes [n,4] (top, left, height, width) of a frame [3,H,W] with its mean colour."""
+def erase(frame: Array, rectangles: Array, reference: Array, reference_spans: Array) -> None:
+    """Fill parts of a frame [3,H,W] with the mean colour of the `reference` frame.
+
+    `rectangles` is int32 [n,H,2], and gives the spans of each part.
+    """
     pixels = 0
-    for y in range(len(spans)):
-        pixels += spans[y, 1] - spans[y, 0]
+    for start, stop in reference_spans:
+        pixels += stop - start
     for channel in range(3):
         total = 0
-        for y in range(len(spans)):
-            total += _sum(frame[channel, y, spans[y, 0] : spans[y, 1]])
-        for top, left, height, width in boxes:
-            frame[channel, top : top + height, left : left + width] = total // max(pixels, 1)
+        for y, (start, stop) in enumerate(reference_spans):
+            total += _sum(reference[channel, y, start:stop])
+        for spans in rectangles:
+            for y in range(len(spans)):
+                if spans[y, 0] < spans[y, 1]:
+                    frame[channel, y, spans[y, 0] : spans[y, 1]] = total // max(pixels, 1)
 
 
 @kernel

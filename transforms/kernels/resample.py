@@ -20,6 +20,10 @@ _UNKNOWN = np.float32(1e9)
 _ZERO, _NAN = np.float32(0), np.float32(np.nan)
 _BLOCK = 16
 
+BILINEAR, NEAREST, SCATTER = range(3)
+"""How flow is resampled. `SCATTER` moves each vector to the one output pixel nearest to it, as RAFT
+does with sparse flow: a zoom leaves gaps, and a shrink packs the vectors closer."""
+
 
 @brief_kernel
 def find_spans(
@@ -43,6 +47,18 @@ def find_spans(
             first_y, first_x = min(first_y, y), min(first_x, start)
             last_y, last_x = y + 1, max(last_x, stop)
     return first_y, first_x, last_y, last_x
+
+
+@brief_kernel
+def narrow_spans(
+    to_source: Map, size: tuple[int, int], window: tuple[int, ...], spans: Array
+) -> None:
+    """Cut `spans` down to the pixels that `find_spans` would give for another source."""
+    others = np.empty_like(spans)
+    find_spans(to_source, size, window, others)
+    for y in range(len(spans)):
+        start, stop = max(spans[y, 0], others[y, 0]), min(spans[y, 1], others[y, 1])
+        spans[y, 0], spans[y, 1] = (start, stop) if start < stop else (0, 0)
 
 
 @kernel
@@ -166,7 +182,7 @@ def warp_flow(
     to_source: Map,
     motion: Map,
     drift: Map,
-    nearest: bool,
+    mode: int,
     limit: float,
     spans: Array,
     flow: Array,
@@ -184,7 +200,7 @@ def warp_flow(
     lefts, rights = np.empty(count, np.uint32), np.empty(count, np.uint32)
     weights, xs = np.empty(count, np.float32), np.empty(count, np.float32)
     for x in range(count):
-        lefts[x], rights[x], weights[x] = _taps(xx * x + x0, width, nearest)
+        lefts[x], rights[x], weights[x] = _flow_taps(xx, x0, x, width, mode)
         xs[x] = x
     # Two source rows, resampled along x. Row r is held at r % 2, so neighbours never collide.
     held, lines = np.full(2, -1), np.empty((2, 2, count), np.float32)
@@ -194,17 +210,23 @@ def warp_flow(
         if start < stop:
             upper, lower, weight = 0, 0, _ZERO
             if xy == 0 and yx == 0:
-                upper, lower, weight = _taps(yy * y + y0, height, nearest)
+                upper, lower, weight = _flow_taps(yy, y0, y, height, mode)
                 for row in (upper, lower):
                     if held[row % 2] != row:
                         held[row % 2] = row
                         vectors = rows[row].view(np.uint64)
                         _gather(vectors, lefts, ends[0])
                         _gather(vectors, rights, ends[1])
-                        _blend_columns(ends.view(np.float32), weights, lines[row % 2])
+                        if mode == SCATTER:
+                            _merge_columns(ends.view(np.float32), weights, lines[row % 2])
+                        else:
+                            _blend_columns(ends.view(np.float32), weights, lines[row % 2])
             else:
-                _sample_slanted(source, to_source, y, nearest, lines[0])
-            _blend_rows(lines[upper % 2], lines[lower % 2], weight, blended)
+                _sample_slanted(source, to_source, y, mode != BILINEAR, lines[0])
+            if mode == SCATTER:
+                _merge_rows(lines[upper % 2], lines[lower % 2], weight, blended)
+            else:
+                _blend_rows(lines[upper % 2], lines[lower % 2], weight, blended)
             _transform(blended, xs, y, motion, drift, limit, flow[0, y], flow[1, y], valid[y])
         if stop - start < count:
             for outside in (slice(0, start), slice(stop, count)):
@@ -227,6 +249,46 @@ def _taps(position: float, length: int, nearest: bool) -> tuple[int, int, np.flo
     if nearest or not weight > 1e-9 or first == length - 1:
         return first, first, _ZERO
     return first, first + 1, np.float32(weight)
+
+
+@kernel
+def _flow_taps(
+    step: float, offset: float, n: int, length: int, mode: int
+) -> tuple[int, int, np.float32]:
+    """The taps of output row or column `n`, whose source position is `step * n + offset`.
+
+    To scatter, they are the last two source pixels that land on it, and the weight is NaN if none
+    does. As in RAFT, source pixel 0 is dropped.
+    """
+    if mode != SCATTER:
+        return _taps(step * n + offset, length, mode == NEAREST)
+    edges = step * (n - 0.5) + offset, step * (n + 0.5) + offset
+    last = _clamped(np.ceil(max(edges) - 1e-9) - 1, length)
+    first = max(np.ceil(min(edges) - 1e-9), last - 1, 1)
+    if not first <= last:
+        return last, last, _NAN
+    return int(first), last, _ZERO
+
+
+@kernel
+def _merge_columns(ends: Array, weights: Array, line: Array) -> None:
+    """Take the right vector if it is known, or else the left. A weight of NaN makes it unknown."""
+    for x in range(len(weights)):
+        left_u, left_v = _known(ends[0, 2 * x]), _known(ends[0, 2 * x + 1])
+        right_u, right_v = ends[1, 2 * x], ends[1, 2 * x + 1]
+        known = (abs(right_u) <= _UNKNOWN) & (abs(right_v) <= _UNKNOWN)
+        line[0, x] = (right_u if known else left_u) + weights[x]
+        line[1, x] = right_v if known else left_v
+
+
+@kernel
+def _merge_rows(upper: Array, lower: Array, weight: np.float32, line: Array) -> None:
+    """Take the lower vector if it is known, or else the upper. A weight of NaN makes it unknown."""
+    for x in range(line.shape[1]):
+        upper_u, upper_v, lower_u, lower_v = upper[0, x], upper[1, x], lower[0, x], lower[1, x]
+        known = (lower_u == lower_u) & (lower_v == lower_v)
+        line[0, x] = (lower_u if known else upper_u) + weight
+        line[1, x] = lower_v if known else upper_v
 
 
 @kernel

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from densefeed.errors import warn
+from densefeed.errors import DataError
 from densefeed.samples import Array
 
 FARTHEST = 80.0  # metres; what lies beyond is sky
@@ -92,14 +92,21 @@ class DepthImage:
         values, camera = self.values[rows, columns], self.camera
         solid = (values > 0) & (values <= self.largest)
         x = values[solid] * self.unit
-        if not len(x) and self.values.any() and self.values[self.values > 0].min() > self.largest:
-            warn(
-                f"With dataset.depth_unit={self.unit:g}, a whole depth image lies beyond the limit"
-                f" of {FARTHEST:g} m, so its cloud is empty. Give the metres that a value of 1"
-                " stands for: 0.01 for centimetres, 0.001 for millimetres."
-            )
+        if not len(x):
+            self._require_plausible_unit()
         y, z = -x * camera.rightward[columns[solid]], -x * camera.downward[rows[solid]]
         return np.stack([x, y, z, np.ones_like(x)], 1, dtype=np.float32)
+
+    def _require_plausible_unit(self) -> None:
+        """Refuse an image whose every surface is too far. The highest value marks sky."""
+        surfaces = self.values[(self.values > 0) & (self.values < 0xFFFF)]
+        if len(surfaces) and surfaces.min() > self.largest:
+            raise DataError(
+                f"With dataset.depth_unit={self.unit:g}, the nearest surface of a depth image is"
+                f" {surfaces.min() * self.unit:g} m away, beyond the limit of {FARTHEST:g} m. Set"
+                " it to the metres that a value of 1 stands for: 0.01 for centimetres, 0.001 for"
+                " millimetres. If the unit is right, leave the image out with dataset.exclude."
+            )
 
     def _level_beam(self) -> tuple[Array, Array]:
         """In each sector, the column nearest its middle that meets the slice, at its top pixel."""
