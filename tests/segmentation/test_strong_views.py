@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import densefeed
-from densefeed import ConfigError, DataWarning
+from densefeed import ConfigError
 from densefeed import transforms as T
 from densefeed.datamodules import (
     MixDataModule,
@@ -194,9 +194,11 @@ def test_a_function_is_added_to_the_steps_by_its_target():
     assert [len(view[2].unique()) for view in dm.replay(0, 0).batch["image_strong"][0]] == [1, 1]
 
 
-def test_the_reference_model_says_that_it_has_no_use_for_them(photos):
-    with pytest.warns(DataWarning, match="not from strong views"):
-        SegmentationProbe(photos())
+def test_the_reference_model_refuses_to_train_on_them(photos):
+    model = SegmentationProbe(photos())
+    model.setup("validate")
+    with pytest.raises(ConfigError, match="strong views would have no effect"):
+        model.setup("fit")
 
 
 @pytest.mark.parametrize("command", ["inspect", "check"])
