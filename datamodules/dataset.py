@@ -5,11 +5,12 @@ import dataclasses
 import functools
 import inspect
 import os
-import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
+
+import regex
 
 from densefeed.catalog.dataset import DatasetCatalog
 from densefeed.catalog.listing import Listing
@@ -34,8 +35,8 @@ Folds = Annotated[int, Expect("a whole number, 2 or more", lambda n: n >= 2)]
 
 def _compiles(pattern: str) -> bool:
     try:
-        return bool(re.compile(pattern).pattern)
-    except re.error:
+        return bool(regex.compile(pattern).pattern)
+    except (regex.error, RecursionError):
         return False
 
 
@@ -116,6 +117,7 @@ class DatasetModule(DataModule):
             if not split_url(str(manifest)):
                 manifest = Path(manifest).expanduser().absolute()
             root = os.path.dirname(manifest)
+        listers = [owner.labelled_records.__module__ for owner in (self, reader)]
         return Listing(
             reader=reader,
             root=root,
@@ -130,6 +132,8 @@ class DatasetModule(DataModule):
             folds=self.folds,
             fold=self.fold or 0,
             scene_pattern=getattr(self, "scene_pattern", None),
+            infers_scenes=hasattr(self, "scene_pattern"),
+            built_in=all(module.startswith("densefeed.") for module in listers),
         )
 
     def prepare_data(self) -> None:

@@ -47,7 +47,7 @@ class MixDataModule(DataModule):
     parts: Annotated[
         Mapping[str, Part],
         Expect(
-            "one or more named parts, such as +dataset.parts.a={dataset:sintel,weight:2}",
+            "one or more named parts, such as '+dataset.parts.a={dataset:sintel,weight:2}'",
             lambda parts: bool(parts) and not any("/" in name for name in parts),
         ),
     ]

@@ -30,6 +30,8 @@ class Reader:
     """The file that gives the official split, where that is a separate download."""
     fold_scenes: ClassVar[str] = ""
     """A `scene_pattern` for folds, where an official split has let the records do without."""
+    photos_of: ClassVar[str] = ""
+    """The collection that its photos and their ids are from, if other datasets use that too."""
     generated: ClassVar[bool] = False
     """Whether `generate` gives the folder, in place of `root`."""
 
@@ -50,6 +52,10 @@ class Reader:
 
     def official_counts(self) -> dict[str, int]:
         """How many samples a full download has: "labelled", or "train" and "val"; and "test"."""
+        return {}
+
+    def standard_split(self) -> dict[str, str]:
+        """Each id's split, "train" or "val", for a download that lacks its split lists."""
         return {}
 
     def layout_advice(self, tree: Tree, test: bool) -> str:

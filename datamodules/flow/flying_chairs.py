@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterator
 from typing import ClassVar
 
+from densefeed.catalog.splits import unpack_split
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.reader import FlowReader
 from densefeed.errors import DataError
@@ -12,6 +13,19 @@ from densefeed.storage.tree import Tree
 
 _SPLIT_FILES = ("FlyingChairs_train_val.txt", "chairs_split.txt")
 _ENDINGS = {"frame1": "img1.ppm", "frame2": "img2.ppm", "flow": "flow.flo"}
+# The 640 validation pairs of FlyingChairs_train_val.txt.
+_VALIDATION_BITS = """
+eNrtU7FuGjAQPV9M6kQMbtVKjAYxMKKoH3CgDO1WqUtHPsVUGRjzCfRP0q2f1Xd3NmGqU9FstQQY+/ze87vnSEK0pAVh1BCf
+ZvipdBo14M+HTKnST2JdCaiPOksJC5HoUVfTJMnzKQFEsVkgnRQS38744MgWP4tk+LbmhCzY+or9bJXX+CrcNw0m09lgStxn
+oGxz5cl0JJLzWv2zN2qr27i6wiHrWq9oI4Eyuexk2IxrsH6FLiATn0yq11pSE71dm3MfKaYzQDtydIqii5xsChFPLp3UnXsV
+EnQBBwLmB995WM6bKMostA/NVRbRStkv86S5cGuk+TttIeOdOv2lmdPuqK0qVuO0/TrAZoUswdvgfuc3tdsbNuqe174HXGz+
+afGNpoHTSSQwF1W8a1GVQmZFwrA7szOouJXQm1gUaWVWN68WGxXo8cmBgAVFDZDp3i9jySuSjAS9KTfGTtV2c+5ylOjRWspw
+2eREu0BVFy2d27qwOJNmgXtXtTIpzFpFR2vfKmrQNZEHLAu0aEyk0p2cLitH2qkgoolnoHtvopY+PeIFuGOxPQL7BLc1Tajp
+6S7RsQjeIMXaE2PHmZq7OLZwLPiSzUc5tIecaEr0UL3UQo1ofFK2oJLW7bJKNe+PLXAjn5y9tkaaoucjnwdckyRqk0aieu94
+3XLViFuUVJVFF8zR6e6xXjRg31oEFE/W1gJs1XCrTkbE50d4Mq/YIly1Q+n53f7Sk6v29KRQT9lM6ATMsV+n7GhaSPOHXCBi
+ZgLS5segNGxRFab0kiHDivrn7TwECOUyhvHgz2MRIx8GIsuQIV5ccPHIQ45wMccoMGkMMX8BzdWoYNAQSfnSUMmr9+uq0Gs/
+jf/j78aB/yXa3avrHQdkV34D1cpP3w==
+"""
 
 
 class FlyingChairsReader(FlowReader):
@@ -30,11 +44,14 @@ class FlyingChairsReader(FlowReader):
             if splits and not 1 <= int(number) <= len(splits):
                 raise DataError(
                     f"{split_file} has {len(splits)} lines, so none for pair {number}. Restore it"
-                    " from the download, or remove it to use a seeded split."
+                    " from the download, or remove it."
                 )
             stem = f"{data}/{number}".lstrip("/")
             files = {role: f"{stem}_{ending}" for role, ending in _ENDINGS.items()}
             yield Record(f"pair_{number}", files, splits[int(number) - 1] if splits else "")
+
+    def standard_split(self) -> dict[str, str]:
+        return unpack_split(_VALIDATION_BITS, [f"pair_{number:05}" for number in range(1, 22_873)])
 
     def official_counts(self) -> dict[str, int]:
         return {"labelled": 22_872}

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from densefeed.catalog.splits import unpack_split
 from densefeed.datamodules.lidar.base import LidarDataModule
 from densefeed.datamodules.lidar.reader import LidarReader, class_numbers
 from densefeed.datamodules.lidar.scan_lists import listed, scan_names, with_splits
@@ -21,6 +22,23 @@ from densefeed.storage.locations import Root, store_at
 from densefeed.storage.tree import Tree
 
 _USUAL_IMAGE_SIZE = (375, 1242)
+# The split of Chen et al. (2015), which keeps each drive on one side.
+_VALIDATION_BITS = """
+eNoBqANX/G6BHdlVoaw3YA5AZiK4DiqLWRHJQecHO71ZHKGnPSP4C27DWHRGXbHZzY1zveZs92n/eccaHgySv1EM38Zfsa6V
+SaSHaTPL2AUPEMg/OOo5LaF4FiU4GrqoDmXSzGuoR94yApL/eJEhBtnqEwR/TEZQlZyyuDuMylt2lekBI782cBUyNyF/HhrD
+1rl6lV+93vIxDPsd8xMG5uq9fl9df/BLW4H4JgB+0vLZFAvOvRYBOZSRl3awJSUGxcFGGWxvheJ0lK1G03+stiXUVXCVIqry
+ELhGVvfnY0wOZ5Ismq8wNOmGa8kQip+3HJbPrGjEAZ/ez2Chg0h75R3ovlZcPj7q4gl7Z1YPGdLZsfoBw9bkU1hI40G4zOEW
+s2ogjbs/OboxhWrs+E0naKvxxwwTO8zhoiNvAG8SqVvlCcb6PSiOPOtN4iP6DRRrWs4UxSR0xi+SN9Tv4Ur81t0NATRsznso
+O0nPhKUwH9R/j0ktDKNC2Vf6EvLJdd8wEtfyM6+mcWihopc2qgtXxupJZStfEqU5MtbtyaE7UGSY0Imu6ts8MGUz1g+lEGB9
+f/hWbrAR5IT3Ivn5w6EVyfERkucwlguIAM3Sr5fwFU02HQ84+ANZmxKB8DtYOFF2GGKt2go6NEEKmKbj1jp2VDiaGmFqCmxp
+TqCK+fCEOOrk0RXIpXVZrN9P7vjrDv74nwBfGCdnD6iFcvOZAxbs9z11o1th607AueZByc57Az/md5kqqkaw93aGCU3D+g4d
+TCPmpl0LEPkqpuqJ+Wh8wbffeG9+7it76Mk65MMbhYs3xkeREvg/mXBFnaPUJsvbJ7xrsgKVbntop1SorsRv49r34icFTsDt
+hb3UXnurns8nQgZ2NmzqUYoZealI8J3bdOfnVgGW2XRnAAwFAzckXew8ce1rQyBDMBSaquGfhjzOvhjwJPFDc7BsuozMlUE5
+vOQN0Z3xJLQAQ/Jo1xg+NCHQC9CES3VOHXfvdxUwnJJ0aSboLXTugb9rf6pvOzYXhesyPnckkKmoVcTCcjoopRIcwotgIXb6
+o4BOYLxoHjvNfIr4XGl4F3HJ8H3uHgLO9nqU4Xi9zH9KDVrU4ucq3DgeIezuUXG4ti8mD6UH8ZZeZNH77bxvZa6bnbIMzFlv
+qyrpbVF9OmQkoOPKeaiUbhallruTP+YxzZVdq/3RKQaVpD2w5CZ+yusQI+2rVFbSqw2ucfeZ+huHEzdw09fBiFPPxR51fZ+i
+faXko75WgA8yzQ4=
+"""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,6 +81,9 @@ class KittiObjectReader(LidarReader):
         present = scan_names(tree, "testing/velodyne")
         for frame in present and (listed(self._lists(tree), "test") or present):
             yield Record(frame, self.frame_files(tree, "testing", frame))
+
+    def standard_split(self) -> dict[str, str]:
+        return unpack_split(_VALIDATION_BITS, [f"{number:06}" for number in range(7481)])
 
     def official_counts(self) -> dict[str, int]:
         return {"labelled": 7481, "train": 3712, "val": 3769, "test": 7518}

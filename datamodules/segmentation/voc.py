@@ -21,6 +21,7 @@ _LISTS = "ImageSets/Segmentation"
 
 
 class VocClassesReader(SegmentationReader):
+    photos_of: ClassVar[str] = "PASCAL VOC"
     submission_name: ClassVar[str] = "results/VOC2012/Segmentation/comp6_test_cls/{id}.png"
     other_result_names: ClassVar[tuple[str, ...]] = (
         "results/VOC2012/Segmentation/comp6_val_cls/{id}.png",
@@ -102,7 +103,7 @@ class VocAugReader(Voc2012Reader):
         if not tree.store.is_folder(f"{way}/cls"):
             raise DataError(
                 f"{sbd.root} cannot be reached from {tree.root}. Leave dataset.sbd_root out, and"
-                " give both as a list: dataset.root=[VOC,SBD]."
+                " give both as a list: 'dataset.root=[VOC,SBD]'."
             )
         for record in _sbd_records(sbd):
             if record.id not in taken:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 
 from densefeed.catalog.exclusions import listed_name, read_exclusions
 from densefeed.catalog.missing_files import explain_missing
+from densefeed.catalog.overlap import Side, same_files, same_scenes
 from densefeed.catalog.splits import SPLITS_OF_MODE, Mode, Split, splits_of
 from densefeed.errors import ConfigError, DataError, counted, suggest, warn
 from densefeed.loading.pipeline import Source
@@ -39,6 +41,10 @@ class Catalog(ABC):
     @abstractmethod
     def own_sources(self, split: Split, run: "Catalog") -> list[Source]:
         """The split's samples before exclusions. `run` is the catalog that this is a part of."""
+
+    @abstractmethod
+    def require_clear_split(self) -> None:
+        """Stop if the user must say what the scenes are before samples are held out."""
 
     @abstractmethod
     def left_by_subset(self) -> list[Source]:
@@ -87,16 +93,70 @@ class Catalog(ABC):
         """The split's sources that have samples, all of whose files are there."""
         if split not in self._checked:
             sources = [source for source in self.listed(split) if len(source.index)]
+            if split == "val":
+                self.provider(split).require_clear_split()
             if not sources and (advice := self.provider(split).empty_advice(split)):
                 raise DataError(f"There are no {split} samples. {advice}")
             for source in sources:
                 _require_files(source)
-            self._checked[split] = sources
+            self._checked[split] = self._without_overlap(sources) if split == "train" else sources
         return self._checked[split]
 
     def kept_overlap(self) -> int:
         """How many training samples overlap with validation because `allow_overlap` keeps them."""
-        return 0
+        if not self.allow_overlap or self.mode not in ("train_with_val", "train_noval", "val"):
+            return 0
+        return len((self.in_mode("train_with_val") if self.mode == "val" else self)._overlap)
+
+    def side(self, source: Source, split: Split) -> Side:
+        """A labelled or test source's records, with the listing that they are from."""
+        return Side(self.provider(split).datasets()[source.name].listing, source.index)
+
+    @functools.cached_property
+    def _overlap(self) -> dict[str, str]:
+        """By a training sample's id, what it shares with a validation sample."""
+        if "val" not in self.splits:
+            return {}
+        training = [source for source in self.listed("train") if source.labelled]
+        found = {}
+        for source, other in itertools.product(training, self.listed("val")):
+            ours, theirs = self.side(source, "train"), self.side(other, "val")
+            if not (len(ours.index) and len(theirs.index)):
+                continue
+            scenes = same_scenes(ours, theirs, across_folders=self.val_dataset is not None)
+            files = same_files(ours, theirs) if len(scenes) < len(ours.index) else {}
+            for shared, twins in (("scene", scenes), ("file content", files)):
+                for name, twin in twins.items():
+                    cause = f"has the same {shared} as validation sample {other.label(twin)}"
+                    found[source.label(name)] = cause
+        return found
+
+    def _without_overlap(self, sources: list[Source]) -> list[Source]:
+        if not (overlap := self._overlap):
+            return sources
+        count, example = counted(len(overlap), "sample"), f"{min(overlap)} {overlap[min(overlap)]}"
+        if self.allow_overlap:
+            warn(
+                f"allow_overlap=true keeps {count} in training that validation overlaps with, so"
+                f" the scores are too good. For example, {example}."
+            )
+            return sources
+        kept = []
+        for source in sources:
+            labels = [source.label(name) for name in source.index.ids()]
+            index = source.index.select(np.array([label not in overlap for label in labels]))
+            if not len(index):
+                raise ConfigError(
+                    f"All {len(labels):,} training samples of {source.where} overlap with"
+                    f" validation. For example, {labels[0]} {overlap[labels[0]]}. Validate on other"
+                    " data, or set allow_overlap=true to train on them anyway."
+                )
+            kept.append(dataclasses.replace(source, index=index))
+        warn(
+            f"Training leaves out {count} that validation overlaps with. For example, {example}. To"
+            " train on such samples anyway, set allow_overlap=true."
+        )
+        return kept
 
     def training_sources(self) -> list[Source]:
         """The data that statistics are taken from, in any mode."""

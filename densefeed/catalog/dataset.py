@@ -6,6 +6,8 @@ from typing import Any, Self
 
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.listing import Listing
+from densefeed.catalog.manifest import OTHER_LAYOUT
+from densefeed.catalog.questions import require_clear_split
 from densefeed.catalog.splits import Split
 from densefeed.catalog.subsets import share_of
 from densefeed.errors import Naming, renamed, warn
@@ -48,6 +50,11 @@ class DatasetCatalog(Catalog):
                 sources += self.additions(self, run)
         return sources
 
+    def require_clear_split(self) -> None:
+        if self.mode in ("train_with_val", "val"):
+            with Naming(self.listing.where):
+                require_clear_split(self.listing)
+
     def left_by_subset(self) -> list[Source]:
         with Naming(where := self.listing.where):
             return [Source(self.listing.training(self.mode)[1], self.pipeline(), where=where)]
@@ -82,7 +89,7 @@ class DatasetCatalog(Catalog):
             fold = f"fold {listing.fold} (folds={listing.folds}, split_seed={listing.split_seed})"
             return fold if split == "val" else f"all but {fold}"
         if divided and listing.division.official:
-            return "the dataset's own split"
+            return "the standard split" if listing.division.standard else "the dataset's own split"
         if not divided or listing.val_split == 0:
             return "all labelled samples"
         return f"seeded split (val_split={listing.division.share}, split_seed={listing.split_seed})"
@@ -92,12 +99,10 @@ class DatasetCatalog(Catalog):
         if self.exclusions and any(len(source.index) for source in self.own_sources(split, self)):
             return f"{listing.where}.exclude leaves all of them out."
         if split == "test" or not len(listing.division.index):
-            if advice := listing.layout_advice(split == "test"):
-                return renamed(advice, listing.where)
-            if split == "test":
-                return f"{folder} holds no test set. Download it if there is one, or change mode."
-            fix = "Use mode=test" if len(listing.test) else "See docs/datasets.md for its layout"
-            return f"{folder} holds no labelled samples. {fix}."
+            advice = self._layout_advice(split)
+            if not listing.manifest and "dataset.manifest" not in advice:
+                advice += f" {OTHER_LAYOUT}"
+            return renamed(advice, listing.where)
         if split == "val" and listing.val_split == 0 and self.mode == "train_with_val":
             return ""
         other = "validation" if split == "train" else "training"
@@ -105,6 +110,15 @@ class DatasetCatalog(Catalog):
             f"All {len(listing.division.index)} labelled samples in {folder} are {other} data. Use"
             " mode=train_noval to train on all of them, or mode=val_notrain to validate on all."
         )
+
+    def _layout_advice(self, split: Split) -> str:
+        listing, folder = self.listing, self.listing.store.root
+        if advice := listing.layout_advice(split == "test"):
+            return advice
+        if split == "test":
+            return f"{folder} holds no test set. Download it if there is one, or change mode."
+        fix = "Use mode=test" if len(listing.test) else "See docs/datasets.md for its layout"
+        return f"{folder} holds no labelled samples. {fix}."
 
     def _explain_split(self) -> None:
         listing, division = self.listing, self.listing.division
@@ -122,16 +136,30 @@ class DatasetCatalog(Catalog):
                     f"{folder} has its own split, but dataset.folds divides all its labelled"
                     " samples anew. The scores cannot be compared with those on that split."
                 )
+        elif division.standard:
+            total = len(listing.reader.standard_split())
+            if len(division.index) < total and not division.held_out.all():
+                warn(
+                    f"{folder} has no split list and {len(division.index):,} of the {total:,}"
+                    " samples, which are divided as in the standard split. If this is other data"
+                    " in the same layout, set dataset.val_split=0.1 for a seeded split."
+                )
+            elif listing.split_seed and not listing.subset:
+                warn("dataset.split_seed is not used: the standard split applies.")
         elif division.official:
-            for name in ("val_split", "scene_pattern"):
-                if getattr(listing, name) is not None:
-                    warn(f"dataset.{name} is not used: {folder} has its own split.")
+            if listing.val_split is not None:
+                warn(f"dataset.val_split is not used: {folder} has its own split.")
         elif division.held_out.any():
-            split_list = listing.reader.split_list
-            warn(
+            grouped = len(set(listing.scenes)) < len(division.index)
+            message = (
                 f"{folder} has no official split, so {division.held_out.sum()} of its"
-                f" {len(division.index)} labelled samples are held out by a seeded one, whole"
-                f" scenes at a time (dataset.val_split={listing.division.share},"
-                f" dataset.split_seed={listing.split_seed}). It is not a standard split."
-                f"{split_list and f' For the official one, add {split_list}.'}"
+                f" {len(division.index)} labelled samples are held out by a seeded one,"
+                f" {'whole scenes' if grouped else 'one sample'} at a time"
+                f" (dataset.val_split={division.share}, dataset.split_seed={listing.split_seed})."
+                " It is not a standard split."
             )
+            if listing.val_split and listing.reader.standard_split():
+                message += " For the standard one, leave dataset.val_split out."
+            elif listing.reader.split_list:
+                message += f" For the official one, add {listing.reader.split_list}."
+            warn(message)

@@ -32,7 +32,7 @@ def read_exclusions(exclude: str | Path | Sequence[str] | None) -> set[str]:
     if not is_file(path):
         raise ConfigError(
             f"dataset.exclude is {exclude}, which is not a file. Give a file with one id a line,"
-            " or a list such as dataset.exclude=[id1,id2]."
+            " or a list such as 'dataset.exclude=[id1,id2]'."
         )
     lines = [line for _, line in decode_lines(read_file(path), path)]
     version = lines[0].removeprefix(_HEADER) if lines else ""

@@ -1,7 +1,6 @@
 """All the records of one dataset: its folder, found and then indexed once."""
 
 import functools
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,15 +8,22 @@ from pathlib import Path
 
 import numpy as np
 
-from densefeed.catalog.manifest import Manifest
+from densefeed.catalog.manifest import OTHER_LAYOUT, Manifest
 from densefeed.catalog.maps import Maps, MapTree
-from densefeed.catalog.splits import Division, Mode, divide, divide_in_folds
+from densefeed.catalog.scenes import INDEPENDENT, inferred_scenes, scenes_by_pattern, subfolders
+from densefeed.catalog.splits import (
+    DEFAULT_VAL_SPLIT,
+    Division,
+    Mode,
+    hold_out_fold,
+    hold_out_share,
+)
 from densefeed.catalog.subsets import Subset, choose
-from densefeed.errors import ConfigError, DataError
+from densefeed.errors import ConfigError, DataError, counted
 from densefeed.loading.files import Roles
 from densefeed.loading.index import Index
 from densefeed.reader import Reader, checked
-from densefeed.samples import Record
+from densefeed.samples import Array, Record
 from densefeed.storage.locations import Root, archives_in, data_folder, store_at, unwrapped
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree, find_folders
@@ -25,7 +31,12 @@ from densefeed.storage.tree import Tree, find_folders
 
 @dataclass(kw_only=True, eq=False)
 class Listing:
-    """`title`, `where` and `root_from` name the dataset, its settings, and its root's setting."""
+    """`title`, `where` and `root_from` name the dataset, its settings, and its root's setting.
+
+    Attributes:
+        infers_scenes: Whether it is a user's own folder or manifest, which takes `scene_pattern`.
+        built_in: Whether one of our readers lists its records.
+    """
 
     reader: Reader
     root: Root | None
@@ -39,6 +50,8 @@ class Listing:
     subset: Subset | None = None
     folds: int | None = None
     fold: int = 0
+    infers_scenes: bool = False
+    built_in: bool = False
     scene_pattern: str | None = None
     manifest: str | Path | None = None
     maps: Maps = field(default_factory=dict)
@@ -81,7 +94,7 @@ class Listing:
             raise DataError(
                 f"{where}, but neither it nor a folder below it holds {' or '.join(markers)}. Set"
                 f" {setting} to {self.title}'s folder, or to the one that it was unpacked into."
-                f"{leave}"
+                f"{leave} {OTHER_LAYOUT}"
             )
         if len(found) > 1:
             raise DataError(
@@ -96,13 +109,76 @@ class Listing:
         tree = MapTree(self.store, self.maps)
         index = Index(tree, self._records(tree, labelled=True))
         del tree  # its listings outweigh the index
-        pattern = self.scene_pattern or (self.folds and self.reader.fold_scenes)
-        scenes = (
-            [_scene(pattern, name) for name in index.ids()] if pattern else list(index.scenes())
-        )
         if self.folds:
-            return divide_in_folds(index, scenes, self.folds, self.fold, self.split_seed)
-        return divide(index, scenes, self.val_split, self.split_seed)
+            return Division(index, self._hold_out, official=False)
+        if not index.in_split("").all():
+            return Division(index, functools.partial(index.in_split, "val"), official=True)
+        if (held_out := self._standard_split(index)) is not None:
+            return Division(index, held_out.copy, official=True, standard=True)
+        share = DEFAULT_VAL_SPLIT if self.val_split is None else self.val_split
+        return Division(index, self._hold_out, official=False, share=share)
+
+    def _standard_split(self, index: Index) -> Array | None:
+        """bool [N]: the validation samples of the reader's own list, if that fits the folder."""
+        if self.val_split is not None or not self.built_in:
+            return None
+        splits = self.reader.standard_split()
+        if not splits or not splits.keys() >= set(index.ids()):
+            return None
+        held_out = np.array([splits[name] == "val" for name in index.ids()], bool)
+        # A folder of all the validation labels and no others is enough to score predictions.
+        whole = held_out.sum() == list(splits.values()).count("val")
+        return held_out if whole or 0 < held_out.sum() < len(index) else None
+
+    def _hold_out(self) -> Array:
+        if not self.folds:
+            if not (share := self.division.share):
+                return np.zeros(len(self.division.index), bool)
+            return hold_out_share(self.scenes, share, self.split_seed)
+        if 0 < (count := len(set(self.scenes))) < self.folds:
+            fix = "Use fewer folds"
+            if self.infers_scenes:
+                fix += ", or set dataset.scene_pattern ('.*' declares the samples unrelated)"
+            raise ConfigError(
+                f"dataset.folds is {self.folds}, but {self.store.root} has"
+                f" {counted(count, 'scene')}, and a scene stays in one fold. {fix}."
+            )
+        return hold_out_fold(self.scenes, self.folds, self.fold, self.split_seed)
+
+    @functools.cached_property
+    def scenes(self) -> list[str]:
+        """The scene of each labelled record, for a seeded split or folds."""
+        index = self.division.index
+        if pattern := self.scene_pattern or (self.folds and self.reader.fold_scenes):
+            return scenes_by_pattern(pattern, index.ids())
+        if self.has_scenes or not self.infers_scenes:
+            return list(index.scenes())
+        return inferred_scenes(index, self.subfolders, self.cache_folder)
+
+    @functools.cached_property
+    def has_scenes(self) -> bool:
+        """Whether the reader or the manifest names scenes itself."""
+        return any(record.scene for record in self.division.index)
+
+    @functools.cached_property
+    def subfolders(self) -> list[str]:
+        return subfolders(self.division.index, by_path=bool(self.manifest))
+
+    @functools.cached_property
+    def is_benchmark(self) -> bool:
+        """Whether it is a published dataset, whose split is taken as it is."""
+        return not self.infers_scenes and (self.built_in or bool(self.reader.official_counts()))
+
+    @property
+    def may_split_copies(self) -> bool:
+        """Whether to look for identical files in its own training and validation parts."""
+        if self.is_benchmark:
+            return False
+        if self.division.official or not self.infers_scenes:
+            return True
+        if self.scene_pattern:
+            return self.scene_pattern != INDEPENDENT
+        return self.has_scenes or any(self.subfolders)  # or else copies have one scene
 
     def training(self, mode: Mode) -> tuple[Index, Index]:
         """The mode's training records that the subset keeps, and those that it leaves."""
@@ -164,13 +240,3 @@ def _file_or_nothing(root: Store) -> str:
     if root.root.lower().endswith((".csv", ".tsv")):
         return " but a table, which goes in dataset.manifest"
     return " but a file, and is not named .zip or .tar"
-
-
-def _scene(pattern: str, sample_id: str) -> str:
-    """What the pattern's groups match in the id, or with no groups, what all of it matches."""
-    if not (found := re.search(pattern, sample_id)):
-        raise ConfigError(
-            f"dataset.scene_pattern is {pattern}, which does not match the id {sample_id}. It must"
-            " find the scene's name in every id, as (.*)_ does in drive3_0041."
-        )
-    return "/".join(found.groups("")) if found.groups() else found[0]

@@ -18,6 +18,11 @@ from densefeed.storage.locations import store_at
 from densefeed.storage.store import Store
 from densefeed.storage.urls import split_url
 
+OTHER_LAYOUT = (
+    "For files in another layout, list them in a table and give it to a folder dataset as"
+    " dataset.manifest."
+)
+
 _OWN_COLUMNS = ("id", "split", "scene")
 _OTHER_NAMES = {"mask": "label", "label": "labels", "points": "scan"}
 _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
@@ -108,6 +113,12 @@ class Manifest:
         found = meant(header)
         if twice := [column for column in found if column and found.count(column) > 1]:
             raise DataError(f"{name} has two columns for {twice[0]}. Keep one.")
+        for place, title in enumerate(header if "split" not in found else ()):
+            if not found[place] and _holds_splits(title, [row[place] for _, row in rows]):
+                raise DataError(
+                    f"{name} has the column {title}, which looks like a split but is not read. Name"
+                    " it split and fill it with train, val or test, or remove it."
+                )
         if speak and (unread := [t for t, c in zip(header, found, strict=True) if t and not c]):
             warn(
                 f"{name} has columns that are not read: {', '.join(unread)}. With these settings,"
@@ -156,6 +167,15 @@ class Manifest:
                 f" {self.store.root} on."
             )
         return path
+
+
+def _holds_splits(title: str, cells: list[str]) -> bool:
+    """Whether a column says which rows are held out, by the splits' names or by a flag."""
+    if len(set(cells)) < 2:
+        return False
+    named = all(split_named(cell) for cell in cells if cell)
+    flags = {cell.lower() for cell in cells} <= {"", "0", "1", "true", "false", "yes", "no"}
+    return named or (flags and bool(split_named(column_key(title).removeprefix("is"))))
 
 
 def _posix(text: str) -> str:

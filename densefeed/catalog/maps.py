@@ -26,7 +26,7 @@ _TAKEN = re.compile(
     r"id|epoch|position|is_.*|images?|label|flow|valid|padding|transform|source_size|input|data"
     r"|classWeight|image_strong|strong_box|partner_.*|step|split|scene|mask|occluded"
 )
-_EXAMPLE = "+dataset.maps.depth={resample:bilinear,fill:nan}"
+_EXAMPLE = "'+dataset.maps.depth={resample:bilinear,fill:nan}'"
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ import posixpath
 from contextlib import suppress
 from pathlib import PurePosixPath
 
+from densefeed.catalog.manifest import OTHER_LAYOUT
 from densefeed.errors import RESTORE, DataError, renamed
 from densefeed.loading.pipeline import Source
 from densefeed.samples import Record
@@ -20,6 +21,7 @@ def explain_missing(source: Source, record: Record, role: str) -> tuple[str, str
         return f"is missing (a link to {target})", RESTORE
     if absent := [str(folder) for folder in path.parents if not store.is_folder(str(folder))]:
         fix = f"Add it, or give that name to the folder that holds those files{otherwise}"
+        fix += f" {OTHER_LAYOUT}"
         present = [file for file in record.files.values() if store.stamp(file)]
         if apart := _unpacked_apart(store, absent[-1], present):
             fix = f"Merge {apart} into {store.root}: the archives must be unpacked into one folder."

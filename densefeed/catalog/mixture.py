@@ -40,6 +40,10 @@ class MixtureCatalog(Catalog):
             ]
         return sources
 
+    def require_clear_split(self) -> None:
+        for part in self.parts.values():
+            part.require_clear_split()
+
     def left_by_subset(self) -> list[Source]:
         parts = self.parts.items()
         return [dataclasses.replace(s, name=name) for name, p in parts for s in p.left_by_subset()]

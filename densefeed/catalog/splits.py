@@ -1,16 +1,18 @@
 """Modes, and how a dataset's labelled samples are divided between training and validation."""
 
+import base64
+import functools
 import hashlib
 import math
 import re
+import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from densefeed.errors import ConfigError, counted
 from densefeed.loading.index import Index
 from densefeed.samples import Array
 
@@ -42,12 +44,23 @@ def splits_of(mode: Mode, has_val_dataset: bool) -> tuple[Split, ...]:
 
 @dataclass(frozen=True)
 class Division:
-    """The labelled samples, and which of them (bool [N]) are held out."""
+    """The labelled samples, and which of them are held out.
+
+    Attributes:
+        choose: Gives `held_out`. It may read files, so it runs only when that is needed.
+        standard: Whether the official split is from our copy of its list, not from the folder.
+    """
 
     index: Index
-    held_out: Array
+    choose: Callable[[], Array]
     official: bool
     share: float = 0
+    standard: bool = False
+
+    @functools.cached_property
+    def held_out(self) -> Array:
+        """bool [N]."""
+        return self.choose()
 
     def part(self, split: Split, mode: Mode) -> Index:
         if mode in ("train_noval", "val_notrain"):
@@ -60,37 +73,31 @@ def rank(seed: object, name: str) -> bytes:
     return hashlib.blake2b(f"{seed}/{name}".encode(errors="replace"), digest_size=8).digest()
 
 
-def divide(index: Index, scenes: Sequence[str], share: float | None, seed: int) -> Division:
-    """Follow the dataset's own lists if it has any; else hold out whole scenes, up to `share`."""
-    if not index.in_split("").all():
-        return Division(index, index.in_split("val"), official=True)
-    share = DEFAULT_VAL_SPLIT if share is None else share
+def hold_out_share(scenes: Sequence[str], share: float, seed: int) -> Array:
+    """bool [N]: whole scenes, as many as it takes to reach `share` of the samples."""
     sizes = Counter(scenes)
-    wanted, chosen = math.ceil(round(share * len(index), 6)), set()  # 0.07 * 100 exceeds 7
+    wanted, chosen = math.ceil(round(share * len(scenes), 6)), set()  # 0.07 * 100 exceeds 7
     for scene in sorted(sizes, key=lambda s: rank(seed, s))[:-1]:  # one always stays for training
         if wanted <= 0:
             break
         chosen.add(scene)
         wanted -= sizes[scene]
-    held_out = np.fromiter((scene in chosen for scene in scenes), bool, len(index))
-    return Division(index, held_out, official=False, share=share)
+    return np.fromiter((scene in chosen for scene in scenes), bool, len(scenes))
 
 
-def divide_in_folds(
-    index: Index, scenes: Sequence[str], folds: int, fold: int, seed: int
-) -> Division:
-    """Hold out one of `folds` groups of whole scenes, whatever the dataset's own lists say."""
+def hold_out_fold(scenes: Sequence[str], folds: int, fold: int, seed: int) -> Array:
+    """bool [N]: one of `folds` groups of whole scenes."""
     sizes = Counter(scenes)
-    if 0 < len(sizes) < folds:
-        raise ConfigError(
-            f"dataset.folds is {folds}, but {index.root} has {counted(len(sizes), 'scene')}, and a"
-            " scene stays in one fold. Use fewer folds."
-        )
     loads, chosen = np.zeros(min(folds, len(sizes)), int), set()
     # The largest go first, so that the small ones can even the folds out.
     for scene in sorted(sizes, key=lambda s: (-sizes[s], rank(seed, s))):
         loads[lightest := loads.argmin()] += sizes[scene]
         if lightest == fold:
             chosen.add(scene)
-    held_out = np.fromiter((scene in chosen for scene in scenes), bool, len(index))
-    return Division(index, held_out, official=False)
+    return np.fromiter((scene in chosen for scene in scenes), bool, len(scenes))
+
+
+def unpack_split(packed: str, ids: Sequence[str]) -> dict[str, str]:
+    """Each id's split. `packed` is a bit for each, set for validation, in zlib and then base64."""
+    bits = np.unpackbits(np.frombuffer(zlib.decompress(base64.b64decode(packed)), np.uint8))
+    return {name: "val" if bit else "train" for name, bit in zip(ids, bits, strict=False)}

@@ -1,5 +1,6 @@
 """Faults that show only across samples: counts, absent classes, thin scans and leaks."""
 
+import itertools
 import os
 import statistics
 from collections.abc import Iterator, Sequence
@@ -8,8 +9,9 @@ from typing import Any, NamedTuple
 
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.listing import Listing
+from densefeed.catalog.overlap import same_scenes
 from densefeed.checks.findings import Finding
-from densefeed.errors import DataError
+from densefeed.errors import ConfigError, DataError
 from densefeed.samples import Array
 
 _MOST_NAMED = 150
@@ -41,6 +43,9 @@ def unusual_counts(listing: Listing) -> Iterator[Finding]:
         labelled = listing.division.index
         found["labelled"] = len(labelled)
         found |= {split: int(labelled.in_split(split).sum()) for split in ("train", "val")}
+        if listing.division.standard:
+            held_out = int(listing.division.held_out.sum())
+            found |= {"train": len(labelled) - held_out, "val": held_out}
         if tests := len(listing.test):  # few people download the test set
             found["test"] = tests
     for kind, official in listing.reader.official_counts().items() if found else ():
@@ -108,3 +113,33 @@ def leaks(train: Sequence[Entry], val: Sequence[Entry]) -> Iterator[Finding]:
         cause = f"is one of {len(shared):,} files that the settings use for training and validation"
         fix = "For an honest score, validate on data that training leaves out."
         yield Finding("warning", None, min(shared), cause, fix)
+
+
+def leaks_into_test(
+    catalog: Catalog, train: Sequence[Entry], test: Sequence[Entry]
+) -> Iterator[Finding]:
+    """The training samples that have a test sample's content or scene, outside benchmarks."""
+    by_content = {entry.content: entry for entry in test if entry.content}
+    by_scene, test_files = {}, {entry.file for entry in test}
+    own = set[str]()
+    training = [source for source in catalog.listed("train") if source.labelled]
+    for source, other in itertools.product(training, catalog.listed("test")):
+        ours, theirs = catalog.side(source, "train"), catalog.side(other, "test")
+        if ours.listing.is_benchmark and theirs.listing.is_benchmark:
+            continue
+        own.update(catalog.exclusion_name(source.label(i), "train") for i in source.index.ids())
+        with suppress(ConfigError):  # a scene_pattern need not fit the test set's ids
+            for name, twin in same_scenes(ours, theirs, across_folders=False).items():
+                listed = catalog.exclusion_name(source.label(name), "train")
+                by_scene[listed] = catalog.exclusion_name(other.label(twin), "test")
+    fix = "For an honest test score, leave it out with dataset.exclude."
+    for entry in train:
+        # Some layouts give every sample as test data, to predict on them.
+        if entry.name not in own or entry.file in test_files:
+            continue
+        if entry.content and (copy := by_content.get(entry.content)):
+            cause = f"has the same content as test sample {copy.name} ({copy.file})"
+            yield Finding("warning", entry.name, entry.file, cause, fix)
+        elif entry.name in by_scene:
+            cause = f"has the same scene as test sample {by_scene[entry.name]}"
+            yield Finding("warning", entry.name, entry.file, cause, fix)

@@ -6,8 +6,8 @@ from densefeed.samples import SegmentationSample
 
 def examine(sample: SegmentationSample) -> Examination:
     problems = darkness(sample.frames[0], "image")
-    if sample.label is None:  # `unlabelled=val` trains on validation's images, but not its masks
-        return Examination((), problems)
+    if sample.label is None:
+        return Examination(sample.frames, problems)
     if sample.label.min() == sample.ignore:
         fix = "See that the classes and the ignored values fit the masks."
         problems.append(Problem("warning", "label", "labels no pixel", fix))

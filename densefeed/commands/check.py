@@ -25,7 +25,7 @@ from densefeed.commands.terminal import say, with_progress
 from densefeed.commands.trial_batch import make_trial_batch
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.flow.reader import is_png
-from densefeed.errors import ConfigError, DataError, Naming, counted, renamed
+from densefeed.errors import ConfigError, DataError, Naming, counted, override, renamed
 from densefeed.loading.cache import Cache
 from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
@@ -77,7 +77,8 @@ class Check(Command):
         faulty = {error.id: f"{error.file} {error.cause}" for error in errors if error.id}
         if self.exclude_file:
             added = counted(add_exclusions(Path(self.exclude_file), faulty), "id")
-            outcome += f" Added {added} to the list for dataset.exclude={self.exclude_file}."
+            setting = override("dataset.exclude", self.exclude_file)
+            outcome += f" Added {added} to the list for {setting}."
         elif faulty:
             outcome += " Add command.exclude_file=bad.txt to list them for dataset.exclude."
         if errors:
@@ -118,6 +119,10 @@ def _all_findings(dm: DataModule, reports: dict[Split, _Report]) -> Iterator[Fin
             yield from across_samples.empty_boxes(entries, dataset.listing.store.root)
     if "train" in reports and "val" in reports:
         yield from across_samples.leaks(reports["train"].entries, reports["val"].entries)
+    if "train" in reports and reports["train"].entries and reports["test"].entries:
+        yield from across_samples.leaks_into_test(
+            dm.catalog, reports["train"].entries, reports["test"].entries
+        )
     if all(reports[split].samples for split in dm.splits):
         dm.catalog.warn_of_unknown_exclusions()
 
@@ -176,7 +181,8 @@ def _examine(dm: DataModule, split: Split, source: Source, record: Record) -> _V
         Finding(severity, name, by_role.get(role, paths[-1]), cause, renamed(fix, source.where))
         for severity, role, cause, fix in (*file_problems(files, sample), *problems)
     ]
-    no_leak = split == "test" or record.id in source.index.ambiguous  # which is reported as that
+    # `unlabelled=val` trains on validation's images by design, and an ambiguous id has its finding.
+    no_leak = not source.labelled or record.id in source.index.ambiguous
     content = None if no_leak else _digest(examination.content)
     classes = task.count_classes(sample) if task.count_classes else None
     entry = Entry(name, paths[0], content, examination.points, examination.boxes)

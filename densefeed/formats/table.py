@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from densefeed.errors import DataError
 from densefeed.storage.store import PathLike
@@ -34,22 +34,38 @@ def decode_table(
         first = text.strip().partition("\n")[0].strip()[:200]
         raise DataError(f"{path} has no header row: it begins with {first!r}. Begin it {wanted}.")
     start, _, separator, header = min(found)
-    source, body = io.StringIO(text, newline=None), []
-    rows = csv.reader(source, delimiter=separator, skipinitialspace=True)
-    try:
-        for number, row in ((rows.line_num, [cell.strip() for cell in row]) for row in rows):
-            comment = re.match(r"#(\s|$)", "".join(row[:1]))
-            if number <= start or not any(row) or comment or row == header:
-                continue
-            if any(row[len(header) :]):
-                raise DataError(
-                    f"{path} line {number} has more cells than the header's {len(header)}. Put"
-                    f" quotes around a cell that holds {separator!r}."
-                )
-            body.append((number, (row + [""] * len(header))[: len(header)]))
-    except csv.Error as error:
-        raise DataError(f"{path} is no table ({error}). Close any open quote.") from None
+    body = []
+    for number, row in _rows(text, path, separator, len(header)):
+        comment = re.match(r"#(\s|$)", "".join(row[:1]))
+        if number <= start or not any(row) or comment or row == header:
+            continue
+        if any(row[len(header) :]):
+            raise DataError(
+                f"{path} line {number} has more cells than the header's {len(header)}. Put"
+                f" quotes around a cell that holds {separator!r}."
+            )
+        body.append((number, (row + [""] * len(header))[: len(header)]))
     return header, body
+
+
+def _rows(text: str, path: PathLike, separator: str, width: int) -> Iterator[tuple[int, list[str]]]:
+    """Each row with the number of its last line. A quote that swallows other rows is refused."""
+    lines = io.StringIO(text, newline=None).readlines()
+    rows, done = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+    try:
+        for row in rows:
+            if rows.line_num > done + 1:  # a cell may have several lines, if they are no rows
+                own = lines[done : rows.line_num]
+                list(csv.reader(own, delimiter=separator, skipinitialspace=True, strict=True))
+                inner = (line for cell in row for line in cell.split("\n")[1:])
+                if any(line.count(separator) >= width - 1 for line in inner):
+                    raise csv.Error("the cell holds whole rows")
+            yield (done := rows.line_num), [cell.strip() for cell in row]
+    except csv.Error as error:
+        raise DataError(
+            f"{path} line {done + 1} opens a quote that it does not close, or has too long a cell"
+            f" ({error}). Close the quote on that line, or remove it."
+        ) from None
 
 
 def column_key(title: str) -> str:

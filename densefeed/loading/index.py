@@ -2,17 +2,20 @@
 
 import copy
 import hashlib
+import re
 from array import array
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from densefeed.errors import ConfigError
+from densefeed.errors import ConfigError, DataError
 from densefeed.samples import Array, Record
 from densefeed.storage.tree import Tree
 
 _SPLITS = ("", "train", "val", "test")
 _OR_EXCLUDE = ", or leave the sample out with dataset.exclude."
+# A prediction is saved under its sample's id, so an id must stay inside the folder it is joined to.
+_UNSAFE_ID = re.compile(r"^/|^[A-Za-z]:[/\\]|(?:^|[/\\])\.\.(?:[/\\]|\Z)")
 
 
 class Index:
@@ -27,6 +30,12 @@ class Index:
         splits, id_hashes = array("b"), array("q")
         for row, record in enumerate(records):
             fields = [record.id, record.scene]
+            if _UNSAFE_ID.search(record.id) or "\0" in "".join([*fields, *record.files.values()]):
+                raise DataError(
+                    f"{self.root} lists the sample {record.id!r}, which cannot name a file inside a"
+                    " folder. Correct the list or annotation file that names it. For files outside"
+                    " the dataset's folder, give their paths in a table as dataset.manifest."
+                )
             for role, path in record.files.items():
                 found = tree.find(path)
                 if found is None:

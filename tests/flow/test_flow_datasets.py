@@ -253,8 +253,8 @@ def test_a_folders_own_split_is_followed_and_without_val_one_is_seeded(tmp_path)
     trees.flow_folder(tmp_path / "test", ["t"], extension=None)
     seeded = D.FlowFolderDataModule(root=tmp_path)
     assert [len(seeded.ids(split)) for split in ("train", "val", "test")] == [2, 2, 2]
-    trees.flow_folder(tmp_path / "val", ["v"])
-    own = D.FlowFolderDataModule(root=tmp_path)
+    trees.flow_folder(tmp_path / "val", ["v"])  # with the frames of the first training scene
+    own = D.FlowFolderDataModule(root=tmp_path, allow_overlap=True)
     assert (len(own.ids("train")), own.ids("val")) == (4, ["val/v/9", "val/v/10"])
 
 

@@ -1,0 +1,122 @@
+"""What the files of samples show about how they are related: equal bytes and similar pictures."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from densefeed.errors import DataError
+from densefeed.formats.images import decode_image
+from densefeed.loading.cores import default_worker_count
+from densefeed.loading.threads import thread_pool
+from densefeed.samples import Array
+from densefeed.storage.derived import derive, map_array, save_arrays
+from densefeed.storage.store import Store
+
+_EXCERPT_BYTES = 4096
+_DIGEST_BYTES = 16
+_THUMBNAIL_SIDE = 16
+_UNCACHED_BYTES = 8_000_000  # so little is read again sooner than it is worth storing
+
+
+class File(NamedTuple):
+    store: Store
+    path: str
+
+    @property
+    def name(self) -> str:
+        return self.store.name(self.path)
+
+
+def identical_files(sides: Sequence[Iterable[File]], cache: Path) -> list[list[File]]:
+    """The groups of files with the same bytes. Each group has a file from every one of `sides`.
+
+    Only files of equal size are read, and only a short excerpt unless those are equal too.
+    """
+    by_size: dict[int, list[tuple[int, File]]] = defaultdict(list)
+    for side, files in enumerate(sides):
+        for file in files:
+            if (stamp := file.store.stamp(file.path)) and stamp.size:
+                by_size[stamp.size].append((side, file))
+
+    def may_match(group: list[tuple[int, File]]) -> bool:
+        return len(group) > 1 and len({side for side, _ in group}) == len(sides)
+
+    settled, groups = [], list(filter(may_match, by_size.values()))
+    for measure in (_excerpt_digest, _whole_digest):
+        members = []
+        for group in groups:
+            if len({file.name for _, file in group}) == 1:  # one file, which need not be read
+                settled.append(group)
+            else:
+                members += group
+        digests = _measured([file for _, file in members], measure, _DIGEST_BYTES, cache)
+        by_digest = defaultdict(list)
+        for member, digest in zip(members, digests, strict=True):
+            if digest.any():
+                by_digest[digest.tobytes()].append(member)
+        groups = list(filter(may_match, by_digest.values()))
+    return [[file for _, file in group] for group in settled + groups]
+
+
+def thumbnails(files: Sequence[File], cache: Path) -> Array:
+    """uint8 [N,768]: each picture at 16x16 in RGB. One that cannot be read is all zeros."""
+    return _measured(files, _thumbnail, 3 * _THUMBNAIL_SIDE**2, cache)
+
+
+def _measured(
+    files: Sequence[File], measure: Callable[[File], bytes], width: int, cache: Path
+) -> Array:
+    """uint8 [N,width]: what `measure` gives for each file, kept until one of the files changes."""
+    remote = any(file.store.remote for file in files)
+
+    def measure_one(file: File) -> bytes:
+        try:
+            return measure(file)
+        except DataError:  # a missing or damaged file is reported with its sample
+            return bytes(width)
+
+    def measure_all() -> Array:
+        with thread_pool(default_worker_count(1), remote=remote) as pool:
+            joined = b"".join(pool.map(measure_one, files))
+        return np.frombuffer(joined, np.uint8).reshape(len(files), width)
+
+    if not files:
+        return np.zeros((0, width), np.uint8)
+    key, total = hashlib.blake2b(), 0
+    for file in files:
+        stamp = file.store.stamp(file.path)
+        key.update(os.fsencode(f"{file.name}\0{stamp}\0"))
+        total += stamp.size if stamp else 0
+    if total <= _UNCACHED_BYTES and not remote:
+        return measure_all()
+    folder = derive(
+        cache,
+        "fingerprints",
+        (measure.__name__, key.hexdigest()),
+        lambda folder: save_arrays(folder, [("values", measure_all())]),
+    )
+    return map_array(folder, "values")
+
+
+def _excerpt_digest(file: File) -> bytes:
+    size = stamp.size if (stamp := file.store.stamp(file.path)) else 0
+    excerpt = file.store.read(file.path, size // 2, _EXCERPT_BYTES)
+    return hashlib.sha256(b"%d/%b" % (size, excerpt)).digest()[:_DIGEST_BYTES]
+
+
+def _whole_digest(file: File) -> bytes:
+    digest = hashlib.sha256()
+    for piece in file.store.pieces(file.path):
+        digest.update(piece)
+    return digest.digest()[:_DIGEST_BYTES]
+
+
+def _thumbnail(file: File) -> bytes:
+    picture = decode_image(file.store.read(file.path), file.name)
+    return cv2.resize(picture, (_THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA).tobytes()

@@ -1,0 +1,97 @@
+"""The training samples that overlap with those of another split."""
+
+import posixpath
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from densefeed.catalog.fingerprints import File, identical_files
+from densefeed.catalog.listing import Listing
+from densefeed.catalog.scenes import INDEPENDENT, input_paths, roboflow_photo, scenes_by_pattern
+from densefeed.errors import Naming
+from densefeed.loading.index import Index
+
+
+class Side(NamedTuple):
+    """Some of a dataset's records."""
+
+    listing: Listing
+    index: Index
+
+
+def same_scenes(ours: Side, theirs: Side, across_folders: bool) -> dict[str, str]:
+    """The ids of our samples whose scene one of theirs has too, each with that one's id.
+
+    Two folders may give different scenes one name, so names are compared only within a folder.
+    With `across_folders`, those from a `scene_pattern` or a manifest are compared anyway.
+    """
+    if ours.listing is theirs.listing and ours.listing.is_benchmark:
+        return {}
+    readers = ours.listing.reader, theirs.listing.reader
+    related = type(readers[0]) is not type(readers[1]) and readers[0].photos_of
+    if related and readers[0].photos_of == readers[1].photos_of:
+        return {name: name for name in set(ours.index.ids()).intersection(theirs.index.ids())}
+    held = {scene: name for name, scene in _scenes(theirs, across_folders)}
+    if not held:
+        return {}
+    return {name: held[scene] for name, scene in _scenes(ours, across_folders) if scene in held}
+
+
+def same_files(ours: Side, theirs: Side) -> dict[str, str]:
+    """The ids of our samples with an input file that one of theirs has too, and that one's id."""
+    if ours.listing is theirs.listing and not ours.listing.may_split_copies:
+        return {}
+    files, held = _inputs(ours), _inputs(theirs)
+    if ours.listing.is_benchmark and theirs.listing.is_benchmark:
+        # Benchmarks keep a shared file's name, so most of their many files need no look.
+        names = {*map(posixpath.basename, files)}.intersection(map(posixpath.basename, held))
+        files, held = (
+            {path: ids for path, ids in side.items() if posixpath.basename(path) in names}
+            for side in (files, held)
+        )
+    ours_by_name = {ours.index.store.name(path): ids for path, ids in files.items()}
+    theirs_by_name = {theirs.index.store.name(path): ids for path, ids in held.items()}
+    sides = [
+        [File(ours.index.store, path) for path in files],
+        [File(theirs.index.store, path) for path in held],
+    ]
+    found = {}
+    for group in identical_files(sides, ours.listing.cache_folder):
+        twin = theirs_by_name[group[-1].name][0]
+        found |= {name: twin for file in group for name in ours_by_name.get(file.name, ())}
+    return found
+
+
+def _inputs(side: Side) -> dict[str, list[str]]:
+    """The ids of the samples that each input file belongs to."""
+    ids: dict[str, list[str]] = {}
+    for record in side.index:
+        for path in input_paths(record):
+            ids.setdefault(path, []).append(record.id)
+    return ids
+
+
+def _scenes(side: Side, across_folders: bool) -> Iterator[tuple[str, tuple[str, ...]]]:
+    """Each id with each scene that it is known to belong to."""
+    listing, index = side
+    if listing.scene_pattern == INDEPENDENT:
+        return
+    root = index.store.resolve("")
+    named_in = "" if across_folders else root
+    if listing.scene_pattern:
+        with Naming(listing.where):
+            scenes = scenes_by_pattern(listing.scene_pattern, index.ids())
+        for name, scene in zip(index.ids(), scenes, strict=True):
+            yield name, (named_in, scene)
+    for record in index:
+        if photo := roboflow_photo(record):
+            yield record.id, (root, "photo", photo)
+        if not record.scene or listing.scene_pattern:
+            continue
+        if listing.manifest:
+            yield record.id, (named_in, record.scene)
+        elif listing.infers_scenes:  # train/ and val/ may each number their subfolders from 0
+            yield record.id, (root, "folder", posixpath.dirname(input_paths(record)[0]))
+        elif listing.is_benchmark:  # and so may a benchmark's splits
+            yield record.id, (root, record.split, record.scene)
+        else:
+            yield record.id, (root, record.scene)
