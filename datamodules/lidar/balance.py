@@ -29,12 +29,15 @@ class ClassBalancedSampling:
             with source.naming(record.id):
                 sample = pipeline.reader.read_boxes(source.files(record, cache), names)
             found = () if sample.classes is None else sample.classes
+            if sample.box_points is not None and sample.difficulty is not None:
+                # nuScenes marks the boxes that hold no point, and CenterPoint does not count them.
+                found = np.asarray(found)[sample.difficulty >= 0]
             return np.isin(np.arange(1, len(names) + 1), found)
 
         def table() -> Array:
             return np.array(list(map_records(classes_in, [source], workers)), np.int64)
 
-        has = kept(self.cache_folder, "box-classes", [source], (pipeline.reader, names), table)
+        has = kept(self.cache_folder, "box-classes-v2", [source], (pipeline.reader, names), table)
         if not has.any():
             raise ConfigError(
                 f"No training sample in {source.index.root} has a box of"
