@@ -3,6 +3,7 @@
 import math
 import os
 import unicodedata
+from collections.abc import Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
@@ -101,7 +102,8 @@ def decode_json_boxes(
             box = _turned(entry.obj_type, psr.position, psr.scale, psr.rotation, 1, where)
         else:
             box = _labelcloud_box(entry, unit, where)
-        if not (name := "_".join(unicodedata.normalize("NFC", box.name).split())):
+        words = unicodedata.normalize("NFC", box.name).replace("\0", " ").split()
+        if not (name := "_".join(words)):
             raise DataError(f"{where} with no class. {_CORRECT}")
         if min(box.numbers[3:6]) < SHORTEST_SIDE:
             raise DataError(f"{where} with a side under 1 mm. {_CORRECT}")
@@ -121,7 +123,7 @@ def decode_json_boxes(
     return names, np.array(boxes).reshape(-1, 7)
 
 
-def _entries(data: bytes, path: PathLike) -> list[_LabelCloudObject] | list[_SustechObject]:
+def _entries(data: bytes, path: PathLike) -> Sequence[_LabelCloudObject | _SustechObject]:
     try:
         text = decode_text(data, path)
         file = msgspec.json.decode(text, type=list[_SustechObject] | _File, strict=False)
@@ -129,13 +131,16 @@ def _entries(data: bytes, path: PathLike) -> list[_LabelCloudObject] | list[_Sus
         raise _other_format(path, str(error)) from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise DataError(f"{path} is not valid JSON ({error}). {_CORRECT}") from None
+    entries: Sequence[_LabelCloudObject | _SustechObject] | None
     if isinstance(file, _File):
-        file = file.objs if file.objects is None else file.objects
-    if file is None:
+        entries = file.objs if file.objects is None else file.objects
+    else:
+        entries = file
+    if entries is None:
         raise _other_format(path, "it has no list named objects")
-    if len(file) > MAX_BOXES:
+    if len(entries) > MAX_BOXES:
         raise DataError(f"{path} has over {MAX_BOXES:,} boxes. Cut its cloud into tiles.")
-    return file
+    return entries
 
 
 def _other_format(path: PathLike, cause: str) -> DataError:

@@ -24,6 +24,8 @@ _RECORD_BYTES = 54  # the least that each of the records after a LAS header take
 _PCD_END = re.compile(rb"[\r\n][ \t]*DATA[ \t]+(\w+)[ \t]*(?:\r\n|\n|\r|$)")
 _PLY_TEXT = re.compile(rb"\s*ply\s+format\s+ascii")
 _PLY_FLOAT = re.compile(rb"(?mi)^property float(?:32)? ")
+_PLY_SPACED = re.compile(rb"(?m)^(property +(?!list )\w+ +)(\S+(?: +\S+)+)")
+_MOST_PLY_HEADER = 1 << 20
 _PACKED_COLORS = ("rgb", "rgba")
 
 
@@ -102,6 +104,11 @@ def _ply_fields(data: bytes, path: PathLike) -> Fields:
 
     if _PLY_TEXT.match(without_bom(data)):  # text may have more digits than its declared type
         data = _PLY_FLOAT.sub(b"property double ", _tidied(data))
+    # trimesh skips a property whose name has spaces, and gives its values to the next one.
+    header, end, _ = data[:_MOST_PLY_HEADER].partition(b"end_header")
+    if end and _PLY_SPACED.search(header):
+        joined = _PLY_SPACED.sub(lambda found: found[1] + b"_".join(found[2].split()), header)
+        data = joined + data[len(header) :]
     found = load_ply(io.BytesIO(data), fix_texture=False, skip_materials=True)
     vertices = found["metadata"]["_ply_raw"]["vertex"]
     count, fields = vertices["length"], {}

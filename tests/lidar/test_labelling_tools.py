@@ -123,7 +123,7 @@ def test_the_unit_of_angles_is_never_guessed_nor_served_from_a_cache(tmp_path):
 
 
 def test_scenes_and_clouds_that_are_not_labelled_yet(tmp_path):
-    scene(tmp_path / "a", sustech(name="traffic cone"))
+    scene(tmp_path / "a", sustech(name="traffic cone\0"))
     scene(tmp_path / "b", {"objs": sustech()})
     scene(tmp_path / "b", [], "1")
     save(tmp_path / "b/lidar/2.bin", scans.cloud(0).tobytes())
@@ -136,6 +136,18 @@ def test_scenes_and_clouds_that_are_not_labelled_yet(tmp_path):
     (tmp_path / "b/lidar/1.bin").unlink()
     with pytest.raises(DataError, match=r"b/lidar/1\.bin is missing"):
         module(tmp_path).setup()
+
+
+def test_json_boxes_are_checked_and_predictions_are_scored_against_them(tmp_path, cli):
+    root = labelcloud(tmp_path / "data", centroid(np.degrees(BOX[6]) % 360), "centroid_abs")
+    batch = first((dm := module(root)).val_dataloader())
+    found = {"boxes": batch["boxes"][0], "classes": [1], "scores": [1]}
+    dm.write_predictions(batch, [found], tmp_path / "out")
+    words = ("dataset=lidar_folder", f"dataset.root={root}", "mode=val_notrain", "num_workers=0")
+    metrics = cli(*words, "command=score", f"prediction_dir={tmp_path / 'out'}").summary["metrics"]
+    assert metrics["unofficial_bev_ap"] == 1
+    findings = cli(*words, "command=check").summary["findings"]
+    assert not [each for each in findings if each["severity"] == "error"]
 
 
 def test_a_manifest_may_list_json_boxes(tmp_path):

@@ -169,6 +169,14 @@ def test_text_reads_the_same_however_it_is_saved(name):
         np.testing.assert_array_equal(decode_scan(saved, name, 4), decode_scan(text, name, 4))
 
 
+@pytest.mark.parametrize("name", ["text.ply", "little.ply"])
+def test_a_ply_property_may_have_spaces_in_its_name(name):
+    data = WRITERS[name](rows := survey()).replace(b" intensity", b" echo strength")
+    fields = decode_fields(data, name)
+    np.testing.assert_array_equal(fields["classification"], rows["classification"])
+    np.testing.assert_array_equal(fields["echo_strength"], rows["intensity"])
+
+
 @pytest.mark.parametrize("kind", ["binary", "binary_compressed"])
 def test_pcls_padding_and_packed_colours(kind):
     kinds = [*((axis, "f4") for axis in "xyz"), ("a", "u1", 4), ("rgb", "f4"), ("b", "u1")]
