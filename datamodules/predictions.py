@@ -49,7 +49,7 @@ def save_predictions(
     rows: Iterable[PredictedRow],
     folder: str | Path,
     submitted: dict[Path, str] | None,
-    catalog: Catalog | None = None,
+    catalog: Catalog,
 ) -> list[Path]:
     """For a submission, `submitted` holds the part that wrote each file so far."""
     if url := split_url(str(folder)):
@@ -58,7 +58,7 @@ def save_predictions(
             " machine, and upload that."
         )
     top, written = Path(folder).expanduser(), []
-    roots = _dataset_folders(catalog) if catalog else []
+    roots = _dataset_folders(catalog)
     for source, files, result in rows:
         store = files.store
         inputs = [own for name in files.record.files.values() for own in store.local_paths(name)]

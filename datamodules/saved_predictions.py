@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from densefeed.datamodules.numbering import Numbering, Readings, recognise
 from densefeed.datamodules.scorer import Scorer
@@ -13,6 +13,7 @@ from densefeed.datamodules.scoring import Scoreboard, step_prefix, steps_of
 from densefeed.errors import NOT_CONVERTED, RESTORE, ConfigError, DataError, counted
 from densefeed.loading.cache import Cache
 from densefeed.loading.pipeline import Source
+from densefeed.metrics import SegmentationScores
 from densefeed.storage.locations import store_at
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree
@@ -119,7 +120,7 @@ class SavedPredictions:
         if len(candidates) == 1:
             return candidates[0]
         samples = self._readings(source, layout, candidates)
-        classes = len(layout.scorer.new_scores().class_names)
+        classes = len(cast(SegmentationScores, layout.scorer.new_scores()).class_names)
         return recognise(samples, candidates, classes, str(self._tree.root))
 
     def _readings(

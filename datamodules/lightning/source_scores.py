@@ -100,7 +100,7 @@ class SourceScores(Callback):
         self._failed = bool(failed)
         if failed:
             return
-        figures = {}
+        figures: dict[str, float] = {}
         for ((prefix, _), scores), counted in zip(board.scores.items(), used, strict=True):
             if counted or diverged:
                 with warnings.catch_warnings():
