@@ -68,8 +68,9 @@ class ImageDataModule(DatasetModule):
 
     @functools.cached_property
     def _chain(self) -> Chain[View]:
-        late = getattr(self.scale, "after_crop", False)
-        sizing = [("scale", self.scale), ("crop", self.crop)][:: -1 if late else 1]
+        sizing = [("scale", self.scale), ("crop", self.crop)]
+        if getattr(self.scale, "after_crop", False):
+            sizing.reverse()
         aug = [(f"aug.{name}", self._as_step(name, step)) for name, step in named(self.aug).items()]
         pad = self.pad if self.pad and self.pad.multiple > 1 else None
         steps = [*sizing, *aug, ("pad", pad), *self._last_steps().items()]

@@ -1,4 +1,4 @@
-"""One step out of several, and what makes a step of a function or a library's transform."""
+"""`OneOf`, and the wrapping of functions and library transforms as steps."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -14,7 +14,7 @@ from densefeed.transforms.view import ImageStep, View
 
 
 def as_step(given: Any) -> Any:
-    """A function or a library's transform as a step; anything else as it is."""
+    """Wrap a function or a library's transform as a step. Return other values unchanged."""
     if library_of(type(given)):
         return LibraryTransform(given)
     return EditPixels(given) if callable(given) and not isinstance(given, Step | type) else given
@@ -47,4 +47,6 @@ class OneOf(ImageStep):
 
     def describe(self) -> str:
         members = ", ".join(step.describe() for step in self.members.values())
-        return f"OneOf([{members}]{f', p={self.p}' * (self.p != 1)})"
+        if self.p == 1:
+            return f"OneOf([{members}])"
+        return f"OneOf([{members}], p={self.p})"

@@ -24,11 +24,12 @@ _MOVE_PIXELS = ("glass_blur", "zoom_blur", "elastic_transform")
 _LEAST_SIDE = 32
 
 
-@dataclass  # Lightning refuses a frozen one in a DataModule that it sends to spawned ranks
+@dataclass  # It is not frozen, because Lightning cannot send a frozen dataclass to spawned ranks.
 class Corruption:
-    """Spoils a validation sample's frames at the size of their files. Only its id seeds it.
+    """Corrupts a validation sample's frames at their stored size, seeded by the sample's id.
 
-    A pair's frames get noise of their own, and share all else, such as the weather.
+    The two frames of a pair get independent noise. Other effects, such as weather, are the same in
+    both.
     """
 
     name: _Name
@@ -53,8 +54,9 @@ class Corruption:
                 f"corrupt needs images of {_LEAST_SIDE} pixels a side or more, and this one is"
                 f" {sample.size[0]}x{sample.size[1]}. Leave it out with dataset.exclude."
             )
+        independent = self.name.endswith("_noise")
         frames = (
-            self._spoilt(frame, seed_of(sample_id, number * self.name.endswith("_noise")))
+            self._spoilt(frame, seed_of(sample_id, number if independent else 0))
             for number, frame in enumerate(sample.frames)
         )
         return dataclasses.replace(sample, frames=tuple(frames))
@@ -71,9 +73,9 @@ def seed_of(sample_id: str, frame: int) -> int:
 
 
 def _with_own_generator(module: ModuleType, seed: int) -> dict[str, Any]:
-    """Copies of the module's functions, to which `np.random` is a generator of their own.
+    """Copy the module's functions, so that their `np.random` is a private generator.
 
-    The originals draw from NumPy's global one, which the model and other threads share.
+    The originals draw from NumPy's global generator, which the model and other threads share.
     """
     numpy = SimpleNamespace(**vars(np) | {"random": np.random.RandomState(seed)})
     names = vars(module) | {"np": numpy}

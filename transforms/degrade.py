@@ -1,4 +1,4 @@
-"""What a camera does to a picture. These act on the output window, and never on padding."""
+"""Blur, noise and other camera effects. They change the output window, but not its padding."""
 
 import functools
 import statistics
@@ -88,7 +88,7 @@ class RandomGamma(ImageStep):
 
 @dataclass
 class RandomNoise(ImageStep):
-    """Adds Gaussian noise, of its own to each channel of each frame.
+    """Adds Gaussian noise, drawn independently for each channel of each frame.
 
     Attributes:
         std: The range that the deviation is drawn from, in levels of 255.
@@ -101,7 +101,7 @@ class RandomNoise(ImageStep):
 
     def apply(self, target: View, params: Params) -> None:
         def add(frames: Array, spans: Array) -> None:
-            # Not cv2.randn, whose generator the model shares when there are no workers.
+            # cv2.randn would use a generator that the model shares when there are no workers.
             bits = np.random.SFC64(params["seed"])
             table = np.rint(_normal_quantiles() * params["std"]).astype(np.int16)
             for frame in frames:
@@ -115,7 +115,7 @@ class RandomNoise(ImageStep):
 
 @functools.cache
 def _normal_quantiles() -> Array:
-    """float32 [65536]: looking a value up is several times as fast as drawing one."""
+    """float32 [65536]: a lookup in this table is several times as fast as a normal draw."""
     normal = statistics.NormalDist()
     return np.array([normal.inv_cdf((n + 0.5) / 65536) for n in range(65536)], np.float32)
 

@@ -1,4 +1,4 @@
-"""Keeps other people's code off the global random generators, which are the model's."""
+"""Stops third-party transforms from using the global random generators, which the model uses."""
 
 import contextlib
 import random
@@ -17,7 +17,7 @@ _LIKE = {"rand_like": "uniform_", "randn_like": "normal_"}
 
 
 class OwnTorchStream(TorchFunctionMode):
-    """Within it, this thread's calls to torch's random functions use a generator of their own."""
+    """In this context, the thread's calls to torch's random functions use a private generator."""
 
     def __init__(self, seed: int) -> None:
         super().__init__()
@@ -37,7 +37,7 @@ class OwnTorchStream(TorchFunctionMode):
 
 @contextlib.contextmanager
 def borrowed_globals(seed: int) -> Iterator[None]:
-    """Seeds the generators, and puts them back after. No other thread may draw meanwhile."""
+    """Seed the global generators, and restore them on exit. No other thread may use them."""
     python, numpy, of_torch = random.getstate(), np.random.get_state(), torch.get_rng_state()  # noqa: NPY002
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002

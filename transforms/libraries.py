@@ -24,7 +24,7 @@ from densefeed.transforms.view import ImageStep, View
 
 _LIBRARIES = ("albumentations", "torchvision")
 _KEEPS_PLACES = re.compile(
-    # A transform is judged by the names of its library's classes that it is or extends.
+    # A transform is accepted if its class, or a base class from its library, matches.
     r"ImageOnlyTransform|BaseCompose|NoOp|(Coarse|Grid|Pixel)Dropout|(Random)?Erasing|XYMasking"
     r"|Compose|Random(Apply|Choice|Order)|Lambda|Identity|RGB|JPEG|Gaussian(Blur|Noise)|ColorJitter"
     r"|(Random)?Grayscale|Random(AdjustSharpness|Autocontrast|ChannelPermutation|Equalize|Invert)"
@@ -53,18 +53,18 @@ _OURS = {
 
 
 def library_of(kind: object) -> str | None:
-    """The library whose transform the class is, or extends."""
+    """The library that the class or one of its bases comes from, if we support it."""
     homes = (base.__module__.partition(".")[0] for base in getattr(kind, "__mro__", ()))
     return next((home for home in homes if home in _LIBRARIES), None)
 
 
 @dataclass
 class LibraryTransform(ImageStep):
-    """Runs a transform that leaves each pixel in its place, with one draw for all frames.
+    """Runs a library's transform that moves no pixels, with one draw for all frames.
 
-    It sees the box around the picture, as uint8 RGB. Its own `p`, where that is the probability of
-    taking place, moves into the step's, so that a replay shows whether it did. One that writes to
-    the mask, such as a dropout with `fill_mask`, is given the label too.
+    The transform gets the picture's bounding box as uint8 RGB. Its own probability `p` is moved
+    into the step's `p`, so that a replay shows whether it ran. A transform that writes to the mask,
+    such as a dropout with `fill_mask`, is given the label too.
     """
 
     transform: Annotated[
@@ -79,7 +79,8 @@ class LibraryTransform(ImageStep):
             self._library == "albumentations"
         ):
             self.p, self.transform.p = self.p * self.transform.p, 1.0
-        if hasattr(self.transform, "set_random_state"):  # each call has its own; copying is slow
+        # Each call seeds its own generators, and copying these would be slow.
+        if hasattr(self.transform, "set_random_state"):
             self.transform.set_random_state(None, None)
         self._edits_mask = any(map(_edits_mask, _members(self.transform)))
 
@@ -91,7 +92,9 @@ class LibraryTransform(ImageStep):
         with contextlib.suppress(ValueError):  # albumentations has no repr for a nameless Lambda
             text = " ".join(repr(self.transform).split())
         text = re.sub(r" at 0x\w+|(?<=[(\[]) | (?=[)\]])", "", text)
-        return f"LibraryTransform({text}{f', p={self.p}' * (self.p != 1)})"
+        if self.p != 1:
+            text += f", p={self.p}"
+        return f"LibraryTransform({text})"
 
     def check(self, where: str, task: str) -> None:
         """Refuse a transform after which the labels, or the batch's type, would be wrong."""
@@ -136,7 +139,7 @@ class LibraryTransform(ImageStep):
                     )
 
     def _moves_a_mark(self, seed: int) -> bool:
-        """Whether a change to a picture's corner shows only elsewhere in the result."""
+        """Whether marking a corner of a test picture changes the result only somewhere else."""
         plain, corner = np.full((3, 64, 64), 60, np.uint8), np.s_[..., 4:12, 10:18]
         marked, results = plain.copy(), []
         marked[corner] = 200
@@ -241,13 +244,13 @@ def _edits_mask(transform: object) -> bool:
 
 
 def _lineage(transform: object) -> list[str]:
-    """The names of the libraries' classes that it is, the nearest first."""
+    """The names of the transform's class and bases that belong to a library, nearest first."""
     bases = type(transform).__mro__
     return [base.__name__ for base in bases if base.__module__.partition(".")[0] in _LIBRARIES]
 
 
 def _members(transform: Any) -> Iterator[Any]:
-    """It, and the libraries' transforms that it holds."""
+    """Yield the transform, and all library transforms that it contains."""
     if library_of(type(transform)):
         yield transform
         for member in getattr(transform, "transforms", ()):

@@ -27,7 +27,7 @@ class CutMix(ImageStep):
 
     Attributes:
         area: The box's share of the view is uniform in this range.
-        aspect: So is its height over its width, each as a share of the view's.
+        aspect: The range of the box's height over its width, each as a share of the view's.
     """
 
     area: ShareRange = (0.02, 0.4)
@@ -67,7 +67,7 @@ class ClassMix(ImageStep):
     """Pastes the pixels of some of the classes that a partner's label shows.
 
     Attributes:
-        share: Of those classes, rounded down. Ignore is no class.
+        share: The share of those classes to paste, rounded down. Ignored pixels are no class.
     """
 
     share: Probability = 0.5

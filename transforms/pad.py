@@ -1,4 +1,4 @@
-"""Padding to a multiple, and what all padding is filled with."""
+"""Padding to a multiple of a size, and the choice of the padding's colour."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal

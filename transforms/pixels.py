@@ -1,4 +1,4 @@
-"""A user's own function as a step."""
+"""Runs a user's own function as a step."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -16,8 +16,11 @@ from densefeed.transforms.view import ImageStep, View
 
 
 def pictures(frames: Array, spans: Array) -> Array:
-    """For an edit that reads a pixel's neighbours: a view [F,3,h,w] of the box around the frames'
-    pictures, or of no frame if all is padding. Padding in the box repeats the picture's edge."""
+    """Return a view [F,3,h,w] of the pictures' bounding box, for edits that read neighbours.
+
+    Padding inside the box is filled with the picture's edge. If everything is padding, the view has
+    no frames.
+    """
     starts, ends = spans[..., 0], spans[..., 1]
     if (ends - starts).min() == frames.shape[-1]:
         return frames

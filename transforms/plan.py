@@ -1,4 +1,4 @@
-"""What one view of a sample will be. Each task's plan extends this, and its steps write to it."""
+"""The plan for one augmented view of a sample. Each task subclasses it, and steps edit it."""
 
 from typing import Any, Self, TypeAlias
 
@@ -11,7 +11,7 @@ Params: TypeAlias = dict[str, Any]
 
 
 class Plan:
-    """The only source of a view's pixels or points and of its labels.
+    """Records what the steps have chosen. The view's data and labels are rendered from it.
 
     Attributes:
         params: The steps that have taken place, with the values that they drew.
@@ -36,10 +36,10 @@ class Plan:
         return self.draws.view if self.draws else 0
 
     def partner(self, rng: Generator) -> Self:
-        """The plan of another training sample of the same dataset, which `rng` chooses.
+        """Return the plan of another training sample of the same dataset, chosen by `rng`.
 
-        It has been through the steps before this one, with draws of its own. Return it from `draw`
-        among the step's parameters, and a replay names it.
+        The partner has been through the earlier steps, with draws of its own. If `draw` returns it
+        among the step's parameters, a replay shows its id.
         """
         if not (self.draws and self.draws.partner):
             raise ConfigError("A step can take a partner only in training, and in a DataModule.")

@@ -1,4 +1,4 @@
-"""How a `View` is carried out: each array is resampled once, and only where the output lies."""
+"""Renders a `View`. Each array is resampled once, and only inside the output window."""
 
 import math
 from typing import Literal, TypeAlias
@@ -89,8 +89,10 @@ def warp_mask(source: Array, to_source: Affine, spans: Array, fill: int, out: Ar
 
 
 def count_labels(label: Array, to_source: Affine, size: tuple[int, int]) -> Array:
-    """int64 [256], or [65536] for uint16: each value's pixels in an upright window of `size`,
-    padding aside."""
+    """Count the pixels of each label value in an upright window of `size`, without padding.
+
+    Returns int64 [256], or [65536] for uint16 labels.
+    """
     return resample.count_nearest(label, _plain(to_source), (size[0], size[1]))
 
 
@@ -104,7 +106,7 @@ def warp_flow(
     mode: int = resample.BILINEAR,
     limit: float = math.inf,
 ) -> None:
-    """Marked flow [h,w,2] to `flow` [2,H,W] and `valid` [H,W], each frame under its own map.
+    """Resample flow [h,w,2] to `flow` [2,H,W] and `valid` [H,W]. Each frame has its own map.
 
     With the frames mapped by T1 and T2, the new flow at T1(p) is T2(p + f(p)) - T1(p).
     """

@@ -1,4 +1,4 @@
-"""Steps, and the named chains that they run in. Nothing here knows a task."""
+"""Augmentation steps, and the chains that run them. This module is shared by all tasks."""
 
 import dataclasses
 from collections import Counter
@@ -25,7 +25,7 @@ a setting that is added to a step must not change it."""
 
 @dataclass
 class Step(Generic[T]):
-    """One change to a sample, in two halves: `draw` chooses, and `apply` acts on the choice.
+    """One change to a sample. `draw` chooses the parameters, and `apply` acts on them.
 
     Attributes:
         p: The probability that the step takes place in training.
@@ -92,7 +92,8 @@ class Chain(Generic[T]):
                 continue
             else:
                 draws.step, params = number, {}
-                if step.p < 1 or type(step).draw is not Step.draw:  # a generator costs GIL time
+                # Seeding a generator holds the GIL, so skip it for a step that draws nothing.
+                if step.p < 1 or type(step).draw is not Step.draw:
                     rng = draws.generator(self._streams[number])
                     params = step.draw(target, rng) if rng.random() < step.p else None
             if params is not None:
@@ -120,7 +121,7 @@ def _stream_names(steps: Iterable[Step[T]]) -> list[str]:
 
 
 def _recorded(params: Params) -> Params:
-    """Plain values, in which a partner stands as its id and its own steps."""
+    """The parameters as plain values. A partner is replaced by its id and its own parameters."""
     if not isinstance(params, dict) or not any(isinstance(v, Plan) for v in params.values()):
         return params
     return {
@@ -130,7 +131,7 @@ def _recorded(params: Params) -> Params:
 
 
 def named(steps: Steps | None) -> dict[str, Any]:
-    """Steps by name. Those of a plain list are named after their class and place."""
+    """Return the steps by name. A step in a list is named after its class and its index."""
     if isinstance(steps, Mapping):
         return dict(steps)
     return {f"{_name(step)}_{place}": step for place, step in enumerate(steps or ())}

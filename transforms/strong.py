@@ -32,9 +32,9 @@ class StrongViews(ImageStep):
     It only draws. The pipeline makes the views from the rendered image, which is their weak view.
 
     Attributes:
-        views: How many there are, each with draws of its own.
-        steps: What changes their pixels. None of these may move the picture.
-        cutmix: Draws each view's box, which shows a strong view of the one partner of them all.
+        views: The number of strong views. Each has its own draws.
+        steps: The steps that change the views' pixels. They must not move the picture.
+        cutmix: Draws each view's box, which shows a strong view of a partner that all share.
         same_image: Whether the partner is another weak view of the same image, as in UniMatch's
             code. Otherwise it is another training sample.
         edit_padding: Whether the steps treat padding as part of the picture, as in UniMatch.
@@ -84,10 +84,10 @@ class StrongViews(ImageStep):
         return drawn
 
     def apply(self, target: View, params: Params) -> None:
-        """The weak view stays as it is."""
+        """Leave the weak view unchanged."""
 
     def edits(self, view: View, drawn: dict[str, Params]) -> list[Edit]:
-        """What turns the rendered `view` into the strong view whose steps were `drawn`."""
+        """Return the edits that turn the rendered `view` into the strong view that was `drawn`."""
         strong = _unedited(view)
         for name, params in drawn.items():
             self._chain.steps[name].apply(strong, params)

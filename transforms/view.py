@@ -1,4 +1,4 @@
-"""The plan for one view of an image sample. Steps write to it; only rendering touches pixels."""
+"""The plan for one view of an image sample. Steps edit it, and rendering produces the pixels."""
 
 import copy
 import dataclasses
@@ -38,7 +38,7 @@ class View(Plan):
         scatter: Whether sparse flow is resized as in RAFT, and not by the nearest vector.
         crop_fill: The grey level of the padding inside `window`. None leaves it to `Pad`.
         max_flow: Vectors with a component this long or longer become unknown.
-        edits: They follow all geometry, up to the next `bake`.
+        edits: The changes to the pixels. They run after all geometry, or at the next `bake`.
     """
 
     def __init__(self, sample: ImageSample, crop_size: tuple[int, int] | None = None) -> None:
@@ -52,7 +52,7 @@ class View(Plan):
         self.max_flow = float("inf")
         self.edits: list[Edit] = []
         self.params: dict[str, Params] = {}
-        # What `sample` was baked from, the oldest first: each frame's map back to it, and its size.
+        # The canvases from before each bake, oldest first: each frame's map to one, and its size.
         self._earlier: list[tuple[list[Affine], tuple[int, int]]] = []
         # The canvases that `clip` has cut the picture to, in the same form.
         self._clips: list[tuple[list[Affine], tuple[int, int]]] = []
@@ -63,7 +63,7 @@ class View(Plan):
 
     @sample.setter
     def sample(self, sample: ImageSample) -> None:
-        # The kernels trust what they are given.
+        # The kernels do not check bounds, so the arrays are checked here.
         frames = tuple(read_only(frame) for frame in sample.frames)
         arrays = {name: values for name, (values, _) in sample.maps().items()}
         if (flow := getattr(sample, "flow", None)) is not None:
@@ -107,7 +107,9 @@ class View(Plan):
         return [back @ now for back, now in zip(maps, self.to_source, strict=True)], size
 
     def find_picture(self) -> tuple[Array, list[tuple[int, int, int, int]]]:
-        """The spans [F,H,2] that an `Edit` gets, and the box around each frame's."""
+        """Return the picture's spans [F,H,2], as an `Edit` gets them, and each frame's bounding
+        box.
+        """
         spans, boxes = np.empty((len(self.to_source), self.size[0], 2), np.int32), []
         window, size = self.window or (0, 0, *self.size), self.sample.size
         for frame, to_source in enumerate(self.to_source):
@@ -172,14 +174,16 @@ class View(Plan):
         )
 
     def bake(self) -> None:
-        """Make the output so far, with its edits, the new `sample`. Later geometry resamples that,
-        and cannot see beyond it."""
+        """Render the output so far, with its edits, and make it the new `sample`.
+
+        Later geometric steps resample that picture, and cannot see beyond its edges.
+        """
         unmoved = self.size == self.sample.size and set(self.to_source) == {Affine()}
         if unmoved and not self.edits and not self.window and not self._clips:
             return
         sample, count = self.sample, len(self.to_source)
         planar = np.empty((count, 3, *self.size), np.uint8)
-        # With its edge repeated, no padding is blended into the picture later.
+        # Repeat the picture's edge, so that later resampling blends no black into it.
         all_spans = self._render_picture(planar)
         fill_padding(planar, all_spans, True, np.empty((count, *self.size), bool))
         spans = all_spans[0]
@@ -200,7 +204,7 @@ class View(Plan):
         self.to_source = [Affine()] * count
 
     def redrawn(self, rng: Generator) -> "View":
-        """A partner that is this same sample, taken through the earlier steps with new draws."""
+        """Return a partner made from this same sample, by running the earlier steps again."""
         assert self.chain and self.draws
         other = View(self.stored, self.crop_size)
         self.chain.run(other, self.draws.for_partner(self.id, rng))
@@ -220,9 +224,10 @@ class View(Plan):
         return part
 
     def paste(self, other: "View", where: Array) -> None:
-        """Take the pixels and labels of `other` `where` bool [H,W] is true and both show a picture.
+        """Copy the pixels and labels of `other` into this view, which is baked first.
 
-        The two outputs are laid over each other at their top left corners, and this one is baked.
+        `where` is bool [H,W], and marks the pixels to copy. Padding of either view is left out. The
+        two views are aligned at their top left corners.
         """
         if isinstance(self.sample, FlowSample):
             raise ConfigError("A step pastes into a flow sample, whose flow would not stay true.")
@@ -233,7 +238,7 @@ class View(Plan):
             )
         taken = np.array(where, bool, order="C").view(np.uint8)
         left, top, width, height = cv2.boundingRect(taken)
-        # An edit may look at the whole picture. Without any, only what is taken is resampled.
+        # An edit may need the whole picture. Without edits, only the copied part is rendered.
         other = other.part(self.size, None if other.edits else (top, left, height, width))
         its_frames = np.empty((len(other.to_source), 3, *self.size), np.uint8)
         its_spans = other._render_picture(its_frames)[0]

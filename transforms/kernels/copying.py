@@ -1,4 +1,4 @@
-"""Copies that numba has no words for. Each is compiled into the kernel that calls it."""
+"""Memory copies that numba cannot express. Each is inlined into the kernel that calls it."""
 
 from typing import Any
 
@@ -10,16 +10,16 @@ from numba.extending import intrinsic
 LINE = 64
 """The bytes in a line of the CPU's cache."""
 
-# One core of these servers stores past the cache more slowly than into lines fetched ahead.
+# On these server CPUs, non-temporal stores are slower than stores to prefetched lines.
 _SLOW_PAST_THE_CACHE = ("skylake-avx512", "cascadelake", "cooperlake")
 _AHEAD = 32 * LINE
 
 
 @intrinsic  # type: ignore[untyped-decorator]
 def copy_values(_: Any, source: Any, start: Any, target: Any, at: Any, count: Any) -> Any:
-    """`count` values from one C-contiguous array to another of its dtype, by flat index.
+    """Copy `count` values between C-contiguous arrays of one dtype, by flat index.
 
-    A point moves in one instruction, where a loop or a slice would take several for each value.
+    A point is copied in one instruction. A loop or a slice would take several for each value.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -31,10 +31,10 @@ def copy_values(_: Any, source: Any, start: Any, target: Any, at: Any, count: An
 
 @intrinsic  # type: ignore[untyped-decorator]
 def stream_values(_: Any, source: Any, start: Any, target: Any, at: Any, count: Any) -> Any:
-    """As `copy_values`, but the whole lines of `target` are written past the cache if faster.
+    """Like `copy_values`, but whole cache lines use non-temporal stores where those are faster.
 
-    Call `fence` after the last. It is slow to end on part of a line, or to take a slice between
-    two calls: the atomic count of its references waits for all the lines that are on their way.
+    Call `fence` after the last copy. Avoid ending inside a cache line. Also avoid slicing an array
+    between two calls, because its atomic reference count waits for all pending stores.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -72,14 +72,18 @@ def fence(_: Any) -> Any:
 
 
 def emit_prefetch(builder: Any, address: Any, cache: int) -> None:
-    """Ask for a byte pointer's line in the first or second cache. It need not exist."""
-    arguments = [address, *map(ir.IntType(32), (0, 4 - cache, 1))]  # to read, how near, as data
+    """Prefetch a byte pointer's line into the L1 or L2 cache. The address need not be valid."""
+    # The arguments mean: for reading, the cache level, and data.
+    arguments = [address, *map(ir.IntType(32), (0, 4 - cache, 1))]
     kind = ir.FunctionType(ir.VoidType(), [argument.type for argument in arguments])
     builder.call(builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind), arguments)
 
 
 def _spans(context: Any, builder: Any, signature: Any, arguments: Any) -> tuple[Any, Any, Any]:
-    """The first byte to read, the first to write, and how many. NUMBA_BOUNDSCHECK checks them."""
+    """Return the source address, the target address and the byte count.
+
+    With NUMBA_BOUNDSCHECK set, the ranges are checked.
+    """
     kinds, count = signature.args, arguments[4]
     if not (kinds[0].dtype == kinds[2].dtype and kinds[0].layout == kinds[2].layout == "C"):
         raise TypeError(f"Cannot copy from {kinds[0]} to {kinds[2]}.")

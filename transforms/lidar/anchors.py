@@ -1,4 +1,4 @@
-"""Anchors, their targets, and the way back from a network's output to boxes."""
+"""Anchors, their targets, and the decoding of a network's output into boxes."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ _Overlap = Annotated[float, Expect("a number above 0, up to 1", lambda x: 0 < x 
 
 @dataclass
 class Anchor:
-    """The anchors of one class, which stand at every place of the map.
+    """The anchors of one class, repeated at every position of the feature map.
 
     Attributes:
         sizes: Each as l, w, h in metres.
@@ -52,7 +52,7 @@ class Anchor:
 
 
 def _as_anchor(name: str, value: Any) -> Any:
-    """A class that is added on the command line comes as plain settings."""
+    """Build an `Anchor` from a mapping, which is how the command line adds a class."""
     if not isinstance(value, Mapping):
         return value
     known = [field.name for field in fields(Anchor)]
@@ -171,7 +171,7 @@ class AnchorMap:
         ]
 
     def _places(self, axis: int) -> Array:
-        # Rounded as SECOND rounds them: anchors end on the borders of cells, and scores tie.
+        # Round exactly as SECOND does, because anchors end on cell borders and their scores tie.
         low, high = self._voxels.range[axis], self._voxels.range[axis + 3]
         count = self.shape[2 - axis]
         if self.targets.placement == "ends":
@@ -189,7 +189,7 @@ class AnchorMap:
 
     def write(self, objects: Objects | None, coords: Array, out: Outputs) -> None:
         count = len(self.anchors)
-        # SECOND takes the mere presence of a mask as the order to use it.
+        # SECOND uses a mask whenever the batch has one, so write it only if it is wanted.
         shown = not self._second or self.targets.min_voxels
         mask = out("anchors_mask", (count,), bool) if shown else np.empty(count, bool)
         self.mask(coords, mask)
@@ -204,7 +204,7 @@ class AnchorMap:
             self.assign(objects.boxes, traits["classes"], traits["importance"], counted, arrays)
 
     def mask(self, coords: Array, out: Array) -> None:
-        """Write bool [A]: the anchors that count, given the int32 [V,3] cells of the voxels."""
+        """Write the anchor mask, bool [A], given the voxels' cells as int32 [V,3]."""
         if least := self.targets.min_voxels:
             over_x, over_y = self._over
             matching.mask_anchors(coords, over_x, over_y, least, out.reshape(self.shape))

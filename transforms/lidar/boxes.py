@@ -21,7 +21,7 @@ _FARTHEST = np.float32(1 << 30)
 
 
 def second_convention(boxes: Array) -> Array:
-    """[...,7] boxes as SECOND has them (w before l, yaw clockwise from -y), or back again."""
+    """Convert [...,7] boxes to or from SECOND's convention: w before l, yaw clockwise from -y."""
     swapped = np.array(boxes[..., [0, 1, 2, 4, 3, 5, 6]], np.float64, order="C")
     swapped[..., 6] = (np.pi / 2 - swapped[..., 6]) % (2 * np.pi) - np.pi
     return swapped
@@ -35,7 +35,7 @@ def ground_corners(boxes: Array) -> Array:
 
 
 def columns_of(rows: Array) -> tuple[int, ...]:
-    """A tuple as long as a row. A kernel that takes it is compiled for that width, unrolled."""
+    """A tuple with one entry per column, so that numba compiles an unrolled kernel per width."""
     return (0,) * int(rows.shape[1])
 
 
@@ -53,7 +53,7 @@ def count_points(points: Array, boxes: Array) -> Array:
 
 @kernel
 def _find_owners(points: Array, boxes: Array, owners: Array, columns: tuple[int, ...]) -> None:
-    """A scan's neighbouring rows lie close together, so a run of them comes near few boxes."""
+    """Test points against boxes in runs of rows, since a scan's run lies near only a few boxes."""
     cos, sin, reach = np.cos(boxes[:, 6]), np.sin(boxes[:, 6]), np.empty((len(boxes), 4), np.int32)
     for b in range(len(boxes)):
         along, across = abs(cos[b]) / 2, abs(sin[b]) / 2
@@ -89,7 +89,7 @@ def _find_owners(points: Array, boxes: Array, owners: Array, columns: tuple[int,
 
 @kernel
 def _cell(metres: np.float32) -> np.int32:
-    """A whole number that rises with `metres`: only for those is a minimum vectorised."""
+    """Map `metres` to an integer in the same order, since only integer minima are vectorised."""
     above = metres if metres > -_FARTHEST else -_FARTHEST
     return np.int32(above if above < _FARTHEST else _FARTHEST)
 
@@ -106,7 +106,7 @@ def overlap(first: Array, second: Array) -> bool:
 
 @kernel
 def _apart(box: Array, other: Array, dx: float, dy: float, cos: float, sin: float) -> Any:
-    """Whether a line along one of the sides of `box` runs between the two."""
+    """Whether one of the sides of `box` gives a separating axis for the two boxes."""
     along = abs(dx * math.cos(box[6]) + dy * math.sin(box[6]))
     across = abs(dy * math.cos(box[6]) - dx * math.sin(box[6]))
     return (2 * along >= box[3] + cos * other[3] + sin * other[4]) or (
@@ -116,9 +116,10 @@ def _apart(box: Array, other: Array, dx: float, dy: float, cos: float, sin: floa
 
 @brief_kernel
 def admit(boxes: Array, candidates: Array, classes: Array) -> Array:
-    """bool [K]: the candidates that find room, by SECOND's rule.
+    """bool [K]: the candidates that can be pasted, by SECOND's rule.
 
-    One must clear the boxes, the candidates admitted so far, and the later ones of its class.
+    A candidate must not overlap the scene's boxes, the candidates accepted so far, or the later
+    candidates of its class.
     """
     admitted = np.ones(len(candidates), np.bool_)
     for k in range(len(candidates)):
@@ -172,9 +173,10 @@ def paste(
 def choose_motions(
     boxes: Array, classes: Array, shift_std: Array, turn: float, tries: int, seed: int
 ) -> Array:
-    """float64 [G,4]: for each box the first random shift and turn that hits no other, or zeros.
+    """float64 [G,4]: each box's first random shift and turn that causes no collision, or zeros.
 
-    Obstacles stay, and so do boxes that overlap: they could not both keep the points they share.
+    Obstacles are not moved. Neither are overlapping boxes, since both cannot keep the points that
+    they share.
     """
     placed, motions = boxes.copy(), np.zeros((len(boxes), 4))
     motion, drawn = np.empty(4), 0
@@ -248,7 +250,7 @@ def _wrapped(angle: float) -> float:
 
 
 def draw_seed(rng: Generator) -> int:
-    """For the kernels below: numpy's own draws hold the GIL, and take longer."""
+    """Draw a seed for the kernels below. NumPy's own draws hold the GIL and are slower."""
     return int(rng.random() * 2**53)
 
 
@@ -266,7 +268,8 @@ def choose(pool: Array, count: int, seed: int) -> Array:
 def shuffled(order: Array, seed: int) -> Array:
     """A uniform permutation of `order`."""
     mixed = np.empty_like(order)
-    for i in range(len(order)):  # apart from the swapping, so that it is vectorised
+    # This loop is separate from the swaps, so that it can be vectorised.
+    for i in range(len(order)):
         mixed[i] = np.int32(_uniform(seed, i) * (i + 1))
     for i in range(len(order)):
         j = np.uint32(mixed[i])

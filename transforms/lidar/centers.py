@@ -1,4 +1,4 @@
-"""CenterPoint's targets: a peak of heat at each box's centre, and the box's code at that cell."""
+"""CenterPoint's targets: a heatmap peak at each box's centre, and its regression values."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ CODE_SIZE = 10
 """The offset in the cell (x, y), z, the logarithms of l, w and h, sin and cos of yaw, vx and vy."""
 
 _MOST_CELLS = 1 << 24
-_WIDEST = 1 << 30  # a radius that an integer holds
+_WIDEST = 1 << 30  # The bound keeps a peak's radius within the range of an integer.
 
 
 def _each_once(heads: Sequence[Sequence[str]]) -> bool:
@@ -37,8 +37,8 @@ class CenterTargets(Targets):
         heads: The classes of each head, which shares one regression map among them. None is one
             head for all of the dataset's classes.
         stride: The voxel grid's cells for each cell of the map.
-        overlap: The lower, the wider a large box's peak.
-        min_radius: Of a peak, in cells.
+        overlap: The IoU in the radius formula. A lower value widens a large box's peak.
+        min_radius: The smallest radius of a peak, in cells.
     """
 
     heads: (

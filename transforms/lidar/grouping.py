@@ -1,8 +1,8 @@
-"""Kernels that find which points share a cell of a grid.
+"""Kernels that group points by the cells of a grid.
 
-Shuffled points would make every branch a guess, and every probe of a table wait for the last. So
-the work is cut into short loops without either. Where one sorts rows into lists, it writes each
-row to the end of every list, and lengthens only the one that the row belongs in.
+With shuffled points, branches are mispredicted and hash lookups wait for each other. So the work is
+split into short loops with no branches. To sort rows into lists, a loop writes each row to the end
+of every list, and then advances only the list that the row belongs to.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from densefeed.samples import Array
 from densefeed.transforms.lidar.planes import split
 
 CELL_BITS = 20
-"""For each axis, so that a cell's three numbers fit one key."""
+"""The limit for each axis, so that a cell's three indices fit in one integer key."""
 
 _RUN = 256
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -22,9 +22,11 @@ _MIXER = np.uint64(0x9E3779B97F4A7C15)
 def group(
     points: Array, geometry: Array, depth: int, limit: int, table: Array, columns: tuple[int, ...]
 ) -> tuple[Array, Array, Array]:
-    """The fields of a `Grouping`. `geometry` is float32 [3,3]: the corner, a cell, and the cells.
+    """Compute the fields of a `Grouping`.
 
-    `table` is scratch: a power of two long, no shorter than `points`, in a dtype that counts them.
+    `geometry` is float32 [3,3]: the grid's lowest corner, the cell size, and the number of cells.
+    `table` is scratch space. Its length is a power of two and at least that of `points`, and its
+    dtype can hold any row index.
     """
     keys = _cell_keys(points, geometry, columns)
     leaders = _leaders(keys, table)
@@ -67,14 +69,15 @@ def _cell_keys(points: Array, geometry: Array, columns: tuple[int, ...]) -> Arra
 
 @kernel
 def _leaders(keys: Array, table: Array) -> Array:
-    """For each key, the first row that has it.
+    """For each key, find the first row that has it.
 
-    Rows claim the slot of their key's hash, the first row last. Those that find another key there
-    try again with another hash. Each slot settles a key, so it ends, and needs no clearing.
+    Each row writes its index to the slot of its key's hash, in reverse order so that the first row
+    wins. Rows that find another key in their slot retry with another hash. Every round resolves at
+    least one key, so the loop ends. The table never needs clearing.
     """
     last, mixer = np.uint64(len(table) - 1), _MIXER
     leaders, waiting = np.empty(len(keys), table.dtype), np.empty(len(keys), table.dtype)
-    for i in range(len(keys)):  # in this round, `leaders` carries the slots
+    for i in range(len(keys)):  # In this pass, `leaders` temporarily holds the slots.
         leaders[i] = _hash(keys[i], mixer) & last
     for i in range(len(keys)):
         row = np.uint64(len(keys) - 1 - i)
@@ -103,7 +106,10 @@ def _hash(key: int, mixer: np.uint64) -> np.uint64:
 
 @kernel
 def _number_voxels(keys: Array, leaders: Array, numbers: Array) -> tuple[Array, Array]:
-    """The rows that open a voxel and the others in the grid. Writes the first ones' `numbers`."""
+    """Split the rows in the grid into each voxel's first point and the rest.
+
+    The voxel numbers of the first points are written to `numbers`.
+    """
     firsts, others = np.empty_like(leaders), np.empty_like(leaders)
     found = rest = np.uint64(0)
     for i in range(len(keys)):
@@ -118,11 +124,12 @@ def _number_voxels(keys: Array, leaders: Array, numbers: Array) -> tuple[Array, 
 def _join_voxels(
     others: Array, leaders: Array, numbers: Array, voxels: int, depth: int
 ) -> tuple[Array, Array]:
-    """How many points each voxel keeps, and [K,3] the row, voxel and rank of all but its first."""
+    """Return each voxel's point count, and [K,3]: the row, voxel and rank of its later points."""
     counts, late = np.ones(voxels + 1, np.int32), np.empty((len(others), 3), leaders.dtype)
     joined = np.uint64(0)
     for j in range(len(others)):
-        late[j, 1] = min(numbers[leaders[others[j]]], voxels)  # the spare one: past the limit
+        # The extra entry is for voxels beyond the limit.
+        late[j, 1] = min(numbers[leaders[others[j]]], voxels)
     counts[voxels] = depth
     for j in range(len(others)):
         voxel = late[j, 1]

@@ -17,14 +17,14 @@ from densefeed.transforms.lidar.streaming import fill_background
 
 @kernel
 def mask_anchors(coords: Array, over_x: Array, over_y: Array, least: int, mask: Array) -> None:
-    """Write bool [K,H,W] `mask`: whether an anchor lies over `least` of the voxels at `coords`.
+    """Write bool [K,H,W] `mask`: whether an anchor covers at least `least` voxels at `coords`.
 
-    `over_x` is uint32 [K,cells,2]: the columns, from and to, whose anchors lie over each cell.
+    `over_x` is uint32 [K,cells,2]: for each cell, the range of columns whose anchors cover it.
     """
     kinds, rows, columns = mask.shape
     mask.fill(False)
     for kind in range(kinds):
-        # Each voxel marks the corners of its block of anchors; summing up fills the block in.
+        # Each voxel marks the corners of its block of anchors, and cumulative sums fill the block.
         marks = np.zeros((rows + 1, columns + 1), np.int32)
         for v in range(len(coords)):
             row, column = np.uint32(coords[v, 1]), np.uint32(coords[v, 2])
@@ -72,7 +72,7 @@ def assign(
     classes = classes * inside(boxes, bounds, 2)
     fill_background(mask, out)
     pairs, scores, highest = _score(spans_x, spans_y, kind_classes, mask, boxes, classes)
-    floor = thresholds[:, 1].min()  # a lower score decides nothing, unless it is a box's highest
+    floor = thresholds[:, 1].min()  # A lower IoU matters only if it is a box's highest.
     for b in range(len(boxes)):
         floor = min(floor, highest[b]) if highest[b] > 0 else floor
     telling = np.flatnonzero(scores >= floor)
@@ -100,7 +100,7 @@ def assign(
 def _score(
     spans_x: Array, spans_y: Array, kind_classes: Array, mask: Array, boxes: Array, classes: Array
 ) -> tuple[Array, Array, Array]:
-    """uint32 [P,2] anchors and boxes that may matter, their overlaps, and each box's highest."""
+    """Return candidate (anchor, box) pairs as uint32 [P,2], their IoUs, and each box's best IoU."""
     near, room = np.zeros((len(boxes), len(kind_classes), 4), np.int64), 0
     for b in range(len(boxes)):
         x0, y0, x1, y1 = _snapped(boxes, b)
@@ -142,7 +142,7 @@ def _snapped(boxes: Array, b: int) -> tuple[float, float, float, float]:
 
 @kernel
 def _touching(spans: Array, kind: int, low: float, high: float) -> tuple[int, int]:
-    """The run of a kind's ascending spans that overlap `low` to `high`: from, to."""
+    """The start and stop index of the ascending spans that overlap `low` to `high`."""
     first, beyond = 0, spans.shape[1]
     while first < beyond:
         middle = (first + beyond) // 2

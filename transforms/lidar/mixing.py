@@ -21,8 +21,11 @@ _THINGS = (
 
 
 class ScanMix(Step[Scene]):
-    """Angles are seen from the sensor, wherever a shift has put it, and the partner's sensor is
-    laid on this scan's."""
+    """Base class of the steps that mix two scans.
+
+    Angles are measured from each scan's sensor, even after a shift. The partner is moved so that
+    the two sensors coincide.
+    """
 
     def _partner(self, scene: Scene, rng: Generator) -> Scene:
         if scene.sample.boxes is not None:
@@ -132,13 +135,13 @@ def _in_odd_band(points: Array, slopes: list[float]) -> Array:
 
 
 def _seen(scene: Scene) -> Array:
-    """float32 [N,3 or more]: every row of the scene's points, from its sensor."""
+    """float32 [N,3 or more]: all rows of the scene's points, relative to its sensor."""
     sensor = scene.matrix[:3, 3].astype(np.float32)
     return scene.points[:, :3] - sensor if sensor.any() else scene.points
 
 
 def _about_sensor(scene: Scene) -> tuple[Array, Array]:
-    """The points that are left, float32 [M,C] from the sensor, and their labels."""
+    """The remaining points, float32 [M,C] relative to the sensor, and their labels."""
     points, rows = scene.cloud()
     labels = scene.point_labels
     labels = np.full(len(rows), IGNORE, np.uint8) if labels is None else labels.take(rows)

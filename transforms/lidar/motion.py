@@ -1,4 +1,4 @@
-"""Which matrices may move a scene, and what they make of its boxes."""
+"""Checks the matrices that move a scene, and applies them to boxes and velocities."""
 
 import math
 
@@ -8,11 +8,11 @@ from densefeed.errors import ConfigError
 from densefeed.samples import Array
 from densefeed.transforms.lidar.boxes import transform_boxes
 
-_ROUNDING = 1e-5  # of a matrix that was made in float32, relative to its scale
+_ROUNDING = 1e-5  # The relative rounding error allowed for a matrix that was computed in float32.
 
 
 def as_motion(matrix: Array) -> Array:
-    """float64 [4,4], finite and affine."""
+    """Return the matrix as float64 [4,4]. It must be finite and affine."""
     matrix = np.asarray(matrix, np.float64)
     if matrix.shape == (4, 4):
         *upper, x, y, z, w = matrix.ravel().tolist()
@@ -38,7 +38,7 @@ def moved_velocities(velocities: Array, matrix: Array) -> Array:
 
 
 def moved_boxes(boxes: Array, matrix: Array) -> Array:
-    """The float64 [G,7] boxes that hold what `boxes` held, after a [4,4] matrix."""
+    """Apply a [4,4] matrix to float64 [G,7] boxes, so that each still holds the same points."""
     moved = transform_boxes(boxes, matrix)
     if keeps_shapes(matrix):
         return moved

@@ -20,11 +20,11 @@ Difficulties: TypeAlias = tuple[Literal[-1, 0, 1, 2], ...]
 
 @dataclass
 class DropBoxes(Step[Scene]):
-    """Turns boxes into obstacles, which block pasting and moving but are not in the batch.
+    """Removes boxes from the batch. They remain as obstacles to pasting and moving.
 
     Attributes:
-        min_points: Those with fewer points go.
-        difficulty: Those at these levels go.
+        min_points: Boxes with fewer points are removed.
+        difficulty: Boxes at these difficulty levels are removed.
     """
 
     min_points: Natural = 0
@@ -39,10 +39,10 @@ class DropBoxes(Step[Scene]):
 
 @dataclass
 class PasteObjects(Step[Scene]):
-    """Pastes objects from the training split's scans, each where it stood in its own.
+    """Pastes objects from the training split's scans, each at its original position.
 
-    An object that would overlap another is left out. Where the sample has a road plane, the
-    objects are stood on it.
+    An object that would overlap another is left out. If the sample has a road plane, the objects
+    are placed on it.
 
     Attributes:
         up_to: How many objects to fill a class up to: one number for all, or one for each name.
@@ -111,7 +111,7 @@ class RandomObjectMotion(Step[Scene]):
     """Turns and shifts each object with its points, to a place where it overlaps no other.
 
     Attributes:
-        std: Of the normal shift along x, y and z, in metres.
+        std: The deviation of the normal shift along x, y and z, in metres.
         degrees: The turn is uniform within this much either way.
         tries: An object that finds no free place in this many draws stays where it is.
         clear: Whether background points at the new place are removed. SECOND leaves them.

@@ -1,4 +1,4 @@
-"""Kernels that follow a scene's order: the int32 rows of its points that are left."""
+"""Kernels that read points in a scene's `order`, the int32 indices of its remaining rows."""
 
 import numpy as np
 
@@ -7,12 +7,12 @@ from densefeed.errors import ConfigError
 from densefeed.samples import Array
 from densefeed.transforms.kernels.copying import copy_values
 
-_ROWS = 512  # few enough to stay in the first cache
+_ROWS = 512  # This many points fit in the L1 cache.
 
 
 @kernel
 def check_order(order: Array, rows: int) -> None:
-    """For each kernel that follows a scene's `order`, since a step may have changed it in place."""
+    """Check the indices of `order` before a kernel uses them, since a step may edit it in place."""
     highest = np.uint32(0)
     for n in range(len(order)):
         highest = max(highest, np.uint32(order[n]))
@@ -34,7 +34,8 @@ def gather(
         rows, part = order[first : first + _ROWS], values[first * width :]
         for n in range(len(rows)):
             copy_values(points, np.int64(rows[n]) * width, block, n * width, width)
-        for n in range(len(rows)):  # apart from the gathering, so that it is vectorised
+        # This loop is separate from the gather, so that it can be vectorised.
+        for n in range(len(rows)):
             x, y, z = block[n * width], block[n * width + 1], block[n * width + 2]
             part[n * width] = a * x + b * y + c * z + d
             part[n * width + 1] = e * x + f * y + g * z + h

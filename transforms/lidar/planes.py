@@ -1,6 +1,6 @@
-"""A run of points as three rows, x, y and z, over which a loop is vectorised well.
+"""Transposes runs of points into rows of x, y and z, so that loops over them vectorise well.
 
-Left to itself, LLVM fetches each coordinate with a gather, which takes several times as long.
+Otherwise LLVM fetches each coordinate with a gather, which takes several times as long.
 """
 
 from typing import Any
@@ -18,7 +18,7 @@ _LANES = 8
 
 @intrinsic  # type: ignore[untyped-decorator]
 def _split_lanes(_: Any, source: Any, target: Any, step: Any, columns: Any) -> Any:
-    """`_LANES` float32 points at one address to three rows, `step` bytes apart, at another."""
+    """Transpose `_LANES` float32 points into three rows that lie `step` bytes apart."""
     width = len(columns)
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:

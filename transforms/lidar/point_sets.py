@@ -8,7 +8,7 @@ from densefeed.transforms.lidar.boxes import find_owners
 from densefeed.transforms.lidar.voxels import Grouping
 
 FAR = 32.0
-"""Metres from the sensor, over the ground, beyond which points are too sparse to be thinned."""
+"""The ground distance in metres beyond which points are sparse, and are dropped last."""
 
 
 def thin(rows: Array, count: int, rng: Generator | None) -> Array:
@@ -21,9 +21,9 @@ def thin(rows: Array, count: int, rng: Generator | None) -> Array:
 
 
 def keep_far(points: Array, count: int, rng: Generator | None) -> Array:
-    """`count` rows of `points`, or none if it is empty: the far ones first choice, then the near.
+    """Choose `count` rows of `points`, preferring far points. An empty cloud gives no rows.
 
-    They are in their order, and followed by repeats if there are too few.
+    The rows keep their order, and are followed by repeats if there are too few.
     """
     rows = np.arange(len(points))
     if len(rows) > count:

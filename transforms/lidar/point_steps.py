@@ -49,7 +49,8 @@ class JitterPoints(Step[Scene]):
             after[:, axis] += amounts
         if len(boxes):
             crossed = np.zeros(len(before), bool)
-            for ranked in (boxes, boxes[::-1].copy()):  # an owner is the first of overlapping boxes
+            # `find_owners` gives the first box that holds a point, so check both orders.
+            for ranked in (boxes, boxes[::-1].copy()):
                 crossed |= find_owners(before, ranked) != find_owners(after, ranked)
             after[crossed] = before[crossed]
         target.adopt(after)

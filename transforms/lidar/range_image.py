@@ -1,4 +1,4 @@
-"""A scan as a picture, by the direction of each point, and the way back to the points."""
+"""Projects a scan to a range image, and maps its pixels back to the points."""
 
 import math
 from dataclasses import dataclass
@@ -63,7 +63,10 @@ class RangeImage:
         return pixels
 
     def to_points(self, batch: Batch, pictures: Tensor) -> Tensor:
-        """[N] from [B,H,W], or [N,K] from [B,K,H,W]: each point's pixel, be it hidden there."""
+        """Give each point its pixel's value, even if a nearer point hides it there.
+
+        Maps [B,H,W] to [N], or [B,K,H,W] to [N,K].
+        """
         pictures, count, (height, width) = torch.as_tensor(pictures), len(batch["id"]), self.size
         ends = (*pictures.shape[:1], *pictures.shape[-2:])
         if pictures.ndim not in (3, 4) or ends != (count, height, width):
@@ -79,7 +82,8 @@ class RangeImage:
 @kernel
 def _paint(points: Array, pixels: Array, ranges: Array, image: Array, index: Array) -> None:
     """Write all of `image` [1+C,H,W] and `index` [H,W]. Of equally near points, the first wins."""
-    # A range's bits rise with it, so one minimum, with no branch, keeps a range and its point.
+    # Positive floats sort like their bits, so one integer minimum picks the nearest range together
+    # with its point's index.
     nearest, bits = np.full(index.size, _NO_POINT, np.uint64), ranges.view(np.uint32)
     for i in range(len(points)):
         at = np.uint64(pixels[i, 0] * index.shape[1] + pixels[i, 1])

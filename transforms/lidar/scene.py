@@ -1,4 +1,4 @@
-"""What LiDAR steps act on."""
+"""`Scene`, the plan that LiDAR steps edit, and the database of objects to paste."""
 
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -59,7 +59,7 @@ class ObjectDatabase:
     _pools: dict[object, Array] = field(default_factory=dict, init=False, repr=False)
 
     def pool(self, number: int, min_points: int, skip_difficulty: tuple[int, ...]) -> Array:
-        """int64: the objects of one class that are fit to be pasted."""
+        """int64: the indices of the objects of one class that may be pasted."""
         key = (number, min_points, skip_difficulty)
         if key not in self._pools:
             fit = (self.classes == number) & (self.spans[:, 1] - self.spans[:, 0] >= min_points)
@@ -68,16 +68,16 @@ class ObjectDatabase:
 
 
 class Scene(Plan):
-    """One view of a `LidarSample`, as the steps so far have left it.
+    """One view of a `LidarSample`, with the changes that the steps have made so far.
 
-    No step removes or reorders rows of `points`: it changes `order`. So a label stays with its
-    point whatever happens. Matrices are multiplied up, and applied when something is next read.
-    What a step assigns is checked, because the kernels trust it.
+    Steps never remove or reorder rows of `points`. They change `order`, so each label stays with
+    its point. Matrices are multiplied together, and applied only when the points or boxes are next
+    read. The setters check their values, because the kernels do not.
 
     Attributes:
         point_labels: uint8 [N], one for each row of `points`, or None.
         traits: One record a box: `classes`, `difficulty`, `importance`, `pasted` and `velocity`.
-        matrix: float64 [4,4]: all that has happened to the whole scene.
+        matrix: float64 [4,4]: the product of all transforms of the whole scene.
         bounds: The range that the model sees, if one is set.
     """
 
@@ -93,7 +93,8 @@ class Scene(Plan):
         """`label_points` gives each point its box's class, or 0, if the sample has boxes."""
         self.sample, self.class_names, self.params = sample, class_names, {}
         self.bounds, self.database = bounds, database
-        self._unseen: Array | None = None  # the points, writable, while nobody else holds them
+        # A writable reference to the points, kept only until they are handed out.
+        self._unseen: Array | None = None
         self._hold(sample.points)
         self._order: Array = np.arange(len(sample.points), dtype=np.int32)
         boxes = np.empty((0, 7)) if sample.boxes is None else sample.boxes
@@ -124,8 +125,10 @@ class Scene(Plan):
         self._hold(points)
 
     def add_points(self, points: Array, label: int | Array = IGNORE) -> None:
-        """Append [K,C] points, in the scene's present frame. `label` is their class, or each one's
-        as [K], if needed."""
+        """Append [K,C] points, given in the scene's current coordinates.
+
+        If the scene has point labels, `label` gives one class for all of them, or [K] classes.
+        """
         old, new = self._moved_points(), as_cloud(points)
         if new.shape[1] != old.shape[1]:
             raise ConfigError(
@@ -143,12 +146,15 @@ class Scene(Plan):
         self._unseen = None
 
     def adopt(self, points: Array) -> None:
-        """Replace `points` by a new C-contiguous float32 array, which the caller then lets go."""
+        """Take over a new C-contiguous float32 array as `points`. The caller must not keep it."""
         self._hold(points)
         self._unseen = points
 
     def points_to_change(self) -> Array:
-        """`points`, to be changed in place at once. What `points` gave earlier stays as it was."""
+        """Return `points` as a writable array, to be changed before the scene is used again.
+
+        Arrays that `points` returned earlier are not affected.
+        """
         points = self._moved_points()
         own = points.copy() if self._unseen is None else self._unseen
         self.adopt(own)
@@ -162,7 +168,7 @@ class Scene(Plan):
 
     @property
     def order(self) -> Array:
-        """int32 [M]: the rows of `points` that are left, as the batch will hold them."""
+        """int32 [M]: the indices of the remaining rows of `points`, in the batch's order."""
         return self._order
 
     @order.setter
@@ -212,7 +218,7 @@ class Scene(Plan):
         self._owners = owners
 
     def transform(self, matrix: Array) -> None:
-        """Move all by an affine [4,4] matrix. It must leave any boxes upright and square."""
+        """Move points and boxes by an affine [4,4] matrix, which must not tilt or shear a box."""
         matrix = as_motion(matrix)
         boxes = None if keeps_shapes(matrix) else moved_boxes(self.boxes, matrix)
         before, self.matrix = self.matrix, matrix.dot(self.matrix)
@@ -236,7 +242,7 @@ class Scene(Plan):
         self.traits, self.boxes = self.traits.compress(kept), self.boxes.compress(kept, 0)
 
     def cloud(self) -> tuple[Array, Array]:
-        """The finite points in order, float32 [M,C], and the int32 [M] rows that they are."""
+        """Return the finite points in order, float32 [M,C], and their row indices, int32 [M]."""
         order, matrix, columns = self._order, self._points_due.copy(), columns_of(self._points)
         cloud, finite = gather(self._points, order, matrix, columns)
         if not finite:

@@ -1,8 +1,8 @@
 """Kernels that write a batch's large arrays.
 
-Voxels and targets are megabytes a scan, and mostly zeros. An ordinary store first reads the line
-that it overwrites, and evicts the scan from the CPU's cache. So these kernels prepare small blocks
-and stream them out, each while the next is being prepared.
+Voxels and targets take megabytes for each scan, and are mostly zeros. An ordinary store first reads
+the cache line that it overwrites, which evicts the scan from the CPU's cache. So these kernels
+prepare small blocks, and write each with non-temporal stores while preparing the next.
 """
 
 import numpy as np
@@ -11,13 +11,13 @@ from densefeed.compiled import kernel
 from densefeed.samples import Array
 from densefeed.transforms.kernels.copying import LINE, copy_values, fence, stream_values
 
-_ROWS = 64  # in a block, which is thus whole lines
+_ROWS = 64  # With this many rows, a block is a whole number of cache lines.
 _PAGE = 4096  # bytes
 
 
 @kernel
 def _new_block(count: int, value: int, target: Array) -> Array:
-    """It starts a page, as one store across two pages costs as much as the rest of the block."""
+    """Allocate a block that starts on a page boundary, since a store across two pages is slow."""
     room = np.empty(count + _PAGE // target.itemsize, target.dtype)
     block = room[-np.int64(room.ctypes.data) % _PAGE // target.itemsize :][:count]
     block.fill(value)
@@ -26,7 +26,7 @@ def _new_block(count: int, value: int, target: Array) -> Array:
 
 @kernel
 def _first_block(target: Array, width: int) -> int:
-    """The row, 0 or before it, from which blocks of `width` values a row start on a line."""
+    """The row, at most 0, from which blocks with `width` values per row start on a cache line."""
     for row in range(_ROWS):
         if (np.int64(target.ctypes.data) - row * width * target.itemsize) % LINE == 0:
             return -row

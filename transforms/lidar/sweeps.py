@@ -11,9 +11,10 @@ _NEAR = np.float32(1)  # metres along x and y, within which a point lies on the 
 
 
 def accumulate(scans: Sequence[Array], motions: Array, lags: Array) -> tuple[Array, int]:
-    """float32 [N,5]: x, y, z, intensity and time lag; and how many of them the first scan gave.
+    """Return the joined cloud, and the number of its points that came from the first scan.
 
-    Each scan is float32 [M,5], and has a [4,4] motion into the cloud's frame and a lag in seconds.
+    The cloud is float32 [N,5]: x, y, z, intensity and time lag. Each scan is float32 [M,5], and has
+    a [4,4] motion into the cloud's frame and a lag in seconds.
     """
     cloud, ends = np.empty((sum(map(len, scans)), 5), np.float32), [0]
     for scan, motion, lag in zip(scans, motions, lags.tolist(), strict=True):

@@ -1,4 +1,4 @@
-"""What every kind of a detector's targets has in common."""
+"""The interface shared by anchor targets and centre targets."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -11,7 +11,7 @@ from densefeed.samples import Array
 from densefeed.transforms.lidar.voxels import Voxelizer
 
 Outputs: TypeAlias = Callable[[str, Sequence[int], DTypeLike], Array]
-"""Gives a sample's uninitialised share of a batch key, from the key, its shape and its dtype."""
+"""Takes a batch key, a shape and a dtype, and returns uninitialised memory for one sample."""
 
 
 class Objects(NamedTuple):
@@ -20,8 +20,8 @@ class Objects(NamedTuple):
     Attributes:
         boxes: float64 [G,7].
         traits: [G], as `Scene.traits`.
-        num_classes: Of the run, whether or not this scan has them.
-        void: Whether nothing may be learnt from the scan.
+        num_classes: The number of classes in the run, whichever of them this scan has.
+        void: Whether the scan is a filler, whose targets are all ignored.
     """
 
     boxes: Array
@@ -31,10 +31,10 @@ class Objects(NamedTuple):
 
 
 class TargetMap(Protocol):
-    """Targets, laid over one voxel grid."""
+    """The targets for one voxel grid."""
 
     def write(self, objects: Objects | None, coords: Array, out: Outputs) -> None:
-        """One scan's batch keys. `objects` is None in the test set; `coords` are its voxels'."""
+        """Write one scan's targets. `objects` is None in the test set; `coords` are voxel cells."""
 
 
 class Targets(ABC):
@@ -47,11 +47,11 @@ class Targets(ABC):
     @property
     @abstractmethod
     def classes(self) -> tuple[str, ...]:
-        """The classes that these targets fix, in order; none if they suit any."""
+        """The classes that these targets require, in order. It is empty if any classes will do."""
 
     @abstractmethod
     def over(self, voxels: Voxelizer, second: bool = False) -> TargetMap:
-        """With `second`, for batches in SECOND's format."""
+        """Build the targets for this voxel grid. With `second`, they are in SECOND's format."""
 
     def map_size(self, voxels: Voxelizer) -> tuple[int, int]:
         """The rows (y) and columns (x) of the map that the head outputs."""

@@ -22,7 +22,7 @@ def voxel_labels(rule: LabelRule, voxels: Array, labels: Array, count: int) -> A
 
 @kernel
 def _first(voxels: Array, labels: Array, count: int) -> Array:
-    chosen = np.empty(count + 1, np.uint8)  # the spare one is voxel -1
+    chosen = np.empty(count + 1, np.uint8)  # The extra entry takes the writes to voxel -1.
     for i in range(len(voxels) - 1, -1, -1):
         chosen[voxels[i]] = labels[i]
     return chosen[:count]
@@ -30,7 +30,7 @@ def _first(voxels: Array, labels: Array, count: int) -> Array:
 
 @kernel
 def _most_common(voxels: Array, labels: Array, by_label: Array, count: int) -> Array:
-    """Labels come in rising order, so a voxel counts one at a time and the lowest wins a tie."""
+    """Find each voxel's most common label. Labels are visited in order, so the lowest wins ties."""
     chosen, counted = np.full(count + 1, IGNORE, np.uint8), np.zeros(count + 1, np.uint8)
     votes, most = np.zeros(count + 1, np.int32), np.zeros(count + 1, np.int32)
     for i in by_label:
@@ -43,8 +43,11 @@ def _most_common(voxels: Array, labels: Array, by_label: Array, count: int) -> A
 
 
 def spread(batch: Batch, values: Tensor) -> Tensor:
-    """[N,...] from [V,...]. A point with no voxel takes the value of the nearest that has one,
-    or zero if its sample has none."""
+    """Map voxel values [V,...] to points [N,...].
+
+    A point with no voxel takes the value of the nearest point that has one, or zero if its sample
+    has no voxels.
+    """
     voxels = batch["point_voxels"]
     if (voxels < 0).any():
         rows, points = voxels.cpu().numpy().copy(), batch["points"][:, :4].cpu().numpy()

@@ -42,8 +42,8 @@ class Voxelizer:
         size: A cell's x, y and z, in metres.
         range: The grid's lowest and highest corner.
         points_per_voxel: A voxel keeps its first points, up to this many.
-        max_voxels: In training. Past it, points still join the voxels that exist.
-        max_voxels_eval: In validation and test; `max_voxels` if None.
+        max_voxels: The limit in training. Once it is reached, points still join existing voxels.
+        max_voxels_eval: The limit in validation and test. None means `max_voxels`.
         padded: Whether a batch has a row of `max_voxels` for each sample, for `DataParallel`.
     """
 
@@ -87,12 +87,12 @@ class Voxelizer:
         return Grouping(*group(points, self._geometry, depth, limit, _table(points), columns))
 
     def locate(self, points: Array, count: int) -> Array:
-        """int64 [N]: each point's voxel among the first `count`, be it kept there or not; or -1."""
+        """int64 [N]: the voxel of each point's cell, full or not; -1 beyond `count` voxels."""
         points = as_cloud(points)
         return locate(points, self._geometry, count, _table(points), columns_of(points))
 
     def to_points(self, batch: Batch, values: torch.Tensor) -> torch.Tensor:
-        """[N,...] from [V,...]: the value of each point's voxel, or else of its nearest point's."""
+        """Map voxel values [V,...] to points [N,...]. A point with no voxel copies its nearest."""
         if "point_voxels" not in batch:
             raise ConfigError("The batch has no point_voxels. Set voxel_labels=first or majority.")
         values, lead = torch.as_tensor(values), batch["voxels"].shape[:-2]

@@ -67,10 +67,10 @@ class CurtainDevice:
         return np.asarray(np.arctan2(depths, rightward * depths - self.baseline))
 
     def steer(self, wanted: Array, camera: Camera) -> Array:
-        """The curtain that the device makes of the one `wanted`.
+        """Return the curtain that the device really produces when asked for `wanted`.
 
-        The mirror sweeps from the left, and lags wherever it would have to turn too fast. Columns
-        are dark where the sheet then misses their ray, or leaves the laser's fan.
+        The mirror sweeps from the left, and lags wherever it would have to turn too fast. A column
+        is dark if the sheet then misses its ray or leaves the laser's field of view.
         """
         rightward = camera.rightward
         angles = _follow(self.laser_angles(rightward, wanted), math.radians(self.max_turn))
@@ -123,7 +123,7 @@ class CurtainDevice:
 
 @kernel
 def _follow(wanted: Array, most: float) -> Array:
-    """The angles of a mirror that chases `wanted`, and may turn on through its gaps of NaN."""
+    """The mirror's angles as it follows `wanted` at its top speed. It keeps turning across NaNs."""
     angles, latest, room = wanted.copy(), 0.0, np.inf
     for column in range(len(wanted)):
         room += most

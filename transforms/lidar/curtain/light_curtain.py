@@ -1,4 +1,4 @@
-"""The settings of active sensing, and what it asks of a model."""
+"""The settings of light-curtain sensing, and the method that a model must provide for it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -33,11 +33,11 @@ class LightCurtain:
 
     Attributes:
         lc_policy: How a curtain is placed.
-        lc_horizon: The curtains for each scene, which gives this many items and one more.
+        lc_horizon: The number of curtains for each scene. A scene gives one more item than that.
         init_lidar_num_beams: The beams of the first sweep.
         sparsify_return: True for the usual thinning of a curtain's pixels, and false for none.
-        use_cache: Whether a scene's items share its curtains. None does in evaluation only.
-        contiguous: Whether a scene's items follow each other. None does in evaluation only.
+        use_cache: Whether a scene's items share its curtains. None means only in evaluation.
+        contiguous: Whether a scene's items follow each other. None means only in evaluation.
         net: The `CurtainNet` to ask. None asks the model that a Trainer is running.
     """
 

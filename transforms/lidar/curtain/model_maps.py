@@ -1,4 +1,4 @@
-"""Asks a live model where it is unsure, and leaves the model as it was."""
+"""Gets uncertainty maps from the running model, without changing its state."""
 
 import itertools
 import math
@@ -16,7 +16,7 @@ _METHOD = "curtain_confidence"
 
 
 def unwrapped(model: Any) -> Any:
-    """The `CurtainNet` inside any wrappers, such as DDP's, whose calls would involve all ranks."""
+    """Unwrap the `CurtainNet`. Calling a wrapper such as DDP would involve all ranks."""
     if isinstance(model, type):
         name = model.__name__
         raise ConfigError(f"curtain.net is the class {name}. Give a model: {name}(...).")
@@ -42,7 +42,7 @@ def ask(net: Any, clouds: Sequence[Array]) -> list[Uncertainty]:
             answer = net.curtain_confidence([torch.tensor(c, device=device) for c in clouds])
     finally:
         if modes:
-            net.train(modes[net])  # a module may do more there than set its flag
+            net.train(modes[net])  # A module's `train` may do more than set its flag.
         for part, training in modes.items():  # some parts may have been frozen
             part.training = training
     scores, extent = _checked(answer, len(clouds), f"{type(net).__name__}.{_METHOD}")
@@ -50,7 +50,7 @@ def ask(net: Any, clouds: Sequence[Array]) -> list[Uncertainty]:
 
 
 def weights_stamp(net: Any) -> object:
-    """Changes when the weights do. An edit through `.data` is not counted, so sums count too."""
+    """A value that changes with the weights. It includes sums, to notice edits through `.data`."""
     tensors = _tensors(net)
     edits = [0 if tensor.is_inference() else tensor._version for tensor in tensors]
     sums = [tensor.detach().sum(dtype=torch.float32).to(tensors[0].device) for tensor in tensors]

@@ -69,9 +69,10 @@ def best_path(rewards: Array, angles: Array, limit: float, nearest: Array) -> Ar
 
 @kernel
 def greedy_path(rewards: Array, angles: Array, limit: float, luck: Array, calm: bool) -> Array:
-    """Takes the best node in reach on each ray in turn, and stops where there is none.
+    """Choose the best reachable node on each ray in turn, and stop if none is reachable.
 
-    `luck` [R], from 0 to below 1, breaks ties. If `calm`, the least turn does after the first ray.
+    Ties are broken by `luck` [R], random numbers in [0, 1). With `calm`, ties after the first ray
+    go to the smallest turn.
     """
     rays, nodes = rewards.shape
     path, tied = np.full(rays, -1, np.int64), np.empty(nodes, np.int64)

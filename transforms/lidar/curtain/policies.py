@@ -1,4 +1,4 @@
-"""The nine published ways to place a curtain. Each gives the curtain that it wants."""
+"""The nine published policies for placing a curtain. Each returns the curtain to ask for."""
 
 import functools
 import math
@@ -111,7 +111,7 @@ FLAT: dict[str, tuple[float, float]] = {
 def place(
     policy: str, unsure: Uncertainty | None, device: CurtainDevice, camera: Camera, rng: Generator
 ) -> Array:
-    """The policy's curtain as the device makes it. `unsure` is None for those in `FLAT`."""
+    """Return the curtain that the device produces for a policy. `unsure` is None for `FLAT`."""
     if unsure is None:
         return device.steer(np.full(camera.width, rng.uniform(*FLAT[policy])), camera)
     return device.steer(GUIDED[policy](unsure, device, camera, rng), camera)

@@ -1,4 +1,4 @@
-"""Where a model is unsure, seen from above, and what stands in for a model where there is none."""
+"""A model's uncertainty in the bird's-eye view, and a prior for use without a model."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
@@ -47,9 +47,10 @@ def cells_of(x: Array, y: Array, shape: tuple[int, ...], extent: Extent) -> Arra
 
 
 def prior(cloud: Array, curtains: Sequence[Array], camera: Camera) -> Uncertainty:
-    """The same small chance of an object everywhere, but for the places that have been seen.
+    """An uncertainty map with a small, uniform chance of an object wherever nothing was seen.
 
-    The odds are even around a point of `cloud` [N,4], until one of the `curtains` settles them.
+    Near a point of `cloud` [N,4] the chance is one half, until one of the `curtains` has covered
+    that place.
     """
 
     def around(x: Array, y: Array) -> Array:
