@@ -253,7 +253,8 @@ def test_inspect_on_real_samples(real_data, cli, name, folder, commonest):
 
 def own(root, *files, **settings):
     for path in files:
-        save(root / path, paletted(blocks([0, 1])) if "masks/" in path else texture())
+        photo = texture(seed=list(path.encode()))  # identical photos would be one scene
+        save(root / path, paletted(blocks([0, 1])) if "masks/" in path else photo)
     return SegmentationFolderDataModule(root=root, classes=["soil", "crop"], **settings)
 
 
