@@ -85,6 +85,7 @@ def test_fit_validates_through_the_views_and_trains_as_without(cli):
         ((*MASKS, *custom("tests.training.models.Segmenter"), "+model.classes=5"), "did not call"),
     ],
 )
+@pytest.mark.usefixtures("untrained")
 def test_views_that_would_be_ignored_are_refused(cli, words, message):
     assert message in cli("command=validate", "inference=mmseg_tta", *words).error
 

@@ -63,6 +63,7 @@ def test_what_cannot_be_corrupted_is_refused(words, message):
         densefeed.load(*words)
 
 
+@pytest.mark.usefixtures("untrained")
 def test_a_sweep_reports_the_mean_drop_beside_the_clean_score(cli):
     outcome = cli("-m", "command=validate", "dataset.num_samples=8", "corrupt=none,contrast,snow")
     clean, *spoilt = (summary["metric"]["value"] for summary in outcome.job_summaries)
