@@ -140,7 +140,9 @@ def test_both_of_our_layouts_score_alike_on_a_download_with_no_training_part(cli
         chosen = (f"prediction_dir={tmp_path / name}", f"command.submission={submission}")
         assert cli("command=predict", *words, *chosen).error is None
     for name in ("plain", "plain/val", "submitted"):
-        found = figures(score("ade20k", root, tmp_path / name))
+        # An untrained model's classes do not show how a submission numbers them.
+        numbering = f"command.numbering={'dataset' if name == 'submitted' else 'null'}"
+        found = figures(score("ade20k", root, tmp_path / name, numbering))
         assert {f"val/source/{n}": v for n, v in found.items()}.items() <= logged.items()
 
 
