@@ -18,7 +18,7 @@ def weights(folder):
 def test_fit_validate_and_predict_agree(cli):
     fitted = cli("command=fit", *SMALL)
     metric, checkpoint = fitted.summary["metric"], fitted.summary["checkpoint"]
-    assert metric["name"] == "val/epe" and fitted.summary["curves"]["val/epe"]
+    assert metric["name"] == "val/source/epe" and fitted.summary["curves"]["val/source/epe"]
     assert weights(cli("command=fit", *SMALL).folder).equal(weights(fitted.folder))
     for setting in ("ckpt_path", "init_from"):
         validated = cli("command=validate", f"{setting}={checkpoint}", "seed=3", *SMALL)

@@ -67,7 +67,7 @@ def test_what_cannot_be_corrupted_is_refused(words, message):
 def test_a_sweep_reports_the_mean_drop_beside_the_clean_score(cli):
     outcome = cli("-m", "command=validate", "dataset.num_samples=8", "corrupt=none,contrast,snow")
     clean, *spoilt = (summary["metric"]["value"] for summary in outcome.job_summaries)
-    line = f"val/epe is {clean:.4g} clean, and {np.mean(spoilt):.4g} on average over 2 corruptions"
+    line = f"epe is {clean:.4g} clean, and {np.mean(spoilt):.4g} on average over 2 corruptions"
     assert clean not in spoilt
     assert line in outcome.output
     assert f"of {abs(np.mean(spoilt) - clean):.4g}" in (outcome.folder / "report.html").read_text()
