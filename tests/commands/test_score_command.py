@@ -43,9 +43,9 @@ def test_kittis_whole_validation_split_scores_as_the_devkit_does(score, real_dat
     assert outcome.summary["metric"]["name"] == "ap_r40/3d/Car/moderate"
     assert len(outcome.summary["worst"]["mistakes"]) == 10
     assert "76.69" in outcome.output and "3,769 samples, from all labelled" in outcome.output
-    seeded = score("kitti_object", tmp_path / "kitti", tmp_path / "found")
+    seeded = score("kitti_object", tmp_path / "kitti", tmp_path / "found", "dataset.val_split=0.1")
     assert "377 samples, from seeded split" in seeded.output
-    assert "add ImageSets/train.txt and val.txt" in seeded.summary["warnings"][0]
+    assert "leave dataset.val_split out" in seeded.summary["warnings"][0]
     inside = score("kitti_object", tmp_path / "kitti/training/label_2", tmp_path / "found")
     assert "holds training/label_2" in inside.error and "kitti, would do" in inside.error
 
