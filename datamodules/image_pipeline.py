@@ -1,6 +1,7 @@
 """What the pipelines of image tasks share: drawing a view, rendering it, and the way back."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -10,8 +11,9 @@ import numpy as np
 import torch
 
 from densefeed.catalog.maps import Maps
-from densefeed.datamodules.bands import BandsReader, is_dark, warn_of_lost_bits
-from densefeed.errors import RESTORE, ConfigError, DataError
+from densefeed.datamodules.bands import BandsReader
+from densefeed.datamodules.exposure import ExposureCheck
+from densefeed.errors import ConfigError, DataError
 from densefeed.loading.files import Files, Roles
 from densefeed.loading.pipeline import Pipeline
 from densefeed.loading.rows import Row
@@ -32,13 +34,13 @@ class ImagePipeline(Pipeline[Any, View]):
     edge: bool
     maps: Maps = dataclasses.field(default_factory=dict)
 
-    _darkness_judged = False
+    @functools.cached_property
+    def _check_exposure(self) -> ExposureCheck:
+        return ExposureCheck()
 
     def complete(self, sample: Any, files: Files) -> Any:
-        reader, role = getattr(self, "reader", None), next(iter(self.roles))
-        unjudged = isinstance(reader, BandsReader) and not self._darkness_judged
-        if unjudged and is_dark(sample.frames[0]):  # one is enough, and each costs a second read
-            self._darkness_judged = warn_of_lost_bits(files, role)
+        if isinstance(getattr(self, "reader", None), BandsReader):
+            self._check_exposure(sample.frames[0], files, next(iter(self.roles)))
         if not self.maps:
             return sample
         return dataclasses.replace(sample, further=dict(self._read_maps(sample.size, files)))
@@ -147,7 +149,8 @@ def require_size(record: Record, role: str, array: Array, size: tuple[int, ...])
         raise DataError(
             f"{record.path(role)} is {array.shape[0]}x{array.shape[1]}, but"
             f" {record.path(next(iter(record.files)))} is {size[0]}x{size[1]}. They must be of one"
-            f" size. {RESTORE}"
+            " size. Resize or export one of them again, or leave the sample out with"
+            " dataset.exclude."
         )
 
 

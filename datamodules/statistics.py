@@ -10,6 +10,7 @@ import numpy as np
 
 from densefeed.datamodules.base import DataModule
 from densefeed.formats.decoders import cache_name
+from densefeed.formats.fingerprint import fingerprint
 from densefeed.loading.cache import Cache
 from densefeed.loading.derived import cache_folder, derive, file_stamps
 from densefeed.loading.pipeline import Source
@@ -55,9 +56,18 @@ def kept(
     def build(folder: Path) -> None:
         write_bytes(folder / "sum.json", json.dumps(compute().tolist()).encode())
 
-    stamps = [file_stamps(source.index) for source in sources]
-    folder = derive(cache, name, (stamps, inputs, *_unusual_decoders(sources)), build)
+    folder = derive(cache, name, (source_versions(sources), inputs), build)
     return np.array(json.loads(read_file(folder / "sum.json")), np.int64)
+
+
+def source_versions(sources: list[Source]) -> list[str]:
+    """An input for `derive` that changes with the sources' files, or the code that reads them."""
+    versions = [file_stamps(source.index) for source in sources]
+    for source in sources:
+        for part in (source.pipeline, getattr(source.pipeline, "reader", None)):
+            if part is not None and not type(part).__module__.startswith("densefeed."):
+                versions.append(fingerprint(type(part)))
+    return versions + _unusual_decoders(sources)
 
 
 def _unusual_decoders(sources: list[Source]) -> list[str]:

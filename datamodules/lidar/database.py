@@ -6,31 +6,50 @@ box, its class, its difficulty and its number of points). Where boxes have veloc
 """
 
 import functools
+import itertools
+import math
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from densefeed.datamodules.rendezvous import finishing_together, rank_and_world_size
+from densefeed.datamodules.statistics import source_versions
 from densefeed.errors import DataError
 from densefeed.loading.cache import Cache
-from densefeed.loading.derived import derive, file_stamps
 from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
-from densefeed.samples import Record, read_only
+from densefeed.samples import Array, Record, read_only
+from densefeed.storage.derived import derive_in_parts, map_array
 from densefeed.transforms.lidar.boxes import find_owners
 from densefeed.transforms.lidar.scene import ObjectDatabase
 
 FORMAT_VERSION = 1
 
+_RECORDS_IN_A_PART = 128
+
 
 class StoredObjects:
     """One training split's objects. Each process maps the same file, so they share its pages."""
 
-    def __init__(self, source: Source, settings: object, features: int, cache: Path) -> None:
-        """`settings` is whatever else decides what the source reads, with a telling repr."""
+    def __init__(
+        self, source: Source, settings: object, features: int, cache: Path, threads: int
+    ) -> None:
+        """`settings` is whatever else decides what the source reads, with a telling repr.
+
+        All ranks and jobs that have this `cache` share the building, each on its `threads`.
+        """
         self.index, self._features = source.index, features
-        inputs = (FORMAT_VERSION, settings, file_stamps(source.index))
-        self._folder = derive(cache, "objects", inputs, functools.partial(_build, source))
+        count = math.ceil(len(source.index) / _RECORDS_IN_A_PART)
+        # Each rank starts elsewhere, so that they share the work even where there are no locks.
+        rank, world_size = rank_and_world_size()
+        first = count * rank // world_size
+        numbers = [*range(first, count), *range(first)]
+        build_part = functools.partial(_build_part, source, threads)
+        with finishing_together(f"objects-{source.index.digest()}"):
+            inputs = (FORMAT_VERSION, settings, source_versions([source]))
+            self._folder = derive_in_parts(cache, "objects", inputs, numbers, build_part, _join)
 
     @functools.cached_property
     def database(self) -> ObjectDatabase:
@@ -61,25 +80,49 @@ class StoredObjects:
         return {name: value for name, value in vars(self).items() if name != "database"}
 
 
-def _read(source: Source, record: Record) -> Any:
+class _Object(NamedTuple):
+    """`row` is its row of `objects.npy`, and `points` its bytes of `points.bin`."""
+
+    row: list[float]
+    points: bytes
+    velocity: Array | None
+
+
+def _objects_in(source: Source, record: Record) -> list[_Object]:
     with source.naming(record.id):
-        return source.read(record, Cache())
+        sample = source.read(record, Cache())
+    if sample.boxes is None or sample.classes is None:
+        return []
+    objects = []
+    for b in np.flatnonzero(sample.classes):
+        held = sample.points[find_owners(sample.points, sample.boxes[[b]]) == 0]
+        held = held[np.isfinite(held).all(1)]
+        difficulty = 0 if sample.difficulty is None else sample.difficulty[b]
+        row = [*sample.boxes[b], sample.classes[b], difficulty, len(held)]
+        velocity = None if sample.velocities is None else sample.velocities[b]
+        objects.append(_Object(row, held.astype("<f4").tobytes(), velocity))
+    return objects
 
 
-def _build(source: Source, folder: Path) -> None:
-    rows, velocities = [], []
-    with open(folder / "points.bin", "wb") as file:
-        for sample in map_records(_read, [source], 1):
-            if sample.boxes is None or sample.classes is None:
-                continue
-            for b in np.flatnonzero(sample.classes):
-                held = sample.points[find_owners(sample.points, sample.boxes[[b]]) == 0]
-                held = held[np.isfinite(held).all(1)]
-                file.write(held.astype("<f4").tobytes())
-                difficulty = 0 if sample.difficulty is None else sample.difficulty[b]
-                rows.append([*sample.boxes[b], sample.classes[b], difficulty, len(held)])
-                if sample.velocities is not None:
-                    velocities.append(sample.velocities[b])
+def _build_part(source: Source, threads: int, number: int, folder: Path) -> None:
+    start = number * _RECORDS_IN_A_PART
+    positions = np.arange(start, min(start + _RECORDS_IN_A_PART, len(source.index)))
+    part = replace(source, index=source.index.select(positions))
+    objects = list(itertools.chain.from_iterable(map_records(_objects_in, [part], threads)))
+    velocities = [each.velocity for each in objects if each.velocity is not None]
+    (folder / "points.bin").write_bytes(b"".join(each.points for each in objects))
+    rows = [each.row for each in objects]
     np.save(folder / "objects.npy", np.array(rows, np.float64).reshape(-1, 10))
-    if velocities:
-        np.save(folder / "velocities.npy", np.array(velocities, np.float64))
+    np.save(folder / "velocities.npy", np.array(velocities, np.float64).reshape(-1, 2))
+
+
+def _join(parts: list[Path], folder: Path) -> None:
+    tables, velocities = [np.empty((0, 10))], [np.empty((0, 2))]
+    with open(folder / "points.bin", "wb") as file:
+        for part in parts:
+            file.write((part / "points.bin").read_bytes())
+            tables.append(map_array(part, "objects").copy())  # a mapping would keep its file open
+            velocities.append(map_array(part, "velocities").copy())
+    np.save(folder / "objects.npy", np.concatenate(tables))
+    if any(map(len, velocities)):
+        np.save(folder / "velocities.npy", np.concatenate(velocities))

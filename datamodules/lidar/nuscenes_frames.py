@@ -36,7 +36,7 @@ class Frames:
             paths[name] = found
         self.version, self.labels_path = version, paths.get("sample_annotation", "")
         self._labels_name = store.name(self.labels_path)
-        stamps = [(store.name(path), (store.stamp(path) or ())[:2]) for path in paths.values()]
+        stamps = [(store.name(path), store.stamp(path)) for path in paths.values()]
         build = functools.partial(save_arrays, arrays=tables.index_tables(store, paths))
         self._index = _Arrays(derive(cache, "nuscenes", (tables.FORMAT_VERSION, stamps), build))
 

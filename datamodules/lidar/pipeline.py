@@ -83,12 +83,14 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
     def series(self, training: bool) -> Series | None:
         return sensing.series_of(self.curtain, training) if self.curtain else None
 
-    def prepare(self, training: Source) -> None:
+    def prepare(self, training: Source, threads: int = 1) -> None:
         pastes = any(isinstance(s, PasteObjects) and s.p for s in self.chain.steps.values())
         if pastes and not (self._objects and self._objects.index is training.index):
             beams = self.curtain and self.curtain.init_lidar_num_beams
             settings = (self.reader, self.roles, self.class_names, beams)
-            self._objects = StoredObjects(training, settings, self.features, self.cache_folder)
+            self._objects = StoredObjects(
+                training, settings, self.features, self.cache_folder, threads
+            )
 
     def read(self, files: Files) -> LidarSample:
         sample: LidarSample

@@ -1,10 +1,9 @@
 """What the caches know of a decoder: a function of `(data, path, *arguments)` to an array."""
 
-import functools
-import zlib
 from collections.abc import Callable, Sequence
-from types import CodeType
 from typing import Any, TypeVar
+
+from densefeed.formats.fingerprint import fingerprint
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
@@ -26,21 +25,9 @@ def decoder(
 
 
 def cache_name(decode: Callable[..., Any], path: str) -> str:
-    name = getattr(decode, "key", None) or _name_of_a_users(decode)
+    """The name of a user's decoder changes with its code, and with all that it calls."""
+    name: str | None = getattr(decode, "key", None)
+    if not name:
+        name = f"{decode.__module__}.{decode.__qualname__}@{fingerprint(decode)}"
     count = sum(map(path.lower().endswith, getattr(decode, "corrected", ())))
     return f"{name}#{count}" if count else name
-
-
-@functools.lru_cache(maxsize=64)
-def _name_of_a_users(decode: Callable[..., Any]) -> str:
-    """It changes with the function's own code, so that a correction is not served old values."""
-
-    def text(code: Any) -> str:
-        if isinstance(code, frozenset):  # whose order differs between processes
-            return repr(sorted(map(repr, code)))
-        if not isinstance(code, CodeType):
-            return repr(code)
-        return f"{code.co_code.hex()}{code.co_names}{[*map(text, code.co_consts)]}"
-
-    checksum = zlib.crc32(text(getattr(decode, "__code__", None)).encode())
-    return f"{decode.__module__}.{decode.__qualname__}@{checksum:x}"

@@ -14,7 +14,7 @@ from densefeed.errors import DataError, damaged
 from densefeed.formats import npy, png, tiff
 from densefeed.formats.decoders import decoder
 from densefeed.formats.levels import to_picture
-from densefeed.formats.limits import check_size, overclaimed
+from densefeed.formats.limits import check_size, overclaimed, oversized
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
 from densefeed.storage.writing import write_bytes
@@ -29,6 +29,7 @@ PILLOW_ERRORS = (
 """What Pillow's readers raise on damaged bytes."""
 
 _FORMATS = ("PNG", "JPEG", "PPM", "BMP", "GIF", "TIFF", "WEBP")
+_SIGNATURES = (b"\x89PNG", b"\xff\xd8", b"P", b"BM", b"GIF8", b"RIFF")
 _AS_RGB = cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION
 _PPM_HEADER = re.compile(rb"P6\s+(\d{1,9})\s+(\d{1,9})\s+255(?:\r\n|\s)")
 
@@ -101,12 +102,17 @@ def _open_verified(data: bytes, path: PathLike) -> Image.Image:
     try:
         image = Image.open(io.BytesIO(data), formats=_FORMATS)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning):
-        raise damaged(path, "claims more pixels than the limit allows") from None
+        raise oversized(path, "claims more pixels than the limit allows") from None
     except PILLOW_ERRORS:
         if data.startswith(tiff.SIGNATURES):
             raise DataError(
                 f"{path} is damaged, or is a kind of TIFF that is not read. Save it as grey or RGB"
                 " of 8 or 16 bits, compressed by deflate or LZW."
+            ) from None
+        if data and not data.startswith(_SIGNATURES):
+            raise DataError(
+                f"{path} is not an image of a kind that is read: it starts with {data[:12]!r}. Save"
+                " it as PNG or JPEG, or leave the sample out with dataset.exclude."
             ) from None
         raise damaged(path, "is not an image, or its header is damaged") from None
     check_size(path, image.height, image.width)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from densefeed.compiled import kernel
-from densefeed.errors import damaged
+from densefeed.errors import DataError
 from densefeed.formats import png
 from densefeed.formats.decoders import decoder
 from densefeed.formats.images import open_image
@@ -44,14 +44,14 @@ def decode_camera(data: bytes, path: PathLike) -> Array:
     for matrix, (columns, keys) in zip(camera, _MATRICES, strict=True):
         found = next((key for key in keys if key in lines), None)
         if found is None:
-            raise damaged(path, f"has no line for the calibration key {keys[0]}")
+            raise _malformed(path, f"has no line for the calibration key {keys[0]}")
         number, fields = lines[found]
         if len(fields) != 3 * columns:
-            raise damaged(path, f"has {len(fields)} numbers for {found}, not {3 * columns}")
+            raise _malformed(path, f"has {len(fields)} numbers for {found}, not {3 * columns}")
         matrix[:3, :columns].flat = parse_numbers(fields, path, number)
     for volume, (_, keys) in zip(np.linalg.det(camera), _MATRICES, strict=True):
         if abs(volume) < 1e-6:
-            raise damaged(path, f"has a {keys[0]} that cannot be inverted")
+            raise _malformed(path, f"has a {keys[0]} that cannot be inverted")
     return camera
 
 
@@ -82,7 +82,7 @@ def decode_labels(data: bytes, path: PathLike) -> tuple[list[str], Array]:
         if name.casefold() == "dontcare":
             continue
         if len(fields) not in (14, 15):
-            raise damaged(
+            raise _malformed(
                 path, f"has {len(fields) + 1} fields on line {number}, but a label has 15"
             )
         numbers = parse_numbers(fields, path, number)[:14]
@@ -106,7 +106,7 @@ def decode_plane(data: bytes, path: PathLike) -> Array:
     number, line = (decode_lines(data, path) or [(1, "")])[-1]
     plane = np.array(parse_numbers(line.split(), path, number))
     if len(plane) != 4 or abs(plane[1]) <= max(1e-6, math.hypot(plane[0], plane[2])):
-        raise damaged(path, "does not end in the four numbers a b c d of a plane near the level")
+        raise _malformed(path, "does not end in the four numbers a b c d of a plane near the level")
     return np.asarray(plane / math.copysign(math.hypot(*plane[:3]), -plane[1]))
 
 
@@ -214,3 +214,8 @@ def _picture_extent(base: Array, size: Array, turn: float, projection: Array) ->
 
 def _wrapped(angle: Any) -> Any:
     return (angle + np.pi) % (2 * np.pi) - np.pi
+
+
+def _malformed(path: PathLike, problem: str) -> DataError:
+    """These text files are often written by a user's own converter, and have no download."""
+    return DataError(f"{path} {problem}. Correct it, or leave the sample out with dataset.exclude.")

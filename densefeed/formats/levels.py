@@ -6,7 +6,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from densefeed.errors import DataError
+from densefeed.errors import DataError, override
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
 
@@ -39,12 +39,13 @@ class Raster(NamedTuple):
         """Three bands: those given, or one of them thrice, or else those that the file shows."""
         count = self.values.shape[2]
         if bands is None and self.colors is None:
-            raise DataError(
+            message = (
                 f"{path} has {count} bands, and does not say which are red, green and blue. Choose"
-                " them, counting from 0, as in dataset.bands=[2,1,0]."
-                + (" Its values run from {:g} to {:g}.".format(*self.extremes()))
-                * (self.bits > 8)
+                " them, counting from 0, as in 'dataset.bands=[2,1,0]'."
             )
+            if self.bits > 8:
+                message += " Its values run from {:g} to {:g}.".format(*self.extremes())
+            raise DataError(message)
         if bands and max(bands) >= count:
             raise DataError(
                 f"{path} has {'one band' if count == 1 else f'{count} bands'}, and dataset.bands"
@@ -77,9 +78,10 @@ def to_picture(
         low, high = raster.extremes()
         what = "floats" if values.dtype.kind == "f" else "values"
         gaps = "" if raster.known().all() else ", and pixels with no data"
+        example = override("dataset.value_range", example_range(low, high))
         raise DataError(
             f"{path} holds {what} from {low:g} to {high:g}{gaps}. Say which values are black and"
-            f" white in all the pictures, as in dataset.value_range={example_range(low, high)}."
+            f" white in all the pictures, as in {example}."
         )
     values = values >> (bits - 8) if bits >= 8 else values * (255 // (2**bits - 1))
     return np.ascontiguousarray(~values if raster.inverted else values, np.uint8)

@@ -14,7 +14,14 @@ def check_size(path: PathLike, height: int, width: int) -> None:
     """Refuse a header's claim before anything is allocated for it."""
     if min(height, width) < 1 or max(height, width) > MAX_SIDE or height * width > MAX_PIXELS:
         limits = f"1 to {MAX_SIDE:,} a side and {MAX_PIXELS:,} in all"
-        raise damaged(path, f"claims {height}x{width} pixels, outside the limits of {limits}")
+        problem = f"claims {height}x{width} pixels, outside the limits of {limits}"
+        raise damaged(path, problem) if min(height, width) < 1 else oversized(path, problem)
+
+
+def oversized(path: PathLike, problem: str) -> DataError:
+    return DataError(
+        f"{path} {problem}. Cut it into tiles, or leave the sample out with dataset.exclude."
+    )
 
 
 def overclaimed(path: PathLike, height: int, width: int) -> DataError:

@@ -5,8 +5,8 @@ import struct
 import zlib
 from collections.abc import Iterator
 
-from densefeed.errors import damaged
-from densefeed.formats.limits import MAX_PIXELS
+from densefeed.errors import DataError
+from densefeed.formats.limits import MAX_PIXELS, oversized
 from densefeed.storage.store import MAX_FILE_BYTES, PathLike
 
 _HEADER_BYTES = 128
@@ -35,7 +35,10 @@ def inflated(data: bytes, path: PathLike) -> bytes:
             _check_array(body, order, path)
             pieces += [struct.pack(f"{order}II", kind, len(body)), body]
     except (LookupError, ValueError, RecursionError, struct.error, zlib.error):
-        raise damaged(path, "is damaged, or is not a MATLAB file of version 7 or older") from None
+        raise DataError(
+            f"{path} is damaged, or is not a MATLAB file of version 7 or older. Save it again with"
+            " -v7, or leave the sample out with dataset.exclude."
+        ) from None
     return b"".join(pieces)
 
 
@@ -65,7 +68,7 @@ def _check_array(body: memoryview, order: str, path: PathLike) -> None:
         shape = struct.unpack(f"{order}{len(parts[1][1]) // 4}I", parts[1][1])
         if max(*shape, math.prod(shape), 0) > MAX_PIXELS:
             size = "x".join(map(str, shape[:4]))
-            raise damaged(path, f"claims {size} values, outside the limit of {MAX_PIXELS:,}")
+            raise oversized(path, f"claims {size} values, outside the limit of {MAX_PIXELS:,}")
         _require(array_class not in _CONTAINERS or math.prod(shape) <= max(1, len(members)))
     for kind, member in members:
         _require(kind == _MATRIX)

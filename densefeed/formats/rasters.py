@@ -48,17 +48,6 @@ def decode_picture(
     return to_picture(decode_raster(data, path), path, bands, value_range)
 
 
-@decoder("formats.rasters.decode_deep_range", corrected=[""])
-def decode_deep_range(data: bytes, path: PathLike, bands: Sequence[int] | None) -> Array:
-    """float64 [3]: a picture's lowest value, its highest, and the one that nine tenths of it lie
-    below. NaN for 8-bit files."""
-    if (raster := decode_raster(data, path)).bits <= 8:
-        return np.full(3, np.nan)
-    raster = raster.select(bands, path)
-    known = raster.values[raster.known()]
-    return np.array([*raster.extremes(), np.quantile(known, 0.9) if known.size else 0], np.float64)
-
-
 @decoder("formats.rasters.decode_map")
 def decode_map(
     data: bytes, path: PathLike, name: str, dtype: str, channels: int, fill: float

@@ -1,11 +1,5 @@
-"""What a TIFF stores, where Pillow and OpenCV give what a viewer would show.
+"""What a TIFF stores, read by tifffile. Pillow and OpenCV give what a viewer would show."""
 
-tifffile reads the tags. Its pixels need imagecodecs for LZW, packed bits and predicted floats, so
-Pillow's libtiff inflates the bytes. Only rare kinds of compression are left to that large package.
-"""
-
-import functools
-import importlib.util
 import io
 import itertools
 import logging
@@ -15,16 +9,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import tifffile
-from PIL import Image
 from tifffile import COMPRESSION, PHOTOMETRIC
 
 from densefeed.errors import ConfigError, DataError, damaged
-from densefeed.extras import missing
 from densefeed.formats.levels import Raster
 from densefeed.formats.limits import check_size, overclaimed
 from densefeed.samples import Array
@@ -34,17 +25,15 @@ SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 SUFFIXES = (".tif", ".tiff")
 
 _GREY = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK)
-_OF_BYTES = (
-    *(COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS, COMPRESSION.LZMA),
-    *(COMPRESSION.DEFLATE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.ZSTD),
-)
-_RARE = (
-    *(COMPRESSION.LERC, COMPRESSION.WEBP, COMPRESSION.JPEGXL, COMPRESSION.JPEGXL_DNG),
-    *(COMPRESSION.JPEG2000, COMPRESSION.PNG),
-)
-_NOT_IN_OPENCV = {COMPRESSION.ZSTD, COMPRESSION.LZMA, *_RARE} - {COMPRESSION.WEBP}
+_NOT_IN_OPENCV = {
+    *(COMPRESSION.ZSTD, COMPRESSION.LZMA, COMPRESSION.LERC, COMPRESSION.PNG),
+    *(COMPRESSION.JPEGXL, COMPRESSION.JPEGXL_DNG, COMPRESSION.JPEG2000),
+}
+_READABLE = _NOT_IN_OPENCV | {
+    *(COMPRESSION.NONE, COMPRESSION.LZW, COMPRESSION.PACKBITS),
+    *(COMPRESSION.DEFLATE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.WEBP),
+}
 _MOST_PAGES = 1000
-_BYTES_AT_ONCE = 1 << 25  # well below what Pillow takes for a bomb
 _ORIENTATION, _EXTRA_SAMPLES, _PRIVATE, _GDAL_NO_DATA = 274, 338, 33000, 42113
 
 # tifffile logs each odd tag, which would be once for every sample of every epoch.
@@ -88,9 +77,10 @@ class Tiff:
 
     def values(self) -> Array:
         """[H,W,bands] as stored but upright, with each page's bands in turn."""
-        with _refusing(self.path):
-            pages = [self._values_of(page) for page in self.pages]
-            return turned(np.concatenate(pages, axis=2), self.orientation)
+        with _refusing(self.path), tifffile.TiffFile(io.BytesIO(self.data)) as file:
+            pages = (file.pages[page.index].aspage() for page in self.pages)
+            values = [_values(page, self.no_data or 0) for page in pages]
+            return turned(np.concatenate(values, axis=2), self.orientation)
 
     def raster(self) -> Raster:
         """Its `values`. Further pages of grey are bands, but those of colour are other pictures."""
@@ -106,16 +96,6 @@ class Tiff:
         """uint8 [n,3], if it is `indexed`."""
         with _refusing(self.path), tifffile.TiffFile(io.BytesIO(self.data)) as file:
             return np.asarray(np.asarray(file.pages.first.colormap).T >> 8, np.uint8)
-
-    def _values_of(self, page: Any) -> Array:
-        if page.compression in _OF_BYTES and (page.compression != COMPRESSION.ZSTD or _has_zstd()):
-            return _values(page, self.data, self.no_data or 0)
-        if not importlib.util.find_spec("imagecodecs"):
-            kind = f"{self.path}, compressed by {COMPRESSION(page.compression).name},"
-            raise missing("imagecodecs", kind, "formats")
-        with tifffile.TiffFile(io.BytesIO(self.data)) as file:
-            planes = file.pages[page.index].aspage().asarray(squeeze=False, maxworkers=1)
-        return np.asarray(np.concatenate(planes[:, 0], axis=2))
 
     def require_one_page(self, what: str) -> None:
         if len(self.pages) > 1:
@@ -162,7 +142,7 @@ def parse(data: bytes, path: PathLike) -> Tiff:
             raise overclaimed(path, *size)
         grey, rgb = first.photometric in _GREY, first.photometric == PHOTOMETRIC.RGB
         numbers = isinstance(first.bitspersample, int) and first.dtype is not None
-        numbers = numbers and first.compression in (*_OF_BYTES, *_RARE)
+        numbers = numbers and first.compression in _READABLE
         untagged_alpha = rgb and bands == 4 and not first.extrasamples
         # tifffile tags every boolean array so, with no thought of how it shows.
         boolean = bits == 1 and (file.is_shaped or str(first.software).startswith("tifffile"))
@@ -226,92 +206,17 @@ def _refusing(path: PathLike) -> Iterator[None]:
         _parsing.reset(token)
 
 
-def _values(page: Any, data: bytes, blank: float) -> Array:
-    """GDAL may leave out the pieces that hold nothing but `blank`, with no offset and no bytes."""
-    height, width = page.imagelength, page.imagewidth
-    planes = page.samplesperpixel if page.planarconfig == 2 else 1
-    bands = page.samplesperpixel // planes
-    rows, columns = (
-        (page.tilelength, page.tilewidth) if page.is_tiled else (page.rowsperstrip, width)
-    )
-    down, across = math.ceil(height / rows), math.ceil(width / columns)
-    row_bytes = math.ceil(columns * bands * page.bitspersample / 8)
-    length = down * across * rows if page.is_tiled else height  # a last strip is not filled up
+def _values(page: Any, blank: float) -> Array:
+    """[H,W,bands]. GDAL may leave out the strips or tiles that hold nothing but `blank`."""
     pieces = list(zip(page.dataoffsets, page.databytecounts, strict=True))
-    if len(pieces) != planes * down * across or planes * length * row_bytes > MAX_FILE_BYTES:
+    # tifffile would fill in pieces that are lost, and would allocate whatever size a tile claims.
+    lost = any((offset == 0) != (count == 0) for offset, count in pieces)
+    bits = len(pieces) * math.prod(page.chunks) * page.bitspersample
+    if lost or len(pieces) != math.prod(page.chunked) or bits > 8 * MAX_FILE_BYTES:
         raise ValueError("the strips or tiles do not fit the picture")
-    absent = [number for number, piece in enumerate(pieces) if piece == (0, 0)]
-    step, inflated = 1 if absent else max(1, _BYTES_AT_ONCE // (rows * row_bytes)), []
-    for plane in range(planes):
-        own = pieces[plane * down * across : (plane + 1) * down * across]
-        for start in range(0, len(own), step):
-            packed = [data[at : at + count] for at, count in own[start : start + step]]
-            shape = (min(step * rows, length - start * rows), row_bytes)
-            left_out = own[start] == (0, 0)
-            inflated.append(
-                np.zeros(shape, np.uint8) if left_out else _inflate(packed, shape, rows, page)
-            )
-    values = _numbers(np.concatenate(inflated), columns, bands, page)
-    values = values.reshape(planes, -1, across, rows if page.is_tiled else 1, columns, bands)
-    values = values.transpose(1, 3, 2, 4, 0, 5).reshape(-1, across * columns, planes * bands)
-    for number in absent:
-        plane, y, x = map(int, np.unravel_index(number, (planes, down, across)))
-        piece = values[y * rows : (y + 1) * rows, x * columns : (x + 1) * columns]
-        piece[..., plane * bands : (plane + 1) * bands] = blank
-    return values[:height, :width]
-
-
-def _inflate(pieces: list[bytes], shape: tuple[int, int], rows: int, page: Any) -> Array:
-    """uint8 of `shape`. Pillow is given the pieces as the strips of an 8-bit grey TIFF."""
-    counts = [len(piece) for piece in pieces]
-    body = b"".join(pieces)
-    offsets = np.cumsum([8 + 8 * len(pieces), *counts[:-1]]).tolist()
-    lists = (8, 8 + 4 * len(pieces)) if len(pieces) > 1 else (offsets[0], counts[0])
-    tags = {256: shape[1], 257: shape[0], 258: 8, 259: page.compression, 262: 1}
-    tags |= {266: page.fillorder, 273: lists[0], 278: rows, 279: lists[1]}
-    if page.compression == COMPRESSION.NONE and sum(counts) < math.prod(shape):
-        raise ValueError("the strips are too short")
-    parts = [
-        struct.pack(f"<4sI{2 * len(pieces)}I", b"II*\0", offsets[0] + len(body), *offsets, *counts),
-        body,
-        struct.pack("<H", len(tags)),
-        *(
-            struct.pack("<HHII", tag, 4, len(pieces) if tag in (273, 279) else 1, value)
-            for tag, value in tags.items()
-        ),
-        bytes(4),
-    ]
-    return np.asarray(Image.open(io.BytesIO(b"".join(parts)), formats=["TIFF"]))
-
-
-@functools.cache
-def _has_zstd() -> bool:
-    """Older builds of Pillow lack it, and list no such feature."""
-    one_byte = bytes.fromhex("28b52ffd 2001 090000 00")
-    try:
-        _inflate([one_byte], (1, 1), 1, SimpleNamespace(compression=COMPRESSION.ZSTD, fillorder=1))
-    except OSError:
-        return False
-    return True
-
-
-def _numbers(rows: Array, columns: int, bands: int, page: Any) -> Array:
-    """Rows of bytes as [rows,columns,bands], in this machine's byte order."""
-    bits, shape = page.bitspersample, (len(rows), columns, bands)
-    dtype = np.dtype(np.uint8 if bits == 1 else page.dtype).newbyteorder("=")
-    if bits != 8 * dtype.itemsize:
-        if dtype.kind != "u" or page.predictor != 1:
-            raise ValueError("packed values are read only if they are plain and unsigned")
-        each = np.unpackbits(rows, axis=1, count=columns * bands * bits).reshape(*shape, bits)
-        return np.asarray(each @ (1 << np.arange(bits)[::-1]).astype(dtype))
-    if page.predictor == 3:  # differences of bytes, with every value's first byte first
-        rows = rows.reshape(len(rows), -1, bands).cumsum(1, np.uint8)
-        rows = rows.reshape(len(rows), dtype.itemsize, -1).swapaxes(1, 2).copy()
-        return rows.view(dtype.newbyteorder(">")).astype(dtype).reshape(shape)
-    values = rows.view(dtype.newbyteorder(page.parent.byteorder)).astype(dtype).reshape(shape)
-    if page.predictor == 1 or page.compression in (COMPRESSION.NONE, COMPRESSION.PACKBITS):
-        return values
-    if page.predictor != 2:
-        raise ValueError("an unknown predictor")
-    whole = np.dtype(f"u{dtype.itemsize}")
-    return values.view(whole).cumsum(1, whole).view(dtype)
+    if page.predictor == 2 and page.compression in (COMPRESSION.NONE, COMPRESSION.PACKBITS):
+        page.predictor = 1  # libtiff has no predictor for these, whatever the tag says
+    page.nodata = blank
+    (planes,) = page.asarray(squeeze=False, maxworkers=1).swapaxes(0, 1)  # one slice in depth
+    values = np.concatenate(planes, axis=2)
+    return values.astype(np.uint8) if values.dtype == bool else values

@@ -1,12 +1,14 @@
 """What is built from a dataset on first use, kept in the cache folder and shared between jobs."""
 
+import functools
 import hashlib
+import itertools
 import os
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -42,24 +44,42 @@ def derive(cache: Path, name: str, inputs: object, build: Callable[[Path], None]
 
     Where there are no locks several jobs may build it, and the first to end is kept.
     """
-    digest = hashlib.blake2b(os.fsencode(repr(inputs)), digest_size=8).hexdigest()
-    folder = derived_folder(cache) / f"{name}-{digest}"
+    folder = _folder_for(cache, name, inputs)
+    if not os.path.exists(folder):
+        with _writing(folder, name):
+            _build_once(folder, build)
+            _sweep(folder)
+    return folder
+
+
+def derive_in_parts(
+    cache: Path,
+    name: str,
+    inputs: object,
+    numbers: Sequence[int],
+    build_part: Callable[[int, Path], None],
+    join: Callable[[list[Path], Path], None],
+) -> Path:
+    """Like `derive`, for long work that all the processes which need the folder share.
+
+    Each takes the parts that no other is building, in the order of its `numbers`. Then `join`
+    fills the folder from the parts' folders, sorted by number. A stopped job's parts are kept.
+    """
+    folder = _folder_for(cache, name, inputs)
     if os.path.exists(folder):
         return folder
-    if cache == user_cache():  # an image may come with one that is filled but read-only
-        cache = writable_user_cache()
-        folder = derived_folder(cache) / folder.name
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with lock_if_possible(Path(f"{folder}.lock")):
-            if not folder.exists():
-                _publish(folder, build)
-                _sweep(folder)
-    except OSError as error:
-        raise ConfigError(
-            f"{name} cannot be written to the cache folder {cache}: {error.strerror}."
-            " Choose another with cache.dir or $DENSEFEED_CACHE."
-        ) from None
+    parts = Path(f"{folder}.parts{_PARTIAL}")
+    with _writing(folder, name):
+        try:
+            for wait, number in itertools.product((False, True), numbers):
+                if not folder.exists():
+                    _build_once(parts / str(number), functools.partial(build_part, number), wait)
+            _build_once(folder, functools.partial(join, [parts / str(n) for n in sorted(numbers)]))
+        except (OSError, DataError):
+            if not folder.exists():  # otherwise another process has finished, and removed the parts
+                raise
+        shutil.rmtree(parts, ignore_errors=True)
+        _sweep(folder)
     return folder
 
 
@@ -75,6 +95,34 @@ def map_array(folder: Path, name: str) -> Array:
         return np.asarray(np.load(folder / f"{name}.npy", "r", allow_pickle=False))
     except (OSError, ValueError, EOFError):
         raise DataError(f"{folder} is damaged. Delete it, and it will be built again.") from None
+
+
+def _folder_for(cache: Path, name: str, inputs: object) -> Path:
+    digest = hashlib.blake2b(os.fsencode(repr(inputs)), digest_size=8).hexdigest()
+    folder = derived_folder(cache) / f"{name}-{digest}"
+    if not os.path.exists(folder) and cache == user_cache():
+        # A container's image may come with a cache that is filled but read-only.
+        return derived_folder(writable_user_cache()) / folder.name
+    return folder
+
+
+@contextmanager
+def _writing(folder: Path, name: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise ConfigError(
+            f"{name} cannot be written to the cache folder {folder.parents[1]}: {error.strerror}."
+            " Choose another with cache.dir or $DENSEFEED_CACHE."
+        ) from None
+
+
+def _build_once(folder: Path, build: Callable[[Path], None], wait: bool = True) -> None:
+    """If another process is building it, either `wait` for that or return at once."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with lock_if_possible(Path(f"{folder}.lock"), wait) as ours:
+        if ours and not folder.exists():
+            _publish(folder, build)
 
 
 def _publish(folder: Path, build: Callable[[Path], None]) -> None:

@@ -1,27 +1,78 @@
-"""Locks that save work between jobs. No result may depend on one."""
+"""File locks. They are the operating system's, so a lock ends with the process that holds it."""
 
+import errno
 import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+from densefeed.errors import warn
+
 if sys.platform == "win32":
-    from filelock import FileLock
+    from filelock import FileLock, Timeout
 else:
     import fcntl
 
+CLAIM = ".claim"
+_SECONDS_BETWEEN_TRIES = 0.2
+
 
 @contextmanager
-def lock_if_possible(path: Path) -> Iterator[None]:
-    """A cluster's file system may have no locks, or locks that hold only within one node."""
+def lock_if_possible(path: Path, wait: bool = True) -> Iterator[bool]:
+    """A lock that saves work. Yields False only if `wait` is false and another holds the lock.
+
+    No result may depend on it: a cluster's file system may have no locks, or locks that hold only
+    within one node.
+    """
     with ExitStack() as held:
-        with suppress(OSError):
-            if sys.platform == "win32":
-                held.enter_context(FileLock(path))
-            else:
-                # With no locks, filelock fails, waits for ever, or turns to a marker file that a
-                # killed job leaves behind, depending on its version and on the error.
-                file = held.enter_context(path.open("ab"))
-                fcntl.flock(file, fcntl.LOCK_EX)
-                held.callback(fcntl.flock, file, fcntl.LOCK_UN)  # a fork may keep the file open
-        yield
+        try:
+            ours = _take(path, held, wait=wait, per_process=False)
+        except OSError:
+            ours = True
+        yield ours
+
+
+@contextmanager
+def claimed(path: Path, keep_waiting: Callable[[], bool] = lambda: False) -> Iterator[bool]:
+    """The right to write to a run's folder. Yields whether this process has got it."""
+    path.touch()  # a folder that cannot be written is an error, and not a lack of locks
+    with ExitStack() as held:
+        try:
+            while not (ours := _take(path, held, wait=False, per_process=True)) and keep_waiting():
+                time.sleep(_SECONDS_BETWEEN_TRIES)
+        except OSError as error:
+            ours = True
+            warn(
+                f"The run's folder is on a file system that has no locks ({error.strerror}). Start"
+                " no second command on it until this one has ended."
+            )
+        yield ours
+
+
+def _take(path: Path, held: ExitStack, wait: bool, per_process: bool) -> bool:
+    """Add the lock to `held`, or return False if it is taken. OSError if there are no locks.
+
+    A lock `per_process` is not inherited by forked workers, which may outlive a killed job. The
+    other kind also keeps the threads of one process apart.
+    """
+    if sys.platform == "win32":
+        try:
+            held.enter_context(FileLock(path, timeout=-1 if wait else 0))
+        except Timeout:
+            return False
+        return True
+    # Not filelock: on a file system with no locks it may wait for ever, or use a marker file that
+    # a killed job leaves behind.
+    lock = fcntl.lockf if per_process else fcntl.flock
+    with ExitStack() as opened:
+        file = opened.enter_context(path.open("ab"))
+        try:
+            lock(file, fcntl.LOCK_EX if wait else fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            if error.errno in (errno.EACCES, errno.EAGAIN):
+                return False
+            raise
+        opened.callback(lock, file, fcntl.LOCK_UN)  # a fork may keep the file open
+        held.enter_context(opened.pop_all())
+    return True

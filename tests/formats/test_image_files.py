@@ -1,6 +1,5 @@
 """Pictures of many bands and bits, and masks with no-data values, through the folder datasets."""
 
-import importlib.util
 import json
 import shutil
 import warnings
@@ -13,7 +12,6 @@ from PIL import Image
 
 from densefeed import ConfigError, DataError, DataWarning
 from densefeed.datamodules import FlowFolderDataModule, SegmentationFolderDataModule
-from densefeed.formats import tiff
 from tests.batches import first
 from tests.decoding import read_binary_mask, read_image, read_mask
 from tests.trees import SIZE, blocks, constant_flow, save, texture
@@ -67,11 +65,11 @@ def test_any_band_of_a_real_photo(golden, tmp_path, name):
     assert image[height // 2, width // 2].tolist() == centre.round().tolist()
 
 
-def test_the_range_that_the_warning_gives_is_not_set_by_a_glint(tmp_path):
+def test_the_range_that_the_error_gives_is_not_set_by_a_glint(tmp_path):
     values = np.full((*SIZE, 3), 1000, "u2")
     values[0, 0] = 65535
     cv2.imwrite(tmp_path / "a.png", values)
-    with pytest.warns(DataWarning, match=r"from 1000 to 65535.*value_range=\[0,2000\]"):
+    with pytest.raises(DataError, match=r"from 1000 to 65535.*value_range=\[0,2000\]"):
         picture(tmp_path)
 
 
@@ -133,11 +131,12 @@ def test_what_cannot_be_guessed_gets_its_range_and_its_setting(tmp_path):
 
 
 @pytest.mark.parametrize("suffix", ["png", "tif"])
-def test_twelve_bits_in_sixteen_load_with_a_warning(tmp_path, suffix):
+def test_twelve_bits_in_sixteen_ask_for_their_range(tmp_path, suffix):
     cv2.imwrite(tmp_path / f"a.{suffix}", np.zeros((*SIZE, 3), "u2"))  # as at a scene's edge
     cv2.imwrite(tmp_path / f"b.{suffix}", DEEP[..., 2::-1])
-    with pytest.warns(DataWarning, match=r"b\.\w+ comes out nearly black.*value_range=\[0,4095\]"):
-        images = first(folder(tmp_path, "test").test_dataloader())["image"]
+    with pytest.raises(DataError, match=r"b\.\w+ comes out nearly black.*value_range=\[0,4095\]"):
+        first(folder(tmp_path, "test").test_dataloader())
+    images = first(folder(tmp_path, "test", value_range=(0, 65535)).test_dataloader())["image"]
     np.testing.assert_allclose(images[1].permute(1, 2, 0), DEEP[..., :3] / 256, atol=1)
     (tmp_path / f"a.{suffix}").unlink()
     with warnings.catch_warnings(action="error", category=DataWarning):
@@ -219,15 +218,6 @@ def test_other_compressions(tmp_path, compression):
     write(path, texture()[..., 0], colormap=colors * 257, **options)
     assert np.array_equal(read_mask(path).pixels, texture()[..., 0])
     assert np.array_equal(read_image(path), colors.T[texture()[..., 0]])
-
-
-def test_a_codec_that_is_absent_is_named(tmp_path, monkeypatch):
-    paths = [write(tmp_path / f"{c}.tif", texture(), compression=c) for c in ("lerc", "zstd")]
-    monkeypatch.setattr(importlib.util, "find_spec", lambda _: None)
-    monkeypatch.setattr(tiff, "_has_zstd", lambda: False)
-    for path in paths:
-        with pytest.raises(ConfigError, match=rf"by {path.stem.upper()}.*pip install .*formats"):
-            read_image(path)
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", ">i2", "i8", "f4"])

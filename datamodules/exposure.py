@@ -1,0 +1,137 @@
+"""Finds pictures that come out white or black because of `value_range`, or for lack of it."""
+
+import posixpath
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from densefeed.errors import DataError, override, warn
+from densefeed.formats.images import decode_image
+from densefeed.formats.levels import Raster, example_range, to_picture
+from densefeed.formats.rasters import decode_picture, decode_raster
+from densefeed.loading.files import Files
+from densefeed.samples import Array
+from densefeed.storage.store import Store
+
+_DIMMEST = 64  # 12 bits in a 16-bit file come out below 16, and 14 bits below this
+_OUTLIERS = 0.1  # the share of a picture that clouds or hot pixels may take
+_FEWEST_LEVELS = 16  # of grey, in a usable picture
+_NEIGHBOURS = 16
+
+
+class ExposureCheck:
+    """One picture may show a cloud or a night, so it is compared with others in its folder.
+
+    If most of them are ruined too, that is an error. Otherwise it is a warning.
+    """
+
+    def __init__(self) -> None:
+        self._errors: dict[str, str | None] = {}  # for each folder that has been judged
+        self._warned = False
+
+    def __call__(self, picture: Array, files: Files, role: str) -> None:
+        """`picture` is the uint8 [H,W,3] that `role` gave. Only an odd one is read again."""
+        declared = files.roles[role]
+        if declared.decode not in (decode_image, decode_picture):
+            return
+        mapping = _Mapping(*declared.arguments)
+        if not mapping.looks_odd(picture):
+            return
+        store, path = files.store, files.record.files[role]
+        if (folder := store.name(posixpath.dirname(path))) not in self._errors:
+            raster = mapping.read(store, path)
+            if _is_blank(raster):
+                return
+            problem = mapping.problem(raster, store.name(path))
+            if problem and problem.ruinous and _most_are_ruined(store, path, raster, mapping):
+                self._errors[folder] = problem.message
+            else:
+                self._errors[folder] = None
+                if problem and not self._warned:
+                    self._warned = True
+                    warn(problem.message)
+        if error := self._errors[folder]:
+            raise DataError(error)
+
+
+class _Problem(NamedTuple):
+    message: str
+    ruinous: bool  # as opposed to a picture that is only dim
+
+
+class _Mapping(NamedTuple):
+    """The settings that turn a file's values into a picture."""
+
+    bands: Sequence[int] | None = None
+    value_range: tuple[float, float] | None = None
+
+    def read(self, store: Store, path: str) -> Raster:
+        name = store.name(path)
+        return decode_raster(store.read(path), name).select(self.bands, name)
+
+    def looks_odd(self, picture: Array) -> bool:
+        picture = picture[:: 1 + len(picture) // 16, :: 1 + picture.shape[1] // 16]
+        if not self.value_range:
+            return bool(np.count_nonzero(picture >= _DIMMEST) <= _OUTLIERS * picture.size)
+        white, black = np.count_nonzero(picture == 255), np.count_nonzero(picture <= 1)
+        between = picture.size - white - black
+        mostly_white = white > black and between <= _OUTLIERS * picture.size
+        return bool(mostly_white or black == picture.size)
+
+    def problem(self, raster: Raster, name: str) -> _Problem | None:
+        """What is wrong with the picture of a file that is not blank, and the fix."""
+        if not self.value_range and raster.bits <= 8:
+            return None
+        picture = to_picture(raster, name, (0, 1, 2), self.value_range)
+        if not self.looks_odd(picture):
+            return None
+        low, high = raster.extremes()
+        bright = float(np.quantile(raster.values[raster.known()].astype(float), 1 - _OUTLIERS))
+        # A few outliers must not set the range, or the picture would be dark.
+        white = min(high, 2 * bright) if bright > 0 else high
+        fix = (
+            "Say which values are black and white in all the pictures, as in"
+            f" {override('dataset.value_range', example_range(low, white))}."
+        )
+        found = f"its values run from {low:g} to {high:g}"
+        if not self.value_range:
+            whole = override("dataset.value_range", f"[0,{2**raster.bits - 1}]")
+            message = (
+                f"{name} comes out nearly black: {found}, and only their top 8 bits are read."
+                f" {fix} If they are meant to be dark, set {whole}."
+            )
+            levels = np.ptp(np.quantile(picture[raster.known()], (_OUTLIERS, 1 - _OUTLIERS)))
+            return _Problem(message, ruinous=bool(levels < _FEWEST_LEVELS))
+        start, end = self.value_range
+        flat = np.ptp(picture) <= 1
+        if not flat and bright - start <= 2 * (end - start):  # as a page of text on white paper
+            return None
+        shade = "black" if picture.max() <= 1 else "white"
+        message = (
+            f"{name} comes out nearly {shade}: {found}, but dataset.value_range is"
+            f" [{start:g},{end:g}]. {fix}"
+        )
+        return _Problem(message, ruinous=True)
+
+
+def _is_blank(raster: Raster) -> bool:
+    """A picture of one value, as at a scene's edge, says nothing about the others."""
+    low, high = raster.extremes()
+    return low == high
+
+
+def _most_are_ruined(store: Store, path: str, ruined: Raster, mapping: _Mapping) -> bool:
+    """Judged by `path`, and by a few files of its folder that have its suffix and type of value."""
+    folder, suffix = posixpath.dirname(path), posixpath.splitext(path)[1]
+    paths = (posixpath.join(folder, name) for name in sorted(store.names(folder)))
+    others = [other for other in paths if other.endswith(suffix) and other != path]
+    verdicts = [True]
+    for other in others[:: 1 + len(others) // _NEIGHBOURS]:
+        with suppress(DataError):  # a damaged file is reported with its own sample
+            raster = mapping.read(store, other)
+            if raster.values.dtype == ruined.values.dtype and not _is_blank(raster):
+                problem = mapping.problem(raster, other)
+                verdicts.append(problem is not None and problem.ruinous)
+    return 2 * sum(verdicts) > len(verdicts)

@@ -1,0 +1,169 @@
+"""A digest of a user's function or class, and of all the user's code and values that it uses."""
+
+import dis
+import functools
+import hashlib
+import inspect
+import re
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+import numpy as np
+
+_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
+# Where decorators, partial functions, properties and bound methods keep what they call.
+_WRAPPED = ("__wrapped__", "func", "args", "keywords", "fget", "__func__", "__self__", "pyfunc")
+
+
+class Fingerprint:
+    """The `digest` is the same in every process that has loaded the same code.
+
+    densefeed, the standard library and installed packages with a `__version__` are not followed.
+    A file that the code reads is not followed either.
+    """
+
+    def __init__(self, root: Any) -> None:
+        self._own_package = _package(root.__module__)
+        self._bindings: list[tuple[Callable[[], Any], Any]] = []
+        self._names: set[str] = set()  # of the attributes that the code uses
+        self._modules: dict[str, ModuleType] = {}
+        digest = hashlib.blake2b(digest_size=8)
+        for fact in self._facts(root):
+            digest.update(f"{fact!a}\0".encode())
+        self.digest = digest.hexdigest()
+
+    def is_current(self) -> bool:
+        """False once a name that the code uses is defined again, as happens in a notebook."""
+        return all(look_up() is value for look_up, value in self._bindings)
+
+    def _facts(self, root: Any) -> Iterator[object]:
+        pending, seen = [root], dict[int, tuple[int, Any]]()
+        followed = set[tuple[str, str]]()
+        while pending:
+            value = pending.pop()
+            if isinstance(value, str | bytes | int | float | complex | None):
+                yield value
+            elif id(value) in seen:
+                yield "seen", seen[id(value)][0]
+            else:
+                if not isinstance(value, tuple | frozenset):  # Python may or may not share these
+                    seen[id(value)] = len(seen), value
+                fact, parts = self._describe(value)
+                yield fact, len(parts)
+                pending += parts
+            if not pending:  # only now is it known which of the modules' attributes are used
+                for module_name, module in list(self._modules.items()):
+                    for name in sorted(self._names & vars(module).keys()):
+                        if (module_name, name) not in followed:
+                            followed.add((module_name, name))
+                            pending.append(self._bound(vars(module), name))
+
+    def _describe(self, value: Any) -> tuple[object, list[Any]]:
+        """What identifies `value` itself, and the values that it is made of."""
+        if isinstance(value, ModuleType):
+            if (version := self._library_version(value.__name__)) is None:
+                self._modules[value.__name__] = value
+            return (value.__name__, version), []
+        if isinstance(value, FunctionType | type):
+            return self._describe_definition(value)
+        if isinstance(value, CodeType):
+            return (value.co_code, value.co_names, value.co_exceptiontable), [value.co_consts]
+        if isinstance(value, tuple | list):
+            return type(value).__name__, list(value)
+        if isinstance(value, dict):
+            return "dict", list(value.items())
+        if isinstance(value, set | frozenset):  # whose order differs between processes
+            return "set", sorted(value, key=_text)
+        if self._library_version(type(value).__module__) is None and hasattr(value, "__dict__"):
+            return "instance", [type(value), vars(value)]
+        if hasattr(value, "__array__"):  # whose repr leaves values out
+            with suppress(TypeError, ValueError, RuntimeError):
+                if not (array := np.asarray(value)).dtype.hasobject:
+                    contents = hashlib.blake2b(array.tobytes()).hexdigest()
+                    return (array.dtype.str, array.shape, contents), []
+        # A static look-up, since a proxy or a mock has every attribute, without end.
+        names = [name for name in _WRAPPED if inspect.getattr_static(value, name, None) is not None]
+        parts = [getattr(value, name, None) for name in names]
+        return _text(value), [type(value), *parts]
+
+    def _describe_definition(self, value: Any) -> tuple[object, list[Any]]:
+        name = value.__qualname__
+        if (version := self._library_version(value.__module__)) is not None:
+            # Our decoders say when their values have changed.
+            return (name, version), [self._bound(vars(value), "corrected")]
+        if isinstance(value, type):
+            members = [
+                (key, member)
+                for key, member in vars(value).items()
+                if not key.startswith("__") or isinstance(member, FunctionType)
+            ]
+            return name, [*value.__bases__, *members]
+        self._bindings.append((functools.partial(getattr, value, "__code__"), value.__code__))
+        parts = [value.__code__, value.__defaults__, value.__kwdefaults__]
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # an empty cell
+                parts.append(cell.cell_contents)
+        return name, [*parts, *self._used_by(value)]
+
+    def _used_by(self, function: FunctionType) -> Iterator[Any]:
+        """The globals that it reads and the modules that it imports."""
+        code = list(_instructions(function.__code__))
+        # What a function assigns itself, such as a counter, is its state and not its input.
+        own_globals = {each.argval for each in code if each.opname == "STORE_GLOBAL"}
+        own_attributes = {each.argval for each in code if each.opname == "STORE_ATTR"}
+        for place, each in enumerate(code):
+            if each.opname == "LOAD_GLOBAL" and each.argval not in own_globals:
+                yield self._bound(function.__globals__, each.argval)
+            elif each.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
+                self._names |= {each.argval} - own_attributes
+            elif each.opname == "IMPORT_NAME":
+                level, names = code[place - 2].argval, code[place - 1].argval
+                with suppress(ImportError):
+                    yield __import__(each.argval, function.__globals__, None, names, level)
+
+    def _bound(self, namespace: Mapping[str, Any], name: str) -> Any:
+        self._bindings.append((functools.partial(namespace.get, name), namespace.get(name)))
+        return namespace.get(name)
+
+    def _library_version(self, module: str | None) -> str | None:
+        """None for the user's own code."""
+        package = _package(module)
+        if package == "densefeed":
+            return ""
+        if package == self._own_package:
+            return None
+        if package in sys.stdlib_module_names:
+            return ""
+        facts = getattr(sys.modules.get(package), "__dict__", {})
+        installed = re.search("site-packages|dist-packages", str(facts.get("__file__")))
+        return str(facts["__version__"]) if installed and "__version__" in facts else None
+
+
+_known: dict[Any, Fingerprint] = {}
+
+
+def fingerprint(definition: Any) -> str:
+    """The digest of a function or a class. Asking again is quick."""
+    known = _known.get(definition)
+    if known is None or not known.is_current():
+        known = _known[definition] = Fingerprint(definition)
+    return known.digest
+
+
+def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
+    """With those of its inner functions and comprehensions."""
+    yield from (each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def _package(module: str | None) -> str:
+    return (module or "").partition(".")[0]
+
+
+def _text(value: object) -> str:
+    return _ADDRESS.sub("", repr(value))
