@@ -14,6 +14,7 @@ def file_stamps(index: Index) -> str:
     digest = hashlib.blake2b(digest_size=16)
     for record in index:
         for path in record.files.values():
-            size, modified, _ = index.store.stamp(path) or (0, 0, 0)
-            digest.update(os.fsencode(f"{index.store.name(path)}\0{size}\0{modified}\0"))
+            size, modified, changed = index.store.stamp(path) or (0, 0, 0)
+            name = index.store.name(path)
+            digest.update(os.fsencode(f"{name}\0{size}\0{modified}\0{changed}\0"))
     return digest.hexdigest()

@@ -124,7 +124,7 @@ class Loaders:
                 f" batch of {order.shard.global_batch}, so samples repeat within a batch."
             )
         for source in sources:
-            source.pipeline.prepare(source)
+            source.pipeline.prepare(source, self.workers().count)
             if not self._prepared and type(source.pipeline).prepare is not Pipeline.prepare:
                 self.processes.replace()  # workers that validation has started lack what it built
         self._prepared = True

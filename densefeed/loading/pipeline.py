@@ -46,8 +46,11 @@ class Pipeline(ABC, Generic[S, P]):
         """The items that each record gives, where they depend on the model."""
         return None
 
-    def prepare(self, training: "Source") -> None:
-        """Called before any training sample is drawn, with all the records that training uses."""
+    def prepare(self, training: "Source", threads: int) -> None:
+        """Called before any training sample is drawn, with all the records that training uses.
+
+        It may use so many `threads`.
+        """
 
     @abstractmethod
     def read(self, files: Files) -> S:
