@@ -145,7 +145,7 @@ class SegmentationDataModule(ImageDataModule):
 
         def count() -> Array:
             parts = self._top_level.catalog.datasets().values()
-            meanings = [part.listing.reader.mask_classes() for part in parts]
+            meanings = [part.listing.reader.label_meaning() for part in parts]
             return training_sum(self._top_level, "class-totals", class_totals, meanings)
 
         return chosen_weights(self.class_weighting, self.rarity_threshold, self.class_names, count)

@@ -12,7 +12,7 @@ from densefeed.datamodules.bands import Bands, BandsReader, ValueRange
 from densefeed.datamodules.dataset import ScenePattern
 from densefeed.datamodules.segmentation.class_settings import EXAMPLE
 from densefeed.datamodules.segmentation.exports.base import OTHER_LAYOUTS
-from densefeed.datamodules.segmentation.exports.masks import pair_by_name
+from densefeed.datamodules.segmentation.exports.masks import pair_by_name, refuse_empty_val_list
 from densefeed.datamodules.segmentation.exports.module import RecognisingModule
 from densefeed.datamodules.segmentation.exports.reader import ExportReader
 from densefeed.datamodules.segmentation.exports.recognition import Layout
@@ -290,6 +290,8 @@ def _by_lists(
             chosen[name] = (pairs.get(name, absent), split)
     splits = {split for _, split in chosen.values()}
     rest = [name for name in pairs if name not in chosen]
+    if rest and speak:
+        refuse_empty_val_list(tree, "", rest[0])
     if "train" not in splits:  # whatever no list names is for training
         chosen |= {name: (pairs[name], "train") for name in rest}
     elif rest and speak:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from densefeed.datamodules.segmentation.classes import Classes
-from densefeed.datamodules.segmentation.labels import JPEG_SIGNATURE, decode_label
+from densefeed.datamodules.segmentation.labels import JPEG_SIGNATURE, decode_label, white_choices
 from densefeed.errors import DataError
 from densefeed.formats.decoders import decoder
 from densefeed.formats.images import decode_image
@@ -26,11 +26,9 @@ def decode_nearest_label(data: bytes, path: str, classes: Classes) -> Array:
             raise DataError(f"{path} is in colour. Give each class its color in dataset.classes.")
         return _nearest(pixels, list(classes.by_color.items()), classes)
     if classes.open_binary and pixels.max() > 127:
-        first, second = classes.names
         raise DataError(
-            f"{path} is black and white, where white may be {second} or unlabelled. Set"
-            f" dataset.classes=[{first},{{name:{second},value:255}}], or"
-            " dataset.ignore_values=[255]."
+            f"{path} is black and white, where white may be {classes.names[1]} or unlabelled."
+            f" {white_choices(classes, 255)}"
         )
     values = [((value,), number) for value, number in sorted(classes.by_value.items())]
     return _nearest(np.arange(256)[:, None], values, classes)[pixels[..., 1]]

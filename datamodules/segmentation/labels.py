@@ -9,7 +9,7 @@ import numpy as np
 
 from densefeed.compiled import kernel
 from densefeed.datamodules.segmentation.classes import UNKNOWN, Classes
-from densefeed.errors import NOT_CONVERTED, RESTORE, DataError, damaged
+from densefeed.errors import NOT_CONVERTED, RESTORE, DataError, damaged, override
 from densefeed.formats import tiff
 from densefeed.formats.decoders import decoder
 from densefeed.formats.masks import StoredMask, decode_mask
@@ -130,13 +130,12 @@ def _look_up(mask: StoredMask, classes: Classes, path: str) -> Array:
     if mask.white == 1:
         pixels = pixels * np.uint8(_value_of_white(pixels, classes, path))
     if classes.open_binary and (top := pixels.max()) in (255, 65535) and 1 not in pixels:
-        (first, second), found = classes.names, np.unique(pixels).tolist()
+        found = np.unique(pixels).tolist()
         if not set(found) <= {0, top}:
             raise _unknown_values(found, classes, path)
         raise DataError(
-            f"{path} holds {_listed(found)}, where {top} may be {second} or"
-            f" unlabelled. Set dataset.classes=[{first},{{name:{second},value:{top}}}], or"
-            f" dataset.ignore_values=[{top}]."
+            f"{path} holds {_listed(found)}, where {top} may be {classes.names[1]} or unlabelled."
+            f" {white_choices(classes, top)}"
         )
     if pixels.dtype == np.uint8:
         label = np.empty(pixels.shape, classes.dtype)
@@ -145,6 +144,13 @@ def _look_up(mask: StoredMask, classes: Classes, path: str) -> Array:
     elif (label := _translated(pixels, classes.by_value, classes)) is not None:
         return label
     raise _unknown_values(np.unique(pixels).tolist(), classes, path)
+
+
+def white_choices(classes: Classes, white: int) -> str:
+    """The two settings that say whether `white` is the second of two classes or unlabelled."""
+    first, second = classes.names
+    as_class = override("dataset.classes", f"[{first},{{name:{second},value:{white}}}]")
+    return f"Set {as_class}, or {override('dataset.ignore_values', f'[{white}]')}."
 
 
 def _unknown_values(found: list[int], classes: Classes, path: str) -> DataError:
@@ -164,7 +170,7 @@ def _value_of_white(bits: Array, classes: Classes, path: str) -> int:
         return 255
     differs = classes.by_value.get(255) not in (None, classes.by_value[1])
     if len(classes.names) > 2 and differs and bits.any():
-        fix = "Save it with 8 bits. If 255 never occurs, set dataset.ignore_values=[]."
+        fix = "Save it with 8 bits. If 255 never occurs, set 'dataset.ignore_values=[]'."
         raise _refusal(path, "has one bit a pixel, and white may be 1 or 255", classes, fix)
     return 1
 

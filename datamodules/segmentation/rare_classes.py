@@ -34,7 +34,7 @@ class RareClassSampling:
             each = measurements([source], count_classes, cache, workers)
             return np.array([counts[: len(names)].tolist() for counts in each])
 
-        meaning = pipeline.reader.mask_classes()
+        meaning = pipeline.reader.label_meaning()
         counts = kept(self.cache_folder, "class-counts", [source], meaning, count)
         has = counts > self.pixels
         if not (drawn := has.any(0)).any():

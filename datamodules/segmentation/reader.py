@@ -45,6 +45,10 @@ class SegmentationReader(Reader):
         """The bytes of the record's mask file; none where its label is drawn from outlines."""
         return files.data("label")
 
+    def label_meaning(self) -> object:
+        """Its repr is part of the key of stored label statistics, beside the files' stamps."""
+        return self.mask_classes()
+
     def mask_classes(self) -> Classes:
         """The classes, and what stands for each in a mask."""
         raise ConfigError(

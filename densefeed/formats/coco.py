@@ -20,6 +20,7 @@ CORRECT_IT = "Correct the label, or leave the sample out with dataset.exclude."
 _FARTHEST = 4  # in photo sizes
 _LONGEST_OUTLINE = 1_000_000  # pixels, counting at least one for each vertex
 _LARGEST_FRACTION = 1.5  # an outline in fractions of the photo's size may overhang it
+_ISCROWD = {None: False, 0: False, "0": False, 1: True, "1": True}
 _FIRST_CROWD_ID = 900_000_000_000  # in the COCO dataset's own files
 
 
@@ -62,6 +63,8 @@ def split_by_photo(data: bytes, path: str) -> Contents:
     for category in file.categories:
         category.id = str(category.id)  # some files write one id both as 1 and as "1"
         category.name = unicodedata.normalize("NFC", str(category.name).strip())
+        if not category.name:
+            raise DataError(f"{path} has no name for category {category.id}. Give it one.")
     names = {each.id: each.name for each in file.categories}
     objects: dict[str, list[Any]] = {str(photo.id): [] for photo in file.images}
     if len(objects) < len(file.images) or len(names) < len(file.categories):
@@ -72,6 +75,9 @@ def split_by_photo(data: bytes, path: str) -> Contents:
                 f"{path} has an annotation with the image_id {each.image_id!r} and the category_id"
                 f" {each.category_id!r}, and does not list both. Export it again."
             )
+        if each.iscrowd not in _ISCROWD:
+            raise DataError(f"{path} has iscrowd {each.iscrowd!r}, not 0 or 1. Export it again.")
+        each.iscrowd = _ISCROWD[each.iscrowd]
         objects[str(each.image_id)].append(each)
 
     def photos() -> Iterator[tuple[str, bool, bytes]]:
@@ -94,7 +100,7 @@ def _parse(data: bytes, path: str) -> Any:
     fields = [
         *((name, int | str) for name in ("image_id", "category_id")),
         ("id", Any, None),
-        ("iscrowd", bool | None, None),
+        ("iscrowd", bool | int | float | str | None, None),
         *((name, msgspec.Raw, msgspec.Raw(b"null")) for name in unparsed),
     ]
     annotation = msgspec.defstruct("Annotation", fields, gc=False)
@@ -211,7 +217,7 @@ def paint(
 def _runs(tools: Any, outline: Any, height: int, width: int) -> Any:
     """Compressed run lengths, or None. pycocotools trusts what it is given."""
     if isinstance(outline, dict):
-        if list(outline["size"]) != [height, width]:
+        if list(map(float, outline["size"])) != [height, width]:
             raise ValueError(f"run lengths for {outline['size']} in {height}x{width} pixels")
         packed = isinstance(counts := outline["counts"], str)
         lengths = _unpacked(counts) if packed else np.array(counts, np.int64)

@@ -79,6 +79,24 @@ def test_plain_split_lists_in_any_spelling(tmp_path, name):
     assert split_ids(tmp_path) == [["a"], ["b", "c"], []]
 
 
+@pytest.mark.parametrize("masks", ["masks", "labels"])
+def test_an_empty_val_list_beside_unlisted_photos_is_refused(tmp_path, masks):
+    files(tmp_path, *(f"images/{n}.jpg" for n in "abc"), *(f"{masks}/{n}.png" for n in "abc"))
+    save(tmp_path / "train.txt", "a\nb"), save(tmp_path / "val.txt", "")
+    with pytest.raises(DataError, match=r"val\.txt is empty"):
+        split_ids(tmp_path)
+    save(tmp_path / "train.txt", "a\nb\nc")
+    assert list(map(len, split_ids(tmp_path))) == [2, 1, 0]
+
+
+@pytest.mark.parametrize("entry", ["val.txt", "images/val"])
+def test_an_empty_yolo_split_counts_as_absent(tmp_path, entry):
+    save(yolo(tmp_path, f"train: images/train\nval: {entry}", val=None) / "val.txt", "")
+    (tmp_path / "images/val").mkdir()
+    with pytest.raises(DataError, match=f"has val: {entry}, which"):
+        split_ids(tmp_path)
+
+
 def test_white_among_spread_greys_is_asked_about(tmp_path):
     mask = 128 * RECTANGLE
     mask[0] = 255

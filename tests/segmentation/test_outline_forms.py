@@ -52,6 +52,16 @@ def test_an_unclear_iscrowd_is_asked_about_before_any_sample_is_read(tmp_path):
     np.testing.assert_array_equal(labels(tmp_path, crowds="fill")["a"], RECTANGLE)
 
 
+def test_stored_class_totals_follow_the_crowds_setting(tmp_path):
+    def weights(crowds):
+        dm = module(tmp_path, mode="train_noval", class_weighting="enet", crowds=crowds)
+        return dm.class_weights.tolist()
+
+    coco(tmp_path, CROWD)
+    assert weights("ignore")[1] == 0
+    assert weights("fill")[1] == pytest.approx(1 / math.log(1.02 + 96 / 768))
+
+
 def test_crowds_applies_only_to_coco(tmp_path):
     with pytest.raises(ConfigError, match=r"dataset\.crowds is set, but does not apply"):
         labels(files(tmp_path, "images/a.jpg", "masks/a.png"), crowds="fill")
@@ -66,6 +76,8 @@ def test_crowds_applies_only_to_coco(tmp_path):
         {"segmentation": [[], [1, 1, 2, 2], CORNERS.ravel().tolist()]},
         {"segmentation": [FRACTIONS]},
         {"image_id": "1", "category_id": "1", "iscrowd": "0"},
+        {"image_id": 1.0, "category_id": 1.0, "iscrowd": 0.0},
+        {"segmentation": {key: list(map(str, numbers)) for key, numbers in RUNS.items()}},
         {"area": math.nan, "bbox": [math.inf] * 4, "iscrowd": math.nan},
     ],
 )
@@ -127,6 +139,13 @@ def test_labelme_has_one_class_for_both_unicode_forms(tmp_path):
 def test_a_labelme_shape_without_a_label_is_named(tmp_path, name):
     labelme(tmp_path / "a.json", "rust", name)
     with pytest.raises(DataError, match=r"a\.json has no label for shape 2"):
+        labels(tmp_path)
+
+
+def test_a_lone_labelme_file_that_is_damaged_is_named(tmp_path):
+    labelme(path := tmp_path / "a.json", "rust")
+    save(path, path.read_text()[:-1])
+    with pytest.raises(DataError, match=r"a\.json is no LabelMe file"):
         labels(tmp_path)
 
 

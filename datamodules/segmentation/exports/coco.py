@@ -290,7 +290,7 @@ def _refuse_unclear_crowds(tree: Tree, tables: Mapping[str, _Table]) -> None:
 
 def _report_lost_splits(search: Search, tables: Mapping[str, _Table]) -> None:
     """Without its file, a split's photos would be left out, and val be taken from train."""
-    listed = {split_in(stem(path)) for path in tables}
+    listed = {split_in(stem(path)) for path, table in tables.items() if len(table.photos)}
     if "" in listed:  # that file may list the photos of any folder
         return
     for folder in search.folders:

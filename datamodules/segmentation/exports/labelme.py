@@ -63,6 +63,8 @@ class LabelMe(Shapes):
         else:
             paths = [sample.label for sample in listed if sample.label]
             names = survey(tree, paths, _names_in, search.cache, "labelme-classes")
+            if paths and not names:  # the survey passes over a file that it cannot read
+                labelme.parse(*read(tree, paths[0]))
         names = with_background((name for name in names if name != _IGNORED), "_background_")
         return replace(self, names=names, listed=listed)
 

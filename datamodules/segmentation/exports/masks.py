@@ -76,6 +76,8 @@ class Masks(Export):
                     )
                     listed.append((meant, split or ""))
         rest = sorted(known - {name for name, _ in listed})
+        for folder in self.lists if rest else ():
+            refuse_empty_val_list(tree, folder, rest[0])
         if rest and any(split == "train" for _, split in listed):
             unused = counted(len(rest), "unused image")
             warn(f"{tree.root} has {unused} in no list, such as {rest[0]}.")
@@ -209,6 +211,16 @@ def pair_by_name(
         photo, label = absent_pair(images, masks, suffix, name)
         pairs[name] = photos.get(name, photo), labels.get(name, label)
     return pairs
+
+
+def refuse_empty_val_list(tree: Tree, folder: str, unlisted: str) -> None:
+    """For a dataset with an `unlisted` sample, which the list in `folder` may have lost."""
+    for title, path in tree.by_stem(folder, r"\.txt").items():
+        if split_named(title) == "val" and not tree.lines(path):
+            raise DataError(
+                f"{tree.root / path} is empty, and no list has {unlisted}. List the validation"
+                " samples there, or delete the file to validate on a share of the training samples."
+            )
 
 
 def absent_pair(images: str, masks: str, suffix: str, name: str) -> tuple[str, str]:

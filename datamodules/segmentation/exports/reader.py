@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 from densefeed.datamodules.segmentation.class_settings import DescribedClassesReader
 from densefeed.datamodules.segmentation.classes import Classes
 from densefeed.datamodules.segmentation.exports.base import BOX, Export, Legend, Search, Shapes
+from densefeed.datamodules.segmentation.exports.coco import Coco
 from densefeed.datamodules.segmentation.exports.masks import MASK_SETTINGS
 from densefeed.datamodules.segmentation.exports.recognition import (
     FOLDERS,
@@ -103,12 +104,16 @@ class ExportReader(DescribedClassesReader):
         if 0 not in classes.by_value:
             raise ConfigError(
                 f"dataset.classes has none for the pixels that no shape covers. Add"
-                f" {self.found_export.names[0]}, or set dataset.ignore_values=[0]."
+                f" {self.found_export.names[0]}, or set 'dataset.ignore_values=[0]'."
             )
         boxes = {BOX: classes.ignore} if self.box_labels == "ignore" else {}
         return dataclasses.replace(
             classes, by_value={**classes.by_value, **boxes}, from_settings=False
         )
+
+    def label_meaning(self) -> object:
+        classes = super().label_meaning()
+        return (classes, "coco", self.crowds) if isinstance(self.found_export, Coco) else classes
 
     def read_label(self, files: Files, classes: Classes) -> Array:
         if isinstance(export := self.found_export, Shapes):

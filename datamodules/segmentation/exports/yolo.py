@@ -212,7 +212,9 @@ def _places(search: Search, path: str, settings: Settings) -> list[tuple[str, st
     """Each split with a folder or a list of its photos."""
     tree, splits, absent = search.tree, dict[str, str](), []
     for split, key, entry in settings.entries:
-        if place := _inside(tree, posixpath.join(settings.root, entry)):
+        if (place := _inside(tree, posixpath.join(settings.root, entry))) and not _is_empty(
+            tree, place
+        ):
             splits.setdefault(place, split)  # one folder may stand for both train and val
         elif split != "test":  # many files name a test split that was never exported
             absent.append((split, f"{key}: {entry}"))
@@ -228,6 +230,12 @@ def _places(search: Search, path: str, settings: Settings) -> list[tuple[str, st
             raise DataError(f"{problem} {fix}")
         search.report_lost(split, problem, fix)
     return [(split, place) for place, split in splits.items()]
+
+
+def _is_empty(tree: Tree, place: str) -> bool:
+    if place.endswith(".txt"):
+        return not tree.lines(place)
+    return not any(any(tree.match(folder, f".+{IMAGE_SUFFIXES}")) for folder in tree.walk(place))
 
 
 def _inside(tree: Tree, path: str) -> str | None:

@@ -76,16 +76,21 @@ def read_class_list(tree: Tree, path: str) -> dict[str, str]:
     if not tree.find("notes.json"):
         return {str(number): name for number, name in enumerate(names)}
     data, notes = read(tree, "notes.json")
+    fix = f"Export it again, or delete it to number the classes by the lines of {path}."
     try:
         categories = json.loads(decode_text(data, notes))["categories"]
         numbered = {str(int(each["id"])): composed(each["name"].strip()) for each in categories}
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
-        numbered = {}
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
+        raise DataError(f"{notes} gives no categories ({error!r}). {fix}") from None
     if list(numbered.values()) != names:
-        raise DataError(
-            f"{notes} does not list the classes that {path} does. Export them again, or delete"
-            f" notes.json to number the classes by the lines of {path}."
-        )
+        raise DataError(f"{notes} does not list the classes that {path} does. {fix}")
     return numbered
 
 
