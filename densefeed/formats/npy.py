@@ -2,6 +2,7 @@
 
 import io
 import math
+import os
 import threading
 import zipfile
 import zlib
@@ -19,6 +20,10 @@ SIGNATURE = b"\x93NUMPY"
 
 # NumPy parses a header with `ast`, which fails in Python 3.11.7 if two threads are in it.
 _parsing = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a fork must not inherit the lock from another thread
+    os.register_at_fork(
+        before=_parsing.acquire, after_in_parent=_parsing.release, after_in_child=_parsing.release
+    )
 
 
 class Header(NamedTuple):
