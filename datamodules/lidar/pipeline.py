@@ -83,7 +83,7 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
     def series(self, training: bool) -> Series | None:
         return sensing.series_of(self.curtain, training) if self.curtain else None
 
-    def prepare(self, training: Source, threads: int = 1) -> None:
+    def prepare(self, training: Source, threads: int) -> None:
         pastes = any(isinstance(s, PasteObjects) and s.p for s in self.chain.steps.values())
         if pastes and not (self._objects and self._objects.index is training.index):
             beams = self.curtain and self.curtain.init_lidar_num_beams

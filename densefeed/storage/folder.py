@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from densefeed.errors import DataError, damaged
+from densefeed.errors import DataError
 from densefeed.storage.retry import retried
 from densefeed.storage.store import MAX_FILE_BYTES, PathLike, Stamp, Store, too_large
 
@@ -31,7 +31,9 @@ class Folder(Store):
         try:
             return retried(_read, name, start, count)
         except (FileNotFoundError, NotADirectoryError) as error:
-            raise damaged(name, f"cannot be read: {error.strerror}") from None
+            raise DataError(
+                f"{name} cannot be read: {error.strerror}. Add it, or correct the path."
+            ) from None
         except OSError as error:
             raise DataError(
                 f"{name} cannot be read: {error.strerror}. Check that it is a file, and check its"

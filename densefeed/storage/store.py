@@ -23,6 +23,10 @@ class Stamp(NamedTuple):
     changed: int
 
 
+def absent_file(name: str) -> DataError:
+    return DataError(f"{name} is missing. Add it, or leave the sample out with dataset.exclude.")
+
+
 def too_large(name: str, size: int) -> DataError:
     return DataError(
         f"{name} holds {size:,} bytes, over the limit of {MAX_FILE_BYTES:,}. Split it into smaller"

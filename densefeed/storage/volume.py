@@ -6,8 +6,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from densefeed.errors import DataError, damaged
-from densefeed.storage.store import Stamp, Store, in_pieces
+from densefeed.errors import DataError
+from densefeed.storage.store import Stamp, Store, absent_file, in_pieces
 
 
 class Volume(ABC):
@@ -44,7 +44,7 @@ class Volume(ABC):
         return None
 
     def absent(self, key: str) -> DataError:
-        return damaged(f"{self.name}/{key}", "is missing")
+        return absent_file(f"{self.name}/{key}")
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class VolumeFolder(Store):
 
     def read(self, path: str, start: int = 0, count: int | None = None) -> bytes:
         if not (key := self._key(path)):
-            raise damaged(self.name(path), "is missing")
+            raise absent_file(self.name(path))
         return self.volume.read(key, start, count)
 
     def pieces(self, path: str) -> Iterator[bytes]:

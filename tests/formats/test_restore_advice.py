@@ -34,6 +34,7 @@ def test_a_sound_file_gets_another_fix(tmp_path, monkeypatch):
         "as PNG": lambda: decode_image(encoded((16, 16), "ICO"), "a.png"),
         "[Rr]esize": lambda: require_size(record, "label", np.zeros((2, 2)), (4, 4)),
         "Correct": lambda: decode_plane(b"1 0 0 0", "a.txt"),
+        "Add it": lambda: folder.read_file(tmp_path / "absent"),
         "permissions": lambda: read("_read", forbidden),
         "smaller files": lambda: read("MAX_FILE_BYTES", 10),
     }
