@@ -6,10 +6,12 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 
 from densefeed.catalog.manifest import OTHER_LAYOUT
-from densefeed.errors import RESTORE, DataError, renamed
+from densefeed.errors import DataError, renamed
 from densefeed.loading.pipeline import Source
 from densefeed.samples import Record
 from densefeed.storage.store import Stamp, Store
+
+_OR_EXCLUDE = ", or leave the sample out with dataset.exclude."
 
 
 def explain_missing(source: Source, record: Record, role: str) -> tuple[str, str]:
@@ -18,7 +20,7 @@ def explain_missing(source: Source, record: Record, role: str) -> tuple[str, str
     setting = getattr(source.pipeline.roles.get(role), "unless", "")
     otherwise = renamed(f", or set {setting}.", source.where) if setting else "."
     if target := store.link_target(str(path)):
-        return f"is missing (a link to {target})", RESTORE
+        return f"is missing (a link to {target})", f"Correct the link{_OR_EXCLUDE}"
     if absent := [str(folder) for folder in path.parents if not store.is_folder(str(folder))]:
         fix = f"Add it, or give that name to the folder that holds those files{otherwise}"
         fix += f" {OTHER_LAYOUT}"
@@ -32,7 +34,7 @@ def explain_missing(source: Source, record: Record, role: str) -> tuple[str, str
             cause = f"is missing, and {name} beside it is in a format that is not read here"
             return cause, f"Convert it to {path.suffix}{otherwise}"
     without = renamed(f" To do without such files, set {setting}.", source.where) if setting else ""
-    return "is missing", RESTORE + without
+    return "is missing", f"Add it{_OR_EXCLUDE}{without}"
 
 
 def _unpacked_apart(store: Store, absent: str, present: list[str]) -> str | None:
