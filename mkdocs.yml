@@ -36,6 +36,7 @@ nav:
           - storage.md
           - checking.md
           - caching.md
+          - workers.md
       - Choose what trains:
           - augmentation.md
           - semi-supervised.md

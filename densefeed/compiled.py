@@ -4,6 +4,7 @@ import functools
 import hashlib
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -27,6 +28,7 @@ FORMAT_VERSION = 1
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 _FOLDER = f"compiled-v{FORMAT_VERSION}"
+_MOST_SECONDS_WAITED = 60
 _VERSIONS = (sys.implementation.cache_tag, numba.__version__, llvmlite.__version__, np.__version__)
 _KNOWN_BY_VERSION = {"numba", "llvmlite", "numpy", *sys.stdlib_module_names}
 _COMPILER_SETTINGS = (
@@ -98,9 +100,17 @@ class _KernelCache(NullCache):  # type: ignore[misc]
                 return result
             *_, folder = _folders()
             (folder / "locks").mkdir(parents=True, exist_ok=True)
-            self.turn.enter_context(lock_if_possible(folder / "locks" / name))
+            self._wait_for_turn(folder / "locks" / name)
             return _load(name, signature, context)
         return None
+
+    def _wait_for_turn(self, lock: Path) -> None:
+        """The wait is limited, since the process that holds the lock may have been suspended."""
+        deadline = time.monotonic() + _MOST_SECONDS_WAITED
+        while not self.turn.enter_context(lock_if_possible(lock, wait=False)):
+            if time.monotonic() > deadline:
+                return
+            time.sleep(0.05)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         if result.library.has_dynamic_globals:  # addresses, which hold only in this process

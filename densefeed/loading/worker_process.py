@@ -1,5 +1,6 @@
 """A worker process: how it is forked, and how it answers requests for batches."""
 
+import ctypes
 import gc
 import os
 import pickle
@@ -40,6 +41,7 @@ NOTICE = struct.Struct("3q")
 this short is atomic, so all the workers can share one pipe in each direction."""
 
 _SECONDS_BETWEEN_LOOKS_AT_PARENT = 0.2
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 class Request(NamedTuple):
@@ -108,12 +110,20 @@ def _run_child(work: Callable[[], None], parent: int, blocked: set[Any]) -> NoRe
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
         threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
         torch.set_num_threads(1)
+        _keep_freed_memory()
         work()
     except BaseException:
         if os.getppid() == parent:
             traceback.print_exc()
     finally:
         os._exit(1)
+
+
+def _keep_freed_memory() -> None:
+    """By default glibc returns a sample's arrays to the system, and faults them in for the next."""
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 64 << 20)
 
 
 def _end_with(parent: int) -> None:
