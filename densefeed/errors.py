@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from contextvars import ContextVar
 
 _setting_owner = ContextVar("setting_owner", default="dataset")
-_SETTING = re.compile(r"(?<![^\s(])dataset\.(?!exclude|parts|root)(?=[a-z])")
+_SETTING = re.compile(r"(?<![^\s('])dataset\.(?!exclude|parts|root)(?=[a-z])")
 # Control characters other than tab and newline, and the marks that reverse the direction of text.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 

@@ -20,8 +20,8 @@ from densefeed.models.probe import Probe
 _DEFAULT_EPOCHS = 8
 
 
-def make_model(job: Job) -> Any:
-    """The model, with the weights that it gives itself."""
+def make_model(job: Job, *, trained: bool = False) -> Any:
+    """The model. If it is to be `trained` already, it has the checkpoint's weights."""
     dm, node = job.dm, dict(job.config["model"])
     dm.prepare_data()
     dm.setup()
@@ -32,13 +32,16 @@ def make_model(job: Job) -> Any:
         arguments["dm"] = dm
     elif arguments.get("lr", 0) is None:  # left over from the option of a reference model
         del arguments["lr"]
-    seed_generators(dm.seed)  # the weights' first values are part of the run
+    seed_generators(dm.loaders.seed)  # the weights' first values are part of the run
     model = construct(factory, arguments, "model")
     if not hasattr(model, "training_step"):
         raise ConfigError(
             f"model._target_ is {target}, which does not give a LightningModule. Name a subclass of"
             " that, or a function that returns one."
         )
+    if trained and (weights := Weights.of(job)):
+        weights.check_conventions(dm, model, trains=False)
+        weights.load_early(model)
     return model
 
 

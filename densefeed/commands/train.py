@@ -49,13 +49,13 @@ class Fit(Command):
         resumed = checkpoint_path(job, "ckpt_path")
         checkpoint = _checkpoint_to_write(job, resumed)
         model = assembly.make_model(job)
-        start, remark = Weights.of(job), None
-        callbacks = [KeepGenerators(job.dm.seed), assembly.ValidateAtLastStep()]
+        start = Weights.of(job)
+        callbacks = [KeepGenerators(job.dm.loaders.seed), assembly.ValidateAtLastStep()]
         if start:
             start.load_early(model)
             if not resumed:  # a resumed run hears of changes from the DataModule
                 start.check_conventions(job.dm, model, trains=True)
-            remark = start.check_samples(job.dm, trains=True)
+            start.check_samples(job, trains=True)
             callbacks.append(start)
         callbacks.append(KeepRun(job, start))
         callbacks += view_callbacks(job) + source_scoring(job, model, self.source_scores)
@@ -107,7 +107,7 @@ class Fit(Command):
                 launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
         trainer.callback_metrics.update(logged | trainer.callback_metrics)
         job.summary["checkpoint"] = str(latest())
-        _record(job, model, trainer, remark)
+        record_scores(job, model, trainer)
         job.summary["curves"] = read_curves(job.folder)
         if is_first_rank() and checkpoint == latest() and checkpoint.exists():
             job.summary["checkpoint"] = str(checkpoint.replace(job.folder / CHECKPOINT))
@@ -131,22 +131,15 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
 
 
-def _record(job: Job, model: Any, trainer: Any, remark: str | None) -> None:
-    record_scores(job, model, trainer)
-    if remark:
-        job.summary["scored_on"].append(remark)
-
-
-def _trained_model(job: Job, *, any_samples: bool = False) -> tuple[Any, list[Any], str | None]:
-    """The model, the callbacks that give it its weights, and any remark for its scores."""
+def _trained_model(job: Job, *, any_samples: bool = False) -> tuple[Any, list[Any]]:
+    """The model, and the callback that gives it its weights."""
     _do_without_training_data(job)
-    model = assembly.make_model(job)
+    model = assembly.make_model(job, trained=True)
     if not (weights := Weights.of(job)):
         require_trained(model)
-        return model, [], None
-    weights.check_conventions(job.dm, model, trains=False)
-    weights.load_early(model)
-    return model, [weights], weights.check_samples(job.dm, trains=False, asked=any_samples)
+        return model, []
+    weights.check_samples(job, trains=False, asked=any_samples)
+    return model, [weights]
 
 
 def _do_without_training_data(job: Job) -> None:
@@ -166,12 +159,12 @@ class Validate(Command):
 
     def run(self, job: Job) -> None:
         job.dm.catalog.sources("val")
-        model, callbacks, remark = _trained_model(job)
+        model, callbacks = _trained_model(job)
         callbacks += view_callbacks(job) + source_scoring(job, model, self.source_scores)
         trainer = assembly.make_trainer(job, model, callbacks, logs=True)
         log_start(job, trainer)
         launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
-        _record(job, model, trainer, remark)
+        record_scores(job, model, trainer)
 
 
 @dataclass
@@ -184,7 +177,7 @@ class Predict(Command):
     def run(self, job: Job) -> None:
         folder = Path(job.dm.prediction_dir or job.folder / "predictions").expanduser()
         job.dm.catalog.sources("val" if "val" in job.dm.splits else "test")
-        model, callbacks, _ = _trained_model(job, any_samples=job.dm.mode == "val_notrain")
+        model, callbacks = _trained_model(job, any_samples=job.dm.mode == "val_notrain")
         writer = PredictionWriter(folder, submission=self.submission)
         trainer = assembly.make_trainer(job, model, [*callbacks, *view_callbacks(job), writer])
         launch(trainer, "predict", model, datamodule=job.dm, return_predictions=False)

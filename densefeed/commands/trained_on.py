@@ -1,10 +1,11 @@
 """Which samples a checkpoint's weights were trained on, so that those are never scored."""
 
+import dataclasses
 import hashlib
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,13 @@ TrainingSet = dict[str, Any]
 """`keys`, int64 [N], are hashes of its samples' names. `digests` are of a few files, by path."""
 
 
+class Overlap(NamedTuple):
+    """How many samples are concerned, and the words that follow the checkpoint's name."""
+
+    samples: int
+    description: str
+
+
 def training_sets(sources: Iterable[Source], earlier: Iterable[TrainingSet]) -> list[TrainingSet]:
     """The labelled `sources`, and the `earlier` sets that the run's first weights learnt from."""
     sets = list(earlier)
@@ -34,46 +42,74 @@ def training_sets(sources: Iterable[Source], earlier: Iterable[TrainingSet]) -> 
     return sets
 
 
-def overlap(dm: DataModule, sets: Iterable[TrainingSet]) -> str | None:
-    """Says which validation samples are in one of the `sets`, if any is."""
-    known = [(set(each["keys"].tolist()), each["digests"]) for each in sets]
-    sources, found = dm.catalog.sources("val"), list[str]()
-    for source in sources:
-        ids = set[str]()
-        for keys, digests in known:
-            named = {record.id for record in source.index if not keys.isdisjoint(_keys(record))}
-            if named and not _is_other_data(source.index.store, digests):
-                ids |= named
-        found += map(source.label, ids)
-    if not found:
+def overlap(dm: DataModule, sets: Sequence[TrainingSet]) -> Overlap | None:
+    """The validation samples that are in one of the `sets`, or that have a copy or scene there."""
+    sources = dm.catalog.sources("val")
+    if found := _in_sets(sources, sets):
+        total = counted(sum(len(source.index) for source in sources), "validation sample")
+        which = f"{len(found):,} of the {total}"
+    elif found := _in_sets(_left_out_of_training(dm), sets):
+        which = f"{counted(len(found), 'sample')} with a copy or a scene in the validation data"
+    else:
         return None
-    total = counted(sum(len(source.index) for source in sources), "validation sample")
-    return f"was trained on {len(found):,} of the {total}, such as {min(found)}"
+    return Overlap(len(found), f"was trained on {which}, such as {min(found)}")
 
 
-def overlap_by_state(dm: DataModule, state: Mapping[str, Any]) -> str | None:
+def overlap_by_state(dm: DataModule, state: Mapping[str, Any]) -> Overlap | None:
     """`overlap` for a checkpoint that has only a count and a digest of each training set.
 
     The samples are known if today's settings give the same training set. Any other set may have
     come from the validation data's dataset, unless it is larger than that whole dataset.
     """
-    saved = {digest: int(n) for n, digest in re.findall(r"(\d+) samples (\w+)", state["data"])}
-    same = []
-    with suppress(ConfigError, DataError):  # a download may have only its validation part
-        same = [
-            source for source in dm.catalog.training_sources() if source.index.digest() in saved
-        ]
+    same = sources_in_state(dm, state)
     if found := overlap(dm, training_sets(same, ())):
         return found
     datasets = dm.catalog.provider("val").datasets().values()
     largest = max(len(dataset.listing.division.index) for dataset in datasets)
-    for digest in saved.keys() - {source.index.digest() for source in same}:
-        if saved[digest] <= largest:
-            return (
-                f"may have been trained on validation samples: its {saved[digest]:,} training"
-                " samples are not those that these settings give"
+    known = {source.index.digest() for source in same}
+    for digest, count in _sizes_in_state(state).items():
+        if digest not in known and count <= largest:
+            return Overlap(
+                min(count, sum(len(source.index) for source in dm.catalog.sources("val"))),
+                f"may have been trained on validation samples: its {count:,} training samples are"
+                " not those that these settings give",
             )
     return None
+
+
+def sources_in_state(dm: DataModule, state: Mapping[str, Any]) -> list[Source]:
+    """Those of today's training sources that a checkpoint's data state describes."""
+    with suppress(ConfigError, DataError):  # a download may have only its validation part
+        digests = _sizes_in_state(state)
+        return [s for s in dm.catalog.training_sources() if s.index.digest() in digests]
+    return []
+
+
+def _sizes_in_state(state: Mapping[str, Any]) -> dict[str, int]:
+    return {digest: int(n) for n, digest in re.findall(r"(\d+) samples (\w+)", state["data"])}
+
+
+def _left_out_of_training(dm: DataModule) -> list[Source]:
+    """The training samples that today's settings drop, since they overlap with validation."""
+    if "train" not in dm.splits:
+        return []
+    kept, left_out = set(dm.ids("train")), []
+    for source in dm.catalog.listed("train"):
+        dropped = np.array([source.label(name) not in kept for name in source.index.ids()], bool)
+        left_out.append(dataclasses.replace(source, index=source.index.select(dropped)))
+    return left_out
+
+
+def _in_sets(sources: Sequence[Source], sets: Sequence[TrainingSet]) -> set[str]:
+    """The ids of the samples of `sources` that are in one of the `sets`."""
+    found = set[str]()
+    for each in sets:
+        keys = set(each["keys"].tolist())
+        for source in sources:
+            named = [record.id for record in source.index if not keys.isdisjoint(_keys(record))]
+            if named and not _is_other_data(source.index.store, each["digests"]):
+                found.update(map(source.label, named))
+    return found
 
 
 def _paths(record: Record) -> list[str]:

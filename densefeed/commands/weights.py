@@ -20,6 +20,11 @@ from densefeed.models.published import FitInput
 
 # The conventions that give a trained model's inputs and outputs their meaning.
 _FIXED = ("normalize", "class_names", "classes")
+_OLDER_SPLITS = (
+    " If densefeed 0.2.0 or earlier saved it, the default split may have changed since. For the"
+    " earlier one, set dataset.scene_pattern='.*' with your own folder or manifest, or"
+    " dataset.val_split=0.1 with KITTI's objects or FlyingChairs."
+)
 
 
 def checkpoint_path(job: Job, setting: str) -> Path | None:
@@ -104,8 +109,11 @@ class Weights(Callback):
         saved, current = dict(self.data_state.get("conventions", {})), dm.conventions()
         if not saved:
             return
+        by_mean = current.get("normalize") and current["normalize"].mean is None
         if self.run and "normalize" in saved and "normalize" in current:
             saved["normalize"], current["normalize"] = self.run["normalize"], _normalization(dm)
+        elif by_mean and not trained_on.sources_in_state(dm, self.data_state):
+            current["normalize"] = "the mean of another training set"
         if isinstance(getattr(model, "fit_input", None), FitInput):  # it converts any to its own
             saved["normalize"] = current["normalize"]
         for name in () if trains else _FIXED:
@@ -118,28 +126,24 @@ class Weights(Callback):
                 )
         state.warn_of_changes(saved, current)
 
-    def check_samples(self, dm: DataModule, *, trains: bool, asked: bool = False) -> str | None:
-        """Refuse to score what the weights were trained on, unless the user has `asked` for that.
-
-        Returns the remark that such scores need.
-        """
-        if "val" not in dm.splits:
-            return None
-        if self.run:
-            found = trained_on.overlap(dm, self.run["trained_on"])
-        elif "data" in self.data_state and not trains:
-            found = trained_on.overlap_by_state(dm, self.data_state)
-        else:
-            return None
-        if not found:
-            return None
+    def check_samples(self, job: Job, *, trains: bool, asked: bool = False) -> None:
+        """Refuse to score what the weights were trained on, unless the user has `asked` for it."""
+        dm, overlap = job.dm, None
+        if "val" in dm.splits and self.run:
+            overlap = trained_on.overlap(dm, self.run["trained_on"])
+        elif "val" in dm.splits and "data" in self.data_state and not trains:
+            overlap = trained_on.overlap_by_state(dm, self.data_state)
+        if not overlap:
+            return
+        found = overlap.description
         if asked or dm.allow_overlap:
             warn(f"{self.path} {found}. A score on those samples is too good.")
-            return f"The model {found}"
+            job.summary["overlap"] = overlap.samples
+            return
         raise ConfigError(
-            f"{self.path} {found}. Use the data settings of that run, such as dataset.fold and"
-            " dataset.scene_pattern, and give any other dataset as val_dataset. To go on all the"
-            " same, set allow_overlap=true, which marks the scores."
+            f"{self.path} {found}. Use the data settings of that run, such as its dataset.fold, and"
+            " give any other dataset as val_dataset. To go on anyway, set allow_overlap=true, which"
+            f" marks the scores.{'' if self.run else _OLDER_SPLITS}"
         )
 
 
@@ -157,7 +161,9 @@ class KeepRun(Callback):
 
     def __init__(self, job: Job, start: Weights | None) -> None:
         dm, settings = job.dm, dict(job.config)
-        if settings["normalize"].get("mean", "absent") is None:  # other data has another mean
+        if (
+            settings.get("normalize", {}).get("mean", "absent") is None
+        ):  # other data has another mean
             mean = list(dm.normalization.mean)  # type: ignore[attr-defined]
             settings["normalize"] = settings["normalize"] | {"mean": mean}
         earlier = start.run.get("trained_on", ()) if start else ()

@@ -147,7 +147,7 @@ def _fits(option: Node, cls: Any) -> bool:
 
 def _part(node: Any, where: str, groups: dict[str, Node], values: Node, recipe: Node) -> Part:
     if not isinstance(node, dict) or not ({"dataset", "_target_"} & node.keys()):
-        raise ConfigError(f"{where} names no dataset. Write it as {{dataset:sintel,weight:2}}.")
+        raise ConfigError(f"{where} names no dataset. Write it as '{{dataset:sintel,weight:2}}'.")
     own = dict(node)
     share = {key: own.pop(key) for key in ("weight", "repeat") if key in own}
     groups = {

@@ -16,7 +16,7 @@ from densefeed.config.kinds import for_kinds, kinds_of
 from densefeed.config.named_steps import named_steps, settings_of, without_effect
 from densefeed.config.options import option_names, read_option
 from densefeed.config.overrides import prepare
-from densefeed.errors import ConfigError, suggest, warn
+from densefeed.errors import ConfigError, override, suggest, warn
 from densefeed.extras import missing
 
 CONFIG_MODULE, ROOT_CONFIG = "densefeed.conf", "cli"
@@ -121,19 +121,19 @@ def explain(error: Exception, words: Sequence[str]) -> ConfigError:
             return ConfigError(f"{group} has no option {name}. {suggest(name, choices)}")
     if classes := re.match(r"Error merging override (\S*dataset\.classes)=\{", text):
         return ConfigError(
-            f"{classes[1]} takes a list, not a mapping. Write it as [bg,road], or with the values"
-            " that masks store as [{name:bg,value:0},{name:road,value:7}]."
+            f"{classes[1]} takes a list, not a mapping. Write it as '[bg,road]', or with the"
+            " values that masks store as '[{name:bg,value:0},{name:road,value:7}]'."
         )
     if isinstance(error, OverrideParseException):
         return ConfigError(
             f"{error.override!r} is not a setting. Write name=value with no spaces around the sign,"
-            " and a list as name=[1,2]."
+            " and a list as 'name=[1,2]'."
         )
     if ambiguous := re.match(r"Ambiguous value for argument '(.*)'", text):
         key, _, value = ambiguous[1].partition("=")
         return ConfigError(
             f"{ambiguous[1]} has several values. Add -m to sweep over them, or write a list as"
-            f" {key}=[{value}]."
+            f" {override(key, f'[{value}]')}."
         )
     if merging := re.match(r"Error merging override (\S*?)=", text):
         return ConfigError(

@@ -127,11 +127,11 @@ class _Inheritance:
         def holds(place: Place) -> bool:
             for_data = place[0] not in ("model", "trainer", "metric", "better", "inference")
             dropped = place[0] in replaced or (for_data and "experiment" in replaced)
-            return _is_inherited(place) and not dropped
+            return _is_inherited(place) and not dropped and "_target_" not in place[:-1]
 
         self.choices = {g: name for g, name in choices.items() if holds([_node_of(g)])}
         self.removed = [place for place in saved["removed"] if holds(place)]
-        self._changed = [(place, value) for place, value in saved["changed"] if holds(place)]
+        self._changed = [(place, _plain(v)) for place, v in saved["changed"] if holds(place)]
         self._folder = saved["working_folder"]
 
     def write_into(self, config: DictConfig) -> None:
@@ -145,12 +145,14 @@ class _Inheritance:
 
     def _as_data(self, place: Place, value: Any, before: Any) -> Any:
         """`value` with nothing in it that Hydra would resolve, or import from elsewhere."""
+        if place[-1] == "_target_":
+            if value is None or value == _at(before, place) or _is_ours(value):
+                return value
+            return {"_unnamed_": _escaped(str(value))}
         if isinstance(value, dict):
             return {k: self._as_data([*place, k], item, before) for k, item in value.items()}
-        if isinstance(value, list) and place[-1] != "_target_":
+        if isinstance(value, list):
             return [self._as_data([*place, n], item, before) for n, item in enumerate(value)]
-        if place[-1] == "_target_" and value and value != _at(before, place):
-            return value if _is_ours(value) else {"_unnamed_": _escaped(str(value))}
         if not isinstance(value, str):
             return value
         name = place[-2] if isinstance(place[-1], int) else place[-1]

@@ -4,8 +4,10 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 QUICK = ("dataset.size=[32,48]", "batch_size=4", "trainer.max_epochs=1", "num_workers=0")
 FOLD = ("dataset.num_samples=16", "dataset.folds=4", "dataset.fold=1")
@@ -78,13 +80,30 @@ def test_samples_that_were_trained_on_are_refused(cli, fit, words):
 def test_trained_on_samples_can_be_asked_for(cli, fit):
     checkpoint = fit(*SEGMENTATION)[0]
     allowed = cli("command=validate", checkpoint, "dataset.fold=0", "allow_overlap=true").summary
-    assert "trained on" in allowed["scored_on"][-1]
+    assert allowed["overlap"] == int(allowed["scored_on"][0].split()[0])
     assert cli("command=predict", checkpoint, "mode=val_notrain").error is None
 
 
 def test_other_images_with_the_same_names_are_not_taken_for_trained_on(cli, fit):
     other = ("mode=val_notrain", "dataset.size=[48,64]")
     assert cli("command=validate", fit(*SEGMENTATION)[0], *other).error is None
+
+
+def test_a_copy_of_a_training_photo_is_refused_under_another_name(cli, tmp_path):
+    rng = np.random.default_rng(0)
+    for name in ("a/images", "a/masks", "b/images", "b/masks"):
+        (tmp_path / name).mkdir(parents=True)
+        for number in range(4):
+            values = rng.integers(0, 2, (32, 32), np.uint8)
+            values = values if "masks" in name else rng.integers(0, 255, (32, 32, 3), np.uint8)
+            Image.fromarray(values).save(tmp_path / name / f"{name[0]}{number}.png")
+    data = ("dataset=segmentation_folder", f"dataset.root={tmp_path}/a", "dataset.val_split=0")
+    fitted = cli("command=fit", *data, *QUICK[1:]).summary
+    other = ("val_dataset=segmentation_folder", f"val_dataset.root={tmp_path}/b")
+    words = ("command=validate", f"ckpt_path={fitted['checkpoint']}", *other)
+    assert cli(*words).error is None
+    shutil.copy(tmp_path / "a/images/a2.png", tmp_path / "b/images/b0.png")
+    assert "1 sample with a copy or a scene in the validation data, such as a2" in cli(*words).error
 
 
 def test_fine_tuning_remembers_what_the_first_run_trained_on(cli, fit):
@@ -126,6 +145,8 @@ def test_a_users_class_must_be_named_again(cli, fit):
         (["dataset", "_target_"], "stranger.Data"),
         (["aug", "extra"], {"_target_": "stranger.Step"}),
         (["model", "lr"], [{"_partial_": True, "_target_": "stranger.rate"}]),
+        (["aug", "extra"], {"_target_": {"default": "stranger.Step"}}),
+        (["model", "lr"], ({"_target_": "stranger.rate"},)),
         (["model", "_target_"], "densefeed.storage.writing.write_bytes"),
         (["model", "_target_"], "densefeed.models.probe.torch.load"),
     ],
