@@ -1,11 +1,8 @@
 """Unlabelled photos to train on, and which of them are validation's."""
 
 import dataclasses
-import functools
 import posixpath
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,6 +11,7 @@ import numpy as np
 
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.dataset import DatasetCatalog
+from densefeed.catalog.fingerprints import File, identical_files
 from densefeed.catalog.maps import MapTree
 from densefeed.datamodules.segmentation.photos import photos_below
 from densefeed.errors import ConfigError, DataError, counted, warn
@@ -25,7 +23,6 @@ from densefeed.storage.tree import Tree
 
 _NAMED_SPLITS = ("val", "test")
 _OTHER_DOMAIN = "val_dataset:train"
-_GLIMPSE_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -110,8 +107,9 @@ class Unlabelled:
         if self.images == "val" or "val" not in run.splits:
             return sources, 0
         validation = run.listed("val")
+        cache = next(iter(run.datasets().values())).listing.cache_folder
         kept = [
-            dataclasses.replace(s, index=s.index.select(~_held_out(s.index, validation)))
+            dataclasses.replace(s, index=s.index.select(~_held_out(s.index, validation, cache)))
             for s in sources
         ]
         leaks = sum(len(s.index) for s in sources) - sum(len(s.index) for s in kept)
@@ -154,34 +152,9 @@ def _without_labels(source: Source) -> Source:
     return Source(index, source.pipeline, name, where=source.where, kind="unlabelled")
 
 
-def _held_out(photos: Index, validation: Sequence[Source]) -> Array:
+def _held_out(photos: Index, validation: Sequence[Source], cache: Path) -> Array:
     """bool [N]: the records whose image is a validation image, or has the bytes of one."""
-    by_size: dict[int, list[Callable[..., bytes]]] = defaultdict(list)
-    same_files = set()
-    for index in (source.index for source in validation):
-        for path in (record.files["image"] for record in index):
-            if stamp := index.store.stamp(path):  # a missing file is reported with its sample
-                by_size[stamp.size].append(functools.partial(index.store.read, path))
-                same_files.add(index.store.resolve(path))
-    # Uncompressed photos all have one size, so a glimpse saves reading each of them whole.
-    by_glimpse: dict[bytes, list[Callable[..., bytes]]] = defaultdict(list)
-
-    def is_held_out(path: str) -> bool:
-        store = photos.store
-        if not (stamp := store.stamp(path)) or stamp.size not in by_size:
-            return False
-        if store.resolve(path) in same_files:
-            return True
-        glimpse = (stamp.size // 2, _GLIMPSE_BYTES)
-        while by_size[stamp.size]:
-            with suppress(DataError):
-                read = by_size[stamp.size].pop()
-                by_glimpse[read(*glimpse)].append(read)
-        alike = by_glimpse.get(store.read(path, *glimpse), [])
-        return bool(alike) and store.read(path) in (read() for read in alike)
-
-    found = np.zeros(len(photos), bool)
-    for place, record in enumerate(photos):
-        with suppress(DataError):
-            found[place] = is_held_out(record.files["image"])
-    return found
+    ours = [File(photos.store, record.files["image"]) for record in photos]
+    theirs = (File(s.index.store, record.files["image"]) for s in validation for record in s.index)
+    shared = {file.name for group in identical_files([ours, theirs], cache) for file in group}
+    return np.array([file.name in shared for file in ours], bool)

@@ -114,7 +114,7 @@ def test_global_generators_in_worker_processes_follow_the_sample():
 @pytest.mark.parametrize("where", ["dataset.parts.mine", "val_dataset"])
 def test_a_message_names_the_setting_of_the_dataset_at_fault(where, tmp_path):
     for name in "ab":
-        write_image(tmp_path / f"images/{name}.png", np.zeros((8, 8, 3), np.uint8))
+        write_image(tmp_path / f"images/{name}.png", np.full((8, 8, 3), ord(name), np.uint8))
         write_image(tmp_path / f"masks/{name}.png", np.full((8, 8), 9, np.uint8))
     sound = SyntheticSegmentationDataModule(num_samples=8, size=(32, 48))
     mine = SegmentationFolderDataModule(root=tmp_path, classes=sound.class_names)

@@ -296,6 +296,7 @@ def mixture(voc, sbd, *words):
         f"+dataset.parts.v={{dataset:voc2012,root:{voc},repeat:2}}",
         f"+dataset.parts.s={{dataset:sbd,root:{sbd}}}",
         "batch_size=1",
+        "allow_overlap=true",  # each trains on a validation photo of the other
         *words,
     )
 
