@@ -17,6 +17,12 @@ RELEASES = sorted(Path(__file__).parent.glob("*.json"))
 CLOSE = 1e-3 if cv2.__version__.startswith("4.") else 1e-5
 # RAFT's contrast and eraser act on the whole frames now. test_published_recipes.py checks them.
 CORRECTED = re.compile(r"clips (next )?\d images")
+# Arguments whose default has changed on purpose, each as it was and as it is.
+NEW_DEFAULTS = {
+    "seed=0": "seed=None",
+    "worker_type='thread'": "worker_type='auto'",
+    "ignore_index@1=255": "ignore_index@1=None",
+}
 # For each recipe, the steps whose settings have been corrected, and the overrides that undo that.
 RAFTS_CROP = "crop.last_offset=true crop.fill=null"
 CORRECTED_STEPS = {
@@ -40,6 +46,7 @@ def test_names_batches_states_and_cache_keys_are_the_releases(release, today):
     def same(was, now):
         if isinstance(was, str):  # a signature, which may gain arguments and defaults
             kept = set(now.split("; "))
+            kept |= {old for old, new in NEW_DEFAULTS.items() if new in kept}
             required = {f"{each.partition('=')[0]}={inspect.Parameter.empty!r}" for each in kept}
             return set(was.split("; ")) - {""} <= kept | required
         return now == (pytest.approx(was, rel=CLOSE) if isinstance(was, float) else was)
