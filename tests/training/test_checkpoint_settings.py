@@ -50,6 +50,13 @@ def test_the_checkpoint_alone_gives_the_runs_score_and_predictions(cli, fit):
     assert "densefeed." not in str(stored)  # no import path of ours
 
 
+@pytest.mark.slow
+def test_spawned_ranks_validate_with_the_checkpoints_settings(cli, fit):
+    checkpoint, fitted = fit(*SEGMENTATION)
+    ranks = cli("command=validate", checkpoint, "trainer=ddp", "trainer.accelerator=cpu").summary
+    assert ranks["metric"]["value"] == pytest.approx(fitted["metric"]["value"])
+
+
 def test_overrides_win_and_may_repeat_the_runs(cli, fit):
     checkpoint, fitted = fit(*SEGMENTATION)
     assert cli("command=validate", checkpoint, *SEGMENTATION).summary["metric"] == fitted["metric"]
