@@ -36,12 +36,15 @@ class _Source:
 
     frames: tuple[Array, ...]
     edits: list["_Recolor"]
+    sampled: list[Array]  # one array once it is made; the view's later edits share the list
 
     def sample(self, which: slice) -> tuple[Array, Array]:
         """Evenly spread pixels of the chosen frames after the edits, as frames and their spans."""
-        pixels = np.empty((2, 3, 1, color.SAMPLED_PIXELS), np.uint8)
-        for frame, out in zip(self.frames, pixels, strict=True):
-            color.sample_pixels(frame, out)
+        if not self.sampled:
+            self.sampled.append(np.empty((2, 3, 1, color.SAMPLED_PIXELS), np.uint8))
+            for frame, out in zip(self.frames, self.sampled[0], strict=True):
+                color.sample_pixels(frame, out)
+        pixels = self.sampled[0].copy()
         for edit in self.edits:
             color.recolor(pixels[edit.frames], _SAMPLE_SPANS[edit.frames], edit.lines())
         return pixels[which], _SAMPLE_SPANS[which]
@@ -102,7 +105,11 @@ def _source_of(view: View) -> _Source | None:
     """
     if not _is_flow(view) or not all(isinstance(edit, _Recolor | _Erase) for edit in view.edits):
         return None
-    return _Source(view.sample.frames, [e for e in view.edits if isinstance(e, _Recolor)])
+    recolors = [edit for edit in view.edits if isinstance(edit, _Recolor)]
+    earlier = recolors[0].source if recolors else None
+    if earlier and earlier.frames is view.sample.frames:
+        return _Source(earlier.frames, recolors, earlier.sampled)
+    return _Source(view.sample.frames, recolors, [])
 
 
 def _recolor(view: View, frames: slice, program: list[tuple[int, float]]) -> None:

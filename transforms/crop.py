@@ -3,13 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
 from numpy.random import Generator
 
 from densefeed.samples import Array
 from densefeed.settings import Expect, Natural, Probability, Size
 from densefeed.transforms.affine import shift
-from densefeed.transforms.render import count_labels
+from densefeed.transforms.render import count_labels, is_balanced
 from densefeed.transforms.step import SHOWN_IF_CHANGED, Params
 from densefeed.transforms.view import ImageStep, View
 
@@ -87,14 +86,12 @@ class RandomCrop(Crop):
         return count_labels(sample.label, to_source, self.size)[:-1]  # less those ignored
 
     def _balanced_window(self, target: View, rng: Generator) -> Params:
-        if self.max_class_share < 1 and getattr(target.sample, "label", None) is not None:
+        label = getattr(target.sample, "label", None)
+        if self.max_class_share < 1 and label is not None:
             for _ in range(_TRIES):
                 window = self._window(target, rng)
-                counts = self._count_classes(target, window)
-                if (
-                    np.count_nonzero(counts) > 1
-                    and counts.max() < self.max_class_share * counts.sum()
-                ):
+                to_source = target.to_source[0] @ shift(window["left"], window["top"])
+                if is_balanced(label, to_source, self.size, self.max_class_share):
                     return window
         return self._window(target, rng)
 

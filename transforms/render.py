@@ -96,6 +96,22 @@ def count_labels(label: Array, to_source: Affine, size: tuple[int, int]) -> Arra
     return resample.count_nearest(label, _plain(to_source), (size[0], size[1]))
 
 
+def is_balanced(label: Array, to_source: Affine, size: tuple[int, int], share: float) -> bool:
+    """Whether an upright window of `size` has classes, none of which takes `share` (below 1) of its
+    labelled pixels."""
+    if size[1] < 1 << 16:
+        ignore = (1 << 8 * label.itemsize) - 1
+        common, labelled = resample.count_common(
+            label, _plain(to_source), (size[0], size[1]), ignore
+        )
+        if common >= share * labelled:
+            return False
+        if labelled - common < share * labelled:
+            return True
+    counts = count_labels(label, to_source, size)[:-1]
+    return bool(counts.max() < share * counts.sum())
+
+
 def warp_flow(
     source: Array,
     to_source: tuple[Affine, Affine],

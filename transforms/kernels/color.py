@@ -67,15 +67,16 @@ def recolor_like(
 def sample_pixels(source: Array, out: Array) -> None:
     """Copy evenly spread pixels of uint8 [h,w,3] to `out` [3,1,SAMPLED_PIXELS]."""
     height, width = source.shape[:2]
-    spacing = width / _COLUMNS_FOR_MEAN
+    spacing, columns = width / _COLUMNS_FOR_MEAN, np.empty(_COLUMNS_FOR_MEAN, np.uint32)
     for i in range(_ROWS_FOR_MEAN):
         row = source[(2 * i + 1) * height // (2 * _ROWS_FOR_MEAN)]
         # Each row starts at another offset, so that vertical stripes do not bias the mean.
         offset = (i * _GOLDEN_RATIO) % 1
         for j in range(_COLUMNS_FOR_MEAN):
-            x = min(int((j + offset) * spacing), width - 1)
+            columns[j] = min(np.int32((j + offset) * spacing), np.int32(width - 1))
+        for j in range(_COLUMNS_FOR_MEAN):
             for channel in range(3):
-                out[channel, 0, i * _COLUMNS_FOR_MEAN + j] = row[x, channel]
+                out[channel, 0, i * _COLUMNS_FOR_MEAN + j] = row[columns[j], channel]
 
 
 @kernel

@@ -10,6 +10,7 @@ import numpy as np
 
 from densefeed.compiled import brief_kernel, kernel
 from densefeed.samples import Array
+from densefeed.transforms.kernels.flow_rows import COLUMNS, blend_columns
 from densefeed.transforms.kernels.rows import LANES, copy, pick, plan_picks, prefetch
 
 Map: TypeAlias = tuple[float, ...]
@@ -134,13 +135,13 @@ def warp_bilinear(source: Array, to_source: Map, spans: Array, fill: float, out:
 
 
 @kernel
-def count_nearest(label: Array, to_source: Map, size: tuple[int, int]) -> Array:
-    """int64: each possible value's count in the picture that `warp_nearest` would give at `size`.
-
-    The map must neither rotate nor shear.
-    """
+def _count_uses(
+    shape: tuple[int, int], to_source: Map, size: tuple[int, int]
+) -> tuple[Array, Array, int, int]:
+    """How often an upright output of `size` takes each source row and each source column, and the
+    range of the columns that it takes."""
     xx, _, x0, _, yy, y0 = to_source
-    height, width = label.shape
+    height, width = shape
     row_uses, column_uses = np.zeros(height, np.int64), np.zeros(width, np.int64)
     for y in range(size[0]):
         if 0 <= yy * y + y0 + HALF < height:
@@ -151,9 +152,55 @@ def count_nearest(label: Array, to_source: Map, size: tuple[int, int]) -> Array:
         column = _clamped(xx * x + x0 + HALF, width)
         column_uses[column] += 1
         first, last = min(first, column), max(last, column + 1)
+    return row_uses, column_uses, first, last
+
+
+@kernel
+def count_common(
+    label: Array, to_source: Map, size: tuple[int, int], ignore: int
+) -> tuple[int, int]:
+    """Of the pixels that `count_nearest` counts, how many have a class that is probably the
+    commonest, and how many are not `ignore`. It has no branches, and so is several times faster."""
+    row_uses, column_uses, first, last = _count_uses(label.shape, to_source, size)
+    rows = np.flatnonzero(row_uses)
+    if first >= last or len(rows) == 0:
+        return 0, 0
+    # Boyer and Moore's vote on a grid of pixels finds the class that most of them have, if any.
+    candidate, lead = ignore, 0
+    for y in rows[:: len(rows) // 8 + 1]:
+        for value in label[y, first : last : (last - first) // 8 + 1]:
+            if value != ignore:
+                if lead == 0:
+                    candidate = value
+                lead += 1 if value == candidate else -1
+    uses, common, ignored = column_uses[first:last].astype(np.uint16), 0, 0
+    for y in rows:
+        common += row_uses[y] * _weight_of(candidate, label[y, first:last], uses)
+        ignored += row_uses[y] * _weight_of(ignore, label[y, first:last], uses)
+    labelled = row_uses.sum() * column_uses.sum() - ignored
+    return (0 if candidate == ignore else common), labelled
+
+
+@kernel
+def _weight_of(value: int, row: Array, weights: Array) -> int:
+    """The sum of the uint16 weights where `row` has `value`. It must be below 65536."""
+    total, wanted = np.uint16(0), np.uint16(value)
+    for x in range(len(row)):
+        weight = weights[x]
+        total = np.uint16(total + (weight if np.uint16(row[x]) == wanted else np.uint16(0)))
+    return int(total)
+
+
+@kernel
+def count_nearest(label: Array, to_source: Map, size: tuple[int, int]) -> Array:
+    """int64: each possible value's count in the picture that `warp_nearest` would give at `size`.
+
+    The map must neither rotate nor shear.
+    """
+    row_uses, column_uses, first, last = _count_uses(label.shape, to_source, size)
     uses_before = np.concatenate((np.zeros(1, np.int64), np.cumsum(column_uses)))
     counts = np.zeros(1 << 8 * label.itemsize, np.int64)
-    for y in range(height):
+    for y in range(len(label)):
         if row_uses[y] and first < last:
             # Masks are mostly long runs, so count by runs, and leap over blocks inside one.
             value, run_start = label[y, first], first
@@ -195,16 +242,15 @@ def warp_flow(
     """
     xx, xy, x0, yx, yy, y0 = to_source
     height, width = source.shape[:2]
-    rows = source.reshape(height, 2 * width)
     count = valid.shape[1]
-    lefts, rights = np.empty(count, np.uint32), np.empty(count, np.uint32)
-    weights, xs = np.empty(count, np.float32), np.empty(count, np.float32)
+    padded = count + -count % COLUMNS
+    lefts, rights = np.zeros(padded, np.uint32), np.zeros(padded, np.uint32)
+    weights, xs = np.zeros(padded, np.float32), np.arange(count).astype(np.float32)
     for x in range(count):
         lefts[x], rights[x], weights[x] = _flow_taps(xx, x0, x, width, mode)
-        xs[x] = x
     # Two source rows, resampled along x. Row r is held at r % 2, so neighbours never collide.
-    held, lines = np.full(2, -1), np.empty((2, 2, count), np.float32)
-    ends, blended = np.empty((2, count), np.uint64), np.empty((2, count), np.float32)
+    held, lines = np.full(2, -1), np.empty((2, 2, padded), np.float32)
+    merged = np.empty((2, padded), np.float32)
     for y in range(len(valid)):
         start, stop = spans[y]
         if start < stop:
@@ -214,31 +260,23 @@ def warp_flow(
                 for row in (upper, lower):
                     if held[row % 2] != row:
                         held[row % 2] = row
-                        vectors = rows[row].view(np.uint64)
-                        _gather(vectors, lefts, ends[0])
-                        _gather(vectors, rights, ends[1])
                         if mode == SCATTER:
-                            _merge_columns(ends.view(np.float32), weights, lines[row % 2])
+                            _merge_columns(source[row], lefts, rights, weights, lines[row % 2])
                         else:
-                            _blend_columns(ends.view(np.float32), weights, lines[row % 2])
+                            blend_columns(source[row], lefts, rights, weights, lines[row % 2])
             else:
                 _sample_slanted(source, to_source, y, mode != BILINEAR, lines[0])
+            above, below = lines[upper % 2], lines[lower % 2]
             if mode == SCATTER:
-                _merge_rows(lines[upper % 2], lines[lower % 2], weight, blended)
-            else:
-                _blend_rows(lines[upper % 2], lines[lower % 2], weight, blended)
-            _transform(blended, xs, y, motion, drift, limit, flow[0, y], flow[1, y], valid[y])
+                _merge_rows(above, below, weight, merged)
+                above, below, weight = merged, merged, _ZERO
+            u, v = flow[0, y], flow[1, y]
+            _transform(above, below, weight, xs, y, motion, drift, limit, u, v, valid[y])
         if stop - start < count:
             for outside in (slice(0, start), slice(stop, count)):
                 flow[0, y, outside] = 0
                 flow[1, y, outside] = 0
                 valid[y, outside] = False
-
-
-@kernel
-def _gather(row: Array, columns: Array, out: Array) -> None:
-    for x in range(len(out)):
-        out[x] = row[columns[x]]
 
 
 @kernel
@@ -271,11 +309,11 @@ def _flow_taps(
 
 
 @kernel
-def _merge_columns(ends: Array, weights: Array, line: Array) -> None:
+def _merge_columns(row: Array, lefts: Array, rights: Array, weights: Array, line: Array) -> None:
     """Take the right vector if it is known, or else the left. A weight of NaN makes it unknown."""
     for x in range(len(weights)):
-        left_u, left_v = _known(ends[0, 2 * x]), _known(ends[0, 2 * x + 1])
-        right_u, right_v = ends[1, 2 * x], ends[1, 2 * x + 1]
+        left_u, left_v = _known(row[lefts[x], 0]), _known(row[lefts[x], 1])
+        right_u, right_v = row[rights[x], 0], row[rights[x], 1]
         known = (abs(right_u) <= _UNKNOWN) & (abs(right_v) <= _UNKNOWN)
         line[0, x] = (right_u if known else left_u) + weights[x]
         line[1, x] = right_v if known else left_v
@@ -297,21 +335,6 @@ def _known(component: np.float32) -> np.float32:
 
 
 @kernel
-def _blend_columns(ends: Array, weights: Array, line: Array) -> None:
-    for x in range(len(weights)):
-        left_u, left_v = _known(ends[0, 2 * x]), _known(ends[0, 2 * x + 1])
-        line[0, x] = left_u + weights[x] * (_known(ends[1, 2 * x]) - left_u)
-        line[1, x] = left_v + weights[x] * (_known(ends[1, 2 * x + 1]) - left_v)
-
-
-@kernel
-def _blend_rows(upper: Array, lower: Array, weight: np.float32, line: Array) -> None:
-    for x in range(line.shape[1]):
-        line[0, x] = upper[0, x] + weight * (lower[0, x] - upper[0, x])
-        line[1, x] = upper[1, x] + weight * (lower[1, x] - upper[1, x])
-
-
-@kernel
 def _sample_slanted(source: Array, to_source: Map, y: int, nearest: bool, line: Array) -> None:
     xx, xy, x0, yx, yy, y0 = to_source
     for x in range(line.shape[1]):
@@ -326,7 +349,9 @@ def _sample_slanted(source: Array, to_source: Map, y: int, nearest: bool, line: 
 
 @kernel
 def _transform(
-    line: Array,
+    above: Array,
+    below: Array,
+    weight: np.float32,
     xs: Array,
     y: int,
     motion: Map,
@@ -336,12 +361,15 @@ def _transform(
     v: Array,
     valid: Array,
 ) -> None:
+    """Blend two rows of source vectors, [2,N] each, and write them as row `y` of the output."""
     f = np.float32
     uu, uv, vu, vv, bound = f(motion[0]), f(motion[1]), f(motion[3]), f(motion[4]), f(limit)
     u_slope, u_offset = f(drift[0]), f(drift[1] * y + drift[2])
     v_slope, v_offset = f(drift[3]), f(drift[4] * y + drift[5])
     for x in range(len(u)):
-        new_u = uu * line[0, x] + uv * line[1, x] + (u_slope * xs[x] + u_offset)
-        new_v = vu * line[0, x] + vv * line[1, x] + (v_slope * xs[x] + v_offset)
+        old_u = above[0, x] + weight * (below[0, x] - above[0, x])
+        old_v = above[1, x] + weight * (below[1, x] - above[1, x])
+        new_u = uu * old_u + uv * old_v + (u_slope * xs[x] + u_offset)
+        new_v = vu * old_u + vv * old_v + (v_slope * xs[x] + v_offset)
         known = (abs(new_u) < bound) & (abs(new_v) < bound)
         u[x], v[x], valid[x] = new_u if known else _ZERO, new_v if known else _ZERO, known
