@@ -1,6 +1,7 @@
 """What a job's result depends on beside its settings: data, weights, the user's code, and ours."""
 
 import dataclasses
+import re
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,6 +18,8 @@ RESULTS_VERSION = 2
 KINDS = ("data", "code", "weights", "predictions")
 
 _CHOOSE_DATA = ("dataset", "val_dataset", "mode", "unlabelled", "segmentation", "allow_overlap")
+# A dataset, or a part of a mixture, may have steps and a share of its own.
+_CHOOSES_NO_FILE = re.compile(r".*\.(aug|crop|scale|pad|normalize|weight|repeat)(\..*)?")
 _DIVIDE_DATA = (
     *("mode", "unlabelled", "val_dataset", "allow_overlap", "dataset.subset", "dataset.exclude"),
     *("dataset.folds", "dataset.fold", "dataset.val_split", "dataset.split_seed"),
@@ -85,7 +88,7 @@ def kind_of(name: str) -> str:
 
 def harmless_kinds(value: object) -> Collection[str]:
     """The kinds of input that the setting `harmless` names."""
-    kinds = [] if value is None else value if isinstance(value, list) else [value]
+    kinds: list[Any] = [] if value is None else value if isinstance(value, list) else [value]
     for kind in kinds:
         if kind not in KINDS:
             raise ConfigError(f"harmless has {kind}, which is no input. {suggest(kind, KINDS)}")
@@ -108,9 +111,11 @@ def described(names: Collection[str]) -> str:
 
 def data_settings(settings: Settings) -> Settings:
     """The settings that choose which files are in each split."""
-    chosen = (name for name in settings if name.partition(".")[0] in _CHOOSE_DATA)
     return {
-        name: settings[name] for name in chosen if counts(name, "") and settings[name] is not None
+        name: value
+        for name, value in settings.items()
+        if name.partition(".")[0] in _CHOOSE_DATA and value is not None
+        if counts(name, "") and not _CHOOSES_NO_FILE.fullmatch(name)
     }
 
 

@@ -48,6 +48,12 @@ def test_inputs_may_differ_where_the_sweep_varies_them(tmp_path, word, other):
     assert Results(write_study(tmp_path, {word: GAIN}, **other)).answer[1].verdict == "better"
 
 
+def test_the_steps_of_a_mixtures_part_do_not_explain_other_data(tmp_path):
+    write_study(tmp_path, {"dataset.parts.a.aug=none": PLAIN}, **inputs())
+    write_study(tmp_path, {"dataset.parts.a.aug=heavy": GAIN}, **inputs(data_train="x"))
+    assert Results(tmp_path).answer[1].verdict == "not compared"
+
+
 def test_a_variant_does_not_pool_seeds_from_before_and_after_an_edit(tmp_path):
     write_study(tmp_path, {"aug=none": PLAIN}, **inputs())
     write_job(tmp_path, "aug=none seed=9", 0.9, **inputs(data_train="x"))

@@ -25,7 +25,7 @@ def test_a_sweep_ends_with_the_mean_and_spread_over_seeds(cli):
         score = f"{statistics.mean(seeds):.4g} ± {statistics.stdev(seeds):.2g}"
         assert score in sweep.output and score in page
     assert page.count('src="data:image') == 2 + 4  # previews; input, truth and predictions
-    assert page.count("<polyline") == page.count("<polygon") == 4
+    assert page.count("<polyline") == page.count("<polygon") == 2 * 3  # variants, charts
     assert "lower is better" in page and "not compared" not in page
     assert not re.search(r"https?:|<script|<link", page)
 
