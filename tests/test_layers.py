@@ -9,8 +9,9 @@ import densefeed
 from densefeed.datamodules import DataModule, Reader, SyntheticFlowDataModule
 
 LAYERS = [
-    {"errors", "extras", "samples", "compiled", "user_cache", "settings"},
+    {"errors", "extras", "samples", "user_cache", "settings"},
     {"storage"},
+    {"compiled"},
     {"formats"},
     {"loading", "transforms", "metrics", "inference", "study"},
     {"reader"},
@@ -107,6 +108,7 @@ FILE_ACCESS = {
 }
 CACHES = {
     "loading/disk_cache.py",
+    *("loading/cores.py", "loading/shared_memory.py"),  # they open the system's own files
     *("datamodules/lidar/database.py", "commands/cache.py"),
 }
 
