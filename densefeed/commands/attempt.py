@@ -17,8 +17,8 @@ from densefeed.commands import sigterm
 from densefeed.commands.slurm import is_requeued
 from densefeed.commands.terminal import say
 from densefeed.config.resolved import job_settings
+from densefeed.storage.locks import CLAIM, claimed
 from densefeed.storage.writing import write_bytes
-from densefeed.study.claims import CLAIM, claimed
 from densefeed.study.folder import CHECKPOINT, SETTINGS, SUMMARY, finished, has_work
 from densefeed.study.identity import Settings, command_of, counts, same_job
 from densefeed.study.records import Record, read_record

@@ -26,7 +26,7 @@ from densefeed.commands.terminal import say, with_progress
 from densefeed.config.compose import as_plain
 from densefeed.config.overrides import prepare
 from densefeed.errors import ConfigError, DataError, counted
-from densefeed.study.claims import CLAIM, claimed
+from densefeed.storage.locks import CLAIM, claimed
 from densefeed.study.digests import Digest, FileDigests
 from densefeed.study.folder import SETTINGS, StoredJob, finished
 from densefeed.study.identity import command_of, targets_of

@@ -16,7 +16,7 @@ from densefeed.commands.folders import resolving
 from densefeed.commands.terminal import say
 from densefeed.config.compose import HYDRA_ERRORS
 from densefeed.errors import ConfigError, counted
-from densefeed.study.claims import CLAIM, claimed
+from densefeed.storage.locks import CLAIM, claimed
 from densefeed.study.destinations import destination, write_the_same_files
 from densefeed.study.digests import Digest
 from densefeed.study.equivalence import effective
