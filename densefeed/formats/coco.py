@@ -126,7 +126,7 @@ def _is_cvat(annotation: Any) -> bool:
 
 def _count_unclear_crowds(file: Any) -> int:
     """Some tools set `iscrowd` on every run-length mask, where COCO sets it on crowds."""
-    masks = [each for each in file.annotations if memoryview(each.segmentation)[:1] == b"{"]
+    masks = [each for each in file.annotations if memoryview(each.segmentation)[0] == ord("{")]
     from_coco = any("cocodataset.org" in str(photo.coco_url) for photo in file.images)
     if from_coco or not all(each.iscrowd for each in masks):
         return 0

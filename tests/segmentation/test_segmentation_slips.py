@@ -48,11 +48,12 @@ def test_palettes_that_were_chosen_file_by_file(tmp_path, palettes, refused):
     np.testing.assert_array_equal(labels, [blocks(range(len(p))) for p in palettes])
 
 
-def test_check_warns_of_a_12_bit_photo_and_of_ignored_white(tmp_path):
+def test_check_reports_a_12_bit_photo_and_ignored_white(tmp_path):
     masks_folder(tmp_path, [blocks([0, 255])])
     save(tmp_path / "images/0.png", texture()[..., 0].astype("u2") * 16)
-    absent, dark = sorted(findings(folder(tmp_path)), key=lambda finding: finding["cause"])
+    (dark,) = findings(folder(tmp_path))
     assert "nearly black" in dark["cause"] and dark["file"].endswith("0.png")
+    (absent,) = findings(folder(tmp_path, value_range=(0, 4080)))
     assert "255 is ignored" in absent["fix"] and "download" not in absent["fix"]
 
 

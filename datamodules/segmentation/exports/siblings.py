@@ -77,7 +77,8 @@ class Siblings(Masks):
 
     def _pairs(self, tree: Tree) -> Pairs:
         """A name begins with its split, and then with its folder if the split has several."""
-        pairs, counts = {}, Counter(each.split for each in self.folders)
+        pairs: Pairs = {}
+        counts = Counter(each.split for each in self.folders)
         for images, masks, split in self.folders:
             start = posixpath.join(split, posixpath.dirname(images) if counts[split] > 1 else "")
             for name, pair in self._pairs_in(tree, images, masks).items():

@@ -60,7 +60,7 @@ def read_settings(tree: Tree, path: str) -> Settings:
         raise DataError(f"{name} has no name for class {number}. Give it one.")
     if "kpt_shape" in settings:
         raise DataError(f"{name} is for key points. Export the labels as polygons.")
-    entries = [
+    entries: list[tuple[str, str, str]] = [
         (split, key, entry)
         for split in ("train", "val", "test")
         for key, value in given.items()
