@@ -96,7 +96,8 @@ def _states(trainer: Any) -> dict[str, torch.Tensor]:
     device, states = trainer.strategy.root_device, {"cpu": torch.get_rng_state()}
     # Both make normal values in pairs, and keep the spare one. float64 holds a 32-bit word exactly.
     _, words, spare = random.getstate()
-    _, key, *rest = np.random.get_state()
+    numpy_state: Any = np.random.get_state()
+    _, key, *rest = numpy_state
     numbers = {"python": [*words, spare is not None, spare or 0], "numpy": [*key.tolist(), *rest]}
     for kind, values in numbers.items():
         states[kind] = torch.tensor(values, dtype=torch.float64).view(torch.uint8)
