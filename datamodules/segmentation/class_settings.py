@@ -13,7 +13,7 @@ from densefeed.errors import suggest
 from densefeed.samples import ignore_for
 from densefeed.settings import SettingError
 
-EXAMPLE = "[background,road], or [{name:road,value:7},{name:car,color:[0,0,142]}]"
+EXAMPLE = "'[background,road]', or '[{name:road,value:7},{name:car,color:[0,0,142]}]'"
 _OWNER = "SegmentationFolderDataModule"
 
 
