@@ -15,7 +15,7 @@ import torch
 from numpy.random import Generator
 
 from densefeed.errors import ConfigError
-from densefeed.samples import IGNORE, Array, read_only
+from densefeed.samples import Array, ignore_for, read_only
 from densefeed.settings import Expect
 from densefeed.transforms.global_streams import OwnTorchStream, borrowed_globals, draws_from_globals
 from densefeed.transforms.pixels import pictures
@@ -129,7 +129,7 @@ class LibraryTransform(ImageStep):
 
     def check_mask_fills(self, where: str, num_classes: int) -> None:
         """Refuse a value for the mask that is neither a class number nor the ignore value."""
-        ignore = IGNORE if num_classes <= IGNORE else 0xFFFF
+        ignore = ignore_for(num_classes)
         for member in _members(self.transform):
             for name, value in _mask_fills(member).items():
                 if not np.isin(value, [*range(num_classes), ignore]).all():

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import cv2
 import numpy as np
@@ -203,10 +203,10 @@ class View(Plan):
         self._sample, self.edits = dataclasses.replace(sample, **baked), []
         self.to_source = [Affine()] * count
 
-    def redrawn(self, rng: Generator) -> "View":
+    def redrawn(self, rng: Generator) -> Self:
         """Return a partner made from this same sample, by running the earlier steps again."""
         assert self.chain and self.draws
-        other = View(self.stored, self.crop_size)
+        other = type(self)(self.stored, self.crop_size)
         self.chain.run(other, self.draws.for_partner(self.id, rng))
         self.partners += (other,)
         return other

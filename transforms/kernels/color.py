@@ -1,9 +1,9 @@
-"""Any chain of colour operations in one pass over planar uint8 frames.
+"""Runs any sequence of colour operations in one pass over planar uint8 frames.
 
-A few rows at a time are lifted to sixteenths of a level, go through the whole chain while they
-are in the first-level cache, and are rounded once. Every loop is free of branches. numba widens
-each integer result to 64 bits, so each is cast back: that is what lets a loop take 16 pixels at
-once, twice as many as float32 would.
+A few rows at a time are converted to 16-bit fixed point, in sixteenths of a level. They go through
+all operations while they are in the L1 cache, and are rounded once. The loops have no branches.
+numba widens each integer result to 64 bits, so each is cast back to 16. A vector instruction then
+handles 16 pixels, twice as many as with float32.
 """
 
 import numpy as np
@@ -49,7 +49,8 @@ def recolor_like(
         while y < height:
             start, stop = y * width + spans[frame, y, 0], y * width + spans[frame, y, 1]
             y += 1
-            while y < height and stop == y * width + spans[frame, y, 0]:  # whole rows run on
+            # Join rows that have no padding between them.
+            while y < height and stop == y * width + spans[frame, y, 0]:
                 stop = y * width + spans[frame, y, 1]
                 y += 1
             for left in range(start, stop, _CHUNK):
@@ -108,7 +109,7 @@ def _sum(row: Array) -> int:
 
 @kernel
 def _mean_grey(frames: Array, spans: Array, program: Array, means: Array) -> float:
-    """The mean in levels after `program`, from evenly spaced rows: all would double the cost."""
+    """The mean grey level after `program`. It samples rows, as using all would double the cost."""
     lifted = np.empty((3, frames.shape[3]), _i)
     r, g, b = lifted[0], lifted[1], lifted[2]
     total, pixels = 0.0, 0
@@ -164,7 +165,7 @@ def _run(program: Array, means: Array, r: Array, g: Array, b: Array) -> None:
 
 @kernel
 def _factor(amount: float) -> np.int16:
-    """For `_times`, which takes factors of up to 4 either way."""
+    """Convert a factor from -4 to 4 into the fixed-point form that `_times` takes."""
     return _i(round(8192 * amount))
 
 
@@ -211,7 +212,7 @@ def _saturate_hsv(r: Array, g: Array, b: Array, factor: np.float32) -> None:
 
 @kernel
 def _turn_hue(r: Array, g: Array, b: Array, sixths: np.int16) -> None:
-    """HSV's hue, kept as sixths of a turn times the chroma, so that nothing is divided."""
+    """Rotate HSV's hue. To avoid a division, it is held as sixths of a turn times the chroma."""
     for x in range(len(r)):
         red, green, blue = r[x], g[x], b[x]
         high, low = max(red, max(green, blue)), min(red, min(green, blue))

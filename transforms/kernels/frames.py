@@ -54,7 +54,7 @@ def _tap(position: float, length: int) -> tuple[int, int]:
 
 @kernel
 def _blend_columns(pairs: Array, weights: Array, line: Array) -> None:
-    """To 64ths of a level. Each result is cast back to 16 bits, so that more fit a vector."""
+    """Blend pixel pairs, in 64ths of a level. The casts to 16 bits keep more pixels per vector."""
     for x in range(len(line)):
         left, right = _u(pairs[x] & _u(255)), _u(pairs[x] >> _u(8))
         line[x] = _u(_u(left << _u(8)) + _u(_u(right - left) * weights[x])) >> _u(2)

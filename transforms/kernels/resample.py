@@ -202,7 +202,7 @@ def count_nearest(label: Array, to_source: Map, size: tuple[int, int]) -> Array:
     counts = np.zeros(1 << 8 * label.itemsize, np.int64)
     for y in range(len(label)):
         if row_uses[y] and first < last:
-            # Masks are mostly long runs, so count by runs, and leap over blocks inside one.
+            # Masks are mostly long runs, so count by runs, and skip blocks that lie inside one.
             value, run_start = label[y, first], first
             for left in range(first, last, _BLOCK):
                 if left + _BLOCK > last or not _all_equal(label, y, left, value):
@@ -281,7 +281,10 @@ def warp_flow(
 
 @kernel
 def _taps(position: float, length: int, nearest: bool) -> tuple[int, int, np.float32]:
-    """Two neighbours and the second's weight. One with no weight is not named: 0 * NaN is NaN."""
+    """Return the two source pixels around `position`, and the weight of the second.
+
+    If that weight is zero, the first pixel is returned twice, because 0 * NaN would be NaN.
+    """
     first = _clamped(position + (HALF if nearest else HALF - 0.5), length)
     weight = position - first
     if nearest or not weight > 1e-9 or first == length - 1:

@@ -1,4 +1,4 @@
-"""Reading a source row fast: asking for it ahead, and picking its bytes sixteen at a time."""
+"""Reads source rows quickly, by prefetching them and gathering 16 bytes at a time."""
 
 from typing import Any
 
@@ -44,7 +44,7 @@ def _prefetch_line(_: Any, address: Any) -> Any:
 
 @kernel
 def prefetch(values: Array, offset: int) -> None:
-    """Ask for the memory `offset` bytes on from flat `values`. It need not exist."""
+    """Prefetch the memory `offset` bytes after flat `values`. The address need not be valid."""
     start = np.int64(values.ctypes.data) + offset
     for address in range(start, start + values.nbytes, LINE):
         _prefetch_line(address)
@@ -75,7 +75,7 @@ def plan_picks(places: Array) -> tuple[Array, Array, Array]:
 
 @kernel
 def pick(row: Array, plan: tuple[Array, Array, Array], out: Array) -> None:
-    """Carry out a plan. Both flat arrays need `LANES` spare bytes after the last that counts."""
+    """Gather bytes by a plan of `plan_picks`. Both arrays need `LANES` spare bytes at the end."""
     sources, targets, orders = plan
     source, target = np.int64(row.ctypes.data), np.int64(out.ctypes.data)
     order = np.int64(orders.ctypes.data)
@@ -85,6 +85,6 @@ def pick(row: Array, plan: tuple[Array, Array, Array], out: Array) -> None:
 
 @kernel
 def copy(values: Array, out: Array) -> None:
-    """To the start of `out`. numba's own slice assignment does not vectorise."""
+    """Copy to the start of `out`. numba's own slice assignment is not vectorised."""
     for i in range(len(values)):
         out[i] = values[i]

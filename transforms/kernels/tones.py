@@ -1,4 +1,4 @@
-"""Point operations on planar uint8 frames, for which OpenCV would first interleave or is slower."""
+"""Per-pixel operations on planar uint8 frames, which OpenCV would first have to interleave."""
 
 import numpy as np
 
@@ -11,7 +11,7 @@ _RED, _GREEN, _BLUE, _HALF, _BITS = _w(9798), _w(19235), _w(3735), _w(1 << 14), 
 
 @kernel
 def luma(red: Array, green: Array, blue: Array, out: Array) -> None:
-    """BT.601's, rounded as OpenCV does. Each is uint8 [N]."""
+    """Compute BT.601 luma, rounded as OpenCV does. Each array is uint8 [N]."""
     for n in range(len(out)):
         total = _w(_RED * red[n]) + _w(_GREEN * green[n]) + _w(_BLUE * blue[n]) + _HALF
         out[n] = _w(total) >> _BITS
