@@ -75,7 +75,7 @@ def with_named_steps(aug: Mapping[str, Any]) -> Node:
         if alone and "steps" not in aug[name]:
             raise ConfigError(
                 f"aug.{alone[0]} is on, and aug.{name} would take it over. Say which steps run only"
-                f" through the choice, as in aug.{name}.steps=[{','.join(members)}]."
+                f" through the choice, as in 'aug.{name}.steps=[{','.join(members)}]'."
             )
         gathered = {member: _member(member, aug, name) for member in members}
         done = {n: step for n, step in done.items() if n not in members}
