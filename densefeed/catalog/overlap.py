@@ -2,7 +2,7 @@
 
 import posixpath
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from densefeed.catalog.fingerprints import File, identical_files
 from densefeed.catalog.listing import Listing
@@ -11,7 +11,8 @@ from densefeed.errors import Naming
 from densefeed.loading.index import Index
 
 
-class Side(NamedTuple):
+@dataclass(frozen=True)
+class Side:
     """Some of a dataset's records."""
 
     listing: Listing
@@ -54,7 +55,7 @@ def same_files(ours: Side, theirs: Side) -> dict[str, str]:
         [File(ours.index.store, path) for path in files],
         [File(theirs.index.store, path) for path in held],
     ]
-    found = {}
+    found: dict[str, str] = {}
     for group in identical_files(sides, ours.listing.cache_folder):
         twin = theirs_by_name[group[-1].name][0]
         found |= {name: twin for file in group for name in ours_by_name.get(file.name, ())}
@@ -72,7 +73,7 @@ def _inputs(side: Side) -> dict[str, list[str]]:
 
 def _scenes(side: Side, across_folders: bool) -> Iterator[tuple[str, tuple[str, ...]]]:
     """Each id with each scene that it is known to belong to."""
-    listing, index = side
+    listing, index = side.listing, side.index
     if listing.scene_pattern == INDEPENDENT:
         return
     root = index.store.resolve("")
