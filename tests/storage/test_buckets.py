@@ -16,7 +16,7 @@ import torch
 import densefeed
 from densefeed import ConfigError, DataError
 from densefeed import datamodules as D
-from densefeed.commands import provenance
+from densefeed.commands import job_inputs
 from densefeed.storage import aws, connection
 from densefeed.storage.locations import store_at
 from densefeed.storage.tree import Tree
@@ -83,8 +83,9 @@ def test_a_bucket_gives_the_folders_batches(uploaded, workers):
 
 def test_the_datas_digest_is_that_of_the_folder(uploaded):
     task, *roots = uploaded
-    local, remote = (provenance.digest(data(task, r).loaders.sources("train")) for r in roots)
-    assert remote == local
+    digests = job_inputs.file_digests({})
+    local, remote = (job_inputs.data_digests(data(task, root), "fit", digests) for root in roots)
+    assert remote["data/train"].value == local["data/train"].value
 
 
 class Recorder(pytorch_lightning.LightningModule):
@@ -153,18 +154,21 @@ def test_retries_end_and_the_cache_is_not_served_unchecked(server, tmp_path, mon
         epoch(dm)
 
 
+@pytest.mark.parametrize("workers", ["thread", "process"])
 @pytest.mark.parametrize("cache", ["memory", "disk"])
-def test_the_second_epoch_reads_only_what_changed(cache, server, requests, tmp_path):
+def test_the_second_epoch_reads_only_what_changed(cache, workers, server, requests, tmp_path):
     folder = trees.chairs(tmp_path / "chairs", 10)
-    url = server.upload(folder, cache)
-    ours, plain = chairs(url, cache=cache, cache_dir=tmp_path / "cache"), chairs(folder)
+    url = server.upload(folder, prefix := f"{cache}-{workers}")
+    ours = chairs(url, cache=cache, cache_dir=tmp_path / "cache", worker_type=workers)
+    plain = chairs(folder)
     assert epoch(ours) == epoch(plain)
     changed = trees.save(folder / "data/00003_flow.flo", trees.constant_flow(7, 7))  # of that size
-    server.upload(changed, f"{cache}/data/{changed.name}")
+    server.upload(changed, f"{prefix}/data/{changed.name}")
     requests.clear()
     assert epoch(ours) == epoch(plain)
-    read = [name for name in requests if name.endswith((".flo", ".ppm"))]
-    assert read == [f"{url}/data/{changed.name}"]
+    if workers == "thread":  # the requests of other processes are not noted
+        read = [name for name in requests if name.endswith((".flo", ".ppm"))]
+        assert read == [f"{url}/data/{changed.name}"]
 
 
 def test_reads_overlap_with_one_worker(many, monkeypatch):
