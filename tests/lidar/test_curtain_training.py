@@ -63,13 +63,16 @@ def test_fit_reports_each_step_and_its_model_steers_inspect_and_predict(cli):
     fitted = cli(
         *SMALL, "command=fit", "trainer.max_steps=1", "curtain.lc_horizon=1", "batch_size=16"
     )
-    assert fitted.error is None and not fitted.summary["warnings"]
+    assert fitted.error is None
+    assert all("AP" in warning for warning in fitted.summary["warnings"])  # of so few frames
     steps = {"val/unofficial_bev_ap/step0", "val/unofficial_bev_ap/step1"}
     assert steps < fitted.summary["metrics"].keys()
     trained = f"ckpt_path={fitted.summary['checkpoint']}"
     inspected = cli(*SMALL, trained, "command.samples=1", "batch_size=1")
     assert inspected.error is None and "prior" not in str(inspected.summary["warnings"])
-    predicted = cli(*SMALL, trained, "command=predict").folder / "predictions"
+    predicted = (
+        cli(*SMALL, trained, "command=predict", "curtain.lc_horizon=3").folder / "predictions"
+    )
     written = sorted(str(path.relative_to(predicted)) for path in predicted.rglob("*.txt"))
     assert written == [f"step{step}/000008.txt" for step in range(4)]
 
