@@ -10,7 +10,7 @@ from scipy.special import expit
 
 from benchmarks.plain_curtain import PlainCurtain
 from benchmarks.race import Settings, spread
-from densefeed.datamodules.lidar import streets
+from densefeed.datamodules.lidar.datasets import streets
 from densefeed.samples import Array
 from densefeed.transforms.lidar.curtain import CurtainDevice, SparsifyReturn, policies
 from densefeed.transforms.lidar.curtain.depth import DepthImage

@@ -14,8 +14,8 @@ from typing import Any
 import densefeed
 from benchmarks.race import WORKERS, Settings, spread
 from densefeed.cli import main
-from densefeed.commands import job
 from densefeed.datamodules import FlyingChairsDataModule
+from densefeed.study import job
 
 
 def _status(field: str) -> int:

@@ -15,7 +15,7 @@ from typing import Any
 
 from benchmarks import copies, ours
 from benchmarks.race import Settings, Stream, forever, race
-from tests.packing import pack
+from tests.support.packing import pack
 
 _DELAY = 0.03  # seconds
 _RECIPES = {
@@ -44,7 +44,7 @@ def bucket(data: Path, scratch: Path, settings: Settings) -> None:
     if not shutil.which("weed"):
         print("\nThe bucket benchmark is skipped: SeaweedFS's weed is not on PATH.")
         return
-    from tests.s3_server import S3Server
+    from tests.support.s3_server import S3Server
 
     for title, (copy, *words) in _RECIPES.items():
         copy(data, folder := scratch / copy.__name__)

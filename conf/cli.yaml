@@ -27,9 +27,9 @@ hydra:
     dir: multirun/${now:%Y-%m-%d}/${now:%H-%M-%S-%f}
   callbacks:
     protect:
-      _target_: densefeed.commands.folders.ProtectResults
+      _target_: densefeed.study.protection.ProtectResults
     report:
-      _target_: densefeed.commands.sweep.SweepReport
+      _target_: densefeed.study.sweep.SweepReport
   help:
     template: |-
       densefeed: Lightning DataModules for optical flow, semantic segmentation and LiDAR.

@@ -2,52 +2,55 @@
 
 from densefeed.datamodules.base import DataModule
 from densefeed.datamodules.flow.base import FlowDataModule
-from densefeed.datamodules.flow.flying_chairs import FlyingChairsDataModule
-from densefeed.datamodules.flow.flying_chairs2 import FlyingChairs2DataModule
-from densefeed.datamodules.flow.flying_things3d import FlyingThings3DDataModule
-from densefeed.datamodules.flow.folder import FlowFolderDataModule
-from densefeed.datamodules.flow.hd1k import HD1KDataModule
-from densefeed.datamodules.flow.kitti import KittiFlow2012DataModule, KittiFlow2015DataModule
-from densefeed.datamodules.flow.middlebury import MiddleburyDataModule
+from densefeed.datamodules.flow.datasets.flying_chairs import FlyingChairsDataModule
+from densefeed.datamodules.flow.datasets.flying_chairs2 import FlyingChairs2DataModule
+from densefeed.datamodules.flow.datasets.flying_things3d import FlyingThings3DDataModule
+from densefeed.datamodules.flow.datasets.folder import FlowFolderDataModule
+from densefeed.datamodules.flow.datasets.hd1k import HD1KDataModule
+from densefeed.datamodules.flow.datasets.kitti import (
+    KittiFlow2012DataModule,
+    KittiFlow2015DataModule,
+)
+from densefeed.datamodules.flow.datasets.middlebury import MiddleburyDataModule
+from densefeed.datamodules.flow.datasets.sintel import SintelDataModule
+from densefeed.datamodules.flow.datasets.spring import SpringDataModule
+from densefeed.datamodules.flow.datasets.synthetic import SyntheticFlowDataModule
+from densefeed.datamodules.flow.datasets.tartanair import TartanAirDataModule
+from densefeed.datamodules.flow.datasets.virtual_kitti2 import VirtualKitti2DataModule
 from densefeed.datamodules.flow.reader import FlowReader
-from densefeed.datamodules.flow.sintel import SintelDataModule
-from densefeed.datamodules.flow.spring import SpringDataModule
-from densefeed.datamodules.flow.synthetic import SyntheticFlowDataModule
-from densefeed.datamodules.flow.tartanair import TartanAirDataModule
-from densefeed.datamodules.flow.virtual_kitti2 import VirtualKitti2DataModule
 from densefeed.datamodules.image import ImageDataModule
 from densefeed.datamodules.image_pipeline import ImagePipeline
+from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.lidar.base import LidarDataModule
-from densefeed.datamodules.lidar.folder import LidarFolderDataModule
-from densefeed.datamodules.lidar.kitti_object import KittiObjectDataModule
-from densefeed.datamodules.lidar.nuscenes import NuScenesDataModule
+from densefeed.datamodules.lidar.datasets.folder import LidarFolderDataModule
+from densefeed.datamodules.lidar.datasets.kitti_object import KittiObjectDataModule
+from densefeed.datamodules.lidar.datasets.nuscenes import NuScenesDataModule
+from densefeed.datamodules.lidar.datasets.semantic_kitti import SemanticKittiDataModule
+from densefeed.datamodules.lidar.datasets.synthetic import SyntheticLidarDataModule
 from densefeed.datamodules.lidar.reader import LidarReader
-from densefeed.datamodules.lidar.semantic_kitti import SemanticKittiDataModule
-from densefeed.datamodules.lidar.synthetic import SyntheticLidarDataModule
-from densefeed.datamodules.lightning.source_scores import SourceScores
-from densefeed.datamodules.lightning.writer import PredictionWriter
 from densefeed.datamodules.mix import MixDataModule, Part
 from densefeed.datamodules.replay import Replay
-from densefeed.datamodules.segmentation.ade20k import Ade20kDataModule
+from densefeed.datamodules.scoring.callback import SourceScores
+from densefeed.datamodules.scoring.writer import PredictionWriter
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.batchnorm import reestimate_batchnorm
-from densefeed.datamodules.segmentation.bdd100k import Bdd100kDataModule
-from densefeed.datamodules.segmentation.cityscapes import CityscapesDataModule
-from densefeed.datamodules.segmentation.classes import Classes
-from densefeed.datamodules.segmentation.coco_stuff import CocoStuffDataModule
-from densefeed.datamodules.segmentation.folder import SegmentationFolderDataModule
-from densefeed.datamodules.segmentation.gta5 import Gta5DataModule
-from densefeed.datamodules.segmentation.loveda import LoveDaDataModule
-from densefeed.datamodules.segmentation.mapillary import MapillaryDataModule
-from densefeed.datamodules.segmentation.pascal_context import PascalContextDataModule
-from densefeed.datamodules.segmentation.reader import SegmentationReader
-from densefeed.datamodules.segmentation.sift_flow import SiftFlowDataModule
-from densefeed.datamodules.segmentation.synthetic import SyntheticSegmentationDataModule
-from densefeed.datamodules.segmentation.voc import (
+from densefeed.datamodules.segmentation.datasets.ade20k import Ade20kDataModule
+from densefeed.datamodules.segmentation.datasets.bdd100k import Bdd100kDataModule
+from densefeed.datamodules.segmentation.datasets.cityscapes import CityscapesDataModule
+from densefeed.datamodules.segmentation.datasets.coco_stuff import CocoStuffDataModule
+from densefeed.datamodules.segmentation.datasets.folder import SegmentationFolderDataModule
+from densefeed.datamodules.segmentation.datasets.gta5 import Gta5DataModule
+from densefeed.datamodules.segmentation.datasets.loveda import LoveDaDataModule
+from densefeed.datamodules.segmentation.datasets.mapillary import MapillaryDataModule
+from densefeed.datamodules.segmentation.datasets.pascal_context import PascalContextDataModule
+from densefeed.datamodules.segmentation.datasets.sift_flow import SiftFlowDataModule
+from densefeed.datamodules.segmentation.datasets.synthetic import SyntheticSegmentationDataModule
+from densefeed.datamodules.segmentation.datasets.voc import (
     SbdDataModule,
     Voc2012DataModule,
     VocAugDataModule,
 )
+from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.loading.files import Role
 from densefeed.reader import Reader
 from densefeed.samples import ImageSample, Record

@@ -12,23 +12,23 @@ from PIL.Image import Image
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.splits import Mode, Split, splits_of
 from densefeed.datamodules.account import account
-from densefeed.datamodules.joining import Unjoined
 from densefeed.datamodules.lightning.batchnorm_sync import SyncBuffers
-from densefeed.datamodules.lightning.consumer import current_consumer
 from densefeed.datamodules.lightning.hooks import TrainerHooks
-from densefeed.datamodules.predictions import predicted_rows, save_predictions
+from densefeed.datamodules.lightning.loop_state import current_loop_state
 from densefeed.datamodules.replay import Replay, replay
 from densefeed.datamodules.run_settings import RUN_SETTINGS, changed_settings, refuse_run_settings
+from densefeed.datamodules.scoring.joining import Unjoined
+from densefeed.datamodules.scoring.writing import predicted_rows, save_predictions
 from densefeed.errors import ConfigError, Naming
 from densefeed.loading.cache import Cache
-from densefeed.loading.consumer import Consumer
 from densefeed.loading.derived import cache_folder
 from densefeed.loading.disk_cache import DiskCache
-from densefeed.loading.loader import Loader, TrainingLoader
 from densefeed.loading.loaders import Loaders
+from densefeed.loading.loop_state import LoopState
 from densefeed.loading.memory_cache import SharedMemoryCache, memory_cache
 from densefeed.loading.pipeline import Source
-from densefeed.loading.place import Place
+from densefeed.loading.progress import ProgressTracker
+from densefeed.loading.streams import Loader, TrainingLoader
 from densefeed.loading.workers import WorkerType
 from densefeed.samples import Batch
 from densefeed.settings import (
@@ -95,7 +95,7 @@ class DataModule(TrainerHooks):
         self._options: dict[str, str] = {}  # the settings that were given as an option's name
         self._build_options()
         self.check_settings()
-        self._place = Place()
+        self._tracker = ProgressTracker()
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -113,8 +113,8 @@ class DataModule(TrainerHooks):
         if name in ("catalog", "loaders", "reader", "listing", "pipeline"):
             raise ConfigError(f"A DataModule has a {name} of its own. Give yours another name.")
         if name == "trainer" and value is not None:
-            self._place.feed(value)
-        if name not in self.__dataclass_fields__ or "_place" not in vars(self):
+            self._tracker.attach(value)
+        if name not in self.__dataclass_fields__ or "_tracker" not in vars(self):
             super().__setattr__(name, value)
             return
         before = dict(vars(self))
@@ -244,8 +244,8 @@ class DataModule(TrainerHooks):
             sources=self._loaded_sources,
             splits=self.splits,
             host=self,
-            consumer=self._consumer,
-            place=self._place,
+            loop_state=self._loop_state,
+            tracker=self._tracker,
             cache=self._cache,
             given_seed=self.seed,
             **{name: getattr(self, name) for name in names},
@@ -270,8 +270,8 @@ class DataModule(TrainerHooks):
     def _sizes(self) -> dict[str, int]:
         return {split: sum(s.size for s in self.catalog.sources(split)) for split in self.splits}
 
-    def _consumer(self) -> Consumer:
-        return current_consumer(self.trainer)
+    def _loop_state(self) -> LoopState:
+        return current_loop_state(self.trainer)
 
     # Lightning's hooks
 
@@ -282,17 +282,17 @@ class DataModule(TrainerHooks):
         self._sizes  # noqa: B018
         for split in self.splits:
             self.loaders.processes.expect(self._loaded_sources(split))
-        if self.trainer is None or not (consumer := self._consumer()).running:
+        if self.trainer is None or not (state := self._loop_state()).running:
             return
-        if consumer.trains and not self._place.restored:
-            self._place.seed = None  # each training run follows `seed_everything` anew
-        if consumer.tunes_batch_size and not self.batch_size:  # the Tuner needs one to start from
+        if state.trains and not self._tracker.restored:
+            self._tracker.seed = None  # each training run follows `seed_everything` anew
+        if state.tunes_batch_size and not self.batch_size:  # the Tuner needs one to start from
             self.batch_size = 2
         if self.trainer.world_size > 1:
-            consumer.require_equal_ranks(self.loaders.describe())
+            state.require_equal_ranks(self.loaders.describe())
             if isinstance(self._cache, SharedMemoryCache):
-                self._cache.share(consumer.gather(self._cache.address()))
-            consults_model = any(source.series for source in sources)
+                self._cache.share(state.gather(self._cache.address()))
+            consults_model = any(source.rollout for source in sources)
             if consults_model and SyncBuffers not in map(type, self.trainer.callbacks):
                 self.trainer.callbacks.append(SyncBuffers())
 
@@ -356,7 +356,7 @@ class DataModule(TrainerHooks):
         They are the first of the training `epoch`, the one at a `position` or with an `id`, or
         evenly spaced over another `split`. It never moves the training order.
         """
-        from densefeed.commands.preview import Preview, picture  # here, as for build_option
+        from densefeed.pictures.preview import Preview, picture  # here, as for build_option
 
         chosen = Preview(samples, epoch, position, id, split or self.splits[0])
         self.prepare_data()

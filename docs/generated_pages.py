@@ -8,7 +8,7 @@ from typing import Any
 
 from mkdocs.structure.files import File, Files
 
-from densefeed.config import listing
+from densefeed.cli import listing
 from densefeed.config.options import config_text
 
 _REPOSITORY = Path(__file__).parent.parent

@@ -10,15 +10,17 @@ from densefeed.datamodules import DataModule, Reader, SyntheticFlowDataModule
 
 LAYERS = [
     {"errors", "extras", "samples", "user_cache", "settings"},
-    {"storage"},
+    {"storage", "terminal"},
     {"compiled"},
     {"formats"},
-    {"loading", "transforms", "metrics", "inference", "study"},
+    {"loading", "transforms", "metrics", "inference"},
     {"reader"},
     {"catalog"},
     {"datamodules"},
-    {"models", "checks", "reports", "config"},
+    {"models", "checks", "config"},
     {"pictures"},
+    {"study"},
+    {"training"},
     {"commands"},
     {"cli", "__init__"},
 ]
@@ -74,7 +76,7 @@ def private_members():
 
 def test_a_datamodules_private_members_are_its_own():
     private = private_members()
-    assert {"_top_level", "_place", "_cache"} <= private
+    assert {"_top_level", "_tracker", "_cache"} <= private
     uses = {
         (file, node.attr)
         for file, node in nodes(*HEIGHT.keys() - {"datamodules", "compiled"})

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import yaml
 
-from densefeed.config import listing
+from densefeed.cli import listing
 from densefeed.config.options import config_text, read_option
 
 PAGE = Path(__file__).parent.parent / "docs/datasets.md"

@@ -11,11 +11,11 @@ import torch
 
 from densefeed.catalog.dataset import DatasetCatalog
 from densefeed.datamodules.dataset import DatasetModule
+from densefeed.datamodules.labels.weights import WeightRule, chosen_weights, totals_of
 from densefeed.datamodules.lidar.balance import ClassBalancedSampling
 from densefeed.datamodules.lidar.batch_formats import BatchFormat
 from densefeed.datamodules.lidar.pipeline import LidarPipeline
 from densefeed.datamodules.lidar.reader import LidarReader, decode_boxes
-from densefeed.datamodules.segmentation.weights import WeightRule, chosen_weights, totals_of
 from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, suggest
 from densefeed.loading.derived import cache_folder

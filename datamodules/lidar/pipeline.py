@@ -9,15 +9,15 @@ from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 import numpy as np
 from numpy.random import Generator
 
-from densefeed.datamodules.class_numbers import require_classes
+from densefeed.datamodules.labels.class_numbers import require_classes
 from densefeed.datamodules.lidar import batch_formats, collation, openpcdet, predictions, sensing
 from densefeed.datamodules.lidar.collation import CloudRow
 from densefeed.datamodules.lidar.database import StoredObjects
 from densefeed.datamodules.lidar.reader import LidarReader
 from densefeed.errors import ConfigError
 from densefeed.loading.files import Files
-from densefeed.loading.order import Key, Series
-from densefeed.loading.pipeline import Moment, Pipeline, Source
+from densefeed.loading.order import Key, Rollout
+from densefeed.loading.pipeline import FinishContext, Pipeline, Source
 from densefeed.loading.rows import Row, Rows
 from densefeed.samples import IGNORE, Array, Batch, Draws, LidarSample, read_only
 from densefeed.transforms.lidar import PasteObjects, RangeImage, Scene, Voxelizer, point_sets
@@ -80,8 +80,8 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
         self.bounds = self.point_range or (self.voxelizer.range if self.voxelizer else None)
         self._objects: StoredObjects | None = None
 
-    def series(self, training: bool) -> Series | None:
-        return sensing.series_of(self.curtain, training) if self.curtain else None
+    def rollout(self, training: bool) -> Rollout | None:
+        return sensing.rollout_of(self.curtain, training) if self.curtain else None
 
     def prepare(self, training: Source, threads: int) -> None:
         pastes = any(isinstance(s, PasteObjects) and s.p for s in self.chain.steps.values())
@@ -116,8 +116,10 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
             void.point_labels = np.full_like(sample.point_labels, IGNORE)
         return void
 
-    def finish(self, keys: Sequence[Key], samples: Sequence[Any], moment: Moment) -> Sequence[Any]:
-        return sensing.sense(self.curtain, keys, samples, moment) if self.curtain else samples
+    def finish(
+        self, keys: Sequence[Key], samples: Sequence[Any], context: FinishContext
+    ) -> Sequence[Any]:
+        return sensing.sense(self.curtain, keys, samples, context) if self.curtain else samples
 
     def draw(self, sample: LidarSample, draws: Draws | None) -> Scene:
         scene = Scene(

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from densefeed.errors import warn
-from densefeed.loading.order import Key, Series
-from densefeed.loading.pipeline import Moment
+from densefeed.loading.order import Key, Rollout
+from densefeed.loading.pipeline import FinishContext
 from densefeed.samples import Array, Draws, LidarSample, read_only
 from densefeed.transforms.lidar.curtain import LightCurtain, SparsifyReturn, model_maps, policies
 from densefeed.transforms.lidar.curtain.depth import DepthImage
@@ -41,9 +41,9 @@ def first_sweep(sample: LidarSample, depth: DepthImage, beams: int) -> SweptSamp
     return SweptSample(**values, depth=depth)
 
 
-def series_of(curtain: LightCurtain, training: bool) -> Series:
+def rollout_of(curtain: LightCurtain, training: bool) -> Rollout:
     contiguous = not training if curtain.contiguous is None else curtain.contiguous
-    return Series(curtain.lc_horizon + 1, contiguous)
+    return Rollout(curtain.lc_horizon + 1, contiguous)
 
 
 def follows_model(curtain: LightCurtain) -> bool:
@@ -64,26 +64,29 @@ class _Track:
 
 
 def sense(
-    curtain: LightCurtain, keys: Sequence[Key], samples: Sequence[SweptSample], moment: Moment
+    curtain: LightCurtain,
+    keys: Sequence[Key],
+    samples: Sequence[SweptSample],
+    context: FinishContext,
 ) -> list[SweptSample]:
     """Each sample after `key.step` curtains. The model sees all that need one more at once."""
     training = keys[0].epoch is not None
     sharing = not training if curtain.use_cache is None else curtain.use_cache
     guided = follows_model(curtain)
-    net = model_maps.unwrapped(moment.model) if guided and moment.model is not None else None
-    if guided and net is None and moment.kept is not None:
+    net = model_maps.unwrapped(context.model) if guided and context.model is not None else None
+    if guided and net is None and context.kept is not None:
         warn(f"{NO_MODEL} Give a Trainer the DataModule itself, or set dm.curtain.net.")
 
     tracks: dict[str | int, _Track] = {}
     followed = []
     for row, (key, sample) in enumerate(zip(keys, samples, strict=True)):
-        name = _name(curtain, key, sample, moment.seed)
+        name = _name(curtain, key, sample, context.seed)
         track = tracks.setdefault(name if sharing else row, _Track(name, sample))
         track.wanted = max(track.wanted, 0 if key.filler else key.step)
         followed.append(track)
 
     # In training the weights change after every batch, so there nothing is kept.
-    kept = moment.kept if sharing and not training and moment.kept is not None else {}
+    kept = context.kept if sharing and not training and context.kept is not None else {}
     stamp, earlier = kept.pop("curtains", (None, {}))
     if (resumed := earlier.keys() & tracks.keys()) and stamp == model_maps.weights_stamp(net):
         for name in resumed:
@@ -99,7 +102,7 @@ def sense(
             track.looks.append(_look(curtain, track, unsure))
 
     unfinished = {n: t.looks for n, t in tracks.items() if 0 < len(t.looks) < curtain.lc_horizon}
-    if unfinished and kept is moment.kept:
+    if unfinished and kept is context.kept:
         kept["curtains"] = model_maps.weights_stamp(net), unfinished
     steps = [0 if key.filler else key.step for key in keys]
     return [
@@ -111,18 +114,18 @@ def sense(
 
 
 def all_looks(
-    curtain: LightCurtain, key: Key, sample: SweptSample, moment: Moment
+    curtain: LightCurtain, key: Key, sample: SweptSample, context: FinishContext
 ) -> Sequence[Look]:
     """The curtains of the key's scene up to the horizon, whichever step the key stands for."""
-    ahead = (curtain.lc_horizon - key.step) * series_of(curtain, training=True).contiguous
+    ahead = (curtain.lc_horizon - key.step) * rollout_of(curtain, training=True).contiguous
     last = key._replace(step=curtain.lc_horizon, position=key.position + ahead)
-    return sense(curtain, [last], [sample], moment)[0].looks
+    return sense(curtain, [last], [sample], context)[0].looks
 
 
 def _name(curtain: LightCurtain, key: Key, sample: SweptSample, seed: int) -> str:
     if key.epoch is None:
         return sample.id  # evaluation is the same whatever the seed
-    start = key.position - key.step * series_of(curtain, training=True).contiguous
+    start = key.position - key.step * rollout_of(curtain, training=True).contiguous
     return f"{seed}/{key.epoch}/{start}"
 
 

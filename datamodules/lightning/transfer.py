@@ -13,7 +13,7 @@ import torch
 from lightning_utilities import apply_to_collection
 from torch.utils.weak import WeakIdKeyDictionary
 
-from densefeed.loading.consumer import Finish
+from densefeed.loading.loop_state import Finish
 from densefeed.samples import Batch
 
 # Tensors, and not batches, since a batch may be copied, nested or added to on its way.

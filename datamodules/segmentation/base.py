@@ -11,26 +11,26 @@ import numpy as np
 import torch
 
 from densefeed.catalog.dataset import DatasetCatalog
-from densefeed.datamodules.class_numbers import tensor_dtype
 from densefeed.datamodules.image import ImageDataModule
-from densefeed.datamodules.predictions import predicted_rows
-from densefeed.datamodules.segmentation.classes import Classes, voc_palette
-from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
-from densefeed.datamodules.segmentation.rare_classes import DEFAULT_PIXELS, RareClassSampling
-from densefeed.datamodules.segmentation.reader import SegmentationReader
-from densefeed.datamodules.segmentation.strong import strong_padding
-from densefeed.datamodules.segmentation.unlabelled import Unlabelled
-from densefeed.datamodules.segmentation.weights import (
+from densefeed.datamodules.labels.class_numbers import tensor_dtype
+from densefeed.datamodules.labels.classes import Classes, voc_palette
+from densefeed.datamodules.labels.weights import (
     WeightRule,
     check_weight_count,
     chosen_weights,
     class_totals,
 )
+from densefeed.datamodules.scoring.writing import predicted_rows
+from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
+from densefeed.datamodules.segmentation.rare_classes import DEFAULT_PIXELS, RareClassSampling
+from densefeed.datamodules.segmentation.reader import SegmentationReader
+from densefeed.datamodules.segmentation.strong import strong_padding
+from densefeed.datamodules.segmentation.unlabelled import Unlabelled
 from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.masks import decode_mask
 from densefeed.loading.derived import cache_folder
-from densefeed.loading.loader import Loader
+from densefeed.loading.streams import Loader
 from densefeed.samples import Array, Batch
 from densefeed.settings import Count, Location, Natural, NonNegative, Positive
 from densefeed.transforms.strong import StrongViews

@@ -8,7 +8,7 @@ import cv2
 import numpy as np
 
 from densefeed.compiled import kernel
-from densefeed.datamodules.segmentation.classes import UNKNOWN, Classes
+from densefeed.datamodules.labels.classes import UNKNOWN, Classes
 from densefeed.errors import NOT_CONVERTED, RESTORE, DataError, damaged, override
 from densefeed.formats import tiff
 from densefeed.formats.decoders import decoder

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from densefeed.datamodules.class_numbers import require_classes, tensor_dtype
 from densefeed.datamodules.image_pipeline import ImagePipeline, require_size
-from densefeed.datamodules.segmentation.classes import Classes, voc_palette
+from densefeed.datamodules.labels.class_numbers import require_classes, tensor_dtype
+from densefeed.datamodules.labels.classes import Classes, voc_palette
 from densefeed.datamodules.segmentation.predictions import LabelGrid, to_source_size
 from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.datamodules.segmentation.strong import render_strong

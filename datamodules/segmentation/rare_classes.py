@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from densefeed.datamodules.segmentation.weights import count_classes
+from densefeed.datamodules.labels.weights import count_classes
 from densefeed.datamodules.statistics import kept, measurements
 from densefeed.errors import ConfigError, warn
 from densefeed.loading.cache import Cache

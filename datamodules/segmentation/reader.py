@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from densefeed.datamodules.segmentation.classes import Classes
+from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.segmentation.labels import decode_label
 from densefeed.errors import ConfigError
 from densefeed.formats.images import decode_image

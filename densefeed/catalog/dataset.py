@@ -42,9 +42,9 @@ class DatasetCatalog(Catalog):
                 index = listing.test if split == "test" else listing.division.part(split, self.mode)
                 sampling = None
             pipeline = self.pipeline()
-            series = pipeline.series(training=split == "train")
+            rollout = pipeline.rollout(training=split == "train")
             sources = [
-                Source(index, pipeline, series=series, where=listing.where, sampling=sampling)
+                Source(index, pipeline, rollout=rollout, where=listing.where, sampling=sampling)
             ]
             if split == "train" and self.additions and len(index):
                 sources += self.additions(self, run)

@@ -9,9 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from densefeed.commands.job import Command, Job
-from densefeed.commands.terminal import say, show_table
-from densefeed.commands.throughput import endless_keys, measure
+from densefeed.checks.throughput import endless_keys, measure
 from densefeed.datamodules import DataModule
 from densefeed.loading.cache import Cache
 from densefeed.loading.cores import default_worker_count
@@ -19,6 +17,8 @@ from densefeed.loading.rows import Memory, Row
 from densefeed.samples import Array
 from densefeed.settings import Positive
 from densefeed.storage.store import Store
+from densefeed.study.job import Command, Job
+from densefeed.terminal import say, show_table
 
 _STAGES = ("read", "decode", "draw", "warp", "colour", "collate", "finish", "waiting")
 _FEW_SAMPLES = 100

@@ -8,8 +8,6 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
 
-from densefeed.commands.job import Command, Job
-from densefeed.commands.terminal import say, show_table, with_progress
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError
 from densefeed.loading.derived import built_folders, derived_folder
@@ -17,6 +15,8 @@ from densefeed.loading.disk_cache import DiskCache
 from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
 from densefeed.samples import Record
+from densefeed.study.job import Command, Job
+from densefeed.terminal import say, show_table, with_progress
 
 _MOST_FOLDERS_SHOWN = 20
 _DEFAULT_DATASET = "synthetic_flow"

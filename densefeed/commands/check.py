@@ -19,10 +19,8 @@ from densefeed.checks.across_samples import Entry
 from densefeed.checks.files import file_problems
 from densefeed.checks.findings import Finding, from_error
 from densefeed.checks.flow import wrong_encoding
-from densefeed.commands.job import Command, Job
+from densefeed.checks.trial_batch import make_trial_batch
 from densefeed.commands.tasks import task_of
-from densefeed.commands.terminal import say, with_progress
-from densefeed.commands.trial_batch import make_trial_batch
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.flow.reader import is_png
 from densefeed.errors import ConfigError, DataError, Naming, counted, override, renamed
@@ -32,6 +30,8 @@ from densefeed.loading.workers import map_records
 from densefeed.samples import Array, Record
 from densefeed.settings import Location
 from densefeed.storage.urls import shared_folder
+from densefeed.study.job import Command, Job
+from densefeed.terminal import say, with_progress
 
 _MOST_SHOWN = 200
 

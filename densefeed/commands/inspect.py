@@ -8,17 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from densefeed.commands.assembly import make_model
-from densefeed.commands.job import Command, Job
-from densefeed.commands.preview import Epoch, Preview, picture, spread
+from densefeed.checks.throughput import measure
 from densefeed.commands.tasks import task_of
-from densefeed.commands.terminal import say, show_table
-from densefeed.commands.throughput import measure
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.lidar import sensing
 from densefeed.errors import warn
+from densefeed.pictures.preview import Epoch, Preview, picture, spread
 from densefeed.pictures.sheet import Shot
 from densefeed.settings import Count, Natural
+from densefeed.study.job import Command, Job
+from densefeed.terminal import say, show_table
+from densefeed.training.assembly import make_model
 
 _SECONDS_TIMED = 1.0
 _SAMPLES_FOR_SHARES = 200

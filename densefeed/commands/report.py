@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from densefeed.commands.job import Command, Job
-from densefeed.commands.publishing import publish
 from densefeed.errors import ConfigError, warn
-from densefeed.reports.results import Results
 from densefeed.study.folder import job_folders
+from densefeed.study.job import Command, Job
+from densefeed.study.report.publishing import publish
+from densefeed.study.report.results import Results
 
 _CHOICES = ("baseline", "better", "metric")
 _USED = ("command", *_CHOICES)

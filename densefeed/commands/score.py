@@ -3,22 +3,22 @@
 import math
 from dataclasses import dataclass
 
-from densefeed.commands.job import Command, Job
-from densefeed.commands.terminal import say, show_table, with_progress
-from densefeed.datamodules.numbering import Numbering
-from densefeed.datamodules.saved_predictions import SavedPredictions, some
+from densefeed.datamodules.scoring.numbering import Numbering
+from densefeed.datamodules.scoring.reading import SavedPredictions, some
 from densefeed.errors import ConfigError, DataError, counted, suggest, warn
 from densefeed.loading.pipeline import Source
 from densefeed.metrics import KittiScores, SegmentationScores
 from densefeed.metrics.kitti_scores import SWAPPED_SIZES
 from densefeed.metrics.scores import Scores
 from densefeed.pictures.confusion import draw_confusion
-from densefeed.reports.directions import direction_by_name
 from densefeed.settings import Natural
 from densefeed.storage.derived import cache_folder
 from densefeed.storage.locations import store_at
 from densefeed.storage.writing import Destination, confined_to, replacing
+from densefeed.study.job import Command, Job
+from densefeed.study.report.directions import direction_by_name
 from densefeed.study.reported import DEFAULT_METRIC
+from densefeed.terminal import say, show_table, with_progress
 
 
 @dataclass

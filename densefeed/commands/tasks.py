@@ -8,7 +8,7 @@ from densefeed.checks import flow as flow_checks
 from densefeed.checks import lidar as lidar_checks
 from densefeed.checks import segmentation as segmentation_checks
 from densefeed.checks.examination import Examination
-from densefeed.datamodules.segmentation.weights import count_classes
+from densefeed.datamodules.labels.weights import count_classes
 from densefeed.errors import ConfigError
 from densefeed.models.flow import FlowProbe
 from densefeed.models.pillars import PillarProbe

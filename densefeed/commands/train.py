@@ -5,29 +5,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
-from densefeed.commands import assembly, sigterm
-from densefeed.commands.checkpoints import Checkpointer, outcome_of
-from densefeed.commands.folders import CHECKPOINT, finished
-from densefeed.commands.generators import KeepGenerators
 from densefeed.commands.inspect import Inspect
-from densefeed.commands.job import Command, Job, is_first_rank
-from densefeed.commands.loggers import log_start
-from densefeed.commands.ranks import RankTerminated, launch
-from densefeed.commands.scores import record_scores, source_scoring
-from densefeed.commands.terminal import say
-from densefeed.commands.views import view_callbacks
-from densefeed.commands.weights import (
+from densefeed.datamodules import PredictionWriter
+from densefeed.errors import ConfigError, DataError, override, warn
+from densefeed.settings import Count
+from densefeed.study import sigterm
+from densefeed.study.job import Command, Job, is_first_rank
+from densefeed.study.protection import CHECKPOINT, finished
+from densefeed.study.records import RECORD
+from densefeed.study.report.curves import carry_over_logs, read_curves
+from densefeed.terminal import say
+from densefeed.training import assembly
+from densefeed.training.checkpoints import Checkpointer, outcome_of
+from densefeed.training.generators import KeepGenerators
+from densefeed.training.inference import view_callbacks
+from densefeed.training.loggers import log_start
+from densefeed.training.ranks import RankTerminated, launch
+from densefeed.training.results import record_scores, source_scoring
+from densefeed.training.weights import (
     KeepRun,
     Weights,
     checkpoint_path,
     read_checkpoint,
     require_trained,
 )
-from densefeed.datamodules import PredictionWriter
-from densefeed.errors import ConfigError, DataError, override, warn
-from densefeed.reports.curves import carry_over_logs, read_curves
-from densefeed.settings import Count
-from densefeed.study.records import RECORD
 
 
 @dataclass

@@ -9,7 +9,7 @@ import numpy as np
 
 from densefeed.loading.cache import Cache, StoringCache
 from densefeed.loading.order import Key
-from densefeed.loading.pipeline import Moment, Source
+from densefeed.loading.pipeline import FinishContext, Source
 from densefeed.loading.rows import Memory, Rows
 from densefeed.samples import Batch, Draws
 
@@ -30,7 +30,7 @@ class BatchMaker:
         return any(source.index.store.remote for source in self.sources)
 
     def refresh(self) -> None:
-        """Before a pass, so that the cache serves nothing that has changed since the last."""
+        """Call it before a pass, so that the cache notices files that have changed."""
         if isinstance(self.cache, StoringCache):
             for store in {id(s.index.store): s.index.store for s in self.sources}.values():
                 store.refresh()
@@ -41,14 +41,14 @@ class BatchMaker:
             return source.read(record, self.cache)
 
     def fill(self, key: Key, rows: Rows, slot: int, sample: Any = None) -> list[Any]:
-        """Render the sample's views into the rows of the `slot`-th key. It is read unless given."""
+        """Render the views of the batch's `slot`-th sample. It reads `sample` if that is None."""
         source = self.sources[key.source]
         record = source.index[key.record]
         with source.naming(record.id):
             sample = source.read(record, self.cache) if sample is None else sample
             if key.filler:
                 sample = source.pipeline.unlabel(sample)
-            if source.series:
+            if source.rollout:
                 rows[slot].part = sample
                 return []
             return self._render(key, record.id, sample, rows, slot)
@@ -75,8 +75,8 @@ class BatchMaker:
             return source.pipeline.draw(source.read(record, self.cache), draws)
 
     def collate(self, keys: Sequence[Key], rows: Rows) -> dict[str, Any]:
-        """The batch as arrays, or for a series, what `finish` makes it from."""
-        if self.sources[0].series:
+        """The batch as arrays. For a rollout, it is the samples that `finish` needs."""
+        if self.sources[0].rollout:
             ids = [self.sources[k.source].index[k.record].id for k in keys]
             return {"id": ids, "keys": keys, "samples": rows.parts()[: len(keys)]}
         return self._join(keys, rows)
@@ -117,22 +117,25 @@ class BatchMaker:
         plans = self.fill(key, rows, 0)
         batch = as_tensors(self.collate([key], rows), memory)
         return (
-            self._finish_series(batch, memory, None) if self.sources[0].series else (plans, batch)
+            self._finish_rollout(batch, memory, None) if self.sources[0].rollout else (plans, batch)
         )
 
     def finish(
         self, batch: Batch, memory: Memory | None = None, kept: dict[str, Any] | None = None
     ) -> Batch:
-        """The work that must wait for the caller's thread. `kept` lasts for one pass."""
-        if not self.sources[0].series:
+        """Run the stages that need the model, on this thread. `kept` lasts for one pass."""
+        if not self.sources[0].rollout:
             return batch
-        return self._finish_series(batch, memory or Memory(), kept)[1]
+        return self._finish_rollout(batch, memory or Memory(), kept)[1]
 
-    def _finish_series(
+    def _finish_rollout(
         self, unfinished: Batch, memory: Memory, kept: dict[str, Any] | None
     ) -> tuple[list[Any], Batch]:
-        keys, moment = unfinished["keys"], Moment(self.seed, self.model and self.model(), kept)
-        samples = self.sources[0].pipeline.finish(keys, unfinished["samples"], moment)
+        keys, context = (
+            unfinished["keys"],
+            FinishContext(self.seed, self.model and self.model(), kept),
+        )
+        samples = self.sources[0].pipeline.finish(keys, unfinished["samples"], context)
         rows, plans = Rows(len(keys) * self.views, memory), []
         for slot, (key, sample) in enumerate(zip(keys, samples, strict=True)):
             with self.sources[key.source].naming(sample_id := unfinished["id"][slot]):

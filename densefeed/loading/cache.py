@@ -20,7 +20,7 @@ class Cache:
     ) -> Array:
         """`decode(data, name, *arguments)` of a file, as a read-only, C-contiguous array.
 
-        `decode` is a named function, and each argument's repr says all that affects the result.
+        `decode` is a named function, and each argument's repr must show what affects the result.
         """
         data = store.read(path, 0, getattr(decode, "bytes_needed", None))
         try:
@@ -29,11 +29,13 @@ class Cache:
             if hasattr(decode, "key") or isinstance(error, ConfigError | DataError):
                 raise
             cause = f"stops {decode.__name__} with {type(error).__name__}: {error}"
-            raise DataError(f"{store.name(path)} {cause}. See to the file or to that.") from error
+            raise DataError(
+                f"{store.name(path)} {cause}. Correct the file or the decoder."
+            ) from error
 
 
 class StoringCache(Cache):
-    """Keeps arrays up to a cap, past which it admits nothing more."""
+    """Keeps arrays until it has reached `max_bytes`, and then stores no more."""
 
     def __init__(self, max_bytes: int) -> None:
         self.max_bytes = max_bytes
@@ -44,7 +46,7 @@ class StoringCache(Cache):
         self, store: Store, path: str, decode: Callable[..., Array], *arguments: Any
     ) -> Array:
         # Taken before reading, so that a file which changes meanwhile is decoded again next time.
-        if (stamp := store.stamp(path)) is None:  # reading has the words for it
+        if (stamp := store.stamp(path)) is None:  # reading it will raise a clear error
             return super().fetch(store, path, decode, *arguments)
         key = f"{store.name(path)}\0{cache_name(decode, path)}{arguments!r}"
         array = self._get(key, stamp)

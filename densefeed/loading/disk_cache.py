@@ -32,7 +32,7 @@ _ABANDONED_AFTER_SECONDS = 3600
 
 
 class DiskCache(StoringCache):
-    """One file an array, published whole and never changed in place.
+    """Each array is one file, which appears complete and is never changed in place.
 
     A large entry is mapped for one sample and then let go, so a crop reads only its own rows, and
     the open files and mappings number a few per worker however large the dataset is.
@@ -117,7 +117,7 @@ class DiskCache(StoringCache):
         try:
             if not retried(self._write, os.fsencode(key), stamp, array):
                 self._cap_reached()
-        except FileNotFoundError:  # cleared under our feet; the next sample starts afresh
+        except FileNotFoundError:  # the cache was cleared meanwhile; the next sample starts afresh
             pass
         except OSError as error:
             self._stop_admitting(f"The cache in {self.folder} cannot be written: {error.strerror}.")
@@ -157,7 +157,7 @@ class DiskCache(StoringCache):
             partial.replace(entry)
             return True
         try:
-            os.link(partial, entry)  # unlike a rename, it spares one that this node has not seen
+            os.link(partial, entry)  # unlike a rename, this keeps another node's entry
         except FileExistsError:
             write_bytes(ledger, b"%d" % used)
         except OSError:  # a file system without hard links

@@ -22,7 +22,7 @@ class Role:
             names it in errors. The caches know it by its name and its code, and the arguments by
             their repr.
         needed: Whether "all" records have such a file, the "labelled" ones, or only "some".
-        unless: The setting that does without it, for the message when a file is missing.
+        unless: The setting that makes the file unnecessary. The error for a missing file names it.
     """
 
     decode: Callable[..., Array]
@@ -48,7 +48,7 @@ Roles: TypeAlias = Mapping[str, Role]
 
 
 def indexed(data: bytes, path: str, *arguments: Any) -> Array:
-    """In a decoder's place, for a file that all records share and that their reader indexes."""
+    """Marks a role whose one file holds all records' labels. The reader decodes it itself."""
     raise ConfigError(f"{path} holds the labels of many samples. Ask its reader for one's.")
 
 
@@ -74,5 +74,5 @@ class Files(NamedTuple):
         return self.cache.fetch(self.store, self.record.files[role], decode, *arguments)
 
     def data(self, role: str) -> bytes:
-        """The file's own bytes, past the cache."""
+        """The file's bytes, which are never cached."""
         return self.store.read(self.record.files[role])

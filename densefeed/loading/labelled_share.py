@@ -9,13 +9,13 @@ from fractions import Fraction
 import numpy as np
 
 from densefeed.errors import ConfigError
-from densefeed.loading.order import Rhythm, pass_counts
+from densefeed.loading.order import LabelledPattern, pass_counts
 from densefeed.loading.pipeline import Source
 
 _TOLERANCE = 5e-4  # so that 0.333 is a third
 
 
-def rhythm_of(share: float, sources: Sequence[Source], batch_size: int) -> Rhythm:
+def pattern_for_share(share: float, sources: Sequence[Source], batch_size: int) -> LabelledPattern:
     """The shortest pattern with that share. It is the same for any number of ranks."""
     nearest = (Fraction(share).limit_denominator(period) for period in itertools.count(2))
     fraction = next(near for near in nearest if abs(near - share) <= _TOLERANCE)
@@ -24,20 +24,20 @@ def rhythm_of(share: float, sources: Sequence[Source], batch_size: int) -> Rhyth
             f"labelled_share is {share}, which is {share * batch_size:g} of a device's {batch_size}"
             " samples. Choose it and batch_size so that this is a whole number."
         )
-    return Rhythm(fraction.numerator, fraction.denominator, [s.labelled for s in sources])
+    return LabelledPattern(fraction.numerator, fraction.denominator, [s.labelled for s in sources])
 
 
-def counts_in_rhythm(sources: Sequence[Source], rhythm: Rhythm) -> list[int]:
-    """How many samples each source gives to a pass, which lasts until both kinds have had theirs.
+def counts_for_pattern(sources: Sequence[Source], pattern: LabelledPattern) -> list[int]:
+    """How many samples each source gives to a pass.
 
-    The kind that would end first repeats.
+    A pass lasts until every sample of both kinds has occurred. The kind that ends first repeats.
     """
-    weights: dict[str, float] = defaultdict(float)  # a part's weight holds within each kind
+    weights: dict[str, float] = defaultdict(float)  # a part's weight applies to both kinds
     parts = [source.name.partition("/")[0] for source in sources]
     for part, source in zip(parts, sources, strict=True):
         weights[part] += source.weight or 0
-    counts, marked = np.zeros(len(sources), int), np.array(rhythm.marked)
-    kinds = [(marked, rhythm.labelled), (~marked, rhythm.period - rhythm.labelled)]
+    counts, marked = np.zeros(len(sources), int), np.array(pattern.marked)
+    kinds = [(marked, pattern.labelled), (~marked, pattern.period - pattern.labelled)]
     for members, _ in kinds:
         numbers = np.flatnonzero(members).tolist()
         counts[members] = pass_counts(

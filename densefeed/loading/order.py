@@ -1,4 +1,4 @@
-"""Which sample stands at which position, and which rank takes it."""
+"""The sampler: which sample is at each position of an epoch, and which rank takes it."""
 
 import itertools
 import math
@@ -12,7 +12,7 @@ from densefeed.samples import Array
 
 
 class Key(NamedTuple):
-    """One sample to make: a record of a source, at a place in an epoch."""
+    """One sample to make: a record of a source, at a position in an epoch."""
 
     source: int
     record: int
@@ -20,16 +20,16 @@ class Key(NamedTuple):
     epoch: int | None = None  # None outside training, where nothing is random
     filler: bool = False
     step: int = 0
-    wanted: tuple[int, int] | None = None  # a class, and the pixels of it that a crop should exceed
+    wanted: tuple[int, int] | None = None  # a class, and a pixel count that the crop should exceed
 
 
 Chooser: TypeAlias = Callable[[np.random.Generator, int], Array]
-"""Draws so many samples: int64 [N,3], each a record and then its key's `wanted`. One that has a
-length makes a pass that long."""
+"""A weighted sampler. Given a generator and N, it returns int64 [N,3]: each sample's record number,
+then the two values of its key's `wanted`. If it has a length, that is the length of a pass."""
 
 
-class Rhythm(NamedTuple):
-    """The first `labelled` of every `period` positions go to the sources `marked` as labelled."""
+class LabelledPattern(NamedTuple):
+    """Of every `period` positions, the first `labelled` go to the sources that are `marked`."""
 
     labelled: int
     period: int
@@ -37,11 +37,18 @@ class Rhythm(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Series:
-    """Each record gives `length` items, its steps. They follow each other if `contiguous`."""
+class Rollout:
+    """Each record gives `length` samples that depend on the model, as light curtains do.
+
+    If it is `contiguous`, a record's samples follow each other in the order.
+    """
 
     length: int = 1
     contiguous: bool = False
+
+    def __repr__(self) -> str:
+        """Checkpoints store this text, so it must not change."""
+        return f"Series(length={self.length}, contiguous={self.contiguous})"
 
 
 @dataclass(frozen=True)
@@ -72,9 +79,10 @@ def pass_counts(
 class TrainingOrder:
     """An endless stream of shuffled passes, cut into epochs.
 
-    A pass holds `counts[i]` samples of source i. Each source deals from its own shuffled deck,
-    and reshuffles only when the deck is used up, so no sample is favoured; or else its chooser
-    draws them. With a `rhythm`, the counts must fill whole periods.
+    A pass holds `counts[i]` samples of source i. A source that has a chooser draws them with
+    it. Any other source goes through a permutation of its samples, and is shuffled again only when
+    that is used up, so that no sample is favoured. With a `pattern`, the counts
+    must fill whole periods.
     """
 
     def __init__(
@@ -84,19 +92,19 @@ class TrainingOrder:
         seed: int,
         shard: Shard,
         steps_per_epoch: int | None = None,
-        series: Series | None = None,
-        rhythm: Rhythm | None = None,
+        rollout: Rollout | None = None,
+        pattern: LabelledPattern | None = None,
         choosers: Sequence[Chooser | None] = (),
     ) -> None:
-        self._rhythm, self._choosers = rhythm, dict(enumerate(choosers))
-        # A record's steps are one card of the deck if they stay together, and else one card each.
-        series = series or Series()
-        self._run = series.length if series.contiguous else 1
-        self._cards = series.length // self._run
-        self._sizes, self._counts = ([n * self._cards for n in ns] for ns in (sizes, counts))
+        self._pattern, self._choosers = pattern, dict(enumerate(choosers))
+        # A contiguous rollout is shuffled as one unit. Otherwise each of its samples is a unit.
+        rollout = rollout or Rollout()
+        self._unit_length = rollout.length if rollout.contiguous else 1
+        self._units = rollout.length // self._unit_length
+        self._sizes, self._counts = ([n * self._units for n in ns] for ns in (sizes, counts))
         self._seed, self.shard = seed, shard
         self._continuous = steps_per_epoch is not None
-        self.pass_length = sum(counts) * series.length
+        self.pass_length = sum(counts) * rollout.length
         self.steps = steps_per_epoch or max(1, self.pass_length // shard.global_batch)
         self.epoch_length = self.steps * shard.global_batch
         self._latest: tuple[int, Array, Array] | None = None
@@ -109,11 +117,11 @@ class TrainingOrder:
         latest = self._latest
         if latest is None or latest[0] != number:
             latest = self._latest = (number, *self._shuffled_pass(number))
-        place, step = divmod(offset, self._run)
-        dealt, label, pixels = latest[2][place].tolist()
-        record, card = divmod(dealt, self._cards)
+        row, step = divmod(offset, self._unit_length)
+        chosen, label, pixels = latest[2][row].tolist()
+        record, unit = divmod(chosen, self._units)
         wanted = (label, pixels) if label >= 0 else None
-        return Key(int(latest[1][place]), record, position, epoch, step=step + card, wanted=wanted)
+        return Key(int(latest[1][row]), record, position, epoch, step=step + unit, wanted=wanted)
 
     def batches(self, epoch: int, consumed: int = 0) -> Iterator[list[Key]]:
         size = self.shard.batch_size
@@ -126,20 +134,20 @@ class TrainingOrder:
         for source, (size, count) in enumerate(zip(self._sizes, self._counts, strict=True)):
             if chooser := self._choosers.get(source):
                 rng = np.random.default_rng([2, source, number, self._seed])
-                drawn = chooser(rng, count // self._cards).repeat(self._cards, 0)
-                drawn[:, 0] = drawn[:, 0] * self._cards + np.arange(count) % self._cards
+                drawn = chooser(rng, count // self._units).repeat(self._units, 0)
+                drawn[:, 0] = drawn[:, 0] * self._units + np.arange(count) % self._units
                 records.append(drawn)
             elif count:
-                first_deck, dealt = divmod(number * count, size)
-                decks = range(first_deck, first_deck + math.ceil((dealt + count) / size))
-                cards = np.concatenate([self._permutation(size, 1, source, d) for d in decks])
+                first, used = divmod(number * count, size)
+                shuffles = range(first, first + math.ceil((used + count) / size))
+                units = np.concatenate([self._permutation(size, 1, source, n) for n in shuffles])
                 unwanted = np.full((count, 2), -1)
-                records.append(np.column_stack([cards[dealt : dealt + count], unwanted]))
+                records.append(np.column_stack([units[used : used + count], unwanted]))
         order = self._permutation(sum(self._counts), 0, 0, number)
         sources = np.repeat(np.arange(len(self._sizes)), self._counts)
-        if rhythm := self._rhythm:
-            slots = np.arange(len(order)) % rhythm.period < rhythm.labelled
-            labelled = np.array(rhythm.marked)[sources[order]]
+        if pattern := self._pattern:
+            slots = np.arange(len(order)) % pattern.period < pattern.labelled
+            labelled = np.array(pattern.marked)[sources[order]]
             order[slots], order[~slots] = order[labelled], order[~labelled]
         return sources[order], np.concatenate(records)[order]
 
@@ -155,20 +163,21 @@ def evaluation_batches(size: int, shard: Shard, epoch: int | None = None) -> Ite
         yield [Key(0, min(p, size - 1), p, epoch, filler=p >= size) for p in positions]
 
 
-def series_batches(size: int, series: Series, shard: Shard) -> Iterator[list[Key]]:
-    """Each step of `size` records once: step by step, or if contiguous, record by record.
+def rollout_batches(size: int, rollout: Rollout, shard: Shard) -> Iterator[list[Key]]:
+    """Every sample of the rollouts of `size` records, once.
 
-    In the second case a record's steps stay on one rank, so that they can share their work.
+    A contiguous rollout goes record by record, and a record's samples stay on one rank so that
+    they can share their work. Otherwise all records' first samples come first, and so on.
     """
-    if not series.contiguous:
-        for keys in evaluation_batches(size * series.length, shard):
+    if not rollout.contiguous:
+        for keys in evaluation_batches(size * rollout.length, shard):
             yield [k._replace(record=k.record % size, step=k.record // size) for k in keys]
         return
     records = range(shard.rank, size + -size % shard.world_size, shard.world_size)
     items = (
-        Key(0, min(r, size - 1), r * series.length + step, filler=r >= size, step=step)
+        Key(0, min(r, size - 1), r * rollout.length + step, filler=r >= size, step=step)
         for r in records
-        for step in range(series.length)
+        for step in range(rollout.length)
     )
     while keys := list(itertools.islice(items, shard.batch_size)):
         yield keys

@@ -1,4 +1,4 @@
-"""What a task supplies to the loader."""
+"""The pipeline that a task supplies to the loader, and the sources that it runs on."""
 
 import functools
 from abc import ABC, abstractmethod
@@ -11,18 +11,18 @@ from densefeed.errors import ConfigError, Naming
 from densefeed.loading.cache import Cache
 from densefeed.loading.files import Files, Roles
 from densefeed.loading.index import Index
-from densefeed.loading.order import Chooser, Key, Series
+from densefeed.loading.order import Chooser, Key, Rollout
 from densefeed.loading.rows import Row, Rows
 from densefeed.samples import Array, Batch, Draws, Record
 
 
 @dataclass(frozen=True)
-class Moment:
-    """What `finish` may draw on.
+class FinishContext:
+    """The inputs of `Pipeline.finish`, beside the samples.
 
     Attributes:
         model: The model as it is now, or None.
-        kept: A place for what a later batch of this pass can use; None outside a loader.
+        kept: Results that a later batch of this pass can reuse. It is None outside a loader.
     """
 
     seed: int
@@ -35,21 +35,21 @@ P = TypeVar("P")
 
 
 class Pipeline(ABC, Generic[S, P]):
-    """A task's way from a record to a batch, and from a prediction back to the source.
+    """Turns records into batches, and maps predictions back to the source data.
 
     It runs on several workers at once.
     """
 
     roles: Roles
 
-    def series(self, training: bool) -> Series | None:
-        """The items that each record gives, where they depend on the model."""
+    def rollout(self, training: bool) -> Rollout | None:
+        """How many samples each record gives, if they depend on the model."""
         return None
 
     def prepare(self, training: "Source", threads: int) -> None:
         """Called before any training sample is drawn, with all the records that training uses.
 
-        It may use so many `threads`.
+        `threads` is how many threads it may use.
         """
 
     @abstractmethod
@@ -57,10 +57,10 @@ class Pipeline(ABC, Generic[S, P]):
         """The sample that a record's files hold."""
 
     def verify(self, sample: S, files: Files) -> None:
-        """Refuse what a user's own decoder or `read` got wrong. Ours are held to it by tests."""
+        """Check the output of a user's own decoder or `read`. Tests check our own."""
 
     def complete(self, sample: S, files: Files) -> S:
-        """What follows `read` alike for several tasks."""
+        """Add what several tasks read in the same way, such as further maps."""
         return sample
 
     @functools.cached_property
@@ -72,7 +72,7 @@ class Pipeline(ABC, Generic[S, P]):
 
     @abstractmethod
     def unlabel(self, sample: S) -> S:
-        """The sample with every label void, as a filler carries it."""
+        """The sample with all its labels marked as unknown, for use as a filler."""
 
     @abstractmethod
     def draw(self, sample: S, draws: Draws | None) -> P:
@@ -86,33 +86,35 @@ class Pipeline(ABC, Generic[S, P]):
         """Join the rows. Arrays become tensors; other values pass as they are."""
         return rows.stack()
 
-    def finish(self, keys: Sequence[Key], samples: Sequence[S], moment: Moment) -> Sequence[S]:
-        """Take each sample to its key's step, for a source with a `series`.
+    def finish(
+        self, keys: Sequence[Key], samples: Sequence[S], context: FinishContext
+    ) -> Sequence[S]:
+        """Run each sample's rollout as far as its key's `step`.
 
-        Workers only read such samples. This and all that follows it runs on the caller's thread,
+        Workers only read such samples. This stage and the later ones run on the training thread,
         just before the batch is handed over, when the model is not being changed.
         """
         return samples
 
     def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Any:
-        """A model's prediction for a row, as it lies on that sample's files."""
+        """A model's prediction for a row, in the coordinates of that sample's files."""
         raise ConfigError(f"{type(self).__name__} has no to_source, so it takes no predictions.")
 
     def save(self, result: Any, files: Files, folder: Path, submission: bool) -> Path:
-        """Write what `to_source` gave; as a `submission`, in the benchmark's layout."""
+        """Write the result of `to_source`. A `submission` uses the benchmark's layout."""
         raise ConfigError(f"{type(self).__name__} has no save, so it writes no predictions.")
 
     def joins(self, result: Any) -> bool:
-        """Whether what `save` writes of it is a part of one file for the whole split."""
+        """Whether `save` writes this result as a part of one file for the whole split."""
         return False
 
     def join(self, ids: Sequence[str], folder: Path) -> Path | None:
-        """Make that file from the parts in `folder`, if each of the `ids` has its own."""
+        """Join the parts in `folder` into that file, if each of the `ids` has a part."""
         raise NotImplementedError
 
 
 class Sampling(Protocol):
-    """A way to choose a source's training samples. Its repr stands in checkpoints."""
+    """A way to choose a source's training samples. Checkpoints store its repr."""
 
     def chooser(self, source: "Source", cache: Cache, workers: int) -> Chooser: ...
 
@@ -125,9 +127,9 @@ class Source:
         name: A mixture's name for this part, else "".
         repeat: How often each sample occurs in a training pass.
         weight: Its share of a training pass, in place of `repeat`.
-        series: The items that each record gives, where they depend on the model.
-        where: What the command line calls its dataset.
-        kind: "rest" is unlabelled too: it is what a subset left.
+        rollout: How many samples each record gives, if they depend on the model.
+        where: The dataset's name in overrides, such as `val_dataset`.
+        kind: "rest" means the samples that `dataset.subset` left out, used without labels.
         sampling: Chooses its training samples, in place of shuffling them.
         alter: Changes each sample as it is read, given its record's id.
     """
@@ -137,7 +139,7 @@ class Source:
     name: str = ""
     repeat: int = 1
     weight: float | None = None
-    series: Series | None = None
+    rollout: Rollout | None = None
     where: str = "dataset"
     kind: Literal["labelled", "unlabelled", "rest"] = "labelled"
     sampling: Sampling | None = None
@@ -149,8 +151,8 @@ class Source:
 
     @property
     def size(self) -> int:
-        """Its samples, counting each step of a series."""
-        return len(self.index) * (self.series.length if self.series else 1)
+        """The number of samples, counting every sample of a rollout."""
+        return len(self.index) * (self.rollout.length if self.rollout else 1)
 
     def files(self, record: Record, cache: Cache) -> Files:
         return Files(record, self.pipeline.roles, self.index.store, cache)

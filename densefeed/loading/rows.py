@@ -23,7 +23,7 @@ _SPARE_BLOCKS = 24
 class Memory:
     """Hands out arrays, and reuses one's block only when nothing refers to the array any more.
 
-    Fresh pages cost the kernel about as much as filling them costs us.
+    Page faults in new memory take about as long as rendering a sample into it.
     """
 
     def __init__(self, pinned: bool = False) -> None:
@@ -151,7 +151,7 @@ class Row:
     """
 
     def __init__(self, rows: Rows, index: int) -> None:
-        # A weak link, so that a batch's memory is free at once and not at the next collection.
+        # The reference is weak, so that a batch's memory is freed without the garbage collector.
         self._rows, self._index = weakref.proxy(rows), index
         self.arrays: dict[str, Array] = {}
         self.part: Any = None

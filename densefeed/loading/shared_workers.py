@@ -102,4 +102,4 @@ class SharedWorkers:
 def _identity(source: Source) -> Hashable:
     """Equal for two `Source` objects that give the same samples."""
     objects = (id(source.index), id(source.pipeline), id(source.alter))
-    return (*objects, source.name, source.where, source.kind, source.series)
+    return (*objects, source.name, source.where, source.kind, source.rollout)

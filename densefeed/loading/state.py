@@ -1,4 +1,4 @@
-"""The place in the training data, as a checkpoint stores it."""
+"""The position in the training data, as a checkpoint stores it."""
 
 import pickle
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from densefeed.errors import ConfigError, warn
-from densefeed.loading.place import Progress
+from densefeed.loading.progress import Progress
 
 FORMAT_VERSION = 1
 _OLDER_SPLITS = (
@@ -21,11 +21,11 @@ _OLDER_SPLITS = (
 def pack(progress: Progress, identity: dict[str, Any], **noted: dict[str, Any]) -> dict[str, Any]:
     """Plain values only, so that the checkpoint loads with `weights_only`.
 
-    `noted` are groups of settings that may change, with a warning.
+    `noted` are groups of settings that may differ on resuming, which then warns.
     """
-    place = {"epoch": progress.epoch, "consumed": progress.consumed}
+    position = {"epoch": progress.epoch, "consumed": progress.consumed}
     texts = {group: {k: str(v) for k, v in values.items()} for group, values in noted.items()}
-    return {"densefeed_state_version": FORMAT_VERSION, **place, **identity, **texts}
+    return {"densefeed_state_version": FORMAT_VERSION, **position, **identity, **texts}
 
 
 def warn_of_changes(saved: dict[str, Any], current: dict[str, Any]) -> None:
@@ -38,7 +38,7 @@ def warn_of_changes(saved: dict[str, Any], current: dict[str, Any]) -> None:
 
 
 def find(checkpoint: Path) -> dict[str, Any]:
-    """The state in a checkpoint file, under whichever class's name; empty if it shows none."""
+    """The data state in a checkpoint file, or an empty dict if none can be read."""
     try:
         entries = torch.load(checkpoint, "meta", weights_only=True).values()
     except (OSError, pickle.UnpicklingError):  # remote, sharded, or holding pickled objects
@@ -47,7 +47,7 @@ def find(checkpoint: Path) -> dict[str, Any]:
 
 
 def unpack(saved: dict[str, Any], identity: dict[str, Any]) -> Progress:
-    """Refuses a state that was saved for another order of samples than `identity` gives."""
+    """The saved progress. It is refused if the samples were in another order than today's."""
     version = saved.get("densefeed_state_version")
     if version != FORMAT_VERSION:
         raise ConfigError(

@@ -19,7 +19,7 @@ _MOST_OBJECTS, _MOST_MEMBERS, _MOST_ARRAY_BYTES = 5000, 200, 4096
 
 
 class Snapshot(NamedTuple):
-    """A source's steps and settings at one moment.
+    """A source's steps and settings at one context.
 
     Attributes:
         state: A hash of the values that they hold or refer to. It differs after a step's attribute

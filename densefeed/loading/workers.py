@@ -65,13 +65,13 @@ def choose_workers(setting: WorkerType, sources: Sequence[Source], cache: Cache)
     if setting == "process":
         return WorkerChoice("process", "worker_type is process")
     stores = [source.index.store for source in sources]
-    if any(source.series for source in sources):
+    if any(source.rollout for source in sources):
         return WorkerChoice("thread", "the samples depend on the model, so workers only read them")
     if not all(getattr(store, "forkable", True) for store in stores):
         return WorkerChoice("thread", "the dataset's store is not marked as forkable")
     if any(store.remote for store in stores) and not isinstance(cache, StoringCache):
         return WorkerChoice("thread", "with no cache, threads keep more requests to a bucket open")
-    return WorkerChoice("process", "processes scale with the cores and nothing needs threads")
+    return WorkerChoice("process", "nothing in this run needs threads")
 
 
 @dataclass(frozen=True)

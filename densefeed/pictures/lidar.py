@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from densefeed.datamodules.lidar import sensing
-from densefeed.loading.pipeline import Moment
+from densefeed.loading.pipeline import FinishContext
 from densefeed.pictures.sheet import Shot, Strip
 from densefeed.samples import IGNORE, Array, Batch
 from densefeed.transforms.lidar.boxes import ground_corners, second_convention
@@ -170,7 +170,7 @@ def _curtain_strip(dm: Any, shot: Shot, ends: tuple[Array, Array], colors: list[
     """For each step: the uncertainty before it, its curtain, and what came back."""
     sample, model, panels = shot.sample, dm.guiding_model(), {}
     seen = sample.points
-    looks = sensing.all_looks(dm.curtain, shot.key, sample, Moment(dm.loaders.seed, model))
+    looks = sensing.all_looks(dm.curtain, shot.key, sample, FinishContext(dm.loaders.seed, model))
     for step, (unsure, curtain, returns) in enumerate(looks, start=1):
         view = TopView(*ends)
         if unsure is not None:

@@ -6,7 +6,7 @@ import pytest
 
 import densefeed
 from densefeed.catalog import exclusions
-from tests.trees import blocks, save, texture
+from tests.support.trees import blocks, save, texture
 
 
 def test_no_character_ends_an_id_or_its_line(tmp_path):

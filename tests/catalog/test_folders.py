@@ -12,8 +12,8 @@ import densefeed
 from densefeed import DataError
 from densefeed import datamodules as modules
 from densefeed.transforms import RandomCrop
-from tests import scans, trees
-from tests.trees import save
+from tests.support import scans, trees
+from tests.support.trees import save
 
 
 def own_frames(root):

@@ -13,7 +13,6 @@ from scipy.ndimage import map_coordinates
 import densefeed
 from densefeed import ConfigError, DataError, DataWarning
 from densefeed import transforms as T
-from densefeed.commands import preview
 from densefeed.datamodules import (
     CityscapesDataModule,
     FlowFolderDataModule,
@@ -23,8 +22,9 @@ from densefeed.datamodules import (
     SintelDataModule,
 )
 from densefeed.loading.order import Key
-from tests.batches import first, stream
-from tests.trees import SIZE, blocks, moving_pair, save, texture
+from densefeed.pictures import preview
+from tests.support.batches import first, stream
+from tests.support.trees import SIZE, blocks, moving_pair, save, texture
 
 PLACES = np.indices(SIZE, "f4")[::-1]
 DEPTH = np.random.default_rng(0).uniform(1, 9, SIZE).astype("f4")

@@ -10,12 +10,12 @@ import pytest
 from densefeed import ConfigError, DataError
 from densefeed import datamodules as D
 from densefeed.commands.check import Check
-from densefeed.commands.job import Job
 from densefeed.datamodules.mix import Part
 from densefeed.errors import DataWarning
 from densefeed.storage.folder import Folder
-from tests import trees
-from tests.trees import save, texture
+from densefeed.study.job import Job
+from tests.support import trees
+from tests.support.trees import save, texture
 
 MASK = np.zeros((24, 32), "u1")
 

@@ -18,12 +18,12 @@ from densefeed.datamodules import (
     SegmentationFolderDataModule,
     Voc2012DataModule,
 )
-from densefeed.loading.consumer import Consumer, Ranks
+from densefeed.loading.loop_state import LoopState, Ranks
 from densefeed.models.points import PointProbe
 from densefeed.transforms import RandomCrop
-from tests import scans, trees
-from tests.batches import stream
-from tests.trees import blocks, save, texture
+from tests.support import scans, trees
+from tests.support.batches import stream
+from tests.support.trees import blocks, save, texture
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*has no official split")
 
@@ -242,7 +242,7 @@ def test_ranks_and_a_resume_change_no_sample_and_no_share(root, monkeypatch, set
     assert stream(resumed.train_dataloader(), epochs=2) == whole[8:]
     sharded = []
     for rank in range(2):
-        monkeypatch.setattr(Consumer, "ranks", lambda _, rank=rank: Ranks(rank, 2, 2))
+        monkeypatch.setattr(LoopState, "ranks", lambda _, rank=rank: Ranks(rank, 2, 2))
         sharded += stream(make().train_dataloader(), epochs=2)
         shares = {batch["is_labelled"].sum().item() / 4 for batch in make().train_dataloader()}
         assert shares == {dm.labelled_share}

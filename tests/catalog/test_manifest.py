@@ -2,13 +2,13 @@
 
 import numpy as np
 import pytest
-from batches import first, stream
-from trees import blocks, save, texture
 
 from densefeed import ConfigError, DataError
 from densefeed import datamodules as D
 from densefeed.errors import DataWarning
 from densefeed.formats import write_flow
+from tests.support.batches import first, stream
+from tests.support.trees import blocks, save, texture
 
 TABLE = (
     "id,image,label,split\n01,p/a 1.png,q/x.png,train\n02,p/é.png,q/y.png,val\n03,p/c.png,,test\n"

@@ -6,8 +6,8 @@ import pytest
 
 from densefeed import datamodules as D
 from densefeed.errors import DataWarning
-from tests import trees
-from tests.trees import save
+from tests.support import trees
+from tests.support.trees import save
 
 
 def test_kittis_list_is_the_usual_one(real_data):

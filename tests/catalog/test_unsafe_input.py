@@ -8,7 +8,7 @@ from densefeed import datamodules as D
 from densefeed.loading.index import Index
 from densefeed.samples import Record
 from densefeed.storage.tree import Tree
-from tests.trees import save, texture
+from tests.support.trees import save, texture
 
 
 def photos(root, **settings):

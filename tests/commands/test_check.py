@@ -13,14 +13,14 @@ import densefeed
 from densefeed import ConfigError, DataError
 from densefeed import datamodules as modules
 from densefeed.commands.check import Check
-from densefeed.commands.job import Job
 from densefeed.datamodules.mix import Part
 from densefeed.errors import DataWarning
 from densefeed.formats import read_flow
 from densefeed.loading.derived import cache_folder
-from tests import scans, trees
-from tests.decoding import read_image
-from tests.trees import save
+from densefeed.study.job import Job
+from tests.support import scans, trees
+from tests.support.decoding import read_image
+from tests.support.trees import save
 
 
 @pytest.fixture

@@ -12,9 +12,9 @@ from densefeed import datamodules as modules
 from densefeed.transforms.lidar.curtain import CurtainDevice, LightCurtain, policies
 from densefeed.transforms.lidar.curtain.depth import SCAN_CAMERA, DepthImage
 from densefeed.transforms.lidar.curtain.uncertainty import prior
-from tests import scans, trees
 from tests.commands.test_check import FAR, LABELS, PHOTO, chairs, check, clouds, errors, kitti, voc
-from tests.trees import save
+from tests.support import scans, trees
+from tests.support.trees import save
 
 
 @pytest.mark.parametrize("brightness", [0, 1])

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from densefeed.formats import read_flow
-from tests import scans, trees
+from tests.support import scans, trees
 
 
 @pytest.fixture

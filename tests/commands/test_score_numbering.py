@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from tests import scans, trees
+from tests.support import scans, trees
 
 CITY = "found/ulm_000001_000019_leftImg8bit.png"
 

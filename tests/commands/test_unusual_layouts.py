@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 import densefeed
-from tests import trees
+from tests.support import trees
 
 
 def coco_stuff(root):

@@ -13,8 +13,8 @@ import densefeed
 from densefeed import ConfigError
 from densefeed.config.options import option_names, read_option
 from densefeed.transforms import CenterCrop, RandomCrop
-from tests import trees
-from tests.batches import first
+from tests.support import trees
+from tests.support.batches import first
 
 FEW = "dataset.num_samples=8"
 TASKS = ("flow", "segmentation", "lidar")

@@ -20,8 +20,8 @@ from densefeed.datamodules import (
 from densefeed.formats.images import write_image
 from densefeed.loading.rows import Memory
 from densefeed.transforms import lidar as L
-from tests.batches import first, stream
-from tests.training.toy import toy_data
+from tests.support.batches import first, stream
+from tests.support.toy import toy_data
 
 
 @pytest.mark.parametrize(

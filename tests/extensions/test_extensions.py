@@ -24,10 +24,10 @@ from densefeed.datamodules import (
 )
 from densefeed.formats import write_flow
 from densefeed.transforms import lidar as L
-from tests.batches import first, stream
 from tests.extensions.depot import DepotDataModule
 from tests.extensions.depth import DepthDataModule
 from tests.extensions.stripe import PasteStripe
+from tests.support.batches import first, stream
 
 SIZE = (24, 40)
 

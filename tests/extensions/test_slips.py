@@ -13,8 +13,8 @@ from densefeed import ConfigError, DataError, DataWarning
 from densefeed import datamodules as D
 from densefeed.formats import decode_image, decode_npy
 from densefeed.formats.decoders import cache_name
-from tests.batches import first
 from tests.extensions.depth import DepthDataModule
+from tests.support.batches import first
 
 
 def constant(data, path, *arguments):

@@ -18,8 +18,8 @@ from PIL import Image
 import densefeed
 from densefeed import DataError
 from densefeed.formats import read_flow
-from tests import trees
-from tests.decoding import (
+from tests.support import trees
+from tests.support.decoding import (
     read_binary_mask,
     read_box_file,
     read_camera,

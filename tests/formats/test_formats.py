@@ -14,8 +14,8 @@ from densefeed.formats import read_flow, write_flow
 from densefeed.formats.limits import MAX_BOXES, MAX_POINTS
 from densefeed.storage.store import MAX_FILE_BYTES
 from densefeed.storage.text import MAX_TEXT_BYTES
-from tests import trees
-from tests.decoding import (
+from tests.support import trees
+from tests.support.decoding import (
     read_binary_mask,
     read_box_file,
     read_cloud,

@@ -12,9 +12,9 @@ from PIL import Image
 
 from densefeed import ConfigError, DataError, DataWarning
 from densefeed.datamodules import FlowFolderDataModule, SegmentationFolderDataModule
-from tests.batches import first
-from tests.decoding import read_binary_mask, read_image, read_mask
-from tests.trees import SIZE, blocks, constant_flow, save, texture
+from tests.support.batches import first
+from tests.support.decoding import read_binary_mask, read_image, read_mask
+from tests.support.trees import SIZE, blocks, constant_flow, save, texture
 
 DEEP = np.random.default_rng(0).integers(0, 4096, (*SIZE, 6), "u2")
 GREY = {"photometric": "minisblack", "planarconfig": "contig"}

@@ -12,9 +12,9 @@ from PIL import Image, PngImagePlugin
 from densefeed import DataError
 from densefeed.datamodules import SegmentationFolderDataModule
 from densefeed.formats import read_flow
-from tests.batches import first
-from tests.decoding import read_image, read_lines, read_mask, read_upright
-from tests.trees import blocks, masks_folder, save, texture
+from tests.support.batches import first
+from tests.support.decoding import read_image, read_lines, read_mask, read_upright
+from tests.support.trees import blocks, masks_folder, save, texture
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA"])

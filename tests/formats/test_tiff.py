@@ -10,9 +10,9 @@ from PIL import Image, ImageOps
 
 from densefeed import DataError
 from densefeed.datamodules import SegmentationFolderDataModule
-from tests.batches import first
-from tests.decoding import read_binary_mask, read_depth, read_image, read_mask, read_upright
-from tests.trees import blocks, save, texture
+from tests.support.batches import first
+from tests.support.decoding import read_binary_mask, read_depth, read_image, read_mask, read_upright
+from tests.support.trees import blocks, save, texture
 
 BANDS = np.random.default_rng(0).integers(0, 256, (21, 37, 5), "u1")
 RGB = BANDS[..., :3]

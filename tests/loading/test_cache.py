@@ -21,8 +21,8 @@ from densefeed.datamodules import FlyingChairsDataModule, SyntheticFlowDataModul
 from densefeed.loading.derived import derive
 from densefeed.loading.disk_cache import DiskCache
 from densefeed.storage.folder import Folder
-from tests import trees
-from tests.batches import first, stream
+from tests.support import trees
+from tests.support.batches import first, stream
 
 ANYWHERE = Folder("")
 

@@ -20,8 +20,8 @@ from densefeed import transforms as T
 from densefeed.datamodules import SyntheticFlowDataModule
 from densefeed.loading.order import Shard, evaluation_batches
 from densefeed.loading.rows import Memory
-from tests import trees
-from tests.batches import fingerprints, first, stream
+from tests.support import trees
+from tests.support.batches import fingerprints, first, stream
 
 
 def small(*words):

@@ -9,7 +9,7 @@ from pytorch_lightning import seed_everything
 
 import densefeed
 from densefeed import ConfigError
-from tests.batches import first, stream
+from tests.support.batches import first, stream
 
 
 @pytest.fixture(autouse=True)

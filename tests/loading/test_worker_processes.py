@@ -25,7 +25,7 @@ from densefeed.loading import cores
 from densefeed.loading.memory_cache import SharedMemoryCache
 from densefeed.loading.rows import Memory
 from densefeed.storage.folder import Folder
-from tests.batches import first, stream
+from tests.support.batches import first, stream
 
 BATCH_BYTES = 2 * 96 * 128 * 17  # two frames, flow, validity and padding
 

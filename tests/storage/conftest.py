@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from tests.s3_server import KEY, SECRET
+from tests.support.s3_server import KEY, SECRET
 
 
 class _Handler(http.server.BaseHTTPRequestHandler):

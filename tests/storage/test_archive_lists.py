@@ -8,8 +8,8 @@ import pytest
 from densefeed import DataWarning
 from densefeed.storage.archive_table import Table
 from densefeed.storage.locations import store_at
-from tests.packing import pack
-from tests.trees import save
+from tests.support.packing import pack
+from tests.support.trees import save
 
 
 def packed(path, files):

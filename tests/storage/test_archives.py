@@ -21,8 +21,8 @@ from densefeed import datamodules as D
 from densefeed.errors import DataWarning
 from densefeed.storage.folder import Folder
 from densefeed.storage.locations import store_at
-from tests import trees
-from tests.packing import TASKS, contents, data, epoch, folder_of, pack
+from tests.support import trees
+from tests.support.packing import TASKS, contents, data, epoch, folder_of, pack
 
 METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 

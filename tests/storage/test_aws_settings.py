@@ -13,7 +13,7 @@ import pytest
 from densefeed import ConfigError, DataError
 from densefeed.storage import connection
 from densefeed.storage.locations import store_at
-from tests.s3_server import KEY, SECRET
+from tests.support.s3_server import KEY, SECRET
 
 
 @pytest.fixture(autouse=True)

@@ -16,14 +16,14 @@ import torch
 import densefeed
 from densefeed import ConfigError, DataError
 from densefeed import datamodules as D
-from densefeed.commands import job_inputs
 from densefeed.storage import aws, connection
 from densefeed.storage.locations import store_at
 from densefeed.storage.tree import Tree
-from tests import trees
-from tests.packing import TASKS, contents, data, epoch, folder_of, pack
-from tests.s3_server import KEY, SECRET, S3Server
-from tests.training.toy import QUIET
+from densefeed.study import job_inputs
+from tests.support import trees
+from tests.support.packing import TASKS, contents, data, epoch, folder_of, pack
+from tests.support.s3_server import KEY, SECRET, S3Server
+from tests.support.toy import QUIET
 
 
 @pytest.fixture(scope="module", autouse=True)

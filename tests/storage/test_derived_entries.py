@@ -13,9 +13,8 @@ from densefeed import datamodules as D
 from densefeed.datamodules.lidar import database
 from densefeed.storage import derived
 from densefeed.transforms.lidar import PasteObjects
-from tests import trees
-from tests.lidar import nuscenes_tree
-from tests.packing import folder_of
+from tests.support import nuscenes_tree, trees
+from tests.support.packing import folder_of
 
 FORK = multiprocessing.get_context("fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")

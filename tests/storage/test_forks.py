@@ -9,8 +9,8 @@ import pytest
 
 from densefeed.storage.locations import store_at
 from densefeed.storage.store import Store
-from tests.packing import pack
-from tests.trees import save
+from tests.support.packing import pack
+from tests.support.trees import save
 
 pytestmark = [
     pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="workers are forked on Linux"),

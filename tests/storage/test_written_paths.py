@@ -7,10 +7,10 @@ import pytest
 import torch
 
 from densefeed import ConfigError, datamodules
-from densefeed.datamodules.predictions import predicted_rows, save_predictions
+from densefeed.datamodules.scoring.writing import predicted_rows, save_predictions
 from densefeed.loading.cache import Cache
-from tests import scans, trees
-from tests.batches import first
+from tests.support import scans, trees
+from tests.support.batches import first
 
 NO_BOXES = {"boxes": [], "classes": [], "scores": []}
 DATASETS = {

@@ -12,7 +12,7 @@ from PIL import Image
 QUICK = ("dataset.size=[32,48]", "batch_size=4", "trainer.max_epochs=1", "num_workers=0")
 FOLD = ("dataset.num_samples=16", "dataset.folds=4", "dataset.fold=1")
 SEGMENTATION = ("dataset=synthetic_segmentation", *FOLD, *QUICK, "normalize=mean")
-TOY = ("model=custom", "model._target_=tests.training.models.Mortal")
+TOY = ("model=custom", "model._target_=tests.support.models.Mortal")
 RELEASED = Path(__file__).parent / "checkpoints"
 
 _fitted = {}
@@ -185,7 +185,7 @@ def test_a_relative_path_is_found_from_another_folder(cli, tmp_path, monkeypatch
     "late", ["setup", "configure_model", "setup +model.placeholder=true"], ids=str
 )
 def test_a_model_that_builds_its_layers_late_gets_its_weights(cli, fit, late):
-    model = ("model=custom", "model._target_=tests.training.models.Late")
+    model = ("model=custom", "model._target_=tests.support.models.Late")
     words = (*FOLD, *QUICK, *model, *f"+model.hook={late}".split())
     checkpoint, fitted = fit(*words)
     assert cli("command=validate", checkpoint, *words).summary["metric"] == fitted["metric"]

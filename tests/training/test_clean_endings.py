@@ -8,12 +8,12 @@ import signal
 
 import pytest
 
-from densefeed.commands.terminal import say, show_table
 from densefeed.config.objects import build_value
 from densefeed.errors import ConfigError, DataError, DataWarning, warn
+from densefeed.terminal import say, show_table
 
 SMALL = ("dataset.num_samples=16", "dataset.size=[32,48]", "batch_size=4", "trainer.max_epochs=1")
-TOY = (*SMALL, "model=custom", "model._target_=tests.training.models.Mortal", "num_workers=0")
+TOY = (*SMALL, "model=custom", "model._target_=tests.support.models.Mortal", "num_workers=0")
 
 
 def test_escape_codes_are_spelled_out(capsys):
@@ -79,7 +79,7 @@ def test_mlflow_keeps_every_metric_in_a_store_of_files(cli, tmp_path, monkeypatc
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
     monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
     mlflow = pytest.importorskip("mlflow")
-    named = ("model._target_=tests.training.models.Named", "logger=mlflow")
+    named = ("model._target_=tests.support.models.Named", "logger=mlflow")
     outcome = cli("command=fit", *TOY, *named, f"logger.tracking_uri={tmp_path.as_uri()}/store")
     client = mlflow.MlflowClient(f"{tmp_path.as_uri()}/store")
     (run,) = client.search_runs(client.get_experiment_by_name("densefeed").experiment_id)
@@ -90,6 +90,6 @@ def test_mlflow_keeps_every_metric_in_a_store_of_files(cli, tmp_path, monkeypatc
 
 
 def test_a_step_that_ignores_its_generator_stops_a_replay(cli):
-    words = (*SMALL, "+aug.noise._target_=tests.training.models.unseeded_noise")
+    words = (*SMALL, "+aug.noise._target_=tests.support.models.unseeded_noise")
     assert "cannot be replayed" in cli(*words, "command.position=0").error
     assert "cannot be repeated" in cli(*words).output

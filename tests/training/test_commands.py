@@ -7,7 +7,7 @@ import pytest
 import torch
 
 SMALL = ("dataset.num_samples=16", "dataset.size=[32,48]", "batch_size=4", "trainer.max_epochs=1")
-MORTAL = ("model=custom", "model._target_=tests.training.models.Mortal")
+MORTAL = ("model=custom", "model._target_=tests.support.models.Mortal")
 
 
 def weights(folder):
@@ -51,7 +51,7 @@ def test_a_checkpoint_resumes_its_own_data_and_starts_any(cli, tmp_path):
 def test_a_users_model_learns_the_class_count_and_names_its_metric(cli):
     words = ("command=fit", "dataset=synthetic_segmentation", *SMALL, "model=custom")
     assert "model._target_ is not set" in cli(*words).error
-    words += ("model._target_=tests.training.models.Segmenter",)
+    words += ("model._target_=tests.support.models.Segmenter",)
     assert "missing a required argument: 'classes'" in cli(*words).error
     words += ("+model.classes=dm.num_classes",)
     assert 0 < cli(*words, "metric=my/iou").summary["metric"]["value"] < 1

@@ -35,7 +35,7 @@ def ending(outcome):
     ],
 )
 def test_a_run_stopped_in_each_phase_ends_as_a_whole_one(cli, model, settings):
-    words = (*FIT, f"model._target_=tests.training.models.{model}", *settings.split())
+    words = (*FIT, f"model._target_=tests.support.models.{model}", *settings.split())
     resume = "ckpt_path=null"
     for hook in ("epoch_end", "train", "train", "validation", "epoch_end"):
         stopped = cli(*words, resume, f"+model.hook={hook}")

@@ -82,7 +82,7 @@ def test_fit_validates_through_the_views_and_trains_as_without(cli):
     [
         (("dataset=synthetic_lidar", "dataset.num_samples=24"), "not lidar"),
         ((*MASKS, "inference.stride=[8,8]"), "inference.stride is given with no window"),
-        ((*MASKS, *custom("tests.training.models.Segmenter"), "+model.classes=5"), "did not call"),
+        ((*MASKS, *custom("tests.support.models.Segmenter"), "+model.classes=5"), "did not call"),
     ],
 )
 @pytest.mark.usefixtures("untrained")

@@ -5,16 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.batches import fingerprints
-from tests.training import ranks, scores
-from tests.training.toy import PACKAGES, toy_data
+from tests.support import ranks, scores
+from tests.support.batches import fingerprints
+from tests.support.toy import PACKAGES, toy_data
 
 
 @pytest.fixture(scope="module", params=[pytest.param(2, marks=pytest.mark.slow), 3])
 def job(request, tmp_path_factory, start, finish, torchrun):
     folder, world = tmp_path_factory.mktemp("ranks"), request.param
     ranks.fit(PACKAGES[0], save=folder / "one process.ckpt", max_steps=2)
-    finish(start(*torchrun(world), "-m", "tests.training.ranks", folder))
+    finish(start(*torchrun(world), "-m", "tests.support.ranks", folder))
     saw = [json.loads((folder / f"{rank}.json").read_text()) for rank in range(world)]
     return SimpleNamespace(folder=folder, world=world, saw=saw)
 

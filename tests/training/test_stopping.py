@@ -12,7 +12,7 @@ from tests.training.test_commands import weights
 FIT = (
     *("command=fit", "dataset.num_samples=24", "dataset.size=[32,48]", "global_batch_size=4"),
     *("eval_batch_size=1", "trainer.max_epochs=2", "trainer.accumulate_grad_batches=2"),
-    *("model=custom", "model._target_=tests.training.models.Dropping", "num_workers=0"),
+    *("model=custom", "model._target_=tests.support.models.Dropping", "num_workers=0"),
     *("trainer.accelerator=cpu", "trainer.log_every_n_steps=1"),
 )
 CAN_FORK = sys.platform == "linux" and not torch.cuda.is_available()
@@ -75,7 +75,7 @@ def test_routine_checkpoints_resume_with_the_same_dropout(cli, monkeypatch, ever
             raise MemoryError
 
     with monkeypatch.context() as patch:
-        patch.setattr("tests.training.models.Dropping._reach", crash)
+        patch.setattr("tests.support.models.Dropping._reach", crash)
         sweep = cli("-m", *FIT, f"command.checkpoint_every={every}")
     resumed = cli(*FIT, f"ckpt_path={sweep.folder}/0/checkpoints/last.ckpt")
     assert weights(resumed.folder).equal(weights(cli(*FIT).folder))

@@ -9,7 +9,7 @@ from densefeed import ConfigError
 from densefeed import transforms as T
 from densefeed.datamodules import FlyingChairsDataModule
 from densefeed.transforms.kernels import color
-from tests import trees
+from tests.support import trees
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 37, 3), np.uint8)
 PIXELS[0, :4] = [[0, 0, 0], [255, 255, 255], [9, 9, 9], [255, 0, 0]]

@@ -10,7 +10,7 @@ from densefeed.errors import ConfigError
 from densefeed.samples import FlowSample, ImageSample
 from densefeed.transforms import Corruption
 from densefeed.transforms.corruption import seed_of
-from tests.trees import texture
+from tests.support.trees import texture
 
 library = pytest.importorskip("imagecorruptions")
 MASKS = ("dataset=synthetic_segmentation", "dataset.num_samples=24")

@@ -18,8 +18,8 @@ from densefeed.transforms.kernels.frames import warp_upright
 from densefeed.transforms.render import count_labels, picture_spans, warp_mask
 from densefeed.transforms.step import Chain
 from densefeed.transforms.view import View
-from tests import trees
-from tests.batches import first, warp_error
+from tests.support import trees
+from tests.support.batches import first, warp_error
 
 
 def flow_module(root, pairs, **settings):

@@ -10,7 +10,7 @@ import torch
 from densefeed import ConfigError
 from densefeed import transforms as T
 from densefeed.datamodules import SyntheticFlowDataModule, SyntheticSegmentationDataModule
-from tests.batches import first
+from tests.support.batches import first
 
 
 def batch_of(aug, kind=SyntheticSegmentationDataModule, **settings):

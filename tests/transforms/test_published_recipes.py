@@ -11,7 +11,7 @@ import densefeed
 from densefeed import transforms as T
 from densefeed.samples import Draws, FlowSample, SegmentationSample, read_only
 from densefeed.transforms.step import Chain
-from tests import trees
+from tests.support import trees
 
 CHAIRS = (384, 512)
 

@@ -8,7 +8,7 @@ from densefeed.datamodules import SyntheticLidarDataModule, SyntheticSegmentatio
 from densefeed.samples import Draws, SegmentationSample
 from densefeed.transforms import lidar as L
 from densefeed.transforms.step import Chain
-from tests import trees
+from tests.support import trees
 
 IMAGES = ("dataset=synthetic_segmentation", "dataset.num_samples=8", "dataset.size=[32,48]")
 

@@ -20,10 +20,10 @@ from densefeed.pictures.sheet import Shot, compose_sheet
 from densefeed.transforms import ImageStep
 from densefeed.transforms.lidar import DropBoxes, PasteObjects, RandomObjectMotion, RangeFilter
 from densefeed.transforms.lidar.mixing import ScanMix
-from tests.batches import fingerprints, first, warp_error
-from tests.mixes import telling_photos, telling_scans
-from tests.scans import box_lines, lists
-from tests.trees import save
+from tests.support.batches import fingerprints, first, warp_error
+from tests.support.mixes import telling_photos, telling_scans
+from tests.support.scans import box_lines, lists
+from tests.support.trees import save
 
 # Where the default would change nothing in these small samples.
 SETTINGS = {

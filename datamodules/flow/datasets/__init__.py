@@ -1,0 +1,1 @@
+"""The optical flow datasets, one in each file."""

@@ -1,0 +1,1 @@
+"""Classes and class weights, which segmentation and LiDAR share."""

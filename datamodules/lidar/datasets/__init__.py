@@ -1,0 +1,1 @@
+"""The LiDAR datasets, one in each file."""

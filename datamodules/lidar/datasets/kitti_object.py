@@ -1,0 +1,193 @@
+"""KITTI's 3D object benchmark."""
+
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from densefeed.catalog.splits import unpack_split
+from densefeed.datamodules.lidar.base import LidarDataModule
+from densefeed.datamodules.lidar.datasets.scan_lists import listed, scan_names, with_splits
+from densefeed.datamodules.lidar.reader import LidarReader, class_numbers
+from densefeed.errors import DataError
+from densefeed.formats import kitti
+from densefeed.formats.decoders import decoder
+from densefeed.formats.kitti_objects import decode_results
+from densefeed.formats.points import decode_cloud
+from densefeed.loading.files import Files, Role
+from densefeed.samples import Array, LidarSample, Record
+from densefeed.storage.locations import Root, store_at
+from densefeed.storage.tree import Tree
+
+_USUAL_IMAGE_SIZE = (375, 1242)
+# The split of Chen et al. (2015), which keeps each drive on one side.
+_VALIDATION_BITS = """
+eNoBqANX/G6BHdlVoaw3YA5AZiK4DiqLWRHJQecHO71ZHKGnPSP4C27DWHRGXbHZzY1zveZs92n/eccaHgySv1EM38Zfsa6V
+SaSHaTPL2AUPEMg/OOo5LaF4FiU4GrqoDmXSzGuoR94yApL/eJEhBtnqEwR/TEZQlZyyuDuMylt2lekBI782cBUyNyF/HhrD
+1rl6lV+93vIxDPsd8xMG5uq9fl9df/BLW4H4JgB+0vLZFAvOvRYBOZSRl3awJSUGxcFGGWxvheJ0lK1G03+stiXUVXCVIqry
+ELhGVvfnY0wOZ5Ismq8wNOmGa8kQip+3HJbPrGjEAZ/ez2Chg0h75R3ovlZcPj7q4gl7Z1YPGdLZsfoBw9bkU1hI40G4zOEW
+s2ogjbs/OboxhWrs+E0naKvxxwwTO8zhoiNvAG8SqVvlCcb6PSiOPOtN4iP6DRRrWs4UxSR0xi+SN9Tv4Ur81t0NATRsznso
+O0nPhKUwH9R/j0ktDKNC2Vf6EvLJdd8wEtfyM6+mcWihopc2qgtXxupJZStfEqU5MtbtyaE7UGSY0Imu6ts8MGUz1g+lEGB9
+f/hWbrAR5IT3Ivn5w6EVyfERkucwlguIAM3Sr5fwFU02HQ84+ANZmxKB8DtYOFF2GGKt2go6NEEKmKbj1jp2VDiaGmFqCmxp
+TqCK+fCEOOrk0RXIpXVZrN9P7vjrDv74nwBfGCdnD6iFcvOZAxbs9z11o1th607AueZByc57Az/md5kqqkaw93aGCU3D+g4d
+TCPmpl0LEPkqpuqJ+Wh8wbffeG9+7it76Mk65MMbhYs3xkeREvg/mXBFnaPUJsvbJ7xrsgKVbntop1SorsRv49r34icFTsDt
+hb3UXnurns8nQgZ2NmzqUYoZealI8J3bdOfnVgGW2XRnAAwFAzckXew8ce1rQyBDMBSaquGfhjzOvhjwJPFDc7BsuozMlUE5
+vOQN0Z3xJLQAQ/Jo1xg+NCHQC9CES3VOHXfvdxUwnJJ0aSboLXTugb9rf6pvOzYXhesyPnckkKmoVcTCcjoopRIcwotgIXb6
+o4BOYLxoHjvNfIr4XGl4F3HJ8H3uHgLO9nqU4Xi9zH9KDVrU4ucq3DgeIezuUXG4ti8mD6UH8ZZeZNH77bxvZa6bnbIMzFlv
+qyrpbVF9OmQkoOPKeaiUbhallruTP+YxzZVdq/3RKQaVpD2w5CZ+yusQI+2rVFbSqw2ucfeZ+huHEzdw09fBiFPPxR51fZ+i
+faXko75WgA8yzQ4=
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class KittiObjectReader(LidarReader):
+    """Scans, boxes and calibration as downloaded."""
+
+    root: Root | None
+    field_of_view: bool
+    road_planes: bool
+
+    markers: ClassVar[tuple[str, ...]] = ("training/velodyne", "testing/velodyne")
+    label_markers: ClassVar[tuple[str, ...]] = ("training/label_2",)
+    folder_name: ClassVar[str] = "KITTI"
+    split_list: ClassVar[str] = "ImageSets/train.txt and val.txt, as OpenPCDet has them"
+    kitti_labels: ClassVar[bool] = True
+
+    def roles(self) -> dict[str, Role]:
+        return {
+            "scan": Role(decode_cloud),
+            "calib": Role(kitti.decode_camera),
+            "image": Role(
+                kitti.decode_image_size, needed="some", unless="dataset.field_of_view=false"
+            ),
+            "labels": Role(_decode_boxes, needed="labelled"),
+            "plane": Role(kitti.decode_plane, needed="some", unless="dataset.road_planes=false"),
+        }
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        scans = scan_names(tree, "training/velodyne")
+        labels = tree.match("training/label_2", r"(.+)\.txt")
+        present = [*scans, *(match[1] for match in labels)]
+        for frame, split in with_splits(self._lists(tree), present):
+            files = self.frame_files(tree, "training", frame)
+            files["labels"] = f"training/label_2/{frame}.txt"
+            if self.road_planes:
+                files["plane"] = f"training/planes/{frame}.txt"
+            yield Record(frame, files, split)
+
+    def test_records(self, tree: Tree) -> Iterator[Record]:
+        present = scan_names(tree, "testing/velodyne")
+        for frame in present and (listed(self._lists(tree), "test") or present):
+            yield Record(frame, self.frame_files(tree, "testing", frame))
+
+    def standard_split(self) -> dict[str, str]:
+        return unpack_split(_VALIDATION_BITS, [f"{number:06}" for number in range(7481)])
+
+    def official_counts(self) -> dict[str, int]:
+        return {"labelled": 7481, "train": 3712, "val": 3769, "test": 7518}
+
+    def _lists(self, tree: Tree) -> Tree:
+        """The folder that holds `ImageSets`, which PointRCNN keeps beside `object/training`."""
+        above = tree.above()
+        nested = tree.root.name == "object" or (self.root and store_at(self.root) == above.store)
+        return above if nested and not tree.holds("ImageSets") else tree
+
+    def frame_files(self, tree: Tree, part: str, frame: str) -> dict[str, str]:
+        files = {"scan": f"{part}/velodyne/{frame}.bin", "calib": f"{part}/calib/{frame}.txt"}
+        images = [f"{part}/image_2/{frame}.{suffix}" for suffix in ("png", "jpg", "jpeg")]
+        image = next(filter(tree.find, images), images[0])  # only its size is read
+        return files | {"image": image} if self.field_of_view or tree.find(image) else files
+
+    def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
+        return ("Car", "Pedestrian", "Cyclist")
+
+    def known_classes(
+        self, samples: Iterable[Files], asked: Collection[str], default: Sequence[str]
+    ) -> Collection[str]:
+        known = dict.fromkeys(kitti.CLASSES)
+        for files in samples:  # other datasets in this layout have other names
+            if set(map(str.casefold, known)).issuperset(map(str.casefold, asked)):
+                break
+            with suppress(DataError):  # reported with its sample
+                names, _ = kitti.decode_labels(files.data("labels"), files.path("labels"))
+                known |= dict.fromkeys(names)
+        return known
+
+    def read(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
+        camera, size = _camera(files)
+        if self.field_of_view:
+            points = files.read_with("scan", _decode_in_view, camera.tobytes(), size)
+        else:
+            points = files.read("scan")
+        sample = LidarSample(points, camera=camera, image_size=size)
+        return self.with_labels(sample, files, class_names)
+
+    def with_labels(
+        self, sample: LidarSample, files: Files, class_names: tuple[str, ...]
+    ) -> LidarSample:
+        camera = np.asarray(sample.camera)
+        if files.has("labels"):
+            table = files.read("labels", camera.tobytes(), class_names)
+            sample.boxes = table[:, :7]
+            sample.classes, sample.difficulty = table[:, 7:].T.astype(np.int64)
+        if files.has("plane"):
+            sample.ground = files.read("plane") @ kitti.lidar_to_camera(camera)
+        return sample
+
+    def read_boxes(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
+        sample = LidarSample(np.empty((0, 4)), camera=files.read("calib"))
+        return self.with_labels(sample, files, class_names)
+
+    def encode_boxes(
+        self, files: Files, names: Sequence[str], boxes: Array, scores: Array
+    ) -> bytes:
+        return kitti.encode_labels(names, boxes, *_camera(files), scores)
+
+    def decode_saved(self, data: bytes, path: str, files: Files) -> tuple[list[str], Array, Array]:
+        names, numbers = decode_results(data, path)
+        boxes = kitti.boxes_of_labels(numbers[:, 7:14], files.read("calib"))
+        return list(names), boxes, numbers[:, 14]
+
+
+@dataclass(kw_only=True, eq=False)
+class KittiObjectDataModule(LidarDataModule):
+    """KITTI's 3D object benchmark.
+
+    Attributes:
+        field_of_view: Whether to keep only the points that the camera sees, where the labels are.
+        road_planes: Whether to stand pasted objects on the planes in `training/planes`.
+    """
+
+    field_of_view: bool = True
+    road_planes: bool = False
+
+    reader_class: ClassVar[type[KittiObjectReader]] = KittiObjectReader
+
+
+def _camera(files: Files) -> tuple[Array, tuple[int, int]]:
+    camera = files.read("calib")
+    if not files.has("image"):
+        return camera, _USUAL_IMAGE_SIZE
+    is_jpeg = files.path("image").lower().endswith((".jpg", ".jpeg"))
+    size = files.read_with("image", kitti.decode_jpeg_size) if is_jpeg else files.read("image")
+    height, width = size.tolist()
+    return camera, (height, width)
+
+
+# These take the camera as bytes, whose repr is exact, so that it becomes part of the cache's key.
+
+
+@decoder("datamodules.lidar.kitti_object._read_in_view", corrected=[""])
+def _decode_in_view(data: bytes, path: str, camera: bytes, size: tuple[int, int]) -> Array:
+    to_pixels = kitti.lidar_to_pixels(np.frombuffer(camera).reshape(3, 4, 4))
+    return kitti.points_in_view(decode_cloud(data, path), to_pixels, *size)
+
+
+@decoder("datamodules.lidar.kitti_object._read_boxes", corrected=[""])
+def _decode_boxes(data: bytes, path: str, camera: bytes, wanted: tuple[str, ...]) -> Array:
+    """float64 [G,9]: each box, its class and its difficulty."""
+    names, labels = kitti.decode_labels(data, path)
+    boxes = kitti.boxes_of_labels(labels, np.frombuffer(camera).reshape(3, 4, 4))
+    return np.column_stack([boxes, class_numbers(names, wanted), labels[:, 7]])

@@ -1,0 +1,156 @@
+"""SemanticKITTI: a class for each point of KITTI's odometry scans."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from densefeed.datamodules.lidar.base import LidarDataModule
+from densefeed.datamodules.lidar.datasets.scan_lists import scan_names
+from densefeed.datamodules.lidar.reader import LidarReader, set_point_labels
+from densefeed.errors import ConfigError, damaged, suggest, warn
+from densefeed.formats.decoders import decoder
+from densefeed.formats.points import decode_cloud, decode_point_ids, write_point_ids
+from densefeed.loading.files import Files, Role
+from densefeed.samples import IGNORE, Array, LidarSample, Record
+from densefeed.settings import Natural
+from densefeed.storage.tree import Tree
+
+# The ids in the files that each class stands for. Predictions are written as the first.
+_IDS = {
+    "car": (10, 252),
+    "bicycle": (11,),
+    "motorcycle": (15,),
+    "truck": (18, 258),
+    "other-vehicle": (20, 13, 16, 256, 257, 259),
+    "person": (30, 254),
+    "bicyclist": (31, 253),
+    "motorcyclist": (32, 255),
+    "road": (40, 60),
+    "parking": (44,),
+    "sidewalk": (48,),
+    "other-ground": (49,),
+    "building": (50,),
+    "fence": (51,),
+    "vegetation": (70,),
+    "trunk": (71,),
+    "terrain": (72,),
+    "pole": (80,),
+    "traffic-sign": (81,),
+}
+_IGNORED_IDS = (0, 1, 52, 99)
+_UNKNOWN = IGNORE - 1
+_OFFICIAL = {"train": (*range(8), 9, 10), "val": (8,), "test": tuple(range(11, 22))}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SemanticKittiReader(LidarReader):
+    """The 19 classes of the benchmark. Sequences are named as "08" or as 8; None is official."""
+
+    train_sequences: Sequence[str | int] | None
+    val_sequences: Sequence[str | int] | None
+    test_sequences: Sequence[str | int] | None
+
+    markers: ClassVar[tuple[str, ...]] = ("sequences/[0-9][0-9]",)
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        sequences = self._sequences(tree)
+        for split in ("train", "val"):
+            for name in sequences[split]:
+                yield from _records(tree, name, split)
+
+    def test_records(self, tree: Tree) -> Iterator[Record]:
+        for name in self._sequences(tree, ("test",))["test"]:
+            yield from _records(tree, name, "test")
+
+    def official_counts(self) -> dict[str, int]:
+        chosen = (self.train_sequences, self.val_sequences, self.test_sequences)
+        return {"train": 19130, "val": 4071, "test": 20351} if chosen == (None,) * 3 else {}
+
+    def _sequences(
+        self, tree: Tree, splits: Sequence[str] = ("train", "val")
+    ) -> dict[str, list[str]]:
+        """A sequence that is chosen for one split leaves the official list of the other."""
+        present, sequences = tree.folders("sequences"), {}
+        for split in splits:
+            if (chosen := getattr(self, f"{split}_sequences")) is not None:
+                sequences[split] = [str(name).zfill(2) for name in chosen]
+                for name in sorted(set(sequences[split]).difference(present)):
+                    raise ConfigError(
+                        f"dataset.{split}_sequences names {name}, which is not in"
+                        f" {tree.root / 'sequences'}. {suggest(name, present)}"
+                    )
+        taken = {name for names in sequences.values() for name in names}
+        for split in sorted(set(splits).difference(sequences)):
+            official = [name for n in _OFFICIAL[split] if (name := f"{n:02d}") not in taken]
+            sequences[split] = [name for name in official if name in present]
+            if sequences[split] and (absent := sorted(set(official).difference(present))):
+                warn(
+                    f"{tree.root} lacks the {split} sequences {', '.join(absent)}, so the run uses"
+                    f" only part of that split. Add them, or list yours in"
+                    f" dataset.{split}_sequences."
+                )
+        return sequences
+
+    def roles(self) -> dict[str, Role]:
+        return {"scan": Role(decode_cloud), "labels": Role(_decode_classes, needed="labelled")}
+
+    def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
+        return tuple(_IDS)
+
+    def with_labels(
+        self, sample: LidarSample, files: Files, class_names: tuple[str, ...]
+    ) -> LidarSample:
+        if files.has("labels"):
+            set_point_labels(sample, files, "labels")
+        return sample
+
+    def point_labels_name(self, record: Record) -> str:
+        sequence, frame = record.id.split("/")
+        return f"sequences/{sequence}/predictions/{frame}.label"
+
+    def decode_point_labels(self, data: bytes, path: str) -> Array:
+        return _decode_classes(data, path)
+
+    def save_point_labels(self, record: Record, labels: Array, folder: Path) -> Path:
+        path = folder / self.point_labels_name(record)
+        first_ids = np.zeros(256, np.uint32)
+        first_ids[: len(_IDS)] = [ids[0] for ids in _IDS.values()]
+        write_point_ids(path, first_ids[labels])
+        return path
+
+
+@dataclass(kw_only=True, eq=False)
+class SemanticKittiDataModule(LidarDataModule):
+    train_sequences: Sequence[str | Natural] | None = None
+    val_sequences: Sequence[str | Natural] | None = None
+    test_sequences: Sequence[str | Natural] | None = None
+
+    reader_class = SemanticKittiReader
+    traits: ClassVar[tuple[str, ...]] = ()
+
+
+def _records(tree: Tree, sequence: str, split: str) -> Iterator[Record]:
+    folder = f"sequences/{sequence}"
+    frames = set(scan_names(tree, f"{folder}/velodyne"))
+    if split != "test":
+        frames.update(match[1] for match in tree.match(f"{folder}/labels", r"(.+)\.label"))
+    for frame in sorted(frames):
+        files = {"scan": f"{folder}/velodyne/{frame}.bin"}
+        if split != "test":
+            files["labels"] = f"{folder}/labels/{frame}.label"
+        yield Record(f"{sequence}/{frame}", files, split, sequence)
+
+
+@decoder("datamodules.lidar.semantic_kitti._read_classes")
+def _decode_classes(data: bytes, path: str) -> Array:
+    table = np.full(1 << 16, _UNKNOWN, np.uint8)
+    for number, ids in (*enumerate(_IDS.values()), (IGNORE, _IGNORED_IDS)):
+        table[list(ids)] = number
+    stored = decode_point_ids(data, path)
+    classes: Array = table.take(stored)
+    if (unknown := classes == _UNKNOWN).any():
+        raise damaged(path, f"holds the id {stored[unknown][0]}, which is no SemanticKITTI class")
+    return classes

@@ -1,0 +1,199 @@
+"""Finds each validation sample's file in a folder of predictions, whoever wrote it."""
+
+import posixpath
+import re
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, NamedTuple, cast
+
+from densefeed.datamodules.scoring.base import Scorer
+from densefeed.datamodules.scoring.numbering import Numbering, Readings, recognise
+from densefeed.datamodules.scoring.validation import Scoreboard, step_prefix, steps_of
+from densefeed.errors import NOT_CONVERTED, RESTORE, ConfigError, DataError, counted
+from densefeed.loading.cache import Cache
+from densefeed.loading.pipeline import Source
+from densefeed.metrics import SegmentationScores
+from densefeed.storage.locations import store_at
+from densefeed.storage.store import Store
+from densefeed.storage.tree import Tree
+
+_MOST_NAMED = 5
+_AS_LABELS = "Save each prediction with the values that the dataset's own masks have."
+
+
+class _Layout(NamedTuple):
+    """Where each of a source's samples would have its file. Where they share one, `joined` has
+    its predictions by id."""
+
+    scorer: Scorer
+    names: list[str]
+    ours: bool
+    joined: dict[str, Any] | None = None
+
+
+class SavedPredictions:
+    """Each part of a mixture takes the layout in which most of its samples have a file.
+
+    Args:
+        numbering: How files of classes number them. None works it out.
+
+    Attributes:
+        missing: The file that each sample with none should have, by its id.
+        extra: The files of the same kind, and the entries of a shared one, that are of no sample.
+    """
+
+    def __init__(
+        self,
+        folder: str | Path | Store,
+        sources: Sequence[Source],
+        numbering: Numbering | None = None,
+    ) -> None:
+        self._numbering = numbering
+        self._tree = tree = Tree(store_at(folder))
+        if not tree.store.is_folder(""):
+            raise ConfigError(
+                f"prediction_dir is {tree.root}, which is not a folder. Give the folder that holds"
+                " the predictions' files."
+            )
+        self.board = Scoreboard(sources)
+        self.missing: dict[str, str] = {}
+        self._chosen = [(s, step, self._choose(s, step)) for s in sources for step in steps_of(s)]
+        used = {name for *_, layout in self._chosen for name in layout.names}
+        endings = "|".join({re.escape(posixpath.splitext(name)[1].lower()) for name in used})
+        present = (
+            posixpath.join(below, match[0])
+            for below in tree.walk("")
+            for match in tree.match(below, f".+(?:{endings})")
+        )
+        on_disk = set(map(tree.find, used))
+        self.extra = [name for name in present if tree.find(name) not in on_disk]
+        strays: dict[str, set[str]] = {}  # a mixture's parts may share a file
+        for source, _, layout in self._chosen:
+            if layout.joined:
+                left = strays.setdefault(layout.names[0], set(layout.joined))
+                left.difference_update(source.index.ids())
+        self.extra += [f"{i} in {name}" for name, ids in strays.items() for i in sorted(ids)]
+
+    def __len__(self) -> int:
+        return sum(len(layout.names) for *_, layout in self._chosen)
+
+    def count(self) -> Iterator[None]:
+        """Fill `board`, with one step for each file."""
+        store = self._tree.store
+        for source, step, layout in self._chosen:
+            scorer, names, _, joined = layout
+            numbering = self._numbering or self._recognise(source, layout)
+            by_confidences: dict[bool | None, list[str]] = {True: [], False: [], None: []}
+            for record, name in zip(source.index, names, strict=True):
+                with source.naming(record.id):
+                    files, name = source.files(record, Cache()), self._tree.find(name) or name
+                    truth, path = scorer.truth(files), store.name(name)
+                    try:
+                        if joined:
+                            prediction = joined[record.id]
+                        else:
+                            data = store.read(name)
+                            prediction = scorer.from_file(data, path, numbering, files, truth)
+                            by_confidences[scorer.has_confidences(data)].append(name)
+                    except DataError as error:  # the decoders' advice is for a download
+                        problem = str(error).replace(f"{NOT_CONVERTED} {RESTORE}", _AS_LABELS)
+                        raise DataError(problem.replace(RESTORE, "Write it again.")) from None
+                    try:
+                        scorer.check_size(prediction, truth)
+                        self.board.count(source, scorer, step, record.id, prediction, truth)
+                    except ConfigError as error:
+                        raise DataError(f"{path} does not fit its labels. {error}") from None
+                yield
+            if by_confidences[True] and (bare := by_confidences[False]):
+                raise DataError(
+                    f"{self._tree.root} has {counted(len(bare), 'file')} with no scores among files"
+                    f" that have them: {some(bare)}. Those boxes would outrank all others. End"
+                    " every line with its score."
+                )
+
+    def _recognise(self, source: Source, layout: _Layout) -> Numbering:
+        if layout.joined:
+            return "dataset"
+        first = self._tree.store.read(self._tree.find(layout.names[0]) or layout.names[0])
+        candidates = layout.scorer.numberings(first, layout.ours)
+        if len(candidates) == 1:
+            return candidates[0]
+        samples = self._readings(source, layout, candidates)
+        classes = len(cast(SegmentationScores, layout.scorer.new_scores()).class_names)
+        return recognise(samples, candidates, classes, str(self._tree.root))
+
+    def _readings(
+        self, source: Source, layout: _Layout, candidates: Sequence[Numbering]
+    ) -> Iterator[Readings]:
+        store, scorer = self._tree.store, layout.scorer
+        for record, name in zip(source.index, layout.names, strict=True):
+            with source.naming(record.id):
+                files, name = source.files(record, Cache()), self._tree.find(name) or name
+                truth, data, predictions = scorer.truth(files), store.read(name), {}
+                for numbering in candidates:
+                    with suppress(DataError):  # the file cannot be read in this numbering
+                        values = scorer.from_file(data, store.name(name), numbering, files, truth)
+                        if values.shape == truth["label"].shape:
+                            predictions[numbering] = values
+            yield Readings(truth["label"], predictions)
+
+    def _choose(self, source: Source, step: int | None) -> _Layout:
+        def lacking(layout: _Layout) -> dict[str, str]:
+            pairs = zip(source.index.ids(), layout.names, strict=True)
+            if layout.joined is not None:
+                return {source.label(i): name for i, name in pairs if i not in layout.joined}
+            return {source.label(i): name for i, name in pairs if not self._tree.find(name)}
+
+        best = min(layouts := list(self._layouts(source, step)), key=lambda one: len(lacking(one)))
+        if len(missing := lacking(best)) == len(source.index):
+            places = dict.fromkeys(layout.names[0] for layout in layouts)
+            raise DataError(
+                f"{self._tree.root} holds no prediction for any of the"
+                f" {counted(len(source.index), 'validation sample')}. That of"
+                f" {source.label(source.index[0].id)} may be {' or '.join(places)}. Check"
+                " prediction_dir, and that the dataset's settings choose the same samples."
+            )
+        for other in layouts:
+            if other.scorer is best.scorer and len(absent := lacking(other)) < len(source.index):
+                self._refuse_rivals(source, best, other, missing.keys() | absent.keys())
+        self.missing |= missing
+        return best
+
+    def _refuse_rivals(
+        self, source: Source, one: _Layout, other: _Layout, absent: Collection[str]
+    ) -> None:
+        """Two files for one sample come from two runs, and either could be meant."""
+        for sample_id, *names in zip(source.index.ids(), one.names, other.names, strict=True):
+            first, second = map(self._tree.find, names)
+            if first != second and source.label(sample_id) not in absent:
+                raise DataError(
+                    f"{self._tree.root} holds two predictions for {source.label(sample_id)}:"
+                    f" {first} and {second}. Move one run's files elsewhere, or set prediction_dir"
+                    " to a folder that holds only the other's."
+                )
+
+    def _layouts(self, source: Source, step: int | None) -> Iterator[_Layout]:
+        records = list(source.index)
+        for scorer in self.board.scorers[source.name]:
+            known = zip(*map(scorer.saved_names, records), strict=True)
+            kinds = [names for names in known if len(set(names)) == len(names)]
+            # A folder may also be laid out as the labels are, from any of their folders down.
+            labels = [record.files.get(scorer.label_role, "") for record in records]
+            like_labels = labels[0].endswith(scorer.label_endings)
+            for depth in range(labels[0].count("/") + 1 if like_labels else 0):
+                names = tuple(path.split("/", depth)[-1] for path in labels)
+                kinds += [names] * (len(set(names)) == len(set(labels)))
+            for part in dict.fromkeys([source.name, ""]):  # a submission knows of no parts
+                for number, names in enumerate(kinds):
+                    paths = [posixpath.join(part, step_prefix(step) + name) for name in names]
+                    yield _Layout(scorer, paths, ours=number == 0)
+                for name in scorer.joined_names:
+                    found = self._tree.find(path := posixpath.join(part, step_prefix(step) + name))
+                    joined = scorer.from_joined(self._tree.store, found) if found else {}
+                    yield _Layout(scorer, [path] * len(records), False, joined)
+
+
+def some(names: Sequence[str]) -> str:
+    named, more = ", ".join(names[:_MOST_NAMED]), len(names) - _MOST_NAMED
+    return f"{named} and {more:,} more" if more > 0 else named

@@ -1,0 +1,1 @@
+"""The segmentation datasets, one in each file."""

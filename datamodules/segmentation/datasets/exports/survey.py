@@ -1,0 +1,126 @@
+"""The classes of a folder that lists none, from one reading of all its labels."""
+
+import json
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from densefeed.datamodules.segmentation.datasets.exports.base import OTHER_LAYOUTS, read
+from densefeed.errors import ConfigError, DataError, counted, warn
+from densefeed.formats.masks import decode_mask
+from densefeed.loading.derived import derive
+from densefeed.samples import IGNORE, MOST_CLASSES
+from densefeed.storage.folder import read_file
+from densefeed.storage.tree import Tree
+from densefeed.storage.writing import write_bytes
+
+FORMAT_VERSION = 1
+
+_READERS, _REMOTE_READERS = 8, 64
+_MOST_GUESSED = 200  # soft edges soon give more
+_VISIBLE_GREY = 64
+_COLOR = 1 << 40  # added to a colour's code, to tell it from a value
+
+
+def survey(
+    tree: Tree,
+    paths: Sequence[str],
+    items: Callable[[bytes, str], Iterable[Any]],
+    cache: Path,
+    name: str = "classes",
+) -> list[Any]:
+    """All `items` of these files, sorted, and kept in the cache folder until a file changes."""
+    readers = _REMOTE_READERS if tree.store.remote else _READERS
+
+    def among(first: int) -> set[Any]:
+        found: set[Any] = set()
+        for path in paths[first::readers]:
+            with suppress(DataError):  # reported with its sample
+                found.update(items(*read(tree, path)))
+        return found
+
+    def build(folder: Path) -> None:
+        with ThreadPoolExecutor(readers) as pool:
+            found = sorted(set().union(*pool.map(among, range(readers))))
+        write_bytes(folder / "found.json", json.dumps(found).encode())
+
+    stamps = [(path, tree.store.stamp(tree.find(path) or path)) for path in paths]
+    folder = derive(cache, name, (FORMAT_VERSION, tree.store.root, stamps), build)
+    return list(json.loads(read_file(folder / "found.json")))
+
+
+def classes_of_masks(
+    tree: Tree,
+    paths: Sequence[str],
+    cache: Path,
+    ignored: Sequence[int] | None,
+    ignored_colors: Sequence[Any],
+) -> dict[str, Any]:
+    """Settings: as `classes`, each value or colour, named by it, and any `ignore_values` needed."""
+    found = survey(tree, paths, _stored_in, cache)
+    classes: list[dict[str, Any]]
+    if found and found[-1] >= _COLOR:
+        codes = sorted({n - _COLOR if n >= _COLOR else n * 0x010101 for n in found if n >= 0})
+        colors = [tuple(code.to_bytes(3)) for code in codes if code < 1 << 24]
+        classes = [
+            {"name": f"#{bytes(color).hex()}", "color": color}
+            for color in colors
+            if color not in ignored_colors
+        ]
+    else:
+        if ignored is None:  # beside a single other value, white can only be a class
+            _refuse_unclear_white(tree, found)
+            ignored = [] if len(found) <= 2 else [MOST_CLASSES if found[-1] > IGNORE else IGNORE]
+        values = [value for value in found if value not in ignored]
+        if values and values[0] >= 0 and values[-1] < 2 * len(values):  # absent ones keep a place
+            values = [value for value in range(values[-1] + 1) if value not in ignored]
+        classes = [{"name": str(value), "value": value} for value in values]
+    if not paths:
+        raise ConfigError(
+            f"dataset.classes is not set, and {tree.root} has no labels to show them. If it is part"
+            " of an export, set dataset.root to the folder above; docs/own-data.md has the layouts."
+            " For photos alone, use mode=test and classes, as in"
+            f" 'dataset.classes=[background,road]'. {OTHER_LAYOUTS}"
+        )
+    if not 2 <= len(classes) <= _MOST_GUESSED:
+        raise ConfigError(
+            f"dataset.classes is not set, and {tree.root} does not show them: it has no list of"
+            f" classes, and masks with {counted(len(classes), 'value')}, not counting JPEGs. Give"
+            " them, as in 'dataset.classes=[background,road]'. See docs/own-data.md for the"
+            f" layouts. {OTHER_LAYOUTS}"
+        )
+    names = ", ".join(each["name"] for each in classes)
+    unlabelled = "".join(f" {value} is unlabelled." for value in ignored or () if value in found)
+    warn(
+        f"{tree.root} names no classes, so they are what its masks hold: {names}.{unlabelled} Give"
+        " dataset.classes to name them, and to keep their numbers when the masks change."
+    )
+    # With so few classes, only 255 is unlabelled by default.
+    return {"classes": classes} | (
+        {"ignore_values": ignored} if MOST_CLASSES in (ignored or ()) else {}
+    )
+
+
+def _refuse_unclear_white(tree: Tree, found: list[int]) -> None:
+    """Values such as 0, 128 and 255 are spread out to be visible, so white is often a class."""
+    if len(found) > 2 and found[-1] == IGNORE and found[-2] >= max(_VISIBLE_GREY, 2 * len(found)):
+        raise ConfigError(
+            f"The masks in {tree.root} hold {', '.join(map(str, found))}, where 255 may be a class"
+            " or unlabelled. Set 'dataset.ignore_values=[]' if it is a class, or"
+            " 'dataset.ignore_values=[255]' if it is unlabelled."
+        )
+
+
+def _stored_in(data: bytes, path: str) -> list[int]:
+    pixels = (mask := decode_mask(data, path)).pixels
+    if pixels.ndim == 3:
+        grey = (pixels == pixels[..., :1]).all()
+        pixels = pixels[..., 0] if grey else pixels @ np.array([1 << 16, 1 << 8, 1]) + _COLOR
+    flat = pixels.ravel()
+    found = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])).tolist()
+    # GDAL is often told that a background of 0 is no data.
+    return [value for value in found if value != mask.no_data or not value]

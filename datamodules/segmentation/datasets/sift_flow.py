@@ -1,0 +1,57 @@
+"""SIFT Flow."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from densefeed.datamodules.labels.classes import Classes, voc_palette
+from densefeed.datamodules.segmentation.base import SegmentationDataModule
+from densefeed.datamodules.segmentation.reader import SegmentationReader, listed_ids
+from densefeed.samples import Record
+from densefeed.storage.tree import Tree
+
+_SCENES = "spatial_envelope_256x256_static_8outdoorcategories"
+_NEVER_ANNOTATED = {"highway_bost181", "street_urb506"}
+_NAMES = {
+    "semantic": """awning balcony bird boat bridge building bus car cow crosswalk desert door fence
+    field grass moon mountain person plant pole river road rock sand sea sidewalk sign sky
+    staircase streetlight sun tree window""",
+    "geometric": "sky horizontal vertical",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class SiftFlowReader(SegmentationReader):
+    """`Images/`, `SemanticLabels/` and `GeoLabels/`. `TestSet1.txt` lists the validation data."""
+
+    labels: str
+
+    markers: ClassVar[tuple[str, ...]] = (f"Images/{_SCENES}",)
+    label_markers: ClassVar[tuple[str, ...]] = (f"SemanticLabels/{_SCENES}", f"GeoLabels/{_SCENES}")
+
+    def mask_classes(self) -> Classes:
+        names = _NAMES[self.labels].split()
+        colors = [(r, g, b) for r, g, b in voc_palette()[1 : len(names) + 1].tolist()]
+        return Classes.counting(names, 1, ignored=[0, -1], colors=colors)
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        images = f"Images/{_SCENES}"
+        masks = f"{'Semantic' if self.labels == 'semantic' else 'Geo'}Labels/{_SCENES}"
+        held_out = set(listed_ids(tree, "TestSet1.txt"))
+        names = tree.by_stem(images, r"\.jpg").keys() | tree.by_stem(masks, r"\.mat").keys()
+        for name in sorted((names | held_out) - _NEVER_ANNOTATED):
+            split = ("val" if name in held_out else "train") if held_out else ""
+            yield Record(
+                name, {"image": f"{images}/{name}.jpg", "label": f"{masks}/{name}.mat"}, split
+            )
+
+    def official_counts(self) -> dict[str, int]:
+        return {"labelled": 2686}
+
+
+@dataclass(kw_only=True, eq=False)
+class SiftFlowDataModule(SegmentationDataModule):
+    labels: Literal["semantic", "geometric"] = "semantic"
+
+    reader_class = SiftFlowReader
+    default_size: ClassVar[tuple[int, int]] = (224, 224)

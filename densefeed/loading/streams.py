@@ -1,0 +1,198 @@
+"""The loaders that users iterate. Each finds out its ranks and its device when it is iterated."""
+
+import dataclasses
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator
+from contextlib import closing
+from typing import Any
+
+from torch.utils.data import DataLoader, Dataset, DistributedSampler
+
+from densefeed.errors import warn
+from densefeed.loading.batches import BatchMaker
+from densefeed.loading.context import LoaderContext
+from densefeed.loading.loop_state import LoopState
+from densefeed.loading.order import Key, Shard, evaluation_batches, rollout_batches
+from densefeed.loading.progress import Progress
+from densefeed.loading.rows import Memory
+from densefeed.samples import Batch
+
+
+class BatchStream(Dataset[Any], ABC):
+    """The batches of one split. Its length is the number of samples in one pass."""
+
+    def __init__(self, loaders: LoaderContext, maker: BatchMaker) -> None:
+        self.loaders, self.maker, self.tracker = loaders, maker, loaders.tracker
+        self._memory, self._compared = Memory(), False
+
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    def shard(self) -> Shard:
+        return self.loaders.shard()
+
+    @abstractmethod
+    def steps(self) -> int:
+        """The number of batches in an epoch."""
+
+    @abstractmethod
+    def begin(self, state: LoopState) -> tuple[Iterator[list[Key]], Progress]:
+        """Start a pass. Returns each batch's keys, and the `Progress` that counts the batches."""
+
+    def stream(self) -> Generator[Batch, None, None]:
+        # This is a generator so that nothing happens before the first batch: Lightning makes its
+        # iterator before it has restored all of its state.
+        loaders, kept = self.loaders, dict[str, Any]()
+        state, workers, shard = (
+            loaders.loop_state(),
+            loaders.workers(self.maker.sources),
+            self.shard(),
+        )
+        if state.overruns:
+            return
+        keys, progress = self.begin(state)
+        if state.fetching and not self._compared and shard.world_size > 1:
+            state.require_equal_ranks(f"{loaders.describe()}, {progress}")
+            self._compared = True
+        self.maker.refresh()
+        self._memory.pinned = workers.cuda is not None
+        with closing(workers.run(self.maker, keys, self._memory)) as batches:
+            for batch in batches:
+                finished = loaders.host.format_batch(self.maker.finish(batch, self._memory, kept))
+                state.hand_over(finished, loaders.host.finish_batch)
+                progress.consumed += shard.global_batch
+                yield finished
+
+
+class EvaluationStream(BatchStream):
+    """The samples of one source, in order."""
+
+    def __len__(self) -> int:
+        return self.maker.sources[0].size
+
+    def shard(self) -> Shard:
+        return self.loaders.shard(evaluation=True)
+
+    def steps(self) -> int:
+        rollout, shard = self.maker.sources[0].rollout, self.shard()
+        run = rollout.length if rollout and rollout.contiguous else 1
+        return math.ceil(math.ceil(len(self) / run / shard.world_size) * run / shard.batch_size)
+
+    def keys(self) -> Iterator[list[Key]]:
+        source = self.maker.sources[0]
+        if source.rollout:
+            return rollout_batches(len(source.index), source.rollout, self.shard())
+        return evaluation_batches(len(self), self.shard())
+
+    def begin(self, state: LoopState) -> tuple[Iterator[list[Key]], Progress]:
+        return self.keys(), Progress()
+
+
+class AugmentedStream(BatchStream):
+    """Each sample of each source once and in order, in batches of about equal size.
+
+    They get the training augmentation, drawn anew on each pass.
+    """
+
+    _passes = 0
+
+    def __len__(self) -> int:
+        return sum(len(source.index) for source in self.maker.sources)
+
+    def steps(self) -> int:
+        return math.ceil(len(self) / self.shard().global_batch)
+
+    def begin(self, state: LoopState) -> tuple[Iterator[list[Key]], Progress]:
+        self.maker = dataclasses.replace(self.maker, seed=self.loaders.seed)
+        steps, skipped = self.steps(), 0
+        # This stream saves no state, since Lightning refuses a checkpoint whose number of loader
+        # states has changed. It works out where to resume from the Trainer's counters.
+        if not self._passes and (resumed := state.resumed_at):
+            epochs, within = divmod(resumed[0], resumed[1])
+            passes, skipped = divmod(within, steps)
+            self._passes = epochs * math.ceil(resumed[1] / steps) + passes
+        self._passes += 1
+        keys = self._keys(self._passes - 1, steps, self.shard())
+        return itertools.islice(keys, skipped, None), Progress()
+
+    def _keys(self, epoch: int, steps: int, shard: Shard) -> Iterator[list[Key]]:
+        sources = enumerate(self.maker.sources)
+        places = [(number, row) for number, source in sources for row in range(len(source.index))]
+        for step in range(steps):
+            start, stop = (end * len(places) // steps for end in (step, step + 1))
+            rows = math.ceil((stop - start) / shard.world_size)
+            positions = range(start + shard.rank * rows, start + (shard.rank + 1) * rows)
+            yield [Key(*places[min(p, stop - 1)], p, epoch, filler=p >= stop) for p in positions]
+
+
+class TrainingStream(BatchStream):
+    """The training batches. Each pass is the next epoch."""
+
+    def __len__(self) -> int:
+        return self.loaders.order().pass_length
+
+    def steps(self) -> int:
+        return self.loaders.order().steps
+
+    def begin(self, state: LoopState) -> tuple[Iterator[list[Key]], Progress]:
+        if state.fetching:
+            self.tracker.attach(state.trainer)
+            state.restore_loaders()
+            if state.rebuilds_at and self.tracker.progress == Progress():  # a new DataModule
+                self.tracker.restore(Progress(state.rebuilds_at))
+            if state.resumed_at and not (self.tracker.restored or self.loaders.host.restart_data):
+                self.tracker.restored = True
+                warn(
+                    "The checkpoint holds no position in this data, which starts at epoch 0. "
+                    "Code that wraps a training loader must pass on state_dict and load_state_dict."
+                )
+        # An unset seed is fixed now, so that a later `seed_everything` cannot change the order.
+        self.tracker.seed = self.loaders.seed
+        self.maker = dataclasses.replace(self.maker, seed=self.tracker.seed)
+        order = self.loaders.order()
+        progress = self.tracker.begin(state, order.epoch_length)
+        epoch = 0 if state.overfits else progress.epoch
+        return order.batches(epoch, progress.consumed), progress
+
+
+class Loader(DataLoader[Any]):
+    """A `BatchStream` as a `DataLoader`, because Fabric accepts no other class.
+
+    Its sampler is never used. It is a `DistributedSampler` because Lightning and
+    Fabric would otherwise shard the loader a second time.
+    """
+
+    dataset: BatchStream
+
+    def __init__(self, dataset: BatchStream, **_rebuilt_with: Any) -> None:
+        # `Trainer.predict` builds a loader again, with samplers of its own that are of no use here.
+        shard = dataset.shard()
+        sampler: Any = DistributedSampler(dataset, shard.world_size, shard.rank, shuffle=False)
+        super().__init__(dataset, shard.batch_size, sampler=sampler)
+        # Lightning reads these two only in order to give advice.
+        workers = dataset.loaders.workers(dataset.maker.sources)
+        vars(self).update(num_workers=workers.count, persistent_workers=True)
+
+    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+        vars(self)["batch_size"] = self.dataset.shard().batch_size  # the ranks may be up by now
+        return self.dataset.loaders.track(self.dataset.stream())
+
+    def __len__(self) -> int:
+        return self.dataset.steps()
+
+
+class TrainingLoader(Loader):
+    """Saves and restores the training progress itself, for use without a DataModule."""
+
+    def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
+        if (state := self.dataset.loaders.loop_state()).fetching:
+            self.dataset.tracker.attach(state.trainer)
+        return super().__iter__()
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.dataset.loaders.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self.dataset.loaders.load_state_dict(state_dict)

@@ -1,0 +1,148 @@
+"""One start of a job: it takes the folder, and finds out what earlier starts have left there."""
+
+import enum
+import functools
+import os
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, read_write
+
+from densefeed.config.resolved import job_settings
+from densefeed.storage.locks import CLAIM, claimed
+from densefeed.storage.writing import write_bytes
+from densefeed.study import sigterm
+from densefeed.study.folder import CHECKPOINT, SETTINGS, SUMMARY, finished, has_work
+from densefeed.study.identity import Settings, command_of, counts, same_job
+from densefeed.study.records import Record, read_record
+from densefeed.study.slurm import is_requeued
+from densefeed.terminal import say
+
+BUSY = "busy"
+"""What a sweep's job returns if another command is running it."""
+
+_HOLDER = ".holder"
+
+
+class Found(enum.Enum):
+    NOTHING_OF_ITS_OWN = enum.auto()
+    ITS_CHECKPOINT = enum.auto()
+    ITS_RESULT = enum.auto()
+    ANOTHER_COMMAND = enum.auto()
+
+
+@contextmanager
+def attempt(config: DictConfig, folder: Path) -> Iterator[Found]:
+    sweep, first = HydraConfig.get().mode == RunMode.MULTIRUN, is_first_rank()
+    find = functools.partial(_in_a_sweep if sweep else _on_its_own, config, folder)
+    if not first:
+        while sweep and _has_submitted_ranks() and not (finished(folder) or _is_held(folder)):
+            time.sleep(1)
+        yield find()
+        return
+    # Ranks cannot be told to give up, so the first one waits, and the others wait for it.
+    waits = not sweep or _has_submitted_ranks()
+    with claimed(folder / CLAIM, waiting_for(folder) if waits else lambda: False) as ours:
+        found = find() if ours else Found.ANOTHER_COMMAND
+        if sweep and _has_submitted_ranks():
+            write_bytes(folder / _HOLDER, _allocation())
+        if found is Found.ITS_CHECKPOINT:
+            for half_written in (folder / CHECKPOINT).parent.glob(f".{'[0-9a-f]' * 32}.ckpt"):
+                half_written.unlink()
+        yield found
+
+
+def _in_a_sweep(config: DictConfig, folder: Path) -> Found:
+    if finished(folder):
+        return Found.ITS_RESULT
+    hydra = HydraConfig.get()
+    if folder.name.isdecimal():  # the launcher has counted only the jobs that were left
+        with read_write(hydra):  # type: ignore[arg-type]
+            hydra.job.num = int(folder.name)
+    if is_first_rank():
+        (folder / SUMMARY).unlink(missing_ok=True)
+        _write_hydras_files(config, folder)
+    return Found.ITS_CHECKPOINT if (folder / CHECKPOINT).exists() else Found.NOTHING_OF_ITS_OWN
+
+
+def _on_its_own(config: DictConfig, folder: Path) -> Found:
+    earlier, done, settings = read_record(folder), finished(folder), job_settings(config)
+    same = earlier and same_job(earlier.settings, settings, lambda: _today(earlier, settings))
+    if same and done and is_requeued():
+        return Found.ITS_RESULT
+    if is_first_rank() and not has_work(folder):
+        take_folder(config, folder)
+    resumes = same and not done and (folder / CHECKPOINT).exists()
+    return Found.ITS_CHECKPOINT if resumes else Found.NOTHING_OF_ITS_OWN
+
+
+def _today(earlier: Record, settings: Settings) -> Settings:
+    """What the earlier run's words resolve to now. It is unknown unless this run has the same."""
+
+    def counting(words: Iterable[str]) -> list[str]:
+        command = command_of(settings)
+        return sorted(w for w in words if counts(w.lstrip("+").partition("=")[0], command))
+
+    same_words = counting(earlier.overrides) == counting(HydraConfig.get().overrides.task)
+    return settings if same_words else {}
+
+
+def take_folder(config: DictConfig, folder: Path) -> None:
+    """Record a single run's settings as its folder's own."""
+    words = HydraConfig.get().overrides
+    Record(list(words.task), job_settings(config)).write(folder)
+    if not any(word.startswith("hydra.output_subdir=") for word in words.hydra):
+        _write_hydras_files(config, folder)
+
+
+def _write_hydras_files(config: DictConfig, folder: Path) -> None:
+    nodes = {"config": config, "hydra": HydraConfig.instance().cfg}
+    for name, node in (nodes | {"overrides": HydraConfig.get().overrides.task}).items():
+        write_bytes(folder / SETTINGS / f"{name}.yaml", OmegaConf.to_yaml(node).encode())
+
+
+def waiting_for(folder: Path) -> Callable[[], bool]:
+    """Says once what is being waited for, and stops the waiting on SIGTERM."""
+    tell = functools.cache(lambda: say(f"Waiting for the command that is running {folder}"))
+
+    def keep_waiting() -> bool:
+        if sigterm.received:
+            raise KeyboardInterrupt
+        tell()
+        return True
+
+    return keep_waiting
+
+
+def _has_submitted_ranks() -> bool:
+    return "SUBMITIT_FOLDER" in os.environ and int(os.getenv("SLURM_STEP_NUM_TASKS", "1")) > 1
+
+
+def _allocation() -> bytes:
+    return f"{os.getenv('SLURM_JOB_ID')} {os.getenv('SLURM_RESTART_COUNT')}".encode()
+
+
+def _is_held(folder: Path) -> bool:
+    with suppress(OSError):
+        return (folder / _HOLDER).read_bytes() == _allocation()
+    return False
+
+
+def is_first_rank() -> bool:
+    # An array task of a sweep is rank 0 of its own Slurm job.
+    rank = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0"))
+    return rank == os.environ.get("LOCAL_RANK", "0") == "0"
+
+
+def is_search(hydra: Any) -> bool:
+    """Whether a sweeper chooses the jobs by their scores."""
+    return bool(hydra.mode == RunMode.MULTIRUN and "BasicSweeper" not in hydra.sweeper._target_)
+
+
+def metric_of(summary: dict[str, Any]) -> float | None:
+    return summary.get("metric", {}).get("value")  # type: ignore[no-any-return]

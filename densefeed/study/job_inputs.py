@@ -1,0 +1,160 @@
+"""Takes the digests of a job's inputs as they are now, for the job and for its sweep."""
+
+import dataclasses
+import os
+import posixpath
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from densefeed.catalog.splits import Split
+from densefeed.datamodules import DataModule
+from densefeed.errors import ConfigError, DataError
+from densefeed.loading.index import Index
+from densefeed.loading.pipeline import Source
+from densefeed.storage.derived import cache_folder, derived_folder
+from densefeed.storage.folder import Folder
+from densefeed.storage.locations import store_at
+from densefeed.storage.tree import Tree
+from densefeed.study.digests import Digest, File, FileDigests, digest_of_text
+from densefeed.study.folder import StoredJob
+from densefeed.study.identity import Settings, command_of
+from densefeed.study.inputs import (
+    RESULTS_VERSION,
+    Inputs,
+    as_harmless,
+    described,
+    harmless_kinds,
+    kind_of,
+    should_agree,
+)
+from densefeed.terminal import with_progress
+
+_WEIGHT_FILES = (".ckpt", ".pt", ".pth", ".safetensors")
+
+
+def file_digests(settings: Settings) -> FileDigests:
+    return FileDigests(cache_folder(settings.get("cache.dir")), with_progress)
+
+
+def data_digests(dm: DataModule, command: str, digests: FileDigests) -> dict[str, Digest]:
+    """Of the files that `command` reads. It raises what listing the dataset raises."""
+    dm.prepare_data()
+    if command == "score":  # which needs no images
+        for dataset in dm.catalog.provider("val").datasets().values():
+            dataset.listing.labels_suffice = True
+        found = {"data/labels": digests.of(_labels(dm.catalog.listed("val")))}
+    elif command in ("fit", "validate"):
+        splits = [split for split in dm.splits if split == "val" or command == "fit"]
+        found = {f"data/{s}": digests.of(_files(x.index for x in _sources(dm, s))) for s in splits}
+    else:  # these give no score, so it is not worth reading the whole dataset
+        splits = list(dm.splits[-1:] if command == "predict" else dm.splits)
+        indexes = (source.index for split in splits for source in dm.catalog.listed(split))
+        found = {"data/times": digests.of(_files(indexes), read=False)}
+    catalog = dm.catalog if command == "fit" else dm.catalog.provider(dm.splits[-1])
+    listings = [dataset.listing for dataset in catalog.datasets().values()]
+    if command == "fit":  # shows an edit between two jobs that train on different parts
+        found["data/all"] = digests.of(_files(listing.division.index for listing in listings))
+    if dm.task == "segmentation":  # an export's list of classes is in no sample's files
+        classes = [getattr(listing.reader, "classes", None) for listing in listings]
+        found["data/classes"] = Digest(digest_of_text(repr(classes)))
+    generated = derived_folder(cache_folder(dm.cache_dir))
+    if all(Path(listing.store.root).is_relative_to(generated) for listing in listings):
+        # Generated data is written again when the cache is cleared, so its times mean nothing.
+        return {name: Digest(d.value) for name, d in found.items() if name != "data/times"}
+    return found
+
+
+def evaluated_digests(settings: Settings, digests: FileDigests) -> dict[str, Digest]:
+    """Of the weights or the predictions that the settings name. Absent ones are left out."""
+    command, found = command_of(settings), {}
+    if command == "score" and (folder := settings.get("prediction_dir")):
+        with suppress(ConfigError, DataError):  # the job says what is wrong
+            tree = Tree(store_at(os.path.expanduser(str(folder))))
+            names = [posixpath.join(f, m[0]) for f in tree.walk("") for m in tree.match(f, ".+")]
+            value, modified = digests.of(File(tree.store, tree.find(n) or n) for n in names)
+            if names:
+                value = digest_of_text(repr([value, names]))
+                found["predictions/prediction_dir"] = Digest(value, modified)
+    if command in ("fit", "validate", "predict"):
+        for name in _weight_settings(settings):
+            path = os.path.abspath(os.path.expanduser(str(settings[name])))
+            folder, file = os.path.split(path)
+            store = Folder(folder)
+            if store.stamp(file):
+                found[f"weights/{name}"] = digests.of([File(store, file)])
+    return found
+
+
+def inputs_at_start(
+    settings: Settings, now: dict[str, Digest], resumed_folder: Path | None
+) -> Inputs:
+    """The inputs to record for a job that starts. It refuses to resume on inputs that changed.
+
+    `resumed_folder` is the job's own, if it resumes from the checkpoint there.
+    """
+    inputs = Inputs({name: digest.value for name, digest in now.items()})
+    harmless = harmless_kinds(settings.get("harmless"))
+    if resumed_folder:
+        earlier, fix = StoredJob(resumed_folder), "use another folder, or delete this one"
+        changed = earlier.inputs.changed_in(now)
+    elif named := _run_of_checkpoint(settings):
+        # A user who names a checkpoint has often mended the code first, so only the data counts.
+        earlier, fix = named, "fine-tune with init_from in place of ckpt_path"
+        comparable = named.inputs.known_at is None and not settings.get("restart_data")
+        changed = [
+            name
+            for name in named.inputs.changed_in(now)
+            if comparable and kind_of(name) == "data"
+            if should_agree(name, named.record.settings, settings)
+        ]
+    else:
+        return inputs
+    if refused := [name for name in changed if kind_of(name) not in harmless]:
+        raise ConfigError(
+            f"There has been a change in {described(refused)} since the run in {earlier.folder}"
+            f" started, so it cannot be resumed. To train on what is there now, {fix}. If the"
+            f" change cannot alter a result, add {as_harmless(changed)}."
+        )
+    versions = tuple(sorted({*earlier.inputs.results_versions, RESULTS_VERSION}))
+    if not resumed_folder or earlier.inputs.known_at is not None:
+        return dataclasses.replace(inputs, results_versions=versions)
+    accepted = earlier.inputs.accepting({name: inputs.digests[name] for name in changed})
+    return Inputs(accepted.digests | inputs.digests, versions, harmless=accepted.harmless)
+
+
+def _run_of_checkpoint(settings: Settings) -> StoredJob | None:
+    """The run whose checkpoint a fit resumes, if the checkpoint is still in that run's folder."""
+    if command_of(settings) != "fit" or not settings.get("ckpt_path"):
+        return None
+    path = Path(os.path.realpath(os.path.expanduser(str(settings["ckpt_path"]))))
+    run = StoredJob(path.parent.parent)
+    return run if os.path.isfile(path) and run.record.settings else None
+
+
+def _weight_settings(settings: Settings) -> Iterator[str]:
+    for name, value in settings.items():
+        # The checkpoint that a fit resumes from is its own work, and training replaces it.
+        evaluated = name == "ckpt_path" and command_of(settings) != "fit"
+        of_the_model = name.startswith("model.") and str(value).endswith(_WEIGHT_FILES)
+        if value and (name == "init_from" or evaluated or of_the_model):
+            yield name
+
+
+def _sources(dm: DataModule, split: Split) -> list[Source]:
+    try:
+        return dm.catalog.sources(split)
+    except DataError:  # a file that has gone is a change too
+        return dm.catalog.listed(split)
+
+
+def _files(indexes: Iterable[Index]) -> Iterator[File]:
+    for index in indexes:
+        for record in index:
+            yield from (File(index.store, path, role) for role, path in record.files.items())
+
+
+def _labels(sources: Iterable[Source]) -> Iterator[File]:
+    for source in sources:
+        labels = {name for name, role in source.pipeline.roles.items() if role.needed != "all"}
+        yield from (file for file in _files([source.index]) if file.role in labels)

@@ -1,0 +1,213 @@
+"""Stands between any sweeper and any launcher, so that only what is left to do is launched."""
+
+import functools
+import math
+import os
+import re
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.plugins import Plugins
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.plugins.sweeper import Sweeper
+from omegaconf import DictConfig
+
+from densefeed.config.compose import as_plain
+from densefeed.config.overrides import prepare
+from densefeed.errors import ConfigError, DataError, counted
+from densefeed.storage.locks import CLAIM, claimed
+from densefeed.study import sigterm
+from densefeed.study.attempt import BUSY, is_search, metric_of, waiting_for
+from densefeed.study.composing import Composer
+from densefeed.study.digests import Digest, FileDigests
+from densefeed.study.folder import SETTINGS, StoredJob, finished
+from densefeed.study.identity import command_of, targets_of
+from densefeed.study.inputs import RESULTS_VERSION, data_settings
+from densefeed.study.protection import resolving
+from densefeed.study.records import Record
+from densefeed.study.reported import reporting
+from densefeed.study.source_code import code_digests
+from densefeed.study.sweep import SweepReport
+from densefeed.study.sweep_folder import SweepFolder
+from densefeed.terminal import say, with_progress
+
+_NUMBERING = ".numbering"
+_JOBS_WITH_PROGRESS = 20
+
+
+@contextmanager
+def carrying_on() -> Iterator[None]:
+    """Hydra has no hook between the two, and takes launchers only from its own namespace."""
+    plain: Any = Plugins.instantiate_launcher
+    validate = Sweeper.validate_batch_is_legal
+
+    def wrapped(plugins: Plugins, **parts: Any) -> Any:
+        return _Launcher(plain(plugins, **parts), parts["hydra_context"], parts["config"])
+
+    Plugins.instantiate_launcher = wrapped  # type: ignore[method-assign, assignment]
+    # It composes every job, which is slow, and `launch` finds the same mistakes.
+    Sweeper.validate_batch_is_legal = lambda *_: None  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        Plugins.instantiate_launcher = plain  # type: ignore[method-assign]
+        Sweeper.validate_batch_is_legal = validate  # type: ignore[method-assign]
+
+
+class _Launcher:
+    def __init__(self, launcher: Any, context: Any, config: DictConfig) -> None:
+        self._launcher, self._loader, self._config = launcher, context.config_loader, config
+        self._root = Path(os.path.abspath(config.hydra.sweep.dir))
+        self._composer = Composer(self._compose)
+
+    def launch(self, batch: Sequence[Sequence[str]], initial_job_idx: int) -> list[JobReturn]:
+        asked: Iterable[Sequence[str]] = batch
+        if len(batch) >= _JOBS_WITH_PROGRESS:
+            say(f"Checking which of {len(batch):,} jobs are left to do.")
+            asked = with_progress(batch, len(batch), "Reading their settings")
+        records = [
+            Record(words, self._composer.settings(words), swept=SweepReport.swept)
+            for each in asked
+            for words in self._expanded(list(each))
+        ]
+        with claimed(self._root / _NUMBERING, lambda: True):
+            jobs = SweepFolder(self._root, self._composer, _InputsNow(self._composer)).jobs_for(
+                records
+            )
+        _tell_of_kept(list(dict.fromkeys(jobs)))
+        folders = [job.folder for job in jobs]
+        SweepReport.asked |= set(folders)
+        left = {folder: record.overrides for folder, record in zip(folders, records, strict=True)}
+        while left := {folder: words for folder, words in left.items() if not finished(folder)}:
+            left = self._run(left)
+            for folder in left:  # another command has these, and may be killed yet
+                with claimed(folder / CLAIM, waiting_for(folder)):
+                    pass
+        return [self._result(*pair) for pair in zip(folders, records, strict=True)]
+
+    def _compose(self, words: list[str]) -> DictConfig:
+        config: DictConfig = self._loader.load_sweep_config(self._config, words)
+        return config
+
+    def _expanded(self, words: list[str]) -> list[list[str]]:
+        """The job, or under `without=each` the full recipe and then that less each step."""
+        if self._composer.settings(words).get("without") != ["each"]:
+            return [words]
+        if is_search(self._config.hydra):
+            raise ConfigError(
+                "without=each makes several jobs of one trial. Search over without=null,NAME,..."
+            )
+        from densefeed.config.build import build  # here, since these import torch
+        from densefeed.config.without import active_steps
+
+        config = self._compose(words)
+        config.without = None
+        try:
+            with resolving(config):
+                steps = active_steps(build(**as_plain(_task_part(config))))
+        except (ConfigError, DataError):  # the full recipe's job will say what is wrong
+            steps = []
+        place = next((i for i, w in enumerate(words) if re.match(r"\+*without=", w)), len(words))
+        choices = prepare(f"without={name}" for name in ["null", *steps])
+        return [[*words[:place], choice, *words[place + 1 :]] for choice in choices]
+
+    def _run(self, jobs: dict[Path, list[str]]) -> dict[Path, list[str]]:
+        """Launch the jobs, and return those that another command was running."""
+        batch = [[*words, *self._placing(folder)] for folder, words in jobs.items()]
+        try:
+            results = self._launcher.launch(batch, initial_job_idx=0)
+        except RuntimeError as error:
+            if not type(error).__module__.startswith("submitit"):
+                raise
+            SweepReport.write()
+            raise ConfigError(
+                f"The launcher has lost a job: {str(error).strip()}\nOthers may still be running."
+                " Run the same command again to carry on."
+            ) from None
+        busy = [folder for folder, r in zip(jobs, results, strict=True) if r.return_value == BUSY]
+        return {} if sigterm.received else {folder: jobs[folder] for folder in busy}
+
+    def _placing(self, folder: Path) -> list[str]:
+        subdir = os.path.relpath(folder, self._root).replace("${", r"\${")
+        words = [f"hydra.sweep.subdir={QuotedString(subdir, Quote.single).with_quotes()}"]
+        if self._config.hydra.output_subdir == SETTINGS:  # the job writes it, once it has its claim
+            words.append("hydra.output_subdir=null")
+        return words
+
+    def _result(self, folder: Path, record: Record) -> JobReturn:
+        summary, hydra = finished(folder), self._config.hydra
+        metric = record.settings.get("metric")  # a kept job may have reported another
+        has_it = summary and (not metric or metric in summary.get("metrics", {}))
+        value = metric_of(reporting(summary, metric)) if summary and has_it else math.nan
+        if is_search(hydra) and summary and has_it and record.settings.get("better") is None:
+            _check_direction(reporting(summary, metric), hydra.sweeper.get("direction"))
+        if is_search(hydra) and (value is None or math.isnan(value)):  # Optuna would stop at it
+            value = -math.inf if "maximize" in str(hydra.sweeper.get("direction")) else math.inf
+        return JobReturn(record.overrides, status=JobStatus.COMPLETED, _return_value=value)
+
+
+class _InputsNow:
+    """The digests of a job's inputs. Jobs that name the same input share the work."""
+
+    def __init__(self, composer: Composer) -> None:
+        self._composer = composer
+        self._code = functools.cache(code_digests)
+        self._data: dict[str, dict[str, Digest]] = {}
+        self._digests: FileDigests | None = None
+
+    def __call__(self, job: Record) -> dict[str, Digest]:
+        code = self._code(tuple(targets_of(job.settings)))  # before any of it is imported
+        if not self._digests:
+            say("Checking whether the data, weights or code have changed.")
+        from densefeed.study import job_inputs
+
+        self._digests = self._digests or job_inputs.file_digests(job.settings)
+        key = repr([command_of(job.settings), data_settings(job.settings)])
+        if key not in self._data:
+            self._data[key] = self._of_the_data(job, self._digests)
+        return self._data[key] | job_inputs.evaluated_digests(job.settings, self._digests) | code
+
+    def _of_the_data(self, job: Record, digests: FileDigests) -> dict[str, Digest]:
+        from densefeed.config.build import build
+        from densefeed.study.job_inputs import data_digests
+
+        config = self._composer.config(job.overrides)
+        try:
+            with resolving(config), warnings.catch_warnings(action="ignore"):  # the jobs warn
+                dm = build(**as_plain(_task_part(config)))
+                return data_digests(dm, command_of(job.settings), digests)
+        except Exception as error:  # a cluster's login node may lack the data, or a user's package
+            say(f"The data cannot be checked here, so finished jobs are kept: {error}", "yellow")
+            return {}
+
+
+def _tell_of_kept(jobs: Sequence[StoredJob]) -> None:
+    if kept := sum(job.finished for job in jobs):
+        say(f"{kept} of {len(jobs)} jobs have finished, and are kept.")
+    begun = (job for job in jobs if job.has_work)
+    if older := sum(job.inputs.results_versions != (RESULTS_VERSION,) for job in begun):
+        say(
+            f"An earlier release of densefeed ran {counted(older, 'job')}, in whole or in part."
+            " Results have been corrected since, so the report does not compare old jobs with new"
+            " ones. To run them all with this release, choose another hydra.sweep.dir.",
+            "yellow",
+        )
+
+
+def _check_direction(summary: dict[str, Any], direction: object) -> None:
+    metric = summary.get("metric", {})
+    right = {"higher": "maximize", "lower": "minimize"}.get(metric.get("better"))
+    if right and direction and right not in str(direction):
+        raise ConfigError(
+            f"For {metric['name']}, {metric['better']} is better, but the search goes the other"
+            f" way. Set hydra.sweeper.direction={right}. To search for the worst, set better too."
+        )
+
+
+def _task_part(config: DictConfig) -> DictConfig:
+    """Without Hydra's own settings, which only a running job can resolve."""
+    return DictConfig({key: value for key, value in config.items_ex(False) if key != "hydra"})

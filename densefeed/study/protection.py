@@ -1,0 +1,102 @@
+"""Where a run writes, so that it never replaces a finished result."""
+
+import glob
+import itertools
+import os
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.experimental.callback import Callback
+from omegaconf import DictConfig, OmegaConf, read_write
+
+from densefeed.config.resolved import job_settings
+from densefeed.study.folder import CHECKPOINT as CHECKPOINT
+from densefeed.study.folder import SETTINGS
+from densefeed.study.folder import SUMMARY as SUMMARY
+from densefeed.study.folder import finished as finished
+from densefeed.study.identity import same_job
+from densefeed.study.records import read_record
+from densefeed.study.slurm import is_requeued
+from densefeed.terminal import say
+
+
+class ProtectResults(Callback):
+    """Acts before Hydra writes to a folder. It exits, since Hydra lets no callback raise."""
+
+    def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
+        hydra = config.hydra
+        if earlier := _before_requeue(config):
+            with read_write(hydra):
+                hydra.run.dir = str(earlier)
+        with resolving(config):
+            asked, words = _usable("hydra.run.dir", hydra.run.dir), list(hydra.overrides.task)
+        command = hydra.runtime.choices["command"]
+        # A rerun's folder is chosen by what has finished, so that all ranks choose the same.
+        others = (asked / f"{command}-{number}" for number in itertools.count(1))
+        folder = next(f for f in itertools.chain([asked], others) if _admits(f, command, words))
+        with read_write(hydra):
+            if folder != asked:
+                say(f"{asked} holds another run, so this one writes to {folder}.", error=True)
+                hydra.run.dir = str(folder)
+            if hydra.output_subdir == SETTINGS:  # the job writes it, once the folder is its own
+                hydra.output_subdir = None
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        with resolving(config):
+            _usable("hydra.sweep.dir", config.hydra.sweep.dir)
+
+
+def _before_requeue(config: DictConfig) -> Path | None:
+    """The folder that this run had before Slurm requeued it, where its name holds the time."""
+    written: Any = OmegaConf.to_container(config.hydra.run)
+    if not (is_requeued() and "${now:" in str(written["dir"])):
+        return None
+    pattern = "*".join(map(glob.escape, re.split(r"(?:\$\{[^}]*\})+", written["dir"])))
+    settings = job_settings(config)
+    for folder in map(Path, sorted(glob.glob(pattern))):
+        record = read_record(folder)
+        ours = record and record.slurm_job == os.environ.get("SLURM_JOB_ID")
+        if record and ours and same_job(record.settings, settings):
+            return folder
+    return None
+
+
+def _admits(folder: Path, command: str, words: list[str]) -> bool:
+    """Whether `folder` is free, or holds this same run. `fit` itself guards a checkpoint."""
+    earlier = finished(folder)
+    if (folder / CHECKPOINT).exists():
+        return command == "fit" and (not earlier or earlier.get("command") == "fit")
+    return not earlier or sorted(earlier.get("overrides", ())) == sorted(words)
+
+
+def _usable(setting: str, value: object) -> Path:
+    folder = Path(str(value))
+    if "${" in (whole := os.path.abspath(folder)):
+        sys.exit(
+            f"Error: {setting} is {whole}, but Hydra cannot write to a path with ${{ in it. Choose"
+            " another folder, or correct the name if it should be a setting's."
+        )
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        sys.exit(
+            f"Error: {setting} is {folder}, which cannot be made: {error.strerror}. Choose another"
+            " folder."
+        )
+    return folder
+
+
+@contextmanager
+def resolving(config: DictConfig) -> Iterator[None]:
+    """Lets `${hydra:...}` resolve, as it does once a job has started."""
+    before = HydraConfig.instance().cfg
+    HydraConfig.instance().set_config(config)
+    try:
+        yield
+    finally:
+        HydraConfig.instance().cfg = before

@@ -1,0 +1,141 @@
+"""Each variant against the baseline: paired t intervals, and verdicts by Holm's method."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from densefeed.study.report.runs import Run
+from densefeed.study.report.variants import Variant
+
+BASELINE, BETTER, WORSE, UNCLEAR = "baseline", "better", "worse", "no clear difference"
+CANNOT_TELL, NOT_COMPARED, EXPLORATORY = "can't tell", "not compared", "exploratory"
+DIVERGED = "diverged"
+_LEVEL = 0.05
+
+
+@dataclass
+class Comparison:
+    """One variant on one metric. A figure that the runs cannot give is None.
+
+    Attributes:
+        n: The seeds, or the folds, that `mean` and `std` are over.
+        pairs: Those that the baseline has too, which `difference` is the mean over.
+        low: With `high`, the 95% interval of `difference`, taken alone.
+        p: Two-sided; corrected for the number of variants where it has decided the verdict.
+    """
+
+    variant: Variant
+    metric: str
+    n: int
+    mean: float | None = None
+    std: float | None = None
+    pairs: int = 0
+    difference: float | None = None
+    low: float | None = None
+    high: float | None = None
+    p: float | None = None
+    verdict: str = EXPLORATORY
+
+    @property
+    def score(self) -> str:
+        spread = "" if self.std is None else f" ± {self.std:.2g}"
+        return "" if self.mean is None else f"{self.mean:.4g}{spread}{self.variant.mark}"
+
+
+def compare(variants: Sequence[Variant], baseline: Variant, metric: str) -> list[Comparison]:
+    """One row for each variant, with no verdict of better or worse."""
+    return [_compare(variant, baseline, metric) for variant in variants]
+
+
+def judge(rows: Sequence[Comparison], better: str | None) -> None:
+    """Give verdicts such that, were all variants alike, at most 5% of studies would have any."""
+    for row in rows:
+        if row.verdict == EXPLORATORY:
+            row.verdict = CANNOT_TELL
+    tested = sorted(((r.p, r) for r in rows if r.p is not None), key=lambda pair: pair[0])
+    corrected = 0.0
+    for rank, (p, row) in enumerate(tested):
+        row.p = corrected = min(1.0, max(corrected, p * (len(tested) - rank)))
+        way = "higher" if (row.difference or 0) > 0 else "lower"
+        if corrected > _LEVEL:
+            row.verdict = UNCLEAR
+        elif better is None:
+            row.verdict = f"{way}, direction unknown"
+        else:
+            row.verdict = BETTER if way == better else WORSE
+
+
+def validated_alike(variant: Variant, baseline: Variant) -> bool:
+    if not (variant.finished and baseline.finished):
+        return True
+    pairs = _partners(variant, baseline)
+    return bool(pairs) and all(run.validated_like(other) for run, other in pairs)
+
+
+def conflicts(variant: Variant, baseline: Variant) -> list[str]:
+    """The inputs in which the two differ though their settings do not vary them."""
+    found = (name for run, other in _partners(variant, baseline) for name in run.conflicts(other))
+    return list(dict.fromkeys(found))
+
+
+def comparable(variant: Variant, baseline: Variant) -> bool:
+    alike = variant.mark == baseline.mark or not (variant.finished and baseline.finished)
+    return alike and not conflicts(variant, baseline) and validated_alike(variant, baseline)
+
+
+def _partners(variant: Variant, baseline: Variant) -> list[tuple[Run, Run]]:
+    """Each run with the baseline's of its fold and seed, or else with any of its fold."""
+    by_fold = {fold: run for (fold, _), run in baseline.finished.items()}
+    pairs = [
+        (run, baseline.finished.get(key, by_fold[key[0]]))
+        for key, run in variant.finished.items()
+        if key[0] in by_fold
+    ]
+    if not (variant.has_folds or baseline.has_folds):  # a seed with no partner is not used
+        pairs = [(run, other) for run, other in pairs if run.seed == other.seed] or pairs
+    return pairs
+
+
+def _compare(variant: Variant, baseline: Variant, metric: str) -> Comparison:
+    values = list(variant.scores(metric, variant.has_folds).values())
+    row = Comparison(variant, metric, len(values))
+    row.mean = statistics.fmean(values) if values else None
+    row.std = statistics.stdev(values) if len(values) > 1 else None
+    if variant is baseline:
+        row.verdict = BASELINE
+    elif not comparable(variant, baseline):
+        row.verdict = NOT_COMPARED
+    elif variant.diverged(metric):
+        row.verdict = DIVERGED
+    elif baseline.diverged(metric) or variant.crashed or baseline.crashed:
+        row.verdict = CANNOT_TELL  # the runs that survive may be the lucky ones
+    else:
+        by_fold = variant.has_folds or baseline.has_folds
+        own, theirs = variant.scores(metric, by_fold), baseline.scores(metric, by_fold)
+        pairs = [(own[unit], theirs[unit]) for unit in own if unit in theirs]
+        _pair(row, pairs, _validation_to_training(variant, baseline) if by_fold else 0)
+    return row
+
+
+def _validation_to_training(*variants: Variant) -> float:
+    """The ratio of the two sets' sizes in a fold."""
+    runs = (run for variant in variants for run in variant.finished.values())
+    return 1 / (min(int(run.config["dataset.folds"]) for run in runs if run.fold) - 1)
+
+
+def _pair(row: Comparison, pairs: list[tuple[float, float]], size_ratio: float) -> None:
+    """Folds share training data. `size_ratio` corrects for that (Nadeau and Bengio, 2003)."""
+    from scipy.stats import t  # here, so that --help need not import it
+
+    differences = [own - theirs for own, theirs in pairs]
+    row.pairs = count = len(pairs)
+    if not pairs:
+        return
+    row.difference = mean = statistics.fmean(differences)
+    if len(set(pairs)) == 1:  # one seed, or seeds that change nothing, as in validating
+        return
+    error = statistics.stdev(differences) * math.sqrt(1 / count + size_ratio)
+    margin = error * float(t.isf(_LEVEL / 2, count - 1))
+    row.low, row.high = mean - margin, mean + margin
+    row.p = 2 * float(t.sf(abs(mean) / error, count - 1)) if error else float(mean == 0)

@@ -1,0 +1,147 @@
+"""A study's report: one HTML file that needs nothing else."""
+
+import datetime
+import re
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import jinja2
+
+from densefeed.storage.writing import write_bytes
+from densefeed.study.report import charts, gallery, notes, tables
+from densefeed.study.report.comparison import BASELINE, BETTER, WORSE, Comparison
+from densefeed.study.report.results import Results
+from densefeed.study.report.variants import Variant
+
+# The baseline's black; then Okabe and Ito's and two of Tol's, for readers with colour blindness.
+_COLORS = (
+    *("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7"),
+    *("#e69f00", "#56b4e9", "#882255", "#999933"),
+)
+_MOST_CHARTS, _MOST_IN_FULL = 4, 20
+_OF_A_CLASS = re.compile(r"(?:.*/)?iou/(.+)")
+
+
+@dataclass(frozen=True)
+class _Cell:
+    """A difference in a grid. `tint` runs from -1, the worst there, to 1, the best."""
+
+    text: str
+    interval: str
+    tint: float
+    misses_zero: bool
+
+
+@dataclass(frozen=True)
+class _GridRow:
+    name: str
+    better: str | None
+    baseline: str
+    cells: list[_Cell]
+
+
+def write_page(results: Results, path: Path) -> None:
+    ordered = _ordered(results)
+    clear = [row.variant for row in results.answer if row.verdict in (BETTER, WORSE)]
+    notable = list(dict.fromkeys([results.baseline, *clear, *ordered]))[: len(_COLORS)]
+    colors = dict(zip(sorted(notable, key=ordered.index), _COLORS, strict=False))
+    colored_first = list(dict.fromkeys([*colors, *ordered]))
+    detailed = list(colors) if results.answer and len(ordered) > _MOST_IN_FULL else ordered
+    answer = {row.variant: row for row in results.answer}
+    others = sorted(detailed[1:], key=lambda variant: variant not in clear)
+    classes = [name for name in results.metrics if _OF_A_CLASS.fullmatch(name)]
+    rest = [name for name in results.metrics if name not in (results.metric, *classes)]
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    page = environment.get_template("report.html.jinja").render(
+        results=results,
+        date=datetime.date.today(),
+        colors=colors,
+        most_in_full=_MOST_IN_FULL,
+        answer=[answer[variant] for variant in ordered if variant in answer],
+        judged=[row for row in results.answer if row.verdict != BASELINE],
+        axis=charts.difference_axis(results.answer),
+        change=lambda row: tables.change(row, tables.decimals(results.answer)),
+        overview=tables.overview(results),
+        method=notes.method(results),
+        cautions=[*results.problems, *notes.cautions(results)],
+        charts=_charts(results, colored_first[::-1], classes),
+        others=others,
+        class_grid=_grid(results, classes, others, of_classes=True),
+        metric_grid=_grid(results, rest, others, of_classes=False),
+        galleries=gallery.galleries(results, colored_first),
+        previews=[(v, gallery.preview(v) if v in detailed else None) for v in ordered if v.runs],
+        **_provenance(results),
+    )
+    write_bytes(path, page.encode(errors="replace"))
+
+
+def _ordered(results: Results) -> list[Variant]:
+    """The baseline first. Where there are more variants than colours, the best come next."""
+    many = len(results.variants) > len(_COLORS)
+    best = [row.variant for row in results.ranked()] if many else []
+    return list(dict.fromkeys([results.baseline, *best, *results.variants]))
+
+
+def _charts(results: Results, variants: list[Variant], skipped: list[str]) -> list[charts.Chart]:
+    logged = dict.fromkeys(name for run in results.runs for name in run.summary.get("curves", {}))
+    minor = {*skipped, *(name for name in logged if "/source/" in name)}  # there are dozens
+    names = sorted(
+        (name for name in logged if name == results.metric or name not in minor),
+        key=lambda name: (name not in results.headline_metrics, "loss" not in name),
+    )
+    return [c for name in names[:_MOST_CHARTS] if (c := charts.learning_curves(name, variants))]
+
+
+def _grid(
+    results: Results, metrics: list[str], variants: list[Variant], of_classes: bool
+) -> list[_GridRow]:
+    """A row for each metric. Classes share one scale, and those that changed most come first."""
+    rows = {name: {row.variant: row for row in results.comparisons[name]} for name in metrics}
+    largest = {
+        name: max((abs(rows[name][variant].difference or 0) for variant in variants), default=0)
+        for name in metrics
+    }
+    shared = tables.decimals([row for name in metrics for row in results.comparisons[name]])
+    grid = []
+    for name in sorted(metrics, key=lambda name: -largest[name] * of_classes):
+        places = shared if of_classes else tables.decimals(results.comparisons[name])
+        scale = (max(largest.values()) if of_classes else largest[name]) or 1
+        better, mean = results.better(name), rows[name][results.baseline].mean
+        sign = {"higher": 1, "lower": -1, None: 0}[better]
+        grid.append(
+            _GridRow(
+                name.removeprefix("val/iou/").removeprefix("val/source/iou/"),
+                better,
+                "" if mean is None else f"{mean:.{places}f}",
+                [_cell(rows[name][v], places, sign / scale, of_classes) for v in variants],
+            )
+        )
+    return grid
+
+
+def _cell(row: Comparison, places: int, scale: float, always_tinted: bool) -> _Cell:
+    misses_zero = row.low is not None and row.high is not None and not row.low <= 0 <= row.high
+    tint = (row.difference or 0) * scale if always_tinted or misses_zero else 0
+    return _Cell(*tables.change(row, places), round(tint, 2), misses_zero)
+
+
+def _provenance(results: Results) -> dict[str, list[str]]:
+    sweeps = [sweep.get("hydra.overrides.task") for sweep in results.sweeps]
+    runs = [run for run in results.runs if run.error is None]
+    versions = (", ".join(f"{name} {v}" for name, v in run.versions.items()) for run in runs)
+    data = (
+        f"{run.summary.get('dataset', 'data')}{f', fold {run.fold}' * bool(run.fold)}: "
+        + (", ".join(f"{split} {d}" for split, d in run.digests.items()) or "no digest recorded")
+        for run in runs
+    )
+    return {
+        "commands": [shlex.join(["densefeed", "-m", *words]) for words in sweeps if words],
+        "versions": list(dict.fromkeys(text or "not recorded" for text in versions)),
+        "data": list(dict.fromkeys(data)),
+    }

@@ -1,0 +1,167 @@
+"""A study as tables: for the terminal, a spreadsheet, LaTeX and Markdown."""
+
+import csv
+import io
+import math
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from densefeed.storage.writing import write_bytes
+from densefeed.study.report import notes
+from densefeed.study.report.comparison import Comparison
+from densefeed.study.report.results import Results
+
+_FIGURES = ("metric", "n", "mean", "std", "difference", "low", "high", "verdict")
+_TEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*-"},  # or they would be arguments of \\, or ligatures
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "`": r"\textasciigrave{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    '"': r"\texttt{\char34}",
+}
+_TEX_LETTERS = re.compile(r"[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")  # what plain pdfLaTeX can set
+
+
+def write_tables(results: Results, folder: Path) -> None:
+    texts = {
+        "results.csv": _csv(_jobs(results)),
+        "comparison.csv": _csv(_comparisons(results)),
+        "table.tex": _latex(results),
+        "table.md": _markdown(results),
+    }
+    for name, text in texts.items():
+        write_bytes(folder / name, text.encode(errors="replace"))
+
+
+def overview(results: Results) -> tuple[list[str], list[list[str]]]:
+    """A header, and one row for each variant."""
+    compared = bool(results.answer) and len(results.variants) > 1
+    header = [*results.columns, *results.headline_metrics]
+    header += ["difference [95%]", "verdict"] * compared + ["samples/s", "runs"]
+    rows, places = [], decimals(results.answer)
+    for number, variant in enumerate(results.variants):
+        row = [variant.settings.get(name, "") for name in results.columns]
+        row += [results.comparisons[name][number].score for name in results.headline_metrics]
+        if compared:
+            answer = results.answer[number]
+            row += [" ".join(change(answer, places)).strip(), answer.verdict]
+        rows.append([*row, variant.rate, variant.outcome])
+    return header, rows
+
+
+def decimals(rows: Sequence[Comparison]) -> int:
+    """Enough for two digits of a typical deviation, or for four of the largest mean."""
+    largest = max((abs(row.mean) for row in rows if row.mean), default=1)
+    most = 3 - math.floor(math.log10(largest))
+    spreads = sorted(row.std for row in rows if row.std)
+    wanted = 1 - math.floor(math.log10(spreads[len(spreads) // 2])) if spreads else most
+    return max(0, min(max(wanted, most - 1), most + 2))
+
+
+def change(row: Comparison, places: int) -> tuple[str, str]:
+    """The difference and its interval, each "" where there is none."""
+    return (
+        "" if row.difference is None else f"{row.difference:+.{places}f}",
+        "" if row.low is None else f"[{row.low:+.{places}f}, {row.high:+.{places}f}]",
+    )
+
+
+def _jobs(results: Results) -> Iterable[list[Any]]:
+    header = ["job", *results.varied, "status", "metric", "value", "samples_per_second", "error"]
+    yield [*header, *(f"metrics.{name}" if name in header else name for name in results.metrics)]
+    for run in results.runs:
+        settings = [run.settings.get(name, "") for name in results.varied]
+        status = "replaced" if run.replaced else run.summary["status"]
+        outcome = [
+            f"{status} (overlap)" if run.overlaps else status,
+            run.metric_name,
+            run.metric,
+            run.rate,
+            run.error,
+        ]
+        values = (run.metrics.get(name, math.nan) for name in results.metrics)
+        yield [run.name, *settings, *outcome, *(None if math.isnan(v) else v for v in values)]
+
+
+def _comparisons(results: Results) -> Iterable[list[Any]]:
+    yield ["variant", *_FIGURES]
+    for rows in results.comparisons.values():
+        yield from (
+            [row.variant.label + row.variant.mark, *(getattr(row, n) for n in _FIGURES)]
+            for row in rows
+        )
+
+
+def _csv(rows: Iterable[list[Any]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, row) for row in rows)
+    return text.getvalue()
+
+
+def _inert(cell: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    if not isinstance(cell, str) or not cell.lstrip().startswith(("=", "+", "-", "@")):
+        return cell
+    return cell if cell[1:].replace(".", "", 1).isdecimal() and cell[0] == "-" else f"'{cell}"
+
+
+def _for_a_paper(results: Results) -> list[list[str]]:
+    """A header, and rows whose first and last cells are text and the rest figures."""
+    places = decimals(results.answer)
+    table = [["variant", "n", results.metric or "metric", "difference", "95% interval", "verdict"]]
+    for row in results.answer:
+        score = " ± ".join(f"{v:.{places}f}" for v in (row.mean, row.std) if v is not None)
+        figures = [str(row.n), score, *change(row, places)]
+        table.append([row.variant.short_label + row.variant.mark, *figures, row.verdict])
+    return table
+
+
+def _latex(results: Results) -> str:
+    header, *rows = _for_a_paper(results)
+    header = list(map(_tex, header))
+    arrows = {"higher": r" $\uparrow$", "lower": r" $\downarrow$", None: ""}
+    header[2] += arrows[results.better(results.metric)]
+    body = [
+        [_tex(label), *(f"${f}$".replace("±", r"\pm") if f else "" for f in figures), verdict]
+        for label, *figures, verdict in rows
+    ]
+    header_line, *lines = (" & ".join(cells) + r" \\" for cells in (header, *body))
+    remarks = [r"Needs \usepackage{booktabs}.", *notes.method(results), *notes.cautions(results)]
+    comments = [f"% {_one_line(remark)}" for remark in remarks]
+    start, end = [r"\begin{tabular}{lrrrrl}", r"\toprule"], [r"\bottomrule", r"\end{tabular}", ""]
+    return "\n".join([*comments, *start, header_line, r"\midrule", *lines, *end])
+
+
+def _one_line(text: str) -> str:
+    return "".join(sign if sign.isprintable() else " " for sign in text)
+
+
+def _tex(text: str) -> str:
+    signs = (s if _TEX_LETTERS.match(s) else f"(U+{ord(s):04X})" for s in _one_line(text))
+    escaped = "".join(_TEX.get(sign, sign) for sign in signs)
+    return f"{{}}{escaped}" if escaped.lstrip().startswith("(") else escaped  # as after a rule
+
+
+def _markdown(results: Results) -> str:
+    header, *rows = _for_a_paper(results)
+    cells = [
+        list(map(_md, header)),
+        ["---", *["--:"] * 4, "---"],
+        *([_md(label), *rest] for label, *rest in rows),
+    ]
+    remarks = [f"- {_md(note)}" for note in (*notes.method(results), *notes.cautions(results))]
+    return "\n".join([*(f"| {' | '.join(row)} |" for row in cells), "", *remarks, ""])
+
+
+def _md(text: str) -> str:
+    # An underscore within a word is no emphasis, and reads better bare.
+    marks = r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])"
+    escaped = re.sub(marks, r"\\\g<0>", _one_line(text))
+    return escaped.replace("&", "&amp;").replace("<", "&lt;")

@@ -1,0 +1,194 @@
+"""The jobs that a sweep's folder holds, and the places for new ones."""
+
+import functools
+import itertools
+import os
+import re
+import shlex
+import time
+from collections.abc import Callable, Collection, Sequence
+from pathlib import Path
+
+from omegaconf import DictConfig, read_write
+
+from densefeed.config.compose import HYDRA_ERRORS
+from densefeed.errors import ConfigError, counted
+from densefeed.storage.locks import CLAIM, claimed
+from densefeed.study.composing import Composer
+from densefeed.study.destinations import destination, write_the_same_files
+from densefeed.study.digests import Digest
+from densefeed.study.equivalence import effective
+from densefeed.study.folder import INPUTS, StoredJob, job_folders
+from densefeed.study.identity import Settings, same_job
+from densefeed.study.inputs import as_harmless, described, harmless_kinds, kind_of, should_agree
+from densefeed.study.protection import resolving
+from densefeed.study.records import Record
+from densefeed.terminal import say
+
+_HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}\.json")
+_MOST_NAMED = 8
+
+
+class SweepFolder:
+    """Use it under a claim on the folder, so that two commands give a job one number.
+
+    `inputs_now` gives the digests of a job's inputs as they are now.
+    """
+
+    def __init__(
+        self, root: Path, composer: Composer, inputs_now: Callable[[Record], dict[str, Digest]]
+    ) -> None:
+        self._root, self._composer, self._inputs_now = root, composer, inputs_now
+        self._numbers = itertools.count()
+        stored = map(StoredJob, job_folders(root))
+        self._jobs = [job for job in stored if job.record.settings and not job.is_mixed_up]
+        self._jobs.sort(key=lambda job: (not job.finished, not job.has_work))
+        self._effective = functools.cache(lambda job: effective(job.record.settings))
+
+    def jobs_for(self, records: Sequence[Record]) -> list[StoredJob]:
+        """Where each job has run on its current inputs, or else the next free place."""
+        self._refuse_overwriting(records)
+        for wanted in records:
+            if kinds := harmless_kinds(wanted.settings.get("harmless")):
+                self._accept_edits(wanted, kinds)
+        chosen: list[StoredJob] = []
+        stale: dict[tuple[str, ...], list[StoredJob]] = {}
+        for wanted in records:
+            same = self._same(wanted)
+            earlier = same + self._equivalent(wanted, taken={*chosen, *same})
+            changes = {job: self._changes(job, wanted) for job in earlier}
+            current = (job for job in earlier if not changes[job] and self._has_predictions(job))
+            chosen.append(job := next(current, None) or self._new_job(wanted))
+            for other in earlier:
+                if changes[other] and not (other.replaced or job.finished):
+                    stale.setdefault(changes[other], []).append(other)
+                if changes[other] or (other in same and other is not job and not other.finished):
+                    other.set_replaced(True)
+            job.set_replaced(False)
+        for names, jobs in stale.items():
+            self._tell_of_changes(names, jobs)
+        return chosen
+
+    def _same(self, wanted: Record) -> list[StoredJob]:
+        return [job for job in self._jobs if self._is(job.record, wanted)]
+
+    def _is(self, record: Record, wanted: Record) -> bool:
+        today = functools.partial(self._today, record, wanted)
+        return same_job(record.settings, wanted.settings, today, wanted.swept)
+
+    def _equivalent(self, wanted: Record, taken: Collection[StoredJob]) -> list[StoredJob]:
+        """An equivalent job will do, but each of a command's combinations has its own folder."""
+        settings = effective(wanted.settings)
+
+        def is_equivalent(job: StoredJob) -> bool:
+            today = functools.cache(lambda: effective(self._today(job.record, wanted)))
+            return same_job(self._effective(job), settings, today, wanted.swept)
+
+        return [job for job in self._jobs if job not in taken and is_equivalent(job)]
+
+    def _today(self, record: Record, wanted: Record) -> Settings:
+        """What a stored job's words resolve to in this release."""
+        if record.overrides == wanted.overrides:
+            return wanted.settings
+        try:
+            return self._composer.settings(record.overrides)
+        except (*HYDRA_ERRORS, ConfigError):
+            return {}
+
+    def _changes(self, job: StoredJob, wanted: Record) -> tuple[str, ...]:
+        """The inputs that have changed. A folder with nothing to keep can be used whatever has."""
+        if not (job.has_work or ((job.folder / INPUTS).exists() and _is_running(job))):
+            return ()
+        return tuple(job.inputs.changed_in(self._inputs_now(wanted)))
+
+    def _accept_edits(self, wanted: Record, kinds: Collection[str]) -> None:
+        """Declare the latest edits harmless, for every job of the folder that they concern."""
+        own = [job for job in self._same(wanted) if job.has_work]
+        if any(job.finished and not self._changes(job, wanted) for job in own):
+            return
+        for job in own:
+            changed = set(map(kind_of, self._changes(job, wanted)))
+            if job.inputs.known_at is not None and changed and changed.issubset(kinds):
+                job.accept_changes_until(time.time())
+        jobs = [job for job in self._jobs if job.has_work and job.inputs.known_at is None]
+        jobs.sort(key=lambda job: (job in own, job.finished, job.ended), reverse=True)
+        for name, now in self._inputs_now(wanted).items():
+            if kind_of(name) not in kinds:
+                continue
+            having = (job for job in jobs if name in job.inputs.digests)
+            concerned = (
+                j for j in having if should_agree(name, j.record.settings, wanted.settings)
+            )
+            latest = next(concerned, None)
+            if latest and (before := latest.inputs.digests[name]) != now.value:
+                for job in (latest, *concerned):
+                    if job.inputs.digests[name] == before:
+                        job.change_inputs(job.inputs.accepting({name: now.value}))
+                say(f"The change in {described([name])} is taken as harmless.")
+
+    def _tell_of_changes(self, names: Sequence[str], jobs: Sequence[StoredJob]) -> None:
+        folders = [os.path.relpath(job.folder, self._root) for job in jobs]
+        listed = ", ".join(folders[:_MOST_NAMED] + (["..."] if folders[_MOST_NAMED:] else []))
+        say(
+            f"There has been a change in {described(names)}, so {counted(len(jobs), 'job')} will"
+            f" run again from the start. The earlier work stays in its folders ({listed}), and the"
+            " report leaves it out. If the change cannot alter a result, stop this command and add"
+            f" {as_harmless(names)}.",
+            "yellow",
+        )
+
+    def _has_predictions(self, job: StoredJob) -> bool:
+        """False once those of a finished job have been removed, or replaced by a later job."""
+        own = job.record.settings
+        if not ((place := destination(own)) and job.finished):
+            return True
+        rivals = (j for j in self._jobs if write_the_same_files(own, j.record.settings))
+        return os.path.isdir(place) and job.ended == max(j.ended for j in rivals if j.finished)
+
+    def _refuse_overwriting(self, records: Sequence[Record]) -> None:
+        writers = [record for record in records if destination(record.settings)]
+        for first, second in itertools.combinations(writers, 2):
+            clash = write_the_same_files(first.settings, second.settings)
+            if clash and not self._is(first, second):
+                words = shlex.join(w for w in second.overrides if w not in first.overrides)
+                raise ConfigError(
+                    f"prediction_dir is {destination(first.settings)} in several jobs, so the one"
+                    f" with {words} would overwrite another's predictions. Leave it out, for a"
+                    " folder in each job's own, or put what is swept in it, as in"
+                    " 'prediction_dir=found/${seed}'."
+                )
+
+    def _new_job(self, wanted: Record) -> StoredJob:
+        folder = self._free_folder(self._composer.config(wanted.overrides))
+        place = destination(wanted.settings)
+        others = (job for job in self._jobs if destination(job.record.settings) == place)
+        if place and (other := next(others, None)):
+            say(
+                f"Warning: Job {folder.name} writes to {place}, as job {other.folder.name} does,"
+                " and replaces files of the same names.",
+                "yellow",
+                error=True,
+            )
+        wanted.write(folder)
+        self._jobs.append(job := StoredJob(folder))
+        return job
+
+    def _free_folder(self, config: DictConfig) -> Path:
+        tried = set()
+        while True:
+            with read_write(config.hydra):
+                config.hydra.job.num = number = next(self._numbers)
+                config.hydra.job.id = str(number)
+            with resolving(config):
+                name = str(config.hydra.sweep.subdir)
+            folder = self._root / (f"{name}-{number}" if name in tried else name)
+            if not folder.is_file() and all(
+                _HALF_WRITTEN.fullmatch(path.name) for path in folder.glob("*")
+            ):
+                return folder
+            tried.add(name)
+
+
+def _is_running(job: StoredJob) -> bool:
+    with claimed(job.folder / CLAIM) as idle:
+        return not idle

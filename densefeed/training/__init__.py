@@ -1,0 +1,1 @@
+"""What `fit`, `validate` and `predict` share: the Trainer, checkpoints, ranks and loggers."""

@@ -1,0 +1,129 @@
+"""Puts together the model and the Trainer that the settings describe."""
+
+import copy
+import logging
+from pathlib import Path
+from typing import Any
+
+from densefeed.commands.tasks import task_of
+from densefeed.config.objects import build_value, construct, locate
+from densefeed.datamodules import DataModule
+from densefeed.datamodules.lightning.packages import Callback, lightning_package
+from densefeed.errors import ConfigError
+from densefeed.models.probe import Probe
+from densefeed.study.job import Job
+from densefeed.training.generators import seed_generators
+from densefeed.training.loggers import make_loggers
+from densefeed.training.ranks import with_ranks
+from densefeed.training.weights import Weights, read_checkpoint
+
+_DEFAULT_EPOCHS = 8
+
+
+def make_model(job: Job, *, trained: bool = False) -> Any:
+    """The model. If it is to be `trained` already, it has the checkpoint's weights."""
+    dm, node = job.dm, dict(job.config["model"])
+    dm.prepare_data()
+    dm.setup()
+    target = node.pop("_target_")
+    factory = locate(target, "model") if target else task_of(dm).reference_model(dm)
+    arguments = {name: _argument(dm, name, value) for name, value in node.items()}
+    if isinstance(factory, type) and issubclass(factory, Probe):
+        arguments["dm"] = dm
+    elif arguments.get("lr", 0) is None:  # left over from the option of a reference model
+        del arguments["lr"]
+    seed_generators(dm.loaders.seed)  # the weights' first values are part of the run
+    model = construct(factory, arguments, "model")
+    if not hasattr(model, "training_step"):
+        raise ConfigError(
+            f"model._target_ is {target}, which does not give a LightningModule. Name a subclass of"
+            " that, or a function that returns one."
+        )
+    if trained and (weights := Weights.of(job)):
+        weights.check_conventions(dm, model, trains=False)
+        weights.load_early(model)
+    return model
+
+
+def _argument(dm: DataModule, name: str, value: Any) -> Any:
+    """A model's argument, where text such as dm.num_classes stands for that attribute."""
+    if not (isinstance(value, str) and value.startswith("dm.")):
+        return build_value(value, (), f"model.{name}")
+    try:
+        return getattr(dm, value.removeprefix("dm."))
+    except AttributeError:
+        raise ConfigError(f"model.{name} is {value}, which {dm.task} data does not have.") from None
+
+
+def saved_step(checkpoint: Path | None) -> int:
+    return int(read_checkpoint(checkpoint).get("global_step", 0)) if checkpoint else 0
+
+
+class ValidateAtLastStep(Callback):
+    """A run that ends between validations would report older weights' metric, or none."""
+
+    def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+        if trainer.global_step == trainer.max_steps:
+            trainer.should_stop = True  # Lightning validates before it stops on request
+        self.on_train_start(trainer)
+
+    def on_train_start(self, trainer: Any, *_: Any) -> None:
+        if trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs:
+            trainer.check_val_every_n_epoch = trainer.check_val_every_n_epoch and 1
+
+
+def make_trainer(job: Job, model: Any, callbacks: list[Any], *, logs: bool = False) -> Any:
+    """A Trainer from the package that the model is written in. With `logs`, `logger` holds."""
+    package = lightning_package(model)
+    refuse_chained(
+        "The run's folder", job.folder, "Choose another hydra.run.dir or hydra.sweep.dir."
+    )
+    # Where both packages are installed, they log through the one that was imported last.
+    for name in ("pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric"):
+        logging.getLogger(name).setLevel(logging.WARNING)
+    settings = {
+        name: build_value(v, (), f"trainer.{name}") for name, v in job.config["trainer"].items()
+    }
+    settings = {name: value for name, value in settings.items() if value is not None}
+    settings = with_ranks(settings, job.dm.num_gpus, package)
+    if settings.get("max_steps", -1) == -1:
+        settings.setdefault("max_epochs", _DEFAULT_EPOCHS)
+    settings["logger"] = make_loggers(job, package, settings.get("logger", True), logs)
+    defaults = {
+        "default_root_dir": job.folder,
+        "enable_model_summary": False,
+        "num_sanity_val_steps": 0,
+    }
+    given = settings.pop("callbacks", [])
+    settings["callbacks"] = [*(given.values() if isinstance(given, dict) else given), *callbacks]
+    # The user's callbacks may copy the weights, as a moving average does, so those come first.
+    settings["callbacks"].sort(key=lambda callback: not isinstance(callback, Weights))
+    has_bar = any(isinstance(c, package.callbacks.ProgressBar) for c in settings["callbacks"])
+    if (
+        settings.get("max_epochs", -1) == -1
+        and settings.get("enable_progress_bar", True)
+        and not has_bar
+    ):
+        # Lightning's default bar counts towards the last epoch, even where there is none.
+        settings["callbacks"].append(package.callbacks.TQDMProgressBar())
+    defaults["enable_checkpointing"] = any(
+        isinstance(callback, package.callbacks.Checkpoint) for callback in settings["callbacks"]
+    )
+    try:
+        return construct(package.Trainer, defaults | settings, "trainer")
+    except ConfigError:
+        raise
+    except Exception as error:  # Lightning has several types for a wrong argument
+        raise ConfigError(f"The trainer settings are refused: {error}") from None
+
+
+def refuse_chained(name: str, path: Path, fix: str) -> None:
+    if "::" in str(path):
+        raise ConfigError(f"{name} is {path}, but Lightning reads :: as a chain of URLs. {fix}")
+
+
+def stand_in(dm: DataModule, trainer: Any) -> DataModule:
+    """The DataModule as one process sees the whole of each step, before the ranks have started."""
+    twin = copy.copy(dm)
+    twin.num_gpus = dm.num_gpus or trainer.num_devices * trainer.num_nodes
+    return twin

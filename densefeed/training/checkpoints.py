@@ -1,0 +1,156 @@
+"""When a run saves, and how it stops on SIGTERM."""
+
+import functools
+import importlib.util
+import multiprocessing
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytorch_lightning
+import torch
+
+from densefeed.storage.writing import replacing
+from densefeed.study import sigterm
+
+STOPPED = 143
+"""The exit status of a rank that has saved and stopped."""
+
+OUTCOME, OUTCOME_VERSION = "densefeed_outcome", 1
+
+# As a Checkpoint of either package, it saves after the model's own hook at the end of an epoch.
+if not TYPE_CHECKING and importlib.util.find_spec("lightning"):
+    import lightning.pytorch
+
+    class _Last(pytorch_lightning.callbacks.Checkpoint, lightning.pytorch.callbacks.Checkpoint):
+        pass
+else:
+    _Last = pytorch_lightning.callbacks.Checkpoint
+
+
+def outcome_of(checkpoint: dict[str, Any]) -> tuple[dict[str, torch.Tensor], bool]:
+    """What had been logged when the checkpoint was saved, and whether training had ended."""
+    saved = checkpoint.get(OUTCOME, {})
+    if saved.get("format_version") != OUTCOME_VERSION:
+        return {}, False
+    return saved["metrics"], saved["ended"]
+
+
+class Checkpointer(_Last):
+    """Keeps one checkpoint, replaced whole, and only where a resumed run can be exact.
+
+    That is after an optimiser step, where Lightning's own also saves within an accumulation. After
+    SIGTERM to any process, the ranks go on to the next such place, save there together, and exit.
+    """
+
+    def __init__(self, path: Path, every: int | None) -> None:
+        self._path, self._every, self._step = path, every, 0
+        self._accumulating = self._due = self._stopping = self._in_validation = False
+        self._ended = self._plateau_stepped = False
+        self._logged: dict[str, torch.Tensor] = {}
+        self._resumed_at: int | None = None  # the loggers' step, until something has been done
+        self._asked = multiprocessing.get_context("spawn").RawValue("b")  # spawned ranks share it
+
+    def ask_to_stop(self, *_: Any) -> None:
+        sigterm.received = self._asked.value = True
+
+    def setup(self, trainer: Any, *_: Any, **__: Any) -> None:
+        # Lightning's handler exits before anything is saved, and starts a broadcast that no other
+        # rank expects. It has no switch.
+        trainer._signal_connector._sigterm_notifier_fn = self.ask_to_stop
+        loop = trainer.fit_loop.epoch_loop
+        loop.update_lr_schedulers = functools.partial(self._update_schedulers, loop)
+        if trainer.world_size > 1:
+            signal.signal(signal.SIGTERM, self.ask_to_stop)
+
+    def _update_schedulers(self, loop: Any, interval: str, update_plateau_schedulers: bool) -> None:
+        """Lightning steps a ReduceLROnPlateau after the hooks that save, so those do it instead."""
+        if not (update_plateau_schedulers and (interval == "epoch" or self._plateau_stepped)):
+            type(loop).update_lr_schedulers(loop, interval, update_plateau_schedulers)
+
+    def on_load_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
+        self._logged = outcome_of(checkpoint)[0]
+
+    def on_train_start(self, trainer: Any, *_: Any) -> None:
+        trainer.callback_metrics.update(self._logged)  # a scheduler may monitor one of them
+        self._resumed_at = trainer.fit_loop.epoch_loop._batches_that_stepped
+
+    def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
+        self._exit_if_stopping(trainer)  # only here has the last step been logged
+        self._step, self._resumed_at = trainer.global_step, None
+        self._plateau_stepped = False
+
+    def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
+        self._accumulating = trainer.global_step == self._step
+        if self._accumulating:
+            return
+        self._due |= bool(self._every and trainer.global_step % self._every == 0)
+        loop = trainer.fit_loop
+        # Resumed from here, Lightning would skip the validation or the epoch's end that follows.
+        if not (trainer.is_last_batch or loop.epoch_loop._should_check_val_fx(loop._data_fetcher)):
+            loop.epoch_loop.update_lr_schedulers("step", update_plateau_schedulers=True)
+            self._plateau_stepped = True
+            self._save_if_due(trainer)
+
+    def on_validation_start(self, trainer: Any, *_: Any) -> None:
+        progress = trainer.fit_loop.epoch_loop.val_loop.batch_progress.total
+        progress.ready = progress.started = progress.processed  # undoes `on_save_checkpoint`
+
+    def on_validation_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
+        if trainer.state.fn == "fit" and not (trainer.sanity_checking or self._accumulating):
+            self._in_validation, self._resumed_at = True, None
+            self._save_if_due(trainer)
+            self._in_validation = False
+            self._exit_if_stopping(trainer)
+
+    def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
+        if self._resumed_at is not None:
+            # Under max_steps, Lightning ends the saved epoch once more, and counts that as a step.
+            trainer.fit_loop.epoch_loop._batches_that_stepped = self._resumed_at
+            return
+        loop = trainer.fit_loop.epoch_loop
+        if loop._num_ready_batches_reached():
+            type(loop).update_lr_schedulers(loop, "epoch", update_plateau_schedulers=True)
+        stops = trainer.should_stop and trainer.fit_loop._can_stop_early
+        self._due, self._ended = True, stops or trainer.current_epoch + 1 == trainer.max_epochs
+        self._save_if_due(trainer)
+
+    def on_save_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
+        # A job that is killed near its end has nothing left to log when it resumes.
+        metrics = {name: value.detach().cpu() for name, value in trainer.callback_metrics.items()}
+        outcome = {"metrics": metrics, "ended": bool(self._ended)}
+        checkpoint[OUTCOME] = {"format_version": OUTCOME_VERSION} | outcome
+        if self._in_validation:  # as if cut in its first batch, so that a resume runs all of it
+            zero = dict.fromkeys(("ready", "started", "processed", "completed"), 0)
+            checkpoint["loops"]["fit_loop"]["epoch_loop.val_loop.batch_progress"] |= {
+                "total": zero | {"ready": 1, "started": 1},
+                "current": zero,
+                "is_last_batch": False,
+            }
+
+    def _save_if_due(self, trainer: Any) -> None:
+        self._stopping = bool(self._asked.value)
+        if trainer.world_size > 1:
+            mine = torch.tensor(int(self._stopping), device=trainer.strategy.root_device)
+            self._stopping = bool(trainer.strategy.reduce(mine, reduce_op="sum"))
+        if self._stopping:
+            self.ask_to_stop()
+        if not (self._due or self._stopping):
+            return
+        self._due = False
+        if not trainer.is_global_zero:  # every rank takes part, and only the first one writes
+            trainer.save_checkpoint(self._path)
+            return
+        for logger in trainer.loggers:  # first, since a resumed run logs nothing before this step
+            logger.save()
+        with replacing(self._path) as partial:
+            trainer.save_checkpoint(partial)
+
+    def _exit_if_stopping(self, trainer: Any) -> None:
+        if self._stopping:
+            for logger in trainer.loggers:  # Lightning does neither for a spawned rank
+                logger.save()
+            trainer.datamodule.teardown("fit")
+            trainer.strategy.barrier()  # a launcher ends every rank once one has exited
+            sys.exit(STOPPED)

@@ -1,0 +1,117 @@
+"""`logger=`: one of Lightning's loggers, beside the CSV logs that the report's curves come from."""
+
+import importlib
+import importlib.util
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from densefeed.config.objects import construct
+from densefeed.errors import ConfigError
+from densefeed.storage.writing import write_bytes
+from densefeed.study.attempt import is_first_rank
+from densefeed.study.identity import leaves
+from densefeed.study.job import Job
+from densefeed.study.report.curves import LOGS
+from densefeed.training.mlflow_names import LogMetrics
+
+FORMAT_VERSION = 1
+_RUN_IDS = "logger.json"
+_CLASSES = {"tensorboard": "TensorBoardLogger", "wandb": "WandbLogger", "mlflow": "MLFlowLogger"}
+
+
+def make_loggers(job: Job, package: Any, given: Any, logs: bool) -> list[Any] | bool:
+    """The chosen logger, those `given` as trainer.logger, and ours. The model sees the first."""
+    module = importlib.import_module(f"{package.__name__}.loggers")
+    others = [] if given is True else given if isinstance(given, list) else [given]
+    curves = module.CSVLogger(job.folder, LOGS, flush_logs_every_n_steps=20)
+    kind = _kind(job)
+    own = {k: v for k, v in job.config["logger"].items() if k[0] != "_" and v is not None}
+    if given is False and kind in _CLASSES:
+        raise ConfigError(f"trainer.logger is false, but logger is {kind}. Leave one of them out.")
+    if given is False:
+        return False
+    if not logs:
+        return [*others, curves]
+    if kind not in _CLASSES:
+        for name in own:
+            raise ConfigError(f"logger.{name} is set, but logger=csv has no settings.")
+        return [*others, curves]
+    if not importlib.util.find_spec(kind):
+        raise ConfigError(f"logger={kind} needs a library that is missing. Run: pip install {kind}")
+    with _explaining(kind):
+        chosen = construct(getattr(module, _CLASSES[kind]), _defaults(job, kind) | own, "logger")
+    if kind == "mlflow":
+        chosen.log_metrics = LogMetrics(chosen)
+    return [chosen, *others, curves]
+
+
+@contextmanager
+def _explaining(kind: str) -> Iterator[None]:
+    """The library's own refusal, such as of a missing login or store, with no traceback."""
+    try:
+        yield
+    except Exception as error:
+        if not type(error).__module__.startswith(kind):
+            raise
+        raise ConfigError(f"logger={kind} cannot start: {error}") from None
+
+
+def _kind(job: Job) -> str:
+    return str(job.config["logger"].get("_option_", {}).get("name"))
+
+
+def _defaults(job: Job, kind: str) -> dict[str, Any]:
+    name = f"{job.folder.parent.name}/{job.folder.name}"
+    if kind == "tensorboard":
+        return {"save_dir": job.folder, "name": kind, "version": "", "default_hp_metric": False}
+    if kind == "wandb":
+        return {"save_dir": job.folder, "name": name, "id": _run_id(job) or uuid.uuid4().hex}
+    # Lightning's default is a store of plain files, which MLflow has given up.
+    uri = importlib.import_module(kind).get_tracking_uri()
+    return {"run_name": name, "run_id": _run_id(job), "tracking_uri": uri}
+
+
+def _run_id(job: Job) -> str | None:
+    """The logger's run that an earlier start of this job wrote to."""
+    path = job.folder / _RUN_IDS
+    return json.loads(path.read_bytes()).get(_place(job)) if job.resumes and path.exists() else None
+
+
+def _place(job: Job) -> str:
+    return json.dumps(job.config["logger"], sort_keys=True)
+
+
+def log_start(job: Job, trainer: Any) -> None:
+    """Give the chosen logger the settings and any preview, once for each of its runs."""
+    if is_first_rank() and (kind := _kind(job)) in _CLASSES:
+        with _explaining(kind):
+            _log_start(job, kind, trainer.logger)
+
+
+def _log_start(job: Job, kind: str, logger: Any) -> None:
+    preview = job.folder / "preview.png"
+    if kind == "wandb":  # or else a sweep's next job would write to this one's run
+        run = logger.experiment
+        job.closing.push(lambda failure, *_: run.finish(int(failure is not None)))
+    if _run_id(job):
+        return
+    logger.log_hyperparams({name: v for name, v in leaves(job.config) if name[0] != "_"})
+    if kind in ("wandb", "mlflow"):
+        stored = {"format_version": FORMAT_VERSION, _place(job): logger.version}
+        write_bytes(job.folder / _RUN_IDS, json.dumps(stored).encode())
+    if not preview.exists():
+        return
+    if kind == "tensorboard":
+        with Image.open(preview) as image:
+            logger.experiment.add_image("preview", np.array(image), 0, dataformats="HWC")
+        logger.experiment.flush()
+    elif kind == "wandb":
+        logger.log_image("preview", [str(preview)])
+    else:
+        logger.experiment.log_artifact(logger.run_id, str(preview))

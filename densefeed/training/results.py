@@ -1,0 +1,129 @@
+"""What `fit` and `validate` record for a study: scores, what they are of, and examples."""
+
+import re
+from collections.abc import Collection
+from typing import Any
+
+from densefeed.datamodules import DataModule
+from densefeed.datamodules.scoring.callback import (
+    PREFIX,
+    SourceScores,
+    has_predict_step,
+    refuse_cropped,
+)
+from densefeed.datamodules.scoring.validation import Scoreboard, scorers_of
+from densefeed.errors import ConfigError, counted, suggest, warn
+from densefeed.loading.cache import Cache
+from densefeed.models.probe import Probe
+from densefeed.study import provenance
+from densefeed.study.job import Job, is_first_rank
+from densefeed.study.protection import SUMMARY
+from densefeed.study.report.directions import direction_by_name
+from densefeed.study.reported import DEFAULT_METRIC
+from densefeed.terminal import say, show_table
+from densefeed.training.examples import save_examples
+
+_SHOWN = re.compile(
+    r"(^|/)(miou|epe|epe_per_image|fl_all|nds|map|aph?_3d(_[\d-]+m\+?)?|ap_r40/3d/\w+/moderate)$"
+)
+
+
+def source_scoring(job: Job, model: Any, wanted: bool | None) -> list[Any]:
+    """The callback for scores at the source. Unless `wanted` is set, it is used where it can be.
+
+    If the run's metric is one of these scores, a failure to get them stops the run.
+    """
+    if wanted is False or "val" not in job.dm.splits:
+        return []
+    if not (wanted or _source_metrics(job.dm)):
+        return []
+    asked = job.config["metric"]
+    if wanted or (str(asked).startswith(PREFIX) if asked else _is_reference(model)):
+        refuse_cropped(job.dm)
+        return [SourceScores()]
+    return [SourceScores(strict=False)] if has_predict_step(model) else []
+
+
+def _is_reference(model: Any) -> bool:
+    """Whether the model's `metric_name` is ours, and not one that a user has chosen."""
+    owner = next((cls for cls in type(model).__mro__ if "metric_name" in vars(cls)), None)
+    ours = owner is not None and owner.__module__.startswith("densefeed.")
+    return ours and "metric_name" not in vars(model)
+
+
+def _source_metrics(dm: DataModule) -> list[str]:
+    """The scores at the source that could be the run's metric, in order of preference."""
+    sources = dm.catalog.sources("val") if "val" in dm.splits else []
+    if not sources or not all(map(scorers_of, sources)):
+        return []
+    return [PREFIX + name for name in Scoreboard(sources).headlines]
+
+
+def _default_metric(dm: DataModule, model: Any, logged: Collection[str]) -> str | None:
+    own: str | None = getattr(model, "metric_name", None)
+    if own and not _is_reference(model):
+        return own
+    return next((name for name in _source_metrics(dm) if name in logged), own)
+
+
+def record_scores(job: Job, model: Any, trainer: Any) -> None:
+    logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
+    job.summary["metrics"] = logged
+    job.summary["scored_on"] = _scored_on(job.dm) if "val" in job.dm.splits else []
+    if "val" in job.dm.splits and (overlap := job.dm.catalog.kept_overlap()):
+        job.summary["overlap"] = overlap
+    job.summary[DEFAULT_METRIC] = _default_metric(job.dm, model, logged)
+    name = job.config["metric"] or job.summary[DEFAULT_METRIC]
+    if logged and is_first_rank():
+        _show(job, logged, name)
+    if name in logged:
+        job.summary["metric"] = {"name": name, "value": logged[name]}
+        if better := _direction(name, model):
+            job.summary["metric"]["better"] = better
+    elif job.config["metric"]:
+        raise ConfigError(f"metric is {name}, which the model did not log. {suggest(name, logged)}")
+    elif name is None:
+        warn("The run has no metric. Set metric=NAME, or give the model a metric_name attribute.")
+    else:
+        warn(f"The run has no metric: {name} was not logged, as happens with no validation data.")
+    if is_first_rank():
+        provenance.record(job)
+        save_examples(job, model, trainer)
+
+
+def _show(job: Job, logged: dict[str, float], metric: str | None) -> None:
+    shown = [n for n in logged if n == metric or not n.startswith(PREFIX) or _SHOWN.search(n)]
+    show_table("Logged at the end", ("name", "value"), [(n, f"{logged[n]:.4f}") for n in shown])
+    if len(shown) < len(logged):
+        say(f"{SUMMARY} has {len(logged) - len(shown)} more figures.")
+    if metric in logged:
+        say(f"The run's metric is {metric}.")
+    if overlap := job.summary.get("overlap"):
+        say(
+            f"These scores are too optimistic: allow_overlap=true kept"
+            f" {counted(overlap, 'training sample')} in common with the validation data.",
+            "yellow",
+        )
+
+
+def _direction(name: str, model: Any) -> str | None:
+    if name.startswith(PREFIX):
+        return direction_by_name(name)
+    if isinstance(model, Probe) and f"{name}/".startswith(f"{model.metric_name}/"):
+        rising = model.new_metric().higher_is_better
+        if rising is not None:
+            return "higher" if rising else "lower"
+    return None
+
+
+def _scored_on(dm: DataModule) -> list[str]:
+    """Each validation set, and what the steps make of its first sample."""
+    described = []
+    for source in dm.loaders.sources("val"):
+        steps = {}
+        if not source.rollout:
+            sample = source.read(source.index[0], Cache())
+            steps = source.pipeline.draw(sample, None).params
+        changes = [f"{name} {params}" for name, params in steps.items() if params and name != "pad"]
+        described.append(", ".join([f"{source.size} samples {source.index.digest()}", *changes]))
+    return described

@@ -1,0 +1,184 @@
+"""The checkpoint that a command starts from: its weights, and what they must be used with."""
+
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from hydra.core.hydra_config import HydraConfig
+
+from densefeed.config.inheritance import FORMAT_VERSION, RUN, run_entry, stored_settings
+from densefeed.datamodules import DataModule
+from densefeed.datamodules.lightning.packages import Callback
+from densefeed.errors import ConfigError, warn
+from densefeed.loading import state
+from densefeed.models.probe import Probe
+from densefeed.models.published import FitInput
+from densefeed.study.job import Job
+from densefeed.training import trained_on
+
+# The conventions that give a trained model's inputs and outputs their meaning.
+_FIXED = ("normalize", "class_names", "classes")
+_OLDER_SPLITS = (
+    " If densefeed 0.2.0 or earlier saved it, the default split may have changed since. For the"
+    " earlier one, set dataset.scene_pattern='.*' with your own folder or manifest, or"
+    " dataset.val_split=0.1 with KITTI's objects or FlyingChairs."
+)
+
+
+def checkpoint_path(job: Job, setting: str) -> Path | None:
+    if not job.config[setting]:
+        return None
+    path = Path(job.config[setting]).expanduser()
+    if not path.is_file():
+        raise ConfigError(f"{setting} is {path}, which is not a file. Give a .ckpt file.")
+    return path
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        checkpoint: dict[str, Any] = torch.load(path, "cpu", weights_only=True)
+    except PermissionError:
+        raise ConfigError(f"{path} may not be read. Ask its owner for access, or a copy.") from None
+    except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, OSError):
+        raise ConfigError(
+            f"{path} is damaged, or holds more than tensors and plain values. Use a whole"
+            " checkpoint, from a model that saves only plain hyperparameters."
+        ) from None
+    return checkpoint
+
+
+@dataclass(eq=False)
+class Weights(Callback):
+    """Gives a model the weights in `path`, again after its `setup` and `configure_model`.
+
+    Attributes:
+        setting: The setting that names the file: ckpt_path or init_from.
+        run: What `fit` has stored about the run that saved the file, if anything.
+        data_state: The DataModule's state in the file, if it has one.
+    """
+
+    setting: str
+    path: Path
+    run: dict[str, Any]
+    data_state: dict[str, Any]
+
+    @classmethod
+    def of(cls, job: Job) -> "Weights | None":
+        if job.config["init_from"] and job.config["ckpt_path"]:
+            raise ConfigError("Give ckpt_path to resume a run or init_from to start one, not both.")
+        setting = "ckpt_path" if job.config["ckpt_path"] else "init_from"
+        if not (path := checkpoint_path(job, setting)):
+            return None
+        return cls(setting, path, run_entry(read_checkpoint(path), path), state.find(path))
+
+    def load_early(self, model: Any) -> None:
+        """Before the Trainer starts, so that a mismatch is reported at once."""
+        try:
+            self._load(model.load_state_dict)
+        except ConfigError:
+            hooks = (getattr(type(model), name, None) for name in ("setup", "configure_model"))
+            packages = {hook.__module__.partition(".")[0] for hook in hooks if hook}
+            if packages <= {"densefeed", "lightning", "pytorch_lightning"}:  # no layers come later
+                raise
+
+    def on_fit_start(self, trainer: Any, *_: Any) -> None:
+        if not trainer.ckpt_path:  # which Lightning has loaded itself
+            self.on_predict_start(trainer)
+
+    def on_validation_start(self, trainer: Any, *_: Any) -> None:
+        if trainer.state.fn != "fit":
+            self.on_predict_start(trainer)
+
+    def on_predict_start(self, trainer: Any, *_: Any) -> None:
+        self._load(lambda weights: trainer.strategy.load_model_state_dict({"state_dict": weights}))
+
+    def _load(self, load: Any) -> None:
+        checkpoint = read_checkpoint(self.path)
+        try:
+            load(checkpoint.get("state_dict", checkpoint))
+        except RuntimeError as error:
+            raise ConfigError(
+                f"{self.setting} is {self.path}, whose weights are another model's. Use the model"
+                f" and dataset settings of the run that saved it. {error}"
+            ) from None
+
+    def check_conventions(self, dm: DataModule, model: Any, *, trains: bool) -> None:
+        """Further training can adapt to another normalisation or other classes. Scoring cannot."""
+        saved, current = dict(self.data_state.get("conventions", {})), dm.conventions()
+        if not saved:
+            return
+        by_mean = current.get("normalize") and current["normalize"].mean is None
+        if self.run and "normalize" in saved and "normalize" in current:
+            saved["normalize"], current["normalize"] = self.run["normalize"], _normalization(dm)
+        elif by_mean and not trained_on.sources_in_state(dm, self.data_state):
+            current["normalize"] = "the mean of another training set"
+        if isinstance(getattr(model, "fit_input", None), FitInput):  # it converts any to its own
+            saved["normalize"] = current["normalize"]
+        for name in () if trains else _FIXED:
+            if name in saved and str(saved[name]) != str(current.get(name)):
+                setting = "normalize" if name == "normalize" else "dataset.classes"
+                raise ConfigError(
+                    f"{self.path} was trained with another {setting}, so its predictions would be"
+                    f" wrong:\n  {name} saved:   {saved[name]}\n  {name} current:"
+                    f" {current.get(name)}\nSet {setting} as it was in training."
+                )
+        state.warn_of_changes(saved, current)
+
+    def check_samples(self, job: Job, *, trains: bool, asked: bool = False) -> None:
+        """Refuse to score what the weights were trained on, unless the user has `asked` for it."""
+        dm, overlap = job.dm, None
+        if "val" in dm.splits and self.run:
+            overlap = trained_on.overlap(dm, self.run["trained_on"])
+        elif "val" in dm.splits and "data" in self.data_state and not trains:
+            overlap = trained_on.overlap_by_state(dm, self.data_state)
+        if not overlap:
+            return
+        found = overlap.description
+        if asked or dm.allow_overlap:
+            warn(f"{self.path} {found}. A score on those samples is too good.")
+            job.summary["overlap"] = overlap.samples
+            return
+        raise ConfigError(
+            f"{self.path} {found}. Use the data settings of that run, such as its dataset.fold, and"
+            " give any other dataset as val_dataset. To go on anyway, set allow_overlap=true, which"
+            f" marks the scores.{'' if self.run else _OLDER_SPLITS}"
+        )
+
+
+def require_trained(model: Any) -> None:
+    """For a command that has no checkpoint. A user's own model may have loaded weights itself."""
+    fix = "Give its weights with ckpt_path."
+    if not type(model).__module__.startswith("densefeed."):
+        warn(f"There is no checkpoint, so the model is untrained unless it loads its own. {fix}")
+    elif isinstance(model, Probe) and not model.pretrained:
+        raise ConfigError(f"The model is untrained, so its predictions mean nothing. {fix}")
+
+
+class KeepRun(Callback):
+    """Adds the run's settings and its training samples to each checkpoint."""
+
+    def __init__(self, job: Job, start: Weights | None) -> None:
+        dm, settings = job.dm, dict(job.config)
+        if (
+            settings.get("normalize", {}).get("mean", "absent") is None
+        ):  # other data has another mean
+            mean = list(dm.normalization.mean)  # type: ignore[attr-defined]
+            settings["normalize"] = settings["normalize"] | {"mean": mean}
+        earlier = start.run.get("trained_on", ()) if start else ()
+        self._entry = {
+            "format_version": FORMAT_VERSION,
+            "settings": stored_settings(settings, HydraConfig.get().runtime.choices),
+            "normalize": _normalization(dm),
+            "trained_on": trained_on.training_sets(dm.catalog.sources("train"), earlier),
+        }
+
+    def on_save_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
+        checkpoint[RUN] = self._entry
+
+
+def _normalization(dm: DataModule) -> str:
+    if not (applied := getattr(dm, "normalization", None)):
+        return "none"
+    return f"mean {[float(x) for x in applied.mean]}, std {[float(x) for x in applied.std]}"
