@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 import densefeed
-from densefeed.commands.tasks import task_of
 from densefeed.config.named_steps import named_steps
 from densefeed.config.options import option_names
 from densefeed.pictures.sheet import Shot
@@ -44,7 +43,7 @@ def tile(words, captions):
     maker, key = dm.loaders.training_maker(), dm.loaders.order().key(0, 0)
     source = maker.sources[key.source]
     shot = Shot(key, source.read(source.index[key.record], dm.loaders.cache), *maker.alone(key))
-    panels = task_of(dm).draw(dm, shot).panels
+    panels = dm.task_object.draw_sample(dm, shot).panels
     chosen = [next(p for name, p in panels.items() if name.startswith(c)) for c in captions]
     return Image.fromarray(np.hstack(chosen))
 

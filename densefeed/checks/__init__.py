@@ -1,1 +1,5 @@
-"""Faults in samples that read without error: labels that are well-formed but wrong."""
+"""Checks for samples that are read without error, but whose labels or inputs are wrong."""
+
+from densefeed.checks.examination import Examination, Problem
+
+__all__ = ["Examination", "Problem"]

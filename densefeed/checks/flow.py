@@ -14,6 +14,7 @@ from densefeed.datamodules.flow.frame_fit import (
     warp,
     warp_errors,
 )
+from densefeed.datamodules.flow.reader import is_png
 from densefeed.formats.flow import PngEncoding, split_valid
 from densefeed.loading.files import Files
 from densefeed.samples import Array, FlowSample
@@ -110,3 +111,12 @@ def _estimate(greys: list[Array], x: Array, y: Array) -> tuple[Array, Array]:
     down, across = (length / side for length in greys[0].shape)
     flow = warp(coarse, (x + 0.5) / across - 0.5, (y + 0.5) / down - 0.5)[0]
     return flow[..., 0] * across, flow[..., 1] * down
+
+
+def with_encoding_check(
+    found: Examination, sample: FlowSample, files: Files, reader: object
+) -> Examination:
+    chosen = getattr(reader, "png_encoding", None) if is_png(files.record) else None
+    if chosen and (wrong := wrong_encoding(sample, files, chosen)):
+        return found._replace(problems=[wrong, *(p for p in found.problems if p.role != "flow")])
+    return found

@@ -1,1 +1,5 @@
-"""Small reference models. They are examples and probes of the data, not a model zoo."""
+"""Small baseline models, which show that the data can be learned. This is not a model zoo."""
+
+from densefeed.models.baseline import BaselineModel
+
+__all__ = ["BaselineModel"]

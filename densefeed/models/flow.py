@@ -9,13 +9,13 @@ from torchmetrics import Metric
 
 from densefeed.datamodules import DataModule
 from densefeed.metrics import EndPointError
-from densefeed.models.probe import Probe, conv
+from densefeed.models.baseline import BaselineModel, conv
 from densefeed.samples import Batch
 
 _STRIDE, _REACH = 4, 3  # so it sees motion of up to 12 pixels
 
 
-class FlowEstimator(Probe):
+class FlowEstimator(BaselineModel):
     """A subclass gives `loss`, and `forward` from frames [B,2,3,H,W] to flow [B,2,H,W]."""
 
     task = "flow"

@@ -14,7 +14,7 @@ from torchmetrics import Metric
 
 from densefeed.errors import ConfigError
 from densefeed.metrics import UnofficialBevAP
-from densefeed.models.probe import Probe, conv
+from densefeed.models.baseline import BaselineModel, conv
 from densefeed.samples import Batch
 
 _CELL, _WIDTH = 0.8, 32  # a pillar's side in metres, and the map's channels
@@ -58,7 +58,7 @@ class PillarMap(nn.Module):
         return fine + functional.interpolate(self.coarse(fine), fine.shape[-2:]), own, cells
 
 
-class PillarProbe(Probe):
+class PillarProbe(BaselineModel):
     task = "lidar"
     metric_name = "val/unofficial_bev_ap"
     default_lr = 1.5e-2

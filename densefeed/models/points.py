@@ -9,12 +9,12 @@ from torchmetrics import Metric
 
 from densefeed.errors import ConfigError
 from densefeed.metrics import MeanIoU
+from densefeed.models.baseline import BaselineModel
 from densefeed.models.pillars import PillarMap
-from densefeed.models.probe import Probe
 from densefeed.samples import IGNORE, Batch
 
 
-class PointProbe(Probe):
+class PointProbe(BaselineModel):
     task = "lidar"
     metric_name = "val/miou"
     default_lr = 1.5e-2

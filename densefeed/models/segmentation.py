@@ -8,11 +8,11 @@ from torch.nn import functional
 from torchmetrics import Metric
 
 from densefeed.metrics import MeanIoU
-from densefeed.models.probe import Probe, conv
+from densefeed.models.baseline import BaselineModel, conv
 from densefeed.samples import Batch, ignore_for
 
 
-class Segmenter(Probe):
+class Segmenter(BaselineModel):
     """A subclass gives `forward`, from images to scores of their size."""
 
     task = "segmentation"

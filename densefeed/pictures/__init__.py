@@ -1,1 +1,6 @@
-"""Previews: each task draws its strips, and the sheet lays them out."""
+"""Previews of samples, examples of predictions, and confusion matrices."""
+
+from densefeed.pictures.examples import Example
+from densefeed.pictures.sheet import Shot, Strip
+
+__all__ = ["Example", "Shot", "Strip"]

@@ -11,8 +11,9 @@ import torch
 from densefeed.checks.flow import warp_difference
 from densefeed.errors import ConfigError
 from densefeed.formats.flow import split_valid
+from densefeed.pictures.examples import Example, as_array
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
-from densefeed.samples import Array
+from densefeed.samples import Array, Batch
 from densefeed.transforms.view import View
 
 # Middlebury's wheel: from each of these colours to the next in so many entries.
@@ -162,3 +163,17 @@ def _error_panel(view: View, flow: Array, valid: Array) -> dict[str, Array]:
         return {"warp error: nothing to compare": picture}
     still = warp_difference(frames, 0 * flow, valid)[0][counted].mean()
     return {f"warp error {difference[counted].mean():.1f} (no flow: {still:.1f})": picture}
+
+
+def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Example:
+    shown = ~batch["padding"][0, 0].numpy()
+    picture = np.ix_(shown.any(1), shown.any(0))
+    flow, valid = batch["flow"][0].permute(1, 2, 0).numpy(), batch["valid"][0].numpy()
+    longest = float(np.hypot(flow[..., 0], flow[..., 1]).max()) or 1
+    panels = (
+        batch["images"][0, 0].permute(1, 2, 0).numpy(),
+        flow_to_color(flow, valid, longest),
+        flow_to_color(as_array(prediction).transpose(1, 2, 0), np.ones_like(valid), longest),
+    )
+    note = "Hue is the direction, and saturation the length on the truth's scale. Black is unknown."
+    return Example([panel[picture] for panel in panels], note=note)

@@ -1,13 +1,15 @@
 """The preview of a LiDAR sample, seen from above: x points up, and y to the left."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import cv2
 import numpy as np
 
 from densefeed.datamodules.lidar import sensing
+from densefeed.datamodules.lidar.openpcdet import as_prediction
 from densefeed.loading.pipeline import FinishContext
+from densefeed.pictures.examples import Example, as_array
 from densefeed.pictures.sheet import Shot, Strip
 from densefeed.samples import IGNORE, Array, Batch
 from densefeed.transforms.lidar.boxes import ground_corners, second_convention
@@ -24,6 +26,8 @@ _POINT, _OBSTACLE, _PASTED, _ANCHOR = (
     (255, 235, 60),
 )
 _CURTAIN, _RETURN, _UNSURE = (70, 200, 255), (255, 90, 60), (120, 84, 170)
+_GREY = (150, 152, 158)
+_LEAST_SCORE = 0.3
 _WAY = (255, 255, 150)
 _CLASS_COLORS = (
     *(
@@ -245,3 +249,29 @@ def extent(dm: Any, *clouds: Array) -> tuple[Array, Array]:
 def class_color(number: int) -> Color:
     red, green, blue = bytes.fromhex(_CLASS_COLORS[number % len(_CLASS_COLORS)])
     return red, green, blue
+
+
+def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Example:
+    points = batch["points"][:, 1:].numpy()
+    views = [TopView(*extent(dm, points)) for _ in range(3)]
+    for view in views:
+        view.points(points, _GREY, size=3)
+    palette = {name: class_color(number) for number, name in enumerate(dm.class_names)}
+    note = "Seen from above."
+    if isinstance(prediction, Mapping):
+        prediction = as_prediction(prediction)
+        sure = as_array(prediction["scores"]) >= _LEAST_SCORE
+        found = as_array(prediction["boxes"]).reshape(-1, 7)[sure]
+        found = second_convention(found) if dm.batch_format == "second" else found
+        predicted = found, as_array(prediction["classes"])[sure].astype(int)
+        truth = true_boxes(batch, dm.batch_format)
+        for view, (boxes, classes) in zip(views[1:], (truth, predicted), strict=True):
+            view.boxes(boxes, [class_color(number - 1) for number in classes], thickness=5)
+        note += f" Predicted boxes have scores of {_LEAST_SCORE} or more."
+    else:
+        colors = np.full((IGNORE + 1, 3), _GREY, np.uint8)
+        named = [palette.get(name, _GREY) for name in dm.point_class_names]
+        colors[: len(named)] = named
+        for view, labels in zip(views[1:], (batch["point_labels"], prediction), strict=True):
+            view.points(points, colors[as_array(labels).astype(int)], size=4)
+    return Example([view.pixels for view in views], palette, note)

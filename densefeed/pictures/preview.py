@@ -8,7 +8,6 @@ import torch
 from PIL import Image
 
 from densefeed.catalog.splits import Split
-from densefeed.commands.tasks import task_of
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError, warn
 from densefeed.loading.order import Key
@@ -69,7 +68,7 @@ class Preview:
 
 
 def picture(dm: DataModule, title: str, shots: list[Shot]) -> Image.Image:
-    strips = [with_further_maps(task_of(dm).draw(dm, shot), shot) for shot in shots]
+    strips = [with_further_maps(dm.task_object.draw_sample(dm, shot), shot) for shot in shots]
     return compose_sheet(title, shots, strips)
 
 

@@ -4,13 +4,16 @@ from typing import Any
 
 import cv2
 import numpy as np
+import torch
 
 from densefeed.datamodules.segmentation.strong import strong_padding
+from densefeed.pictures.examples import WHITE, Example
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
 from densefeed.samples import Array, Batch, ignore_for
 
 _BOX = (255, 235, 60)
 _MOST_NAMED = 60
+_LEAST_SHARE = 0.005
 _IGNORED = np.array([(255, 255, 255), (255, 0, 255), (0, 255, 255), (128, 128, 128)], np.uint8)
 
 
@@ -65,3 +68,16 @@ def _ignored_color(palette: Array) -> Array:
 
 def _overlay(image: Array, colors: Array) -> Array:
     return cv2.addWeighted(np.ascontiguousarray(image), 0.5, colors, 0.5, 0)
+
+
+def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Example:
+    ((predicted, truth),) = dm.at_source_size(batch, [torch.as_tensor(prediction).cpu()])
+    colors = np.full((ignore_for(dm.num_classes) + 1, 3), WHITE, np.uint8)
+    colors[: dm.num_classes] = dm.palette
+    shares = np.bincount(truth.numpy().ravel(), minlength=len(colors)) / truth.numel()
+    common = np.flatnonzero(shares[: dm.num_classes] >= _LEAST_SHARE)
+    return Example(
+        (sample.frames[0], colors[truth.numpy()], colors[predicted.numpy()]),
+        {dm.class_names[number]: colors[number].tolist() for number in common},
+        "What has no label is white.",
+    )

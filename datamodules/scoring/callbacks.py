@@ -1,0 +1,235 @@
+"""Logs the benchmark's figures as a Trainer validates."""
+
+import inspect
+import math
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from densefeed.datamodules.lightning.packages import Callback
+from densefeed.datamodules.scoring.base import Scorer, cut_off
+from densefeed.datamodules.scoring.flow import FlowScorer
+from densefeed.datamodules.scoring.scoreboard import Scoreboard
+from densefeed.datamodules.scoring.writing import PredictedRow, predicted_rows
+from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
+from densefeed.errors import ConfigError, DataError, DataWarning, warn
+from densefeed.formats.points import MAX_VALUE
+from densefeed.loading.batches import BatchMaker
+from densefeed.loading.cache import Cache
+from densefeed.loading.order import Key
+from densefeed.samples import Batch
+
+PREFIX = "val/source/"
+
+
+class SourceScores(Callback):
+    """Scores predictions against the label files, and logs `val/source/<figure>`.
+
+    The predictions are what `validation_step` returns under the key "prediction", or else what
+    `predict_step` gives for the same batch. A model that has diverged gets NaN.
+
+    Args:
+        strict: Whether it is an error if they cannot be scored. Otherwise it is one warning.
+    """
+
+    def __init__(self, *, strict: bool = True) -> None:
+        self.strict = strict
+        self._board: Scoreboard | None = None
+        self._failed = self._returned = self._diverged = False
+        self._batch: Batch = {}
+
+    def on_validation_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        if not hasattr(trainer.datamodule, "catalog"):
+            raise ConfigError("SourceScores needs a densefeed DataModule: pass datamodule=dm.")
+        if not (self._failed or trainer.sanity_checking):
+            self._diverged = False
+            self._board = Scoreboard(
+                trainer.datamodule.task_object, trainer.datamodule.catalog.sources("val")
+            )
+            for scores in self._board.scores.values():
+                scores.to(pl_module.device)
+
+    def on_validation_batch_start(
+        self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        if self._board and not self._failed and isinstance(batch, Mapping):
+            # A step may change its batch in place, and `predict_step` needs it as it was.
+            self._batch = dict(batch) if self._returned else _copied(batch)
+
+    def on_validation_batch_end(
+        self,
+        trainer: Any,
+        pl_module: Any,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        batch, self._batch = self._batch, {}
+        if not self._board or self._failed:
+            return
+        try:
+            self._returned = isinstance(outputs, Mapping) and "prediction" in outputs
+            if self._returned:
+                predictions = outputs["prediction"]
+            else:
+                predictions = _predict(trainer, pl_module, batch, batch_idx, dataloader_idx)
+            try:
+                _count(self._board, trainer.datamodule, batch, predictions)
+            except (ConfigError, DataError):
+                if not _has_diverged(predictions):
+                    raise
+                self._diverged = True
+        except Exception as error:  # where these figures come on top, they are not worth a run
+            if self.strict:
+                raise
+            self._failed = True
+            kind = "" if isinstance(error, ConfigError | DataError) else f"{type(error).__name__}: "
+            warn(f"The run has no scores at the source ({PREFIX}...). {kind}{error}")
+
+    def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        board, self._board = self._board, None
+        if board is None:
+            return
+        # The ranks must agree on what to pool, though one may have seen only fillers.
+        called = (scores.update_called for scores in board.scores.values())
+        own = [self._failed, self._diverged, *called]
+        flags = torch.tensor(own, dtype=torch.float32, device=pl_module.device)
+        failed, diverged, *used = trainer.strategy.reduce(flags, reduce_op="sum").tolist()
+        self._failed = bool(failed)
+        if failed:
+            return
+        figures: dict[str, float] = {}
+        for ((prefix, _), scores), counted in zip(board.scores.items(), used, strict=True):
+            if counted or diverged:
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", ".*was called before the ``update``")
+                    if diverged or _is_still_training(trainer):  # a young model may find nothing
+                        warnings.simplefilter("ignore", DataWarning)
+                    figures |= {prefix + name: value for name, value in scores.compute().items()}
+        if diverged:
+            warn(
+                "Some predictions are NaN or far out of range, so the scores at the source are NaN."
+            )
+            figures = dict.fromkeys(figures, math.nan)
+        headline = next((name for name in board.headlines if name in figures), None)
+        for name, value in figures.items():
+            # The ranks' values are equal, so "max" keeps every bit.
+            shown = name == headline
+            pl_module.log(PREFIX + name, value, prog_bar=shown, sync_dist=True, reduce_fx="max")
+
+
+def _is_still_training(trainer: Any) -> bool:
+    last = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+    return bool(trainer.state.fn == "fit" and not last)
+
+
+def refuse_cropped(dm: Any) -> None:
+    """Try the first sample of each validation set, so that a run stops before it has trained."""
+    sources = dm.catalog.sources("val")
+    for number, source in enumerate(sources):
+        if not dm.task_object.dense_output or not (
+            scorers := dm.task_object.scorers(source.pipeline)
+        ):
+            continue
+        batch = BatchMaker(sources, Cache()).alone(Key(number, 0, 0))[1]
+        size = batch["padding"].shape[-2:]
+        if isinstance(source.pipeline, SegmentationPipeline):
+            blank = torch.full(size, source.pipeline.first_class)
+        else:
+            blank = torch.zeros(2, *size)
+        files = source.files(source.index[0], Cache())
+        result = source.pipeline.to_source(blank, batch, 0, files)
+        _paired(scorers[0], PredictedRow(source, files, result), blank)
+
+
+def has_predict_step(model: Any) -> bool:
+    return getattr(model.predict_step, "__qualname__", "") != "LightningModule.predict_step"
+
+
+def _copied(batch: Mapping[str, Any]) -> Batch:
+    return {key: value.clone() if torch.is_tensor(value) else value for key, value in batch.items()}
+
+
+def _predict(trainer: Any, model: Any, batch: Batch, *numbers: int) -> Any:
+    if not has_predict_step(model):
+        raise ConfigError(
+            'Return {"prediction": ...} from validation_step, or give the model a predict_step.'
+        )
+    arguments = (dict(batch), *numbers)[: len(inspect.signature(model.predict_step).parameters)]
+    gpus = [model.device] if model.device.type == "cuda" else []
+    # Training must draw the same numbers with these scores as without.
+    with torch.random.fork_rng(gpus), trainer.precision_plugin.predict_step_context():
+        return model.predict_step(*arguments)
+
+
+def _count(board: Scoreboard, dm: Any, batch: Batch, predictions: Any) -> None:
+    rows = predicted_rows(dm.catalog, dm.loaders.cache, batch, predictions)
+    places = np.flatnonzero(~batch["is_filler"].cpu().numpy()).tolist()
+    for place, row in zip(places, rows, strict=True):
+        source = row.source
+        scorer = next(scorer for scorer in board.scorers[source.name] if scorer.takes(row.result))
+        step = int(batch["step"][place]) if source.rollout else None
+        prediction, truth = _paired(scorer, row, predictions[place])
+        board.count(source, scorer, step, row.files.record.id, prediction, truth)
+
+
+def _paired(scorer: Scorer, row: PredictedRow, given: Any) -> tuple[Any, dict[str, Any]]:
+    """The prediction and the truth as `update` takes them. `given` is the model's own output."""
+    unknown = isinstance(scorer, FlowScorer) and np.isnan(row.result).any()
+    if unknown and torch.as_tensor(given).isfinite().all():
+        raise cut_off(row.files.record)
+    truth = scorer.truth(row.files)
+    return scorer.from_result(row.result, row.files, truth), truth
+
+
+def _has_diverged(predictions: Any) -> bool:
+    """Whether the predictions hold NaN, or a box that is too large to be written."""
+    if isinstance(predictions, Mapping):
+        own = (value for key, value in predictions.items() if key != "velocities")  # NaN is unknown
+        arrays = (torch.as_tensor(v) for v in own if isinstance(v, torch.Tensor | np.ndarray))
+        return any(not (array.double().abs() <= MAX_VALUE).all() for array in arrays)
+    if isinstance(predictions, list | tuple):
+        return any(map(_has_diverged, predictions))
+    is_array = isinstance(predictions, torch.Tensor | np.ndarray)
+    return is_array and bool(torch.as_tensor(predictions).isnan().any())
+
+
+class PredictionWriter(Callback):
+    """Passes what `predict_step` returns to the DataModule's `write_predictions`."""
+
+    def __init__(self, folder: str | Path | None = None, *, submission: bool = False) -> None:
+        self.folder, self.submission = folder, submission
+
+    def on_predict_start(self, trainer: Any, pl_module: Any) -> None:
+        # Under torchrun each rank names its own folder, which often holds the time.
+        own = self.folder or getattr(trainer.datamodule, "prediction_dir", None)
+        if (first := trainer.strategy.broadcast(own)) != own:
+            self.folder = first
+
+    def on_predict_batch_end(
+        self,
+        trainer: Any,
+        pl_module: Any,
+        outputs: Any,
+        batch: Any,
+        batch_idx: int,
+        dataloader_idx: int = 0,
+    ) -> None:
+        if not hasattr(trainer.datamodule, "write_predictions"):
+            raise ConfigError(
+                "PredictionWriter needs a densefeed DataModule: call"
+                " trainer.predict(model, datamodule=dm)."
+            )
+        trainer.datamodule.write_predictions(
+            batch, outputs, self.folder, submission=self.submission
+        )
+
+    def on_predict_end(self, trainer: Any, pl_module: Any) -> None:
+        trainer.strategy.barrier()  # each rank has then written its own samples
+        if trainer.is_global_zero and hasattr(trainer.datamodule, "join_predictions"):
+            trainer.datamodule.join_predictions()

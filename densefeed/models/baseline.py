@@ -1,0 +1,112 @@
+"""The training loop's share of every reference model."""
+
+import numbers
+from typing import Any, ClassVar
+
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+from torchmetrics import Metric
+
+from densefeed.datamodules import DataModule
+from densefeed.errors import ConfigError
+from densefeed.samples import Batch
+
+
+class BaselineModel(LightningModule):
+    """A subclass gives `loss`, `predict`, `new_metric` and `score`.
+
+    It logs `metric_name` over all the validation data, and again for each part of a mixture and
+    each step of light curtains.
+    """
+
+    task: ClassVar[str]
+    metric_name: ClassVar[str]
+    default_lr: ClassVar[float] = 3e-3
+    pretrained = False
+    """Whether all its weights are trained when it is made, so that it needs no checkpoint."""
+
+    def __init__(self, dm: DataModule, lr: float | None = None) -> None:
+        super().__init__()
+        if dm.task != self.task:
+            raise ConfigError(
+                f"{type(self).__name__} takes {self.task} batches. Use model=auto, or model=custom."
+            )
+        if (layout := getattr(dm, "batch_format", None)) not in (None, "densefeed"):
+            raise ConfigError(
+                f"batch_format is {layout}, but the reference models take the default one. Set"
+                " batch_format=null, or give your own model with model=custom."
+            )
+        if lr is not None and not (isinstance(lr, numbers.Real) and 0 <= lr < 1e30):
+            raise ConfigError(f"model.lr is {lr!r}, but must be a learning rate, such as 0.001.")
+        self.lr = self.default_lr if lr is None else lr
+        parts = [source.name for source in dm.catalog.sources("val")] if "val" in dm.splits else []
+        self._parts = parts if len(parts) > 1 else []
+        curtain = getattr(dm, "curtain", None)
+        self._steps = range(curtain.lc_horizon + 1 if curtain else 0)
+        self._groups = ["", *self._parts, *(f"step{step}" for step in self._steps)]
+        self.metrics = nn.ModuleList()
+        self._has_strong_views = "strong.views" in dm.conventions()
+
+    def loss(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def predict(self, batch: Batch) -> Any:
+        """One prediction for each sample, as `write_predictions` takes them."""
+        raise NotImplementedError
+
+    def new_metric(self) -> Metric:
+        raise NotImplementedError
+
+    def score(self, metric: Metric, prediction: Any, batch: Batch) -> None:
+        """Update `metric` with what `predict` gave for `batch`."""
+        raise NotImplementedError
+
+    def setup(self, stage: str) -> None:
+        if stage == "fit" and self._has_strong_views:
+            raise ConfigError(
+                "The reference models learn from image and label alone, so the strong views would"
+                " have no effect. Give your own model with model=custom, or set strong=none."
+            )
+        self.metrics = nn.ModuleList(self.new_metric() for _ in self._groups)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        loss = self.loss(batch)
+        self.log("train/loss", loss, prog_bar=True)
+        return loss
+
+    def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Batch:
+        prediction = self.predict(batch)
+        metrics: Any = self.metrics
+        for number in (0, 1 + dataloader_idx) if self._parts else (0,):
+            self.score(metrics[number], prediction, batch)
+        for step in self._steps:
+            skipped = {"is_filler": batch["is_filler"] | (batch["step"] != step)}
+            self.score(metrics[1 + len(self._parts) + step], prediction, batch | skipped)
+        return {"prediction": prediction}
+
+    def on_validation_epoch_end(self) -> None:
+        metric: Any
+        for part, metric in zip(self._groups, self.metrics, strict=True):
+            name = f"{self.metric_name}/{part}".rstrip("/")
+            # `compute` has pooled the ranks, so their values are equal and "max" keeps every bit.
+            self.log(name, metric.compute(), prog_bar=not part, sync_dist=True, reduce_fx="max")
+            metric.reset()
+
+    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
+        return self.predict(batch)
+
+    def configure_optimizers(self) -> Any:
+        optimizer = torch.optim.AdamW(self.parameters(), self.lr, weight_decay=1e-4)
+        steps = max(1, int(self.trainer.estimated_stepping_batches))
+        warmup = max(1, steps // 10)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: min((step + 1) / warmup, max(0.02, 1.1 * (1 - step / steps)), 1)
+        )
+        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def conv(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:
+    """A 3x3 convolution with BatchNorm and ReLU."""
+    layer = nn.Conv2d(inputs, outputs, 3, stride, dilation, dilation, bias=False)
+    return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
