@@ -110,7 +110,11 @@ FILE_ACCESS = {
 }
 CACHES = {
     "loading/disk_cache.py",
-    *("loading/cores.py", "loading/shared_memory.py"),  # they open the system's own files
+    *(
+        "loading/cores.py",
+        "loading/shared_memory.py",
+        "loading/threads.py",
+    ),  # they open the system's own files
     *("datamodules/lidar/database.py", "commands/cache.py"),
 }
 

@@ -1,7 +1,9 @@
 """Worker threads: pools that always end, and batches whose samples they share."""
 
 import itertools
+import os
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -16,10 +18,12 @@ from densefeed.storage.turns import taking_turn
 
 _NAME = "densefeed-worker"
 _WAITING_FOR_EACH, _MOST_WAITING = 32, 128
+_MOST_SECONDS_TO_EXIT = 5
 
 _lock = threading.RLock()  # a pool may be closed by a garbage collection inside the lock
 _opencv_threads: list[int] = []  # what each live pool found, so the first is the user's setting
 _unfinished: set[Future[Any]] = set()
+_started: set[threading.Thread] = set()
 
 
 def samples_under_way(count: int, remote: bool) -> int:
@@ -33,7 +37,13 @@ class _Pool(ThreadPoolExecutor):
     """For `remote` files it has more threads, of which `count` compute while the others wait."""
 
     def __init__(self, count: int, start: Callable[[], None] | None, remote: bool) -> None:
-        super().__init__(samples_under_way(count, remote) if remote else count, _NAME, start)
+        def start_thread() -> None:
+            _started.add(threading.current_thread())
+            if start:
+                start()
+
+        _forget_exited_threads()
+        super().__init__(samples_under_way(count, remote) if remote else count, _NAME, start_thread)
         self._cores = threading.Semaphore(count) if remote else None
 
     def submit(self, work: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
@@ -77,9 +87,25 @@ def opencv_threads_off() -> Iterator[None]:
 
 
 def wait_for_idle() -> None:
-    """Wait until the threads of all pools have done the work that they have been given."""
+    """Wait until no thread of any pool can be holding a lock, so that it is safe to fork."""
     while running := [future for future in _unfinished.copy() if not future.done()]:
         wait(running, timeout=0.1)  # `wait` is not told of a future that a shutdown cancels
+    # A thread outlives its `join` briefly. It then frees OpenCV's data under a global mutex.
+    deadline = time.monotonic() + _MOST_SECONDS_TO_EXIT  # its id may have gone to a new thread
+    while _forget_exited_threads() and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def _forget_exited_threads() -> bool:
+    """Returns whether any thread has ended in Python, but not yet in the operating system."""
+    exiting = False
+    for thread in _started.copy():
+        if not thread.is_alive():
+            if os.path.exists(f"/proc/self/task/{thread.native_id}"):
+                exiting = True
+            else:
+                _started.discard(thread)
+    return exiting
 
 
 def make_on_threads(

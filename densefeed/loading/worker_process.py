@@ -42,6 +42,7 @@ this short is atomic, so all the workers can share one pipe in each direction.""
 
 _SECONDS_BETWEEN_LOOKS_AT_PARENT = 0.2
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_PR_SET_PDEATHSIG = 1
 
 
 class Request(NamedTuple):
@@ -81,7 +82,7 @@ def fork(work: Callable[[], None]) -> int:
     A fork needs no `__main__` guard, and keeps steps that cannot be pickled. `multiprocessing`
     is not used, because it refuses to start children from a daemon, as a sweep's jobs may be.
     """
-    parent = os.getpid()
+    parent, on_main_thread = os.getpid(), threading.current_thread() is threading.main_thread()
     wait_for_idle()  # or the child could inherit a lock that one of our threads is holding
     prepare_for_fork()
     _flush()
@@ -90,13 +91,15 @@ def fork(work: Callable[[], None]) -> int:
         blocked = signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals())
         try:
             if (pid := os.fork()) == 0:
-                _run_child(work, parent, blocked)
+                _run_child(work, parent, on_main_thread, blocked)
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
     return pid
 
 
-def _run_child(work: Callable[[], None], parent: int, blocked: set[Any]) -> NoReturn:
+def _run_child(
+    work: Callable[[], None], parent: int, on_main_thread: bool, blocked: set[Any]
+) -> NoReturn:
     try:
         gc.freeze()  # collecting the parent's objects would copy their pages, or free CUDA memory
         # Ctrl-C and a scheduler signal the whole process group. The parent decides what follows,
@@ -108,6 +111,10 @@ def _run_child(work: Callable[[], None], parent: int, blocked: set[Any]) -> NoRe
                     number, signal.SIG_DFL if number == signal.SIGCHLD else signal.SIG_IGN
                 )
         signal.pthread_sigmask(signal.SIG_SETMASK, blocked)
+        # This signal also ends a worker that is stuck with the GIL. It comes when the thread that
+        # forked ends, so it suits only the main thread.
+        if on_main_thread:
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
         threading.Thread(target=_end_with, args=(parent,), daemon=True).start()
         torch.set_num_threads(1)
         _keep_freed_memory()

@@ -6,6 +6,7 @@ import os
 import resource
 import signal
 import textwrap
+import threading
 import time
 import warnings
 from pathlib import Path
@@ -24,6 +25,7 @@ from densefeed.errors import WorkerError
 from densefeed.loading import cores
 from densefeed.loading.memory_cache import SharedMemoryCache
 from densefeed.loading.rows import Memory
+from densefeed.loading.threads import thread_pool, wait_for_idle
 from densefeed.storage.folder import Folder
 from tests.support.batches import first, stream
 
@@ -225,6 +227,20 @@ def test_a_fork_beside_live_threads_of_ours_and_of_opencv():
         cv2.setNumThreads(before)
 
 
+def test_no_thread_of_an_ended_pool_is_still_exiting_at_a_fork():
+    """Such a thread holds a mutex of OpenCV's, which a child would wait for for ever."""
+
+    def work(_):
+        cv2.blur(np.zeros((8, 8), np.uint8), (3, 3))
+        return threading.get_native_id()
+
+    for _ in range(300):
+        with thread_pool(2) as pool:
+            threads = set(pool.map(work, range(4)))
+        wait_for_idle()
+        assert not threads & set(map(int, os.listdir("/proc/self/task")))
+
+
 def test_pinning_copies_each_batch_in_order_and_keeps_an_errors_place(monkeypatch):
     def fails_late(frames, rng):
         calls.append(1)
@@ -287,13 +303,13 @@ def test_the_default_count_fits_the_cores_the_quota_and_the_memory(
 
 
 SCRIPT = """
-    import os, time
+    import ctypes, os
     from densefeed.datamodules import SyntheticFlowDataModule
 
     def step(frames, rng):
         if os.path.exists(STALL):
             print("stuck", flush=True)
-            time.sleep(600)
+            ctypes.PyDLL(None).sleep(600)  # it keeps the GIL
         return frames
 
     dm = SyntheticFlowDataModule(
