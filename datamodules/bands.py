@@ -20,6 +20,19 @@ ValueRange = Annotated[
 ]
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class BandSettings:
+    """How a file with many bands or many bits becomes an 8-bit RGB image.
+
+    Attributes:
+        bands: The bands that become red, green and blue, or one band for grey. They count from 0.
+        value_range: The stored values that become 0 and 255.
+    """
+
+    bands: Bands | None = None
+    value_range: ValueRange | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class BandsReader(Reader):
     """Stands ahead of a task's reader, whose pictures it then makes by these settings.

@@ -1,4 +1,4 @@
-"""A DataModule over one dataset: its reader's records, and its task's pipeline."""
+"""The DataModule of a single dataset, which combines a reader with a task's pipeline."""
 
 import copy
 import dataclasses
@@ -28,8 +28,6 @@ from densefeed.storage.locations import Root, store_at
 from densefeed.storage.tree import Tree, find_folders
 from densefeed.storage.urls import split_url
 
-_OVERRIDABLE = ("markers", "folder_name", "labelled_records", "test_records", "official_counts")
-
 Folds = Annotated[int, Expect("a whole number, 2 or more", lambda n: n >= 2)]
 
 
@@ -51,7 +49,7 @@ def check_fold(dm: Any) -> None:
 
 @dataclass(kw_only=True, eq=False)
 class DatasetModule(DataModule):
-    """A dataset names its `reader_class`, and has a field for each of that reader's."""
+    """One dataset. A subclass sets `reader_class`, and has the settings that the reader needs."""
 
     val_split: Fraction | None = None
     split_seed: Natural = 0
@@ -60,10 +58,12 @@ class DatasetModule(DataModule):
     fold: Natural | None = None
 
     reader_class: ClassVar[type[Reader]] = Reader
+    markers: ClassVar[tuple[str, ...] | None] = None
+    """Replaces the reader's markers, if it is set."""
     traits: ClassVar[tuple[str, ...]] = ()
-    """Words beside the task that a config value can vary by, such as "sparse"."""
+    """Tags such as "sparse". A config value can depend on them, as it can on the task."""
     options_of: ClassVar[str] = ""
-    """Another task, whose config options and steps suit this one too."""
+    """The name of another task whose config options and steps also suit this task."""
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -72,7 +72,7 @@ class DatasetModule(DataModule):
             raise SettingError(type(self).__name__, "root", problem)
         check_fold(self)
         if self.subset and self._where.startswith("val_dataset"):
-            problem = "would be ignored: it thins training alone. Leave it out."
+            problem = "would be ignored: it applies only to training data. Leave it out."
             raise SettingError(self._where, "subset", problem)
 
     def make_pipeline(self) -> Pipeline[Any, Any]:
@@ -87,9 +87,13 @@ class DatasetModule(DataModule):
         return self.make_reader()
 
     def make_reader(self) -> Any:
-        """The `reader_class`, with the settings that it has fields for."""
-        fields = dataclasses.fields(self.reader_class)
-        settings = {f.name: getattr(self, f.name) for f in fields if hasattr(self, f.name)}
+        """An instance of `reader_class`, with its fields filled from this DataModule."""
+        settings = {}
+        for field in dataclasses.fields(self.reader_class):
+            if hasattr(self, field.name):
+                settings[field.name] = getattr(self, field.name)
+            elif field.name == "settings" and dataclasses.is_dataclass(field.type):
+                settings["settings"] = self._copy_settings(field.type)
         own = {field.name for field in dataclasses.fields(self)} - settings.keys()
         if lost := own & inspect.get_annotations(self.reader_class).keys():
             raise ConfigError(
@@ -101,23 +105,23 @@ class DatasetModule(DataModule):
         except TypeError as error:
             raise ConfigError(f"{error}. Give its DataModule a field of that name.") from None
 
+    def _copy_settings(self, settings_class: Any) -> Any:
+        names = [field.name for field in dataclasses.fields(settings_class)]
+        return settings_class(
+            **{name: getattr(self, name) for name in names if hasattr(self, name)}
+        )
+
     @functools.cached_property
     def listing(self) -> Listing:
         return self.make_listing(self.reader)
 
     def make_listing(self, reader: Any) -> Listing:
-        reader = copy.copy(reader)
-        for name in _OVERRIDABLE:
-            if getattr(self, name) != getattr(self.reader_class, name):
-                vars(reader)[name] = getattr(self, name)
-        if isinstance(reader.markers, str):
-            vars(reader)["markers"] = (reader.markers,)
+        reader = self._with_overrides(reader)
         root, manifest = self.root, getattr(self, "manifest", None)
-        if manifest and not root:  # its paths then start beside it
+        if manifest and not root:  # the manifest's paths are then relative to its folder
             if not split_url(str(manifest)):
                 manifest = Path(manifest).expanduser().absolute()
             root = os.path.dirname(manifest)
-        listers = [owner.labelled_records.__module__ for owner in (self, reader)]
         return Listing(
             reader=reader,
             root=root,
@@ -133,40 +137,44 @@ class DatasetModule(DataModule):
             fold=self.fold or 0,
             scene_pattern=getattr(self, "scene_pattern", None),
             infers_scenes=hasattr(self, "scene_pattern"),
-            built_in=all(module.startswith("densefeed.") for module in listers),
+            built_in=reader.labelled_records.__module__.startswith("densefeed."),
         )
 
+    def _with_overrides(self, reader: Any) -> Any:
+        """A copy of the reader that uses the markers and methods defined on this DataModule."""
+        overrides: dict[str, Any] = {"official_counts": self.official_counts}
+        for name in ("labelled_records", "test_records"):
+            if getattr(type(self), name) is not getattr(DatasetModule, name):
+                overrides[name] = getattr(self, name)
+        markers = reader.markers if self.markers is None else self.markers
+        overrides["markers"] = (markers,) if isinstance(markers, str) else markers
+        reader = copy.copy(reader)
+        vars(reader).update(overrides)
+        return reader
+
     def prepare_data(self) -> None:
-        """Find the folder; generated datasets write theirs here."""
+        """Find the dataset's folder. A generated dataset writes its files now."""
         self.listing.store  # noqa: B018
 
     def labelled_files(self) -> Iterator[Files]:
-        """Those of every labelled record, for what only the files can tell, such as the classes."""
+        """The files of every labelled record, for example to discover the classes."""
         roles, index = self.reader.roles(), self.listing.division.index
         for record in index:
             yield Files(record, roles, index.store, Cache())
 
     def _make_catalog(self, **selection: Any) -> DatasetCatalog:
-        pipeline = functools.partial(getattr, self, "pipeline")  # which may need the folder
+        # The pipeline is made on first use, because making it may read the dataset's folder.
+        pipeline = functools.partial(getattr, self, "pipeline")
         return DatasetCatalog(listing=self.listing, pipeline=pipeline, **selection)
 
     def _can_take(self, root: Root) -> bool:
-        # With no markers, any folder would pass for this dataset's, even the training data's.
+        # Without markers, any folder would match, even the folder of the training data.
         markers = self.listing.reader.markers
         if self.root or not markers:
             return False
         return bool(find_folders(store_at(root, self.listing.cache_folder), markers))
 
-    # A subclass may give these itself, in place of a reader of its own.
-
-    markers: ClassVar[tuple[str, ...]] = ()
-    folder_name: ClassVar[str] = ""
-
-    def __init_subclass__(cls) -> None:
-        super().__init_subclass__()
-        for name in ("markers", "folder_name"):
-            if "reader_class" in vars(cls) and name not in vars(cls):
-                setattr(cls, name, getattr(cls.reader_class, name))
+    # A subclass may override these three methods, and then needs no reader of its own.
 
     def labelled_records(self, tree: Tree) -> Iterable[Record]:
         return self.reader.labelled_records(tree)  # type: ignore[no-any-return]
@@ -176,7 +184,9 @@ class DatasetModule(DataModule):
 
     def official_counts(self) -> dict[str, int]:
         counts = dict(self.reader.official_counts())
-        if "labelled" in counts and "train" in counts:  # the lists are a download of their own
-            for kind in ("labelled",) if self.listing.division.official else ("train", "val"):
-                del counts[kind]
+        if "labelled" in counts and "train" in counts:  # the split lists are a separate download
+            if self.listing.division.official:
+                del counts["labelled"]
+            else:
+                del counts["train"], counts["val"]
         return counts

@@ -1,7 +1,7 @@
-"""What a dataset says of itself. Each task extends this with its own roles and classes."""
+"""The base class of readers, which list a dataset's files and say how to decode them."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, is_dataclass
 from pathlib import Path, PurePath
 from typing import ClassVar
 
@@ -15,28 +15,48 @@ from densefeed.storage.tree import Tree
 class Reader:
     """A dataset's records, their files' roles, and a decoder for each role.
 
-    It opens no file, and knows nothing of modes, ranks or steps. Its fields are filled from the
-    DataModule's settings of the same names.
+    A reader opens no file, and knows nothing of modes, ranks or steps. Each field is filled from
+    the DataModule's setting of the same name. To declare settings only once, put them in a
+    dataclass that the DataModule inherits, and give the reader a field `settings` of that type.
     """
 
     markers: ClassVar[tuple[str, ...]] = ()
-    """Paths, any of which shows that a folder is this dataset's. They are as `Tree.holds` takes
-    them. With none, `root` is taken as it is."""
+    """Path patterns for `Tree.holds`. A folder that holds any of them is this dataset's folder.
+    Without markers, `root` is used as given."""
     label_markers: ClassVar[tuple[str, ...]] = ()
-    """Likewise for a folder with only its labels, which is enough to score predictions."""
+    """Markers for a folder that holds only the labels, which is enough to score predictions."""
     folder_name: ClassVar[str] = ""
-    """What the folder is usually called, to choose among several that fit."""
+    """The folder's usual name. It decides between several folders that match the markers."""
     split_list: ClassVar[str] = ""
-    """The file that gives the official split, where that is a separate download."""
+    """The file that gives the official split, if that file is a separate download."""
     fold_scenes: ClassVar[str] = ""
-    """A `scene_pattern` for folds, where an official split has let the records do without."""
+    """The `scene_pattern` that folds use if the records have no scenes."""
     photos_of: ClassVar[str] = ""
-    """The collection that its photos and their ids are from, if other datasets use that too."""
+    """The name of an image collection that this dataset shares with others, under the same ids."""
     generated: ClassVar[bool] = False
-    """Whether `generate` gives the folder, in place of `root`."""
+    """Whether the data is written by `generate`, so that the dataset takes no `root`."""
+    not_in_cache_key: ClassVar[tuple[str, ...]] = ()
+    """The settings to leave out of the repr, which is part of the keys of derived cache entries."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        # @dataclass would replace an inherited __repr__, but keeps one that is set on the class.
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
+
+    def __repr__(self) -> str:
+        """A dataclass's usual repr, with the fields of `settings` listed in its place."""
+        values = {}
+        for field in fields(self):
+            value = getattr(self, field.name)
+            if field.name == "settings" and is_dataclass(value):
+                values |= {inner.name: getattr(value, inner.name) for inner in fields(value)}
+            elif field.repr:
+                values[field.name] = value
+        shown = [f"{n}={value!r}" for n, value in values.items() if n not in self.not_in_cache_key]
+        return f"{type(self).__qualname__}({', '.join(shown)})"
 
     def labelled_records(self, tree: Tree) -> Iterable[Record]:
-        """Every labelled sample, in a fixed order, even one that lacks a file: we report that."""
+        """Every labelled sample, in a fixed order. Missing files are reported by the catalog."""
         raise ConfigError(
             "The dataset lists no samples. Give its DataModule a reader_class that defines"
             " labelled_records(self, tree), as in docs/extending.md."
@@ -59,7 +79,7 @@ class Reader:
         return {}
 
     def layout_advice(self, tree: Tree, test: bool) -> str:
-        """Why the folder gives no labelled samples, or no `test` set, if its layout shows that."""
+        """Explain why the folder has no labelled samples (or no `test` samples), if known."""
         return ""
 
     def generate(self, cache: Path) -> Path:
@@ -68,7 +88,7 @@ class Reader:
 
 
 def checked(records: Iterable[Record], roles: Roles, labelled: bool) -> Iterator[Record]:
-    """The records, held to the declared roles. Each set of roles is remarked on once."""
+    """Yield the records with text paths, and check each distinct set of roles against `roles`."""
     seen: dict[tuple[str, ...], Record] = {}
     for record in records:
         if not all(isinstance(text, str) for text in (record.id, *record.files.values())):
@@ -82,20 +102,20 @@ def checked(records: Iterable[Record], roles: Roles, labelled: bool) -> Iterator
 def _check_roles(record: Record, roles: Roles, labelled: bool) -> None:
     wanted = ("all", "labelled") if labelled else ("all",)
     lacking = [n for n, role in roles.items() if role.needed in wanted and n not in record.files]
-    strange = [name for name in record.files if name not in roles]
-    if strange and lacking:
+    undeclared = [name for name in record.files if name not in roles]
+    if undeclared and lacking:
         raise ConfigError(
             f"Record {record.id} has no file in the role {lacking[0]}, and one in the role"
-            f" {strange[0]}, which its reader does not declare. {suggest(strange[0], roles)}"
+            f" {undeclared[0]}, which its reader does not declare. {suggest(undeclared[0], roles)}"
         )
     if needed := [name for name in lacking if roles[name].needed == "all"]:
         raise ConfigError(
             f"Record {record.id} needs a file in the role {needed[0]}, but has {[*record.files]}."
         )
-    if strange:
+    if undeclared:
         warn(
-            f"Records such as {record.id} have a file in the role {strange[0]}, which is not read,"
-            f" since their reader does not declare it. {suggest(strange[0], roles)}"
+            f"Records such as {record.id} have a file in the role {undeclared[0]}, which is not"
+            f" read, since their reader does not declare it. {suggest(undeclared[0], roles)}"
         )
     elif lacking and not any(roles[name].needed == "labelled" for name in record.files):
         warn(

@@ -14,7 +14,7 @@ from densefeed.samples import Array, ignore_for
 Color: TypeAlias = tuple[int, int, int]
 
 UNKNOWN = 1 << 16
-"""Stands for a stored value that means neither a class nor "ignore"."""
+"""Marks a stored value that means neither a class nor "ignore"."""
 
 
 def voc_palette(count: int = 256) -> Array:
@@ -23,13 +23,18 @@ def voc_palette(count: int = 256) -> Array:
     return np.asarray(sum((index >> (3 * k + channel) & 1) << (7 - k) for k in range(6)), np.uint8)
 
 
+def voc_colors(count: int) -> list[Color]:
+    """The first `count` colours of `voc_palette`."""
+    return [(r, g, b) for r, g, b in voc_palette(count).tolist()]
+
+
 def hex_colors(text: str) -> list[Color]:
-    """Colours from words such as 804080."""
+    """Parse hexadecimal colours such as 804080, separated by whitespace."""
     return [(r, g, b) for r, g, b in map(bytes.fromhex, text.split())]
 
 
 def listed_names(text: str) -> list[str]:
-    """The names between the commas of a text of several lines."""
+    """Split a comma-separated text, which may span several lines."""
     return " ".join(text.split()).split(", ")
 
 
@@ -38,15 +43,17 @@ class Classes:
     """Names and colours by class, and the class (or `ignore`) that each stored value means.
 
     Attributes:
-        by_value: The first value of each class is the one that a submission stores.
-        by_color: For masks that are pictures.
-        palette_masks: Whether a palette mask's "index" or "color" counts; None judges by the file.
-        transparent: The class of see-through pixels; None refuses them.
-        open_binary: Whether it is undecided if white is class 1 or unlabelled.
-        colors_first: Whether a mask that fits `by_color` is read so, though it holds numbers.
-        from_settings: Whether the user described the classes, and so can change all this.
-        first_mask: The path of the dataset's first mask, and its palette as RGB bytes. Where
-            indices are labels, all masks show them in these colours.
+        by_value: The class of each stored value. A submission stores a class's first value.
+        by_color: The class of each colour, for masks that are colour images.
+        palette_masks: Whether a palette mask's "index" or "color" is the label. None decides for
+            each file.
+        transparent: The class of transparent pixels. With None, such pixels are an error.
+        open_binary: Whether there are two classes, and white could mean class 1 or unlabelled.
+        colors_first: Whether a grey mask is read by `by_color` if all its levels are listed there.
+        from_settings: Whether the classes come from the user's settings. Errors then suggest a
+            setting to change.
+        first_mask: The path of the dataset's first mask, and its palette as RGB bytes. If indices
+            are labels, the other masks must have the same colours.
     """
 
     names: Sequence[str]
@@ -75,7 +82,7 @@ class Classes:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of a decoded label: uint8, or uint16 with over 255 classes."""
+        """The type of a decoded label: uint8, or uint16 with over 255 classes."""
         return np.min_scalar_type(self.ignore)
 
     @property
@@ -89,7 +96,7 @@ class Classes:
         return np.array([first.get(number, number) for number in range(len(self.names))])
 
     def __repr__(self) -> str:
-        return self._digest  # the cache puts it in every key, so it has to be short
+        return self._digest  # the repr is in every cache key, so it must be short
 
     @functools.cached_property
     def _digest(self) -> str:

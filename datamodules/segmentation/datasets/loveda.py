@@ -14,11 +14,16 @@ _NAMES = ("background", "building", "road", "water", "barren", "forest", "agricu
 _COLORS = "ffffff ff0000 ffff00 0000ff 9f81b7 00ff00 ffc380"
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class LoveDaSettings:
+    domain: Literal["rural", "urban", "both"] = "both"
+
+
 @dataclass(frozen=True, kw_only=True)
 class LoveDaReader(SegmentationReader):
     """`{Train,Val,Test}/{Rural,Urban}/{images_png,masks_png}/N.png`."""
 
-    domain: str
+    settings: LoveDaSettings
 
     markers: ClassVar[tuple[str, ...]] = tuple(
         f"{top}/*/images_png" for top in ("Train", "Val", "Test")
@@ -40,21 +45,21 @@ class LoveDaReader(SegmentationReader):
             yield from named_alike(tree, image=f"{top}/images_png/{{}}.png")
 
     def official_counts(self) -> dict[str, int]:
-        return {"train": 2522, "val": 1669, "test": 1796} if self.domain == "both" else {}
+        if self.settings.domain != "both":
+            return {}
+        return {"train": 2522, "val": 1669, "test": 1796}
 
     def layout_advice(self, tree: Tree, test: bool) -> str:
         wanted = self._folders("test") if test else self._folders("train") + self._folders("val")
-        if self.domain == "both" or any(map(tree.holds, wanted)):
+        if self.settings.domain == "both" or any(map(tree.holds, wanted)):
             return ""
         return f"{tree.root} has no {' or '.join(wanted)}. Unpack it, or change dataset.domain."
 
     def _folders(self, split: str) -> list[str]:
-        domains = ("rural", "urban") if self.domain == "both" else (self.domain,)
+        domains = ("rural", "urban") if self.settings.domain == "both" else (self.settings.domain,)
         return [f"{split}/{domain}".title() for domain in domains]
 
 
 @dataclass(kw_only=True, eq=False)
-class LoveDaDataModule(SegmentationDataModule):
-    domain: Literal["rural", "urban", "both"] = "both"
-
+class LoveDaDataModule(LoveDaSettings, SegmentationDataModule):
     reader_class = LoveDaReader

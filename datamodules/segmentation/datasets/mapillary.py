@@ -12,11 +12,16 @@ from densefeed.samples import Record
 from densefeed.storage.tree import Tree
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class MapillarySettings:
+    labels: Literal["v1.2", "v2.0", "cityscapes"] = "v1.2"
+
+
 @dataclass(frozen=True, kw_only=True)
 class MapillaryReader(SegmentationReader):
     """`{training,validation}/images/`, with `v1.2/labels/` or `v2.0/labels/` beside it."""
 
-    labels: str
+    settings: MapillarySettings
 
     markers: ClassVar[tuple[str, ...]] = (
         *("training/v?.?", "validation/v?.?"),
@@ -25,10 +30,10 @@ class MapillaryReader(SegmentationReader):
     folder_name: ClassVar[str] = "mapillary"
 
     def mask_classes(self) -> Classes:
-        return mapillary_classes(self.labels)
+        return mapillary_classes(self.settings.labels)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        version = "v2.0" if self.labels == "v2.0" else "v1.2"
+        version = "v2.0" if self.settings.labels == "v2.0" else "v1.2"
         for split, top in (("train", "training"), ("val", "validation")):
             bare = version == "v1.2" and not tree.holds(f"{top}/v?.?")
             label = f"{top}/labels/{{}}.png" if bare else f"{top}/{version}/labels/{{}}.png"
@@ -42,8 +47,6 @@ class MapillaryReader(SegmentationReader):
 
 
 @dataclass(kw_only=True, eq=False)
-class MapillaryDataModule(SegmentationDataModule):
-    labels: Literal["v1.2", "v2.0", "cityscapes"] = "v1.2"
-
+class MapillaryDataModule(MapillarySettings, SegmentationDataModule):
     reader_class = MapillaryReader
     default_size: ClassVar[tuple[int, int]] = (512, 1024)

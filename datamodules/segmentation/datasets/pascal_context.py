@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from densefeed.datamodules.labels.classes import Classes, voc_palette
+from densefeed.datamodules.labels.classes import Classes, voc_colors
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.reader import SegmentationReader, listed_ids
 from densefeed.errors import DataError
@@ -29,23 +29,45 @@ _VOC_FIRST = """
 """
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class PascalContextSettings:
+    """The settings of PASCAL Context.
+
+    Attributes:
+        classes: With 59, all other objects are ignored. With 60, they are class 0, background.
+        order: "ascending" orders the classes by raw id, as mmsegmentation does. "voc_first" puts
+            VOC's classes first, as FCN does.
+    """
+
+    classes: Literal[59, 60] = 59
+    order: Literal["ascending", "voc_first"] = "ascending"
+
+
 @dataclass(frozen=True, kw_only=True)
 class PascalContextReader(SegmentationReader):
-    """The annotations' `trainval/<id>.mat`, with `VOCdevkit/VOC2010` beside them or around them."""
+    """The annotations' `trainval/<id>.mat`, beside or inside the folder `VOCdevkit/VOC2010`."""
 
-    classes: int
-    order: str
+    settings: PascalContextSettings
 
     markers: ClassVar[tuple[str, ...]] = ("trainval/*.mat",)
 
+    @property
+    def classes(self) -> int:
+        """A study's record of a job's inputs includes this value."""
+        return self.settings.classes
+
     def mask_classes(self) -> Classes:
         name_of = {int(raw): name for raw, name in (e.split("=") for e in _ASCENDING.split())}
-        raw_ids = list(name_of) if self.order == "ascending" else list(map(int, _VOC_FIRST.split()))
+        raw_ids = list(name_of)
+        if self.settings.order == "voc_first":
+            raw_ids = list(map(int, _VOC_FIRST.split()))
+        names = [name_of[raw] for raw in raw_ids]
         first = self.classes - 59
-        names = ["background"] * first + [name_of[raw] for raw in raw_ids]
+        if first:
+            names.insert(0, "background")
         others = dict.fromkeys(_RAW_IDS, 0 if first else IGNORE)
-        numbers = {raw: first + place for place, raw in enumerate(raw_ids)}
-        colors = [(r, g, b) for r, g, b in voc_palette()[1 - first : 60].tolist()]
+        numbers = {raw: first + position for position, raw in enumerate(raw_ids)}
+        colors = voc_colors(60)[1 - first :]
         return Classes(names, others | numbers, colors)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
@@ -60,26 +82,19 @@ class PascalContextReader(SegmentationReader):
 
 
 @dataclass(kw_only=True, eq=False)
-class PascalContextDataModule(SegmentationDataModule):
-    """PASCAL Context, as downloaded.
+class PascalContextDataModule(PascalContextSettings, SegmentationDataModule):
+    """PASCAL Context, as downloaded."""
 
-    Attributes:
-        classes: 59 ignores every other object; 60 calls it background, class 0.
-        order: "ascending" raw ids, as mmsegmentation has them, or "voc_first", as FCN has.
-    """
-
-    classes: Literal[59, 60] = 59
-    order: Literal["ascending", "voc_first"] = "ascending"
     rarity_threshold: Positive = 0.01
 
     reader_class = PascalContextReader
 
 
 def _voc_folder(tree: Tree) -> str:
-    """The way from the annotations to VOC 2010, ending in a slash unless it is empty."""
-    for way in ("", "VOC2010/", "VOCdevkit/VOC2010/", "../VOC2010/", "../VOCdevkit/VOC2010/"):
-        if tree.holds(f"{way}ImageSets/Main"):
-            return way
+    """The relative path from the annotations to VOC 2010, ending in a slash unless it is empty."""
+    for path in ("", "VOC2010/", "VOCdevkit/VOC2010/", "../VOC2010/", "../VOCdevkit/VOC2010/"):
+        if tree.holds(f"{path}ImageSets/Main"):
+            return path
     raise DataError(
         f"{tree.root} holds the annotations, but no VOCdevkit/VOC2010 with the images. Unpack"
         " VOC 2010 there."

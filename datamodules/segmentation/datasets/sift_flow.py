@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
-from densefeed.datamodules.labels.classes import Classes, voc_palette
+from densefeed.datamodules.labels.classes import Classes, voc_colors
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.reader import SegmentationReader, listed_ids
 from densefeed.samples import Record
@@ -20,23 +20,28 @@ _NAMES = {
 }
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class SiftFlowSettings:
+    labels: Literal["semantic", "geometric"] = "semantic"
+
+
 @dataclass(frozen=True, kw_only=True)
 class SiftFlowReader(SegmentationReader):
     """`Images/`, `SemanticLabels/` and `GeoLabels/`. `TestSet1.txt` lists the validation data."""
 
-    labels: str
+    settings: SiftFlowSettings
 
     markers: ClassVar[tuple[str, ...]] = (f"Images/{_SCENES}",)
     label_markers: ClassVar[tuple[str, ...]] = (f"SemanticLabels/{_SCENES}", f"GeoLabels/{_SCENES}")
 
     def mask_classes(self) -> Classes:
-        names = _NAMES[self.labels].split()
-        colors = [(r, g, b) for r, g, b in voc_palette()[1 : len(names) + 1].tolist()]
+        names = _NAMES[self.settings.labels].split()
+        colors = voc_colors(len(names) + 1)[1:]
         return Classes.counting(names, 1, ignored=[0, -1], colors=colors)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         images = f"Images/{_SCENES}"
-        masks = f"{'Semantic' if self.labels == 'semantic' else 'Geo'}Labels/{_SCENES}"
+        masks = f"{'Semantic' if self.settings.labels == 'semantic' else 'Geo'}Labels/{_SCENES}"
         held_out = set(listed_ids(tree, "TestSet1.txt"))
         names = tree.by_stem(images, r"\.jpg").keys() | tree.by_stem(masks, r"\.mat").keys()
         for name in sorted((names | held_out) - _NEVER_ANNOTATED):
@@ -50,8 +55,6 @@ class SiftFlowReader(SegmentationReader):
 
 
 @dataclass(kw_only=True, eq=False)
-class SiftFlowDataModule(SegmentationDataModule):
-    labels: Literal["semantic", "geometric"] = "semantic"
-
+class SiftFlowDataModule(SiftFlowSettings, SegmentationDataModule):
     reader_class = SiftFlowReader
     default_size: ClassVar[tuple[int, int]] = (224, 224)

@@ -76,12 +76,18 @@ class SbdDataModule(SegmentationDataModule):
     reader_class = SbdReader
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class VocAugSettings:
+    sbd_root: Location | None = None
+    """SBD's folder or one above it, if SBD is not under `root` too."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class VocAugReader(Voc2012Reader):
-    """VOC's train list and all of SBD, less VOC's val list, which is the validation data."""
+    """Trains on VOC's train list and all of SBD, except the ids in VOC's val list."""
 
     root: Root | None
-    sbd_root: Location | None
+    settings: VocAugSettings
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         # Without the val list, SBD would leak validation images into training.
@@ -99,24 +105,24 @@ class VocAugReader(Voc2012Reader):
                     yield Record(name, files, "train")
             return
         _require_lists(sbd := self._sbd_tree(), "")
-        way = Path(os.path.relpath(sbd.store.resolve(""), tree.store.resolve(""))).as_posix()
-        if not tree.store.is_folder(f"{way}/cls"):
+        relative = Path(os.path.relpath(sbd.store.resolve(""), tree.store.resolve(""))).as_posix()
+        if not tree.store.is_folder(f"{relative}/cls"):
             raise DataError(
                 f"{sbd.root} cannot be reached from {tree.root}. Leave dataset.sbd_root out, and"
                 " give both as a list: 'dataset.root=[VOC,SBD]'."
             )
         for record in _sbd_records(sbd):
             if record.id not in taken:
-                files = {role: f"{way}/{path}" for role, path in record.files.items()}
+                files = {role: f"{relative}/{path}" for role, path in record.files.items()}
                 yield Record(record.id, files, "train")
 
     def _converted(self, tree: Tree) -> bool:
         """Whether to read the common copy of SBD as PNGs inside VOC's folder."""
         needed = ("SegmentationClassAug", f"{_LISTS}/trainaug.txt")
-        return not self.sbd_root and all(map(tree.holds, needed))
+        return not self.settings.sbd_root and all(map(tree.holds, needed))
 
     def _sbd_tree(self) -> Tree:
-        start = store_at(self.sbd_root or self.root or data_folder() or "")
+        start = store_at(self.settings.sbd_root or self.root or data_folder() or "")
         found = find_folders(start, SbdReader.markers)
         if len(found) != 1:
             raise DataError(
@@ -130,14 +136,8 @@ class VocAugReader(Voc2012Reader):
 
 
 @dataclass(kw_only=True, eq=False)
-class VocAugDataModule(Voc2012DataModule):
-    """VOC 2012 with SBD.
-
-    Attributes:
-        sbd_root: SBD's folder or one above it, if SBD is not under `root` too.
-    """
-
-    sbd_root: Location | None = None
+class VocAugDataModule(VocAugSettings, Voc2012DataModule):
+    """VOC 2012 with SBD."""
 
     reader_class = VocAugReader
 
