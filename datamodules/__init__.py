@@ -30,8 +30,8 @@ from densefeed.datamodules.lidar.datasets.synthetic import SyntheticLidarDataMod
 from densefeed.datamodules.lidar.reader import LidarReader
 from densefeed.datamodules.mix import MixDataModule, Part
 from densefeed.datamodules.replay import Replay
-from densefeed.datamodules.scoring.callback import SourceScores
-from densefeed.datamodules.scoring.writer import PredictionWriter
+from densefeed.datamodules.scoring.base import Scorer
+from densefeed.datamodules.scoring.callbacks import PredictionWriter, SourceScores
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.batchnorm import reestimate_batchnorm
 from densefeed.datamodules.segmentation.datasets.ade20k import Ade20kDataModule
@@ -51,6 +51,7 @@ from densefeed.datamodules.segmentation.datasets.voc import (
     VocAugDataModule,
 )
 from densefeed.datamodules.segmentation.reader import SegmentationReader
+from densefeed.datamodules.task import Task
 from densefeed.loading.files import Role
 from densefeed.reader import Reader
 from densefeed.samples import ImageSample, Record
@@ -93,6 +94,7 @@ __all__ = [
     "Replay",
     "Role",
     "SbdDataModule",
+    "Scorer",
     "SegmentationDataModule",
     "SegmentationFolderDataModule",
     "SegmentationReader",
@@ -105,6 +107,7 @@ __all__ = [
     "SyntheticLidarDataModule",
     "SyntheticSegmentationDataModule",
     "TartanAirDataModule",
+    "Task",
     "Tree",
     "VirtualKitti2DataModule",
     "Voc2012DataModule",

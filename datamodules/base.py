@@ -17,8 +17,8 @@ from densefeed.datamodules.lightning.hooks import TrainerHooks
 from densefeed.datamodules.lightning.loop_state import current_loop_state
 from densefeed.datamodules.replay import Replay, replay
 from densefeed.datamodules.run_settings import RUN_SETTINGS, changed_settings, refuse_run_settings
-from densefeed.datamodules.scoring.joining import Unjoined
-from densefeed.datamodules.scoring.writing import predicted_rows, save_predictions
+from densefeed.datamodules.scoring.writing import Unjoined, predicted_rows, save_predictions
+from densefeed.datamodules.task import Task
 from densefeed.errors import ConfigError, Naming
 from densefeed.loading.cache import Cache
 from densefeed.loading.derived import cache_folder
@@ -83,6 +83,8 @@ class DataModule(TrainerHooks):
 
     task: ClassVar[str]
     """Its name, such as "flow", "segmentation" or "lidar"."""
+    task_object: ClassVar[Task] = Task()
+    """Supplies the task's scorers, pictures, checks and baseline model."""
     inherited: ClassVar[tuple[str, ...]] = ("aug", "cache_dir")
     """The settings that a mixture's part, or a `val_dataset`, takes over where its own is None."""
 
@@ -356,13 +358,12 @@ class DataModule(TrainerHooks):
         They are the first of the training `epoch`, the one at a `position` or with an `id`, or
         evenly spaced over another `split`. It never moves the training order.
         """
-        from densefeed.pictures.preview import Preview, picture  # here, as for build_option
-
-        chosen = Preview(samples, epoch, position, id, split or self.splits[0])
-        self.prepare_data()
-        self.setup()
         options = (f"{name}={option}" for name, option in self._options.items())
-        return picture(self, " ".join([type(self).__name__, *options]), chosen.shots(self))
+        title = " ".join([type(self).__name__, *options])
+        split = split or self.splits[0]
+        return self.task_object.preview(
+            self, title, samples=samples, epoch=epoch, position=position, id=id, split=split
+        )
 
     def replay(
         self, epoch: int, position: int | str | None = None, *, id: str | None = None

@@ -69,7 +69,8 @@ class MixDataModule(DataModule):
 
     def check_settings(self) -> None:
         check_fields(self)
-        vars(self)["task"] = next(iter(self.parts.values())).dataset.task
+        dataset = next(iter(self.parts.values())).dataset
+        vars(self).update(task=dataset.task, task_object=dataset.task_object)
         super().check_settings()
         check_fold(self)
         if self.subset and not share_of(self.subset):

@@ -25,6 +25,7 @@ from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
 from densefeed.datamodules.segmentation.rare_classes import DEFAULT_PIXELS, RareClassSampling
 from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.datamodules.segmentation.strong import strong_padding
+from densefeed.datamodules.segmentation.task import SegmentationTask
 from densefeed.datamodules.segmentation.unlabelled import Unlabelled
 from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, DataError, counted, warn
@@ -68,6 +69,7 @@ class SegmentationDataModule(ImageDataModule):
     strong: Literal["unimatch"] | StrongViews | None = None
 
     task: ClassVar[str] = "segmentation"
+    task_object = SegmentationTask()
     reader_class: ClassVar[type[SegmentationReader]] = SegmentationReader
     default_size: ClassVar[tuple[int, int]] = (512, 512)
     image_keys: ClassVar[tuple[str, ...]] = ("image", "input", "data")
