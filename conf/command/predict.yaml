@@ -1,2 +1,2 @@
-_target_: densefeed.commands.train.Predict
+_target_: densefeed.commands.predict.Predict
 submission: false  # write the benchmark's own layout

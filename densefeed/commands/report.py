@@ -9,7 +9,7 @@ from pathlib import Path
 from densefeed.errors import ConfigError, warn
 from densefeed.study.folder import job_folders
 from densefeed.study.job import Command, Job
-from densefeed.study.report.publishing import publish
+from densefeed.study.report.page import publish
 from densefeed.study.report.results import Results
 
 _CHOICES = ("baseline", "better", "metric")

@@ -17,9 +17,16 @@ from densefeed.config.resolved import job_settings
 from densefeed.storage.locks import CLAIM, claimed
 from densefeed.storage.writing import write_bytes
 from densefeed.study import sigterm
-from densefeed.study.folder import CHECKPOINT, SETTINGS, SUMMARY, finished, has_work
+from densefeed.study.folder import (
+    CHECKPOINT,
+    SETTINGS,
+    SUMMARY,
+    JobSpec,
+    finished,
+    has_work,
+    read_spec,
+)
 from densefeed.study.identity import Settings, command_of, counts, same_job
-from densefeed.study.records import Record, read_record
 from densefeed.study.slurm import is_requeued
 from densefeed.terminal import say
 
@@ -30,16 +37,16 @@ _HOLDER = ".holder"
 
 
 class Found(enum.Enum):
-    NOTHING_OF_ITS_OWN = enum.auto()
-    ITS_CHECKPOINT = enum.auto()
-    ITS_RESULT = enum.auto()
+    NOTHING = enum.auto()
+    CHECKPOINT = enum.auto()
+    RESULT = enum.auto()
     ANOTHER_COMMAND = enum.auto()
 
 
 @contextmanager
 def attempt(config: DictConfig, folder: Path) -> Iterator[Found]:
     sweep, first = HydraConfig.get().mode == RunMode.MULTIRUN, is_first_rank()
-    find = functools.partial(_in_a_sweep if sweep else _on_its_own, config, folder)
+    find = functools.partial(_start_sweep_job if sweep else _start_single_run, config, folder)
     if not first:
         while sweep and _has_submitted_ranks() and not (finished(folder) or _is_held(folder)):
             time.sleep(1)
@@ -51,15 +58,15 @@ def attempt(config: DictConfig, folder: Path) -> Iterator[Found]:
         found = find() if ours else Found.ANOTHER_COMMAND
         if sweep and _has_submitted_ranks():
             write_bytes(folder / _HOLDER, _allocation())
-        if found is Found.ITS_CHECKPOINT:
+        if found is Found.CHECKPOINT:
             for half_written in (folder / CHECKPOINT).parent.glob(f".{'[0-9a-f]' * 32}.ckpt"):
                 half_written.unlink()
         yield found
 
 
-def _in_a_sweep(config: DictConfig, folder: Path) -> Found:
+def _start_sweep_job(config: DictConfig, folder: Path) -> Found:
     if finished(folder):
-        return Found.ITS_RESULT
+        return Found.RESULT
     hydra = HydraConfig.get()
     if folder.name.isdecimal():  # the launcher has counted only the jobs that were left
         with read_write(hydra):  # type: ignore[arg-type]
@@ -67,21 +74,21 @@ def _in_a_sweep(config: DictConfig, folder: Path) -> Found:
     if is_first_rank():
         (folder / SUMMARY).unlink(missing_ok=True)
         _write_hydras_files(config, folder)
-    return Found.ITS_CHECKPOINT if (folder / CHECKPOINT).exists() else Found.NOTHING_OF_ITS_OWN
+    return Found.CHECKPOINT if (folder / CHECKPOINT).exists() else Found.NOTHING
 
 
-def _on_its_own(config: DictConfig, folder: Path) -> Found:
-    earlier, done, settings = read_record(folder), finished(folder), job_settings(config)
+def _start_single_run(config: DictConfig, folder: Path) -> Found:
+    earlier, done, settings = read_spec(folder), finished(folder), job_settings(config)
     same = earlier and same_job(earlier.settings, settings, lambda: _today(earlier, settings))
     if same and done and is_requeued():
-        return Found.ITS_RESULT
+        return Found.RESULT
     if is_first_rank() and not has_work(folder):
         take_folder(config, folder)
     resumes = same and not done and (folder / CHECKPOINT).exists()
-    return Found.ITS_CHECKPOINT if resumes else Found.NOTHING_OF_ITS_OWN
+    return Found.CHECKPOINT if resumes else Found.NOTHING
 
 
-def _today(earlier: Record, settings: Settings) -> Settings:
+def _today(earlier: JobSpec, settings: Settings) -> Settings:
     """What the earlier run's words resolve to now. It is unknown unless this run has the same."""
 
     def counting(words: Iterable[str]) -> list[str]:
@@ -93,9 +100,9 @@ def _today(earlier: Record, settings: Settings) -> Settings:
 
 
 def take_folder(config: DictConfig, folder: Path) -> None:
-    """Record a single run's settings as its folder's own."""
+    """JobSpec a single run's settings as its folder's own."""
     words = HydraConfig.get().overrides
-    Record(list(words.task), job_settings(config)).write(folder)
+    JobSpec(list(words.task), job_settings(config)).write(folder)
     if not any(word.startswith("hydra.output_subdir=") for word in words.hydra):
         _write_hydras_files(config, folder)
 

@@ -31,7 +31,7 @@ def leaves(node: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any
 
 def flattened(config: Mapping[str, Any]) -> Settings:
     """A resolved config in the form that is stored and compared."""
-    flat = in_one_spelling(dict(leaves(config)))
+    flat = normalized(dict(leaves(config)))
     if flat.get("seed", 0) is None:  # which follows Lightning's seed_everything
         given = os.environ.get("PL_GLOBAL_SEED", "")
         flat["seed"] = int(given) if given.isdecimal() else 0
@@ -42,11 +42,11 @@ def flattened(config: Mapping[str, Any]) -> Settings:
     return flat
 
 
-def in_one_spelling(settings: Settings) -> Settings:
-    return {name: _one_spelling(name, value) for name, value in settings.items()}
+def normalized(settings: Settings) -> Settings:
+    return {name: _normalized_value(name, value) for name, value in settings.items()}
 
 
-def _one_spelling(name: str, value: Any) -> Any:
+def _normalized_value(name: str, value: Any) -> Any:
     if name.endswith("_target_") and str(value).startswith("densefeed."):
         return f"densefeed.{value.rpartition('.')[2]}"  # our classes may move between modules
     if name == "without":
@@ -56,9 +56,9 @@ def _one_spelling(name: str, value: Any) -> Any:
     if name.endswith(".root") and isinstance(value, str):
         return value.rstrip("/") if "://" in value else os.path.normpath(os.path.expanduser(value))
     if isinstance(value, list):
-        return [_one_spelling(name if name.endswith(".root") else "", item) for item in value]
+        return [_normalized_value(name if name.endswith(".root") else "", item) for item in value]
     if isinstance(value, dict):
-        return {str(key): _one_spelling(str(key), item) for key, item in value.items()}
+        return {str(key): _normalized_value(str(key), item) for key, item in value.items()}
     plain = isinstance(value, str | int | None) or (
         isinstance(value, float) and math.isfinite(value)
     )
@@ -96,7 +96,7 @@ def counts(name: str, command: str, swept: Collection[str] = ()) -> bool:
     return not _INCIDENTAL.fullmatch(name)
 
 
-def makes_a_variant(name: str, command: str) -> bool:
+def defines_variant(name: str, command: str) -> bool:
     """Whether jobs that differ in this setting are two variants, and not repeats of one."""
     resumes = name == "ckpt_path" and command == "fit"
     return counts(name, command) and name not in REPEATS and not resumes
@@ -118,3 +118,37 @@ def same_job(
         return False
     added = (name for name in wanted if name not in stored and wanted[name] is not None)
     return all(today().get(name) == wanted[name] for name in added if counts(name, command, swept))
+
+
+def effective(settings: Settings) -> Settings:
+    """Less what the chosen options ignore, and with `without` as the p=0 that it stands for."""
+    return _switched_off({n: v for n, v in settings.items() if not is_ignored(n, settings)})
+
+
+def is_ignored(name: str, settings: Settings) -> bool:
+    """As `corrupt.severity` is under `corrupt=none`."""
+    group, key, *_ = f"{name}._".split(".")
+    if key.startswith("_"):
+        return False
+    builds_nothing = settings.get(f"{group}._target_", "") is None
+    if builds_nothing and settings.get(f"{group}._option_.name") == "none":
+        return True
+    return key in (settings.get(f"{group}._option_.ignores") or ())
+
+
+def _switched_off(settings: Settings) -> Settings:
+    without = settings.get("without")
+    # `without` also reaches into a mixture's parts and a choice's members.
+    if not isinstance(without, list) or any(".parts." in name for name in settings):
+        return settings
+    off = [
+        step
+        for step in without
+        if f"aug.{step}._target_" in settings and not any(f".steps.{step}." in n for n in settings)
+    ]
+    chances = tuple(f"aug.{step}.p." for step in off)
+    kept = {name: value for name, value in settings.items() if not name.startswith(chances)}
+    if isinstance(order := kept.get("aug"), list):
+        kept["aug"] = [step for step in order if step not in off]
+    kept["without"] = [step for step in without if step not in off] or None
+    return kept | {f"aug.{step}.p": 0 for step in off}

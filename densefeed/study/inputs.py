@@ -17,10 +17,10 @@ RESULTS_VERSION = 2
 
 KINDS = ("data", "code", "weights", "predictions")
 
-_CHOOSE_DATA = ("dataset", "val_dataset", "mode", "unlabelled", "segmentation", "allow_overlap")
+_DATA_SETTINGS = ("dataset", "val_dataset", "mode", "unlabelled", "segmentation", "allow_overlap")
 # A dataset, or a part of a mixture, may have steps and a share of its own.
-_CHOOSES_NO_FILE = re.compile(r".*\.(aug|crop|scale|pad|normalize|weight|repeat)(\..*)?")
-_DIVIDE_DATA = (
+_NON_FILE_SETTINGS = re.compile(r".*\.(aug|crop|scale|pad|normalize|weight|repeat)(\..*)?")
+_SPLIT_SETTINGS = (
     *("mode", "unlabelled", "val_dataset", "allow_overlap", "dataset.subset", "dataset.exclude"),
     *("dataset.folds", "dataset.fold", "dataset.val_split", "dataset.split_seed"),
     "dataset.scene_pattern",
@@ -114,8 +114,8 @@ def data_settings(settings: Settings) -> Settings:
     return {
         name: value
         for name, value in settings.items()
-        if name.partition(".")[0] in _CHOOSE_DATA and value is not None
-        if counts(name, "") and not _CHOOSES_NO_FILE.fullmatch(name)
+        if name.partition(".")[0] in _DATA_SETTINGS and value is not None
+        if counts(name, "") and not _NON_FILE_SETTINGS.fullmatch(name)
     }
 
 
@@ -129,5 +129,5 @@ def should_agree(name: str, first: Settings, second: Settings) -> bool:
     ours, theirs = data_settings(first), data_settings(second)
     differing = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
     if name == "data/all":
-        return all(any(is_within(key, group) for group in _DIVIDE_DATA) for key in differing)
+        return all(any(is_within(key, group) for group in _SPLIT_SETTINGS) for key in differing)
     return not differing

@@ -25,8 +25,15 @@ from densefeed.errors import ConfigError, DataError, DataWarning, explanation, w
 from densefeed.settings import check_fields
 from densefeed.storage.writing import write_bytes
 from densefeed.study import job_inputs, sigterm
-from densefeed.study.attempt import BUSY, Found, attempt, is_search, metric_of, take_folder
-from densefeed.study.attempt import is_first_rank as is_first_rank
+from densefeed.study.attempt import (
+    BUSY,
+    Found,
+    attempt,
+    is_first_rank,
+    is_search,
+    metric_of,
+    take_folder,
+)
 from densefeed.study.digests import Digest
 from densefeed.study.folder import (
     CHECKPOINT,
@@ -44,7 +51,7 @@ from densefeed.study.slurm import requeuing
 from densefeed.study.source_code import code_digests
 from densefeed.terminal import say
 
-_GIVE_SCORES = ("fit", "validate", "score")
+_SCORING_COMMANDS = ("fit", "validate", "score")
 
 
 @dataclass
@@ -85,10 +92,10 @@ def run_job(config: DictConfig) -> float | str | None:
     with requeuing(is_first_rank()) if fits else nullcontext(), attempt(config, folder) as found:
         if found is Found.ANOTHER_COMMAND:
             return BUSY
-        if found is Found.ITS_RESULT:
+        if found is Found.RESULT:
             say(f"{folder} has finished, and is kept.")
             return metric_of(finished(folder) or {})
-        return _run_command(config, folder, found is Found.ITS_CHECKPOINT)
+        return _run_command(config, folder, found is Found.CHECKPOINT)
     return math.nan
 
 
@@ -112,7 +119,7 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
     # A folder that holds another run's work stays that run's until this one has replaced the work.
     owns, checkpoint = sweep or not has_work(folder), _stamp(folder / CHECKPOINT)
     try:
-        with _noting_warnings(summary["warnings"]), ExitStack() as closing:
+        with _recording_warnings(summary["warnings"]), ExitStack() as closing:
             settings = as_plain(config)
             if not sweep:
                 warn_of_ignored(settings)
@@ -127,7 +134,9 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
             with nullcontext() if saves else sigterm.handled(sigterm.interrupt):
                 code = code_digests(targets_of(settings))  # before any of it is imported
                 job = Job(build(**settings), settings, folder, summary, resumes, closing)
-                if summary["command"] in _GIVE_SCORES or (sweep and summary["command"] != "report"):
+                if summary["command"] in _SCORING_COMMANDS or (
+                    sweep and summary["command"] != "report"
+                ):
                     _record_inputs(job, job_settings(config), code, owns or resumes)
                 if resumes and not owns and is_first_rank():
                     take_folder(config, folder)
@@ -145,10 +154,10 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
         if is_first_rank():
             saved = _stamp(folder / CHECKPOINT) != checkpoint and not finished(folder)
             if owns:
-                _leave(summary, folder)
+                _write_summary(summary, folder)
             elif saved or summary["status"] == "ok":
                 take_folder(config, folder)
-                _leave(summary, folder)
+                _write_summary(summary, folder)
             else:
                 write_bytes(folder / FAILURE, _as_json(summary))
                 say(f"The earlier run stays. This one's summary is {folder / FAILURE}", error=True)
@@ -174,7 +183,7 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
 
 
-def _leave(summary: dict[str, Any], folder: Path) -> None:
+def _write_summary(summary: dict[str, Any], folder: Path) -> None:
     if "inputs" in summary:
         write_inputs(folder, Inputs.from_json(summary["inputs"]))
     write_bytes(folder / SUMMARY, _as_json(summary))
@@ -186,7 +195,7 @@ def _as_json(summary: dict[str, Any]) -> bytes:
 
 
 @contextmanager
-def _noting_warnings(noted: list[str]) -> Iterator[None]:
+def _recording_warnings(noted: list[str]) -> Iterator[None]:
     """Show our own warnings once each as plain lines, and keep them for the summary."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", DataWarning)

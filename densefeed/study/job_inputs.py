@@ -106,7 +106,7 @@ def inputs_at_start(
             name
             for name in named.inputs.changed_in(now)
             if comparable and kind_of(name) == "data"
-            if should_agree(name, named.record.settings, settings)
+            if should_agree(name, named.spec.settings, settings)
         ]
     else:
         return inputs
@@ -129,7 +129,7 @@ def _run_of_checkpoint(settings: Settings) -> StoredJob | None:
         return None
     path = Path(os.path.realpath(os.path.expanduser(str(settings["ckpt_path"]))))
     run = StoredJob(path.parent.parent)
-    return run if os.path.isfile(path) and run.record.settings else None
+    return run if os.path.isfile(path) and run.spec.settings else None
 
 
 def _weight_settings(settings: Settings) -> Iterator[str]:

@@ -24,12 +24,11 @@ from densefeed.study import sigterm
 from densefeed.study.attempt import BUSY, is_search, metric_of, waiting_for
 from densefeed.study.composing import Composer
 from densefeed.study.digests import Digest, FileDigests
-from densefeed.study.folder import SETTINGS, StoredJob, finished
+from densefeed.study.folder import SETTINGS, JobSpec, StoredJob, finished
 from densefeed.study.identity import command_of, targets_of
 from densefeed.study.inputs import RESULTS_VERSION, data_settings
+from densefeed.study.metric import reporting
 from densefeed.study.protection import resolving
-from densefeed.study.records import Record
-from densefeed.study.reported import reporting
 from densefeed.study.source_code import code_digests
 from densefeed.study.sweep import SweepReport
 from densefeed.study.sweep_folder import SweepFolder
@@ -40,7 +39,7 @@ _JOBS_WITH_PROGRESS = 20
 
 
 @contextmanager
-def carrying_on() -> Iterator[None]:
+def skipping_finished_jobs() -> Iterator[None]:
     """Hydra has no hook between the two, and takes launchers only from its own namespace."""
     plain: Any = Plugins.instantiate_launcher
     validate = Sweeper.validate_batch_is_legal
@@ -58,6 +57,9 @@ def carrying_on() -> Iterator[None]:
         Sweeper.validate_batch_is_legal = validate  # type: ignore[method-assign]
 
 
+carrying_on = skipping_finished_jobs
+
+
 class _Launcher:
     def __init__(self, launcher: Any, context: Any, config: DictConfig) -> None:
         self._launcher, self._loader, self._config = launcher, context.config_loader, config
@@ -69,25 +71,25 @@ class _Launcher:
         if len(batch) >= _JOBS_WITH_PROGRESS:
             say(f"Checking which of {len(batch):,} jobs are left to do.")
             asked = with_progress(batch, len(batch), "Reading their settings")
-        records = [
-            Record(words, self._composer.settings(words), swept=SweepReport.swept)
+        specs = [
+            JobSpec(words, self._composer.settings(words), swept=SweepReport.swept)
             for each in asked
             for words in self._expanded(list(each))
         ]
         with claimed(self._root / _NUMBERING, lambda: True):
-            jobs = SweepFolder(self._root, self._composer, _InputsNow(self._composer)).jobs_for(
-                records
+            jobs = SweepFolder(self._root, self._composer, _CurrentInputs(self._composer)).jobs_for(
+                specs
             )
-        _tell_of_kept(list(dict.fromkeys(jobs)))
+        _announce_kept_jobs(list(dict.fromkeys(jobs)))
         folders = [job.folder for job in jobs]
         SweepReport.asked |= set(folders)
-        left = {folder: record.overrides for folder, record in zip(folders, records, strict=True)}
+        left = {folder: spec.overrides for folder, spec in zip(folders, specs, strict=True)}
         while left := {folder: words for folder, words in left.items() if not finished(folder)}:
             left = self._run(left)
             for folder in left:  # another command has these, and may be killed yet
                 with claimed(folder / CLAIM, waiting_for(folder)):
                     pass
-        return [self._result(*pair) for pair in zip(folders, records, strict=True)]
+        return [self._result(*pair) for pair in zip(folders, specs, strict=True)]
 
     def _compose(self, words: list[str]) -> DictConfig:
         config: DictConfig = self._loader.load_sweep_config(self._config, words)
@@ -108,7 +110,7 @@ class _Launcher:
         config.without = None
         try:
             with resolving(config):
-                steps = active_steps(build(**as_plain(_task_part(config))))
+                steps = active_steps(build(**as_plain(_without_hydra(config))))
         except (ConfigError, DataError):  # the full recipe's job will say what is wrong
             steps = []
         place = next((i for i, w in enumerate(words) if re.match(r"\+*without=", w)), len(words))
@@ -117,7 +119,7 @@ class _Launcher:
 
     def _run(self, jobs: dict[Path, list[str]]) -> dict[Path, list[str]]:
         """Launch the jobs, and return those that another command was running."""
-        batch = [[*words, *self._placing(folder)] for folder, words in jobs.items()]
+        batch = [[*words, *self._folder_overrides(folder)] for folder, words in jobs.items()]
         try:
             results = self._launcher.launch(batch, initial_job_idx=0)
         except RuntimeError as error:
@@ -131,26 +133,26 @@ class _Launcher:
         busy = [folder for folder, r in zip(jobs, results, strict=True) if r.return_value == BUSY]
         return {} if sigterm.received else {folder: jobs[folder] for folder in busy}
 
-    def _placing(self, folder: Path) -> list[str]:
+    def _folder_overrides(self, folder: Path) -> list[str]:
         subdir = os.path.relpath(folder, self._root).replace("${", r"\${")
         words = [f"hydra.sweep.subdir={QuotedString(subdir, Quote.single).with_quotes()}"]
         if self._config.hydra.output_subdir == SETTINGS:  # the job writes it, once it has its claim
             words.append("hydra.output_subdir=null")
         return words
 
-    def _result(self, folder: Path, record: Record) -> JobReturn:
+    def _result(self, folder: Path, spec: JobSpec) -> JobReturn:
         summary, hydra = finished(folder), self._config.hydra
-        metric = record.settings.get("metric")  # a kept job may have reported another
+        metric = spec.settings.get("metric")  # a kept job may have reported another
         has_it = summary and (not metric or metric in summary.get("metrics", {}))
         value = metric_of(reporting(summary, metric)) if summary and has_it else math.nan
-        if is_search(hydra) and summary and has_it and record.settings.get("better") is None:
+        if is_search(hydra) and summary and has_it and spec.settings.get("better") is None:
             _check_direction(reporting(summary, metric), hydra.sweeper.get("direction"))
         if is_search(hydra) and (value is None or math.isnan(value)):  # Optuna would stop at it
             value = -math.inf if "maximize" in str(hydra.sweeper.get("direction")) else math.inf
-        return JobReturn(record.overrides, status=JobStatus.COMPLETED, _return_value=value)
+        return JobReturn(spec.overrides, status=JobStatus.COMPLETED, _return_value=value)
 
 
-class _InputsNow:
+class _CurrentInputs:
     """The digests of a job's inputs. Jobs that name the same input share the work."""
 
     def __init__(self, composer: Composer) -> None:
@@ -159,7 +161,7 @@ class _InputsNow:
         self._data: dict[str, dict[str, Digest]] = {}
         self._digests: FileDigests | None = None
 
-    def __call__(self, job: Record) -> dict[str, Digest]:
+    def __call__(self, job: JobSpec) -> dict[str, Digest]:
         code = self._code(tuple(targets_of(job.settings)))  # before any of it is imported
         if not self._digests:
             say("Checking whether the data, weights or code have changed.")
@@ -171,21 +173,21 @@ class _InputsNow:
             self._data[key] = self._of_the_data(job, self._digests)
         return self._data[key] | job_inputs.evaluated_digests(job.settings, self._digests) | code
 
-    def _of_the_data(self, job: Record, digests: FileDigests) -> dict[str, Digest]:
+    def _of_the_data(self, job: JobSpec, digests: FileDigests) -> dict[str, Digest]:
         from densefeed.config.build import build
         from densefeed.study.job_inputs import data_digests
 
         config = self._composer.config(job.overrides)
         try:
             with resolving(config), warnings.catch_warnings(action="ignore"):  # the jobs warn
-                dm = build(**as_plain(_task_part(config)))
+                dm = build(**as_plain(_without_hydra(config)))
                 return data_digests(dm, command_of(job.settings), digests)
         except Exception as error:  # a cluster's login node may lack the data, or a user's package
             say(f"The data cannot be checked here, so finished jobs are kept: {error}", "yellow")
             return {}
 
 
-def _tell_of_kept(jobs: Sequence[StoredJob]) -> None:
+def _announce_kept_jobs(jobs: Sequence[StoredJob]) -> None:
     if kept := sum(job.finished for job in jobs):
         say(f"{kept} of {len(jobs)} jobs have finished, and are kept.")
     begun = (job for job in jobs if job.has_work)
@@ -208,6 +210,6 @@ def _check_direction(summary: dict[str, Any], direction: object) -> None:
         )
 
 
-def _task_part(config: DictConfig) -> DictConfig:
+def _without_hydra(config: DictConfig) -> DictConfig:
     """Without Hydra's own settings, which only a running job can resolve."""
     return DictConfig({key: value for key, value in config.items_ex(False) if key != "hydra"})

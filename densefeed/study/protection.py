@@ -15,12 +15,8 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from densefeed.config.resolved import job_settings
-from densefeed.study.folder import CHECKPOINT as CHECKPOINT
-from densefeed.study.folder import SETTINGS
-from densefeed.study.folder import SUMMARY as SUMMARY
-from densefeed.study.folder import finished as finished
+from densefeed.study.folder import CHECKPOINT, SETTINGS, finished, read_spec
 from densefeed.study.identity import same_job
-from densefeed.study.records import read_record
 from densefeed.study.slurm import is_requeued
 from densefeed.terminal import say
 
@@ -38,7 +34,9 @@ class ProtectResults(Callback):
         command = hydra.runtime.choices["command"]
         # A rerun's folder is chosen by what has finished, so that all ranks choose the same.
         others = (asked / f"{command}-{number}" for number in itertools.count(1))
-        folder = next(f for f in itertools.chain([asked], others) if _admits(f, command, words))
+        folder = next(
+            f for f in itertools.chain([asked], others) if _is_available(f, command, words)
+        )
         with read_write(hydra):
             if folder != asked:
                 say(f"{asked} holds another run, so this one writes to {folder}.", error=True)
@@ -59,14 +57,14 @@ def _before_requeue(config: DictConfig) -> Path | None:
     pattern = "*".join(map(glob.escape, re.split(r"(?:\$\{[^}]*\})+", written["dir"])))
     settings = job_settings(config)
     for folder in map(Path, sorted(glob.glob(pattern))):
-        record = read_record(folder)
-        ours = record and record.slurm_job == os.environ.get("SLURM_JOB_ID")
-        if record and ours and same_job(record.settings, settings):
+        spec = read_spec(folder)
+        ours = spec and spec.slurm_job == os.environ.get("SLURM_JOB_ID")
+        if spec and ours and same_job(spec.settings, settings):
             return folder
     return None
 
 
-def _admits(folder: Path, command: str, words: list[str]) -> bool:
+def _is_available(folder: Path, command: str, words: list[str]) -> bool:
     """Whether `folder` is free, or holds this same run. `fit` itself guards a checkpoint."""
     earlier = finished(folder)
     if (folder / CHECKPOINT).exists():

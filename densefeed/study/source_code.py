@@ -37,7 +37,7 @@ def code_digests(targets: Iterable[str]) -> dict[str, Digest]:
         if (dotted := waiting.pop()) in seen:
             continue
         seen.add(dotted)
-        for name, file in _files_along(dotted):
+        for name, file in _module_files(dotted):
             if name not in digests:
                 # Python keeps running the code that it has imported, even if the file is edited.
                 if name not in sys.modules or file not in _parsed:
@@ -47,7 +47,7 @@ def code_digests(targets: Iterable[str]) -> dict[str, Digest]:
     return {f"code/{name}": digests[name] for name in sorted(digests)}
 
 
-def _files_along(dotted: str) -> Iterator[tuple[str, Path]]:
+def _module_files(dotted: str) -> Iterator[tuple[str, Path]]:
     """Each of the user's modules that importing `dotted` runs, with its file."""
     name, *rest = dotted.split(".")
     if name == "densefeed" or name in sys.stdlib_module_names or not name.isidentifier():
@@ -60,7 +60,7 @@ def _files_along(dotted: str) -> Iterator[tuple[str, Path]]:
         return
     files = [Path(spec.origin)] if spec.origin else []
     folders = list(map(Path, spec.submodule_search_locations or ()))
-    if not all(_is_own(name, place) for place in (*files, *folders)):
+    if not all(_is_user_code(name, place) for place in (*files, *folders)):
         return
     for part in (*rest, ""):
         if file := next((f for f in files if f.suffix == ".py" and f.is_file()), None):
@@ -69,7 +69,7 @@ def _files_along(dotted: str) -> Iterator[tuple[str, Path]]:
         files = [file for f in folders for file in (f / "__init__.py", Path(f"{f}.py"))]
 
 
-def _is_own(package: str, place: Path) -> bool:
+def _is_user_code(package: str, place: Path) -> bool:
     """An installed package is a library, unless pip built it from a folder or a repository."""
     installed = (folder for folder in _library_folders() if place.is_relative_to(folder))
     return all(package in _built_from_source(folder) for folder in installed)

@@ -8,7 +8,7 @@ from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf
 
 from densefeed.study.folder import finished
-from densefeed.study.report.publishing import publish
+from densefeed.study.report.page import publish
 from densefeed.study.report.results import Results
 
 

@@ -15,45 +15,43 @@ from densefeed.config.compose import HYDRA_ERRORS
 from densefeed.errors import ConfigError, counted
 from densefeed.storage.locks import CLAIM, claimed
 from densefeed.study.composing import Composer
-from densefeed.study.destinations import destination, write_the_same_files
 from densefeed.study.digests import Digest
-from densefeed.study.equivalence import effective
-from densefeed.study.folder import INPUTS, StoredJob, job_folders
-from densefeed.study.identity import Settings, same_job
+from densefeed.study.folder import INPUTS, JobSpec, StoredJob, job_folders
+from densefeed.study.identity import Settings, command_of, effective, same_job
 from densefeed.study.inputs import as_harmless, described, harmless_kinds, kind_of, should_agree
 from densefeed.study.protection import resolving
-from densefeed.study.records import Record
 from densefeed.terminal import say
 
 _HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}\.json")
 _MOST_NAMED = 8
+_SAMPLE_SETTINGS = ("dataset", "val_dataset", "mode", "command")
 
 
 class SweepFolder:
     """Use it under a claim on the folder, so that two commands give a job one number.
 
-    `inputs_now` gives the digests of a job's inputs as they are now.
+    `current_inputs` gives the digests of a job's inputs as they are now.
     """
 
     def __init__(
-        self, root: Path, composer: Composer, inputs_now: Callable[[Record], dict[str, Digest]]
+        self, root: Path, composer: Composer, current_inputs: Callable[[JobSpec], dict[str, Digest]]
     ) -> None:
-        self._root, self._composer, self._inputs_now = root, composer, inputs_now
+        self._root, self._composer, self._current_inputs = root, composer, current_inputs
         self._numbers = itertools.count()
         stored = map(StoredJob, job_folders(root))
-        self._jobs = [job for job in stored if job.record.settings and not job.is_mixed_up]
+        self._jobs = [job for job in stored if job.spec.settings and not job.is_mixed_up]
         self._jobs.sort(key=lambda job: (not job.finished, not job.has_work))
-        self._effective = functools.cache(lambda job: effective(job.record.settings))
+        self._effective = functools.cache(lambda job: effective(job.spec.settings))
 
-    def jobs_for(self, records: Sequence[Record]) -> list[StoredJob]:
+    def jobs_for(self, specs: Sequence[JobSpec]) -> list[StoredJob]:
         """Where each job has run on its current inputs, or else the next free place."""
-        self._refuse_overwriting(records)
-        for wanted in records:
+        self._refuse_overwriting(specs)
+        for wanted in specs:
             if kinds := harmless_kinds(wanted.settings.get("harmless")):
                 self._accept_edits(wanted, kinds)
         chosen: list[StoredJob] = []
         stale: dict[tuple[str, ...], list[StoredJob]] = {}
-        for wanted in records:
+        for wanted in specs:
             same = self._same(wanted)
             earlier = same + self._equivalent(wanted, taken={*chosen, *same})
             changes = {job: self._changes(job, wanted) for job in earlier}
@@ -66,42 +64,42 @@ class SweepFolder:
                     other.set_replaced(True)
             job.set_replaced(False)
         for names, jobs in stale.items():
-            self._tell_of_changes(names, jobs)
+            self._announce_changes(names, jobs)
         return chosen
 
-    def _same(self, wanted: Record) -> list[StoredJob]:
-        return [job for job in self._jobs if self._is(job.record, wanted)]
+    def _same(self, wanted: JobSpec) -> list[StoredJob]:
+        return [job for job in self._jobs if self._is(job.spec, wanted)]
 
-    def _is(self, record: Record, wanted: Record) -> bool:
-        today = functools.partial(self._today, record, wanted)
-        return same_job(record.settings, wanted.settings, today, wanted.swept)
+    def _is(self, spec: JobSpec, wanted: JobSpec) -> bool:
+        today = functools.partial(self._today, spec, wanted)
+        return same_job(spec.settings, wanted.settings, today, wanted.swept)
 
-    def _equivalent(self, wanted: Record, taken: Collection[StoredJob]) -> list[StoredJob]:
+    def _equivalent(self, wanted: JobSpec, taken: Collection[StoredJob]) -> list[StoredJob]:
         """An equivalent job will do, but each of a command's combinations has its own folder."""
         settings = effective(wanted.settings)
 
         def is_equivalent(job: StoredJob) -> bool:
-            today = functools.cache(lambda: effective(self._today(job.record, wanted)))
+            today = functools.cache(lambda: effective(self._today(job.spec, wanted)))
             return same_job(self._effective(job), settings, today, wanted.swept)
 
         return [job for job in self._jobs if job not in taken and is_equivalent(job)]
 
-    def _today(self, record: Record, wanted: Record) -> Settings:
+    def _today(self, spec: JobSpec, wanted: JobSpec) -> Settings:
         """What a stored job's words resolve to in this release."""
-        if record.overrides == wanted.overrides:
+        if spec.overrides == wanted.overrides:
             return wanted.settings
         try:
-            return self._composer.settings(record.overrides)
+            return self._composer.settings(spec.overrides)
         except (*HYDRA_ERRORS, ConfigError):
             return {}
 
-    def _changes(self, job: StoredJob, wanted: Record) -> tuple[str, ...]:
+    def _changes(self, job: StoredJob, wanted: JobSpec) -> tuple[str, ...]:
         """The inputs that have changed. A folder with nothing to keep can be used whatever has."""
         if not (job.has_work or ((job.folder / INPUTS).exists() and _is_running(job))):
             return ()
-        return tuple(job.inputs.changed_in(self._inputs_now(wanted)))
+        return tuple(job.inputs.changed_in(self._current_inputs(wanted)))
 
-    def _accept_edits(self, wanted: Record, kinds: Collection[str]) -> None:
+    def _accept_edits(self, wanted: JobSpec, kinds: Collection[str]) -> None:
         """Declare the latest edits harmless, for every job of the folder that they concern."""
         own = [job for job in self._same(wanted) if job.has_work]
         if any(job.finished and not self._changes(job, wanted) for job in own):
@@ -112,13 +110,11 @@ class SweepFolder:
                 job.accept_changes_until(time.time())
         jobs = [job for job in self._jobs if job.has_work and job.inputs.known_at is None]
         jobs.sort(key=lambda job: (job in own, job.finished, job.ended), reverse=True)
-        for name, now in self._inputs_now(wanted).items():
+        for name, now in self._current_inputs(wanted).items():
             if kind_of(name) not in kinds:
                 continue
             having = (job for job in jobs if name in job.inputs.digests)
-            concerned = (
-                j for j in having if should_agree(name, j.record.settings, wanted.settings)
-            )
+            concerned = (j for j in having if should_agree(name, j.spec.settings, wanted.settings))
             latest = next(concerned, None)
             if latest and (before := latest.inputs.digests[name]) != now.value:
                 for job in (latest, *concerned):
@@ -126,7 +122,7 @@ class SweepFolder:
                         job.change_inputs(job.inputs.accepting({name: now.value}))
                 say(f"The change in {described([name])} is taken as harmless.")
 
-    def _tell_of_changes(self, names: Sequence[str], jobs: Sequence[StoredJob]) -> None:
+    def _announce_changes(self, names: Sequence[str], jobs: Sequence[StoredJob]) -> None:
         folders = [os.path.relpath(job.folder, self._root) for job in jobs]
         listed = ", ".join(folders[:_MOST_NAMED] + (["..."] if folders[_MOST_NAMED:] else []))
         say(
@@ -139,14 +135,14 @@ class SweepFolder:
 
     def _has_predictions(self, job: StoredJob) -> bool:
         """False once those of a finished job have been removed, or replaced by a later job."""
-        own = job.record.settings
+        own = job.spec.settings
         if not ((place := destination(own)) and job.finished):
             return True
-        rivals = (j for j in self._jobs if write_the_same_files(own, j.record.settings))
+        rivals = (j for j in self._jobs if write_the_same_files(own, j.spec.settings))
         return os.path.isdir(place) and job.ended == max(j.ended for j in rivals if j.finished)
 
-    def _refuse_overwriting(self, records: Sequence[Record]) -> None:
-        writers = [record for record in records if destination(record.settings)]
+    def _refuse_overwriting(self, specs: Sequence[JobSpec]) -> None:
+        writers = [spec for spec in specs if destination(spec.settings)]
         for first, second in itertools.combinations(writers, 2):
             clash = write_the_same_files(first.settings, second.settings)
             if clash and not self._is(first, second):
@@ -158,10 +154,10 @@ class SweepFolder:
                     " 'prediction_dir=found/${seed}'."
                 )
 
-    def _new_job(self, wanted: Record) -> StoredJob:
+    def _new_job(self, wanted: JobSpec) -> StoredJob:
         folder = self._free_folder(self._composer.config(wanted.overrides))
         place = destination(wanted.settings)
-        others = (job for job in self._jobs if destination(job.record.settings) == place)
+        others = (job for job in self._jobs if destination(job.spec.settings) == place)
         if place and (other := next(others, None)):
             say(
                 f"Warning: Job {folder.name} writes to {place}, as job {other.folder.name} does,"
@@ -192,3 +188,18 @@ class SweepFolder:
 def _is_running(job: StoredJob) -> bool:
     with claimed(job.folder / CLAIM) as idle:
         return not idle
+
+
+def destination(settings: Settings) -> str | None:
+    """Where a `predict` job writes, unless that depends on its own folder or start."""
+    folder = settings.get("prediction_dir")
+    if command_of(settings) != "predict" or not folder or "${" in str(folder):
+        return None
+    return os.path.abspath(os.path.expanduser(str(folder)))
+
+
+def write_the_same_files(first: Settings, second: Settings) -> bool:
+    """Jobs on other samples may share a folder, as Sintel's two passes do in a submission."""
+    names = (name for name in first | second if name.split(".")[0] in _SAMPLE_SETTINGS)
+    shared = destination(first) is not None and destination(first) == destination(second)
+    return shared and all(first.get(name) == second.get(name) for name in names)

@@ -9,13 +9,13 @@ from densefeed.commands.tasks import task_of
 from densefeed.config.objects import build_value, construct, locate
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.lightning.packages import Callback, lightning_package
-from densefeed.errors import ConfigError
+from densefeed.errors import ConfigError, DataError
 from densefeed.models.probe import Probe
 from densefeed.study.job import Job
 from densefeed.training.generators import seed_generators
 from densefeed.training.loggers import make_loggers
 from densefeed.training.ranks import with_ranks
-from densefeed.training.weights import Weights, read_checkpoint
+from densefeed.training.weights import Weights, read_checkpoint, require_trained
 
 _DEFAULT_EPOCHS = 8
 
@@ -43,6 +43,26 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
         weights.check_conventions(dm, model, trains=False)
         weights.load_early(model)
     return model
+
+
+def trained_model(job: Job, *, any_samples: bool = False) -> tuple[Any, list[Any]]:
+    """The model, and the callback that gives it its weights."""
+    _allow_missing_training_data(job)
+    model = make_model(job, trained=True)
+    if not (weights := Weights.of(job)):
+        require_trained(model)
+        return model, []
+    weights.check_samples(job, trains=False, asked=any_samples)
+    return model, [weights]
+
+
+def _allow_missing_training_data(job: Job) -> None:
+    """A download may have only its validation part."""
+    if job.dm.splits == ("train", "val"):
+        try:
+            job.dm.catalog.sources("train")
+        except DataError:
+            job.dm.mode = "val"
 
 
 def _argument(dm: DataModule, name: str, value: Any) -> Any:
@@ -75,7 +95,7 @@ class ValidateAtLastStep(Callback):
 def make_trainer(job: Job, model: Any, callbacks: list[Any], *, logs: bool = False) -> Any:
     """A Trainer from the package that the model is written in. With `logs`, `logger` holds."""
     package = lightning_package(model)
-    refuse_chained(
+    refuse_double_colon(
         "The run's folder", job.folder, "Choose another hydra.run.dir or hydra.sweep.dir."
     )
     # Where both packages are installed, they log through the one that was imported last.
@@ -117,12 +137,12 @@ def make_trainer(job: Job, model: Any, callbacks: list[Any], *, logs: bool = Fal
         raise ConfigError(f"The trainer settings are refused: {error}") from None
 
 
-def refuse_chained(name: str, path: Path, fix: str) -> None:
+def refuse_double_colon(name: str, path: Path, fix: str) -> None:
     if "::" in str(path):
         raise ConfigError(f"{name} is {path}, but Lightning reads :: as a chain of URLs. {fix}")
 
 
-def stand_in(dm: DataModule, trainer: Any) -> DataModule:
+def single_process_copy(dm: DataModule, trainer: Any) -> DataModule:
     """The DataModule as one process sees the whole of each step, before the ranks have started."""
     twin = copy.copy(dm)
     twin.num_gpus = dm.num_gpus or trainer.num_devices * trainer.num_nodes

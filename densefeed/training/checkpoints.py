@@ -23,10 +23,12 @@ OUTCOME, OUTCOME_VERSION = "densefeed_outcome", 1
 if not TYPE_CHECKING and importlib.util.find_spec("lightning"):
     import lightning.pytorch
 
-    class _Last(pytorch_lightning.callbacks.Checkpoint, lightning.pytorch.callbacks.Checkpoint):
+    class _CheckpointCallback(
+        pytorch_lightning.callbacks.Checkpoint, lightning.pytorch.callbacks.Checkpoint
+    ):
         pass
 else:
-    _Last = pytorch_lightning.callbacks.Checkpoint
+    _CheckpointCallback = pytorch_lightning.callbacks.Checkpoint
 
 
 def outcome_of(checkpoint: dict[str, Any]) -> tuple[dict[str, torch.Tensor], bool]:
@@ -37,7 +39,7 @@ def outcome_of(checkpoint: dict[str, Any]) -> tuple[dict[str, torch.Tensor], boo
     return saved["metrics"], saved["ended"]
 
 
-class Checkpointer(_Last):
+class Checkpointer(_CheckpointCallback):
     """Keeps one checkpoint, replaced whole, and only where a resumed run can be exact.
 
     That is after an optimiser step, where Lightning's own also saves within an accumulation. After

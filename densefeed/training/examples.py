@@ -17,13 +17,13 @@ from densefeed.study.job import Job
 from densefeed.study.report.runs import EXAMPLES
 
 _SAMPLES = 4
-_WHOLE_MODEL_ON_A_RANK = ("SingleDeviceStrategy", "DDPStrategy")
+_UNSHARDED_STRATEGIES = ("SingleDeviceStrategy", "DDPStrategy")
 
 
 def save_examples(job: Job, model: Any, trainer: Any) -> None:
     """Called once the checkpoint is written, so nothing here can reach a resumed run."""
     (job.folder / EXAMPLES).unlink(missing_ok=True)
-    alone = type(trainer.strategy).__name__ in _WHOLE_MODEL_ON_A_RANK
+    alone = type(trainer.strategy).__name__ in _UNSHARDED_STRATEGIES
     if not (has_predict_step(model) and alone and "val" in job.dm.splits):
         return
     try:

@@ -21,7 +21,7 @@ def seed_generators(seed: int) -> None:
     np.random.seed(seed % 2**32)
 
 
-class KeepGenerators(Callback):
+class SaveGenerators(Callback):
     """Adds to a checkpoint, for each kind of generator, the states as uint8 [ranks, bytes].
 
     A checkpoint from within a validation gets those of its start, since it is run again.

@@ -15,13 +15,13 @@ from densefeed.errors import ConfigError
 from densefeed.inference import Inference
 from densefeed.study.job import Job
 
-_NEEDS = (
+_FORWARD_REQUIRED = (
     "inference acts on the model's forward, so its validation_step and predict_step must call"
     " self(image) for logits, or self(images) or self(first, second) for flow"
 )
 
 
-def view_callbacks(job: Job) -> list[Callback]:
+def inference_callbacks(job: Job) -> list[Callback]:
     given = job.config.get("inference", {}).items()
     if not (settings := {n: v for n, v in given if v is not None and v is not False}):
         return []
@@ -35,10 +35,10 @@ def view_callbacks(job: Job) -> list[Callback]:
     pads = (source.pipeline.chain.steps.get("pad") for source in sources)
     multiple = math.lcm(*(pad.multiple for pad in pads if pad))
     arguments = {"model": torch.nn.Identity(), "multiple": multiple} | settings
-    return [InViews(construct(Inference, arguments, "inference"), job.dm.task == "flow")]
+    return [WrapForward(construct(Inference, arguments, "inference"), job.dm.task == "flow")]
 
 
-class InViews(Callback):
+class WrapForward(Callback):
     """The model has another `forward` for as long as it validates or predicts."""
 
     def __init__(self, inference: Inference, flow: bool) -> None:
@@ -63,7 +63,7 @@ class InViews(Callback):
 
     def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
         if not self._called:
-            raise ConfigError(f"{_NEEDS}. This model's step did not call it.")
+            raise ConfigError(f"{_FORWARD_REQUIRED}. This model's step did not call it.")
 
     on_predict_start, on_predict_end = on_validation_start, on_validation_end
     on_predict_batch_start, on_predict_batch_end = (
@@ -76,7 +76,7 @@ class InViews(Callback):
         apart = self._flow and bool(given) and getattr(given[0], "ndim", 0) == 4
         images, rest = given[: 1 + apart], given[1 + apart :]
         if len(images) != 1 + apart or not all(map(torch.is_tensor, images)):
-            raise ConfigError(f"{_NEEDS}, with those tensors as its first arguments.")
+            raise ConfigError(f"{_FORWARD_REQUIRED}, with those tensors as its first arguments.")
         inputs = torch.stack(images, 1) if apart else images[0]
 
         def model(view: Tensor) -> Tensor:

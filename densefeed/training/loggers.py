@@ -1,10 +1,13 @@
 """`logger=`: one of Lightning's loggers, beside the CSV logs that the report's curves come from."""
 
+import hashlib
 import importlib
 import importlib.util
 import json
+import re
+import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -18,11 +21,12 @@ from densefeed.study.attempt import is_first_rank
 from densefeed.study.identity import leaves
 from densefeed.study.job import Job
 from densefeed.study.report.curves import LOGS
-from densefeed.training.mlflow_names import LogMetrics
 
 FORMAT_VERSION = 1
 _RUN_IDS = "logger.json"
 _CLASSES = {"tensorboard": "TensorBoardLogger", "wandb": "WandbLogger", "mlflow": "MLFlowLogger"}
+_MAX_NAME_BYTES = 200  # bytes; a name in the file store is a file's name
+_DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 
 
 def make_loggers(job: Job, package: Any, given: Any, logs: bool) -> list[Any] | bool:
@@ -44,7 +48,7 @@ def make_loggers(job: Job, package: Any, given: Any, logs: bool) -> list[Any] | 
         return [*others, curves]
     if not importlib.util.find_spec(kind):
         raise ConfigError(f"logger={kind} needs a library that is missing. Run: pip install {kind}")
-    with _explaining(kind):
+    with _startup_errors(kind):
         chosen = construct(getattr(module, _CLASSES[kind]), _defaults(job, kind) | own, "logger")
     if kind == "mlflow":
         chosen.log_metrics = LogMetrics(chosen)
@@ -52,7 +56,7 @@ def make_loggers(job: Job, package: Any, given: Any, logs: bool) -> list[Any] | 
 
 
 @contextmanager
-def _explaining(kind: str) -> Iterator[None]:
+def _startup_errors(kind: str) -> Iterator[None]:
     """The library's own refusal, such as of a missing login or store, with no traceback."""
     try:
         yield
@@ -90,7 +94,7 @@ def _place(job: Job) -> str:
 def log_start(job: Job, trainer: Any) -> None:
     """Give the chosen logger the settings and any preview, once for each of its runs."""
     if is_first_rank() and (kind := _kind(job)) in _CLASSES:
-        with _explaining(kind):
+        with _startup_errors(kind):
             _log_start(job, kind, trainer.logger)
 
 
@@ -115,3 +119,38 @@ def _log_start(job: Job, kind: str, logger: Any) -> None:
         logger.log_image("preview", [str(preview)])
     else:
         logger.experiment.log_artifact(logger.run_id, str(preview))
+
+
+class LogMetrics:
+    """Stands in for an MLFlowLogger's `log_metrics`, which deletes every letter outside ASCII."""
+
+    def __init__(self, logger: Any) -> None:
+        self._logger = logger
+        self._names: dict[str, str] = {}
+        self._in_files = not str(logger._tracking_uri).startswith(_DATABASES)  # a server may be
+
+    def __call__(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        from mlflow.entities import Metric  # here, since MLflow is optional
+
+        logger, now = self._logger, int(time.time() * 1000)
+        for name in sorted(metrics.keys() - self._names.keys()):
+            prefix = f"{logger._prefix}{logger.LOGGER_JOIN_CHAR}" if logger._prefix else ""
+            self._names[name] = self._storable(prefix + name)
+        numbers = {name: value for name, value in metrics.items() if not isinstance(value, str)}
+        batch = [Metric(self._names[n], value, now, step or 0) for n, value in numbers.items()]
+        options = getattr(logger, "_log_batch_kwargs", {})
+        logger.experiment.log_batch(run_id=logger.run_id, metrics=batch, **options)
+
+    def _storable(self, name: str) -> str:
+        """In the file store `epe` is a file, so `epe/s0-10` becomes `epe.s0-10`."""
+        taken = set(self._names.values()) if self._in_files else set()
+        stored = ""
+        for part in name.split("/"):
+            part = re.sub(r"[^\w. -]|^\.", lambda found: f"_{ord(found[0]):x}_", part) or "_"
+            stored += ("" if not stored else "." if stored in taken else "/") + part
+        if any(other.startswith(f"{stored}/") for other in taken):
+            stored += ".all"
+        if len(encoded := stored.encode()) > _MAX_NAME_BYTES:
+            start = encoded[: _MAX_NAME_BYTES - 9].decode(errors="ignore")
+            stored = f"{start}_{hashlib.blake2b(encoded, digest_size=4).hexdigest()}"
+        return stored

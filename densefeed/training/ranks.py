@@ -15,7 +15,7 @@ from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedExc
 from densefeed.errors import ConfigError, DataError
 from densefeed.training.checkpoints import STOPPED
 
-_MOST_ON_A_NODE = 1024
+_MAX_RANKS_PER_NODE = 1024
 _DISK_FULL = re.compile(rf"^OSError: \[Errno ({errno.ENOSPC}|{errno.EDQUOT})]", re.MULTILINE)
 
 
@@ -26,7 +26,7 @@ def with_ranks(settings: dict[str, Any], num_gpus: int | None, package: Any) -> 
         raise ConfigError(f"trainer.num_nodes is {nodes!r}, but must be a whole number, 1 or more.")
     started = _started_on_this_node(nodes)
     devices = settings["devices"] = _devices(settings, num_gpus, started)
-    if isinstance(devices, int) and devices > _MOST_ON_A_NODE:
+    if isinstance(devices, int) and devices > _MAX_RANKS_PER_NODE:
         raise ConfigError(
             f"The run would start {devices} processes on each node. Lower trainer.devices or"
             " num_gpus to the devices that there are."

@@ -1,9 +1,15 @@
 """What `fit` and `validate` record for a study: scores, what they are of, and examples."""
 
+import platform
 import re
-from collections.abc import Collection
+import shlex
+from collections.abc import Collection, Sequence
+from importlib import metadata
 from typing import Any
 
+from hydra.core.hydra_config import HydraConfig
+
+from densefeed.config.compose import ROOT_CONFIG
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.scoring.callback import (
     PREFIX,
@@ -15,16 +21,19 @@ from densefeed.datamodules.scoring.validation import Scoreboard, scorers_of
 from densefeed.errors import ConfigError, counted, suggest, warn
 from densefeed.loading.cache import Cache
 from densefeed.models.probe import Probe
-from densefeed.study import provenance
-from densefeed.study.job import Job, is_first_rank
-from densefeed.study.protection import SUMMARY
-from densefeed.study.report.directions import direction_by_name
-from densefeed.study.reported import DEFAULT_METRIC
+from densefeed.study.attempt import is_first_rank
+from densefeed.study.folder import SUMMARY
+from densefeed.study.job import Job
+from densefeed.study.metric import DEFAULT_METRIC, direction_by_name
 from densefeed.terminal import say, show_table
 from densefeed.training.examples import save_examples
 
 _SHOWN = re.compile(
     r"(^|/)(miou|epe|epe_per_image|fl_all|nds|map|aph?_3d(_[\d-]+m\+?)?|ap_r40/3d/\w+/moderate)$"
+)
+_PACKAGES = (
+    *("densefeed", "torch", "pytorch-lightning", "lightning", "torchmetrics", "numpy", "numba"),
+    *("opencv-python-headless", "pillow", "torchvision", "segmentation-models-pytorch"),
 )
 
 
@@ -38,13 +47,13 @@ def source_scoring(job: Job, model: Any, wanted: bool | None) -> list[Any]:
     if not (wanted or _source_metrics(job.dm)):
         return []
     asked = job.config["metric"]
-    if wanted or (str(asked).startswith(PREFIX) if asked else _is_reference(model)):
+    if wanted or (str(asked).startswith(PREFIX) if asked else _has_builtin_metric(model)):
         refuse_cropped(job.dm)
         return [SourceScores()]
     return [SourceScores(strict=False)] if has_predict_step(model) else []
 
 
-def _is_reference(model: Any) -> bool:
+def _has_builtin_metric(model: Any) -> bool:
     """Whether the model's `metric_name` is ours, and not one that a user has chosen."""
     owner = next((cls for cls in type(model).__mro__ if "metric_name" in vars(cls)), None)
     ours = owner is not None and owner.__module__.startswith("densefeed.")
@@ -61,7 +70,7 @@ def _source_metrics(dm: DataModule) -> list[str]:
 
 def _default_metric(dm: DataModule, model: Any, logged: Collection[str]) -> str | None:
     own: str | None = getattr(model, "metric_name", None)
-    if own and not _is_reference(model):
+    if own and not _has_builtin_metric(model):
         return own
     return next((name for name in _source_metrics(dm) if name in logged), own)
 
@@ -87,7 +96,7 @@ def record_scores(job: Job, model: Any, trainer: Any) -> None:
     else:
         warn(f"The run has no metric: {name} was not logged, as happens with no validation data.")
     if is_first_rank():
-        provenance.record(job)
+        _record_provenance(job)
         save_examples(job, model, trainer)
 
 
@@ -127,3 +136,26 @@ def _scored_on(dm: DataModule) -> list[str]:
         changes = [f"{name} {params}" for name, params in steps.items() if params and name != "pad"]
         described.append(", ".join([f"{source.size} samples {source.index.digest()}", *changes]))
     return described
+
+
+def _record_provenance(job: Job) -> None:
+    digests = job.summary.get("inputs", {}).get("digests", {})
+    splits = [split for split in job.dm.splits if f"data/{split}" in digests]
+    found = {name: next(iter(metadata.distributions(name=name)), None) for name in _PACKAGES}
+    versions = {name: package.version for name, package in found.items() if package}
+    job.summary |= {
+        "command_line": _command_line(job.summary["overrides"]),
+        "versions": {"densefeed": "from source", "python": platform.python_version()} | versions,
+        "data_digests": {split: digests[f"data/{split}"] for split in splits},
+        "seed": job.dm.seed,
+        "fold": job.config["dataset"].get("fold"),
+    }
+
+
+def _command_line(words: Sequence[str]) -> str:
+    hydra = HydraConfig.get()
+    own = [s.path for s in hydra.runtime.config_sources if s.provider == "command-line"]
+    flags = [f"--config-dir={path}" for path in own]
+    if hydra.job.config_name != ROOT_CONFIG:
+        flags.append(f"--config-name={hydra.job.config_name}")
+    return shlex.join(["densefeed", *flags, *words])

@@ -19,7 +19,7 @@ from densefeed.study.job import Job
 from densefeed.training import trained_on
 
 # The conventions that give a trained model's inputs and outputs their meaning.
-_FIXED = ("normalize", "class_names", "classes")
+_FIXED_CONVENTIONS = ("normalize", "class_names", "classes")
 _OLDER_SPLITS = (
     " If densefeed 0.2.0 or earlier saved it, the default split may have changed since. For the"
     " earlier one, set dataset.scene_pattern='.*' with your own folder or manifest, or"
@@ -116,7 +116,7 @@ class Weights(Callback):
             current["normalize"] = "the mean of another training set"
         if isinstance(getattr(model, "fit_input", None), FitInput):  # it converts any to its own
             saved["normalize"] = current["normalize"]
-        for name in () if trains else _FIXED:
+        for name in () if trains else _FIXED_CONVENTIONS:
             if name in saved and str(saved[name]) != str(current.get(name)):
                 setting = "normalize" if name == "normalize" else "dataset.classes"
                 raise ConfigError(
@@ -156,7 +156,7 @@ def require_trained(model: Any) -> None:
         raise ConfigError(f"The model is untrained, so its predictions mean nothing. {fix}")
 
 
-class KeepRun(Callback):
+class SaveRunDetails(Callback):
     """Adds the run's settings and its training samples to each checkpoint."""
 
     def __init__(self, job: Job, start: Weights | None) -> None:

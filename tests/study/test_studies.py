@@ -114,7 +114,7 @@ def test_a_run_cut_after_its_last_checkpoint_reports_the_same(cli, monkeypatch, 
     words = (*FIT, *end, f"init_from={cli(*FIT, 'trainer.max_epochs=1').summary['checkpoint']}")
     whole = cli(*words).summary
     with monkeypatch.context() as patch, pytest.raises(TypeError):
-        patch.setattr("densefeed.commands.train.read_curves", None)
+        patch.setattr("densefeed.commands.fit.read_curves", None)
         cli(*words, folder=tmp_path)
     assert "holds an earlier run" in cli(*words, "seed=1", folder=tmp_path).error
     resumed = cli(*words, "num_workers=1", folder=tmp_path).summary

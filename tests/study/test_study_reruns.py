@@ -14,11 +14,10 @@ from densefeed.config.resolved import job_settings
 from densefeed.errors import ConfigError
 from densefeed.study.composing import Composer
 from densefeed.study.digests import FileDigests
-from densefeed.study.equivalence import effective
-from densefeed.study.folder import write_inputs
+from densefeed.study.folder import JobSpec, write_inputs
+from densefeed.study.identity import effective
 from densefeed.study.inputs import Inputs
 from densefeed.study.job_inputs import evaluated_digests
-from densefeed.study.records import Record
 from densefeed.study.report.notes import cautions
 from densefeed.study.report.results import Results
 from densefeed.study.sweep_folder import SweepFolder
@@ -34,18 +33,18 @@ def place(tmp_path):
     """Gives the folders of a command's jobs, each of which then ends well."""
     clock = itertools.count(1)
 
-    def inputs_now(job):
+    def current_inputs(job):
         return evaluated_digests(job.settings, FileDigests(tmp_path / "cache"))
 
     def folders(command, *jobs):
         own = {"command": {"_target_": command}, "hydra": {"job": {}, "sweep": {"subdir": "job"}}}
         configs = {str(job): own | job for job in jobs}
         composer = Composer(lambda words: OmegaConf.create(configs.get(words[0], {})))
-        asked = [Record([word], job_settings(composer.config([word]))) for word in configs]
-        roster = SweepFolder(tmp_path / "study", composer, inputs_now)
+        asked = [JobSpec([word], job_settings(composer.config([word]))) for word in configs]
+        roster = SweepFolder(tmp_path / "study", composer, current_inputs)
         found = [job.folder for job in roster.jobs_for(asked)]
         for folder, job in zip(found, asked, strict=True):
-            write_inputs(folder, Inputs({n: d.value for n, d in inputs_now(job).items()}))
+            write_inputs(folder, Inputs({n: d.value for n, d in current_inputs(job).items()}))
         for summary in (folder / "summary.json" for folder in found):
             if not summary.exists():
                 summary.write_text('{"status": "ok"}')

@@ -1,5 +1,7 @@
 """What a reader must know to take a study's figures for what they are."""
 
+import statistics
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from densefeed.errors import counted
@@ -8,11 +10,11 @@ from densefeed.study.report.comparison import (
     CANNOT_TELL,
     NOT_COMPARED,
     UNCLEAR,
+    Comparison,
     conflicts,
     validated_alike,
 )
 from densefeed.study.report.results import Results
-from densefeed.study.report.robustness import robustness
 from densefeed.study.report.runs import RELEASE
 
 _MOST_NAMED = 4
@@ -53,21 +55,21 @@ def method(results: Results) -> list[str]:
 def cautions(results: Results) -> list[str]:
     """What limits the comparison, or may mislead."""
     return [
-        *_of_search(results),
-        *_of_pairs(results),
-        *_of_inputs(results),
-        *_of_validation(results),
-        *_of_runs(results),
+        *_search_cautions(results),
+        *_pairing_cautions(results),
+        *_input_cautions(results),
+        *_validation_cautions(results),
+        *_run_cautions(results),
     ]
 
 
-def _some(names: Iterable[str]) -> str:
+def _list_some(names: Iterable[str]) -> str:
     names = list(dict.fromkeys(names))
     more = len(names) - _MOST_NAMED
     return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
 
 
-def _of_search(results: Results) -> Iterator[str]:
+def _search_cautions(results: Results) -> Iterator[str]:
     trials = [r for r in results.ranked() if any(j.summary.get("search") for j in r.variant.runs)]
     if trials:
         best = f", {trials[0].score} with {trials[0].variant.label},"
@@ -78,9 +80,9 @@ def _of_search(results: Results) -> Iterator[str]:
         )
 
 
-def _of_pairs(results: Results) -> Iterator[str]:
+def _pairing_cautions(results: Results) -> Iterator[str]:
     rows = [row for row in results.answer if row.verdict == CANNOT_TELL and row.n]
-    rows = [row for row in rows if not row.variant.crashed]  # `_of_runs` explains lost runs
+    rows = [row for row in rows if not row.variant.crashed]  # `_run_cautions` explains lost runs
     if rows and not results.baseline.scores(results.metric, False):
         yield f"The baseline, {results.baseline.label}, has no result. Name another with baseline=."
     elif results.baseline.crashed or results.baseline.diverged(results.metric):
@@ -92,20 +94,20 @@ def _of_pairs(results: Results) -> Iterator[str]:
         )
         rows = []
     elif lone := [row.variant.label for row in rows if row.pairs < 2]:
-        which = "" if len(lone) == len(results.variants) - 1 else f" for {_some(lone)}"
+        which = "" if len(lone) == len(results.variants) - 1 else f" for {_list_some(lone)}"
         yield (
             "With one seed or fold in common with the baseline, or none, it can't tell a"
             f" difference from noise{which}. Run more, as with seed=0,1,2,3,4."
         )
     if fixed := [row.variant.label for row in rows if row.pairs > 1]:
-        yield f"The seed changes nothing for {_some(fixed)}, so there is no measure of noise."
+        yield f"The seed changes nothing for {_list_some(fixed)}, so there is no measure of noise."
     whole = max((row.n for row in results.answer), default=0)
     if short := [row for row in results.answer if 1 < row.pairs < whole]:
-        named = _some(f"{row.variant.label} ({row.pairs})" for row in short)
+        named = _list_some(f"{row.variant.label} ({row.pairs})" for row in short)
         yield f"Some differences rest on fewer than {whole} pairs: {named}."
 
 
-def _of_inputs(results: Results) -> Iterator[str]:
+def _input_cautions(results: Results) -> Iterator[str]:
     by_reason: dict[tuple[str, ...], list[str]] = {}
     for row in results.answer:
         if row.verdict == NOT_COMPARED and (names := conflicts(row.variant, results.baseline)):
@@ -119,20 +121,20 @@ def _of_inputs(results: Results) -> Iterator[str]:
             )
         yield (
             f"A variant that differs from the baseline in {what} is not compared:"
-            f" {_some(labels)}. {fix}."
+            f" {_list_some(labels)}. {fix}."
         )
     if marked := [variant.label for variant in results.variants if variant.mark]:
         yield (
             "A score marked (overlap) is optimistic, because allow_overlap=true let the model be"
             " scored on samples that it was also trained on. It is not compared with unmarked"
-            f" scores: {_some(marked)}."
+            f" scores: {_list_some(marked)}."
         )
     counting = (run for variant in results.variants for run in variant.finished.values())
     if accepted := list(dict.fromkeys(name for run in counting for name in run.inputs.harmless)):
         yield f"Some jobs ran before a change in {described(accepted)} that was declared harmless."
 
 
-def _of_validation(results: Results) -> Iterator[str]:
+def _validation_cautions(results: Results) -> Iterator[str]:
     apart = [
         row.variant
         for row in results.answer
@@ -143,37 +145,61 @@ def _of_validation(results: Results) -> Iterator[str]:
         return
     yield (
         "Variants that were validated on different data or sizes than the baseline are not"
-        f" compared: {_some(variant.label for variant in apart)}."
+        f" compared: {_list_some(variant.label for variant in apart)}."
     )
     for variant in [results.baseline, *apart[:_MOST_NAMED]]:
         sets = (
             run.validation + (f", files {run.digests['val']}" if "val" in run.digests else "")
             for run in variant.finished.values()
         )
-        yield f"{variant.label} was validated on {_some(sets)}."
+        yield f"{variant.label} was validated on {_list_some(sets)}."
 
 
-def _of_runs(results: Results) -> Iterator[str]:
+def _run_cautions(results: Results) -> Iterator[str]:
     if diverged := results.diverged():
         yield (
-            f"{results.metric} was not finite in {_some(map(results.describe, diverged))}. The"
+            f"{results.metric} was not finite in {_list_some(map(results.describe, diverged))}. The"
             " other runs of such a variant would flatter it, so its comparisons get no verdict."
         )
     if crashed := [run for v in results.variants if v.finished for run in v.crashed]:
         yield (
             "A variant with a failed job gets no verdict, since the job may have diverged:"
-            f" {_some(map(results.describe, crashed))}. Run it again, or delete its folder."
+            f" {_list_some(map(results.describe, crashed))}. Run it again, or delete its folder."
         )
     counting = [run for variant in results.variants for run in variant.finished.values()]
     if outdated := [run for variant in results.variants for run in variant.outdated]:
         yield (
             "A job is not counted if a later one has other data, weights or code, or is from"
-            f" another release: {_some(run.name for run in outdated)}."
+            f" another release: {_list_some(run.name for run in outdated)}."
         )
     again = [run.name for run in results.runs if run.metrics and run not in counting + outdated]
     if again:
-        yield f"A job that repeats another's settings and seed is not counted: {_some(again)}."
+        yield f"A job that repeats another's settings and seed is not counted: {_list_some(again)}."
     releases = {(name, version) for run in counting for name, version in run.versions.items()}
     names = sorted(name for name, _ in releases)
     if mixed := [name for name in names if names.count(name) > 1]:
-        yield f"The runs were made with different versions of {_some(mixed)}."
+        yield f"The runs were made with different versions of {_list_some(mixed)}."
+
+
+def robustness(results: Results) -> Iterator[str]:
+    """One line for each group of variants that differ only in `corrupt`."""
+    groups: dict[str, list[Comparison]] = defaultdict(list)
+    for row in results.answer:
+        own = row.variant.settings.items()
+        words = (f"{name}={value}" for name, value in own if name.split(".")[0] != "corrupt")
+        groups[" ".join(words)].append(row)
+    for label, rows in groups.items():
+        spoilt = [row for row in rows if row.variant.runs[0].config.get("corrupt.name")]
+        if not (scores := [row.mean for row in spoilt if row.mean is not None]):
+            continue
+        mean, lacking = statistics.fmean(scores), len(spoilt) - len(scores)
+        start = f"With {label}, " if label else ""
+        over = f"{mean:.4g} on average over {counted(len(scores), 'corruption')}"
+        over += f" ({lacking} more had no score)" * bool(lacking)
+        clean = next((r.mean for r in rows if r not in spoilt and r.mean is not None), None)
+        if clean is None:
+            yield f"{start}{results.metric} is {over}. Add corrupt=none to see the drop."
+            continue
+        change = f"a mean {'rise' if mean > clean else 'drop'} of {abs(mean - clean):.4g}"
+        share = f", to {mean / clean:.1%} of the clean score" if clean else ""
+        yield f"{start}{results.metric} is {clean:.4g} clean, and {over}: {change}{share}."

@@ -12,7 +12,9 @@ from densefeed.storage.writing import write_bytes
 from densefeed.study.report import charts, gallery, notes, tables
 from densefeed.study.report.comparison import BASELINE, BETTER, WORSE, Comparison
 from densefeed.study.report.results import Results
+from densefeed.study.report.tables import overview, write_tables
 from densefeed.study.report.variants import Variant
+from densefeed.terminal import say, show_table
 
 # The baseline's black; then Okabe and Ito's and two of Tol's, for readers with colour blindness.
 _COLORS = (
@@ -20,7 +22,7 @@ _COLORS = (
     *("#e69f00", "#56b4e9", "#882255", "#999933"),
 )
 _MOST_CHARTS, _MOST_IN_FULL = 4, 20
-_OF_A_CLASS = re.compile(r"(?:.*/)?iou/(.+)")
+_CLASS_METRIC = re.compile(r"(?:.*/)?iou/(.+)")
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ def write_page(results: Results, path: Path) -> None:
     detailed = list(colors) if results.answer and len(ordered) > _MOST_IN_FULL else ordered
     answer = {row.variant: row for row in results.answer}
     others = sorted(detailed[1:], key=lambda variant: variant not in clear)
-    classes = [name for name in results.metrics if _OF_A_CLASS.fullmatch(name)]
+    classes = [name for name in results.metrics if _CLASS_METRIC.fullmatch(name)]
     rest = [name for name in results.metrics if name not in (results.metric, *classes)]
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
@@ -145,3 +147,16 @@ def _provenance(results: Results) -> dict[str, list[str]]:
         "versions": list(dict.fromkeys(text or "not recorded" for text in versions)),
         "data": list(dict.fromkeys(data)),
     }
+
+
+def publish(results: Results, folder: Path) -> None:
+    write_tables(results, folder)
+    write_page(results, folder / "report.html")
+    show_table("Study", *overview(results))
+    for note in notes.method(results):
+        say(note)
+    for note in (*results.problems, *notes.cautions(results)):
+        say(note, "yellow")
+    for run in results.failures:
+        say(f"Job {run.name} ({results.describe(run)}) failed: {run.error}", "red")
+    say(f"\nReport: {folder / 'report.html'}")

@@ -8,11 +8,10 @@ from typing import Any
 
 from densefeed.errors import ConfigError, counted, suggest
 from densefeed.study.identity import REPEATS
+from densefeed.study.metric import DEFAULT_METRIC, DIRECTIONS, direction_by_name, reporting
 from densefeed.study.report import variants
 from densefeed.study.report.comparison import Comparison, compare, judge
-from densefeed.study.report.directions import DIRECTIONS, direction_by_name
 from densefeed.study.report.runs import Run, read_runs, setting_name
-from densefeed.study.reported import DEFAULT_METRIC, reporting
 from densefeed.study.saved_config import read_settings
 
 
@@ -42,7 +41,7 @@ class Results:
         self.sweeps = list(sweeps.values())
         runs = read_runs(folders, since)
         commands = [next((sweeps[f] for f in r.folder.parents if f in sweeps), None) for r in runs]
-        self.runs = list(map(_as_asked, runs, commands))
+        self.runs = list(map(_with_sweep_metric, runs, commands))
         alone = [run.config for run, sweep in zip(runs, commands, strict=True) if not sweep]
         self._latest = [*self.sweeps, *reversed(alone)]
         self.failures = [run for run in self.runs if run.error is not None and not run.replaced]
@@ -70,7 +69,7 @@ class Results:
         self.metric = metric if metric and metric in logged else next(iter(own), "")
         self.headline_metrics = list(dict.fromkeys(filter(None, [self.metric, *own])))
         self.metrics = list(dict.fromkeys([*self.headline_metrics, *logged]))
-        self._told = self._directions(better)
+        self._stated_directions = self._directions(better)
 
     @functools.cached_property
     def comparisons(self) -> dict[str, list[Comparison]]:
@@ -85,7 +84,7 @@ class Results:
 
     def better(self, metric: str) -> str | None:
         """One of `DIRECTIONS`, or None where that is unknown."""
-        return self._told.get(metric) or direction_by_name(metric)
+        return self._stated_directions.get(metric) or direction_by_name(metric)
 
     def ranked(self) -> list[Comparison]:
         """The variants that have the metric, the best first."""
@@ -159,7 +158,7 @@ def _metric_of(sweep: dict[str, Any]) -> str | None:
     return metric if isinstance(metric, str) and "${" not in metric else None
 
 
-def _as_asked(run: Run, sweep: dict[str, Any] | None) -> Run:
+def _with_sweep_metric(run: Run, sweep: dict[str, Any] | None) -> Run:
     """With the metric of its sweep's latest command, unless that gives each job its own."""
     if not sweep:
         return run

@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from densefeed.errors import ConfigError
-from densefeed.study.equivalence import effective
 from densefeed.study.folder import CONFIG, INTERRUPTED, NO_SUMMARY, StoredJob, job_folders
-from densefeed.study.identity import Settings, makes_a_variant
+from densefeed.study.identity import Settings, defines_variant, effective
 from densefeed.study.inputs import Inputs, should_agree
 from densefeed.study.saved_config import settings_that_follow_repeats
 
@@ -127,7 +126,7 @@ class Run:
 
     def counts(self, name: str) -> bool:
         """Whether the setting, or the word, makes another variant."""
-        return not _NO_SETTING.fullmatch(name) and makes_a_variant(name, self.command)
+        return not _NO_SETTING.fullmatch(name) and defines_variant(name, self.command)
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
@@ -175,18 +174,18 @@ def _read_run(job: StoredJob, name: str) -> Run:
         quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
         words[setting_name(key)] = value[1:-1] if quoted else value
     try:
-        record, inputs = job.record, job.inputs
+        spec, inputs = job.spec, job.inputs
     except ConfigError as error:  # a later release's files
         return Run(job.folder, words, {"status": "failed", "error": str(error)}, dict(words), name)
     return Run(
         job.folder,
         words,
         job.summary,
-        record.settings or dict(words),
+        spec.settings or dict(words),
         name,
         inputs,
         settings_that_follow_repeats(job.folder / CONFIG),
-        tuple(map(setting_name, record.swept)),
+        tuple(map(setting_name, spec.swept)),
         job.replaced,
         job.ended,
     )

@@ -101,18 +101,18 @@ def _comparisons(results: Results) -> Iterable[list[Any]]:
 
 def _csv(rows: Iterable[list[Any]]) -> str:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_inert, row) for row in rows)
+    csv.writer(text).writerows(map(_escape_formula, row) for row in rows)
     return text.getvalue()
 
 
-def _inert(cell: Any) -> Any:
+def _escape_formula(cell: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     if not isinstance(cell, str) or not cell.lstrip().startswith(("=", "+", "-", "@")):
         return cell
     return cell if cell[1:].replace(".", "", 1).isdecimal() and cell[0] == "-" else f"'{cell}"
 
 
-def _for_a_paper(results: Results) -> list[list[str]]:
+def _paper_table(results: Results) -> list[list[str]]:
     """A header, and rows whose first and last cells are text and the rest figures."""
     places = decimals(results.answer)
     table = [["variant", "n", results.metric or "metric", "difference", "95% interval", "verdict"]]
@@ -124,7 +124,7 @@ def _for_a_paper(results: Results) -> list[list[str]]:
 
 
 def _latex(results: Results) -> str:
-    header, *rows = _for_a_paper(results)
+    header, *rows = _paper_table(results)
     header = list(map(_tex, header))
     arrows = {"higher": r" $\uparrow$", "lower": r" $\downarrow$", None: ""}
     header[2] += arrows[results.better(results.metric)]
@@ -150,7 +150,7 @@ def _tex(text: str) -> str:
 
 
 def _markdown(results: Results) -> str:
-    header, *rows = _for_a_paper(results)
+    header, *rows = _paper_table(results)
     cells = [
         list(map(_md, header)),
         ["---", *["--:"] * 4, "---"],

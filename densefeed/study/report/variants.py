@@ -10,8 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from densefeed.errors import ConfigError
-from densefeed.study.equivalence import is_ignored
-from densefeed.study.identity import REPEATS
+from densefeed.study.identity import REPEATS, is_ignored
 from densefeed.study.report.runs import Run
 
 
@@ -134,7 +133,7 @@ def group(runs: Sequence[Run], swept: Collection[str] = ()) -> list[Variant]:
     for variant, own in zip(variants, typed, strict=True):
         used = (word for word in naming if not is_ignored(word, variant.runs[0].config))
         variant.settings = {word: own[word] for word in used if word in own}
-    _tell_namesakes_apart(variants)
+    _make_labels_unique(variants)
     return variants
 
 
@@ -185,7 +184,7 @@ def _differences(first: Run, second: Run) -> list[str]:
     ]
 
 
-def _tell_namesakes_apart(variants: Sequence[Variant]) -> None:
+def _make_labels_unique(variants: Sequence[Variant]) -> None:
     """The same words mean other settings once a config file has been edited."""
     namesakes: dict[str, list[Variant]] = {}
     for variant in variants:

@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from densefeed.study.metric import direction_by_name
 from densefeed.study.report import notes
 from densefeed.study.report.charts import mean_curve
 from densefeed.study.report.comparison import compare, judge
-from densefeed.study.report.directions import direction_by_name
 from densefeed.study.report.results import Results
 from densefeed.study.report.runs import Run
 from densefeed.study.report.variants import Variant

@@ -1,0 +1,32 @@
+"""`command=predict`."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from densefeed.datamodules import PredictionWriter
+from densefeed.study.attempt import is_first_rank
+from densefeed.study.job import Command, Job
+from densefeed.terminal import say
+from densefeed.training import assembly
+from densefeed.training.inference import inference_callbacks
+from densefeed.training.ranks import launch
+
+
+@dataclass
+class Predict(Command):
+    """Writes predictions for the validation data, or with `mode=test` for the test set."""
+
+    submission: bool = False
+    runs_model: ClassVar[bool] = True
+
+    def run(self, job: Job) -> None:
+        folder = Path(job.dm.prediction_dir or job.folder / "predictions").expanduser()
+        job.dm.catalog.sources("val" if "val" in job.dm.splits else "test")
+        model, callbacks = assembly.trained_model(job, any_samples=job.dm.mode == "val_notrain")
+        writer = PredictionWriter(folder, submission=self.submission)
+        trainer = assembly.make_trainer(job, model, [*callbacks, *inference_callbacks(job), writer])
+        launch(trainer, "predict", model, datamodule=job.dm, return_predictions=False)
+        job.summary["predictions"] = str(folder)
+        if is_first_rank():
+            say(f"Predictions are in {folder}")
