@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 from densefeed.datamodules.flow.access import get_samples
 from densefeed.datamodules.flow.pipeline import FlowPipeline
 from densefeed.datamodules.flow.reader import FlowReader
+from densefeed.datamodules.flow.task import FlowTask
 from densefeed.datamodules.image import ImageDataModule
 from densefeed.settings import SettingError
 
@@ -22,6 +23,7 @@ class FlowDataModule(ImageDataModule):
     occlusions: bool = False
 
     task: ClassVar[str] = "flow"
+    task_object = FlowTask()
     options_of: ClassVar[str] = "flow"
     reader_class: ClassVar[type[FlowReader]] = FlowReader
     image_keys: ClassVar[tuple[str, ...]] = ("images",)

@@ -16,6 +16,7 @@ from densefeed.datamodules.lidar.balance import ClassBalancedSampling
 from densefeed.datamodules.lidar.batch_formats import BatchFormat
 from densefeed.datamodules.lidar.pipeline import LidarPipeline
 from densefeed.datamodules.lidar.reader import LidarReader, decode_boxes
+from densefeed.datamodules.lidar.task import LidarTask
 from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, suggest
 from densefeed.loading.derived import cache_folder
@@ -75,6 +76,7 @@ class LidarDataModule(DatasetModule):
     range_image: RangeImage | None = None
 
     task: ClassVar[str] = "lidar"
+    task_object = LidarTask()
     reader_class: ClassVar[type[LidarReader]] = LidarReader
     traits: ClassVar[tuple[str, ...]] = ("boxes",)
     ignore_index: ClassVar[int] = IGNORE

@@ -10,7 +10,6 @@ import pytest
 import torch
 
 from densefeed import ConfigError
-from densefeed.commands.tasks import task_of
 from densefeed.config.build import build
 from densefeed.config.compose import compose
 from densefeed.config.named_steps import named_steps
@@ -168,7 +167,7 @@ def test_a_step_keeps_the_promises(load, name, kind):
     maker, key = dm.loaders.training_maker(), dm.loaders.order().key(0, 0)
     source = maker.sources[key.source]
     shot = Shot(key, source.read(source.index[key.record], dm.loaders.cache), *maker.alone(key))
-    assert np.ptp(compose_sheet(name, [shot], [task_of(dm).draw(dm, shot)])) > 200
+    assert np.ptp(compose_sheet(name, [shot], [dm.task_object.draw_sample(dm, shot)])) > 200
 
 
 @pytest.mark.parametrize(

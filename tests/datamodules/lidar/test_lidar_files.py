@@ -9,12 +9,11 @@ import pytest
 
 from densefeed import ConfigError, DataError, DataWarning
 from densefeed.checks.lidar import count_classes, examine
-from densefeed.commands.inspect import Inspect
-from densefeed.commands.tasks import task_of
 from densefeed.datamodules import SyntheticLidarDataModule
 from densefeed.formats import points
 from densefeed.formats.limits import MAX_BOXES, MAX_POINTS
 from densefeed.loading.cache import Cache
+from densefeed.pictures.preview import Preview
 from tests.support.decoding import (
     read_box_file,
     read_camera,
@@ -365,7 +364,7 @@ def test_class_counts(streets, sequences):
 )
 def test_previews(streets, words, panels):
     dm = load(streets, *words.split())
-    strip = task_of(dm).draw(dm, Inspect(samples=1)._shots(dm)[0])
+    strip = dm.task_object.draw_sample(dm, Preview(samples=1).shots(dm)[0])
     assert len(strip.panels) == panels
     colors = [name for name in strip.legend if name.startswith(("Car", "pasted", "positive"))]
     assert len(colors) == (0 if dm.mode == "test" else panels)
