@@ -5,12 +5,11 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from densefeed.commands.tasks import task_of
 from densefeed.config.objects import build_value, construct, locate
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.lightning.packages import Callback, lightning_package
 from densefeed.errors import ConfigError, DataError
-from densefeed.models.probe import Probe
+from densefeed.models.baseline import BaselineModel
 from densefeed.study.job import Job
 from densefeed.training.generators import seed_generators
 from densefeed.training.loggers import make_loggers
@@ -26,9 +25,9 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
     dm.prepare_data()
     dm.setup()
     target = node.pop("_target_")
-    factory = locate(target, "model") if target else task_of(dm).reference_model(dm)
+    factory = locate(target, "model") if target else dm.task_object.baseline_model(dm)
     arguments = {name: _argument(dm, name, value) for name, value in node.items()}
-    if isinstance(factory, type) and issubclass(factory, Probe):
+    if isinstance(factory, type) and issubclass(factory, BaselineModel):
         arguments["dm"] = dm
     elif arguments.get("lr", 0) is None:  # left over from the option of a reference model
         del arguments["lr"]

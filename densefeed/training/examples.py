@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from densefeed.datamodules.scoring.callback import has_predict_step
+from densefeed.datamodules.scoring.callbacks import has_predict_step
 from densefeed.errors import warn
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache
 from densefeed.loading.order import Key
-from densefeed.pictures.examples import DRAW, Example, compose_examples
+from densefeed.pictures.examples import Example, compose_examples
 from densefeed.storage.writing import replacing
 from densefeed.study.job import Job
 from densefeed.study.report.runs import EXAMPLES
@@ -61,7 +61,9 @@ def _predict(dm: Any, model: Any, device: torch.device) -> dict[str, Example]:
             if prediction is None or isinstance(prediction, dict) or len(prediction) != 1:
                 raise ValueError("predict_step must return one prediction for each sample.")
             sample = source.read(source.index[row], Cache())
-            examples[batch["id"][0]] = DRAW[dm.task](dm, sample, batch, prediction[0])
+            examples[batch["id"][0]] = dm.task_object.draw_prediction(
+                dm, sample, batch, prediction[0]
+            )
     finally:
         model.cpu()
     return examples

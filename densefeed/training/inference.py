@@ -25,7 +25,7 @@ def inference_callbacks(job: Job) -> list[Callback]:
     given = job.config.get("inference", {}).items()
     if not (settings := {n: v for n, v in given if v is not None and v is not False}):
         return []
-    if job.dm.task not in ("flow", "segmentation"):
+    if (output := job.dm.task_object.dense_output) is None:
         raise ConfigError(
             f"inference is for flow and segmentation, not {job.dm.task}. Leave it out."
         )
@@ -35,7 +35,7 @@ def inference_callbacks(job: Job) -> list[Callback]:
     pads = (source.pipeline.chain.steps.get("pad") for source in sources)
     multiple = math.lcm(*(pad.multiple for pad in pads if pad))
     arguments = {"model": torch.nn.Identity(), "multiple": multiple} | settings
-    return [WrapForward(construct(Inference, arguments, "inference"), job.dm.task == "flow")]
+    return [WrapForward(construct(Inference, arguments, "inference"), output == "flow")]
 
 
 class WrapForward(Callback):

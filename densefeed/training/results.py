@@ -11,16 +11,16 @@ from hydra.core.hydra_config import HydraConfig
 
 from densefeed.config.compose import ROOT_CONFIG
 from densefeed.datamodules import DataModule
-from densefeed.datamodules.scoring.callback import (
+from densefeed.datamodules.scoring.callbacks import (
     PREFIX,
     SourceScores,
     has_predict_step,
     refuse_cropped,
 )
-from densefeed.datamodules.scoring.validation import Scoreboard, scorers_of
+from densefeed.datamodules.scoring.scoreboard import Scoreboard
 from densefeed.errors import ConfigError, counted, suggest, warn
 from densefeed.loading.cache import Cache
-from densefeed.models.probe import Probe
+from densefeed.models.baseline import BaselineModel
 from densefeed.study.attempt import is_first_rank
 from densefeed.study.folder import SUMMARY
 from densefeed.study.job import Job
@@ -63,9 +63,9 @@ def _has_builtin_metric(model: Any) -> bool:
 def _source_metrics(dm: DataModule) -> list[str]:
     """The scores at the source that could be the run's metric, in order of preference."""
     sources = dm.catalog.sources("val") if "val" in dm.splits else []
-    if not sources or not all(map(scorers_of, sources)):
+    if not sources or not all(dm.task_object.scorers(source.pipeline) for source in sources):
         return []
-    return [PREFIX + name for name in Scoreboard(sources).headlines]
+    return [PREFIX + name for name in Scoreboard(dm.task_object, sources).headlines]
 
 
 def _default_metric(dm: DataModule, model: Any, logged: Collection[str]) -> str | None:
@@ -118,7 +118,7 @@ def _show(job: Job, logged: dict[str, float], metric: str | None) -> None:
 def _direction(name: str, model: Any) -> str | None:
     if name.startswith(PREFIX):
         return direction_by_name(name)
-    if isinstance(model, Probe) and f"{name}/".startswith(f"{model.metric_name}/"):
+    if isinstance(model, BaselineModel) and f"{name}/".startswith(f"{model.metric_name}/"):
         rising = model.new_metric().higher_is_better
         if rising is not None:
             return "higher" if rising else "lower"

@@ -13,7 +13,7 @@ from densefeed.datamodules import DataModule
 from densefeed.datamodules.lightning.packages import Callback
 from densefeed.errors import ConfigError, warn
 from densefeed.loading import state
-from densefeed.models.probe import Probe
+from densefeed.models.baseline import BaselineModel
 from densefeed.models.published import FitInput
 from densefeed.study.job import Job
 from densefeed.training import trained_on
@@ -152,7 +152,7 @@ def require_trained(model: Any) -> None:
     fix = "Give its weights with ckpt_path."
     if not type(model).__module__.startswith("densefeed."):
         warn(f"There is no checkpoint, so the model is untrained unless it loads its own. {fix}")
-    elif isinstance(model, Probe) and not model.pretrained:
+    elif isinstance(model, BaselineModel) and not model.pretrained:
         raise ConfigError(f"The model is untrained, so its predictions mean nothing. {fix}")
 
 

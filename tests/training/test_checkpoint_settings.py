@@ -155,7 +155,7 @@ def test_a_users_class_must_be_named_again(cli, fit):
         (["aug", "extra"], {"_target_": {"default": "stranger.Step"}}),
         (["model", "lr"], ({"_target_": "stranger.rate"},)),
         (["model", "_target_"], "densefeed.storage.writing.write_bytes"),
-        (["model", "_target_"], "densefeed.models.probe.torch.load"),
+        (["model", "_target_"], "densefeed.models.baseline.torch.load"),
     ],
 )
 def test_no_other_target_in_a_checkpoint_is_imported(cli, fit, tmp_path, monkeypatch, path, value):
