@@ -16,8 +16,7 @@ from densefeed.storage.derived import cache_folder
 from densefeed.storage.locations import store_at
 from densefeed.storage.writing import Destination, confined_to, replacing
 from densefeed.study.job import Command, Job
-from densefeed.study.report.directions import direction_by_name
-from densefeed.study.reported import DEFAULT_METRIC
+from densefeed.study.metric import DEFAULT_METRIC, direction_by_name
 from densefeed.terminal import say, show_table, with_progress
 
 

@@ -14,7 +14,7 @@ from densefeed.datamodules.scoring.reading import SavedPredictions
 from densefeed.errors import DataWarning
 from densefeed.formats.nuscenes import GlobalBoxes
 from densefeed.metrics.nuscenes_scores import NuScenesScores
-from densefeed.study.report.directions import direction_by_name
+from densefeed.study.metric import direction_by_name
 from tests.support import nuscenes_tree
 
 ERRORS = {"trans": "ate", "scale": "ase", "orient": "aoe", "vel": "ave", "attr": "aae"}
