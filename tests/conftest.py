@@ -143,4 +143,4 @@ def torchrun():
 @pytest.fixture
 def untrained(monkeypatch):
     """Lets a reference model validate and predict with no checkpoint, where any weights will do."""
-    monkeypatch.setattr("densefeed.models.probe.Probe.pretrained", True)
+    monkeypatch.setattr("densefeed.models.baseline.BaselineModel.pretrained", True)
