@@ -1,4 +1,4 @@
-"""Steps: small dataclasses that are handed a generator. LiDAR's are in `transforms.lidar`."""
+"""Augmentation steps for images. The steps for LiDAR are in `transforms.lidar`."""
 
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.choice import OneOf

@@ -1,4 +1,4 @@
-"""2D affine maps, in plain floats: a step's arithmetic holds the GIL, and NumPy's is slower."""
+"""2D affine maps. They use plain floats, because NumPy is slower for so few numbers."""
 
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ class Affine(NamedTuple):
     y0: float = 0.0
 
     def __matmul__(self, first: "Affine") -> "Affine":
-        """`first`, then this map."""
+        """The map that applies `first`, and then this map."""
         a, b, c, d, e, f = self
         g, h, i, j, k, m = first
         return Affine(

@@ -28,7 +28,8 @@ class OneOf(ImageStep):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.steps = self.members = {n: as_step(step) for n, step in named(self.steps).items()}
+        self.members = {name: as_step(step) for name, step in named(self.steps).items()}
+        self.steps = self.members
         for step in self.members.values():
             if not isinstance(step, ImageStep):
                 raise ConfigError(f"OneOf has {step!r}, which is not a step for images.")
@@ -36,7 +37,8 @@ class OneOf(ImageStep):
     def draw(self, target: View, rng: Generator) -> Params:
         left = rng.random() * sum(step.p for step in self.members.values())
         for name, step in self.members.items():
-            if (left := left - step.p) < 0:
+            left -= step.p
+            if left < 0:
                 return {"chosen": name, **step.draw(target, rng)}
         return {}
 

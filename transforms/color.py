@@ -31,12 +31,12 @@ _SAMPLE_SPANS = np.full((2, 1, 2), (0, color.SAMPLED_PIXELS), np.int32)
 
 
 @dataclass
-class _Source:
-    """A flow sample's whole frames, and the colour edits that come before some step."""
+class _WholeFrames:
+    """A flow sample's uncropped frames, and the colour edits that precede some step."""
 
     frames: tuple[Array, ...]
     edits: list["_Recolor"]
-    sampled: list[Array]  # one array once it is made; the view's later edits share the list
+    sampled: list[Array]  # It is empty until first use. The view's later edits share this list.
 
     def sample(self, which: slice) -> tuple[Array, Array]:
         """Evenly spread pixels of the chosen frames after the edits, as frames and their spans."""
@@ -52,14 +52,14 @@ class _Source:
 
 @dataclass
 class _Recolor:
-    """An edit that runs a program on the chosen frames, taken as one picture.
+    """An edit that runs a colour program on the chosen frames, treated as one image.
 
-    Contrast uses the mean of `source`, or without one, of the output.
+    Contrast uses the mean of `source`. If `source` is None, it uses the mean of the output.
     """
 
     frames: slice
     program: list[tuple[int, float]]
-    source: _Source | None
+    source: _WholeFrames | None
 
     def lines(self) -> Array:
         return np.array(self.program, np.float32)
@@ -76,11 +76,11 @@ class _Erase:
 
     view: View
     boxes: list[tuple[int, int, int, int]]
-    source: _Source | None
+    source: _WholeFrames | None
 
     def __call__(self, frames: Array, spans: Array) -> None:
         view = self.view
-        # Later steps may have moved the picture since the boxes were drawn.
+        # Later steps may have moved the image since the boxes were drawn.
         if _is_flow(view):
             to_canvas, (rows, columns) = view.to_source[-1], view.sample.size
         else:
@@ -98,24 +98,24 @@ def _is_flow(view: View) -> bool:
     return len(view.to_source) == 2
 
 
-def _source_of(view: View) -> _Source | None:
-    """What the next step takes its mean from; None if that is the output.
+def _source_of(view: View) -> _WholeFrames | None:
+    """The frames that the next step takes its mean from, or None if it must use the output.
 
-    After an edit of another kind, such as a user's function, only the output shows the colours.
+    Only colour programs can be repeated on the source, so any other edit forces the output.
     """
     if not _is_flow(view) or not all(isinstance(edit, _Recolor | _Erase) for edit in view.edits):
         return None
     recolors = [edit for edit in view.edits if isinstance(edit, _Recolor)]
     earlier = recolors[0].source if recolors else None
     if earlier and earlier.frames is view.sample.frames:
-        return _Source(earlier.frames, recolors, earlier.sampled)
-    return _Source(view.sample.frames, recolors, [])
+        return _WholeFrames(earlier.frames, recolors, earlier.sampled)
+    return _WholeFrames(view.sample.frames, recolors, [])
 
 
 def _recolor(view: View, frames: slice, program: list[tuple[int, float]]) -> None:
     last = view.edits[-1] if view.edits else None
     if isinstance(last, _Recolor) and last.frames == frames:
-        last.program += program  # neighbouring steps share one pass
+        last.program += program  # Neighbouring steps share one pass over the pixels.
     elif program:
         view.edits.append(_Recolor(frames, program, _source_of(view)))
 
@@ -127,9 +127,9 @@ class ColorJitter(ImageStep):
     Contrast uses the mean of the whole source frames for flow, and of the output otherwise.
 
     Attributes:
-        brightness: Its factor is uniform within this of 1; likewise `contrast` and `saturation`.
-        hue: The most that the hue turns either way, as a share of a full turn.
-        asymmetric_p: The probability that each frame has a draw of its own.
+        brightness: The factor is uniform in 1 +/- this. `contrast` and `saturation` work alike.
+        hue: The largest hue shift in either direction, as a share of a full turn.
+        asymmetric_p: The probability that each frame gets its own random values.
     """
 
     brightness: Spread = 0.4
@@ -170,10 +170,10 @@ class PhotometricDistortion(ImageStep):
     """mmsegmentation's colour step: four operations, each with probability `each_p`.
 
     Attributes:
-        brightness: The most that is added or taken away, in levels of 255.
-        contrast: Its gain is uniform within this of 1, and no mean is removed.
-        saturation: Likewise for HSV's S.
-        hue: The most that the hue turns, in whole units of 2 degrees.
+        brightness: The largest value that is added or subtracted, on a scale of 0 to 255.
+        contrast: The gain is uniform in 1 +/- this. The mean is not subtracted first.
+        saturation: The gain of HSV's S is uniform in 1 +/- this.
+        hue: The largest hue shift, in whole units of 2 degrees.
     """
 
     brightness: NonNegative = 32.0
@@ -197,7 +197,7 @@ class PhotometricDistortion(ImageStep):
             "hue": (int(2 * self.hue * rng.random()) - self.hue) / 180,
         }
         if rng.random() < 0.5:
-            amounts["contrast"] = amounts.pop("contrast")  # last, not second
+            amounts["contrast"] = amounts.pop("contrast")  # This moves contrast to the end.
         return {name: amount for name, amount in amounts.items() if rng.random() < self.each_p}
 
     def apply(self, target: View, params: Params) -> None:
@@ -208,8 +208,8 @@ class PhotometricDistortion(ImageStep):
 class RandomErase(ImageStep):
     """Fills rectangles of the last frame with its mean colour. The labels stay as they are.
 
-    For flow, the rectangles and the mean are those of the whole source frame, as in RAFT. So a
-    rectangle is zoomed with the picture, and may miss the crop. Otherwise they are the output's.
+    For flow, the rectangles and the mean refer to the whole source frame, as in RAFT. A rectangle
+    is then zoomed with the image, and may miss the crop. For other tasks they refer to the output.
 
     Attributes:
         count: The fewest and the most rectangles.

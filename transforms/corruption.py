@@ -56,12 +56,12 @@ class Corruption:
             )
         independent = self.name.endswith("_noise")
         frames = (
-            self._spoilt(frame, seed_of(sample_id, number if independent else 0))
+            self._corrupted(frame, seed_of(sample_id, number if independent else 0))
             for number, frame in enumerate(sample.frames)
         )
         return dataclasses.replace(sample, frames=tuple(frames))
 
-    def _spoilt(self, frame: Array, seed: int) -> Array:
+    def _corrupted(self, frame: Array, seed: int) -> Array:
         function = _with_own_generator(_library(), seed)[self.name]
         seeded = {"seed": seed} if "seed" in inspect.signature(function).parameters else {}
         return read_only(np.uint8(function(Image.fromarray(frame), self.severity, **seeded)))

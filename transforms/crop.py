@@ -29,7 +29,7 @@ class Crop(ImageStep):
 
 @dataclass
 class CenterCrop(Crop):
-    """The middle of the image, in validation and test too."""
+    """Crops the middle of the image. It also applies in validation and test."""
 
     deterministic: ClassVar[bool] = True
 
@@ -45,8 +45,8 @@ class CenterCrop(Crop):
 
 @dataclass
 class RandomCrop(Crop):
-    """A window at a uniform offset. Under rare-class sampling it is drawn again, up to ten times,
-    until it shows the class that the sample was chosen for.
+    """Crops at a uniform offset. With rare-class sampling, the offset is drawn up to ten more
+    times, until the window shows the class that the sample was chosen for.
 
     Attributes:
         margin_bottom: Pixels by which the draw may overshoot the bottom before it is clamped,
@@ -83,7 +83,7 @@ class RandomCrop(Crop):
     def _count_classes(self, view: View, window: Params) -> Array:
         sample: Any = view.sample
         to_source = view.to_source[0] @ shift(window["left"], window["top"])
-        return count_labels(sample.label, to_source, self.size)[:-1]  # less those ignored
+        return count_labels(sample.label, to_source, self.size)[:-1]  # without the ignore value
 
     def _balanced_window(self, target: View, rng: Generator) -> Params:
         label = getattr(target.sample, "label", None)

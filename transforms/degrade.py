@@ -12,7 +12,7 @@ from numpy.random import Generator
 from densefeed.samples import Array
 from densefeed.settings import Expect
 from densefeed.transforms.kernels import tones
-from densefeed.transforms.pixels import pictures
+from densefeed.transforms.pixels import unpadded_frames
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
 
@@ -31,7 +31,7 @@ Qualities = Annotated[
 
 @dataclass
 class RandomBlur(ImageStep):
-    """A Gaussian blur that reaches three sigmas, and mirrors the picture at its edge.
+    """A Gaussian blur with a radius of three sigmas. The image is mirrored at its edges.
 
     Attributes:
         sigma: The range that the Gaussian's deviation is drawn from, in pixels of the output.
@@ -47,8 +47,8 @@ class RandomBlur(ImageStep):
         taps = cv2.getGaussianKernel(side, params["sigma"], cv2.CV_32F)
 
         def blur(frames: Array, spans: Array) -> None:
-            for picture in pictures(frames, spans):
-                for plane in picture:
+            for image in unpadded_frames(frames, spans):
+                for plane in image:
                     cv2.sepFilter2D(plane, -1, taps, taps, dst=plane)  # faster than GaussianBlur
 
         target.edits.append(blur)
@@ -56,13 +56,14 @@ class RandomBlur(ImageStep):
 
 @dataclass
 class RandomGray(ImageStep):
-    """Puts BT.601's luma in all three channels."""
+    """Converts to grey, by writing the BT.601 luma to all three channels."""
 
     def apply(self, target: View, params: Params) -> None:
         def gray(frames: Array, spans: Array) -> None:
             for frame in frames:
                 red, green, blue = frame.reshape(3, -1)
-                tones.luma(red, green, blue, luma := np.empty_like(red))
+                luma = np.empty_like(red)
+                tones.luma(red, green, blue, luma)
                 frame[:] = luma.reshape(frame.shape[1:])
 
         target.edits.append(gray)
@@ -79,9 +80,9 @@ class RandomGamma(ImageStep):
 
     def apply(self, target: View, params: Params) -> None:
         def correct(frames: Array, spans: Array) -> None:
-            table = (255 * np.linspace(0, 1, 256) ** params["gamma"] + 0.5).astype(np.uint8)
+            lookup = (255 * np.linspace(0, 1, 256) ** params["gamma"] + 0.5).astype(np.uint8)
             for frame in frames:
-                tones.look_up(frame, table)
+                tones.look_up(frame, lookup)
 
         target.edits.append(correct)
 
@@ -103,11 +104,11 @@ class RandomNoise(ImageStep):
         def add(frames: Array, spans: Array) -> None:
             # cv2.randn would use a generator that the model shares when there are no workers.
             bits = np.random.SFC64(params["seed"])
-            table = np.rint(_normal_quantiles() * params["std"]).astype(np.int16)
+            levels = np.rint(_normal_quantiles() * params["std"]).astype(np.int16)
             for frame in frames:
                 for plane in frame:
                     picks = bits.random_raw(plane.size // 4 + 1).view(np.uint16)[: plane.size]
-                    noise = table.take(picks, mode="wrap").reshape(plane.shape)
+                    noise = levels.take(picks, mode="wrap").reshape(plane.shape)
                     cv2.add(plane, noise, dst=plane, dtype=cv2.CV_8U)
 
         target.edits.append(add)
@@ -115,14 +116,14 @@ class RandomNoise(ImageStep):
 
 @functools.cache
 def _normal_quantiles() -> Array:
-    """float32 [65536]: a lookup in this table is several times as fast as a normal draw."""
+    """float32 [65536]. Looking a quantile up is several times faster than a normal draw."""
     normal = statistics.NormalDist()
     return np.array([normal.inv_cdf((n + 0.5) / 65536) for n in range(65536)], np.float32)
 
 
 @dataclass
 class RandomJpeg(ImageStep):
-    """Compresses the picture as a JPEG, at a quality that is uniform within `quality`."""
+    """Compresses the image as a JPEG, at a quality that is uniform within `quality`."""
 
     quality: Qualities = (30, 95)
 
@@ -132,9 +133,9 @@ class RandomJpeg(ImageStep):
     def apply(self, target: View, params: Params) -> None:
         def compress(frames: Array, spans: Array) -> None:
             settings = (cv2.IMWRITE_JPEG_QUALITY, params["quality"])
-            for picture in pictures(frames, spans):
-                data = cv2.imencode(".jpg", cv2.merge(list(picture[::-1])), settings)[1]
+            for image in unpadded_frames(frames, spans):
+                data = cv2.imencode(".jpg", cv2.merge(list(image[::-1])), settings)[1]
                 decoded: Any = cv2.imdecode(data, cv2.IMREAD_COLOR)
-                cv2.split(decoded, list(picture[::-1]))
+                cv2.split(decoded, list(image[::-1]))
 
         target.edits.append(compress)

@@ -1,4 +1,4 @@
-"""Augmentation that moves the picture and keeps the output's size. The labels follow."""
+"""Geometric steps that keep the output's size. The labels move with the image."""
 
 import math
 from dataclasses import dataclass, field
@@ -20,7 +20,7 @@ class HorizontalFlip(ImageStep):
     """Mirrors left and right.
 
     Attributes:
-        before_padding: Whether the picture alone is mirrored, so that a crop's padding stays on
+        before_padding: Whether the image alone is mirrored, so that a crop's padding stays on
             the right, as in mmsegmentation and torchvision.
     """
 
@@ -30,7 +30,8 @@ class HorizontalFlip(ImageStep):
         left, right = 0, target.size[1]
         if self.before_padding:
             spans = target.find_picture()[0][0]
-            if len(spans := spans[spans[:, 0] < spans[:, 1]]):
+            spans = spans[spans[:, 0] < spans[:, 1]]
+            if len(spans):
                 left, right = int(spans[:, 0].min()), int(spans[:, 1].max())
         target.move(Affine(xx=-1.0, x0=left + right - 1.0))
 
@@ -86,7 +87,7 @@ class _Angled(ImageStep):
 
 @dataclass
 class RandomRotation(_Angled):
-    """Turns about the centre by up to `degrees` either way, and frame 2 by a further draw."""
+    """Rotates about the centre by up to `degrees`. Frame 2 gets an additional random rotation."""
 
     degrees: Turn = 10.0
     second_frame_degrees: Turn = 0.0
@@ -98,7 +99,7 @@ class RandomRotation(_Angled):
 
 @dataclass
 class RandomShear(_Angled):
-    """Slants along x by up to `degrees` either way, and frame 2 by a further draw."""
+    """Shears along x by up to `degrees`. Frame 2 gets an additional random shear."""
 
     degrees: Slant = 5.0
     second_frame_degrees: Slant = 0.0

@@ -26,7 +26,7 @@ class OwnTorchStream(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
         if kwargs.get("generator") is None:
-            if name in _LIKE:  # which take no generator in older releases
+            if name in _LIKE:  # In older torch releases, these functions take no generator.
                 kwargs.pop("generator", None)
                 empty = torch.empty_like(*args, **kwargs)
                 return getattr(empty, _LIKE[name])(generator=self._generator)
@@ -51,6 +51,8 @@ def borrowed_globals(seed: int) -> Iterator[None]:
 
 
 def draws_from_globals(work: Callable[[], None]) -> bool:
+    """Whether calling `work` advances one of the global generators."""
+
     def next_values() -> tuple[float, ...]:
         return random.random(), np.random.random(), torch.rand(()).item()  # noqa: NPY002
 

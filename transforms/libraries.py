@@ -18,12 +18,12 @@ from densefeed.errors import ConfigError
 from densefeed.samples import Array, ignore_for, read_only
 from densefeed.settings import Expect
 from densefeed.transforms.global_streams import OwnTorchStream, borrowed_globals, draws_from_globals
-from densefeed.transforms.pixels import pictures
+from densefeed.transforms.pixels import unpadded_frames
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
 
 _LIBRARIES = ("albumentations", "torchvision")
-_KEEPS_PLACES = re.compile(
+_KEEPS_POSITIONS = re.compile(
     # A transform is accepted if its class, or a base class from its library, matches.
     r"ImageOnlyTransform|BaseCompose|NoOp|(Coarse|Grid|Pixel)Dropout|(Random)?Erasing|XYMasking"
     r"|Compose|Random(Apply|Choice|Order)|Lambda|Identity|RGB|JPEG|Gaussian(Blur|Noise)|ColorJitter"
@@ -32,9 +32,9 @@ _KEEPS_PLACES = re.compile(
 )
 _BASES = {"Transform", "_RandomApplyTransform"}
 _CONVERTS = re.compile(r"Normalize|To(Float|Dtype|Image|PILImage)|FromFloat|.*(Tensor|Dtype).*")
-_SPOILS_FLOW = {"GlassBlur", "ZoomBlur"}
+_DISPLACES_PIXELS = {"GlassBlur", "ZoomBlur"}
 _MASK_FILLS = ("fill_mask", "mask_fill_value", "mask_drop_value")
-_OURS = {
+_REPLACEMENTS = {  # The first pattern that matches a refused transform's name gives the advice.
     "HorizontalFlip": "aug.hflip.p=0.5",
     "VerticalFlip": "aug.vflip.p=0.5",
     "ResizedCrop|SizedCrop": "scale=random crop=random",
@@ -62,7 +62,7 @@ def library_of(kind: object) -> str | None:
 class LibraryTransform(ImageStep):
     """Runs a library's transform that moves no pixels, with one draw for all frames.
 
-    The transform gets the picture's bounding box as uint8 RGB. Its own probability `p` is moved
+    The transform gets the image's bounding box as uint8 RGB. Its own probability `p` is moved
     into the step's `p`, so that a replay shows whether it ran. A transform that writes to the mask,
     such as a dropout with `fill_mask`, is given the label too.
     """
@@ -75,9 +75,8 @@ class LibraryTransform(ImageStep):
         super().__post_init__()
         self._library = library_of(type(self.transform))
         self.transform = copy.deepcopy(self.transform)
-        if {"_RandomApplyTransform", "RandomApply"} & set(_lineage(self.transform)) or (
-            self._library == "albumentations"
-        ):
+        random_apply = {"_RandomApplyTransform", "RandomApply"} & set(_lineage(self.transform))
+        if random_apply or self._library == "albumentations":
             self.p, self.transform.p = self.p * self.transform.p, 1.0
         # Each call seeds its own generators, and copying these would be slow.
         if hasattr(self.transform, "set_random_state"):
@@ -99,18 +98,19 @@ class LibraryTransform(ImageStep):
     def check(self, where: str, task: str) -> None:
         """Refuse a transform after which the labels, or the batch's type, would be wrong."""
         for member in _members(self.transform):
-            names, start = _lineage(member), f"{where} has {type(member).__name__}, which"
+            names = _lineage(member)
+            start = f"{where} has {type(member).__name__}, which"
             if _CONVERTS.fullmatch(names[0]):
                 raise ConfigError(
                     f"{start} changes the images' type. Leave it out, and choose an option of"
                     " normalize, such as normalize=imagenet."
                 )
-            if task == "flow" and names[0] in _SPOILS_FLOW:
+            if task == "flow" and names[0] in _DISPLACES_PIXELS:
                 raise ConfigError(
                     f"{start} displaces pixels, so the flow would not stay true. Use aug.blur.p."
                 )
-            if names[0] not in _BASES and not any(map(_KEEPS_PLACES.fullmatch, names)):
-                ours = next(step for sign, step in _OURS.items() if re.search(sign, names[0]))
+            if names[0] not in _BASES and not any(map(_KEEPS_POSITIONS.fullmatch, names)):
+                ours = next(use for name, use in _REPLACEMENTS.items() if re.search(name, names[0]))
                 raise ConfigError(
                     f"{start} may move pixels, and the labels would not follow. Use {ours}."
                 )
@@ -123,9 +123,9 @@ class LibraryTransform(ImageStep):
         if has_lambda and any(map(self._moves_a_mark, range(4))):
             raise ConfigError(
                 f"{where} has a Lambda that moves pixels, and the labels would not follow. Use"
-                f" aug.hflip.p or another of our steps, or {_OURS['']}."
+                f" aug.hflip.p or another of our steps, or {_REPLACEMENTS['']}."
             )
-        self._needs_globals  # noqa: B018  # found now, while no model is drawing
+        self._needs_globals  # noqa: B018 (this must run before a model uses the generators)
 
     def check_mask_fills(self, where: str, num_classes: int) -> None:
         """Refuse a value for the mask that is neither a class number nor the ignore value."""
@@ -139,26 +139,26 @@ class LibraryTransform(ImageStep):
                     )
 
     def _moves_a_mark(self, seed: int) -> bool:
-        """Whether marking a corner of a test picture changes the result only somewhere else."""
+        """Whether marking a corner of a test image changes the result only somewhere else."""
         plain, corner = np.full((3, 64, 64), 60, np.uint8), np.s_[..., 4:12, 10:18]
         marked, results = plain.copy(), []
         marked[corner] = 200
-        with contextlib.suppress(Exception):  # a real picture may suit it better
-            for picture in (plain, marked):
+        with contextlib.suppress(Exception):  # The transform may need a larger or a real image.
+            for image in (plain, marked):
                 with borrowed_globals(seed):
-                    results.append(np.asarray(self._call(picture, seed)))
+                    results.append(np.asarray(self._call(image, seed)))
             changed = results[0] != results[1]
             return bool(changed.any() and not changed[corner].any())
         return False
 
     @functools.cached_property
     def _needs_globals(self) -> bool:
-        picture = np.random.default_rng(0).integers(256, size=(3, 64, 64), dtype=np.uint8)
+        image = np.random.default_rng(0).integers(256, size=(3, 64, 64), dtype=np.uint8)
 
         def trial() -> None:
             for seed in range(8):
-                with contextlib.suppress(Exception):  # a real picture may suit it better
-                    self._call(picture, seed)
+                with contextlib.suppress(Exception):  # The transform may need a real image.
+                    self._call(image, seed)
 
         return draws_from_globals(trial)
 
@@ -171,9 +171,9 @@ class LibraryTransform(ImageStep):
             return
 
         def edit(frames: Array, spans: Array) -> None:
-            for picture in pictures(frames, spans):
+            for image in unpadded_frames(frames, spans):
                 with self._globals(params["seed"]):
-                    picture[...] = self._checked(self._call(picture, params["seed"]), picture)
+                    image[...] = self._checked(self._call(image, params["seed"]), image)
 
         target.edits.append(edit)
 
@@ -189,17 +189,17 @@ class LibraryTransform(ImageStep):
         image, label = sample.frames[0].copy(), sample.label.copy()
         with self._globals(seed):
             result = self._seeded(seed)(image=image[box].copy(), mask=label[box].copy())
-        picture = image[box].transpose(2, 0, 1)
-        picture[...] = self._checked(np.atleast_3d(result["image"]).transpose(2, 0, 1), picture)
+        planar = image[box].transpose(2, 0, 1)
+        planar[...] = self._checked(np.atleast_3d(result["image"]).transpose(2, 0, 1), planar)
         label[box] = result["mask"]
         view.sample = replace(sample, frames=(read_only(image),), label=label)
 
-    def _checked(self, returned: Any, picture: Array) -> Array:
+    def _checked(self, returned: Any, image: Array) -> Array:
         result = np.asarray(returned)
-        if result.dtype != np.uint8 or result.shape not in (picture.shape, (1, *picture.shape[1:])):
+        if result.dtype != np.uint8 or result.shape not in (image.shape, (1, *image.shape[1:])):
             raise ConfigError(
                 f"{self.describe()} returned {result.dtype} {list(result.shape)}, but must"
-                f" keep the picture uint8 {list(picture.shape)}."
+                f" keep the image uint8 {list(image.shape)}."
             )
         return result
 
@@ -213,16 +213,16 @@ class LibraryTransform(ImageStep):
             )
         return borrowed_globals(seed)
 
-    def _call(self, picture: Array, seed: int) -> Any:
-        """uint8 [3,h,w] to [C,h,w]."""
+    def _call(self, image: Array, seed: int) -> Any:
+        """Run the transform on uint8 [3,h,w], and return its result as [C,h,w]."""
         if self._library == "torchvision":
             with OwnTorchStream(seed):
-                return self.transform(torch.from_numpy(picture.copy()))
-        image = self._seeded(seed)(image=cv2.merge(list(picture)))["image"]
-        return np.atleast_3d(image).transpose(2, 0, 1)
+                return self.transform(torch.from_numpy(image.copy()))
+        result = self._seeded(seed)(image=cv2.merge(list(image)))["image"]
+        return np.atleast_3d(result).transpose(2, 0, 1)
 
     def _seeded(self, seed: int) -> Any:
-        """A copy of an albumentations transform, which holds its generators and its last draws."""
+        """Return a seeded copy of an albumentations transform, which keeps state between calls."""
         own = copy.deepcopy(self.transform)
         if hasattr(own, "set_random_seed"):
             own.set_random_seed(seed)
@@ -236,7 +236,7 @@ def _mask_fills(transform: object) -> dict[str, Any]:
 
 
 def _edits_mask(transform: object) -> bool:
-    """Whether it has a value for the mask, or a function of the user's own for it."""
+    """Whether the transform has a fill value for the mask, or a user's function for it."""
     function = getattr(transform, "custom_apply_fns", {}).get("mask")  # a Lambda's
     function = function or getattr(transform, "apply_to_mask", None)
     home = getattr(function, "__module__", "").partition(".")[0]

@@ -23,7 +23,7 @@ _BOX_TRIES = 100
 
 @dataclass
 class CutMix(ImageStep):
-    """Pastes a box from the same place of a partner. The defaults are UniMatch's.
+    """Pastes a box from the same position in a partner sample. The defaults are UniMatch's.
 
     Attributes:
         area: The box's share of the view is uniform in this range.
@@ -40,8 +40,9 @@ class CutMix(ImageStep):
         return {"box": self.draw_box(target.size, rng), "partner": partner}
 
     def draw_box(self, size: tuple[int, int], rng: Generator) -> tuple[int, int, int, int]:
-        """Top, left, height and width. Shape and place are drawn again until the box fits."""
-        area, (rows, columns), (low, high) = rng.uniform(*self.area), size, self.aspect
+        """Return top, left, height and width. Shape and position are redrawn until the box fits."""
+        area = rng.uniform(*self.area)
+        (rows, columns), (low, high) = size, self.aspect
         for _ in range(_BOX_TRIES):
             shape, y, x = rng.random(3).tolist()
             aspect = low + (high - low) * shape
@@ -67,7 +68,7 @@ class ClassMix(ImageStep):
     """Pastes the pixels of some of the classes that a partner's label shows.
 
     Attributes:
-        share: The share of those classes to paste, rounded down. Ignored pixels are no class.
+        share: The share of the partner's classes to paste, rounded down. Ignore is not a class.
     """
 
     share: Probability = 0.5

@@ -1,4 +1,4 @@
-"""How uint8 images become the model's input, on the device."""
+"""Converts uint8 images into the model's input, on the model's device."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeAlias

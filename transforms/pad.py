@@ -16,9 +16,9 @@ class Pad(ImageStep):
     """Pads each side to a `multiple`, in validation and test too.
 
     Attributes:
-        fill: For padding of any origin: "zero" after normalising, "black", or the "edge".
-        align: Where the padding goes: the "end" (right and bottom), both sides to "center" the
-            image, or both sides and the "bottom". An odd pixel goes right or down.
+        fill: The value of all padding: "zero" after normalising, "black", or the image's "edge".
+        align: "end" pads the right and bottom, "center" pads all sides, and "bottom" pads the
+            left, right and bottom. An odd pixel goes to the right or the bottom.
     """
 
     multiple: Annotated[int, Expect("a whole number from 1 to 4096", lambda n: 0 < n <= 4096)] = 1

@@ -15,17 +15,18 @@ from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
 
 
-def pictures(frames: Array, spans: Array) -> Array:
-    """Return a view [F,3,h,w] of the pictures' bounding box, for edits that read neighbours.
+def unpadded_frames(frames: Array, spans: Array) -> Array:
+    """Return the slice [F,3,h,w] of `frames` around the image, for edits that read neighbours.
 
-    Padding inside the box is filled with the picture's edge. If everything is padding, the view has
-    no frames.
+    Padding inside the slice is filled with the image's edge. If everything is padding, the slice
+    has no frames.
     """
     starts, ends = spans[..., 0], spans[..., 1]
     if (ends - starts).min() == frames.shape[-1]:
         return frames
     shown = starts < ends
-    if not len(rows := np.flatnonzero(shown.any(0))):
+    rows = np.flatnonzero(shown.any(0))
+    if not len(rows):
         return frames[:0]
     box = frames[..., rows[0] : rows[-1] + 1, starts[shown].min() : ends[shown].max()]
     if (ends - starts)[shown].sum() < box[:, 0].size:
@@ -38,8 +39,8 @@ class EditPixels(ImageStep):
     """Calls `function(frames, rng)` on the rendered frames, in training.
 
     The frames are uint8 RGB [F,H,W,3], two for flow and one for segmentation, and the result has
-    the same shape. It must not move the picture, since the labels would not follow. Padding
-    repeats the picture's edge during the call, and is restored after it.
+    the same shape. It must not move the image, since the labels would not follow. Padding
+    repeats the image's edge during the call, and is restored after it.
     """
 
     function: Annotated[Callable[[Array, Generator], Array], Expect("a step, or a function")]

@@ -19,7 +19,7 @@ _PREFILTER_BEYOND = 2 + 1e-6
 
 
 def picture_spans(to_source: Affine, source_size: tuple[int, int], size: tuple[int, int]) -> Array:
-    """int32 [H,2]: each output row's first column of picture, and the one past its last."""
+    """int32 [H,2]: for each output row, the start and stop of the columns that are not padding."""
     spans = np.empty((size[0], 2), np.int32)
     find_spans(to_source, source_size, (0, 0, *size), spans)
     return spans
@@ -64,10 +64,10 @@ def warp_map(source: Array, to_source: Affine, spans: Array, fill: float, out: A
         return
     (xx, xy, x0, yx, yy, y0), (y, x) = to_source, np.ogrid[: out.shape[0], : out.shape[1]]
     upright = xy == 0 and yx == 0
-    places = (yy * y, xx * x) if upright else (yx * x + yy * y, xx * x + xy * y)
+    positions = (yy * y, xx * x) if upright else (yx * x + yy * y, xx * x + xy * y)
     rows, columns = (
-        (place + offset + resample.HALF).clip(0, length - 1).astype(np.intp)
-        for place, offset, length in zip(places, (y0, x0), source.shape, strict=False)
+        (position + offset + resample.HALF).clip(0, length - 1).astype(np.intp)
+        for position, offset, length in zip(positions, (y0, x0), source.shape, strict=False)
     )
     out[...] = source.take(rows[:, 0], 0).take(columns[0], 1) if upright else source[rows, columns]
     clear_outside(spans, out, fill)
@@ -97,8 +97,8 @@ def count_labels(label: Array, to_source: Affine, size: tuple[int, int]) -> Arra
 
 
 def is_balanced(label: Array, to_source: Affine, size: tuple[int, int], share: float) -> bool:
-    """Whether an upright window of `size` has classes, none of which takes `share` (below 1) of its
-    labelled pixels."""
+    """Whether an axis-aligned window of `size` has labelled pixels, and every class takes less
+    than `share` of them. `share` must be below 1."""
     if size[1] < 1 << 16:
         ignore = (1 << 8 * label.itemsize) - 1
         common, labelled = resample.count_common(
@@ -128,7 +128,7 @@ def warp_flow(
     """
     first, second = to_source
     forward = second.inverse()
-    # Exactly zero where the frames share a map, so that plain crops and flips lose no bit.
+    # The drift is exactly zero if the frames share a map, so that crops and flips are lossless.
     both = Affine() if first == second else forward @ first
     drift = both._replace(xx=both.xx - 1, yy=both.yy - 1)
     maps = _plain(first), _plain(forward), _plain(drift)
@@ -151,7 +151,7 @@ def _warp_bilinear(
         to_source = resize((height, width), small) @ to_source
     top, left, bottom, right = box
     x, y = round(to_source.x0), round(to_source.y0)
-    if to_source == shift(x, y) and source.shape[1] == right - left:  # as after a bake
+    if to_source == shift(x, y) and source.shape[1] == right - left:  # usual after `View.bake`
         frame_kernels.place_planar(source[top + y : bottom + y], top, left, out)
         return
     if upright:
@@ -162,7 +162,7 @@ def _warp_bilinear(
         np.array(to_source @ shift(left, top), np.float64).reshape(2, 3),
         (right - left, bottom - top),
         flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,  # or black would bleed into the picture's edge
+        borderMode=cv2.BORDER_REPLICATE,  # Black would bleed into the image's edge.
     )
     frame_kernels.place_planar(warped, top, left, out)
 

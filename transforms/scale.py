@@ -1,4 +1,4 @@
-"""Steps that change the size. Those that choose a zoom act before the crop; `Resize` after it."""
+"""Steps that change the image's size. `Resize` runs after the crop, and the others before it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -44,13 +44,13 @@ class Scale(ImageStep):
             target.filter = self.filter
 
     def _canvas(self, view: View) -> tuple[int, int]:
-        """The height and width of what is resized, from the view's top left corner."""
+        """The height and width of the region that is resized. It starts at the top left corner."""
         return view.size
 
 
 @dataclass
 class Resize(Scale):
-    """To a fixed `size` (height, width), in validation and test too."""
+    """Resizes to a fixed `size` (height, width). It also applies in validation and test."""
 
     size: Size
 
@@ -70,10 +70,10 @@ class RandomScale(Scale):
     As in RAFT, each vector of sparse flow moves to one output pixel, so a zoom leaves gaps.
 
     Attributes:
-        stretch_p: The probability that each axis is further zoomed by its own
+        stretch_p: The probability that each axis gets an additional, independent zoom of
             2^U(-stretch_log2, stretch_log2).
         crop_margin: The zoom is raised until the image exceeds the crop by this many pixels.
-            None leaves it, and a smaller image is padded.
+            With None, the zoom is not raised, and a smaller image is padded.
     """
 
     min_log2: Log2Zoom = -0.1
@@ -116,7 +116,7 @@ class PaddedScale(RandomScale):
 
 @dataclass
 class RandomFit(Scale):
-    """mmsegmentation's resize: fit inside `size`, either way up, times a uniform ratio.
+    """mmsegmentation's resize: fits the image inside `size` x a uniform ratio, upright or rotated.
 
     Validation and test use a ratio of 1.
 
@@ -208,7 +208,7 @@ class RandomLongSide(Scale):
 
 @dataclass
 class LargeScaleJitter(Scale):
-    """Fits the image inside the crop's size, or without a crop its own, times a uniform ratio.
+    """Fits the image inside the crop's size x a uniform ratio. With no crop, it uses its own size.
 
     Validation and test use a ratio of 1.
     """
@@ -232,7 +232,7 @@ class FitCanvas(Scale):
     """The FCN recipe: centre the image on a canvas of `size`, zoomed to fit, by nearest pixels.
 
     Attributes:
-        jitter: Source pixels per output pixel vary by up to this share, in training only.
+        jitter: In training, the inverse of the zoom varies by up to this share.
     """
 
     size: Size = (512, 512)
@@ -246,8 +246,9 @@ class FitCanvas(Scale):
 
     def apply(self, target: View, params: Params) -> None:
         (height, width), (rows, columns) = target.size, self.size
-        step = max(height / rows, width / columns) * params["jitter"]
-        # The original counts from 1, which puts its grid (step - 1) / 2 off the true centre.
-        left, top = step * (1 - columns / 2) + width / 2 - 1, step * (1 - rows / 2) + height / 2 - 1
-        target.move(Affine(step, 0.0, left, 0.0, step, top).inverse(), self.size)
+        pitch = max(height / rows, width / columns) * params["jitter"]
+        # The original code counts from 1, which puts its grid (pitch - 1) / 2 off the centre.
+        left = pitch * (1 - columns / 2) + width / 2 - 1
+        top = pitch * (1 - rows / 2) + height / 2 - 1
+        target.move(Affine(pitch, 0.0, left, 0.0, pitch, top).inverse(), self.size)
         target.filter = "nearest"

@@ -1,26 +1,67 @@
-"""Augmentation steps, and the chains that run them. This module is shared by all tasks."""
+"""Augmentation steps, the plan that they edit, and the chain that runs them, for all tasks."""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 from numpy.random import Generator
 
+from densefeed.errors import ConfigError
 from densefeed.samples import Draws
 from densefeed.settings import Probability, check_fields
-from densefeed.transforms.plan import Params as Params
-from densefeed.transforms.plan import Plan
 
+Params: TypeAlias = dict[str, Any]
 Steps: TypeAlias = Sequence[Any] | Mapping[str, Any]
 """Steps in order, with or without names."""
 
-T = TypeVar("T", bound=Plan)
+T = TypeVar("T", bound="Plan")
 
 SHOWN_IF_CHANGED = {"shown_if_changed": True}
 """Metadata for a field that `Step.describe` omits at its default. Checkpoints store that text, so
 a setting that is added to a step must not change it."""
+
+
+class Plan:
+    """Records what the steps have chosen for one view of a sample. Each task subclasses it.
+
+    Attributes:
+        params: The steps that have taken place, with the values that they drew.
+        draws: The source of the view's random numbers. It is None in validation and test.
+        chain: The `Chain` of steps that is writing to the plan.
+        partners: The plans that `partner` has returned.
+    """
+
+    params: dict[str, Params]
+    draws: Draws | None = None
+    chain: Any = None
+    partners: tuple[Self, ...] = ()
+
+    @property
+    def id(self) -> str:
+        """The training sample's id, as batches give it."""
+        return self.draws.sample_id if self.draws else ""
+
+    @property
+    def view_index(self) -> int:
+        """Which of a sample's `num_augments` views this is, from 0."""
+        return self.draws.view if self.draws else 0
+
+    def partner(self, rng: Generator) -> Self:
+        """Return the plan of another training sample of the same dataset, chosen by `rng`.
+
+        The partner has been through the earlier steps, with its own random values. If `draw`
+        returns the partner among the step's parameters, a replay shows its id.
+        """
+        if not (self.draws and self.draws.partner):
+            raise ConfigError("A step can take a partner only in training, and in a DataModule.")
+        partner: Self = self.draws.partner(self.draws, rng)
+        self.partners += (partner,)
+        return partner
+
+    def bake(self) -> None:
+        """Carry out what is planned so far, so that later steps start from its result."""
 
 
 @dataclass
@@ -51,9 +92,9 @@ class Step(Generic[T]):
         raise NotImplementedError(f"{type(self).__name__} must define apply(target, params).")
 
     def stream_name(self, number: int) -> str:
-        """The name of the step's random stream, given how many steps of its kind run before it.
+        """The name of the step's random stream. `number` counts the earlier steps of its kind.
 
-        Steps are of one kind if this method gives them the same name for the number 0.
+        Two steps are of the same kind if this method gives them the same name for the number 0.
         """
         return f"{type(self).__name__}/{number}"
 
@@ -108,8 +149,8 @@ class Chain(Generic[T]):
 def _stream_names(steps: Iterable[Step[T]]) -> list[str]:
     """Name each step's random stream by its kind and its number among the steps of that kind.
 
-    A step's key plays no part, so the command line, a dict and a list all draw the same values.
-    A step with p=0 is counted too, so switching it off leaves the other streams as they were.
+    The step's name in the chain is not used, so the command line, a dict and a list all draw the
+    same values. A step with p=0 is counted too, so that switching it off changes no other stream.
     """
     earlier: Counter[str] = Counter()
     names = []
@@ -134,7 +175,7 @@ def named(steps: Steps | None) -> dict[str, Any]:
     """Return the steps by name. A step in a list is named after its class and its index."""
     if isinstance(steps, Mapping):
         return dict(steps)
-    return {f"{_name(step)}_{place}": step for place, step in enumerate(steps or ())}
+    return {f"{_name(step)}_{index}": step for index, step in enumerate(steps or ())}
 
 
 def _name(value: Any) -> str:

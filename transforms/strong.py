@@ -27,17 +27,17 @@ def _unimatch_steps() -> dict[str, ImageStep]:
 
 @dataclass
 class StrongViews(ImageStep):
-    """A segmentation DataModule's `strong`. The defaults are UniMatch's.
+    """The `strong` setting of a segmentation DataModule. The defaults are UniMatch's.
 
-    It only draws. The pipeline makes the views from the rendered image, which is their weak view.
+    This step only draws parameters. The pipeline applies them to the rendered weak view.
 
     Attributes:
-        views: The number of strong views. Each has its own draws.
-        steps: The steps that change the views' pixels. They must not move the picture.
-        cutmix: Draws each view's box, which shows a strong view of a partner that all share.
+        views: The number of strong views. Each gets its own random values.
+        steps: The steps that change the views' pixels. They must not move the image.
+        cutmix: Draws a box in each view. All boxes show strong views of the same partner.
         same_image: Whether the partner is another weak view of the same image, as in UniMatch's
             code. Otherwise it is another training sample.
-        edit_padding: Whether the steps treat padding as part of the picture, as in UniMatch.
+        edit_padding: Whether the steps treat padding as part of the image, as in UniMatch.
     """
 
     views: Annotated[int, Expect("a whole number from 1 to 16", lambda n: 1 <= n <= 16)] = 2
@@ -47,9 +47,9 @@ class StrongViews(ImageStep):
     cutmix: CutMix | None = field(default_factory=lambda: CutMix(p=0.5))
     same_image: bool = field(default=True, kw_only=True)
     edit_padding: bool = field(default=True, kw_only=True)
-    p: float = field(default=1.0, init=False, repr=False)  # every row of a batch needs its views
+    p: float = field(default=1.0, init=False, repr=False)  # Every sample needs its strong views.
 
-    tasks: ClassVar[tuple[str, ...]] = ()  # so that `aug` refuses it
+    tasks: ClassVar[tuple[str, ...]] = ()  # With no task, it cannot be used in `aug`.
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -78,7 +78,7 @@ class StrongViews(ImageStep):
         moved = (trial.to_source, trial.size) != (view.to_source, view.size)
         if moved or trial.sample is not view.sample:
             raise ConfigError(
-                f"One of strong.steps ({', '.join(drawn)}) moves or replaces the picture, so a"
+                f"One of strong.steps ({', '.join(drawn)}) moves or replaces the image, so a"
                 " strong view would not lie on its weak view. Put that step in aug."
             )
         return drawn
@@ -105,7 +105,7 @@ class StrongViews(ImageStep):
 
 def _unedited(view: View) -> View:
     copy = view.part(view.size)
-    copy.edits, copy.window = [], None  # pixel steps see the whole output, padding and all
+    copy.edits, copy.window = [], None  # Pixel steps get the whole output, including padding.
     return copy
 
 

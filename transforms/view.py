@@ -16,24 +16,23 @@ from densefeed.transforms import render
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.kernels import resample
 from densefeed.transforms.kernels.frames import clear_mask_outside, fill_padding, paint_padding
-from densefeed.transforms.plan import Plan
-from densefeed.transforms.step import Params, Step
+from densefeed.transforms.step import Params, Plan, Step
 
 Edit: TypeAlias = Callable[[Array, Array], None]
 """Changes rendered frames, uint8 [F,3,H,W], in place. Its second argument, int32 [F,H,2], gives
-each row's first column of picture and the one past its last; the rest is padding."""
+the start and stop column of the image in each row. The other columns are padding."""
 
 
 class View(Plan):
     """Where each output pixel comes from, and what then happens to its colour.
 
     Attributes:
-        sample: What the pixels and the labels are taken from. A step may replace it.
+        sample: The sample that the pixels and labels are taken from. A step may replace it.
         stored: The sample as it was read.
         size: The output's (height, width) so far.
-        to_source: For each frame, the map from output pixels to those of `sample`.
-        crop_size: The size of the crop to come, if any.
-        window: (top, left, height, width) of the output outside which all is padding.
+        to_source: For each frame, the map from output pixels to the pixels of `sample`.
+        crop_size: The size of a later crop step, if there is one.
+        window: (top, left, height, width) in the output. Everything outside it is padding.
         filter: How the frames are resampled.
         scatter: Whether sparse flow is resized as in RAFT, and not by the nearest vector.
         crop_fill: The grey level of the padding inside `window`. None leaves it to `Pad`.
@@ -52,9 +51,9 @@ class View(Plan):
         self.max_flow = float("inf")
         self.edits: list[Edit] = []
         self.params: dict[str, Params] = {}
-        # The canvases from before each bake, oldest first: each frame's map to one, and its size.
+        # For each earlier bake, oldest first: the frames' maps to its input, and that input's size.
         self._earlier: list[tuple[list[Affine], tuple[int, int]]] = []
-        # The canvases that `clip` has cut the picture to, in the same form.
+        # The same for each call of `clip`.
         self._clips: list[tuple[list[Affine], tuple[int, int]]] = []
 
     @property
@@ -77,7 +76,8 @@ class View(Plan):
                 " [H,W,3] and labels of that same size."
             )
         lost = {name for name, _ in self._sample.fills.items() - sample.fills.items()}
-        if lost := lost | (self._sample.further.keys() - sample.further.keys()):
+        lost |= self._sample.further.keys() - sample.further.keys()
+        if lost:
             raise ConfigError(
                 f"A step replaced view.sample with another kind, which loses its {min(lost)}."
                 " Make it with dataclasses.replace(view.sample, ...)."
@@ -92,35 +92,33 @@ class View(Plan):
         self.size = size or self.size
 
     def move_second_frame(self, change: Affine) -> None:
-        """Map frame 2 alone, if there is one. The flow takes up the difference."""
+        """Apply `change` to frame 2 only, if there is one. The flow is adjusted to match."""
         self.to_source[1:] = [to_source @ change.inverse() for to_source in self.to_source[1:]]
 
     def clip(self) -> None:
-        """Turn all that lies outside the output so far into padding, for later geometry too."""
+        """Make everything outside the current output padding, even if a later step reveals it."""
         self._clips = [*self._clips, ([each.inverse() for each in self.to_source], self.size)]
 
     def to_stored(self) -> tuple[list[Affine], tuple[int, int]]:
-        """Each frame's map from output pixels to those of the files, and the files' size."""
+        """Return each frame's map from output pixels to the stored file's, and the stored size."""
         if not self._earlier:
             return self.to_source, self.sample.size
         maps, size = self._earlier[0]
         return [back @ now for back, now in zip(maps, self.to_source, strict=True)], size
 
     def find_picture(self) -> tuple[Array, list[tuple[int, int, int, int]]]:
-        """Return the picture's spans [F,H,2], as an `Edit` gets them, and each frame's bounding
-        box.
-        """
+        """Return the spans [F,H,2] that an `Edit` gets, and each frame's bounding box."""
         spans, boxes = np.empty((len(self.to_source), self.size[0], 2), np.int32), []
         window, size = self.window or (0, 0, *self.size), self.sample.size
         for frame, to_source in enumerate(self.to_source):
             boxes.append(render.find_spans(to_source, size, window, spans[frame]))
-            for maps, earlier_size in self._earlier + self._clips:  # padding stays padding
+            for maps, earlier_size in self._earlier + self._clips:  # Earlier padding stays padding.
                 render.narrow_spans(maps[frame] @ to_source, earlier_size, window, spans[frame])
         return spans, boxes
 
     def render_frames(self, edge: bool, frames: Array, padding: Array) -> Array:
         """Fill `frames`, uint8 [F,3,H,W], and `padding`, bool [F,H,W]. Returns the spans."""
-        spans = self._render_picture(frames)
+        spans = self._render_image(frames)
         self.fill_padding(frames, spans, edge, padding)
         return spans
 
@@ -136,7 +134,7 @@ class View(Plan):
             inside[:, top : top + height] = left, left + width
             fill_padding(frames, inside, edge, np.empty_like(padding))
 
-    def _render_picture(self, frames: Array) -> Array:
+    def _render_image(self, frames: Array) -> Array:
         spans, boxes = self.find_picture()
         for number, source in enumerate(self.sample.frames):
             to_source, out = self.to_source[number], frames[number]
@@ -176,15 +174,15 @@ class View(Plan):
     def bake(self) -> None:
         """Render the output so far, with its edits, and make it the new `sample`.
 
-        Later geometric steps resample that picture, and cannot see beyond its edges.
+        Later geometric steps resample that image, and cannot see beyond its edges.
         """
         unmoved = self.size == self.sample.size and set(self.to_source) == {Affine()}
         if unmoved and not self.edits and not self.window and not self._clips:
             return
         sample, count = self.sample, len(self.to_source)
         planar = np.empty((count, 3, *self.size), np.uint8)
-        # Repeat the picture's edge, so that later resampling blends no black into it.
-        all_spans = self._render_picture(planar)
+        # Repeat the image's edge, so that later resampling blends no black into it.
+        all_spans = self._render_image(planar)
         fill_padding(planar, all_spans, True, np.empty((count, *self.size), bool))
         spans = all_spans[0]
         baked: dict[str, Any] = {"frames": tuple(read_only(cv2.merge(list(f))) for f in planar)}
@@ -212,9 +210,10 @@ class View(Plan):
         return other
 
     def part(self, size: tuple[int, int], box: tuple[int, ...] | None = None) -> "View":
-        """A copy on a canvas of `size`, from the top left corner. All outside `box` (top, left,
-        height, width) is padding."""
-        part, (top, left, bottom, right) = copy.copy(self), (0, 0, *size)
+        """Return a copy on a canvas of `size`, aligned at the top left corner. Everything outside
+        `box` (top, left, height, width) is padding."""
+        part = copy.copy(self)
+        top, left, bottom, right = 0, 0, *size
         for y, x, height, width in filter(None, (self.window, box)):
             top, left = max(top, y), max(left, x)
             bottom, right = min(bottom, y + height), min(right, x + width)
@@ -238,10 +237,10 @@ class View(Plan):
             )
         taken = np.array(where, bool, order="C").view(np.uint8)
         left, top, width, height = cv2.boundingRect(taken)
-        # An edit may need the whole picture. Without edits, only the copied part is rendered.
+        # An edit may need the whole image. Without edits, only the copied part is rendered.
         other = other.part(self.size, None if other.edits else (top, left, height, width))
         its_frames = np.empty((len(other.to_source), 3, *self.size), np.uint8)
-        its_spans = other._render_picture(its_frames)[0]
+        its_spans = other._render_image(its_frames)[0]
 
         def lay_over(frames: Array, spans: Array) -> None:
             for shown in (its_spans, spans[0]):
@@ -260,7 +259,7 @@ class View(Plan):
         for name, fill in self.sample.fills.items():
             mine = getattr(self.sample, name)
             its = other.render_map(name, its_spans) if name in other.sample.maps() else None
-            if mine is not None or its is not None:  # an unlabelled sample gives no labels
+            if mine is not None or its is not None:  # A sample without this map gives its fill.
                 under = np.full_like(its, fill) if mine is None else mine.copy()
                 over = np.full_like(mine, fill) if its is None else its
                 mixed[name] = read_only(cv2.copyTo(over, taken, under))

@@ -1,1 +1,1 @@
-"""Optical flow: the task, and one file for each dataset."""
+"""Optical flow: the base DataModule, its pipeline and reader, and the datasets."""

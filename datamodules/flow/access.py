@@ -1,4 +1,4 @@
-"""The work behind `get_samples`."""
+"""Implements `FlowDataModule.get_samples`, which returns a few samples as NumPy arrays."""
 
 import bisect
 import dataclasses
@@ -20,8 +20,8 @@ from densefeed.storage.folder import is_file
 from densefeed.transforms.step import Chain
 
 _SPLITS = (
-    "train",
-    *(f"{s}{end}" for s in ("val", "test") for end in ("", "_with_preds", "_with_pred_paths")),
+    *("train", "val", "val_with_preds", "val_with_pred_paths"),
+    *("test", "test_with_preds", "test_with_pred_paths"),
 )
 _WRITE = "Use write_predictions first, without submission=True: a submission is not read back."
 
@@ -29,7 +29,7 @@ _WRITE = "Use write_predictions first, without submission=True: a submission is 
 def get_samples(
     dm: DataModule, count: int, idx: Any, split: str, call: int, with_valid: bool, **form: bool
 ) -> tuple[Any, ...]:
-    """`call` counts the random calls from 1, and is 0 for a deterministic one."""
+    """`call` numbers the random calls from 1, and seeds them. It is 0 for a deterministic call."""
     if split not in _SPLITS:
         raise ConfigError(f"split is {split!r}, which is unknown. {suggest(split, _SPLITS)}")
     base: Any
@@ -40,11 +40,12 @@ def get_samples(
     if not sources:
         raise ConfigError(f"split is {split}, but val_split=0 holds no samples out. Raise it.")
     starts = [0, *itertools.accumulate(len(source.index) for source in sources)]
-    maker, columns = BatchMaker(sources, dm.loaders.cache, dm.loaders.seed), []
+    maker = BatchMaker(sources, dm.loaders.cache, dm.loaders.seed)
     numbers = _choose(count, idx, split, starts[-1], [dm.loaders.seed, call] if call else None)
-    for place, number in enumerate(numbers):
+    samples = []
+    for order, number in enumerate(numbers):
         which = bisect.bisect(starts, number) - 1
-        position = place if call else number  # a repeated index gets a fresh draw
+        position = order if call else number  # A repeated index gets a fresh augmentation.
         key = Key(which, number - starts[which], position, call if base == "train" else None)
         batch, source = maker.arrays([key], Memory()), sources[which]
         record, pipeline = source.index[key.record], source.pipeline
@@ -56,8 +57,8 @@ def get_samples(
             path = pipeline.prediction_path(record, _prediction_folder(dm, split) / source.name)
             sample.append(_read_prediction(path) if extra == "preds" else str(path))
         sample.append(batch["id"][0] if form["simple_ids"] else pipeline.reader.full_id(record))
-        columns.append([*sample, batch["valid"][0]] if with_valid else sample)
-    lists = tuple(map(list, zip(*columns, strict=True)))
+        samples.append([*sample, batch["valid"][0]] if with_valid else sample)
+    lists = tuple(map(list, zip(*samples, strict=True)))
     if form["as_list"]:
         return lists
     if len(sizes := sorted({pair[0].shape[:2] for pair in lists[0]})) > 1:
@@ -75,7 +76,7 @@ def _choose(count: int, idx: Any, split: str, size: int, seed: list[int] | None)
         if not whole or numbers.min() < 0 or numbers.max() >= size:
             raise ConfigError(f"idx is {idx}, but must hold positions in {split}: 0 to {size - 1}.")
         return numbers.tolist()  # type: ignore[no-any-return]
-    most = size if seed else math.inf  # "the first n" may ask for more than there are
+    most = size if seed else math.inf  # A deterministic call may ask for more than there are.
     if not isinstance(count, int | np.integer) or not 1 <= count <= most:
         raise ConfigError(
             f"num_samples is {count}, but {split} has {size} samples. Ask for 1 to {size}, or give"

@@ -1,4 +1,4 @@
-"""The optical flow task."""
+"""The base class of the optical flow DataModules."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -55,26 +55,28 @@ class FlowDataModule(ImageDataModule):
         *,
         with_valid: bool = False,
     ) -> tuple[Any, ...]:
-        """A few samples as NumPy arrays, outside any loader. It never moves the training order.
+        """Return a few samples as NumPy arrays. This does not affect the loaders' order.
 
         Args:
             num_samples: How many to return, if `idx` is None; with `deterministic`, at most.
-            idx: Which to return, counting within the split.
-            split: "train", "val" or "test"; the last two may end in "_with_preds" or
-                "_with_pred_paths". "train" is augmented, "val" takes the steps that are not
-                random, and the rest are as stored, so that they line up with saved predictions.
-            as_list: Lists, or else stacked arrays.
-            deterministic: The first samples, each with the same augmentation on every call; or
-                else a random choice without replacement, freshly augmented.
-            as_tuple: Each pair as two arrays [H,W,3] and not one [2,H,W,3].
-            simple_IDs: Each id as batches give it, and not as the tuple of its three paths.
-            with_valid: Append the masks, bool [H,W], of where the true flow is known.
+            idx: The positions of the samples to return, within the split.
+            split: "train", "val" or "test". The last two may end in "_with_preds" or
+                "_with_pred_paths". "train" is augmented, and "val" gets the deterministic steps.
+                The other splits are as stored, so that they line up with saved predictions.
+            as_list: Whether to return lists. Otherwise the samples are stacked into arrays.
+            deterministic: Whether to return the first samples, with the same augmentation on
+                every call. Otherwise they are chosen without replacement, and freshly augmented.
+            as_tuple: Whether each pair is two arrays [H,W,3], instead of one [2,H,W,3].
+            simple_IDs: Whether each id is as in a batch, instead of a tuple of three paths.
+            with_valid: Whether to append bool [H,W] masks of the pixels with known true flow.
 
         Returns:
             The pairs (uint8 RGB); the flows (float32 [H,W,2], 0 where unknown), except in the test
             splits; the predictions or their paths, if the split names them; and the ids.
         """
-        self._random_calls += not deterministic  # so that each differs, and a program repeats
-        call = 0 if deterministic else self._random_calls
+        call = 0
+        if not deterministic:
+            self._random_calls += 1
+            call = self._random_calls
         form = {"as_list": as_list, "as_tuple": as_tuple, "simple_ids": simple_IDs}
         return get_samples(self._top_level, num_samples, idx, split, call, with_valid, **form)

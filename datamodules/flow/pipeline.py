@@ -1,4 +1,4 @@
-"""From a flow record to its row of a batch, and from a prediction back to a file."""
+"""Turns a flow record into a row of a batch, and a prediction into a file."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -55,14 +55,15 @@ class FlowPipeline(ImagePipeline):
         if sample.flow is None:
             return
         flow = row.array("flow", (2, *plan.size), np.float32)
-        plan.render_flow(spans, flow, valid := row.array("valid", plan.size, np.bool_))
+        valid = row.array("valid", plan.size, np.bool_)
+        plan.render_flow(spans, flow, valid)
         if sample.occluded is not None:
             occluded = row.array("occluded", plan.size, np.bool_)
             warp_mask(sample.occluded, plan.to_source[0], spans, 0, occluded.view(np.uint8))
             occluded &= valid
 
     def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Array:
-        """float32 [h,w,2] in the source's pixels, NaN where the batch did not show them."""
+        """Return float32 [h,w,2] flow on the source's grid, NaN where the batch had no pixel."""
         expected = (2, *batch["padding"].shape[-2:])
         given = torch.as_tensor(prediction).detach().float()
         predicted = enlarged_flow(given, expected[1:]).cpu().numpy()

@@ -1,4 +1,4 @@
-"""What a flow dataset says of itself."""
+"""The base reader of the flow datasets, and helpers for listing numbered frames."""
 
 import itertools
 import posixpath
@@ -22,7 +22,7 @@ class FlowReader(Reader):
     """Pairs of frames with their flow.
 
     Attributes:
-        occlusions: Whether records are to have their occlusion masks.
+        occlusions: Whether records include their occlusion masks.
         id_skip: How many leading folders a `full_id` leaves out of each path.
     """
 
@@ -39,7 +39,7 @@ class FlowReader(Reader):
             "frame1": Role(decode_image),
             "frame2": Role(decode_image),
             "flow": Role(decode_flow, needed="labelled"),
-            "invalid": Role(decode_binary_mask, needed="some"),  # flow to distrust
+            "invalid": Role(decode_binary_mask, needed="some"),  # marks unreliable flow
             "occluded": Role(decode_binary_mask, needed="some"),
             "visible_flow": Role(_decode_unknown_mask, needed="some"),  # unknown where occluded
         }
@@ -55,27 +55,27 @@ class FlowReader(Reader):
         return files.read("flow")
 
     def read_true_flow(self, files: Files) -> Array:
-        """The flow as the benchmark scores against it."""
+        """The ground truth that the benchmark uses for scoring."""
         return self.read_flow(files)
 
     def scored_apart(self) -> tuple[str, ...]:
-        """The starts of the ids that have a table of their own in the benchmark."""
+        """The id prefixes of the subsets that the benchmark scores separately."""
         return ()
 
     def scoring_masks(self, record: Record) -> dict[str, str]:
-        """By role, the files that break a score down. Each is used if its folder is there."""
+        """The paths of the masks that break a score down, by role. A missing folder is skipped."""
         return {}
 
     def decode_saved(self, data: bytes, path: str) -> Array:
-        """A saved prediction, in any format of flow."""
+        """Decode a saved prediction in any flow format."""
         return decode_flow(data, path)
 
     def prediction_name(self, record: Record) -> str:
-        """A prediction's file, below the folder of its side."""
+        """The path of a prediction's file, relative to the `training` or `test` folder."""
         return f"{record.id}.flo"
 
     def submission_name(self, record: Record) -> str | None:
-        """A record's file in the benchmark's layout, if there is a benchmark."""
+        """The path of a prediction's file in the benchmark's layout, or None without one."""
         return None
 
     def full_id(self, record: Record) -> tuple[str, ...]:
@@ -100,9 +100,9 @@ def numbers_in(tree: Tree, folder: str, pattern: str) -> set[int]:
 
 
 def neighbours(numbers: Iterable[int], backward: bool = False) -> Iterator[tuple[int, int]]:
-    """Each pair of successive frames from the first number to the last.
+    """List each pair of successive frames, from the lowest number to the highest.
 
-    A gap is not skipped: its pairs are listed, and the index reports their files as missing.
+    The pairs in a gap are listed too, so that their files are reported as missing.
     """
     numbers = list(numbers)
     pairs = itertools.pairwise(range(min(numbers), max(numbers) + 1) if numbers else ())
@@ -110,5 +110,10 @@ def neighbours(numbers: Iterable[int], backward: bool = False) -> Iterator[tuple
 
 
 def chosen(option: str, *both: str) -> tuple[str, ...]:
-    """The values that a setting selects, where "both" stands for two."""
+    """The values that a setting selects: the setting itself, or all of `both` for "both"."""
     return both if option == "both" else (option,)
+
+
+def directions(option: str, forward: str, backward: str) -> list[str]:
+    """A dataset's names for the directions that the setting `direction` selects."""
+    return {"forward": [forward], "backward": [backward], "both": [forward, backward]}[option]

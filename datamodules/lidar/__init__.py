@@ -1,4 +1,4 @@
-"""LiDAR: the task, and one file for each dataset."""
+"""LiDAR: the base DataModule, its pipeline and reader, and the datasets."""
 
 from densefeed.datamodules.lidar.builder import build
 from densefeed.datamodules.lidar.openpcdet import openpcdet_dataset

@@ -17,7 +17,7 @@ from densefeed.samples import Array, Record
 
 @dataclass(frozen=True)
 class ClassBalancedSampling:
-    """A draw is a class, and then any of the scans that have a box of it."""
+    """Draws a class, and then one of the scans that have a box of that class."""
 
     cache_folder: Path = field(repr=False)
 
@@ -34,10 +34,10 @@ class ClassBalancedSampling:
                 found = np.asarray(found)[sample.difficulty >= 0]
             return np.isin(np.arange(1, len(names) + 1), found)
 
-        def table() -> Array:
+        def find() -> Array:
             return np.array(list(map_records(classes_in, [source], workers)), np.int64)
 
-        has = kept(self.cache_folder, "box-classes-v2", [source], (pipeline.reader, names), table)
+        has = kept(self.cache_folder, "box-classes-v2", [source], (pipeline.reader, names), find)
         if not has.any():
             raise ConfigError(
                 f"No training sample in {source.index.root} has a box of"
@@ -53,7 +53,7 @@ class ClassBalancedSampling:
 
 @dataclass(frozen=True)
 class _EqualShares:
-    """`holders` are each class's records. A pass is as long as all those lists together."""
+    """`holders` lists the records of each class. An epoch is as long as all lists together."""
 
     holders: list[Array]
 

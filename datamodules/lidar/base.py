@@ -1,4 +1,4 @@
-"""The settings that all LiDAR datasets share."""
+"""The base class of the LiDAR DataModules, with the settings that they share."""
 
 import functools
 import math
@@ -19,22 +19,16 @@ from densefeed.datamodules.lidar.reader import LidarReader, decode_boxes
 from densefeed.datamodules.lidar.task import LidarTask
 from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, suggest
-from densefeed.loading.derived import cache_folder
 from densefeed.samples import IGNORE, Array, Batch, LidarSample
 from densefeed.settings import Count, Expect, NonNegative, Positive
+from densefeed.storage.derived import cache_folder
 from densefeed.transforms.lidar import (
     AnchorTargets,
     CenterTargets,
-    DropBoxes,
-    DropPoints,
-    JitterPoints,
     PasteObjects,
     PolarMix,
-    RandomObjectMotion,
-    RangeFilter,
     RangeImage,
     Scene,
-    ShufflePoints,
     Voxelizer,
 )
 from densefeed.transforms.lidar.anchors import AnchorMap
@@ -43,7 +37,7 @@ from densefeed.transforms.lidar.mixing import ScanMix
 from densefeed.transforms.lidar.scene import Bounds
 from densefeed.transforms.lidar.scene_steps import SceneMotion
 from densefeed.transforms.lidar.targets import TargetMap, Targets
-from densefeed.transforms.lidar.voxel_labels import LabelRule
+from densefeed.transforms.lidar.voxels import LabelRule
 from densefeed.transforms.step import Chain, Step, named
 
 _ClassNames = Annotated[
@@ -97,7 +91,7 @@ class LidarDataModule(DatasetModule):
 
     def check_settings(self) -> None:
         super().check_settings()
-        self._chain  # noqa: B018
+        self._chain  # noqa: B018 (building the chain checks the steps)
         if "boxes" in self.traits and "point_labels" in self.reader.roles():
             raise ConfigError(
                 f"{type(self).__name__} has labels for points, and so no boxes. Give the class"
@@ -116,7 +110,7 @@ class LidarDataModule(DatasetModule):
                 "voxel_labels needs voxels in the batch. Set voxels, such as voxels=sparse, with"
                 " bcl_keep_voxels=null; or set voxel_labels=null."
             )
-        self._target_map  # noqa: B018
+        self._target_map  # noqa: B018 (building the map checks the targets)
 
     @functools.cached_property
     def _chain(self) -> Chain[Scene]:
@@ -132,12 +126,12 @@ class LidarDataModule(DatasetModule):
 
     @property
     def chosen_box_classes(self) -> Sequence[str] | None:
-        """The setting `classes`, unless a dataset gives it another meaning."""
+        """The box classes that the user chose. A dataset may give `classes` another meaning."""
         return self.classes
 
     @property
     def num_point_features(self) -> int:
-        """C: the values of each point, x, y and z among them."""
+        """The number of values of each point, including x, y and z."""
         return 4 if self.curtain else int(self.reader.num_features)
 
     @functools.cached_property
@@ -156,9 +150,8 @@ class LidarDataModule(DatasetModule):
         asked = {name for names in chosen.values() for name in names}
         default = self.reader.default_classes(self.labelled_files())
         known = self.reader.known_classes(self.labelled_files(), asked, default)
-        classes = tuple(
-            self.chosen_box_classes or (self.targets and self.targets.classes) or default
-        )
+        target_classes = self.targets.classes if self.targets else ()
+        classes = tuple(self.chosen_box_classes or target_classes or default)
         roles = self.reader.roles()
         if not classes and ("point_labels" in roles or roles["labels"].decode is not decode_boxes):
             raise ConfigError(
@@ -191,7 +184,7 @@ class LidarDataModule(DatasetModule):
 
     @property
     def point_class_names(self) -> tuple[str, ...]:
-        """The names of the values of `point_labels`; none if a batch has no such labels."""
+        """The class names for `point_labels`. It is empty if batches have no point labels."""
         if "boxes" not in self.traits:
             return self.class_names
         labelled = self.segmentation or self.bcl_keep_voxels
@@ -199,7 +192,7 @@ class LidarDataModule(DatasetModule):
 
     @functools.cached_property
     def class_weights(self) -> torch.Tensor:
-        """float32, one for each of `point_class_names`, by `class_weighting`; ones without it."""
+        """A float32 weight for each of `point_class_names`. All are 1 without `class_weighting`."""
 
         def measure(sample: LidarSample) -> Array:
             labels = Scene(sample, self.class_names, label_points=True).point_labels
@@ -225,21 +218,12 @@ class LidarDataModule(DatasetModule):
         return self._anchor_map.shape if self._anchor_map else None
 
     def _checked_steps(self) -> dict[str, Step[Scene]]:
-        steps, moved_by = named(self.aug), None
-        ours = (
-            SceneMotion,
-            PasteObjects,
-            RandomObjectMotion,
-            DropBoxes,
-            RangeFilter,
-            ShufflePoints,
-            ScanMix,
-            DropPoints,
-            JitterPoints,
-        )
+        steps = named(self.aug)
+        moved_by = None
         for name, step in steps.items():
-            foreign = type(step).__module__.startswith("densefeed.") and not isinstance(step, ours)
-            if foreign or not isinstance(step, Step):
+            module = type(step).__module__
+            for_images = module.startswith("densefeed.") and ".transforms.lidar." not in module
+            if for_images or not isinstance(step, Step):
                 raise ConfigError(
                     f"aug.{name} is {type(step).__name__}, which is not a step for LiDAR. Use those"
                     " of densefeed.transforms.lidar, or subclass Step[Scene]."
@@ -261,7 +245,8 @@ class LidarDataModule(DatasetModule):
                         f"aug.{name} comes after aug.{moved_by}, but objects are pasted where they"
                         " stood in their own scans. Put it before the steps that move the scene."
                     )
-            moved_by = name if isinstance(step, SceneMotion) else moved_by
+            if isinstance(step, SceneMotion):
+                moved_by = name
         return steps
 
     def _make_target_map(self, targets: Targets) -> TargetMap:
@@ -293,7 +278,7 @@ class LidarDataModule(DatasetModule):
                 )
         return LidarPipeline(
             reader=self.reader,
-            curtain=curtain and replace(curtain, net=None),  # workers have no use for the model
+            curtain=curtain and replace(curtain, net=None),  # Workers do not need the model.
             chain=self._chain,
             class_names=self.class_names,
             features=self.num_point_features,
@@ -319,18 +304,19 @@ class LidarDataModule(DatasetModule):
         return sensing | self._chain.describe() | {name: repr(s) for name, s in stages.items() if s}
 
     def conventions(self) -> dict[str, Any]:
-        shaping = [
-            name for name in LidarDataModule.inherited if name not in DatasetModule.inherited
-        ]
-        # Unset, these two leave a checkpoint's state as the first release wrote it.
-        unsaid = [name for name in ("voxel_labels", "range_image") if not getattr(self, name)]
-        return {name: getattr(self, name) or None for name in shaping if name not in unsaid} | {
-            "classes": self.class_names,
-            "num_features": self.num_point_features,
+        settings = {
+            name: getattr(self, name) or None
+            for name in LidarDataModule.inherited
+            if name not in DatasetModule.inherited
         }
+        # Released checkpoints lack these two unless they are set, and must resume with no warning.
+        for name in ("voxel_labels", "range_image"):
+            if settings[name] is None:
+                del settings[name]
+        return settings | {"classes": self.class_names, "num_features": self.num_point_features}
 
     def format_batch(self, batch: Batch) -> Batch:
-        # DataParallel hands each device a run of rows, whose samples must count from 0 again.
+        # DataParallel gives each device a slice of the batch, whose samples must count from 0.
         devices = self._top_level.num_gpus or 1
         padded = self.voxels and self.voxels.padded and "num_voxels" in batch
         if padded and devices > 1 and self._top_level.loaders.shard().world_size == 1:
@@ -339,7 +325,7 @@ class LidarDataModule(DatasetModule):
         return batch
 
     def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
-        """Class labels become int64, as losses want them. Coordinates stay float32."""
+        """Convert class labels to int64, which losses expect. Coordinates stay float32."""
         return batch | {key: batch[key].long() for key in batch.keys() & _LABELS}
 
 

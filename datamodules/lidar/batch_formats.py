@@ -1,4 +1,4 @@
-"""A batch under the keys, dtypes and box conventions of SECOND."""
+"""Converts a batch to the keys, dtypes and box convention of SECOND."""
 
 from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
@@ -31,13 +31,13 @@ def as_second(
     fixed_size: bool,
     memory: Memory,
 ) -> dict[str, Any]:
-    """The anchors, and so the codes, are in SECOND's convention already."""
+    """The anchors and the regression targets must already be in SECOND's convention."""
     count = len(parts)
-    batch.pop("dir_targets", None)  # its loss derives them
+    batch.pop("dir_targets", None)  # SECOND's loss computes these itself.
     if "boxes" in batch:
         real = batch["box_classes"] > 0
         batch["gt_boxes"] = (second_convention(batch.pop("boxes")) * real[..., None]).astype("f4")
-        if "voxels" not in batch or batch["voxels"].ndim == 3:  # DataParallel cannot split them
+        if "voxels" not in batch or batch["voxels"].ndim == 3:  # DataParallel cannot split names.
             batch["gt_names"] = [class_names[number - 1] for number in batch["box_classes"][real]]
     if "voxels" in batch:
         del batch["num_points"]
@@ -54,8 +54,8 @@ def as_second(
         matrices = np.stack([np.asarray(sample.camera, np.float32) for sample in samples], 1)
         batch["calib"] = dict(zip(("P2", "rect", "Trv2c"), matrices, strict=True))
     batch["metadata"] = [
-        {"image_idx": _frame_number(sample.id), "image_shape": sample.image_size}
-        for sample in samples
+        {"image_idx": int(s.id) if s.id.isdecimal() else s.id, "image_shape": s.image_size}
+        for s in samples
     ]
     return {_SECOND_KEYS.get(key, key): value for key, value in batch.items()}
 
@@ -75,7 +75,3 @@ def _as_point_sets(batch: dict[str, Any], count: int) -> dict[str, Any]:
     if "point_labels" in batch:
         sets["seg_labels"] = by_sample(batch["point_labels"][:, None].astype(np.int32))
     return sets
-
-
-def _frame_number(sample_id: str) -> int | str:
-    return int(sample_id) if sample_id.isdecimal() else sample_id

@@ -1,4 +1,4 @@
-"""One call from a dataset, a voxeliser and anchors to a loader, for those who come from SECOND."""
+"""`build`, which makes a loader from a dataset, a voxeliser and anchors, as SECOND's does."""
 
 import dataclasses
 from typing import Any
@@ -23,7 +23,7 @@ def build(
     seg_keep_points: int | None = None,
     points_per_voxel: int | None = None,
 ) -> Loader:
-    """The training or evaluation loader of a copy of `dataset`, with these settings.
+    """Return the training or evaluation loader of a copy of `dataset`, with these settings.
 
     Batches are in SECOND's format unless the dataset has a `batch_format`.
     docs/moving-from-second.md gives the setting behind each argument.

@@ -15,7 +15,7 @@ from densefeed.transforms.lidar.voxels import Grouping, Voxelizer
 
 @dataclass(slots=True)
 class CloudRow:
-    """What one sample brings to a batch, beside the arrays of fixed shape.
+    """One sample's arrays of varying length, before they are joined into a batch.
 
     Attributes:
         points: Read-only float32 [N,C].
@@ -39,7 +39,7 @@ class CloudRow:
 def join_clouds(
     parts: Sequence[CloudRow], voxelizer: Voxelizer | None, memory: Memory
 ) -> dict[str, Any]:
-    """Points and voxels in one go, as copying a cloud brings it into the CPU's cache."""
+    """Join the points and the voxels in one pass, while each cloud is in the CPU's cache."""
     counts = [len(part.points) for part in parts]
     features, columns = parts[0].points.shape[1], columns_of(parts[0].points)
     points = memory.empty((sum(counts), 1 + features), np.float32)
@@ -53,58 +53,59 @@ def join_clouds(
         origins = [getattr(part.sample, key) for part in parts]
         if any(origin is not None for origin in origins):
             joined[key] = np.array([[0] * width if o is None else o for o in origins], np.int64)
-    rooms = found = [len(part.grouping.counts) for part in parts if part.grouping]
+    found = [len(part.grouping.counts) for part in parts if part.grouping]
+    reserved = found  # each sample's number of rows in `voxels`, including padding
     if voxelizer and found:
         if voxelizer.padded:
-            rooms = [voxelizer.limit(parts[0].training)] * len(parts)
-        voxels = memory.empty((sum(rooms), voxelizer.points_per_voxel, features), np.float32)
+            reserved = [voxelizer.limit(parts[0].training)] * len(parts)
+        voxels = memory.empty((sum(reserved), voxelizer.points_per_voxel, features), np.float32)
         coords = memory.empty((len(voxels), 4), np.int32)
         sizes = memory.empty((len(voxels),), np.int32)
-        lead = (len(parts), rooms[0]) if voxelizer.padded else (len(voxels),)
-        for key, array in (
-            ("voxels", voxels),
-            ("voxel_coords", coords),
-            ("voxel_num_points", sizes),
-        ):
-            joined[key] = array.reshape(*lead, *array.shape[1:])
+        lead = (len(parts), reserved[0]) if voxelizer.padded else (len(voxels),)
+        joined["voxels"] = voxels.reshape(*lead, *voxels.shape[1:])
+        joined["voxel_coords"] = coords.reshape(*lead, 4)
+        joined["voxel_num_points"] = sizes.reshape(lead)
         joined["num_voxels"] = np.array(found, np.int64)
-        joined |= _join_voxel_labels(parts, rooms, lead)
+        joined |= _join_voxel_labels(parts, reserved, lead)
 
     point = voxel = 0
     for number, part in enumerate(parts):
         fill_numbered(part.points, number, points[point : point + counts[number]], columns)
         point += counts[number]
         if grouping := part.grouping:
-            room = slice(voxel, voxel + rooms[number])
-            fill_voxels(part.points, grouping.members, voxels[room], columns)
-            fill_numbered(grouping.coords, number, coords[room], columns_of(grouping.coords))
+            rows = slice(voxel, voxel + reserved[number])
+            fill_voxels(part.points, grouping.members, voxels[rows], columns)
+            fill_numbered(grouping.coords, number, coords[rows], columns_of(grouping.coords))
             sizes[voxel : voxel + found[number]] = grouping.counts
-            sizes[voxel + found[number] : room.stop] = 0
-            voxel = room.stop
+            sizes[voxel + found[number] : rows.stop] = 0
+            voxel = rows.stop
     return joined
 
 
 def _join_voxel_labels(
-    parts: Sequence[CloudRow], rooms: list[int], lead: tuple[int, ...]
+    parts: Sequence[CloudRow], reserved: list[int], lead: tuple[int, ...]
 ) -> dict[str, Array]:
     if parts[0].point_voxels is None:
         return {}
-    voxels, labels, start = [], np.full(sum(rooms), IGNORE, np.uint8), 0
-    for part, room in zip(parts, rooms, strict=True):
+    labels = np.full(sum(reserved), IGNORE, np.uint8)
+    voxels, start = [], 0
+    for part, count in zip(parts, reserved, strict=True):
         own = np.asarray(part.point_voxels)
         voxels.append(np.where(own < 0, -1, own + start))
         if part.voxel_labels is not None:
             labels[start : start + len(part.voxel_labels)] = part.voxel_labels
-        start += room
+        start += count
     labelled = {} if parts[0].voxel_labels is None else {"voxel_labels": labels.reshape(lead)}
     return {"point_voxels": np.concatenate(voxels), **labelled}
 
 
 def join_boxes(parts: Sequence[CloudRow]) -> dict[str, Any]:
-    """Padded with zeros, to one row at least, so that a model may reduce over that axis."""
-    joined, most = {}, max(len(part.per_box.get("boxes", ())) for part in parts)
+    """Pad the boxes with zeros, to at least one row, so that a model can reduce over that axis."""
+    most = max(len(part.per_box.get("boxes", ())) for part in parts)
+    joined = {}
     for key, first in {key: a for part in parts for key, a in part.per_box.items()}.items():
-        arrays = [part.per_box.get(key, first[:0]) for part in parts]  # a mixture's parts differ
+        # In a mixture, some datasets may lack a key.
+        arrays = [part.per_box.get(key, first[:0]) for part in parts]
         joined[key] = np.zeros((len(parts), max(1, most), *first.shape[1:]), first.dtype)
         for target, array in zip(joined[key], arrays, strict=True):
             target[: len(array)] = array

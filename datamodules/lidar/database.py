@@ -1,4 +1,4 @@
-"""The object database on disk: built from the training split on first use, then mapped.
+"""The object database on disk. It is built from the training split, and then memory-mapped.
 
 Its folder holds `points.bin` (little-endian float32 [P,C]) and `objects.npy` (float64 [K,10]: the
 box, its class, its difficulty and its number of points). Where boxes have velocities, it also holds
@@ -36,13 +36,13 @@ class StoredObjects:
     def __init__(
         self, source: Source, settings: object, features: int, cache: Path, threads: int
     ) -> None:
-        """`settings` is whatever else decides what the source reads, with a telling repr.
+        """Build the database, or find it in `cache`. Ranks and jobs with one cache share the work.
 
-        All ranks and jobs that have this `cache` share the building, each on its `threads`.
+        `settings` is everything else that affects the objects. Its repr is part of the cache key.
         """
         self.index, self._features = source.index, features
         count = math.ceil(len(source.index) / _RECORDS_IN_A_PART)
-        # Each rank starts elsewhere, so that they share the work even where there are no locks.
+        # Each rank starts at another part, so that they share the work even without file locks.
         rank, world_size = rank_and_world_size()
         first = count * rank // world_size
         numbers = [*range(first, count), *range(first)]
@@ -54,8 +54,8 @@ class StoredObjects:
     @functools.cached_property
     def database(self) -> ObjectDatabase:
         try:
-            table = np.load(self._folder / "objects.npy", allow_pickle=False)
-            counts = table[:, 9].astype(np.int64)
+            rows = np.load(self._folder / "objects.npy", allow_pickle=False)
+            counts = rows[:, 9].astype(np.int64)
             shape = (int(counts.sum()), self._features)
             path = self._folder / "points.bin"
             points = np.memmap(path, "<f4", "r", shape=shape) if shape[0] else np.empty(shape)
@@ -70,9 +70,9 @@ class StoredObjects:
         return ObjectDatabase(
             read_only(points, np.float32),
             np.stack([ends - counts, ends], 1),
-            table[:, :7].copy(),
-            table[:, 7].astype(np.int64),
-            table[:, 8].astype(np.int64),
+            rows[:, :7].copy(),
+            rows[:, 7].astype(np.int64),
+            rows[:, 8].astype(np.int64),
             velocities,
         )
 
@@ -117,12 +117,12 @@ def _build_part(source: Source, threads: int, number: int, folder: Path) -> None
 
 
 def _join(parts: list[Path], folder: Path) -> None:
-    tables, velocities = [np.empty((0, 10))], [np.empty((0, 2))]
+    rows, velocities = [np.empty((0, 10))], [np.empty((0, 2))]
     with open(folder / "points.bin", "wb") as file:
         for part in parts:
             file.write((part / "points.bin").read_bytes())
-            tables.append(map_array(part, "objects").copy())  # a mapping would keep its file open
+            rows.append(map_array(part, "objects").copy())  # A memory map keeps its file open.
             velocities.append(map_array(part, "velocities").copy())
-    np.save(folder / "objects.npy", np.concatenate(tables))
+    np.save(folder / "objects.npy", np.concatenate(rows))
     if any(map(len, velocities)):
         np.save(folder / "velocities.npy", np.concatenate(velocities))

@@ -1,4 +1,4 @@
-"""What OpenPCDet's models and evaluators take and give."""
+"""Converts batches and predictions to and from the formats of OpenPCDet."""
 
 from collections.abc import Mapping, Sequence
 from types import SimpleNamespace
@@ -12,7 +12,7 @@ from densefeed.samples import Array
 
 
 def as_openpcdet(batch: dict[str, Any], parts: Sequence[CloudRow]) -> dict[str, Any]:
-    """All numbers are float32, as its `load_data_to_gpu` hands them to a model."""
+    """Convert boxes and voxels to float32, as OpenPCDet's `load_data_to_gpu` does."""
     if "boxes" in batch:
         moving = [batch.pop("box_velocities")] if "box_velocities" in batch else []
         columns = [batch.pop("boxes"), *moving, batch.pop("box_classes")[..., None]]
@@ -30,12 +30,12 @@ def as_openpcdet(batch: dict[str, Any], parts: Sequence[CloudRow]) -> dict[str, 
 
 
 class Calibration:
-    """One KITTI frame's, under OpenPCDet's names. "rect" is the rectified camera's frame.
+    """A KITTI frame's calibration, with OpenPCDet's names. "rect" is the rectified camera's frame.
 
-    It is no dataclass, which Lightning would take apart on the way to a device.
+    This is not a dataclass, because Lightning would move a dataclass's fields to the device.
 
     Attributes:
-        P2: float32 [3,4], from rect to the picture.
+        P2: float32 [3,4], from rect to the image.
         R0: float32 [3,3], from the camera to rect.
         V2C: float32 [3,4], from the scan as it is stored to the camera.
     """
@@ -50,16 +50,16 @@ class Calibration:
         )
 
     def lidar_to_rect(self, points: Array) -> Array:
-        """[N,3] from [N,3]."""
+        """Move [N,3] points from the scan's frame to rect."""
         return _moved(points, self.R0 @ self.V2C)
 
     def rect_to_lidar(self, points: Array) -> Array:
-        """[N,3] from [N,3]."""
+        """Move [N,3] points from rect to the scan's frame."""
         matrix = self.R0 @ self.V2C
         return np.asarray((points - matrix[:, 3]) @ np.linalg.inv(matrix[:, :3]).T)
 
     def rect_to_img(self, points: Array) -> tuple[Array, Array]:
-        """Pixels [N,2] and depths [N]. Like OpenPCDet's, it divides by the depth in rect."""
+        """Return pixels [N,2] and depths [N]. As in OpenPCDet, it divides by the depth in rect."""
         seen = _moved(points, self.P2)
         return seen[:, :2] / points[:, 2:], seen[:, 2] - self.P2[2, 3]
 
@@ -72,7 +72,7 @@ def _moved(points: Array, matrix: Array) -> Array:
 
 
 def openpcdet_dataset(dm: Any) -> SimpleNamespace:
-    """What `build_network(model_cfg, num_class, dataset)` reads of its `dataset`."""
+    """Return the `dataset` argument for OpenPCDet's `build_network`."""
     voxels = dm.voxels
     if not (bounds := voxels.range if voxels else dm.point_range):
         raise ConfigError("OpenPCDet's models need a range. Set voxels, or point_range.")
@@ -87,7 +87,7 @@ def openpcdet_dataset(dm: Any) -> SimpleNamespace:
 
 
 def as_prediction(found: Mapping[str, Any]) -> Mapping[str, Any]:
-    """One of a model's `pred_dicts` under our keys. Anything else passes as it is."""
+    """Convert one of OpenPCDet's `pred_dicts` to densefeed's keys. Other mappings are unchanged."""
     if not found.keys() >= {"pred_boxes", "pred_labels", "pred_scores"}:
         return found
     boxes = found["pred_boxes"]

@@ -1,4 +1,4 @@
-"""The way of a scan to a batch: steps, then points, voxels and targets."""
+"""Turns a scan into part of a batch: it runs the steps, and makes points, voxels and targets."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -25,13 +25,15 @@ from densefeed.transforms.lidar.anchors import AnchorMap
 from densefeed.transforms.lidar.curtain import LightCurtain
 from densefeed.transforms.lidar.scene import Bounds, check_boxes, inside
 from densefeed.transforms.lidar.targets import Objects, TargetMap
-from densefeed.transforms.lidar.voxel_labels import LabelRule, voxel_labels
+from densefeed.transforms.lidar.voxels import LabelRule, voxel_labels
 from densefeed.transforms.step import Chain
 
 
 class Detections(NamedTuple):
-    """One scan's predicted boxes, float64 [K,7] in its own frame. `step` counts light curtains.
-    `velocities` are float64 [K,2] in m/s, if the model gave any."""
+    """One scan's predicted boxes, float64 [K,7] in the scan's frame.
+
+    `step` is the curtain step. `velocities` are float64 [K,2] in m/s, if the model gave any.
+    """
 
     names: list[str]
     boxes: Array
@@ -51,12 +53,12 @@ class JoinsDetections(Protocol):
 
 @dataclass(kw_only=True, eq=False)
 class LidarPipeline(Pipeline[LidarSample, Scene]):
-    """`draw`, `render` and `collate` touch no file: they take any `LidarSample`.
+    """`draw`, `render` and `collate` read no files, so they work on any `LidarSample`.
 
     Attributes:
-        point_classes: How many classes the points' labels have, or 0 for no such labels.
-        keep_points: The points of each sample in training, and in validation and test.
-        keep_voxels: Likewise, for points or voxel means with targets of their own.
+        point_classes: The number of classes of the point labels, or 0 without such labels.
+        keep_points: The fixed number of points per sample: in training, and in evaluation.
+        keep_voxels: The same, for points or voxel means that get their own regression targets.
     """
 
     reader: LidarReader
@@ -133,13 +135,14 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
         return scene
 
     def render(self, plan: Scene, row: Row) -> None:
-        scene, sample, training = plan, plan.sample, plan.draws is not None
+        scene, sample = plan, plan.sample
+        training = plan.draws is not None
         points, rows = scene.cloud()
         if self.bounds and (self.point_range or self.keep_points or self.keep_voxels):
             within = inside(points, self.bounds, 3)
             points, rows = points[within], rows[within]
         part = row.part = CloudRow(sample, training, scene.matrix, points)
-        check_boxes(scene.boxes)  # a step may have changed them in place
+        check_boxes(scene.boxes)  # A step may have changed them in place.
         wanted = scene.traits["classes"] > 0
         boxes, traits = scene.boxes.compress(wanted, 0), scene.traits.compress(wanted)
         if sample.boxes is not None:
@@ -157,7 +160,8 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
         real = len(points)
         if sizes := self.keep_points or self.keep_voxels:
             rng = plan.draws.generator("points") if plan.draws else None
-            points, rows, real = self._fix_size(points, rows, sizes[not training], rng)
+            size = sizes[0] if training else sizes[1]
+            points, rows, real = self._fix_size(points, rows, size, rng)
         part.points = read_only(points, np.float32)
         if self.point_classes or sizes:
             self._label_points(scene, rows, part, real)
@@ -183,7 +187,7 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
     def _fix_size(
         self, points: Array, rows: Array, size: int, rng: Generator | None
     ) -> tuple[Array, Array, int]:
-        """`size` points, their rows (-1 for padding), and how many are no repeats or padding."""
+        """Return `size` points, their rows (-1 for padding), and the number of distinct points."""
         if self.keep_voxels and self.voxelizer:
             grouping = self.voxelizer.group(points, rng is not None)
             points, firsts = point_sets.voxel_means(points, grouping)
@@ -192,30 +196,27 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
             chosen = point_sets.thin(np.arange(len(points)), size, rng)
         else:
             chosen = point_sets.keep_far(points, size, rng)
-        fixed, fixed_rows = (
-            np.zeros((size, points.shape[1]), np.float32),
-            np.full(size, -1, np.int32),
-        )
+        fixed = np.zeros((size, points.shape[1]), np.float32)
+        fixed_rows = np.full(size, -1, np.int32)
         fixed[: len(chosen)], fixed_rows[: len(chosen)] = points[chosen], rows[chosen]
         return fixed, fixed_rows, min(len(points), size)
 
     def _label_points(self, scene: Scene, rows: Array, part: CloudRow, real: int) -> None:
         part.per_point["point_index"] = np.where(rows < len(scene.sample.points), rows, -1)
         if scene.point_labels is not None:
-            labels = part.per_point["point_labels"] = np.append(
-                scene.point_labels, np.uint8(IGNORE)
-            )[rows]
-            if not part.training:  # or a repeated point would be scored twice
+            labels = np.append(scene.point_labels, np.uint8(IGNORE))[rows]
+            if not part.training:  # A repeated point must not be scored twice.
                 labels[real:] = IGNORE
+            part.per_point["point_labels"] = labels
 
     def _target_points(self, boxes: Array, traits: Array, part: CloudRow, real: int) -> None:
         owners, targets = point_sets.point_targets(part.points, boxes)
         classes = np.append(traits["classes"], 0)[owners].astype(np.int32)
         importance = np.append(traits["importance"], np.float32(1))[owners]
         classes[real:], targets[real:], importance[real:] = -1, 0, 0
-        part.per_point.update(
-            point_classes=classes, point_targets=targets, point_importance=importance
-        )
+        part.per_point["point_classes"] = classes
+        part.per_point["point_targets"] = targets
+        part.per_point["point_importance"] = importance
 
     def collate(self, rows: Rows) -> dict[str, Any]:
         parts, memory = rows.parts(), rows.memory
@@ -230,7 +231,8 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
     def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Any:
         """`Detections`, or uint8 [N]: a class for each point of the scan."""
         if isinstance(prediction, Mapping):
-            second, prediction = self.batch_format == "second", openpcdet.as_prediction(prediction)
+            prediction = openpcdet.as_prediction(prediction)
+            second = self.batch_format == "second"
             found = predictions.source_boxes(prediction, batch, row, self.class_names, second)
             step = int(batch["step"][row]) if self.curtain else None
             return Detections(*found, step, predictions.source_velocities(prediction, batch, row))
@@ -244,7 +246,7 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
         return predictions.source_point_labels(prediction, batch, row, points, classes)
 
     def save(self, result: Any, files: Files, folder: Path, submission: bool) -> Path:
-        """The benchmarks take the same layout as any other use, so `submission` is not read."""
+        """Predictions are always saved in the benchmark's layout, so `submission` has no effect."""
         if not isinstance(result, Detections):
             return self.reader.save_point_labels(files.record, result, folder)
         folder = folder if result.step is None else folder / f"step{result.step}"

@@ -27,7 +27,8 @@ def source_boxes(
     parts = {key: _array(prediction[key], f"{key} for {batch['id'][row]}") for key in _KEYS}
     if parts["boxes"].shape == (0,):
         parts["boxes"] = np.empty((0, 7))
-    count, shapes = parts["scores"].size, {key: array.shape for key, array in parts.items()}
+    count = parts["scores"].size
+    shapes = {key: array.shape for key, array in parts.items()}
     if shapes != {"boxes": (count, 7), "classes": (count,), "scores": (count,)}:
         raise ConfigError(
             f"The prediction for {batch['id'][row]} holds {shapes}, but must hold boxes [K,7],"
@@ -37,7 +38,7 @@ def source_boxes(
         raise ConfigError(f"The prediction for {batch['id'][row]} holds NaN or infinite values.")
     classes = _classes(parts["classes"], 1, len(class_names), batch["id"][row])
     boxes = second_convention(parts["boxes"]) if second else parts["boxes"]
-    boxes = moved_boxes(boxes, _way_back(batch, row))
+    boxes = moved_boxes(boxes, _inverse_transform(batch, row))
     if "origin" in batch:
         boxes[:, :3] += batch["origin"][row].cpu().numpy()
     return [class_names[number - 1] for number in classes], boxes, parts["scores"]
@@ -54,10 +55,10 @@ def source_velocities(prediction: Mapping[str, Any], batch: Batch, row: int) -> 
             f"The predicted velocities for {batch['id'][row]} have shape {velocities.shape}, but"
             f" must be {shape}: x and y for each box, finite, or NaN where unknown."
         )
-    return moved_velocities(velocities.reshape(shape), _way_back(batch, row))
+    return moved_velocities(velocities.reshape(shape), _inverse_transform(batch, row))
 
 
-def _way_back(batch: Batch, row: int) -> Array:
+def _inverse_transform(batch: Batch, row: int) -> Array:
     return np.linalg.inv(batch["transform"][row].cpu().double().numpy())
 
 
@@ -66,7 +67,7 @@ def source_point_labels(
 ) -> Array:
     """uint8 [N]: a class for each of the scan's `points`.
 
-    A point that the batch left out takes its nearest neighbour's class; one with NaN has none.
+    A point that is not in the batch gets its nearest neighbour's class. A NaN point gets `IGNORE`.
     """
     if "point_index" not in batch:
         raise ConfigError(
@@ -80,7 +81,7 @@ def source_point_labels(
             f"The prediction for {batch['id'][row]} has shape {predicted.shape}, but must hold a"
             f" class for each of its {len(rows)} points: split a batch's by batch['num_points']."
         )
-    real = np.flatnonzero(rows >= 0)[::-1]  # backwards, so that a point wins over its repeats
+    real = np.flatnonzero(rows >= 0)[::-1]  # Reversed, so that a point overwrites its repeats.
     labels = np.full(len(points), IGNORE, np.uint8)
     labels[rows[real]] = _classes(predicted[real], 0, num_classes - 1, batch["id"][row])
     known = labels != IGNORE

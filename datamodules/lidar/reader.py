@@ -1,4 +1,4 @@
-"""What a LiDAR dataset says of itself."""
+"""The base reader of the LiDAR datasets."""
 
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
@@ -33,7 +33,7 @@ class LidarReader(Reader):
     """Point clouds with boxes, or with a class for each point.
 
     Attributes:
-        num_features: The values of each point, of which the first three are x, y and z.
+        num_features: The number of values of each point. The first three are x, y and z.
     """
 
     num_features: int = 4
@@ -42,23 +42,23 @@ class LidarReader(Reader):
     """Whether labels and saved boxes are KITTI's text, so that its official AP applies."""
 
     def roles(self) -> dict[str, Role]:
-        """A scan decodes to float32 [N,num_features]. The decoder of labels is also given the class
-        names, and gives float64 [G,8]: each box, and its class from 1, or 0 for another. In their
-        place, point_labels are uint8 [N]: classes from 0, and 255 for none."""
+        """A scan decodes to float32 [N,num_features]. The decoder of `labels` also gets the class
+        names. It returns float64 [G,8]: each box, and its class from 1, or 0 for any other class.
+        A reader may have `point_labels` instead: uint8 [N] classes from 0, with 255 for none."""
         return {
             "scan": Role(decode_cloud, (self.num_features,)),
             "labels": Role(decode_boxes, needed="labelled"),
         }
 
     def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
-        """The classes to use where no setting chooses any. `samples` are the labelled ones."""
+        """The classes to use if no setting chooses any. `samples` are the labelled samples."""
         roles = self.roles()
         if "point_labels" in roles or roles["labels"].decode is not decode_boxes:
             return ()
 
         def names_in(files: Files) -> Iterable[str]:
-            with suppress(DataError, KeyError):  # reported with its sample
-                # The names are the same in either unit, and degrees allow any angle.
+            with suppress(DataError, KeyError):  # The error is reported when the sample is loaded.
+                # Only the names are needed. With degrees as the unit, no angle is out of range.
                 return set(_named_boxes(files.data("labels"), files.path("labels"), "degrees")[0])
             return ()
 
@@ -70,8 +70,8 @@ class LidarReader(Reader):
     def known_classes(
         self, samples: Iterable[Files], asked: Collection[str], default: Sequence[str]
     ) -> Collection[str]:
-        """The names that the dataset has. It need search no further once it has found `asked`."""
-        return default or asked  # with no labels, no name can be refuted
+        """The dataset's class names. An override may stop searching once it has all of `asked`."""
+        return default or asked  # Without labels, every name is accepted.
 
     def read(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
         points = files.read("scan")
@@ -82,27 +82,27 @@ class LidarReader(Reader):
             )
         return self.with_labels(LidarSample(points), files, class_names)
 
-    def read_box_table(self, files: Files, class_names: tuple[str, ...]) -> Array:
-        """float64 [G,8], as the decoder of labels gives it."""
+    def read_box_rows(self, files: Files, class_names: tuple[str, ...]) -> Array:
+        """The boxes and their classes, float64 [G,8], as the decoder of `labels` returns them."""
         return files.read("labels", class_names)
 
     def with_labels(
         self, sample: LidarSample, files: Files, class_names: tuple[str, ...]
     ) -> LidarSample:
         if files.has("labels"):
-            table = np.asarray(self.read_box_table(files, class_names), np.float64)
-            if table.size and table.shape[1:] != (8,):
+            rows = np.asarray(self.read_box_rows(files, class_names), np.float64)
+            if rows.size and rows.shape[1:] != (8,):
                 raise ConfigError(
-                    f"The decoder of labels gave the shape {list(table.shape)}, but must give"
+                    f"The decoder of labels gave the shape {list(rows.shape)}, but must give"
                     " [G,8]: x, y, z, l, w, h, yaw and the class."
                 )
-            table = table.reshape(-1, 8)
-            if strange := set(table[:, 7].tolist()).difference(range(len(class_names) + 1)):
+            rows = rows.reshape(-1, 8)
+            if strange := set(rows[:, 7].tolist()).difference(range(len(class_names) + 1)):
                 raise ConfigError(
                     f"The decoder of labels gave the class {min(strange):g} in its last column, but"
                     f" must give 1 to {len(class_names)}, or 0 for another class."
                 )
-            sample.boxes, sample.classes = table[:, :7], table[:, 7].astype(np.int64)
+            sample.boxes, sample.classes = rows[:, :7], rows[:, 7].astype(np.int64)
             if sample.origin is not None:
                 sample.boxes = sample.boxes - np.append(sample.origin, np.zeros(4))
             if len(sample.points) and files.roles["labels"].decode is decode_boxes:
@@ -114,7 +114,7 @@ class LidarReader(Reader):
     def read_depth(
         self, files: Files, class_names: tuple[str, ...]
     ) -> tuple[LidarSample, DepthImage]:
-        """The sample, whose points may be left out, and its scene as a light curtain meets it."""
+        """Return the sample, and a depth image for light curtains. The sample needs no points."""
         sample = self.read(files, class_names)
         return sample, DepthImage.of_scan(sample.points)
 
@@ -125,7 +125,7 @@ class LidarReader(Reader):
         return self.read(files, class_names)
 
     def read_point_labels(self, files: Files) -> Array:
-        """uint8 [N], without the scan."""
+        """Read the points' classes, uint8 [N], without reading the scan."""
         return files.read("point_labels" if files.has("point_labels") else "labels")
 
     def encode_boxes(
@@ -134,7 +134,7 @@ class LidarReader(Reader):
         return encode_scored_boxes(names, boxes, scores)
 
     def decode_saved(self, data: bytes, path: str, files: Files) -> tuple[list[str], Array, Array]:
-        """The names, boxes and scores that `encode_boxes` took."""
+        """Decode a saved prediction into names, boxes and scores. This inverts `encode_boxes`."""
         return decode_scored_boxes(data, path)
 
     def save_boxes(
@@ -148,12 +148,13 @@ class LidarReader(Reader):
         return f"{record.id}.label"
 
     def decode_point_labels(self, data: bytes, path: str) -> Array:
-        """The classes that `save_point_labels` took."""
+        """Decode the classes that `save_point_labels` saved."""
         return decode_point_ids(data, path).astype(np.int32)
 
     def save_point_labels(self, record: Record, labels: Array, folder: Path) -> Path:
         """Save one class, or `IGNORE`, for each point that `read` returns."""
-        write_point_ids(path := folder / self.point_labels_name(record), labels)
+        path = folder / self.point_labels_name(record)
+        write_point_ids(path, labels)
         return path
 
 
@@ -179,6 +180,6 @@ def _named_boxes(data: bytes, path: str, unit: AngleUnit | None) -> tuple[list[s
 
 
 def class_numbers(names: Iterable[str], wanted: Sequence[str]) -> Array:
-    """int64: each name's place in `wanted` from 1, or 0. Like KITTI's devkit, it ignores case."""
+    """int64: each name's number in `wanted` from 1, or 0. Like KITTI's devkit, it ignores case."""
     numbers = {name.casefold(): number for number, name in enumerate(wanted, start=1)}
     return np.array([numbers.get(name.casefold(), 0) for name in names], np.int64)

@@ -1,4 +1,4 @@
-"""Active sensing in the loader: workers read a scene, and its curtains wait for the model."""
+"""Light-curtain sensing. Workers read the scenes, and the loader's thread places the curtains."""
 
 import dataclasses
 from collections.abc import Sequence
@@ -18,24 +18,24 @@ from densefeed.transforms.lidar.curtain.uncertainty import Uncertainty, prior
 NO_MODEL = "There is no model, so curtains follow a simple prior that is updated from the returns."
 
 
-class Look(NamedTuple):
-    """One curtain: what guided it, if anything; its float64 [W] depths; its [N,4] returns."""
+class Reading(NamedTuple):
+    """One curtain: the map that guided it, its float64 [W] depths, and its [N,4] returns."""
 
-    unsure: Uncertainty | None
+    uncertainty: Uncertainty | None
     curtain: Array
     returns: Array
 
 
 @dataclass(slots=True, kw_only=True)
 class SweptSample(LidarSample):
-    """`points` are the first sweep's, and then the returns of each of the `looks` at `depth`."""
+    """A scene during sensing. `points` holds the first sweep, and then each reading's returns."""
 
     depth: DepthImage
-    looks: tuple[Look, ...] = ()
+    readings: tuple[Reading, ...] = ()
 
 
 def first_sweep(sample: LidarSample, depth: DepthImage, beams: int) -> SweptSample:
-    """A scene as a LiDAR with few beams sees it."""
+    """Replace the sample's points with a sweep of a LiDAR that has few beams."""
     values = {f.name: getattr(sample, f.name) for f in dataclasses.fields(sample)}
     values["points"] = read_only(depth.lidar(beams), np.float32)
     return SweptSample(**values, depth=depth)
@@ -52,15 +52,17 @@ def follows_model(curtain: LightCurtain) -> bool:
 
 @dataclass
 class _Track:
-    """The curtains of one scene, for the items that share them. `name` seeds their chance."""
+    """One scene's curtains so far, shared by that scene's samples. `name` seeds random choices."""
 
     name: str
     sample: SweptSample
-    looks: list[Look] = field(default_factory=list)
+    readings: list[Reading] = field(default_factory=list)
     wanted: int = 0
 
-    def cloud(self, steps: int | None = None) -> Array:
-        return np.concatenate([self.sample.points, *(look.returns for look in self.looks[:steps])])
+    def cloud(self, count: int | None = None) -> Array:
+        """The first sweep, and the returns of the first `count` curtains."""
+        returns = [reading.returns for reading in self.readings[:count]]
+        return np.concatenate([self.sample.points, *returns])
 
 
 def sense(
@@ -69,7 +71,7 @@ def sense(
     samples: Sequence[SweptSample],
     context: FinishContext,
 ) -> list[SweptSample]:
-    """Each sample after `key.step` curtains. The model sees all that need one more at once."""
+    """Return each sample after `key.step` curtains. The model gets all scenes in one batch."""
     training = keys[0].epoch is not None
     sharing = not training if curtain.use_cache is None else curtain.use_cache
     guided = follows_model(curtain)
@@ -85,57 +87,60 @@ def sense(
         track.wanted = max(track.wanted, 0 if key.filler else key.step)
         followed.append(track)
 
-    # In training the weights change after every batch, so there nothing is kept.
+    # In training, the weights change after every batch, so no curtains are kept between batches.
     kept = context.kept if sharing and not training and context.kept is not None else {}
     stamp, earlier = kept.pop("curtains", (None, {}))
     if (resumed := earlier.keys() & tracks.keys()) and stamp == model_maps.weights_stamp(net):
         for name in resumed:
-            tracks[name].looks = earlier[name]
+            tracks[name].readings = earlier[name]
 
-    while behind := [track for track in tracks.values() if len(track.looks) < track.wanted]:
+    while behind := [track for track in tracks.values() if len(track.readings) < track.wanted]:
         maps: Sequence[Uncertainty | None] = [None] * len(behind)
         if net is not None:
             maps = model_maps.ask(net, [track.cloud() for track in behind])
         elif guided:
             maps = [_prior(track) for track in behind]
-        for track, unsure in zip(behind, maps, strict=True):
-            track.looks.append(_look(curtain, track, unsure))
+        for track, uncertainty in zip(behind, maps, strict=True):
+            track.readings.append(_next_reading(curtain, track, uncertainty))
 
-    unfinished = {n: t.looks for n, t in tracks.items() if 0 < len(t.looks) < curtain.lc_horizon}
+    horizon = curtain.lc_horizon
+    unfinished = {n: t.readings for n, t in tracks.items() if 0 < len(t.readings) < horizon}
     if unfinished and kept is context.kept:
         kept["curtains"] = model_maps.weights_stamp(net), unfinished
-    steps = [0 if key.filler else key.step for key in keys]
-    return [
-        dataclasses.replace(
-            sample, points=read_only(track.cloud(step), np.float32), looks=tuple(track.looks[:step])
-        )
-        for sample, track, step in zip(samples, followed, steps, strict=True)
-    ]
+    sensed = []
+    for key, sample, track in zip(keys, samples, followed, strict=True):
+        count = 0 if key.filler else key.step
+        points, readings = read_only(track.cloud(count), np.float32), tuple(track.readings[:count])
+        sensed.append(dataclasses.replace(sample, points=points, readings=readings))
+    return sensed
 
 
 def all_looks(
     curtain: LightCurtain, key: Key, sample: SweptSample, context: FinishContext
-) -> Sequence[Look]:
-    """The curtains of the key's scene up to the horizon, whichever step the key stands for."""
-    ahead = (curtain.lc_horizon - key.step) * rollout_of(curtain, training=True).contiguous
-    last = key._replace(step=curtain.lc_horizon, position=key.position + ahead)
-    return sense(curtain, [last], [sample], context)[0].looks
+) -> Sequence[Reading]:
+    """All curtains of the key's scene up to the horizon, whatever the key's own curtain step is."""
+    last = key._replace(step=curtain.lc_horizon)
+    if rollout_of(curtain, training=True).contiguous:
+        last = last._replace(position=key.position + curtain.lc_horizon - key.step)
+    return sense(curtain, [last], [sample], context)[0].readings
 
 
 def _name(curtain: LightCurtain, key: Key, sample: SweptSample, seed: int) -> str:
     if key.epoch is None:
-        return sample.id  # evaluation is the same whatever the seed
-    start = key.position - key.step * rollout_of(curtain, training=True).contiguous
+        return sample.id  # Evaluation does not depend on the seed.
+    contiguous = rollout_of(curtain, training=True).contiguous
+    start = key.position - key.step if contiguous else key.position
     return f"{seed}/{key.epoch}/{start}"
 
 
 def _prior(track: _Track) -> Uncertainty:
-    return prior(track.cloud(), [look.curtain for look in track.looks], track.sample.depth.camera)
+    curtains = [reading.curtain for reading in track.readings]
+    return prior(track.cloud(), curtains, track.sample.depth.camera)
 
 
-def _look(curtain: LightCurtain, track: _Track, unsure: Uncertainty | None) -> Look:
-    rng = Draws(0, 0, len(track.looks)).generator(f"curtain/{track.name}")
-    depth, keep = track.sample.depth, curtain.sparsify_return
-    placed = policies.place(curtain.lc_policy, unsure, curtain.device, depth.camera, rng)
-    keep = SparsifyReturn() if keep is True else keep
-    return Look(unsure, placed, curtain.device.sense(depth, placed, keep or None, rng))
+def _next_reading(curtain: LightCurtain, track: _Track, uncertainty: Uncertainty | None) -> Reading:
+    rng = Draws(0, 0, len(track.readings)).generator(f"curtain/{track.name}")
+    depth = track.sample.depth
+    placed = policies.place(curtain.lc_policy, uncertainty, curtain.device, depth.camera, rng)
+    keep = SparsifyReturn() if curtain.sparsify_return is True else curtain.sparsify_return
+    return Reading(uncertainty, placed, curtain.device.sense(depth, placed, keep or None, rng))

@@ -1,1 +1,1 @@
-"""Pure array kernels under the steps."""
+"""The compiled array kernels that the image steps use."""

@@ -28,7 +28,7 @@ _CHUNK = 2048  # pixels
 
 @kernel
 def recolor(frames: Array, spans: Array, program: Array) -> None:
-    """Run `program` inside the spans [F,H,2] of frames [F,3,H,W], taken as one picture."""
+    """Run `program` inside the spans [F,H,2] of frames [F,3,H,W], taken as one image."""
     recolor_like(frames, spans, program, frames, spans)
 
 

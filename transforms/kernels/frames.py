@@ -1,4 +1,4 @@
-"""Fills planar uint8 frames with picture, then padding. `resample` defines maps and spans."""
+"""Writes the image and the padding of planar uint8 frames. `resample` defines maps and spans."""
 
 import numpy as np
 
@@ -71,7 +71,7 @@ def _blend_rows(upper: Array, lower: Array, weight: np.int16, out: Array) -> Non
 def shrink_upright(
     source: Array, to_source: tuple[float, ...], box: tuple[int, ...], frame: Array
 ) -> None:
-    """Like `warp_upright`, but the filter widens as the picture shrinks, as Pillow's does."""
+    """Like `warp_upright`, but the filter widens as the image shrinks, as Pillow's does."""
     xx, _, x0, _, yy, y0 = to_source
     top, left, bottom, right = box
     height, width, count = source.shape[0], source.shape[1], right - left

@@ -1,7 +1,7 @@
 """Resampling under an affine map from output pixels to source pixels.
 
 A map is `Affine`'s six numbers as a plain tuple. Spans are int32 [H,2]: for each output row, the
-first column that shows picture, and the one past the last.
+first column that is not padding, and the column after the last such column.
 """
 
 from typing import TypeAlias
@@ -138,8 +138,8 @@ def warp_bilinear(source: Array, to_source: Map, spans: Array, fill: float, out:
 def _count_uses(
     shape: tuple[int, int], to_source: Map, size: tuple[int, int]
 ) -> tuple[Array, Array, int, int]:
-    """How often an upright output of `size` takes each source row and each source column, and the
-    range of the columns that it takes."""
+    """Count how often an axis-aligned output of `size` uses each source row and column. Also
+    return the start and stop of the source columns that it uses."""
     xx, _, x0, _, yy, y0 = to_source
     height, width = shape
     row_uses, column_uses = np.zeros(height, np.int64), np.zeros(width, np.int64)
@@ -159,8 +159,8 @@ def _count_uses(
 def count_common(
     label: Array, to_source: Map, size: tuple[int, int], ignore: int
 ) -> tuple[int, int]:
-    """Of the pixels that `count_nearest` counts, how many have a class that is probably the
-    commonest, and how many are not `ignore`. It has no branches, and so is several times faster."""
+    """Return the pixel count of the probably commonest class, and of all labels but `ignore`.
+    This is several times faster than `count_nearest`, because its inner loop has no branches."""
     row_uses, column_uses, first, last = _count_uses(label.shape, to_source, size)
     rows = np.flatnonzero(row_uses)
     if first >= last or len(rows) == 0:
@@ -193,7 +193,7 @@ def _weight_of(value: int, row: Array, weights: Array) -> int:
 
 @kernel
 def count_nearest(label: Array, to_source: Map, size: tuple[int, int]) -> Array:
-    """int64: each possible value's count in the picture that `warp_nearest` would give at `size`.
+    """int64: each possible value's count in the image that `warp_nearest` would give at `size`.
 
     The map must neither rotate nor shear.
     """
@@ -235,7 +235,7 @@ def warp_flow(
     flow: Array,
     valid: Array,
 ) -> None:
-    """Marked flow [h,w,2] to `flow` [2,H,W] and `valid` [H,W].
+    """Resample flow [h,w,2], with unknown vectors marked, to `flow` [2,H,W] and `valid` [H,W].
 
     A source vector f becomes motion(f) + drift(x, y), using `motion`'s linear part. It is known
     if every source pixel with a weight in it is known, and both components are under `limit`.

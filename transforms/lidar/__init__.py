@@ -4,10 +4,11 @@ from densefeed.transforms.lidar.anchors import Anchor, AnchorTargets
 from densefeed.transforms.lidar.centers import CenterTargets
 from densefeed.transforms.lidar.mixing import LaserMix, PolarMix
 from densefeed.transforms.lidar.objects import DropBoxes, PasteObjects, RandomObjectMotion
-from densefeed.transforms.lidar.point_steps import DropPoints, JitterPoints
 from densefeed.transforms.lidar.range_image import RangeImage
 from densefeed.transforms.lidar.scene import Scene
 from densefeed.transforms.lidar.scene_steps import (
+    DropPoints,
+    JitterPoints,
     RandomSceneFlip,
     RandomSceneRotation,
     RandomSceneScale,

@@ -17,7 +17,7 @@ from densefeed.transforms.lidar.targets import Objects, Outputs, Targets
 from densefeed.transforms.lidar.voxels import Voxelizer
 
 SECOND_YAWS = (-math.pi / 2, -math.pi / 2 - 1.57)
-"""SECOND's anchor rotations 0 and 1.57 in our convention: the first along y, the second along x."""
+"""SECOND's anchor rotations 0 and 1.57 in densefeed's convention: along y, and then along x."""
 
 _MOST_ANCHORS = 1 << 24
 _Overlap = Annotated[float, Expect("a number above 0, up to 1", lambda x: 0 < x <= 1)]
@@ -28,11 +28,11 @@ class Anchor:
     """The anchors of one class, repeated at every position of the feature map.
 
     Attributes:
-        sizes: Each as l, w, h in metres.
-        z: The height of their centres.
+        sizes: The anchor sizes, each as l, w, h in metres.
+        z: The height of the anchors' centres.
         matched: An anchor with at least this overlap is positive.
-        unmatched: One with less than this is background. Those between are ignored.
-        yaws: Counter-clockwise from +x, in radians.
+        unmatched: An anchor with less overlap is background. Anchors in between are ignored.
+        yaws: The anchor rotations, in radians counter-clockwise from +x.
     """
 
     sizes: Annotated[
@@ -71,11 +71,11 @@ class AnchorTargets(Targets):
 
     Attributes:
         anchors: Each class's name and its `Anchor`.
-        stride: The voxel grid's cells for each place of the map.
-        placement: "ends" spreads the places over the range with both ends included, as SECOND
-            does. "centers" puts each in the middle of its cells, as PointPillars does.
+        stride: The number of voxel cells, along each axis, per position of the feature map.
+        placement: "ends" spreads the positions over the range with both ends included, as SECOND
+            does. "centers" puts each position in the middle of its cells, as PointPillars does.
         min_voxels: An anchor over fewer voxels is masked. 0 masks none.
-        direction_bins: The equal sectors that `dir_targets` sorts a box's yaw into.
+        direction_bins: The number of equal sectors that `dir_targets` sorts a box's yaw into.
         direction_offset: The yaw at which the first sector starts.
     """
 
@@ -101,7 +101,7 @@ class AnchorTargets(Targets):
         return AnchorMap(self, voxels, second)
 
     def encode(self, boxes: Any, anchors: Any) -> torch.Tensor:
-        """float32 [...,7]: the codes of boxes against anchors, as `reg_targets` holds them."""
+        """Encode [...,7] boxes relative to anchors, as the float32 values of `reg_targets`."""
         pair = torch.broadcast_tensors(torch.as_tensor(boxes), torch.as_tensor(anchors))
         if pair[0].shape[-1:] != (7,):
             raise ConfigError(f"The boxes have shape {tuple(pair[0].shape)}, but must be [...,7].")
@@ -110,10 +110,10 @@ class AnchorTargets(Targets):
         return torch.from_numpy(codes).reshape(pair[0].shape).to(pair[0].device)
 
     def decode(self, codes: Any, anchors: Any, directions: Any = None) -> torch.Tensor:
-        """The [...,7] boxes that `codes` stand for: the inverse of `encode`, on any device.
+        """Decode `codes` into [...,7] boxes, on any device. This inverts `encode`.
 
-        With integer `directions` [...], each yaw is moved into that sector, so a loss that cannot
-        tell front from back is enough.
+        With integer `directions` [...], each yaw is moved into that sector. The regression loss
+        then does not need to tell an object's front from its back.
         """
         codes = torch.as_tensor(codes)
         anchors = torch.as_tensor(anchors, device=codes.device)
@@ -132,7 +132,7 @@ class AnchorMap:
     """The anchors over one voxel grid, built once.
 
     Attributes:
-        shape: Kinds, rows (y) and columns (x). Kinds go by class, then size, then yaw.
+        shape: Anchor kinds, rows (y) and columns (x). Kinds are ordered by class, size and yaw.
         anchors: float32 [A,7], flat in that order. With `second`, they and the codes are in
             SECOND's convention.
     """
@@ -151,11 +151,11 @@ class AnchorMap:
                 f"targets.stride is {targets.stride}, which gives {math.prod(self.shape):,}"
                 f" anchors, over the limit of {_MOST_ANCHORS:,}. Raise it, or voxels.size."
             )
-        table = np.array(kinds)
-        self._classes = table[:, 0].astype(np.int64)
-        self._thresholds = table[:, 1:3].astype(np.float32)
-        shapes = (second_convention(table[:, 3:]) if second else table[:, 3:]).astype(np.float32)
-        xs, ys = self._places(0), self._places(1)
+        rows = np.array(kinds)
+        self._classes = rows[:, 0].astype(np.int64)
+        self._thresholds = rows[:, 1:3].astype(np.float32)
+        shapes = (second_convention(rows[:, 3:]) if second else rows[:, 3:]).astype(np.float32)
+        xs, ys = self._positions(0), self._positions(1)
         anchors = np.tile(shapes[:, None, None], (1, len(ys), len(xs), 1))
         anchors[..., 0], anchors[..., 1] = xs, ys[:, None]
         self.anchors = anchors.reshape(-1, 7)
@@ -163,24 +163,25 @@ class AnchorMap:
         crosswise = abs((shapes[:, 6:] + np.pi / 2) % np.pi - np.pi / 2) > np.pi / 4
         half = np.where(crosswise, shapes[:, [4, 3]], shapes[:, [3, 4]]) / 2
         self._spans = [
-            np.stack([places - half[:, [axis]], places + half[:, [axis]]], -1)
-            for axis, places in enumerate((xs, ys))
+            np.stack([centres - half[:, [axis]], centres + half[:, [axis]]], -1)
+            for axis, centres in enumerate((xs, ys))
         ]
-        self._over = [
-            self._places_over_cells(spans, axis) for axis, spans in enumerate(self._spans)
-        ]
+        self._over = [self._covering(spans, axis) for axis, spans in enumerate(self._spans)]
 
-    def _places(self, axis: int) -> Array:
+    def _positions(self, axis: int) -> Array:
         # Round exactly as SECOND does, because anchors end on cell borders and their scores tie.
         low, high = self._voxels.range[axis], self._voxels.range[axis + 3]
         count = self.shape[2 - axis]
         if self.targets.placement == "ends":
             return np.linspace(np.float32(low), np.float32(high), count, dtype=np.float32)
-        step = self._voxels.size[axis] * self.targets.stride
-        return np.arange(count, dtype=np.float32) * np.float32(step) + np.float32(low + step / 2)
+        pitch = self._voxels.size[axis] * self.targets.stride
+        return np.arange(count, dtype=np.float32) * np.float32(pitch) + np.float32(low + pitch / 2)
 
-    def _places_over_cells(self, spans: Array, axis: int) -> Array:
-        """As in SECOND, an anchor's lowest row and column of cells do not count."""
+    def _covering(self, spans: Array, axis: int) -> Array:
+        """uint32 [K,cells,2]: the range of anchor positions that cover each cell along an axis.
+
+        As in SECOND, an anchor's lowest row and column of cells do not count.
+        """
         low, size = np.float32(self._voxels.range[axis]), np.float32(self._voxels.size[axis])
         cells = np.arange(self._voxels.grid[axis])
         ends = np.floor((spans - low) / size).clip(0, cells[-1])
@@ -200,7 +201,8 @@ class AnchorMap:
                 out("dir_targets", (count,), np.uint8),
                 out("importance", (count,), np.float32),
             )
-            traits, counted = objects.traits, np.zeros_like(mask) if objects.void else mask
+            traits = objects.traits
+            counted = np.zeros_like(mask) if objects.void else mask
             self.assign(objects.boxes, traits["classes"], traits["importance"], counted, arrays)
 
     def mask(self, coords: Array, out: Array) -> None:

@@ -13,8 +13,7 @@ from numpy.random import Generator
 from densefeed.compiled import brief_kernel, kernel
 from densefeed.samples import Array
 from densefeed.transforms.kernels.copying import copy_values
-from densefeed.transforms.lidar.ordering import check_order
-from densefeed.transforms.lidar.planes import split
+from densefeed.transforms.lidar.point_rows import check_order, split
 
 _RUN = 64
 _FARTHEST = np.float32(1 << 30)
@@ -47,13 +46,13 @@ def find_owners(points: Array, boxes: Array) -> Array:
 
 
 def count_points(points: Array, boxes: Array) -> Array:
-    """int64 [G]: the points in each box. One that lies in two boxes counts for both."""
+    """int64 [G]: the number of points in each box. A point in two boxes counts for both."""
     return np.array([(find_owners(points, box[None]) == 0).sum() for box in boxes], np.int64)
 
 
 @kernel
 def _find_owners(points: Array, boxes: Array, owners: Array, columns: tuple[int, ...]) -> None:
-    """Test points against boxes in runs of rows, since a scan's run lies near only a few boxes."""
+    """Test blocks of consecutive points, because such a block of a scan is near few boxes."""
     cos, sin, reach = np.cos(boxes[:, 6]), np.sin(boxes[:, 6]), np.empty((len(boxes), 4), np.int32)
     for b in range(len(boxes)):
         along, across = abs(cos[b]) / 2, abs(sin[b]) / 2
@@ -142,10 +141,10 @@ def paste(
     clear: bool,
     columns: tuple[int, ...],
 ) -> tuple[Array, Array, Array]:
-    """Append the rows `spans[k]` (from, to) of `store` to `points`, raised by `lifts[k]`.
+    """Append the rows `spans[k]` (start, stop) of `store` to `points`, raised by `lifts[k]`.
 
-    `boxes` ends with the K pasted ones. Returns the points, their int32 order and their owners.
-    The new points come first in the order; with `clear`, old ones in a pasted box leave it.
+    The last K `boxes` are the pasted ones. Returns the points, their int32 order and their owners.
+    New points come first in the order. With `clear`, old points in a pasted box are left out of it.
     """
     check_order(order, len(points))
     old, first_pasted = len(points), len(boxes) - len(spans)
@@ -210,7 +209,7 @@ def _collides(boxes: Array, b: int) -> bool:
 
 @kernel
 def move_objects(points: Array, owners: Array, boxes: Array, motions: Array) -> Array:
-    """The boxes after each has turned about its centre and then shifted. `points` move in place."""
+    """Rotate each box about its centre, shift it, and return the boxes. `points` move in place."""
     placed, cos, sin = boxes.copy(), np.cos(motions[:, 3]), np.sin(motions[:, 3])
     for b in range(len(boxes)):
         for axis in range(3):

@@ -29,25 +29,25 @@ def _each_once(heads: Sequence[Sequence[str]]) -> bool:
     return all(heads) and 0 < len(names) == len(set(names))
 
 
+_Heads = Annotated[
+    Sequence[Sequence[str]],
+    Expect("lists of class names, each name once: [[Car],[Van,Truck]]", _each_once),
+]
+
+
 @dataclass
 class CenterTargets(Targets):
     """CenterPoint's heatmaps and regressions.
 
     Attributes:
-        heads: The classes of each head, which shares one regression map among them. None is one
-            head for all of the dataset's classes.
-        stride: The voxel grid's cells for each cell of the map.
+        heads: The classes of each detection head. A head's classes share one regression map. None
+            means one head for all of the dataset's classes.
+        stride: The number of voxel cells, along each axis, per cell of the heatmap.
         overlap: The IoU in the radius formula. A lower value widens a large box's peak.
         min_radius: The smallest radius of a peak, in cells.
     """
 
-    heads: (
-        Annotated[
-            Sequence[Sequence[str]],
-            Expect("lists of class names, each name once: [[Car],[Van,Truck]]", _each_once),
-        ]
-        | None
-    ) = None
+    heads: _Heads | None = None
     stride: Count = 8
     overlap: Annotated[float, Expect("a number above 0 and below 1", lambda x: 0 < x < 1)] = 0.1
     min_radius: Natural = 2
@@ -75,8 +75,8 @@ class CenterTargets(Targets):
         return CenterMap(self, voxels)
 
     def decode(self, codes: Any, index: Any, voxels: Voxelizer) -> Tensor:
-        """float32 [...,7]: the boxes that `codes` [...,8 or 10] stand for at the cells `index`
-        [...], on any device. It inverts `center_targets`, whose last two are the velocity."""
+        """Decode `codes` [...,8 or 10] at the flat cells `index` [...] into float32 [...,7] boxes.
+        This inverts `center_targets` on any device, and ignores the two velocity values."""
         codes = torch.as_tensor(codes).float()
         index = torch.as_tensor(index, device=codes.device)
         if codes.shape not in ((*index.shape, 8), (*index.shape, CODE_SIZE)):
@@ -99,15 +99,16 @@ class CenterTargets(Targets):
         min_score: float = 0.1,
         max_boxes: int = 500,
     ) -> list[dict[str, Tensor]]:
-        """Each sample's boxes, best first, as `write_predictions` takes them.
+        """Return each sample's boxes, best first, in the form that `write_predictions` takes.
 
-        A box stands at each cell that none of its eight neighbours in its class exceeds.
+        There is a box at each local maximum of a class's heatmap, within 3 x 3 cells.
 
         Args:
             heatmap: [B,K,Y,X], from 0 to 1.
             codes: [B,heads,8 or 10,Y,X], or without the second axis if all classes share them.
         """
-        size, heads = self.map_size(voxels), len(self.heads or [0])
+        size = self.map_size(voxels)
+        heads = len(self.heads) if self.heads else 1
         by_head = codes.unsqueeze(1) if codes.ndim == 4 else codes
         fitting = [(len(heatmap), n, r, *size) for n in (1, heads) for r in (8, CODE_SIZE)]
         channels = (len(self.classes),) if self.heads else heatmap.shape[1:2]
@@ -119,8 +120,8 @@ class CenterTargets(Targets):
             )
         heat = heatmap.float()
         peaks = heat.masked_fill(heat < functional.max_pool2d(heat, 3, 1, 1), -math.inf).flatten(1)
-        scores, places = peaks.topk(min(max_boxes, peaks.shape[1]))
-        classes, index = places // math.prod(size), places % math.prod(size)
+        scores, flat = peaks.topk(min(max_boxes, peaks.shape[1]))
+        classes, index = flat // math.prod(size), flat % math.prod(size)
         head = classes.new_tensor(self.head_numbers(heat.shape[1]) % by_head.shape[1])[classes]
         rows = torch.arange(len(heat), device=heat.device)[:, None]
         chosen = by_head.flatten(3)[rows, head, :, index].float()
@@ -138,7 +139,7 @@ class CenterMap:
     """Centre targets over one voxel grid.
 
     Attributes:
-        size: Its rows (y) and columns (x).
+        size: The map's rows (y) and columns (x).
         corner: The lowest x and y, in metres.
         cell: A cell's sides along x and y, in metres.
     """
@@ -156,11 +157,12 @@ class CenterMap:
     def write(self, objects: Objects | None, coords: Array, out: Outputs) -> None:
         if objects is None:
             return
-        targets, traits, (rows, columns) = self._targets, objects.traits, self.size
-        boxes = objects.boxes.astype(np.float32).astype(np.float64)  # as the batch holds them
-        places = (boxes[:, :2] - self.corner) / self.cell
-        on_map = np.asarray(((places >= 0) & (places < (columns, rows))).all(1))
-        peaks = np.floor(places * on_map[:, None]).astype(np.int64)
+        targets, traits = self._targets, objects.traits
+        rows, columns = self.size
+        boxes = objects.boxes.astype(np.float32).astype(np.float64)  # rounded as in the batch
+        centres = (boxes[:, :2] - self.corner) / self.cell
+        on_map = np.asarray(((centres >= 0) & (centres < (columns, rows))).all(1))
+        peaks = np.floor(centres * on_map[:, None]).astype(np.int64)
         channels = traits["classes"] - 1
         if (channels >= objects.num_classes).any():
             raise ConfigError(
@@ -173,7 +175,7 @@ class CenterMap:
         _draw_peaks(heatmap, channels[on_map], peaks[on_map], radii)
 
         yaws = boxes[:, 6:]
-        parts = [places - peaks, boxes[:, 2:3], np.log(boxes[:, 3:6]), np.sin(yaws), np.cos(yaws)]
+        parts = [centres - peaks, boxes[:, 2:3], np.log(boxes[:, 3:6]), np.sin(yaws), np.cos(yaws)]
         codes = np.concatenate([*parts, traits["velocity"]], 1)
         known = np.repeat(on_map[:, None], CODE_SIZE, 1)
         known[:, 8:] &= np.isfinite(codes[:, 8:]).all(1, keepdims=True)
@@ -189,7 +191,7 @@ class CenterMap:
 
 
 def _radii(sides: Array, overlap: float, least: int) -> Array:
-    """int64 [G], from [G,2] sides in cells.
+    """The peaks' radii, int64 [G], for boxes whose sides in cells are [G,2].
 
     CornerNet's formula solves its quadratics wrongly, but published models are trained with it.
     Of its three roots, this one is always the least.
@@ -201,7 +203,7 @@ def _radii(sides: Array, overlap: float, least: int) -> Array:
 
 @kernel
 def _draw_peaks(heatmap: Array, channels: Array, peaks: Array, radii: Array) -> None:
-    """Write all of [K,Y,X] `heatmap`: the highest of the Gaussians round the [G,2] x, y `peaks`."""
+    """Fill `heatmap` [K,Y,X] with the maximum of the Gaussians at the [G,2] x, y `peaks`."""
     heatmap.fill(0)
     _, rows, columns = heatmap.shape
     for b in range(len(peaks)):

@@ -9,7 +9,7 @@ import numpy as np
 
 from densefeed.compiled import kernel
 from densefeed.samples import Array
-from densefeed.transforms.lidar.planes import split
+from densefeed.transforms.lidar.point_rows import split
 
 CELL_BITS = 20
 """The limit for each axis, so that a cell's three indices fit in one integer key."""
@@ -25,7 +25,7 @@ def group(
     """Compute the fields of a `Grouping`.
 
     `geometry` is float32 [3,3]: the grid's lowest corner, the cell size, and the number of cells.
-    `table` is scratch space. Its length is a power of two and at least that of `points`, and its
+    `table` is a hash table's memory. Its length is a power of two and at least N, and its
     dtype can hold any row index.
     """
     keys = _cell_keys(points, geometry, columns)
@@ -40,7 +40,7 @@ def group(
 def locate(
     points: Array, geometry: Array, limit: int, table: Array, columns: tuple[int, ...]
 ) -> Array:
-    """int64 [N]: the voxel that `group` gives each point's cell, or -1."""
+    """int64 [N]: the number that `group` gives each point's voxel, or -1 if it has none."""
     keys = _cell_keys(points, geometry, columns)
     leaders = _leaders(keys, table)
     _number_voxels(keys, leaders, table)
@@ -54,7 +54,7 @@ def locate(
 def _cell_keys(points: Array, geometry: Array, columns: tuple[int, ...]) -> Array:
     """int64 [N]: each point's cell as one number, negative outside the grid.
 
-    In float32 and by division, because spconv's rounding decides the points on a border.
+    It divides in float32, so that a point on a border is rounded into the same cell as in spconv.
     """
     (x0, y0, z0), (dx, dy, dz), (nx, ny, nz) = geometry[0], geometry[1], geometry[2]
     keys, planes = np.empty(len(points), np.int64), np.empty((3, _RUN), np.float32)

@@ -75,15 +75,15 @@ def assign(
     floor = thresholds[:, 1].min()  # A lower IoU matters only if it is a box's highest.
     for b in range(len(boxes)):
         floor = min(floor, highest[b]) if highest[b] > 0 else floor
-    telling = np.flatnonzero(scores >= floor)
+    relevant = np.flatnonzero(scores >= floor)
 
     best, owner = np.empty(len(labels), np.float32), np.empty(len(labels), np.int32)
-    for n in telling:
+    for n in relevant:
         best[pairs[n, 0]] = 0
-    for n in telling:
+    for n in relevant:
         if scores[n] > best[pairs[n, 0]]:
             best[pairs[n, 0]], owner[pairs[n, 0]] = scores[n], pairs[n, 1]
-    for n in telling:
+    for n in relevant:
         a, b = pairs[n, 0], pairs[n, 1]
         kind = a // (len(labels) // len(kind_classes))
         matched = best[a] >= thresholds[kind, 0]

@@ -1,4 +1,4 @@
-"""Steps that mix two scans whose points have labels. Each label travels with its point."""
+"""Steps that mix two scans with point labels. Each point keeps its label."""
 
 import math
 from collections.abc import Sequence
@@ -38,8 +38,8 @@ class ScanMix(Step[Scene]):
 
 @dataclass
 class PolarMix(ScanMix):
-    """Swaps half a turn with a partner, and adds the partner's things three times: as they are,
-    and turned about the sensor by U(0, 120) and by U(120, 240) degrees.
+    """Swaps a 180 degree sector with a partner scan. Then it adds the partner's points of the
+    `things` classes three times: unchanged, and rotated by U(0, 120) and U(120, 240) degrees.
 
     Attributes:
         swap_p: The probability of the swap.
@@ -50,7 +50,8 @@ class PolarMix(ScanMix):
     things: Sequence[str] = _THINGS
 
     def draw(self, target: Scene, rng: Generator) -> Params:
-        partner, (swap, start, first, second) = self._partner(target, rng), rng.random(4).tolist()
+        partner = self._partner(target, rng)
+        swap, start, first, second = rng.random(4).tolist()
         return {
             "start": 180 * start - 180 if swap < self.swap_p else None,  # clockwise from +x
             "turns": [0.0, 120 * first, 120 + 120 * second],  # counter-clockwise
@@ -62,7 +63,7 @@ class PolarMix(ScanMix):
         parts = []
         if params["start"] is not None:
             start = math.radians(params["start"])
-            _drop(target, _in_half_turn(_seen(target), start))
+            _drop(target, _in_half_turn(_from_sensor(target), start))
             taken = _in_half_turn(points, start)
             parts.append((points.compress(taken, 0), labels[taken]))
         chosen = self._is_thing(target.class_names).take(labels)
@@ -87,8 +88,8 @@ class PolarMix(ScanMix):
 
 @dataclass
 class LaserMix(ScanMix):
-    """Cuts the beams' span into equal bands, and takes the second, fourth and so on, counted from
-    the top, from a partner. A band includes its upper edge.
+    """Divides the range of pitch into equal bands, and takes every second band from a partner
+    scan, starting with the second from the top. A band includes its upper edge.
 
     Attributes:
         bands: The number of bands is one of these.
@@ -113,7 +114,7 @@ class LaserMix(ScanMix):
     def apply(self, target: Scene, params: Params) -> None:
         edges = np.linspace(*self.degrees, params["bands"] + 1)[1:-1]
         slopes = np.tan(np.radians(edges)).tolist()
-        _drop(target, _in_odd_band(_seen(target), slopes))
+        _drop(target, _in_odd_band(_from_sensor(target), slopes))
         points, labels = _about_sensor(params["partner"])
         taken = _in_odd_band(points, slopes)
         _add(target, points.compress(taken, 0), labels[taken])
@@ -134,7 +135,7 @@ def _in_odd_band(points: Array, slopes: list[float]) -> Array:
     return odd
 
 
-def _seen(scene: Scene) -> Array:
+def _from_sensor(scene: Scene) -> Array:
     """float32 [N,3 or more]: all rows of the scene's points, relative to its sensor."""
     sensor = scene.matrix[:3, 3].astype(np.float32)
     return scene.points[:, :3] - sensor if sensor.any() else scene.points

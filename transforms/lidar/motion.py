@@ -33,7 +33,7 @@ def keeps_shapes(matrix: Array) -> bool:
 
 
 def moved_velocities(velocities: Array, matrix: Array) -> Array:
-    """float64 [G,2] under a [4,4] matrix: turned, mirrored and scaled, but never shifted."""
+    """Rotate, mirror and scale float64 [G,2] velocities by a [4,4] matrix, ignoring its shift."""
     return np.asarray(velocities.dot(matrix[:2, :2].T))
 
 

@@ -45,10 +45,10 @@ class PasteObjects(Step[Scene]):
     are placed on it.
 
     Attributes:
-        up_to: How many objects to fill a class up to: one number for all, or one for each name.
-        min_points: The fewest points that an object may have, likewise.
+        up_to: The number of objects to fill each class up to: one number, or one for each name.
+        min_points: The fewest points that a pasted object may have: one number, or one per name.
         skip_difficulty: Objects at these levels are never pasted.
-        rate: The share of the missing objects that is tried.
+        rate: The share of the missing objects that the step tries to paste.
         clear: Whether the scene's own points in a pasted box are removed.
         importance: The weight of the anchors that a pasted box matches.
     """
@@ -61,20 +61,19 @@ class PasteObjects(Step[Scene]):
     importance: NonNegative = 1.0
 
     def draw(self, target: Scene, rng: Generator) -> Params:
-        database, chosen = _database_of(target), [np.empty(0, np.int64)]
+        database = _database_of(target)
+        chosen = [np.empty(0, np.int64)]
         present = target.traits["classes"].tolist()
         for number, name in enumerate(target.class_names, start=1):
             missing = round(self.rate * (_for_class(self.up_to, name) - present.count(number)))
             if missing > 0:
-                pool = database.pool(
-                    number, _for_class(self.min_points, name), self.skip_difficulty
-                )
+                min_points = _for_class(self.min_points, name)
+                pool = database.pool(number, min_points, self.skip_difficulty)
                 chosen.append(kernels.choose(pool, missing, kernels.draw_seed(rng)))
         objects = np.concatenate(chosen)
-        room = kernels.admit(
-            target.boxes, database.boxes.take(objects, 0), database.classes[objects]
-        )
-        return {"objects": objects[room].tolist()}
+        boxes = database.boxes.take(objects, 0)
+        admitted = kernels.admit(target.boxes, boxes, database.classes[objects])
+        return {"objects": objects[admitted].tolist()}
 
     def apply(self, target: Scene, params: Params) -> None:
         if not params["objects"]:
@@ -96,7 +95,8 @@ class PasteObjects(Step[Scene]):
         target.adopt(joined)
         known = len(target.traits)
         traits = np.empty(known + len(objects), BOX_TRAITS)
-        traits[:known], new = target.traits, traits[known:]
+        traits[:known] = target.traits
+        new = traits[known:]
         new["classes"], new["difficulty"] = database.classes[objects], database.difficulty[objects]
         new["importance"], new["pasted"] = self.importance, True
         new["velocity"] = np.nan if database.velocities is None else database.velocities[objects]
@@ -108,13 +108,13 @@ class PasteObjects(Step[Scene]):
 
 @dataclass
 class RandomObjectMotion(Step[Scene]):
-    """Turns and shifts each object with its points, to a place where it overlaps no other.
+    """Rotates and shifts each object with its points, to a position where it overlaps no other.
 
     Attributes:
-        std: The deviation of the normal shift along x, y and z, in metres.
-        degrees: The turn is uniform within this much either way.
-        tries: An object that finds no free place in this many draws stays where it is.
-        clear: Whether background points at the new place are removed. SECOND leaves them.
+        std: The standard deviation of the normal shift along x, y and z, in metres.
+        degrees: The rotation is uniform up to this angle, in either direction.
+        tries: An object that finds no free position in this many draws stays where it is.
+        clear: Whether background points at the new position are removed. SECOND leaves them.
     """
 
     std: tuple[NonNegative, NonNegative, NonNegative] = (1.0, 1.0, 0.5)

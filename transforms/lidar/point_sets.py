@@ -43,11 +43,11 @@ def voxel_means(points: Array, grouping: Grouping) -> tuple[Array, Array]:
 
 
 def point_targets(points: Array, boxes: Array) -> tuple[Array, Array]:
-    """Each point's box (int32 [N], or -1), and float32 [N,7] that describes it from the point.
+    """Return each point's box (int32 [N], or -1), and its regression target (float32 [N,7]).
 
     A point belongs to a box if it is inside it with l and w halved. The first six values are
     d / (1 + d) of the distances to the whole box's front, back, left, right, top and bottom. The
-    seventh is the yaw over pi, from 0 to 1: a box with a negative yaw is turned half round first.
+    seventh is the yaw over pi, from 0 to 1. A box with a negative yaw is first rotated by pi.
     """
     owners = find_owners(points, boxes * (1, 1, 1, 0.5, 0.5, 1, 1))
     held = owners >= 0

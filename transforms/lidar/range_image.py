@@ -14,7 +14,7 @@ from densefeed.samples import IGNORE, Array, Batch
 from densefeed.settings import Expect, Size, check_fields
 from densefeed.transforms.lidar.targets import Outputs
 
-_NO_POINT = np.uint64(2**64 - 1)  # whose lower half is -1
+_NO_POINT = np.uint64(2**64 - 1)  # Its lower 32 bits are -1, the index of an empty pixel.
 
 
 @dataclass
@@ -22,11 +22,11 @@ class RangeImage:
     """SemanticKITTI's projection, from the origin of the batch's frame.
 
     Forward (+x) is the middle column, and left (+y) is to its left. Points above or below the
-    picture join its first or last row, and the nearest point wins a pixel.
+    image go to its first or last row. Each pixel shows its nearest point.
 
     Attributes:
-        size: Its height and width.
-        degrees: The pitch of its bottom and of its top.
+        size: The image's height and width.
+        degrees: The pitch of the image's bottom edge and of its top edge.
     """
 
     size: Size = (64, 2048)
@@ -52,7 +52,7 @@ class RangeImage:
         return pixels, ranges
 
     def write(self, points: Array, real: int, labels: Array | None, out: Outputs) -> Array:
-        """Write a sample's pictures from its first `real` points, and give all points' pixels."""
+        """Write a sample's images from its first `real` points, and return every point's pixel."""
         pixels, ranges = self._project(points)
         image = out("range_image", (1 + points.shape[1], *self.size), np.float32)
         index = out("range_index", self.size, np.int32)
@@ -67,7 +67,8 @@ class RangeImage:
 
         Maps [B,H,W] to [N], or [B,K,H,W] to [N,K].
         """
-        pictures, count, (height, width) = torch.as_tensor(pictures), len(batch["id"]), self.size
+        pictures = torch.as_tensor(pictures)
+        count, (height, width) = len(batch["id"]), self.size
         ends = (*pictures.shape[:1], *pictures.shape[-2:])
         if pictures.ndim not in (3, 4) or ends != (count, height, width):
             raise ConfigError(
@@ -92,7 +93,7 @@ def _paint(points: Array, pixels: Array, ranges: Array, image: Array, index: Arr
     for pixel in range(len(winners)):
         winners[pixel] = np.int32(nearest[pixel])
     for channel in range(len(planes)):
-        values = np.full(len(points) + 1, -1, np.float32)  # the first is for empty pixels
+        values = np.full(len(points) + 1, -1, np.float32)  # The first entry is for empty pixels.
         for i in range(len(points)):
             values[1 + i] = points[i, channel - 1] if channel else ranges[i]
         for pixel in range(len(winners)):

@@ -11,8 +11,8 @@ from densefeed.samples import IGNORE, Array, LidarSample, read_only
 from densefeed.settings import Expect
 from densefeed.transforms.lidar.boxes import columns_of, find_owners, transform_boxes
 from densefeed.transforms.lidar.motion import as_motion, keeps_shapes, moved_boxes, moved_velocities
-from densefeed.transforms.lidar.ordering import gather
-from densefeed.transforms.plan import Plan
+from densefeed.transforms.lidar.point_rows import gather
+from densefeed.transforms.step import Plan
 
 Bounds = Annotated[
     tuple[float, float, float, float, float, float],
@@ -39,11 +39,11 @@ IDENTITY.flags.writeable = False
 
 @dataclass(frozen=True)
 class ObjectDatabase:
-    """The training split's objects, each where it stood in its own scan.
+    """The training split's objects, each at the position that it had in its scan.
 
     Attributes:
         points: Read-only float32 [P,C]: every object's points, one object after another.
-        spans: int64 [K,2]: the rows of `points` that are each object's: from, to.
+        spans: int64 [K,2]: each object's start and stop row in `points`.
         boxes: float64 [K,7].
         classes: int64 [K], from 1.
         difficulty: int64 [K].
@@ -76,7 +76,8 @@ class Scene(Plan):
 
     Attributes:
         point_labels: uint8 [N], one for each row of `points`, or None.
-        traits: One record a box: `classes`, `difficulty`, `importance`, `pasted` and `velocity`.
+        traits: A structured array with each box's `classes`, `difficulty`, `importance`, `pasted`
+            and `velocity`.
         matrix: float64 [4,4]: the product of all transforms of the whole scene.
         bounds: The range that the model sees, if one is set.
     """
@@ -201,8 +202,8 @@ class Scene(Plan):
 
     @property
     def velocities(self) -> Array | None:
-        """float64 [G,2]: each box's, along x and y in m/s; NaN where unknown. None in a dataset
-        that has none. They may be changed in place."""
+        """float64 [G,2]: each box's velocity along x and y in m/s, NaN if unknown. It may be
+        changed in place. It is None for a dataset without velocities."""
         return None if self.sample.velocities is None else self.traits["velocity"]
 
     @property
@@ -232,7 +233,7 @@ class Scene(Plan):
             velocities[:] = moved_velocities(velocities, matrix)
 
     def keep_boxes(self, kept: Array) -> None:
-        """Leave only the boxes where bool [G] `kept` is true. Their points stay."""
+        """Keep only the boxes where bool [G] `kept` is true. No points are removed."""
         kept = np.asarray(kept)
         if kept.shape != self.traits.shape or (kept.size and kept.dtype != bool):
             raise ConfigError(
@@ -270,7 +271,7 @@ def check_boxes(boxes: Array) -> None:
 def _first_unsound(boxes: Array) -> int:
     for row in range(len(boxes)):
         for column in range(7):
-            value = np.float32(boxes[row, column])  # as the batch holds it
+            value = np.float32(boxes[row, column])  # The batch holds boxes as float32.
             if not np.isfinite(value) or (3 <= column < 6 and value <= 0):
                 return row
     return -1

@@ -1,13 +1,14 @@
-"""Steps that act on a whole scene."""
+"""Steps that act on a whole scene, or on each of its points."""
 
 import math
 from dataclasses import dataclass, field
 from typing import Annotated, Literal
 
+import numpy as np
 from numpy.random import Generator
 
-from densefeed.settings import Expect, NonNegative, Probability, Range
-from densefeed.transforms.lidar.boxes import draw_seed, shuffled
+from densefeed.settings import Expect, Fraction, NonNegative, Probability, Range
+from densefeed.transforms.lidar.boxes import draw_seed, find_owners, shuffled
 from densefeed.transforms.lidar.scene import IDENTITY, Scene, inside
 from densefeed.transforms.step import Params, Step
 
@@ -24,7 +25,7 @@ class RandomSceneFlip(SceneMotion):
     p: Probability = field(default=0.5, kw_only=True)
 
     def stream_name(self, number: int) -> str:
-        # Each axis is a kind of its own: flips of y take the even numbers, and flips of x the odd.
+        # The axes count separately: flips of y take the even numbers, and flips of x the odd ones.
         return super().stream_name(2 * number + "yx".index(self.axis))
 
     def apply(self, target: Scene, params: Params) -> None:
@@ -93,7 +94,7 @@ class RangeFilter(Step[Scene]):
 
 @dataclass
 class ShufflePoints(Step[Scene]):
-    """Puts the points in a random order, so that full voxels and grids drop a random part."""
+    """Shuffles the points, so that the limits on points and voxels drop a random subset."""
 
     def draw(self, target: Scene, rng: Generator) -> Params:
         return {"seed": draw_seed(rng)}
@@ -104,3 +105,48 @@ class ShufflePoints(Step[Scene]):
 
 def _between(low: float, high: float, rng: Generator) -> float:
     return low + (high - low) * rng.random()  # `rng.uniform` takes several times as long
+
+
+@dataclass
+class DropPoints(Step[Scene]):
+    """Draws a share uniformly up to `max_share`, and drops each point with that probability."""
+
+    max_share: Fraction = 0.2
+
+    def draw(self, target: Scene, rng: Generator) -> Params:
+        return {"share": self.max_share * rng.random(), "seed": draw_seed(rng)}
+
+    def apply(self, target: Scene, params: Params) -> None:
+        chances = np.random.default_rng(params["seed"]).random(len(target.order), np.float32)
+        target.order = target.order[chances >= params["share"]]
+
+
+@dataclass
+class JitterPoints(Step[Scene]):
+    """Adds normal noise to x, y and z. A point that would leave or enter a box stays where it is.
+
+    Attributes:
+        std: The standard deviation of the noise, in metres.
+        clip: The most that a point moves along an axis, in metres.
+    """
+
+    std: NonNegative = 0.01
+    clip: NonNegative = 0.05
+
+    def draw(self, target: Scene, rng: Generator) -> Params:
+        return {"seed": draw_seed(rng)}
+
+    def apply(self, target: Scene, params: Params) -> None:
+        before, boxes = target.points, target.boxes
+        noise = np.random.default_rng(params["seed"]).standard_normal((3, len(before)), np.float32)
+        noise *= self.std
+        after = before.copy()
+        for axis, amounts in enumerate(noise.clip(-self.clip, self.clip, out=noise)):
+            after[:, axis] += amounts
+        if len(boxes):
+            crossed = np.zeros(len(before), bool)
+            # `find_owners` gives the first box that holds a point, so check both orders.
+            for ranked in (boxes, boxes[::-1].copy()):
+                crossed |= find_owners(before, ranked) != find_owners(after, ranked)
+            after[crossed] = before[crossed]
+        target.adopt(after)

@@ -7,7 +7,7 @@ import numpy as np
 from densefeed.compiled import kernel
 from densefeed.samples import Array, read_only
 
-_NEAR = np.float32(1)  # metres along x and y, within which a point lies on the car itself
+_NEAR = np.float32(1)  # A point within this many metres along x and y is on the car itself.
 
 
 def accumulate(scans: Sequence[Array], motions: Array, lags: Array) -> tuple[Array, int]:

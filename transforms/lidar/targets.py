@@ -15,7 +15,7 @@ Outputs: TypeAlias = Callable[[str, Sequence[int], DTypeLike], Array]
 
 
 class Objects(NamedTuple):
-    """What a detector should find in one scan.
+    """The ground-truth objects of one scan.
 
     Attributes:
         boxes: float64 [G,7].
@@ -38,7 +38,7 @@ class TargetMap(Protocol):
 
 
 class Targets(ABC):
-    """The settings of one way to turn boxes into what a detector's head should output."""
+    """The settings of a method that turns boxes into training targets for a detector."""
 
     stride: int
     classes_setting: ClassVar[str]

@@ -1,32 +1,35 @@
-"""From points to voxels or pillars, with spconv's results and without its dense grid."""
+"""Groups points into voxels as spconv does, and maps values between points and voxels."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
+from torch import Tensor
 
+from densefeed.compiled import kernel
 from densefeed.errors import ConfigError
-from densefeed.samples import Array, Batch
+from densefeed.samples import IGNORE, Array, Batch
 from densefeed.settings import Count, Positive, SettingError, check_fields
 from densefeed.transforms.lidar.boxes import columns_of
 from densefeed.transforms.lidar.grouping import CELL_BITS, group, locate
 from densefeed.transforms.lidar.scene import Bounds, as_cloud
 from densefeed.transforms.lidar.streaming import fill_voxels
-from densefeed.transforms.lidar.voxel_labels import spread
 
 _MOST_CELLS = 1 << CELL_BITS
 _MOST_SLOTS = 1 << 28
+LabelRule: TypeAlias = Literal["first", "majority"]
 
 
 class Grouping(NamedTuple):
     """Which points of a cloud each voxel holds.
 
     Attributes:
-        members: uint32 [M,2]: the row of each point that is kept and its place among the V x T,
-            in the order of those places.
+        members: uint32 [M,2]: the row of each kept point, and its flat index in the [V,T] voxel
+            slots. They are sorted by that index.
         coords: int32 [V,3]: each voxel's cell as z, y, x, in order of first appearance.
-        counts: int32 [V]: the points that each voxel keeps.
+        counts: int32 [V]: the number of points that each voxel keeps.
     """
 
     members: Array
@@ -84,15 +87,15 @@ class Voxelizer:
         """Assign [N,C] points to voxels, without copying them."""
         points = as_cloud(points)
         depth, limit, columns = self.points_per_voxel, self.limit(training), columns_of(points)
-        return Grouping(*group(points, self._geometry, depth, limit, _table(points), columns))
+        return Grouping(*group(points, self._geometry, depth, limit, _hash_table(points), columns))
 
     def locate(self, points: Array, count: int) -> Array:
-        """int64 [N]: the voxel of each point's cell, full or not; -1 beyond `count` voxels."""
+        """int64 [N]: each point's voxel, even if that is full, or -1 beyond `count` voxels."""
         points = as_cloud(points)
-        return locate(points, self._geometry, count, _table(points), columns_of(points))
+        return locate(points, self._geometry, count, _hash_table(points), columns_of(points))
 
     def to_points(self, batch: Batch, values: torch.Tensor) -> torch.Tensor:
-        """Map voxel values [V,...] to points [N,...]. A point with no voxel copies its nearest."""
+        """Map voxel values [V,...] to points [N,...], as `spread` describes."""
         if "point_voxels" not in batch:
             raise ConfigError("The batch has no point_voxels. Set voxel_labels=first or majority.")
         values, lead = torch.as_tensor(values), batch["voxels"].shape[:-2]
@@ -113,6 +116,54 @@ class Voxelizer:
         return voxels, grouping.coords, grouping.counts
 
 
-def _table(points: Array) -> Array:
+def _hash_table(points: Array) -> Array:
     rows = len(points)
     return np.empty(1 << (2 * rows).bit_length(), np.uint16 if rows < 1 << 15 else np.uint32)
+
+
+def voxel_labels(rule: LabelRule, voxels: Array, labels: Array, count: int) -> Array:
+    """uint8 [count], from each point's voxel (int64 [N], or -1) and its label (uint8 [N])."""
+    if rule == "majority":
+        return _most_common(voxels, labels, np.argsort(labels, kind="stable"), count)
+    return _first(voxels, labels, count)
+
+
+@kernel
+def _first(voxels: Array, labels: Array, count: int) -> Array:
+    chosen = np.empty(count + 1, np.uint8)  # The extra entry takes the writes to voxel -1.
+    for i in range(len(voxels) - 1, -1, -1):
+        chosen[voxels[i]] = labels[i]
+    return chosen[:count]
+
+
+@kernel
+def _most_common(voxels: Array, labels: Array, by_label: Array, count: int) -> Array:
+    """Find each voxel's most common label. Labels are visited in order, so the lowest wins ties."""
+    chosen, counted = np.full(count + 1, IGNORE, np.uint8), np.zeros(count + 1, np.uint8)
+    votes, most = np.zeros(count + 1, np.int32), np.zeros(count + 1, np.int32)
+    for i in by_label:
+        voxel, label = voxels[i], labels[i]
+        votes[voxel] = votes[voxel] + 1 if counted[voxel] == label else 1
+        counted[voxel] = label
+        if votes[voxel] > most[voxel]:
+            most[voxel], chosen[voxel] = votes[voxel], label
+    return chosen[:count]
+
+
+def spread(batch: Batch, values: Tensor) -> Tensor:
+    """Map voxel values [V,...] to points [N,...].
+
+    A point with no voxel takes the value of the nearest point that has one, or zero if its sample
+    has no voxels.
+    """
+    voxels = batch["point_voxels"]
+    if (voxels < 0).any():
+        rows, points = voxels.cpu().numpy().copy(), batch["points"][:, :4].cpu().numpy()
+        for sample in np.unique(points[rows < 0, 0]):
+            own = points[:, 0] == sample
+            known, lost = own & (rows >= 0), own & (rows < 0)
+            if known.any():
+                rows[lost] = rows[known][KDTree(points[known, 1:]).query(points[lost, 1:])[1]]
+        voxels = torch.from_numpy(rows)
+        values = torch.cat([values, values.new_zeros(1, *values.shape[1:])])
+    return values[voxels.to(values.device)]

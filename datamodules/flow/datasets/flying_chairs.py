@@ -43,8 +43,8 @@ class FlyingChairsReader(FlowReader):
         for number in dict.fromkeys(match[1] for match in matches):
             if splits and not 1 <= int(number) <= len(splits):
                 raise DataError(
-                    f"{split_file} has {len(splits)} lines, so none for pair {number}. Restore it"
-                    " from the download, or remove it."
+                    f"{split_file} has {len(splits)} lines, so none for pair {number}. Restore the"
+                    " file from the download, or remove it."
                 )
             stem = f"{data}/{number}".lstrip("/")
             files = {role: f"{stem}_{ending}" for role, ending in _ENDINGS.items()}
@@ -62,11 +62,13 @@ class FlyingChairsDataModule(FlowDataModule):
 
 
 def _official_split(tree: Tree) -> tuple[str, list[str]]:
-    """The split file, and each pair's side by its number less one."""
-    above = [tree.above(), *[tree.above().above()] * (tree.root.name == "data")]
-    for place, name in itertools.product((tree, *above), _SPLIT_FILES):
-        if place.holds(name):
-            path, lines = str(place.root / name), place.lines(name)
+    """Return the split file's path, and the split of each pair, starting with pair 1."""
+    folders = [tree, tree.above()]
+    if tree.root.name == "data":
+        folders.append(tree.above().above())
+    for folder, name in itertools.product(folders, _SPLIT_FILES):
+        if folder.holds(name):
+            path, lines = str(folder.root / name), folder.lines(name)
             for number, line in lines:
                 if line not in ("1", "2"):
                     raise DataError(

@@ -6,30 +6,32 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from densefeed.datamodules.flow.base import FlowDataModule
-from densefeed.datamodules.flow.reader import FlowReader, chosen
+from densefeed.datamodules.flow.reader import FlowReader, directions
 from densefeed.samples import Record
 from densefeed.storage.tree import Tree
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class FlyingChairs2Settings:
+    direction: Literal["forward", "backward", "both"] = "forward"
 
 
 @dataclass(frozen=True, kw_only=True)
 class FlyingChairs2Reader(FlowReader):
     """`{train,val}/NNNNNNN-{img_0.png,img_1.png,flow_01.flo,flow_10.flo,occ_01.png,occ_10.png}`."""
 
-    direction: str
+    settings: FlyingChairs2Settings
 
     markers: ClassVar[tuple[str, ...]] = ("train/*-img_0.png", "val/*-img_0.png")
     label_markers: ClassVar[tuple[str, ...]] = ("train/*-flow_??.flo", "val/*-flow_??.flo")
-    fold_scenes: ClassVar[str] = "(.*)_"  # both directions of a pair
+    fold_scenes: ClassVar[str] = "(.*)_"  # Both directions of a pair stay in one fold.
     folder_name: ClassVar[str] = "FlyingChairs2"
 
     def has_occlusions(self) -> bool:
         return True
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        ways = [
-            "01" if way == "forward" else "10"
-            for way in chosen(self.direction, "forward", "backward")
-        ]
+        ways = directions(self.settings.direction, "01", "10")
         for split in ("train", "val"):
             matches = tree.match(split, r"(\d+)-(?:img_[01]\.png|flow_(?:01|10)\.flo)")
             for number, way in itertools.product(dict.fromkeys(m[1] for m in matches), ways):
@@ -44,11 +46,9 @@ class FlyingChairs2Reader(FlowReader):
                 yield Record(f"{split}_{number}_{way}", files, split)
 
     def official_counts(self) -> dict[str, int]:
-        return {"labelled": 22_872 * (2 if self.direction == "both" else 1)}
+        return {"labelled": 22_872 * (2 if self.settings.direction == "both" else 1)}
 
 
 @dataclass(kw_only=True, eq=False)
-class FlyingChairs2DataModule(FlowDataModule):
-    direction: Literal["forward", "backward", "both"] = "forward"
-
+class FlyingChairs2DataModule(FlyingChairs2Settings, FlowDataModule):
     reader_class = FlyingChairs2Reader

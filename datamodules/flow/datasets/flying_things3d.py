@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from densefeed.datamodules.flow.base import FlowDataModule
-from densefeed.datamodules.flow.reader import FlowReader, chosen, neighbours, numbers_in
+from densefeed.datamodules.flow.reader import FlowReader, chosen, directions, neighbours, numbers_in
 from densefeed.errors import DataError
 from densefeed.samples import Record
 from densefeed.settings import SettingError
@@ -21,53 +21,63 @@ _FRAME_MARKERS = ("frames_*pass", "frames_*pass_webp")
 _UNUSED = "all_unused_files.txt"
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class FlyingThings3DSettings:
+    """The settings of `FlyingThings3DDataModule`.
+
+    Attributes:
+        skip_unused: Leave out the very hard frames that the authors' `all_unused_files.txt` lists.
+    """
+
+    edition: Literal["full", "subset", "half_res"] = "full"
+    pass_name: Literal["clean", "final", "both"] = "clean"
+    camera: Literal["left", "right", "both"] = "left"
+    direction: Literal["forward", "backward", "both"] = "forward"
+    skip_unused: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class FlyingThings3DReader(FlowReader):
-    """docs/datasets.md gives the three layouts."""
+    """Reads any of the three editions. docs/datasets.md shows their layouts."""
 
-    edition: str
-    pass_name: str
-    camera: str
-    direction: str
-    skip_unused: bool
+    settings: FlyingThings3DSettings
 
     def __post_init__(self) -> None:
-        subset = self.edition == "subset"
+        subset = self.settings.edition == "subset"
         frames = ("train/image_clean", "val/image_clean") if subset else _FRAME_MARKERS
-        vars(self).update(markers=frames, folder_name=_FOLDERS[self.edition])
-        # With both passes, and in the subset, the leading folders tell samples apart.
-        vars(self)["id_skip"] = 0 if self.pass_name == "both" or subset else 2
+        vars(self).update(markers=frames, folder_name=_FOLDERS[self.settings.edition])
+        # With both passes, and in the subset, an id needs its leading folders to be unique.
+        vars(self)["id_skip"] = 0 if self.settings.pass_name == "both" or subset else 2
 
     def has_occlusions(self) -> bool:
-        return self.edition == "subset"
+        return self.settings.edition == "subset"
 
     def prediction_name(self, record: Record) -> str:
-        return f"{self.pass_name}/{record.id}.flo" if self.id_skip else f"{record.id}.flo"
+        return f"{self.settings.pass_name}/{record.id}.flo" if self.id_skip else f"{record.id}.flo"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        if self.edition == "subset":
-            return self._subset_pairs(tree)
-        if self.edition == "half_res":  # it has no flow for TEST
-            return self._pairs(tree, "TRAIN", "", "flo")
-        train, val = (
-            self._pairs(tree, "TRAIN", "train", "pfm"),
-            self._pairs(tree, "TEST", "val", "pfm"),
-        )
-        return itertools.chain(train, val)
+        if self.settings.edition == "subset":
+            yield from self._subset_pairs(tree)
+        elif self.settings.edition == "half_res":  # This edition has no flow for TEST.
+            yield from self._pairs(tree, "TRAIN", "", "flo")
+        else:
+            yield from self._pairs(tree, "TRAIN", "train", "pfm")
+            yield from self._pairs(tree, "TEST", "val", "pfm")
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        return self._pairs(tree, "TEST", "test", "") if self.edition == "half_res" else iter(())
+        if self.settings.edition == "half_res":
+            yield from self._pairs(tree, "TEST", "test", "")
 
     def official_counts(self) -> dict[str, int]:
-        if self.edition != "full" or self.skip_unused:
+        if self.settings.edition != "full" or self.settings.skip_unused:
             return {}
-        versions = 2 ** [self.pass_name, self.camera, self.direction].count("both")
+        passes = chosen(self.settings.pass_name, "clean", "final")
+        versions = len(passes) * len(self._cameras_and_times())
         return {"train": 20_151 * versions, "val": 3_933 * versions}
 
-    def _views(self) -> list[tuple[str, str]]:
-        ways = chosen(self.direction, "forward", "backward")
-        times = ["future" if way == "forward" else "past" for way in ways]
-        return list(itertools.product(chosen(self.camera, "left", "right"), times))
+    def _cameras_and_times(self) -> list[tuple[str, str]]:
+        times = directions(self.settings.direction, "future", "past")
+        return list(itertools.product(chosen(self.settings.camera, "left", "right"), times))
 
     def _pairs(self, tree: Tree, top: str, split: str, extension: str) -> Iterator[Record]:
         passes, unused = self._pass_folders(tree), self._unused(tree)
@@ -82,12 +92,16 @@ class FlyingThings3DReader(FlowReader):
             scene: self._frame_numbers(tree, f"{top}/{scene}", passes.values())
             for scene in sorted(scenes)
         }
-        for name, scene, (camera, time) in itertools.product(passes, numbers, self._views()):
+        variants = self._cameras_and_times()
+        for name, scene, (camera, time) in itertools.product(passes, numbers, variants):
             frames = f"{passes[name]}/{top}/{scene}/{camera}"
             flows = f"optical_flow/{top}/{scene}/into_{time}/{camera}"
             kind = "webp" if any(tree.match(frames, r"\d+\.webp")) else "png"
-            stem = ("TEST/" if top == "TEST" else "") + f"{scene}/{camera}"
-            stem = (f"{name}/" if len(passes) > 1 else "") + stem.replace("/", "_")
+            stem = f"{scene}/{camera}".replace("/", "_")
+            if top == "TEST":
+                stem = f"TEST_{stem}"
+            if len(passes) > 1:
+                stem = f"{name}/{stem}"
             for first, second in neighbours(numbers[scene], backward=time == "past"):
                 files = {
                     "frame1": f"{frames}/{first:04}.{kind}",
@@ -100,17 +114,18 @@ class FlyingThings3DReader(FlowReader):
                     yield Record(f"{stem}_{first:04}_{second:04}", files, split, scene)
 
     def _pass_folders(self, tree: Tree) -> dict[str, str]:
-        """The folder of each chosen pass. The lossy WebP download is read only without the PNGs."""
-        folders = {name: f"frames_{name}pass" for name in chosen(self.pass_name, "clean", "final")}
+        """The folder of each chosen pass. The lossy WebP files are used if the PNGs are absent."""
+        passes = chosen(self.settings.pass_name, "clean", "final")
+        folders = {name: f"frames_{name}pass" for name in passes}
         for name, folder in folders.items():
             if not tree.holds(folder) and tree.holds(f"{folder}_webp"):
                 folders[name] = f"{folder}_webp"
         return folders
 
     def _frame_numbers(self, tree: Tree, scene: str, passes: Collection[str]) -> set[int]:
-        """Those of any chosen pass or view, so that what one of them lacks is reported."""
+        """The frame numbers of any chosen pass or camera, so that missing files are reported."""
         numbers: set[int] = set()
-        for camera, time in self._views():
+        for camera, time in self._cameras_and_times():
             flows = f"optical_flow/{scene}/into_{time}/{camera}"
             numbers |= numbers_in(tree, flows, r"OpticalFlowInto\w+_(\d+)_[LR]\.(?:pfm|flo)")
             for folder in passes:
@@ -119,7 +134,7 @@ class FlyingThings3DReader(FlowReader):
         return numbers
 
     def _unused(self, tree: Tree) -> set[str]:
-        if not self.skip_unused:
+        if not self.settings.skip_unused:
             return set()
         for path in (_UNUSED, f"frames_cleanpass/{_UNUSED}", f"frames_cleanpass_webp/{_UNUSED}"):
             if tree.find(path):
@@ -130,13 +145,13 @@ class FlyingThings3DReader(FlowReader):
         )
 
     def _subset_pairs(self, tree: Tree) -> Iterator[Record]:
-        # Numbering runs on across scenes, so only the flow files say which frames are pairs.
-        for split, (camera, time) in itertools.product(("train", "val"), self._views()):
-            frames, view = f"{split}/image_clean/{camera}", f"{camera}/into_{time}"
-            numbers = numbers_in(tree, f"{split}/flow/{view}", r"(\d+)\.flo")
+        # The numbering continues across scenes, so only the flow files show which frames are pairs.
+        for split, (camera, time) in itertools.product(("train", "val"), self._cameras_and_times()):
+            frames, variant = f"{split}/image_clean/{camera}", f"{camera}/into_{time}"
+            numbers = numbers_in(tree, f"{split}/flow/{variant}", r"(\d+)\.flo")
             if not numbers and tree.holds(split):
                 raise DataError(
-                    f"{tree.root / split / 'flow' / view} holds no .flo files. Download the"
+                    f"{tree.root / split / 'flow' / variant} holds no .flo files. Download the"
                     " subset's flow, or choose another camera or direction."
                 )
             for first in sorted(numbers):
@@ -144,26 +159,16 @@ class FlyingThings3DReader(FlowReader):
                 files = {
                     "frame1": f"{frames}/{first:07}.png",
                     "frame2": f"{frames}/{second:07}.png",
-                    "flow": f"{split}/flow/{view}/{first:07}.flo",
+                    "flow": f"{split}/flow/{variant}/{first:07}.flo",
                 }
                 if self.occlusions:
-                    files["occluded"] = f"{split}/flow_occlusions/{view}/{first:07}.png"
+                    files["occluded"] = f"{split}/flow_occlusions/{variant}/{first:07}.png"
                 yield Record(f"{split}_{camera}_{first:07}_{second:07}", files, split)
 
 
 @dataclass(kw_only=True, eq=False)
-class FlyingThings3DDataModule(FlowDataModule):
-    """FlyingThings3D, in any of its three editions.
-
-    Attributes:
-        skip_unused: Leave out the very hard frames that the authors' `all_unused_files.txt` lists.
-    """
-
-    edition: Literal["full", "subset", "half_res"] = "full"
-    pass_name: Literal["clean", "final", "both"] = "clean"
-    camera: Literal["left", "right", "both"] = "left"
-    direction: Literal["forward", "backward", "both"] = "forward"
-    skip_unused: bool = False
+class FlyingThings3DDataModule(FlyingThings3DSettings, FlowDataModule):
+    """FlyingThings3D, in any of its three editions."""
 
     reader_class = FlyingThings3DReader
 
@@ -173,5 +178,5 @@ class FlyingThings3DDataModule(FlowDataModule):
             problem = f"is {self.pass_name}, but the {self.edition} edition has only clean."
             raise SettingError(type(self).__name__, "pass_name", problem)
         if self.edition == "subset" and self.skip_unused:
-            problem = "is true, but that list is not for the subset edition. Set it to false."
+            problem = f"is true, but {_UNUSED} is not for the subset edition. Set it to false."
             raise SettingError(type(self).__name__, "skip_unused", problem)

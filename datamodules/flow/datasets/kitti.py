@@ -11,11 +11,16 @@ from densefeed.samples import Record
 from densefeed.storage.tree import Tree
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class KittiFlowSettings:
+    flow_type: Literal["occ", "noc"] = "occ"  # all labelled pixels, or only the non-occluded ones
+
+
 @dataclass(frozen=True, kw_only=True)
 class KittiFlowReader(FlowReader):
     """`{training,testing}/<camera>/NNNNNN_{10,11}.png`, and `training/flow_{occ,noc}/`."""
 
-    flow_type: str
+    settings: KittiFlowSettings
 
     label_markers: ClassVar[tuple[str, ...]] = ("training/flow_occ", "training/flow_noc")
     frame_folder: ClassVar[str]
@@ -27,14 +32,16 @@ class KittiFlowReader(FlowReader):
 
     def scoring_masks(self, record: Record) -> dict[str, str]:
         name = record.files["flow"].rpartition("/")[2]
-        visible = {"visible_flow": f"training/flow_noc/{name}"} if self.flow_type == "occ" else {}
-        return visible | {"objects": f"training/obj_map/{name}"}
+        masks = {"visible_flow": f"training/flow_noc/{name}", "objects": f"training/obj_map/{name}"}
+        if self.settings.flow_type == "noc":
+            del masks["visible_flow"]
+        return masks
 
     def submission_name(self, record: Record) -> str:
         return f"{self.submission_folder}{record.id.split('_')[1]}_10.png"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        labels = {"flow": f"training/flow_{self.flow_type}"}
+        labels = {"flow": f"training/flow_{self.settings.flow_type}"}
         if self.occlusions:
             labels["visible_flow"] = "training/flow_noc"
         return self._pairs(tree, self.frames_in(tree, "training"), labels)
@@ -85,9 +92,7 @@ class KittiFlow2015Reader(KittiFlowReader):
 
 
 @dataclass(kw_only=True, eq=False)
-class _KittiFlowDataModule(FlowDataModule):
-    flow_type: Literal["occ", "noc"] = "occ"  # every labelled pixel, or those that stay in view
-
+class _KittiFlowDataModule(KittiFlowSettings, FlowDataModule):
     traits: ClassVar[tuple[str, ...]] = ("sparse",)
     default_size: ClassVar[tuple[int, int]] = (320, 896)
 

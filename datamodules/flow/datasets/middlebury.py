@@ -16,7 +16,7 @@ class MiddleburyReader(FlowReader):
     folder_name: ClassVar[str] = "Middlebury"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        for scene in tree.folders("other-gt-flow"):  # four scenes of other-data have no flow
+        for scene in tree.folders("other-gt-flow"):  # Four scenes of other-data have no flow.
             flow = {"flow": f"other-gt-flow/{scene}/flow10.flo"}
             yield Record(scene, _frames(f"other-data/{scene}") | flow)
 

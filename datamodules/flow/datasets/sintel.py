@@ -10,12 +10,24 @@ from densefeed.samples import Record
 from densefeed.storage.tree import Tree
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class SintelSettings:
+    """The settings of `SintelDataModule`.
+
+    Attributes:
+        mask_invalid: Whether flow is unknown under the masks in `training/invalid`, if that folder
+            exists. RAFT and torchvision ignore these masks.
+    """
+
+    pass_name: Literal["clean", "final", "both"] = "clean"
+    mask_invalid: bool = True
+
+
 @dataclass(frozen=True, kw_only=True)
 class SintelReader(FlowReader):
     """`{training,test}/{clean,final}/<scene>/frame_NNNN.png`, and `training/flow/` to match."""
 
-    pass_name: str
-    mask_invalid: bool
+    settings: SintelSettings
 
     markers: ClassVar[tuple[str, ...]] = (
         *("training/clean", "training/final"),
@@ -28,17 +40,17 @@ class SintelReader(FlowReader):
         return True
 
     def __post_init__(self) -> None:
-        vars(self)["id_skip"] = 1 if self.pass_name == "both" else 2
+        vars(self)["id_skip"] = 1 if self.settings.pass_name == "both" else 2
 
     def scored_apart(self) -> tuple[str, ...]:
-        return ("clean/", "final/") if self.pass_name == "both" else ()
+        return ("clean/", "final/") if self.settings.pass_name == "both" else ()
 
     def scoring_masks(self, record: Record) -> dict[str, str]:
         name = record.files["flow"].split("/", 2)[2].removesuffix(".flo")
         return {"occluded": f"training/occlusions/{name}.png"}
 
     def prediction_name(self, record: Record) -> str:
-        return f"{self.pass_name}/{record.id}.flo".removeprefix("both/")
+        return f"{self.settings.pass_name}/{record.id}.flo".removeprefix("both/")
 
     def submission_name(self, record: Record) -> str:
         _, pass_name, scene, frame = record.files["frame1"].split("/")
@@ -46,31 +58,24 @@ class SintelReader(FlowReader):
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         labels = {"flow": "flow"}
-        if self.mask_invalid and tree.holds("training/invalid"):
+        if self.settings.mask_invalid and tree.holds("training/invalid"):
             labels["invalid"] = "invalid"
         if self.occlusions:
             labels["occluded"] = "occlusions"
-        return sintel_pairs(tree, "training", chosen(self.pass_name, "clean", "final"), labels)
+        passes = chosen(self.settings.pass_name, "clean", "final")
+        return sintel_pairs(tree, "training", passes, labels)
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        return sintel_pairs(tree, "test", chosen(self.pass_name, "clean", "final"), {})
+        return sintel_pairs(tree, "test", chosen(self.settings.pass_name, "clean", "final"), {})
 
     def official_counts(self) -> dict[str, int]:
-        passes = 2 if self.pass_name == "both" else 1
+        passes = 2 if self.settings.pass_name == "both" else 1
         return {"labelled": 1041 * passes, "test": 552 * passes}
 
 
 @dataclass(kw_only=True, eq=False)
-class SintelDataModule(FlowDataModule):
-    """MPI Sintel, as downloaded.
-
-    Attributes:
-        mask_invalid: Whether the masks in `training/invalid`, if that is there, void the flow
-            under them. RAFT and torchvision ignore these masks.
-    """
-
-    pass_name: Literal["clean", "final", "both"] = "clean"
-    mask_invalid: bool = True
+class SintelDataModule(SintelSettings, FlowDataModule):
+    """MPI Sintel, as downloaded."""
 
     reader_class = SintelReader
     default_size: ClassVar[tuple[int, int]] = (384, 768)
@@ -79,14 +84,14 @@ class SintelDataModule(FlowDataModule):
 def sintel_pairs(
     tree: Tree, top: str, passes: tuple[str, ...], labels: dict[str, str]
 ) -> Iterator[Record]:
-    """The pairs under `top`. `labels` gives each label's role and its folder."""
+    """List the pairs under `top`. `labels` maps each label's role to its folder."""
     scenes = {scene for kind in (*passes, "flow") for scene in tree.folders(f"{top}/{kind}")}
     for pass_name in passes:
         for scene in sorted(scenes):
             frames = f"{top}/{pass_name}/{scene}"
             numbers = numbers_in(tree, f"{top}/flow/{scene}", r"frame_(\d+)\.flo")
             numbers |= {number + 1 for number in numbers}
-            for any_pass in passes:  # so that what one pass lacks is reported
+            for any_pass in passes:  # A frame that only one pass has is reported for the other.
                 numbers |= numbers_in(tree, f"{top}/{any_pass}/{scene}", r"frame_(\d+)\.png")
             for first, second in neighbours(numbers):
                 files = {

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 from densefeed.datamodules.flow.base import FlowDataModule
-from densefeed.datamodules.flow.reader import FlowReader, chosen, neighbours, numbers_in
+from densefeed.datamodules.flow.reader import FlowReader, chosen, directions, neighbours, numbers_in
 from densefeed.formats.decoders import decoder
 from densefeed.formats.flow import decode_flow
 from densefeed.loading.files import Files, Role
@@ -14,12 +14,17 @@ from densefeed.samples import Array, Record
 from densefeed.storage.tree import Tree
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class SpringSettings:
+    camera: Literal["left", "right", "both"] = "both"
+    direction: Literal["forward", "backward", "both"] = "both"
+
+
 @dataclass(frozen=True, kw_only=True)
 class SpringReader(FlowReader):
     """`{train,test}/SSSS/frame_<camera>/`, and `train/SSSS/flow_{FW,BW}_<camera>/`."""
 
-    camera: str
-    direction: str
+    settings: SpringSettings
 
     markers: ClassVar[tuple[str, ...]] = ("train/*/frame_*", "test/*/frame_*")
     label_markers: ClassVar[tuple[str, ...]] = ("train/*/flow_*",)
@@ -43,18 +48,14 @@ class SpringReader(FlowReader):
         return self._pairs(tree, "test")
 
     def official_counts(self) -> dict[str, int]:
-        halves = 2 ** [self.camera, self.direction].count("both")
+        halves = 2 ** [self.settings.camera, self.settings.direction].count("both")
         return {"labelled": 19_852 // 4 * halves, "test": 3_960 // 4 * halves}
 
     def _pairs(self, tree: Tree, top: str) -> Iterator[Record]:
-        cameras = chosen(self.camera, "left", "right")
-        ways = [
-            "FW" if way == "forward" else "BW"
-            for way in chosen(self.direction, "forward", "backward")
-        ]
-        views = list(itertools.product(cameras, ways))
-        numbers = {s: _frame_numbers(tree, f"{top}/{s}", views) for s in tree.folders(top)}
-        for scene, (camera, way) in itertools.product(numbers, views):
+        cameras = chosen(self.settings.camera, "left", "right")
+        variants = list(itertools.product(cameras, directions(self.settings.direction, "FW", "BW")))
+        numbers = {s: _frame_numbers(tree, f"{top}/{s}", variants) for s in tree.folders(top)}
+        for scene, (camera, way) in itertools.product(numbers, variants):
             frame, flow = f"frame_{camera}", f"flow_{way}_{camera}"
             for first, second in neighbours(numbers[scene], backward=way == "BW"):
                 files = {
@@ -67,17 +68,14 @@ class SpringReader(FlowReader):
 
 
 @dataclass(kw_only=True, eq=False)
-class SpringDataModule(FlowDataModule):
-    camera: Literal["left", "right", "both"] = "both"
-    direction: Literal["forward", "backward", "both"] = "both"
-
+class SpringDataModule(SpringSettings, FlowDataModule):
     reader_class = SpringReader
 
 
-def _frame_numbers(tree: Tree, scene: str, views: list[tuple[str, str]]) -> set[int]:
-    """Those that any view implies. Each view is a download of its own, and may be absent."""
+def _frame_numbers(tree: Tree, scene: str, variants: list[tuple[str, str]]) -> set[int]:
+    """The frame numbers of any camera and direction, so that a missing download is reported."""
     numbers: set[int] = set()
-    for camera, way in views:
+    for camera, way in variants:
         frame, flow = f"frame_{camera}", f"flow_{way}_{camera}"
         flows = numbers_in(tree, f"{scene}/{flow}", rf"{flow}_(\d+)\.flo5")
         numbers |= numbers_in(tree, f"{scene}/{frame}", rf"{frame}_(\d+)\.png") | flows
@@ -87,5 +85,5 @@ def _frame_numbers(tree: Tree, scene: str, views: list[tuple[str, str]]) -> set[
 
 @decoder("datamodules.flow.spring._read_at_frame_size")
 def _decode_at_frame_size(data: bytes, path: str) -> Array:
-    # The truth has twice the frames' resolution, but is in the frames' pixels already.
+    # The true flow has twice the frames' resolution, but its vectors are in frame pixels.
     return decode_flow(data, path)[::2, ::2]

@@ -21,7 +21,7 @@ from densefeed.settings import Count, Size
 from densefeed.storage.tree import Tree
 from densefeed.transforms.affine import Affine, shift
 
-_MARGIN = 24  # of background beyond the frame, for what moves into view
+_MARGIN = 24  # pixels of background beyond the frame, which can move into the image
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ class SyntheticFlowDataModule(FlowDataModule):
 
 
 def _scene(size: tuple[int, int], rng: Generator) -> tuple[list[Array], Array, Array]:
-    """Two frames, the flow, and where frame 1's pixel is hidden in frame 2 or leaves it."""
+    """Return two frames, their flow, and a mask of the pixels that frame 2 does not show."""
     height, width = size
     frames = [np.zeros((*size, 3), np.uint8) for _ in range(2)]
     layers = np.zeros((2, *size), np.uint8)
@@ -77,7 +77,7 @@ def _scene(size: tuple[int, int], rng: Generator) -> tuple[list[Array], Array, A
         else:
             extent = (height + 2 * _MARGIN, width + 2 * _MARGIN)
             shape, placed = np.ones(extent, np.uint8), shift(-_MARGIN, -_MARGIN)
-        picture = texture(extent, rng.uniform(50, 205, 3), rng)
+        image = texture(extent, rng.uniform(50, 205, 3), rng)
         moved = placed @ _motion(rng, 2.0 if layer else 1.0).about_center(extent)
         for frame, owner, where in zip(frames, layers, (placed, moved), strict=True):
             matrix = np.reshape(where, (2, 3))
@@ -86,7 +86,7 @@ def _scene(size: tuple[int, int], rng: Generator) -> tuple[list[Array], Array, A
                 shape, matrix, size[::-1], flags=cv2.INTER_NEAREST, borderMode=border
             )
             cv2.copyTo(
-                cv2.warpAffine(picture, matrix, size[::-1], borderMode=cv2.BORDER_REFLECT),
+                cv2.warpAffine(image, matrix, size[::-1], borderMode=cv2.BORDER_REFLECT),
                 mask,
                 frame,
             )
@@ -99,8 +99,8 @@ def _scene(size: tuple[int, int], rng: Generator) -> tuple[list[Array], Array, A
     return frames, flow, landed != layers[0]
 
 
-def _motion(rng: Generator, vigour: float) -> Affine:
-    turn, zoom = vigour * rng.uniform(-0.02, 0.02), 1 + vigour * rng.uniform(-0.02, 0.02)
+def _motion(rng: Generator, strength: float) -> Affine:
+    turn, zoom = strength * rng.uniform(-0.02, 0.02), 1 + strength * rng.uniform(-0.02, 0.02)
     cos, sin = zoom * math.cos(turn), zoom * math.sin(turn)
-    x, y = vigour * rng.uniform(-3.5, 3.5, 2)
+    x, y = strength * rng.uniform(-3.5, 3.5, 2)
     return Affine(cos, -sin, x, sin, cos, y)

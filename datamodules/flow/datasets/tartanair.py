@@ -17,23 +17,36 @@ from densefeed.loading.files import Role
 from densefeed.samples import Array, Record
 from densefeed.storage.tree import Tree
 
-# By version: the camera, the folder of its flow, and how the names of a flow and its mask end.
+# For each version: the camera, the flow folder, and the endings of the flow and mask files.
 _LAYOUTS = {
     1: ("left", "flow", "flow.npy", "mask.npy"),
     2: ("lcam_front", "flow_lcam_front", "flow.png", "flow.png"),
 }
-_LONGEST = 512  # pixels, at which the PNGs clip a vector
+_LONGEST = 512  # The PNGs clip a vector at this many pixels.
 _LEVELS = {1: {"easy": "Easy", "hard": "Hard"}, 2: {"easy": "Data_easy", "hard": "Data_hard"}}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class TartanAirSettings:
+    """The settings of `TartanAirDataModule`.
+
+    Attributes:
+        version: None reads whichever version the folder holds.
+        flow_type: "occ" labels every pixel. "noc" leaves out the pixels that the dataset masks.
+        sparse: Whether the flow is resampled like sparse labels, as in SEA-RAFT.
+    """
+
+    version: Literal[1, 2] | None = None
+    difficulty: Literal["easy", "hard", "both"] = "both"
+    flow_type: Literal["occ", "noc"] = "occ"
+    sparse: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
 class TartanAirReader(FlowReader):
     """`<env>/<level>/Pnnn/`, with a folder for the frames and one for the flow."""
 
-    version: int | None
-    difficulty: str
-    flow_type: str
-    sparse: bool
+    settings: TartanAirSettings
 
     folder_name: ClassVar[str] = "TartanAir"
 
@@ -44,7 +57,7 @@ class TartanAirReader(FlowReader):
 
     @property
     def _versions(self) -> tuple[int, ...]:
-        return (self.version,) if self.version else (1, 2)
+        return (self.settings.version,) if self.settings.version else (1, 2)
 
     def roles(self) -> dict[str, Role]:
         return super().roles() | {
@@ -57,10 +70,10 @@ class TartanAirReader(FlowReader):
         return True
 
     def is_sparse(self, record: Record) -> bool:
-        return self.sparse
+        return self.settings.sparse
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        difficulties = chosen(self.difficulty, "easy", "hard")
+        difficulties = chosen(self.settings.difficulty, "easy", "hard")
         for version in self._versions:
             levels = [_LEVELS[version][difficulty] for difficulty in difficulties]
             for env in tree.folders():
@@ -71,7 +84,9 @@ class TartanAirReader(FlowReader):
         self, tree: Tree, top: str, camera: str, flows: str, flow: str, mask: str
     ) -> Iterator[Record]:
         scene, frames = "/".join(top.split("/")[-3:]), f"{top}/image_{camera}"
-        masks = ["invalid"] * (self.flow_type == "noc") + ["occluded"] * self.occlusions
+        masks = ["invalid"] if self.settings.flow_type == "noc" else []
+        if self.occlusions:
+            masks.append("occluded")
         numbers = numbers_in(tree, f"{top}/{flows}", rf"(\d+)_\d+_{re.escape(flow)}")
         generated = [] if numbers else _generated(tree, f"{top}/{flows}", camera)
         if generated:
@@ -80,7 +95,7 @@ class TartanAirReader(FlowReader):
         numbers |= {number + 1 for number in numbers}
         numbers |= numbers_in(tree, frames, rf"(\d+)_{camera}\.png")
         pairs = list(neighbours(numbers))
-        if any(second != first + 1 for first, second, _ in generated):  # the toolbox's frame_sep
+        if any(second != first + 1 for first, second, _ in generated):  # made with frame_sep > 1
             pairs = [(first, second) for first, second, _ in generated]
         for first, second in pairs:
             name = f"{first:06}_{second:06}"
@@ -94,25 +109,14 @@ class TartanAirReader(FlowReader):
 
 
 @dataclass(kw_only=True, eq=False)
-class TartanAirDataModule(FlowDataModule):
-    """TartanAir's left or front camera.
-
-    Attributes:
-        version: None takes whichever the folder holds.
-        flow_type: "occ" is every pixel, and "noc" those that the dataset's mask leaves.
-        sparse: Whether the flow is treated as scattered labels are, as SEA-RAFT treats it.
-    """
-
-    version: Literal[1, 2] | None = None
-    difficulty: Literal["easy", "hard", "both"] = "both"
-    flow_type: Literal["occ", "noc"] = "occ"
-    sparse: bool = False
+class TartanAirDataModule(TartanAirSettings, FlowDataModule):
+    """TartanAir's left or front camera."""
 
     reader_class = TartanAirReader
 
 
 def _trajectories(tree: Tree, folder: str, levels: list[str]) -> Iterator[str]:
-    """Those below an environment. Archives repeat its name, and the level's, up to five deep."""
+    """Find an environment's trajectory folders. Archives nest the same names up to five deep."""
     env, *below = folder.split("/")
     if below and below[-1] in levels:
         yield from (f"{folder}/{n}" for n in tree.folders(folder) if re.fullmatch(r"P\d+", n))
@@ -122,7 +126,7 @@ def _trajectories(tree: Tree, folder: str, levels: list[str]) -> Iterator[str]:
 
 
 def _generated(tree: Tree, folder: str, camera: str) -> list[tuple[int, int, str]]:
-    """The frames of each file that V2's toolbox has generated, and how its name ends."""
+    """The two frame numbers and the name's ending, for each flow file from V2's toolbox."""
     found = tree.match(folder, rf"(\d+)_(\d+)_((?:{camera}_)?flow\.npz)")
     return [(int(match[1]), int(match[2]), match[3]) for match in found]
 
@@ -157,7 +161,7 @@ def _decode_mask(data: bytes, path: str) -> Array:
 def _generated_mask(
     data: bytes, path: str, name: str, size: tuple[int, ...] | None = None
 ) -> Array:
-    """bool [H,W], where `size` is (H, W) if that is known."""
+    """Read a bool [H,W] mask. `size` is the expected (H, W), if it is known."""
     stored = decode_npz(data, path, name)
     size = size or stored.shape[-2:]
     if len(size) != 2 or stored.shape not in (size, (1, *size)):

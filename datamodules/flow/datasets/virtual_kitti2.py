@@ -26,13 +26,18 @@ _Variations = Annotated[
 ]
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class VirtualKitti2Settings:
+    variations: _Variations | None = None
+    camera: Literal["left", "right", "both"] = "left"
+    direction: Literal["forward", "backward", "both"] = "forward"
+
+
 @dataclass(frozen=True, kw_only=True)
 class VirtualKitti2Reader(FlowReader):
     """`SceneNN/<variation>/frames/{rgb,forwardFlow,backwardFlow}/Camera_{0,1}/`."""
 
-    variations: Sequence[str] | None
-    camera: str
-    direction: str
+    settings: VirtualKitti2Settings
 
     markers: ClassVar[tuple[str, ...]] = ("<scene>/clone/frames/rgb",)
     label_markers: ClassVar[tuple[str, ...]] = (
@@ -51,12 +56,13 @@ class VirtualKitti2Reader(FlowReader):
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         for scene, variation, camera, way in itertools.product(
             (name for name in tree.folders() if name.startswith("Scene")),
-            sorted(set(self.variations or _VARIATIONS)),
-            chosen(self.camera, "left", "right"),
-            chosen(self.direction, "forward", "backward"),
+            sorted(set(self.settings.variations or _VARIATIONS)),
+            chosen(self.settings.camera, "left", "right"),
+            chosen(self.settings.direction, "forward", "backward"),
         ):
-            top, view = f"{scene}/{variation}/frames", f"Camera_{int(camera == 'right')}"
-            frames, flows, back = f"{top}/rgb/{view}", f"{top}/{way}Flow/{view}", way == "backward"
+            top, eye = f"{scene}/{variation}/frames", f"Camera_{int(camera == 'right')}"
+            frames, flows = f"{top}/rgb/{eye}", f"{top}/{way}Flow/{eye}"
+            back = way == "backward"
             stem = "backwardFlow" if back else "flow"
             starts = numbers_in(tree, flows, rf"{stem}_(\d+)\.png")
             ends = {number + (-1 if back else 1) for number in starts}
@@ -68,14 +74,10 @@ class VirtualKitti2Reader(FlowReader):
                     "flow": f"{flows}/{stem}_{first:05}.png",
                 }
                 name = f"{scene}/{variation}/{camera}_{first:05}_{second:05}"
-                yield Record(name, files, scene=scene)  # the variations repeat one drive
+                yield Record(name, files, scene=scene)  # All variations show the same drive.
 
 
 @dataclass(kw_only=True, eq=False)
-class VirtualKitti2DataModule(FlowDataModule):
-    variations: _Variations | None = None
-    camera: Literal["left", "right", "both"] = "left"
-    direction: Literal["forward", "backward", "both"] = "forward"
-
+class VirtualKitti2DataModule(VirtualKitti2Settings, FlowDataModule):
     reader_class = VirtualKitti2Reader
     default_size: ClassVar[tuple[int, int]] = (320, 896)

@@ -1,12 +1,17 @@
-"""The folders in which a user's own clouds and their box files lie."""
+"""Finds a user's own clouds and box files among the folders of the supported layouts."""
 
 import posixpath
-from collections.abc import Collection, Container, Iterator
+import re
+from collections.abc import Collection, Container, Iterable, Iterator
 from typing import NamedTuple
 
+from densefeed.errors import DataError, warn
 from densefeed.formats.box_json import LABELCLOUD_SETTINGS
 from densefeed.storage.tree import Tree
 
+PLAIN_SUFFIXES = (r"\.(?:bin|npy)",)
+NAMED_SUFFIXES = (r"\.(?:pcd|ply|las)", r"\.laz")  # These formats name their fields.
+_LAS_BOUNDS = (179, 48)  # the offset and length in bytes of the points' extent in a LAS header
 MANIFEST_ADVICE = "For any other layout, list the files in a table, and set dataset.manifest."
 
 # The folders of clouds and of boxes in labelCloud, and in a scene of SUSTechPOINTS.
@@ -16,7 +21,7 @@ _LABEL_WORDS = ("label", "ann", "box", "tracklet")
 
 
 class Folders(NamedTuple):
-    """A folder of clouds, the folder of their labels, and what their ids start with."""
+    """A folder of clouds, the folder of their labels, and the prefix of their ids."""
 
     clouds: str
     labels: str
@@ -24,7 +29,7 @@ class Folders(NamedTuple):
 
 
 def folders_of(tree: Tree, usual: str) -> list[Folders]:
-    """One for each scene of SUSTechPOINTS, and otherwise just one. `usual` is points or depth."""
+    """The layout's folders: one entry, or one per SUSTechPOINTS scene. `usual` is the default."""
     if not tree.holds(usual):
         for clouds, labels in (_LABELCLOUD, _SUSTECH):
             if tree.holds(clouds) and tree.holds(labels):
@@ -38,25 +43,25 @@ def folders_of(tree: Tree, usual: str) -> list[Folders]:
     return [Folders(usual, "labels")]
 
 
-def place_of(places: list[Folders], name: str) -> tuple[Folders, str]:
+def folders_for(layout: list[Folders], name: str) -> tuple[Folders, str]:
     """The folders of the sample with this id, and its name within them."""
     scene, _, rest = name.partition("/")
-    return next(((each, rest) for each in places if each.prefix == scene), (places[0], name))
+    return next(((each, rest) for each in layout if each.prefix == scene), (layout[0], name))
 
 
-def box_files(tree: Tree, places: list[Folders], clouds: Container[str]) -> dict[str, str]:
+def box_files(tree: Tree, layout: list[Folders], clouds: Container[str]) -> dict[str, str]:
     """The path of each box file, by its sample's id."""
 
     def below(suffix: str) -> dict[str, str]:
         return {
-            posixpath.join(place.prefix, stem): path
-            for place in places
-            for stem, path in tree.below(place.labels, suffix).items()
+            posixpath.join(folders.prefix, stem): path
+            for folders in layout
+            for stem, path in tree.below(folders.labels, suffix).items()
             if posixpath.basename(path) != LABELCLOUD_SETTINGS
         }
 
     texts, jsons = below(r"\.txt"), below(r"\.json")
-    if any(name in clouds for name in texts):  # a JSON file beside these may hold anything
+    if any(name in clouds for name in texts):  # JSON files beside text labels may be anything.
         return texts
     return jsons if any(name in clouds for name in jsons) else texts
 
@@ -71,3 +76,29 @@ def unread_labels(tree: Tree, clouds: Collection[str]) -> Iterator[str]:
             beside = posixpath.join(folder, match[1]) in stems
             if (named or beside) and path not in paths and match[0] != LABELCLOUD_SETTINGS:
                 yield path
+
+
+def check_compressed_copies(tree: Tree, paths: Iterable[str]) -> None:
+    """Treat a `.laz` as a copy of another cloud with its stem, unless their headers disagree."""
+    copies = []
+    for path in paths:
+        stem, suffix = posixpath.splitext(path)
+        if re.fullmatch(NAMED_SUFFIXES[0], suffix) and (copy := tree.find(f"{stem}.laz")):
+            own = tree.find(path) if suffix == ".las" else None
+            if own and tree.store.read(own, *_LAS_BOUNDS) != tree.store.read(copy, *_LAS_BOUNDS):
+                tree.rivals[path] = copy
+            else:
+                copies.append(path)
+    if copies:
+        stem = posixpath.splitext(copies[0])[0]
+        warn(f"{stem}.laz and any like it are taken for copies, and {copies[0]} is read.")
+
+
+def refuse_clouds_elsewhere(tree: Tree) -> None:
+    cloud = rf".+(?:{'|'.join(PLAIN_SUFFIXES + NAMED_SUFFIXES)})"
+    for folder in tree.folders():
+        if folder != "labels" and any(tree.match(folder, cloud)):
+            raise DataError(
+                f"{tree.root} has labels/, but no clouds in points/. If they are those in"
+                f" {folder}/, rename that folder. {MANIFEST_ADVICE}"
+            )

@@ -22,7 +22,7 @@ from densefeed.storage.locations import Root, store_at
 from densefeed.storage.tree import Tree
 
 _USUAL_IMAGE_SIZE = (375, 1242)
-# The split of Chen et al. (2015), which keeps each drive on one side.
+# The split of Chen et al. (2015), in which no drive is in both training and validation.
 _VALIDATION_BITS = """
 eNoBqANX/G6BHdlVoaw3YA5AZiK4DiqLWRHJQecHO71ZHKGnPSP4C27DWHRGXbHZzY1zveZs92n/eccaHgySv1EM38Zfsa6V
 SaSHaTPL2AUPEMg/OOo5LaF4FiU4GrqoDmXSzGuoR94yApL/eJEhBtnqEwR/TEZQlZyyuDuMylt2lekBI782cBUyNyF/HhrD
@@ -41,13 +41,25 @@ faXko75WgA8yzQ4=
 """
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class KittiObjectSettings:
+    """The settings of `KittiObjectDataModule`.
+
+    Attributes:
+        field_of_view: Whether to keep only the points that the camera sees. No others are labelled.
+        road_planes: Whether pasted objects are placed on the planes in `training/planes`.
+    """
+
+    field_of_view: bool = True
+    road_planes: bool = False
+
+
 @dataclass(frozen=True, kw_only=True)
 class KittiObjectReader(LidarReader):
     """Scans, boxes and calibration as downloaded."""
 
     root: Root | None
-    field_of_view: bool
-    road_planes: bool
+    settings: KittiObjectSettings
 
     markers: ClassVar[tuple[str, ...]] = ("training/velodyne", "testing/velodyne")
     label_markers: ClassVar[tuple[str, ...]] = ("training/label_2",)
@@ -73,7 +85,7 @@ class KittiObjectReader(LidarReader):
         for frame, split in with_splits(self._lists(tree), present):
             files = self.frame_files(tree, "training", frame)
             files["labels"] = f"training/label_2/{frame}.txt"
-            if self.road_planes:
+            if self.settings.road_planes:
                 files["plane"] = f"training/planes/{frame}.txt"
             yield Record(frame, files, split)
 
@@ -97,8 +109,10 @@ class KittiObjectReader(LidarReader):
     def frame_files(self, tree: Tree, part: str, frame: str) -> dict[str, str]:
         files = {"scan": f"{part}/velodyne/{frame}.bin", "calib": f"{part}/calib/{frame}.txt"}
         images = [f"{part}/image_2/{frame}.{suffix}" for suffix in ("png", "jpg", "jpeg")]
-        image = next(filter(tree.find, images), images[0])  # only its size is read
-        return files | {"image": image} if self.field_of_view or tree.find(image) else files
+        image = next(filter(tree.find, images), images[0])  # Only the image's size is read.
+        if self.settings.field_of_view or tree.find(image):
+            files["image"] = image
+        return files
 
     def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
         return ("Car", "Pedestrian", "Cyclist")
@@ -107,17 +121,17 @@ class KittiObjectReader(LidarReader):
         self, samples: Iterable[Files], asked: Collection[str], default: Sequence[str]
     ) -> Collection[str]:
         known = dict.fromkeys(kitti.CLASSES)
-        for files in samples:  # other datasets in this layout have other names
+        for files in samples:  # Other datasets in KITTI's layout have other class names.
             if set(map(str.casefold, known)).issuperset(map(str.casefold, asked)):
                 break
-            with suppress(DataError):  # reported with its sample
+            with suppress(DataError):  # The error is reported when the sample is loaded.
                 names, _ = kitti.decode_labels(files.data("labels"), files.path("labels"))
                 known |= dict.fromkeys(names)
         return known
 
     def read(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
         camera, size = _camera(files)
-        if self.field_of_view:
+        if self.settings.field_of_view:
             points = files.read_with("scan", _decode_in_view, camera.tobytes(), size)
         else:
             points = files.read("scan")
@@ -129,9 +143,9 @@ class KittiObjectReader(LidarReader):
     ) -> LidarSample:
         camera = np.asarray(sample.camera)
         if files.has("labels"):
-            table = files.read("labels", camera.tobytes(), class_names)
-            sample.boxes = table[:, :7]
-            sample.classes, sample.difficulty = table[:, 7:].T.astype(np.int64)
+            rows = files.read("labels", camera.tobytes(), class_names)
+            sample.boxes = rows[:, :7]
+            sample.classes, sample.difficulty = rows[:, 7:].T.astype(np.int64)
         if files.has("plane"):
             sample.ground = files.read("plane") @ kitti.lidar_to_camera(camera)
         return sample
@@ -152,16 +166,8 @@ class KittiObjectReader(LidarReader):
 
 
 @dataclass(kw_only=True, eq=False)
-class KittiObjectDataModule(LidarDataModule):
-    """KITTI's 3D object benchmark.
-
-    Attributes:
-        field_of_view: Whether to keep only the points that the camera sees, where the labels are.
-        road_planes: Whether to stand pasted objects on the planes in `training/planes`.
-    """
-
-    field_of_view: bool = True
-    road_planes: bool = False
+class KittiObjectDataModule(KittiObjectSettings, LidarDataModule):
+    """KITTI's 3D object benchmark."""
 
     reader_class: ClassVar[type[KittiObjectReader]] = KittiObjectReader
 
@@ -176,10 +182,10 @@ def _camera(files: Files) -> tuple[Array, tuple[int, int]]:
     return camera, (height, width)
 
 
-# These take the camera as bytes, whose repr is exact, so that it becomes part of the cache's key.
+# These decoders take the camera as bytes, because the cache key needs an exact repr.
 
 
-@decoder("datamodules.lidar.kitti_object._read_in_view", corrected=[""])
+@decoder("datamodules.lidar.kitti_object._read_in_view", corrected=["", ".bin"])
 def _decode_in_view(data: bytes, path: str, camera: bytes, size: tuple[int, int]) -> Array:
     to_pixels = kitti.lidar_to_pixels(np.frombuffer(camera).reshape(3, 4, 4))
     return kitti.points_in_view(decode_cloud(data, path), to_pixels, *size)

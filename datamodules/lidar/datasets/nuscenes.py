@@ -14,17 +14,17 @@ from densefeed.datamodules.lidar.reader import LidarReader, class_numbers
 from densefeed.errors import ConfigError, DataError, warn
 from densefeed.formats import nuscenes
 from densefeed.formats.points import decode_cloud
-from densefeed.loading.derived import cache_folder
 from densefeed.loading.files import Files, Role, indexed
 from densefeed.samples import Array, LidarSample, Record
 from densefeed.settings import Expect, Location
+from densefeed.storage.derived import cache_folder
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree
 from densefeed.storage.writing import join_files, set_aside, write_bytes
 from densefeed.transforms.lidar.sweeps import accumulate
 
 _TRAINVAL, _MINI, _TEST = "v1.0-trainval", "v1.0-mini", "v1.0-test"
-_VAL_SCENES = {  # a version's other scenes are its training split
+_VAL_SCENES = {  # All other scenes of a version are its training split.
     _MINI: "103 916",
     _TRAINVAL: "3 12-18 35-36 38-39 92-110 221 268-278 329-332 344-346 519-524 552-565 625-627"
     " 629-630 632-638 770-771 775 777-778 780-784 794-800 802 904-917 919-931 962-963 966-969"
@@ -39,20 +39,41 @@ _AXES = {  # from the batch's frame to the sensor's
     "right": np.eye(4),
     "forward": np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]),
 }
+_Version = Annotated[
+    str,
+    Expect(
+        "a folder of labelled tables, such as v1.0-mini (for v1.0-test, use mode=test)",
+        lambda name: name not in ("", "test", _TEST),
+    ),
+]
 
 
 def val_scenes(version: str) -> set[str]:
+    """The names of a version's validation scenes."""
     spans = ([*map(int, span.split("-"))] for span in _VAL_SCENES.get(version, "").split())
     return {f"scene-{number:04}" for ends in spans for number in range(ends[0], ends[-1] + 1)}
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class NuScenesSettings:
+    """The settings of `NuScenesDataModule`.
+
+    Attributes:
+        version: The folder of the labelled tables. None means v1.0-trainval, or else v1.0-mini.
+        sweeps: The number of scans that are joined into a cloud, including the key frame.
+        x_axis: The direction of x. "right", with y forward, is the sensor's own frame.
+    """
+
+    version: _Version | None = None
+    sweeps: Annotated[int, Expect("a whole number from 1 to 100", lambda n: 1 <= n <= 100)] = 10
+    x_axis: Literal["right", "forward"] = "right"
 
 
 @dataclass(frozen=True, kw_only=True)
 class NuScenesReader(LidarReader):
     """A sample is a key frame, and its id is that frame's token."""
 
-    version: str | None
-    sweeps: int
-    x_axis: str
+    settings: NuScenesSettings
     num_features: int = 5
     cache_dir: Location | None = field(default=None, repr=False)
     _frames: dict[tuple[str, bool], Frames] = field(default_factory=dict, repr=False, compare=False)
@@ -112,9 +133,9 @@ class NuScenesReader(LidarReader):
         scans = [files.read(role) for role in self._scan_roles() if files.has(role)]
         poses, lags = self.frames_of(files).motion(files.record.id, len(scans))
         motions = np.linalg.solve(poses[0], poses)
-        motions[0] = np.eye(4)  # to the last bit
-        points, own = accumulate(scans, _AXES[self.x_axis].T @ motions, lags)
-        return self.with_labels(LidarSample(points, scan_points=own), files, class_names)
+        motions[0] = np.eye(4)  # The key frame must not get a rounding error.
+        points, count = accumulate(scans, _AXES[self.settings.x_axis].T @ motions, lags)
+        return self.with_labels(LidarSample(points, scan_points=count), files, class_names)
 
     def with_labels(
         self, sample: LidarSample, files: Files, class_names: tuple[str, ...]
@@ -122,13 +143,14 @@ class NuScenesReader(LidarReader):
         if files.has("labels"):
             labels = self.frames_of(files).labels(files.record.id)
             sample.boxes, sample.velocities = labels.seen_from(self._pose(files))
-            sample.classes, points = class_numbers(labels.names, class_names), labels.points
-            assert points is not None
-            sample.box_points, sample.difficulty = points[:, 0], np.where(points.any(1), 0, -1)
+            sample.classes = class_numbers(labels.names, class_names)
+            assert labels.points is not None
+            sample.box_points = labels.points[:, 0]
+            sample.difficulty = np.where(labels.points.any(1), 0, -1)
         return sample
 
     def results(self, files: Files, found: Detections) -> nuscenes.GlobalBoxes:
-        """In the global frame, as the benchmark takes them."""
+        """Convert detections to the global frame, in which the benchmark takes them."""
         if len(found.scores) > nuscenes.MOST_RESULTS:
             warn(f"nuScenes takes {nuscenes.MOST_RESULTS} boxes a frame, so the best are kept.")
         best = np.sort(np.argsort(-found.scores, kind="stable")[: nuscenes.MOST_RESULTS])
@@ -143,7 +165,7 @@ class NuScenesReader(LidarReader):
     def save_part(self, files: Files, found: Detections, folder: Path) -> Path:
         path = folder / f"{files.record.id}.json"
         write_bytes(path, nuscenes.encode_frame(files.record.id, self.results(files, found)))
-        set_aside(folder / nuscenes.RESULTS_FILE)  # or it would pass for this run's
+        set_aside(folder / nuscenes.RESULTS_FILE)  # An older file would be mistaken for this run's.
         return path
 
     def join_parts(self, ids: Sequence[str], folder: Path) -> Path | None:
@@ -159,49 +181,32 @@ class NuScenesReader(LidarReader):
     def _version(self, tree: Tree) -> str:
         """The folder of the labelled tables, or "" if there is none."""
         held = [name for name in tree.folders() if tree.holds(f"{name}/sample.json")]
-        asked = [self.version, f"v1.0-{self.version}"] if self.version else [_TRAINVAL, _MINI]
+        chosen = self.settings.version
+        asked = [chosen, f"v1.0-{chosen}"] if chosen else [_TRAINVAL, _MINI]
         version = next((name for name in asked if name in held), "")
-        if not version and (self.version or set(held) - {_TEST}):
+        if not version and (chosen or set(held) - {_TEST}):
             raise DataError(
-                f"{tree.root} has no tables in {self.version or ' or '.join(map(str, asked))}. Set"
+                f"{tree.root} has no tables in {chosen or ' or '.join(asked)}. Set"
                 f" dataset.version to a folder of tables there: {', '.join(held) or 'it has none'}."
             )
         return version
 
     def _scan_roles(self) -> list[str]:
-        return ["scan", *(f"sweep{number}" for number in range(1, self.sweeps))]
+        return ["scan", *(f"sweep{number}" for number in range(1, self.settings.sweeps))]
 
     def _scan_files(self, frames: Frames, token: str) -> dict[str, str]:
-        return dict(zip(self._scan_roles(), frames.files(token, self.sweeps), strict=False))
+        paths = frames.files(token, self.settings.sweeps)
+        return dict(zip(self._scan_roles(), paths, strict=False))
 
     def _pose(self, files: Files) -> Array:
         """[4,4], from the batch's frame to the global one."""
         pose = self.frames_of(files).motion(files.record.id, 1)[0][0]
-        return np.asarray(pose @ _AXES[self.x_axis])
+        return np.asarray(pose @ _AXES[self.settings.x_axis])
 
 
 @dataclass(kw_only=True, eq=False)
-class NuScenesDataModule(LidarDataModule):
-    """nuScenes' detection task. A point is x, y, z, its intensity and its time lag in seconds.
-
-    Attributes:
-        version: The folder of the labelled tables. None is v1.0-trainval, or else v1.0-mini.
-        sweeps: The scans in a cloud, counting the key frame's.
-        x_axis: Where x points. "right", with y forward, is the sensor's own frame.
-    """
-
-    version: (
-        Annotated[
-            str,
-            Expect(
-                "a folder of labelled tables, such as v1.0-mini (for v1.0-test, use mode=test)",
-                lambda name: name not in ("", "test", _TEST),
-            ),
-        ]
-        | None
-    ) = None
-    sweeps: Annotated[int, Expect("a whole number from 1 to 100", lambda n: 1 <= n <= 100)] = 10
-    x_axis: Literal["right", "forward"] = "right"
+class NuScenesDataModule(NuScenesSettings, LidarDataModule):
+    """nuScenes' detection task. A point is x, y, z, its intensity and its time lag in seconds."""
 
     reader_class: ClassVar[type[NuScenesReader]] = NuScenesReader
 
@@ -220,5 +225,6 @@ class NuScenesDataModule(LidarDataModule):
             )
 
     def conventions(self) -> dict[str, Any]:
-        turned = {"x_axis": self.x_axis} if self.x_axis != "forward" else {}  # as others have it
-        return super().conventions() | turned
+        if self.x_axis == "forward":  # All other datasets have x forward, so they can be mixed.
+            return super().conventions()
+        return super().conventions() | {"x_axis": self.x_axis}

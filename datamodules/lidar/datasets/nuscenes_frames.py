@@ -1,4 +1,4 @@
-"""The key frames of one of nuScenes' versions, from an index of its tables in the cache folder."""
+"""The key frames of a nuScenes version, read from a cached index of its JSON tables."""
 
 import functools
 from pathlib import Path
@@ -15,6 +15,8 @@ from densefeed.storage.tree import Tree
 
 
 class _Arrays(dict[str, Array]):
+    """The index's arrays, each memory-mapped on first use. Only the folder is pickled."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 
@@ -26,12 +28,14 @@ class _Arrays(dict[str, Array]):
 
 
 class Frames:
-    """Each process maps the same index, so they share its pages. A frame goes by its token."""
+    """Looks key frames up by token. All processes map the same index, and share its memory."""
 
     def __init__(self, tree: Tree, version: str, labelled: bool, cache: Path) -> None:
-        store, paths = tree.store, {}
-        for name in (*tables.SCAN_TABLES, *tables.BOX_TABLES * labelled):
-            if not (found := tree.find(path := f"{version}/{name}.json")):
+        store = tree.store
+        paths = {}
+        for name in (*tables.SCAN_TABLES, *tables.BOX_TABLES) if labelled else tables.SCAN_TABLES:
+            path = f"{version}/{name}.json"
+            if not (found := tree.find(path)):
                 raise DataError(f"{store.name(path)} is missing. Unpack the metadata again.")
             paths[name] = found
         self.version, self.labels_path = version, paths.get("sample_annotation", "")
@@ -45,9 +49,9 @@ class Frames:
         return {token.decode(): row for row, token in enumerate(self._index["token"].tolist())}
 
     @functools.cached_property
-    def _words(self) -> tuple[list[str], list[str]]:
+    def _names(self) -> tuple[list[str], list[str]]:
         categories, attributes = (
-            [word.decode() for word in self._index[key]] for key in ("categories", "attributes")
+            [name.decode() for name in self._index[key]] for key in ("categories", "attributes")
         )
         return [CLASS_OF_CATEGORY.get(name, "") for name in categories], [*attributes, ""]
 
@@ -56,12 +60,13 @@ class Frames:
         return dict(zip(self._rows, map(bytes.decode, self._index["scene"].tolist()), strict=True))
 
     def files(self, token: str, most: int) -> list[str]:
-        """The paths of the key frame's scan and of those before it, the newest first."""
+        """The paths of the key frame's scan and the earlier sweeps, newest first."""
         return [path.decode() for path in self._index["file"][self._scans(token, most)].tolist()]
 
     def motion(self, token: str, most: int) -> tuple[Array, Array]:
-        """Their poses, [S,4,4] from the sensor to the global frame, and their lags in seconds."""
-        times = self._index["time"][scans := self._scans(token, most)]
+        """The scans' poses, [S,4,4] from the sensor to the global frame, and lags in seconds."""
+        scans = self._scans(token, most)
+        times = self._index["time"][scans]
         return self._index["pose"][scans], times[0] - times
 
     def ego(self, token: str) -> Array:
@@ -69,7 +74,8 @@ class Frames:
         return np.array(self._index["ego"][self._rows[token]])
 
     def labels(self, token: str) -> GlobalBoxes:
-        index, row, (names, attributes) = self._index, self._rows[token], self._words
+        index, row = self._index, self._rows[token]
+        names, attributes = self._names
         rows = index["boxes"][index["starts"][row] : index["starts"][row + 1]]
         labels = GlobalBoxes(
             [names[number] for number in index["category"][rows].tolist()],

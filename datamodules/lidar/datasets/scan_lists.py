@@ -1,4 +1,4 @@
-"""Which scans a folder holds, and which split its lists give each."""
+"""Lists the scans in a folder, and assigns them to splits by the `ImageSets` lists."""
 
 import posixpath
 import re
@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from densefeed.errors import counted, warn
 from densefeed.storage.tree import Tree
 
-# Notes and tables are taken for clouds only if they are numbered, as frames are.
+# A .txt or .csv file counts as a cloud only if its name ends in a number, as a frame's does.
 _CLOUD_FILE = (
     r"(?i)(.+?)(?:\.(?:bin|npy|npz|pcd|ply|las|laz|e57|pts|ptx|xyz\w*|asc|obj|vtk|drc|h5|hdf5|mat"
     r"|pkl|pt|pth|feather|parquet)|(?<=\d)\.(?:txt|csv))(?:\.(?:gz|bz2|xz|zst))?"
@@ -16,7 +16,7 @@ _SURE_CLOUD = re.compile(r"(?i)\d\.|\.(?:pcd|las|laz|e57|pts|ptx|xyz\w*)(?:\.\w+
 
 
 def scan_names(tree: Tree, folder: str) -> list[str]:
-    """The stems of the scans in a folder of KITTI's. Those that are not `.bin` count as missing."""
+    """The stems of a KITTI folder's scans. A scan in another format is listed, to be reported."""
     names = [match[1] for match in tree.match(folder, r"(.+)\.bin")]
     unread = unread_clouds(tree, folder, set(names))
     warn_of_unread(tree, list(unread.values()))
@@ -24,16 +24,16 @@ def scan_names(tree: Tree, folder: str) -> list[str]:
 
 
 def unread_clouds(tree: Tree, folder: str, read: Collection[str]) -> dict[str, str]:
-    """By stem, the clouds in `folder` that have no copy among the stems that are `read`."""
+    """The paths, by stem, of the clouds in `folder` whose stem is not in `read`."""
     return {
         match[1]: posixpath.join(folder, match[0])
         for match in tree.match(folder, _CLOUD_FILE)
-        if match[1] not in read and match[0] not in read  # nuScenes names its own x.pcd.bin
+        if match[1] not in read and match[0] not in read  # nuScenes names its scans x.pcd.bin.
     }
 
 
 def is_surely_cloud(path: str) -> bool:
-    """Whether a file among clouds is one too: it is numbered, or its format holds only clouds."""
+    """Whether the file's name is numbered, or its format is used only for point clouds."""
     return bool(_SURE_CLOUD.search(posixpath.basename(path)))
 
 
@@ -53,11 +53,12 @@ def listed(tree: Tree, split: str) -> list[str] | None:
 
 
 def with_splits(tree: Tree, present: Iterable[str]) -> Iterator[tuple[str, str]]:
-    """Ids and their splits by the `ImageSets` lists. A lone list leaves the rest to the other."""
+    """Pair the ids with their splits. If only one list exists, the rest are the other split."""
     train, val = listed(tree, "train"), listed(tree, "val")
     if train is None or val is None:
         rest = sorted(set(present).difference(train or val or ()))
         if train is None and val is None:
             return ((name, "") for name in rest)
-        train, val = rest if train is None else train, rest if val is None else val
+        train = rest if train is None else train
+        val = rest if val is None else val
     return ((name, split) for split, ids in (("train", train), ("val", val)) for name in ids)

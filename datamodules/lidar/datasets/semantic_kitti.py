@@ -45,13 +45,18 @@ _UNKNOWN = IGNORE - 1
 _OFFICIAL = {"train": (*range(8), 9, 10), "val": (8,), "test": tuple(range(11, 22))}
 
 
+@dataclass(kw_only=True, eq=False, repr=False)
+class SemanticKittiSettings:
+    train_sequences: Sequence[str | Natural] | None = None
+    val_sequences: Sequence[str | Natural] | None = None
+    test_sequences: Sequence[str | Natural] | None = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class SemanticKittiReader(LidarReader):
-    """The 19 classes of the benchmark. Sequences are named as "08" or as 8; None is official."""
+    """Reads the benchmark's 19 classes. A sequence is "08" or 8, and None is the official list."""
 
-    train_sequences: Sequence[str | int] | None
-    val_sequences: Sequence[str | int] | None
-    test_sequences: Sequence[str | int] | None
+    settings: SemanticKittiSettings
 
     markers: ClassVar[tuple[str, ...]] = ("sequences/[0-9][0-9]",)
 
@@ -66,16 +71,18 @@ class SemanticKittiReader(LidarReader):
             yield from _records(tree, name, "test")
 
     def official_counts(self) -> dict[str, int]:
-        chosen = (self.train_sequences, self.val_sequences, self.test_sequences)
-        return {"train": 19130, "val": 4071, "test": 20351} if chosen == (None,) * 3 else {}
+        if any(chosen is not None for chosen in vars(self.settings).values()):
+            return {}
+        return {"train": 19130, "val": 4071, "test": 20351}
 
     def _sequences(
         self, tree: Tree, splits: Sequence[str] = ("train", "val")
     ) -> dict[str, list[str]]:
-        """A sequence that is chosen for one split leaves the official list of the other."""
-        present, sequences = tree.folders("sequences"), {}
+        """Each split's sequences. One that is chosen for a split is not used by the others."""
+        present = tree.folders("sequences")
+        sequences = {}
         for split in splits:
-            if (chosen := getattr(self, f"{split}_sequences")) is not None:
+            if (chosen := getattr(self.settings, f"{split}_sequences")) is not None:
                 sequences[split] = [str(name).zfill(2) for name in chosen]
                 for name in sorted(set(sequences[split]).difference(present)):
                     raise ConfigError(
@@ -84,7 +91,7 @@ class SemanticKittiReader(LidarReader):
                     )
         taken = {name for names in sequences.values() for name in names}
         for split in sorted(set(splits).difference(sequences)):
-            official = [name for n in _OFFICIAL[split] if (name := f"{n:02d}") not in taken]
+            official = [f"{n:02d}" for n in _OFFICIAL[split] if f"{n:02d}" not in taken]
             sequences[split] = [name for name in official if name in present]
             if sequences[split] and (absent := sorted(set(official).difference(present))):
                 warn(
@@ -123,11 +130,7 @@ class SemanticKittiReader(LidarReader):
 
 
 @dataclass(kw_only=True, eq=False)
-class SemanticKittiDataModule(LidarDataModule):
-    train_sequences: Sequence[str | Natural] | None = None
-    val_sequences: Sequence[str | Natural] | None = None
-    test_sequences: Sequence[str | Natural] | None = None
-
+class SemanticKittiDataModule(SemanticKittiSettings, LidarDataModule):
     reader_class = SemanticKittiReader
     traits: ClassVar[tuple[str, ...]] = ()
 
@@ -146,11 +149,11 @@ def _records(tree: Tree, sequence: str, split: str) -> Iterator[Record]:
 
 @decoder("datamodules.lidar.semantic_kitti._read_classes")
 def _decode_classes(data: bytes, path: str) -> Array:
-    table = np.full(1 << 16, _UNKNOWN, np.uint8)
+    class_of_id = np.full(1 << 16, _UNKNOWN, np.uint8)
     for number, ids in (*enumerate(_IDS.values()), (IGNORE, _IGNORED_IDS)):
-        table[list(ids)] = number
+        class_of_id[list(ids)] = number
     stored = decode_point_ids(data, path)
-    classes: Array = table.take(stored)
+    classes: Array = class_of_id.take(stored)
     if (unknown := classes == _UNKNOWN).any():
         raise damaged(path, f"holds the id {stored[unknown][0]}, which is no SemanticKITTI class")
     return classes

@@ -23,31 +23,19 @@ _AZIMUTHS = np.radians(np.linspace(45.0, -45.0, 400))
 _RANGE_NOISE = 0.01
 _ROAD_REFLECTANCE = 0.2
 
-# For each class: the fewest and most in a scene, the greatest distance, the usual l, w and h, and
-# its parts. A part is the centre's x, l, w, bottom and top, as shares of the box. Parts are
-# lopsided, so that front differs from back, and a little smaller than the box.
+# For each class: the fewest and the most objects in a scene, their greatest distance, and their
+# usual l, w and h.
 _CLASSES = {
-    "Car": (
-        4,
-        9,
-        50,
-        (3.9, 1.65, 1.55),
-        [(0, 0.97, 0.94, 0.12, 0.58), (-0.14, 0.52, 0.84, 0.58, 0.97)],
-    ),
-    "Pedestrian": (
-        0,
-        4,
-        30,
-        (0.8, 0.6, 1.73),
-        [(0, 0.7, 0.85, 0.02, 0.82), (0.1, 0.3, 0.35, 0.82, 0.97)],
-    ),
-    "Cyclist": (
-        0,
-        3,
-        35,
-        (1.76, 0.6, 1.73),
-        [(0, 0.95, 0.3, 0.02, 0.55), (-0.12, 0.3, 0.85, 0.5, 0.97)],
-    ),
+    "Car": (4, 9, 50, (3.9, 1.65, 1.55)),
+    "Pedestrian": (0, 4, 30, (0.8, 0.6, 1.73)),
+    "Cyclist": (0, 3, 35, (1.76, 0.6, 1.73)),
+}
+# Each object is two cuboids, given as the centre's x, l, w, bottom and top, in shares of its box.
+# They are asymmetric, so that the front differs from the back, and a little smaller than the box.
+_PARTS = {
+    "Car": [(0, 0.97, 0.94, 0.12, 0.58), (-0.14, 0.52, 0.84, 0.58, 0.97)],
+    "Pedestrian": [(0, 0.7, 0.85, 0.02, 0.82), (0.1, 0.3, 0.35, 0.82, 0.97)],
+    "Cyclist": [(0, 0.95, 0.3, 0.02, 0.55), (-0.12, 0.3, 0.85, 0.5, 0.97)],
 }
 
 
@@ -77,7 +65,7 @@ class Street:
 
 def random_street(rng: Generator) -> Street:
     names, boxes, solids = [], [], []
-    for name, (fewest, most, farthest, usual, parts) in _CLASSES.items():
+    for name, (fewest, most, farthest, usual) in _CLASSES.items():
         for _ in range(rng.integers(fewest, most + 1)):
             x = rng.uniform(6, farthest)
             y = rng.uniform(-1, 1) * min(0.7 * x, 13)
@@ -87,7 +75,7 @@ def random_street(rng: Generator) -> Street:
             shade = rng.uniform(0.3, 0.9)
             names.append(name)
             boxes.append(box)
-            solids += [[*_part_of(box, *part), shade] for part in parts]
+            solids += [[*_part_of(box, *part), shade] for part in _PARTS[name]]
     scenery = _random_scenery(rng)
     owners = np.append(np.repeat(np.arange(len(names)), 2), np.full(len(scenery), -1))
     street = Street(names, np.array(boxes), np.concatenate([solids, scenery]), owners)
@@ -128,15 +116,15 @@ def _part_of(
 
 
 def scan(street: Street, rng: Generator) -> tuple[Array, Array]:
-    """The returns, float32 [N,4] in ring order, and the share [G] of each object that is seen."""
+    """Return the points, float32 [N,4] in ring order, and each object's visible share, [G]."""
     level, slopes = np.stack([np.cos(_AZIMUTHS), np.sin(_AZIMUTHS)], 1), np.tan(_ELEVATIONS)
     reach, hit, aimed = _cast(street.solids, street.owners, len(street.names), level, slopes)
     ring, column = np.nonzero(reach < MAX_RANGE)
     hit, rays = hit[ring, column], np.column_stack([level[column], slopes[ring]])
-    places = rays * (reach[ring, column] + rng.normal(0, _RANGE_NOISE, len(ring)))[:, None]
+    xyz = rays * (reach[ring, column] + rng.normal(0, _RANGE_NOISE, len(ring)))[:, None]
     shades = np.append(street.solids[:, 7], _ROAD_REFLECTANCE)[hit] + rng.normal(0, 0.03, len(ring))
     seen = np.bincount(np.append(street.owners, -1)[hit] + 1, minlength=len(aimed) + 1)[1:]
-    points = np.column_stack([places, shades.clip(0, 1)]).astype(np.float32)
+    points = np.column_stack([xyz, shades.clip(0, 1)]).astype(np.float32)
     return points, seen / np.maximum(aimed, 1)
 
 
@@ -153,10 +141,10 @@ def photograph(street: Street) -> tuple[Array, Array]:
 def _cast(
     solids: Array, owners: Array, objects: int, level: Array, slopes: Array
 ) -> tuple[Array, Array, Array]:
-    """Cast the rays (`level[column]`, `slopes[row]`), for [W,2] and [H].
+    """Cast a ray for each pair of a ground direction in `level` [W,2] and a slope in `slopes` [H].
 
-    Returns how many lengths of each ray lie before its first hit, the solid hit there (-1 for road
-    or sky), and how many rays each object would stop if it stood alone.
+    Returns the distance to each ray's first hit in multiples of the ray, the solid that it hits (-1
+    for road or sky), and the number of rays that would hit each object if nothing hid it.
     """
     reach = np.empty((len(slopes), len(level)), np.float32)
     hit, aimed = np.full(reach.shape, -1, np.int32), np.zeros(objects, np.int64)
@@ -166,7 +154,7 @@ def _cast(
             reach[row, column] = -SENSOR_HEIGHT / slopes[row] if slopes[row] < 0 else np.inf
             last_owner[row] = -1
         for s in range(len(solids)):
-            # A column's rays share their way over the ground, so most solids are settled at once.
+            # A column's rays have one ground direction, so one test rules out most solids.
             x, y, z, length, width, height, yaw, _ = solids[s]
             cos, sin, dx, dy = math.cos(yaw), math.sin(yaw), level[column, 0], level[column, 1]
             enter, leave = _slab(x * cos + y * sin, length, dx * cos + dy * sin, 0.0, np.inf)
@@ -186,6 +174,6 @@ def _cast(
 def _slab(
     centre: float, size: float, rate: float, enter: float, leave: float
 ) -> tuple[float, float]:
-    """Narrow a ray's stretch to where one of its coordinates lies within a solid."""
+    """Narrow the interval [enter, leave] of a ray to where it is inside a solid along one axis."""
     one, other = (centre - size / 2) / rate, (centre + size / 2) / rate
     return max(enter, min(one, other)), min(leave, max(one, other))

@@ -24,8 +24,8 @@ from densefeed.storage.writing import write_bytes
 from densefeed.transforms.lidar.boxes import count_points
 from densefeed.transforms.lidar.curtain.depth import DepthImage
 
-_FEWEST_POINTS = 8  # an object with fewer in view is taken out of its street
-_OCCLUSION_LEVELS = (0.85, 0.5)  # the shares seen, below which an object is partly, largely hidden
+_FEWEST_POINTS = 8  # An object with fewer visible points is removed from its street.
+_OCCLUSION_LEVELS = (0.85, 0.5)  # Below these visible shares, it is partly or largely occluded.
 _HEIGHT, _WIDTH = streets.IMAGE_SIZE
 _CAMERA = np.array(
     [
@@ -92,7 +92,7 @@ class SyntheticLidarReader(GeneratedReader, KittiObjectReader):
             kitti.write_labels(labels, street.names, street.boxes, _CAMERA, size, occlusion=hidden)
             plane = f"# Plane\nWIDTH 4\nHEIGHT 1\n0 -1 0 {streets.SENSOR_HEIGHT}\n"
             write_bytes(part / "planes" / f"{frame}.txt", plane.encode())
-        if number == 0:  # by one sample, since several are written at once
+        if number == 0:  # Only one sample writes the list, because samples are written in parallel.
             frames = "".join(f"{first + each:06d}\n" for each in range(self.count(split)))
             write_bytes(folder / "ImageSets" / f"{split}.txt", frames.encode())
 

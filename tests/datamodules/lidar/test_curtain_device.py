@@ -69,7 +69,7 @@ def test_the_dynamic_programme_equals_brute_force():
         merits = rewards[range(rays), every].sum(1, float)
         ranking = np.lexsort([(turns**2).sum(1), -merits, ~allowed])
         wanted = every[ranking[0]] if allowed.any() else [-1] * rays
-        found = paths.best_path(rewards, angles, limit, paths.movers(angles, limit))
+        found = paths.best_path(rewards, angles, limit, paths.first_movable(angles, limit))
         assert found.tolist() == list(wanted)
         crossed.append(allowed.any())
     assert 10 < sum(crossed) < 140

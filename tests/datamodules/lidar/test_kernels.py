@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numba
 import numpy as np
-import plain_lidar as plain
 import pytest
 import torch
 from numba.core.registry import cpu_target
@@ -18,6 +17,7 @@ from densefeed.transforms.kernels import copying
 from densefeed.transforms.lidar import Anchor, AnchorTargets, Voxelizer, point_sets, streaming
 from densefeed.transforms.lidar import boxes as kernels
 from densefeed.transforms.lidar.anchors import AnchorMap
+from tests.support import plain_lidar as plain
 
 WILD = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 1e10, 0, 1e-40])
 GRID = Voxelizer((0.25, 0.25, 4), (0, -10, -3, 20, 10, 1))

@@ -3,7 +3,6 @@
 import shutil
 
 import numpy as np
-import plain_lidar as plain
 import pytest
 import pytorch_lightning as pl
 import torch
@@ -16,6 +15,7 @@ from densefeed.loading.batches import BatchMaker
 from densefeed.loading.order import Key
 from densefeed.loading.rows import Memory
 from densefeed.transforms.lidar import Anchor, AnchorTargets, Voxelizer
+from tests.support import plain_lidar as plain
 from tests.support.decoding import read_labels
 from tests.support.plain_lidar import assert_same, first, load
 

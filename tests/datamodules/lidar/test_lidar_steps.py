@@ -6,7 +6,6 @@ import pickle
 from dataclasses import dataclass
 
 import numpy as np
-import plain_lidar as plain
 import pytest
 
 from densefeed import ConfigError
@@ -15,6 +14,7 @@ from densefeed.samples import Draws, LidarSample, read_only
 from densefeed.transforms import HorizontalFlip, Step, lidar
 from densefeed.transforms.lidar.scene import ObjectDatabase
 from densefeed.transforms.step import Chain, named
+from tests.support import plain_lidar as plain
 
 STEPS = [
     lidar.DropBoxes(min_points=3, difficulty=[-1]),

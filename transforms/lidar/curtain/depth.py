@@ -1,7 +1,7 @@
-"""The scene as a depth image, and the sparse LiDAR that looks at it first.
+"""The scene as a depth image, and the sparse LiDAR sweep that precedes the curtains.
 
 Camera and LiDAR share the origin. The camera looks along +x, with its principal point at the
-picture's centre, and a pixel's ray goes through the pixel's middle.
+image's centre, and a pixel's ray goes through the pixel's middle.
 """
 
 import functools
@@ -14,14 +14,14 @@ import numpy as np
 from densefeed.errors import DataError
 from densefeed.samples import Array
 
-FARTHEST = 80.0  # metres; what lies beyond is sky
+FARTHEST = 80.0  # Anything beyond this many metres counts as sky.
 
-_SLICE = (-0.325, -0.275)  # the heights that a single beam sees
+_SLICE = (-0.325, -0.275)  # the range of z, in metres, that a single beam sees
 _SECTOR, _AZIMUTH_STEP, _BEAM_SPREAD = 0.4, 0.08, 26.9 / 64  # degrees
 
 
 class Camera(NamedTuple):
-    """The picture's size and the focal length, all in pixels."""
+    """The image's size and the focal length, all in pixels."""
 
     height: int
     width: int
@@ -39,7 +39,7 @@ class Camera(NamedTuple):
 
 
 SCAN_CAMERA = Camera(256, 696, 348 / math.tan(math.radians(41)))
-"""What a scan is projected into: coarse enough that its points leave few holes in a ring."""
+"""The camera that a scan is projected into. It is coarse, so that a ring has few holes."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class DepthImage:
 
     @classmethod
     def of_scan(cls, points: Array) -> "DepthImage":
-        """[N,3 or more] points as `SCAN_CAMERA` sees them. The nearest in a pixel wins."""
+        """Project [N,3 or more] points into `SCAN_CAMERA`. Each pixel keeps its nearest point."""
         height, width, focal_length = SCAN_CAMERA
         unit, empty = 0.002, 0xFFFF
         x, y, z = points[(points[:, 0] >= unit) & (points[:, 0] < FARTHEST), :3].T
@@ -85,7 +85,7 @@ class DepthImage:
         return self._points(*np.nonzero(self.values))
 
     def lidar(self, beams: int) -> Array:
-        """float32 [N,4]: what a LiDAR with so many beams returns. The fourth value is 1."""
+        """float32 [N,4]: the points of a LiDAR with this number of beams. The fourth value is 1."""
         return self._points(*(self._level_beam() if beams == 1 else _fan(self.camera, beams)))
 
     def _points(self, rows: Array, columns: Array) -> Array:
@@ -109,8 +109,10 @@ class DepthImage:
             )
 
     def _level_beam(self) -> tuple[Array, Array]:
-        """In each sector, the column nearest its middle that meets the slice, at its top pixel."""
-        camera, first = self.camera, (len(self.values) + 1) // 2
+        """The rows and columns of a single beam. Each sector uses the column nearest its middle
+        that has a pixel in the height slice, and takes the topmost such pixel."""
+        camera = self.camera
+        first = (camera.height + 1) // 2
         if first == camera.height:
             return np.empty(0, np.intp), np.empty(0, np.intp)
         sinking = camera.downward[first:, None] * self.unit

@@ -1,8 +1,8 @@
 """The light curtain device: a sheet of laser light that a mirror steers across a camera's columns.
 
 A curtain is float64 [W]: for each column from the left, the distance along x at which the sheet
-crosses its ray, or NaN where it does not. Planner and simulator both take their angles from
-`CurtainDevice.laser_angles`, so the laser is on the same side for both.
+crosses the column's ray, or NaN if it does not. The planner and the simulator both take their
+angles from `CurtainDevice.laser_angles`, so they agree on the laser's side.
 """
 
 import math
@@ -17,8 +17,8 @@ from densefeed.samples import Array
 from densefeed.settings import Expect, Positive, Probability, check_fields
 from densefeed.transforms.lidar.curtain.depth import Camera, DepthImage
 
-_REACH = 3.0  # metres above and below the camera that the sheet lights
-_APERTURE = 0.00055  # metres between the sheet's faces at the laser; they cross before they spread
+_REACH = 3.0  # The sheet lights this many metres above and below the camera.
+_APERTURE = 0.00055  # metres between the sheet's faces at the laser; they cross, then spread
 
 _Degrees = Annotated[float, Expect("degrees, above 0 and below 180", lambda x: 0 < x < 180)]
 
@@ -48,9 +48,9 @@ class CurtainDevice:
     """The laser and its mirror. Lengths are in metres, and angles in degrees.
 
     Attributes:
-        baseline: How far to the camera's right the laser stands.
-        max_turn: The most that the mirror turns the sheet from one column to the next.
-        laser_fov: The fan, about +x, in which the laser shines.
+        baseline: The distance of the laser to the right of the camera.
+        max_turn: The largest angle that the mirror can turn from one column to the next.
+        laser_fov: The laser's field of view, centred on +x.
         half_divergence: The angle by which each face of the sheet spreads.
     """
 
@@ -63,7 +63,7 @@ class CurtainDevice:
         check_fields(self)
 
     def laser_angles(self, rightward: Array, depths: Array) -> Array:
-        """Radians from the right, towards the points at `depths` on rays of these slopes."""
+        """The laser's angles, in radians from the right, to the points at `depths` on the rays."""
         return np.asarray(np.arctan2(depths, rightward * depths - self.baseline))
 
     def steer(self, wanted: Array, camera: Camera) -> Array:
@@ -91,9 +91,9 @@ class CurtainDevice:
     def sense(
         self, scene: DepthImage, curtain: Array, keep: SparsifyReturn | None, rng: Generator
     ) -> Array:
-        """float32 [N,4]: x, y, z on the curtain, not on the surface, and intensity from 0 to 1.
+        """float32 [N,4]: x, y, z on the curtain (not on the surface), and an intensity in [0, 1].
 
-        With no `keep`, every pixel on the curtain is a point, the dark ones too.
+        If `keep` is None, every pixel on the curtain becomes a point, even a dark one.
         """
         camera, keep = scene.camera, keep or SparsifyReturn(_REACH, 0)
         least = 0 if keep.neg_subsampling_rate else keep.pos_intensity_thresh
@@ -142,7 +142,7 @@ def _returns(
     top: float,
     least: int,
 ) -> Array:
-    """The curtain's pixels up to the height `top` that are at least `least` bright, by rows."""
+    """The points of the curtain's pixels with z <= `top` and intensity >= `least`, row by row."""
     curtain, thickness, rightward, downward = geometry
     height, width = values.shape
     # Few pixels lie near the curtain, and a test on the stored values rules out the rest.

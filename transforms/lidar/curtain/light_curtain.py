@@ -16,28 +16,28 @@ class CurtainNet(Protocol):
     """The one method that a model needs to steer light curtains."""
 
     def curtain_confidence(self, clouds: Sequence[Tensor]) -> tuple[Tensor, Sequence[float]]:
-        """How likely an object is at each place on the ground.
+        """Estimate the probability of an object at each position on the ground.
 
         Args:
             clouds: B clouds, each float32 [N,4] on the model's device, in the sensor's frame.
 
         Returns:
-            Probabilities [B,K,Y,X] for any K classes or anchors, with y and x ascending; and the
-            ground that the cells tile, in metres: x and y from, x and y to.
+            Probabilities [B,K,Y,X] for any K classes or anchors, with y and x ascending, and the
+            map's extent in metres: (lowest x, lowest y, highest x, highest y).
         """
 
 
 @dataclass
 class LightCurtain:
-    """A sparse LiDAR sweep, and then curtains, each placed by what has been seen so far.
+    """A sparse LiDAR sweep, followed by curtains that are placed using the points so far.
 
     Attributes:
-        lc_policy: How a curtain is placed.
-        lc_horizon: The number of curtains for each scene. A scene gives one more item than that.
-        init_lidar_num_beams: The beams of the first sweep.
-        sparsify_return: True for the usual thinning of a curtain's pixels, and false for none.
-        use_cache: Whether a scene's items share its curtains. None means only in evaluation.
-        contiguous: Whether a scene's items follow each other. None means only in evaluation.
+        lc_policy: The name of the policy that places a curtain.
+        lc_horizon: The number of curtains per scene. A scene gives `lc_horizon + 1` samples.
+        init_lidar_num_beams: The number of beams of the first sweep.
+        sparsify_return: True for the default thinning of a curtain's pixels, and false for none.
+        use_cache: Whether a scene's samples share its curtains. None means only in evaluation.
+        contiguous: Whether a scene's samples follow each other. None means only in evaluation.
         net: The `CurtainNet` to ask. None asks the model that a Trainer is running.
     """
 

@@ -32,7 +32,7 @@ def unwrapped(model: Any) -> Any:
 
 
 def ask(net: Any, clouds: Sequence[Array]) -> list[Uncertainty]:
-    """One pass over all the float32 [N,4] clouds, in evaluation mode and without gradients."""
+    """Run the model once on all float32 [N,4] clouds, in evaluation mode without gradients."""
     device = next((tensor.device for tensor in _tensors(net)), None)
     modes = {part: part.training for part in (net.modules() if isinstance(net, nn.Module) else ())}
     try:
@@ -43,7 +43,7 @@ def ask(net: Any, clouds: Sequence[Array]) -> list[Uncertainty]:
     finally:
         if modes:
             net.train(modes[net])  # A module's `train` may do more than set its flag.
-        for part, training in modes.items():  # some parts may have been frozen
+        for part, training in modes.items():  # Some submodules may have been frozen.
             part.training = training
     scores, extent = _checked(answer, len(clouds), f"{type(net).__name__}.{_METHOD}")
     return [Uncertainty.of_scores(one, extent) for one in scores]

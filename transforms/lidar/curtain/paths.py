@@ -1,4 +1,4 @@
-"""Paths through a graph of rays, on which the mirror never has to turn too fast.
+"""Plans a curtain as a path across the camera's rays, within the mirror's speed limit.
 
 `angles` is float64 [R,M]: the laser's angle to each of M nodes on each of R rays, descending along
 a ray. Nodes on neighbouring rays connect if their angles differ by less than `limit`. `rewards` is
@@ -13,10 +13,9 @@ from densefeed.samples import Array
 
 
 @kernel
-def movers(angles: Array, limit: float) -> Array:
-    """int16 [R,2M-1]: the nearest node of each ray that can move out by 1-M to M-1 nodes, or M.
-
-    Only far nodes can move by much, so this rules out most of the M x M pairs.
+def first_movable(angles: Array, limit: float) -> Array:
+    """int16 [R,2M-1]: for each ray and each move of 1-M to M-1 nodes, the first node that allows
+    the move, or M if none does. Only far nodes allow large moves, so few pairs need testing.
     """
     rays, nodes = angles.shape
     nearest = np.full((rays, 2 * nodes - 1), nodes, np.int16)
@@ -32,7 +31,7 @@ def movers(angles: Array, limit: float) -> Array:
 def best_path(rewards: Array, angles: Array, limit: float, nearest: Array) -> Array:
     """The path with the greatest reward, and among those the least sum of squared turns.
 
-    It is all -1 if no path crosses every ray. `nearest` is what `movers` gives.
+    It is all -1 if no path crosses every ray. `nearest` is the result of `first_movable`.
     """
     rays, nodes = rewards.shape
     value, effort = rewards[-1].astype(np.float64), np.zeros(nodes)
@@ -68,11 +67,11 @@ def best_path(rewards: Array, angles: Array, limit: float, nearest: Array) -> Ar
 
 
 @kernel
-def greedy_path(rewards: Array, angles: Array, limit: float, luck: Array, calm: bool) -> Array:
+def greedy_path(rewards: Array, angles: Array, limit: float, draws: Array, smooth: bool) -> Array:
     """Choose the best reachable node on each ray in turn, and stop if none is reachable.
 
-    Ties are broken by `luck` [R], random numbers in [0, 1). With `calm`, ties after the first ray
-    go to the smallest turn.
+    Ties are broken by `draws` [R], random numbers in [0, 1). With `smooth`, ties after the first
+    ray go to the smallest turn.
     """
     rays, nodes = rewards.shape
     path, tied = np.full(rays, -1, np.int64), np.empty(nodes, np.int64)
@@ -80,12 +79,12 @@ def greedy_path(rewards: Array, angles: Array, limit: float, luck: Array, calm: 
         best, count = (-np.inf, 0.0), 0
         for node in range(nodes):
             turn = abs(angles[ray, node] - angles[ray - 1, path[ray - 1]]) if ray else 0.0
-            merit = (np.float64(rewards[ray, node]), -turn if calm else 0.0)
+            merit = (np.float64(rewards[ray, node]), -turn if smooth else 0.0)
             if turn < limit and merit >= best:
                 count = 0 if merit > best else count
                 best, tied[count] = merit, node
                 count += 1
         if not count:
             break
-        path[ray] = tied[int(luck[ray] * count)]
+        path[ray] = tied[int(draws[ray] * count)]
     return path

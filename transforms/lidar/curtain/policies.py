@@ -20,20 +20,20 @@ _FLAT_DEPTHS = (5.0, 60.0)
 
 
 class _Graph(NamedTuple):
-    """Nodes at even ranges on each column's ray, as [W,80] with the rightmost ray first."""
+    """The planner's nodes, evenly spaced on each ray. Arrays are [W,80], rightmost ray first."""
 
     depths: Array
     angles: Array
     cells: Array
     limit: float
-    movers: Array
+    first_movable: Array
 
     @classmethod
-    def over(cls, unsure: Uncertainty, device: CurtainDevice, camera: Camera) -> "_Graph":
-        return _graph(camera, device.baseline, device.max_turn, unsure.bits.shape, unsure.extent)
+    def over(cls, entropy: Uncertainty, device: CurtainDevice, camera: Camera) -> "_Graph":
+        return _graph(camera, device.baseline, device.max_turn, entropy.bits.shape, entropy.extent)
 
-    def rewards(self, unsure: Uncertainty) -> Array:
-        return np.append(unsure.bits, np.float32(0)).take(self.cells)
+    def rewards(self, entropy: Uncertainty) -> Array:
+        return np.append(entropy.bits, np.float32(0)).take(self.cells)
 
     def curtain(self, path: Array) -> Array:
         return np.where(path >= 0, self.depths[np.arange(len(path)), path], np.nan)[::-1]
@@ -47,39 +47,40 @@ def _graph(
     depths = np.linspace(_NEAREST_NODE, extent[2], _NODES) / np.hypot(1, rightward)
     angles = CurtainDevice(baseline).laser_angles(rightward, depths)
     cells = cells_of(depths, -rightward * depths, shape, extent)
-    return _Graph(depths, angles, cells, limit, paths.movers(angles, limit))
+    return _Graph(depths, angles, cells, limit, paths.first_movable(angles, limit))
 
 
-def _optimised(unsure: Uncertainty, device: CurtainDevice, camera: Camera, _: Generator) -> Array:
-    graph = _Graph.over(unsure, device, camera)
-    path = paths.best_path(graph.rewards(unsure), graph.angles, graph.limit, graph.movers)
+def _optimised(entropy: Uncertainty, device: CurtainDevice, camera: Camera, _: Generator) -> Array:
+    graph = _Graph.over(entropy, device, camera)
+    path = paths.best_path(graph.rewards(entropy), graph.angles, graph.limit, graph.first_movable)
     if path[0] < 0:
         raise ConfigError(
             f"curtain.device.max_turn is {device.max_turn} degrees, too slow for any curtain to"
-            f" cross a picture whose columns are {math.degrees(1 / camera.focal_length):.2f}"
-            " degrees apart. Raise it, or see that the focal length is in pixels."
+            f" cross an image whose columns are {math.degrees(1 / camera.focal_length):.2f}"
+            " degrees apart. Raise it, or check that the focal length is in pixels."
         )
     return graph.curtain(path)
 
 
 def _greedy(
-    unsure: Uncertainty, device: CurtainDevice, camera: Camera, rng: Generator, *, calm: bool
+    entropy: Uncertainty, device: CurtainDevice, camera: Camera, rng: Generator, *, smooth: bool
 ) -> Array:
-    graph, luck = _Graph.over(unsure, device, camera), rng.random(camera.width)
-    path = paths.greedy_path(graph.rewards(unsure), graph.angles, graph.limit, luck, calm)
+    graph = _Graph.over(entropy, device, camera)
+    draws = rng.random(camera.width)
+    path = paths.greedy_path(graph.rewards(entropy), graph.angles, graph.limit, draws, smooth)
     return graph.curtain(path)
 
 
-def _best_flat(unsure: Uncertainty, _: CurtainDevice, camera: Camera, __: Generator) -> Array:
-    xs, ys = unsure.centres()
+def _best_flat(entropy: Uncertainty, _: CurtainDevice, camera: Camera, __: Generator) -> Array:
+    xs, ys = entropy.centres()
     in_view = abs(ys[:, None]) <= xs * camera.width / 2 / camera.focal_length
-    totals = (unsure.bits * in_view).sum(0, np.float64)
+    totals = (entropy.bits * in_view).sum(0, np.float64)
     return np.full(camera.width, max(xs[totals.argmax()], _FLAT_DEPTHS[0]))
 
 
-def _peaks(unsure: Uncertainty, _: CurtainDevice, camera: Camera, __: Generator) -> Array:
-    xs, ys = unsure.centres()
-    depths = xs[np.where(xs > 0, unsure.bits, -1).argmax(1)]
+def _peaks(entropy: Uncertainty, _: CurtainDevice, camera: Camera, __: Generator) -> Array:
+    xs, ys = entropy.centres()
+    depths = xs[np.where(xs > 0, entropy.bits, -1).argmax(1)]
     rightward = -ys / depths
     in_view = np.flatnonzero(abs(rightward) <= camera.width / 2 / camera.focal_length)
     if not len(in_view):
@@ -92,8 +93,8 @@ def _peaks(unsure: Uncertainty, _: CurtainDevice, camera: Camera, __: Generator)
 
 GUIDED: dict[str, Callable[[Uncertainty, CurtainDevice, Camera, Generator], Array]] = {
     "DPOptimizedPolicy": _optimised,
-    "GreedyDPTiesRandom": functools.partial(_greedy, calm=False),
-    "GreedyDPTiesMinVel": functools.partial(_greedy, calm=True),
+    "GreedyDPTiesRandom": functools.partial(_greedy, smooth=False),
+    "GreedyDPTiesMinVel": functools.partial(_greedy, smooth=True),
     "ParallelMaxEntropy": _best_flat,
     "MaxEntropy": _peaks,
 }
@@ -109,9 +110,9 @@ FLAT: dict[str, tuple[float, float]] = {
 
 
 def place(
-    policy: str, unsure: Uncertainty | None, device: CurtainDevice, camera: Camera, rng: Generator
+    policy: str, entropy: Uncertainty | None, device: CurtainDevice, camera: Camera, rng: Generator
 ) -> Array:
-    """Return the curtain that the device produces for a policy. `unsure` is None for `FLAT`."""
-    if unsure is None:
+    """Return the curtain that the device produces for a policy. `entropy` is None for `FLAT`."""
+    if entropy is None:
         return device.steer(np.full(camera.width, rng.uniform(*FLAT[policy])), camera)
-    return device.steer(GUIDED[policy](unsure, device, camera, rng), camera)
+    return device.steer(GUIDED[policy](entropy, device, camera, rng), camera)

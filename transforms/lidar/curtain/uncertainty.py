@@ -10,15 +10,15 @@ from densefeed.samples import Array
 from densefeed.transforms.lidar.curtain.depth import Camera
 
 Extent: TypeAlias = tuple[float, float, float, float]
-"""x and y from, and x and y to, in metres."""
+"""A map's lowest x, lowest y, highest x and highest y, in metres."""
 
 _PRIOR_EXTENT, _PRIOR_SHAPE = (0.0, -40.0, 70.4, 40.0), (200, 176)
-_UNSEEN, _GLIMPSED, _SURE = 0.05, 0.5, 0.999
-_FULL_WORTH = 40.0  # metres from the sensor
+_UNSEEN, _GLIMPSED, _SURE = 0.05, 0.5, 0.999  # the prior's probabilities of an object
+_FULL_WORTH = 40.0  # Cells nearer to the sensor than this many metres are weighted down.
 
 
 class Uncertainty(NamedTuple):
-    """`bits` is float32 [Y,X], in cells that tile the extent, with y and x ascending."""
+    """`bits` is the entropy, float32 [Y,X], on a grid over `extent` with y and x ascending."""
 
     bits: Array
     extent: Extent
@@ -38,7 +38,7 @@ class Uncertainty(NamedTuple):
 
 
 def cells_of(x: Array, y: Array, shape: tuple[int, ...], extent: Extent) -> Array:
-    """The flat cell that holds each place, or one past the last cell where none does."""
+    """The flat index of each position's cell, or the number of cells if it is off the map."""
     near, right, far, left = extent
     row, column = (y - right) / (left - right) * shape[0], (x - near) / (far - near) * shape[1]
     within = (row >= 0) & (row < shape[0]) & (column >= 0) & (column < shape[1])
@@ -50,7 +50,7 @@ def prior(cloud: Array, curtains: Sequence[Array], camera: Camera) -> Uncertaint
     """An uncertainty map with a small, uniform chance of an object wherever nothing was seen.
 
     Near a point of `cloud` [N,4] the chance is one half, until one of the `curtains` has covered
-    that place.
+    that position.
     """
 
     def around(x: Array, y: Array) -> Array:
@@ -64,8 +64,8 @@ def prior(cloud: Array, curtains: Sequence[Array], camera: Camera) -> Uncertaint
     for curtain in curtains:
         covered = around(curtain, -curtain * camera.rightward)
         scores[covered] = np.where(near_a_point[covered], _SURE, 1 - _SURE)
-    unsure = Uncertainty.of_scores(scores[None], _PRIOR_EXTENT)
-    # A planner counts a cell once for each ray through it, and near the sensor rays crowd.
-    xs, ys = unsure.centres()
+    entropy = Uncertainty.of_scores(scores[None], _PRIOR_EXTENT)
+    # The planner counts a cell once for each ray through it, and rays are denser near the sensor.
+    xs, ys = entropy.centres()
     worth = np.minimum(np.hypot(xs, ys[:, None]) / _FULL_WORTH, 1).astype(np.float32)
-    return unsure._replace(bits=unsure.bits * worth)
+    return entropy._replace(bits=entropy.bits * worth)

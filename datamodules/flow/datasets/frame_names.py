@@ -1,0 +1,114 @@
+"""Finds the order, the gaps and any separate pairs of a user's frames, from their names."""
+
+import itertools
+import re
+import statistics
+from collections import Counter
+from collections.abc import Collection, Container, Sequence
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+_WHOLE = re.compile(r"(\d+)")
+_DECIMAL = re.compile(r"((?<!\d\.)\d+\.\d+(?!\.?\d)|\d+)")  # 1.2.3 is three numbers
+_ENDING = re.compile(r"(.*[-_ ]|.*[^\d.](?=\d+$))([^-_ ]+)")  # the last word or number
+_LEAST_TIMESTAMP = 10**9
+# A pair's name, and the ending that tells its two frames apart.
+_FRAME = re.compile(
+    r"(?i)(.+?)((?:[-_. ]|(?<=\d))(?:img|im|image|frame)[-_]?\d{1,2}|[-_ ]\d{1,2}"
+    r"|(?:[-_. ]|(?<=\d))[ab])"
+)
+_FLOW = re.compile(r"(?i)(.+)[-_. ]flow")
+
+
+def in_order(stems: Collection[str]) -> dict[str, list[Any]]:
+    """Sort the names naturally: 2 before 10, and 1.25 before 1.5. Maps each to its sort key."""
+    tails = {tail for stem in stems for tail in re.findall(r"\d\.(\d+)", stem)}
+    # Decimals of varying length have no trailing zero, so 1.9 and 1.10 must be pairs of counters.
+    counters = len(set(map(len, tails))) > 1 and any(t[1:].endswith("0") for t in tails)
+    split = (_WHOLE if counters else _DECIMAL).split
+    keys: dict[str, list[Any]] = {stem: split(stem) for stem in sorted(stems)}
+    for key in keys.values():
+        key[1::2] = [Decimal(text) if "." in text else int(text) for text in key[1::2]]
+    return dict(sorted(keys.items(), key=lambda item: item[1]))
+
+
+def gaps(frames: dict[str, list[Any]]) -> dict[str, str | None]:
+    """Map each frame before a gap to the name of the missing frame. `frames` is from `in_order`.
+
+    The name is None for timestamps, which may be uneven although no frame is lost.
+    """
+    if len(frames) < 3 or len(set(map(len, frames.values()))) > 1:
+        return {}
+    columns = enumerate(zip(*frames.values(), strict=True))
+    varying = [(position, column) for position, column in columns if len(set(column)) > 1]
+    if len(varying) != 1 or varying[0][0] % 2 == 0:  # A key's even positions hold text.
+        return {}
+    position, numbers = varying[0]
+    increments = [later - earlier for earlier, later in itertools.pairwise(numbers)]
+    least = min(increments)
+    counted = all(isinstance(number, int) and number < _LEAST_TIMESTAMP for number in numbers)
+    counted = counted and least > 0 and not any(each % least for each in increments)
+    usual = least if counted else statistics.median_low(increments)
+    return {
+        stem: _renumbered(stem, frames[stem][:position], least) if counted else None
+        for stem, increment in zip(frames, increments, strict=False)
+        if 2 * increment > 3 * usual
+    }
+
+
+def restarts(stems: Sequence[str]) -> list[str]:
+    """The last frame of each clip but the final one, for names such as a_0, a_1, b_0, b_1."""
+    parts = [_ENDING.fullmatch(stem) for stem in stems]
+    named = [(match[0], match[1], match[2]) for match in parts if match]
+    clips = [list(clip) for _, clip in itertools.groupby(named, lambda each: each[1])]
+    clips = [clip for clip in clips if len(clip) > 1]
+    if len(named) < len(stems) or len({clip[0][2] for clip in clips}) != 1 or len(clips) < 2:
+        return []
+    return [stem for (stem, name, _), (_, other, _) in itertools.pairwise(named) if name != other]
+
+
+def _renumbered(stem: str, key_before: list[Any], increment: int) -> str:
+    """Add `increment` to the number that follows `key_before`, the start of the stem's sort key."""
+    parts = _WHOLE.split(stem)
+    position = sum(3 if isinstance(part, Decimal) else 1 for part in key_before)  # 1.5 is 3 parts
+    parts[position] = str(int(parts[position]) + increment).zfill(len(parts[position]))
+    return "".join(parts)
+
+
+class Pairs(NamedTuple):
+    """The pairs' names in order, and the endings that mark the first and the second frame."""
+
+    names: list[str]
+    first: str
+    second: str
+
+
+def separate_pairs(frames: Collection[str], with_flow: Container[str]) -> Pairs | None:
+    """Find the pairs among the stems of a folder's images. Return None if they are a video.
+
+    `with_flow` holds the names that have a flow file. A single pair without flow counts as a video.
+    """
+    parts = [match.groups() for match in map(_FRAME.fullmatch, frames) if match]
+    endings = list(in_order({ending for _, ending in parts}))
+    if len(endings) != 2 or not _successive(*endings):
+        return None
+    counts = Counter(name for name, _ in parts)
+    whole = [name for name, count in counts.items() if count == 2]
+    if len(whole) < 2 and not any(name in with_flow for name in whole):
+        return None
+    return Pairs(list(in_order(counts)), *endings)
+
+
+def name_before_flow(stem: str) -> str | None:
+    """Return `1` for `1_flow`, and None for a stem that does not end in "flow"."""
+    match = _FLOW.fullmatch(stem)
+    return match[1] if match else None
+
+
+def belongs_to(stem: str, names: Container[str]) -> bool:
+    """Whether the stem starts with a pair's name, as `1_occ` starts with `1`."""
+    return any(stem[: match.start()] in names for match in re.finditer(r"[-_. ]|(?<=\d)\D", stem))
+
+
+def _successive(first: str, second: str) -> bool:
+    return first[:-1] == second[:-1] and ord(second[-1]) - ord(first[-1]) == 1

@@ -1,0 +1,316 @@
+"""The reader for a user's own clouds with boxes."""
+
+import posixpath
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+
+from densefeed.datamodules.dataset import ScenePattern
+from densefeed.datamodules.lidar.datasets.folder_layout import (
+    MANIFEST_ADVICE,
+    NAMED_SUFFIXES,
+    PLAIN_SUFFIXES,
+    Folders,
+    box_files,
+    check_compressed_copies,
+    folders_for,
+    folders_of,
+    refuse_clouds_elsewhere,
+    unread_labels,
+)
+from densefeed.datamodules.lidar.datasets.scan_lists import (
+    is_surely_cloud,
+    listed,
+    unread_clouds,
+    warn_of_unread,
+    with_splits,
+)
+from densefeed.datamodules.lidar.reader import LidarReader, decode_boxes
+from densefeed.errors import ConfigError, counted, warn
+from densefeed.formats.box_json import LABELCLOUD_SETTINGS, AngleUnit, decode_angle_unit, is_json
+from densefeed.formats.depth import decode_depth
+from densefeed.formats.scans import Scan, ScanChoice, decode_scan
+from densefeed.loading.files import Files, Role
+from densefeed.samples import IGNORE, Array, LidarSample, Record, read_only
+from densefeed.settings import Count, Expect, Location, Natural, Positive
+from densefeed.storage.tree import Tree
+from densefeed.transforms.lidar.curtain.depth import DepthImage
+
+DEPTH_ADVICE = (
+    "Depth images need dataset.focal_length in pixels and dataset.depth_unit in metres: 725 and"
+    " 0.01 for Virtual KITTI."
+)
+_FOR_POINT_LABELS = ("point_labels", "classes", "first_value", "ignore_values")
+NEVER_IN_KEY = (
+    *("fields", "origin", "field_origin", "angle_unit"),
+    *("min_iou", "scene_pattern", "manifest"),
+)
+
+_Classes = Annotated[
+    Sequence[str | Mapping[str, Any]],
+    Expect(
+        "a list of 1 to 254 different names",
+        lambda entries: 0 < len(set(map(str, entries))) == len(entries) < IGNORE,
+    ),
+]
+_Fields = Annotated[
+    Sequence[str | Natural],
+    Expect("3 to 256 names, such as [x,y,z,intensity]", lambda names: 3 <= len(names) <= 256),
+]
+_Iou = Annotated[float, Expect("a number above 0, up to 1", lambda iou: 0 < iou <= 1)]
+_Origins = Annotated[
+    Sequence[int],
+    Expect("whole numbers, such as [0,1700000000]", lambda each: all(abs(n) < 4e18 for n in each)),
+]
+_Position = Annotated[
+    tuple[int, int, int], Expect("[x,y,z] in whole metres", lambda xyz: max(map(abs, xyz)) < 1e15)
+]
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class LidarFolderSettings:
+    """The settings of `LidarFolderDataModule`.
+
+    Attributes:
+        fields: The names of a point's values in the files, or their columns in a plain `.npy`.
+        origin: The position to subtract from points and boxes, in float64. "center" is each cloud's
+            median, in whole metres. None centres only the clouds that are too far out for float32.
+        field_origin: The value to subtract from each field after z. None subtracts a cloud's median
+            from a field that would lose precision in float32, such as a time.
+        angle_unit: The unit of labelCloud's angles. None takes it from `labels/_classes.json`.
+        point_labels: The field with each point's class, or "file". There are then no boxes, and
+            `classes`, `first_value` and `ignore_values` are as for `SegmentationFolderDataModule`.
+        focal_length: In pixels. If it is set, scenes are 16-bit `depth/<id>.png` files, not clouds.
+        depth_unit: The depth in metres that a stored value of 1 stands for.
+        min_iou: The 3D IoU that a detection needs in the scores: one for all classes, or by class.
+            The default is 0.7 for vehicles and 0.5 for other classes.
+        scene_pattern: A regular expression that finds a sample's scene in its id.
+        manifest: A table that lists the samples, with a column for each role, in any layout.
+    """
+
+    focal_length: Positive | None = None
+    depth_unit: Positive | None = None
+    point_labels: Annotated[str, Expect("a field's name, or file", bool)] | Count | None = None
+    classes: _Classes | None = None
+    first_value: Natural = 0
+    ignore_values: Sequence[int] | None = None
+    fields: _Fields | None = None
+    origin: Literal["center"] | _Position | None = None
+    field_origin: _Origins | None = None
+    angle_unit: AngleUnit | None = None
+    min_iou: _Iou | Mapping[str, _Iou] | None = None
+    scene_pattern: ScenePattern | None = None
+    manifest: Location | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LidarFolderReader(LidarReader):
+    """`points/<id>.*`, and `labels/<id>.txt` with lines `x y z l w h yaw class`.
+
+    The folders and JSON files of labelCloud and SUSTechPOINTS are read too. Without labels, or in a
+    bare folder, the clouds are test data.
+    """
+
+    settings: LidarFolderSettings
+
+    # Only `focal_length` and `depth_unit` are in the repr. The settings that affect a decoded file
+    # enter its cache key as arguments of its role.
+    not_in_cache_key: ClassVar[tuple[str, ...]] = (*NEVER_IN_KEY, *_FOR_POINT_LABELS)
+
+    @property
+    def min_iou(self) -> float | Mapping[str, float] | None:
+        return self.settings.min_iou
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        layout = self.folders(tree)
+        if not any(tree.holds(folders.labels) for folders in layout):
+            return
+        clouds = self.scans(tree)
+        if not (labels := box_files(tree, layout, clouds)):
+            return
+        suffix = posixpath.splitext(next(iter(labels.values())))[1]
+        listed_test = set(listed(tree, "test") or ())
+        waiting = [name for name in self._not_labelled_yet(tree, clouds) if name not in listed_test]
+        if waiting:
+            warn(
+                f"Test data: {counted(len(waiting), 'cloud')} with no box file, such as"
+                f" {tree.root / clouds[waiting[0]]}. If a cloud has no objects, save its empty"
+                " labels in the labelling tool."
+            )
+        for record in self.listed_records(tree, clouds, labels, waiting):
+            folders, name = folders_for(layout, record.id)
+            path = f"{folders.labels}/{name}{suffix}"
+            yield record._replace(files=record.files | {"labels": path})
+
+    def listed_records(
+        self,
+        tree: Tree,
+        clouds: Mapping[str, str],
+        labels: Mapping[str, str],
+        unlabelled: Iterable[str] = (),
+    ) -> Iterator[Record]:
+        """The training and validation records, with their scan files but no label files yet."""
+        present = (clouds.keys() | labels.keys()).difference(listed(tree, "test") or (), unlabelled)
+        layout = self.folders(tree)
+        for name, split in with_splits(tree, present):
+            files = self._scan(layout, name, clouds)
+            yield Record(name, files, split, scene=name.rpartition("/")[0])
+
+    def test_records(self, tree: Tree) -> Iterator[Record]:
+        clouds, layout = self.scans(tree), self.folders(tree)
+        labelled = self.has_label_files(tree, clouds)
+        unlabelled = self._not_labelled_yet(tree, clouds) if labelled else clouds
+        for name in listed(tree, "test") or unlabelled:
+            yield Record(name, self._scan(layout, name, clouds))
+
+    def has_label_files(self, tree: Tree, clouds: Mapping[str, str]) -> bool:
+        return bool(box_files(tree, self.folders(tree), clouds))
+
+    def _not_labelled_yet(self, tree: Tree, clouds: Mapping[str, str]) -> list[str]:
+        """The labelling tools write a file only for the clouds that someone has worked on."""
+        labels = box_files(tree, self.folders(tree), clouds)
+        if not any(map(is_json, labels.values())):
+            return []
+        return [name for name in clouds if name not in labels]
+
+    def layout_advice(self, tree: Tree, test: bool) -> str:
+        clouds = self.scans(tree)
+        if not clouds:
+            return (
+                f"{tree.root} holds no clouds. They go in points/, as .bin, .npy, .pcd, .ply, .las"
+                f" or .laz. {MANIFEST_ADVICE}"
+            )
+        if test:
+            return (
+                f"{tree.root} holds no test set. List its ids in ImageSets/test.txt, or change"
+                f" mode. {MANIFEST_ADVICE}"
+            )
+        if self.has_label_files(tree, clouds):
+            return ""
+        if other := next(unread_labels(tree, clouds.values()), None):
+            found = (
+                f"{tree.root / other} may hold labels, but is not read in that format or location."
+            )
+        else:
+            found = f"{tree.root} has no labels/ folder with labels. Use mode=test, or add them."
+        return f"{found} {self.labels_advice()} {MANIFEST_ADVICE}"
+
+    def labels_advice(self) -> str:
+        return (
+            "Boxes go in labels/<id>.txt, a line for each: x y z l w h yaw class. The JSON files of"
+            " labelCloud and SUSTechPOINTS are read too, and KITTI's export needs"
+            " dataset=kitti_object. If points have classes, set dataset.point_labels to their"
+            " field, or to file for files beside the clouds."
+        )
+
+    def suffixes(self) -> tuple[str, ...]:
+        """The cloud formats by priority. Of files with one stem, only the first format is read."""
+        if self.settings.fields:
+            return NAMED_SUFFIXES + PLAIN_SUFFIXES
+        return PLAIN_SUFFIXES + NAMED_SUFFIXES
+
+    def folders(self, tree: Tree) -> list[Folders]:
+        return folders_of(tree, "depth" if self.settings.focal_length else "points")
+
+    def scans(self, tree: Tree) -> dict[str, str]:
+        """Each scan's path, by its id."""
+        if not self.settings.focal_length and tree.holds("depth") and not tree.holds("points"):
+            raise ConfigError(
+                f"{tree.root} holds depth images and no points. {DEPTH_ADVICE} {MANIFEST_ADVICE}"
+            )
+        scans, unread = dict[str, str](), list[str]()
+        for each in self.folders(tree):
+            for folder in tree.walk(each.clouds):
+                found, others = self._scans_in(tree, folder, among_clouds=bool(each.clouds))
+                below = posixpath.join(each.prefix, folder.removeprefix(each.clouds).strip("/"))
+                scans |= {posixpath.join(below, stem): path for stem, path in found.items()}
+                unread += others
+        check_compressed_copies(tree, scans.values())
+        warn_of_unread(tree, unread)
+        if not scans and tree.holds("labels"):
+            refuse_clouds_elsewhere(tree)
+        return scans
+
+    def _scans_in(
+        self, tree: Tree, folder: str, among_clouds: bool
+    ) -> tuple[dict[str, str], list[str]]:
+        """A folder's scans by their stems, and the paths of its clouds in other formats."""
+        if self.settings.focal_length:
+            return tree.by_stem(folder, r"\.png"), []
+        found: dict[str, str] = {}
+        for suffixes in self.suffixes():
+            for stem, path in tree.by_stem(folder, suffixes).items():
+                if posixpath.basename(path) not in found:  # x.pcd is a copy of x.pcd.bin.
+                    found.setdefault(stem, path)
+        unread = unread_clouds(tree, folder, found)
+        unread = {stem: path for stem, path in unread.items() if not self.is_label_file(path)}
+        found = {stem: path for stem, path in found.items() if not self.is_label_file(path)}
+        if found or among_clouds:
+            # Clouds in other formats are listed too, so that they are reported as missing.
+            suffix = posixpath.splitext(next(iter(found.values()), "a.bin"))[1]
+            for stem in (stem for stem, path in unread.items() if is_surely_cloud(path)):
+                found[stem] = posixpath.join(folder, stem + suffix)
+        return found, list(unread.values())
+
+    def is_label_file(self, path: str) -> bool:
+        """Whether the name of a file in the clouds' folder shows that it holds labels."""
+        return False
+
+    def _scan(self, layout: list[Folders], name: str, clouds: Mapping[str, str]) -> dict[str, str]:
+        if name in clouds:
+            return {"scan": clouds[name]}
+        usual = next(iter(clouds.values()), "a.png" if self.settings.focal_length else "a.bin")
+        folders, name = folders_for(layout, name)
+        return {"scan": posixpath.join(folders.clouds, name + posixpath.splitext(usual)[1])}
+
+    @property
+    def scan_choice(self) -> ScanChoice:
+        settings = self.settings
+        return ScanChoice(settings.fields, settings.origin, field_origin=settings.field_origin)
+
+    def roles(self) -> dict[str, Role]:
+        chosen = () if self.scan_choice == ScanChoice() else (self.scan_choice,)
+        scan = Role(decode_scan, (self.num_features, *chosen))
+        roles = super().roles()
+        roles["scan"] = Role(decode_depth) if self.settings.focal_length else scan
+        if self.settings.angle_unit:
+            roles["labels"] = replace(roles["labels"], arguments=(self.settings.angle_unit,))
+        return roles
+
+    def read(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
+        if self.settings.focal_length:
+            sample, depth = self.read_depth(files, class_names)
+            sample.points = read_only(depth.cloud(), np.float32)
+            return sample
+        if files.roles["scan"].decode is not decode_scan:  # A subclass has another decoder.
+            return super().read(files, class_names)
+        scan = self.read_scan(files)
+        sample = LidarSample(
+            scan.points,
+            point_labels=scan.labels,
+            origin=scan.origin,
+            field_origin=scan.field_origin,
+        )
+        return self.with_labels(sample, files, class_names)
+
+    def read_box_rows(self, files: Files, class_names: tuple[str, ...]) -> Array:
+        path, role = files.record.files["labels"], files.roles["labels"]
+        if role.decode is decode_boxes and is_json(path) and not self.settings.angle_unit:
+            settings = posixpath.join(posixpath.dirname(path), LABELCLOUD_SETTINGS)
+            if files.store.stamp(settings):
+                unit = decode_angle_unit(files.store.read(settings), files.store.name(settings))
+                return files.read("labels", class_names, unit)
+        return super().read_box_rows(files, class_names)
+
+    def read_scan(self, files: Files) -> Scan:
+        return Scan.unpacked(files.read("scan"), self.num_features, labelled=False)
+
+    def read_depth(
+        self, files: Files, class_names: tuple[str, ...]
+    ) -> tuple[LidarSample, DepthImage]:
+        if not (self.settings.focal_length and self.settings.depth_unit):
+            return super().read_depth(files, class_names)
+        depth = DepthImage(files.read("scan"), self.settings.depth_unit, self.settings.focal_length)
+        return self.with_labels(LidarSample(np.empty((0, 4))), files, class_names), depth

@@ -1,0 +1,133 @@
+"""The reader for a user's own clouds with a class for each point."""
+
+import functools
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from densefeed.datamodules.labels.class_settings import parse_classes
+from densefeed.datamodules.labels.classes import Classes
+from densefeed.datamodules.lidar.datasets.folder_layout import NAMED_SUFFIXES
+from densefeed.datamodules.lidar.datasets.folder_reader import NEVER_IN_KEY, LidarFolderReader
+from densefeed.errors import ConfigError, DataError
+from densefeed.formats.point_labels import LABEL_SUFFIXES, ClassValues, decode_point_classes
+from densefeed.formats.scans import Scan, decode_scan
+from densefeed.loading.files import Files, Role
+from densefeed.samples import IGNORE, Array, Record
+from densefeed.storage.tree import Tree
+
+_LABEL_MARK = re.compile(r"[_.-]labels?$")
+_NO_CLASS = 0xFFFF  # A saved prediction stores this for a point without a class.
+
+
+class LabelledPointsReader(LidarFolderReader):
+    """Reads clouds with a class for each point. The labels are a field, or separate files."""
+
+    not_in_cache_key: ClassVar[tuple[str, ...]] = NEVER_IN_KEY
+
+    @property
+    def in_files(self) -> bool:
+        return self.settings.point_labels == "file"
+
+    @functools.cached_property
+    def described(self) -> Classes:
+        settings = self.settings
+        return parse_classes(settings.classes or (), settings.first_value, settings.ignore_values)
+
+    @functools.cached_property
+    def values(self) -> ClassValues:
+        if not self.settings.classes:
+            return ((-1, IGNORE),)
+        usual = {-1: IGNORE} if self.settings.ignore_values is None else {}
+        return tuple(sorted((usual | dict(self.described.by_value)).items()))
+
+    def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        clouds = self.scans(tree)
+        if not self.in_files:
+            yield from self.listed_records(tree, clouds, {})
+        elif labels := self._label_files(tree, clouds):
+            # One label file serves as the pattern for the paths of the missing ones.
+            example_id, example = next(iter(labels.items()))
+            before, _, after = example.rpartition(example_id)
+            for record in self.listed_records(tree, clouds, labels if tree.holds("labels") else {}):
+                path = labels.get(record.id, before + record.id + after)
+                yield record._replace(files=record.files | {"point_labels": path})
+
+    def _label_files(self, tree: Tree, clouds: Mapping[str, str]) -> dict[str, str]:
+        """Each id's label file: in `labels/`, or beside the cloud if there is no such folder."""
+        top = next((name for name in ("labels", "points") if tree.holds(name)), "")
+        labels: dict[str, str] = {}
+        # .npy is searched separately, because a cloud may be a .npy file with the same stem.
+        for suffixes in (r"\.npy", r"\.(?:label|labels|seg|txt)"):
+            for stem, path in tree.below(top, suffixes).items():
+                plain = stem in clouds and top == "labels"
+                name = stem if plain else _LABEL_MARK.sub("", stem)
+                if path == clouds.get(name) or not (name in clouds or top == "labels"):
+                    continue
+                if labels.setdefault(name, path) != path:
+                    tree.rivals[labels[name]] = path
+        return labels
+
+    def has_label_files(self, tree: Tree, clouds: Mapping[str, str]) -> bool:
+        return self.in_files and bool(self._label_files(tree, clouds))
+
+    def _not_labelled_yet(self, tree: Tree, clouds: Mapping[str, str]) -> list[str]:
+        return []
+
+    def labels_advice(self) -> str:
+        return (
+            "A cloud a.ply needs a file such as labels/a.label or a_labels.npy. Add those, or set"
+            " dataset.point_labels to a field."
+        )
+
+    def suffixes(self) -> tuple[str, ...]:
+        return (*NAMED_SUFFIXES, r"\.bin", r"\.npy")
+
+    def is_label_file(self, path: str) -> bool:
+        stem, suffix = posixpath.splitext(path)
+        return bool(
+            self.in_files and re.fullmatch(LABEL_SUFFIXES, suffix) and _LABEL_MARK.search(stem)
+        )
+
+    def roles(self) -> dict[str, Role]:
+        roles = {"scan": super().roles()["scan"]}
+        if self.in_files:
+            roles["point_labels"] = Role(decode_point_classes, (self.values,), needed="labelled")
+        return roles
+
+    def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
+        if self.settings.classes:
+            return self.described.names
+        advice = "Write them as [ground,tree], or [{name:ground,value:2},{name:tree,value:5}]."
+        try:
+            for files in samples:
+                self.read_point_labels(files)
+                break
+        except DataError as error:  # Its message lists the values in the first file.
+            advice = str(error)
+        raise ConfigError(f"dataset.point_labels is set, but dataset.classes is not. {advice}")
+
+    def read_scan(self, files: Files) -> Scan:
+        if self.in_files or files.record.split == "test":
+            return super().read_scan(files)
+        choice = replace(self.scan_choice, labels=(self.settings.point_labels, self.values))
+        packed = files.read_with("scan", decode_scan, self.num_features, choice)
+        return Scan.unpacked(packed, self.num_features, labelled=True)
+
+    def read_point_labels(self, files: Files) -> Array:
+        labels = files.read("point_labels") if self.in_files else self.read_scan(files).labels
+        return np.asarray(labels)
+
+    def decode_point_labels(self, data: bytes, path: str) -> Array:
+        return decode_point_classes(data, path, ((_NO_CLASS, IGNORE), *self.values))
+
+    def save_point_labels(self, record: Record, labels: Array, folder: Path) -> Path:
+        """Save the classes as the values that the dataset's own label files use."""
+        stored = np.full(IGNORE + 1, _NO_CLASS)
+        stored[: len(self.described.names)] = self.described.stored_values()
+        return super().save_point_labels(record, stored[labels], folder)
