@@ -23,9 +23,10 @@ class FlowTask(Task):
         return [FlowScorer(pipeline)]
 
     def examine(self, sample: Any, files: Files, pipeline: Any) -> Examination:
-        from densefeed.checks.flow import examine, with_encoding_check
+        from densefeed.checks.flow import examine, wrong_encoding
 
-        return with_encoding_check(examine(sample), sample, files, pipeline.reader)
+        encoding = getattr(pipeline.reader, "png_encoding", None)
+        return examine(sample, wrong_encoding(sample, files, encoding))
 
     def draw_sample(self, dm: Any, shot: Shot) -> Strip:
         from densefeed.pictures.flow import draw

@@ -1,4 +1,4 @@
-"""What it takes to score one dataset's predictions against its label files."""
+"""The interface for scoring one dataset's predictions against its label files."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
@@ -7,19 +7,23 @@ from typing import Any, ClassVar
 from densefeed.datamodules.scoring.numbering import Numbering
 from densefeed.errors import ConfigError
 from densefeed.loading.files import Files
-from densefeed.metrics.scores import Scores
+from densefeed.metrics.base import Scores
 from densefeed.samples import Record
 from densefeed.storage.store import Store
 
 
 class Scorer(ABC):
-    """One kind of prediction, on its way to `Scores.update(id, prediction, **truth)`."""
+    """Prepares one kind of prediction and its labels for `Scores.update(id, prediction, **truth)`.
+
+    Attributes:
+        label_role: The role of the label file in a record.
+        label_endings: Predictions may be named like the label files, if these have such an ending.
+        joined_names: The possible names of one file that holds every sample's prediction.
+    """
 
     label_role: ClassVar[str]
     label_endings: ClassVar[tuple[str, ...]] = ("",)
-    """Those of the label files that hold this kind."""
     joined_names: ClassVar[tuple[str, ...]] = ()
-    """Those of a file that holds every sample's prediction."""
 
     @abstractmethod
     def new_scores(self) -> Scores: ...
@@ -29,57 +33,64 @@ class Scorer(ABC):
         """The arguments of `update` that come from the label files."""
 
     def kind(self) -> Hashable:
-        """Equal for the parts of a mixture that are scored by the same rules, and so pooled."""
+        """A mixture's parts are pooled if this value is equal for them."""
         return type(self.new_scores())
 
     def headline(self) -> str:
         """The figure that a run on this dataset reports by default."""
         return self.new_scores().headline
 
+    def blank_pixel(self) -> Any:
+        """A tensor with any valid prediction for one pixel, or None.
+
+        Before training, a run scores an image of it to find a crop that cuts off labelled pixels.
+        """
+        return None
+
     def takes(self, result: Any) -> bool:
-        """Whether what the pipeline's `to_source` gave is of this kind."""
+        """Whether this scorer is the one for a result of the pipeline's `to_source`."""
         return True
 
     def from_result(self, result: Any, files: Files, truth: dict[str, Any]) -> Any:
-        """The prediction as `update` takes it, from what `to_source` gave."""
+        """Convert a result of `to_source` to the prediction that `update` takes."""
         return result
 
     @abstractmethod
     def saved_names(self, record: Record) -> list[str]:
-        """A prediction's file in each layout, with ours first."""
+        """The path of a sample's prediction in each known folder layout, densefeed's first."""
 
     @abstractmethod
     def from_file(
         self, data: bytes, path: str, numbering: Numbering, files: Files, truth: dict[str, Any]
     ) -> Any:
-        """The prediction as `update` takes it. `numbering` applies to a file of classes."""
+        """Decode a saved prediction for `update`. Only files of classes use `numbering`."""
 
     def numberings(self, data: bytes, ours: bool) -> tuple[Numbering, ...]:
-        """How a folder that has this file may number its classes, with the usual way first.
+        """The ways in which the folder of this file may number its classes, the usual way first.
 
-        `ours` says that the folder has the first layout.
+        `ours` is true if the folder has densefeed's layout.
         """
         return ("dataset",)
 
     def from_joined(self, store: Store, path: str) -> dict[str, Any]:
-        """The predictions as `update` takes them, by id, from a file of the `joined_names`."""
+        """Read a file with one of the `joined_names`, and return its predictions by id."""
         raise NotImplementedError
 
     def has_confidences(self, data: bytes) -> bool | None:
-        """Whether a file of boxes has its optional column of scores. None if that says nothing."""
+        """Whether a file of boxes has its optional column of scores. None if it cannot tell."""
         return None
 
     def subsets(self) -> tuple[str, ...]:
-        """The starts of the ids that the benchmark also scores apart, such as "clean/"."""
+        """The id prefixes that the benchmark also scores separately, such as "clean/"."""
         return ()
 
     def check_size(self, prediction: Any, truth: dict[str, Any]) -> None:  # noqa: B027
-        """A benchmark takes a file only at its label's size, though the metrics take coarser."""
+        """Refuse a saved prediction of another size than its label, as the benchmark does."""
 
 
 def require_shape(found: tuple[int, ...], wanted: tuple[int, ...]) -> None:
     if found != wanted:
-        raise ConfigError(f"It is {list(found)}, but must be {list(wanted)}, as they are.")
+        raise ConfigError(f"It is {list(found)}, but must be {list(wanted)}, like the labels.")
 
 
 def cut_off(record: Record) -> ConfigError:

@@ -1,4 +1,4 @@
-"""Logs the benchmark's figures as a Trainer validates."""
+"""The callbacks that score and save predictions under a Trainer."""
 
 import inspect
 import math
@@ -12,10 +12,8 @@ import torch
 
 from densefeed.datamodules.lightning.packages import Callback
 from densefeed.datamodules.scoring.base import Scorer, cut_off
-from densefeed.datamodules.scoring.flow import FlowScorer
 from densefeed.datamodules.scoring.scoreboard import Scoreboard
 from densefeed.datamodules.scoring.writing import PredictedRow, predicted_rows
-from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
 from densefeed.errors import ConfigError, DataError, DataWarning, warn
 from densefeed.formats.points import MAX_VALUE
 from densefeed.loading.batches import BatchMaker
@@ -33,7 +31,7 @@ class SourceScores(Callback):
     `predict_step` gives for the same batch. A model that has diverged gets NaN.
 
     Args:
-        strict: Whether it is an error if they cannot be scored. Otherwise it is one warning.
+        strict: Whether predictions that cannot be scored raise an error, or give one warning.
     """
 
     def __init__(self, *, strict: bool = True) -> None:
@@ -47,9 +45,8 @@ class SourceScores(Callback):
             raise ConfigError("SourceScores needs a densefeed DataModule: pass datamodule=dm.")
         if not (self._failed or trainer.sanity_checking):
             self._diverged = False
-            self._board = Scoreboard(
-                trainer.datamodule.task_object, trainer.datamodule.catalog.sources("val")
-            )
+            dm = trainer.datamodule
+            self._board = Scoreboard(dm.task_object, dm.catalog.sources("val"))
             for scores in self._board.scores.values():
                 scores.to(pl_module.device)
 
@@ -57,7 +54,7 @@ class SourceScores(Callback):
         self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         if self._board and not self._failed and isinstance(batch, Mapping):
-            # A step may change its batch in place, and `predict_step` needs it as it was.
+            # `validation_step` may change the batch in place, and `predict_step` needs it intact.
             self._batch = dict(batch) if self._returned else _copied(batch)
 
     def on_validation_batch_end(
@@ -84,7 +81,7 @@ class SourceScores(Callback):
                 if not _has_diverged(predictions):
                     raise
                 self._diverged = True
-        except Exception as error:  # where these figures come on top, they are not worth a run
+        except Exception as error:  # optional scores must not end a training run
             if self.strict:
                 raise
             self._failed = True
@@ -97,8 +94,8 @@ class SourceScores(Callback):
             return
         # The ranks must agree on what to pool, though one may have seen only fillers.
         called = (scores.update_called for scores in board.scores.values())
-        own = [self._failed, self._diverged, *called]
-        flags = torch.tensor(own, dtype=torch.float32, device=pl_module.device)
+        local = [self._failed, self._diverged, *called]
+        flags = torch.tensor(local, dtype=torch.float32, device=pl_module.device)
         failed, diverged, *used = trainer.strategy.reduce(flags, reduce_op="sum").tolist()
         self._failed = bool(failed)
         if failed:
@@ -108,7 +105,7 @@ class SourceScores(Callback):
             if counted or diverged:
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", ".*was called before the ``update``")
-                    if diverged or _is_still_training(trainer):  # a young model may find nothing
+                    if diverged or _is_still_training(trainer):  # it may detect nothing yet
                         warnings.simplefilter("ignore", DataWarning)
                     figures |= {prefix + name: value for name, value in scores.compute().items()}
         if diverged:
@@ -118,7 +115,7 @@ class SourceScores(Callback):
             figures = dict.fromkeys(figures, math.nan)
         headline = next((name for name in board.headlines if name in figures), None)
         for name, value in figures.items():
-            # The ranks' values are equal, so "max" keeps every bit.
+            # All ranks have the same value, which "max" keeps exactly and a mean would round.
             shown = name == headline
             pl_module.log(PREFIX + name, value, prog_bar=shown, sync_dist=True, reduce_fx="max")
 
@@ -129,22 +126,17 @@ def _is_still_training(trainer: Any) -> bool:
 
 
 def refuse_cropped(dm: Any) -> None:
-    """Try the first sample of each validation set, so that a run stops before it has trained."""
+    """Score a blank prediction for each validation set, so that a bad crop stops a run early."""
     sources = dm.catalog.sources("val")
     for number, source in enumerate(sources):
-        if not dm.task_object.dense_output or not (
-            scorers := dm.task_object.scorers(source.pipeline)
-        ):
-            continue
-        batch = BatchMaker(sources, Cache()).alone(Key(number, 0, 0))[1]
-        size = batch["padding"].shape[-2:]
-        if isinstance(source.pipeline, SegmentationPipeline):
-            blank = torch.full(size, source.pipeline.first_class)
-        else:
-            blank = torch.zeros(2, *size)
-        files = source.files(source.index[0], Cache())
-        result = source.pipeline.to_source(blank, batch, 0, files)
-        _paired(scorers[0], PredictedRow(source, files, result), blank)
+        for scorer in dm.task_object.scorers(source.pipeline):
+            if (pixel := scorer.blank_pixel()) is None:
+                continue
+            batch = BatchMaker(sources, Cache()).alone(Key(number, 0, 0))[1]
+            blank = pixel[..., None, None].tile(batch["padding"].shape[-2:])
+            files = source.files(source.index[0], Cache())
+            result = source.pipeline.to_source(blank, batch, 0, files)
+            _paired(scorer, PredictedRow(source, files, result), blank)
 
 
 def has_predict_step(model: Any) -> bool:
@@ -162,26 +154,27 @@ def _predict(trainer: Any, model: Any, batch: Batch, *numbers: int) -> Any:
         )
     arguments = (dict(batch), *numbers)[: len(inspect.signature(model.predict_step).parameters)]
     gpus = [model.device] if model.device.type == "cuda" else []
-    # Training must draw the same numbers with these scores as without.
+    # Scoring must not change the random numbers that training draws.
     with torch.random.fork_rng(gpus), trainer.precision_plugin.predict_step_context():
         return model.predict_step(*arguments)
 
 
 def _count(board: Scoreboard, dm: Any, batch: Batch, predictions: Any) -> None:
     rows = predicted_rows(dm.catalog, dm.loaders.cache, batch, predictions)
-    places = np.flatnonzero(~batch["is_filler"].cpu().numpy()).tolist()
-    for place, row in zip(places, rows, strict=True):
+    positions = np.flatnonzero(~batch["is_filler"].cpu().numpy()).tolist()
+    for position, row in zip(positions, rows, strict=True):
         source = row.source
         scorer = next(scorer for scorer in board.scorers[source.name] if scorer.takes(row.result))
-        step = int(batch["step"][place]) if source.rollout else None
-        prediction, truth = _paired(scorer, row, predictions[place])
+        step = int(batch["step"][position]) if source.rollout else None
+        prediction, truth = _paired(scorer, row, predictions[position])
         board.count(source, scorer, step, row.files.record.id, prediction, truth)
 
 
 def _paired(scorer: Scorer, row: PredictedRow, given: Any) -> tuple[Any, dict[str, Any]]:
     """The prediction and the truth as `update` takes them. `given` is the model's own output."""
-    unknown = isinstance(scorer, FlowScorer) and np.isnan(row.result).any()
-    if unknown and torch.as_tensor(given).isfinite().all():
+    # `to_source` gives NaN for the pixels that the batch does not show.
+    has_gaps = isinstance(row.result, np.ndarray) and np.isnan(row.result).any()
+    if has_gaps and torch.as_tensor(given).isfinite().all():
         raise cut_off(row.files.record)
     truth = scorer.truth(row.files)
     return scorer.from_result(row.result, row.files, truth), truth
@@ -190,8 +183,9 @@ def _paired(scorer: Scorer, row: PredictedRow, given: Any) -> tuple[Any, dict[st
 def _has_diverged(predictions: Any) -> bool:
     """Whether the predictions hold NaN, or a box that is too large to be written."""
     if isinstance(predictions, Mapping):
-        own = (value for key, value in predictions.items() if key != "velocities")  # NaN is unknown
-        arrays = (torch.as_tensor(v) for v in own if isinstance(v, torch.Tensor | np.ndarray))
+        # A NaN velocity only means that it is unknown.
+        values = (value for key, value in predictions.items() if key != "velocities")
+        arrays = (torch.as_tensor(v) for v in values if isinstance(v, torch.Tensor | np.ndarray))
         return any(not (array.double().abs() <= MAX_VALUE).all() for array in arrays)
     if isinstance(predictions, list | tuple):
         return any(map(_has_diverged, predictions))
@@ -206,9 +200,9 @@ class PredictionWriter(Callback):
         self.folder, self.submission = folder, submission
 
     def on_predict_start(self, trainer: Any, pl_module: Any) -> None:
-        # Under torchrun each rank names its own folder, which often holds the time.
-        own = self.folder or getattr(trainer.datamodule, "prediction_dir", None)
-        if (first := trainer.strategy.broadcast(own)) != own:
+        # Under torchrun the ranks' folder names may hold different times, so all use rank 0's.
+        local = self.folder or getattr(trainer.datamodule, "prediction_dir", None)
+        if (first := trainer.strategy.broadcast(local)) != local:
             self.folder = first
 
     def on_predict_batch_end(

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from densefeed.datamodules.flow.datasets.kitti import KittiFlowReader
 from densefeed.datamodules.flow.pipeline import FlowPipeline
@@ -30,21 +31,24 @@ class FlowScorer(Scorer):
         # KITTI's images differ in their number of labelled pixels, and papers average over images.
         return "epe_per_image" if isinstance(self.pipeline.reader, KittiFlowReader) else "epe"
 
+    def blank_pixel(self) -> torch.Tensor:
+        return torch.zeros(2)
+
     def truth(self, files: Files) -> dict[str, Any]:
         reader, record = self.pipeline.reader, files.record
-        there = {
+        masks = {
             role: path
             for role, path in reader.scoring_masks(record).items()
             if files.store.is_folder(posixpath.dirname(path))
         }
-        files = files._replace(record=record._replace(files={**record.files, **there}))
+        files = files._replace(record=record._replace(files={**record.files, **masks}))
         flow = reader.read_true_flow(files).transpose(2, 0, 1)
         truth = {"flow": flow, "four_truths": reader.four_truths}
         if files.has("invalid"):
             truth["valid"] = files.read("invalid") == 0
         if role := next(filter(files.has, ("occluded", "visible_flow")), None):
             truth["occluded"] = files.read(role)
-        if "objects" in there:
+        if "objects" in masks:
             truth["foreground"] = files.read_with("objects", decode_binary_mask)
         return truth
 
@@ -68,5 +72,5 @@ class FlowScorer(Scorer):
         return self.pipeline.reader.scored_apart()
 
     def check_size(self, prediction: Array, truth: dict[str, Any]) -> None:
-        side = 1 + truth["four_truths"]
+        side = 2 if truth["four_truths"] else 1
         require_shape(prediction.shape[1:], truth["flow"][0, ::side, ::side].shape)

@@ -17,9 +17,9 @@ from densefeed.formats.kitti_objects import decode_labels, decode_results, has_s
 from densefeed.formats.points import decode_box_lines, decode_point_ids
 from densefeed.loading.files import Files
 from densefeed.metrics import BoxScores, KittiScores, SegmentationScores
-from densefeed.metrics.kitti_scores import CLASSES
-from densefeed.metrics.nuscenes_scores import NuScenesScores
-from densefeed.metrics.scores import Scores
+from densefeed.metrics.base import Scores
+from densefeed.metrics.kitti import CLASSES
+from densefeed.metrics.nuscenes import NuScenesScores
 from densefeed.samples import IGNORE, Array, Record
 from densefeed.storage.store import Store
 from densefeed.transforms.lidar import Scene
@@ -75,7 +75,7 @@ class KittiScorer(BoxScorer):
         return {"labels": decode_labels(files.data("labels"), files.path("labels"))}
 
     def from_result(self, result: Any, files: Files, truth: dict[str, Any]) -> Any:
-        """Through the text of a saved file, so that both score the same to the last bit."""
+        """Encode and decode the boxes, so that they score exactly as their saved file does."""
         text = self.pipeline.reader.encode_boxes(files, *result[:3])
         return decode_results(text, f"The prediction for {files.record.id}")
 
@@ -114,7 +114,7 @@ class NuScenesScorer(BoxScorer):
         return nuscenes.read_results(store, path)
 
     def has_confidences(self, data: bytes) -> None:
-        return None  # each box must have one
+        return None  # the format requires a score for every box
 
 
 @dataclass
@@ -128,7 +128,8 @@ class PointScorer(Scorer):
     label_endings = (".label",)
 
     def new_scores(self) -> Scores:
-        return SegmentationScores(("background",) * self.from_boxes + self.pipeline.class_names)
+        names = self.pipeline.class_names
+        return SegmentationScores(("background", *names) if self.from_boxes else names)
 
     def truth(self, files: Files) -> dict[str, Any]:
         if not self.from_boxes:
@@ -161,8 +162,9 @@ def lidar_scorers(pipeline: LidarPipeline) -> list[Scorer]:
         return [PointScorer(pipeline, from_boxes=False)]
     ours = {name.casefold() for name in pipeline.class_names}
     official = [name for name in CLASSES if name.casefold() in ours]
-    kitti = official and pipeline.reader.kitti_labels
-    boxes = KittiScorer(pipeline, official) if kitti else BoxScorer(pipeline)
+    boxes = BoxScorer(pipeline)
     if isinstance(pipeline.reader, NuScenesReader):
         boxes = NuScenesScorer(pipeline, pipeline.reader)
+    elif official and pipeline.reader.kitti_labels:
+        boxes = KittiScorer(pipeline, official)
     return [boxes, PointScorer(pipeline, from_boxes=True)]

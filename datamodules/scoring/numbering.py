@@ -31,7 +31,7 @@ class Readings(NamedTuple):
 
 
 def counted_from_1(values: Array, ignore: int) -> Array:
-    """Classes from 0, for values that count from 1 and keep 0 for no class."""
+    """Convert values that count from 1, with 0 for no class, to classes that count from 0."""
     return np.where((values == 0) | (values == ignore), ignore, values.astype(np.int32) - 1)
 
 
@@ -40,14 +40,15 @@ def recognise(
 ) -> Numbering:
     """The numbering that is right on most of the labels where the candidates disagree.
 
-    For a model too weak for that, it is the only numbering that has a class for every value.
+    If the model is too weak for that test, it is the only numbering with a class for every value.
     """
-    ignore, possible = ignore_for(classes), list(candidates)
+    ignore = ignore_for(classes)
+    possible = list(candidates)
     right: Counter[Numbering] = Counter()
     disputed = files = 0
     winners: list[Numbering] = []
     for label, predictions in samples:
-        if not predictions:  # a damaged file, which the scoring reports
+        if not predictions:  # the file is damaged, and scoring it will report that
             continue
         for name in list(possible):
             values = predictions.get(name)
@@ -60,7 +61,8 @@ def recognise(
         differs &= label != ignore
         if not differs.any():
             continue
-        disputed, files = disputed + int(differs.sum()), files + 1
+        disputed += int(differs.sum())
+        files += 1
         for name, values in predictions.items():
             right[name] += int((differs & (values == label)).sum())
         winners = [name for name in candidates if 2 * right[name] > disputed]

@@ -1,4 +1,4 @@
-"""Finds each validation sample's file in a folder of predictions, whoever wrote it."""
+"""Finds and scores each validation sample's file in a folder of predictions from any program."""
 
 import posixpath
 import re
@@ -9,7 +9,8 @@ from typing import Any, NamedTuple, cast
 
 from densefeed.datamodules.scoring.base import Scorer
 from densefeed.datamodules.scoring.numbering import Numbering, Readings, recognise
-from densefeed.datamodules.scoring.validation import Scoreboard, step_prefix, steps_of
+from densefeed.datamodules.scoring.scoreboard import Scoreboard, step_prefix, steps_of
+from densefeed.datamodules.task import Task
 from densefeed.errors import NOT_CONVERTED, RESTORE, ConfigError, DataError, counted
 from densefeed.loading.cache import Cache
 from densefeed.loading.pipeline import Source
@@ -23,8 +24,13 @@ _AS_LABELS = "Save each prediction with the values that the dataset's own masks 
 
 
 class _Layout(NamedTuple):
-    """Where each of a source's samples would have its file. Where they share one, `joined` has
-    its predictions by id."""
+    """One way in which a folder may name a source's predictions.
+
+    Attributes:
+        names: Each sample's file.
+        ours: Whether this is the layout that densefeed writes.
+        joined: The predictions by id, if all samples share one file.
+    """
 
     scorer: Scorer
     names: list[str]
@@ -33,19 +39,20 @@ class _Layout(NamedTuple):
 
 
 class SavedPredictions:
-    """Each part of a mixture takes the layout in which most of its samples have a file.
+    """A folder of predictions. Each source uses the layout in which most samples have a file.
 
     Args:
-        numbering: How files of classes number them. None works it out.
+        numbering: How the files number their classes. None works it out from the labels.
 
     Attributes:
-        missing: The file that each sample with none should have, by its id.
-        extra: The files of the same kind, and the entries of a shared one, that are of no sample.
+        missing: For each sample with no prediction, the file that was expected, by the sample's id.
+        extra: The prediction files, and the entries of a shared file, that belong to no sample.
     """
 
     def __init__(
         self,
         folder: str | Path | Store,
+        task: Task,
         sources: Sequence[Source],
         numbering: Numbering | None = None,
     ) -> None:
@@ -56,7 +63,7 @@ class SavedPredictions:
                 f"prediction_dir is {tree.root}, which is not a folder. Give the folder that holds"
                 " the predictions' files."
             )
-        self.board = Scoreboard(sources)
+        self.board = Scoreboard(task, sources)
         self.missing: dict[str, str] = {}
         self._chosen = [(s, step, self._choose(s, step)) for s in sources for step in steps_of(s)]
         used = {name for *_, layout in self._chosen for name in layout.names}
@@ -79,7 +86,7 @@ class SavedPredictions:
         return sum(len(layout.names) for *_, layout in self._chosen)
 
     def count(self) -> Iterator[None]:
-        """Fill `board`, with one step for each file."""
+        """Add every prediction to `board`. It yields after each one, for a progress bar."""
         store = self._tree.store
         for source, step, layout in self._chosen:
             scorer, names, _, joined = layout
@@ -87,8 +94,10 @@ class SavedPredictions:
             by_confidences: dict[bool | None, list[str]] = {True: [], False: [], None: []}
             for record, name in zip(source.index, names, strict=True):
                 with source.naming(record.id):
-                    files, name = source.files(record, Cache()), self._tree.find(name) or name
-                    truth, path = scorer.truth(files), store.name(name)
+                    files = source.files(record, Cache())
+                    truth = scorer.truth(files)
+                    name = self._tree.find(name) or name
+                    path = store.name(name)
                     try:
                         if joined:
                             prediction = joined[record.id]
@@ -96,7 +105,7 @@ class SavedPredictions:
                             data = store.read(name)
                             prediction = scorer.from_file(data, path, numbering, files, truth)
                             by_confidences[scorer.has_confidences(data)].append(name)
-                    except DataError as error:  # the decoders' advice is for a download
+                    except DataError as error:  # the decoders' advice is meant for label files
                         problem = str(error).replace(f"{NOT_CONVERTED} {RESTORE}", _AS_LABELS)
                         raise DataError(problem.replace(RESTORE, "Write it again.")) from None
                     try:
@@ -108,7 +117,7 @@ class SavedPredictions:
             if by_confidences[True] and (bare := by_confidences[False]):
                 raise DataError(
                     f"{self._tree.root} has {counted(len(bare), 'file')} with no scores among files"
-                    f" that have them: {some(bare)}. Those boxes would outrank all others. End"
+                    f" that have them: {some(bare)}. Their boxes would outrank all others. End"
                     " every line with its score."
                 )
 
@@ -129,8 +138,10 @@ class SavedPredictions:
         store, scorer = self._tree.store, layout.scorer
         for record, name in zip(source.index, layout.names, strict=True):
             with source.naming(record.id):
-                files, name = source.files(record, Cache()), self._tree.find(name) or name
-                truth, data, predictions = scorer.truth(files), store.read(name), {}
+                files = source.files(record, Cache())
+                truth = scorer.truth(files)
+                name = self._tree.find(name) or name
+                data, predictions = store.read(name), {}
                 for numbering in candidates:
                     with suppress(DataError):  # the file cannot be read in this numbering
                         values = scorer.from_file(data, store.name(name), numbering, files, truth)
@@ -145,13 +156,15 @@ class SavedPredictions:
                 return {source.label(i): name for i, name in pairs if i not in layout.joined}
             return {source.label(i): name for i, name in pairs if not self._tree.find(name)}
 
-        best = min(layouts := list(self._layouts(source, step)), key=lambda one: len(lacking(one)))
-        if len(missing := lacking(best)) == len(source.index):
-            places = dict.fromkeys(layout.names[0] for layout in layouts)
+        layouts = list(self._layouts(source, step))
+        best = min(layouts, key=lambda layout: len(lacking(layout)))
+        missing = lacking(best)
+        if len(missing) == len(source.index):
+            paths = dict.fromkeys(layout.names[0] for layout in layouts)
             raise DataError(
                 f"{self._tree.root} holds no prediction for any of the"
-                f" {counted(len(source.index), 'validation sample')}. That of"
-                f" {source.label(source.index[0].id)} may be {' or '.join(places)}. Check"
+                f" {counted(len(source.index), 'validation sample')}. The file of"
+                f" {source.label(source.index[0].id)} may be {' or '.join(paths)}. Check"
                 " prediction_dir, and that the dataset's settings choose the same samples."
             )
         for other in layouts:
@@ -163,7 +176,7 @@ class SavedPredictions:
     def _refuse_rivals(
         self, source: Source, one: _Layout, other: _Layout, absent: Collection[str]
     ) -> None:
-        """Two files for one sample come from two runs, and either could be meant."""
+        """Refuse a sample that has a file in both layouts, since either one could be meant."""
         for sample_id, *names in zip(source.index.ids(), one.names, other.names, strict=True):
             first, second = map(self._tree.find, names)
             if first != second and source.label(sample_id) not in absent:
@@ -178,22 +191,25 @@ class SavedPredictions:
         for scorer in self.board.scorers[source.name]:
             known = zip(*map(scorer.saved_names, records), strict=True)
             kinds = [names for names in known if len(set(names)) == len(names)]
-            # A folder may also be laid out as the labels are, from any of their folders down.
+            # Predictions may also be named like the labels, with any leading folders left off.
             labels = [record.files.get(scorer.label_role, "") for record in records]
             like_labels = labels[0].endswith(scorer.label_endings)
             for depth in range(labels[0].count("/") + 1 if like_labels else 0):
                 names = tuple(path.split("/", depth)[-1] for path in labels)
-                kinds += [names] * (len(set(names)) == len(set(labels)))
-            for part in dict.fromkeys([source.name, ""]):  # a submission knows of no parts
+                if len(set(names)) == len(set(labels)):
+                    kinds.append(names)
+            for part in dict.fromkeys([source.name, ""]):  # a submission has no part folders
                 for number, names in enumerate(kinds):
                     paths = [posixpath.join(part, step_prefix(step) + name) for name in names]
                     yield _Layout(scorer, paths, ours=number == 0)
                 for name in scorer.joined_names:
-                    found = self._tree.find(path := posixpath.join(part, step_prefix(step) + name))
+                    path = posixpath.join(part, step_prefix(step) + name)
+                    found = self._tree.find(path)
                     joined = scorer.from_joined(self._tree.store, found) if found else {}
                     yield _Layout(scorer, [path] * len(records), False, joined)
 
 
 def some(names: Sequence[str]) -> str:
+    """The first few names for a message, and how many more there are."""
     named, more = ", ".join(names[:_MOST_NAMED]), len(names) - _MOST_NAMED
     return f"{named} and {more:,} more" if more > 0 else named

@@ -1,4 +1,4 @@
-"""Which scores a run's validation data has, and the names that they go by."""
+"""The scores of a run's validation data, and the prefixes of their names."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,28 +7,31 @@ from densefeed.datamodules.scoring.base import Scorer
 from densefeed.datamodules.task import Task
 from densefeed.errors import ConfigError
 from densefeed.loading.pipeline import Source
-from densefeed.metrics.scores import Scores
+from densefeed.metrics.base import Scores
 
 
 class Scoreboard:
     """Scores for each part of a mixture, and for all parts together if they are scored alike.
 
-    Each step of light curtains is scored by itself.
+    Each curtain step is scored separately.
 
     Attributes:
-        scores: By the prefix of their figures' names, such as "kitti/step1/", and their class.
-            They are the same on every rank, whatever samples it sees.
-        headlines: The names of the figures that a run may report by default. It takes the first
-            that it has. Of light curtains, only the last step is among them.
+        scores: The metrics, by their class and the prefix of their names, such as "kitti/step1/".
+            Every rank has the same keys, whichever samples it sees.
+        headlines: The figures that a run may report by default, in order of preference. With light
+            curtains, they belong to the last curtain step.
     """
 
     def __init__(self, task: Task, sources: Sequence[Source]) -> None:
         self.scorers = {source.name: task.scorers(source.pipeline) for source in sources}
         if not all(self.scorers.values()):
-            raise ConfigError("Only flow, segmentation and LiDAR have scores at the source.")
+            raise ConfigError(
+                "This task has no scorer. Give the DataModule a task_object whose scorers method"
+                " returns one, as docs/extending.md shows."
+            )
         self.scores: dict[tuple[str, type], Scores] = {}
         self._routes: dict[tuple[str, int, int | None], list[tuple[str, Scores]]] = {}
-        shared = set.intersection(*({s.kind() for s in own} for own in self.scorers.values()))
+        shared = set.intersection(*({s.kind() for s in part} for part in self.scorers.values()))
         headlines: dict[tuple[str, type], set[str]] = {}
         for source in sources:
             for number, scorer in enumerate(self.scorers[source.name]):
@@ -36,10 +39,10 @@ class Scoreboard:
                 parts = [""] if scorer.kind() in shared else []
                 if len(sources) > 1:
                     parts.append(f"{source.name}/")
-                places = [(part, "") for part in parts]
-                places += [(parts[-1] + subset, subset) for subset in scorer.subsets()]
+                groups = [(part, "") for part in parts]
+                groups += [(parts[-1] + subset, subset) for subset in scorer.subsets()]
                 for step in steps_of(source):
-                    keys = [(subset, (part + step_prefix(step), kind)) for part, subset in places]
+                    keys = [(subset, (part + step_prefix(step), kind)) for part, subset in groups]
                     self._routes[source.name, number, step] = [
                         (subset, self.scores.setdefault(key, scorer.new_scores()))
                         for subset, key in keys

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.scoring.base import Scorer, cut_off, require_shape
@@ -16,18 +17,22 @@ from densefeed.loading.files import Files
 from densefeed.metrics import SegmentationScores
 from densefeed.samples import IGNORE, Array, Record, ignore_for
 
-_VOID = (224, 224, 192)  # as VOC's palette shows 255
+_VOID = (224, 224, 192)  # the colour of 255 in VOC's palette
 
 
 @dataclass
 class MaskScorer(Scorer):
     reader: SegmentationReader
     classes: Classes
+    first_class: int
 
     label_role = "label"
 
     def new_scores(self) -> SegmentationScores:
         return SegmentationScores(self.classes.names)
+
+    def blank_pixel(self) -> torch.Tensor:
+        return torch.tensor(self.first_class)
 
     def truth(self, files: Files) -> dict[str, Any]:
         return {"label": self.reader.read_label(files, self.classes)}
@@ -38,15 +43,15 @@ class MaskScorer(Scorer):
         return result
 
     def saved_names(self, record: Record) -> list[str]:
-        photo = record.files["image"].rpartition("/")[2].rpartition(".")[0]
+        image = record.files["image"].rpartition("/")[2].rpartition(".")[0]
         submitted = (self.reader.submission_name or "{id}.png").format(id=record.id)
         others = (name.format(id=record.id) for name in self.reader.other_result_names)
-        return [f"val/{record.id}.png", submitted, *others, f"{record.id}.png", f"{photo}.png"]
+        return [f"val/{record.id}.png", submitted, *others, f"{record.id}.png", f"{image}.png"]
 
     def from_file(
         self, data: bytes, path: str, numbering: Numbering, files: Files, truth: dict[str, Any]
     ) -> Array:
-        """A file in our colours shows its classes. For any other, `numbering` decides."""
+        """A file in the classes' colours is read by colour. `numbering` decides for others."""
         if (painted := self._painted(data, files)) is not None:
             return painted
         if numbering != "dataset" or (
@@ -74,10 +79,10 @@ class MaskScorer(Scorer):
         require_shape(prediction.shape, truth["label"].shape)
 
     def _painted(self, data: bytes, files: Files) -> Array | None:
-        """The classes of a picture in their colours, unless its numbers say the same or more."""
+        """The classes of a mask that must be read by its colours, or None for any other."""
         if self.classes.by_color:  # the dataset's own masks are read by colour
             return None
-        with suppress(DataError):  # not a picture
+        with suppress(DataError):  # the file is not an image
             mask, ours = decode_mask(data, ""), self.classes.palette
             if mask.palette is None:
                 return _by_color(mask.pixels, ours) if mask.pixels.ndim == 3 else None
@@ -98,22 +103,22 @@ class MaskScorer(Scorer):
         return None
 
     def _has_our_colors(self, data: bytes) -> bool:
-        with suppress(DataError):  # not a picture
+        with suppress(DataError):  # the file is not an image
             palette, ours = decode_mask(data, "").palette, self.classes.palette
             return palette is not None and np.array_equal(palette[: len(ours)], ours)
         return False
 
 
 def _by_color(colors: Array, palette: Array) -> Array | None:
-    """Labels [...] for colours [...,3]. None unless each is one class's, or if all are grey."""
-    if (colors == colors[..., :1]).all():  # which are values
+    """Labels [...] for colours [...,3]. None if all are grey, or one fits no single class."""
+    if (colors == colors[..., :1]).all():  # grey levels are class values, not colours
         return None
     weights = np.array([1 << 16, 1 << 8, 1])
     codes = (palette @ weights).tolist()
     ignore = ignore_for(len(palette))
-    table = {int(weights @ _VOID): ignore} | {code: n for n, code in enumerate(codes)}
-    found, places = np.unique(colors @ weights, return_inverse=True)
-    if any(code not in table or codes.count(code) > 1 for code in found.tolist()):
+    lookup = {int(weights @ _VOID): ignore} | {code: n for n, code in enumerate(codes)}
+    found, inverse = np.unique(colors @ weights, return_inverse=True)
+    if any(code not in lookup or codes.count(code) > 1 for code in found.tolist()):
         return None
-    numbers = np.array([table[code] for code in found.tolist()], np.min_scalar_type(ignore))
-    return numbers[places].reshape(colors.shape[:-1])
+    numbers = np.array([lookup[code] for code in found.tolist()], np.min_scalar_type(ignore))
+    return numbers[inverse].reshape(colors.shape[:-1])

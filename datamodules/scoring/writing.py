@@ -1,4 +1,4 @@
-"""A batch's predictions, taken back to their samples and saved."""
+"""Maps a batch's predictions back to the source data, and saves them."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
@@ -17,7 +17,7 @@ from densefeed.storage.writing import Destination, confined_to
 
 
 class PredictedRow(NamedTuple):
-    """A sample, and what its pipeline's `to_source` made of its prediction."""
+    """A sample, and the result of its pipeline's `to_source` for its prediction."""
 
     source: Source
     files: Files
@@ -52,21 +52,26 @@ def save_predictions(
     submitted: dict[Path, str] | None,
     catalog: Catalog,
 ) -> list[Path]:
-    """For a submission, `submitted` holds the part that wrote each file so far."""
+    """Save the rows, and return their files.
+
+    `submitted` is None unless this is a submission. It then maps each file written so far to the
+    mixture's part that wrote it.
+    """
     if url := split_url(str(folder)):
         raise ConfigError(
             f"Predictions cannot be written to {url[0]}. Set prediction_dir to a folder of this"
             " machine, and upload that."
         )
-    top, written = Path(folder).expanduser(), []
+    top = Path(folder).expanduser()
+    written = []
     roots = _dataset_folders(catalog)
     for source, files, result in rows:
         store = files.store
-        inputs = [own for name in files.record.files.values() for own in store.local_paths(name)]
+        inputs = [p for name in files.record.files.values() for p in store.local_paths(name)]
         destination = Destination(top, "prediction_dir", [*roots, *store.local_paths("")], inputs)
-        target = top / source.name if submitted is None else top  # a benchmark knows of no parts
+        target = top / source.name if submitted is None else top  # a submission has no parts
         if not type(source.pipeline).save.__module__.startswith("densefeed."):
-            destination.check(target / files.record.id)  # a user's `save` has its own way to write
+            destination.check(target / files.record.id)  # a user's `save` bypasses `confined_to`
         try:
             with confined_to(destination):
                 path = source.pipeline.save(result, files, target, submitted is not None)
@@ -89,7 +94,7 @@ def save_predictions(
 
 
 def _dataset_folders(catalog: Catalog) -> list[str]:
-    """Those of all the run's datasets, of which some may be only for training."""
+    """The folders of all the run's datasets, including the ones used only for training."""
     folders = []
     for owner in (catalog, catalog.provider("val")):
         for dataset in owner.datasets().values():
@@ -100,7 +105,10 @@ def _dataset_folders(catalog: Catalog) -> list[str]:
 
 
 class Unjoined:
-    """The folders that hold such parts, each with the split and the mixture's part that wrote."""
+    """Tracks folders of per-sample files that must be joined into one file, as for nuScenes.
+
+    For each folder it remembers the split and the mixture's part that wrote there.
+    """
 
     def __init__(self) -> None:
         self._folders: dict[Path, tuple[Split, str]] = {}
@@ -111,7 +119,7 @@ class Unjoined:
             if source.pipeline.joins(result):
                 first = self._folders.setdefault(path.parent, (split, source.name))
                 if first != (split, source.name):
-                    both = (" of ".join(filter(None, own)) for own in (first, (split, source.name)))
+                    both = (" of ".join(filter(None, who)) for who in (first, (split, source.name)))
                     raise ConfigError(
                         f"The predictions for {' and for '.join(both)} would become the same file"
                         f" in {path.parent}. Give each a folder of its own."

@@ -22,7 +22,7 @@ class SegmentationTask(Task):
     has_class_list = True
 
     def scorers(self, pipeline: Any) -> list[Scorer]:
-        return [MaskScorer(pipeline.reader, pipeline.classes)]
+        return [MaskScorer(pipeline.reader, pipeline.classes, pipeline.first_class)]
 
     def examine(self, sample: Any, files: Files, pipeline: Any) -> Examination:
         from densefeed.checks.segmentation import examine

@@ -16,16 +16,16 @@ from densefeed.samples import Array
 
 _MOST_NAMED = 150
 _THIN = 0.5  # of the median number of points
-_FEWEST_EMPTY = 5  # a handful of boxes may all be far or hidden
+_FEWEST_EMPTY = 5  # fewer boxes may all be far away or hidden
 
 
 class Entry(NamedTuple):
     """A sample that could be read.
 
     Attributes:
-        file: The first of its files, which is the model's input.
+        file: Its first file, which is the model's input.
         content: A digest of that input, or None if sharing it with another split does no harm.
-        points: The size of its cloud, or None.
+        points: The number of points in its cloud, or None.
         boxes: How many of its boxes hold no points above the ground, and how many it has.
     """
 
@@ -37,7 +37,7 @@ class Entry(NamedTuple):
 
 
 def unusual_counts(listing: Listing) -> Iterator[Finding]:
-    """Each of a dataset's counts that is not the official release's."""
+    """Warn of each split whose size differs from the official release's."""
     found: dict[str, int] = {}
     with suppress(DataError):  # a folder that cannot be indexed is reported with its split
         labelled = listing.division.index
@@ -63,7 +63,7 @@ def absent_classes(
         cause = f"has classes that never occur in {split}: {', '.join(absent[:_MOST_NAMED])}{more}"
         readers = [dataset.listing.reader for dataset in catalog.datasets().values()]
         whole = "the download is whole and that " if any(r.markers for r in readers) else ""
-        fix = f"See that {whole}the classes fit the labels."
+        fix = f"Check that {whole}the classes fit the labels."
         if any(_ignores_white(r.mask_classes()) for r in readers if hasattr(r, "mask_classes")):
             fix += (
                 " 255 is ignored: if your masks mean a class by it, list all the classes in"
@@ -77,31 +77,34 @@ def _ignores_white(classes: Any) -> bool:
 
 
 def thin_scans(entries: Sequence[Entry]) -> Iterator[Finding]:
-    """A cloud has no header, so one that is cut at a disk block's end reads as a smaller cloud."""
+    """Warn of unusually small scans. A scan has no header, so a truncated one still reads."""
     usual = statistics.median_high([entry.points for entry in entries if entry.points] or [0])
     for entry in entries:
         if entry.points and entry.points < _THIN * usual:
             cause = f"has {entry.points:,} points, where most scans have about {usual:,}"
-            yield Finding("warning", entry.name, entry.file, cause, "See that it is not truncated.")
+            yield Finding(
+                "warning", entry.name, entry.file, cause, "Check that it is not truncated."
+            )
 
 
 def empty_boxes(entries: Sequence[Entry], root: str) -> Iterator[Finding]:
-    """A scan with few boxes proves nothing alone, but the dataset under `root` does."""
+    """Report a dataset in which most boxes are empty. One scan has too few boxes to tell."""
     counts = [entry.boxes for entry in entries if entry.file.startswith(os.path.join(root, ""))]
     empty, total = (sum(count[column] for count in counts) for column in (0, 1))
     if empty >= _FEWEST_EMPTY and 2 * empty > total:
         cause = f"has {total:,} boxes, of which {empty:,} hold no points above the ground"
         fix = (
-            "See that each label file is its own scan's, in metres and in the frame of"
-            " docs/lidar.md. For depth images, see to dataset.focal_length and dataset.depth_unit."
+            "Check that each label file belongs to its scan, and uses metres and the frame of"
+            " docs/lidar.md. For depth images, check dataset.focal_length and dataset.depth_unit."
         )
         yield Finding("error", None, root, cause, fix)
 
 
 def leaks(train: Sequence[Entry], val: Sequence[Entry]) -> Iterator[Finding]:
-    """The training samples that validation holds too."""
+    """Report the training samples that are in the validation data too."""
     held_out = {entry.content: entry for entry in val if entry.content}
-    files, shared = {(entry.file, entry.content) for entry in val}, set()
+    files = {(entry.file, entry.content) for entry in val}
+    shared = set()
     for entry in train:
         if entry.content and (entry.file, entry.content) in files:
             shared.add(entry.file)
@@ -118,16 +121,19 @@ def leaks(train: Sequence[Entry], val: Sequence[Entry]) -> Iterator[Finding]:
 def leaks_into_test(
     catalog: Catalog, train: Sequence[Entry], test: Sequence[Entry]
 ) -> Iterator[Finding]:
-    """The training samples that have a test sample's content or scene, outside benchmarks."""
+    """Report training samples with a test sample's content or scene, except in benchmarks."""
     by_content = {entry.content: entry for entry in test if entry.content}
-    by_scene, test_files = {}, {entry.file for entry in test}
-    own = set[str]()
+    test_files = {entry.file for entry in test}
+    by_scene = {}
+    compared = set[str]()
     training = [source for source in catalog.listed("train") if source.labelled]
     for source, other in itertools.product(training, catalog.listed("test")):
         ours, theirs = catalog.side(source, "train"), catalog.side(other, "test")
         if ours.listing.is_benchmark and theirs.listing.is_benchmark:
             continue
-        own.update(catalog.exclusion_name(source.label(i), "train") for i in source.index.ids())
+        compared.update(
+            catalog.exclusion_name(source.label(i), "train") for i in source.index.ids()
+        )
         with suppress(ConfigError):  # a scene_pattern need not fit the test set's ids
             for name, twin in same_scenes(ours, theirs, across_folders=False).items():
                 listed = catalog.exclusion_name(source.label(name), "train")
@@ -135,7 +141,7 @@ def leaks_into_test(
     fix = "For an honest test score, leave it out with dataset.exclude."
     for entry in train:
         # Some layouts give every sample as test data, to predict on them.
-        if entry.name not in own or entry.file in test_files:
+        if entry.name not in compared or entry.file in test_files:
             continue
         if entry.content and (copy := by_content.get(entry.content)):
             cause = f"has the same content as test sample {copy.name} ({copy.file})"

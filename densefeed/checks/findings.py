@@ -1,13 +1,49 @@
-"""A fault, as the terminal and `summary.json` list it."""
+"""What the checks find in a sample, and how a fault is listed in the terminal and the summary."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
+
+from densefeed.samples import Array
+
+_DIMMEST = 32  # a 16-bit file that uses 13 bits or fewer decodes to values below this
+
+
+class Problem(NamedTuple):
+    """A fault in the record's file of this `role`. `cause` is the sentence after the file name."""
+
+    severity: Literal["error", "warning"]
+    role: str
+    cause: str
+    fix: str
+
+
+class Examination(NamedTuple):
+    """One sample's faults, and the facts needed to compare it with other samples.
+
+    Attributes:
+        content: The model's input, which is used to find a sample that is in two splits.
+        points: The number of points in its cloud, if it has one.
+        boxes: How many of its boxes hold no points above the ground, and how many it has.
+    """
+
+    content: Sequence[Array]
+    problems: Sequence[Problem] = ()
+    points: int | None = None
+    boxes: tuple[int, int] = (0, 0)
+
+
+def darkness(image: Array, role: str) -> list[Problem]:
+    """A warning if a uint8 image is nearly black."""
+    if (top := int(image.max())) >= _DIMMEST:
+        return []
+    fix = "Only the top 8 of 16 bits are read. For a folder dataset, set dataset.value_range."
+    return [Problem("warning", role, f"is nearly black: its brightest value is {top} of 255", fix)]
 
 
 @dataclass(frozen=True)
 class Finding:
-    """`id` is as an exclusion list has it, or None if no one sample is at fault."""
+    """A listed fault. `id` is in an exclusion list's form, or None if no one sample is at fault."""
 
     severity: Literal["error", "warning"]
     id: str | None
@@ -17,11 +53,11 @@ class Finding:
 
 
 def from_error(error: Exception, name: str | None, paths: Sequence[str]) -> Finding:
-    """Split a reader's "FILE CAUSE. FIX". If it names none of `paths`, blame the first."""
+    """Split an error of the form "FILE CAUSE. FIX". FILE defaults to the first of `paths`."""
     text, paths_by_length = str(error), sorted(paths, key=len, reverse=True)
     file = next((path for path in paths_by_length if text.startswith(f"{path} ")), "")
     masked = text = text.removeprefix(file).lstrip()
-    for path in paths_by_length:  # a full stop in a path ends no sentence
+    for path in paths_by_length:  # a full stop inside a path does not end the sentence
         masked = masked.replace(path, "_" * len(path))
     end = len(masked.partition(". ")[0])
     return Finding("error", name, file or paths[0], text[:end], text[end + 2 :])

@@ -1,9 +1,9 @@
-"""Whether a sample's flow really carries frame 1 onto frame 2."""
+"""Checks that a sample's flow really maps frame 1 onto frame 2."""
 
 import cv2
 import numpy as np
 
-from densefeed.checks.examination import Examination, Problem, darkness
+from densefeed.checks.findings import Examination, Problem, darkness
 from densefeed.datamodules.flow.frame_fit import (
     CONVINCING,
     FEWEST_POINTS,
@@ -19,16 +19,16 @@ from densefeed.formats.flow import PngEncoding, split_valid
 from densefeed.loading.files import Files
 from densefeed.samples import Array, FlowSample
 
-_UNRELATED = 0.8
-_SLACK = 0.1
-_FAINTEST = 1  # grey levels of texture, under which no flow could show a fit
-_COARSE_SIDES = (64, 256)  # square, and never tiny: OpenCV's estimator needs room for its pyramid
+_UNRELATED = 0.8  # a warp error above this is no better than chance
+_SLACK = 0.1  # the margin by which an alternative's warp error must win
+_FAINTEST = 1  # grey levels; with less texture than this, no flow can be judged
+_COARSE_SIDES = (64, 256)  # OpenCV's estimator needs a square with room for its pyramid
 
 
 def warp_difference(frames: tuple[Array, ...], flow: Array, valid: Array) -> tuple[Array, Array]:
     """float32 [H,W]: the mean absolute difference (0 to 255) between frame 1 and warped frame 2.
 
-    Also returns where it counts: known pixels whose target lies inside frame 2.
+    It also returns the mask of valid pixels whose target lies inside frame 2.
     """
     y, x = np.indices(valid.shape, np.float32)
     warped, inside = warp(frames[1], x + flow[..., 0], y + flow[..., 1])
@@ -36,14 +36,19 @@ def warp_difference(frames: tuple[Array, ...], flow: Array, valid: Array) -> tup
     return difference, inside & valid
 
 
-def examine(sample: FlowSample) -> Examination:
-    problem = None if sample.flow is None else _problem(sample.frames, sample.flow)
+def examine(sample: FlowSample, encoding_problem: Problem | None = None) -> Examination:
+    """A wrong PNG encoding explains any other fault of the flow, so it is reported alone."""
     dark = darkness(sample.frames[0], "frame1") or darkness(sample.frames[1], "frame2")
+    if encoding_problem:
+        return Examination(sample.frames, [encoding_problem, *dark])
+    problem = None if sample.flow is None else _problem(sample.frames, sample.flow)
     return Examination(sample.frames, [*dark, problem] if problem else dark)
 
 
-def wrong_encoding(sample: FlowSample, files: Files, chosen: PngEncoding) -> Problem | None:
+def wrong_encoding(sample: FlowSample, files: Files, chosen: PngEncoding | None) -> Problem | None:
     """An error if the flow in a PNG fits the frames clearly better in another encoding."""
+    if not (chosen and is_png(files.record)):
+        return None
     errors = warp_errors(sample.frames, files)
     best = min(errors, key=errors.__getitem__)
     if errors[best] > CONVINCING or not beats(errors[best], errors[chosen]):
@@ -61,7 +66,7 @@ def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:
     if valid.sum() < FEWEST_POINTS:
         if split_valid(marked)[1].any():
             return None  # too little to judge by
-        return Problem("warning", "flow", "has no known vector", "See how it was exported.")
+        return Problem("warning", "flow", "has no known vector", "Check how it was exported.")
     greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames]
     first, second = (detail(grey) for grey in greys)
     first = first[::stride, ::stride]
@@ -82,7 +87,7 @@ def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:
     }
     cause, best = min(alternatives.items(), key=lambda item: item[1])
     still, estimated = error(0 * u, 0 * v), error(*_estimate(greys, x, y))
-    # A high error alone proves nothing, since fog and occlusion raise it: a rival must do better.
+    # Fog and occlusion raise the error too, so a fault needs an alternative that does better.
     if beats(best, stored) and not beats(min(still, estimated), best - _SLACK):
         cause += f": the warp error is {stored:.2f} as stored, and {best:.2f} with that undone"
         return Problem("error", "flow", cause, "Export it as (u right, v down) from frame 1 to 2.")
@@ -90,13 +95,13 @@ def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:
         f"the warp error is {stored:.2f}, against {still:.2f} with no flow and {estimated:.2f} with"
         " a rough estimate"
     )
-    fix = "See that it is the flow of these two frames, and in their pixels."
+    fix = "Check that it is the flow of these two frames, and is measured in their pixels."
     if beats(still, stored) or (stored > _UNRELATED and estimated < CONVINCING):
         return Problem("error", "flow", f"seems to belong to another pair: {errors}", fix)
     if beats(estimated + _SLACK, stored):
         return Problem("warning", "flow", f"fits its frames poorly: {errors}", fix)
     if stored > _UNRELATED and max(first.std(), second.std()) > _FAINTEST:
-        fix = "See that the two frames follow each other, and that the flow is theirs."
+        fix = "Check that the two frames follow each other, and that the flow is theirs."
         return Problem("warning", "flow", f"fits its frames no better than chance: {errors}", fix)
     return None
 
@@ -111,12 +116,3 @@ def _estimate(greys: list[Array], x: Array, y: Array) -> tuple[Array, Array]:
     down, across = (length / side for length in greys[0].shape)
     flow = warp(coarse, (x + 0.5) / across - 0.5, (y + 0.5) / down - 0.5)[0]
     return flow[..., 0] * across, flow[..., 1] * down
-
-
-def with_encoding_check(
-    found: Examination, sample: FlowSample, files: Files, reader: object
-) -> Examination:
-    chosen = getattr(reader, "png_encoding", None) if is_png(files.record) else None
-    if chosen and (wrong := wrong_encoding(sample, files, chosen)):
-        return found._replace(problems=[wrong, *(p for p in found.problems if p.role != "flow")])
-    return found

@@ -1,27 +1,27 @@
-"""Whether a scan's labels lie on its points."""
+"""Checks that a scan's labels lie on its points."""
 
 import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
 
-from densefeed.checks.examination import Examination, Problem
+from densefeed.checks.findings import Examination, Problem
 from densefeed.datamodules.lidar.sensing import SweptSample
 from densefeed.formats.cloud_width import better_width
 from densefeed.samples import IGNORE, Array, LidarSample
 from densefeed.transforms.lidar.boxes import count_points
 
-# A far or hidden object may well return nothing. Most of a scan's objects don't.
+# A far or hidden object may have no points, but most objects in a scan have some.
 _FEWEST_FOR_AN_ERROR, _SHARE_FOR_AN_ERROR = 3, 0.75
-_SURELY_SEEN = 10  # points by a dataset's own count; fewer may all lie on a tilted box's edge
-_GROUND = 0.25  # of a box's height: a misplaced box still catches the road
-_HUGE = 10, 50  # metres, of the shortest and longest side: a traffic cone in cm, and no vehicle
+_SURELY_SEEN = 10  # points, as the dataset counts them; fewer may all lie on a tilted box's edge
+_GROUND = 0.25  # this share of a box's height is skipped, as a misplaced box still holds road
+_HUGE = 10, 50  # metres for the shortest and longest side; a traffic cone in cm exceeds both
 
 
 def examine(sample: LidarSample) -> Examination:
-    if isinstance(sample, SweptSample):  # its few beams miss most boxes
+    if isinstance(sample, SweptSample):  # a curtain's few beams miss most boxes
         sample = dataclasses.replace(sample, points=sample.depth.cloud())
-    elif sample.scan_points is not None:  # a scene's first cloud has no earlier scans
+    elif sample.scan_points is not None:  # leave out the points of earlier scans
         sample = dataclasses.replace(sample, points=sample.points[: sample.scan_points])
     if sample.boxes is not None and sample.box_points is not None:
         sample = dataclasses.replace(sample, boxes=sample.boxes[sample.box_points >= _SURELY_SEEN])
@@ -45,7 +45,7 @@ def _problems(sample: LidarSample) -> Iterator[Problem]:
     finite = int(np.isfinite(sample.points).all(1).sum())
     if not finite:
         where = "" if sample.camera is None else " in the camera's view"
-        fix = "See that it is whole, and that any calibration is its own."
+        fix = "Check that the file is complete, and that any calibration belongs to it."
         yield Problem("error", "scan", f"has no usable point{where}", fix)
         return
     plain = sample.camera is None and sample.origin is None
@@ -53,13 +53,13 @@ def _problems(sample: LidarSample) -> Iterator[Problem]:
         given = sample.points.shape[1]
         cause = f"is read with {given} values a point, but its values repeat in kind every {width}"
         fix = f"If a point has {width} values, use lidar_folder with dataset.num_features={width}."
-        # A sensor's beams, taken in turn, also repeat after a whole number of points.
+        # A multiple is only a warning: a sensor that cycles through its beams repeats like that.
         yield Problem("error" if width % given else "warning", "scan", cause, fix)
     if finite < len(sample.points):
         cause = f"has {len(sample.points) - finite:,} points with NaN or infinite values"
-        yield Problem("warning", "scan", cause, "None is needed: batches leave them out.")
+        yield Problem("warning", "scan", cause, "No fix is needed: batches leave them out.")
     if sample.point_labels is not None and sample.point_labels.min() == IGNORE:
-        yield Problem("warning", "labels", "labels no point", "See how it was exported.")
+        yield Problem("warning", "labels", "labels no point", "Check how it was exported.")
     if sample.boxes is None:
         return
     sizes = sample.boxes[:, 3:6]
@@ -74,9 +74,7 @@ def _problems(sample: LidarSample) -> Iterator[Problem]:
             f" x={x:.1f} y={y:.1f} z={z:.1f}"
         )
         if len(empty) >= max(_FEWEST_FOR_AN_ERROR, _SHARE_FOR_AN_ERROR * len(sample.boxes)):
-            fix = (
-                "See that the labels are this scan's, in metres and in the frame of docs/lidar.md."
-            )
+            fix = "Check that the labels are this scan's, in metres and the frame of docs/lidar.md."
             yield Problem("error", "labels", cause, fix)
         else:
             fix = "If the objects are just far or hidden, DropBoxes(min_points=1) leaves them out."

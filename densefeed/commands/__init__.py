@@ -1,1 +1,1 @@
-"""What `command=` chooses: one dataclass for each action."""
+"""The values of `command=`, with one dataclass for each."""

@@ -1,4 +1,4 @@
-"""`command=benchmark`: how fast the user's own settings run, where the time goes, and the fix."""
+"""`command=benchmark`: times the user's settings, shows where the time goes, and gives advice."""
 
 import copy
 import dataclasses
@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from densefeed.checks.throughput import endless_keys, measure
+from densefeed.checks.loading import endless_keys, measure
 from densefeed.datamodules import DataModule
 from densefeed.loading.cache import Cache
 from densefeed.loading.cores import default_worker_count
@@ -33,34 +33,37 @@ class Benchmark(Command):
         dm.prepare_data()
         dm.setup()
         sources = dm.catalog.sources(split)
-        own, cores = dm.loaders.workers(sources).count, default_worker_count(1)
+        chosen = dm.loaders.workers(sources).count
+        cores = default_worker_count(1)
         threads = dm.loaders.worker_choice(sources).kind == "thread"
-        counts = sorted({0, own, cores, *(n for n in (1, 2, 4) if n < cores)})
-        measure(dm, split, self.seconds)  # warms the kernels, the page cache and our own
+        counts = sorted({0, chosen, cores, *(n for n in (1, 2, 4) if n < cores)})
+        measure(dm, split, self.seconds)  # warms the kernels, the page cache and the dataset cache
         runs = {count: measure(dm, split, self.seconds, count) for count in counts}
         rates = {count: run.samples_per_second for count, run in runs.items()}
         spent = _profile(dm, self.seconds)
-        if threads:  # the CPU time of other processes is not ours to read
-            spent["waiting"] = max(0, max(own, 1) - runs[own].busy_cores) * 1000 / rates[own]
+        if threads:  # only this process's CPU time is measured
+            spent["waiting"] = (
+                max(0, max(chosen, 1) - runs[chosen].busy_cores) * 1000 / rates[chosen]
+            )
         shares = {stage: ms / sum(spent.values()) for stage, ms in spent.items()}
-        advice = list(_advice(dm, own, rates, shares)) or ["Nothing stands out."]
+        advice = list(_advice(dm, chosen, rates, shares)) or ["Nothing stands out."]
         job.summary |= {
-            "samples_per_second": rates[own],
+            "samples_per_second": rates[chosen],
             "samples_per_second_by_workers": rates,
             "milliseconds_per_sample": spent,
             "advice": advice,
         }
         rows = [
-            (f"{n}{' (yours)' if n == own else ''}", f"{rate:,.0f}") for n, rate in rates.items()
+            (f"{n}{' (yours)' if n == chosen else ''}", f"{rate:,.0f}") for n, rate in rates.items()
         ]
         show_table(f"The {split} loader alone", ("workers", "samples/s"), rows)
         rows = [(stage, f"{ms:.2f}", f"{shares[stage]:.0%}") for stage, ms in spent.items()]  # type: ignore[misc]
-        show_table("Where a worker's time goes", ("stage", "ms a sample", "share"), rows)
+        show_table("Where a worker's time goes", ("stage", "ms per sample", "share"), rows)
         say("\n" + "\n".join(advice))
 
 
 def _advice(
-    dm: DataModule, own: int, rates: dict[int, float], shares: dict[str, float]
+    dm: DataModule, chosen: int, rates: dict[int, float], shares: dict[str, float]
 ) -> Iterator[str]:
     best = max(rates, key=rates.__getitem__)
     working = max(1 - shares.get("waiting", 0), 1e-9)
@@ -69,8 +72,8 @@ def _advice(
         yield f"Files take {files:.0%} of the work. cache=disk or cache=memory decodes each once."
     elif dm.cache != "none" and files > 0.5:
         yield "The cache is still filling, or is full. Run command=cache, or raise cache.max_gb."
-    if rates[best] > 1.15 * rates[own]:
-        yield f"num_workers={best} is {rates[best] / rates[own]:.1f} times as fast as {own}."
+    if rates[best] > 1.15 * rates[chosen]:
+        yield f"num_workers={best} is {rates[best] / rates[chosen]:.1f} times as fast as {chosen}."
     if working < 0.65:
         yield (
             "Workers wait much of the time: for the disk, for cores that something else is using,"
@@ -83,7 +86,7 @@ def _advice(
 
 
 class _Stopwatch:
-    """Adds up time by stage. A stage inside another is taken out of the outer one."""
+    """Adds up time by stage. An inner stage's time is subtracted from the outer stage's."""
 
     def __init__(self) -> None:
         self.seconds: dict[str, float] = defaultdict(float)
@@ -91,9 +94,11 @@ class _Stopwatch:
 
     @contextmanager
     def timing(self, stage: str) -> Iterator[None]:
-        outer, self._outer, start = self._outer, stage, time.perf_counter()
+        outer, self._outer = self._outer, stage
+        start = time.perf_counter()
         yield
-        self._outer, elapsed = outer, time.perf_counter() - start
+        elapsed = time.perf_counter() - start
+        self._outer = outer
         self.seconds[stage] += elapsed
         self.seconds[outer] -= elapsed
 
@@ -126,14 +131,16 @@ def _timed(pipeline: Any, watch: _Stopwatch) -> Any:
 
 
 def _profile(dm: DataModule, seconds: float) -> dict[str, float]:
-    """Milliseconds a sample by stage, on this thread alone."""
+    """The milliseconds that each stage takes per sample, measured with no workers."""
     maker, keys = endless_keys(dm, dm.splits[0])
-    watch, samples, end = _Stopwatch(), 0, time.perf_counter() + seconds
+    watch = _Stopwatch()
     sources = [dataclasses.replace(s, pipeline=_timed(s.pipeline, watch)) for s in maker.sources]
     maker = dataclasses.replace(maker, sources=sources, cache=_TimedCache(maker.cache, watch))
-    for batch in dataclasses.replace(dm.loaders.workers(), count=0).run(
-        maker, keys, memory := Memory()
-    ):
+    no_workers = dataclasses.replace(dm.loaders.workers(), count=0)
+    memory = Memory()
+    samples = 0
+    end = time.perf_counter() + seconds
+    for batch in no_workers.run(maker, keys, memory):
         samples += len(maker.finish(batch, memory)["id"])
         if time.perf_counter() > end:
             break

@@ -10,11 +10,11 @@ from typing import Literal
 
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError
-from densefeed.loading.derived import built_folders, derived_folder
 from densefeed.loading.disk_cache import DiskCache
 from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
 from densefeed.samples import Record
+from densefeed.storage.derived import built_folders, derived_folder
 from densefeed.study.job import Command, Job
 from densefeed.terminal import say, show_table, with_progress
 
@@ -43,19 +43,18 @@ class ManageCache(Command):
             dm.prepare_data()
             sources = [source for split in dm.splits for source in dm.catalog.sources(split)]
             total = sum(len(source.index) for source in sources)
-            for _ in with_progress(
-                map_records(read, sources, dm.loaders.workers().count), total, "Caching"
-            ):
+            done = map_records(read, sources, dm.loaders.workers().count)
+            for _ in with_progress(done, total, "Caching"):
                 if not cache.admitting:
                     break
         elif self.action == "clear":
-            typed = any(word.startswith("dataset=") for word in job.summary["overrides"])
-            named = typed or job.summary["dataset"] != _DEFAULT_DATASET  # as by an experiment
+            typed = any(text.startswith("dataset=") for text in job.summary["overrides"])
+            named = typed or job.summary["dataset"] != _DEFAULT_DATASET  # an experiment may name it
             _clear(cache, _folders(dm) if named else [])
         job.summary["cache"] = _list(cache)
         if self.action == "fill":
-            place = " and the same cache.dir" if dm.cache_dir else ""
-            say(f"Run with cache=disk{place} to use it.")
+            same_dir = " and the same cache.dir" if dm.cache_dir else ""
+            say(f"Run with cache=disk{same_dir} to use it.")
 
 
 def _folders(dm: DataModule) -> list[str]:
@@ -66,7 +65,7 @@ def _folders(dm: DataModule) -> list[str]:
 
 
 def _clear(cache: DiskCache, folders: list[str]) -> None:
-    """Remove what was decoded from `folders`, or with none, everything."""
+    """Remove the entries decoded from `folders`, or the whole cache if there are no folders."""
     # An entry may have been made through another spelling of the root, or through a link.
     real = functools.cache(os.path.realpath)
     tops = tuple(os.path.join(top, "") for folder in folders for top in (folder, real(folder)))
@@ -84,7 +83,8 @@ def _clear(cache: DiskCache, folders: list[str]) -> None:
     built = ", ".join(folder.name for folder in built_folders(cache.folder.parent))
     cache.clear()
     shutil.rmtree(derived_folder(cache.folder.parent), ignore_errors=True)
-    say(f"{removed} any dataset{built and f', and what was built on first use: {built}'}.")
+    also = f", and what was built on first use: {built}" if built else ""
+    say(f"{removed} any dataset{also}.")
 
 
 def _list(cache: DiskCache) -> dict[str, object]:

@@ -1,4 +1,4 @@
-"""`command=check`: read every sample, go on past faults, and list each with its fix."""
+"""`command=check`: reads every sample, continues after faults, and lists each with its fix."""
 
 import dataclasses
 import functools
@@ -18,11 +18,8 @@ from densefeed.checks import across_samples
 from densefeed.checks.across_samples import Entry
 from densefeed.checks.files import file_problems
 from densefeed.checks.findings import Finding, from_error
-from densefeed.checks.flow import wrong_encoding
-from densefeed.checks.trial_batch import make_trial_batch
-from densefeed.commands.tasks import task_of
+from densefeed.checks.loading import make_trial_batch
 from densefeed.datamodules import DataModule
-from densefeed.datamodules.flow.reader import is_png
 from densefeed.errors import ConfigError, DataError, Naming, counted, override, renamed
 from densefeed.loading.cache import Cache
 from densefeed.loading.pipeline import Source
@@ -58,7 +55,7 @@ class Check(Command):
     def run(self, job: Job) -> None:
         dm = job.dm
         dm.prepare_data()
-        if self.exclude_file:  # a list that cannot be written should fail before the long part
+        if self.exclude_file:  # an unwritable list should fail before the samples are read
             add_exclusions(Path(self.exclude_file), {})
         reports = {split: _check_split(dm, split) for split in dict.fromkeys((*dm.splits, "test"))}
         findings = list(_all_findings(dm, reports))
@@ -87,7 +84,10 @@ class Check(Command):
 
 
 def _loader_faults(dm: DataModule, reports: dict[Split, _Report], sound: bool) -> Iterator[Finding]:
-    """What stops the first batch that cannot be made. Unless `sound`, bad files are known."""
+    """The error of the first split that gives no batch.
+
+    `sound` is false if faulty files were found. Only errors in the settings are then reported.
+    """
     for split in dm.splits:
         try:
             if reports[split].samples:
@@ -96,21 +96,23 @@ def _loader_faults(dm: DataModule, reports: dict[Split, _Report], sound: bool) -
             if sound or isinstance(error, ConfigError):
                 found = from_error(error, None, [_root(dm.catalog.provider(split))])
                 cause = f"gives no {split} batch with these settings: {found.cause}"
-                yield dataclasses.replace(found, cause=cause, fix=found.fix or "See to that step.")
+                yield dataclasses.replace(
+                    found, cause=cause, fix=found.fix or "Fix the step that raised this."
+                )
                 return
 
 
 def _all_findings(dm: DataModule, reports: dict[Split, _Report]) -> Iterator[Finding]:
     entries = [entry for split in dm.splits for entry in reports[split].entries]
     for split, report in reports.items():
-        for finding in report.findings:  # a test set that this mode never reads stops no run
-            yield (
-                finding if split in dm.splits else dataclasses.replace(finding, severity="warning")
-            )
+        for finding in report.findings:
+            if split not in dm.splits:  # a faulty test set does not stop a mode that never reads it
+                finding = dataclasses.replace(finding, severity="warning")
+            yield finding
     for split in dm.splits:
         provider, report = dm.catalog.provider(split), reports[split]
         if not (report.samples or report.findings) and (advice := provider.empty_advice(split)):
-            # Where another split has samples, the data is sound and another mode can use it.
+            # If another split has samples, another mode can use the data, so this is a warning.
             usable = any(reports[other].samples for other in dm.splits)
             cause = f"has no {split} samples"
             yield Finding("warning" if usable else "error", None, _root(provider), cause, advice)
@@ -136,16 +138,18 @@ def _check_split(dm: DataModule, split: Split) -> _Report:
     report = _Report(sum(len(source.index) for source in sources))
     if not report.samples:
         return report
-    totals, examine = None, functools.partial(_examine, dm, split)
     for source in sources:
         for sample_id in source.index.ids() if source.index.ambiguous else ():
             if fault := source.index.ambiguous.get(sample_id):
                 name = dm.catalog.exclusion_name(source.label(sample_id), split)
                 report.findings.append(Finding("error", name, *fault))
+    examine = functools.partial(_examine, dm, split)
     verdicts = map_records(examine, sources, dm.loaders.workers().count)
+    totals = None
     for verdict in with_progress(verdicts, report.samples, f"Checking {split}"):
         report.findings += verdict.findings
-        report.entries += [verdict.entry] if verdict.entry else []
+        if verdict.entry:
+            report.entries.append(verdict.entry)
         if verdict.classes is not None:
             totals = verdict.classes if totals is None else totals + verdict.classes
     if totals is not None and split != "test":
@@ -160,10 +164,10 @@ def _check_split(dm: DataModule, split: Split) -> _Report:
 
 
 def _examine(dm: DataModule, split: Split, source: Source, record: Record) -> _Verdict:
-    task, name = task_of(dm), dm.catalog.exclusion_name(source.label(record.id), split)
-    store, files = source.index.store, source.files(record, Cache())  # never through a cache
+    name = dm.catalog.exclusion_name(source.label(record.id), split)
+    files = source.files(record, Cache())  # an empty cache, so that the real files are read
     paths = [record.path(role) for role in record.files]
-    if missing := [role for role in record.files if not store.stamp(record.files[role])]:
+    if missing := [role for role in record.files if not files.store.stamp(record.files[role])]:
         why = {record.path(role): explain_missing(source, record, role) for role in missing}
         return _Verdict([Finding("error", name, path, *why[path]) for path in why])
     try:
@@ -171,33 +175,29 @@ def _examine(dm: DataModule, split: Split, source: Source, record: Record) -> _V
             sample = source.read(record, Cache())
     except DataError as error:
         return _Verdict([from_error(error, name, paths)])
-    examination = task.examine(sample)
-    problems, reader = examination.problems, getattr(source.pipeline, "reader", None)
-    chosen = getattr(reader, "png_encoding", None) if is_png(record) else None
-    if chosen and (wrong := wrong_encoding(sample, files, chosen)):
-        problems = [wrong, *(problem for problem in problems if problem.role != "flow")]
+    examination = dm.task_object.examine(sample, files, source.pipeline)
     by_role = dict(zip(record.files, paths, strict=True))  # labels may lie in the scan itself
     findings = [
         Finding(severity, name, by_role.get(role, paths[-1]), cause, renamed(fix, source.where))
-        for severity, role, cause, fix in (*file_problems(files, sample), *problems)
+        for severity, role, cause, fix in (*file_problems(files, sample), *examination.problems)
     ]
-    # `unlabelled=val` trains on validation's images by design, and an ambiguous id has its finding.
+    # `unlabelled=val` trains on validation images by design. An ambiguous id is already reported.
     no_leak = not source.labelled or record.id in source.index.ambiguous
     content = None if no_leak else _digest(examination.content)
-    classes = task.count_classes(sample) if task.count_classes else None
+    classes = dm.task_object.count_classes(sample)
     entry = Entry(name, paths[0], content, examination.points, examination.boxes)
     return _Verdict(findings, entry, classes)
 
 
 def _digest(arrays: Sequence[Array]) -> bytes | None:
-    """The same in any order, since a pair that runs backward shows the same frames."""
+    """A digest that ignores the arrays' order, since a reversed pair has the same frames."""
     buffers = (np.ascontiguousarray(array).data for array in arrays if array.size)
     hashes = (hashlib.sha1(buffer, usedforsecurity=False) for buffer in buffers)
     return b"".join(sorted(each.digest() for each in hashes)) or None
 
 
 def _root(catalog: Catalog) -> str:
-    """The folder that holds all of its datasets."""
+    """The folder that holds all of the catalog's datasets."""
     datasets = catalog.datasets().values()
     roots = [dataset.listing.store.root for dataset in datasets]
     return shared_folder(roots) or ", ".join(roots)

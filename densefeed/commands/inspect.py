@@ -1,4 +1,4 @@
-"""`command=inspect`: what the data is, what happens to it, and how it looks."""
+"""`command=inspect`: describes the data and its steps, and draws the preview."""
 
 import json
 import re
@@ -8,13 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from densefeed.checks.throughput import measure
-from densefeed.commands.tasks import task_of
+from densefeed.checks.loading import measure
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.lidar import sensing
 from densefeed.errors import warn
 from densefeed.pictures.preview import Epoch, Preview, picture, spread
-from densefeed.pictures.sheet import Shot
 from densefeed.settings import Count, Natural
 from densefeed.study.job import Command, Job
 from densefeed.terminal import say, show_table
@@ -26,7 +24,7 @@ _SAMPLES_FOR_SHARES = 200
 
 @dataclass
 class Inspect(Command):
-    """With a `position` or an `id`, it replays that one training sample of `epoch`."""
+    """A `position` or an `id` replays one training sample of `epoch`."""
 
     samples: Count = 4
     epoch: Epoch = 0
@@ -46,11 +44,8 @@ class Inspect(Command):
         for name, reading in summary.get("recognised", {}).items():
             say(f"Recognised {name} as {reading}")
         shapes = [(key, v["shape"], v["dtype"]) for key, v in summary["batch"].items()]
-        show_table(
-            f"A {job.dm.splits[0]} batch, as the loader yields it",
-            ("key", "shape", "dtype"),
-            shapes,
-        )
+        title = f"A {job.dm.splits[0]} batch, as the loader yields it"
+        show_table(title, ("key", "shape", "dtype"), shapes)
         show_table("Steps", ("name", "step"), summary["steps"].items() or [("none", "")])
         self._show_class_shares(job)
         if replay := summary.get("replay"):
@@ -63,7 +58,7 @@ class Inspect(Command):
                 for n, p in view.items()
             ]
             show_table(title, ("step", "parameters"), drawn)
-        say(f"\n{summary['samples_per_second']:,.0f} samples/s with {_workers_in_words(summary)}")
+        say(f"\n{summary['samples_per_second']:,.0f} samples/s with {_describe_workers(summary)}")
         say(f"Preview: {job.folder / 'preview.png'}")
 
     def survey(self, job: Job) -> None:
@@ -71,7 +66,7 @@ class Inspect(Command):
         dm = job.dm
         dm.prepare_data()
         dm.setup()
-        shots = self._shots(dm)
+        shots = Preview(self.samples, self.epoch, self.position, self.id).shots(dm)
         choices = [w for w in job.summary["overrides"] if re.match(r"(?!dataset=)[^.=]*=", w)]
         title = " ".join([job.summary["dataset"], *choices])
         picture(dm, title, shots).save(job.folder / "preview.png", compress_level=2)
@@ -92,35 +87,35 @@ class Inspect(Command):
         if readings := _readings(dm):
             job.summary["recognised"] = readings
         if self.position is not None or self.id is not None:
-            place = {"epoch": self.epoch, "position": shots[0].key.position}
             job.summary["replay"] = {
                 "id": shots[0].batch["id"][0],
-                **place,
+                "epoch": self.epoch,
+                "position": shots[0].key.position,
                 "params": shots[0].params,
             }
 
-    def _shots(self, dm: DataModule) -> list[Shot]:
-        return Preview(self.samples, self.epoch, self.position, self.id).shots(dm)
-
     def _show_class_shares(self, job: Job) -> None:
-        dm, count, split = job.dm, task_of(job.dm).count_classes, job.dm.splits[0]
-        if count is None or split == "test":
+        dm, split = job.dm, job.dm.splits[0]
+        names = getattr(dm, "class_names", None)
+        if not names or split == "test":
             return
-        names, sources = dm.class_names, dm.catalog.sources(split)  # type: ignore[attr-defined]
+        sources = dm.catalog.sources(split)
         chosen = spread(dm, split, _SAMPLES_FOR_SHARES)
         samples = (sources[s].read(sources[s].index[r], dm.loaders.cache) for s, r in chosen)
-        totals = np.sum([count(sample)[: len(names)] for sample in samples], axis=0)
+        counts = [c for c in map(dm.task_object.count_classes, samples) if c is not None]
+        if not counts:
+            return
+        totals = np.sum([count[: len(names)] for count in counts], axis=0)
         shares = dict(zip(names, (totals / max(totals.sum(), 1)).tolist(), strict=True))
         job.summary["class_shares"] = {"samples": len(chosen), "shares": shares}
         rows = [(name, f"{share:.2%}") for name, share in shares.items() if share]
         if absent := [name for name, share in shares.items() if not share]:
-            rows.append(
-                (", ".join(absent) if len(absent) <= 3 else f"{len(absent)} others", "none")
-            )
+            named = ", ".join(absent) if len(absent) <= 3 else f"{len(absent)} others"
+            rows.append((named, "none"))
         show_table(f"Class shares in {len(chosen)} {split} samples", ("class", "share"), rows)
 
 
-def _workers_in_words(summary: dict[str, Any]) -> str:
+def _describe_workers(summary: dict[str, Any]) -> str:
     count, kind = summary["num_workers"], summary["worker_type"]
     if count == 0:
         return "no workers"
@@ -135,7 +130,7 @@ def _steer_curtains(job: Job) -> None:
         if job.config["ckpt_path"] or job.config["init_from"]:
             curtain.net = make_model(job, trained=True)
         else:
-            warn(f"{sensing.NO_MODEL} Give ckpt_path to see a model's.")
+            warn(f"{sensing.NO_MODEL} Give ckpt_path to use a trained model.")
 
 
 def _splits(dm: DataModule) -> dict[str, Any]:
@@ -159,16 +154,14 @@ def _splits(dm: DataModule) -> dict[str, Any]:
 
 
 def _readings(dm: DataModule) -> dict[str, str]:
-    """What each folder of a user's own was taken for, by the setting that names it."""
+    """The layout that was recognised in each user's folder, by the dataset's setting name."""
     catalogs = (dm.catalog, dm.catalog.provider(dm.splits[-1]))
     listings = (part.listing for each in catalogs for part in each.datasets().values())
-    return {own.where: own.reader.reading for own in listings if hasattr(own.reader, "reading")}
+    return {one.where: one.reader.reading for one in listings if hasattr(one.reader, "reading")}
 
 
 def _layout(value: Any) -> dict[str, Any]:
     if isinstance(value, torch.Tensor):
         return {"shape": list(value.shape), "dtype": str(value.dtype).removeprefix("torch.")}
-    return {
-        "shape": [len(value)] if hasattr(value, "__len__") else [],
-        "dtype": type(value).__name__,
-    }
+    shape = [len(value)] if hasattr(value, "__len__") else []
+    return {"shape": shape, "dtype": type(value).__name__}

@@ -1,4 +1,4 @@
-"""`command=score`: saved predictions against the dataset's labels."""
+"""`command=score`: scores saved predictions against the dataset's labels."""
 
 import math
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from densefeed.datamodules.scoring.reading import SavedPredictions, some
 from densefeed.errors import ConfigError, DataError, counted, suggest, warn
 from densefeed.loading.pipeline import Source
 from densefeed.metrics import KittiScores, SegmentationScores
-from densefeed.metrics.kitti_scores import SWAPPED_SIZES
-from densefeed.metrics.scores import Scores
+from densefeed.metrics.base import Scores
+from densefeed.metrics.kitti import SWAPPED_SIZES
 from densefeed.pictures.confusion import draw_confusion
 from densefeed.settings import Natural
 from densefeed.storage.derived import cache_folder
@@ -22,10 +22,11 @@ from densefeed.terminal import say, show_table, with_progress
 
 @dataclass
 class Score(Command):
-    """Reads only the label files and `prediction_dir`. It lists the `worst` so many samples.
+    """Reads only the label files and `prediction_dir`.
 
     Attributes:
-        numbering: How files of classes number them. None works it out from the labels.
+        worst: How many of the worst samples to list.
+        numbering: How the files number their classes. None works it out from the labels.
     """
 
     worst: Natural = 10
@@ -41,7 +42,7 @@ class Score(Command):
             warn("corrupt has no effect: command=score reads no images. Give it to predict.")
         sources = _labelled_sources(job)
         store = store_at(folder, cache_folder(job.dm.cache_dir))
-        saved = SavedPredictions(store, sources, self.numbering)
+        saved = SavedPredictions(store, job.dm.task_object, sources, self.numbering)
         job.summary |= {"missing_predictions": saved.missing, "extra_predictions": saved.extra}
         if saved.extra:
             advice = "mode=val_notrain scores all labelled samples."
@@ -56,7 +57,7 @@ class Score(Command):
             empty = " A frame with no boxes needs an empty file." if boxes else ""
             raise DataError(
                 f"{folder} lacks the predictions of {counted(len(missing), 'sample')}:"
-                f" {some(missing)}. Add them, or leave those out with dataset.exclude.{empty}"
+                f" {some(missing)}. Add them, or list the samples in dataset.exclude.{empty}"
             )
         for _ in with_progress(saved.count(), len(saved), "Scoring"):
             pass
@@ -82,10 +83,10 @@ class Score(Command):
         header, *rows = scores.table()
         show_table(f"Scores of {prefix[:-1]}" if prefix else "Scores", header, rows)
         ranked, figure = scores.worst(None), scores.sample_figure
-        if holed := [name for name, value in ranked if math.isinf(value)]:
+        if incomplete := [name for name, value in ranked if math.isinf(value)]:
             warn(
-                f"The predictions for {some(holed)} are unknown at labelled pixels, so figures"
-                " over those are NaN. Predict every pixel, with crop=none."
+                f"The predictions for {some(incomplete)} are unknown at labelled pixels, so figures"
+                " that include them are NaN. Predict every pixel, with crop=none."
             )
         if worst := ranked[: self.worst]:
             job.summary["worst"][prefix + figure] = dict(worst)

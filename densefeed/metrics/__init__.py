@@ -1,12 +1,16 @@
 """torchmetrics metrics that pool over a whole split, and give no weight to fillers."""
 
-from densefeed.metrics.box_scores import BoxScores
-from densefeed.metrics.flow import EndPointError, FlAll, OnePixelAccuracy, OnePixelOutliers
-from densefeed.metrics.flow_scores import FlowScores
-from densefeed.metrics.kitti_scores import KittiScores
-from densefeed.metrics.lidar import UnofficialBevAP
-from densefeed.metrics.segmentation import MeanIoU
-from densefeed.metrics.segmentation_scores import SegmentationScores
+from densefeed.metrics.base import Scores
+from densefeed.metrics.boxes import BoxScores, UnofficialBevAP
+from densefeed.metrics.flow import (
+    EndPointError,
+    FlAll,
+    FlowScores,
+    OnePixelAccuracy,
+    OnePixelOutliers,
+)
+from densefeed.metrics.kitti import KittiScores
+from densefeed.metrics.segmentation import MeanIoU, SegmentationScores
 
 __all__ = [
     "BoxScores",
@@ -17,6 +21,7 @@ __all__ = [
     "MeanIoU",
     "OnePixelAccuracy",
     "OnePixelOutliers",
+    "Scores",
     "SegmentationScores",
     "UnofficialBevAP",
 ]

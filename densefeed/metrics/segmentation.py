@@ -1,14 +1,18 @@
-"""The metric for labelled pixels and points."""
+"""Metrics for labelled pixels and points, computed from one confusion matrix."""
 
+from collections import Counter
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torchmetrics.classification import MulticlassJaccardIndex
 
 from densefeed.errors import ConfigError
+from densefeed.metrics.base import Scores, formatted, known_mean, ratio
 from densefeed.metrics.grids import enlarged
-from densefeed.samples import IGNORE, ignore_for
+from densefeed.samples import IGNORE, MOST_CLASSES, Array, ignore_for
 
 
 class MeanIoU(MulticlassJaccardIndex):
@@ -40,9 +44,10 @@ def count_confusion(
 ) -> Tensor:
     """int64 [count,count]: how often each true class (row) got each prediction (column).
 
-    With `abstaining`, a prediction may be `ignored` too, and one more column counts those.
+    With `abstaining`, a prediction may be `ignored` too, and an extra last column counts these.
     """
-    shape, columns = list(preds.shape), count + abstaining
+    shape = list(preds.shape)
+    columns = count + 1 if abstaining else count
     if target.ndim == 3 and preds.is_floating_point() == (preds.ndim == 4):
         preds = enlarged(preds, target.shape[1:])
     if preds.ndim == target.ndim + 1 and preds.shape[1:2] == (count,):
@@ -52,7 +57,8 @@ def count_confusion(
             f"The prediction is {preds.dtype} {shape}, but must be whole numbers"
             f" {list(target.shape)} like the labels, or scores with {count} classes on axis 1."
         )
-    counted = (truth := target.long()).ne(ignored)  # uint8 would take 65535 for 255
+    truth = target.long()  # in uint8, 255 would compare equal to 65535
+    counted = truth.ne(ignored)
     truth, guess = truth * counted, preds.long() * counted
     abstained = guess.eq(ignored) if abstaining else None
     if abstained is not None:
@@ -68,3 +74,84 @@ def count_confusion(
     cells = torch.bincount(guess.add_(truth, alpha=columns).flatten(), minlength=count * columns)
     cells[0] -= counted.numel() - counted.count_nonzero()
     return cells.view(count, columns)
+
+
+class SegmentationScores(Scores):
+    """`miou`, `pixel_accuracy`, `mean_accuracy` and `iou/<class>`, from 0 to 1.
+
+    A class in neither the labels nor the predictions has IoU NaN, and is left out of the mean.
+    One that is only predicted has IoU 0, which counts, and is left out of `mean_accuracy`.
+
+    Attributes:
+        class_names: As given, except that a repeated name gets its class number as a suffix.
+    """
+
+    headline = "miou"
+    sample_figure = "pixel_accuracy"
+    worst_is_lowest = True
+    counts: Tensor
+
+    def __init__(self, class_names: Sequence[str], **metric_options: Any) -> None:
+        super().__init__(**metric_options)
+        if isinstance(class_names, str | int) or not 1 <= len(class_names) <= MOST_CLASSES:
+            raise ConfigError(f"class_names must be a list of 1 to {MOST_CLASSES} names.")
+        uses = Counter(class_names)
+        self.class_names = tuple(
+            name if uses[name] == 1 else f"{name}_{number}"
+            for number, name in enumerate(class_names)
+        )
+        shape = (len(class_names), len(class_names) + 1)
+        self.add_state("counts", torch.zeros(shape, dtype=torch.int64), dist_reduce_fx="sum")
+
+    def update(self, id: str, prediction: Tensor | Array, label: Tensor | Array) -> None:
+        """`label` is [H,W] or [N]; `prediction` is classes like it, or scores [classes,...].
+
+        A label of 255 is skipped. A prediction of 255 is a miss of its label, but not a false
+        positive of any class. With over 255 classes, 65535 takes the place of 255.
+        """
+        guess, truth = (
+            values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+            for values in (prediction, label)
+        )
+        classes = len(self.class_names)
+        truth = truth.to(guess.device)
+        cells = count_confusion(
+            guess[None], truth[None], classes, ignore_for(classes), abstaining=True
+        )
+        self.counts += cells.to(self.device)
+        self.keep(id, int(cells.diagonal().sum()), int(cells.sum()))
+
+    def compute(self) -> dict[str, float]:
+        counts = self.counts.cpu().numpy()
+        iou, accuracy = class_figures(counts)
+        return {
+            "miou": known_mean(iou),
+            "pixel_accuracy": float(ratio(counts.trace(), counts.sum())),
+            "mean_accuracy": known_mean(accuracy),
+        } | {f"iou/{name}": float(v) for name, v in zip(self.class_names, iou, strict=True)}
+
+    def confusion(self) -> Array:
+        """int64 [C,C+1], over all ranks. Rows are true classes. The last column is no class."""
+        with self._pooled():
+            return np.array(self.counts.cpu().numpy())
+
+    def table(self) -> list[list[str]]:
+        counts = self.confusion()
+        iou, accuracy = class_figures(counts)
+        classes = zip(self.class_names, iou, accuracy, strict=True)
+        rows = [
+            *(row for row in classes if len(iou) <= IGNORE or np.isfinite(row[1])),
+            ("mean", known_mean(iou), known_mean(accuracy)),
+            ("all labels", np.nan, ratio(counts.trace(), counts.sum())),
+        ]
+        body = [[name, formatted(100 * one), formatted(100 * other)] for name, one, other in rows]
+        return [["class", "IoU %", "accuracy %"], *body]
+
+    def sample_figures(self, entries: list[Array]) -> list[float]:
+        return [ratio(right, labelled) for right, labelled in entries]
+
+
+def class_figures(counts: Array) -> tuple[Array, Array]:
+    """float64 [C]: each class's IoU and accuracy, from a [C,C] or [C,C+1] confusion matrix."""
+    right, true, predicted = counts.diagonal(), counts.sum(1), counts.sum(0)[: len(counts)]
+    return ratio(right, true + predicted - right), ratio(right, true)

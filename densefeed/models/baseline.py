@@ -1,4 +1,4 @@
-"""The training loop's share of every reference model."""
+"""The training and validation loop that all baseline models share."""
 
 import numbers
 from typing import Any, ClassVar
@@ -14,17 +14,17 @@ from densefeed.samples import Batch
 
 
 class BaselineModel(LightningModule):
-    """A subclass gives `loss`, `predict`, `new_metric` and `score`.
+    """A subclass implements `loss`, `predict`, `new_metric` and `score`.
 
     It logs `metric_name` over all the validation data, and again for each part of a mixture and
-    each step of light curtains.
+    each curtain step.
     """
 
     task: ClassVar[str]
     metric_name: ClassVar[str]
     default_lr: ClassVar[float] = 3e-3
     pretrained = False
-    """Whether all its weights are trained when it is made, so that it needs no checkpoint."""
+    """Whether the model is fully trained when it is built, and so needs no checkpoint."""
 
     def __init__(self, dm: DataModule, lr: float | None = None) -> None:
         super().__init__()
@@ -34,7 +34,7 @@ class BaselineModel(LightningModule):
             )
         if (layout := getattr(dm, "batch_format", None)) not in (None, "densefeed"):
             raise ConfigError(
-                f"batch_format is {layout}, but the reference models take the default one. Set"
+                f"batch_format is {layout}, but the baseline models take the default one. Set"
                 " batch_format=null, or give your own model with model=custom."
             )
         if lr is not None and not (isinstance(lr, numbers.Real) and 0 <= lr < 1e30):
@@ -65,7 +65,7 @@ class BaselineModel(LightningModule):
     def setup(self, stage: str) -> None:
         if stage == "fit" and self._has_strong_views:
             raise ConfigError(
-                "The reference models learn from image and label alone, so the strong views would"
+                "The baseline models learn from image and label alone, so the strong views would"
                 " have no effect. Give your own model with model=custom, or set strong=none."
             )
         self.metrics = nn.ModuleList(self.new_metric() for _ in self._groups)
@@ -89,7 +89,7 @@ class BaselineModel(LightningModule):
         metric: Any
         for part, metric in zip(self._groups, self.metrics, strict=True):
             name = f"{self.metric_name}/{part}".rstrip("/")
-            # `compute` has pooled the ranks, so their values are equal and "max" keeps every bit.
+            # After `compute` all ranks have the same value, which "max" keeps exactly.
             self.log(name, metric.compute(), prog_bar=not part, sync_dist=True, reduce_fx="max")
             metric.reset()
 

@@ -1,4 +1,4 @@
-"""A reference model for flow: one local cost volume at a quarter of the resolution."""
+"""A baseline model for flow: one local cost volume at a quarter of the resolution."""
 
 import itertools
 
@@ -12,11 +12,11 @@ from densefeed.metrics import EndPointError
 from densefeed.models.baseline import BaselineModel, conv
 from densefeed.samples import Batch
 
-_STRIDE, _REACH = 4, 3  # so it sees motion of up to 12 pixels
+_STRIDE, _REACH = 4, 3  # the cost volume covers motion of up to 12 pixels
 
 
 class FlowEstimator(BaselineModel):
-    """A subclass gives `loss`, and `forward` from frames [B,2,3,H,W] to flow [B,2,H,W]."""
+    """A subclass implements `loss`, and `forward` from frames [B,2,3,H,W] to flow [B,2,H,W]."""
 
     task = "flow"
     metric_name = "val/epe"

@@ -1,6 +1,6 @@
-"""A reference detector: pillars of points, a few convolutions, and a box at each peak of heat.
+"""A baseline detector: pillars of points, a few convolutions, and a box at each heatmap peak.
 
-It reads `points` and `boxes` alone, so it runs with any voxels and targets, or with none.
+It reads only `points` and `boxes`, so it runs with any voxels and targets, or with none.
 """
 
 import math
@@ -22,7 +22,7 @@ _MOST_BOXES, _LEAST_SCORE = 64, 0.02
 
 
 class PillarMap(nn.Module):
-    """From points to features seen from above, over `extent`: x and y from, x and y to."""
+    """Turns points into a bird's-eye feature map over `extent`: (x min, y min, x max, y max)."""
 
     def __init__(self, dm: Any) -> None:
         super().__init__()
@@ -41,21 +41,21 @@ class PillarMap(nn.Module):
     def forward(self, points: Tensor, samples: int) -> tuple[Tensor, Tensor, Tensor]:
         """For `points` [N,1+C]: the map [B,32,Y,X], each point's features, and its flat cell.
 
-        Points beyond the extent share one further cell, which the map leaves out.
+        Points beyond the extent share one extra cell, which the map leaves out.
         """
-        place = (points[:, 1:3] - points.new_tensor(self.extent[:2])) / _CELL
-        x, y = place.floor().long().unbind(1)
+        position = (points[:, 1:3] - points.new_tensor(self.extent[:2])) / _CELL
+        x, y = position.floor().long().unbind(1)
         spare = samples * self.rows * self.columns
         within = (x >= 0) & (x < self.columns) & (y >= 0) & (y < self.rows)
         cells = torch.where(within, (points[:, 0].long() * self.rows + y) * self.columns + x, spare)
-        local = [2 * (place % 1) - 1, 2 * points[:, 3:4] + 2, points[:, 4:5].tanh()]
-        own = self.point(torch.cat(local, 1).to(self.point.weight)).relu()
-        pooled = own.new_zeros(spare + 1, 16)
-        pooled = pooled.scatter_reduce(0, cells[:, None].expand_as(own), own, "amax")
-        crowd = torch.bincount(cells, minlength=spare + 1).log1p().to(own)[:, None] / 2
-        pillars = torch.cat([pooled, crowd], 1)[:spare].view(samples, self.rows, self.columns, -1)
+        local = [2 * (position % 1) - 1, 2 * points[:, 3:4] + 2, points[:, 4:5].tanh()]
+        encoded = self.point(torch.cat(local, 1).to(self.point.weight)).relu()
+        pooled = encoded.new_zeros(spare + 1, 16)
+        pooled = pooled.scatter_reduce(0, cells[:, None].expand_as(encoded), encoded, "amax")
+        density = torch.bincount(cells, minlength=spare + 1).log1p().to(encoded)[:, None] / 2
+        pillars = torch.cat([pooled, density], 1)[:spare].view(samples, self.rows, self.columns, -1)
         fine = self.fine(pillars.permute(0, 3, 1, 2))
-        return fine + functional.interpolate(self.coarse(fine), fine.shape[-2:]), own, cells
+        return fine + functional.interpolate(self.coarse(fine), fine.shape[-2:]), encoded, cells
 
 
 class PillarProbe(BaselineModel):
@@ -93,7 +93,7 @@ class PillarProbe(BaselineModel):
         gap, nearest = gaps.masked_fill(classes[:, None] == 0, math.inf).min(-1)
         heat = (-gap.clamp(max=30) / _CELL**2).exp()
         wanted = functional.one_hot(classes.gather(1, nearest), self.classes + 1)[..., 1:]
-        finding = functional.binary_cross_entropy_with_logits(
+        heat_loss = functional.binary_cross_entropy_with_logits(
             logits.flatten(2).mT, wanted * heat[..., None], reduction="sum"
         )
         row, cell = (heat > 0.1).nonzero(as_tuple=True)
@@ -110,8 +110,8 @@ class PillarProbe(BaselineModel):
         error = functional.smooth_l1_loss(
             codes[row, cell], torch.cat(target, 1), reduction="none", beta=0.1
         )
-        fitting = (error * error.new_tensor([2, 2, 1, 1, 1, 1, 1, 0.2, 1, 0.2])).sum(1)
-        loss: Tensor = (finding + (fitting * heat[row, cell]).sum()) / heat.sum().clamp(min=1)
+        box_loss = (error * error.new_tensor([2, 2, 1, 1, 1, 1, 1, 0.2, 1, 0.2])).sum(1)
+        loss: Tensor = (heat_loss + (box_loss * heat[row, cell]).sum()) / heat.sum().clamp(min=1)
         return loss
 
     def predict(self, batch: Batch) -> list[dict[str, Tensor]]:
@@ -122,9 +122,9 @@ class PillarProbe(BaselineModel):
         code = codes.take_along_dim(cells[..., None], 1)
         yaw = torch.atan2(code[..., 8:9], code[..., 6:7]) / 2
         backwards = yaw.cos() * code[..., 7:8] + yaw.sin() * code[..., 9:] < 0
-        place = [code[..., :2] + self._centres()[cells], code[..., 2:3]]
+        position = [code[..., :2] + self._centres()[cells], code[..., 2:3]]
         boxes = torch.cat(
-            [*place, code[..., 3:6].exp(), yaw - backwards * yaw.sign() * math.pi], -1
+            [*position, code[..., 3:6].exp(), yaw - backwards * yaw.sign() * math.pi], -1
         )
         found = {
             "boxes": boxes,
@@ -137,7 +137,7 @@ class PillarProbe(BaselineModel):
         ]
 
     def curtain_confidence(self, clouds: Sequence[Tensor]) -> tuple[Tensor, Sequence[float]]:
-        """What a light curtain asks of a model: see `CurtainNet`."""
+        """The confidence map that steers a light curtain. See `CurtainNet`."""
         numbered = [functional.pad(cloud, (1, 0), value=row) for row, cloud in enumerate(clouds)]
         return self(torch.cat(numbered), len(clouds))[0].sigmoid(), self.map.extent
 

@@ -1,4 +1,4 @@
-"""A reference model for point segmentation: each point's own features beside its pillar's."""
+"""A baseline model for point segmentation, from the features of each point and its pillar."""
 
 from typing import Any
 
@@ -35,10 +35,10 @@ class PointProbe(BaselineModel):
 
     def forward(self, points: Tensor, samples: int) -> Tensor:
         """Class logits [N,K] for `points` [N,1+C]."""
-        features, own, cells = self.map(points, samples)
+        features, per_point, cells = self.map(points, samples)
         context = self.context(features).permute(0, 2, 3, 1).flatten(0, 2)
         around = functional.pad(context, (0, 0, 0, 1)).index_select(0, cells)
-        logits: Tensor = self.head((own + around).relu())
+        logits: Tensor = self.head((per_point + around).relu())
         return logits
 
     def loss(self, batch: Batch) -> Tensor:

@@ -1,4 +1,4 @@
-"""What the wrappers of published networks share: their libraries, and the input that they want."""
+"""Converts a batch's images to the input that a published network expects."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +9,10 @@ from torch.nn import functional
 
 
 class FitInput(nn.Module):
-    """From a batch's images, however they were normalised, to a network's own convention.
+    """Undoes the batch's normalisation, and applies the network's.
 
-    `mean` and `std` are on the scale of 0 to 1. Each side is padded at its end, by repeating the
-    edge, to a `multiple` and to at least `least`.
+    `mean` and `std` are on the scale of 0 to 1. The right and bottom edges are repeated until each
+    side is a `multiple`, and has at least `least` pixels.
     """
 
     had_mean: Tensor
@@ -27,12 +27,12 @@ class FitInput(nn.Module):
         had_mean, had_std = torch.tensor((ours.mean, ours.std) if ours else ([0] * 3, [1] * 3))
         for name, value in (("had_mean", had_mean), ("had_std", had_std)):
             self.register_buffer(name, value.float().view(3, 1, 1), persistent=False)
-        # Saved with the weights, which were trained for it.
+        # This buffer is saved with the weights, since they were trained for this normalisation.
         self.register_buffer("wanted", 255 * torch.tensor((mean, std)).view(2, 3, 1, 1))
         self.multiple, self.least = multiple, least
 
     def forward(self, images: Tensor) -> Tensor:
-        """[B,3,H,W] to the same, or larger."""
+        """Convert images [B,3,H,W]. Padding may make the result larger."""
         rows, columns = (
             max(-side % self.multiple, self.least - side) for side in images.shape[-2:]
         )

@@ -14,9 +14,9 @@ _LONGEST = 400  # pixels; the loss leaves out longer vectors
 
 
 class Raft(FlowEstimator):
-    """`weights` are torchvision's by name, such as C_T_V2; None starts afresh.
+    """`weights` names one of torchvision's checkpoints, such as C_T_V2. None starts untrained.
 
-    Each of the `iterations` counts `gamma` times as much as the next.
+    In the loss, each of the `iterations` weighs `gamma` times as much as the next.
     """
 
     default_lr = 4e-4
@@ -68,5 +68,5 @@ class Raft(FlowEstimator):
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: Any = None, gradient_clip_algorithm: Any = None
     ) -> None:
-        most = 1.0 if gradient_clip_val is None else gradient_clip_val  # as the paper has it
+        most = 1.0 if gradient_clip_val is None else gradient_clip_val  # the paper clips at 1
         self.clip_gradients(optimizer, most, gradient_clip_algorithm)

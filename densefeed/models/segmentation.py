@@ -1,4 +1,4 @@
-"""Training a network for segmentation, and the reference one."""
+"""The loss and metric of segmentation models, and the baseline network."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ from densefeed.samples import Batch, ignore_for
 
 
 class Segmenter(BaselineModel):
-    """A subclass gives `forward`, from images to scores of their size."""
+    """A subclass implements `forward`, from images [B,3,H,W] to logits [B,classes,H,W]."""
 
     task = "segmentation"
     metric_name = "val/miou"

@@ -11,7 +11,7 @@ from densefeed.models.segmentation import Segmenter
 
 
 class SmpSegmenter(Segmenter):
-    """`encoder` is one of smp's, or `timm/NAME`. With no `weights` it starts afresh."""
+    """`encoder` is an smp encoder's name, or `timm/NAME`. `weights=None` starts untrained."""
 
     default_lr = 5e-4
 
@@ -36,16 +36,16 @@ class SmpSegmenter(Segmenter):
         if name.startswith("tu-") and weights not in (None, "imagenet"):
             raise ConfigError(
                 f"model.weights is {weights}, but timm's weights are chosen in the encoder's name,"
-                " as in timm/resnet18.a1_in1k. Set it to imagenet for those, or to null for none."
+                " as in timm/resnet18.a1_in1k. Set it to imagenet to use them, or to null for none."
             )
-        chosen = bool(weights) or None if name.startswith("tu-") else weights
+        chosen = True if weights and name.startswith("tu-") else weights
         try:
             self.network = smp.create_model(arch, name, chosen, classes=self.classes)
             wanted = smp.encoders.get_preprocessing_params(name, weights) if weights else {}
         except (OSError, RuntimeError, LookupError, ValueError) as error:
             raise ConfigError(
                 f"model.arch={arch} cannot be built on model.encoder={encoder} with"
-                f" model.weights={weights}: {error}\nSee to those names; model.weights=null needs"
+                f" model.weights={weights}: {error}\nCheck these names; model.weights=null needs"
                 " no download."
             ) from None
         mean, std = wanted.get("mean", [0.5] * 3), wanted.get("std", [0.25] * 3)

@@ -2,10 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
-import numpy as np
-import torch
 from PIL import Image, ImageOps
 
 from densefeed.samples import Array
@@ -16,7 +13,12 @@ WHITE = (255, 255, 255)
 
 @dataclass(frozen=True)
 class Example:
-    """One sample. Its `panels` are the input, the truth and the prediction: uint8 RGB [H,W,3]."""
+    """A model's prediction for one sample, as a study's report shows it.
+
+    Attributes:
+        panels: The input, the label and the prediction, each uint8 RGB [H,W,3].
+        legend: The colours used in the panels, by name.
+    """
 
     panels: Sequence[Array]
     legend: Mapping[str, Sequence[int]] = field(default_factory=dict)
@@ -33,10 +35,3 @@ def compose_examples(examples: Sequence[Example]) -> Image.Image:
             tile = ImageOps.pad(Image.fromarray(panel), size, Image.Resampling.BOX, WHITE)
             sheet.paste(tile, (column * (_SIDE + _GAP), row * size[1]))
     return sheet
-
-
-def as_array(value: Any) -> Array:
-    return np.asarray(torch.as_tensor(value).detach().cpu().double())
-
-
-DRAW: dict[str, Any] = {}

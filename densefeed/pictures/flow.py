@@ -1,4 +1,4 @@
-"""The preview of a flow sample."""
+"""Flow as colours, and the preview and the example prediction of a flow sample."""
 
 import copy
 import math
@@ -11,12 +11,13 @@ import torch
 from densefeed.checks.flow import warp_difference
 from densefeed.errors import ConfigError
 from densefeed.formats.flow import split_valid
-from densefeed.pictures.examples import Example, as_array
+from densefeed.metrics.base import as_float64
+from densefeed.pictures.examples import Example
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
 from densefeed.samples import Array, Batch
 from densefeed.transforms.view import View
 
-# Middlebury's wheel: from each of these colours to the next in so many entries.
+# Middlebury's colour wheel. `_RUNS` gives the number of entries between two corner colours.
 _CORNERS = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 1, 1], [0, 0, 1], [1, 0, 1], [1, 0, 0]])
 _RUNS = (15, 6, 4, 11, 13, 6)
 _WHEEL = np.array(
@@ -27,9 +28,9 @@ _WHEEL = np.array(
     ]
 ) / 255  # fmt: skip
 _WORST_SHOWN = 64  # levels of warp error
-_NOT_COMPARED = 70  # a grey
+_NOT_COMPARED = 70  # a grey level
 _OUTLINE = (255, 220, 0)
-_WIDE = 1.9  # beyond this aspect a strip takes two lines, which leaves room for source frame 2
+_WIDE = 1.9  # a wider image gets a strip of two lines, which has room for source frame 2
 
 
 def flow_to_color(
@@ -56,8 +57,8 @@ def flow_to_color(
     u, v = np.moveaxis(flow.astype(np.float64), -1, 0)
     length = np.hypot(u, v)
     length = length[..., None] / (longest or length[known].max(initial=0) or 1)
-    place = (np.arctan2(-v, -u) / np.pi + 1) / 2 * (len(_WHEEL) - 1)
-    first, blend = place.astype(int), (place % 1)[..., None]
+    position = (np.arctan2(-v, -u) / np.pi + 1) / 2 * (len(_WHEEL) - 1)
+    first, blend = position.astype(int), (position % 1)[..., None]
     color = (1 - blend) * _WHEEL[first] + blend * _WHEEL[(first + 1) % len(_WHEEL)]
     color = np.where(length <= 1, 1 - length * (1 - color), 0.75 * color)
     return np.asarray(np.floor(255 * color) * known[..., None], np.uint8)
@@ -70,7 +71,7 @@ def _array(value: Array | torch.Tensor) -> Array:
 def draw(dm: Any, shot: Shot) -> Strip:
     batch, view = shot.batch, shot.plans[0]
     frames, padding = batch["images"][0].permute(0, 2, 3, 1).numpy(), batch["padding"][0].numpy()
-    # Where no step can take place, the source would only repeat the output.
+    # If no step can apply, the source panels would only repeat the output.
     stepless = not view.params and (shot.key.epoch is None or not dm.describe_steps())
     panels, keys = ({}, {}) if stepless else _source_panels(view)
     panels[f"frame 1, {view.size[0]}x{view.size[1]}"] = mark_padding(frames[0], padding[0])
@@ -148,14 +149,14 @@ def _heat(difference: Array) -> Array:
 
 
 def _error_panel(view: View, flow: Array, valid: Array) -> dict[str, Array]:
-    """The error of the geometry alone: colour steps differ between the frames on purpose."""
+    """The warp error without the colour steps, which differ between the frames on purpose."""
     view = copy.copy(view)
     view.edits = []
     planar, padding = np.empty((2, 3, *view.size), np.uint8), np.empty((2, *view.size), bool)
     view.render_frames(False, planar, padding)
     frames = tuple(np.ascontiguousarray(planar.transpose(0, 2, 3, 1)))
     masks = tuple(np.dstack([mask * np.uint8(255)] * 3) for mask in padding)
-    valid = valid & (warp_difference(masks, flow, valid)[0] == 0)  # not into frame 2's padding
+    valid = valid & (warp_difference(masks, flow, valid)[0] == 0)  # skip frame 2's padding
     difference, counted = warp_difference(frames, flow, valid)
     picture = _heat(difference)
     picture[~counted] = _NOT_COMPARED
@@ -167,13 +168,13 @@ def _error_panel(view: View, flow: Array, valid: Array) -> dict[str, Array]:
 
 def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Example:
     shown = ~batch["padding"][0, 0].numpy()
-    picture = np.ix_(shown.any(1), shown.any(0))
+    unpadded = np.ix_(shown.any(1), shown.any(0))
     flow, valid = batch["flow"][0].permute(1, 2, 0).numpy(), batch["valid"][0].numpy()
     longest = float(np.hypot(flow[..., 0], flow[..., 1]).max()) or 1
     panels = (
         batch["images"][0, 0].permute(1, 2, 0).numpy(),
         flow_to_color(flow, valid, longest),
-        flow_to_color(as_array(prediction).transpose(1, 2, 0), np.ones_like(valid), longest),
+        flow_to_color(as_float64(prediction).transpose(1, 2, 0), np.ones_like(valid), longest),
     )
     note = "Hue is the direction, and saturation the length on the truth's scale. Black is unknown."
-    return Example([panel[picture] for panel in panels], note=note)
+    return Example([panel[unpadded] for panel in panels], note=note)

@@ -1,4 +1,4 @@
-"""The preview of a task that has none of its own: a sample's frames, and each of its maps."""
+"""Pictures of per-pixel maps: the default for a user's task, and the `dataset.maps` panels."""
 
 import dataclasses
 from typing import Any
@@ -7,8 +7,10 @@ import cv2
 import numpy as np
 
 from densefeed.errors import counted
+from densefeed.metrics.base import as_float64
+from densefeed.pictures.examples import Example
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
-from densefeed.samples import Array
+from densefeed.samples import Array, Batch
 
 
 def draw(dm: Any, shot: Shot) -> Strip:
@@ -18,21 +20,33 @@ def draw(dm: Any, shot: Shot) -> Strip:
     first_padding = padding.reshape(-1, *padding.shape[-2:])[0]
     panels["image"] = mark_padding(frames[0].transpose(1, 2, 0), first_padding)
     for name, (values, _) in shot.sample.maps().items():
-        if values.ndim == 2 and name in batch and len(known := values[np.isfinite(values)]):
+        known = values[np.isfinite(values)]
+        if values.ndim == 2 and name in batch and len(known):
             ends = float(known.min()), float(known.max())
             panels[f"source {name}, {ends[0]:.3g} to {ends[1]:.3g}"] = _shades(values, ends)
             panels[name] = _shades(batch[name][0].numpy(), ends)
     return Strip(panels)
 
 
+def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Example:
+    """Take the prediction [H,W] for the sample's first map, and colour both on one scale."""
+    name = next(iter(sample.maps()))
+    truth = as_float64(batch[name][0])
+    known = truth[np.isfinite(truth)]
+    ends = (known.min(), known.max()) if len(known) else (0, 1)
+    image = batch[dm.image_keys[0]][0].reshape(-1, 3, *truth.shape[:2])[0].permute(1, 2, 0)
+    panels = (image.numpy(), _shades(truth, ends), _shades(as_float64(prediction), ends))
+    return Example(panels, note=f"Colours span each sample's true {name}. Black is unknown.")
+
+
 def with_further_maps(strip: Strip, shot: Shot) -> Strip:
-    """Any task's strip, and then the first channel of each map that the settings name."""
+    """Add a panel for the first channel of each of `dataset.maps` to any task's strip."""
     panels = dict(strip.panels)
     for name, each in getattr(shot.sample, "further", {}).items():
         values = shot.batch[name][0].numpy()
         values = values.reshape(-1, *values.shape[-2:])[0]
         known = np.isfinite(values) & (values != each.fill)
-        if each.instances:  # by rank, and spread out, so that neighbours differ
+        if each.instances:  # the golden ratio gives consecutive ids different colours
             ids, ranks = np.unique(values[known], return_inverse=True)
             levels = np.full(values.shape, np.nan)
             levels[known] = ranks * 0.618 % 1
@@ -45,7 +59,7 @@ def with_further_maps(strip: Strip, shot: Shot) -> Strip:
 
 
 def _shades(values: Array, ends: tuple[float, float]) -> Array:
-    """Black where a value is not finite."""
+    """Colour the values from `ends[0]` to `ends[1]`. Values that are not finite are black."""
     levels = np.interp(np.nan_to_num(values), ends, (0, 255)).astype(np.uint8)
     colors = cv2.applyColorMap(levels, cv2.COLORMAP_VIRIDIS)[..., ::-1]
     return np.where(np.isfinite(values)[..., None], colors, 0).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""The picture of a few samples, before and after their steps."""
+"""The preview: a few samples before and after their steps."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -21,7 +21,7 @@ Epoch = Annotated[int, Expect("a whole number from 0 to below 2**31", lambda n: 
 
 @dataclass
 class Preview:
-    """Which samples to show. With a `position` or an `id`, that one training sample of `epoch`."""
+    """Which samples to show. A `position` or an `id` chooses one training sample of `epoch`."""
 
     samples: Count = 4
     epoch: Epoch = 0
@@ -34,15 +34,15 @@ class Preview:
 
     def shots(self, dm: DataModule) -> list[Shot]:
         split = self.split or dm.splits[0]
-        one = self.position is not None or self.id is not None
-        if self.split and split != "train" and (one or self.epoch):
+        replays = self.position is not None or self.id is not None
+        if self.split and split != "train" and (replays or self.epoch):
             raise ConfigError(
                 f"epoch, position and id choose training samples, but split is {split}. Leave out"
                 " one or the other."
             )
         if split not in (*dm.splits, "test"):
             raise ConfigError(f"mode={dm.mode} has no {split} split. Use mode=train_with_val.")
-        if one:
+        if replays:
             position = dm.replay(self.epoch, self.position, id=self.id).position
             maker = dm.loaders.training_maker()
             keys = [dm.loaders.order().key(self.epoch, position)]
@@ -59,9 +59,9 @@ class Preview:
             sample = source.read(source.index[key.record], dm.loaders.cache)
             shots.append(Shot(key, sample, *maker.alone(key)))
         if not all(_same(shot.batch, maker.alone(shot.key)[1]) for shot in shots):
-            fix = "A step of yours must keep no state, and draw only from its rng."
+            fix = "Your own steps must keep no state, and draw only from the rng that they get."
             problem = "A sample came out differently when it was made again, so"
-            if one:  # the picture would not be of the sample that training had
+            if replays:  # the picture would not show the sample that training saw
                 raise ConfigError(f"{problem} it cannot be replayed. {fix}")
             warn(f"{problem} this run cannot be repeated. {fix}")
         return shots
@@ -73,7 +73,7 @@ def picture(dm: DataModule, title: str, shots: list[Shot]) -> Image.Image:
 
 
 def spread(dm: DataModule, split: Split, most: int) -> list[tuple[int, int]]:
-    """Up to `most` evenly spaced samples, each as its source's number and its record's."""
+    """Up to `most` evenly spaced samples, each as (source index, record index)."""
     ends = np.cumsum([0, *(len(source.index) for source in dm.catalog.sources(split))])
     numbers = np.linspace(0, ends[-1] - 1, min(most, ends[-1])).round().astype(int)
     sources = np.searchsorted(ends, numbers, side="right") - 1

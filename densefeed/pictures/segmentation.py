@@ -1,4 +1,4 @@
-"""The preview of a segmentation sample."""
+"""The preview and the example prediction of a segmentation sample."""
 
 from typing import Any
 
@@ -61,7 +61,7 @@ def _strong_panels(batch: Batch) -> dict[str, Array]:
 
 
 def _ignored_color(palette: Array) -> Array:
-    """White, unless a class looks like it."""
+    """The colour of ignored pixels: white, unless a class has a similar colour."""
     distances = np.abs(_IGNORED[:, None].astype(int) - palette).max(2).min(1)
     return np.asarray(_IGNORED[0 if distances[0] > 20 else distances.argmax()])
 
@@ -79,5 +79,5 @@ def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Exam
     return Example(
         (sample.frames[0], colors[truth.numpy()], colors[predicted.numpy()]),
         {dm.class_names[number]: colors[number].tolist() for number in common},
-        "What has no label is white.",
+        "Unlabelled pixels are white.",
     )

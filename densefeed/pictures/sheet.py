@@ -1,4 +1,4 @@
-"""A captioned sheet with one strip of panels for each sample."""
+"""Lays out the preview: a captioned sheet with one strip of panels for each sample."""
 
 import functools
 import math
@@ -13,9 +13,10 @@ from PIL import Image, ImageDraw, ImageFont
 from densefeed.loading.order import Key
 from densefeed.samples import Array, Batch
 
-_WIDTH, _GAP, _LINE, _TALLEST = 1600, 12, 20, 420
-_LOWEST, _KEY, _OVERSAMPLING = 130, 34, 3
-_PAPER, _INK, _FAINT = (250, 250, 248), (25, 25, 30), (105, 105, 112)
+_WIDTH, GAP, _LINE, _KEY = 1600, 12, 20, 34  # pixels
+_LOWEST, _TALLEST = 130, 420  # the limits on a panel's height
+_OVERSAMPLING = 3
+PAPER, INK, FAINT = (250, 250, 248), (25, 25, 30), (105, 105, 112)
 
 
 @dataclass(frozen=True)
@@ -23,8 +24,8 @@ class Shot:
     """One sample before and after its steps.
 
     Attributes:
-        sample: As `Pipeline.read` gives it.
-        plans: What `Pipeline.draw` gave for each view.
+        sample: The result of `Pipeline.read`.
+        plans: The result of `Pipeline.draw` for each view.
         batch: A batch of this sample alone.
     """
 
@@ -44,9 +45,9 @@ class Strip:
     """One sample's part of the sheet. All pictures are uint8 RGB [H,W,3].
 
     Attributes:
-        panels: Pictures by caption. Those whose caption starts with "source" come first.
-        legend: The colours in them, by name.
-        keys: Small pictures by what they explain, which the sheet shows once, at its top.
+        panels: Pictures by caption. Put the captions that start with "source" first.
+        legend: The colours used in the panels, by name.
+        keys: Small explanatory pictures by caption. The sheet shows each once, at its top.
     """
 
     panels: Mapping[str, Array]
@@ -55,26 +56,26 @@ class Strip:
 
 
 def mark_padding(image: Array, padding: Array) -> Array:
-    """The image with stripes over its padding, which would otherwise pass for black picture."""
+    """The image with stripes over its padding, to tell the padding from black pixels."""
     y, x = np.indices(padding.shape)
     stripes = padding & ((x + y) // max(3, max(padding.shape) // 80) % 2 == 0)
     return np.where(stripes[..., None], image // 2 + 64, image).astype(np.uint8)
 
 
 def compose_sheet(title: str, shots: Sequence[Shot], strips: Sequence[Strip]) -> Image.Image:
-    blocks = [_text_block([title], 18, _INK)]
+    blocks = [_text_block([title], 18, INK)]
     if keys := {text: picture for strip in strips for text, picture in strip.keys.items()}:
         blocks.append(_key_block(keys))
     for shot, strip in zip(shots, strips, strict=True):
         key = shot.key
-        place = "" if key.epoch is None else f"   epoch {key.epoch}, position {key.position}"
+        when = "" if key.epoch is None else f"   epoch {key.epoch}, position {key.position}"
         steps = "   ".join(_step_text(name, params) for name, params in shot.params[0].items())
-        blocks.append(_text_block([shot.batch["id"][0] + place], 15, _INK))
+        blocks.append(_text_block([shot.batch["id"][0] + when], 15, INK))
         blocks.append(
-            _text_block(_wrap(steps or "not cropped, scaled or augmented", 13), 13, _FAINT, gap=0)
+            _text_block(_wrap(steps or "not cropped, scaled or augmented", 13), 13, FAINT, gap=0)
         )
         blocks += [*_panel_blocks(strip.panels), *_legend_blocks(strip.legend)]
-    sheet = Image.new("RGB", (_WIDTH, sum(block.height for block in blocks) + _GAP), _PAPER)
+    sheet = Image.new("RGB", (_WIDTH, sum(block.height for block in blocks) + GAP), PAPER)
     top = 0
     for block in blocks:
         sheet.paste(block, (0, top))
@@ -87,15 +88,15 @@ def _font(size: int) -> Any:
     return ImageFont.load_default(size * _OVERSAMPLING)
 
 
-def _length(text: str, size: int) -> int:
+def text_width(text: str, size: int) -> int:
     return math.ceil(float(_font(size).getlength(text)) / _OVERSAMPLING)
 
 
-def _write(
+def write_text(
     block: Image.Image, corner: tuple[int, int], text: str, size: int, color: tuple[int, ...]
 ) -> None:
-    """Drawn large and then reduced, since at this size the font's words would run together."""
-    extent = (_length(text, size) + 1, size + 6)
+    """Draw text large and then shrink it, since the font's words run together at small sizes."""
+    extent = (text_width(text, size) + 1, size + 6)
     ink = Image.new("L", (extent[0] * _OVERSAMPLING, extent[1] * _OVERSAMPLING))
     ImageDraw.Draw(ink).text((0, 0), text, 255, _font(size))
     block.paste(color, corner, ink.reduce(_OVERSAMPLING))
@@ -106,13 +107,13 @@ def _step_text(name: str, params: Any) -> str:
         if isinstance(value, Mapping):
             return ", ".join(f"{key} {brief(item)}" for key, item in value.items())
         if isinstance(value, list | tuple):
-            apart = "; " if value and isinstance(value[0], Mapping) else ", "
-            return f"[{apart.join(map(brief, value[:4]))}{', ...' if len(value) > 4 else ''}]"
+            separator = "; " if value and isinstance(value[0], Mapping) else ", "
+            return f"[{separator.join(map(brief, value[:4]))}{', ...' if len(value) > 4 else ''}]"
         return f"{value:.3g}" if isinstance(value, float) else str(value)
 
     name = name.removeprefix("aug.")
     if isinstance(params, Mapping) and list(params) in ([name], ["draws"]):
-        params = next(iter(params.values()))  # its one key would add nothing to the name
+        params = next(iter(params.values()))  # the only key would add nothing to the name
     text = brief(params)
     text = text if len(text) < 160 else text[:157] + "..."
     return f"{name} {text}" if text.startswith("[") else name + (f" ({text})" if text else "")
@@ -121,30 +122,28 @@ def _step_text(name: str, params: Any) -> str:
 def _wrap(text: str, size: int) -> list[str]:
     lines = [""]
     for phrase in text.split("   "):
-        if lines[-1] and _length(f"{lines[-1]}   {phrase}", size) > _WIDTH - 2 * _GAP:
+        if lines[-1] and text_width(f"{lines[-1]}   {phrase}", size) > _WIDTH - 2 * GAP:
             lines.append("")
         lines[-1] = f"{lines[-1]}   {phrase}".strip()
     return lines
 
 
-def _text_block(
-    lines: list[str], size: int, color: tuple[int, ...], gap: int = _GAP
-) -> Image.Image:
-    block = Image.new("RGB", (_WIDTH, gap + len(lines) * (size + 6)), _PAPER)
+def _text_block(lines: list[str], size: int, color: tuple[int, ...], gap: int = GAP) -> Image.Image:
+    block = Image.new("RGB", (_WIDTH, gap + len(lines) * (size + 6)), PAPER)
     for number, line in enumerate(lines):
-        _write(block, (_GAP, gap + number * (size + 6)), line, size, color)
+        write_text(block, (GAP, gap + number * (size + 6)), line, size, color)
     return block
 
 
 def _key_block(keys: Mapping[str, Array]) -> Image.Image:
     """Each picture with its text beside it, on up to two lines."""
-    block, left = Image.new("RGB", (_WIDTH, _KEY + 8), _PAPER), _GAP
+    block, left = Image.new("RGB", (_WIDTH, _KEY + 8), PAPER), GAP
     for text, picture in keys.items():
         block.paste(_resized(picture, _KEY), (left, 6))
         left += _KEY * picture.shape[1] // len(picture) + 8
         for number, line in enumerate(text.splitlines()):
-            _write(block, (left, 6 + 17 * number), line, 13, _FAINT)
-        left += max(_length(line, 13) for line in text.splitlines()) + 3 * _GAP
+            write_text(block, (left, 6 + 17 * number), line, 13, FAINT)
+        left += max(text_width(line, 13) for line in text.splitlines()) + 3 * GAP
     return block
 
 
@@ -161,17 +160,19 @@ def _panel_blocks(panels: Mapping[str, Array]) -> list[Image.Image]:
 
 def _filling_height(line: list[tuple[str, Array]]) -> float:
     widths: float = sum(panel.shape[1] / panel.shape[0] for _, panel in line)
-    return (_WIDTH - _GAP * (len(line) + 1)) / widths
+    return (_WIDTH - GAP * (len(line) + 1)) / widths
 
 
 def _panel_line(line: list[tuple[str, Array]], height: int) -> Image.Image:
-    block, left = Image.new("RGB", (_WIDTH, height + _LINE + 4), _PAPER), _GAP
+    block, left = Image.new("RGB", (_WIDTH, height + _LINE + 4), PAPER), GAP
     for caption, panel in line:
         picture = _resized(panel, height)
         block.paste(picture, (left, 2))
-        letters = next((n for n in (13, 12, 11, 10) if _length(caption, n) <= picture.width), 9)
-        _write(block, (left, height + 5), caption, letters, _INK)
-        left += picture.width + _GAP
+        font_size = next(
+            (n for n in (13, 12, 11, 10) if text_width(caption, n) <= picture.width), 9
+        )
+        write_text(block, (left, height + 5), caption, font_size, INK)
+        left += picture.width + GAP
     return block
 
 
@@ -185,11 +186,11 @@ def _legend_blocks(legend: Mapping[str, tuple[int, int, int]]) -> list[Image.Ima
     blocks: list[Image.Image] = []
     left = _WIDTH
     for name, color in legend.items():
-        width = _length(name, 13) + 34
+        width = text_width(name, 13) + 34
         if left + width > _WIDTH:
-            blocks.append(Image.new("RGB", (_WIDTH, _LINE), _PAPER))
-            left = _GAP
-        ImageDraw.Draw(blocks[-1]).rectangle((left, 3, left + 12, 15), color, _FAINT)
-        _write(blocks[-1], (left + 18, 1), name, 13, _INK)
+            blocks.append(Image.new("RGB", (_WIDTH, _LINE), PAPER))
+            left = GAP
+        ImageDraw.Draw(blocks[-1]).rectangle((left, 3, left + 12, 15), color, FAINT)
+        write_text(blocks[-1], (left + 18, 1), name, 13, INK)
         left += width
     return blocks

@@ -3,22 +3,30 @@
 import os
 import shutil
 import sys
-from contextlib import suppress
 
 import cv2
 import numpy as np
 import pytest
 
 import densefeed
-from densefeed import ConfigError, DataError
+from densefeed import ConfigError
 from densefeed import datamodules as modules
-from densefeed.commands.check import Check
 from densefeed.datamodules.mix import Part
 from densefeed.errors import DataWarning
 from densefeed.formats import read_flow
-from densefeed.loading.derived import cache_folder
-from densefeed.study.job import Job
 from tests.support import scans, trees
+from tests.support.checking import (
+    FAR,
+    LABELS,
+    PHOTO,
+    chairs,
+    check,
+    check_all,
+    clouds,
+    errors,
+    kitti,
+    voc,
+)
 from tests.support.decoding import read_image
 from tests.support.trees import save
 
@@ -26,44 +34,6 @@ from tests.support.trees import save
 @pytest.fixture
 def root(tmp_path):
     return tmp_path / "Dr. Who [2]"  # a full stop in a path must not cut a message short
-
-
-def check(dm, **settings):
-    """The findings on single samples. Any small dataset gets others, on counts and classes."""
-    return [f for f in check_all(dm, **settings) if f["id"]]
-
-
-def check_all(dm, **settings):
-    job, failed = Job(dm, {}, cache_folder(dm.cache_dir)), True
-    with suppress(DataError):
-        Check(**settings).run(job)
-        failed = False
-    findings = job.summary["findings"]
-    assert failed == any(finding["severity"] == "error" for finding in findings)
-    assert all(finding["file"] and finding["cause"] and finding["fix"] for finding in findings)
-    return findings
-
-
-def errors(dm):
-    return [finding for finding in check_all(dm) if finding["severity"] == "error"]
-
-
-def chairs(root, **settings):
-    if not root.exists():
-        trees.chairs(root, split="111122")
-    return modules.FlyingChairsDataModule(root=root, **settings)
-
-
-def voc(root, **settings):
-    return modules.Voc2012DataModule(root=trees.voc(root), **settings)
-
-
-def kitti(root):
-    return modules.KittiObjectDataModule(root=scans.kitti_object(root), road_planes=True)
-
-
-def clouds(root):
-    return modules.LidarFolderDataModule(root=scans.lidar_folder(root))
 
 
 def semantic(root):
@@ -87,10 +57,9 @@ def flow(u, v):
     return become(trees.constant_flow(u, v))
 
 
-FAR = [(x + 20, y, z) for x, y, z in scans.CENTRES]
 FLO, FRAME = "data/00004_flow.flo", "data/00004_img2.ppm"  # this pair moves by (4, -2)
-MASK, PHOTO = "SegmentationClass/b.png", "JPEGImages/b.jpg"
-SCAN, LABELS = "training/velodyne/000001.bin", "training/label_2/000001.txt"
+MASK = "SegmentationClass/b.png"
+SCAN = "training/velodyne/000001.bin"
 CALIB, POINT_LABELS = "training/calib/000001.txt", "sequences/00/labels/000001.label"
 IDS = {chairs: "pair_00004", voc: "b", kitti: "000001", clouds: "000001", semantic: "00/000001"}
 ERRORS = [

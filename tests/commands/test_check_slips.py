@@ -12,8 +12,8 @@ from densefeed import datamodules as modules
 from densefeed.transforms.lidar.curtain import CurtainDevice, LightCurtain, policies
 from densefeed.transforms.lidar.curtain.depth import SCAN_CAMERA, DepthImage
 from densefeed.transforms.lidar.curtain.uncertainty import prior
-from tests.commands.test_check import FAR, LABELS, PHOTO, chairs, check, clouds, errors, kitti, voc
 from tests.support import scans, trees
+from tests.support.checking import FAR, LABELS, PHOTO, chairs, check, clouds, errors, kitti, voc
 from tests.support.trees import save
 
 

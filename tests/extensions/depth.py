@@ -5,8 +5,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from densefeed.datamodules import ImageDataModule, ImagePipeline, ImageSample, Reader, Record, Role
+from densefeed.datamodules import (
+    ImageDataModule,
+    ImagePipeline,
+    ImageSample,
+    Reader,
+    Record,
+    Role,
+    Scorer,
+    Task,
+)
 from densefeed.formats import decode_image, decode_npy
+from densefeed.metrics import Scores
 
 
 @dataclass
@@ -36,8 +46,43 @@ class DepthPipeline(ImagePipeline):
         return path
 
 
+class DepthScores(Scores):
+    headline = "mae"
+
+    def update(self, id, prediction, depth):
+        errors = np.abs(prediction - depth)[np.isfinite(depth)]
+        self.keep(id, errors.sum(), errors.size)
+
+    def compute(self):
+        _, entries = self.kept()
+        total, pixels = np.sum(entries, axis=0)
+        return {"mae": float(total / pixels)}
+
+
+class DepthScorer(Scorer):
+    label_role = "depth"
+
+    def new_scores(self):
+        return DepthScores()
+
+    def truth(self, files):
+        return {"depth": files.read("depth")}
+
+    def saved_names(self, record):
+        return [f"{record.id}.npy"]
+
+    def from_file(self, data, path, *_):
+        return decode_npy(data, path)
+
+
+class DepthTask(Task):
+    def scorers(self, pipeline):
+        return [DepthScorer()]
+
+
 class DepthDataModule(ImageDataModule):
     task = "depth"
+    task_object = DepthTask()
     reader_class = DepthReader
 
     def make_pipeline(self):

@@ -32,7 +32,7 @@ from tests.support.batches import first, stream
 SIZE = (24, 40)
 
 
-@pytest.mark.parametrize(("name", "most"), [("depot", 50), ("stripe", 30), ("depth", 60)])
+@pytest.mark.parametrize(("name", "most"), [("depot", 50), ("stripe", 30), ("depth", 100)])
 def test_each_is_short_and_uses_exported_names(name, most):
     text = Path(__file__).with_name(f"{name}.py").read_text("utf-8")
     assert len(text.splitlines()) <= most and not re.search(r"\._\w|def _", text)

@@ -107,7 +107,11 @@ def test_frames_rank_by_misses_and_confident_false_positives(size):
 
 @pytest.mark.parametrize(
     ("result", "words"),
-    [(line("vehicle"), "No result has the type Car"), (line(size="4 1.5 1.6"), "l, h, w")],
+    [
+        (line("vehicle"), "give it KITTI's name"),
+        ("", "No result has the type Car, so its AP is 0. The model detected no such object"),
+        (line(size="4 1.5 1.6"), "l, h, w"),
+    ],
 )
 def test_common_slips_in_results_are_named(result, words):
     with pytest.warns(DataWarning) as caught:

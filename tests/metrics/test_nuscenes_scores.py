@@ -13,7 +13,7 @@ from densefeed.datamodules import NuScenesDataModule, PredictionWriter, SourceSc
 from densefeed.datamodules.scoring.reading import SavedPredictions
 from densefeed.errors import DataWarning
 from densefeed.formats.nuscenes import GlobalBoxes
-from densefeed.metrics.nuscenes_scores import NuScenesScores
+from densefeed.metrics.nuscenes import NuScenesScores
 from densefeed.study.metric import direction_by_name
 from tests.support import nuscenes_tree
 
@@ -184,7 +184,7 @@ def test_a_faulty_results_file_is_named(drive, tmp_path, old, new, message):
     (path,) = dm.join_predictions()
     path.write_text(path.read_text().replace(old, new))
     with pytest.raises(DataError, match=rf"results\.json {re.escape(message)}"):
-        SavedPredictions(path.parent, dm.catalog.sources("val"))
+        SavedPredictions(path.parent, dm.task_object, dm.catalog.sources("val"))
 
 
 def test_missing_and_stray_frames_of_a_results_file_are_named(drive, tmp_path, score):

@@ -7,31 +7,33 @@ import numpy as np
 from densefeed.errors import warn
 from densefeed.formats.nuscenes import CLASSES, RACK, GlobalBoxes
 from densefeed.formats.nuscenes_tables import rotations
-from densefeed.metrics.scores import Scores, shown
+from densefeed.metrics.base import Scores, formatted
 from densefeed.samples import Array
 
 _NUMBERS = {name: number for number, name in enumerate(CLASSES)}
 _RANGES = np.array([50, 50, 50, 50, 50, 30, 40, 40, 40, 30])  # metres from the car, by class
 _CYCLES, _BARRIER = [_NUMBERS["motorcycle"], _NUMBERS["bicycle"]], _NUMBERS["barrier"]
-_LIMITS, _ERRORS_AT = (0.5, 1.0, 2.0, 4.0), 2  # metres between centres, and one of those
+_LIMITS = (0.5, 1.0, 2.0, 4.0)  # metres between the centres of a match
+_ERRORS_AT = 2  # the index of the limit at which the errors are measured
 _ERRORS = ("ate", "ase", "aoe", "ave", "aae")
 _UNDEFINED = {"traffic_cone": ("aoe", "ave", "aae"), "barrier": ("ave", "aae")}
-_RECALLS, _FIRST, _LEAST_PRECISION = np.linspace(0, 1, 101), 11, 0.1
+_RECALLS = np.linspace(0, 1, 101)
+_FIRST, _LEAST_PRECISION = 11, 0.1  # recall and precision count only above 10%
 _CLASS, _SCORE, _HITS, _WIDTH = 0, 1, 2, 11  # a result's columns; its errors follow its hits
 
 
 class NuScenesScores(Scores):
     """`nds` and `map` from 0 to 1, and the mean errors `mate`, `mase`, `maoe`, `mave` and `maae`.
 
-    For each class, `ap/<class>`, `ap/<class>/<metres>`, and `ate/<class>` and the rest, which are
-    NaN where the benchmark has none. A frame's `missed` labels have no result within 2 m.
+    Each class has `ap/<class>`, `ap/<class>/<metres>`, and errors such as `ate/<class>`, which are
+    NaN where they are undefined. A frame's `missed` labels have no result within 2 m.
     """
 
     headline = "nds"
     sample_figure = "missed"
 
     def update(self, id: str, prediction: GlobalBoxes, labels: GlobalBoxes, ego: Array) -> None:
-        """One frame, even with no results. `ego` is the car's place in the global frame."""
+        """Count one frame, even one with no results. `ego` is the car's global position."""
         assert prediction.scores is not None
         assert labels.points is not None
         found, classes = _scored(prediction, labels, ego)
@@ -45,22 +47,23 @@ class NuScenesScores(Scores):
         pairs = found[hit], true[matches[_ERRORS_AT, hit]]
         errors[hit] = _errors(prediction, labels, *pairs, classes[hit] == _BARRIER)
         table = np.column_stack([classes, prediction.scores[found], matches.T >= 0, errors])
-        self._keep(id, prediction.place, np.bincount(true_classes, minlength=len(CLASSES)), table)
+        self.keep(id, prediction.place, np.bincount(true_classes, minlength=len(CLASSES)), table)
 
     def compute(self) -> dict[str, float]:
-        records = sorted(self._read()[1], key=lambda record: record[0])[::-1]
-        counts = sum((_counts(record) for record in records), np.zeros(len(CLASSES)))
-        results = np.concatenate([np.empty((0, _WIDTH)), *map(_results, records)])
+        entries = sorted(self.kept()[1], key=lambda entry: entry[0])[::-1]
+        counts = sum((_counts(entry) for entry in entries), np.zeros(len(CLASSES)))
+        results = np.concatenate([np.empty((0, _WIDTH)), *map(_results, entries)])
         figures, unseen = {}, []
         for number, name in enumerate(CLASSES):
-            own = results[results[:, _CLASS] == number]
-            own = own[np.argsort(-own[:, _SCORE], kind="stable")]
-            aps = [_average_precision(own[:, _HITS + k], counts[number]) for k in range(4)]
+            rows = results[results[:, _CLASS] == number]
+            rows = rows[np.argsort(-rows[:, _SCORE], kind="stable")]
+            aps = [_average_precision(rows[:, _HITS + k], counts[number]) for k in range(4)]
             figures[f"ap/{name}"] = float(np.mean(aps))
             figures |= {f"ap/{name}/{limit}": ap for limit, ap in zip(_LIMITS, aps, strict=True)}
-            for kind, error in zip(_ERRORS, _mean_errors(own, counts[number]), strict=True):
+            for kind, error in zip(_ERRORS, _mean_errors(rows, counts[number]), strict=True):
                 figures[f"{kind}/{name}"] = np.nan if kind in _UNDEFINED.get(name, ()) else error
-            unseen += [name] * (not counts[number])
+            if not counts[number]:
+                unseen.append(name)
         if unseen:
             warn(
                 f"No label of {', '.join(unseen)} is scored here, and nuScenes counts such a class"
@@ -77,27 +80,30 @@ class NuScenesScores(Scores):
         figures, kinds = self.compute(), ("ap", *_ERRORS)
         return [
             ["class", *map(str.upper, kinds)],
-            *([name, *(shown(figures[f"{kind}/{name}"], 4) for kind in kinds)] for name in CLASSES),
-            ["mean", *(shown(figures[f"m{kind}"], 4) for kind in kinds)],
-            ["NDS", shown(figures["nds"], 4), *[""] * len(_ERRORS)],
+            *(
+                [name, *(formatted(figures[f"{kind}/{name}"], 4) for kind in kinds)]
+                for name in CLASSES
+            ),
+            ["mean", *(formatted(figures[f"m{kind}"], 4) for kind in kinds)],
+            ["NDS", formatted(figures["nds"], 4), *[""] * len(_ERRORS)],
         ]
 
-    def _sample_figures(self, records: list[Array]) -> list[float]:
-        return [_counts(own).sum() - _results(own)[:, _HITS + _ERRORS_AT].sum() for own in records]
+    def sample_figures(self, entries: list[Array]) -> list[float]:
+        return [_counts(e).sum() - _results(e)[:, _HITS + _ERRORS_AT].sum() for e in entries]
 
 
-def _counts(record: Array) -> Array:
-    return record[1 : 1 + len(CLASSES)]
+def _counts(entry: Array) -> Array:
+    return entry[1 : 1 + len(CLASSES)]
 
 
-def _results(record: Array) -> Array:
-    return record[1 + len(CLASSES) :].reshape(-1, _WIDTH)
+def _results(entry: Array) -> Array:
+    return entry[1 + len(CLASSES) :].reshape(-1, _WIDTH)
 
 
 def _scored(
     boxes: GlobalBoxes, labels: GlobalBoxes, ego: Array, among: Any = True
 ) -> tuple[Array, Array]:
-    """The rows and classes of the boxes that are in their class's range, and in no cycle rack."""
+    """The rows and classes of the boxes in their class's range, except cycles in a rack."""
     classes = np.array([_NUMBERS.get(name, -1) for name in boxes.names], np.int64)
     near = np.linalg.norm(boxes.centres[:, :2] - ego[:2], axis=1) < _RANGES[classes]
     kept = among & near & (classes >= 0)

@@ -1,1 +1,0 @@
-from densefeed.models.baseline import BaselineModel as Probe  # noqa: F401
