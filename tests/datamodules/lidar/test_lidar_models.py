@@ -10,7 +10,7 @@ import torch
 from densefeed import ConfigError
 from densefeed.datamodules import SyntheticLidarDataModule
 from densefeed.metrics import UnofficialBevAP
-from densefeed.metrics.lidar import _iou
+from densefeed.metrics.boxes import _iou
 from densefeed.models.pillars import PillarProbe
 from densefeed.models.points import PointProbe
 from tests.support.plain_lidar import first
