@@ -1,8 +1,8 @@
-"""Pictures from files of many bands or many bits."""
+"""Reads images from files with many bands or many bits."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated
 
 from densefeed.formats.images import decode_image
 from densefeed.formats.rasters import decode_picture
@@ -35,28 +35,19 @@ class BandSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class BandsReader(Reader):
-    """Stands ahead of a task's reader, whose pictures it then makes by these settings.
+    """Decodes images by `BandSettings`. List it before a task's reader in a reader's bases."""
 
-    Attributes:
-        bands: Those that become red, green and blue, or one for grey. They count from 0.
-        value_range: The stored values that become 0 and 255.
-    """
-
-    bands: Sequence[int] | None = None
-    value_range: tuple[float, float] | None = None
+    settings: BandSettings
 
     def roles(self) -> dict[str, Role]:
         roles = dict(super().roles())
-        chosen: dict[str, Any] = {
-            "decode": decode_picture,
-            "arguments": (self.bands, self.value_range),
-        }
+        arguments = (self.settings.bands, self.settings.value_range)
         for name, role in roles.items():
-            if role.decode is decode_image and (self.bands or self.value_range):
-                roles[name] = replace(role, **chosen)
+            if role.decode is decode_image and any(arguments):
+                roles[name] = replace(role, decode=decode_picture, arguments=arguments)
         return roles
 
     def describe(self) -> dict[str, str]:
-        """The settings that are given, to stand ahead of the steps."""
-        given = {"bands": self.bands, "value_range": self.value_range}
+        """The settings that are given, as they are listed before the steps."""
+        given = {"bands": self.settings.bands, "value_range": self.settings.value_range}
         return {name: str(list(value)) for name, value in given.items() if value}

@@ -1,4 +1,4 @@
-"""The DataModule: it takes the settings, composes a catalog and loaders, and answers Lightning."""
+"""The base DataModule. It checks the settings, and builds the catalog and the loaders."""
 
 import dataclasses
 import functools
@@ -11,17 +11,16 @@ from PIL.Image import Image
 
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.splits import Mode, Split, splits_of
-from densefeed.datamodules.account import account
 from densefeed.datamodules.lightning.batchnorm_sync import SyncBuffers
 from densefeed.datamodules.lightning.hooks import TrainerHooks
 from densefeed.datamodules.lightning.loop_state import current_loop_state
 from densefeed.datamodules.replay import Replay, replay
 from densefeed.datamodules.run_settings import RUN_SETTINGS, changed_settings, refuse_run_settings
 from densefeed.datamodules.scoring.writing import Unjoined, predicted_rows, save_predictions
+from densefeed.datamodules.summary import summary
 from densefeed.datamodules.task import Task
 from densefeed.errors import ConfigError, Naming
 from densefeed.loading.cache import Cache
-from densefeed.loading.derived import cache_folder
 from densefeed.loading.disk_cache import DiskCache
 from densefeed.loading.loaders import Loaders
 from densefeed.loading.loop_state import LoopState
@@ -40,6 +39,7 @@ from densefeed.settings import (
     check_fields,
     refused_text,
 )
+from densefeed.storage.derived import cache_folder
 from densefeed.storage.locations import Root
 from densefeed.storage.urls import LOCATIONS, refuse_credentials
 from densefeed.transforms.corruption import Corruption
@@ -52,7 +52,7 @@ _WorkerCount = Annotated[int, Expect("a whole number from 0 to 1024", lambda n: 
 
 @dataclass(kw_only=True, eq=False)
 class DataModule(TrainerHooks):
-    """What datasets and mixtures share. docs/settings.md describes each setting."""
+    """The base of datasets and mixtures. docs/settings.md describes each setting."""
 
     mode: Mode = "train_with_val"
     aug: Annotated[Steps, Expect("a list of steps, or steps by name")] | None = None
@@ -82,16 +82,16 @@ class DataModule(TrainerHooks):
     labelled_share: _Share | None = None
 
     task: ClassVar[str]
-    """Its name, such as "flow", "segmentation" or "lidar"."""
+    """The task's name, such as "flow", "segmentation" or "lidar"."""
     task_object: ClassVar[Task] = Task()
     """Supplies the task's scorers, pictures, checks and baseline model."""
     inherited: ClassVar[tuple[str, ...]] = ("aug", "cache_dir")
-    """The settings that a mixture's part, or a `val_dataset`, takes over where its own is None."""
+    """The settings that a mixture's part or a `val_dataset` inherits if it leaves them None."""
 
     def __post_init__(self) -> None:
         TrainerHooks.__init__(self)
         self._part_of: DataModule | None = None
-        self._where = self._root_from = "dataset"  # what the command line calls it
+        self._where = self._root_from = "dataset"  # its key on the command line
         self._submitted: dict[Path, str] = {}
         self._unjoined = Unjoined()
         self._options: dict[str, str] = {}  # the settings that were given as an option's name
@@ -101,7 +101,8 @@ class DataModule(TrainerHooks):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]  # or @dataclass writes another
+        # @dataclass would replace an inherited __repr__, but keeps one that is set on the class.
+        cls.__repr__ = cls.__repr__  # type: ignore[method-assign]
 
     def _build_options(self) -> None:
         for name, option in refused_text(self).items():
@@ -111,7 +112,7 @@ class DataModule(TrainerHooks):
             self._options = self._options | {name: option}
 
     def __setattr__(self, name: str, value: Any) -> None:
-        """A setting that is changed later is checked too, and holds for the loaders made next."""
+        """Check a setting that is changed after construction. It applies to later loaders."""
         if name in ("catalog", "loaders", "reader", "listing", "pipeline"):
             raise ConfigError(f"A DataModule has a {name} of its own. Give yours another name.")
         if name == "trainer" and value is not None:
@@ -130,7 +131,7 @@ class DataModule(TrainerHooks):
                 vars(self).pop("loaders", None)
                 check_fields(self)
             else:
-                self._start_afresh()
+                self._reset()
         except Exception:
             vars(self).clear()
             vars(self).update(before)
@@ -141,17 +142,17 @@ class DataModule(TrainerHooks):
         """The DataModule whose loaders serve this one's samples."""
         return self._part_of._top_level if self._part_of else self
 
-    def _start_afresh(self) -> None:
-        """Drop all that was worked out from the settings, but for what the cache holds."""
+    def _reset(self) -> None:
+        """Drop the cached properties, except the sample cache, and check the settings again."""
         for name in set(vars(self)) - {"_cache"}:
             if isinstance(getattr(type(self), name, None), functools.cached_property):
                 del vars(self)[name]
         self.check_settings()
 
-    # What a task gives. `finish_batch` is in `TrainerHooks`.
+    # A task overrides these methods, and `TrainerHooks.finish_batch`.
 
     def check_settings(self) -> None:
-        """Refuse settings that do not fit. It runs after each change, and must change none."""
+        """Raise an error for invalid settings. It runs after each change, and must change none."""
         for name in filter(LOCATIONS.fullmatch, self.__dataclass_fields__):
             refuse_credentials(getattr(self, name), f"{self._where}.{name}")
         check_fields(self)
@@ -179,14 +180,14 @@ class DataModule(TrainerHooks):
         return {}
 
     def format_batch(self, batch: Batch) -> Batch:
-        """A batch in the convention that the user asked for, as a loader hands it over."""
+        """Convert a batch to the user's `batch_format`, just before a loader yields it."""
         return batch
 
     def guiding_model(self) -> Any:
-        """The model for data that depends on one, or None."""
+        """The model that guides the data, as it does for light curtains, or None."""
         return getattr(self._top_level.trainer, "lightning_module", None)
 
-    # What it composes
+    # The catalog and the loaders
 
     @functools.cached_property
     def catalog(self) -> Catalog:
@@ -202,7 +203,7 @@ class DataModule(TrainerHooks):
         raise NotImplementedError
 
     def _can_take(self, root: Root) -> bool:
-        """Whether this dataset has no root of its own, and is to be found under `root`."""
+        """Whether this dataset has no `root` setting, and can be found under the given one."""
         raise NotImplementedError
 
     def _validation_catalog(self) -> Catalog:
@@ -214,29 +215,30 @@ class DataModule(TrainerHooks):
         return catalog
 
     def _handed_down(self, child: Any, where: str, **settings: Any) -> Any:
-        """A copy of `child`, known as `where`, that takes our steps where it has none."""
+        """A copy of `child` that inherits the settings it lacks. `where` is its config key."""
         unset = [
             n for n in child.inherited if getattr(child, n) is None and n not in child._options
         ]
-        # An option goes by its name, since its values may differ for the child's kind of data.
+        # A config option is passed by name, because its values may depend on the child's data.
         ours = {n: self._options.get(n, getattr(self, n)) for n in unset if n in self.inherited}
         with Naming(where):
             copy = dataclasses.replace(child, **ours | settings)
-            copy._part_of, copy._where = self, where
+            copy._part_of = self
+            copy._where = where
             copy._root_from = self._root_from if copy.root == self.root else where
-            copy._start_afresh()
+            copy._reset()
         return copy
 
-    def _require_same_conventions(self, other: Self, our_name: str, its_name: str) -> None:
-        ours, theirs = dict[str, Any](), dict[str, Any]()
-        for dm, found in ((other, theirs), (self, ours)):
-            with Naming(dm._where):
-                found |= {"task": dm.task, **dm.conventions()}
+    def _require_same_conventions(self, other: Self, name: str, other_name: str) -> None:
+        with Naming(other._where):
+            theirs = {"task": other.task, **other.conventions()}
+        with Naming(self._where):
+            ours = {"task": self.task, **self.conventions()}
         for setting in ours | theirs:
-            if theirs.get(setting) != (value := ours.get(setting)):
+            if theirs.get(setting) != ours.get(setting):
                 raise ConfigError(
-                    f"{our_name} and {its_name} feed one model, so they must agree on {setting}:\n"
-                    f"  {our_name}: {value}\n  {its_name}: {theirs.get(setting)}"
+                    f"{name} and {other_name} feed one model, so they must agree on {setting}:\n"
+                    f"  {name}: {ours.get(setting)}\n  {other_name}: {theirs.get(setting)}"
                 )
 
     @functools.cached_property
@@ -321,14 +323,14 @@ class DataModule(TrainerHooks):
         return self.val_dataloader() if "val" in self.splits else self.test_dataloader()
 
     def state_dict(self) -> dict[str, Any]:
-        """The place in the training data, as plain values that are the same on every rank."""
+        """The position in the training data, as plain values that are the same on every rank."""
         return self.loaders.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.loaders.load_state_dict(state_dict)
 
     def __repr__(self) -> str:
-        return account(self, vars(self).get("_sizes", {}))
+        return summary(self, vars(self).get("_sizes", {}))
 
     def __str__(self) -> str:
         return repr(self)  # Lightning's version would index the dataset and build its loaders
@@ -353,10 +355,10 @@ class DataModule(TrainerHooks):
         position: int | None = None,
         id: str | None = None,
     ) -> Image:
-        """A picture of samples before and after their steps, which shows itself in a notebook.
+        """A picture of samples before and after their steps. A notebook displays it.
 
-        They are the first of the training `epoch`, the one at a `position` or with an `id`, or
-        evenly spaced over another `split`. It never moves the training order.
+        It shows the first samples of the training `epoch`, or the sample at a `position` or with an
+        `id`. For another `split`, the samples are evenly spaced. The training order is unaffected.
         """
         options = (f"{name}={option}" for name, option in self._options.items())
         title = " ".join([type(self).__name__, *options])
@@ -372,7 +374,7 @@ class DataModule(TrainerHooks):
         return replay(self.catalog, self.loaders, epoch, position, id)
 
     def to_source(self, batch: Batch, predictions: Any) -> Iterator[tuple[str, Any]]:
-        """Each sample's id, and its prediction as it lies on the source data. Fillers are skipped.
+        """Each sample's id, and its prediction mapped to the source. Filler rows are skipped.
 
         docs/predictions.md gives each task's shapes.
         """
@@ -390,8 +392,8 @@ class DataModule(TrainerHooks):
     ) -> list[Path]:
         """Save what `to_source` gives, and return the files written.
 
-        `folder` defaults to `prediction_dir`, and becomes it unless `submission` chooses the layout
-        of the dataset's benchmark.
+        `folder` defaults to `prediction_dir`. With `submission`, the files get the layout of the
+        dataset's benchmark. Without it, `folder` becomes the new `prediction_dir`.
         """
         if not (folder := folder or self.prediction_dir):
             raise ConfigError("Give a folder for the predictions, or set prediction_dir.")
@@ -405,9 +407,9 @@ class DataModule(TrainerHooks):
         return written
 
     def join_predictions(self) -> list[Path]:
-        """Where a benchmark takes one file, as nuScenes does, make it from those written so far.
+        """Join the written predictions into one file, if the benchmark needs that (nuScenes).
 
-        Call it on one rank, once all have written theirs. It returns the files that it made.
+        Call it on one rank, after all ranks have finished writing. It returns the new files.
         """
         return self._unjoined.join(self.catalog)
 

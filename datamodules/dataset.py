@@ -18,12 +18,12 @@ from densefeed.catalog.subsets import Subset
 from densefeed.datamodules.base import DataModule
 from densefeed.errors import ConfigError
 from densefeed.loading.cache import Cache
-from densefeed.loading.derived import cache_folder
 from densefeed.loading.files import Files
 from densefeed.loading.pipeline import Pipeline
 from densefeed.reader import Reader
 from densefeed.samples import Record
 from densefeed.settings import Expect, Fraction, Natural, SettingError
+from densefeed.storage.derived import cache_folder
 from densefeed.storage.locations import Root, store_at
 from densefeed.storage.tree import Tree, find_folders
 from densefeed.storage.urls import split_url

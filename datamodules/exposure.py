@@ -1,4 +1,4 @@
-"""Finds pictures that come out white or black because of `value_range`, or for lack of it."""
+"""Finds images that come out white or black because `value_range` is wrong or missing."""
 
 import posixpath
 from collections.abc import Sequence
@@ -15,29 +15,30 @@ from densefeed.loading.files import Files
 from densefeed.samples import Array
 from densefeed.storage.store import Store
 
-_DIMMEST = 64  # 12 bits in a 16-bit file come out below 16, and 14 bits below this
-_OUTLIERS = 0.1  # the share of a picture that clouds or hot pixels may take
-_FEWEST_LEVELS = 16  # of grey, in a usable picture
-_NEIGHBOURS = 16
+_DIMMEST = 64  # 14-bit values in a 16-bit file come out below this level
+_OUTLIERS = 0.1  # the share of an image that clouds or hot pixels may take
+_FEWEST_LEVELS = 16  # a usable image has at least this many grey levels
+_NEIGHBOURS = 16  # how many other files of the folder are checked
 
 
 class ExposureCheck:
-    """One picture may show a cloud or a night, so it is compared with others in its folder.
+    """Checks that images are neither nearly white nor nearly black.
 
-    If most of them are ruined too, that is an error. Otherwise it is a warning.
+    One such image may show a cloud or a night, so others in its folder are read too. If most of
+    them are ruined, that is an error. Otherwise it is a warning.
     """
 
     def __init__(self) -> None:
-        self._errors: dict[str, str | None] = {}  # for each folder that has been judged
+        self._errors: dict[str, str | None] = {}  # for each folder that has been checked
         self._warned = False
 
-    def __call__(self, picture: Array, files: Files, role: str) -> None:
-        """`picture` is the uint8 [H,W,3] that `role` gave. Only an odd one is read again."""
+    def __call__(self, image: Array, files: Files, role: str) -> None:
+        """`image` is uint8 [H,W,3], decoded from `role`. Only a suspicious file is read again."""
         declared = files.roles[role]
         if declared.decode not in (decode_image, decode_picture):
             return
         mapping = _Mapping(*declared.arguments)
-        if not mapping.looks_odd(picture):
+        if not mapping.looks_odd(image):
             return
         store, path = files.store, files.record.files[role]
         if (folder := store.name(posixpath.dirname(path))) not in self._errors:
@@ -58,11 +59,11 @@ class ExposureCheck:
 
 class _Problem(NamedTuple):
     message: str
-    ruinous: bool  # as opposed to a picture that is only dim
+    ruinous: bool  # false for an image that is only dim
 
 
 class _Mapping(NamedTuple):
-    """The settings that turn a file's values into a picture."""
+    """The settings that turn a file's values into an image."""
 
     bands: Sequence[int] | None = None
     value_range: tuple[float, float] | None = None
@@ -71,28 +72,28 @@ class _Mapping(NamedTuple):
         name = store.name(path)
         return decode_raster(store.read(path), name).select(self.bands, name)
 
-    def looks_odd(self, picture: Array) -> bool:
-        picture = picture[:: 1 + len(picture) // 16, :: 1 + picture.shape[1] // 16]
+    def looks_odd(self, image: Array) -> bool:
+        image = image[:: 1 + len(image) // 16, :: 1 + image.shape[1] // 16]
         if not self.value_range:
-            return bool(np.count_nonzero(picture >= _DIMMEST) <= _OUTLIERS * picture.size)
-        white, black = np.count_nonzero(picture == 255), np.count_nonzero(picture <= 1)
-        between = picture.size - white - black
-        mostly_white = white > black and between <= _OUTLIERS * picture.size
-        return bool(mostly_white or black == picture.size)
+            return bool(np.count_nonzero(image >= _DIMMEST) <= _OUTLIERS * image.size)
+        white, black = np.count_nonzero(image == 255), np.count_nonzero(image <= 1)
+        between = image.size - white - black
+        mostly_white = white > black and between <= _OUTLIERS * image.size
+        return bool(mostly_white or black == image.size)
 
     def problem(self, raster: Raster, name: str) -> _Problem | None:
-        """What is wrong with the picture of a file that is not blank, and the fix."""
+        """What is wrong with a file's image, and the fix. The file must not be blank."""
         if not self.value_range and raster.bits <= 8:
             return None
-        picture = to_picture(raster, name, (0, 1, 2), self.value_range)
-        if not self.looks_odd(picture):
+        image = to_picture(raster, name, (0, 1, 2), self.value_range)
+        if not self.looks_odd(image):
             return None
         low, high = raster.extremes()
         bright = float(np.quantile(raster.values[raster.known()].astype(float), 1 - _OUTLIERS))
-        # A few outliers must not set the range, or the picture would be dark.
+        # A few outliers must not set the range, or the image would be dark.
         white = min(high, 2 * bright) if bright > 0 else high
         fix = (
-            "Say which values are black and white in all the pictures, as in"
+            "Say which values are black and white in all the images, as in"
             f" {override('dataset.value_range', example_range(low, white))}."
         )
         found = f"its values run from {low:g} to {high:g}"
@@ -102,13 +103,13 @@ class _Mapping(NamedTuple):
                 f"{name} comes out nearly black: {found}, and only their top 8 bits are read."
                 f" {fix} If they are meant to be dark, set {whole}."
             )
-            levels = np.ptp(np.quantile(picture[raster.known()], (_OUTLIERS, 1 - _OUTLIERS)))
+            levels = np.ptp(np.quantile(image[raster.known()], (_OUTLIERS, 1 - _OUTLIERS)))
             return _Problem(message, ruinous=bool(levels < _FEWEST_LEVELS))
         start, end = self.value_range
-        flat = np.ptp(picture) <= 1
-        if not flat and bright - start <= 2 * (end - start):  # as a page of text on white paper
+        flat = np.ptp(image) <= 1
+        if not flat and bright - start <= 2 * (end - start):  # such as text on white paper
             return None
-        shade = "black" if picture.max() <= 1 else "white"
+        shade = "black" if image.max() <= 1 else "white"
         message = (
             f"{name} comes out nearly {shade}: {found}, but dataset.value_range is"
             f" [{start:g},{end:g}]. {fix}"
@@ -117,13 +118,13 @@ class _Mapping(NamedTuple):
 
 
 def _is_blank(raster: Raster) -> bool:
-    """A picture of one value, as at a scene's edge, says nothing about the others."""
+    """An image of one value, as at a scene's edge, says nothing about the others."""
     low, high = raster.extremes()
     return low == high
 
 
 def _most_are_ruined(store: Store, path: str, ruined: Raster, mapping: _Mapping) -> bool:
-    """Judged by `path`, and by a few files of its folder that have its suffix and type of value."""
+    """Check a few other files in the folder of `path` that have the same suffix and dtype."""
     folder, suffix = posixpath.dirname(path), posixpath.splitext(path)[1]
     paths = (posixpath.join(folder, name) for name in sorted(store.names(folder)))
     others = [other for other in paths if other.endswith(suffix) and other != path]

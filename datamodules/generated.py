@@ -1,4 +1,4 @@
-"""What the generated datasets share: where they are written, and the textures and shapes."""
+"""The base reader of generated datasets, and the textures and shapes that they draw."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -10,18 +10,18 @@ import numpy as np
 from numpy.random import Generator
 
 from densefeed.loading.cores import default_worker_count
-from densefeed.loading.derived import derive
 from densefeed.loading.threads import thread_pool
 from densefeed.reader import Reader
 from densefeed.samples import Array
+from densefeed.storage.derived import derive
 
-_RECIPE = 1  # raise it when a generator changes, so that old copies are not reused
-_SHARES = {"train": 1, "val": 8, "test": 16}
+_VERSION = 1  # raise it when a generator changes, so that old copies are not reused
+_DIVISORS = {"train": 1, "val": 8, "test": 16}
 
 
 @dataclass(frozen=True, kw_only=True)
 class GeneratedReader(Reader):
-    """`num_samples` for training, an eighth as many for validation, and a sixteenth for test."""
+    """Writes `num_samples` for training, an eighth as many for val, and a sixteenth for test."""
 
     num_samples: int
     size: tuple[int, int]
@@ -33,7 +33,7 @@ class GeneratedReader(Reader):
         raise NotImplementedError
 
     def count(self, split: str) -> int:
-        return max(1, self.num_samples // _SHARES[split])
+        return max(1, self.num_samples // _DIVISORS[split])
 
     def generate(self, cache: Path) -> Path:
         def build(folder: Path) -> None:
@@ -41,10 +41,10 @@ class GeneratedReader(Reader):
                 self.write_sample(folder, split, number, np.random.default_rng([stream, number]))
 
             with thread_pool(default_worker_count(1)) as pool:
-                for stream, split in enumerate(_SHARES):
+                for stream, split in enumerate(_DIVISORS):
                     list(pool.map(partial(write, stream, split), range(self.count(split))))
 
-        return derive(cache, self.name, (_RECIPE, self.num_samples, self.size), build)
+        return derive(cache, self.name, (_VERSION, self.num_samples, self.size), build)
 
 
 def texture(size: tuple[int, int], color: Array, rng: Generator) -> Array:

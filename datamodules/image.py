@@ -1,4 +1,4 @@
-"""What the DataModules of image tasks share: the order of the steps, and normalising."""
+"""The base DataModule of image tasks. It orders the steps and normalises the batches."""
 
 import functools
 from collections.abc import Mapping
@@ -29,10 +29,10 @@ from densefeed.transforms.view import ImageStep, View
 
 @dataclass(kw_only=True, eq=False)
 class ImageDataModule(DatasetModule):
-    """A dataset of images, with the steps that size them.
+    """A dataset of images, with the steps that scale, crop and pad them.
 
     Attributes:
-        maps: Further maps that follow the geometry, each with its settings, by its batch key.
+        maps: The settings of each further map, by its batch key. Maps move with the image.
     """
 
     crop: Annotated[ImageStep, Expect("a step such as RandomCrop((368, 496))")] | None = None
@@ -92,13 +92,6 @@ class ImageDataModule(DatasetModule):
             self._as_step(f"{name}.steps.{inner}", member)
         return step
 
-    def _check_mask_fills(self, steps: Mapping[str, Any]) -> None:
-        for name, step in steps.items():
-            if isinstance(step, OneOf):
-                self._check_mask_fills({f"{name}.steps.{n}": s for n, s in step.members.items()})
-            elif isinstance(step, LibraryTransform):
-                step.check_mask_fills(name, self.num_classes)  # type: ignore[attr-defined]
-
     def _warn_of_unread(self, read: Roles) -> None:
         if unread := self.reader.roles().keys() - read.keys():
             warn(
@@ -107,8 +100,6 @@ class ImageDataModule(DatasetModule):
 
     def pipeline_settings(self) -> dict[str, Any]:
         """The arguments that every `ImagePipeline` takes."""
-        if self.task == "segmentation":  # only now, since finding the classes may read files
-            self._check_mask_fills(self._chain.steps)
         return {
             "roles": self.listing.roles,
             "maps": self._maps,
@@ -118,8 +109,8 @@ class ImageDataModule(DatasetModule):
         }
 
     def describe_steps(self) -> dict[str, str]:
-        picture = self.reader.describe() if isinstance(self.reader, BandsReader) else {}
-        return picture | self._chain.describe()
+        band_settings = self.reader.describe() if isinstance(self.reader, BandsReader) else {}
+        return band_settings | self._chain.describe()
 
     def conventions(self) -> dict[str, Any]:
         maps = {f"maps.{name}": setting.describe() for name, setting in self._maps.items()}
@@ -136,7 +127,7 @@ class ImageDataModule(DatasetModule):
 
     @functools.cached_property
     def normalization(self) -> Normalize | None:
-        """What `to_device` applies, with the mean worked out; None for `normalize=uint8`."""
+        """What `to_device` applies, with its mean computed. It is None for `normalize=uint8`."""
         chosen = self._chosen_normalization
         if chosen is None or chosen.mean is not None:
             return chosen
@@ -155,7 +146,7 @@ class ImageDataModule(DatasetModule):
                 images = self.normalization(batch[key])
                 if self._fill == "zero" and any(self.normalization.mean or ()):
                     padding = batch["padding"].unsqueeze(-3)
-                    if getattr(self.crop, "fill", None):  # the crop's grey padding keeps its level
+                    if getattr(self.crop, "fill", None):  # the crop's own grey fill is not zeroed
                         padding = padding & (batch[key] == 0)
                     images.masked_fill_(padding, 0)
                 batch[key] = images.to(dtype)

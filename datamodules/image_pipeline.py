@@ -1,4 +1,4 @@
-"""What the pipelines of image tasks share: drawing a view, rendering it, and the way back."""
+"""The base pipeline of image tasks: it draws and renders views, and maps predictions back."""
 
 import dataclasses
 import functools
@@ -47,7 +47,7 @@ class ImagePipeline(Pipeline[Any, View]):
 
     def _read_maps(self, size: tuple[int, int], files: Files) -> Iterator[tuple[str, FurtherMap]]:
         for name, setting in self.maps.items():
-            if files.record.split == "test" and setting.needed != "all":  # which has no labels
+            if files.record.split == "test" and setting.needed != "all":  # test data has no labels
                 continue
             if files.has(name):
                 values = files.read(name)
@@ -69,7 +69,7 @@ class ImagePipeline(Pipeline[Any, View]):
             if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
                 raise ConfigError(
                     f"A frame is {frame.dtype} {list(frame.shape)}, but a sample's frames must be a"
-                    " tuple of uint8 RGB [H,W,3]. See to the decoder, or to the pipeline's read."
+                    " tuple of uint8 RGB [H,W,3]. Fix the decoder or the pipeline's read."
                 )
         for name in (field.name for field in dataclasses.fields(sample)):
             if not isinstance(values := getattr(sample, name), np.ndarray):
@@ -86,11 +86,11 @@ class ImagePipeline(Pipeline[Any, View]):
             require_size(files.record, role, values, sample.size)
 
     def unlabel(self, sample: Any) -> Any:
-        void = {n: read_only(np.full_like(a, fill)) for n, (a, fill) in sample.maps().items()}
-        return dataclasses.replace(sample, further=self._without_labels(sample.further), **void)
+        blank = {n: read_only(np.full_like(a, fill)) for n, (a, fill) in sample.maps().items()}
+        return dataclasses.replace(sample, further=self._without_labels(sample.further), **blank)
 
     def _without_labels(self, further: Mapping[str, FurtherMap]) -> dict[str, FurtherMap]:
-        """A map that all samples need is an input, and stays."""
+        """Blank the maps that are labels. A map that all samples need is an input, and stays."""
         return {
             name: each
             if name in self.maps and self.maps[name].needed == "all"
@@ -105,8 +105,10 @@ class ImagePipeline(Pipeline[Any, View]):
             warp_map(values, plan.to_source[0], spans, fill, out)
 
     def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Any:
-        """A map [H,W,...] on the batch's grid as float32 [h,w,...], by the nearest pixel. What the
-        batch did not show is NaN."""
+        """Map a prediction [H,W,...] onto the source image as float32 [h,w,...].
+
+        It takes the nearest pixel. Pixels that a crop cut off are NaN.
+        """
         values = torch.as_tensor(prediction).detach().float().cpu().numpy()
         if values.shape[:2] != batch["padding"].shape[-2:]:
             raise ConfigError(
@@ -120,9 +122,9 @@ class ImagePipeline(Pipeline[Any, View]):
         return result
 
     def render_images(self, view: View, row: Row, key: str) -> Array:
-        """Write the frames, their geometry and the further maps. One frame has no frame axis.
+        """Write the frames, their geometry and the further maps. A single frame has no frame axis.
 
-        Returns the spans.
+        Returns the spans [frames,H,2]: the range of columns in each row that is not padding.
         """
         count = len(view.to_source)
         axis = (count,) if count > 1 else ()
@@ -132,7 +134,8 @@ class ImagePipeline(Pipeline[Any, View]):
         matrices = [back.inverse().matrix() for back in to_stored]
         row.put("transform", matrices if axis else matrices[0], np.float32)
         row.put("source_size", stored_size, np.int64)
-        frames, padding = (frames, padding) if axis else (frames[None], padding[None])
+        if not axis:
+            frames, padding = frames[None], padding[None]
         spans = view.render_frames(self.edge, frames, padding)
         for name, each in view.sample.further.items():
             shape = (*each.values.shape[:-2], *view.size)
@@ -155,7 +158,7 @@ def require_size(record: Record, role: str, array: Array, size: tuple[int, ...])
 
 
 def unpadded(batch: Batch, row: int) -> tuple[tuple[slice, slice], list[Affine], tuple[int, int]]:
-    """The box around a row's picture, each frame's map from source to box, and the source size."""
+    """A row's box without padding, each frame's map from source to box, and the source size."""
     padding = batch["padding"][row].cpu().numpy()
     left, top, width, height = cv2.boundingRect(
         (~padding.reshape(-1, *padding.shape[-2:])[0]).view(np.uint8)

@@ -1,10 +1,9 @@
-"""Several datasets of one task as one."""
+"""A mixture, which combines several datasets of one task."""
 
 import functools
-import operator
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, cast
 
 import torch
 
@@ -12,11 +11,39 @@ from densefeed.catalog.mixture import MixtureCatalog, Share
 from densefeed.catalog.subsets import Subset, share_of
 from densefeed.datamodules.base import DataModule
 from densefeed.datamodules.dataset import DatasetModule, Folds, check_fold
+from densefeed.datamodules.labels.weights import WeightRule
 from densefeed.datamodules.run_settings import changed_settings, refuse_run_settings
 from densefeed.errors import warn
-from densefeed.samples import Batch
-from densefeed.settings import Count, Expect, Natural, Positive, SettingError, check_fields
+from densefeed.loading.streams import Loader
+from densefeed.samples import Array, Batch
+from densefeed.settings import (
+    Count,
+    Expect,
+    Location,
+    Natural,
+    Positive,
+    SettingError,
+    check_fields,
+)
 from densefeed.storage.locations import Root
+from densefeed.transforms import lidar
+from densefeed.transforms.lidar.curtain import LightCurtain
+from densefeed.transforms.normalize import Normalize
+
+_T = TypeVar("_T")
+
+
+class _Shared(Generic[_T]):
+    """A read-only attribute of a mixture, which has the value of the first part's attribute."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, mixture: "MixDataModule | None", owner: type) -> _T:
+        return cast(_T, self if mixture is None else getattr(mixture._first, self._name))
+
+    def __set__(self, mixture: "MixDataModule", value: object) -> None:
+        raise AttributeError(f"A mixture takes {self._name} from its parts. Set it on them.")
 
 
 @dataclass
@@ -24,8 +51,8 @@ class Part:
     """A dataset in a mixture.
 
     Attributes:
-        weight: Its share of the training samples, relative to the other parts' weights.
-        repeat: In place of a weight, how often each of its samples occurs in an epoch.
+        weight: The part's share of the training samples, relative to the other parts' weights.
+        repeat: How often each of the part's samples occurs in an epoch, if there are no weights.
     """
 
     dataset: DatasetModule
@@ -38,10 +65,10 @@ class Part:
 
 @dataclass(kw_only=True, eq=False)
 class MixDataModule(DataModule):
-    """Trains on all its parts together, and validates on each apart.
+    """Trains on all its parts together, and validates on each part separately.
 
-    A part takes the mixture's mode, and the mixture's `root`, steps, `subset` and `folds` where it
-    has none of its own. One with `val_split=0` is all for training in every fold.
+    Every part uses the mixture's mode. A part without a `root`, steps, `subset` or `folds` takes
+    the mixture's. A part with `val_split=0` is used only for training, in every fold.
     """
 
     parts: Annotated[
@@ -51,7 +78,8 @@ class MixDataModule(DataModule):
             lambda parts: bool(parts) and not any("/" in name for name in parts),
         ),
     ]
-    aug: Any = None  # each part checks these, and builds an option's name for its own data
+    # Each part checks these settings, and builds a named config option for its kind of data.
+    aug: Any = None
     crop: Any = None
     scale: Any = None
     pad: Any = None
@@ -66,6 +94,50 @@ class MixDataModule(DataModule):
         *DataModule.inherited,
         *("crop", "scale", "pad", "normalize", "strong", "maps"),
     )
+
+    # The attributes of the parts' task. Those of another task raise an AttributeError.
+    traits = _Shared[tuple[str, ...]]()
+    # Images
+    default_size = _Shared[tuple[int, int]]()
+    image_keys = _Shared[tuple[str, ...]]()
+    normalization = _Shared[Normalize | None]()
+    # Flow
+    occlusions = _Shared[bool]()
+    get_samples = _Shared[Callable[..., tuple[Any, ...]]]()
+    # Segmentation and LiDAR
+    batch_format = _Shared[str | None]()
+    classes = _Shared[Any]()
+    class_names = _Shared[Sequence[str]]()
+    num_classes = _Shared[int]()
+    ignore_index = _Shared[int]()
+    class_weighting = _Shared[WeightRule | Sequence[float] | None]()
+    class_weights = _Shared[torch.Tensor]()
+    rarity_threshold = _Shared[float]()
+    # Segmentation
+    palette = _Shared[Array]()
+    label_stride = _Shared[int]()
+    label_offset = _Shared[int]()
+    unlabelled = _Shared[Location | None]()
+    rare_class_temperature = _Shared[float | None]()
+    rare_class_pixels = _Shared[int | None]()
+    unlabelled_dataloader = _Shared[Callable[..., Loader]]()
+    at_source_size = _Shared[Callable[[Batch, Any], Iterator[tuple[torch.Tensor, torch.Tensor]]]]()
+    # LiDAR
+    curtain = _Shared[LightCurtain | None]()
+    voxels = _Shared[lidar.Voxelizer | None]()
+    targets = _Shared[lidar.AnchorTargets | lidar.CenterTargets | None]()
+    range_image = _Shared[lidar.RangeImage | None]()
+    point_range = _Shared[Sequence[float] | None]()
+    field_of_view = _Shared[Any]()
+    segmentation = _Shared[bool | None]()
+    seg_keep_points = _Shared[int | tuple[int, int] | None]()
+    bcl_keep_voxels = _Shared[int | tuple[int, int] | None]()
+    class_balanced = _Shared[bool | None]()
+    voxel_labels = _Shared[str | None]()
+    num_point_features = _Shared[int]()
+    point_class_names = _Shared[tuple[str, ...]]()
+    anchors = _Shared[torch.Tensor | None]()
+    anchor_shape = _Shared[tuple[int, int, int] | None]()
 
     def check_settings(self) -> None:
         check_fields(self)
@@ -104,16 +176,16 @@ class MixDataModule(DataModule):
 
     @functools.cached_property
     def members(self) -> dict[str, DatasetModule]:
-        """Each part's dataset, with what it takes from the mixture."""
+        """A copy of each part's dataset, with the settings that it inherits from the mixture."""
         members = {}
         for name, part in self.parts.items():
             root = None if part.dataset.reader_class.generated else part.dataset.root or self.root
             where = f"{self._where}.parts.{name}"
-            own = part.dataset
-            handed = {"mode": self.mode, "root": root, "subset": own.subset or self.subset}
-            if self.folds and _takes_folds(own):
-                handed |= {"folds": self.folds, "fold": self.fold}
-            members[name] = self._handed_down(own, where, **handed)
+            dataset = part.dataset
+            settings = {"mode": self.mode, "root": root, "subset": dataset.subset or self.subset}
+            if self.folds and _takes_folds(dataset):
+                settings |= {"folds": self.folds, "fold": self.fold}
+            members[name] = self._handed_down(dataset, where, **settings)
         return members
 
     @property
@@ -159,17 +231,3 @@ class MixDataModule(DataModule):
 
 def _takes_folds(part: DatasetModule) -> bool:
     return not part.folds and part.val_split != 0
-
-
-# What the tasks offer, on which a mixture's parts agree.
-for _name in (
-    *("traits", "default_size", "normalization", "occlusions", "get_samples", "batch_format"),
-    *("class_names", "num_classes", "ignore_index", "palette", "class_weights", "class_weighting"),
-    *("rarity_threshold", "label_stride", "label_offset", "unlabelled", "unlabelled_dataloader"),
-    *("at_source_size", "classes", "curtain", "voxels", "targets", "point_range", "segmentation"),
-    *("seg_keep_points", "bcl_keep_voxels", "field_of_view", "num_point_features", "anchors"),
-    *("point_class_names", "anchor_shape", "image_keys"),
-    *("rare_class_temperature", "rare_class_pixels", "class_balanced"),
-    *("voxel_labels", "range_image"),
-):
-    setattr(MixDataModule, _name, property(operator.attrgetter(f"_first.{_name}")))

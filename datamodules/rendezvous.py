@@ -20,11 +20,11 @@ def rank_and_world_size() -> tuple[int, int]:
 
 @contextmanager
 def finishing_together(name: str) -> Iterator[None]:
-    """On leaving, waits for every rank that is in a context of this `name`.
+    """On leaving, waits for every rank that has entered a context of the same `name`.
 
     A rank that went on early would time out in its next collective call. A barrier would time out
     too, and would hang a program that does the work on one rank only. So the ranks count
-    themselves in the process group's store, and a rank that has not arrived is soon given up.
+    themselves in the process group's store, and wait only 30 seconds for a rank that never enters.
     """
     _, world_size = rank_and_world_size()
     if world_size == 1:

@@ -1,4 +1,4 @@
-"""Making a training sample again."""
+"""Reproduces a training sample, with the values that its steps drew."""
 
 import contextlib
 import operator
@@ -18,7 +18,7 @@ class Replay:
     """A training sample, made again.
 
     Attributes:
-        params: For each of its views, the steps that took place and the values that they drew.
+        params: For each of its views, the steps that ran and the values that they drew.
         batch: A batch of this sample alone, as a loader yields it.
     """
 
@@ -36,12 +36,14 @@ def replay(
         raise ConfigError("To replay a sample, give either its position or its id.")
     if isinstance(position, str):
         position, id = None, position
-    if (epoch := _one_number("epoch", epoch)) < 0:
+    epoch = _one_number("epoch", epoch)
+    if epoch < 0:
         raise ConfigError(f"The epoch to replay is {epoch}, but epochs count from 0.")
     order = loaders.order()
     if position is None:
         position = _position_of(catalog, str(id), epoch, order)
-    if not 0 <= (position := _one_number("position", position)) < order.epoch_length:
+    position = _one_number("position", position)
+    if not 0 <= position < order.epoch_length:
         raise ConfigError(
             f"The position to replay is {position}, but an epoch has positions 0 to"
             f" {order.epoch_length - 1}."

@@ -1,4 +1,4 @@
-"""The settings that belong to a whole run, and so to neither a part nor a `val_dataset`."""
+"""The settings that belong to a whole run, and not to a mixture's part or a `val_dataset`."""
 
 import dataclasses
 from collections.abc import Iterable
@@ -15,12 +15,13 @@ RUN_SETTINGS = (
 
 
 def changed_settings(dm: Any) -> list[str]:
+    """The run settings of `dm` that differ from their defaults."""
     fields = (field for field in dataclasses.fields(dm) if field.name in RUN_SETTINGS)
     return [field.name for field in fields if getattr(dm, field.name) != field.default]
 
 
 def refuse_run_settings(names: Iterable[str], where: str, mode: object = None) -> None:
-    """Refuse those among `names`, which were given to the dataset at `where`."""
+    """Refuse any run setting among `names`, the settings given to the dataset at `where`."""
     for name in names:
         chooses_samples = where == "val_dataset" and mode in ("val", "val_notrain")
         if name in RUN_SETTINGS and not (name == "mode" and chooses_samples):

@@ -12,10 +12,11 @@ from densefeed.datamodules.base import DataModule
 from densefeed.formats.decoders import cache_name
 from densefeed.formats.fingerprint import fingerprint
 from densefeed.loading.cache import Cache
-from densefeed.loading.derived import cache_folder, derive, file_stamps
+from densefeed.loading.derived import file_stamps
 from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
 from densefeed.samples import Array, Record
+from densefeed.storage.derived import cache_folder, derive
 from densefeed.storage.folder import read_file
 from densefeed.storage.writing import write_bytes
 
@@ -25,7 +26,7 @@ def training_sum(
 ) -> Array:
     """The sum of the integer arrays that `measure` gives for each unaugmented training sample.
 
-    `inputs` is all that the result depends on beside the files.
+    `inputs` is all that the result depends on besides the files.
     """
     sources, loaders = dm.catalog.training_sources(), dm.loaders
 
@@ -33,7 +34,7 @@ def training_sum(
         each = measurements(sources, measure, loaders.cache, loaders.workers().count)
         return np.asarray(sum(each))
 
-    return kept(cache_folder(dm.cache_dir), name, sources, inputs, total)
+    return cached_array(cache_folder(dm.cache_dir), name, sources, inputs, total)
 
 
 def measurements(
@@ -48,16 +49,19 @@ def measurements(
     return map_records(measure_record, sources, workers)
 
 
-def kept(
+def cached_array(
     cache: Path, name: str, sources: list[Source], inputs: Any, compute: Callable[[], Array]
 ) -> Array:
-    """The integers that `compute` gives, stored until the sources' files or `inputs` change."""
+    """The integer array from `compute`, cached until the sources' files or `inputs` change."""
 
     def build(folder: Path) -> None:
         write_bytes(folder / "sum.json", json.dumps(compute().tolist()).encode())
 
     folder = derive(cache, name, (source_versions(sources), inputs), build)
     return np.array(json.loads(read_file(folder / "sum.json")), np.int64)
+
+
+kept = cached_array
 
 
 def source_versions(sources: list[Source]) -> list[str]:
@@ -71,10 +75,11 @@ def source_versions(sources: list[Source]) -> list[str]:
 
 
 def _unusual_decoders(sources: list[Source]) -> list[str]:
-    """A user's own, and ours where corrected for these files: they give sums of their own."""
+    """The names of the user's decoders, and of ours that were corrected for these file types."""
     names = set()
     for source in sources:
-        roles, files = source.pipeline.roles, (f for r in source.index for f in r.files.items())
+        roles = source.pipeline.roles
+        files = (pair for record in source.index for pair in record.files.items())
         kinds = {(role, posixpath.splitext(path)[1]) for role, path in files if role in roles}
         for role, suffix in kinds:
             decode = roles[role].decode

@@ -2,13 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal
 
 from PIL import ImageColor
 
 from densefeed.datamodules.labels.classes import Classes, Color, voc_colors
-from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.errors import suggest
 from densefeed.samples import ignore_for
 from densefeed.settings import SettingError
@@ -102,19 +100,3 @@ def _transparent_class(transparent: str | None, names: list[str]) -> int | None:
         problem = f"is {transparent}, which is no class. {suggest(transparent, choices)}"
         raise SettingError(_OWNER, "transparent", problem)
     return choices.get(transparent or "")
-
-
-@dataclass(frozen=True, kw_only=True)
-class DescribedClassesReader(SegmentationReader):
-    """`SegmentationFolderDataModule` documents the fields."""
-
-    classes: Sequence[str | Mapping[str, Any]]
-    first_value: int
-    ignore_values: Sequence[int] | None
-    ignore_colors: Sequence[Color]
-    palette_masks: Literal["index", "color"] | None
-    transparent: str | None
-
-    def mask_classes(self) -> Classes:
-        colors = self.ignore_colors, self.palette_masks, self.transparent
-        return parse_classes(self.classes, self.first_value, self.ignore_values, *colors)

@@ -9,7 +9,8 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from densefeed.samples import Array, ignore_for
+from densefeed.errors import ConfigError, DataError
+from densefeed.samples import IGNORE, Array, ignore_for
 
 Color: TypeAlias = tuple[int, int, int]
 
@@ -107,3 +108,20 @@ class Classes:
     def byte_table(self) -> Array:
         """uint32 [256]: `by_value` for 8-bit masks."""
         return np.array([self.by_value.get(value, UNKNOWN) for value in range(256)], np.uint32)
+
+
+def require_classes(labels: Array, count: int, path: str) -> None:
+    """Check the labels that a user's decoder gave for the file `path`."""
+    ignore = ignore_for(count)
+    if labels.dtype != (kind := np.min_scalar_type(ignore)):
+        raise ConfigError(f"The decoder of {path} gives {labels.dtype}, but labels must be {kind}.")
+    if (unknown := (labels >= count) & (labels != ignore)).any():
+        raise DataError(
+            f"{path} decodes to the class {labels[unknown][0]}, but there are {count} classes. Have"
+            f" its decoder give 0 to {count - 1}, and {ignore} for none."
+        )
+
+
+def tensor_dtype(ignore: int) -> type:
+    """The type of a batch's labels, which go up to `ignore`. torch barely supports uint16."""
+    return np.uint8 if ignore == IGNORE else np.int32

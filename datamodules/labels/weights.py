@@ -16,14 +16,14 @@ WeightRule: TypeAlias = Literal["rarity", "median_frequency", "enet"]
 
 
 def count_classes(sample: SegmentationSample) -> Array:
-    """int64 [255], or [65535] with more classes than that: the pixels of each class."""
+    """The pixel count of each class, as int64 [255], or [65535] with over 255 classes."""
     if sample.label is None:
         return np.zeros(sample.ignore, np.int64)
     return count_labels(sample.label, Affine(), sample.size)[: sample.ignore]
 
 
 def class_totals(sample: SegmentationSample) -> Array:
-    """int64 [2,...]: each class's pixels, and the image's pixels where the class occurs in it."""
+    """int64 [2,classes]: each class's pixel count, and the image's area if the class occurs."""
     return totals_of(count_classes(sample), sample.size[0] * sample.size[1])
 
 
@@ -44,7 +44,7 @@ def chosen_weights(
     names: Sequence[str],
     count: Callable[[], Array],
 ) -> torch.Tensor:
-    """float32 [classes], by the settings. `count` gives the sum of `class_totals`, for a rule."""
+    """float32 [classes]. A rule calls `count`, which sums `class_totals` over the training set."""
     check_weight_count(weighting, len(names))
     if not isinstance(weighting, str):
         return torch.tensor(weighting or [1.0] * len(names))
@@ -57,13 +57,13 @@ def chosen_weights(
 def class_weights(rule: WeightRule, totals: Array, rarity_threshold: float) -> Array:
     """float32 [classes], from the sum of `class_totals`. A class that never occurs gets 0."""
     occurs = totals[0] > 0
-    pixels, around = totals[:, occurs]
+    pixels, areas = totals[:, occurs]
     share = pixels / pixels.sum()
     weights = np.zeros(totals.shape[1], np.float32)
     if rule == "rarity":
         weights[occurs] = 2 ** np.maximum(0, np.ceil(np.log10(rarity_threshold / share)))
     elif rule == "median_frequency":
-        weights[occurs] = np.median(pixels / around) / (pixels / around)
+        weights[occurs] = np.median(pixels / areas) / (pixels / areas)
     else:
         weights[occurs] = 1 / np.log(1.02 + share)
     return weights

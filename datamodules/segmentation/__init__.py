@@ -1,1 +1,1 @@
-"""Semantic segmentation: the task, and one file for each dataset."""
+"""Semantic segmentation: the task, its pipeline and its datasets."""

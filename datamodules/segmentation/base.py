@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -12,8 +12,7 @@ import torch
 
 from densefeed.catalog.dataset import DatasetCatalog
 from densefeed.datamodules.image import ImageDataModule
-from densefeed.datamodules.labels.class_numbers import tensor_dtype
-from densefeed.datamodules.labels.classes import Classes, voc_palette
+from densefeed.datamodules.labels.classes import Classes, tensor_dtype, voc_palette
 from densefeed.datamodules.labels.weights import (
     WeightRule,
     check_weight_count,
@@ -30,10 +29,12 @@ from densefeed.datamodules.segmentation.unlabelled import Unlabelled
 from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.masks import decode_mask
-from densefeed.loading.derived import cache_folder
 from densefeed.loading.streams import Loader
 from densefeed.samples import Array, Batch
 from densefeed.settings import Count, Location, Natural, NonNegative, Positive
+from densefeed.storage.derived import cache_folder
+from densefeed.transforms.choice import OneOf
+from densefeed.transforms.libraries import LibraryTransform
 from densefeed.transforms.strong import StrongViews
 from densefeed.transforms.view import ImageStep
 
@@ -45,16 +46,17 @@ class SegmentationDataModule(ImageDataModule):
     """Images with a class for each pixel.
 
     Attributes:
-        label_stride: Labels keep every so-manyth row and column, from `label_offset` (from 0).
-        class_weighting: A rule, or one weight for each class; it gives `class_weights`.
+        label_stride: Labels keep every n-th row and column, starting at index `label_offset`.
+        class_weighting: The rule for `class_weights`, or one weight for each class.
         rarity_threshold: The share of pixels below which the rarity rule raises a weight.
         batch_format: "fcn" and "fcn_data" give matconvnet-fcn's convention: 0 is ignore, classes
             count from 1, and the image's key is `input` or `data`.
-        unlabelled: Images to mix into training with all labels ignore: a folder, the images of
-            the "val" or "test" split or of "val_dataset:train", or the "rest" that `subset` left.
-            Only "val" brings validation's photos into training.
-        rare_class_temperature: Turns rare-class sampling on. The lower, the more it favours them.
-        rare_class_pixels: An image has a class, for that sampling, with more than these (3000).
+        unlabelled: Images to mix into training, with every label ignored: a folder, the "val"
+            or "test" split, "val_dataset:train", or the "rest" that `subset` left out. Only "val"
+            brings validation images into training.
+        rare_class_temperature: Turns rare-class sampling on. Lower values favour them more.
+        rare_class_pixels: An image is drawn for a class only if it has more pixels of it than
+            this. The default is 3000.
         strong: Adds strong views of each training image. "unimatch" is `StrongViews()`.
     """
 
@@ -89,6 +91,7 @@ class SegmentationDataModule(ImageDataModule):
 
     def make_pipeline(self) -> SegmentationPipeline:
         self._warn_of_unread(SegmentationReader().roles())
+        self._check_mask_fills(self._chain.steps)  # only now, as finding the classes reads files
         return SegmentationPipeline(
             **self.pipeline_settings(),
             classes=dataclasses.replace(self._classes, first_mask=self._first_mask()),
@@ -98,15 +101,23 @@ class SegmentationDataModule(ImageDataModule):
             reader=self.reader,
         )
 
+    def _check_mask_fills(self, steps: Mapping[str, Any]) -> None:
+        for name, step in steps.items():
+            if isinstance(step, OneOf):
+                self._check_mask_fills({f"{name}.steps.{n}": s for n, s in step.members.items()})
+            elif isinstance(step, LibraryTransform):
+                step.check_mask_fills(name, self.num_classes)
+
     def _first_mask(self) -> tuple[str, bytes] | None:
-        """One fixed file to compare palettes with, so that the order of reading plays no part."""
-        doubtful = self._classes.from_settings and not self._classes.palette_masks
-        if not doubtful or self.mode == "test":
+        """The first mask's path and palette, with which all other palette masks are compared."""
+        compares_palettes = self._classes.from_settings and not self._classes.palette_masks
+        if not compares_palettes or self.mode == "test":
             return None
-        unread = set(self.listing.training(self.mode)[1].ids())
-        for files in (each for each in self.labelled_files() if each.record.id not in unread):
-            with suppress(DataError, KeyError):  # reported with its sample
-                palette = decode_mask(files.data("label"), path := files.path("label")).palette
+        left_out = set(self.listing.training(self.mode)[1].ids())
+        for files in (each for each in self.labelled_files() if each.record.id not in left_out):
+            with suppress(DataError, KeyError):  # a damaged file is reported when it is loaded
+                path = files.path("label")
+                palette = decode_mask(files.data("label"), path).palette
                 return path, (voc_palette() if palette is None else palette).tobytes()
         return None
 
@@ -177,7 +188,7 @@ class SegmentationDataModule(ImageDataModule):
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
         """Each validation sample's predicted classes and its mask, at the size of its files.
 
-        Benchmarks score these. `predictions` are as `write_predictions` takes them, and fillers
+        Benchmarks score this pair. `predictions` is as for `write_predictions`, and filler rows
         are skipped. Both tensors are uint8 [h,w] on the batch's device, with classes from 0 and
         255 for ignore in any `batch_format`. What a crop cut off is 255 in both. With over 255
         classes they are int32, and ignore is 65535.
@@ -197,7 +208,8 @@ class SegmentationDataModule(ImageDataModule):
 
     def _make_catalog(self, **selection: Any) -> DatasetCatalog:
         additions = Unlabelled(self.unlabelled) if self.unlabelled else None
-        sampling, pixels = None, self.rare_class_pixels
+        sampling = None
+        pixels = self.rare_class_pixels
         if temperature := self.rare_class_temperature:
             pixels = DEFAULT_PIXELS if pixels is None else pixels
             sampling = RareClassSampling(temperature, pixels, cache_folder(self.cache_dir))
@@ -206,17 +218,18 @@ class SegmentationDataModule(ImageDataModule):
         return super()._make_catalog(additions=additions, sampling=sampling, **selection)
 
     def unlabelled_dataloader(self, images: Location = "val") -> Loader:
-        """Each image once, with the training augmentation and all labels ignore.
+        """Each image once, with the training augmentation and with every label ignored.
 
-        `images` is as the setting `unlabelled` is. The batches are of about
-        equal size, so that BatchNorm is not left with a last one of a single image.
+        `images` takes the same values as the setting `unlabelled`. The batches are of about equal
+        size, so that BatchNorm never gets a last batch of a single image.
         """
-        top, photos = self._top_level, Unlabelled(images)
-        sources = photos.sources(self.catalog, top.catalog)
+        top = self._top_level
+        unlabelled = Unlabelled(images)
+        sources = unlabelled.sources(self.catalog, top.catalog)
         sources = [top.catalog.without_exclusions(source, "train") for source in sources]
-        if leaks := photos.without_validation(sources, top.catalog)[1]:
+        if leaks := unlabelled.without_validation(sources, top.catalog)[1]:
             warn(
-                f"The loader of {images} yields {counted(leaks, 'validation photo')}. If you train"
+                f"The loader of {images} yields {counted(leaks, 'validation image')}. If you train"
                 " on it, give a folder without them."
             )
         return top.loaders.augmented(sources)

@@ -33,8 +33,9 @@ def reestimate_batchnorm(
     layers = [m for m in model.modules() if isinstance(m, _BatchNorm) and m.track_running_stats]
     if not layers:
         raise ConfigError("The model has no BatchNorm layer with running statistics.")
-    loader, like = dm.unlabelled_dataloader(images), next(layers[0].buffers())
-    dtype = next(model.parameters(), like).dtype
+    loader = dm.unlabelled_dataloader(images)
+    statistic = next(layers[0].buffers())
+    dtype = next(model.parameters(), statistic).dtype
     modes = {module: module.training for module in model.modules()}
     saved = {layer: (layer.momentum, [b.clone() for b in layer.buffers()]) for layer in layers}
     model.eval()
@@ -44,7 +45,7 @@ def reestimate_batchnorm(
             layer.reset_running_stats()
             layer.train()
         for batch in loader:
-            batch = dm.to_device(batch, like.device)
+            batch = dm.to_device(batch, statistic.device)
             seen += len(batch["id"])
             for layer in layers:  # a running mean, in which each batch counts by its size
                 layer.momentum = len(batch["id"]) / seen

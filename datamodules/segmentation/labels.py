@@ -1,4 +1,4 @@
-"""From what a mask file stores to classes. What could mean two things is refused."""
+"""Decodes a mask file to classes. A mask that could be read in two ways is an error."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
@@ -12,18 +12,20 @@ from densefeed.datamodules.labels.classes import UNKNOWN, Classes
 from densefeed.errors import NOT_CONVERTED, RESTORE, DataError, damaged, override
 from densefeed.formats import tiff
 from densefeed.formats.decoders import decoder
+from densefeed.formats.images import decode_image
 from densefeed.formats.masks import StoredMask, decode_mask
 from densefeed.samples import Array
 
-JPEG_SIGNATURE = b"\xff\xd8\xff"
+_JPEG_SIGNATURE = b"\xff\xd8\xff"
 
 _MOST_LISTED = 12
+_MOST_TINT = 24  # JPEG compression can make the channels of a grey pixel differ by this much
 
 
 @decoder("datamodules.segmentation.labels.read_label", corrected=[tiff.SUFFIXES] * 2)
 def decode_label(data: bytes, path: str, classes: Classes) -> Array:
     """[H,W] of classes and `classes.ignore`. Any other value is an error that lists them all."""
-    if classes.from_settings and data.startswith(JPEG_SIGNATURE):
+    if classes.from_settings and data.startswith(_JPEG_SIGNATURE):
         raise DataError(
             f"{path} is a JPEG, whose compression changes labels: near each edge it makes up values"
             " that may be another class's. Export the labels again as a PNG, or take each pixel's"
@@ -32,26 +34,57 @@ def decode_label(data: bytes, path: str, classes: Classes) -> Array:
     mask = decode_mask(data, path)
     if mask.no_data is not None:
         classes = _ignoring(mask.no_data, mask.palette, classes)
-    if mask.palette is not None and _colors_count(mask.pixels, mask.palette, classes, path):
+    if mask.palette is not None and _colors_are_labels(mask.pixels, mask.palette, classes, path):
         if mask.pixels.max() >= len(mask.palette):
             raise damaged(path, "holds indices beyond its palette")
         mask = StoredMask(mask.palette[mask.pixels], white=255, transparent=mask.transparent)
     elif mask.palette is not None and classes.from_settings and not classes.palette_masks:
         _refuse_arbitrary_indices(mask.pixels, mask.palette, classes, path)
-    # A value that is merely shown as transparent still says which class it is.
+    # A value that the file only marks as transparent (a colour key) still gives the class.
     if mask.transparent is None or (mask.keyed and classes.transparent is None):
         return _look_up(mask, classes, path)
     if classes.transparent is None:
         fix = "Say what they are with dataset.transparent: a class's name, or ignore."
-        raise _refusal(path, "has transparent pixels", classes, fix)
+        raise _mask_error(path, "has transparent pixels", classes, fix)
     label = np.full(mask.transparent.shape, classes.transparent, classes.dtype)
     if (opaque := ~mask.transparent).any():
         label[opaque] = _look_up(mask._replace(pixels=mask.pixels[opaque][None]), classes, path)[0]
     return label
 
 
+@decoder("datamodules.segmentation.jpeg_masks")
+def decode_nearest_label(data: bytes, path: str, classes: Classes) -> Array:
+    """Like `decode_label`, but a JPEG's pixel takes the class of the nearest value or colour."""
+    if not data.startswith(_JPEG_SIGNATURE):
+        return decode_label(data, path, classes)
+    pixels = decode_image(data, path).astype(np.int32)
+    tinted = np.ptp(pixels, axis=2).max() > _MOST_TINT
+    if tinted or classes.colors_first:
+        if set(range(len(classes.names))) - set(classes.by_color.values()):
+            raise DataError(f"{path} is in colour. Give each class its color in dataset.classes.")
+        return _nearest(pixels, list(classes.by_color.items()), classes)
+    if classes.open_binary and pixels.max() > 127:
+        raise DataError(
+            f"{path} is black and white, where white may be {classes.names[1]} or unlabelled."
+            f" {_white_choices(classes, 255)}"
+        )
+    values = [((value,), number) for value, number in sorted(classes.by_value.items())]
+    return _nearest(np.arange(256)[:, None], values, classes)[pixels[..., 1]]
+
+
+def _nearest(pixels: Array, choices: list[tuple[Any, int]], classes: Classes) -> Array:
+    """The class [...] of the choice that is nearest to each pixel [...,channels]."""
+    label = np.empty(pixels.shape[:-1], classes.dtype)
+    least = np.full(label.shape, np.inf, np.float32)
+    for stored, number in choices:
+        distance = np.square(pixels - np.array(stored, np.float32), dtype=np.float32).sum(-1)
+        label[distance < least] = number
+        np.minimum(least, distance, out=least)
+    return label
+
+
 def _ignoring(no_data: int, palette: Array | None, classes: Classes) -> Classes:
-    """A class keeps its value, since GDAL is often told that a background of 0 is no data."""
+    """Ignore a GeoTIFF's no-data value, unless it belongs to a class, as 0 often does."""
     shown: Any = () if palette is None else map(tuple, palette[no_data : no_data + 1].tolist())
     return dataclasses.replace(
         classes,
@@ -61,20 +94,20 @@ def _ignoring(no_data: int, palette: Array | None, classes: Classes) -> Classes:
     )
 
 
-def _colors_count(indices: Array, palette: Array, classes: Classes, path: str) -> bool:
-    """Whether a palette mask means its colours, and not its indices."""
+def _colors_are_labels(indices: Array, palette: Array, classes: Classes, path: str) -> bool:
+    """Whether a palette mask's labels are its colours rather than its indices."""
     if classes.palette_masks:
         return classes.palette_masks == "color"
     grey = _is_grey(palette)
     if not grey and (classes.colors_first or not classes.by_color):
-        return classes.colors_first  # an index is arbitrary in a palette that a paint program chose
+        return classes.colors_first  # a paint program orders its palette arbitrarily
     used = np.flatnonzero(np.bincount(indices.ravel())[: len(palette)])
     colors = palette[used].tolist()
     by_index = classes.byte_table[used]
     by_color = np.array([classes.by_color.get(tuple(color), UNKNOWN) for color in colors])
     if classes.colors_first and UNKNOWN not in by_color:
         return True
-    if grey:  # optimisers turn a grey PNG into a palette of greys, in an order of their own
+    if grey:  # PNG optimisers turn a grey image into a palette of greys, in any order
         greys = palette[used, 0]
         by_color = np.where(classes.open_binary & (greys == 255), 1, classes.byte_table[greys])
         if UNKNOWN in by_color:
@@ -83,7 +116,7 @@ def _colors_count(indices: Array, palette: Array, classes: Classes, path: str) -
         return False
     if UNKNOWN in by_index:
         return True
-    raise _refusal(
+    raise _mask_error(
         path,
         f"is a palette mask whose indices {_listed(used.tolist())} show as {_listed(colors)}",
         classes,
@@ -92,8 +125,9 @@ def _colors_count(indices: Array, palette: Array, classes: Classes, path: str) -
 
 
 def _refuse_arbitrary_indices(indices: Array, palette: Array, classes: Classes, path: str) -> None:
-    """A program that picks a palette for each file numbers the colours as it likes."""
-    palette, numbers = palette[:256], np.arange(min(len(palette), 256))
+    """Stop if the palette seems to be chosen per file, because its indices are then arbitrary."""
+    palette = palette[:256]
+    numbers = np.arange(len(palette))
     black = palette.max(1) == 0  # usually the background, which quantizing may number last
     is_class = classes.byte_table[numbers] < classes.ignore
     doubts = {"black is not the first": black & ~black[0] & is_class}
@@ -106,7 +140,7 @@ def _refuse_arbitrary_indices(indices: Array, palette: Array, classes: Classes, 
     for reason, doubtful in doubts.items():
         if doubtful.any() and np.isin(indices, numbers[doubtful]).any():
             used = np.intersect1d(indices, numbers)
-            raise _refusal(
+            raise _mask_error(
                 path,
                 f"is a palette mask that shows the indices {_listed(used.tolist())} as"
                 f" {_listed(palette[used].tolist())}, where {reason}",
@@ -135,7 +169,7 @@ def _look_up(mask: StoredMask, classes: Classes, path: str) -> Array:
             raise _unknown_values(found, classes, path)
         raise DataError(
             f"{path} holds {_listed(found)}, where {top} may be {classes.names[1]} or unlabelled."
-            f" {white_choices(classes, top)}"
+            f" {_white_choices(classes, top)}"
         )
     if pixels.dtype == np.uint8:
         label = np.empty(pixels.shape, classes.dtype)
@@ -146,15 +180,15 @@ def _look_up(mask: StoredMask, classes: Classes, path: str) -> Array:
     raise _unknown_values(np.unique(pixels).tolist(), classes, path)
 
 
-def white_choices(classes: Classes, white: int) -> str:
-    """The two settings that say whether `white` is the second of two classes or unlabelled."""
+def _white_choices(classes: Classes, white: int) -> str:
+    """Advice on the overrides that make `white` the second of two classes, or unlabelled."""
     first, second = classes.names
     as_class = override("dataset.classes", f"[{first},{{name:{second},value:{white}}}]")
     return f"Set {as_class}, or {override('dataset.ignore_values', f'[{white}]')}."
 
 
 def _unknown_values(found: list[int], classes: Classes, path: str) -> DataError:
-    return _refusal(
+    return _mask_error(
         path,
         f"holds the values {_listed(found)}, and none of the {len(classes.names)} classes has"
         f" {_listed([value for value in found if value not in classes.by_value])}",
@@ -165,27 +199,27 @@ def _unknown_values(found: list[int], classes: Classes, path: str) -> DataError:
 
 
 def _value_of_white(bits: Array, classes: Classes, path: str) -> int:
-    """A 1-bit mask comes from saving 0 and 1, or from shrinking a file of 0 and 255."""
+    """The value that white stands for in a 1-bit mask, whose original held 1 or 255."""
     if 1 not in classes.by_value:
         return 255
     differs = classes.by_value.get(255) not in (None, classes.by_value[1])
     if len(classes.names) > 2 and differs and bits.any():
         fix = "Save it with 8 bits. If 255 never occurs, set 'dataset.ignore_values=[]'."
-        raise _refusal(path, "has one bit a pixel, and white may be 1 or 255", classes, fix)
+        raise _mask_error(path, "has one bit a pixel, and white may be 1 or 255", classes, fix)
     return 1
 
 
 def _look_up_colors(pixels: Array, classes: Classes, path: str) -> Array:
     codes = cv2.cvtColor(np.ascontiguousarray(pixels), cv2.COLOR_RGB2RGBA).view("<u4")[..., 0]
-    table = {int.from_bytes([*color, 255], "little"): n for color, n in classes.by_color.items()}
-    if (label := _translated(codes, table, classes)) is not None:
+    lookup = {int.from_bytes([*color, 255], "little"): n for color, n in classes.by_color.items()}
+    if (label := _translated(codes, lookup, classes)) is not None:
         return label
     found, counts = np.unique(codes, return_counts=True)
-    found = found[np.argsort(-counts, kind="stable")].tolist()
-    strange = [list(code.to_bytes(4, "little")[:3]) for code in found if code not in table]
-    raise _refusal(
+    found = found[np.argsort(-counts, kind="slookup")].tolist()
+    unknown = [list(code.to_bytes(4, "little")[:3]) for code in found if code not in lookup]
+    raise _mask_error(
         path,
-        f"is a colour mask, and no class has the colours {_listed(strange)}",
+        f"is a colour mask, and no class has the colours {_listed(unknown)}",
         classes,
         "Give each class its color in dataset.classes, and list what is unlabelled in"
         " dataset.ignore_colors. If a palette's indices are the labels, set"
@@ -193,23 +227,23 @@ def _look_up_colors(pixels: Array, classes: Classes, path: str) -> Array:
     )
 
 
-def _translated(values: Array, table: Mapping[int, int], classes: Classes) -> Array | None:
-    """A label of that shape, or None if the table lacks a value. Each run is looked up once."""
+def _translated(values: Array, lookup: Mapping[int, int], classes: Classes) -> Array | None:
+    """The class of each value, or None if one is unknown. Equal neighbours share one look-up."""
     flat = values.ravel()
     starts = np.flatnonzero(np.concatenate([[True], flat[1:] != flat[:-1]]))
-    found, places = np.unique(flat[starts], return_inverse=True)
-    numbers = [table.get(value, UNKNOWN) for value in found.tolist()]
+    found, positions = np.unique(flat[starts], return_inverse=True)
+    numbers = [lookup.get(value, UNKNOWN) for value in found.tolist()]
     if UNKNOWN in numbers:
         return None
     lengths = np.diff(starts, append=len(flat))
-    return np.array(numbers, classes.dtype)[places].repeat(lengths).reshape(values.shape)
+    return np.array(numbers, classes.dtype)[positions].repeat(lengths).reshape(values.shape)
 
 
 @kernel
-def _translate_bytes(values: Array, table: Array, out: Array) -> bool:
+def _translate_bytes(values: Array, lookup: Array, out: Array) -> bool:
     seen = 0
     for i in range(len(values)):
-        number = table[values[i]]
+        number = lookup[values[i]]
         seen |= number
         out[i] = number
     return seen < UNKNOWN
@@ -219,7 +253,7 @@ def _is_grey(colors: Array) -> bool:
     return all(np.array_equal(colors[..., 0], colors[..., channel]) for channel in (1, 2))
 
 
-def _refusal(path: str, problem: str, classes: Classes, fix: str) -> DataError:
+def _mask_error(path: str, problem: str, classes: Classes, fix: str) -> DataError:
     official = f"{NOT_CONVERTED} {RESTORE}"
     return DataError(f"{path} {problem}. {fix if classes.from_settings else official}")
 

@@ -1,4 +1,4 @@
-"""From a segmentation record to its row of a batch, and from a prediction back to a file."""
+"""Turns a segmentation record into a row of a batch, and a prediction into a file."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from densefeed.datamodules.image_pipeline import ImagePipeline, require_size
-from densefeed.datamodules.labels.class_numbers import require_classes, tensor_dtype
-from densefeed.datamodules.labels.classes import Classes, voc_palette
+from densefeed.datamodules.labels.classes import Classes, require_classes, tensor_dtype, voc_palette
 from densefeed.datamodules.segmentation.predictions import LabelGrid, to_source_size
 from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.datamodules.segmentation.strong import render_strong
@@ -28,7 +27,7 @@ from densefeed.transforms.view import View
 
 @dataclass(kw_only=True)
 class SegmentationPipeline(ImagePipeline):
-    """`first_class` is what the first class is called in a batch, and so in a prediction."""
+    """`first_class` is the number of the first class in a batch and in a prediction."""
 
     classes: Classes
     first_class: int
@@ -43,7 +42,7 @@ class SegmentationPipeline(ImagePipeline):
 
     def read(self, files: Files) -> SegmentationSample:
         label = self.reader.read_label(files, self.classes) if files.has("label") else None
-        image = self._read_photo(files, label)
+        image = self._read_image(files, label)
         if label is not None:
             require_size(files.record, "label", label, image.shape)
         kind = SegmentationSample if self.classes.ignore == IGNORE else ManyClassSample
@@ -54,22 +53,22 @@ class SegmentationPipeline(ImagePipeline):
         if sample.label is not None:
             require_classes(sample.label, len(self.classes.names), files.path("label"))
 
-    def _read_photo(self, files: Files, label: Array | None) -> Array:
-        stored = self.reader.orientation == "stored"
-        if stored or (tag := files.read_with("image", decode_orientation)[0]) == 1:
+    def _read_image(self, files: Files, label: Array | None) -> Array:
+        if self.reader.orientation == "stored":
             return files.read("image")
-        path, plain = files.path("image"), files.roles["image"].decode is not decode_picture
-        upright = (
-            files.read_with("image", decode_upright)
-            if plain
-            else read_only(turned(files.read("image"), tag))
-        )
+        tag = files.read_with("image", decode_orientation)[0]
+        if tag == 1:
+            return files.read("image")
+        if files.roles["image"].decode is decode_picture:
+            upright = read_only(turned(files.read("image"), tag))
+        else:
+            upright = files.read_with("image", decode_upright)
         if self.reader.orientation == "upright" or label is None:
             return upright
-        if tag < 5 or upright.shape[0] == upright.shape[1]:  # the turn keeps the size
+        if tag < 5 or upright.shape[0] == upright.shape[1]:  # the sizes cannot decide
             raise DataError(
-                f"{path} has the orientation tag {tag}, so its mask may lie on it as stored or as a"
-                " viewer shows it. Say which: dataset.orientation=stored or upright."
+                f"{files.path('image')} has the orientation tag {tag}, so its mask may lie on it as"
+                " stored or as a viewer shows it. Say which: dataset.orientation=stored or upright."
             )
         return upright if upright.shape[:2] == label.shape else files.read("image")
 
@@ -98,11 +97,11 @@ class SegmentationPipeline(ImagePipeline):
             warp_map(sample.label, plan.to_source[0] @ grid, spans, ignore, label)
 
     def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Array:
-        """[h,w] of classes from 0, and "ignore" where the batch did not show the source."""
+        """[h,w] of classes from 0, with "ignore" for the pixels that a crop cut off."""
         return to_source_size(prediction, batch, row, self.grid)
 
     def save(self, result: Array, files: Files, folder: Path, submission: bool) -> Path:
-        record, classes = files.record, result
+        record = files.record
         if submission and self.reader.submission_name is None:
             raise ConfigError(
                 "Only VOC, Cityscapes and ADE20K have a submission layout for masks. Set"
@@ -110,12 +109,13 @@ class SegmentationPipeline(ImagePipeline):
             )
         if not submission or self.reader.submission_name is None:
             side = "test" if record.split == "test" else "val"
-            palette = self.classes.palette if classes.dtype == np.uint8 else None
-            write_mask(path := folder / side / f"{record.id}.png", classes, palette)
+            palette = self.classes.palette if result.dtype == np.uint8 else None
+            path = folder / side / f"{record.id}.png"
+            write_mask(path, result, palette)
             return path
-        if self.classes.ignore in classes:
+        if self.classes.ignore in result:
             raise ConfigError(f"The prediction for {record.id} misses pixels. Use crop=none.")
-        values = self.classes.stored_values().astype(classes.dtype)[classes]
+        values = self.classes.stored_values().astype(result.dtype)[result]
         path = folder / self.reader.submission_name.format(id=record.id)
         write_mask(path, values, voc_palette() if self.reader.submission_palette else None)
         return path

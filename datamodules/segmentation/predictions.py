@@ -17,7 +17,7 @@ _SCORES_AT_ONCE = 1 << 24
 
 
 class LabelGrid(NamedTuple):
-    """A batch's labels: so many `classes` from `first`, on every `stride`-th pixel."""
+    """A batch's labels: the number of classes, the first class's number, and the label stride."""
 
     classes: int
     first: int
@@ -26,7 +26,7 @@ class LabelGrid(NamedTuple):
 
 
 def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> Array:
-    """[h,w] of classes from 0, as a decoded label has them. What was cut off is "ignore".
+    """[h,w] of classes from 0, like a decoded label. Pixels that were cut off are "ignore".
 
     `prediction` is classes [H,W] or scores [classes,H,W], of the size of the batch's images or of
     its labels, or coarser. Classes take the nearest value. Scores are resized bilinearly first.
@@ -38,15 +38,13 @@ def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> 
     spans = picture_spans(shift(1, 1) @ to_box, (height + 2, width + 2), size)
     if not (spans == (0, size[1])).all():
         spans = picture_spans(to_box, (height, width), size)
-    stride, offset = grid[2:] if values.shape[-2:] != batch["padding"].shape[-2:] else (1, 0)
-    rows, columns = (
-        _kept(side, length, stride, offset)
-        for side, length in zip(box, values.shape[-2:], strict=True)
-    )
-    left, top = (
-        offset + stride * kept.start - side.start
-        for kept, side in ((columns, box[1]), (rows, box[0]))
-    )
+    stride, offset = 1, 0
+    if values.shape[-2:] != batch["padding"].shape[-2:]:
+        stride, offset = grid.stride, grid.offset
+    rows = _within(box[0], values.shape[-2], stride, offset)
+    columns = _within(box[1], values.shape[-1], stride, offset)
+    top = offset + stride * rows.start - box[0].start
+    left = offset + stride * columns.start - box[1].start
     to_values = Affine(stride, 0, left, 0, stride, top).inverse() @ to_box
     values = values[..., rows, columns]
     if values.ndim == 3 and to_values != Affine():
@@ -55,43 +53,45 @@ def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> 
         classes = values.max(0).indices if values.ndim == 3 else values
     ignore = ignore_for(grid.classes)
     source = read_only(classes.to(torch.uint8 if ignore == IGNORE else torch.int32).cpu().numpy())
-    warp_map(source, to_values, spans, ignore, result := np.empty(size, np.min_scalar_type(ignore)))
+    result = np.empty(size, np.min_scalar_type(ignore))
+    warp_map(source, to_values, spans, ignore, result)
     return result
 
 
 def _checked(values: torch.Tensor, batch: Batch, row: int, grid: LabelGrid) -> torch.Tensor:
     """The prediction, with its classes or channels counting from 0."""
     size, label_size = batch["padding"].shape[-2:], batch["label"].shape[-2:]
-    start, last = f"The prediction for {batch['id'][row]}", grid.first + grid.classes - 1
+    subject = f"The prediction for {batch['id'][row]}"
+    last = grid.first + grid.classes - 1
     scores = values.ndim == 3 and len(values) in (grid.classes, last + 1)
     if (scores or values.ndim == 2) and values.shape[-2:] != label_size:
         values = enlarged(values, size)
     if not (scores or values.ndim == 2) or values.shape[-2:] not in (size, label_size):
         raise ConfigError(
-            f"{start} has shape {list(values.shape)}, but must be classes {list(size)} or scores"
+            f"{subject} has shape {list(values.shape)}, but must be classes {list(size)} or scores"
             f" {[grid.classes, *size]}, or a whole number of times coarser, padding included."
         )
     if scores:
         if values.isnan().any():
-            raise ConfigError(f"{start} holds NaN. The model's weights have probably diverged.")
+            raise ConfigError(f"{subject} holds NaN. The model's weights have probably diverged.")
         return values[-grid.classes :]
     if not values.is_floating_point():
         values = values.long()
-        # What a model says about padding is never used, so it may say "ignore" there.
+        # Predictions on padding are never used, so they may be "ignore".
         padding = batch["padding"][row].to(values.device)
         if values.shape != size:
             padding = padding[grid.offset :: grid.stride, grid.offset :: grid.stride]
         values = values.masked_fill(padding, grid.first)
     if values.is_floating_point() or values.min() < grid.first or values.max() > last:
         raise ConfigError(
-            f"{start} holds {values.dtype} from {values.min()} to {values.max()}, but classes are"
+            f"{subject} holds {values.dtype} from {values.min()} to {values.max()}, but classes are"
             f" whole numbers from {grid.first} to {last}."
         )
     return values - grid.first
 
 
-def _kept(side: slice, length: int, stride: int, offset: int) -> slice:
-    """The places on a strided axis of `length` that lie within `side`; at least one."""
+def _within(side: slice, length: int, stride: int, offset: int) -> slice:
+    """The positions on a strided axis of `length` that lie within `side`. At least one."""
     start = min(max(0, -((offset - side.start) // stride)), length - 1)
     return slice(start, max(start + 1, -((offset - side.stop) // stride)))
 
@@ -104,7 +104,7 @@ def _best_classes(scores: torch.Tensor, to_scores: Affine, size: tuple[int, int]
     x = torch.arange(size[1], device=scores.device)
     band_height = max(1, _SCORES_AT_ONCE // (count * size[1]))
     for y in torch.arange(size[0], device=scores.device)[:, None].split(band_height):
-        places = torch.stack([m.xx * x + m.xy * y + m.x0, m.yx * x + m.yy * y + m.y0], -1)
-        band = functional.grid_sample(scores, places[None], "bilinear", "border", False)
+        points = torch.stack([m.xx * x + m.xy * y + m.x0, m.yx * x + m.yy * y + m.y0], -1)
+        band = functional.grid_sample(scores, points[None], "bilinear", "border", False)
         bands.append(band[0].max(0).indices)
     return torch.cat(bands)

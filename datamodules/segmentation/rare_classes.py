@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from densefeed.datamodules.labels.weights import count_classes
-from densefeed.datamodules.statistics import kept, measurements
+from densefeed.datamodules.statistics import cached_array, measurements
 from densefeed.errors import ConfigError, warn
 from densefeed.loading.cache import Cache
 from densefeed.loading.order import Chooser
@@ -20,7 +20,7 @@ DEFAULT_PIXELS = 3000
 
 @dataclass(frozen=True)
 class RareClassSampling:
-    """An image has a class with over `pixels` of it, and a crop shows it with over half as many."""
+    """An image needs over `pixels` of a class to be drawn for it. A crop needs half as many."""
 
     temperature: float
     pixels: int
@@ -35,7 +35,7 @@ class RareClassSampling:
             return np.array([counts[: len(names)].tolist() for counts in each])
 
         meaning = pipeline.reader.label_meaning()
-        counts = kept(self.cache_folder, "class-counts", [source], meaning, count)
+        counts = cached_array(self.cache_folder, "class-counts", [source], meaning, count)
         has = counts > self.pixels
         if not (drawn := has.any(0)).any():
             raise ConfigError(
@@ -49,14 +49,14 @@ class RareClassSampling:
             )
         shares = (counts.sum(0) / counts.sum())[drawn]
         odds = np.exp((shares.min() - shares) / self.temperature)
-        holders = {int(c): np.flatnonzero(has[:, c]) for c in np.flatnonzero(drawn)}
-        return functools.partial(_choose, holders, odds / odds.sum(), self.pixels // 2)
+        images_of = {int(c): np.flatnonzero(has[:, c]) for c in np.flatnonzero(drawn)}
+        return functools.partial(_choose, images_of, odds / odds.sum(), self.pixels // 2)
 
 
 def _choose(
-    holders: dict[int, Array], chances: Array, pixels: int, rng: np.random.Generator, count: int
+    images_of: dict[int, Array], chances: Array, pixels: int, rng: np.random.Generator, count: int
 ) -> Array:
-    classes, records = rng.choice(list(holders), count, p=chances), np.empty(count, int)
-    for label, having in holders.items():
-        records[classes == label] = rng.choice(having, np.count_nonzero(classes == label))
+    classes, records = rng.choice(list(images_of), count, p=chances), np.empty(count, int)
+    for label, images in images_of.items():
+        records[classes == label] = rng.choice(images, np.count_nonzero(classes == label))
     return np.column_stack([records, classes, np.full(count, pixels)])

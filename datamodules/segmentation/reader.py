@@ -1,4 +1,4 @@
-"""What a segmentation dataset says of itself."""
+"""The base reader of segmentation datasets."""
 
 import re
 from collections.abc import Iterator
@@ -20,37 +20,39 @@ class SegmentationReader(Reader):
     """Images with a class for each pixel.
 
     Attributes:
-        orientation: Whether masks lie on a photo as "stored" or turned "upright" by its EXIF tag.
-            None works it out from the sizes.
+        orientation: Whether masks match an image as "stored", or turned "upright" by its EXIF tag.
+            None decides by comparing the sizes.
     """
 
     orientation: Literal["stored", "upright"] | None = "stored"
 
     submission_name: ClassVar[str | None] = None
-    other_result_names: ClassVar[tuple[str, ...]] = ()  # that the benchmark's own scorer takes
-    """A file in the benchmark's layout, with {id} in it."""
+    """The path of a prediction in the benchmark's layout, with {id} in it."""
+    other_result_names: ClassVar[tuple[str, ...]] = ()
+    """Other such paths that the benchmark's scorer accepts."""
     submission_palette: ClassVar[bool] = False
 
     def roles(self) -> dict[str, Role]:
-        """An image decodes to uint8 RGB [H,W,3]. A label's decoder is also given the `Classes`, and
-        gives uint8 [H,W] of classes from 0, and 255 for none: or uint16 and 65535, with over 255
-        classes."""
+        """An image decodes to uint8 RGB [H,W,3], and a label as `read_label` describes.
+
+        The label's decoder is also given the `Classes`.
+        """
         return {"image": Role(decode_image), "label": Role(decode_label, needed="labelled")}
 
     def read_label(self, files: Files, classes: Classes) -> Array:
-        """As the label's decoder gives it."""
+        """uint8 [H,W] of classes from 0, with 255 for none. Over 255 classes: uint16 and 65535."""
         return files.read("label", classes)
 
     def mask_data(self, files: Files) -> bytes:
-        """The bytes of the record's mask file; none where its label is drawn from outlines."""
+        """The bytes of the record's mask file. Empty if the label is drawn from outlines."""
         return files.data("label")
 
     def label_meaning(self) -> object:
-        """Its repr is part of the key of stored label statistics, beside the files' stamps."""
+        """What decides how labels are decoded. Its repr is in the keys of cached statistics."""
         return self.mask_classes()
 
     def mask_classes(self) -> Classes:
-        """The classes, and what stands for each in a mask."""
+        """The classes, with the values and colours that masks store for them."""
         raise ConfigError(
             "The dataset has no classes. Subclass SegmentationFolderDataModule, which takes them as"
             " a setting, or give its reader mask_classes(self); see docs/extending.md."

@@ -20,20 +20,21 @@ def render_strong(
     edge: bool,
     render_label: Callable[[View, Array, Row, str], None],
 ) -> None:
-    """`row` holds the `image` of `view`, whose picture lies within `spans` [1,H,2]."""
-    drawn, image, size = view.params["strong"], row.arrays["image"], view.size
+    """Add the strong views to `row`, which holds the `image` of `view` within `spans` [1,H,2]."""
+    drawn = view.params["strong"]
+    image, size = row.arrays["image"], view.size
     fill: Fill = "edge" if edge else 0
-    its_image = row.array("partner_image", image.shape, np.uint8, fill)
-    its_padding = row.array("partner_padding", size, np.bool_, True)
+    partner_image = row.array("partner_image", image.shape, np.uint8, fill)
+    partner_padding = row.array("partner_padding", size, np.bool_, True)
     if drawn["partner"]:
         partner = view.partners[-1].part(size)
-        its_spans = partner.render_frames(edge, its_image[None], its_padding[None])
-    else:  # nothing is taken from it, so no second file is read
-        partner, its_spans = view, spans
-        its_image[...], its_padding[...] = image, row.arrays["padding"]
-    render_label(partner, its_spans[0], row, "partner_label")
+        partner_spans = partner.render_frames(edge, partner_image[None], partner_padding[None])
+    else:  # no box is pasted, so the sample is its own partner and no second file is read
+        partner, partner_spans = view, spans
+        partner_image[...], partner_padding[...] = image, row.arrays["padding"]
+    render_label(partner, partner_spans[0], row, "partner_label")
     for name, ours in view.sample.further.items():
-        theirs = partner.render_further(name, its_spans[0]).values
+        theirs = partner.render_further(name, partner_spans[0]).values
         theirs = theirs if partner is view else ours.apart(theirs)
         row.put(f"partner_{name}", theirs, theirs.dtype, ours.fill)
 
@@ -46,8 +47,8 @@ def render_strong(
         if "box" in each:
             top, left, height, width = each["box"]
             box = np.s_[..., top : top + height, left : left + width]
-            pasted = its_image.copy()
-            _edit(strong, partner, each["partner_steps"], its_spans, edge, pasted)
+            pasted = partner_image.copy()
+            _edit(strong, partner, each["partner_steps"], partner_spans, edge, pasted)
             out[box], inside[box] = pasted[box], True
 
 

@@ -1,4 +1,4 @@
-"""Unlabelled photos to train on, and which of them are validation's."""
+"""Unlabelled images to train on. Validation images among them are left out."""
 
 import dataclasses
 import posixpath
@@ -13,7 +13,7 @@ from densefeed.catalog.base import Catalog
 from densefeed.catalog.dataset import DatasetCatalog
 from densefeed.catalog.fingerprints import File, identical_files
 from densefeed.catalog.maps import MapTree
-from densefeed.datamodules.segmentation.photos import photos_below
+from densefeed.datamodules.segmentation.image_files import images_below
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.loading.index import Index
 from densefeed.loading.pipeline import Source
@@ -27,8 +27,11 @@ _OTHER_DOMAIN = "val_dataset:train"
 
 @dataclass(frozen=True)
 class Unlabelled:
-    """The `images` of a folder, of the split of that name, of "val_dataset:train", or the "rest"
-    that a subset left. As a catalog's `additions`, it gives those that training may use."""
+    """The images that the setting `unlabelled` names.
+
+    `images` is a folder, "val", "test", "val_dataset:train", or the "rest" that a subset left out.
+    A catalog calls this object to get the additional sources that training may use.
+    """
 
     images: str | Path
 
@@ -38,39 +41,39 @@ class Unlabelled:
                 return []
             kept, leaks = self.without_validation(rest, run)
             if leaks:
-                warn(f"Training leaves out {counted(leaks, 'validation photo')} in the rest.")
+                warn(f"Training leaves out {counted(leaks, 'validation image')} in the rest.")
             return kept
         if self.images == _OTHER_DOMAIN and dataset.listing.where.startswith("val_dataset"):
-            return []  # it has the run's settings, but is the one that gives the images
+            return []  # the val_dataset inherits this setting, but it supplies the images
         if self.images not in _NAMED_SPLITS:
             # A mixture takes a folder once, however many of its parts name it.
-            naming_it = (part for part in run.datasets().values() if part.additions == self)
-            if next(naming_it, dataset) is not dataset:
+            parts = (part for part in run.datasets().values() if part.additions == self)
+            if next(parts, dataset) is not dataset:
                 return []
         sources = self.sources(dataset, dataset if self.images in _NAMED_SPLITS else run)
         kept, leaks = self.without_validation(sources, run)
         if not kept:
             raise DataError(
-                f"unlabelled is {self.images}, all of whose photos are validation photos. Give"
-                " other photos, or set unlabelled=val to train on these."
+                f"unlabelled is {self.images}, all of whose images are validation images. Give"
+                " other images, or set unlabelled=val to train on these."
             )
         if leaks:
-            warn(f"Training leaves out {counted(leaks, 'validation photo')} in {self.images}.")
+            warn(f"Training leaves out {counted(leaks, 'validation image')} in {self.images}.")
         return kept
 
     def _means_rest(self, run: Catalog) -> bool:
         if self.images != "rest":
             return False
-        thinned = any(part.listing.subset for part in run.datasets().values())
-        if not thinned and not store_at("rest").is_folder(""):
+        has_subset = any(part.listing.subset for part in run.datasets().values())
+        if not has_subset and not store_at("rest").is_folder(""):
             raise ConfigError(
                 "unlabelled=rest takes the samples that dataset.subset leaves, but that is not set."
                 " Set it, as in dataset.subset=0.125."
             )
-        return thinned
+        return has_subset
 
     def sources(self, dataset: Any, catalog: Catalog) -> list[Source]:
-        """A folder's photos go through the steps of `dataset`; a split's come from `catalog`."""
+        """The images as sources. A folder uses the steps of `dataset`; a split is `catalog`'s."""
         split: Any = self.images
         if self._means_rest(catalog):
             sources = [
@@ -85,12 +88,11 @@ class Unlabelled:
                 catalog = catalog.in_mode("val")
             sources = [_without_labels(source) for source in catalog.listed(split)]
         else:
-            tree, suffix = (
-                MapTree(store_at(self.images, dataset.listing.cache_folder), dataset.listing.maps),
-                getattr(dataset.listing.reader, "mask_suffix", ""),
-            )
-            photos = photos_below(tree, "", suffix)
-            records = (Record(name, {"image": path}) for name, path in photos.items())
+            listing = dataset.listing
+            tree = MapTree(store_at(self.images, listing.cache_folder), listing.maps)
+            suffix = getattr(listing.reader, "mask_suffix", "")
+            image_paths = images_below(tree, "", suffix)
+            records = (Record(name, {"image": path}) for name, path in image_paths.items())
             upright = dataclasses.replace(dataset.pipeline().reader, orientation="upright")
             pipeline = dataclasses.replace(dataset.pipeline(), reader=upright)
             index = Index(tree, tree.with_maps(records, labelled=False))
@@ -103,7 +105,7 @@ class Unlabelled:
         return sources
 
     def without_validation(self, sources: list[Source], run: Catalog) -> tuple[list[Source], int]:
-        """The sources less validation's photos, and how many those are."""
+        """The sources without the validation images, and the number of images removed."""
         if self.images == "val" or "val" not in run.splits:
             return sources, 0
         validation = run.listed("val")
@@ -126,13 +128,13 @@ def _other_domain(run: Catalog) -> list[Source]:
     if all(part.mode == "val_notrain" for part in other.datasets().values()):
         raise ConfigError(
             f"unlabelled is {_OTHER_DOMAIN}, but all of val_dataset is validation data. Divide it,"
-            " as in val_dataset.val_split=0.2, or set unlabelled=val to train on those photos."
+            " as in val_dataset.val_split=0.2, or set unlabelled=val to train on those images."
         )
     return [source for source in other.in_mode("train_with_val").listed("train") if source.labelled]
 
 
 def _rest(dataset: DatasetCatalog, run: Catalog) -> list[Source]:
-    """What the subset left, less the samples that are excluded under their labelled ids."""
+    """The samples that the subset left out, except those whose labelled ids are excluded."""
     (left,) = dataset.left_by_subset()
     left = dataset.without_exclusions(left, "train")
     for name in (name for name, part in run.datasets().items() if name and part is dataset):
@@ -152,9 +154,9 @@ def _without_labels(source: Source) -> Source:
     return Source(index, source.pipeline, name, where=source.where, kind="unlabelled")
 
 
-def _held_out(photos: Index, validation: Sequence[Source], cache: Path) -> Array:
+def _held_out(index: Index, validation: Sequence[Source], cache: Path) -> Array:
     """bool [N]: the records whose image is a validation image, or has the bytes of one."""
-    ours = [File(photos.store, record.files["image"]) for record in photos]
+    ours = [File(index.store, record.files["image"]) for record in index]
     theirs = (File(s.index.store, record.files["image"]) for s in validation for record in s.index)
     shared = {file.name for group in identical_files([ours, theirs], cache) for file in group}
     return np.array([file.name in shared for file in ours], bool)

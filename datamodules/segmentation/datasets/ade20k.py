@@ -1,7 +1,6 @@
 """The ADE20K scene-parsing challenge."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 from densefeed.datamodules.labels.classes import Classes, hex_colors, listed_names
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
@@ -43,10 +42,10 @@ ff007a fff500 0abed4 d6ff00 00ccff 1400ff ffff00 0099ff 0029ff 00ffcc 2900ff 29f
 class Ade20kReader(SegmentationReader):
     """`{images,annotations}/{training,validation}/`, with `release_test/` beside or in it."""
 
-    markers: ClassVar[tuple[str, ...]] = ("images/*/ADE_*.jpg",)
-    label_markers: ClassVar[tuple[str, ...]] = ("annotations/*/ADE_*.png",)
-    folder_name: ClassVar[str] = "ADEChallengeData2016"
-    submission_name: ClassVar[str] = "{id}.png"
+    markers = ("images/*/ADE_*.jpg",)
+    label_markers = ("annotations/*/ADE_*.png",)
+    folder_name = "ADEChallengeData2016"
+    submission_name = "{id}.png"
 
     def mask_classes(self) -> Classes:
         names = listed_names(_NAMES)

@@ -1,7 +1,6 @@
 """BDD100K's 10,000 images for semantic segmentation."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
@@ -15,7 +14,7 @@ from densefeed.storage.tree import Tree
 
 _TRAIN_ID_MASKS = "labels/*/*_train_id.png"
 
-# These photos are stored in portrait, and their masks in landscape.
+# These images are stored in portrait, and their masks in landscape.
 _FLAWED = {
     "train": {"3d581db5-2564fb7e", "52e3fd10-c205dec2", "781756b0-61e0a182", "78ac84ba-07bd30c2"},
     "val": {"80a9e37d-e4548ac1", "9342e334-33d167eb"},
@@ -23,12 +22,12 @@ _FLAWED = {
 
 
 class Bdd100kReader(SegmentationReader):
-    """Photos in `10k/<split>/`, `images/10k/<split>/` or `images/<split>/`, and masks in
+    """Images in `10k/<split>/`, `images/10k/<split>/` or `images/<split>/`, and masks in
     `labels/<split>/` or `labels/sem_seg/masks/<split>/`."""
 
-    markers: ClassVar[tuple[str, ...]] = ("images/10k", "10k", _TRAIN_ID_MASKS)
-    label_markers: ClassVar[tuple[str, ...]] = ("labels/sem_seg/masks", _TRAIN_ID_MASKS)
-    folder_name: ClassVar[str] = "bdd100k"
+    markers = ("images/10k", "10k", _TRAIN_ID_MASKS)
+    label_markers = ("labels/sem_seg/masks", _TRAIN_ID_MASKS)
+    folder_name = "bdd100k"
 
     def mask_classes(self) -> Classes:
         return cityscapes_classes(BY_TRAIN_ID)
@@ -36,7 +35,7 @@ class Bdd100kReader(SegmentationReader):
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         masks = "labels" if tree.holds(_TRAIN_ID_MASKS) else "labels/sem_seg/masks"
         for split in ("train", "val"):
-            ending = "_train_id" * tree.holds(f"{masks}/{split}/*_train_id.png")
+            ending = "_train_id" if tree.holds(f"{masks}/{split}/*_train_id.png") else ""
             label = f"{masks}/{split}/{{}}{ending}.png"
             records = named_alike(tree, split, image=_images(tree, split), label=label)
             yield from (record for record in records if record.id not in _FLAWED[split])
@@ -54,7 +53,7 @@ class Bdd100kReader(SegmentationReader):
 
 class Bdd100kDataModule(SegmentationDataModule):
     reader_class = Bdd100kReader
-    default_size: ClassVar[tuple[int, int]] = (512, 1024)
+    default_size = (512, 1024)
 
 
 def _images(tree: Tree, split: str) -> str:

@@ -1,7 +1,6 @@
 """Cityscapes."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
@@ -25,9 +24,9 @@ _MASK_FOLDERS = (
 class CityscapesReader(SegmentationReader):
     """`leftImg8bit/<split>/<city>/`, and the `_labelIds.png` masks of `gtFine/`."""
 
-    markers: ClassVar[tuple[str, ...]] = ("leftImg8bit",)
-    label_markers: ClassVar[tuple[str, ...]] = _MASK_FOLDERS
-    submission_name: ClassVar[str] = "{id}_pred_labelIds.png"
+    markers = ("leftImg8bit",)
+    label_markers = _MASK_FOLDERS
+    submission_name = "{id}_pred_labelIds.png"
 
     def mask_classes(self) -> Classes:
         return cityscapes_classes(BY_LABEL_ID, stored=range(34))
@@ -53,7 +52,7 @@ class CityscapesReader(SegmentationReader):
 
 class CityscapesDataModule(SegmentationDataModule):
     reader_class = CityscapesReader
-    default_size: ClassVar[tuple[int, int]] = (512, 1024)
+    default_size = (512, 1024)
 
 
 def _images(tree: Tree, split: str) -> dict[str, str]:

@@ -33,7 +33,7 @@ BY_TRAIN_ID = dict(enumerate(BY_LABEL_ID.values()))
 
 
 def cityscapes_classes(meanings: Mapping[int, str], stored: Iterable[int] = ()) -> Classes:
-    """`meanings` names the class of a mask's values. The other `stored` ones are unlabelled."""
+    """`meanings` gives the class name of each mask value. Other `stored` values are unlabelled."""
     _, names, colors = zip(*_CLASSES, strict=True)
     scored = {value: names.index(name) for value, name in meanings.items()}
     return Classes(names, dict.fromkeys([*stored, IGNORE], IGNORE) | scored, colors)

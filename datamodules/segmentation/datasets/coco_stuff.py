@@ -1,7 +1,6 @@
 """COCO-Stuff 164k."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 from densefeed.datamodules.labels.classes import Classes, listed_names
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
@@ -34,12 +33,12 @@ _UNUSED = (11, 25, 28, 29, 44, 65, 67, 68, 70, 82, 90)  # things that COCO never
 class CocoStuffReader(SegmentationReader):
     """`{images,annotations}/{train,val}2017/`, or the downloads unpacked into one folder."""
 
-    markers: ClassVar[tuple[str, ...]] = (
+    markers = (
         *("images/train2017", "images/val2017"),
         *("train2017/*.jpg", "val2017/*.jpg"),
     )
-    label_markers: ClassVar[tuple[str, ...]] = ("annotations/val2017", "val2017/*.png")
-    folder_name: ClassVar[str] = "coco_stuff164k"
+    label_markers = ("annotations/val2017", "val2017/*.png")
+    folder_name = "coco_stuff164k"
 
     def mask_classes(self) -> Classes:
         values = (value for value in range(182) if value not in _UNUSED)
@@ -50,7 +49,7 @@ class CocoStuffReader(SegmentationReader):
         for split in ("train", "val"):
             image = _folder(tree, split, "images") + "/{}.jpg"
             label = _folder(tree, split, "annotations", "stuffthingmaps_trainval2017") + "/{}.png"
-            # Digits alone, since mmsegmentation writes its own masks beside the originals.
+            # Only numeric names count, because mmsegmentation writes converted masks here too.
             yield from named_alike(tree, split, r"\d+", image=image, label=label)
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
@@ -65,5 +64,5 @@ class CocoStuffDataModule(SegmentationDataModule):
 
 
 def _folder(tree: Tree, split: str, *tops: str) -> str:
-    places = [*(f"{top}/{split}2017" for top in tops), f"{split}2017"]
-    return next(filter(tree.holds, places), places[0])
+    folders = [*(f"{top}/{split}2017" for top in tops), f"{split}2017"]
+    return next(filter(tree.holds, folders), folders[0])

@@ -1,7 +1,6 @@
 """GTA5, from "Playing for Data"."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
@@ -13,22 +12,22 @@ from densefeed.datamodules.segmentation.reader import SegmentationReader, named_
 from densefeed.samples import Record
 from densefeed.storage.tree import Tree
 
-# Two photos are blank, and sixty masks differ in size from their photos.
+# Two images are blank, and sixty masks differ in size from their images.
 _FLAWED = {str(number) for number in (15188, 17705, *range(20801, 20861))}
 
 
 class Gta5Reader(SegmentationReader):
     """`{images,labels}/NNNNN.png`. A mask's palette indices are Cityscapes' labelIds."""
 
-    markers: ClassVar[tuple[str, ...]] = ("images/?????.png",)
-    label_markers: ClassVar[tuple[str, ...]] = ("labels/?????.png",)
-    folder_name: ClassVar[str] = "GTA5"
+    markers = ("images/?????.png",)
+    label_markers = ("labels/?????.png",)
+    folder_name = "GTA5"
 
     def mask_classes(self) -> Classes:
         return cityscapes_classes(BY_LABEL_ID, stored=range(35))
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        # Digits alone, since DAFormer writes its own masks beside the originals.
+        # Only numeric names count, because DAFormer writes converted masks here too.
         records = named_alike(tree, ids=r"\d+", image="images/{}.png", label="labels/{}.png")
         return (record for record in records if record.id not in _FLAWED)
 
@@ -38,4 +37,4 @@ class Gta5Reader(SegmentationReader):
 
 class Gta5DataModule(SegmentationDataModule):
     reader_class = Gta5Reader
-    default_size: ClassVar[tuple[int, int]] = (512, 1024)
+    default_size = (512, 1024)

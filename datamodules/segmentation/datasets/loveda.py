@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from densefeed.datamodules.labels.classes import Classes, hex_colors
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
@@ -25,11 +25,9 @@ class LoveDaReader(SegmentationReader):
 
     settings: LoveDaSettings
 
-    markers: ClassVar[tuple[str, ...]] = tuple(
-        f"{top}/*/images_png" for top in ("Train", "Val", "Test")
-    )
-    label_markers: ClassVar[tuple[str, ...]] = ("Train/*/masks_png", "Val/*/masks_png")
-    folder_name: ClassVar[str] = "LoveDA"
+    markers = tuple(f"{top}/*/images_png" for top in ("Train", "Val", "Test"))
+    label_markers = ("Train/*/masks_png", "Val/*/masks_png")
+    folder_name = "LoveDA"
 
     def mask_classes(self) -> Classes:
         return Classes.counting(_NAMES, 1, ignored=[0, IGNORE], colors=hex_colors(_COLORS))

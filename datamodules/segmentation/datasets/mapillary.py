@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
@@ -23,11 +23,11 @@ class MapillaryReader(SegmentationReader):
 
     settings: MapillarySettings
 
-    markers: ClassVar[tuple[str, ...]] = (
+    markers = (
         *("training/v?.?", "validation/v?.?"),
-        *("training/labels", "validation/labels"),  # in v1.2's own download
+        *("training/labels", "validation/labels"),  # the layout of the separate v1.2 download
     )
-    folder_name: ClassVar[str] = "mapillary"
+    folder_name = "mapillary"
 
     def mask_classes(self) -> Classes:
         return mapillary_classes(self.settings.labels)
@@ -35,8 +35,8 @@ class MapillaryReader(SegmentationReader):
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         version = "v2.0" if self.settings.labels == "v2.0" else "v1.2"
         for split, top in (("train", "training"), ("val", "validation")):
-            bare = version == "v1.2" and not tree.holds(f"{top}/v?.?")
-            label = f"{top}/labels/{{}}.png" if bare else f"{top}/{version}/labels/{{}}.png"
+            unversioned = version == "v1.2" and not tree.holds(f"{top}/v?.?")
+            label = f"{top}/labels/{{}}.png" if unversioned else f"{top}/{version}/labels/{{}}.png"
             yield from named_alike(tree, split, image=f"{top}/images/{{}}.jpg", label=label)
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
@@ -49,4 +49,4 @@ class MapillaryReader(SegmentationReader):
 @dataclass(kw_only=True, eq=False)
 class MapillaryDataModule(MapillarySettings, SegmentationDataModule):
     reader_class = MapillaryReader
-    default_size: ClassVar[tuple[int, int]] = (512, 1024)
+    default_size = (512, 1024)

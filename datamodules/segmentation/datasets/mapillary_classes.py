@@ -61,7 +61,7 @@ c0c0c0 dcdc00 dcdc00 0000c4 c0c0c0 dcdc00 8c8c14 770b20 9600ff 003c64 00008e 000
 804040 00006e 000046 00008e 0000c0 aaaaaa 202020 6f4a00 780a0a 510051 6f6f00
 """
 
-# Each of Cityscapes' classes and the v1.2 ids that it takes in, as in HRDA.
+# Each of Cityscapes' classes with the v1.2 ids that map to it, as in HRDA.
 _AS_CITYSCAPES = {
     "road": (13, 24, 41),
     "sidewalk": (15, 2),
@@ -86,7 +86,7 @@ _AS_CITYSCAPES = {
 
 
 def mapillary_classes(labels: str) -> Classes:
-    """Those of "v1.2" or "v2.0", less the last id, "unlabeled"; or of "cityscapes", from v1.2."""
+    """The classes of "v1.2" or "v2.0" without "unlabeled", or v1.2 mapped to "cityscapes"."""
     if labels == "cityscapes":
         meanings = {value: name for name, values in _AS_CITYSCAPES.items() for value in values}
         return cityscapes_classes(meanings, stored=range(66))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from densefeed.datamodules.labels.classes import Classes, voc_colors
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
@@ -49,7 +49,7 @@ class PascalContextReader(SegmentationReader):
 
     settings: PascalContextSettings
 
-    markers: ClassVar[tuple[str, ...]] = ("trainval/*.mat",)
+    markers = ("trainval/*.mat",)
 
     @property
     def classes(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from densefeed.datamodules.labels.classes import Classes, voc_colors
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
@@ -31,8 +31,8 @@ class SiftFlowReader(SegmentationReader):
 
     settings: SiftFlowSettings
 
-    markers: ClassVar[tuple[str, ...]] = (f"Images/{_SCENES}",)
-    label_markers: ClassVar[tuple[str, ...]] = (f"SemanticLabels/{_SCENES}", f"GeoLabels/{_SCENES}")
+    markers = (f"Images/{_SCENES}",)
+    label_markers = (f"SemanticLabels/{_SCENES}", f"GeoLabels/{_SCENES}")
 
     def mask_classes(self) -> Classes:
         names = _NAMES[self.settings.labels].split()
@@ -57,4 +57,4 @@ class SiftFlowReader(SegmentationReader):
 @dataclass(kw_only=True, eq=False)
 class SiftFlowDataModule(SiftFlowSettings, SegmentationDataModule):
     reader_class = SiftFlowReader
-    default_size: ClassVar[tuple[int, int]] = (224, 224)
+    default_size = (224, 224)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 import cv2
 import numpy as np
@@ -19,7 +18,7 @@ from densefeed.samples import IGNORE, Record
 from densefeed.settings import Count, Size
 from densefeed.storage.tree import Tree
 
-# Each shape's corners, and the colour that its instances scatter around.
+# Each shape's number of corners, and its mean colour.
 _SHAPES = {
     "triangle": (3, (200, 70, 60)),
     "square": (4, (70, 180, 80)),
@@ -32,7 +31,7 @@ _SHAPES = {
 class SyntheticSegmentationReader(GeneratedReader, SegmentationReader):
     """Written once to the cache folder as JPEGs and palette masks with ignored outlines."""
 
-    name: ClassVar[str] = "synthetic-segmentation"
+    name = "synthetic-segmentation"
 
     def mask_classes(self) -> Classes:
         colors = [(0, 0, 0), *(color for _, color in _SHAPES.values())]
@@ -55,9 +54,9 @@ class SyntheticSegmentationReader(GeneratedReader, SegmentationReader):
             corners, color = list(_SHAPES.values())[kind]
             side = max(4, int(min(self.size) * rng.uniform(0.25, 0.55)))
             top, left = rng.uniform(0, self.size) - side / 2
-            place = np.array([[1, 0, left], [0, 1, top]])
+            shift = np.array([[1, 0, left], [0, 1, top]])
             shape = cv2.warpAffine(
-                blob(side, rng, corners), place, self.size[::-1], flags=cv2.INTER_NEAREST
+                blob(side, rng, corners), shift, self.size[::-1], flags=cv2.INTER_NEAREST
             )
             cv2.copyTo(texture(self.size, color + rng.normal(0, 22, 3), rng), shape, image)
             label[shape > 0] = kind + 1
@@ -74,5 +73,5 @@ class SyntheticSegmentationDataModule(SegmentationDataModule):
     size: Size = (128, 192)
 
     reader_class = SyntheticSegmentationReader
-    traits: ClassVar[tuple[str, ...]] = ("synthetic",)
-    default_size: ClassVar[tuple[int, int]] = (96, 128)
+    traits = ("synthetic",)
+    default_size = (96, 128)

@@ -21,13 +21,13 @@ _LISTS = "ImageSets/Segmentation"
 
 
 class VocClassesReader(SegmentationReader):
-    photos_of: ClassVar[str] = "PASCAL VOC"
-    submission_name: ClassVar[str] = "results/VOC2012/Segmentation/comp6_test_cls/{id}.png"
-    other_result_names: ClassVar[tuple[str, ...]] = (
+    photos_of = "PASCAL VOC"
+    submission_name = "results/VOC2012/Segmentation/comp6_test_cls/{id}.png"
+    other_result_names = (
         "results/VOC2012/Segmentation/comp6_val_cls/{id}.png",
         "results/VOC2012/Segmentation/comp5_val_cls/{id}.png",
     )
-    submission_palette: ClassVar[bool] = True
+    submission_palette = True
 
     def mask_classes(self) -> Classes:
         return Classes.counting(_NAMES.split(), 0, ignored=[IGNORE])
@@ -36,8 +36,8 @@ class VocClassesReader(SegmentationReader):
 class Voc2012Reader(VocClassesReader):
     """`JPEGImages/<id>.jpg` and `SegmentationClass/<id>.png`, by `ImageSets/Segmentation/`."""
 
-    markers: ClassVar[tuple[str, ...]] = (_LISTS,)
-    folder_name: ClassVar[str] = "VOC2012"
+    markers = (_LISTS,)
+    folder_name = "VOC2012"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         for split in ("train", "val"):
@@ -63,7 +63,7 @@ class Voc2012DataModule(SegmentationDataModule):
 class SbdReader(VocClassesReader):
     """`img/<id>.jpg` and `cls/<id>.mat`, by `train.txt` and `val.txt`."""
 
-    markers: ClassVar[tuple[str, ...]] = ("cls/*.mat",)
+    markers = ("cls/*.mat",)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         return _sbd_records(tree)

@@ -306,7 +306,7 @@ def test_labelme_finds_its_photos_and_classes(tmp_path):
     save(tmp_path / "p/other.png", texture()), save(tmp_path / "p/new.png", texture())
     inside = base64.b64encode(save(tmp_path / ".c.png", texture(seed=3)).read_bytes()).decode()
     labelme(tmp_path / "c.json", [], imageData=inside, imagePath="c.png")
-    with pytest.warns(DataWarning, match=r"1 photo with no LabelMe file, such as p/new\.png"):
+    with pytest.warns(DataWarning, match=r"1 image with no LabelMe file, such as p/new\.png"):
         dm = module(tmp_path)
         assert dm.class_names == ["_background_", "wall", "window"]
     found = labels(dm)
@@ -388,7 +388,7 @@ def test_a_coco_split_that_lost_its_file_is_warned_of(tmp_path, recwarn):
     assert len(module(tmp_path).ids("val")) == 2
     assert not [each for each in recwarn if "no COCO file" in str(each.message)]
     (tmp_path / "valid/_annotations.coco.json").unlink()
-    with pytest.warns(DataWarning, match="valid holds photos, but there is no COCO file"):
+    with pytest.warns(DataWarning, match="valid holds images, but there is no COCO file"):
         assert module(tmp_path).ids("val") == ["a"]
 
 

@@ -41,22 +41,22 @@ def test_yolo_labels_that_no_key_names_are_not_replaced_by_a_seeded_split(tmp_pa
 
 def test_absent_yolo_files_are_counted_and_a_split_needs_one(tmp_path):
     files(yolo(tmp_path, "train: images/train\nval: images/val"), "images/train/c.jpg")
-    with pytest.warns(DataWarning, match=r"no label file for 1 of its 4 photos.*train/c\.jpg"):
+    with pytest.warns(DataWarning, match=r"no label file for 1 of its 4 images.*train/c\.jpg"):
         assert not labels(tmp_path)["c"].any()
     (tmp_path / "labels/val/v.txt").rename(tmp_path / "labels/val/v.xml")
-    with pytest.raises(DataError, match=r"no label file for any val photo.*labels/val/v\.txt"):
+    with pytest.raises(DataError, match=r"no label file for any val image.*labels/val/v\.txt"):
         labels(tmp_path)
 
 
 def test_a_coco_split_without_its_file_stops_a_run_that_needs_it(tmp_path):
     files(coco(tmp_path, {}, path="train/_annotations.coco.json", photo="train/a.jpg"), "val/b.jpg")
-    with pytest.raises(DataError, match="val holds photos, but there is no COCO file"):
+    with pytest.raises(DataError, match="val holds images, but there is no COCO file"):
         split_ids(tmp_path)
 
 
 def test_a_labelme_split_without_its_files_stops_a_run_that_needs_it(tmp_path):
     labelme(tmp_path / "train/a.json", "rust"), files(tmp_path, "val/b.jpg")
-    with pytest.raises(DataError, match=r"no LabelMe file for any val photo"):
+    with pytest.raises(DataError, match=r"no LabelMe file for any val image"):
         split_ids(tmp_path)
 
 

@@ -38,9 +38,9 @@ def distinct_voc(root, seed=0, **lists):
 def test_an_unlabelled_folder_loses_the_validation_photos(tmp_path):
     photos = distinct_voc(tmp_path)
     dm = Voc2012DataModule(root=tmp_path, unlabelled=photos)
-    with pytest.warns(DataWarning, match="leaves out 1 validation photo"):
+    with pytest.warns(DataWarning, match="leaves out 1 validation image"):
         assert unlabelled(dm) == list("abt")
-    with pytest.warns(DataWarning, match="yields 1 validation photo"):
+    with pytest.warns(DataWarning, match="yields 1 validation image"):
         dm.unlabelled_dataloader(photos)
     assert unlabelled(Voc2012DataModule(root=tmp_path, unlabelled="val")) == ["c"]
     everything = Voc2012DataModule(root=tmp_path, unlabelled=photos, mode="train_noval")
@@ -65,7 +65,7 @@ def test_copies_and_links_of_a_seeded_splits_photos_are_left_out(tmp_path):
     (name,) = folder(tmp_path / "d", val_split=0.5).ids("val")
     shutil.copy(tmp_path / f"d/images/{name}.bmp", extra / "copy.bmp")
     (extra / "link.bmp").symlink_to(tmp_path / f"d/images/{name}.bmp")
-    with pytest.raises(DataError, match=r"all of whose photos are validation.*unlabelled=val"):
+    with pytest.raises(DataError, match=r"all of whose images are validation.*unlabelled=val"):
         folder(tmp_path / "d", val_split=0.5, unlabelled=extra).setup()
     (nearly := texture(seed=int(name)).copy())[0, 0] ^= 1
     save(extra / f"{name}.bmp", nearly)

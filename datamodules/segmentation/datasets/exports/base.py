@@ -1,4 +1,4 @@
-"""What an export is: its samples, its splits and its classes."""
+"""The base classes of exports: the folders that labelling tools and other libraries write."""
 
 import fnmatch
 import hashlib
@@ -8,6 +8,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple, Self
 
@@ -24,18 +25,19 @@ from densefeed.samples import Array, Record
 from densefeed.storage.tree import Tree
 
 BOX = -1
-"""Stands among the stored values for an object that has only a box, if those are ignored."""
+"""The stored value of an object that has only a box, under `box_labels=ignore`."""
 
 OTHER_LAYOUTS = (
     "For another layout, name its two folders with dataset.images and dataset.masks, or list the"
     " samples in a table with dataset.manifest."
 )
 
-_GLIMPSE_BYTES = 1 << 16
+_PEEK_BYTES = 1 << 16
+_TRIED_IN_A_FOLDER, _MOST_TRIED = 4, 64
 
 
 class Sample(NamedTuple):
-    """`split` is "" where the export does not say."""
+    """A sample's name and paths. `split` is "" if the export gives none."""
 
     name: str
     image: str
@@ -66,74 +68,77 @@ class Search(NamedTuple):
             warn(f"{problem} {fix}")
             return
         if split == "val":
-            fix += " To validate on a share of the training photos, set dataset.val_split=0.1."
+            fix += " To validate on a share of the training images, set dataset.val_split=0.1."
         raise DataError(f"{problem} {fix}")
 
     def chosen(self, paths: list[str]) -> list[str]:
+        """The paths that match the `annotations` setting, or all of them without it."""
         pattern = self.annotations and posix(self.annotations)
         return [path for path in paths if not pattern or fnmatch.fnmatchcase(path, pattern)]
 
 
 @dataclass(frozen=True, eq=False)
 class Export(ABC):
-    """One way to read a folder. `files` are those that showed it."""
+    """One way to read a folder. `files` are the paths by which the layout was recognised."""
 
     files: Sequence[str]
 
     name: ClassVar[str]
-    """The value of `dataset.layout` that chooses it."""
+    """The value of `dataset.layout` that selects this layout."""
     title: ClassVar[str]
     settings: ClassVar[tuple[str, ...]]
     """The layout-specific settings that this layout supports."""
     orientation: ClassVar[Literal["upright"] | None] = None
-    """How its tool shows a photo that has an EXIF orientation."""
+    """How the labelling tool shows an image that has an EXIF orientation."""
 
     @classmethod
     @abstractmethod
     def find(cls, search: Search) -> Self | None:
-        """A quick look, which reads no whole file."""
+        """The export, if the folder seems to have this layout. It reads no whole file."""
 
     @abstractmethod
     def samples(self, tree: Tree) -> Iterable[Sample]:
-        """All of them, in a fixed order, even one that lacks a file."""
+        """Every sample in a fixed order, including samples that lack a file."""
 
     @property
-    def embeds_photos(self) -> bool:
-        """Whether some photos exist only inside their label files."""
+    def embeds_images(self) -> bool:
+        """Whether some images exist only inside their label files."""
         return False
 
     def opened(self, search: Search) -> Self:
-        """This export, having read what its samples depend on."""
+        """A copy of this export that has read the files which list its samples and classes."""
         return self
 
     def classes(self, search: Search) -> list[dict[str, Any]]:
-        """As `dataset.classes` takes them, each with its value or color; none if it names none."""
+        """The export's classes in the form of `dataset.classes`. Empty if it names no classes."""
         return []
 
     def records(self, tree: Tree, test: bool) -> Iterator[Record]:
-        """A photo's name is its id, unless two splits have different photos of one name."""
-        # As plain tuples, which the garbage collector stops looking at.
+        """An image's name is its id, unless two splits have different images of one name."""
+        # The garbage collector stops tracking plain tuples, which speeds up large exports.
         samples = [(*each,) for each in self.samples(tree) if (each.split == "test") == test]
         first: dict[str, str] = {}
         clash = any(first.setdefault(name, image) != image for name, image, _, _ in samples)
-        held_out = any(split == "val" for _, _, _, split in samples)
+        has_val = any(split == "val" for _, _, _, split in samples)
         for name, image, label, split in samples:
             name = posixpath.join(split, name) if clash else name
             if test:
                 yield Record(name, {"image": image}, split)
             else:
-                yield Record(name, {"image": image, "label": label}, (split or "train") * held_out)
+                split = (split or "train") if has_val else ""
+                yield Record(name, {"image": image, "label": label}, split)
 
     def __str__(self) -> str:
-        return f"{self.title} ({', '.join(self.files[:3])}{', ...' * (len(self.files) > 3)})"
+        more = ", ..." if len(self.files) > 3 else ""
+        return f"{self.title} ({', '.join(self.files[:3])}{more})"
 
 
 @dataclass(frozen=True)
 class Legend:
-    """From what an export calls a shape to its class.
+    """Maps the name or number that an export gives a shape to the shape's class.
 
     Attributes:
-        values: By that name or number, what a mask would store for it. The background is 0.
+        values: The mask value for each such name or number. The background is 0.
         box_labels: What an object that has only a box becomes.
     """
 
@@ -147,7 +152,7 @@ class Legend:
         vars(self)["_digest"] = hashlib.blake2b(text, digest_size=8).hexdigest()
 
     def __repr__(self) -> str:
-        return f"Legend({self._digest})"  # the cache puts it in every key
+        return f"Legend({self._digest})"  # the repr is in every cache key, so it is short
 
     @property
     def background(self) -> int:
@@ -157,7 +162,7 @@ class Legend:
         if name not in self.values:
             raise DataError(
                 f"{path} has a shape of the class {name}, which the export does not list. Correct"
-                f" the one or the other. {suggest(name, self.values)}"
+                f" the shape or the list. {suggest(name, self.values)}"
             )
         if (value := self.values[name]) not in self.classes.by_value:
             raise DataError(
@@ -180,7 +185,7 @@ class Shapes(Export):
     """An export whose labels are drawn from outlines."""
 
     names: Sequence[str] = ()
-    """Those of its classes, with the background first, once it is `opened`."""
+    """The class names, with the background first. `opened` fills them in."""
 
     def classes(self, search: Search) -> list[dict[str, Any]]:
         return [{"name": name, "value": value} for value, name in enumerate(self.names)]
@@ -193,8 +198,8 @@ class Shapes(Export):
         """[H,W] of classes. `orientation` is the value of `dataset.orientation`."""
 
 
-def photo_size(files: Files, upright: bool) -> tuple[int, ...]:
-    """The height and width of a sample's photo, as it is stored or `upright`."""
+def image_size(files: Files, upright: bool) -> tuple[int, ...]:
+    """The height and width of a sample's image, as it is stored or `upright`."""
     if files.path("image").lower().endswith(tiff.SUFFIXES):
         return tuple(files.read("image").shape[:2])
     return tuple(files.read_with("image", decode_size, upright).tolist())
@@ -202,13 +207,14 @@ def photo_size(files: Files, upright: bool) -> tuple[int, ...]:
 
 @decoder("datamodules.segmentation.exports.yolo.size")
 def decode_size(data: bytes, path: str, upright: bool) -> Array:
-    """int64 [2]: a photo's height and width."""
+    """int64 [2]: an image's height and width."""
     size = np.array(open_image(data, path).size, np.int64)
+    # Pillow gives the width first. The orientation tags 5 to 8 swap the two sides.
     return size if upright and decode_orientation(data, path)[0] >= 5 else size[::-1]
 
 
 def numbered_names(tree: Tree, path: str) -> list[str]:
-    """The class names in a file whose lines are numbered as the classes are."""
+    """The class names in a file that has one name on each line, in the classes' order."""
     lines = tree.lines(path)
     for expected, (number, _) in enumerate(lines, start=1):
         if number != expected:
@@ -220,12 +226,12 @@ def numbered_names(tree: Tree, path: str) -> list[str]:
 
 
 def composed(text: str) -> str:
-    """macOS writes an accent apart from its letter, and other systems write one character."""
+    """The text in Unicode's NFC form. macOS stores an accent separately from its letter."""
     return unicodedata.normalize("NFC", text)
 
 
 def with_background(names: Iterable[str], usual: str = "background") -> list[str]:
-    """The distinct names, led by the one that means the background, or else by `usual`."""
+    """The distinct names, with the background first. It is added as `usual` if it is absent."""
     distinct = list(dict.fromkeys(map(composed, names)))
     return list(dict.fromkeys([next(filter(means_background, distinct), usual), *distinct]))
 
@@ -244,24 +250,38 @@ def stem(path: str) -> str:
 
 
 def split_in(text: str) -> str:
-    """The split that the last fitting word names, as in annotations/instances_val2017.json."""
+    """The last split that is named in `text`, such as "val" in instances_val2017.json."""
     return next(filter(None, map(split_named, reversed(re.split(r"[\W_]", text)))), "")
 
 
 def split_off(name: str) -> tuple[str, str]:
-    """A path less its first folder if that names a split, and the split."""
+    """Separate a leading split folder: "val/a" gives ("a", "val"), and "a" gives ("a", "")."""
     top, slash, rest = name.partition("/")
-    return (rest, split) if slash and (split := split_named(top)) else (name, "")
+    split = split_named(top)
+    return (rest, split) if slash and split else (name, "")
 
 
 def glimpse(tree: Tree, path: str) -> bytes:
-    """The start and the end of a file, which show a JSON file's kind. Nothing if it is absent."""
+    """The start and the end of a file, from which to tell its format. Empty if it is absent."""
     path = tree.find(path) or path
-    if not (size := (tree.store.stamp(path) or [0])[0]) or tree.store.is_folder(path):
+    stamp = tree.store.stamp(path)
+    size = stamp[0] if stamp else 0
+    if not size or tree.store.is_folder(path):
         return b""
-    starts = dict.fromkeys([0, max(0, size - _GLIMPSE_BYTES)])
-    ends = b"".join(tree.store.read(path, start, _GLIMPSE_BYTES) for start in starts)
-    return ends.replace(b"\0", b"")  # so that UTF-16 is refused later, and not passed over
+    starts = dict.fromkeys([0, max(0, size - _PEEK_BYTES)])
+    ends = b"".join(tree.store.read(path, start, _PEEK_BYTES) for start in starts)
+    return ends.replace(b"\0", b"")  # a UTF-16 file is then recognised, and later refused
+
+
+def some_files(search: Search, *suffixes: str) -> Iterator[str]:
+    """A few paths with each suffix from each folder, which is enough to recognise a format."""
+    paths = (
+        posixpath.join(folder, match[0])
+        for folder in search.folders
+        for suffix in suffixes
+        for match in islice(search.tree.match(folder, rf".+\.{suffix}"), _TRIED_IN_A_FOLDER)
+    )
+    return islice(paths, _MOST_TRIED)
 
 
 def read(tree: Tree, path: str) -> tuple[bytes, str]:

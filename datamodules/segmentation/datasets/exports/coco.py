@@ -1,8 +1,8 @@
-"""COCO files. Each is taken apart once, into the cache folder, so that a start parses none.
+"""COCO exports. Each COCO file is parsed once, and split by image into the cache folder.
 
-That folder holds `shapes`, which is each photo's JSON in turn, and `index.json`. The index has the
-`categories` and the number of `unclear_crowds`. For each photo it has the file's name in `photos`,
-where its JSON ends in `ends`, and whether the COCO file gives its size in `sized`.
+The cache entry holds two files. `shapes` has each image's JSON, one after the other. `index.json`
+has the `categories`, the number of `unclear_crowds`, and three lists with an item for each image:
+its file name, the offset where its JSON `ends`, and whether the COCO file gives its size.
 """
 
 import json
@@ -22,7 +22,7 @@ from densefeed.datamodules.segmentation.datasets.exports.base import (
     Search,
     Shapes,
     glimpse,
-    photo_size,
+    image_size,
     posix,
     read,
     split_in,
@@ -35,9 +35,9 @@ from densefeed.errors import DataError, counted, override
 from densefeed.formats import coco
 from densefeed.formats.decoders import decoder
 from densefeed.formats.images import IMAGE_SUFFIXES, decode_orientation
-from densefeed.loading.derived import derive
 from densefeed.loading.files import Files
 from densefeed.samples import Array
+from densefeed.storage.derived import derive
 from densefeed.storage.folder import Folder, read_file
 from densefeed.storage.store import Stamp
 from densefeed.storage.tree import Tree
@@ -47,23 +47,26 @@ FORMAT_VERSION = 2
 
 _SIGN = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[\s*[{\]]')
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "image_info_")
-_MOST_TRIED = 16  # a folder of more JSON files has one for each photo
+_MOST_TRIED = 16  # a folder with more JSON files probably has one for each image
 _DAMAGED = "is damaged. Delete it, and it will be built again."
 
 
-class _Table(NamedTuple):
-    """One file's photos, sorted.
+class _FileIndex(NamedTuple):
+    """The images of one COCO file, sorted by path.
 
     Attributes:
-        photos: Their paths, as UTF-8 [N], which lie in or below `top`.
-        spans: int64 [N,2]: where each one's JSON starts and ends in the `folder`'s file.
-        sized: bool [N]: whether the file gives each one's size.
+        folder: The cache entry.
+        stamp: The COCO file's stamp.
+        top: The folder that holds the images.
+        image_paths: UTF-8 [N]: their paths.
+        spans: int64 [N,2]: where each image's JSON starts and ends in `shapes`.
+        sized: bool [N]: whether the COCO file gives each image's size.
     """
 
     folder: str
     stamp: Stamp
     top: str
-    photos: Array
+    image_paths: Array
     spans: Array
     sized: Array
     unclear_crowds: int
@@ -71,7 +74,7 @@ class _Table(NamedTuple):
 
 @dataclass(frozen=True)
 class _Excerpt(Folder):
-    """Shows the caches one photo's part of a table as if it were the COCO file."""
+    """One image's part of `shapes`, which the caches see under the COCO file's name and stamp."""
 
     start: int
     end: int
@@ -93,7 +96,7 @@ class _Excerpt(Folder):
 
 @dataclass(frozen=True, eq=False)
 class Coco(Shapes):
-    tables: Mapping[str, _Table] = field(default_factory=dict, repr=False)
+    indexes: Mapping[str, _FileIndex] = field(default_factory=dict, repr=False)
     crowds: Literal["fill", "ignore"] | None = None
 
     name, title, settings = "coco", "COCO JSON", ("annotations", "box_labels", "crowds")
@@ -102,9 +105,9 @@ class Coco(Shapes):
     def find(cls, search: Search) -> Self | None:
         paths = []
         for folder in (folder for folder in search.folders if folder.count("/") < 2):
-            own = search.chosen(list(search.tree.by_stem(folder, r"\.json").values()))
-            few = len(own) <= _MOST_TRIED or search.annotations
-            paths += [p for p in own if few or re.search("coco|instances|annotations[^/]*$", p)]
+            found = search.chosen(list(search.tree.by_stem(folder, r"\.json").values()))
+            few = len(found) <= _MOST_TRIED or search.annotations
+            paths += [p for p in found if few or re.search("coco|instances|annotations[^/]*$", p)]
         if not search.annotations:
             paths = [
                 path for path in paths if not posixpath.basename(path).startswith(_OTHER_TASKS)
@@ -113,35 +116,36 @@ class Coco(Shapes):
         return cls(paths) if paths else None
 
     def opened(self, search: Search) -> Self:
-        tables, categories = {}, []
+        indexes, categories = {}, []
         for path in self.files:
-            tables[path], own = _table(search, path)
-            categories += own
-        # Roboflow begins with a category above all others, which may have the name of one of them.
-        names = (name for name, is_used, umbrella in categories if is_used or not umbrella)
-        _require_distinct(search.tree, tables)
+            indexes[path], file_categories = _load_index(search, path)
+            categories += file_categories
+        # Roboflow adds an unused parent category, which may share its name with a real one.
+        names = (name for name, is_used, is_parent in categories if is_used or not is_parent)
+        _require_distinct(search.tree, indexes)
         if not search.annotations:
-            _report_lost_splits(search, tables)
+            _report_lost_splits(search, indexes)
         if not search.crowds:
-            _refuse_unclear_crowds(search.tree, tables)
-        return replace(self, names=with_background(names), tables=tables, crowds=search.crowds)
+            _refuse_unclear_crowds(search.tree, indexes)
+        return replace(self, names=with_background(names), indexes=indexes, crowds=search.crowds)
 
     def samples(self, tree: Tree) -> Iterator[Sample]:
-        for path, table in self.tables.items():
-            split, start = split_in(stem(path)), len(table.top) + bool(table.top)
-            for photo in map(bytes.decode, table.photos.tolist()):
-                name, by_folder = split_off(stem(photo[start:]))
-                yield Sample(name, photo, path, split or by_folder)
+        for path, index in self.indexes.items():
+            split = split_in(stem(path))
+            start = len(posixpath.join(index.top, ""))
+            for image_path in map(bytes.decode, index.image_paths.tolist()):
+                name, by_folder = split_off(stem(image_path[start:]))
+                yield Sample(name, image_path, path, split or by_folder)
 
     def read_label(self, files: Files, legend: Legend, orientation: str | None) -> Array:
-        table = self.tables[_clean(files.record.files["label"])]
-        photo = _clean(files.record.files["image"])
-        place = table.photos.searchsorted(photo.encode())
-        start, end = table.spans[place].tolist()
-        excerpt = _Excerpt(table.folder, start, end, files.path("label"), table.stamp)
-        size = None if table.sized[place] else photo_size(files, orientation != "stored")
+        index = self.indexes[_clean(files.record.files["label"])]
+        image_path = _clean(files.record.files["image"])
+        position = index.image_paths.searchsorted(image_path.encode())
+        start, end = index.spans[position].tolist()
+        excerpt = _Excerpt(index.folder, start, end, files.path("label"), index.stamp)
+        size = None if index.sized[position] else image_size(files, orientation != "stored")
         label = files.cache.fetch(
-            excerpt, "shapes", decode_objects, photo, legend, self.crowds, size
+            excerpt, "shapes", decode_objects, image_path, legend, self.crowds, size
         )
         if (
             size
@@ -150,8 +154,8 @@ class Coco(Shapes):
             and files.read_with("image", decode_orientation)[0] != 1
         ):
             raise DataError(
-                f"{files.path('label')} gives no size for {photo}, which has an orientation tag, so"
-                " its outlines may lie on it as stored or as a viewer shows it. Say which:"
+                f"{files.path('label')} gives no size for {image_path}, which has an orientation"
+                " tag, so its outlines may lie on it as stored or as a viewer shows it. Say which:"
                 " dataset.orientation=stored or upright."
             )
         return label
@@ -161,38 +165,40 @@ class Coco(Shapes):
 def decode_objects(
     data: bytes,
     path: str,
-    photo: str,
+    image_path: str,
     legend: Legend,
     crowds: str | None,
     size: tuple[int, ...] | None,
 ) -> Array:
-    """[H,W] of classes. `size` is the photo's height and width, if the file does not give them."""
-    ignore, objects = legend.classes.ignore, []
+    """[H,W] of classes. `size` is the image's height and width, if the file does not give them."""
+    ignore = legend.classes.ignore
+    objects = []
     try:
         height, width, rows = json.loads(data)
     except (ValueError, RecursionError) as error:
         raise DataError(
-            f"{path} has unreadable labels for {photo} ({error}). Export it again."
+            f"{path} has unreadable labels for {image_path} ({error}). Export it again."
         ) from None
     size = size or (height, width)
     for key, name, iscrowd, from_cvat, segmentation, box in rows:
-        place = f"{path} (annotation {key})" if key is not None else path
+        where = f"{path} (annotation {key})" if key is not None else path
         is_crowd = iscrowd and (crowds == "ignore" if crowds else not from_cvat)
         try:
-            outline, number = coco.read_outline(segmentation, box, size), legend.number(name, place)
+            outline = coco.read_outline(segmentation, box, size)
+            number = legend.number(name, where)
             if outline is None:
                 outline = coco.read_box(box)
-                number = number if is_crowd else legend.number_of_box(name, place)
+                number = number if is_crowd else legend.number_of_box(name, where)
         except (ValueError, TypeError, OverflowError) as error:
             raise DataError(
-                f"{place} cannot be drawn on {photo}: {error}. {coco.CORRECT_IT}"
+                f"{where} cannot be drawn on {image_path}: {error}. {coco.CORRECT_IT}"
             ) from None
         objects.append((ignore if is_crowd else number, outline))
     return coco.paint(size, objects, legend.background, ignore, path)
 
 
 def _is_coco(tree: Tree, path: str) -> bool:
-    """One that is named so counts whatever it holds: a damaged split must not be passed over."""
+    """A file with a COCO name counts whatever it holds, so that a damaged one is reported."""
     name = posixpath.basename(path)
     if name.endswith(".coco.json") or name.startswith("instances_"):
         return True
@@ -203,22 +209,23 @@ def _is_coco(tree: Tree, path: str) -> bool:
 
 
 def _clean(path: str) -> str:
-    """As a tree spells it."""
-    start = stem(path := posix(path))
+    """The path as a `Tree` lists it: with forward slashes and a lower-case extension."""
+    path = posix(path)
+    start = stem(path)
     return start + path[len(start) :].lower()
 
 
-def _table(search: Search, path: str) -> tuple[_Table, list[Any]]:
-    """Also its categories: each a name, whether it is used, and whether it only groups others."""
+def _load_index(search: Search, path: str) -> tuple[_FileIndex, list[Any]]:
+    """A COCO file's index, and its categories as (name, is used, is Roboflow's parent)."""
     tree = search.tree
 
     def build(folder: Path) -> None:
-        categories, used, unclear_crowds, photos = coco.split_by_photo(*read(tree, path))
-        parts = sorted((_clean(name), sized, part) for name, sized, part in photos)
-        above = {each.supercategory for each in categories if isinstance(each.supercategory, str)}
-        index = {
+        categories, used, unclear_crowds, image_paths = coco.split_by_photo(*read(tree, path))
+        parts = sorted((_clean(name), sized, part) for name, sized, part in image_paths)
+        parents = {each.supercategory for each in categories if isinstance(each.supercategory, str)}
+        stored = {
             "categories": [
-                (str(each.name), each.id in used, each.id == "0" and each.name in above)
+                (str(each.name), each.id in used, each.id == "0" and each.name in parents)
                 for each in categories
             ],
             "photos": [name for name, _, _ in parts],
@@ -227,7 +234,7 @@ def _table(search: Search, path: str) -> tuple[_Table, list[Any]]:
             "ends": list(accumulate(len(part) for _, _, part in parts)),
         }
         write_bytes(folder / "shapes", b"".join(part for _, _, part in parts))
-        write_bytes(folder / "index.json", json.dumps(index).encode())
+        write_bytes(folder / "index.json", json.dumps(stored).encode())
 
     on_disk = tree.find(path) or path
     stamp = tree.store.stamp(on_disk) or Stamp(0, 0, 0)
@@ -235,27 +242,30 @@ def _table(search: Search, path: str) -> tuple[_Table, list[Any]]:
         search.cache, "coco", (FORMAT_VERSION, tree.store.resolve(on_disk), stamp), build
     )
     try:
-        index = json.loads(read_file(folder / "index.json"))
+        stored = json.loads(read_file(folder / "index.json"))
     except (ValueError, DataError):
         raise DataError(f"{folder} {_DAMAGED}") from None
-    top, names = _photo_folder(search, path, index["photos"])
+    top, names = _image_folder(search, path, stored["photos"])
     start = posixpath.join(top, "")
-    photos, ends = np.array([f"{start}{name}".encode() for name in names], bytes), index["ends"]
-    order, spans = photos.argsort(kind="stable"), np.array([[0, *ends][:-1], ends], np.int64).T
-    sized = np.array(index["sized"], bool)[order]
-    table = _Table(
-        str(folder), stamp, top, photos[order], spans[order], sized, index["unclear_crowds"]
+    image_paths = np.array([f"{start}{name}".encode() for name in names], bytes)
+    spans = np.array([[0, *stored["ends"]][:-1], stored["ends"]], np.int64).T
+    order = image_paths.argsort(kind="stable")
+    sized = np.array(stored["sized"], bool)[order]
+    index = _FileIndex(
+        str(folder), stamp, top, image_paths[order], spans[order], sized, stored["unclear_crowds"]
     )
-    return table, index["categories"]
+    return index, stored["categories"]
 
 
-def _photo_folder(search: Search, path: str, names: list[str]) -> tuple[str, list[str]]:
-    """The folder of a file's photos, which it does not name, and their paths from there."""
-    tree, split, home = search.tree, split_in(stem(path)), posixpath.dirname(path)
+def _image_folder(search: Search, path: str, names: list[str]) -> tuple[str, list[str]]:
+    """Find the folder of a COCO file's images. Returns it, with their paths inside it."""
+    tree = search.tree
+    split, home = split_in(stem(path)), posixpath.dirname(path)
     tried = names[:: 1 + len(names) // 8]
-    below = not any(name.startswith(("/", "../")) or ":" in name for name in tried)
-    for whole in (True, False)[not below :]:  # tools also write the paths of their own machine
-        probes = tried if whole else list(map(posixpath.basename, tried))
+    # Tools may write paths from another machine. Then only the file names can be matched.
+    relative = not any(name.startswith(("/", "../")) or ":" in name for name in tried)
+    for whole in (True, False) if relative else (False,):
+        examples = tried if whole else list(map(posixpath.basename, tried))
         ranks = {
             folder: (
                 split_in(folder) == split,
@@ -264,58 +274,67 @@ def _photo_folder(search: Search, path: str, names: list[str]) -> tuple[str, lis
                 bool(re.search("(?i)images|img", folder)),
             )
             for folder in search.folders
-            if (found := sum(bool(tree.find(posixpath.join(folder, name))) for name in probes))
+            if (found := sum(bool(tree.find(posixpath.join(folder, name))) for name in examples))
         }
         best = [folder for folder, rank in ranks.items() if rank == max(ranks.values())]
         if len(best) > 1:
             raise DataError(
-                f"{tree.root / path} lists photos such as {probes[0]}, which both {best[0] or '.'}"
-                f" and {best[1]} hold. Move the copies out of the dataset's folder."
+                f"{tree.root / path} lists images such as {examples[0]}, which both"
+                f" {best[0] or '.'} and {best[1]} hold. Move the copies out of the dataset's"
+                " folder."
             )
         if best:
             return best[0], names if whole else list(map(posixpath.basename, names))
-    return home, names if below else list(map(posixpath.basename, names))  # reported as missing
+    # No folder holds the images, so they will be reported as missing.
+    return home, names if relative else list(map(posixpath.basename, names))
 
 
-def _refuse_unclear_crowds(tree: Tree, tables: Mapping[str, _Table]) -> None:
-    for path, table in tables.items():
-        if table.unclear_crowds and split_in(stem(path)) != "test":
+def _refuse_unclear_crowds(tree: Tree, indexes: Mapping[str, _FileIndex]) -> None:
+    for path, index in indexes.items():
+        if index.unclear_crowds and split_in(stem(path)) != "test":
             raise DataError(
-                f"{tree.root / path} has {counted(table.unclear_crowds, 'run-length mask')} with"
-                " iscrowd set. COCO marks crowds so, but some tools mark every brush mask so. Set"
+                f"{tree.root / path} has {counted(index.unclear_crowds, 'run-length mask')} with"
+                " iscrowd set. COCO uses it for crowds, but some tools for every brush mask. Set"
                 " dataset.crowds=fill if they are objects, or dataset.crowds=ignore to leave their"
                 " pixels unlabelled."
             )
 
 
-def _report_lost_splits(search: Search, tables: Mapping[str, _Table]) -> None:
-    """Without its file, a split's photos would be left out, and val be taken from train."""
-    listed = {split_in(stem(path)) for path, table in tables.items() if len(table.photos)}
-    if "" in listed:  # that file may list the photos of any folder
+def _report_lost_splits(search: Search, indexes: Mapping[str, _FileIndex]) -> None:
+    """Report a split that has images but no COCO file. They would silently be left out."""
+    listed = {split_in(stem(path)) for path, index in indexes.items() if len(index.image_paths)}
+    if "" in listed:  # that file may list the images of any folder
         return
     for folder in search.folders:
-        lost = split_in(folder) in {"train", "val"} - listed
+        if split_in(folder) not in {"train", "val"} - listed:
+            continue
         start = f"{folder}/".encode()
-        lost = lost and not any(np.char.startswith(t.photos, start).any() for t in tables.values())
-        if lost and any(search.tree.match(folder, f".+{IMAGE_SUFFIXES}")):
-            place = search.tree.root / folder
-            problem = f"{place} holds photos, but there is no COCO file for that split."
+        used = any(np.char.startswith(index.image_paths, start).any() for index in indexes.values())
+        if not used and any(search.tree.match(folder, f".+{IMAGE_SUFFIXES}")):
+            path = search.tree.root / folder
+            problem = f"{path} holds images, but there is no COCO file for that split."
             search.report_lost(split_in(folder), problem, "Add the file to use them.")
             listed.add(split_in(folder))
 
 
-def _require_distinct(tree: Tree, tables: Mapping[str, _Table]) -> None:
-    """A photo that both train and val list is left to the index, which reports it by its id."""
-    splits = {path: split_in(stem(path)) for path in tables}
-    for number, (path, table) in enumerate(tables.items()):
-        for photo in table.photos[1:][table.photos[1:] == table.photos[:-1]][:1]:
-            raise DataError(f"{tree.root / path} lists {photo.decode()} twice. Export it again.")
-        for other in list(tables)[:number]:
-            if splits[path] == splits[other] or not (splits[path] and splits[other]):
-                for photo in np.intersect1d(table.photos, tables[other].photos, True)[:1]:
-                    pattern = re.sub("train|val(id)?|test", "*", path)
-                    raise DataError(
-                        f"{tree.root} has labels for {photo.decode()} in both {other} and {path}."
-                        " Say which files to read, with * for any text, as in"
-                        f" {override('dataset.annotations', pattern)}"
-                    )
+def _require_distinct(tree: Tree, indexes: Mapping[str, _FileIndex]) -> None:
+    """Refuse an image that is listed twice in a split. The catalog reports one in two splits."""
+    splits = {path: split_in(stem(path)) for path in indexes}
+    for number, (path, index) in enumerate(indexes.items()):
+        repeated = index.image_paths[1:][index.image_paths[1:] == index.image_paths[:-1]]
+        if len(repeated):
+            image_path = repeated[0].decode()
+            raise DataError(f"{tree.root / path} lists {image_path} twice. Export it again.")
+        for other in list(indexes)[:number]:
+            if splits[path] and splits[other] and splits[path] != splits[other]:
+                continue
+            shared = np.intersect1d(
+                index.image_paths, indexes[other].image_paths, assume_unique=True
+            )
+            if len(shared):
+                pattern = re.sub("train|val(id)?|test", "*", path)
+                raise DataError(
+                    f"{tree.root} has labels for {shared[0].decode()} in both {other} and {path}."
+                    " Say which files to read, with * for any text, as in"
+                    f" {override('dataset.annotations', pattern)}"
+                )

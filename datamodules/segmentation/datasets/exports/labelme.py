@@ -1,6 +1,5 @@
-"""LabelMe's folders: a JSON file for each labelled photo."""
+"""LabelMe's folders: a JSON file for each labelled image."""
 
-import itertools
 import posixpath
 import re
 from collections import defaultdict
@@ -17,12 +16,13 @@ from densefeed.datamodules.segmentation.datasets.exports.base import (
     glimpse,
     posix,
     read,
+    some_files,
     split_off,
     stem,
     with_background,
 )
 from densefeed.datamodules.segmentation.datasets.exports.survey import survey
-from densefeed.datamodules.segmentation.photos import photos_below
+from densefeed.datamodules.segmentation.image_files import images_below
 from densefeed.errors import DataError, counted, warn
 from densefeed.formats import labelme
 from densefeed.formats.decoders import decoder
@@ -32,7 +32,6 @@ from densefeed.storage.tree import Tree
 
 _SIGN = re.compile(rb'"(shapes|imagePath)"\s*:')
 _CLASS_LIST, _IGNORED = "labels.txt", "__ignore__"
-_TRIED_IN_A_FOLDER, _MOST_TRIED = 4, 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,32 +43,27 @@ class LabelMe(Shapes):
 
     @classmethod
     def find(cls, search: Search) -> Self | None:
-        tree = search.tree
-        paths = (
-            posixpath.join(folder, match[0])
-            for folder in search.folders
-            for match in itertools.islice(tree.match(folder, r".+\.json"), _TRIED_IN_A_FOLDER)
-        )
-        for path in itertools.islice(paths, _MOST_TRIED):
-            if _SIGN.search(glimpse(tree, path)):
-                return cls([path, *[_CLASS_LIST] * tree.holds(_CLASS_LIST)])
+        for path in some_files(search, "json"):
+            if _SIGN.search(glimpse(search.tree, path)):
+                return cls([path, _CLASS_LIST] if search.tree.holds(_CLASS_LIST) else [path])
         return None
 
     def opened(self, search: Search) -> Self:
-        tree, listed = search.tree, list(_samples(search.tree))
+        tree = search.tree
+        listed = list(_samples(tree))
         _report_unlabelled_splits(search, listed)
         if _CLASS_LIST in self.files:
             names = [line for _, line in tree.lines(_CLASS_LIST)]
         else:
             paths = [sample.label for sample in listed if sample.label]
             names = survey(tree, paths, _names_in, search.cache, "labelme-classes")
-            if paths and not names:  # the survey passes over a file that it cannot read
+            if paths and not names:  # unreadable files were skipped, so raise one's error
                 labelme.parse(*read(tree, paths[0]))
         names = with_background((name for name in names if name != _IGNORED), "_background_")
         return replace(self, names=names, listed=listed)
 
     @property
-    def embeds_photos(self) -> bool:
+    def embeds_images(self) -> bool:
         return any(sample.image == sample.label for sample in self.listed)
 
     def samples(self, tree: Tree) -> Sequence[Sample]:
@@ -96,44 +90,62 @@ def _names_in(data: bytes, path: str) -> list[str]:
 
 def _report_unlabelled_splits(search: Search, samples: Sequence[Sample]) -> None:
     labelled = {sample.split for sample in samples if sample.label}
-    bare = {split_off(sample.image)[1]: sample.image for sample in samples if not sample.label}
-    for split in sorted(bare.keys() & {"train", "val"} - labelled):
-        problem = (
-            f"{search.tree.root} has no LabelMe file for any {split} photo, such as {bare[split]}."
-        )
-        search.report_lost(split, problem, "Put each photo's JSON file beside it.")
+    unlabelled = {
+        split_off(sample.image)[1]: sample.image for sample in samples if not sample.label
+    }
+    for split in sorted(unlabelled.keys() & {"train", "val"} - labelled):
+        root, example = search.tree.root, unlabelled[split]
+        problem = f"{root} has no LabelMe file for any {split} image, such as {example}."
+        search.report_lost(split, problem, "Put each image's JSON file beside it.")
 
 
 def _samples(tree: Tree) -> Iterator[Sample]:
-    """A file's photo has its name: beside it, or else once in the tree. Failing that, it says."""
-    photos, namesakes = photos_below(tree, ""), defaultdict(list)
-    for name, photo in photos.items():
-        namesakes[posixpath.basename(name)].append(photo)
+    """Pair each JSON file with the image of the same name.
+
+    That image is beside the file, or is the only one of its name in the tree. Otherwise the path
+    inside the JSON file is used.
+    """
+    image_paths = images_below(tree, "")
+    by_file_name = defaultdict(list)
+    for name, image_path in image_paths.items():
+        by_file_name[posixpath.basename(name)].append(image_path)
     used = set()
     for name, path in tree.below("", r"\.json").items():
-        alike = [photos[name]] if name in photos else namesakes[posixpath.basename(name)]
-        if len(alike) == 1 or _SIGN.search(glimpse(tree, path)):
-            used.add(photo := alike[0] if len(alike) == 1 else _named_photo(tree, path))
-            name, split = split_off(name if len(alike) != 1 else stem(photo))
-            yield Sample(name, photo, path, split)
-    bare = {name: photo for name, photo in photos.items() if photo not in used}
-    if unexpected := [photo for name, photo in bare.items() if split_off(name)[1] != "test"]:
+        matches = (
+            [image_paths[name]] if name in image_paths else by_file_name[posixpath.basename(name)]
+        )
+        if len(matches) == 1:
+            image_path = matches[0]
+            name = stem(image_path)
+        elif _SIGN.search(glimpse(tree, path)):
+            image_path = _named_image(tree, path)
+        else:
+            continue
+        used.add(image_path)
+        name, split = split_off(name)
+        yield Sample(name, image_path, path, split)
+    unlabelled = {
+        name: image_path for name, image_path in image_paths.items() if image_path not in used
+    }
+    if unexpected := [
+        image_path for name, image_path in unlabelled.items() if split_off(name)[1] != "test"
+    ]:
         warn(
-            f"{tree.root} has {counted(len(unexpected), 'photo')} with no LabelMe file, such as"
+            f"{tree.root} has {counted(len(unexpected), 'image')} with no LabelMe file, such as"
             f" {unexpected[0]}. These are test data: to train on one, save it in LabelMe."
         )
-    yield from (
-        Sample(name.removeprefix("test/"), photo, "", "test") for name, photo in bare.items()
-    )
+    for name, image_path in unlabelled.items():
+        yield Sample(name.removeprefix("test/"), image_path, "", "test")
 
 
-def _named_photo(tree: Tree, path: str) -> str:
-    """The photo that a file names, or the file itself if it holds a copy of one that is absent."""
-    with suppress(DataError):  # reported with its sample
+def _named_image(tree: Tree, path: str) -> str:
+    """The image that a JSON file names. If that is absent but embedded, the file itself."""
+    with suppress(DataError):  # a damaged file is reported when its sample is read
         file = labelme.parse(*read(tree, path))
         named = posix(str(file.get("imagePath") or f"{posixpath.basename(stem(path))}.jpg"))
-        photo = posix(posixpath.join(folder := posixpath.dirname(path), named))
-        if photo.startswith(("/", "../")) or not tree.find(photo):
-            photo = posixpath.join(folder, posixpath.basename(named))
-        return path if file.get("imageData") and not tree.find(photo) else photo
+        folder = posixpath.dirname(path)
+        image_path = posix(posixpath.join(folder, named))
+        if image_path.startswith(("/", "../")) or not tree.find(image_path):
+            image_path = posixpath.join(folder, posixpath.basename(named))
+        return path if file.get("imageData") and not tree.find(image_path) else image_path
     return f"{stem(path)}.jpg"

@@ -17,7 +17,7 @@ from densefeed.datamodules.segmentation.datasets.exports.base import (
     split_off,
     stem,
 )
-from densefeed.datamodules.segmentation.photos import masks_among, masks_below
+from densefeed.datamodules.segmentation.image_files import masks_among, masks_below
 from densefeed.errors import DataError, counted, override, warn
 from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.formats.masks import MASK_SUFFIXES
@@ -29,7 +29,7 @@ MASK_SETTINGS = (
 )
 
 Pairs: TypeAlias = dict[str, tuple[str, str]]
-"""The paths of a photo and its mask, by their name."""
+"""The paths of an image and its mask, keyed by the sample's name."""
 
 _JPEG, _ROBOFLOW_CLASSES = r"\.(?:jpe?g|jfif)", "_classes.csv"
 _LOSSLESS = MASK_SUFFIXES.replace("|jpe?g", "")
@@ -38,7 +38,7 @@ _CVAT_CLASS = re.compile(r"(.+?)\s*:\s*(\d+)\s*,\s*(\d+)\s*,\s*(\d+)\s*(:.*)?")
 
 @dataclass(frozen=True, eq=False)
 class Masks(Export):
-    """Photos in and below the folder `images`, and masks of their names and `suffix` in `masks`."""
+    """Images under the folder `images`. Their masks are under `masks`, named with `suffix`."""
 
     images: str = ""
     masks: str = ""
@@ -46,7 +46,7 @@ class Masks(Export):
 
     settings: ClassVar[tuple[str, ...]] = MASK_SETTINGS
     lists: ClassVar[tuple[str, ...]] = ("", "splits")
-    """Where files such as train.txt may lie."""
+    """The folders that may hold split lists such as train.txt."""
 
     def samples(self, tree: Tree) -> Iterator[Sample]:
         pairs = self._pairs(tree)
@@ -59,22 +59,23 @@ class Masks(Export):
         return pair_by_name(tree, self.images, self.masks, self.suffix, *self._files(tree))
 
     def _files(self, tree: Tree) -> tuple[dict[str, str], dict[str, str]]:
-        photos = tree.below(self.images, IMAGE_SUFFIXES)
-        return photos, masks_below(tree, self.masks, self.suffix, photos)
+        image_paths = tree.below(self.images, IMAGE_SUFFIXES)
+        return image_paths, masks_below(tree, self.masks, self.suffix, image_paths)
 
     def _by_lists(self, tree: Tree, pairs: Pairs) -> list[tuple[str, str]]:
-        """Each name, with the split of any list that has it."""
-        known, listed = pairs.keys(), []
-        by_photo = {photo: name for name, (photo, _) in pairs.items()}
+        """Each sample's name, with the split of the list that names it, if there is one."""
+        known = pairs.keys()
+        by_image = {image_path: name for name, (image_path, _) in pairs.items()}
+        listed: list[tuple[str, str]] = []
         for folder in self.lists:
             for title, path in tree.by_stem(folder, r"\.txt").items():
-                for _, line in tree.lines(path) if (split := split_named(title)) else ():
-                    below = (name := posix(line)).removeprefix(f"{self.images}/")
-                    meant = next(
-                        (n for n in (name, below, stem(below)) if n in known),
-                        by_photo.get(name, name),
-                    )
-                    listed.append((meant, split or ""))
+                if not (split := split_named(title)):
+                    continue
+                for _, line in tree.lines(path):
+                    name = posix(line)
+                    below = name.removeprefix(f"{self.images}/")
+                    matches = (n for n in (name, below, stem(below)) if n in known)
+                    listed.append((next(matches, by_image.get(name, name)), split))
         rest = sorted(known - {name for name, _ in listed})
         for folder in self.lists if rest else ():
             refuse_empty_val_list(tree, folder, rest[0])
@@ -86,14 +87,13 @@ class Masks(Export):
 
 
 class MasksBeside(Masks):
-    name, title = "beside", "masks beside their photos"
+    name, title = "beside", "masks beside their images"
 
     @classmethod
     def find(cls, search: Search) -> Self | None:
-        tree, found = search.tree, dict[str, str]()
-        tables = [
-            path for f in search.folders if tree.find(path := posixpath.join(f, _ROBOFLOW_CLASSES))
-        ]
+        tree = search.tree
+        found: dict[str, str] = {}  # an example of a mask for each suffix
+        tables = filter(tree.find, (posixpath.join(f, _ROBOFLOW_CLASSES) for f in search.folders))
         for folder in search.folders:
             suffix = re.escape(search.mask_suffix)
             kinds = suffix + MASK_SUFFIXES if suffix else _LOSSLESS
@@ -106,8 +106,9 @@ class MasksBeside(Masks):
                 continue
             images = _by_name(tree, folder, IMAGE_SUFFIXES) | others
             found = {added: images[name] for name, added in masks_among(images).items()} | found
-            if 2 * len(twins := jpegs.keys() & others) > len(jpegs):
-                found[""] = others[min(twins)]
+            paired = jpegs.keys() & others
+            if 2 * len(paired) > len(jpegs):  # most JPEGs have a lossless file of the same name
+                found[""] = others[min(paired)]
         if not found:
             return None
         top = "images" if all(path.startswith("images/") for path in found.values()) else ""
@@ -136,11 +137,12 @@ class MasksBeside(Masks):
     def _files(self, tree: Tree) -> tuple[dict[str, str], dict[str, str]]:
         if not self.suffix:
             return tree.below(self.images, _JPEG), tree.below(self.masks, _LOSSLESS)
-        photos, labels = super()._files(tree)
-        others = masks_among(photos).keys() - labels.keys()
-        return {
-            n: p for n, p in photos.items() if n not in others and not n.endswith(self.suffix)
-        }, labels
+        image_paths, labels = super()._files(tree)
+        others = masks_among(image_paths).keys() - labels.keys()
+        image_paths = {
+            n: p for n, p in image_paths.items() if not (n in others or n.endswith(self.suffix))
+        }
+        return image_paths, labels
 
     def __str__(self) -> str:
         return f"Roboflow's masks ({self.files[1]})" if self.files[1:] else super().__str__()
@@ -153,10 +155,9 @@ class Mmseg(Masks):
     def find(cls, search: Search) -> Self | None:
         tree = search.tree
         for images, masks in (("img_dir", "ann_dir"), ("images", "annotations")):
-            below = (f for f in search.folders if f.partition("/")[0] == masks)
-            if tree.holds(images) and any(
-                any(tree.match(f, rf".+(?:{MASK_SUFFIXES}|\.npy)")) for f in below
-            ):
+            folders = (f for f in search.folders if f.partition("/")[0] == masks)
+            has_masks = (any(tree.match(f, rf".+(?:{MASK_SUFFIXES}|\.npy)")) for f in folders)
+            if tree.holds(images) and any(has_masks):
                 return cls([images, masks], images, masks, search.mask_suffix)
         return None
 
@@ -179,10 +180,8 @@ class Cvat(Masks):
         for number, line in search.tree.lines("labelmap.txt"):
             if line.startswith("#"):
                 continue
-            if (
-                not (found := _CVAT_CLASS.fullmatch(line))
-                or max(map(int, found.groups()[1:4])) > 255
-            ):
+            found = _CVAT_CLASS.fullmatch(line)
+            if not found or max(map(int, found.groups()[1:4])) > 255:
                 raise DataError(
                     f"{search.tree.root / 'labelmap.txt'} line {number} is {line!r}. Write a class"
                     " as its name and its colour, such as road:128,64,128::"
@@ -192,29 +191,34 @@ class Cvat(Masks):
 
 
 def pair_by_name(
-    tree: Tree, images: str, masks: str, suffix: str, photos: dict[str, str], labels: dict[str, str]
+    tree: Tree,
+    images: str,
+    masks: str,
+    suffix: str,
+    image_paths: dict[str, str],
+    labels: dict[str, str],
 ) -> Pairs:
-    """Pairs the `photos` in the folder `images` with the `labels` in `masks`, sorted by name.
+    """Pairs the `image_paths` in the folder `images` with the `labels` in `masks`, sorted by name.
 
     A file that is absent gets the path that it should have, so that the index reports it.
     """
-    unmatched = photos and not photos.keys() & labels.keys()
+    unmatched = image_paths and not image_paths.keys() & labels.keys()
     if unmatched and (found := tree.below(masks, MASK_SUFFIXES)):
         raise DataError(
             f"No mask in {tree.root / masks} is named like an image: there are"
             f" {posixpath.basename(min(found.values()))} and"
-            f" {posixpath.basename(min(photos.values()))}. Name them alike, or give what the"
+            f" {posixpath.basename(min(image_paths.values()))}. Name them alike, or give what the"
             f" masks' names add as dataset.mask_suffix. {OTHER_LAYOUTS}"
         )
     pairs = {}
-    for name in sorted(photos.keys() | labels.keys()):
-        photo, label = absent_pair(images, masks, suffix, name)
-        pairs[name] = photos.get(name, photo), labels.get(name, label)
+    for name in sorted(image_paths.keys() | labels.keys()):
+        image_path, label = absent_pair(images, masks, suffix, name)
+        pairs[name] = image_paths.get(name, image_path), labels.get(name, label)
     return pairs
 
 
 def refuse_empty_val_list(tree: Tree, folder: str, unlisted: str) -> None:
-    """For a dataset with an `unlisted` sample, which the list in `folder` may have lost."""
+    """Stop if `folder` has an empty val list, which should perhaps name the `unlisted` sample."""
     for title, path in tree.by_stem(folder, r"\.txt").items():
         if split_named(title) == "val" and not tree.lines(path):
             raise DataError(
@@ -227,16 +231,16 @@ def absent_pair(images: str, masks: str, suffix: str, name: str) -> tuple[str, s
     return posixpath.join(images, f"{name}.jpg"), posixpath.join(masks, f"{name}{suffix}.png")
 
 
-def added_suffix(photos: dict[str, str], labels: dict[str, str]) -> str:
+def added_suffix(image_paths: dict[str, str], labels: dict[str, str]) -> str:
     """A suffix such as _mask, if the names pair up only with that one. Otherwise it is empty."""
-    if photos.keys() & labels.keys():
+    if image_paths.keys() & labels.keys():
         return ""
-    added = set(masks_among(photos | labels).values())
+    added = set(masks_among(image_paths | labels).values())
     return added.pop() if len(added) == 1 else ""
 
 
 def _by_name(tree: Tree, folder: str, suffixes: str) -> dict[str, str]:
-    """Unlike `by_stem`, it leaves no note of rivals, which a photo and its mask may be."""
+    """Like `tree.by_stem`, but an image and a mask of one name are not noted as ambiguous."""
     return {m[1]: posixpath.join(folder, m[0]) for m in tree.match(folder, f"(.+){suffixes}")}
 
 

@@ -1,4 +1,4 @@
-"""Which export a folder is, and how its classes and the user's go together."""
+"""Recognises a folder's layout, and merges the export's classes with the user's."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeAlias
@@ -25,22 +25,23 @@ Layout: TypeAlias = Literal[
 FOLDERS = "folders of images and of masks"
 
 _KINDS: tuple[type[Export], ...] = (MasksBeside, Mmseg, Cvat, Coco, Yolo, LabelMe)
-# Their signs are weaker, so they are tried only where nothing else fits.
+# These layouts are recognised less reliably, so they are tried only if no other fits.
 _LAST_KINDS: tuple[type[Export], ...] = (YoloWithClassList, Siblings)
 
 
-def recognise(search: Search, layout: Layout | None, has_folders: bool) -> Export | None:
-    """The one reading that fits, not yet opened. None leaves it to our own layout."""
+def recognise(search: Search, layout: Layout | None, has_plain_layout: bool) -> Export | None:
+    """The one export that fits the folder, not yet opened, or None for the plain layout."""
     if (search.images or search.masks) and not layout:
         layout = "siblings"
     kinds = [kind for kind in (*_KINDS, *_LAST_KINDS) if layout in (None, kind.name)]
     if search.annotations and not layout:
         kinds = [kind for kind in kinds if "annotations" in kind.settings]
     found = _find([kind for kind in kinds if kind in _KINDS], search)
-    if not found and (layout or search.annotations or not has_folders):
+    if not found and (layout or search.annotations or not has_plain_layout):
         found = _find([kind for kind in kinds if kind in _LAST_KINDS], search)
-    root, readings = search.tree.root, {name: str(export) for name, export in found.items()}
-    if has_folders and not layout and not search.annotations:
+    root = search.tree.root
+    readings = {name: str(export) for name, export in found.items()}
+    if has_plain_layout and not layout and not search.annotations:
         readings["folders"] = FOLDERS
     if len(readings) > 1:
         choices = "".join(f"\n  dataset.layout={name}: {text}" for name, text in readings.items())
@@ -55,9 +56,9 @@ def recognise(search: Search, layout: Layout | None, has_folders: bool) -> Expor
     if not found and layout:
         raise ConfigError(
             f"dataset.layout is {layout}, but {root} does not hold {kinds[0].title}. See"
-            f" docs/own-data.md for what shows each layout. {OTHER_LAYOUTS}"
+            f" docs/own-data.md for how each layout is recognised. {OTHER_LAYOUTS}"
         )
-    if not found and not has_folders:
+    if not found and not has_plain_layout:
         refuse_unread_labels(search)
     return next(iter(found.values()), None)
 
@@ -68,30 +69,31 @@ def _find(kinds: Sequence[type[Export]], search: Search) -> dict[str, Export]:
 
 def merged_classes(
     given: Sequence[str | Mapping[str, Any]],
-    own: list[dict[str, Any]],
+    exported: list[dict[str, Any]],
     ignored: Sequence[Any],
     where: str,
 ) -> list[dict[str, Any]]:
-    """A name that the export has means that class, wherever it stands among those `given`.
+    """The user's `given` classes, with the values or colours of the `exported` ones, by name.
 
-    With none given, they are the export's, less those whose value or colour is `ignored`.
+    If none are given, the result is the export's classes without the `ignored` values or colours.
     """
     if not given:
-        return [each for each in own if not {*_stored(each)} <= {*ignored}]
-    known = {composed(each["name"]): each for each in own}
+        return [each for each in exported if not {*_stored(each)} <= {*ignored}]
+    known = {composed(each["name"]): each for each in exported}
     entries: list[dict[str, Any]]
     entries = [{"name": each} if isinstance(each, str) else dict(each) for each in given]
-    stored = "color" if "color" in own[0] else "value"
+    stored = "color" if "color" in exported[0] else "value"
     entries = [known.get(composed(str(entry.get("name"))), {}) | entry for entry in entries]
     if stored not in entries[0] and means_background(str(entries[0].get("name"))):
-        entries[0] = next((e for e in own if means_background(e["name"])), {}) | entries[0]
+        entries[0] = next((e for e in exported if means_background(e["name"])), {}) | entries[0]
     claimed = {value for entry in entries if stored in entry for value in _stored(entry, stored)}
-    unclaimed = [each["name"] for each in own if not {*_stored(each)} <= {*claimed, *ignored}]
-    for entry in (entry for entry in entries if stored not in entry):
-        if unclaimed:  # it may be a slip, or a new name for one of those
-            example = (
-                f"{{name:{entry.get('name')},{stored}:{known[composed(unclaimed[0])][stored]}}}"
-            )
+    unclaimed = [each["name"] for each in exported if not {*_stored(each)} <= {*claimed, *ignored}]
+    for entry in entries:
+        if stored in entry:
+            continue
+        if unclaimed:  # the name may be misspelled, or be meant to rename one of these
+            value = known[composed(unclaimed[0])][stored]
+            example = f"{{name:{entry.get('name')},{stored}:{value}}}"
             raise ConfigError(
                 f"dataset.classes has {entry.get('name')}, which {where} does not, and lacks"
                 f" {', '.join(unclaimed)}. Use the export's names, or rename a class as in"
@@ -102,6 +104,7 @@ def merged_classes(
 
 
 def _stored(entry: Mapping[str, Any], key: str = "") -> Sequence[Any]:
+    """The values or the colour that masks store for a class."""
     key = key or ("color" if "color" in entry else "value")
     if key == "color":
         return [entry[key] if isinstance(entry[key], str) else tuple(entry[key])]

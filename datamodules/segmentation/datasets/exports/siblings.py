@@ -1,4 +1,4 @@
-"""Photos in one folder and masks in another, paired by their files' names."""
+"""Images in one folder and masks in another, paired by their files' names."""
 
 import posixpath
 import re
@@ -22,14 +22,14 @@ from densefeed.datamodules.segmentation.datasets.exports.masks import (
     added_suffix,
     pair_by_name,
 )
-from densefeed.datamodules.segmentation.photos import masks_below
+from densefeed.datamodules.segmentation.image_files import masks_below
 from densefeed.errors import ConfigError, DataError, override, suggest
 from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.formats.masks import MASK_SUFFIXES
 from densefeed.storage.tree import Tree
 
-# These match a folder's name in lower case, less its punctuation and any split's name.
-_PHOTO_FOLDER = re.compile(r"((jpeg|png|rgb)?(image|img|photo|picture|frame|input)s?|rgb)(png)?")
+# These match a folder's name in lower case, without punctuation and without a split's name.
+_IMAGE_FOLDER = re.compile(r"((jpeg|png|rgb)?(image|img|photo|picture|frame|input)s?|rgb)(png)?")
 _MASK_FOLDER = re.compile(
     r"(semantic|seg|segmentation|binary|gt)?"
     r"(mask|label|ann|annot|annotation|gt|groundtruth|seg|segmentation|segmentationclass)s?(png)?"
@@ -41,7 +41,7 @@ _MOST_SUGGESTED = 20
 
 
 class _Folders(NamedTuple):
-    """`masks` is None for photos that are test data."""
+    """A folder of images with its folder of masks, which is None for test data."""
 
     images: str
     masks: str | None
@@ -52,7 +52,7 @@ class _Folders(NamedTuple):
 class Siblings(Masks):
     folders: Sequence[_Folders] = ()
 
-    name, title = "siblings", "a folder of photos and a folder of masks"
+    name, title = "siblings", "a folder of images and a folder of masks"
     settings = (*MASK_SETTINGS, "images", "masks")
     lists = (*Masks.lists, "ImageSets/Segmentation")
 
@@ -84,25 +84,27 @@ class Siblings(Masks):
             for name, pair in self._pairs_in(tree, images, masks).items():
                 if pairs.setdefault(posixpath.join(start, name), pair) != pair:
                     raise DataError(
-                        f"{tree.root / pair[0]} has the name of a photo in another folder of its"
+                        f"{tree.root / pair[0]} has the name of an image in another folder of its"
                         f" split. Rename one. {OTHER_LAYOUTS}"
                     )
         return pairs
 
     def _pairs_in(self, tree: Tree, images: str, masks: str | None) -> Pairs:
-        photos = tree.below(images, IMAGE_SUFFIXES)
+        image_paths = tree.below(images, IMAGE_SUFFIXES)
         if masks is None:
-            return {name: (path, "") for name, path in photos.items()}
-        photos = {name: path for name, path in photos.items() if not path.startswith(f"{masks}/")}
-        suffix = self.suffix or added_suffix(photos, tree.below(masks, MASK_SUFFIXES))
-        labels = masks_below(tree, masks, suffix, photos)
-        return pair_by_name(tree, images, masks, suffix, photos, labels)
+            return {name: (path, "") for name, path in image_paths.items()}
+        image_paths = {
+            name: path for name, path in image_paths.items() if not path.startswith(f"{masks}/")
+        }
+        suffix = self.suffix or added_suffix(image_paths, tree.below(masks, MASK_SUFFIXES))
+        labels = masks_below(tree, masks, suffix, image_paths)
+        return pair_by_name(tree, images, masks, suffix, image_paths, labels)
 
     def _by_lists(self, tree: Tree, pairs: Pairs) -> list[tuple[str, str]]:
-        """Split folders win over lists."""
+        """Split lists are ignored if there is a validation folder."""
         if any(each.split == "val" for each in self.folders):
             return [(name, "") for name in pairs]
-        # A list names a photo without its split's folder.
+        # A list names an image without its split's folder.
         unsplit = {name.removeprefix("train/"): name for name in pairs}
         listed = super()._by_lists(tree, {short: pairs[name] for short, name in unsplit.items()})
         return [(unsplit.get(short, short), split) for short, split in listed]
@@ -114,35 +116,36 @@ def _named(search: Search) -> Iterator[_Folders]:
     known = {posix(folder): folder for folder in search.folders}
     if images == masks:
         raise ConfigError(
-            f"dataset.images and dataset.masks are both {images}. For masks beside their photos,"
+            f"dataset.images and dataset.masks are both {images}. For masks beside their images,"
             " leave both out, and give what the masks' names add as dataset.mask_suffix."
         )
     tops = [""] if images in known else list(filter(split_named, search.tree.folders()))
-    places = [(posix(posixpath.join(top, images)), posixpath.join(top, masks)) for top in tops]
-    places = [(known[own], labels) for own, labels in places if own in known]
-    labelled = any(labels in known for _, labels in places)
-    if not places or (search.masks and not labelled):
-        setting, value = ("masks", masks) if places else ("images", images)
+    pairs = [(posix(posixpath.join(top, images)), posixpath.join(top, masks)) for top in tops]
+    pairs = [(known[folder], labels) for folder, labels in pairs if folder in known]
+    labelled = any(labels in known for _, labels in pairs)
+    if not pairs or (search.masks and not labelled):
+        setting, value = ("masks", masks) if pairs else ("images", images)
         raise ConfigError(
             f"dataset.{setting} is {value}, which is no folder in {search.tree.root} or in its"
             f" splits' folders. {suggest(value, list(known)[1:_MOST_SUGGESTED])} For files outside"
             " the root, list the samples in a table with dataset.manifest."
         )
-    for own, labels in places:
-        if not labelled or (split_in(own) == "test" and labels not in known):
-            yield _Folders(own, None, "test")
+    for folder, labels in pairs:
+        if not labelled or (split_in(folder) == "test" and labels not in known):
+            yield _Folders(folder, None, "test")
         else:
-            yield _Folders(own, labels, split_in(own))
+            yield _Folders(folder, labels, split_in(folder))
 
 
 def _recognised(search: Search) -> list[_Folders]:
-    """Each folder that is named for masks, with the folder beside it that holds their photos."""
-    tree, found = search.tree, dict[str, _Folders]()
+    """Each folder that is named for masks, with the folder beside it that holds their images."""
+    tree = search.tree
+    found: dict[str, _Folders] = {}
     for masks in (folder for folder in search.folders if _MASK_FOLDER.fullmatch(_kind(folder))):
         used = tuple(f"{path}/" for each in found.values() for path in each[:2])
         if masks.startswith(used):
             continue
-        for images in _photo_folders(search, masks):
+        for images in _image_folders(search, masks):
             for other in found.values():
                 if images == other.images or masks == other.masks:
                     choices = [_settings(other.images, other.masks), _settings(images, masks)]
@@ -154,8 +157,8 @@ def _recognised(search: Search) -> list[_Folders]:
     return [*found.values(), *_splits_without_masks(search, list(found.values()))]
 
 
-def _photo_folders(search: Search, masks: str) -> list[str]:
-    """The folders beside `masks` that fit it best, by their files' names and then by their own."""
+def _image_folders(search: Search, masks: str) -> list[str]:
+    """The best matches beside `masks`, ranked by folder name and then by their files' names."""
     tree, parent = search.tree, posixpath.dirname(masks)
     if not (labels := tree.below(masks, MASK_SUFFIXES) or tree.below(masks, r"\.npy")):
         return []
@@ -164,16 +167,16 @@ def _photo_folders(search: Search, masks: str) -> list[str]:
     for folder in (posixpath.join(parent, name) for name in tree.folders(parent)):
         if _MASK_FOLDER.match(kind := _kind(folder)) or _DERIVED_FOLDER.search(kind):
             continue
-        if _splits_in(folder) == _splits_in(masks) and (
-            photos := tree.below(folder, IMAGE_SUFFIXES)
-        ):
-            paired = bool(photos.keys() & labels.keys() or added_suffix(photos, labels))
-            ranks[folder] = bool(_PHOTO_FOLDER.fullmatch(kind)), paired
+        if _splits_in(folder) != _splits_in(masks):
+            continue
+        if image_paths := tree.below(folder, IMAGE_SUFFIXES):
+            paired = bool(image_paths.keys() & labels.keys() or added_suffix(image_paths, labels))
+            ranks[folder] = bool(_IMAGE_FOLDER.fullmatch(kind)), paired
     return [folder for folder, rank in ranks.items() if any(rank) and rank == max(ranks.values())]
 
 
 def _splits_without_masks(search: Search, found: list[_Folders]) -> Iterator[_Folders]:
-    """The photo folders that differ from a paired one only by their split."""
+    """The image folders that differ from a paired one only by their split."""
     paired = {each.images for each in found}
     forms = {_SPLIT.sub("*", folder.lower()) for folder in paired}
     for folder in search.folders:
@@ -183,7 +186,7 @@ def _splits_without_masks(search: Search, found: list[_Folders]) -> Iterator[_Fo
             yield _Folders(folder, None, "test")
         elif search.tree.below(folder, IMAGE_SUFFIXES):
             raise DataError(
-                f"{search.tree.root / folder} holds photos, but no folder beside it holds their"
+                f"{search.tree.root / folder} holds images, but no folder beside it holds their"
                 f" masks, as {found[0].masks} does for {found[0].images}. Add it. {OTHER_LAYOUTS}"
             )
 

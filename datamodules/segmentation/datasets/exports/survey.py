@@ -1,4 +1,4 @@
-"""The classes of a folder that lists none, from one reading of all its labels."""
+"""Finds the classes of a folder that has no class list, by reading all its labels once."""
 
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -12,8 +12,8 @@ import numpy as np
 from densefeed.datamodules.segmentation.datasets.exports.base import OTHER_LAYOUTS, read
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.masks import decode_mask
-from densefeed.loading.derived import derive
 from densefeed.samples import IGNORE, MOST_CLASSES
+from densefeed.storage.derived import derive
 from densefeed.storage.folder import read_file
 from densefeed.storage.tree import Tree
 from densefeed.storage.writing import write_bytes
@@ -21,7 +21,7 @@ from densefeed.storage.writing import write_bytes
 FORMAT_VERSION = 1
 
 _READERS, _REMOTE_READERS = 8, 64
-_MOST_GUESSED = 200  # soft edges soon give more
+_MOST_GUESSED = 200  # more classes than this suggest masks with anti-aliased edges
 _VISIBLE_GREY = 64
 _COLOR = 1 << 40  # added to a colour's code, to tell it from a value
 
@@ -33,19 +33,19 @@ def survey(
     cache: Path,
     name: str = "classes",
 ) -> list[Any]:
-    """All `items` of these files, sorted, and kept in the cache folder until a file changes."""
+    """The distinct values that `items` finds in the files. They are cached until a file changes."""
     readers = _REMOTE_READERS if tree.store.remote else _READERS
 
-    def among(first: int) -> set[Any]:
+    def read_share(first: int) -> set[Any]:
         found: set[Any] = set()
         for path in paths[first::readers]:
-            with suppress(DataError):  # reported with its sample
+            with suppress(DataError):  # a damaged file is reported when its sample is read
                 found.update(items(*read(tree, path)))
         return found
 
     def build(folder: Path) -> None:
         with ThreadPoolExecutor(readers) as pool:
-            found = sorted(set().union(*pool.map(among, range(readers))))
+            found = sorted(set().union(*pool.map(read_share, range(readers))))
         write_bytes(folder / "found.json", json.dumps(found).encode())
 
     stamps = [(path, tree.store.stamp(tree.find(path) or path)) for path in paths]
@@ -60,7 +60,7 @@ def classes_of_masks(
     ignored: Sequence[int] | None,
     ignored_colors: Sequence[Any],
 ) -> dict[str, Any]:
-    """Settings: as `classes`, each value or colour, named by it, and any `ignore_values` needed."""
+    """The settings `classes` and, if needed, `ignore_values`. Each value or colour is a class."""
     found = survey(tree, paths, _stored_in, cache)
     classes: list[dict[str, Any]]
     if found and found[-1] >= _COLOR:
@@ -72,18 +72,21 @@ def classes_of_masks(
             if color not in ignored_colors
         ]
     else:
-        if ignored is None:  # beside a single other value, white can only be a class
+        if ignored is None:  # if there is only one other value, white must be a class
             _refuse_unclear_white(tree, found)
-            ignored = [] if len(found) <= 2 else [MOST_CLASSES if found[-1] > IGNORE else IGNORE]
+            ignored = []
+            if len(found) > 2:
+                ignored = [MOST_CLASSES if found[-1] > IGNORE else IGNORE]
         values = [value for value in found if value not in ignored]
-        if values and values[0] >= 0 and values[-1] < 2 * len(values):  # absent ones keep a place
+        # Values are used as class numbers, unless most numbers up to the largest are unused.
+        if values and values[0] >= 0 and values[-1] < 2 * len(values):
             values = [value for value in range(values[-1] + 1) if value not in ignored]
         classes = [{"name": str(value), "value": value} for value in values]
     if not paths:
         raise ConfigError(
             f"dataset.classes is not set, and {tree.root} has no labels to show them. If it is part"
             " of an export, set dataset.root to the folder above; docs/own-data.md has the layouts."
-            " For photos alone, use mode=test and classes, as in"
+            " For images alone, use mode=test and classes, as in"
             f" 'dataset.classes=[background,road]'. {OTHER_LAYOUTS}"
         )
     if not 2 <= len(classes) <= _MOST_GUESSED:
@@ -99,10 +102,9 @@ def classes_of_masks(
         f"{tree.root} names no classes, so they are what its masks hold: {names}.{unlabelled} Give"
         " dataset.classes to name them, and to keep their numbers when the masks change."
     )
-    # With so few classes, only 255 is unlabelled by default.
-    return {"classes": classes} | (
-        {"ignore_values": ignored} if MOST_CLASSES in (ignored or ()) else {}
-    )
+    if MOST_CLASSES in (ignored or ()):  # by default, only 255 is unlabelled with so few classes
+        return {"classes": classes, "ignore_values": ignored}
+    return {"classes": classes}
 
 
 def _refuse_unclear_white(tree: Tree, found: list[int]) -> None:
@@ -116,11 +118,12 @@ def _refuse_unclear_white(tree: Tree, found: list[int]) -> None:
 
 
 def _stored_in(data: bytes, path: str) -> list[int]:
-    pixels = (mask := decode_mask(data, path)).pixels
+    mask = decode_mask(data, path)
+    pixels = mask.pixels
     if pixels.ndim == 3:
         grey = (pixels == pixels[..., :1]).all()
         pixels = pixels[..., 0] if grey else pixels @ np.array([1 << 16, 1 << 8, 1]) + _COLOR
     flat = pixels.ravel()
     found = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])).tolist()
-    # GDAL is often told that a background of 0 is no data.
+    # 0 stays a class, because GeoTIFFs often declare the background as their no-data value.
     return [value for value in found if value != mask.no_data or not value]

@@ -1,14 +1,15 @@
-"""Label formats that are not read, which are named so that they are not reported as absent."""
+"""Recognises unsupported label formats, so that the error can name the format."""
 
-import itertools
-import posixpath
 import re
 from typing import NamedTuple
 
-from densefeed.datamodules.segmentation.datasets.exports.base import OTHER_LAYOUTS, Search, glimpse
+from densefeed.datamodules.segmentation.datasets.exports.base import (
+    OTHER_LAYOUTS,
+    Search,
+    glimpse,
+    some_files,
+)
 from densefeed.errors import DataError
-
-_TRIED_IN_A_FOLDER, _MOST_TRIED = 4, 64
 
 
 class Format(NamedTuple):
@@ -73,21 +74,15 @@ _FORMATS = (
 
 
 def unread_format(path: str, text: bytes) -> Format | None:
-    """The format of a file, judged by its `glimpse`, if it is one of these."""
+    """The unsupported format that a file has, if any. `text` is the result of `glimpse`."""
     fitting = (each for each in _FORMATS if re.search(each.path, path))
     return next((each for each in fitting if re.search(each.sign, text)), None)
 
 
 def refuse_unread_labels(search: Search) -> None:
-    """For a folder in which no layout was recognised."""
+    """Stop if a folder with no recognised layout holds labels in an unsupported format."""
     tree = search.tree
-    paths = (
-        posixpath.join(folder, match[0])
-        for folder in search.folders
-        for suffix in ("xml", "json", "csv", "txt")
-        for match in itertools.islice(tree.match(folder, rf".+\.{suffix}"), _TRIED_IN_A_FOLDER)
-    )
-    for path in itertools.islice(paths, _MOST_TRIED):
+    for path in some_files(search, "xml", "json", "csv", "txt"):
         if found := unread_format(path, glimpse(tree, path)):
             raise DataError(
                 f"{tree.root / path} holds labels in {found.title}, which densefeed does not read."

@@ -16,7 +16,7 @@ from densefeed.datamodules.segmentation.datasets.exports.base import (
     Search,
     Shapes,
     glimpse,
-    photo_size,
+    image_size,
     posix,
     split_in,
     split_off,
@@ -37,15 +37,20 @@ from densefeed.samples import Array, Record
 from densefeed.storage.text import decode_lines
 from densefeed.storage.tree import Tree
 
-_OVERHANG = 0.5  # of a photo's side; beyond it, the numbers are pixels and not fractions
+_OVERHANG = 0.5  # a point further outside the image than this share is probably in pixels
 
 
 @dataclass(frozen=True, eq=False)
 class Yolo(Shapes):
-    """`numbered` has the classes' names by YOLO's numbers, and `places` each split's folders."""
+    """A YOLO export.
+
+    Attributes:
+        numbered: The class names by YOLO's numbers.
+        locations: Pairs of a split and the folder or list file of its images.
+    """
 
     numbered: Mapping[str, str] = field(default_factory=dict)
-    places: Sequence[tuple[str, str]] = ()
+    locations: Sequence[tuple[str, str]] = ()
 
     name, title, settings = "yolo", "YOLO polygons", ("annotations", "box_labels")
     orientation = "upright"
@@ -59,31 +64,32 @@ class Yolo(Shapes):
         return cls(paths) if paths and any(_holds_labels(tree, f) for f in search.folders) else None
 
     def opened(self, search: Search) -> Self:
-        tree, (path, *others) = search.tree, self.files
+        tree = search.tree
+        path, *others = self.files
         if others:
             raise DataError(
                 f"{tree.root} has both {path} and {others[0]}. Say which to read, as in"
                 f" {override('dataset.annotations', path)}"
             )
         settings = read_settings(tree, path)
-        export = self._with(settings.numbered, _places(search, path, settings))
+        export = self._with(settings.numbered, _locations(search, path, settings))
         if not any(split == "val" for split, _, _ in settings.entries):
             export._report_unlisted_labels(search)
         return export
 
-    def _with(self, numbered: Mapping[str, str], places: Sequence[tuple[str, str]]) -> Self:
+    def _with(self, numbered: Mapping[str, str], locations: Sequence[tuple[str, str]]) -> Self:
         names = with_background(numbered.values())
-        return replace(self, names=names, numbered=numbered, places=places)
+        return replace(self, names=names, numbered=numbered, locations=locations)
 
     def _report_unlisted_labels(self, search: Search) -> None:
-        """With no key val, labelled photos that no key names are probably for validation."""
+        """Report labelled images that a data.yaml without `val` omits."""
         tree = search.tree
         used = {posixpath.dirname(sample.image) for sample in self.samples(tree)}
         for folder in search.folders:
             if folder not in used and split_in(folder) != "test" and _has_labels(tree, folder):
                 problem = (
                     f"{tree.root / self.files[0]} has no key val, and does not name the labelled"
-                    f" photos in {folder}."
+                    f" images in {folder}."
                 )
                 search.report_lost(
                     "val", problem, f"To validate on them, add the line val: {folder}."
@@ -101,25 +107,25 @@ class Yolo(Shapes):
         return {number: by_name[name] for number, name in self.numbered.items()}
 
     def samples(self, tree: Tree) -> Iterator[Sample]:
-        for split, place in self.places:
-            if place.endswith(".txt"):
-                paths = (_inside(tree, line) or posix(line) for _, line in tree.lines(place))
-                photos = [(split_off(stem(p).rpartition("images/")[2])[0], p) for p in paths]
+        for split, location in self.locations:
+            if location.endswith(".txt"):
+                paths = (_inside(tree, line) or posix(line) for _, line in tree.lines(location))
+                image_paths = [(split_off(stem(p).rpartition("images/")[2])[0], p) for p in paths]
             else:
-                top = f"{place}/images" if tree.holds(f"{place}/images") else place
-                labelled = tree.below(_of_labels(top), r"(?<!classes)\.txt")
+                top = f"{location}/images" if tree.holds(f"{location}/images") else location
+                labelled = tree.below(_labels_path(top), r"(?<!classes)\.txt")
                 absent = {name: f"{top}/{name}.jpg" for name in labelled}
-                photos = list((absent | tree.below(top, IMAGE_SUFFIXES)).items())
-            for name, photo in sorted(photos):
-                label = _label_of(photo)
-                # A photo with no objects needs no file, and then stands as its own label.
+                image_paths = list((absent | tree.below(top, IMAGE_SUFFIXES)).items())
+            for name, image_path in sorted(image_paths):
+                label = _label_of(image_path)
+                # An image without objects needs no label file. Its own path then marks that.
                 if not tree.find(label) and any(tree.match(posixpath.dirname(label), ".+")):
-                    label = photo
-                name, own_split = (name, split) if split else split_off(name)
-                yield Sample(name, photo, label, own_split)
+                    label = image_path
+                name, sample_split = (name, split) if split else split_off(name)
+                yield Sample(name, image_path, label, sample_split)
 
     def read_label(self, files: Files, legend: Legend, orientation: str | None) -> Array:
-        size = photo_size(files, orientation == "upright")
+        size = image_size(files, orientation == "upright")
         if files.path("label") == files.path("image"):
             return coco.paint(
                 size, [], legend.background, legend.classes.ignore, files.path("image")
@@ -139,18 +145,18 @@ class YoloWithClassList(Yolo):
 
     def opened(self, search: Search) -> Self:
         folders = [folder for folder in search.folders if re.fullmatch("([^/]+/)?images", folder)]
-        places = [(split_in(folder), folder) for folder in folders]
-        return self._with(read_class_list(search.tree, self.files[0]), places)
+        locations = [(split_in(folder), folder) for folder in folders]
+        return self._with(read_class_list(search.tree, self.files[0]), locations)
 
 
 @decoder("datamodules.segmentation.exports.yolo")
 def decode_rows(data: bytes, path: str, size: tuple[int, ...], legend: Legend) -> Array:
-    """[H,W] of classes, from rows of a class and then x and y by turns, as fractions of `size`."""
+    """[H,W] of classes, from rows `class x y x y ...`, with x and y as fractions of `size`."""
     objects = []
     for line, text in decode_lines(data, path):
         if text.startswith("#"):
             continue
-        place = f"{path} line {line}"
+        where = f"{path} line {line}"
         try:
             kind, *numbers = map(float, text.split())
             points = np.reshape(numbers, (-1, 2))
@@ -158,15 +164,16 @@ def decode_rows(data: bytes, path: str, size: tuple[int, ...], legend: Legend) -
             points = np.empty((0, 2))
         if len(points) < 2 or not (np.abs(points - 0.5) <= 0.5 + _OVERHANG).all():
             raise DataError(
-                f"{place} is no polygon. It must hold a class's number, and then x and y by turns,"
-                " as fractions of the photo's width and height, as in 0 0.1 0.1 0.9 0.1 0.5 0.8"
+                f"{where} is no polygon. It must hold a class's number, and then pairs of x and y,"
+                " as fractions of the image's width and height, as in 0 0.1 0.1 0.9 0.1 0.5 0.8"
             )
-        points, name = points * size[::-1], f"{kind:g}"
-        if len(points) == 2:
+        points = points * size[::-1]
+        name = f"{kind:g}"
+        if len(points) == 2:  # a box, as its centre and its size
             outline = coco.box_outline(*(points[0] - points[1] / 2), *points[1])
-            objects.append((legend.number_of_box(name, place), outline))
+            objects.append((legend.number_of_box(name, where), outline))
         else:
-            objects.append((legend.number(name, place), [points.ravel()]))
+            objects.append((legend.number(name, where), [points.ravel()]))
     return coco.paint(size, objects, legend.background, legend.classes.ignore, path)
 
 
@@ -174,73 +181,75 @@ def _holds_labels(tree: Tree, folder: str) -> bool:
     return "labels" in folder.split("/") or any(tree.match(folder, r"(?!README).+\.txt"))
 
 
-def _has_labels(tree: Tree, photos: str) -> bool:
-    """Whether a folder of photos has a folder of labels with some file in it."""
-    labels = _of_labels(photos)
-    return labels != photos and any(tree.match(labels, r".+(?<!classes)\.txt"))
+def _has_labels(tree: Tree, folder: str) -> bool:
+    """Whether a folder of images has a folder of labels with some file in it."""
+    labels = _labels_path(folder)
+    return labels != folder and any(tree.match(labels, r".+(?<!classes)\.txt"))
 
 
 def _report_absent_labels(tree: Tree, records: Sequence[Record]) -> None:
-    """A photo without a label file is background, but a whole split without any has lost them."""
+    """Warn of images without a label file, and stop if a whole split has no label files."""
     absent = [each for each in records if each.files["label"] == each.files["image"]]
     labelled = {each.split for each in records if tree.find(_label_of(each.files["image"]))}
-    for record in (each for each in records if each.split not in labelled):
-        photo = record.files["image"]
+    if record := next((each for each in records if each.split not in labelled), None):
+        image_path = record.files["image"]
         raise DataError(
-            f"{tree.root} has no label file for any {record.split or 'train'} photo: {photo} would"
-            f" have {_label_of(photo)}. Add the files, or empty ones if the photos show no objects."
-            f" {OTHER_LAYOUTS}"
+            f"{tree.root} has no label file for any {record.split or 'train'} image: {image_path}"
+            f" would have {_label_of(image_path)}. Add the files, or empty ones if the images show"
+            f" no objects. {OTHER_LAYOUTS}"
         )
     if absent:
         warn(
             f"{tree.root} has no label file for {len(absent):,} of its"
-            f" {counted(len(records), 'photo')}, such as {absent[0].files['image']}. As in YOLO,"
-            " such a photo is all background."
+            f" {counted(len(records), 'image')}, such as {absent[0].files['image']}. As in YOLO,"
+            " such an image is all background."
         )
 
 
-def _label_of(photo: str) -> str:
-    return _of_labels(f"{stem(photo)}.txt")
+def _label_of(image_path: str) -> str:
+    return _labels_path(f"{stem(image_path)}.txt")
 
 
-def _of_labels(path: str) -> str:
-    """The last folder named images becomes labels."""
+def _labels_path(path: str) -> str:
+    """The path with its last folder `images` replaced by `labels`."""
     return re.sub(r"^(.*/)?images(?=/|$)", r"\1labels", path)
 
 
-def _places(search: Search, path: str, settings: Settings) -> list[tuple[str, str]]:
-    """Each split with a folder or a list of its photos."""
-    tree, splits, absent = search.tree, dict[str, str](), []
+def _locations(search: Search, path: str, settings: Settings) -> list[tuple[str, str]]:
+    """Each split with a folder or a list of its images."""
+    tree = search.tree
+    splits: dict[str, str] = {}
+    absent = []
     for split, key, entry in settings.entries:
-        if (place := _inside(tree, posixpath.join(settings.root, entry))) and not _is_empty(
-            tree, place
-        ):
-            splits.setdefault(place, split)  # one folder may stand for both train and val
+        location = _inside(tree, posixpath.join(settings.root, entry))
+        if location and not _is_empty(tree, location):
+            splits.setdefault(location, split)  # train and val may name the same folder
         elif split != "test":  # many files name a test split that was never exported
             absent.append((split, f"{key}: {entry}"))
     if not splits:
         raise DataError(
-            f"{tree.root / path} names no photos that are here. Give it a line such as"
+            f"{tree.root / path} names no images that are here. Give it a line such as"
             f" train: images. {OTHER_LAYOUTS}"
         )
     for split, line in absent:
         problem = f"{tree.root / path} has {line}, which {tree.root} does not hold."
-        fix = "Add those photos, or correct the line."
-        if split in splits.values():  # the rest of the split would be taken for all of it
+        fix = "Add those images, or correct the line."
+        if split in splits.values():  # otherwise only a part of the split would be used
             raise DataError(f"{problem} {fix}")
         search.report_lost(split, problem, fix)
-    return [(split, place) for place, split in splits.items()]
+    return [(split, location) for location, split in splits.items()]
 
 
-def _is_empty(tree: Tree, place: str) -> bool:
-    if place.endswith(".txt"):
-        return not tree.lines(place)
-    return not any(any(tree.match(folder, f".+{IMAGE_SUFFIXES}")) for folder in tree.walk(place))
+def _is_empty(tree: Tree, location: str) -> bool:
+    if location.endswith(".txt"):
+        return not tree.lines(location)
+    return not any(any(tree.match(folder, f".+{IMAGE_SUFFIXES}")) for folder in tree.walk(location))
 
 
 def _inside(tree: Tree, path: str) -> str | None:
-    """The longest end of a path that is in the tree, since these files often name another root."""
+    """The longest ending of `path` that is in the tree. A data.yaml often names another root."""
     parts = [part for part in posix(path).split("/") if part not in ("", ".", "..")]
-    fewest = 2 if any(map(split_named, parts[-2:-1])) else 1  # val/images is not just any images
+    # val/images must not be shortened to images, which may be another split's folder.
+    fewest = 2 if any(map(split_named, parts[-2:-1])) else 1
     ends = ("/".join(parts[start:]) for start in range(len(parts) - fewest + 1))
     return next((end for end in ends if tree.find(end)), None)

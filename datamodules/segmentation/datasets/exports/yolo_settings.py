@@ -13,6 +13,7 @@ from densefeed.storage.tree import Tree
 
 _DEEPEST, _MOST_ALIASES, _MOST_BYTES = 16, 16, 1 << 22
 _EMPTY = ("", "null", "~")
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 
 class Settings(NamedTuple):
@@ -51,13 +52,13 @@ def read_settings(tree: Tree, path: str) -> Settings:
         listed = settings["names"]
         pairs = enumerate(listed) if isinstance(listed, list) else listed.items()
         numbered = {str(n): composed(t.strip()) for n, t in sorted((int(n), t) for n, t in pairs)}
-    except (yaml.YAMLError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (yaml.YAMLError, *_MALFORMED) as error:
         raise DataError(
             f"{name} gives no classes ({' '.join(str(error).split())}). It must be YAML with a"
             " line such as names: [road, car]"
         ) from None
-    for number in (number for number, title in numbered.items() if not title):
-        raise DataError(f"{name} has no name for class {number}. Give it one.")
+    if unnamed := [number for number, title in numbered.items() if not title]:
+        raise DataError(f"{name} has no name for class {unnamed[0]}. Give it one.")
     if "kpt_shape" in settings:
         raise DataError(f"{name} is for key points. Export the labels as polygons.")
     entries: list[tuple[str, str, str]] = [
@@ -80,14 +81,7 @@ def read_class_list(tree: Tree, path: str) -> dict[str, str]:
     try:
         categories = json.loads(decode_text(data, notes))["categories"]
         numbered = {str(int(each["id"])): composed(each["name"].strip()) for each in categories}
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except (*_MALFORMED, OverflowError, RecursionError) as error:
         raise DataError(f"{notes} gives no categories ({error!r}). {fix}") from None
     if list(numbered.values()) != names:
         raise DataError(f"{notes} does not list the classes that {path} does. {fix}")

@@ -1,4 +1,4 @@
-"""A DataModule in a few lines. It reads no file."""
+"""The repr of a DataModule. It reads no file."""
 
 import dataclasses
 import reprlib
@@ -7,18 +7,18 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-# What the title and the steps show, or what has lines of its own.
+# These settings appear in the title or on separate lines.
 _ELSEWHERE = ("mode", "aug", "parts", "val_dataset")
 _BRIEF = reprlib.Repr()
 _BRIEF.maxstring = _BRIEF.maxother = 200
 
 
-def account(dm: Any, sizes: Mapping[str, int]) -> str:
-    """Its class, the `sizes` of its splits, the settings that are not the default, its steps."""
+def summary(dm: Any, sizes: Mapping[str, int]) -> str:
+    """The class, the `sizes` of the splits, the settings that are not defaults, and the steps."""
     steps = dm.describe_steps()
-    lines = [", ".join(f"{size:,} {split}" for split, size in sizes.items()) + " samples"] * bool(
-        sizes
-    )
+    lines = []
+    if sizes:
+        lines.append(", ".join(f"{size:,} {split}" for split, size in sizes.items()) + " samples")
     lines.append(_settings(dm, steps))
     for name, part in getattr(dm, "parts", {}).items():
         share = f"weight={part.weight:g}" if part.weight else f"repeat={part.repeat}"
@@ -40,9 +40,10 @@ def _settings(dm: Any, steps: Mapping[str, str]) -> str:
         value = getattr(dm, field.name)
         text = _BRIEF.repr(str(value) if isinstance(value, Path) else value)
         hidden = field.name in (*_ELSEWHERE, *steps) or not field.repr
-        same = (
-            value == field.default if type(value) is float else text == _BRIEF.repr(field.default)
-        )
+        if type(value) is float:  # 512.0 equals the default 512
+            same = value == field.default
+        else:
+            same = text == _BRIEF.repr(field.default)
         if not (hidden or same):
             changed.append(f"{field.name}={text}")
     return ", ".join(changed)

@@ -1,4 +1,4 @@
-"""Finding the photos in a folder, and telling masks from them."""
+"""Finds the images in a folder, and tells them apart from masks."""
 
 import re
 
@@ -16,7 +16,7 @@ _LIKE_A_MASK = re.compile(r"(.+)[-_. ](masks?|labels?|gt|seg|segmentation|annota
 
 
 def masks_among(images: dict[str, str], suffix: str = "") -> dict[str, str]:
-    """The names that add `suffix` or a word such as _mask to another's, with what they add."""
+    """The suffix of each name that is another's name plus `suffix`, or plus one like _mask."""
     masks = {}
     for name, path in images.items():
         like = _LIKE_A_MASK.fullmatch(name)
@@ -28,26 +28,30 @@ def masks_among(images: dict[str, str], suffix: str = "") -> dict[str, str]:
 
 
 def without_masks(tree: Tree, images: dict[str, str], suffix: str) -> dict[str, str]:
-    """`images` less `masks_among` them, with a warning for those that `suffix` does not name."""
+    """`images` without the masks among them. It warns of masks that lack the given `suffix`."""
     masks = masks_among(images, suffix)
     if guessed := [name for name, added in masks.items() if added != suffix]:
         warn(
             f"{tree.root} has {counted(len(guessed), 'image')} named like another's mask, such as"
-            f" {images[guessed[0]]}. These are not taken as photos: rename any that is one."
+            f" {images[guessed[0]]}. These are not taken as images: rename any that is one."
         )
     return {name: path for name, path in images.items() if name not in masks}
 
 
-def masks_below(tree: Tree, top: str, suffix: str, photos: dict[str, str]) -> dict[str, str]:
-    """By name, less `suffix`. An array may hold anything, so it counts only for a photo that has
-    no other mask."""
+def masks_below(tree: Tree, top: str, suffix: str, image_paths: dict[str, str]) -> dict[str, str]:
+    """The paths of the masks under `top`, keyed by their names without `suffix`.
+
+    A `.npy` file may hold anything, so it counts only for an image that has no other mask.
+    """
     masks = tree.below(top, re.escape(suffix) + MASK_SUFFIXES)
-    arrays = {} if photos.keys() <= masks.keys() else tree.below(top, re.escape(suffix) + r"\.npy")
-    return {name: path for name, path in arrays.items() if name in photos} | masks
+    arrays = (
+        {} if image_paths.keys() <= masks.keys() else tree.below(top, re.escape(suffix) + r"\.npy")
+    )
+    return {name: path for name, path in arrays.items() if name in image_paths} | masks
 
 
-def photos_below(tree: Tree, top: str, mask_suffix: str = "") -> dict[str, str]:
-    """The images in and below `top`, less masks: those beside their photos, and folders of them."""
+def images_below(tree: Tree, top: str, mask_suffix: str = "") -> dict[str, str]:
+    """The image files under `top`, without mask folders and without masks beside their images."""
     images = tree.below(top, IMAGE_SUFFIXES)
     images = {name: path for name, path in images.items() if not _IN_MASK_FOLDER.search(name)}
     return without_masks(tree, images, mask_suffix)
