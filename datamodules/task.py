@@ -1,7 +1,7 @@
 """The task object, which supplies a task's scorers, pictures, checks and baseline model.
 
-The pictures, checks and models import the DataModules, so a task object imports them only inside
-its methods. That also keeps them out of a program that only loads data.
+All four import the DataModules, so a task object imports them only inside its methods. That also
+keeps them out of a program that only loads data.
 """
 
 from __future__ import annotations

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from densefeed.datamodules.scoring.flow import FlowScorer
 from densefeed.datamodules.task import Task
 
 if TYPE_CHECKING:
@@ -20,6 +19,8 @@ class FlowTask(Task):
     dense_output = "flow"
 
     def scorers(self, pipeline: Any) -> list[Scorer]:
+        from densefeed.datamodules.scoring.flow import FlowScorer
+
         return [FlowScorer(pipeline)]
 
     def examine(self, sample: Any, files: Files, pipeline: Any) -> Examination:

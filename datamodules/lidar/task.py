@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from densefeed.datamodules.scoring.lidar import lidar_scorers
 from densefeed.datamodules.task import Task
 
 if TYPE_CHECKING:
@@ -18,6 +17,8 @@ if TYPE_CHECKING:
 
 class LidarTask(Task):
     def scorers(self, pipeline: Any) -> list[Scorer]:
+        from densefeed.datamodules.scoring.lidar import lidar_scorers
+
         return lidar_scorers(pipeline)
 
     def examine(self, sample: Any, files: Files, pipeline: Any) -> Examination:

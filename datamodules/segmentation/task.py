@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from densefeed.datamodules.labels.weights import count_classes
-from densefeed.datamodules.scoring.segmentation import MaskScorer
 from densefeed.datamodules.task import Task
 
 if TYPE_CHECKING:
@@ -22,6 +21,8 @@ class SegmentationTask(Task):
     has_class_list = True
 
     def scorers(self, pipeline: Any) -> list[Scorer]:
+        from densefeed.datamodules.scoring.segmentation import MaskScorer
+
         return [MaskScorer(pipeline.reader, pipeline.classes, pipeline.first_class)]
 
     def examine(self, sample: Any, files: Files, pipeline: Any) -> Examination:

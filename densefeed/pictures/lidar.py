@@ -1,5 +1,6 @@
 """Pictures of a LiDAR sample, seen from above: x points up, and y to the left."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
@@ -45,9 +46,8 @@ class TopView:
     def points(self, points: Array, colors: Array | Color, size: int = 2) -> None:
         """Dots at [N,2 or more] `points`, in one colour or in [N,3]."""
         positions = self._to_pixels(points[:, :2])
-        shown = ((positions >= 0) & (positions < np.subtract(self.pixels.shape[1::-1], size))).all(
-            1
-        )
+        limits = np.subtract(self.pixels.shape[1::-1], size)
+        shown = ((positions >= 0) & (positions < limits)).all(1)
         columns, rows = positions[shown].astype(int).T
         colors = np.broadcast_to(colors, (len(points), 3))[shown]
         for down, across in np.ndindex(size, size):
@@ -190,7 +190,9 @@ def _anchor_view(dm: Any, batch: Batch, ends: tuple[Array, Array]) -> tuple[TopV
     second, top = dm.batch_format == "second", TopView(*ends)
     labels = batch["labels" if second else "anchor_labels"][0].numpy()
     anchors = second_convention(dm.anchors.numpy()) if second else dm.anchors.numpy()
-    top.points(anchors[labels == 0], _BACKGROUND_ANCHOR, size=-(-_HEIGHT // dm.anchor_shape[2]))
+    top.points(
+        anchors[labels == 0], _BACKGROUND_ANCHOR, size=math.ceil(_HEIGHT / dm.anchor_shape[2])
+    )
     positive = anchors[labels > 0]
     top.boxes(positive, [_ANCHOR] * len(positive), thickness=1)
     return top, len(positive)
@@ -200,9 +202,8 @@ def _range_view(batch: Batch, colors: Array) -> Array:
     """The range image, brighter where nearer. It is cut into three rows to fit the sheet."""
     ranges = batch["range_image"][0, 0].numpy()[..., None]
     color = colors[batch["range_labels"][0].numpy()] if "range_labels" in batch else _POINT
-    picture = np.where(ranges < 0, _BACKGROUND, color * (0.25 + 0.75 * 0.95**ranges)).astype(
-        np.uint8
-    )
+    brightness = 0.25 + 0.75 * 0.95**ranges
+    picture = np.where(ranges < 0, _BACKGROUND, color * brightness).astype(np.uint8)
     wide = cv2.resize(picture, (3072, _HEIGHT // 3), interpolation=cv2.INTER_NEAREST)
     wide[-4:] = 255
     return np.concatenate(np.split(wide, 3, 1))

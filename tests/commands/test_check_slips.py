@@ -32,7 +32,7 @@ def test_a_jpeg_that_decodes_wrongly_is_named(tmp_path):
     data = path.read_bytes()
     path.write_bytes(data[:-700] + bytes(500) + data[-200:])
     (finding,) = errors(dm)
-    assert finding["file"] == str(path) and "damaged picture" in finding["cause"]
+    assert finding["file"] == str(path) and "damaged image" in finding["cause"]
 
 
 @pytest.mark.parametrize(("mode", "progressive"), [("L", False), ("CMYK", False), ("RGB", True)])

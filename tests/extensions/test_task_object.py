@@ -114,5 +114,5 @@ def test_a_task_object_supplies_its_own_checks_and_preview(depths, monkeypatch):
 
 def test_a_task_with_no_scorer_is_told_how_to_get_one(depths, monkeypatch):
     monkeypatch.setattr(DepthDataModule, "task_object", Task())
-    with pytest.raises(ConfigError, match="no scorer.*task_object"):
+    with pytest.raises(ConfigError, match=r"no scorer.*task_object"):
         validate(DepthDataModule(root=depths, mode="val_notrain"))
