@@ -72,6 +72,12 @@ def named_alike(tree: Tree, split: str = "", ids: str = ".+", **paths: str) -> I
         yield Record(name, {role: path.format(name) for role, path in paths.items()}, split)
 
 
+def listed_records(tree: Tree, list_path: str, split: str, **paths: str) -> Iterator[Record]:
+    """A record for each id in a list file. `paths` are as for `named_alike`."""
+    for name in listed_ids(tree, list_path):
+        yield Record(name, {role: path.format(name) for role, path in paths.items()}, split)
+
+
 def listed_ids(tree: Tree, path: str) -> Iterator[str]:
     """The ids in a list, if it exists. A line is an id, or begins with an image's path."""
     for _, line in tree.lines(path) if tree.find(path) else ():

@@ -6,7 +6,7 @@ from typing import Literal
 
 from densefeed.datamodules.labels.classes import Classes, voc_colors
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
-from densefeed.datamodules.segmentation.reader import SegmentationReader, listed_ids
+from densefeed.datamodules.segmentation.reader import SegmentationReader, listed_records
 from densefeed.errors import DataError
 from densefeed.samples import IGNORE, Record
 from densefeed.settings import Positive
@@ -72,10 +72,9 @@ class PascalContextReader(SegmentationReader):
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         voc = _voc_folder(tree)
+        paths = {"image": f"{voc}JPEGImages/{{}}.jpg", "label": "trainval/{}.mat"}
         for split in ("train", "val"):
-            for name in listed_ids(tree, f"{voc}ImageSets/Main/{split}.txt"):
-                files = {"image": f"{voc}JPEGImages/{name}.jpg", "label": f"trainval/{name}.mat"}
-                yield Record(name, files, split)
+            yield from listed_records(tree, f"{voc}ImageSets/Main/{split}.txt", split, **paths)
 
     def official_counts(self) -> dict[str, int]:
         return {"labelled": 10_103}

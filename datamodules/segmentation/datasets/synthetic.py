@@ -11,7 +11,7 @@ from numpy.random import Generator
 from densefeed.datamodules.generated import GeneratedReader, blob, texture
 from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
-from densefeed.datamodules.segmentation.reader import SegmentationReader
+from densefeed.datamodules.segmentation.reader import SegmentationReader, named_alike
 from densefeed.formats.images import write_image
 from densefeed.formats.masks import write_mask
 from densefeed.samples import IGNORE, Record
@@ -39,12 +39,11 @@ class SyntheticSegmentationReader(GeneratedReader, SegmentationReader):
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         for split in ("train", "val"):
-            for name, path in tree.by_stem(f"{split}/images", r"\.jpg").items():
-                yield Record(name, {"image": path, "label": f"{split}/masks/{name}.png"}, split)
+            image, label = f"{split}/images/{{}}.jpg", f"{split}/masks/{{}}.png"
+            yield from named_alike(tree, split, image=image, label=label)
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        images = tree.by_stem("test/images", r"\.jpg")
-        return (Record(name, {"image": path}) for name, path in images.items())
+        return named_alike(tree, image="test/images/{}.jpg")
 
     def write_sample(self, folder: Path, split: str, number: int, rng: Generator) -> None:
         image = texture(self.size, rng.uniform(80, 170) + rng.normal(0, 12, 3), rng)

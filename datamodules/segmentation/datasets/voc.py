@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
-from densefeed.datamodules.segmentation.reader import SegmentationReader, listed_ids
+from densefeed.datamodules.segmentation.reader import SegmentationReader, listed_ids, listed_records
 from densefeed.errors import DataError
 from densefeed.samples import IGNORE, Record
 from densefeed.settings import Location
@@ -18,6 +18,7 @@ from densefeed.storage.tree import Tree, find_folders
 _NAMES = """background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog
 horse motorbike person pottedplant sheep sofa train tvmonitor"""
 _LISTS = "ImageSets/Segmentation"
+_IMAGE = "JPEGImages/{}.jpg"
 
 
 class VocClassesReader(SegmentationReader):
@@ -40,17 +41,12 @@ class Voc2012Reader(VocClassesReader):
     folder_name = "VOC2012"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
+        paths = {"image": _IMAGE, "label": "SegmentationClass/{}.png"}
         for split in ("train", "val"):
-            for name in listed_ids(tree, f"{_LISTS}/{split}.txt"):
-                files = {
-                    "image": f"JPEGImages/{name}.jpg",
-                    "label": f"SegmentationClass/{name}.png",
-                }
-                yield Record(name, files, split)
+            yield from listed_records(tree, f"{_LISTS}/{split}.txt", split, **paths)
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        names = listed_ids(tree, f"{_LISTS}/test.txt")
-        return (Record(name, {"image": f"JPEGImages/{name}.jpg"}) for name in names)
+        return listed_records(tree, f"{_LISTS}/test.txt", "", image=_IMAGE)
 
     def official_counts(self) -> dict[str, int]:
         return {"train": 1464, "val": 1449, "test": 1456}
@@ -66,7 +62,9 @@ class SbdReader(VocClassesReader):
     markers = ("cls/*.mat",)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        return _sbd_records(tree)
+        paths = {"image": "img/{}.jpg", "label": "cls/{}.mat"}
+        for split in ("train", "val"):
+            yield from listed_records(tree, f"{split}.txt", split, **paths)
 
     def official_counts(self) -> dict[str, int]:
         return {"train": 8498, "val": 2857}
@@ -96,22 +94,19 @@ class VocAugReader(Voc2012Reader):
         yield from voc
         taken = {record.id for record in voc}
         if self._converted(tree):
-            for name in listed_ids(tree, f"{_LISTS}/trainaug.txt"):
-                if name not in taken:
-                    files = {
-                        "image": f"JPEGImages/{name}.jpg",
-                        "label": f"SegmentationClassAug/{name}.png",
-                    }
-                    yield Record(name, files, "train")
+            paths = {"image": _IMAGE, "label": "SegmentationClassAug/{}.png"}
+            records = listed_records(tree, f"{_LISTS}/trainaug.txt", "train", **paths)
+            yield from (record for record in records if record.id not in taken)
             return
-        _require_lists(sbd := self._sbd_tree(), "")
+        sbd = self._sbd_tree()
+        _require_lists(sbd, "")
         relative = Path(os.path.relpath(sbd.store.resolve(""), tree.store.resolve(""))).as_posix()
         if not tree.store.is_folder(f"{relative}/cls"):
             raise DataError(
                 f"{sbd.root} cannot be reached from {tree.root}. Leave dataset.sbd_root out, and"
                 " give both as a list: 'dataset.root=[VOC,SBD]'."
             )
-        for record in _sbd_records(sbd):
+        for record in SbdReader().labelled_records(sbd):
             if record.id not in taken:
                 files = {role: f"{relative}/{path}" for role, path in record.files.items()}
                 yield Record(record.id, files, "train")
@@ -149,9 +144,3 @@ def _require_lists(tree: Tree, prefix: str) -> None:
                 f"{tree.root / path} is missing or empty, and voc_aug is defined by it. Restore it"
                 " from the download."
             )
-
-
-def _sbd_records(tree: Tree) -> Iterator[Record]:
-    for split in ("train", "val"):
-        for name in listed_ids(tree, f"{split}.txt"):
-            yield Record(name, {"image": f"img/{name}.jpg", "label": f"cls/{name}.mat"}, split)
