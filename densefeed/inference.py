@@ -1,4 +1,4 @@
-"""Inference as papers do it: in windows, at several scales, and mirrored."""
+"""Test-time inference with sliding windows, several scales and horizontal flips."""
 
 import itertools
 from collections.abc import Callable, Iterator
@@ -21,27 +21,27 @@ _Scales = Annotated[
         lambda ratios: len(ratios) > 0 and min(ratios) > 0 and max(ratios) <= 8,
     ),
 ]
-_SIGMA = 0.05  # of FlowFormer's blending, as a share of the window
+_SIGMA = 0.05  # the width of FlowFormer's Gaussian weights, as a fraction of the window
 
 
 @dataclass(frozen=True, kw_only=True)
 class Inference:
     """Runs `model` on views of its input, and gives one prediction on that input's grid.
 
-    Images [B,C,H,W] give logits [B,classes,H,W], by mmsegmentation's rule: windows average their
-    logits, and views their probabilities, whose logarithm is then returned. Pairs [B,2,C,H,W] give
-    flow [B,2,H,W]: windows are blended towards their centres, and views are averaged.
+    Images [B,C,H,W] give logits [B,classes,H,W]. As in mmsegmentation, logits are averaged over
+    windows, and probabilities over views. With several views, log probabilities are returned.
+    Pairs [B,2,C,H,W] give flow [B,2,H,W]. A window's centre counts most, and views are averaged.
 
     Attributes:
-        model: From such an input to logits or flow on a grid of any size. Flow is in the pixels of
-            the grid that it comes on.
-        window: The most that the model sees at once. None shows it each view whole.
-        stride: From one window to the next; by default two thirds of the window.
-        scales: One view for each ratio to the input's size.
-        flip: Whether each view is also seen mirrored.
+        model: Maps such an input to logits or flow on a grid of any size. Flow is measured in the
+            pixels of that grid.
+        window: The largest [height, width] that the model gets. None gives it whole views.
+        stride: The distance between windows. The default is two thirds of the window.
+        scales: The size of each view, as a ratio to the input's size.
+        flip: Whether each view is also predicted mirrored.
         multiple: The model's input is padded to a multiple of this, at the right and bottom:
             images with 0, and pairs with their edge.
-        align_corners: For resizing the model's output, as `interpolate` means it.
+        align_corners: Passed to `interpolate` when the model's output is resized.
     """
 
     model: Callable[[Tensor], Tensor] = field(repr=False, kw_only=False)
@@ -66,10 +66,10 @@ class Inference:
 
     @torch.no_grad()
     def __call__(self, inputs: Tensor, padding: Tensor | None = None) -> Tensor:
-        """The prediction, in float32 or finer. `padding` is the batch's key of that name.
+        """Predict, in float32 or float64. `padding` is the batch's `padding` mask.
 
-        With it, the model sees only the rectangle that holds each picture, so a sample's result
-        does not depend on its batch. The prediction's edge is repeated over the rest.
+        With `padding`, the model gets only the unpadded part of each image, so a sample's result
+        does not depend on its batch. The prediction's edge is repeated over the padding.
         """
         if inputs.ndim != 4 and inputs.shape[1:-3] != (2,):
             raise ConfigError(
@@ -83,10 +83,12 @@ class Inference:
             raise ConfigError(
                 f"padding is {list(padding.shape)}, but this input needs {list(expected)}."
             )
-        result, first = None, 0
+        result = None
+        first = 0
         for margins, alike in itertools.groupby(map(_margins, padding)):
             left, right, top, bottom = margins
-            rows = slice(first, first := first + len(list(alike)))
+            rows = slice(first, first + len(list(alike)))
+            first = rows.stop
             part = self._averaged(inputs[rows, ..., top : height - bottom, left : width - right])
             part = functional.pad(part, margins, "replicate") if any(margins) else part
             if len(part) == len(inputs):
@@ -97,7 +99,7 @@ class Inference:
         return self._averaged(inputs) if result is None else result
 
     def _averaged(self, inputs: Tensor) -> Tensor:
-        views = list(itertools.product(self.scales, (False, True)[: 1 + self.flip]))
+        views = list(itertools.product(self.scales, (False, True) if self.flip else (False,)))
         if len(views) == 1:
             return self._view(inputs, *views[0])
         if _is_flow(inputs):
@@ -115,10 +117,12 @@ class Inference:
     def _view(
         self, inputs: Tensor, scale: float, mirrored: bool, onto: Tensor | None = None
     ) -> Tensor:
-        """Blending and resizing are linear, so each window goes straight onto the input's grid."""
-        grid, flow = inputs.shape[-2:], _is_flow(inputs)
+        """Predict one view, and add it to `onto`. Each window goes straight to the input's grid."""
+        grid = inputs.shape[-2:]
+        flow = _is_flow(inputs)
         size = [max(1, int(length * scale + 0.5)) for length in grid]
-        view, window = _scaled(inputs, size), self.window or size
+        view = _scaled(inputs, size)
+        window = self.window or size
         stride = self.stride or [max(1, 2 * length // 3) for length in window]
         down = _spans(size[0], window[0], stride[0], flow, mirrored=False)
         across = _spans(size[1], window[1], stride[1], flow, mirrored)
@@ -137,17 +141,18 @@ class Inference:
         return onto
 
     def _predict(self, seen: Tensor) -> Tensor:
-        """The model's answer, on the grid of what it was shown."""
-        (height, width), flow = seen.shape[-2:], _is_flow(seen)
+        """The model's output for one window, resized to that window."""
+        height, width = seen.shape[-2:]
+        flow = _is_flow(seen)
         margins = (0, -width % self.multiple, 0, -height % self.multiple)
         if any(margins):
-            padded = functional.pad(
-                seen.flatten(0, -4), margins, "replicate" if flow else "constant"
-            )
+            mode = "replicate" if flow else "constant"
+            padded = functional.pad(seen.flatten(0, -4), margins, mode)
             seen = padded.unflatten(0, seen.shape[:-3])
         else:  # a model may change its input in place, and windows overlap
             seen = seen.clone(memory_format=torch.contiguous_format)
-        output, size = self.model(seen), seen.shape[-2:]
+        output = self.model(seen)
+        size = seen.shape[-2:]
         _check_output(output, len(seen), flow)
         output = output.to(torch.promote_types(output.dtype, torch.float32))
         if (own := output.shape[-2:]) != size:
@@ -160,7 +165,7 @@ class Inference:
 
 
 class _Span(NamedTuple):
-    """A window along one axis of a view, and float64 [n]: its share of each pixel of that axis."""
+    """A window along one axis of a view. `share`, float64 [n], is its weight at each pixel."""
 
     start: int
     end: int
@@ -168,8 +173,10 @@ class _Span(NamedTuple):
 
 
 def _spans(length: int, window: int, stride: int, flow: bool, mirrored: bool) -> Iterator[_Span]:
-    """The last window slides back to end at the border. Weights are normalised along each axis
-    alone, since their product in a corner is too small for float32."""
+    """The windows along one axis. The last one is moved back, so that it ends at the border.
+
+    Weights are normalised for each axis, since their product in a corner underflows float32.
+    """
     window = min(window, length)
     starts = [*range(0, length - window, stride), length - window]
     offsets = torch.arange(window, dtype=torch.float64) / window - 0.5
@@ -186,16 +193,17 @@ def _spans(length: int, window: int, stride: int, flow: bool, mirrored: bool) ->
 def _placed(
     tile: Tensor, axis: int, span: _Span, length: int, align_corners: bool
 ) -> tuple[slice, Tensor]:
-    """Where, and what, a window adds along `axis` once its view is resized to `length`."""
-    shape, last = (-1, 1) if axis == 2 else (-1,), len(span.share) - 1
+    """The slice that a window covers along `axis`, and its weighted values, resized to `length`."""
+    shape = (-1, 1) if axis == 2 else (-1,)
+    last = len(span.share) - 1
     if len(span.share) == length:
-        place = slice(span.start, span.end)
-        return place, tile * span.share[place].to(tile).view(shape)
+        covered = slice(span.start, span.end)
+        return covered, tile * span.share[covered].to(tile).view(shape)
     at = torch.arange(length, dtype=torch.float64)
     at = at * last / max(length - 1, 1) if align_corners else (at + 0.5) * (last + 1) / length - 0.5
     at = at.clamp(0, last)
-    place = slice(int((at <= span.start - 1).sum()), int((at < span.end).sum()))
-    low, fraction = at[place].long(), at[place].frac()
+    covered = slice(int((at <= span.start - 1).sum()), int((at < span.end).sum()))
+    low, fraction = at[covered].long(), at[covered].frac()
 
     def tap(index: Tensor, weight: Tensor) -> Tensor:
         inside = (index - span.start).clamp(0, tile.shape[axis] - 1).to(tile.device)
@@ -203,7 +211,7 @@ def _placed(
             (weight * span.share[index]).to(tile).view(shape)
         )
 
-    return place, tap(low, 1 - fraction).add_(tap((low + 1).clamp(max=last), fraction))
+    return covered, tap(low, 1 - fraction).add_(tap((low + 1).clamp(max=last), fraction))
 
 
 def _is_flow(inputs: Tensor) -> bool:
@@ -220,7 +228,7 @@ def _scaled(inputs: Tensor, size: list[int]) -> Tensor:
 
 
 def _margins(padding: Tensor) -> tuple[int, int, int, int]:
-    """The columns and rows with no picture in any frame: left, right, top and bottom."""
+    """The padding that all frames share, in pixels: left, right, top and bottom."""
     shown = ~padding.bool().reshape(-1, *padding.shape[-2:]).all(0)
     columns, rows = shown.any(0).byte(), shown.any(1).byte()
     left, right, top, bottom = (
@@ -230,7 +238,7 @@ def _margins(padding: Tensor) -> tuple[int, int, int, int]:
 
 
 def _to_probabilities(logits: Tensor) -> Tensor:
-    """In place."""
+    """Apply softmax, or sigmoid for one class, in place."""
     if logits.shape[1] == 1:
         return logits.sigmoid_()
     logits.sub_(logits.amax(1, keepdim=True)).exp_()

@@ -1,4 +1,4 @@
-"""`command=fit`."""
+"""`command=fit` trains a model."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from densefeed.errors import ConfigError, override, warn
 from densefeed.settings import Count
 from densefeed.study import sigterm
 from densefeed.study.attempt import is_first_rank
-from densefeed.study.folder import CHECKPOINT, JOB_FILE, finished
+from densefeed.study.folder import CHECKPOINT, JOB_FILE, file_version, finished
 from densefeed.study.job import Command, Job
 from densefeed.study.report.curves import carry_over_logs, read_curves
 from densefeed.terminal import say
@@ -40,11 +40,11 @@ class Fit(Command):
     logs: ClassVar[bool] = True
 
     def run(self, job: Job) -> None:
-        job.dm.catalog.sources("train")  # a mode without them is refused before anything starts
+        job.dm.catalog.sources("train")  # fails early if the mode has no training data
         settings = job.config
         if job.resumes:
-            own = {"ckpt_path": str(job.folder / CHECKPOINT), "init_from": None}
-            job = dataclasses.replace(job, config=settings | own)
+            resume = {"ckpt_path": str(job.folder / CHECKPOINT), "init_from": None}
+            job = dataclasses.replace(job, config=settings | resume)
         resumed = checkpoint_path(job, "ckpt_path")
         checkpoint = _checkpoint_to_write(job, resumed)
         model = assembly.make_model(job)
@@ -52,7 +52,7 @@ class Fit(Command):
         callbacks = [SaveGenerators(job.dm.loaders.seed), assembly.ValidateAtLastStep()]
         if start:
             start.load_early(model)
-            if not resumed:  # a resumed run hears of changes from the DataModule
+            if not resumed:  # on a resume, the DataModule reports changes itself
                 start.check_conventions(job.dm, model, trains=True)
             start.check_samples(job, trains=True)
             callbacks.append(start)
@@ -60,7 +60,7 @@ class Fit(Command):
         callbacks += inference_callbacks(job) + source_scoring(job, model, self.source_scores)
         trainer = assembly.make_trainer(job, model, callbacks, logs=True)
         saver = Checkpointer(checkpoint, self.checkpoint_every)
-        trainer.callbacks.append(saver)  # last, and whatever enable_checkpointing says
+        trainer.callbacks.append(saver)  # it runs last, and ignores enable_checkpointing
         if is_first_rank():
             dm = assembly.single_process_copy(job.dm, trainer)
             Inspect(samples=2).survey(dataclasses.replace(job, dm=dm))
@@ -68,14 +68,14 @@ class Fit(Command):
                 carry_over_logs(resumed.parent.parent, job.folder)
             if job.resumes:
                 say(f"Resuming from {resumed}")
-            elif (job.folder / CHECKPOINT).exists():  # which is about to be another run's
+            elif (job.folder / CHECKPOINT).exists():  # this run will replace that job's work
                 (job.folder / JOB_FILE).unlink(missing_ok=True)
         log_start(dataclasses.replace(job, config=settings), trainer)
 
-        stale = _stamp(checkpoint)
+        before = file_version(checkpoint)
 
         def latest() -> Path | None:
-            return checkpoint if _stamp(checkpoint) != stale else resumed
+            return checkpoint if file_version(checkpoint) != before else resumed
 
         first_step = assembly.saved_step(resumed)
         logged, ended = outcome_of(read_checkpoint(checkpoint)) if job.resumes else ({}, False)
@@ -84,17 +84,18 @@ class Fit(Command):
                 try:
                     if not ended:
                         launch(trainer, "fit", model, datamodule=job.dm, ckpt_path=resumed)
-                except RankTerminated:  # started again, the ranks take one step and save
+                except RankTerminated:  # start the ranks again, to take one step and save
                     saver.ask_to_stop()
                     launch(trainer, "fit", model, datamodule=job.dm, ckpt_path=latest())
         except KeyboardInterrupt:
-            none = "No checkpoint was due yet. To save more often, set command.checkpoint_every."
-            advice = f"Resume with {override('ckpt_path', latest())}" if latest() else none
+            advice = "No checkpoint was due yet. To save more often, set command.checkpoint_every."
+            if latest():
+                advice = f"Resume with {override('ckpt_path', latest())}"
             if is_first_rank():
                 say(f"\nInterrupted. {advice}", error=True)
             job.summary["checkpoint"] = latest()
             raise
-        # A spawned run's step shows only in its checkpoint, which another node may not see.
+        # Spawned ranks report their step only in the checkpoint, which other nodes may not see.
         trained = trainer.global_step > first_step or assembly.saved_step(latest()) > first_step
         if resumed and not (ended or trained or trainer.callback_metrics):
             if not job.resumes:
@@ -113,18 +114,16 @@ class Fit(Command):
 
 
 def _checkpoint_to_write(job: Job, resumed: Path | None) -> Path:
-    """A finished run keeps its checkpoint until the run that continues it has ended well too."""
-    last, done = job.folder / CHECKPOINT, finished(job.folder)
+    """The path to save to. A finished run's checkpoint stays until its continuation succeeds."""
+    last = job.folder / CHECKPOINT
+    done = finished(job.folder)
     if resumed:
         assembly.refuse_double_colon("ckpt_path", resumed, "Rename it, or give a link to it.")
-    its_own = resumed and resumed.resolve().is_relative_to(job.folder.resolve())
-    if last.exists() and not (its_own if done else resumed):
+    resumes_this_run = resumed and resumed.resolve().is_relative_to(job.folder.resolve())
+    may_replace = resumes_this_run if done else resumed
+    if last.exists() and not may_replace:
         raise ConfigError(
             f"{job.folder} holds an earlier run. Resume it with {override('ckpt_path', last)} or"
             " choose another hydra.run.dir or hydra.sweep.dir."
         )
     return last.with_stem("continued") if done else last
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None

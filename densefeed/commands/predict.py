@@ -1,4 +1,4 @@
-"""`command=predict`."""
+"""`command=predict` saves a trained model's predictions."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""`command=report`: the comparison of runs that have finished."""
+"""`command=report` compares finished runs."""
 
 import re
 import shlex
@@ -19,7 +19,7 @@ _EXAMPLE = "'command.runs=[studies/a,studies/b]'"
 
 @dataclass
 class Report(Command):
-    """`runs` are the folders of sweeps or of single runs, which are only read."""
+    """Writes a report on `runs`, the folders of sweeps or single runs. They are not changed."""
 
     runs: Sequence[str] | str = ()
 
@@ -34,14 +34,14 @@ class Report(Command):
                     f"command.runs has {folder}, which {cause}. Give the folder of a sweep, or one"
                     " that holds a run's .hydra and summary.json."
                 )
-        words = job.summary["overrides"]
-        if idle := [w for w in words if re.split(r"[.=]", w.lstrip("+~"))[0] not in _USED]:
+        overrides = job.summary["overrides"]
+        if idle := [w for w in overrides if re.split(r"[.=]", w.lstrip("+~"))[0] not in _USED]:
             warn(f"A report takes its settings from the runs, so {shlex.join(idle)} has no effect.")
         results = Results(folders, **{name: job.config[name] for name in _CHOICES})
         if not results.runs:
             raise ConfigError(f"command.runs holds only reports. Name the runs: {_EXAMPLE}.")
-        for problem in results.problems:  # one that the folders hold is noted in the report
-            if job.config[problem.split()[0]] is not None:
+        for problem, setting in results.problems.items():
+            if job.config[setting] is not None:  # a mistake in a stored run is only noted
                 raise ConfigError(problem)
         publish(results, job.folder)
         job.summary |= {"runs": len(results.runs), "report": str(job.folder / "report.html")}

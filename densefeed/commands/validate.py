@@ -1,4 +1,4 @@
-"""`command=validate`."""
+"""`command=validate` scores a trained model on the validation data."""
 
 from dataclasses import dataclass
 from typing import ClassVar

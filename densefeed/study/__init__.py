@@ -1,1 +1,1 @@
-"""What a job is (its settings and inputs), what its folder holds, and who is running it."""
+"""Run folders and sweeps: how a job is identified, stored, launched and resumed."""

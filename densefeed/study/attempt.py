@@ -1,4 +1,4 @@
-"""One start of a job: it takes the folder, and finds out what earlier starts have left there."""
+"""Starts a job: locks its run folder, and finds out what earlier attempts have left there."""
 
 import enum
 import functools
@@ -30,10 +30,9 @@ from densefeed.study.identity import Settings, command_of, counts, same_job
 from densefeed.study.slurm import is_requeued
 from densefeed.terminal import say
 
-BUSY = "busy"
-"""What a sweep's job returns if another command is running it."""
+BUSY = "busy"  # the return value of a sweep's job that another command is running
 
-_HOLDER = ".holder"
+_HOLDER = ".holder"  # names the Slurm allocation whose first rank has locked the folder
 
 
 class Found(enum.Enum):
@@ -45,18 +44,20 @@ class Found(enum.Enum):
 
 @contextmanager
 def attempt(config: DictConfig, folder: Path) -> Iterator[Found]:
-    sweep, first = HydraConfig.get().mode == RunMode.MULTIRUN, is_first_rank()
+    """Hold the lock on `folder` while the job runs, and yield what the folder already contains."""
+    sweep = HydraConfig.get().mode == RunMode.MULTIRUN
     find = functools.partial(_start_sweep_job if sweep else _start_single_run, config, folder)
-    if not first:
-        while sweep and _has_submitted_ranks() and not (finished(folder) or _is_held(folder)):
+    submitted_ranks = sweep and _has_submitted_ranks()
+    if not is_first_rank():
+        while submitted_ranks and not (finished(folder) or _is_held(folder)):
             time.sleep(1)
         yield find()
         return
-    # Ranks cannot be told to give up, so the first one waits, and the others wait for it.
-    waits = not sweep or _has_submitted_ranks()
+    # A job with several ranks cannot be skipped, so its first rank waits for the lock.
+    waits = not sweep or submitted_ranks
     with claimed(folder / CLAIM, waiting_for(folder) if waits else lambda: False) as ours:
         found = find() if ours else Found.ANOTHER_COMMAND
-        if sweep and _has_submitted_ranks():
+        if submitted_ranks:
             write_bytes(folder / _HOLDER, _allocation())
         if found is Found.CHECKPOINT:
             for half_written in (folder / CHECKPOINT).parent.glob(f".{'[0-9a-f]' * 32}.ckpt"):
@@ -68,7 +69,7 @@ def _start_sweep_job(config: DictConfig, folder: Path) -> Found:
     if finished(folder):
         return Found.RESULT
     hydra = HydraConfig.get()
-    if folder.name.isdecimal():  # the launcher has counted only the jobs that were left
+    if folder.name.isdecimal():  # the launcher numbers only the unfinished jobs
         with read_write(hydra):  # type: ignore[arg-type]
             hydra.job.num = int(folder.name)
     if is_first_rank():
@@ -78,7 +79,9 @@ def _start_sweep_job(config: DictConfig, folder: Path) -> Found:
 
 
 def _start_single_run(config: DictConfig, folder: Path) -> Found:
-    earlier, done, settings = read_spec(folder), finished(folder), job_settings(config)
+    earlier = read_spec(folder)
+    done = finished(folder)
+    settings = job_settings(config)
     same = earlier and same_job(earlier.settings, settings, lambda: _today(earlier, settings))
     if same and done and is_requeued():
         return Found.RESULT
@@ -89,21 +92,21 @@ def _start_single_run(config: DictConfig, folder: Path) -> Found:
 
 
 def _today(earlier: JobSpec, settings: Settings) -> Settings:
-    """What the earlier run's words resolve to now. It is unknown unless this run has the same."""
+    """The settings that the earlier run's overrides give now. Empty if the overrides differ."""
 
-    def counting(words: Iterable[str]) -> list[str]:
+    def relevant(overrides: Iterable[str]) -> list[str]:
         command = command_of(settings)
-        return sorted(w for w in words if counts(w.lstrip("+").partition("=")[0], command))
+        return sorted(w for w in overrides if counts(w.lstrip("+").partition("=")[0], command))
 
-    same_words = counting(earlier.overrides) == counting(HydraConfig.get().overrides.task)
-    return settings if same_words else {}
+    same_overrides = relevant(earlier.overrides) == relevant(HydraConfig.get().overrides.task)
+    return settings if same_overrides else {}
 
 
 def take_folder(config: DictConfig, folder: Path) -> None:
-    """JobSpec a single run's settings as its folder's own."""
-    words = HydraConfig.get().overrides
-    JobSpec(list(words.task), job_settings(config)).write(folder)
-    if not any(word.startswith("hydra.output_subdir=") for word in words.hydra):
+    """Make a single run the owner of `folder`, by writing `job.json` and Hydra's files."""
+    overrides = HydraConfig.get().overrides
+    JobSpec(list(overrides.task), job_settings(config)).write(folder)
+    if not any(item.startswith("hydra.output_subdir=") for item in overrides.hydra):
         _write_hydras_files(config, folder)
 
 
@@ -114,7 +117,7 @@ def _write_hydras_files(config: DictConfig, folder: Path) -> None:
 
 
 def waiting_for(folder: Path) -> Callable[[], bool]:
-    """Says once what is being waited for, and stops the waiting on SIGTERM."""
+    """A callback for a contended lock. It prints one message, and gives up on SIGTERM."""
     tell = functools.cache(lambda: say(f"Waiting for the command that is running {folder}"))
 
     def keep_waiting() -> bool:
@@ -127,6 +130,7 @@ def waiting_for(folder: Path) -> Callable[[], bool]:
 
 
 def _has_submitted_ranks() -> bool:
+    """Whether submitit has started this job with several ranks."""
     return "SUBMITIT_FOLDER" in os.environ and int(os.getenv("SLURM_STEP_NUM_TASKS", "1")) > 1
 
 
@@ -149,7 +153,3 @@ def is_first_rank() -> bool:
 def is_search(hydra: Any) -> bool:
     """Whether a sweeper chooses the jobs by their scores."""
     return bool(hydra.mode == RunMode.MULTIRUN and "BasicSweeper" not in hydra.sweeper._target_)
-
-
-def metric_of(summary: dict[str, Any]) -> float | None:
-    return summary.get("metric", {}).get("value")  # type: ignore[no-any-return]

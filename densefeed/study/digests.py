@@ -19,7 +19,7 @@ MOST_BYTES, MOST_REMOTE_BYTES = 64 * 10**9, 256 * 10**6
 _SIZE = 16  # of a digest, in bytes
 _READERS = 8
 _BYTES_WITH_PROGRESS = 10**9
-# A file system's clock is coarse, so a file that was just written can change and keep its stamp.
+# File times are coarse, so a file that is this new may change again and keep its stamp.
 _SETTLED_NANOSECONDS = 2 * 10**9
 
 Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
@@ -32,7 +32,7 @@ class File(NamedTuple):
 
 
 class Digest(NamedTuple):
-    """A hash of some files, and the latest time at which one was modified, in seconds."""
+    """A hash of some files, and their latest modification time in seconds."""
 
     value: str
     modified: float = 0
@@ -43,18 +43,19 @@ def digest_of_text(text: str) -> str:
 
 
 class FileDigests:
-    """Keeps each file's digest in the `cache` folder, under its name, size and times."""
+    """Computes digests, and caches each file's in `cache`, keyed by its name, size and times."""
 
     def __init__(self, cache: Path, progress: Progress = lambda items, *_: items) -> None:
-        self._folder, self._progress = derived_folder(cache) / "file-digests", progress
+        self._folder = derived_folder(cache) / "file-digests"
+        self._progress = progress
         self._stamps: dict[tuple[str, str], Stamp | None] = {}
         self._known: dict[str, dict[bytes, bytes]] = {}  # by a store's root
 
     def of(self, files: Iterable[File], read: bool = True) -> Digest:
-        """The digest of the files' whole contents, in order, wherever they lie.
+        """The digest of the files' contents, in order. It does not depend on their location.
 
-        Roles are read from the smallest up, which puts labels first, until `MOST_BYTES` is reached.
-        The files of the other roles, or all unless `read`, are known by size and modification time.
+        Roles are read from the smallest to the largest, so labels come first, up to `MOST_BYTES`.
+        The remaining files count by size and modification time, as all do if `read` is false.
         """
         unique = {(file.store.root, file.path): file for file in files}
         self._take_stamps([file for key, file in unique.items() if key not in self._stamps])
@@ -78,14 +79,15 @@ class FileDigests:
             for store, path, _ in files[first::_READERS]:
                 self._stamps[store.root, path] = store.stamp(path)
 
-        with ThreadPoolExecutor(_READERS) as pool:  # a network's file system answers slowly
+        with ThreadPoolExecutor(_READERS) as pool:  # network file systems are slow
             list(pool.map(take, range(_READERS)))
 
     def _read(self, files: Sequence[tuple[File, Stamp]]) -> None:
         new = [(f, stamp) for f, stamp in files if _key(f, stamp) not in self._known_in(f.store)]
         if not new:
             return
-        settled, recent = time.time_ns() - _SETTLED_NANOSECONDS, set()
+        settled = time.time_ns() - _SETTLED_NANOSECONDS
+        recent = set()
         pool = ThreadPoolExecutor(_READERS)
         try:
             digests: Iterable[bytes | None] = pool.map(_contents, (file for file, _ in new))
@@ -151,6 +153,6 @@ def _contents(file: File) -> bytes | None:
     try:
         for piece in file.store.pieces(file.path):
             digest.update(piece)
-    except DataError:  # the job reports it, if it needs the file
+    except DataError:  # the job reports the error if it needs the file
         return None
     return digest.digest()[:_SIZE]

@@ -1,4 +1,4 @@
-"""A run folder: its files, and the job that they describe. Runner and report both use it."""
+"""The files in a run folder, as the runner and the report read them."""
 
 import dataclasses
 import functools
@@ -16,6 +16,7 @@ from densefeed.study.identity import SPEED_SETTINGS, Settings, command_of, norma
 from densefeed.study.inputs import Inputs
 from densefeed.study.saved_config import read_settings, read_yaml
 
+JOB_FILE = "job.json"
 SUMMARY = "summary.json"
 FAILURE = "failure.json"
 INPUTS = "inputs.json"
@@ -23,21 +24,21 @@ SETTINGS = ".hydra"
 OVERRIDES = Path(SETTINGS, "overrides.yaml")
 CONFIG = Path(SETTINGS, "config.yaml")
 CHECKPOINT = Path("checkpoints", "last.ckpt")
+JOB_FILE_VERSION = 2
 SUMMARY_VERSION = 1
 INTERRUPTED = "The run was interrupted."
 NO_SUMMARY = "The job ended with no summary."
 
 _REPLACED = ".replaced"
-JOB_FILE_VERSION = 2
-JOB_FILE = "job.json"
 
 
 @dataclass(frozen=True)
 class JobSpec:
-    """A job's overrides, what they resolved to, and the Slurm job that it was made in.
+    """The contents of `job.json`, which says which job owns a run folder.
 
     Attributes:
-        swept: The settings that its command swept over.
+        settings: The values that `overrides` resolved to.
+        swept: The settings that the job's command swept over.
         stamp: Release 0.2.0's stamp of the checkpoint or predictions that the job evaluated.
     """
 
@@ -54,7 +55,7 @@ class JobSpec:
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
-    """A JSON file of ours. It is empty if the file is absent or damaged."""
+    """Read a JSON file that has a `format_version`. Empty if the file is absent or damaged."""
     try:
         stored: dict[str, Any] = json.loads(path.read_bytes())
         if stored["format_version"] <= newest:
@@ -67,27 +68,28 @@ def read_versioned(path: Path, newest: int) -> dict[str, Any]:
 def read_spec(folder: Path) -> JobSpec | None:
     stored = read_versioned(folder / JOB_FILE, JOB_FILE_VERSION)
     try:
-        words, settings = list(stored["overrides"]), normalized(dict(stored["settings"]))
+        overrides = list(stored["overrides"])
+        settings = normalized(dict(stored["settings"]))
         if stored["format_version"] == 1:
-            return migrated(words, settings, stored["slurm_job"])
-        return JobSpec(words, settings, stored["slurm_job"], stored["swept"])
+            return migrated(overrides, settings, stored["slurm_job"])
+        return JobSpec(overrides, settings, stored["slurm_job"], stored["swept"])
     except (ValueError, KeyError, TypeError):
         return None
 
 
-def migrated(words: list[str], settings: Settings, slurm_job: str | None = None) -> JobSpec:
-    """The record of a job that 0.2.0 or an earlier release ran, or that has only Hydra's files."""
+def migrated(overrides: list[str], settings: Settings, slurm_job: str | None = None) -> JobSpec:
+    """The spec of a job from release 0.2.0 or earlier, or of one that has only Hydra's files."""
     settings = dict(settings)
     stamp = settings.pop("inputs", None)
-    if not any(word.lstrip("+").startswith("worker_type=") for word in words):
+    if not any(item.lstrip("+").startswith("worker_type=") for item in overrides):
         settings.pop("worker_type", None)  # its default has changed
-    # These releases did not record what was swept, and a sweep of `inspect` is often over speed.
+    # Those releases did not store what was swept. Sweeps of `inspect` often vary speed settings.
     inspects = command_of(settings) == "inspect"
-    return JobSpec(words, settings, slurm_job, SPEED_SETTINGS if inspects else (), stamp)
+    return JobSpec(overrides, settings, slurm_job, SPEED_SETTINGS if inspects else (), stamp)
 
 
 def finished(folder: Path) -> dict[str, Any] | None:
-    """The summary of the run in `folder`, if that ended well."""
+    """The summary of the run in `folder`, or None unless the run succeeded."""
     try:
         summary = json.loads((folder / SUMMARY).read_bytes())
     except (OSError, ValueError):
@@ -119,20 +121,20 @@ class StoredJob:
 
     @functools.cached_property
     def overrides(self) -> list[str]:
-        """Those of its latest start."""
-        words = read_yaml(self.folder / OVERRIDES)
-        return list(map(str, words)) if isinstance(words, list) else []
+        """The overrides of the job's latest attempt."""
+        overrides = read_yaml(self.folder / OVERRIDES)
+        return list(map(str, overrides)) if isinstance(overrides, list) else []
 
     @functools.cached_property
     def spec(self) -> JobSpec:
-        """Its settings are empty if the folder's files are damaged."""
+        """The job's spec. Its settings are empty if the folder's files are damaged."""
         if spec := read_spec(self.folder):
             return spec
         return migrated(self.overrides, read_settings(self.folder / CONFIG))
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
-        """Its `summary.json`, or a failure that says why it has none."""
+        """The job's `summary.json`, or a failed status that says why it cannot be used."""
         path, error = self.folder / SUMMARY, NO_SUMMARY
         try:
             summary = json.loads(path.read_bytes())
@@ -140,7 +142,8 @@ class StoredJob:
                 raise ValueError
             if summary.get("format_version", 1) > SUMMARY_VERSION:
                 error = f"{path} is from a later densefeed. Upgrade to read it."
-            # An older summary is another job's only if its words differ: a copy has any times.
+            # A summary older than the job's start is stale, unless its overrides match. Copying a
+            # folder changes its file times.
             elif self.ended >= self.started or summary.get("overrides") == self.overrides:
                 return summary
         except FileNotFoundError:
@@ -159,11 +162,12 @@ class StoredJob:
 
     @property
     def is_mixed_up(self) -> bool:
-        """Whether two jobs have used the folder, as sweeps of the first release could."""
+        """Whether two different jobs have used the folder, which the first release allowed."""
         if (self.folder / JOB_FILE).exists():
             return False
         summary = finished(self.folder) or self.summary
-        refused = "holds an earlier run" in str(summary.get("error"))  # it stored only this text
+        # That release stored an error's message, but not its type.
+        refused = "holds an earlier run" in str(summary.get("error"))
         return refused or summary.get("overrides", self.overrides) != self.overrides
 
     @property
@@ -192,16 +196,19 @@ class StoredJob:
 
     @property
     def replaced(self) -> bool:
-        """Whether another folder of its sweep has the same job on the current inputs."""
+        """Whether the sweep has run this job again in another folder, on the current inputs."""
         return (self.folder / _REPLACED).exists()
 
     def set_replaced(self, replaced: bool) -> None:
-        if replaced != self.replaced:
-            mark = self.folder / _REPLACED
-            mark.touch() if replaced else mark.unlink()
+        if replaced and not self.replaced:
+            (self.folder / _REPLACED).touch()
+        elif self.replaced and not replaced:
+            (self.folder / _REPLACED).unlink()
 
-    def accept_changes_until(self, time: float) -> None:
-        self.change_inputs(dataclasses.replace(self.inputs, known_at=time))
+
+def file_version(path: Path) -> tuple[int, int] | None:
+    """A value that changes whenever the file is replaced. None if the file is absent."""
+    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
 
 
 def _modified(path: Path) -> float:

@@ -1,4 +1,4 @@
-"""When two sets of resolved settings are the same job."""
+"""Decides whether two sets of resolved settings describe the same job."""
 
 import math
 import os
@@ -7,12 +7,13 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 Settings = dict[str, Any]
-"""Plain values by their dotted names."""
+"""A config as plain values, keyed by dotted names such as `dataset.root`."""
 
 SPEED_SETTINGS = ("num_workers", "worker_type", "prefetch_mb", "pin_memory", "cache")
 REPEATS = ("seed", "dataset.fold")
 """The settings in which the jobs of one variant differ."""
 
+# These settings change no result.
 _INCIDENTAL = re.compile(
     r"(prediction_dir|logger|baseline|better|harmless|metric|command\.checkpoint_every"
     r"|trainer\.(logger|default_root_dir|log_every_n_steps|enable_progress_bar"
@@ -32,7 +33,7 @@ def leaves(node: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any
 def flattened(config: Mapping[str, Any]) -> Settings:
     """A resolved config in the form that is stored and compared."""
     flat = normalized(dict(leaves(config)))
-    if flat.get("seed", 0) is None:  # which follows Lightning's seed_everything
+    if flat.get("seed", 0) is None:  # a null seed follows Lightning's seed_everything
         given = os.environ.get("PL_GLOBAL_SEED", "")
         flat["seed"] = int(given) if given.isdecimal() else 0
     if isinstance(aug := config.get("aug"), Mapping):  # the steps' order is a setting too
@@ -43,6 +44,7 @@ def flattened(config: Mapping[str, Any]) -> Settings:
 
 
 def normalized(settings: Settings) -> Settings:
+    """Give each value one standard form, so that equal settings compare as equal."""
     return {name: _normalized_value(name, value) for name, value in settings.items()}
 
 
@@ -50,19 +52,17 @@ def _normalized_value(name: str, value: Any) -> Any:
     if name.endswith("_target_") and str(value).startswith("densefeed."):
         return f"densefeed.{value.rpartition('.')[2]}"  # our classes may move between modules
     if name == "without":
-        return (
-            sorted(set(map(str, value if isinstance(value, list) else [value])) - {"None"}) or None
-        )
+        steps = value if isinstance(value, list) else [value]
+        return sorted(set(map(str, steps)) - {"None"}) or None
     if name.endswith(".root") and isinstance(value, str):
         return value.rstrip("/") if "://" in value else os.path.normpath(os.path.expanduser(value))
     if isinstance(value, list):
         return [_normalized_value(name if name.endswith(".root") else "", item) for item in value]
     if isinstance(value, dict):
         return {str(key): _normalized_value(str(key), item) for key, item in value.items()}
-    plain = isinstance(value, str | int | None) or (
-        isinstance(value, float) and math.isfinite(value)
-    )
-    return value if plain else str(value)
+    if isinstance(value, float) and math.isfinite(value):
+        return value
+    return value if isinstance(value, str | int | None) else str(value)
 
 
 def command_of(settings: Settings) -> str:
@@ -82,12 +82,13 @@ def targets_of(settings: Mapping[str, Any]) -> Iterator[str]:
             yield value
         elif isinstance(value, list):
             for item in value:
-                yield from targets_of(item) if isinstance(item, Mapping) else ()
+                if isinstance(item, Mapping):
+                    yield from targets_of(item)
 
 
 def counts(name: str, command: str, swept: Collection[str] = ()) -> bool:
-    """Whether a setting tells jobs apart. One that changes no result does only if it is swept."""
-    if any(is_within(name, word) for word in swept):
+    """Whether a setting distinguishes jobs. A setting with no effect on results must be swept."""
+    if any(is_within(name, key) for key in swept):
         return True
     if name.partition(".")[0] in SPEED_SETTINGS:
         return command == "benchmark"
@@ -108,9 +109,10 @@ def same_job(
     today: Callable[[], Settings] = dict,
     swept: Collection[str] = (),
 ) -> bool:
-    """Whether the settings agree. `today` gives what the stored job's words resolve to now.
+    """Whether the `stored` job is the `wanted` one.
 
-    A setting that the stored job never had does not count if those words give it the wanted value.
+    `today` returns the settings that the stored job's overrides resolve to now. A setting that a
+    later release added is ignored if those overrides give it the wanted value.
     """
     command = command_of(wanted)
     differing = (name for name, value in stored.items() if wanted.get(name) != value)
@@ -121,12 +123,12 @@ def same_job(
 
 
 def effective(settings: Settings) -> Settings:
-    """Less what the chosen options ignore, and with `without` as the p=0 that it stands for."""
+    """The settings without those that are ignored, and with `without=step` written as p=0."""
     return _switched_off({n: v for n, v in settings.items() if not is_ignored(n, settings)})
 
 
 def is_ignored(name: str, settings: Settings) -> bool:
-    """As `corrupt.severity` is under `corrupt=none`."""
+    """Whether the chosen option ignores a setting, as `corrupt=none` does `corrupt.severity`."""
     group, key, *_ = f"{name}._".split(".")
     if key.startswith("_"):
         return False
@@ -138,7 +140,7 @@ def is_ignored(name: str, settings: Settings) -> bool:
 
 def _switched_off(settings: Settings) -> Settings:
     without = settings.get("without")
-    # `without` also reaches into a mixture's parts and a choice's members.
+    # `without` also affects a mixture's parts and nested steps, which p=0 cannot express.
     if not isinstance(without, list) or any(".parts." in name for name in settings):
         return settings
     off = [
@@ -146,8 +148,8 @@ def _switched_off(settings: Settings) -> Settings:
         for step in without
         if f"aug.{step}._target_" in settings and not any(f".steps.{step}." in n for n in settings)
     ]
-    chances = tuple(f"aug.{step}.p." for step in off)
-    kept = {name: value for name, value in settings.items() if not name.startswith(chances)}
+    probabilities = tuple(f"aug.{step}.p." for step in off)
+    kept = {name: value for name, value in settings.items() if not name.startswith(probabilities)}
     if isinstance(order := kept.get("aug"), list):
         kept["aug"] = [step for step in order if step not in off]
     kept["without"] = [step for step in without if step not in off] or None

@@ -1,4 +1,4 @@
-"""What a job's result depends on beside its settings: data, weights, the user's code, and ours."""
+"""A job's inputs: the data, weights and code that its result depends on, beside its settings."""
 
 import dataclasses
 import re
@@ -18,7 +18,7 @@ RESULTS_VERSION = 2
 KINDS = ("data", "code", "weights", "predictions")
 
 _DATA_SETTINGS = ("dataset", "val_dataset", "mode", "unlabelled", "segmentation", "allow_overlap")
-# A dataset, or a part of a mixture, may have steps and a share of its own.
+# A dataset's steps and its weight in a mixture do not change which files it has.
 _NON_FILE_SETTINGS = re.compile(r".*\.(aug|crop|scale|pad|normalize|weight|repeat)(\..*)?")
 _SPLIT_SETTINGS = (
     *("mode", "unlabelled", "val_dataset", "allow_overlap", "dataset.subset", "dataset.exclude"),
@@ -42,11 +42,11 @@ class Inputs:
     """The digests of what a job read.
 
     Attributes:
-        digests: By "kind/name", such as "data/train", "code/my_model" or "weights/init_from".
-        results_versions: Of the releases that ran the job. A resumed job may have several.
-        known_at: For a job of 0.2.0 or earlier, whose digests cannot be compared with today's:
-            the time, in seconds, after which a modified file counts as changed.
-        harmless: The earlier digests that the user has declared to be as good as these.
+        digests: Keyed by "kind/name", such as "data/train", "code/my_model" or "weights/init_from".
+        results_versions: The `RESULTS_VERSION` of each release that ran or resumed the job.
+        known_at: Set for jobs of 0.2.0 or earlier, whose digests had another format. A file that
+            was modified after this time, in seconds, counts as changed.
+        harmless: For each input, its earlier digests from before edits declared harmless.
     """
 
     digests: dict[str, str] = field(default_factory=dict)
@@ -67,7 +67,7 @@ class Inputs:
         )
 
     def changed_in(self, today: dict[str, Digest]) -> list[str]:
-        """The names of the inputs that are different `today`, for the same settings."""
+        """The names of the inputs whose digests in `today` differ from the stored ones."""
         if self.known_at is not None:
             return [name for name, digest in today.items() if digest.modified > self.known_at]
         return [
@@ -75,7 +75,7 @@ class Inputs:
         ]
 
     def accepting(self, digests: dict[str, str]) -> "Inputs":
-        """These inputs after edits that the user has declared harmless."""
+        """A copy with new `digests`, which records the earlier ones as harmless."""
         earlier = {name: [*self.harmless.get(name, ()), self.digests[name]] for name in digests}
         return dataclasses.replace(
             self, digests=self.digests | digests, harmless=self.harmless | earlier
@@ -88,22 +88,24 @@ def kind_of(name: str) -> str:
 
 def harmless_kinds(value: object) -> Collection[str]:
     """The kinds of input that the setting `harmless` names."""
-    kinds: list[Any] = [] if value is None else value if isinstance(value, list) else [value]
+    if value is None:
+        return []
+    kinds: list[Any] = value if isinstance(value, list) else [value]
     for kind in kinds:
         if kind not in KINDS:
-            raise ConfigError(f"harmless has {kind}, which is no input. {suggest(kind, KINDS)}")
+            raise ConfigError(f"harmless has an unknown input, {kind}. {suggest(kind, KINDS)}")
     return kinds
 
 
 def as_harmless(names: Iterable[str]) -> str:
-    """The override that declares changes of those inputs harmless, quoted for a shell."""
+    """The override that declares changes to the named inputs harmless, quoted for a shell."""
     kinds = list(dict.fromkeys(map(kind_of, names)))
     return f"harmless={kinds[0]}" if len(kinds) == 1 else f"'harmless=[{','.join(kinds)}]'"
 
 
 def described(names: Collection[str]) -> str:
-    """Inputs for a message, as in "the training data and the code of my_model"."""
-    if {"data/train", "data/val"} & set(names):  # which say more
+    """Describe inputs for a message, as in "the training data and the code of my_model"."""
+    if {"data/train", "data/val"} & set(names):  # these are more specific than data/all
         names = [name for name in names if name != "data/all"]
     texts = [_NAMES.get(n) or _NAMES[kind_of(n)].format(n.partition("/")[2]) for n in names]
     return " and ".join(dict.fromkeys(texts))
@@ -120,7 +122,7 @@ def data_settings(settings: Settings) -> Settings:
 
 
 def should_agree(name: str, first: Settings, second: Settings) -> bool:
-    """Whether both jobs' settings name the same input, so that other digests mean an edit."""
+    """Whether both jobs name the same input, so that different digests mean it was edited."""
     kind, _, setting = name.partition("/")
     if kind == "code":
         return True

@@ -1,4 +1,4 @@
-"""One run of a command: its data, its folder, and the summary that it leaves."""
+"""Runs one command as a job, and writes its `summary.json`."""
 
 import json
 import logging
@@ -31,7 +31,6 @@ from densefeed.study.attempt import (
     attempt,
     is_first_rank,
     is_search,
-    metric_of,
     take_folder,
 )
 from densefeed.study.digests import Digest
@@ -41,12 +40,14 @@ from densefeed.study.folder import (
     INTERRUPTED,
     SUMMARY,
     SUMMARY_VERSION,
+    file_version,
     finished,
     has_work,
     write_inputs,
 )
 from densefeed.study.identity import Settings, targets_of
 from densefeed.study.inputs import Inputs
+from densefeed.study.metric import metric_of
 from densefeed.study.slurm import requeuing
 from densefeed.study.source_code import code_digests
 from densefeed.terminal import say
@@ -56,11 +57,11 @@ _SCORING_COMMANDS = ("fit", "validate", "score")
 
 @dataclass
 class Job:
-    """What a command works with. It adds its findings to `summary`.
+    """The data, settings and folder that a command works with. It adds results to `summary`.
 
     Attributes:
-        resumes: Whether the folder's checkpoint is from an earlier start of this same job.
-        closing: What is to be closed when the command ends.
+        resumes: Whether the folder's checkpoint is from an earlier attempt at this job.
+        closing: Cleanup actions, which run when the command ends.
     """
 
     dm: DataModule
@@ -73,6 +74,8 @@ class Job:
 
 @dataclass
 class Command:
+    """The base class of every value of `command=`. Its fields are the command's settings."""
+
     saves_on_sigterm: ClassVar[bool] = False
     logs: ClassVar[bool] = False
     runs_model: ClassVar[bool] = False
@@ -88,8 +91,8 @@ def run_job(config: DictConfig) -> float | str | None:
     """Run the configured command and write `summary.json`. Returns its metric, for a sweeper."""
     hydra = HydraConfig.get()
     folder = Path(hydra.runtime.output_dir)
-    fits = hydra.runtime.choices["command"] == "fit"
-    with requeuing(is_first_rank()) if fits else nullcontext(), attempt(config, folder) as found:
+    trains = hydra.runtime.choices["command"] == "fit"
+    with requeuing(is_first_rank()) if trains else nullcontext(), attempt(config, folder) as found:
         if found is Found.ANOTHER_COMMAND:
             return BUSY
         if found is Found.RESULT:
@@ -112,12 +115,13 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
     }
     if is_search(hydra):
         summary["search"] = True
-    logging.getLogger("hydra.utils").disabled = True  # it logs the import errors that we explain
+    logging.getLogger("hydra.utils").disabled = True  # we report import errors ourselves
     sweep = hydra.mode == RunMode.MULTIRUN
     if sweep and is_first_rank():
         say(f"\nJob {hydra.job.num}: {shlex.join(hydra.overrides.task)}", "bold")
-    # A folder that holds another run's work stays that run's until this one has replaced the work.
-    owns, checkpoint = sweep or not has_work(folder), _stamp(folder / CHECKPOINT)
+    # A folder with another run's work belongs to that run until this one replaces the work.
+    owns = sweep or not has_work(folder)
+    checkpoint = file_version(folder / CHECKPOINT)
     try:
         with _recording_warnings(summary["warnings"]), ExitStack() as closing:
             settings = as_plain(config)
@@ -127,12 +131,12 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
             logger = hydra.runtime.choices.get("logger", "csv")
             if logger != "csv" and not getattr(command, "logs", False):
                 warn(f"logger={logger} has no effect: only fit and validate log.")
-            views = settings.get("inference", {}).values()
-            if any(views) and not getattr(command, "runs_model", False):
+            inference = settings.get("inference", {})
+            if any(inference.values()) and not getattr(command, "runs_model", False):
                 warn("inference has no effect: only fit, validate and predict run a model.")
             saves = getattr(command, "saves_on_sigterm", False)
             with nullcontext() if saves else sigterm.handled(sigterm.interrupt):
-                code = code_digests(targets_of(settings))  # before any of it is imported
+                code = code_digests(targets_of(settings))  # before the user's code is imported
                 job = Job(build(**settings), settings, folder, summary, resumes, closing)
                 if summary["command"] in _SCORING_COMMANDS or (
                     sweep and summary["command"] != "report"
@@ -152,7 +156,7 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
         return math.nan  # the sweep goes on, and its report lists this job
     finally:
         if is_first_rank():
-            saved = _stamp(folder / CHECKPOINT) != checkpoint and not finished(folder)
+            saved = file_version(folder / CHECKPOINT) != checkpoint and not finished(folder)
             if owns:
                 _write_summary(summary, folder)
             elif saved or summary["status"] == "ok":
@@ -160,7 +164,9 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
                 _write_summary(summary, folder)
             else:
                 write_bytes(folder / FAILURE, _as_json(summary))
-                say(f"The earlier run stays. This one's summary is {folder / FAILURE}", error=True)
+                say(
+                    f"The earlier run is kept. This run's summary is {folder / FAILURE}", error=True
+                )
     if is_first_rank():
         say(f"Results are in {folder}")
     return metric_of(summary)
@@ -168,19 +174,15 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
 
 def _record_inputs(job: Job, settings: Settings, code: dict[str, Digest], owns: bool) -> None:
     if not (is_first_rank() or job.resumes or settings.get("ckpt_path")):
-        return  # the other ranks only have to refuse the same resumes
+        return  # other ranks need the digests only to refuse a resume
     digests = job_inputs.file_digests(settings)
     now = job_inputs.evaluated_digests(settings, digests) | code
-    with suppress(ConfigError, DataError):  # the command reports it, after its own checks
+    with suppress(ConfigError, DataError):  # the command reports the error later
         now = job_inputs.data_digests(job.dm, job.summary["command"], digests) | now
     inputs = job_inputs.inputs_at_start(settings, now, job.folder if job.resumes else None)
     job.summary["inputs"] = inputs.as_json()
     if owns and is_first_rank():
         write_inputs(job.folder, inputs)
-
-
-def _stamp(path: Path) -> tuple[int, int] | None:
-    return (path.stat().st_ino, path.stat().st_mtime_ns) if path.exists() else None
 
 
 def _write_summary(summary: dict[str, Any], folder: Path) -> None:
@@ -196,10 +198,10 @@ def _as_json(summary: dict[str, Any]) -> bytes:
 
 @contextmanager
 def _recording_warnings(noted: list[str]) -> Iterator[None]:
-    """Show our own warnings once each as plain lines, and keep them for the summary."""
+    """Print each DataWarning once as a plain line, and add it to `noted` for the summary."""
     with warnings.catch_warnings():
         warnings.simplefilter("always", DataWarning)
-        # Lightning's remarks on its own use of torch, and on settings of ours that are right.
+        # Hide Lightning's warnings about its own use of torch and about short epochs.
         warnings.filterwarnings("ignore", ".*(LeafSpec|smaller than the logging interval)")
         show_others = warnings.showwarning
 
@@ -215,7 +217,7 @@ def _recording_warnings(noted: list[str]) -> Iterator[None]:
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
+    """Replace NaN and infinity with None, since JSON has neither."""
     if isinstance(value, dict):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

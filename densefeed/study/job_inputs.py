@@ -1,4 +1,4 @@
-"""Takes the digests of a job's inputs as they are now, for the job and for its sweep."""
+"""Computes the current digests of a job's data, weights and predictions."""
 
 import dataclasses
 import os
@@ -38,24 +38,24 @@ def file_digests(settings: Settings) -> FileDigests:
 
 
 def data_digests(dm: DataModule, command: str, digests: FileDigests) -> dict[str, Digest]:
-    """Of the files that `command` reads. It raises what listing the dataset raises."""
+    """The digests of the files that `command` reads. Errors from listing the data propagate."""
     dm.prepare_data()
-    if command == "score":  # which needs no images
+    if command == "score":  # scoring needs no images
         for dataset in dm.catalog.provider("val").datasets().values():
             dataset.listing.labels_suffice = True
         found = {"data/labels": digests.of(_labels(dm.catalog.listed("val")))}
     elif command in ("fit", "validate"):
         splits = [split for split in dm.splits if split == "val" or command == "fit"]
         found = {f"data/{s}": digests.of(_files(x.index for x in _sources(dm, s))) for s in splits}
-    else:  # these give no score, so it is not worth reading the whole dataset
+    else:  # other commands give no score, so file times are enough
         splits = list(dm.splits[-1:] if command == "predict" else dm.splits)
         indexes = (source.index for split in splits for source in dm.catalog.listed(split))
         found = {"data/times": digests.of(_files(indexes), read=False)}
     catalog = dm.catalog if command == "fit" else dm.catalog.provider(dm.splits[-1])
     listings = [dataset.listing for dataset in catalog.datasets().values()]
-    if command == "fit":  # shows an edit between two jobs that train on different parts
+    if command == "fit":  # detects edits between jobs that train on different folds or subsets
         found["data/all"] = digests.of(_files(listing.division.index for listing in listings))
-    if dm.task == "segmentation":  # an export's list of classes is in no sample's files
+    if dm.task_object.has_class_list:  # the class list is not in any sample's files
         classes = [getattr(listing.reader, "classes", None) for listing in listings]
         found["data/classes"] = Digest(digest_of_text(repr(classes)))
     generated = derived_folder(cache_folder(dm.cache_dir))
@@ -66,10 +66,10 @@ def data_digests(dm: DataModule, command: str, digests: FileDigests) -> dict[str
 
 
 def evaluated_digests(settings: Settings, digests: FileDigests) -> dict[str, Digest]:
-    """Of the weights or the predictions that the settings name. Absent ones are left out."""
+    """The digests of the weights or predictions that the settings name, if they exist."""
     command, found = command_of(settings), {}
     if command == "score" and (folder := settings.get("prediction_dir")):
-        with suppress(ConfigError, DataError):  # the job says what is wrong
+        with suppress(ConfigError, DataError):  # the job reports the error later
             tree = Tree(store_at(os.path.expanduser(str(folder))))
             names = [posixpath.join(f, m[0]) for f in tree.walk("") for m in tree.match(f, ".+")]
             value, modified = digests.of(File(tree.store, tree.find(n) or n) for n in names)
@@ -89,18 +89,20 @@ def evaluated_digests(settings: Settings, digests: FileDigests) -> dict[str, Dig
 def inputs_at_start(
     settings: Settings, now: dict[str, Digest], resumed_folder: Path | None
 ) -> Inputs:
-    """The inputs to record for a job that starts. It refuses to resume on inputs that changed.
+    """The inputs to record for a starting job. Resuming on changed inputs is a ConfigError.
 
-    `resumed_folder` is the job's own, if it resumes from the checkpoint there.
+    `resumed_folder` is the job's folder if the job resumes from the checkpoint in it.
     """
     inputs = Inputs({name: digest.value for name, digest in now.items()})
     harmless = harmless_kinds(settings.get("harmless"))
     if resumed_folder:
-        earlier, fix = StoredJob(resumed_folder), "use another folder, or delete this one"
+        earlier = StoredJob(resumed_folder)
+        fix = "use another folder, or delete this one"
         changed = earlier.inputs.changed_in(now)
     elif named := _run_of_checkpoint(settings):
-        # A user who names a checkpoint has often mended the code first, so only the data counts.
-        earlier, fix = named, "fine-tune with init_from in place of ckpt_path"
+        # Users often fix their code before they set ckpt_path, so only the data is checked.
+        earlier = named
+        fix = "fine-tune with init_from in place of ckpt_path"
         comparable = named.inputs.known_at is None and not settings.get("restart_data")
         changed = [
             name
@@ -113,7 +115,7 @@ def inputs_at_start(
     if refused := [name for name in changed if kind_of(name) not in harmless]:
         raise ConfigError(
             f"There has been a change in {described(refused)} since the run in {earlier.folder}"
-            f" started, so it cannot be resumed. To train on what is there now, {fix}. If the"
+            f" started, so it cannot be resumed. To train on the current files, {fix}. If the"
             f" change cannot alter a result, add {as_harmless(changed)}."
         )
     versions = tuple(sorted({*earlier.inputs.results_versions, RESULTS_VERSION}))
@@ -124,7 +126,7 @@ def inputs_at_start(
 
 
 def _run_of_checkpoint(settings: Settings) -> StoredJob | None:
-    """The run whose checkpoint a fit resumes, if the checkpoint is still in that run's folder."""
+    """The run that saved the `ckpt_path` of `fit`, if the file is still in that run's folder."""
     if command_of(settings) != "fit" or not settings.get("ckpt_path"):
         return None
     path = Path(os.path.realpath(os.path.expanduser(str(settings["ckpt_path"]))))
@@ -134,17 +136,17 @@ def _run_of_checkpoint(settings: Settings) -> StoredJob | None:
 
 def _weight_settings(settings: Settings) -> Iterator[str]:
     for name, value in settings.items():
-        # The checkpoint that a fit resumes from is its own work, and training replaces it.
+        # For `fit`, ckpt_path is not an input, because training replaces that file.
         evaluated = name == "ckpt_path" and command_of(settings) != "fit"
-        of_the_model = name.startswith("model.") and str(value).endswith(_WEIGHT_FILES)
-        if value and (name == "init_from" or evaluated or of_the_model):
+        model_weights = name.startswith("model.") and str(value).endswith(_WEIGHT_FILES)
+        if value and (name == "init_from" or evaluated or model_weights):
             yield name
 
 
 def _sources(dm: DataModule, split: Split) -> list[Source]:
     try:
         return dm.catalog.sources(split)
-    except DataError:  # a file that has gone is a change too
+    except DataError:  # a missing file also counts as a change
         return dm.catalog.listed(split)
 
 

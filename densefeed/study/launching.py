@@ -1,9 +1,10 @@
-"""Stands between any sweeper and any launcher, so that only what is left to do is launched."""
+"""Wraps Hydra's launcher, so that a sweep launches only its unfinished jobs."""
 
 import functools
 import math
 import os
 import re
+import shutil
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,20 +15,20 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.sweeper import Sweeper
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 from densefeed.config.compose import as_plain
 from densefeed.config.overrides import prepare
 from densefeed.errors import ConfigError, DataError, counted
 from densefeed.storage.locks import CLAIM, claimed
 from densefeed.study import sigterm
-from densefeed.study.attempt import BUSY, is_search, metric_of, waiting_for
+from densefeed.study.attempt import BUSY, is_search, waiting_for
 from densefeed.study.composing import Composer
 from densefeed.study.digests import Digest, FileDigests
 from densefeed.study.folder import SETTINGS, JobSpec, StoredJob, finished
 from densefeed.study.identity import command_of, targets_of
 from densefeed.study.inputs import RESULTS_VERSION, data_settings
-from densefeed.study.metric import reporting
+from densefeed.study.metric import metric_of, reporting
 from densefeed.study.protection import resolving
 from densefeed.study.source_code import code_digests
 from densefeed.study.sweep import SweepReport
@@ -40,20 +41,20 @@ _JOBS_WITH_PROGRESS = 20
 
 @contextmanager
 def skipping_finished_jobs() -> Iterator[None]:
-    """Hydra has no hook between the two, and takes launchers only from its own namespace."""
-    plain: Any = Plugins.instantiate_launcher
+    """Patch Hydra to wrap its launcher. It has no hook between the sweeper and the launcher."""
+    original: Any = Plugins.instantiate_launcher
     validate = Sweeper.validate_batch_is_legal
 
     def wrapped(plugins: Plugins, **parts: Any) -> Any:
-        return _Launcher(plain(plugins, **parts), parts["hydra_context"], parts["config"])
+        return _Launcher(original(plugins, **parts), parts["hydra_context"], parts["config"])
 
     Plugins.instantiate_launcher = wrapped  # type: ignore[method-assign, assignment]
-    # It composes every job, which is slow, and `launch` finds the same mistakes.
+    # This check composes every job, which is slow. `launch` finds the same mistakes.
     Sweeper.validate_batch_is_legal = lambda *_: None  # type: ignore[method-assign]
     try:
         yield
     finally:
-        Plugins.instantiate_launcher = plain  # type: ignore[method-assign]
+        Plugins.instantiate_launcher = original  # type: ignore[method-assign]
         Sweeper.validate_batch_is_legal = validate  # type: ignore[method-assign]
 
 
@@ -62,7 +63,9 @@ carrying_on = skipping_finished_jobs
 
 class _Launcher:
     def __init__(self, launcher: Any, context: Any, config: DictConfig) -> None:
-        self._launcher, self._loader, self._config = launcher, context.config_loader, config
+        self._launcher = launcher
+        self._loader = context.config_loader
+        self._config = config
         self._root = Path(os.path.abspath(config.hydra.sweep.dir))
         self._composer = Composer(self._compose)
 
@@ -72,88 +75,97 @@ class _Launcher:
             say(f"Checking which of {len(batch):,} jobs are left to do.")
             asked = with_progress(batch, len(batch), "Reading their settings")
         specs = [
-            JobSpec(words, self._composer.settings(words), swept=SweepReport.swept)
+            JobSpec(overrides, self._composer.settings(overrides), swept=SweepReport.swept)
             for each in asked
-            for words in self._expanded(list(each))
+            for overrides in self._expanded(list(each))
         ]
         with claimed(self._root / _NUMBERING, lambda: True):
-            jobs = SweepFolder(self._root, self._composer, _CurrentInputs(self._composer)).jobs_for(
-                specs
-            )
+            sweep = SweepFolder(self._root, self._composer, _CurrentInputs(self._composer))
+            jobs = sweep.jobs_for(specs)
         _announce_kept_jobs(list(dict.fromkeys(jobs)))
         folders = [job.folder for job in jobs]
         SweepReport.asked |= set(folders)
         left = {folder: spec.overrides for folder, spec in zip(folders, specs, strict=True)}
-        while left := {folder: words for folder, words in left.items() if not finished(folder)}:
+        while left := {folder: left[folder] for folder in left if not finished(folder)}:
             left = self._run(left)
-            for folder in left:  # another command has these, and may be killed yet
+            for folder in left:  # another command is running these jobs, and may yet be killed
                 with claimed(folder / CLAIM, waiting_for(folder)):
                     pass
         return [self._result(*pair) for pair in zip(folders, specs, strict=True)]
 
-    def _compose(self, words: list[str]) -> DictConfig:
-        config: DictConfig = self._loader.load_sweep_config(self._config, words)
+    def _compose(self, overrides: list[str]) -> DictConfig:
+        config: DictConfig = self._loader.load_sweep_config(self._config, overrides)
         return config
 
-    def _expanded(self, words: list[str]) -> list[list[str]]:
-        """The job, or under `without=each` the full recipe and then that less each step."""
-        if self._composer.settings(words).get("without") != ["each"]:
-            return [words]
+    def _expanded(self, overrides: list[str]) -> list[list[str]]:
+        """Expand `without=each` into the full recipe, and one job without each active step."""
+        if self._composer.settings(overrides).get("without") != ["each"]:
+            return [overrides]
         if is_search(self._config.hydra):
             raise ConfigError(
-                "without=each makes several jobs of one trial. Search over without=null,NAME,..."
+                "without=each cannot be used in a search. Search over without=null,NAME,..."
             )
-        from densefeed.config.build import build  # here, since these import torch
+        from densefeed.config.build import build  # imported late, since it imports torch
         from densefeed.config.without import active_steps
 
-        config = self._compose(words)
+        config = self._compose(overrides)
         config.without = None
         try:
             with resolving(config):
                 steps = active_steps(build(**as_plain(_without_hydra(config))))
-        except (ConfigError, DataError):  # the full recipe's job will say what is wrong
+        except (ConfigError, DataError):  # the full recipe's job reports the error
             steps = []
-        place = next((i for i, w in enumerate(words) if re.match(r"\+*without=", w)), len(words))
+        matches = (i for i, item in enumerate(overrides) if re.match(r"\+*without=", item))
+        position = next(matches, len(overrides))
         choices = prepare(f"without={name}" for name in ["null", *steps])
-        return [[*words[:place], choice, *words[place + 1 :]] for choice in choices]
+        return [[*overrides[:position], choice, *overrides[position + 1 :]] for choice in choices]
 
     def _run(self, jobs: dict[Path, list[str]]) -> dict[Path, list[str]]:
         """Launch the jobs, and return those that another command was running."""
-        batch = [[*words, *self._folder_overrides(folder)] for folder, words in jobs.items()]
+        batch = [jobs[folder] + self._folder_overrides(folder) for folder in jobs]
         try:
             results = self._launcher.launch(batch, initial_job_idx=0)
         except RuntimeError as error:
+            if type(self._launcher).__name__ == "SlurmLauncher" and not shutil.which("srun"):
+                raise ConfigError(
+                    "Slurm's srun is not on this machine. Try hydra/launcher=submitit_local."
+                ) from None
             if not type(error).__module__.startswith("submitit"):
                 raise
             SweepReport.write()
             raise ConfigError(
                 f"The launcher has lost a job: {str(error).strip()}\nOthers may still be running."
-                " Run the same command again to carry on."
+                " Run the same command again to continue."
             ) from None
         busy = [folder for folder, r in zip(jobs, results, strict=True) if r.return_value == BUSY]
         return {} if sigterm.received else {folder: jobs[folder] for folder in busy}
 
     def _folder_overrides(self, folder: Path) -> list[str]:
         subdir = os.path.relpath(folder, self._root).replace("${", r"\${")
-        words = [f"hydra.sweep.subdir={QuotedString(subdir, Quote.single).with_quotes()}"]
-        if self._config.hydra.output_subdir == SETTINGS:  # the job writes it, once it has its claim
-            words.append("hydra.output_subdir=null")
-        return words
+        overrides = [f"hydra.sweep.subdir={QuotedString(subdir, Quote.single).with_quotes()}"]
+        if self._config.hydra.output_subdir == SETTINGS:  # the job writes it after locking
+            overrides.append("hydra.output_subdir=null")
+        return overrides
 
     def _result(self, folder: Path, spec: JobSpec) -> JobReturn:
-        summary, hydra = finished(folder), self._config.hydra
-        metric = spec.settings.get("metric")  # a kept job may have reported another
-        has_it = summary and (not metric or metric in summary.get("metrics", {}))
-        value = metric_of(reporting(summary, metric)) if summary and has_it else math.nan
-        if is_search(hydra) and summary and has_it and spec.settings.get("better") is None:
-            _check_direction(reporting(summary, metric), hydra.sweeper.get("direction"))
-        if is_search(hydra) and (value is None or math.isnan(value)):  # Optuna would stop at it
+        summary = finished(folder)
+        hydra = self._config.hydra
+        metric = spec.settings.get("metric")  # a kept job may have reported another metric
+        value: float | None = math.nan
+        if summary and (not metric or metric in summary.get("metrics", {})):
+            summary = reporting(summary, metric)
+            value = metric_of(summary)
+            if is_search(hydra) and spec.settings.get("better") is None:
+                _check_direction(summary, hydra.sweeper.get("direction"))
+        if is_search(hydra) and (value is None or math.isnan(value)):  # Optuna stops at a NaN
             value = -math.inf if "maximize" in str(hydra.sweeper.get("direction")) else math.inf
-        return JobReturn(spec.overrides, status=JobStatus.COMPLETED, _return_value=value)
+        result = JobReturn(spec.overrides, status=JobStatus.COMPLETED)
+        result.return_value = value
+        return result
 
 
 class _CurrentInputs:
-    """The digests of a job's inputs. Jobs that name the same input share the work."""
+    """Computes the digests of a job's inputs. Inputs that several jobs share are read once."""
 
     def __init__(self, composer: Composer) -> None:
         self._composer = composer
@@ -162,7 +174,7 @@ class _CurrentInputs:
         self._digests: FileDigests | None = None
 
     def __call__(self, job: JobSpec) -> dict[str, Digest]:
-        code = self._code(tuple(targets_of(job.settings)))  # before any of it is imported
+        code = self._code(tuple(targets_of(job.settings)))  # before the code is imported
         if not self._digests:
             say("Checking whether the data, weights or code have changed.")
         from densefeed.study import job_inputs
@@ -170,16 +182,16 @@ class _CurrentInputs:
         self._digests = self._digests or job_inputs.file_digests(job.settings)
         key = repr([command_of(job.settings), data_settings(job.settings)])
         if key not in self._data:
-            self._data[key] = self._of_the_data(job, self._digests)
+            self._data[key] = self._data_digests(job, self._digests)
         return self._data[key] | job_inputs.evaluated_digests(job.settings, self._digests) | code
 
-    def _of_the_data(self, job: JobSpec, digests: FileDigests) -> dict[str, Digest]:
+    def _data_digests(self, job: JobSpec, digests: FileDigests) -> dict[str, Digest]:
         from densefeed.config.build import build
         from densefeed.study.job_inputs import data_digests
 
         config = self._composer.config(job.overrides)
         try:
-            with resolving(config), warnings.catch_warnings(action="ignore"):  # the jobs warn
+            with resolving(config), warnings.catch_warnings(action="ignore"):  # jobs warn later
                 dm = build(**as_plain(_without_hydra(config)))
                 return data_digests(dm, command_of(job.settings), digests)
         except Exception as error:  # a cluster's login node may lack the data, or a user's package
@@ -211,5 +223,5 @@ def _check_direction(summary: dict[str, Any], direction: object) -> None:
 
 
 def _without_hydra(config: DictConfig) -> DictConfig:
-    """Without Hydra's own settings, which only a running job can resolve."""
-    return DictConfig({key: value for key, value in config.items_ex(False) if key != "hydra"})
+    """The config without the `hydra` node, which only a running job can resolve."""
+    return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])

@@ -1,4 +1,4 @@
-"""`metric` only chooses among what a job has logged, so a later command may choose again."""
+"""Which logged value a job reports as its metric, and whether higher or lower is better."""
 
 import re
 from typing import Any
@@ -18,8 +18,12 @@ _NAMES = {
 }
 
 
+def metric_of(summary: dict[str, Any]) -> float | None:
+    return summary.get("metric", {}).get("value")  # type: ignore[no-any-return]
+
+
 def reporting(summary: dict[str, Any], metric: str | None) -> dict[str, Any]:
-    """The summary as `metric` would have made it. It is unchanged if that was not logged."""
+    """The summary with `metric` as its metric. It is unchanged if the job did not log that."""
     name, logged = metric or _default(summary), summary.get("metrics", {})
     if name not in logged or name == summary.get("metric", {}).get("name"):
         return summary
@@ -27,17 +31,18 @@ def reporting(summary: dict[str, Any], metric: str | None) -> dict[str, Any]:
 
 
 def _default(summary: dict[str, Any]) -> str | None:
-    """Release 0.2.0, which recorded no inputs, did not yet prefer the score at the source."""
+    """The default metric. Jobs of 0.2.0 have no `inputs`, and did not prefer source scores."""
     name = summary.get(DEFAULT_METRIC)
-    at_source = _SOURCE_METRICS.get(str(name))
-    return (
-        at_source if "inputs" not in summary and at_source in summary.get("metrics", {}) else name
-    )
+    source_metric = _SOURCE_METRICS.get(str(name))
+    if "inputs" not in summary and source_metric in summary.get("metrics", {}):
+        return source_metric
+    return name
 
 
 def direction_by_name(metric: str) -> str | None:
-    """The first part that is known decides, since what follows it names a class or a dataset."""
-    parts = metric.lower().split("/")
-    return next(
-        (way for part in parts for way, names in _NAMES.items() if names.fullmatch(part)), None
-    )
+    """One of `DIRECTIONS`, or None. The first known part decides: later parts name a class."""
+    for part in metric.lower().split("/"):
+        for direction, names in _NAMES.items():
+            if names.fullmatch(part):
+                return direction
+    return None

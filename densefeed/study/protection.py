@@ -1,4 +1,4 @@
-"""Where a run writes, so that it never replaces a finished result."""
+"""Chooses the folder of a single run, so that it never replaces another run's result."""
 
 import glob
 import itertools
@@ -22,7 +22,7 @@ from densefeed.terminal import say
 
 
 class ProtectResults(Callback):
-    """Acts before Hydra writes to a folder. It exits, since Hydra lets no callback raise."""
+    """Runs before Hydra writes to a folder. It exits on errors, since Hydra ignores exceptions."""
 
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         hydra = config.hydra
@@ -30,27 +30,28 @@ class ProtectResults(Callback):
             with read_write(hydra):
                 hydra.run.dir = str(earlier)
         with resolving(config):
-            asked, words = _usable("hydra.run.dir", hydra.run.dir), list(hydra.overrides.task)
+            asked = _make_folder("hydra.run.dir", hydra.run.dir)
+            overrides = list(hydra.overrides.task)
         command = hydra.runtime.choices["command"]
-        # A rerun's folder is chosen by what has finished, so that all ranks choose the same.
+        # The choice depends only on saved results, so every rank chooses the same folder.
         others = (asked / f"{command}-{number}" for number in itertools.count(1))
         folder = next(
-            f for f in itertools.chain([asked], others) if _is_available(f, command, words)
+            f for f in itertools.chain([asked], others) if _is_available(f, command, overrides)
         )
         with read_write(hydra):
             if folder != asked:
                 say(f"{asked} holds another run, so this one writes to {folder}.", error=True)
                 hydra.run.dir = str(folder)
-            if hydra.output_subdir == SETTINGS:  # the job writes it, once the folder is its own
+            if hydra.output_subdir == SETTINGS:  # the job writes it once it owns the folder
                 hydra.output_subdir = None
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
         with resolving(config):
-            _usable("hydra.sweep.dir", config.hydra.sweep.dir)
+            _make_folder("hydra.sweep.dir", config.hydra.sweep.dir)
 
 
 def _before_requeue(config: DictConfig) -> Path | None:
-    """The folder that this run had before Slurm requeued it, where its name holds the time."""
+    """The folder that this run used before Slurm requeued it, if its name contains the time."""
     written: Any = OmegaConf.to_container(config.hydra.run)
     if not (is_requeued() and "${now:" in str(written["dir"])):
         return None
@@ -64,20 +65,20 @@ def _before_requeue(config: DictConfig) -> Path | None:
     return None
 
 
-def _is_available(folder: Path, command: str, words: list[str]) -> bool:
-    """Whether `folder` is free, or holds this same run. `fit` itself guards a checkpoint."""
+def _is_available(folder: Path, command: str, overrides: list[str]) -> bool:
+    """Whether `folder` is free, or holds this same run. `fit` checks a checkpoint's owner later."""
     earlier = finished(folder)
     if (folder / CHECKPOINT).exists():
         return command == "fit" and (not earlier or earlier.get("command") == "fit")
-    return not earlier or sorted(earlier.get("overrides", ())) == sorted(words)
+    return not earlier or sorted(earlier.get("overrides", ())) == sorted(overrides)
 
 
-def _usable(setting: str, value: object) -> Path:
+def _make_folder(setting: str, value: object) -> Path:
     folder = Path(str(value))
     if "${" in (whole := os.path.abspath(folder)):
         sys.exit(
             f"Error: {setting} is {whole}, but Hydra cannot write to a path with ${{ in it. Choose"
-            " another folder, or correct the name if it should be a setting's."
+            " another folder, or correct the name if it refers to a setting."
         )
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -91,7 +92,7 @@ def _usable(setting: str, value: object) -> Path:
 
 @contextmanager
 def resolving(config: DictConfig) -> Iterator[None]:
-    """Lets `${hydra:...}` resolve, as it does once a job has started."""
+    """Make `${hydra:...}` resolvable before a job has started."""
     before = HydraConfig.instance().cfg
     HydraConfig.instance().set_config(config)
     try:

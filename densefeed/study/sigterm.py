@@ -1,4 +1,4 @@
-"""What this process does on SIGTERM, which is how a cluster asks for its machine back."""
+"""Handles SIGTERM, which a cluster sends before it ends a job."""
 
 import multiprocessing
 import signal
@@ -11,9 +11,9 @@ received = False
 
 @contextmanager
 def handled(action: Callable[[], None] = lambda: None) -> Iterator[None]:
-    """Call `action` on the first SIGTERM, or at once if it has come. By default it is only noted.
+    """Set `received` and call `action` on the first SIGTERM, or at once if it has already come.
 
-    Launchers repeat the signal, which must not cut short what the first one began.
+    Later signals are ignored, since launchers repeat SIGTERM while the job is still saving.
     """
 
     def handler(*_: object) -> None:
@@ -22,7 +22,7 @@ def handled(action: Callable[[], None] = lambda: None) -> Iterator[None]:
             received = True
             action()
 
-    if threading.current_thread() is not threading.main_thread():  # which alone gets signals
+    if threading.current_thread() is not threading.main_thread():  # it gets no signals
         yield
         return
     before = signal.signal(signal.SIGTERM, handler)
@@ -39,7 +39,7 @@ def interrupt() -> None:
 
 
 def stop_jobs() -> None:
-    """Ask the jobs that run side by side to stop, and give them the time to."""
+    """Send SIGTERM to parallel jobs, so that they can save. If there are none, stop this one."""
     if not (workers := multiprocessing.active_children()):
         interrupt()
     for worker in workers:

@@ -1,4 +1,4 @@
-"""Slurm's warning before the time limit: save first, and only then go back into the queue."""
+"""Handles Slurm's time limit warning: the job saves a checkpoint, and then requeues itself."""
 
 import os
 import signal
@@ -16,10 +16,10 @@ def is_requeued() -> bool:
 
 @contextmanager
 def requeuing(first_rank: bool) -> Iterator[None]:
-    """Treats the warning as SIGTERM. It swallows the interruption of a job with no requeues left.
+    """Treat the warning as SIGTERM, and requeue once the job has stopped.
 
-    The handlers of submitit and Lightning act at once: one saves nothing, and the other saves in
-    the middle of a step.
+    A job with no requeues left ends with a message. The usual handlers are replaced because
+    submitit's saves nothing, and Lightning's saves in the middle of a training step.
     """
     submitted = "SUBMITIT_FOLDER" in os.environ
     in_main_thread = threading.current_thread() is threading.main_thread()
@@ -27,7 +27,8 @@ def requeuing(first_rank: bool) -> Iterator[None]:
         yield
         return
     name = os.environ.get("SUBMITIT_PREEMPT_SIGNAL", "USR2") if submitted else "USR1"
-    warning, warned = signal.Signals[f"SIG{name}"], threading.Event()
+    warning = signal.Signals[f"SIG{name}"]
+    warned = threading.Event()
 
     def stop(*_: object) -> None:
         warned.set()
@@ -41,7 +42,7 @@ def requeuing(first_rank: bool) -> Iterator[None]:
             raise
         if submitted and callable(before):
             try:
-                before(warning, None)  # exits, unless it has requeued too often
+                before(warning, None)  # submitit exits, or raises if no requeues are left
             except RuntimeError as error:
                 say(f"{error} Raise hydra.launcher.max_num_timeout, or run it again.", error=True)
                 return
@@ -53,6 +54,6 @@ def requeuing(first_rank: bool) -> Iterator[None]:
 
 
 def _job_id() -> str:
-    if array := os.environ.get("SLURM_ARRAY_JOB_ID"):  # its plain id may stand for the whole array
+    if array := os.environ.get("SLURM_ARRAY_JOB_ID"):  # the job id may mean the whole array
         return f"{array}_{os.environ['SLURM_ARRAY_TASK_ID']}"
     return os.environ["SLURM_JOB_ID"]

@@ -27,12 +27,13 @@ _parsed: dict[Path, _Module] = {}
 
 
 def code_digests(targets: Iterable[str]) -> dict[str, Digest]:
-    """By "code/NAME": the user's modules that `targets` name, and those that they import.
+    """Digests of the user's modules that `targets` name or import, keyed by "code/NAME".
 
     A digest is of the syntax tree, so comments, docstrings and formatting do not change it.
     """
     digests: dict[str, Digest] = {}
-    waiting, seen = list(targets), set[str]()
+    waiting = list(targets)
+    seen = set[str]()
     while waiting:
         if (dotted := waiting.pop()) in seen:
             continue
@@ -48,7 +49,7 @@ def code_digests(targets: Iterable[str]) -> dict[str, Digest]:
 
 
 def _module_files(dotted: str) -> Iterator[tuple[str, Path]]:
-    """Each of the user's modules that importing `dotted` runs, with its file."""
+    """The name and file of each user module that runs when `dotted` is imported."""
     name, *rest = dotted.split(".")
     if name == "densefeed" or name in sys.stdlib_module_names or not name.isidentifier():
         return
@@ -56,22 +57,24 @@ def _module_files(dotted: str) -> Iterator[tuple[str, Path]]:
         spec = importlib.util.find_spec(name)
     except ValueError:  # a module that was made in memory
         return
-    if not (spec := spec or importlib.machinery.PathFinder.find_spec(name, [os.getcwd()])):
+    spec = spec or importlib.machinery.PathFinder.find_spec(name, [os.getcwd()])
+    if not spec:
         return
     files = [Path(spec.origin)] if spec.origin else []
     folders = list(map(Path, spec.submodule_search_locations or ()))
-    if not all(_is_user_code(name, place) for place in (*files, *folders)):
+    if not all(_is_user_code(name, location) for location in (*files, *folders)):
         return
     for part in (*rest, ""):
         if file := next((f for f in files if f.suffix == ".py" and f.is_file()), None):
             yield name, file
-        name, folders = f"{name}.{part}", [folder / part for folder in folders]
+        name = f"{name}.{part}"
+        folders = [folder / part for folder in folders]
         files = [file for f in folders for file in (f / "__init__.py", Path(f"{f}.py"))]
 
 
-def _is_user_code(package: str, place: Path) -> bool:
-    """An installed package is a library, unless pip built it from a folder or a repository."""
-    installed = (folder for folder in _library_folders() if place.is_relative_to(folder))
+def _is_user_code(package: str, location: Path) -> bool:
+    """Installed packages are not user code, unless pip built them from a folder or repository."""
+    installed = (folder for folder in _library_folders() if location.is_relative_to(folder))
     return all(package in _built_from_source(folder) for folder in installed)
 
 
@@ -96,9 +99,9 @@ def _built_from_source(folder: str) -> set[str]:
 def _parse(name: str, file: Path) -> _Module:
     try:
         modified = file.stat().st_mtime
-        with warnings.catch_warnings(action="ignore"):  # the import gives them
+        with warnings.catch_warnings(action="ignore"):  # importing shows the warnings
             tree = ast.parse(file.read_bytes())
-    except (OSError, SyntaxError, ValueError):  # the import reports it
+    except (OSError, SyntaxError, ValueError):  # importing reports the error
         return _Module(Digest("unreadable"), [])
     package = name.split(".") if file.name == "__init__.py" else name.split(".")[:-1]
     imports = []
@@ -107,13 +110,14 @@ def _parse(name: str, file: Path) -> _Module:
             imports += [alias.name for alias in node.names]
         elif isinstance(node, ast.ImportFrom):
             start = package[: len(package) + 1 - node.level] if node.level else []
-            start += [node.module] if node.module else []
+            if node.module:
+                start.append(node.module)
             imports += [".".join([*start, alias.name]) for alias in node.names]
     return _Module(Digest(digest_of_text(ascii(_structure(tree))), modified), imports)
 
 
 def _structure(node: Any) -> Any:
-    """A tree as plain values, without docstrings. `ast.dump` differs between Python's versions."""
+    """A syntax tree as plain values, without docstrings. `ast.dump` varies between Pythons."""
     if isinstance(node, list):
         return [_structure(item) for item in node if not _is_docstring(item)]
     if isinstance(node, ast.Constant):

@@ -1,4 +1,4 @@
-"""What a sweep ends with: a table, `results.csv` and `report.html`."""
+"""The Hydra callback that writes a sweep's report when the sweep ends."""
 
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,7 +14,7 @@ from densefeed.study.report.results import Results
 
 class SweepReport(Callback):
     problem: ClassVar[str | None] = None
-    """Why the sweep has not ended well. Hydra lets no callback fail a run, so `main` reads it."""
+    """Why the sweep failed, if it did. A Hydra callback cannot fail a run, so `main` reads this."""
 
     folder: ClassVar[Path | None] = None
     swept: ClassVar[list[str]] = []
@@ -37,7 +37,8 @@ class SweepReport(Callback):
         if not (folder := cls.folder):
             return
         SweepReport.problem = "The sweep's report could not be written."
-        publish(results := Results(folder, swept=cls.swept), folder)
-        failed = sum(not finished(job) for job in cls.asked)
-        SweepReport.problem = f"{failed} of {len(cls.asked)} jobs failed." if failed else None
-        SweepReport.problem = SweepReport.problem or next(iter(results.problems), None)
+        results = Results(folder, swept=cls.swept)
+        publish(results, folder)
+        SweepReport.problem = next(iter(results.problems), None)
+        if failed := sum(not finished(job) for job in cls.asked):
+            SweepReport.problem = f"{failed} of {len(cls.asked)} jobs failed."

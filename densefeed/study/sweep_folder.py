@@ -1,5 +1,6 @@
-"""The jobs that a sweep's folder holds, and the places for new ones."""
+"""Matches the jobs of a sweep to the run folders that exist, and makes folders for new jobs."""
 
+import dataclasses
 import functools
 import itertools
 import os
@@ -28,15 +29,17 @@ _SAMPLE_SETTINGS = ("dataset", "val_dataset", "mode", "command")
 
 
 class SweepFolder:
-    """Use it under a claim on the folder, so that two commands give a job one number.
+    """A sweep's folder. Lock it during use, so that two commands give a job the same number.
 
-    `current_inputs` gives the digests of a job's inputs as they are now.
+    `current_inputs` returns the current digests of a job's inputs.
     """
 
     def __init__(
         self, root: Path, composer: Composer, current_inputs: Callable[[JobSpec], dict[str, Digest]]
     ) -> None:
-        self._root, self._composer, self._current_inputs = root, composer, current_inputs
+        self._root = root
+        self._composer = composer
+        self._current_inputs = current_inputs
         self._numbers = itertools.count()
         stored = map(StoredJob, job_folders(root))
         self._jobs = [job for job in stored if job.spec.settings and not job.is_mixed_up]
@@ -44,7 +47,7 @@ class SweepFolder:
         self._effective = functools.cache(lambda job: effective(job.spec.settings))
 
     def jobs_for(self, specs: Sequence[JobSpec]) -> list[StoredJob]:
-        """Where each job has run on its current inputs, or else the next free place."""
+        """For each spec, the stored job that ran on the current inputs, or else a new job."""
         self._refuse_overwriting(specs)
         for wanted in specs:
             if kinds := harmless_kinds(wanted.settings.get("harmless")):
@@ -56,7 +59,8 @@ class SweepFolder:
             earlier = same + self._equivalent(wanted, taken={*chosen, *same})
             changes = {job: self._changes(job, wanted) for job in earlier}
             current = (job for job in earlier if not changes[job] and self._has_predictions(job))
-            chosen.append(job := next(current, None) or self._new_job(wanted))
+            job = next(current, None) or self._new_job(wanted)
+            chosen.append(job)
             for other in earlier:
                 if changes[other] and not (other.replaced or job.finished):
                     stale.setdefault(changes[other], []).append(other)
@@ -68,14 +72,14 @@ class SweepFolder:
         return chosen
 
     def _same(self, wanted: JobSpec) -> list[StoredJob]:
-        return [job for job in self._jobs if self._is(job.spec, wanted)]
+        return [job for job in self._jobs if self._matches(job.spec, wanted)]
 
-    def _is(self, spec: JobSpec, wanted: JobSpec) -> bool:
+    def _matches(self, spec: JobSpec, wanted: JobSpec) -> bool:
         today = functools.partial(self._today, spec, wanted)
         return same_job(spec.settings, wanted.settings, today, wanted.swept)
 
     def _equivalent(self, wanted: JobSpec, taken: Collection[StoredJob]) -> list[StoredJob]:
-        """An equivalent job will do, but each of a command's combinations has its own folder."""
+        """The stored jobs that differ only in form. Those in `taken` belong to other jobs."""
         settings = effective(wanted.settings)
 
         def is_equivalent(job: StoredJob) -> bool:
@@ -85,7 +89,7 @@ class SweepFolder:
         return [job for job in self._jobs if job not in taken and is_equivalent(job)]
 
     def _today(self, spec: JobSpec, wanted: JobSpec) -> Settings:
-        """What a stored job's words resolve to in this release."""
+        """The settings that a stored job's overrides resolve to in this release."""
         if spec.overrides == wanted.overrides:
             return wanted.settings
         try:
@@ -94,22 +98,22 @@ class SweepFolder:
             return {}
 
     def _changes(self, job: StoredJob, wanted: JobSpec) -> tuple[str, ...]:
-        """The inputs that have changed. A folder with nothing to keep can be used whatever has."""
+        """The names of the changed inputs. An idle job with no saved work has none."""
         if not (job.has_work or ((job.folder / INPUTS).exists() and _is_running(job))):
             return ()
         return tuple(job.inputs.changed_in(self._current_inputs(wanted)))
 
     def _accept_edits(self, wanted: JobSpec, kinds: Collection[str]) -> None:
-        """Declare the latest edits harmless, for every job of the folder that they concern."""
-        own = [job for job in self._same(wanted) if job.has_work]
-        if any(job.finished and not self._changes(job, wanted) for job in own):
+        """Record the latest edits as harmless in every job that read the edited inputs."""
+        matching = [job for job in self._same(wanted) if job.has_work]
+        if any(job.finished and not self._changes(job, wanted) for job in matching):
             return
-        for job in own:
+        for job in matching:
             changed = set(map(kind_of, self._changes(job, wanted)))
             if job.inputs.known_at is not None and changed and changed.issubset(kinds):
-                job.accept_changes_until(time.time())
+                job.change_inputs(dataclasses.replace(job.inputs, known_at=time.time()))
         jobs = [job for job in self._jobs if job.has_work and job.inputs.known_at is None]
-        jobs.sort(key=lambda job: (job in own, job.finished, job.ended), reverse=True)
+        jobs.sort(key=lambda job: (job in matching, job.finished, job.ended), reverse=True)
         for name, now in self._current_inputs(wanted).items():
             if kind_of(name) not in kinds:
                 continue
@@ -124,7 +128,9 @@ class SweepFolder:
 
     def _announce_changes(self, names: Sequence[str], jobs: Sequence[StoredJob]) -> None:
         folders = [os.path.relpath(job.folder, self._root) for job in jobs]
-        listed = ", ".join(folders[:_MOST_NAMED] + (["..."] if folders[_MOST_NAMED:] else []))
+        listed = ", ".join(folders[:_MOST_NAMED])
+        if len(folders) > _MOST_NAMED:
+            listed += ", ..."
         say(
             f"There has been a change in {described(names)}, so {counted(len(jobs), 'job')} will"
             f" run again from the start. The earlier work stays in its folders ({listed}), and the"
@@ -134,39 +140,41 @@ class SweepFolder:
         )
 
     def _has_predictions(self, job: StoredJob) -> bool:
-        """False once those of a finished job have been removed, or replaced by a later job."""
-        own = job.spec.settings
-        if not ((place := destination(own)) and job.finished):
+        """False if a finished job's predictions were deleted, or overwritten by a later job."""
+        settings = job.spec.settings
+        output = destination(settings)
+        if not (output and job.finished):
             return True
-        rivals = (j for j in self._jobs if write_the_same_files(own, j.spec.settings))
-        return os.path.isdir(place) and job.ended == max(j.ended for j in rivals if j.finished)
+        writers = (j for j in self._jobs if write_the_same_files(settings, j.spec.settings))
+        return os.path.isdir(output) and job.ended == max(j.ended for j in writers if j.finished)
 
     def _refuse_overwriting(self, specs: Sequence[JobSpec]) -> None:
         writers = [spec for spec in specs if destination(spec.settings)]
         for first, second in itertools.combinations(writers, 2):
             clash = write_the_same_files(first.settings, second.settings)
-            if clash and not self._is(first, second):
-                words = shlex.join(w for w in second.overrides if w not in first.overrides)
+            if clash and not self._matches(first, second):
+                differing = shlex.join(w for w in second.overrides if w not in first.overrides)
                 raise ConfigError(
                     f"prediction_dir is {destination(first.settings)} in several jobs, so the one"
-                    f" with {words} would overwrite another's predictions. Leave it out, for a"
-                    " folder in each job's own, or put what is swept in it, as in"
+                    f" with {differing} would overwrite another's predictions. Leave it out, so"
+                    " that each job writes to its run folder, or add the swept setting, as in"
                     " 'prediction_dir=found/${seed}'."
                 )
 
     def _new_job(self, wanted: JobSpec) -> StoredJob:
         folder = self._free_folder(self._composer.config(wanted.overrides))
-        place = destination(wanted.settings)
-        others = (job for job in self._jobs if destination(job.spec.settings) == place)
-        if place and (other := next(others, None)):
+        output = destination(wanted.settings)
+        others = (job for job in self._jobs if destination(job.spec.settings) == output)
+        if output and (other := next(others, None)):
             say(
-                f"Warning: Job {folder.name} writes to {place}, as job {other.folder.name} does,"
+                f"Warning: Job {folder.name} writes to {output}, as job {other.folder.name} does,"
                 " and replaces files of the same names.",
                 "yellow",
                 error=True,
             )
         wanted.write(folder)
-        self._jobs.append(job := StoredJob(folder))
+        job = StoredJob(folder)
+        self._jobs.append(job)
         return job
 
     def _free_folder(self, config: DictConfig) -> Path:
@@ -191,7 +199,7 @@ def _is_running(job: StoredJob) -> bool:
 
 
 def destination(settings: Settings) -> str | None:
-    """Where a `predict` job writes, unless that depends on its own folder or start."""
+    """The folder that a `predict` job writes to. None if it depends on the run folder or time."""
     folder = settings.get("prediction_dir")
     if command_of(settings) != "predict" or not folder or "${" in str(folder):
         return None
@@ -199,7 +207,7 @@ def destination(settings: Settings) -> str | None:
 
 
 def write_the_same_files(first: Settings, second: Settings) -> bool:
-    """Jobs on other samples may share a folder, as Sintel's two passes do in a submission."""
+    """Whether two jobs write the same files. Jobs on different samples may share a folder."""
     names = (name for name in first | second if name.split(".")[0] in _SAMPLE_SETTINGS)
     shared = destination(first) is not None and destination(first) == destination(second)
     return shared and all(first.get(name) == second.get(name) for name in names)

@@ -1,4 +1,4 @@
-"""Puts together the model and the Trainer that the settings describe."""
+"""Builds the model and the Trainer that a job's settings describe."""
 
 import copy
 import logging
@@ -20,8 +20,9 @@ _DEFAULT_EPOCHS = 8
 
 
 def make_model(job: Job, *, trained: bool = False) -> Any:
-    """The model. If it is to be `trained` already, it has the checkpoint's weights."""
-    dm, node = job.dm, dict(job.config["model"])
+    """Build the model. With `trained`, also load the checkpoint's weights into it."""
+    dm = job.dm
+    node = dict(job.config["model"])
     dm.prepare_data()
     dm.setup()
     target = node.pop("_target_")
@@ -29,9 +30,9 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
     arguments = {name: _argument(dm, name, value) for name, value in node.items()}
     if isinstance(factory, type) and issubclass(factory, BaselineModel):
         arguments["dm"] = dm
-    elif arguments.get("lr", 0) is None:  # left over from the option of a reference model
+    elif arguments.get("lr", 0) is None:  # only baseline models take a null lr
         del arguments["lr"]
-    seed_generators(dm.loaders.seed)  # the weights' first values are part of the run
+    seed_generators(dm.loaders.seed)  # the seed also fixes the initial weights
     model = construct(factory, arguments, "model")
     if not hasattr(model, "training_step"):
         raise ConfigError(
@@ -45,7 +46,7 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
 
 
 def trained_model(job: Job, *, any_samples: bool = False) -> tuple[Any, list[Any]]:
-    """The model, and the callback that gives it its weights."""
+    """The model to evaluate, and the callback that loads its weights, if it has a checkpoint."""
     _allow_missing_training_data(job)
     model = make_model(job, trained=True)
     if not (weights := Weights.of(job)):
@@ -56,7 +57,7 @@ def trained_model(job: Job, *, any_samples: bool = False) -> tuple[Any, list[Any
 
 
 def _allow_missing_training_data(job: Job) -> None:
-    """A download may have only its validation part."""
+    """Switch to `mode=val` if the dataset has only its validation part."""
     if job.dm.splits == ("train", "val"):
         try:
             job.dm.catalog.sources("train")
@@ -65,7 +66,7 @@ def _allow_missing_training_data(job: Job) -> None:
 
 
 def _argument(dm: DataModule, name: str, value: Any) -> Any:
-    """A model's argument, where text such as dm.num_classes stands for that attribute."""
+    """Build one argument of the model. Text such as "dm.num_classes" stands for that attribute."""
     if not (isinstance(value, str) and value.startswith("dm.")):
         return build_value(value, (), f"model.{name}")
     try:
@@ -79,7 +80,7 @@ def saved_step(checkpoint: Path | None) -> int:
 
 
 class ValidateAtLastStep(Callback):
-    """A run that ends between validations would report older weights' metric, or none."""
+    """Validates when training ends, so that the reported metric is that of the final weights."""
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
         if trainer.global_step == trainer.max_steps:
@@ -87,17 +88,18 @@ class ValidateAtLastStep(Callback):
         self.on_train_start(trainer)
 
     def on_train_start(self, trainer: Any, *_: Any) -> None:
-        if trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs:
-            trainer.check_val_every_n_epoch = trainer.check_val_every_n_epoch and 1
+        last_epoch = trainer.should_stop or trainer.current_epoch + 1 == trainer.max_epochs
+        if last_epoch and trainer.check_val_every_n_epoch:
+            trainer.check_val_every_n_epoch = 1
 
 
 def make_trainer(job: Job, model: Any, callbacks: list[Any], *, logs: bool = False) -> Any:
-    """A Trainer from the package that the model is written in. With `logs`, `logger` holds."""
+    """A Trainer from the model's Lightning package. `logger=` is used only if `logs` is true."""
     package = lightning_package(model)
     refuse_double_colon(
         "The run's folder", job.folder, "Choose another hydra.run.dir or hydra.sweep.dir."
     )
-    # Where both packages are installed, they log through the one that was imported last.
+    # If both Lightning packages are installed, both log through the one imported last.
     for name in ("pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
     settings = {
@@ -115,14 +117,11 @@ def make_trainer(job: Job, model: Any, callbacks: list[Any], *, logs: bool = Fal
     }
     given = settings.pop("callbacks", [])
     settings["callbacks"] = [*(given.values() if isinstance(given, dict) else given), *callbacks]
-    # The user's callbacks may copy the weights, as a moving average does, so those come first.
+    # Load the weights first, because a user's callback, such as a moving average, may copy them.
     settings["callbacks"].sort(key=lambda callback: not isinstance(callback, Weights))
     has_bar = any(isinstance(c, package.callbacks.ProgressBar) for c in settings["callbacks"])
-    if (
-        settings.get("max_epochs", -1) == -1
-        and settings.get("enable_progress_bar", True)
-        and not has_bar
-    ):
+    has_last_epoch = settings.get("max_epochs", -1) != -1
+    if settings.get("enable_progress_bar", True) and not (has_bar or has_last_epoch):
         # Lightning's default bar counts towards the last epoch, even where there is none.
         settings["callbacks"].append(package.callbacks.TQDMProgressBar())
     defaults["enable_checkpointing"] = any(
@@ -142,7 +141,7 @@ def refuse_double_colon(name: str, path: Path, fix: str) -> None:
 
 
 def single_process_copy(dm: DataModule, trainer: Any) -> DataModule:
-    """The DataModule as one process sees the whole of each step, before the ranks have started."""
-    twin = copy.copy(dm)
-    twin.num_gpus = dm.num_gpus or trainer.num_devices * trainer.num_nodes
-    return twin
+    """A copy of `dm` that gives one process the whole global batch, before the ranks start."""
+    whole = copy.copy(dm)
+    whole.num_gpus = dm.num_gpus or trainer.num_devices * trainer.num_nodes
+    return whole

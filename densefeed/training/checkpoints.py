@@ -1,4 +1,8 @@
-"""When a run saves, and how it stops on SIGTERM."""
+"""Saves a training run's checkpoints, and stops the run cleanly on SIGTERM.
+
+An exact resume needs parts of Lightning's loops that have no public form. This is the only module
+of `training` that uses them, and `tests/training/test_lightning_hooks.py` lists them.
+"""
 
 import functools
 import importlib.util
@@ -19,7 +23,7 @@ STOPPED = 143
 
 OUTCOME, OUTCOME_VERSION = "densefeed_outcome", 1
 
-# As a Checkpoint of either package, it saves after the model's own hook at the end of an epoch.
+# Lightning calls a Checkpoint callback after the model's own hook at the end of an epoch.
 if not TYPE_CHECKING and importlib.util.find_spec("lightning"):
     import lightning.pytorch
 
@@ -32,7 +36,7 @@ else:
 
 
 def outcome_of(checkpoint: dict[str, Any]) -> tuple[dict[str, torch.Tensor], bool]:
-    """What had been logged when the checkpoint was saved, and whether training had ended."""
+    """The metrics that were logged when the checkpoint was saved, and whether training ended."""
     saved = checkpoint.get(OUTCOME, {})
     if saved.get("format_version") != OUTCOME_VERSION:
         return {}, False
@@ -40,26 +44,28 @@ def outcome_of(checkpoint: dict[str, Any]) -> tuple[dict[str, torch.Tensor], boo
 
 
 class Checkpointer(_CheckpointCallback):
-    """Keeps one checkpoint, replaced whole, and only where a resumed run can be exact.
+    """Keeps one checkpoint, and saves it atomically at points where a resume is exact.
 
-    That is after an optimiser step, where Lightning's own also saves within an accumulation. After
-    SIGTERM to any process, the ranks go on to the next such place, save there together, and exit.
+    These points follow an optimiser step, and never lie within a gradient accumulation. After any
+    process gets SIGTERM, all ranks continue to the next such point, save together, and exit.
     """
 
     def __init__(self, path: Path, every: int | None) -> None:
-        self._path, self._every, self._step = path, every, 0
+        self._path = path
+        self._every = every
+        self._step = 0
         self._accumulating = self._due = self._stopping = self._in_validation = False
         self._ended = self._plateau_stepped = False
         self._logged: dict[str, torch.Tensor] = {}
-        self._resumed_at: int | None = None  # the loggers' step, until something has been done
+        self._resumed_at: int | None = None  # the loggers' step, until the first batch runs
         self._asked = multiprocessing.get_context("spawn").RawValue("b")  # spawned ranks share it
 
     def ask_to_stop(self, *_: Any) -> None:
         sigterm.received = self._asked.value = True
 
     def setup(self, trainer: Any, *_: Any, **__: Any) -> None:
-        # Lightning's handler exits before anything is saved, and starts a broadcast that no other
-        # rank expects. It has no switch.
+        # Replace Lightning's handler, which exits without saving and starts a broadcast that the
+        # other ranks do not expect.
         trainer._signal_connector._sigterm_notifier_fn = self.ask_to_stop
         loop = trainer.fit_loop.epoch_loop
         loop.update_lr_schedulers = functools.partial(self._update_schedulers, loop)
@@ -67,7 +73,7 @@ class Checkpointer(_CheckpointCallback):
             signal.signal(signal.SIGTERM, self.ask_to_stop)
 
     def _update_schedulers(self, loop: Any, interval: str, update_plateau_schedulers: bool) -> None:
-        """Lightning steps a ReduceLROnPlateau after the hooks that save, so those do it instead."""
+        """Skip Lightning's update of a ReduceLROnPlateau, which our hooks do before they save."""
         if not (update_plateau_schedulers and (interval == "epoch" or self._plateau_stepped)):
             type(loop).update_lr_schedulers(loop, interval, update_plateau_schedulers)
 
@@ -79,8 +85,9 @@ class Checkpointer(_CheckpointCallback):
         self._resumed_at = trainer.fit_loop.epoch_loop._batches_that_stepped
 
     def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
-        self._exit_if_stopping(trainer)  # only here has the last step been logged
-        self._step, self._resumed_at = trainer.global_step, None
+        self._exit_if_stopping(trainer)  # the previous step has been logged by now
+        self._step = trainer.global_step
+        self._resumed_at = None
         self._plateau_stepped = False
 
     def on_train_batch_end(self, trainer: Any, *_: Any, **__: Any) -> None:
@@ -89,7 +96,7 @@ class Checkpointer(_CheckpointCallback):
             return
         self._due |= bool(self._every and trainer.global_step % self._every == 0)
         loop = trainer.fit_loop
-        # Resumed from here, Lightning would skip the validation or the epoch's end that follows.
+        # Do not save just before a validation or an epoch's end, since a resume would skip it.
         if not (trainer.is_last_batch or loop.epoch_loop._should_check_val_fx(loop._data_fetcher)):
             loop.epoch_loop.update_lr_schedulers("step", update_plateau_schedulers=True)
             self._plateau_stepped = True
@@ -101,7 +108,8 @@ class Checkpointer(_CheckpointCallback):
 
     def on_validation_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
         if trainer.state.fn == "fit" and not (trainer.sanity_checking or self._accumulating):
-            self._in_validation, self._resumed_at = True, None
+            self._in_validation = True
+            self._resumed_at = None
             self._save_if_due(trainer)
             self._in_validation = False
             self._exit_if_stopping(trainer)
@@ -115,15 +123,16 @@ class Checkpointer(_CheckpointCallback):
         if loop._num_ready_batches_reached():
             type(loop).update_lr_schedulers(loop, "epoch", update_plateau_schedulers=True)
         stops = trainer.should_stop and trainer.fit_loop._can_stop_early
-        self._due, self._ended = True, stops or trainer.current_epoch + 1 == trainer.max_epochs
+        self._due = True
+        self._ended = stops or trainer.current_epoch + 1 == trainer.max_epochs
         self._save_if_due(trainer)
 
     def on_save_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
-        # A job that is killed near its end has nothing left to log when it resumes.
+        # Keep the metrics, because a job that resumes at its last step logs nothing.
         metrics = {name: value.detach().cpu() for name, value in trainer.callback_metrics.items()}
         outcome = {"metrics": metrics, "ended": bool(self._ended)}
         checkpoint[OUTCOME] = {"format_version": OUTCOME_VERSION} | outcome
-        if self._in_validation:  # as if cut in its first batch, so that a resume runs all of it
+        if self._in_validation:  # mark the validation as unfinished, so that a resume repeats it
             zero = dict.fromkeys(("ready", "started", "processed", "completed"), 0)
             checkpoint["loops"]["fit_loop"]["epoch_loop.val_loop.batch_progress"] |= {
                 "total": zero | {"ready": 1, "started": 1},
@@ -144,14 +153,15 @@ class Checkpointer(_CheckpointCallback):
         if not trainer.is_global_zero:  # every rank takes part, and only the first one writes
             trainer.save_checkpoint(self._path)
             return
-        for logger in trainer.loggers:  # first, since a resumed run logs nothing before this step
+        for logger in trainer.loggers:  # a resumed run does not log earlier steps again
             logger.save()
         with replacing(self._path) as partial:
             trainer.save_checkpoint(partial)
 
     def _exit_if_stopping(self, trainer: Any) -> None:
         if self._stopping:
-            for logger in trainer.loggers:  # Lightning does neither for a spawned rank
+            # Lightning skips this cleanup in spawned ranks.
+            for logger in trainer.loggers:
                 logger.save()
             trainer.datamodule.teardown("fit")
             trainer.strategy.barrier()  # a launcher ends every rank once one has exited

@@ -1,4 +1,4 @@
-"""Saves a model's predictions on a few validation samples, the same in every run on that data."""
+"""Saves a picture of a model's predictions on a few fixed validation samples."""
 
 import inspect
 from typing import Any
@@ -21,17 +21,17 @@ _UNSHARDED_STRATEGIES = ("SingleDeviceStrategy", "DDPStrategy")
 
 
 def save_examples(job: Job, model: Any, trainer: Any) -> None:
-    """Called once the checkpoint is written, so nothing here can reach a resumed run."""
+    """Call this after the last checkpoint is written, so that it cannot affect a resumed run."""
     (job.folder / EXAMPLES).unlink(missing_ok=True)
-    alone = type(trainer.strategy).__name__ in _UNSHARDED_STRATEGIES
-    if not (has_predict_step(model) and alone and "val" in job.dm.splits):
+    unsharded = type(trainer.strategy).__name__ in _UNSHARDED_STRATEGIES
+    if not (has_predict_step(model) and unsharded and "val" in job.dm.splits):
         return
     try:
         with torch.no_grad(), trainer.precision_plugin.predict_step_context():
             examples = _predict(job.dm, model, trainer.strategy.root_device)
         with replacing(job.folder / EXAMPLES) as path:
             compose_examples(list(examples.values())).save(path, "PNG", compress_level=2)
-    except Exception as error:  # a picture is not worth a finished run
+    except Exception as error:  # a failed picture must not fail a finished run
         warn(f"The report will show no predictions of this run. {type(error).__name__}: {error}")
         return
     job.summary["examples"] = {
@@ -42,14 +42,15 @@ def save_examples(job: Job, model: Any, trainer: Any) -> None:
 
 
 def _predict(dm: Any, model: Any, device: torch.device) -> dict[str, Example]:
-    sources, examples = dm.loaders.sources("val"), {}
+    sources = dm.loaders.sources("val")
+    examples = {}
     maker = BatchMaker(sources, Cache(), model=lambda: model)
-    places = [(n, row) for n, source in enumerate(sources) for row in range(len(source.index))]
+    samples = [(n, row) for n, source in enumerate(sources) for row in range(len(source.index))]
     parameters = inspect.signature(model.predict_step).parameters
     model.to(device).eval()
     try:
-        for place in np.unique(np.linspace(0, len(places) - 1, _SAMPLES).round().astype(int)):
-            number, row = places[place]
+        for i in np.unique(np.linspace(0, len(samples) - 1, _SAMPLES).round().astype(int)):
+            number, row = samples[i]
             source = sources[number]
             key = Key(number, row, row, step=source.rollout.length - 1 if source.rollout else 0)
             batch = dm.format_batch(maker.alone(key)[1])

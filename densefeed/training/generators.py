@@ -1,4 +1,4 @@
-"""Each rank's global generators (torch's, Python's and NumPy's): seeded, saved and restored."""
+"""Seeds, saves and restores each rank's global random generators: torch, Python and NumPy."""
 
 # ruff: noqa: NPY002
 
@@ -22,9 +22,10 @@ def seed_generators(seed: int) -> None:
 
 
 class SaveGenerators(Callback):
-    """Adds to a checkpoint, for each kind of generator, the states as uint8 [ranks, bytes].
+    """Saves each kind of generator's states in checkpoints, as uint8 [ranks, bytes].
 
-    A checkpoint from within a validation gets those of its start, since it is run again.
+    A checkpoint that is saved during a validation gets the states from the validation's start,
+    because a resumed run repeats the whole validation.
     """
 
     def __init__(self, seed: int) -> None:
@@ -36,13 +37,14 @@ class SaveGenerators(Callback):
         self._seed_rank(trainer, 0)
 
     def _seed_rank(self, trainer: Any, step: int) -> None:
-        # A spawned rank starts unseeded, and those of torchrun would all drop the same units.
+        # Spawned ranks start unseeded, and torchrun's ranks would all share their dropout masks.
         if trainer.world_size > 1:
             entropy = np.random.SeedSequence([self._seed, trainer.global_rank, step])
             seed_generators(int(entropy.generate_state(1)[0]))
 
     def on_validation_start(self, trainer: Any, *_: Any) -> None:
-        self._loaded, self._before_validation = {}, _states(trainer)
+        self._loaded = {}
+        self._before_validation = _states(trainer)
 
     def on_validation_epoch_end(self, *_: Any) -> None:
         self._before_validation = {}
@@ -78,23 +80,25 @@ class SaveGenerators(Callback):
             *words, has_spare, spare = self._loaded["python"].view(torch.float64).tolist()
             random.setstate((3, tuple(map(int, words)), spare if has_spare else None))
         if "numpy" in self._loaded:
-            *key, place, has_spare, spare = self._loaded["numpy"].view(torch.float64).tolist()
+            *key, position, has_spare, spare = self._loaded["numpy"].view(torch.float64).tolist()
             np.random.set_state(
-                ("MT19937", np.array(key, np.uint32), int(place), int(has_spare), spare)
+                ("MT19937", np.array(key, np.uint32), int(position), int(has_spare), spare)
             )
         if device.type != "cpu" and device.type in self._loaded:
             getattr(torch, device.type).set_rng_state(self._loaded[device.type], device)
 
     def on_train_epoch_start(self, trainer: Any, *_: Any) -> None:
-        self.on_train_start(trainer)  # the hooks that a resume repeats may have drawn since
+        self.on_train_start(trainer)  # hooks that ran since then may have drawn numbers
 
     def on_train_batch_start(self, *_: Any, **__: Any) -> None:
         self._loaded = {}
 
 
 def _states(trainer: Any) -> dict[str, torch.Tensor]:
-    device, states = trainer.strategy.root_device, {"cpu": torch.get_rng_state()}
-    # Both make normal values in pairs, and keep the spare one. float64 holds a 32-bit word exactly.
+    device = trainer.strategy.root_device
+    states = {"cpu": torch.get_rng_state()}
+    # Python and NumPy draw normal values in pairs, so their states include a spare value. float64
+    # holds each 32-bit word exactly.
     _, words, spare = random.getstate()
     numpy_state: Any = np.random.get_state()
     _, key, *rest = numpy_state

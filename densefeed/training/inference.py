@@ -1,4 +1,4 @@
-"""`inference.*`: puts windows, scales and flips around a model's `forward` outside training."""
+"""Applies the `inference` settings to a model's `forward` during validation and prediction."""
 
 import dataclasses
 import functools
@@ -30,7 +30,7 @@ def inference_callbacks(job: Job) -> list[Callback]:
             f"inference is for flow and segmentation, not {job.dm.task}. Leave it out."
         )
     if job.dm.splits == ("train",) and job.summary["command"] == "fit":
-        raise ConfigError("inference acts in validation, and this mode has none. Leave it out.")
+        raise ConfigError("inference applies to validation, but this mode has none. Leave it out.")
     sources: Any = job.dm.catalog.sources("val" if "val" in job.dm.splits else "test")
     pads = (source.pipeline.chain.steps.get("pad") for source in sources)
     multiple = math.lcm(*(pad.multiple for pad in pads if pad))
@@ -39,50 +39,52 @@ def inference_callbacks(job: Job) -> list[Callback]:
 
 
 class WrapForward(Callback):
-    """The model has another `forward` for as long as it validates or predicts."""
+    """Replaces the model's `forward` with an `Inference` while it validates or predicts."""
 
     def __init__(self, inference: Inference, flow: bool) -> None:
-        self._inference, self._flow = inference, flow
+        self._inference = inference
+        self._flow = flow
         self._padding: Tensor | None = None
         self._called = False
 
     def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
-        self._own = vars(pl_module).get("forward")
+        self._original = vars(pl_module).get("forward")
         vars(pl_module)["forward"] = functools.partial(self._forward, pl_module.forward)
 
     def on_validation_end(self, trainer: Any, pl_module: Any) -> None:
         del vars(pl_module)["forward"]
-        if self._own is not None:
-            vars(pl_module)["forward"] = self._own
-        self._own = self._padding = None
+        if self._original is not None:
+            vars(pl_module)["forward"] = self._original
+        self._original = self._padding = None
 
     def on_validation_batch_start(
         self, trainer: Any, pl_module: Any, batch: Any, *_: Any, **__: Any
     ) -> None:
-        self._padding, self._called = batch.get("padding"), False
+        self._padding = batch.get("padding")
+        self._called = False
 
     def on_validation_batch_end(self, *_: Any, **__: Any) -> None:
         if not self._called:
             raise ConfigError(f"{_FORWARD_REQUIRED}. This model's step did not call it.")
 
-    on_predict_start, on_predict_end = on_validation_start, on_validation_end
-    on_predict_batch_start, on_predict_batch_end = (
-        on_validation_batch_start,
-        on_validation_batch_end,
-    )
+    on_predict_start = on_validation_start
+    on_predict_end = on_validation_end
+    on_predict_batch_start = on_validation_batch_start
+    on_predict_batch_end = on_validation_batch_end
 
     def _forward(self, forward: Callable[..., Tensor], *given: Any, **options: Any) -> Tensor:
         self._called = True
-        apart = self._flow and bool(given) and getattr(given[0], "ndim", 0) == 4
-        images, rest = given[: 1 + apart], given[1 + apart :]
-        if len(images) != 1 + apart or not all(map(torch.is_tensor, images)):
+        two_frames = self._flow and bool(given) and getattr(given[0], "ndim", 0) == 4
+        count = 2 if two_frames else 1
+        images, rest = given[:count], given[count:]
+        if len(images) != count or not all(map(torch.is_tensor, images)):
             raise ConfigError(f"{_FORWARD_REQUIRED}, with those tensors as its first arguments.")
-        inputs = torch.stack(images, 1) if apart else images[0]
+        inputs = torch.stack(images, 1) if two_frames else images[0]
 
         def model(view: Tensor) -> Tensor:
-            return forward(*(view.unbind(1) if apart else [view]), *rest, **options)
+            return forward(*(view.unbind(1) if two_frames else [view]), *rest, **options)
 
         padding = self._padding
         if padding is not None and padding.shape != (*inputs.shape[:-3], *inputs.shape[-2:]):
-            padding = None  # the step has resized or padded its input
+            padding = None  # the model's hook has resized or padded the images
         return dataclasses.replace(self._inference, model=model)(inputs, padding)

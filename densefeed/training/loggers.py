@@ -1,4 +1,4 @@
-"""`logger=`: one of Lightning's loggers, beside the CSV logs that the report's curves come from."""
+"""Builds the logger that `logger=` selects, and the CSV logger that the report reads."""
 
 import hashlib
 import importlib
@@ -25,17 +25,20 @@ from densefeed.study.report.curves import LOGS
 FORMAT_VERSION = 1
 _RUN_IDS = "logger.json"
 _CLASSES = {"tensorboard": "TensorBoardLogger", "wandb": "WandbLogger", "mlflow": "MLFlowLogger"}
-_MAX_NAME_BYTES = 200  # bytes; a name in the file store is a file's name
+# MLflow's file store uses a metric's name as a file name.
+_MAX_NAME_BYTES = 200
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
 
 
 def make_loggers(job: Job, package: Any, given: Any, logs: bool) -> list[Any] | bool:
-    """The chosen logger, those `given` as trainer.logger, and ours. The model sees the first."""
+    """The selected logger, then any `given` as trainer.logger, then the CSV logger."""
     module = importlib.import_module(f"{package.__name__}.loggers")
-    others = [] if given is True else given if isinstance(given, list) else [given]
+    others = []
+    if given is not True:
+        others = given if isinstance(given, list) else [given]
     curves = module.CSVLogger(job.folder, LOGS, flush_logs_every_n_steps=20)
     kind = _kind(job)
-    own = {k: v for k, v in job.config["logger"].items() if k[0] != "_" and v is not None}
+    options = {k: v for k, v in job.config["logger"].items() if k[0] != "_" and v is not None}
     if given is False and kind in _CLASSES:
         raise ConfigError(f"trainer.logger is false, but logger is {kind}. Leave one of them out.")
     if given is False:
@@ -43,21 +46,22 @@ def make_loggers(job: Job, package: Any, given: Any, logs: bool) -> list[Any] | 
     if not logs:
         return [*others, curves]
     if kind not in _CLASSES:
-        for name in own:
+        for name in options:
             raise ConfigError(f"logger.{name} is set, but logger=csv has no settings.")
         return [*others, curves]
     if not importlib.util.find_spec(kind):
         raise ConfigError(f"logger={kind} needs a library that is missing. Run: pip install {kind}")
     with _startup_errors(kind):
-        chosen = construct(getattr(module, _CLASSES[kind]), _defaults(job, kind) | own, "logger")
+        arguments = _defaults(job, kind) | options
+        chosen = construct(getattr(module, _CLASSES[kind]), arguments, "logger")
     if kind == "mlflow":
-        chosen.log_metrics = LogMetrics(chosen)
+        chosen.log_metrics = LogMetrics(chosen, arguments)
     return [chosen, *others, curves]
 
 
 @contextmanager
 def _startup_errors(kind: str) -> Iterator[None]:
-    """The library's own refusal, such as of a missing login or store, with no traceback."""
+    """Turn the logging library's errors, such as a missing login, into a ConfigError."""
     try:
         yield
     except Exception as error:
@@ -76,23 +80,25 @@ def _defaults(job: Job, kind: str) -> dict[str, Any]:
         return {"save_dir": job.folder, "name": kind, "version": "", "default_hp_metric": False}
     if kind == "wandb":
         return {"save_dir": job.folder, "name": name, "id": _run_id(job) or uuid.uuid4().hex}
-    # Lightning's default is a store of plain files, which MLflow has given up.
+    # Lightning defaults to the file store, which MLflow has deprecated.
     uri = importlib.import_module(kind).get_tracking_uri()
     return {"run_name": name, "run_id": _run_id(job), "tracking_uri": uri}
 
 
 def _run_id(job: Job) -> str | None:
-    """The logger's run that an earlier start of this job wrote to."""
+    """The id of the logger's run that an earlier attempt at this job wrote to."""
     path = job.folder / _RUN_IDS
-    return json.loads(path.read_bytes()).get(_place(job)) if job.resumes and path.exists() else None
+    return (
+        json.loads(path.read_bytes()).get(_run_key(job)) if job.resumes and path.exists() else None
+    )
 
 
-def _place(job: Job) -> str:
+def _run_key(job: Job) -> str:
     return json.dumps(job.config["logger"], sort_keys=True)
 
 
 def log_start(job: Job, trainer: Any) -> None:
-    """Give the chosen logger the settings and any preview, once for each of its runs."""
+    """Send the settings and the preview to the selected logger, once for each of its runs."""
     if is_first_rank() and (kind := _kind(job)) in _CLASSES:
         with _startup_errors(kind):
             _log_start(job, kind, trainer.logger)
@@ -100,14 +106,14 @@ def log_start(job: Job, trainer: Any) -> None:
 
 def _log_start(job: Job, kind: str, logger: Any) -> None:
     preview = job.folder / "preview.png"
-    if kind == "wandb":  # or else a sweep's next job would write to this one's run
+    if kind == "wandb":  # finish the run, or a sweep's next job would write to it
         run = logger.experiment
         job.closing.push(lambda failure, *_: run.finish(int(failure is not None)))
     if _run_id(job):
         return
     logger.log_hyperparams({name: v for name, v in leaves(job.config) if name[0] != "_"})
     if kind in ("wandb", "mlflow"):
-        stored = {"format_version": FORMAT_VERSION, _place(job): logger.version}
+        stored = {"format_version": FORMAT_VERSION, _run_key(job): logger.version}
         write_bytes(job.folder / _RUN_IDS, json.dumps(stored).encode())
     if not preview.exists():
         return
@@ -122,32 +128,37 @@ def _log_start(job: Job, kind: str, logger: Any) -> None:
 
 
 class LogMetrics:
-    """Stands in for an MLFlowLogger's `log_metrics`, which deletes every letter outside ASCII."""
+    """Replaces an MLFlowLogger's `log_metrics`, which deletes non-ASCII letters from names."""
 
-    def __init__(self, logger: Any) -> None:
+    def __init__(self, logger: Any, arguments: Mapping[str, Any]) -> None:
         self._logger = logger
+        self._prefix = arguments.get("prefix")
+        self._options = {name: arguments[name] for name in arguments.keys() & {"synchronous"}}
         self._names: dict[str, str] = {}
-        self._in_files = not str(logger._tracking_uri).startswith(_DATABASES)  # a server may be
+        # A server may keep its runs in files too.
+        self._in_files = not str(arguments["tracking_uri"]).startswith(_DATABASES)
 
     def __call__(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
-        from mlflow.entities import Metric  # here, since MLflow is optional
+        from mlflow.entities import Metric  # imported late, since MLflow is optional
 
-        logger, now = self._logger, int(time.time() * 1000)
+        logger = self._logger
+        now = int(time.time() * 1000)
         for name in sorted(metrics.keys() - self._names.keys()):
-            prefix = f"{logger._prefix}{logger.LOGGER_JOIN_CHAR}" if logger._prefix else ""
+            prefix = f"{self._prefix}{logger.LOGGER_JOIN_CHAR}" if self._prefix else ""
             self._names[name] = self._storable(prefix + name)
         numbers = {name: value for name, value in metrics.items() if not isinstance(value, str)}
         batch = [Metric(self._names[n], value, now, step or 0) for n, value in numbers.items()]
-        options = getattr(logger, "_log_batch_kwargs", {})
-        logger.experiment.log_batch(run_id=logger.run_id, metrics=batch, **options)
+        logger.experiment.log_batch(run_id=logger.run_id, metrics=batch, **self._options)
 
     def _storable(self, name: str) -> str:
-        """In the file store `epe` is a file, so `epe/s0-10` becomes `epe.s0-10`."""
+        """A name that MLflow accepts. If `epe` is a file, `epe/s0-10` becomes `epe.s0-10`."""
         taken = set(self._names.values()) if self._in_files else set()
         stored = ""
         for part in name.split("/"):
             part = re.sub(r"[^\w. -]|^\.", lambda found: f"_{ord(found[0]):x}_", part) or "_"
-            stored += ("" if not stored else "." if stored in taken else "/") + part
+            if stored:
+                stored += "." if stored in taken else "/"
+            stored += part
         if any(other.startswith(f"{stored}/") for other in taken):
             stored += ".all"
         if len(encoded := stored.encode()) > _MAX_NAME_BYTES:

@@ -1,26 +1,26 @@
-"""How many processes a run has, and who starts them."""
+"""Decides how many ranks a run has, and starts them unless torchrun or Slurm has done so."""
 
-import errno
+import functools
 import importlib
 import logging
 import multiprocessing
 import os
-import re
 import signal
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.multiprocessing.spawn import ProcessExitedException, ProcessRaisedException
 
-from densefeed.errors import ConfigError, DataError
+from densefeed.errors import ConfigError, explanation
 from densefeed.training.checkpoints import STOPPED
 
 _MAX_RANKS_PER_NODE = 1024
-_DISK_FULL = re.compile(rf"^OSError: \[Errno ({errno.ENOSPC}|{errno.EDQUOT})]", re.MULTILINE)
+_MAX_MESSAGE_BYTES = 2**16
 
 
 def with_ranks(settings: dict[str, Any], num_gpus: int | None, package: Any) -> dict[str, Any]:
-    """The Trainer's `settings` with the devices, and what it takes to run on them."""
+    """Add the devices, and the strategy and plugins that they need, to the Trainer's settings."""
     settings = {"num_nodes": 1} | settings
     if type(nodes := settings["num_nodes"]) is not int or nodes < 1:
         raise ConfigError(f"trainer.num_nodes is {nodes!r}, but must be a whole number, 1 or more.")
@@ -29,7 +29,7 @@ def with_ranks(settings: dict[str, Any], num_gpus: int | None, package: Any) -> 
     if isinstance(devices, int) and devices > _MAX_RANKS_PER_NODE:
         raise ConfigError(
             f"The run would start {devices} processes on each node. Lower trainer.devices or"
-            " num_gpus to the devices that there are."
+            " num_gpus to the number of devices that you have."
         )
     several = started or devices != 1 or nodes != 1
     if several:
@@ -41,7 +41,7 @@ def with_ranks(settings: dict[str, Any], num_gpus: int | None, package: Any) -> 
             settings["accelerator"] = "cpu"  # Apple's GPU is one device, and has no DDP
     tasks = int(os.environ.get("SLURM_NTASKS", 0))
     if tasks and not started and (several or tasks > 1):
-        # Lightning takes any Slurm job for a launcher, and would wait for ranks that never come.
+        # In any Slurm job, Lightning expects srun to start the ranks, and would wait for ever.
         environments = importlib.import_module(f"{package.__name__}.plugins.environments")
         given = settings.get("plugins", [])
         plugins = given if isinstance(given, list) else [given]
@@ -51,7 +51,7 @@ def with_ranks(settings: dict[str, Any], num_gpus: int | None, package: Any) -> 
 
 
 def _started_on_this_node(nodes: int) -> int:
-    """The ranks that torchrun or srun has started here; 0 if this process is on its own."""
+    """The number of ranks that torchrun or srun has started here, or 0 if neither has."""
     env = os.environ
     if "TORCHELASTIC_RUN_ID" in env:
         return int(env.get("LOCAL_WORLD_SIZE", 1))
@@ -76,15 +76,20 @@ class RankTerminated(KeyboardInterrupt):
 
 
 def launch(trainer: Any, action: str, model: Any, **arguments: Any) -> None:
-    """Call the Trainer's method. Spawned ranks end it as this process would have."""
+    """Call the Trainer's method `action`. Errors in spawned ranks are raised as in one process."""
     if multiprocessing.get_start_method(allow_none=True) == "loky":
         # joblib's workers pass their start method on to children, which don't know it.
         multiprocessing.set_start_method("spawn", force=True)
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
+    # A spawned rank's error arrives only as a traceback, so the rank shares its message here.
+    message = multiprocessing.get_context("spawn").RawArray("c", _MAX_MESSAGE_BYTES)
+    if launcher := trainer.strategy.launcher:
+        launcher.launch = functools.partial(_launch_ranks, launcher, message)
     try:
         getattr(trainer, action)(model, **arguments)
-    except SystemExit:  # how Lightning ends on Ctrl-C, and a run that has saved on SIGTERM
-        for rank in getattr(trainer.strategy.launcher, "procs", ()):
+    # Ctrl-C, or a run that has saved after SIGTERM.
+    except SystemExit:
+        for rank in getattr(launcher, "procs", ()):
             rank.kill()
         raise KeyboardInterrupt from None
     except ProcessExitedException as error:
@@ -93,12 +98,21 @@ def launch(trainer: Any, action: str, model: Any, **arguments: Any) -> None:
         if error.exit_code == -signal.SIGTERM:
             raise RankTerminated from None
         raise
-    except ProcessRaisedException as error:  # a rank's error arrives as the text of its traceback
-        ours = re.findall(r"^densefeed\.\w+\.(\w+): (.*)", str(error), re.MULTILINE | re.DOTALL)
-        if full := _DISK_FULL.search(str(error)):
-            raise OSError(int(full[1]), os.strerror(int(full[1]))) from None
-        if not ours:
-            raise
-        raise (DataError if ours[-1][0] == "DataError" else ConfigError)(
-            ours[-1][1].strip()
-        ) from None
+    except ProcessRaisedException:
+        if message.value:
+            raise ConfigError(message.value.decode(errors="ignore")) from None
+        raise
+
+
+def _launch_ranks(launcher: Any, message: Any, function: Any, *args: Any, **kwargs: Any) -> Any:
+    run = functools.partial(_run_rank, function, message)
+    return type(launcher).launch(launcher, run, *args, **kwargs)
+
+
+def _run_rank(function: Callable[..., Any], message: Any, *args: Any, **kwargs: Any) -> Any:
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        if text := explanation(error):
+            message.value = text.encode(errors="backslashreplace")[:_MAX_MESSAGE_BYTES]
+        raise

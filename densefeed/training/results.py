@@ -1,4 +1,4 @@
-"""What `fit` and `validate` record for a study: scores, what they are of, and examples."""
+"""Adds the results of `fit` and `validate` to a job's summary: scores, versions and examples."""
 
 import platform
 import re
@@ -38,16 +38,17 @@ _PACKAGES = (
 
 
 def source_scoring(job: Job, model: Any, wanted: bool | None) -> list[Any]:
-    """The callback for scores at the source. Unless `wanted` is set, it is used where it can be.
+    """The callback that scores on the source grid. If `wanted` is None, it is used if possible.
 
-    If the run's metric is one of these scores, a failure to get them stops the run.
+    If the run's metric is one of these scores, a failure to compute them stops the run.
     """
     if wanted is False or "val" not in job.dm.splits:
         return []
     if not (wanted or _source_metrics(job.dm)):
         return []
-    asked = job.config["metric"]
-    if wanted or (str(asked).startswith(PREFIX) if asked else _has_builtin_metric(model)):
+    metric = job.config["metric"]
+    required = str(metric).startswith(PREFIX) if metric else _has_builtin_metric(model)
+    if wanted or required:
         refuse_cropped(job.dm)
         return [SourceScores()]
     return [SourceScores(strict=False)] if has_predict_step(model) else []
@@ -61,7 +62,7 @@ def _has_builtin_metric(model: Any) -> bool:
 
 
 def _source_metrics(dm: DataModule) -> list[str]:
-    """The scores at the source that could be the run's metric, in order of preference."""
+    """The names of the source scores that can be the run's metric, in order of preference."""
     sources = dm.catalog.sources("val") if "val" in dm.splits else []
     if not sources or not all(dm.task_object.scorers(source.pipeline) for source in sources):
         return []
@@ -104,7 +105,7 @@ def _show(job: Job, logged: dict[str, float], metric: str | None) -> None:
     shown = [n for n in logged if n == metric or not n.startswith(PREFIX) or _SHOWN.search(n)]
     show_table("Logged at the end", ("name", "value"), [(n, f"{logged[n]:.4f}") for n in shown])
     if len(shown) < len(logged):
-        say(f"{SUMMARY} has {len(logged) - len(shown)} more figures.")
+        say(f"{SUMMARY} has {len(logged) - len(shown)} more values.")
     if metric in logged:
         say(f"The run's metric is {metric}.")
     if overlap := job.summary.get("overlap"):
@@ -119,14 +120,14 @@ def _direction(name: str, model: Any) -> str | None:
     if name.startswith(PREFIX):
         return direction_by_name(name)
     if isinstance(model, BaselineModel) and f"{name}/".startswith(f"{model.metric_name}/"):
-        rising = model.new_metric().higher_is_better
-        if rising is not None:
-            return "higher" if rising else "lower"
+        higher = model.new_metric().higher_is_better
+        if higher is not None:
+            return "higher" if higher else "lower"
     return None
 
 
 def _scored_on(dm: DataModule) -> list[str]:
-    """Each validation set, and what the steps make of its first sample."""
+    """Describe each validation set, and the parameters that the steps give its first sample."""
     described = []
     for source in dm.loaders.sources("val"):
         steps = {}
@@ -139,6 +140,7 @@ def _scored_on(dm: DataModule) -> list[str]:
 
 
 def _record_provenance(job: Job) -> None:
+    """Record what is needed to repeat the job: its command, versions and data digests."""
     digests = job.summary.get("inputs", {}).get("digests", {})
     splits = [split for split in job.dm.splits if f"data/{split}" in digests]
     found = {name: next(iter(metadata.distributions(name=name)), None) for name in _PACKAGES}
@@ -152,10 +154,10 @@ def _record_provenance(job: Job) -> None:
     }
 
 
-def _command_line(words: Sequence[str]) -> str:
+def _command_line(overrides: Sequence[str]) -> str:
     hydra = HydraConfig.get()
     own = [s.path for s in hydra.runtime.config_sources if s.provider == "command-line"]
     flags = [f"--config-dir={path}" for path in own]
     if hydra.job.config_name != ROOT_CONFIG:
         flags.append(f"--config-name={hydra.job.config_name}")
-    return shlex.join(["densefeed", *flags, *words])
+    return shlex.join(["densefeed", *flags, *overrides])

@@ -1,4 +1,4 @@
-"""Which samples a checkpoint's weights were trained on, so that those are never scored."""
+"""Records the samples that a checkpoint was trained on, so that they are never used to score it."""
 
 import dataclasses
 import hashlib
@@ -19,18 +19,18 @@ from densefeed.storage.store import Store
 _CHECKED_FILES = 8
 
 TrainingSet = dict[str, Any]
-"""`keys`, int64 [N], are hashes of its samples' names. `digests` are of a few files, by path."""
+"""`keys` are int64 [N] hashes of the samples' names. `digests` maps a few paths to file hashes."""
 
 
 class Overlap(NamedTuple):
-    """How many samples are concerned, and the words that follow the checkpoint's name."""
+    """The number of overlapping samples, and a phrase to follow the checkpoint's path."""
 
     samples: int
     description: str
 
 
 def training_sets(sources: Iterable[Source], earlier: Iterable[TrainingSet]) -> list[TrainingSet]:
-    """The labelled `sources`, and the `earlier` sets that the run's first weights learnt from."""
+    """The `earlier` sets, which the initial weights were trained on, and the labelled sources."""
     sets = list(earlier)
     for index in (source.index for source in sources if source.labelled):
         keys = torch.tensor([key for record in index for key in _keys(record)]).unique()
@@ -43,7 +43,7 @@ def training_sets(sources: Iterable[Source], earlier: Iterable[TrainingSet]) -> 
 
 
 def overlap(dm: DataModule, sets: Sequence[TrainingSet]) -> Overlap | None:
-    """The validation samples that are in one of the `sets`, or that have a copy or scene there."""
+    """The validation samples that are in `sets`, or that have a copy or a scene in them."""
     sources = dm.catalog.sources("val")
     if found := _in_sets(sources, sets):
         total = counted(sum(len(source.index) for source in sources), "validation sample")
@@ -56,10 +56,10 @@ def overlap(dm: DataModule, sets: Sequence[TrainingSet]) -> Overlap | None:
 
 
 def overlap_by_state(dm: DataModule, state: Mapping[str, Any]) -> Overlap | None:
-    """`overlap` for a checkpoint that has only a count and a digest of each training set.
+    """`overlap` for an older checkpoint, which has only each training set's size and digest.
 
-    The samples are known if today's settings give the same training set. Any other set may have
-    come from the validation data's dataset, unless it is larger than that whole dataset.
+    A set's samples are known if the current settings give the same set. Any other set may overlap
+    with the validation data, unless it is larger than the whole dataset that validation uses.
     """
     same = sources_in_state(dm, state)
     if found := overlap(dm, training_sets(same, ())):
@@ -72,13 +72,13 @@ def overlap_by_state(dm: DataModule, state: Mapping[str, Any]) -> Overlap | None
             return Overlap(
                 min(count, sum(len(source.index) for source in dm.catalog.sources("val"))),
                 f"may have been trained on validation samples: its {count:,} training samples are"
-                " not those that these settings give",
+                " different from the current training set",
             )
     return None
 
 
 def sources_in_state(dm: DataModule, state: Mapping[str, Any]) -> list[Source]:
-    """Those of today's training sources that a checkpoint's data state describes."""
+    """The current training sources whose digests are in a checkpoint's data state."""
     with suppress(ConfigError, DataError):  # a download may have only its validation part
         digests = _sizes_in_state(state)
         return [s for s in dm.catalog.training_sources() if s.index.digest() in digests]
@@ -90,10 +90,11 @@ def _sizes_in_state(state: Mapping[str, Any]) -> dict[str, int]:
 
 
 def _left_out_of_training(dm: DataModule) -> list[Source]:
-    """The training samples that today's settings drop, since they overlap with validation."""
+    """The training samples that the current settings drop, since they overlap with validation."""
     if "train" not in dm.splits:
         return []
-    kept, left_out = set(dm.ids("train")), []
+    kept = set(dm.ids("train"))
+    left_out = []
     for source in dm.catalog.listed("train"):
         dropped = np.array([source.label(name) not in kept for name in source.index.ids()], bool)
         left_out.append(dataclasses.replace(source, index=source.index.select(dropped)))
@@ -113,12 +114,12 @@ def _in_sets(sources: Sequence[Source], sets: Sequence[TrainingSet]) -> set[str]
 
 
 def _paths(record: Record) -> list[str]:
-    """A sample's first file, and its flow, which Sintel's two passes share."""
+    """A sample's first file, and its flow file, which Sintel's two passes share."""
     return [path for n, (role, path) in enumerate(record.files.items()) if not n or role == "flow"]
 
 
 def _keys(record: Record) -> list[int]:
-    name = "/".join(record.id.split("/")[-2:])  # without a pass; samples may share one file
+    name = "/".join(record.id.split("/")[-2:])  # leaves out Sintel's pass
     texts = (f"{name}\0{path}".lower().encode(errors="replace") for path in _paths(record))
     hashes = (hashlib.blake2b(text, digest_size=8).digest() for text in texts)
     return [int.from_bytes(each, "little", signed=True) for each in hashes]
@@ -131,6 +132,6 @@ def _digest(store: Store, path: str) -> str | None:
 
 
 def _is_other_data(store: Store, digests: Mapping[str, str | None]) -> bool:
-    """Two datasets may name their files alike, so their contents decide."""
+    """Whether `store` has other contents under the same paths, as a different dataset may."""
     pairs = [(now, saved) for path, saved in digests.items() if (now := _digest(store, path))]
     return bool(pairs) and all(now != saved for now, saved in pairs)

@@ -1,4 +1,4 @@
-"""The checkpoint that a command starts from: its weights, and what they must be used with."""
+"""Loads the checkpoint that a command starts from, and checks that it suits the current data."""
 
 import pickle
 from dataclasses import dataclass
@@ -43,7 +43,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise ConfigError(f"{path} may not be read. Ask its owner for access, or a copy.") from None
     except (pickle.UnpicklingError, RuntimeError, EOFError, KeyError, OSError):
         raise ConfigError(
-            f"{path} is damaged, or holds more than tensors and plain values. Use a whole"
+            f"{path} is damaged, or holds more than tensors and plain values. Use a complete"
             " checkpoint, from a model that saves only plain hyperparameters."
         ) from None
     return checkpoint
@@ -51,11 +51,11 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
 
 @dataclass(eq=False)
 class Weights(Callback):
-    """Gives a model the weights in `path`, again after its `setup` and `configure_model`.
+    """Loads the weights in `path`, and reloads them after `setup` and `configure_model`.
 
     Attributes:
         setting: The setting that names the file: ckpt_path or init_from.
-        run: What `fit` has stored about the run that saved the file, if anything.
+        run: The details that `SaveRunDetails` stored in the file. Empty for other files.
         data_state: The DataModule's state in the file, if it has one.
     """
 
@@ -74,17 +74,19 @@ class Weights(Callback):
         return cls(setting, path, run_entry(read_checkpoint(path), path), state.find(path))
 
     def load_early(self, model: Any) -> None:
-        """Before the Trainer starts, so that a mismatch is reported at once."""
+        """Load the weights before the Trainer starts, so that a mismatch is reported at once."""
         try:
             self._load(model.load_state_dict)
         except ConfigError:
             hooks = (getattr(type(model), name, None) for name in ("setup", "configure_model"))
             packages = {hook.__module__.partition(".")[0] for hook in hooks if hook}
-            if packages <= {"densefeed", "lightning", "pytorch_lightning"}:  # no layers come later
+            # Only a user's hook could still add the missing layers.
+            if packages <= {"densefeed", "lightning", "pytorch_lightning"}:
                 raise
 
     def on_fit_start(self, trainer: Any, *_: Any) -> None:
-        if not trainer.ckpt_path:  # which Lightning has loaded itself
+        # Lightning loads ckpt_path itself.
+        if not trainer.ckpt_path:
             self.on_predict_start(trainer)
 
     def on_validation_start(self, trainer: Any, *_: Any) -> None:
@@ -105,16 +107,19 @@ class Weights(Callback):
             ) from None
 
     def check_conventions(self, dm: DataModule, model: Any, *, trains: bool) -> None:
-        """Further training can adapt to another normalisation or other classes. Scoring cannot."""
-        saved, current = dict(self.data_state.get("conventions", {})), dm.conventions()
+        """Refuse to evaluate with another normalisation or other classes. Training only warns."""
+        saved = dict(self.data_state.get("conventions", {}))
+        current = dm.conventions()
         if not saved:
             return
         by_mean = current.get("normalize") and current["normalize"].mean is None
         if self.run and "normalize" in saved and "normalize" in current:
-            saved["normalize"], current["normalize"] = self.run["normalize"], _normalization(dm)
+            saved["normalize"] = self.run["normalize"]
+            current["normalize"] = _normalization(dm)
         elif by_mean and not trained_on.sources_in_state(dm, self.data_state):
             current["normalize"] = "the mean of another training set"
-        if isinstance(getattr(model, "fit_input", None), FitInput):  # it converts any to its own
+        # This model converts any normalisation to the one that it needs.
+        if isinstance(getattr(model, "fit_input", None), FitInput):
             saved["normalize"] = current["normalize"]
         for name in () if trains else _FIXED_CONVENTIONS:
             if name in saved and str(saved[name]) != str(current.get(name)):
@@ -127,8 +132,9 @@ class Weights(Callback):
         state.warn_of_changes(saved, current)
 
     def check_samples(self, job: Job, *, trains: bool, asked: bool = False) -> None:
-        """Refuse to score what the weights were trained on, unless the user has `asked` for it."""
-        dm, overlap = job.dm, None
+        """Refuse to score samples that the weights were trained on, unless the user `asked` to."""
+        dm = job.dm
+        overlap = None
         if "val" in dm.splits and self.run:
             overlap = trained_on.overlap(dm, self.run["trained_on"])
         elif "val" in dm.splits and "data" in self.data_state and not trains:
@@ -137,7 +143,7 @@ class Weights(Callback):
             return
         found = overlap.description
         if asked or dm.allow_overlap:
-            warn(f"{self.path} {found}. A score on those samples is too good.")
+            warn(f"{self.path} {found}. A score on those samples is too optimistic.")
             job.summary["overlap"] = overlap.samples
             return
         raise ConfigError(
@@ -148,7 +154,7 @@ class Weights(Callback):
 
 
 def require_trained(model: Any) -> None:
-    """For a command that has no checkpoint. A user's own model may have loaded weights itself."""
+    """Refuse our own models without a checkpoint. A user's model may load weights itself."""
     fix = "Give its weights with ckpt_path."
     if not type(model).__module__.startswith("densefeed."):
         warn(f"There is no checkpoint, so the model is untrained unless it loads its own. {fix}")
@@ -160,10 +166,10 @@ class SaveRunDetails(Callback):
     """Adds the run's settings and its training samples to each checkpoint."""
 
     def __init__(self, job: Job, start: Weights | None) -> None:
-        dm, settings = job.dm, dict(job.config)
-        if (
-            settings.get("normalize", {}).get("mean", "absent") is None
-        ):  # other data has another mean
+        dm = job.dm
+        settings = dict(job.config)
+        # Store a mean that was computed from the data, because other data has another mean.
+        if settings.get("normalize", {}).get("mean", "absent") is None:
             mean = list(dm.normalization.mean)  # type: ignore[attr-defined]
             settings["normalize"] = settings["normalize"] | {"mean": mean}
         earlier = start.run.get("trained_on", ()) if start else ()

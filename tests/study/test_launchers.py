@@ -11,8 +11,7 @@ import time
 import lightning
 import pytest
 
-from tests.training.test_commands import MORTAL, SMALL, weights
-from tests.training.test_stopping import FIT
+from tests.support.runs import FIT, MORTAL, SMALL, weights
 
 DDP = ("command=fit", *SMALL, *MORTAL, "trainer=ddp")
 JOB = {"SLURM_JOB_ID": "7", "SLURM_JOB_NAME": "a", "SLURM_NODELIST": "localhost"}
@@ -43,7 +42,9 @@ def trainer_of(cli, monkeypatch):
 def test_ranks_are_spawned_unless_srun_has_started_several(
     trainer_of, monkeypatch, tasks, by_srun, ranks, spawned
 ):
-    counts = ["SLURM_NTASKS", "SLURM_NTASKS_PER_NODE", *["SLURM_STEP_NUM_TASKS"] * by_srun]
+    counts = ["SLURM_NTASKS", "SLURM_NTASKS_PER_NODE"]
+    if by_srun:
+        counts.append("SLURM_STEP_NUM_TASKS")
     for name, value in (JOB | dict.fromkeys(counts, str(tasks))).items():
         monkeypatch.setenv(name, value)
     trainer = trainer_of(*DDP, "trainer.accelerator=cpu")

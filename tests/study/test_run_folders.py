@@ -4,13 +4,9 @@ import json
 
 import pytest
 
-from tests.training.test_commands import MORTAL, SMALL, signals, weights  # noqa: F401
+from tests.support.runs import MORTAL, SMALL, contents, weights
 
 FIT = ("command=fit", *SMALL, *MORTAL)
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def test_other_commands_write_beside_a_finished_run(cli):
@@ -38,7 +34,6 @@ def test_the_same_run_replaces_its_result_only_by_ending_well(cli, monkeypatch):
     assert json.loads((folder / "failure.json").read_text())["status"] == "failed"
 
 
-@pytest.mark.usefixtures("signals")
 def test_a_finished_run_stays_until_its_continuation_has_finished(cli):
     first = cli(*FIT)
     folder, summary, trained = first.folder, first.summary, weights(first.folder)

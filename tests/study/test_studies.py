@@ -13,11 +13,9 @@ import sys
 import pytest
 from omegaconf import OmegaConf
 
-from tests.study.test_run_folders import contents
-from tests.study.test_sweeps import rows
 from tests.support.models import Dropping
-from tests.training.test_commands import SMALL, weights
-from tests.training.test_stopping import BY_STEPS, CAN_FORK, FIT, no_death_by_signal  # noqa: F401
+from tests.support.runs import BY_STEPS, CAN_FORK, FIT, SMALL, contents, weights
+from tests.support.studies import jobs, rows
 
 LOOK = (*SMALL, "command.samples=1")
 forks = pytest.mark.skipif(not CAN_FORK, reason="forking is safe only on Linux with no GPU")
@@ -27,10 +25,6 @@ def forked(action):
     process = multiprocessing.get_context("fork").Process(target=action)
     process.start()
     return process
-
-
-def jobs(folder):
-    return sorted(path.name for path in folder.iterdir() if path.is_dir())
 
 
 @pytest.fixture
@@ -173,12 +167,12 @@ def test_two_commands_at_once_share_the_jobs(cli, at_each_hook, monkeypatch, tmp
     at_each_hook(hold)
     other = forked(lambda: sys.exit(cli(*words, folder=tmp_path).error))
     assert holding.wait(120)
-    at_each_hook(lambda model, hook: started.extend([hook] * (hook == "init")))
+    at_each_hook(lambda model, hook: started.append(hook))
     monkeypatch.setattr("densefeed.study.attempt.say", lambda _: waited_for.set())
     ours = cli(*words, folder=tmp_path)
     other.join()
     assert (ours.error, other.exitcode) == (None, -signal.SIGKILL * killed)
-    assert len(started) == 1 + killed and jobs(tmp_path) == ["0", "1"]
+    assert started.count("init") == 1 + killed and jobs(tmp_path) == ["0", "1"]
     assert [row["status"] for row in rows(tmp_path)] == ["ok", "ok"]
 
 

@@ -21,11 +21,10 @@ from densefeed.study.job_inputs import evaluated_digests
 from densefeed.study.report.notes import cautions
 from densefeed.study.report.results import Results
 from densefeed.study.sweep_folder import SweepFolder
-from tests.study.test_studies import jobs
 from tests.support import trees
 from tests.support.models import Dropping
-from tests.support.studies import read_csv, write_job
-from tests.training.test_stopping import FIT
+from tests.support.runs import FIT
+from tests.support.studies import jobs, read_csv, write_job
 
 
 @pytest.fixture
@@ -41,8 +40,8 @@ def place(tmp_path):
         configs = {str(job): own | job for job in jobs}
         composer = Composer(lambda words: OmegaConf.create(configs.get(words[0], {})))
         asked = [JobSpec([word], job_settings(composer.config([word]))) for word in configs]
-        roster = SweepFolder(tmp_path / "study", composer, current_inputs)
-        found = [job.folder for job in roster.jobs_for(asked)]
+        sweep = SweepFolder(tmp_path / "study", composer, current_inputs)
+        found = [job.folder for job in sweep.jobs_for(asked)]
         for folder, job in zip(found, asked, strict=True):
             write_inputs(folder, Inputs({n: d.value for n, d in current_inputs(job).items()}))
         for summary in (folder / "summary.json" for folder in found):

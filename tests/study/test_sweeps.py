@@ -1,18 +1,13 @@
 """Sweeps under each launcher, and the table, spreadsheet and page that they end with."""
 
-import csv
 import html
 import re
 import statistics
 
 import pytest
 
-SMALL = ("dataset.num_samples=16", "dataset.size=[32,48]", "batch_size=4", "trainer.max_epochs=1")
-
-
-def rows(folder):
-    with (folder / "results.csv").open(newline="", encoding="utf-8") as file:
-        return list(csv.DictReader(file))
+from tests.support.runs import FORKED, SMALL
+from tests.support.studies import rows
 
 
 def test_a_sweep_ends_with_the_mean_and_spread_over_seeds(cli):
@@ -58,7 +53,7 @@ def test_a_sweep_goes_on_past_a_failed_job(cli):
     [
         ("hydra/launcher=parallel", "worker_type=process", "num_workers=1"),
         pytest.param(("hydra/launcher=submitit_local",), marks=pytest.mark.slow),
-        ("trainer=ddp", "trainer.accelerator=cpu"),
+        ("trainer=ddp", "trainer.accelerator=cpu", *FORKED),
     ],
     ids=lambda words: words[0],
 )

@@ -55,3 +55,11 @@ def write_study(sweep, scores, **more):
 def read_csv(path):
     with path.open(newline="", encoding="utf-8") as file:
         return list(csv.DictReader(file))
+
+
+def rows(sweep):
+    return read_csv(sweep / "results.csv")
+
+
+def jobs(sweep):
+    return sorted(path.name for path in sweep.iterdir() if path.is_dir())

@@ -15,17 +15,14 @@ SEGMENTATION = ("dataset=synthetic_segmentation", *FOLD, *QUICK, "normalize=mean
 TOY = ("model=custom", "model._target_=tests.support.models.Mortal")
 RELEASED = Path(__file__).parent / "checkpoints"
 
-_fitted = {}
-
 
 @pytest.fixture
-def fit(cli):
+def fit(whole_run):
     """Trains once for each list of overrides. Gives the checkpoint's override and the summary."""
 
     def run(*words):
-        if words not in _fitted:
-            _fitted[words] = cli("command=fit", *words).summary
-        return f"ckpt_path={_fitted[words]['checkpoint']}", _fitted[words]
+        summary = whole_run("command=fit", *words).summary
+        return f"ckpt_path={summary['checkpoint']}", summary
 
     return run
 
@@ -96,7 +93,7 @@ def test_other_images_with_the_same_names_are_not_taken_for_trained_on(cli, fit)
     assert cli("command=validate", fit(*SEGMENTATION)[0], *other).error is None
 
 
-def test_a_copy_of_a_training_photo_is_refused_under_another_name(cli, tmp_path):
+def test_a_copy_of_a_training_image_is_refused_under_another_name(cli, tmp_path):
     rng = np.random.default_rng(0)
     for name in ("a/images", "a/masks", "b/images", "b/masks"):
         (tmp_path / name).mkdir(parents=True)

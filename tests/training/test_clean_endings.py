@@ -1,19 +1,21 @@
 """What a run prints and where it writes, when its names, its disk or its launcher are unusual."""
 
 import datetime
+import errno
 import json
 import os
 import shlex
-import signal
 
 import pytest
+from torch.multiprocessing.spawn import ProcessRaisedException
 
 from densefeed.config.objects import build_value
 from densefeed.errors import ConfigError, DataError, DataWarning, warn
 from densefeed.terminal import say, show_table
+from tests.support.models import Mortal
+from tests.support.runs import FORKED, MORTAL, SMALL
 
-SMALL = ("dataset.num_samples=16", "dataset.size=[32,48]", "batch_size=4", "trainer.max_epochs=1")
-TOY = (*SMALL, "model=custom", "model._target_=tests.support.models.Mortal", "num_workers=0")
+TOY = (*SMALL, *MORTAL, "num_workers=0")
 
 
 def test_escape_codes_are_spelled_out(capsys):
@@ -28,10 +30,9 @@ def test_escape_codes_are_spelled_out(capsys):
 
 
 def test_the_advice_to_resume_can_be_pasted(cli, tmp_path):
-    words, before = ("command=fit", *TOY, "trainer.max_epochs=2"), signal.getsignal(signal.SIGTERM)
+    words = ("command=fit", *TOY, "trainer.max_epochs=2")
     dying = ("+model.dies_at=2", "+model.of=SIGTERM")
     stopped = cli(*words, *dying, folder=tmp_path / "my run; $HOME")
-    signal.signal(signal.SIGTERM, before)
     (pasted,) = shlex.split(stopped.output.split("Resume with ")[1])
     assert cli(*words, pasted).error is None
 
@@ -50,6 +51,24 @@ def test_a_full_disk_ends_in_one_message(cli, monkeypatch, suffix, sweep):
     outcome = cli(*sweep, "command=fit", *TOY)
     printed = outcome.output + outcome.error
     assert "The disk is full" in printed and "Traceback" not in printed
+
+
+class Failing(Mortal):
+    def training_step(self, batch):
+        if self.of == "data":
+            raise DataError("a.png is damaged.\nDownload it again.")
+        if self.of == "disk":
+            raise OSError(errno.ENOSPC, "No space left on device", "last.ckpt")
+        raise RuntimeError("A bug whose text looks like\ndensefeed.errors.DataError: ours")
+
+
+def test_a_ranks_error_is_explained_by_its_type_and_not_its_text(cli):
+    ddp = ("command=fit", *TOY, "trainer=ddp", "trainer.accelerator=cpu", *FORKED)
+    ddp += (f"model._target_={__name__}.Failing",)
+    assert cli(*ddp, "+model.of=data").error == "Error: a.png is damaged.\nDownload it again."
+    assert "disk is full, so last.ckpt cannot" in cli(*ddp, "+model.of=disk").error
+    with pytest.raises(ProcessRaisedException, match="A bug"):
+        cli(*ddp, "+model.of=bug")
 
 
 def test_a_class_without_a_signature_can_be_a_target():

@@ -6,17 +6,11 @@ import signal
 import pytest
 import torch
 
-SMALL = ("dataset.num_samples=16", "dataset.size=[32,48]", "batch_size=4", "trainer.max_epochs=1")
-MORTAL = ("model=custom", "model._target_=tests.support.models.Mortal")
+from tests.support.runs import MORTAL, SMALL, weights
 
 
-def weights(folder):
-    saved = torch.load(folder / "checkpoints/last.ckpt", weights_only=True)["state_dict"]
-    return torch.cat([value.flatten() for value in saved.values()])
-
-
-def test_fit_validate_and_predict_agree(cli):
-    fitted = cli("command=fit", *SMALL)
+def test_fit_validate_and_predict_agree(cli, whole_run):
+    fitted = whole_run("command=fit", *SMALL)
     metric, checkpoint = fitted.summary["metric"], fitted.summary["checkpoint"]
     assert metric["name"] == "val/source/epe" and fitted.summary["curves"]["val/source/epe"]
     assert weights(cli("command=fit", *SMALL).folder).equal(weights(fitted.folder))
@@ -36,8 +30,8 @@ def test_a_run_that_ends_between_validations_reports_its_last_weights(cli, end):
     assert fitted["metric"] == validated["metric"]
 
 
-def test_a_checkpoint_resumes_its_own_data_and_starts_any(cli, tmp_path):
-    checkpoint = cli("command=fit", *SMALL).summary["checkpoint"]
+def test_a_checkpoint_resumes_its_own_data_and_starts_any(cli, whole_run, tmp_path):
+    checkpoint = whole_run("command=fit", *SMALL).summary["checkpoint"]
     other = ("command=fit", *SMALL, "trainer.max_epochs=2", "seed=1")
     assert "seed saved:   0" in cli(*other, f"ckpt_path={checkpoint}").error
     assert cli(*other, f"ckpt_path={checkpoint}", "restart_data=true").error is None
@@ -68,24 +62,17 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, start, finish, tmp_path):
     assert weights(cli(*words, f"ckpt_path={tmp_path}/checkpoints/last.ckpt").folder).equal(whole)
 
 
-@pytest.fixture
-def signals():
-    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job has none
-    yield
-    signal.signal(signal.SIGINT, before)  # Lightning turns it off as it shuts down
-
-
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
-def test_an_interrupted_run_says_how_to_resume_and_keeps_its_curves(cli, name, signals):
+def test_an_interrupted_run_says_how_to_resume_and_keeps_its_curves(cli, whole_run, name):
     words = ("command=fit", *SMALL, *MORTAL, "trainer.max_epochs=3")
     stopped = cli(*words, "+model.dies_at=6", f"+model.of={name}")
     assert stopped.error == 130 and stopped.summary["status"] == "failed"
-    resumed, whole = cli(*words, stopped.output.split("Resume with ")[1].strip()), cli(*words)
+    resumed, whole = cli(*words, stopped.output.split("Resume with ")[1].strip()), whole_run(*words)
     assert weights(resumed.folder).equal(weights(whole.folder))
     assert resumed.summary["curves"] == whole.summary["curves"]
 
 
-def test_an_interrupted_sweep_reports_its_finished_jobs(cli, signals):
+def test_an_interrupted_sweep_reports_its_finished_jobs(cli):
     dying = ("+model.of=SIGINT", "+model.dies_at=null,2,null")
     sweep = cli("-m", "command=fit", *SMALL, *MORTAL, *dying)
     assert sweep.error == 130
@@ -94,7 +81,7 @@ def test_an_interrupted_sweep_reports_its_finished_jobs(cli, signals):
 
 
 @pytest.mark.parametrize("dying", ["+model.of=SIGINT", "+model.of=SIGTERM"])
-def test_an_interrupted_sweep_names_a_setting_that_had_yet_to_vary(cli, signals, dying):
+def test_an_interrupted_sweep_names_a_setting_that_had_yet_to_vary(cli, dying):
     sweep = cli(
         "-m", "command=fit", *SMALL, *MORTAL, dying, "aug=none,basic", "+model.dies_at=null,2"
     )

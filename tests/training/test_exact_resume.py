@@ -1,7 +1,5 @@
 """A resumed run draws the same numbers, and has the same learning rates, as a whole one."""
 
-import signal
-
 import pytest
 import torch
 
@@ -10,13 +8,6 @@ FIT = (
     *("trainer.max_epochs=4", "trainer.accelerator=cpu", "num_workers=0", "model=custom"),
 )
 BY_STEPS = "trainer.max_epochs=null trainer.max_steps=12"
-
-
-@pytest.fixture(autouse=True)
-def no_death_by_signal():
-    before = signal.signal(signal.SIGTERM, lambda *_: None)
-    yield
-    signal.signal(signal.SIGTERM, before)
 
 
 def ending(outcome):

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.training.test_stopping import FIT, no_death_by_signal  # noqa: F401
+from tests.support.runs import FIT
 
 STOPS = ("+model.hook=train", "+model.call=8")  # in the second epoch, and then never again
 

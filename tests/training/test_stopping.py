@@ -1,30 +1,12 @@
 """SIGTERM leaves a summary, and a checkpoint that resumes as if it had never come."""
 
 import json
-import signal
 import sys
 
 import pytest
 import torch
 
-from tests.training.test_commands import weights
-
-FIT = (
-    *("command=fit", "dataset.num_samples=24", "dataset.size=[32,48]", "global_batch_size=4"),
-    *("eval_batch_size=1", "trainer.max_epochs=2", "trainer.accumulate_grad_batches=2"),
-    *("model=custom", "model._target_=tests.support.models.Dropping", "num_workers=0"),
-    *("trainer.accelerator=cpu", "trainer.log_every_n_steps=1"),
-)
-CAN_FORK = sys.platform == "linux" and not torch.cuda.is_available()
-FORKED = ("trainer.strategy=ddp_fork",) * CAN_FORK
-BY_STEPS = ("trainer.max_epochs=null", "trainer.max_steps=7")
-
-
-@pytest.fixture(autouse=True)
-def no_death_by_signal():
-    before = signal.signal(signal.SIGTERM, lambda *_: None)
-    yield
-    signal.signal(signal.SIGTERM, before)
+from tests.support.runs import BY_STEPS, FIT, FORKED, weights
 
 
 def stopped_at(folder):
@@ -55,8 +37,8 @@ def stopped_at(folder):
     ],
     ids=["epochs", "steps", "validation in accumulation", "validation in epoch", "rare validation"],
 )
-def test_a_run_stopped_again_and_again_ends_as_a_whole_one(cli, settings, moments):
-    whole, resume = cli(*FIT, *settings), "ckpt_path=null"
+def test_a_run_stopped_again_and_again_ends_as_a_whole_one(cli, whole_run, settings, moments):
+    whole, resume = whole_run(*FIT, *settings), "ckpt_path=null"
     for hook, call, step in moments:
         stopped = cli(*FIT, *settings, resume, f"+model.hook={hook}", f"+model.call={call}")
         assert stopped.error == 130
@@ -69,7 +51,9 @@ def test_a_run_stopped_again_and_again_ends_as_a_whole_one(cli, settings, moment
 
 
 @pytest.mark.parametrize(("every", "batches"), [(1, 3), (1, 6), ("null", 8)])
-def test_routine_checkpoints_resume_with_the_same_dropout(cli, monkeypatch, every, batches):
+def test_routine_checkpoints_resume_with_the_same_dropout(
+    cli, whole_run, monkeypatch, every, batches
+):
     def crash(model, hook):
         if len(model.seen) == batches:
             raise MemoryError
@@ -78,7 +62,7 @@ def test_routine_checkpoints_resume_with_the_same_dropout(cli, monkeypatch, ever
         patch.setattr("tests.support.models.Dropping._reach", crash)
         sweep = cli("-m", *FIT, f"command.checkpoint_every={every}")
     resumed = cli(*FIT, f"ckpt_path={sweep.folder}/0/checkpoints/last.ckpt")
-    assert weights(resumed.folder).equal(weights(cli(*FIT).folder))
+    assert weights(resumed.folder).equal(weights(whole_run(*FIT).folder))
 
 
 def test_a_checkpoint_with_no_generators_resumes(cli):
@@ -102,14 +86,13 @@ def test_ranks_stop_together_whichever_process_is_told(cli, start, finish, torch
     early = cli(*ddp, "+model.hook=spawn", f"+model.to=[{tmp_path}/once]")
     resume, step = stopped_at(early.folder)
     assert (early.error, step) == (130, 1)
-    parent = cli(*ddp, resume, "+model.hook=train", "+model.to=[parent]")
+    parent = cli(*ddp, *FORKED, resume, "+model.hook=train", "+model.to=[parent]")
     resume, step = stopped_at(parent.folder)
     assert parent.error == 130 and step in (2, 3)
     one_rank = ("+model.hook=validation", "+model.rank=1", f"hydra.run.dir={tmp_path}/one")
     finish(start(*torchrun(2), "run.py", *ddp, resume, *one_rank), 1)
     resume, step = stopped_at(tmp_path / "one")
     assert step == 3
-    # Forked ranks need not import torch again.
     resumed, whole = (cli(*ddp, *FORKED, start_at) for start_at in (resume, "ckpt_path=null"))
     assert weights(resumed.folder).equal(weights(whole.folder))
     states = torch.load(resumed.summary["checkpoint"])["densefeed_generators"]["states"]["cpu"]

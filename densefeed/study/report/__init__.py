@@ -1,1 +1,1 @@
-"""A study's results: read from its jobs' folders, compared, and shown as tables and a page."""
+"""Reads the results of a study's jobs, compares them, and writes tables and an HTML page."""

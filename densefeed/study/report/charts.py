@@ -1,4 +1,4 @@
-"""Where the marks of the page's plots lie."""
+"""Computes the axes and the SVG coordinates of the report's plots."""
 
 import math
 from collections.abc import Sequence
@@ -15,7 +15,7 @@ _MOST_POINTS = 100
 
 
 class Axis:
-    """Round values that span a range, laid out from `start` to `stop`."""
+    """An axis with round ticks that cover `low` to `high`, drawn from `start` to `stop`."""
 
     def __init__(self, low: float, high: float, start: float, stop: float, most: int = 6) -> None:
         span = (high - low) or abs(high) or 1
@@ -25,17 +25,17 @@ class Axis:
         self._values = [step * n for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
         self._ends = start, stop
 
-    def place(self, value: float) -> float:
+    def position(self, value: float) -> float:
         return round(float(np.interp(value, (self._values[0], self._values[-1]), self._ends)), 1)
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        return [(self.place(value), f"{value:g}") for value in self._values]
+        return [(self.position(value), f"{value:g}") for value in self._values]
 
 
 @dataclass(frozen=True)
 class Curve:
-    """A variant's mean and the outline of its band, as the points of an SVG shape."""
+    """A variant's mean curve and the outline of its deviation band, as SVG points."""
 
     variant: Variant
     line: list[tuple[float, float]]
@@ -51,7 +51,7 @@ class Chart:
 
 
 def difference_axis(rows: Sequence[Comparison]) -> Axis:
-    """In per cent of the plot's width. It always holds zero."""
+    """The axis for differences, in per cent of the plot's width. It always includes zero."""
     values = [0, *(v for row in rows for v in (row.low, row.difference, row.high) if v is not None)]
     return Axis(min(values), max(values), 7, 93, most=4)
 
@@ -65,19 +65,22 @@ def learning_curves(name: str, variants: Sequence[Variant]) -> Chart | None:
     y = Axis((mean - std).min(), (mean + std).max(), _BOTTOM, _TOP)
 
     def points(steps: Array, values: Array) -> list[tuple[float, float]]:
-        return [(x.place(step), y.place(value)) for step, value in zip(steps, values, strict=True)]
+        return [
+            (x.position(step), y.position(value)) for step, value in zip(steps, values, strict=True)
+        ]
 
-    curves = [
-        Curve(v, points(s, m), points(s, m + d) + points(s, m - d)[::-1] if d.any() else [])
-        for v, (s, m, d) in means.items()
-    ]
+    curves = []
+    for variant, (steps, mean, std) in means.items():
+        band = points(steps, mean + std) + points(steps, mean - std)[::-1] if std.any() else []
+        curves.append(Curve(variant, points(steps, mean), band))
     return Chart(name, curves, x, y)
 
 
 def mean_curve(name: str, variant: Variant) -> Array | None:
-    """float64 [3,N]: steps, and the runs' mean and deviation there, as far as all of them got."""
+    """float64 [3,N]: the steps that all runs reached, and the mean and deviation at each."""
     logged = (run.summary.get("curves", {}).get(name, ()) for run in variant.finished.values())
-    curves = [np.array(kept).T for c in logged if (kept := [p for p in c if p[1] is not None])]
+    finite = ([point for point in curve if point[1] is not None] for curve in logged)
+    curves = [np.array(curve).T for curve in finite if curve]
     if not curves:
         return None
     start, end = max(curve[0, 0] for curve in curves), min(curve[0, -1] for curve in curves)

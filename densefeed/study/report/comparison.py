@@ -1,4 +1,4 @@
-"""Each variant against the baseline: paired t intervals, and verdicts by Holm's method."""
+"""Compares each variant with the baseline, by paired t tests with Holm's correction."""
 
 import math
 import statistics
@@ -19,10 +19,10 @@ class Comparison:
     """One variant on one metric. A figure that the runs cannot give is None.
 
     Attributes:
-        n: The seeds, or the folds, that `mean` and `std` are over.
-        pairs: Those that the baseline has too, which `difference` is the mean over.
-        low: With `high`, the 95% interval of `difference`, taken alone.
-        p: Two-sided; corrected for the number of variants where it has decided the verdict.
+        n: The number of seeds or folds that `mean` and `std` cover.
+        pairs: The number of seeds or folds shared with the baseline. `difference` is their mean.
+        low: The lower end of the uncorrected 95% interval of `difference`. `high` is the upper.
+        p: The two-sided p-value. `judge` corrects it for the number of variants.
     """
 
     variant: Variant
@@ -44,12 +44,12 @@ class Comparison:
 
 
 def compare(variants: Sequence[Variant], baseline: Variant, metric: str) -> list[Comparison]:
-    """One row for each variant, with no verdict of better or worse."""
+    """One row for each variant. `judge` adds the verdicts of better or worse."""
     return [_compare(variant, baseline, metric) for variant in variants]
 
 
 def judge(rows: Sequence[Comparison], better: str | None) -> None:
-    """Give verdicts such that, were all variants alike, at most 5% of studies would have any."""
+    """Set the verdicts. If all variants are equal, at most 5% of studies find a difference."""
     for row in rows:
         if row.verdict == EXPLORATORY:
             row.verdict = CANNOT_TELL
@@ -57,13 +57,13 @@ def judge(rows: Sequence[Comparison], better: str | None) -> None:
     corrected = 0.0
     for rank, (p, row) in enumerate(tested):
         row.p = corrected = min(1.0, max(corrected, p * (len(tested) - rank)))
-        way = "higher" if (row.difference or 0) > 0 else "lower"
+        direction = "higher" if (row.difference or 0) > 0 else "lower"
         if corrected > _LEVEL:
             row.verdict = UNCLEAR
         elif better is None:
-            row.verdict = f"{way}, direction unknown"
+            row.verdict = f"{direction}, direction unknown"
         else:
-            row.verdict = BETTER if way == better else WORSE
+            row.verdict = BETTER if direction == better else WORSE
 
 
 def validated_alike(variant: Variant, baseline: Variant) -> bool:
@@ -74,7 +74,7 @@ def validated_alike(variant: Variant, baseline: Variant) -> bool:
 
 
 def conflicts(variant: Variant, baseline: Variant) -> list[str]:
-    """The inputs in which the two differ though their settings do not vary them."""
+    """The inputs that differ between the two, although their settings name the same ones."""
     found = (name for run, other in _partners(variant, baseline) for name in run.conflicts(other))
     return list(dict.fromkeys(found))
 
@@ -85,7 +85,7 @@ def comparable(variant: Variant, baseline: Variant) -> bool:
 
 
 def _partners(variant: Variant, baseline: Variant) -> list[tuple[Run, Run]]:
-    """Each run with the baseline's of its fold and seed, or else with any of its fold."""
+    """Pair each run with the baseline's run of the same fold and seed, or else of that fold."""
     by_fold = {fold: run for (fold, _), run in baseline.finished.items()}
     pairs = [
         (run, baseline.finished.get(key, by_fold[key[0]]))
@@ -119,21 +119,21 @@ def _compare(variant: Variant, baseline: Variant, metric: str) -> Comparison:
 
 
 def _validation_to_training(*variants: Variant) -> float:
-    """The ratio of the two sets' sizes in a fold."""
+    """The size of a fold's validation set, divided by that of its training set."""
     runs = (run for variant in variants for run in variant.finished.values())
     return 1 / (min(int(run.config["dataset.folds"]) for run in runs if run.fold) - 1)
 
 
 def _pair(row: Comparison, pairs: list[tuple[float, float]], size_ratio: float) -> None:
-    """Folds share training data. `size_ratio` corrects for that (Nadeau and Bengio, 2003)."""
-    from scipy.stats import t  # here, so that --help need not import it
+    """Run the paired t test. `size_ratio` corrects for folds (Nadeau and Bengio, 2003)."""
+    from scipy.stats import t  # imported late, to keep --help fast
 
     differences = [own - theirs for own, theirs in pairs]
     row.pairs = count = len(pairs)
     if not pairs:
         return
     row.difference = mean = statistics.fmean(differences)
-    if len(set(pairs)) == 1:  # one seed, or seeds that change nothing, as in validating
+    if len(set(pairs)) == 1:  # there is one seed, or the seed has no effect
         return
     error = statistics.stdev(differences) * math.sqrt(1 / count + size_ratio)
     margin = error * float(t.isf(_LEVEL / 2, count - 1))

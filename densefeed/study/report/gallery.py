@@ -1,4 +1,4 @@
-"""The pictures that jobs have left, as the page embeds them."""
+"""Prepares the jobs' previews and example predictions for the report's page."""
 
 import base64
 import io
@@ -16,7 +16,7 @@ _PREVIEW_SIZE = (1100, 1100)
 
 @dataclass
 class Gallery:
-    """Predictions on the same samples, under the inputs and truth of `run`. Pictures are base64."""
+    """Several variants' predictions, with the inputs and truth of `run`, as base64 JPEGs."""
 
     run: Run
     inputs: str
@@ -25,7 +25,7 @@ class Gallery:
 
 
 def galleries(results: Results, variants: list[Variant]) -> list[Gallery]:
-    """One run of each variant: at the baseline's first fold and seed where it has that."""
+    """Show one run of each variant, preferring the baseline's first fold and seed."""
     found: list[Gallery] = []
     first = next(iter(results.baseline.finished), None)
     for variant in variants:
@@ -39,19 +39,19 @@ def galleries(results: Results, variants: list[Variant]) -> list[Gallery]:
             sheet.crop((0, row * height, sheet.width, (row + 1) * height)) for row in range(3)
         )
         if not (gallery := next((g for g in found if g.run.validated_like(run)), None)):
-            found.append(gallery := Gallery(run, _embedded(inputs), _embedded(truth)))
+            gallery = Gallery(run, _embedded(inputs), _embedded(truth))
+            found.append(gallery)
         gallery.rows.append((variant, run, _embedded(predicted)))
     return found
 
 
 def preview(variant: Variant) -> str | None:
-    """What the variant's steps do to the samples of its first run that has a preview."""
-    if not (
-        image := next(filter(None, (_open(r.folder / "preview.png") for r in variant.runs)), None)
-    ):
-        return None
-    image.thumbnail(_PREVIEW_SIZE)
-    return _embedded(image)
+    """The preview of the variant's first run that has one, as a base64 JPEG."""
+    for run in variant.runs:
+        if image := _open(run.folder / "preview.png"):
+            image.thumbnail(_PREVIEW_SIZE)
+            return _embedded(image)
+    return None
 
 
 def _open(path: Path) -> Image.Image | None:

@@ -1,4 +1,4 @@
-"""What a reader must know to take a study's figures for what they are."""
+"""The sentences that go with a study's figures: the method, and the cautions."""
 
 import statistics
 from collections import defaultdict
@@ -21,15 +21,15 @@ _MOST_NAMED = 4
 
 
 def method(results: Results) -> list[str]:
-    """How the figures were made."""
+    """Sentences that say how the figures were computed."""
     if not results.metric:
         return []
-    lines = [
-        f"For {name}, {way} is better."
-        if (way := results.better(name))
-        else f"It is unknown which way {name} points. Say so with better=higher or better=lower."
-        for name in results.headline_metrics
-    ]
+    lines = []
+    for name in results.headline_metrics:
+        if direction := results.better(name):
+            lines.append(f"For {name}, {direction} is better.")
+        else:
+            lines.append(f"The direction of {name} is unknown. Set better=higher or better=lower.")
     lines += robustness(results)
     if not (tested := sum(row.p is not None for row in results.answer)):
         return lines
@@ -44,16 +44,14 @@ def method(results: Results) -> list[str]:
             " and still be no clear difference."
         )
     if any(row.verdict == UNCLEAR for row in results.answer):
-        lines.append(
-            "No clear difference does not mean none: an interval shows how large one may be."
-        )
+        lines.append("Where there is no clear difference, the interval shows how large one may be.")
     if folds:
         lines.append("Folds share training data, so the test is the corrected resampled t test.")
     return lines
 
 
 def cautions(results: Results) -> list[str]:
-    """What limits the comparison, or may mislead."""
+    """Sentences that warn of limits of the comparison."""
     return [
         *_search_cautions(results),
         *_pairing_cautions(results),
@@ -90,14 +88,14 @@ def _pairing_cautions(results: Results) -> Iterator[str]:
     elif rows and all(run.command in ("score", "validate") for run in results.runs):
         yield (
             "These jobs train nothing, so more seeds would give no measure of noise. For that,"
-            " compare fits at several seeds."
+            " compare training runs with several seeds."
         )
         rows = []
     elif lone := [row.variant.label for row in rows if row.pairs < 2]:
         which = "" if len(lone) == len(results.variants) - 1 else f" for {_list_some(lone)}"
         yield (
-            "With one seed or fold in common with the baseline, or none, it can't tell a"
-            f" difference from noise{which}. Run more, as with seed=0,1,2,3,4."
+            "With one seed or fold in common with the baseline, or none, a difference cannot"
+            f" be told from noise{which}. Run more, as with seed=0,1,2,3,4."
         )
     if fixed := [row.variant.label for row in rows if row.pairs > 1]:
         yield f"The seed changes nothing for {_list_some(fixed)}, so there is no measure of noise."
@@ -113,12 +111,12 @@ def _input_cautions(results: Results) -> Iterator[str]:
         if row.verdict == NOT_COMPARED and (names := conflicts(row.variant, results.baseline)):
             by_reason.setdefault(tuple(names), []).append(row.variant.label)
     for reason, labels in by_reason.items():
-        what, fix = "the release of densefeed that ran it", "Run both in a new folder"
-        if RELEASE not in reason:
-            what, fix = (
-                described(reason),
-                "Sweep over both, which reruns what is out of date",
-            )
+        if RELEASE in reason:
+            what = "the release of densefeed that ran it"
+            fix = "Run both in a new folder"
+        else:
+            what = described(reason)
+            fix = "Sweep over both, which reruns the outdated jobs"
         yield (
             f"A variant that differs from the baseline in {what} is not compared:"
             f" {_list_some(labels)}. {fix}."
@@ -159,7 +157,7 @@ def _run_cautions(results: Results) -> Iterator[str]:
     if diverged := results.diverged():
         yield (
             f"{results.metric} was not finite in {_list_some(map(results.describe, diverged))}. The"
-            " other runs of such a variant would flatter it, so its comparisons get no verdict."
+            " mean of the remaining runs would be too good, so that variant gets no verdict."
         )
     if crashed := [run for v in results.variants if v.finished for run in v.crashed]:
         yield (
@@ -182,21 +180,22 @@ def _run_cautions(results: Results) -> Iterator[str]:
 
 
 def robustness(results: Results) -> Iterator[str]:
-    """One line for each group of variants that differ only in `corrupt`."""
+    """The mean change under corruptions, for each group of variants that differ in `corrupt`."""
     groups: dict[str, list[Comparison]] = defaultdict(list)
     for row in results.answer:
-        own = row.variant.settings.items()
-        words = (f"{name}={value}" for name, value in own if name.split(".")[0] != "corrupt")
-        groups[" ".join(words)].append(row)
+        settings = row.variant.settings.items()
+        others = (f"{name}={value}" for name, value in settings if name.split(".")[0] != "corrupt")
+        groups[" ".join(others)].append(row)
     for label, rows in groups.items():
-        spoilt = [row for row in rows if row.variant.runs[0].config.get("corrupt.name")]
-        if not (scores := [row.mean for row in spoilt if row.mean is not None]):
+        corrupted = [row for row in rows if row.variant.runs[0].config.get("corrupt.name")]
+        if not (scores := [row.mean for row in corrupted if row.mean is not None]):
             continue
-        mean, lacking = statistics.fmean(scores), len(spoilt) - len(scores)
+        mean = statistics.fmean(scores)
         start = f"With {label}, " if label else ""
         over = f"{mean:.4g} on average over {counted(len(scores), 'corruption')}"
-        over += f" ({lacking} more had no score)" * bool(lacking)
-        clean = next((r.mean for r in rows if r not in spoilt and r.mean is not None), None)
+        if missing := len(corrupted) - len(scores):
+            over += f" ({missing} more had no score)"
+        clean = next((r.mean for r in rows if r not in corrupted and r.mean is not None), None)
         if clean is None:
             yield f"{start}{results.metric} is {over}. Add corrupt=none to see the drop."
             continue

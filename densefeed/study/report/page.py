@@ -1,4 +1,4 @@
-"""A study's report: one HTML file that needs nothing else."""
+"""Writes a study's report: a self-contained HTML page, the tables, and a terminal summary."""
 
 import datetime
 import re
@@ -12,11 +12,10 @@ from densefeed.storage.writing import write_bytes
 from densefeed.study.report import charts, gallery, notes, tables
 from densefeed.study.report.comparison import BASELINE, BETTER, WORSE, Comparison
 from densefeed.study.report.results import Results
-from densefeed.study.report.tables import overview, write_tables
 from densefeed.study.report.variants import Variant
 from densefeed.terminal import say, show_table
 
-# The baseline's black; then Okabe and Ito's and two of Tol's, for readers with colour blindness.
+# Black is the baseline. The rest suit colour-blind readers (Okabe and Ito, and Tol).
 _COLORS = (
     *("#000000", "#0072b2", "#d55e00", "#009e73", "#cc79a7"),
     *("#e69f00", "#56b4e9", "#882255", "#999933"),
@@ -27,7 +26,7 @@ _CLASS_METRIC = re.compile(r"(?:.*/)?iou/(.+)")
 
 @dataclass(frozen=True)
 class _Cell:
-    """A difference in a grid. `tint` runs from -1, the worst there, to 1, the best."""
+    """One difference in a grid. `tint` runs from -1 for the worst to 1 for the best."""
 
     text: str
     interval: str
@@ -43,7 +42,7 @@ class _GridRow:
     cells: list[_Cell]
 
 
-def write_page(results: Results, path: Path) -> None:
+def _write_page(results: Results, path: Path) -> None:
     ordered = _ordered(results)
     clear = [row.variant for row in results.answer if row.verdict in (BETTER, WORSE)]
     notable = list(dict.fromkeys([results.baseline, *clear, *ordered]))[: len(_COLORS)]
@@ -92,7 +91,7 @@ def _ordered(results: Results) -> list[Variant]:
 
 def _charts(results: Results, variants: list[Variant], skipped: list[str]) -> list[charts.Chart]:
     logged = dict.fromkeys(name for run in results.runs for name in run.summary.get("curves", {}))
-    minor = {*skipped, *(name for name in logged if "/source/" in name)}  # there are dozens
+    minor = {*skipped, *(name for name in logged if "/source/" in name)}  # too many to plot
     names = sorted(
         (name for name in logged if name == results.metric or name not in minor),
         key=lambda name: (name not in results.headline_metrics, "loss" not in name),
@@ -111,7 +110,9 @@ def _grid(
     }
     shared = tables.decimals([row for name in metrics for row in results.comparisons[name]])
     grid = []
-    for name in sorted(metrics, key=lambda name: -largest[name] * of_classes):
+    if of_classes:
+        metrics = sorted(metrics, key=lambda name: -largest[name])
+    for name in metrics:
         places = shared if of_classes else tables.decimals(results.comparisons[name])
         scale = (max(largest.values()) if of_classes else largest[name]) or 1
         better, mean = results.better(name), rows[name][results.baseline].mean
@@ -137,22 +138,26 @@ def _provenance(results: Results) -> dict[str, list[str]]:
     sweeps = [sweep.get("hydra.overrides.task") for sweep in results.sweeps]
     runs = [run for run in results.runs if run.error is None]
     versions = (", ".join(f"{name} {v}" for name, v in run.versions.items()) for run in runs)
-    data = (
-        f"{run.summary.get('dataset', 'data')}{f', fold {run.fold}' * bool(run.fold)}: "
-        + (", ".join(f"{split} {d}" for split, d in run.digests.items()) or "no digest recorded")
-        for run in runs
-    )
+    data = []
+    for run in runs:
+        fold = f", fold {run.fold}" if run.fold else ""
+        digests = ", ".join(f"{split} {digest}" for split, digest in run.digests.items())
+        data.append(
+            f"{run.summary.get('dataset', 'data')}{fold}: {digests or 'no digest recorded'}"
+        )
     return {
-        "commands": [shlex.join(["densefeed", "-m", *words]) for words in sweeps if words],
+        "commands": [
+            shlex.join(["densefeed", "-m", *overrides]) for overrides in sweeps if overrides
+        ],
         "versions": list(dict.fromkeys(text or "not recorded" for text in versions)),
         "data": list(dict.fromkeys(data)),
     }
 
 
 def publish(results: Results, folder: Path) -> None:
-    write_tables(results, folder)
-    write_page(results, folder / "report.html")
-    show_table("Study", *overview(results))
+    tables.write_tables(results, folder)
+    _write_page(results, folder / "report.html")
+    show_table("Study", *tables.overview(results))
     for note in notes.method(results):
         say(note)
     for note in (*results.problems, *notes.cautions(results)):

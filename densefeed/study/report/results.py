@@ -16,19 +16,19 @@ from densefeed.study.saved_config import read_settings
 
 
 class Results:
-    """The jobs under the folders that started at or after `since`, in seconds.
+    """The jobs under one or more folders.
 
     The `swept` settings get a column even if the jobs so far agree on them. `baseline`, `better`
-    and `metric` default to those of each sweep's latest command, and then to the runs' own.
+    and `metric` default to the values in each sweep's latest command, and then to the runs' values.
 
     Attributes:
-        problems: What is wrong with those three. The defaults have been used in their place.
+        problems: Maps a message about an unusable `baseline`, `better` or `metric` to the name of
+            that setting. The setting's default is used instead.
     """
 
     def __init__(
         self,
         folder: Path | Sequence[Path],
-        since: float = 0,
         swept: Iterable[str] = (),
         *,
         baseline: Any = None,
@@ -39,20 +39,22 @@ class Results:
         files = (path for f in folders for path in sorted(f.glob("**/multirun.yaml")))
         sweeps = {path.parent: s for path in files if (s := read_settings(path))}
         self.sweeps = list(sweeps.values())
-        runs = read_runs(folders, since)
+        runs = read_runs(folders)
         commands = [next((sweeps[f] for f in r.folder.parents if f in sweeps), None) for r in runs]
         self.runs = list(map(_with_sweep_metric, runs, commands))
         alone = [run.config for run, sweep in zip(runs, commands, strict=True) if not sweep]
         self._latest = [*self.sweeps, *reversed(alone)]
         self.failures = [run for run in self.runs if run.error is not None and not run.replaced]
-        self.problems: list[str] = []
+        self.problems: dict[str, str] = {}
 
         to_vary = set(map(setting_name, swept))
-        words = dict.fromkeys(word for run in self.runs for word in run.settings)
+        keys = dict.fromkeys(key for run in self.runs for key in run.settings)
         self.varied = [
-            w for w in words if w in to_vary or len({run.settings.get(w) for run in self.runs}) > 1
+            key
+            for key in keys
+            if key in to_vary or len({run.settings.get(key) for run in self.runs}) > 1
         ]
-        self.fixed = {w: self.runs[0].settings[w] for w in words if w not in self.varied}
+        self.fixed = {key: self.runs[0].settings[key] for key in keys if key not in self.varied}
         self.variants = variants.group(self.runs, to_vary)
         self.columns = list(dict.fromkeys(name for v in self.variants for name in v.settings))
         logged = dict.fromkeys(name for run in self.runs for name in run.metrics)
@@ -62,9 +64,8 @@ class Results:
         self.baseline = self._baseline(named, metric if metric in logged else None)
 
         if metric and metric not in logged:
-            self.problems.append(
-                f"metric is {metric}, which no run logged. {suggest(metric, logged)}"
-            )
+            message = f"metric is {metric}, which no run logged. {suggest(metric, logged)}"
+            self.problems[message] = "metric"
         own = [run.metric_name for run in (*self.baseline.runs, *self.runs) if run.metric_name]
         self.metric = metric if metric and metric in logged else next(iter(own), "")
         self.headline_metrics = list(dict.fromkeys(filter(None, [self.metric, *own])))
@@ -80,6 +81,7 @@ class Results:
 
     @property
     def answer(self) -> list[Comparison]:
+        """The comparisons on the study's main metric."""
         return self.comparisons.get(self.metric, [])
 
     def better(self, metric: str) -> str | None:
@@ -87,7 +89,7 @@ class Results:
         return self._stated_directions.get(metric) or direction_by_name(metric)
 
     def ranked(self) -> list[Comparison]:
-        """The variants that have the metric, the best first."""
+        """The rows of the variants that have a score, the best first."""
         sign = 1 if self.better(self.metric) == "lower" else -1
         scored = [row for row in self.answer if row.mean is not None]
         return sorted(scored, key=lambda row: sign * (row.mean or 0))
@@ -95,28 +97,24 @@ class Results:
     def describe(self, run: Run) -> str:
         variant = next(variant for variant in self.variants if run in variant.runs)
         repeats = [
-            f"{word}={run.settings[word]}"
-            for word in REPEATS
-            if word in self.varied and word in run.settings
+            f"{key}={run.settings[key]}"
+            for key in REPEATS
+            if key in self.varied and key in run.settings
         ]
         return " ".join([variant.label, *repeats] if variant.settings or not repeats else repeats)
 
     def diverged(self) -> list[Run]:
         return [run for variant in self.variants for run in variant.diverged(self.metric)]
 
-    def _configs(self) -> list[dict[str, Any]]:
-        """The latest first. A command that found all of its jobs done shows only in `sweeps`."""
-        return [*self.sweeps, *(run.config for run in reversed(self.runs))]
-
     def _saved(self, name: str) -> Any:
         return next((c[name] for c in self._latest if c.get(name) is not None), None)
 
-    def _baseline(self, words: Any, metric: str | None) -> variants.Variant:
-        if words is not None and self.variants:
+    def _baseline(self, label: Any, metric: str | None) -> variants.Variant:
+        if label is not None and self.variants:
             try:
-                return variants.find(self.variants, str(words))
+                return variants.find(self.variants, str(label))
             except ConfigError as error:
-                self.problems.append(str(error))
+                self.problems[str(error)] = "baseline"
         scored = (
             variant
             for variant in self.variants
@@ -125,32 +123,32 @@ class Results:
         return next(scored, None) or next(iter(self.variants), variants.Variant({}, []))
 
     def _directions(self, better: Any) -> dict[str, str]:
-        """What the models have said, and over that what the user has."""
-        said = [run.summary.get("metric", {}) for run in self.runs]
-        told = {metric["name"]: metric["better"] for metric in said if "better" in metric}
+        """The direction of each metric, as the models state it or as the user overrides it."""
+        reported = [run.summary.get("metric", {}) for run in self.runs]
+        stated = {metric["name"]: metric["better"] for metric in reported if "better" in metric}
         defaults = (run.summary.get(DEFAULT_METRIC) or run.metric_name for run in self.runs)
         default = next(filter(None, defaults), "")
-        for config in reversed(self._configs()):
+        # Sweeps come last, since a command that found all its jobs finished left no run.
+        for config in [*(run.config for run in self.runs), *reversed(self.sweeps)]:
             for key, way in config.items():
                 if key.partition(".")[0] == "better" and way is not None:
                     name = key.partition(".")[2] or config.get("metric") or default
-                    # An earlier command's slip is not held against a later one.
+                    # Only the latest commands' mistakes are reported.
                     if (way in DIRECTIONS and name in self.metrics) or config in self._latest:
-                        told[name] = way
+                        stated[name] = way
         if better is not None:
-            told |= better if isinstance(better, dict) else {self.metric: better}
-        for name, way in told.items():
+            stated |= better if isinstance(better, dict) else {self.metric: better}
+        for name, way in stated.items():
             if way not in DIRECTIONS:
-                self.problems.append(
+                message = (
                     f"better is {way} for {name}. Write better=higher or better=lower, or for"
                     " several metrics 'better={val/a:higher,val/b:lower}'."
                 )
+                self.problems[message] = "better"
             elif self.metric and name and name not in self.metrics:
-                self.problems.append(
-                    f"better names {name}, which none of {counted(len(self.runs), 'run')} logged."
-                    f" {suggest(name, self.metrics)}"
-                )
-        return {name: way for name, way in told.items() if way in DIRECTIONS}
+                message = f"better names {name}, which none of {counted(len(self.runs), 'run')}"
+                self.problems[f"{message} logged. {suggest(name, self.metrics)}"] = "better"
+        return {name: way for name, way in stated.items() if way in DIRECTIONS}
 
 
 def _metric_of(sweep: dict[str, Any]) -> str | None:
@@ -159,11 +157,12 @@ def _metric_of(sweep: dict[str, Any]) -> str | None:
 
 
 def _with_sweep_metric(run: Run, sweep: dict[str, Any] | None) -> Run:
-    """With the metric of its sweep's latest command, unless that gives each job its own."""
+    """The run with the metric of its sweep's latest command, unless that varies by job."""
     if not sweep:
         return run
-    metric, words = _metric_of(sweep), sweep.get("hydra.overrides.task") or ()
-    varies = any(w.lstrip("+").startswith("metric=") and not w.endswith("=null") for w in words)
+    metric = _metric_of(sweep)
+    overrides = sweep.get("hydra.overrides.task") or ()
+    varies = any(o.lstrip("+").startswith("metric=") and not o.endswith("=null") for o in overrides)
     if not metric and (varies or sweep.get("metric")):
         return run
     return dataclasses.replace(run, summary=reporting(run.summary, metric))

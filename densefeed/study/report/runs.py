@@ -1,10 +1,10 @@
-"""One job, as its folder records it."""
+"""One job as the report sees it, read from its run folder."""
 
 import functools
 import math
 import re
 import shlex
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,28 +13,29 @@ from densefeed.errors import ConfigError
 from densefeed.study.folder import CONFIG, INTERRUPTED, NO_SUMMARY, StoredJob, job_folders
 from densefeed.study.identity import Settings, defines_variant, effective
 from densefeed.study.inputs import Inputs, should_agree
+from densefeed.study.metric import metric_of
 from densefeed.study.saved_config import settings_that_follow_repeats
 
 EXAMPLES = "examples.png"
 RELEASE = "release"
-"""Beside the names of inputs, a reason why two runs cannot be compared."""
+"""The conflict between two runs that come from releases with different results."""
 
 _NO_SETTING = re.compile(r"(hydra|_\w+)([./].*)?")
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """A job's folder and what it holds.
+    """The contents of one job's folder.
 
     Attributes:
-        settings: The words of its command, by name.
-        summary: Its `summary.json`.
+        settings: The values of its overrides as text, by key.
+        summary: The contents of `summary.json`.
         config: All of its settings, by dotted name.
-        name: What a report calls it.
-        follows_repeats: The settings that refer to the seed or the fold, as they were written.
+        name: Its name in the report.
+        follows_repeats: The unresolved settings that refer to the seed or the fold.
         swept: The settings that its command swept over.
-        replaced: Whether its sweep has run the job again, since its inputs had changed.
-        ended: The time of its summary, in seconds.
+        replaced: Whether its sweep has run the job again, because its inputs changed.
+        ended: The time when its summary was written, in seconds.
     """
 
     folder: Path
@@ -58,7 +59,7 @@ class Run:
 
     @property
     def metric(self) -> float | None:
-        return self.summary.get("metric", {}).get("value")  # type: ignore[no-any-return]
+        return metric_of(self.summary)
 
     @property
     def metric_name(self) -> str:
@@ -66,7 +67,7 @@ class Run:
 
     @functools.cached_property
     def metrics(self) -> dict[str, float]:
-        """All that a finished job logged. NaN stands for a value that was not finite."""
+        """Every value that a finished job logged. NaN stands for a value that was not finite."""
         own = {self.metric_name: self.metric} if self.metric_name else {}
         logged = {} if self.error else own | self.summary.get("metrics", {}) | own
         return {n: math.nan if v is None or math.isinf(v) else v for n, v in logged.items()}
@@ -91,13 +92,13 @@ class Run:
 
     @property
     def digests(self) -> dict[str, str]:
-        """Of each split's files."""
+        """The digest of each split's files."""
         found = {split: self.inputs.digests.get(f"data/{split}") for split in ("train", "val")}
         return {split: digest for split, digest in found.items() if digest}
 
     @property
     def overlaps(self) -> bool:
-        """Whether `allow_overlap` let it train on samples that it was scored on."""
+        """Whether `allow_overlap` let the model train on samples that it was scored on."""
         return bool(self.summary.get("overlap"))
 
     @property
@@ -112,7 +113,7 @@ class Run:
         return any("loss" in name and math.isnan(value) for name, value in self.metrics.items())
 
     def conflicts(self, other: "Run") -> list[str]:
-        """What differs between two runs though their settings do not vary it."""
+        """The inputs that differ between two runs, although their settings name the same ones."""
         if self.inputs.results_versions != other.inputs.results_versions:
             return [RELEASE]
         ours, theirs = self.inputs.digests, other.inputs.digests
@@ -121,28 +122,29 @@ class Run:
 
     @property
     def command_line(self) -> str:
-        words = self.summary.get("overrides") or [f"{n}={v}" for n, v in self.settings.items()]
-        return self.summary.get("command_line") or shlex.join(["densefeed", *words])
+        overrides = self.summary.get("overrides") or [f"{n}={v}" for n, v in self.settings.items()]
+        return self.summary.get("command_line") or shlex.join(["densefeed", *overrides])
 
     def counts(self, name: str) -> bool:
-        """Whether the setting, or the word, makes another variant."""
+        """Whether a different value of the setting `name` makes a different variant."""
         return not _NO_SETTING.fullmatch(name) and defines_variant(name, self.command)
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
-        """The settings that count."""
+        """The settings that define the run's variant."""
         own = effective(self.config | self.follows_repeats)
-        if steps := own.pop("aug", None):  # the word `aug` chooses an option, so name them apart
+        if steps := own.pop("aug", None):  # the key `aug` is also a config group
             own["aug.order"] = ",".join(steps) if isinstance(steps, list) else steps
         return {name: value for name, value in own.items() if self.counts(name)}
 
     @functools.cached_property
     def validation(self) -> str:
-        """The samples that it was scored on, and their size."""
+        """A description of the samples that the run was scored on, and of their size."""
         names = ["label_stride"]
         if self.config.get("trainer.limit_val_batches") is not None:
             sizes = ("eval_batch_size", "batch_size", "global_batch_size")
-            names += ["trainer.limit_val_batches", *[n for n in sizes if self.config.get(n)][:1]]
+            given = [name for name in sizes if self.config.get(name)]
+            names += ["trainer.limit_val_batches", *given[:1]]
         limits = [f"{n}={self.config[n]}" for n in names if self.config.get(n) is not None]
         return "; ".join([*self.summary.get("scored_on", ()), *limits])
 
@@ -151,15 +153,15 @@ class Run:
         return self.validation == other.validation and len(files) < 2
 
 
-def read_runs(folders: Iterable[Path], since: float = 0) -> list[Run]:
-    """The jobs in and under `folders` that started at or after `since`, in seconds. Each once."""
-    folders, runs = list(folders), dict[Path, Run]()
+def read_runs(folders: Sequence[Path]) -> list[Run]:
+    """The jobs in and under `folders`. A job that is reached twice is listed once."""
+    runs: dict[Path, Run] = {}
     for folder in folders:
-        for place in job_folders(folder):
-            job = StoredJob(place)
-            name = place.relative_to(folder) if len(folders) == 1 and place != folder else place
-            if job.started and job.started >= since and place.resolve() not in runs:
-                runs[place.resolve()] = _read_run(job, str(name))
+        for path in job_folders(folder):
+            job = StoredJob(path)
+            name = path.relative_to(folder) if len(folders) == 1 and path != folder else path
+            if job.started and path.resolve() not in runs:
+                runs[path.resolve()] = _read_run(job, str(name))
     return [run for run in runs.values() if run.command != "report"]
 
 
@@ -168,20 +170,22 @@ def setting_name(key: str) -> str:
 
 
 def _read_run(job: StoredJob, name: str) -> Run:
-    words = {}
-    for word in job.overrides:
-        key, _, value = word.partition("=")
+    overrides = {}
+    for item in job.overrides:
+        key, _, value = item.partition("=")
         quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
-        words[setting_name(key)] = value[1:-1] if quoted else value
+        overrides[setting_name(key)] = value[1:-1] if quoted else value
     try:
         spec, inputs = job.spec, job.inputs
-    except ConfigError as error:  # a later release's files
-        return Run(job.folder, words, {"status": "failed", "error": str(error)}, dict(words), name)
+    except ConfigError as error:  # the files are from a later release
+        return Run(
+            job.folder, overrides, {"status": "failed", "error": str(error)}, dict(overrides), name
+        )
     return Run(
         job.folder,
-        words,
+        overrides,
         job.summary,
-        spec.settings or dict(words),
+        spec.settings or dict(overrides),
         name,
         inputs,
         settings_that_follow_repeats(job.folder / CONFIG),

@@ -1,4 +1,4 @@
-"""A study as tables: for the terminal, a spreadsheet, LaTeX and Markdown."""
+"""Formats a study's results as tables for the terminal, spreadsheets, LaTeX and Markdown."""
 
 import csv
 import io
@@ -16,7 +16,7 @@ from densefeed.study.report.results import Results
 _FIGURES = ("metric", "n", "mean", "std", "difference", "low", "high", "verdict")
 _TEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*-"},  # or they would be arguments of \\, or ligatures
+    **{sign: f"{{{sign}}}" for sign in "[]*-"},  # avoids ligatures, and arguments to \\
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -26,7 +26,7 @@ _TEX = {
     "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
 }
-_TEX_LETTERS = re.compile(r"[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")  # what plain pdfLaTeX can set
+_TEX_LETTERS = re.compile(r"[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")  # plain pdfLaTeX can typeset these
 
 
 def write_tables(results: Results, folder: Path) -> None:
@@ -44,8 +44,11 @@ def overview(results: Results) -> tuple[list[str], list[list[str]]]:
     """A header, and one row for each variant."""
     compared = bool(results.answer) and len(results.variants) > 1
     header = [*results.columns, *results.headline_metrics]
-    header += ["difference [95%]", "verdict"] * compared + ["samples/s", "runs"]
-    rows, places = [], decimals(results.answer)
+    if compared:
+        header += ["difference [95%]", "verdict"]
+    header += ["samples/s", "runs"]
+    places = decimals(results.answer)
+    rows = []
     for number, variant in enumerate(results.variants):
         row = [variant.settings.get(name, "") for name in results.columns]
         row += [results.comparisons[name][number].score for name in results.headline_metrics]
@@ -57,7 +60,7 @@ def overview(results: Results) -> tuple[list[str], list[list[str]]]:
 
 
 def decimals(rows: Sequence[Comparison]) -> int:
-    """Enough for two digits of a typical deviation, or for four of the largest mean."""
+    """The decimal places that show two digits of a typical deviation, or four of the top mean."""
     largest = max((abs(row.mean) for row in rows if row.mean), default=1)
     most = 3 - math.floor(math.log10(largest))
     spreads = sorted(row.std for row in rows if row.std)
@@ -66,7 +69,7 @@ def decimals(rows: Sequence[Comparison]) -> int:
 
 
 def change(row: Comparison, places: int) -> tuple[str, str]:
-    """The difference and its interval, each "" where there is none."""
+    """The difference and its interval as text. A missing one is an empty string."""
     return (
         "" if row.difference is None else f"{row.difference:+.{places}f}",
         "" if row.low is None else f"[{row.low:+.{places}f}, {row.high:+.{places}f}]",
@@ -79,13 +82,9 @@ def _jobs(results: Results) -> Iterable[list[Any]]:
     for run in results.runs:
         settings = [run.settings.get(name, "") for name in results.varied]
         status = "replaced" if run.replaced else run.summary["status"]
-        outcome = [
-            f"{status} (overlap)" if run.overlaps else status,
-            run.metric_name,
-            run.metric,
-            run.rate,
-            run.error,
-        ]
+        if run.overlaps:
+            status += " (overlap)"
+        outcome = [status, run.metric_name, run.metric, run.rate, run.error]
         values = (run.metrics.get(name, math.nan) for name in results.metrics)
         yield [run.name, *settings, *outcome, *(None if math.isnan(v) else v for v in values)]
 
@@ -113,7 +112,7 @@ def _escape_formula(cell: Any) -> Any:
 
 
 def _paper_table(results: Results) -> list[list[str]]:
-    """A header, and rows whose first and last cells are text and the rest figures."""
+    """A header and rows. The first and last cells of a row are text, and the rest are numbers."""
     places = decimals(results.answer)
     table = [["variant", "n", results.metric or "metric", "difference", "95% interval", "verdict"]]
     for row in results.answer:
@@ -146,7 +145,8 @@ def _one_line(text: str) -> str:
 def _tex(text: str) -> str:
     signs = (s if _TEX_LETTERS.match(s) else f"(U+{ord(s):04X})" for s in _one_line(text))
     escaped = "".join(_TEX.get(sign, sign) for sign in signs)
-    return f"{{}}{escaped}" if escaped.lstrip().startswith("(") else escaped  # as after a rule
+    # After a booktabs rule, LaTeX would read "(" as the start of an argument.
+    return f"{{}}{escaped}" if escaped.lstrip().startswith("(") else escaped
 
 
 def _markdown(results: Results) -> str:
@@ -161,7 +161,7 @@ def _markdown(results: Results) -> str:
 
 
 def _md(text: str) -> str:
-    # An underscore within a word is no emphasis, and reads better bare.
+    # An underscore inside a word is not emphasis, so it needs no escape.
     marks = r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])"
     escaped = re.sub(marks, r"\\\g<0>", _one_line(text))
     return escaped.replace("&", "&amp;").replace("<", "&lt;")

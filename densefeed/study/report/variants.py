@@ -1,4 +1,4 @@
-"""Which runs repeat one another: told apart by their settings, and named by the user's words."""
+"""Groups runs into variants by their settings, and labels each variant by its overrides."""
 
 import functools
 import math
@@ -16,31 +16,31 @@ from densefeed.study.report.runs import Run
 
 @dataclass(eq=False)
 class Variant:
-    """The runs that differ only in seed and fold. `settings` are the words that set it apart."""
+    """Runs that differ only in seed and fold. `settings` holds the overrides in its label."""
 
     settings: dict[str, str]
     runs: list[Run]
 
     @property
     def label(self) -> str:
-        words = (f"{name}={value}" if value else name for name, value in self.settings.items())
-        return " ".join(words) or "defaults"
+        parts = (f"{name}={value}" if value else name for name, value in self.settings.items())
+        return " ".join(parts) or "defaults"
 
     @property
     def short_label(self) -> str:
-        """With the long numbers of a search cut to four digits."""
+        """The label, with the long numbers of a search rounded to four digits."""
         return re.sub(
             r"(?<==)-?\d+\.\d{9,}(e-?\d+)?(?!\S)", lambda n: f"{float(n[0]):.4g}", self.label
         )
 
     @property
-    def words(self) -> dict[str, str]:
-        """All that its runs were started with. Where they differ, the earliest run's."""
+    def overrides(self) -> dict[str, str]:
+        """All the overrides of its runs. Where the runs differ, the earliest run wins."""
         return dict(ChainMap(*(run.settings for run in self.runs)))
 
     @functools.cached_property
     def finished(self) -> dict[tuple[str, str], Run]:
-        """By fold and seed. A job that was run twice is no second opinion, so its first counts."""
+        """The successful runs by fold and seed. If a job was run twice, the first run counts."""
         runs: dict[tuple[str, str], Run] = {}
         for run in self.runs:
             if run.error is None and run not in self.outdated:
@@ -49,9 +49,9 @@ class Variant:
 
     @functools.cached_property
     def outdated(self) -> list[Run]:
-        """The jobs whose inputs were not those of the variant's latest job."""
+        """The runs whose inputs differ from those of the variant's latest run."""
         done = [run for run in self.runs if run.error is None and not run.replaced]
-        # A job that was resumed under a later release agrees with no other, so it comes last.
+        # A job that two releases have run matches no other job, so it is considered last.
         done.sort(key=lambda run: (len(run.inputs.results_versions) == 1, run.ended))
         current: list[Run] = []
         for run in reversed(done):
@@ -71,7 +71,7 @@ class Variant:
 
     @property
     def mark(self) -> str:
-        """What follows its name or its score, if it trained on samples that it was scored on."""
+        """A suffix for the label or score, if the variant was scored on its training samples."""
         return " (overlap)" if any(run.overlaps for run in self.finished.values()) else ""
 
     @functools.cached_property
@@ -79,7 +79,7 @@ class Variant:
         return len({fold for fold, _ in self.finished}) > 1
 
     def scores(self, metric: str, by_fold: bool) -> dict[str, float]:
-        """The metric for each seed; or for each fold, as the mean over its seeds."""
+        """The metric for each seed, or with `by_fold` each fold's mean over its seeds."""
         values: dict[str, list[float]] = {}
         for (fold, seed), run in self.finished.items():
             if not math.isnan(value := run.metrics.get(metric, math.nan)):
@@ -99,63 +99,65 @@ class Variant:
 
 
 def group(runs: Sequence[Run], swept: Collection[str] = ()) -> list[Variant]:
-    """In order of their first runs. The `swept` words name a variant, whatever they change."""
+    """Group runs into variants, in the order of their runs. `swept` keys are always in labels."""
     variants: list[Variant] = []
-    asked = set(swept).difference(REPEATS)
-    for run in runs:  # such as workers, which set variants apart only in a sweep over them
-        asked |= {w for w in run.swept if w in run.settings and not run.counts(w)} - set(REPEATS)
+    asked = set(swept)
+    for run in runs:  # settings such as num_workers make variants only when swept
+        asked |= {key for key in run.swept if key in run.settings and not run.counts(key)}
+    asked -= set(REPEATS)
 
     def repeats(run: Run, other: Run) -> bool:
-        idle = (word for word in asked if not run.counts(word))  # as in cache=none,disk
-        same_words = all(run.settings.get(word) == other.settings.get(word) for word in idle)
-        return same_words and not _differences(other, run)
+        idle = (key for key in asked if not run.counts(key))  # such as cache=none,disk
+        same_values = all(run.settings.get(key) == other.settings.get(key) for key in idle)
+        return same_values and not _differences(other, run)
 
     for run in runs:
         alike = (v for v in variants if repeats(run, v.runs[0]) and repeats(run, v.runs[-1]))
         if not (same := next(alike, None)):
-            variants.append(same := Variant({}, []))
+            same = Variant({}, [])
+            variants.append(same)
         same.runs.append(run)
     firsts = [variant.runs[0] for variant in variants]
-    typed = [variant.words for variant in variants]
+    typed = [variant.overrides for variant in variants]
     known = {name for run in runs for name in run.config}
     differing = {name for run in firsts[1:] for name in _differences(firsts[0], run)}
-    if len({str(run.config.get("without")) for run in firsts}) > 1:  # which `identity` spells out
+    if len({str(run.config.get("without")) for run in firsts}) > 1:  # `identity` has it as p=0
         differing.add("without")
 
-    def tells_apart(word: str) -> bool:
-        reached = [name for name in known if _within(name, word)]
-        if reached and differing.isdisjoint(reached):  # a default, spelled out
+    def tells_apart(key: str) -> bool:
+        reached = [name for name in known if _within(name, key)]
+        if reached and differing.isdisjoint(reached):  # the override only repeats a default
             return False
-        return len({own.get(word) for own in typed}) > 1
+        return len({own.get(key) for own in typed}) > 1
 
-    words = dict.fromkeys(w for run in runs for w in run.settings if run.counts(w) or w in asked)
-    naming = [word for word in words if word in asked or tells_apart(word)]
+    keys = dict.fromkeys(k for run in runs for k in run.settings if run.counts(k) or k in asked)
+    naming = [key for key in keys if key in asked or tells_apart(key)]
     for variant, own in zip(variants, typed, strict=True):
-        used = (word for word in naming if not is_ignored(word, variant.runs[0].config))
-        variant.settings = {word: own[word] for word in used if word in own}
+        used = (key for key in naming if not is_ignored(key, variant.runs[0].config))
+        variant.settings = {key: own[key] for key in used if key in own}
     _make_labels_unique(variants)
     return variants
 
 
-def find(variants: Sequence[Variant], words: str) -> Variant:
-    """The variant that `words` name: its label, part of that, or just the values."""
-    wanted = [word.lstrip("+") for word in words.split()]
+def find(variants: Sequence[Variant], label: str) -> Variant:
+    """The variant that `label` names. It may be a whole label, a part of one, or only values."""
+    wanted = [part.lstrip("+") for part in label.split()]
 
-    def answers(variant: Variant) -> bool:
-        own = variant.words | variant.settings
+    def matches(variant: Variant) -> bool:
+        own = variant.overrides | variant.settings
         names = {*variant.settings.values(), *(f"{name}={value}" for name, value in own.items())}
-        return words in names or names.issuperset(wanted)
+        return label in names or names.issuperset(wanted)
 
-    found = [v for v in variants if v.label == words] or list(filter(answers, variants))
+    found = [v for v in variants if v.label == label] or list(filter(matches, variants))
     if len(found) == 1:
         return found[0]
     choices = ", ".join(shlex.quote(variant.label) for variant in (found or variants)[:20])
     problem = f"{len(found)} variants" if found else "no variant"
-    raise ConfigError(f"baseline is {words}, which names {problem}. Choose from: {choices}.")
+    raise ConfigError(f"baseline is {label}, which names {problem}. Choose from: {choices}.")
 
 
-def _within(name: str, word: str) -> bool:
-    return f"{name}.".startswith(f"{word.lstrip('~')}.")
+def _within(name: str, key: str) -> bool:
+    return f"{name}.".startswith(f"{key.lstrip('~')}.")
 
 
 def _release(run: Run) -> tuple[object, ...]:
@@ -165,31 +167,28 @@ def _release(run: Run) -> tuple[object, ...]:
 def _differences(first: Run, second: Run) -> list[str]:
     a, b = first.identity, second.identity
     names = [name for name in a | b if a.get(name) != b.get(name)]
-    if first.digests and first.digests == second.digests:  # the same files, in another place
+    if first.digests and first.digests == second.digests:  # the same files were moved
         names = [name for name in names if not name.endswith(".root")]
     if _release(first) == _release(second):
         return names
-    # What only one release knows, and nobody asked for, is a default that was added.
-    words = {
-        word
-        for word in first.settings | second.settings
-        if first.settings.get(word) != second.settings.get(word)
-    }
+    # A setting that only one release has is an added default, unless the user overrode it.
+    ours, theirs = first.settings, second.settings
+    keys = {key for key in ours | theirs if ours.get(key) != theirs.get(key)}
     return [
         name
         for name in names
         if (name in a and name in b)
         or name.startswith("aug.")
-        or any(_within(name, word) for word in words)
+        or any(_within(name, key) for key in keys)
     ]
 
 
 def _make_labels_unique(variants: Sequence[Variant]) -> None:
-    """The same words mean other settings once a config file has been edited."""
-    namesakes: dict[str, list[Variant]] = {}
+    """Extend equal labels. The same overrides give new settings after a config file is edited."""
+    by_label: dict[str, list[Variant]] = {}
     for variant in variants:
-        namesakes.setdefault(variant.label, []).append(variant)
-    for first, *others in namesakes.values():
+        by_label.setdefault(variant.label, []).append(variant)
+    for first, *others in by_label.values():
         names = [
             name
             for other in others

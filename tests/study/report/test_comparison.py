@@ -229,7 +229,7 @@ def test_the_baseline_is_named_by_its_words(tmp_path, words):
     scores = {"aug=none scale=a": PLAIN, "aug=heavy scale=a": NOISE, "aug=heavy scale=b": GAIN}
     results = Results(write_study(tmp_path, scores), baseline=words)
     assert list(verdicts(results).values())[::2] == ["worse", "baseline"]
-    assert "names 2 variants" in Results(tmp_path, baseline="heavy").problems[0]
+    assert "names 2 variants" in next(iter(Results(tmp_path, baseline="heavy").problems))
 
 
 def test_a_mean_curve_ends_where_its_shortest_run_does(tmp_path):
