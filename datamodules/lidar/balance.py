@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from densefeed.datamodules.statistics import kept
+from densefeed.datamodules.statistics import cached_array
 from densefeed.errors import ConfigError, warn
 from densefeed.loading.cache import Cache
 from densefeed.loading.order import Chooser
@@ -37,7 +37,9 @@ class ClassBalancedSampling:
         def find() -> Array:
             return np.array(list(map_records(classes_in, [source], workers)), np.int64)
 
-        has = kept(self.cache_folder, "box-classes-v2", [source], (pipeline.reader, names), find)
+        has = cached_array(
+            self.cache_folder, "box-classes-v2", [source], (pipeline.reader, names), find
+        )
         if not has.any():
             raise ConfigError(
                 f"No training sample in {source.index.root} has a box of"

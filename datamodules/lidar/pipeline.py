@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 import numpy as np
 from numpy.random import Generator
 
-from densefeed.datamodules.labels.class_numbers import require_classes
+from densefeed.datamodules.labels.classes import require_classes
 from densefeed.datamodules.lidar import batch_formats, collation, openpcdet, predictions, sensing
 from densefeed.datamodules.lidar.collation import CloudRow
 from densefeed.datamodules.lidar.database import StoredObjects
