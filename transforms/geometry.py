@@ -29,7 +29,7 @@ class HorizontalFlip(ImageStep):
     def apply(self, target: View, params: Params) -> None:
         left, right = 0, target.size[1]
         if self.before_padding:
-            spans = target.find_picture()[0][0]
+            spans = target.locate_image()[0][0]
             spans = spans[spans[:, 0] < spans[:, 1]]
             if len(spans):
                 left, right = int(spans[:, 0].min()), int(spans[:, 1].max())

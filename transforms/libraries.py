@@ -180,7 +180,7 @@ class LibraryTransform(ImageStep):
     def _edit_with_label(self, view: View, seed: int) -> None:
         """Render the view now, since a deferred edit cannot reach the label."""
         view.bake()
-        spans = view.find_picture()[0][0]
+        spans = view.locate_image()[0][0]
         rows = np.flatnonzero(spans[:, 0] < spans[:, 1])
         if not len(rows):
             return

@@ -18,7 +18,7 @@ Pillow's bilinear, which smooths every shrink. "auto" smooths only a shrink of m
 _PREFILTER_BEYOND = 2 + 1e-6
 
 
-def picture_spans(to_source: Affine, source_size: tuple[int, int], size: tuple[int, int]) -> Array:
+def image_spans(to_source: Affine, source_size: tuple[int, int], size: tuple[int, int]) -> Array:
     """int32 [H,2]: for each output row, the start and stop of the columns that are not padding."""
     spans = np.empty((size[0], 2), np.int32)
     find_spans(to_source, source_size, (0, 0, *size), spans)
@@ -169,3 +169,6 @@ def _warp_bilinear(
 
 def _plain(affine: Affine) -> tuple[float, ...]:
     return tuple(map(float, affine))  # numba is slow to type a named tuple
+
+
+picture_spans = image_spans

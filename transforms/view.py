@@ -106,7 +106,7 @@ class View(Plan):
         maps, size = self._earlier[0]
         return [back @ now for back, now in zip(maps, self.to_source, strict=True)], size
 
-    def find_picture(self) -> tuple[Array, list[tuple[int, int, int, int]]]:
+    def locate_image(self) -> tuple[Array, list[tuple[int, int, int, int]]]:
         """Return the spans [F,H,2] that an `Edit` gets, and each frame's bounding box."""
         spans, boxes = np.empty((len(self.to_source), self.size[0], 2), np.int32), []
         window, size = self.window or (0, 0, *self.size), self.sample.size
@@ -135,7 +135,7 @@ class View(Plan):
             fill_padding(frames, inside, edge, np.empty_like(padding))
 
     def _render_image(self, frames: Array) -> Array:
-        spans, boxes = self.find_picture()
+        spans, boxes = self.locate_image()
         for number, source in enumerate(self.sample.frames):
             to_source, out = self.to_source[number], frames[number]
             render.warp_frame(source, to_source, spans[number], boxes[number], self.filter, out)
@@ -147,7 +147,7 @@ class View(Plan):
         """One of the sample's maps as the output shows it, [H,W,...], within frame 1's `spans`."""
         values, fill = self.sample.maps()[name]
         out = np.empty((*self.size, *values.shape[2:]), values.dtype)
-        spans = self.find_picture()[0][0] if spans is None else spans
+        spans = self.locate_image()[0][0] if spans is None else spans
         render.warp_map(values, self.to_source[0], spans, fill, out)
         return out
 

@@ -17,7 +17,7 @@ from densefeed.loading.rows import Row
 from densefeed.metrics.grids import enlarged_flow
 from densefeed.samples import Array, Batch, FlowSample, Record, read_only
 from densefeed.transforms.affine import shift
-from densefeed.transforms.render import picture_spans, warp_flow, warp_mask
+from densefeed.transforms.render import image_spans, warp_flow, warp_mask
 from densefeed.transforms.view import View
 
 
@@ -76,10 +76,10 @@ class FlowPipeline(ImagePipeline):
         box, (first, second), size = unpadded(batch, row)
         # Going back is the same resampling, with the batch's grid as the source.
         source = read_only(np.dstack([predicted[0][box], predicted[1][box]]))
-        spans = picture_spans(first, (source.shape[0], source.shape[1]), size)
+        spans = image_spans(first, (source.shape[0], source.shape[1]), size)
         if not (spans == (0, size[1])).all():
             # Fitting to a canvas can shave off a border under one output pixel wide.
-            wider = picture_spans(shift(1, 1) @ first, (len(source) + 2, source.shape[1] + 2), size)
+            wider = image_spans(shift(1, 1) @ first, (len(source) + 2, source.shape[1] + 2), size)
             if (wider == (0, size[1])).all():
                 source = read_only(np.pad(source, ((1, 1), (1, 1), (0, 0)), "edge"))
                 first, second, spans = shift(1, 1) @ first, shift(1, 1) @ second, wider

@@ -115,7 +115,7 @@ def sense(
     return sensed
 
 
-def all_looks(
+def all_readings(
     curtain: LightCurtain, key: Key, sample: SweptSample, context: FinishContext
 ) -> Sequence[Reading]:
     """All curtains of the key's scene up to the horizon, whatever the key's own curtain step is."""
@@ -144,3 +144,6 @@ def _next_reading(curtain: LightCurtain, track: _Track, uncertainty: Uncertainty
     placed = policies.place(curtain.lc_policy, uncertainty, curtain.device, depth.camera, rng)
     keep = SparsifyReturn() if curtain.sparsify_return is True else curtain.sparsify_return
     return Reading(uncertainty, placed, curtain.device.sense(depth, placed, keep or None, rng))
+
+
+all_looks = all_readings

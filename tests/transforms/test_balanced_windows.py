@@ -5,7 +5,7 @@ import pytest
 
 from densefeed.samples import read_only
 from densefeed.transforms.affine import Affine
-from densefeed.transforms.render import is_balanced, picture_spans, warp_map
+from densefeed.transforms.render import image_spans, is_balanced, warp_map
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
@@ -18,7 +18,7 @@ def test_it_agrees_with_a_plain_count(dtype):
         zoom, (left, top) = rng.uniform(0.3, 2.5), rng.uniform(-20, 60, 2)
         to_source = Affine(rng.choice([-1, 1]) * zoom, 0, left, 0, zoom, top)
         window, share = np.empty((24, 40), dtype), rng.choice([0.3, 0.5, 0.75, 0.95])
-        spans = picture_spans(to_source, label.shape, window.shape)
+        spans = image_spans(to_source, label.shape, window.shape)
         warp_map(label, to_source, spans, ignore, window)
         counts = np.unique(window[window != ignore], return_counts=True)[1]
         verdicts.append(len(counts) > 1 and counts.max() < share * counts.sum())

@@ -15,7 +15,7 @@ from densefeed import transforms as T
 from densefeed.datamodules import FlyingChairsDataModule, SegmentationFolderDataModule
 from densefeed.samples import Draws, FlowSample
 from densefeed.transforms.kernels.frames import warp_upright
-from densefeed.transforms.render import count_labels, picture_spans, warp_mask
+from densefeed.transforms.render import count_labels, image_spans, warp_mask
 from densefeed.transforms.step import Chain
 from densefeed.transforms.view import View
 from tests.support import trees
@@ -220,10 +220,10 @@ def test_masks_resize_as_pillow_does_and_are_counted_exactly():
     label.flags.writeable = False
     for size in [(90, 296), (15, 37), (61, 211)]:
         to_source, out = densefeed.transforms.affine.resize(size, label.shape), np.empty(size, "u1")
-        warp_mask(label, to_source, picture_spans(to_source, label.shape, size), 255, out)
+        warp_mask(label, to_source, image_spans(to_source, label.shape, size), 255, out)
         assert (out != np.asarray(Image.fromarray(label).resize(size[::-1], 0))).mean() < 0.01
         shifted = to_source @ T.Affine(x0=9, y0=-4)
-        warp_mask(label, shifted, picture_spans(shifted, label.shape, size), 255, out)
+        warp_mask(label, shifted, image_spans(shifted, label.shape, size), 255, out)
         assert np.array_equal(count_labels(label, shifted, size)[:5], np.bincount(out.ravel())[:5])
 
 

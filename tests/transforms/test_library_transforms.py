@@ -10,7 +10,7 @@ import densefeed
 from densefeed import ConfigError
 from densefeed.datamodules import SyntheticFlowDataModule
 from densefeed.transforms import LibraryTransform
-from tests.transforms.test_pixel_steps import PHOTO, SMALL, rendered
+from tests.support.rendering import PHOTO, SMALL, rendered
 
 A = pytest.importorskip("albumentations")
 v2 = pytest.importorskip("torchvision.transforms.v2")

@@ -140,7 +140,7 @@ def test_a_zoom_scatters_sparse_flow_as_raft_does(log2, flips):
     steps = dict(enumerate([T.RandomScale(log2, log2, stretch_p=0), *flips]))
     Chain(steps).run(view := T.View(pair(size, read_only(flow))), Draws(0, 0, 0))
     found, valid = np.full((2, *view.size), 9, "f4"), np.ones(view.size, bool)
-    view.render_flow(view.find_picture()[0][0], found, valid)
+    view.render_flow(view.locate_image()[0][0], found, valid)
 
     zoom, expected = np.divide(view.size, size), np.zeros((*view.size, 2), "f4")
     tied = np.zeros(view.size, bool)

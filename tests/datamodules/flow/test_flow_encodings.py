@@ -10,9 +10,9 @@ import densefeed
 from densefeed import DataError
 from densefeed.errors import DataWarning
 from densefeed.formats import read_flow, write_flow
-from tests.commands.test_check import check
 from tests.support import trees
 from tests.support.batches import first
+from tests.support.checking import check
 
 FLOW = np.random.default_rng(0).normal(0, 9, (*trees.SIZE, 2)).astype("f4")
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from densefeed import DataError
+from densefeed.datamodules import KittiObjectDataModule, LidarFolderDataModule
 from densefeed.formats import kitti
 from densefeed.formats.cloud_width import better_width
 from densefeed.storage.tree import Tree
@@ -192,3 +193,24 @@ def test_a_cloud_that_is_not_read_stops_the_run_until_it_is_excluded(tmp_path, d
         load(tmp_path, "mode=test", dataset=dataset).setup()
     exclusion = "dataset.exclude=['test:11/1']" if folder else "dataset.exclude=['test:1']"
     assert len(load(tmp_path, "mode=test", exclusion, dataset=dataset).ids("test")) == 1
+
+
+@pytest.mark.parametrize("kind", ["kitti_in_view", "kitti", "folder"])
+def test_a_scan_of_the_wrong_width_is_not_served_from_an_older_cache(
+    root, tmp_path, monkeypatch, kind
+):
+    def read_all():
+        settings = {"cache": "disk", "cache_dir": tmp_path / "cache", "num_workers": 0}
+        if kind == "folder":
+            dm = LidarFolderDataModule(root=root / "training/velodyne", mode="test", **settings)
+            return list(dm.predict_dataloader())
+        dm = KittiObjectDataModule(root=root, field_of_view=kind == "kitti_in_view", **settings)
+        return list(dm.val_dataloader())
+
+    save(root / SCAN, widened(scans.cloud(3), 8).tobytes())
+    with monkeypatch.context() as release:  # 0.2.0 had corrected these decoders once.
+        release.setattr("densefeed.formats.points.has_doubtful_width", lambda points: False)
+        release.setattr("densefeed.loading.cache.cache_name", lambda decode, _: f"{decode.key}#1")
+        assert read_all()
+    with pytest.raises(DataError, match="num_features=8"):
+        read_all()
