@@ -19,7 +19,7 @@ from densefeed.loading.pipeline import Pipeline
 from densefeed.loading.rows import Row
 from densefeed.samples import Array, Batch, Draws, FurtherMap, ImageSample, Record, read_only
 from densefeed.transforms.affine import Affine, shift
-from densefeed.transforms.render import picture_spans, warp_further, warp_map
+from densefeed.transforms.render import image_spans, warp_further, warp_map
 from densefeed.transforms.step import Chain
 from densefeed.transforms.view import View
 
@@ -117,7 +117,7 @@ class ImagePipeline(Pipeline[Any, View]):
             )
         box, (to_box, *_), size = unpadded(batch, row)
         result = np.empty((*size, *values.shape[2:]), np.float32)
-        spans = picture_spans(to_box, values[box].shape[:2], size)
+        spans = image_spans(to_box, values[box].shape[:2], size)
         warp_map(values[box], to_box, spans, np.nan, result)
         return result
 

@@ -11,7 +11,7 @@ from densefeed.errors import ConfigError
 from densefeed.metrics.grids import enlarged
 from densefeed.samples import IGNORE, Array, Batch, ignore_for, read_only
 from densefeed.transforms.affine import Affine, shift
-from densefeed.transforms.render import picture_spans, warp_map
+from densefeed.transforms.render import image_spans, warp_map
 
 _SCORES_AT_ONCE = 1 << 24
 
@@ -35,9 +35,9 @@ def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> 
     box, (to_box,), size = unpadded(batch, row)
     height, width = (side.stop - side.start for side in box)
     # Fitting to a canvas can shave off a border under one output pixel wide.
-    spans = picture_spans(shift(1, 1) @ to_box, (height + 2, width + 2), size)
+    spans = image_spans(shift(1, 1) @ to_box, (height + 2, width + 2), size)
     if not (spans == (0, size[1])).all():
-        spans = picture_spans(to_box, (height, width), size)
+        spans = image_spans(to_box, (height, width), size)
     stride, offset = 1, 0
     if values.shape[-2:] != batch["padding"].shape[-2:]:
         stride, offset = grid.stride, grid.offset
