@@ -1,7 +1,7 @@
-# The command line's root: an experiment's data settings, and what to do with the data.
+# The command line's root config: an experiment's data settings, and the command to run.
 defaults:
-  - experiment: none
   - _self_
+  - experiment: none
   - command: inspect
   - model: auto
   - inference: none
@@ -10,13 +10,12 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-seed: 0           # the command line has no host program whose seed it could follow
 ckpt_path: null   # resume from this checkpoint, or validate or predict with it
-init_from: null   # load this checkpoint's weights alone
+init_from: null   # load this checkpoint's weights, and nothing else
 metric: null      # the logged value that a run reports; null asks the model
-better: null      # which way it points, higher or lower; null goes by the model and the name
+better: null      # higher or lower; null infers it from the model and the metric's name
 baseline: null    # the variant that a report compares with, as in baseline=aug=none; null is the first
-harmless: null    # edits that change no result, so that jobs are kept: code, data or weights
+harmless: null    # code, data or weights: edits to these do not make finished jobs run again
 
 hydra:
   job:

@@ -22,25 +22,25 @@ _target_: densefeed.config.build.build
 _recursive_: false
 _convert_: all
 
-# What every dataset takes, beside the settings in its own file.
+# Settings that every dataset takes, in addition to those in its file.
 dataset:
   subset: null            # train on a share, a count, or a file of ids
   folds: null             # cross-validate over this many folds
-  fold: null              # the one to validate on; null is 0
+  fold: null              # the fold to validate on; null is 0
   maps: null              # further maps on images, such as {depth:{resample:bilinear,fill:nan}}
 
 batch_size: null          # per device; 8 if neither size is given
 global_batch_size: null   # over all devices; batch_size wins
-eval_batch_size: null     # per device, in validation and test; null is as in training
+eval_batch_size: null     # per device, in validation and test; null is the training size
 num_gpus: null            # null follows the Trainer
 num_augments: 1           # views of each training sample, side by side in the batch
 steps_per_epoch: null     # null is one pass over the data
 seed: null                # null follows seed_everything, or else is 0
-without: null             # steps of aug that get p=0; under -m, each is one after another
-restart_data: false       # ignore a checkpoint's place in the data
+without: null             # steps of aug that get p=0; under -m, without=each tries them one by one
+restart_data: false       # ignore a checkpoint's position in the data
 allow_overlap: false      # true trains on samples that overlap with validation, and marks the scores
 num_workers: null         # null is this rank's share of the cores
-worker_type: auto         # processes where they can serve, else threads; or process, or thread
+worker_type: auto         # process or thread; auto uses processes where possible
 prefetch_mb: 512
 pin_memory: null          # null pins batches that are bound for a CUDA device
 prediction_dir: null
@@ -54,18 +54,18 @@ rarity_threshold: null
 unlabelled: null          # images to train on: a folder, val, test, rest or val_dataset:train
 labelled_share: null      # of every batch; null pools the labelled and the unlabelled
 rare_class_temperature: null  # DAFormer's 0.01 draws images by their rare classes
-rare_class_pixels: null   # an image has a class with more than these; null is 3000
+rare_class_pixels: null   # a class counts in an image above this many pixels; null is 3000
 
 # LiDAR.
 point_range: null         # [x,y,z,x,y,z]: crop the points to it
 segmentation: null        # true labels each point with its box's class
-seg_keep_points: null     # a fixed number of points that keeps the far ones, or [train,eval]
+seg_keep_points: null     # sample this many points, keeping the far ones; or [train,eval]
 bcl_keep_voxels: null     # a fixed number of points or voxel means, each with targets
 voxel_labels: null        # first or majority: each voxel's label, and each point's voxel
 class_balanced: null      # true gives each class of boxes an equal share of the training draws
 
-# What an experiment sets, and options read as their defaults. A value set inside a group would
-# leak into whichever option replaced it.
+# An experiment sets these values, and options use them as defaults. If an experiment set a value
+# inside a group instead, the value would leak into any option that replaced the experiment's.
 recipe:
   crop_size: null
   fit_size: [512, 2048]

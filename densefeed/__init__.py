@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from densefeed.config.opaque import keep_objects_whole
-from densefeed.config.step_overrides import accept_named_steps
+from densefeed import hooks
 from densefeed.errors import ConfigError, DataError, DataWarning
 
 if TYPE_CHECKING:
@@ -12,23 +11,31 @@ if TYPE_CHECKING:
 
 __all__ = ["ConfigError", "DataError", "DataWarning", "load"]
 
-# A checkout without symlinks holds the links to the top-level folders as text files.
+# In a checkout without symlinks, the links to the top-level folders are text files.
 if (Path(__file__).parent / "conf").is_file():
     __path__.append(str(Path(__file__).parent.parent))
 
-keep_objects_whole()
-accept_named_steps()
-
 
 def load(*overrides: str, **settings: Any) -> "DataModule":
-    """Build a DataModule from the command line's words, from keywords, or from both.
+    """Build a DataModule from command-line overrides, from keywords, or from both.
 
     `load("dataset=sintel", "aug=raft")` and `load(dataset="sintel", aug="raft")` are the same. A
-    dataset's own settings are keywords too, so that `root=...` is `"dataset.root=..."`.
+    dataset's settings are keywords too: `root=...` means `"dataset.root=..."`.
     """
-    from densefeed.config.build import build  # here, so that importing densefeed stays light
+    # These are imported late, so that `import densefeed` loads neither Hydra nor torch.
+    from densefeed.config.build import build
     from densefeed.config.compose import compose, warn_of_ignored
-    from densefeed.config.keywords import as_words
+    from densefeed.config.overrides import from_keywords
 
-    warn_of_ignored(composed := compose(["seed=null", *overrides, *as_words(settings)]))
-    return build(**composed)
+    config = compose([*overrides, *from_keywords(settings)])
+    warn_of_ignored(config)
+    return build(**config)
+
+
+def _build_option(dm: Any, group: str, name: str) -> Any:
+    from densefeed.config.build import build_option
+
+    return build_option(dm, group, name)
+
+
+hooks.build_option = _build_option

@@ -1,4 +1,4 @@
-"""What densefeed raises and warns with."""
+"""The exceptions and warnings of densefeed, and helpers for their messages."""
 
 import difflib
 import errno
@@ -59,7 +59,7 @@ def warn(message: str) -> None:
 
 
 def explanation(error: BaseException) -> str | None:
-    """The message for an error that the user can fix. None means that a traceback is needed."""
+    """The message for an error that the user can fix. None for any other error."""
     if isinstance(error, ConfigError | DataError):
         return str(error)
     cause: BaseException | None = error
@@ -75,18 +75,20 @@ def explanation(error: BaseException) -> str | None:
 
 
 def renamed(message: str, where: str) -> str:
-    """A message about a dataset's settings, for one that the command line calls `where`."""
+    """Replace the `dataset.` prefix of each setting in `message` with `where`."""
     return _SETTING.sub(lambda _: f"{where}.", message)
 
 
 class Naming:
-    """A context in which messages name a dataset's settings as `where`.x, and name any `sample`.
+    """A context in which errors and warnings call a dataset's settings `where`.name.
 
-    It is a class, since `contextmanager` lets a StopIteration through, which would end an epoch.
+    If a `sample` is given, each error starts with its id. This is a class because `contextmanager`
+    would let a StopIteration through, which would end the epoch silently.
     """
 
     def __init__(self, where: str, sample: str | None = None) -> None:
-        self._where, self._sample = where, sample
+        self._where = where
+        self._sample = sample
 
     def __enter__(self) -> None:
         self._token = _setting_owner.set(self._where)
@@ -98,7 +100,8 @@ class Naming:
         start = "" if self._sample is None else f"Sample {self._sample}: "
         if isinstance(error, ConfigError | DataError):
             if (text := start + renamed(str(error), self._where)) != str(error):
-                raise (DataError if isinstance(error, DataError) else ConfigError)(text) from None
+                error_type = DataError if isinstance(error, DataError) else ConfigError
+                raise error_type(text) from None
         elif start:
             raise RuntimeError(printable(f"{start}{type(error).__name__}: {error}")) from error
 
@@ -110,6 +113,7 @@ def counted(number: int, noun: str) -> str:
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The end of a message about an unknown `word`: its nearest match, and all the choices."""
     choices = list(choices)
-    begun = [choice for choice in choices if choice.startswith(str(word))]
-    close = difflib.get_close_matches(str(word), begun or choices, 1, 0 if begun else 0.6)
-    return (f"Did you mean {close[0]}? " if close else "") + f"Choose from: {', '.join(choices)}."
+    longer = [choice for choice in choices if choice.startswith(str(word))]
+    close = difflib.get_close_matches(str(word), longer or choices, 1, cutoff=0 if longer else 0.6)
+    listed = f"Choose from: {', '.join(choices)}."
+    return f"Did you mean {close[0]}? {listed}" if close else listed

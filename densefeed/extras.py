@@ -1,4 +1,4 @@
-"""Libraries that few users need: imported when used, and named when absent."""
+"""Imports optional libraries when they are needed, and says how to install a missing one."""
 
 import importlib
 from typing import Any
@@ -7,7 +7,7 @@ from densefeed.errors import ConfigError
 
 
 def missing(library: object, purpose: str, extra: str) -> ConfigError:
-    # By our name and not by a folder, so that the line works wherever we were installed from.
+    # The command names the package and not a folder, so that it works from any directory.
     return ConfigError(f'{purpose} needs {library}. Run: pip install "densefeed[{extra}]"')
 
 

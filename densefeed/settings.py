@@ -17,7 +17,7 @@ from densefeed.errors import ConfigError
 
 @dataclass(frozen=True)
 class Expect:
-    """Annotates a type with a condition, and with the words for a value that meets it."""
+    """An annotation that adds a condition to a type. `words` describes a valid value."""
 
     words: str
     holds: Callable[[Any], bool] = lambda _: True
@@ -51,7 +51,7 @@ _WORDS = {
 
 
 class SettingError(ConfigError):
-    """One field's value is wrong. Kept in parts, so that the command line can rename the owner."""
+    """One field's value is wrong. The command line replaces `owner` with the config's key."""
 
     def __init__(self, owner: str, field: str, problem: str) -> None:
         super().__init__(owner, field, problem)
@@ -85,17 +85,17 @@ def refused_text(instance: object) -> dict[str, str]:
 
 
 def accepted_values(cls: type) -> dict[str, str]:
-    """What each field takes, in the words of the messages."""
+    """A description of each field's valid values, worded as in the error messages."""
     return {name: _describe(hint) for name, hint in _hints(cls).items()}
 
 
 class _MismatchError(Exception):
-    """Its text, if any, is a hint for the user."""
+    """A value does not match its annotation. The message, if any, is advice for the user."""
 
 
 @functools.cache
 def _hints(cls: type) -> dict[str, Any]:
-    # A user's subclass may annotate its own fields in ways that we can't judge.
+    # The fields of a user's subclass are skipped, since they may have any annotation.
     ours = next(base for base in cls.__mro__ if base.__module__.startswith("densefeed."))
     hints: dict[str, Any] = {}
     for base in reversed(ours.__mro__):
@@ -141,12 +141,12 @@ def _coerce(value: Any, hint: Any) -> Any:
 def _coerce_plain(value: Any, kind: Any) -> Any:
     number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if kind is int or kind is float:
-        whole = kind is int and isinstance(value, numbers.Integral)  # which may exceed any float
+        whole = kind is int and isinstance(value, numbers.Integral)  # it may exceed any float
         if number and (whole or abs(value) <= sys.float_info.max) and kind(value) == value:
             return kind(value)
     elif kind is Path and isinstance(value, os.PathLike):
         return Path(value)
-    elif kind is Any and isinstance(value, MutableSequence):  # as a config's list is
+    elif kind is Any and isinstance(value, MutableSequence):  # such as a ListConfig
         return list(value)
     elif kind is Any or not isinstance(kind, type) or isinstance(value, kind):
         return value

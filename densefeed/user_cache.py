@@ -1,4 +1,4 @@
-"""The user's own cache folder, and what stands in for it where there is no writable home."""
+"""The user's cache folder, with a temporary fallback if that folder cannot be written."""
 
 import atexit
 import functools
@@ -23,9 +23,9 @@ def user_cache() -> Path | None:
 
 
 def writable_user_cache() -> Path:
-    """The usual folder if it can be written, and else a temporary one, with one warning."""
+    """The usual folder if it can be written. Otherwise a temporary one, with one warning."""
     usual = user_cache()
-    if not _writable(usual).exists():  # a temporary folder was swept, and must be made private anew
+    if not _writable(usual).exists():  # the system deleted the temporary folder, so make it again
         _writable.cache_clear()
     return _writable(usual)
 
@@ -48,7 +48,7 @@ def _writable(usual: Path | None) -> Path:
 
 
 def _private_folder() -> Path:
-    """Shared by one user's ranks and workers. It holds machine code, so nobody else may write."""
+    """A folder for this user's ranks and workers. It holds machine code, so it must be private."""
     if hasattr(os, "getuid"):
         folder = Path(tempfile.gettempdir(), f"densefeed-{os.getuid()}")
         with suppress(OSError):

@@ -10,8 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from tests import quick_hydra
-
 # Set before torch is imported. Its threads crawl when several test processes share the cores.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")  # or its import asks the internet
@@ -38,13 +36,6 @@ def cache_folder(tmp_path_factory):
         patch.setenv("DENSEFEED_CACHE", str(folder))
         patch.delenv("DENSEFEED_DATA", raising=False)
         yield folder
-
-
-@pytest.fixture(scope="session", autouse=True)
-def hydra_is_quick():
-    with pytest.MonkeyPatch.context() as patch:
-        quick_hydra.remember(patch)
-        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
-"""Tab completion, under Hydra's flag.
+"""Tab completion for bash. It uses Hydra's `-sc` flag, but not Hydra's script.
 
-Hydra's own script runs any `python FILE` that is being completed, and changes where the shell
-splits words. Its candidates hold internal keys, and lack `val_dataset` and the steps by name.
+That script runs any `python FILE` that is being completed, and changes where the shell splits
+words. It also offers internal keys, and offers neither `val_dataset` nor the named steps.
 """
 
 import re
@@ -18,7 +18,7 @@ from densefeed.config.overrides import prepare
 
 _FLAGS = ("--cfg", "--help", "--list", "--multirun", "--resolve", "--version")
 
-# With no candidates the shell completes a file's name, which is what most values are.
+# If there are no candidates, the shell completes a file name. Most values are paths.
 _BASH = r"""
 _densefeed() {
     local line=${COMP_LINE:0:COMP_POINT} program script rest
@@ -56,7 +56,7 @@ SCRIPTS = {"install=bash": _BASH, "uninstall=bash": _UNDO}
 
 
 def candidates(line: str) -> list[str]:
-    """The whole words that the last one of a command line may become."""
+    """The completions of the last word of a command line, each as a whole word."""
     *before, word = re.split(r"\s+", line)
     if before[-1:] == ["--list"]:
         found = ["datasets", "steps", "experiments", *named_steps()]
@@ -67,7 +67,7 @@ def candidates(line: str) -> list[str]:
     elif "=" in word:
         key = word.partition("=")[0]
         start = word[: max(word.rfind(","), len(key)) + 1]  # a sweep's earlier values stay
-        values = ["each", *named_steps()] if key == "without" else _options(key)
+        values = ["each", *named_steps()] if key == "without" else option_names(key)
         found = [start + value for value in values]
     else:
         signs = word[: len(word) - len(word.lstrip("+~"))]
@@ -75,30 +75,27 @@ def candidates(line: str) -> list[str]:
     return sorted({each for each in found if each.startswith(word)})
 
 
-def _options(key: str) -> list[str]:
-    return option_names("dataset" if key == "val_dataset" else key)
-
-
-def _keys(owner: str, before: list[str]) -> list[str]:
-    """What follows `owner` under the options chosen so far, up to its `=` or its next dot."""
-    chosen = [w.split(",")[0] for w in before if "=" in w and _options(w.partition("=")[0])]
+def _keys(parent: str, before: list[str]) -> list[str]:
+    """The keys below `parent` with the options chosen so far. Each ends in `=` or in a dot."""
+    chosen = [w.split(",")[0] for w in before if "=" in w and option_names(w.partition("=")[0])]
     node: Any = {}
     with suppress(*HYDRA_ERRORS):
         node = OmegaConf.to_container(composed(prepare(chosen)))
     if isinstance(aug := node.get("aug"), dict):
         for name in named_steps():
             if not aug.get(name):
-                aug[name] = dict.fromkeys(settings_of(name) if owner == f"aug.{name}" else "p")
-    for name in owner.split(".") if owner else ():
+                # Reading a step's settings is slow, so that is done only for the typed step.
+                aug[name] = dict.fromkeys(settings_of(name) if parent == f"aug.{name}" else ["p"])
+    for name in parent.split(".") if parent else ():
         node = node.get(name) if isinstance(node, dict) else None
     if not isinstance(node, dict):
         return []
     names = [name for name in node if str(name)[0] != "_"]
-    if not owner:
-        return [f"{name}=" for name in (*names, "experiment") if name != "recipe"] + [
-            f"{name}." for name in names if _has_settings(node[name]) and name != "mode"
-        ]
-    return [f"{owner}.{name}{'.' if _has_settings(node[name]) else '='}" for name in names]
+    if not parent:
+        whole = [f"{name}=" for name in (*names, "experiment") if name != "recipe"]
+        nested = [f"{name}." for name in names if _has_settings(node[name]) and name != "mode"]
+        return whole + nested
+    return [f"{parent}.{name}{'.' if _has_settings(node[name]) else '='}" for name in names]
 
 
 def _has_settings(node: Any) -> bool:

@@ -1,87 +1,79 @@
-"""The part of a composed config that has a bearing on its run. It is only ever shown."""
+"""Shortens a composed config to the settings that affect its run, for `--cfg job`."""
 
 import re
 from typing import Any
 
+from omegaconf import OmegaConf
+
 from densefeed.config.declarations import Declared
+from densefeed.config.interpolations import resolve
 from densefeed.config.kinds import datasets_in, for_kinds, kinds_of
-from densefeed.config.options import read_root
+from densefeed.config.options import Node, read_root
 
-Node = dict[str, Any]
-
-_TRAINING = {"model", "trainer", "logger", "inference", "ckpt_path", "init_from"}
-_COMPARING = {"metric", "better", "baseline"}
-_RUN_A_MODEL = "densefeed.commands.train."
-_FROM_RECIPE = re.compile(r"\$\{\.+recipe\.(\w+)\}")
+_MODEL_SETTINGS = {"model", "trainer", "logger", "inference", "ckpt_path", "init_from"}
+_REPORT_SETTINGS = {"metric", "better", "baseline"}
+_RECIPE_REFERENCE = re.compile(r"\$\{\.+recipe\.\w+\}")
 
 
-def applying(config: Node, given: set[str]) -> Node:
-    """Less what is for other data or other commands. The top-level names in `given` all stay."""
-    if not isinstance(config.get("dataset"), dict) or "recipe" not in config:  # a root of one's own
-        return config
-    config = _with_recipe(config, config["recipe"])
+def effective_config(config: Node, given: set[str]) -> Node:
+    """Drop the settings for other data or commands, except the top-level names in `given`."""
+    if not isinstance(config.get("dataset"), dict) or "recipe" not in config:
+        return config  # the user has another root config
+    config = resolve(OmegaConf.create(config), only=_RECIPE_REFERENCE.fullmatch)
     datasets = datasets_in(config["dataset"])
     if config.get("val_dataset", {}).get("_target_"):
         datasets += datasets_in(config["val_dataset"])
-    if not all(hasattr(cls, "task") for cls, _ in datasets):  # a class of one's own may take all
+    if not all(hasattr(cls, "task") for cls, _ in datasets):  # a user's class may use any setting
         datasets = []
     classes = [cls for cls, _ in datasets]
     kinds = [kinds_of(cls, node) for cls, node in datasets]
     unused = _for_other_commands(config) | _for_other_data(config, classes)
-    shown = {}
+    groups, values = {}, {}
     for name, value in config.items():
-        if name[0] != "_" and name != "recipe" and (name in given or name not in unused):
-            shown[name] = _group(name, value, kinds, classes) if isinstance(value, dict) else value
+        if name[0] == "_" or name == "recipe" or name in unused - given:
+            continue
+        if isinstance(value, dict):
+            groups[name] = _group(name, value, kinds, classes)
+        else:
+            values[name] = value
     if config["recipe"].get("classes") and any("boxes" in each for each in kinds):
-        shown["recipe"] = {"classes": config["recipe"]["classes"]}  # which no option refers to
-    return dict(sorted(shown.items(), key=lambda item: not isinstance(config[item[0]], dict)))
-
-
-def _with_recipe(value: Any, recipe: Node) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_recipe(item, recipe) for key, item in value.items()}
-    reference = _FROM_RECIPE.fullmatch(value) if isinstance(value, str) else None
-    return recipe.get(reference[1], value) if reference else value
+        groups["recipe"] = {"classes": config["recipe"]["classes"]}  # no option refers to it
+    return groups | values
 
 
 def _for_other_commands(config: Node) -> set[str]:
-    command = str(config.get("command", {}).get("_target_"))
-    if command.startswith(_RUN_A_MODEL) or not command.startswith("densefeed."):
+    target = str(config.get("command", {}).get("_target_"))
+    if target.endswith((".Fit", ".Validate", ".Predict")) or not target.startswith("densefeed."):
         return set()
-    return _TRAINING | (set() if command.endswith((".Report", ".Score")) else _COMPARING)
+    if target.endswith((".Report", ".Score")):
+        return _MODEL_SETTINGS
+    return _MODEL_SETTINGS | _REPORT_SETTINGS
 
 
 def _for_other_data(config: Node, classes: list[Declared]) -> set[str]:
-    """The data settings that are not set, and for which no dataset of the run has a field."""
-    fields = {"without", *(name for cls in classes for name in cls.fields)}
+    """The data settings that have their default value, and that no dataset of the run takes."""
+    if not classes:
+        return set()
     root = read_root()
-    groups = {name for entry in root["defaults"] if isinstance(entry, dict) for name in entry}
     unset = {name for name in root if config.get(name) is None}
-    unset |= {name for name in groups if _is_as_by_default(name, config.get(name), root)}
-    return unset - fields - {"dataset"} if classes else set()
-
-
-def _is_as_by_default(group: str, node: Any, root: Node) -> bool:
-    return isinstance(node, dict) and {group: _option(node)} in root["defaults"]
-
-
-def _option(node: Node) -> Any:
-    return node.get("_option_", node).get("name")
+    for group, node in config.items():
+        option = node.get("_option_", node).get("name") if isinstance(node, dict) else None
+        if {group: option} in root["defaults"]:
+            unset.add(group)
+    return unset - {"dataset", "without", *(name for cls in classes for name in cls.fields)}
 
 
 def _group(group: str, node: Node, kinds: list[list[str]], classes: list[Declared]) -> Any:
-    """Its settings, or just the option's name where that has none or ignores them."""
+    """The group's settings, or only the option's name if the option uses no settings."""
     option = node.get("_option_", {})
     if group == "val_dataset" and not node.get("_target_"):
         return None
-    ignored = node if option.get("name") == "none" and group != "aug" else option.get("ignores", ())
     if group == "cache" and node.get("name") == "none" and not node.get("dir"):
         return "none"
-    settings = {
-        key: value
-        for key, value in node.items()
-        if key not in ("_option_", "_value_", *ignored) and (key, value) != ("_target_", None)
-    }
+    if group != "aug" and option.get("name") == "none":
+        return "none"
+    hidden = ("_option_", "_value_", *option.get("ignores", ()))
+    settings = {k: v for k, v in node.items() if k not in hidden and (k, v) != ("_target_", None)}
     if group == "aug":
         steps = {name: _step(step, kinds) for name, step in settings.items()}
         settings = {name: step for name, step in steps.items() if step is not None}
@@ -90,11 +82,13 @@ def _group(group: str, node: Node, kinds: list[list[str]], classes: list[Declare
         sizes = {getattr(cls, "default_size", None) for cls in classes}
         if settings.get("size", "absent") is None and len(sizes) == 1 and None not in sizes:
             settings["size"] = list(sizes.pop() or ())
-    return settings["name"] if list(settings) == ["name"] else settings or option.get("name")
+    if list(settings) == ["name"]:
+        return settings["name"]
+    return settings or option.get("name")
 
 
 def _step(step: Any, kinds: list[list[str]]) -> Any:
-    """None where its `p` has no entry for this data."""
+    """The step's settings, or None if its `p` has no entry for this kind of data."""
     if not isinstance(step, dict):
         return step
     narrowed = _narrowed(step, kinds)
@@ -102,11 +96,11 @@ def _step(step: Any, kinds: list[list[str]]) -> Any:
 
 
 def _narrowed(node: Node, kinds: list[list[str]]) -> Node:
-    """Each value that varies by the kind of data as one, where the run's datasets agree on it."""
+    """Replace each value that varies by the kind of data, if all datasets get the same one."""
     versions = [for_kinds(node, each) for each in kinds] or [node]
     narrowed = {}
     for key, value in node.items():
         chosen = [version[key] for version in versions if key in version]
         if chosen:
-            narrowed[key] = chosen[0] if chosen == chosen[:1] * len(versions) else value
+            narrowed[key] = chosen[0] if chosen.count(chosen[0]) == len(versions) else value
     return narrowed

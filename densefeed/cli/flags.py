@@ -1,4 +1,4 @@
-"""The flags that ask about densefeed and run no job."""
+"""The flags that print information and run no job."""
 
 import argparse
 import io
@@ -14,17 +14,18 @@ from pathlib import Path
 import yaml
 
 from densefeed.cli import completion, listing
-from densefeed.cli.effective_config import applying
+from densefeed.cli.effective_config import effective_config
 from densefeed.config.compose import ROOT_CONFIG
 from densefeed.config.named_steps import named_steps
-from densefeed.config.options import config_text, group_names, option_names
+from densefeed.config.options import group_names, option_names, read_root
 from densefeed.errors import ConfigError, suggest
 
 _LISTS = {"datasets": listing.datasets, "steps": listing.steps, "experiments": listing.experiments}
+_PLAIN_HELP = re.compile(r"-h$|--help$|hydra\.(run|sweep)\.dir=")
 
 
-def answer(words: list[str], ask_hydra: Callable[[], object]) -> bool:
-    """Print what `words` ask for. False if they ask for a job."""
+def answer_flags(arguments: list[str], run_hydra: Callable[[], object]) -> bool:
+    """Print what the flags ask for. Returns False if the arguments ask for a job instead."""
     parser = argparse.ArgumentParser("densefeed", add_help=False, allow_abbrev=False)
     parser.add_argument("--version", action="store_true")
     parser.add_argument("--list", nargs="?", const="all")
@@ -32,35 +33,35 @@ def answer(words: list[str], ask_hydra: Callable[[], object]) -> bool:
     parser.add_argument("--package", "-p")
     parser.add_argument("--shell-completion", "-sc", action="store_true")
     parser.add_argument("--help", "-h", "--hydra-help", action="store_true")
-    for name in ("-cp", "-cn", "-cd"):  # or they would pass for -c
+    for name in ("-cp", "-cn", "-cd"):  # or argparse would read them as -c
         parser.add_argument(name)
-    asked, rest = parser.parse_known_args(words)
-    settings = [word for word in rest if "=" in word and not word.startswith(("-", "hydra."))]
+    asked, rest = parser.parse_known_args(arguments)
+    overrides = [text for text in rest if "=" in text and not text.startswith(("-", "hydra."))]
     if asked.version:
         print(f"densefeed {_version()}")
     elif asked.list:
-        _list(asked.list, settings)
-    elif asked.shell_completion and settings == ["query=bash"]:
+        _list(asked.list, overrides)
+    elif asked.shell_completion and overrides == ["query=bash"]:
         print(*completion.candidates(os.environ.get("COMP_LINE", "")), sep="\n")
-    elif asked.shell_completion and len(settings) == 1 and settings[0] in completion.SCRIPTS:
-        print(completion.SCRIPTS[settings[0]])
+    elif asked.shell_completion and len(overrides) == 1 and overrides[0] in completion.SCRIPTS:
+        print(completion.SCRIPTS[overrides[0]])
     elif asked.cfg == "job" and not (asked.package or asked.help):
         with redirect_stdout(io.StringIO()) as whole:
-            ask_hydra()
-        given = {re.split("[.=@]", word.lstrip("+"))[0] for word in settings}
-        shown = applying(yaml.safe_load(whole.getvalue()), given)
+            run_hydra()
+        given = {re.split("[.=@]", text.lstrip("+"))[0] for text in overrides}
+        shown = effective_config(yaml.safe_load(whole.getvalue()), given)
         print(yaml.dump(shown, Dumper=_Dumper, sort_keys=False, allow_unicode=True), end="")
-    elif asked.help and all(re.match(r"-h$|--help$|hydra\.(run|sweep)\.dir=", w) for w in words):
+    elif asked.help and all(map(_PLAIN_HELP.match, arguments)):
         print(_help())
     elif asked.help or asked.cfg or asked.shell_completion:
-        ask_hydra()
+        run_hydra()
     else:
         return False
     return True
 
 
 class _Dumper(yaml.SafeDumper):
-    """Writes a list of plain values on one line, and a value that occurs twice in full."""
+    """Writes a list of plain values on one line, and uses no YAML aliases."""
 
     def ignore_aliases(self, data: object) -> bool:
         return True
@@ -74,8 +75,8 @@ _Dumper.add_representer(list, _Dumper.represent_list)
 
 
 def _help() -> str:
-    """What Hydra would print, which copies all its configs for each folder that it lists."""
-    template = yaml.safe_load(config_text(ROOT_CONFIG))["hydra"]["help"]["template"]
+    """The text that Hydra would print. Hydra itself takes seconds to list the groups."""
+    template = read_root(ROOT_CONFIG)["hydra"]["help"]["template"]
     groups = "".join(f"{name}: {', '.join(option_names(name))}\n" for name in group_names())
     return string.Template(template).substitute(APP_CONFIG_GROUPS=groups)
 
@@ -88,14 +89,14 @@ def _version() -> str:
         return str(project["project"]["version"])
 
 
-def _list(what: str, settings: list[str]) -> None:
-    from densefeed.terminal import say, show_table  # here, since it imports rich
+def _list(what: str, overrides: list[str]) -> None:
+    from densefeed.terminal import say, show_table  # imported late, since it imports rich
 
     name = what.removeprefix("aug.")
     if what not in ("all", *_LISTS) and name not in named_steps():
         raise ConfigError(f"--list has no {what}. {suggest(name, [*_LISTS, *named_steps()])}")
-    options = [w[4:] for w in settings if w.startswith("aug=") and name in named_steps()][-1:]
-    if len(settings) > len(options):
+    options = [text.removeprefix("aug=") for text in overrides if text.startswith("aug=")]
+    if overrides and not (name in named_steps() and len(overrides) == len(options) == 1):
         raise ConfigError("--list takes no settings but aug=OPTION, with a step. Use --cfg job.")
     if name in named_steps():
         step = listing.step(name, *options)

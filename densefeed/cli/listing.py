@@ -1,7 +1,4 @@
-"""The datasets, steps and experiments, and each step's parameters, as plain data.
-
-All of it comes from the options' files and from the code, so that new ones appear by themselves.
-"""
+"""Describes the datasets, steps and experiments from their config files and docstrings."""
 
 import dataclasses
 import inspect
@@ -22,7 +19,7 @@ from densefeed.settings import accepted_values
 
 class Entry(NamedTuple):
     name: str
-    tasks: tuple[str, ...]  # none where it suits them all
+    tasks: tuple[str, ...]  # empty if it suits every task
     about: str
 
 
@@ -34,17 +31,18 @@ class Parameter(NamedTuple):
 
 
 def datasets() -> list[Entry]:
-    """Each is described by the comment that opens its file, or else by its class's docstring."""
+    """A dataset is described by its file's first comment, or else by its class's docstring."""
     entries = []
     for name in option_names("dataset"):
-        if target := (node := read_option("dataset", name))["_target_"]:
+        node = read_option("dataset", name)
+        if target := node["_target_"]:
             about = _opening_comment(f"dataset/{name}") or declared(target).about
             entries.append(Entry(name, _tasks(node), about))
     return sorted(entries, key=lambda entry: (not entry.tasks, entry.tasks))
 
 
 def experiments() -> list[Entry]:
-    """Each is described by the comment that opens its root config."""
+    """An experiment is described by the first comment of its root config."""
     entries = []
     for name in option_names("experiment"):
         if name != "none":
@@ -55,7 +53,7 @@ def experiments() -> list[Entry]:
 
 
 def steps() -> list[Entry]:
-    """Those that `aug.NAME.p=...` switches on, in the order in which they run."""
+    """The steps that `aug.NAME.p=...` switches on, in the order in which they run."""
     return [step(name) for name in named_steps()]
 
 
@@ -66,15 +64,16 @@ def step(name: str, option: str = "none") -> Entry:
 
 
 def parameters(name: str, option: str = "none") -> list[Parameter]:
-    """Those of a step under `aug=option`. It imports the step, and so torch."""
+    """A step's parameters under `aug=option`. This imports the step, and therefore torch."""
     node = _node(name, option)
     cls = get_class(node["_target_"])
     takes, notes = accepted_values(cls), _attributes(cls)
     found = []
     for field in dataclasses.fields(cls):
-        made = field.default_factory() if callable(field.default_factory) else field.default
-        default = node.get(field.name, 0 if field.name == "p" else made)
-        written = "" if default is dataclasses.MISSING else _written(default)
+        factory = field.default_factory
+        built_in = factory() if callable(factory) else field.default
+        default = node.get(field.name, 0 if field.name == "p" else built_in)
+        written = "" if default is dataclasses.MISSING else _as_typed(default)
         found.append(Parameter(field.name, written, takes[field.name], notes.get(field.name, "")))
     return found
 
@@ -101,6 +100,6 @@ def _attributes(cls: type) -> dict[str, str]:
     return {name: " ".join(note.split()) for name, note in entries}
 
 
-def _written(value: Any) -> str:
+def _as_typed(value: Any) -> str:
     rounded = json.loads(json.dumps(value, default=str), parse_float=lambda x: round(float(x), 4))
     return json.dumps(rounded, separators=(",", ":")).replace('"', "")

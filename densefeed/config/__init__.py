@@ -1,1 +1,1 @@
-"""From the command line's words to objects. Only this package and the commands know Hydra."""
+"""Turns overrides and YAML files into objects, using Hydra."""

@@ -1,16 +1,13 @@
-"""From the composed config to a DataModule."""
+"""Builds a DataModule from the composed config."""
 
 import dataclasses
-from collections.abc import Mapping
 from typing import Any
 
-from omegaconf import OmegaConf
-
-from densefeed.config.keywords import RENAMED
 from densefeed.config.kinds import kinds_of
 from densefeed.config.named_steps import asked_by_name, named_steps, reaches_part, with_named_steps
 from densefeed.config.objects import build_object, build_steps, construct, locate
-from densefeed.config.options import option_names, read_option, read_root
+from densefeed.config.options import Node, merged, option_names, read_option, read_root
+from densefeed.config.overrides import RENAMED
 from densefeed.config.without import check_names, step_names, switched_off
 from densefeed.datamodules import DataModule, MixDataModule, Part
 from densefeed.datamodules.run_settings import RUN_SETTINGS, refuse_run_settings
@@ -19,25 +16,19 @@ from densefeed.settings import SettingError
 
 _NOT_FOR_DATA = (
     *("recipe", "command", "model", "trainer", "logger", "inference"),
-    *("ckpt_path", "init_from", "metric"),
+    *("ckpt_path", "init_from", "metric", "baseline", "better", "harmless"),
 )
-_FOR_REPORTS = ("baseline", "better", "harmless")
-_OF_A_PART = ("dataset", "weight", "repeat")
-_STEP_GROUPS = ("scale", "crop", "aug", "pad")  # which a dataset may change for itself
-
-Node = dict[str, Any]
+_PART_SETTINGS = ("dataset", "weight", "repeat")
+_STEP_GROUPS = ("scale", "crop", "aug", "pad")  # a dataset may have its own version of these
 
 
 def build(**config: Any) -> DataModule:
     """The `_target_` of the root configs."""
     recipe = config.get("recipe") or {}
-    config = {
-        key: value for key, value in config.items() if key[0] != "_" and key not in _FOR_REPORTS
-    }
-    config = {key: value for key, value in config.items() if key not in _NOT_FOR_DATA}
+    config = {key: v for key, v in config.items() if key[0] != "_" and key not in _NOT_FOR_DATA}
     for key, value in config.items():
-        group = "dataset" if key == "val_dataset" else key
-        if option_names(group) and not isinstance(value, dict):
+        if not isinstance(value, dict) and option_names(key):
+            group = "dataset" if key == "val_dataset" else key
             raise ConfigError(
                 f"{key} is {value!r}, which replaced the group and chose no option. Where the"
                 f" configs are mounted as `data`, write conf/{group}@data.{key}={value}."
@@ -59,8 +50,9 @@ def build(**config: Any) -> DataModule:
 
 
 def build_option(dm: Any, group: str, name: str) -> Any:
-    """What `group=name` stands for with that dataset; or `name`, where `group` has no options."""
-    if not option_names(group) or "_option_" not in read_option(group, option_names(group)[0]):
+    """Build the option `group=name` for `dm`. Returns `name` if there is no such group."""
+    options = option_names(group)
+    if not options or group == "val_dataset" or "_option_" not in read_option(group, options[0]):
         return name
     node = read_option(group, name, read_root()["recipe"])
     dataset = next(iter(dm.parts.values())).dataset if isinstance(dm, MixDataModule) else dm
@@ -68,7 +60,7 @@ def build_option(dm: Any, group: str, name: str) -> Any:
 
 
 def _for_parts(values: Node) -> Node:
-    """The top-level values that belong to a task, and so to each dataset in a run."""
+    """The top-level values that are specific to a task. Every dataset of the run gets them."""
     return {key: value for key, value in values.items() if key not in _fields(DataModule)}
 
 
@@ -79,6 +71,7 @@ def _fields(cls: Any) -> set[str]:
 def _datamodule(
     node: Node, where: str, groups: dict[str, Node], values: Node, recipe: Node
 ) -> DataModule:
+    """Build one dataset's `node`, with the top-level `groups` and `values`."""
     if not node.get("_target_"):
         raise ConfigError(f"{where} is none. Choose from: {', '.join(option_names('dataset'))}.")
     cls = locate(node["_target_"], where)
@@ -87,7 +80,9 @@ def _datamodule(
         groups = groups | {key: _changed(key, groups[key], own.pop(key), where, recipe)}
     if where != "dataset":
         refuse_run_settings(own, where, own.get("mode"))
-        known = [*sorted(_fields(cls) - set(RUN_SETTINGS)), *(_OF_A_PART if "." in where else ())]
+        known = sorted(_fields(cls) - set(RUN_SETTINGS))
+        if "." in where:
+            known += _PART_SETTINGS
         for key in sorted(own.keys() - _fields(cls)):
             raise ConfigError(f"{where}.{key} is not a setting. {suggest(key, known)}")
     if issubclass(cls, MixDataModule):
@@ -118,23 +113,24 @@ def _datamodule(
 
 
 def _options(cls: Any, own: Node, groups: dict[str, Node], without: list[str]) -> Node:
-    """The objects that the chosen options stand for, suited to this kind of data."""
+    """Build the chosen option of each group, for the kind of data that `cls` has."""
     kinds = kinds_of(cls, own)
     objects = {}
     for group, node in groups.items():
         option = node.get("_option_", {})
         if not _fits(option, cls):
-            fitting = [
-                n for n in option_names(group) if _fits(read_option(group, n)["_option_"], cls)
-            ]
+            names = option_names(group)
+            fitting = [name for name in names if _fits(read_option(group, name)["_option_"], cls)]
             raise ConfigError(
                 f"{group}={option['name']} does not fit {cls.task} data. Choose from:"
                 f" {', '.join(fitting)}."
             )
         if node.get("size", "absent") is None and hasattr(cls, "default_size"):
             node = node | {"size": cls.default_size}
-        node = switched_off(with_named_steps(node), without, kinds) if group == "aug" else node
-        built = build_steps(node, kinds) if group == "aug" else build_object(node, kinds, group)
+        if group == "aug":
+            built = build_steps(switched_off(with_named_steps(node), without, kinds), kinds)
+        else:
+            built = build_object(node, kinds, group)
         if built is not None:
             objects[group] = built
     return objects
@@ -150,35 +146,26 @@ def _part(node: Any, where: str, groups: dict[str, Node], values: Node, recipe: 
         raise ConfigError(f"{where} names no dataset. Write it as '{{dataset:sintel,weight:2}}'.")
     own = dict(node)
     share = {key: own.pop(key) for key in ("weight", "repeat") if key in own}
-    groups = {
-        key: _changed(key, top, own.pop(key, {}), where, recipe) for key, top in groups.items()
-    }
+    groups = {g: _changed(g, top, own.pop(g, {}), where, recipe) for g, top in groups.items()}
     if "dataset" in own:
         own = read_option("dataset", own.pop("dataset")) | own
-    part: Part = construct(
-        Part, {"dataset": _datamodule(own, where, groups, values, recipe), **share}, where
-    )
+    dataset = _datamodule(own, where, groups, values, recipe)
+    part: Part = construct(Part, {"dataset": dataset, **share}, where)
     return part
 
 
 def _changed(group: str, top: Node, change: Any, where: str, recipe: Node) -> Node:
-    """A part's version of a top-level option: another option by name, or changes to this one."""
-    if not isinstance(change, Mapping):
-        asked = asked_by_name(top) if group == "aug" else {}  # these hold under any option
-        merged = OmegaConf.merge(read_option(group, change, recipe), asked)
-        return OmegaConf.to_container(merged)  # type: ignore[return-value]
-    # A change to another option's setting is dropped, so that a sweep can replace the option.
-    theirs = (
-        {key for name in option_names(group) for key in read_option(group, name)}
-        if change
-        else set()
-    )
+    """A dataset's version of the `top` option. `change` is an option's name, or new values."""
+    if not isinstance(change, dict):
+        named = asked_by_name(top) if group == "aug" else {}  # these apply under any option
+        return merged(read_option(group, change, recipe), named)
     applying = {}
     for key, value in change.items():
         known = reaches_part(key, top) if group == "aug" else key in top
         if known or (isinstance(value, dict) and "_target_" in value):
             applying[key] = value
-        elif key not in theirs:
+        # A setting that only another option has is dropped, so that the group can be swept.
+        elif not any(key in read_option(group, name) for name in option_names(group)):
             fix = f" {suggest(key, named_steps())}" if group == "aug" else ""
             raise ConfigError(f"{where}.{group}.{key} is not a setting of any {group} option.{fix}")
-    return OmegaConf.to_container(OmegaConf.merge(top, applying))  # type: ignore[return-value]
+    return merged(top, applying) if applying else top

@@ -1,6 +1,6 @@
-"""What our classes declare, read from their source.
+"""Reads the docstrings, fields and constants of our classes from their source files.
 
-To import any of them is to import torch and numba, which takes too long for a press of Tab.
+Importing a class would import torch and numba, which is too slow for tab completion.
 """
 
 import ast
@@ -16,7 +16,7 @@ _PACKAGES = ("densefeed.datamodules.", "densefeed.transforms.")
 
 @dataclass(frozen=True)
 class Declared:
-    """A class, whose constants such as `task` are attributes here too.
+    """The description of a class. Its constants, such as `task`, can be read as attributes.
 
     Attributes:
         about: The first paragraph of its docstring, or else of its module's.
@@ -39,7 +39,7 @@ _FOREIGN = Declared("", (), {})
 
 @functools.cache
 def declared(target: str) -> Declared:
-    """The class that a `_target_` names. One that is not ours declares nothing."""
+    """Describe the class that a `_target_` names. The result is empty for a user's class."""
     if not target.startswith(_PACKAGES):
         return _FOREIGN
     module, _, name = target.rpartition(".")
@@ -66,7 +66,7 @@ def _members(cls: ast.ClassDef, module: str) -> tuple[tuple[str, ...], dict[str,
             fields.append(ast.unparse(node.target))
         elif isinstance(node, ast.AnnAssign | ast.Assign) and node.value:
             target = node.targets[0] if isinstance(node, ast.Assign) else node.target
-            with suppress(ValueError):  # no literal
+            with suppress(ValueError):  # the value is not a literal
                 constants[ast.unparse(target)] = ast.literal_eval(node.value)
     return tuple(dict.fromkeys(fields)), constants
 
@@ -74,7 +74,7 @@ def _members(cls: ast.ClassDef, module: str) -> tuple[tuple[str, ...], dict[str,
 @functools.cache
 def _source(module: str) -> ast.Module:
     top, package, *inner = module.split(".")
-    spec = find_spec(f"{top}.{package}")  # any deeper, and it would import the package
+    spec = find_spec(f"{top}.{package}")  # a deeper name would import the package
     assert spec and spec.origin
     path = Path(spec.origin).parent.joinpath(*inner)
     file = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")

@@ -1,208 +1,182 @@
-"""A run's settings as its checkpoint stores them, and how `validate` and `predict` get them back.
+"""Stores a training run's settings in its checkpoint, and restores them for validate and predict.
 
-A checkpoint holds the option that the run chose in each group, and the values that differed from
-those options. So it names none of our classes, unless the user's own overrides did.
+A checkpoint holds the option that the run chose in each config group, and the values that differed
+from those options. It therefore names none of our classes, unless the user's overrides did.
 """
 
 import importlib
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import Override, OverrideType
-from hydra.types import RunMode
-from omegaconf import DictConfig, OmegaConf, open_dict
+from omegaconf import DictConfig, OmegaConf
 
-from densefeed.config.compose import ROOT_CONFIG, composed
-from densefeed.config.options import option_names
+from densefeed.config.compose import composed
+from densefeed.config.interpolations import escape
+from densefeed.config.options import Node, option_names
 from densefeed.config.overrides import prepare
 from densefeed.errors import ConfigError, override
 
-RUN, FORMAT_VERSION = "densefeed_run", 1
-"""The checkpoint's entry for the run that saved it, and that entry's version."""
+RUN = "densefeed_run"
+"""The key of the checkpoint entry that describes the training run."""
+FORMAT_VERSION = 1
 
-# These say what to do, or suit one machine. Of `trainer`, only the precision is inherited.
+# These choose the action, or depend on the machine. Of `trainer`, only the precision is inherited.
 _NOT_INHERITED = {
     *("hydra", "defaults", "command", "logger", "trainer", "ckpt_path", "init_from", "baseline"),
     *("harmless", "restart_data", "prediction_dir", "cache", "num_gpus", "num_workers"),
     *("worker_type", "prefetch_mb", "pin_memory"),
 }
-_PRECISION = ["trainer", "precision"]
-_PATHS = ("root", "exclude", "subset", "manifest", "unlabelled")
+_PATH_SETTINGS = ("root", "exclude", "subset", "manifest", "unlabelled")
 _OUR_MODULES = re.compile(r"densefeed\.(datamodules|transforms|models)(\.\w+)*")
+_UNTRUSTED = "_untrusted_"  # marks a `_target_` that the user must give again
 _ABSENT = object()
 
-Place = list[Any]
-"""The keys that lead to a value in the config."""
-
-_load = ConfigLoaderImpl.load_configuration
+Keys = list[Any]
+"""The keys that lead from the config's root to a value."""
 
 
-def stored_settings(settings: Mapping[str, Any], choices: Mapping[str, Any]) -> dict[str, Any]:
+def stored_settings(settings: Mapping[str, Any], choices: Mapping[str, Any]) -> Node:
     """A job's resolved `settings` and Hydra's `choices`, as plain values for a checkpoint."""
-    chosen = {g: str(name) for g, name in choices.items() if _is_inherited([_node_of(g)])}
-    base: Any = OmegaConf.to_container(composed(_choosing(chosen)), resolve=True)
-    found = [(p, v) for p, v in _differences(base, settings, []) if _is_inherited(p)]
+    chosen = {g: str(name) for g, name in choices.items() if _is_inherited([_top_level_key(g)])}
+    base = OmegaConf.to_container(composed(_choice_overrides(chosen)), resolve=True)
+    found = [(keys, v) for keys, v in _differences(base, settings, []) if _is_inherited(keys)]
     return {
         "choices": chosen,
-        "changed": [[place, _plain(value)] for place, value in found if value is not _ABSENT],
-        "removed": [place for place, value in found if value is _ABSENT],
+        "changed": [[keys, _plain(value)] for keys, value in found if value is not _ABSENT],
+        "removed": [keys for keys, value in found if value is _ABSENT],
         "working_folder": os.getcwd(),
     }
 
 
-def run_entry(checkpoint: Mapping[str, Any], path: Path) -> dict[str, Any]:
-    """What `fit` has stored about its run. It is empty in other checkpoints."""
-    entry: dict[str, Any] = checkpoint.get(RUN, {})
+def run_entry(checkpoint: Mapping[str, Any], path: Path) -> Node:
+    """The entry that `command=fit` stored about its run. Other checkpoints give an empty dict."""
+    entry: Node = checkpoint.get(RUN, {})
     if entry and entry["format_version"] > FORMAT_VERSION:
         raise ConfigError(f"{path} is from a later densefeed. Upgrade to use it.")
     return entry
 
 
-def inherit_from_checkpoints() -> None:
-    """Hydra has no hook before it checks the overrides, which may need the run's options."""
-    ConfigLoaderImpl.load_configuration = _load_inheriting  # type: ignore[method-assign]
+def may_inherit(overrides: Sequence[str]) -> bool:
+    """Whether the command takes settings from a checkpoint. In a sweep, the first one counts."""
+    return any(re.match(r"command=(choice\()?'?(validate|predict)\b", text) for text in overrides)
 
 
-def _load_inheriting(
-    self: Any, config_name: Any, overrides: list[str], run_mode: Any, *args: Any, **kwargs: Any
-) -> DictConfig:
-    def load(words: list[str]) -> DictConfig:
-        return _load(self, config_name, words, run_mode, *args, **kwargs)
+def find_inheritance(
+    overrides: Sequence[str], compose: Callable[[], DictConfig] | None
+) -> "Inheritance | None":
+    """The settings of the checkpoint that `overrides` name, or None if there are none.
 
-    asks = config_name == ROOT_CONFIG and re.search("validate|predict", " ".join(overrides))
-    given = _first_values(overrides) if asks else {}
+    `compose` gives the config, and is called only if the checkpoint's path has an interpolation.
+    """
+    import torch  # imported late, so that other commands start without it
+
+    given, deleted = {}, []
+    for parsed in OverridesParser.create().parse_overrides(list(overrides)):
+        key = parsed.key_or_group + (f"@{parsed.package}" if parsed.package else "")
+        value = next(parsed.sweep_iterator()) if parsed.is_choice_sweep() else parsed.value()
+        given[key] = getattr(value, "text", value)
+        if parsed.is_delete():
+            deleted.append(key.split("."))
     setting = "ckpt_path" if given.get("ckpt_path") else "init_from"
-    if given.get("command") not in ("validate", "predict") or not (path := given.get(setting)):
-        return load(overrides)
-    if "${" in str(path) and run_mode == RunMode.RUN:
-        path = OmegaConf.select(load(overrides), setting, throw_on_resolution_failure=False)
-    if not (saved := _saved_settings(Path(str(path)).expanduser())):
-        return load(overrides)
-
-    inherited = _Inheritance(saved, given)
-    words = _choosing({g: name for g, name in inherited.choices.items() if g not in given})
-    apply = ConfigLoaderImpl._apply_overrides_to_config
-
-    def apply_on_top(own: list[Override], config: DictConfig) -> None:
-        inherited.write_into(config)
-        for each in own:  # the run's own words may be repeated, though they now hold already
-            if each.type == OverrideType.ADD:
-                each.type = OverrideType.FORCE_ADD
-            if not (each.is_delete() and each.key_or_group.split(".") in inherited.removed):
-                apply([each], config)
-        unnamed = OmegaConf.select(config, "hydra.job.config.override_dirname.exclude_keys")
-        if unnamed is not None:  # a folder's name holds only what the user has typed
-            unnamed.extend([word.partition("=")[0] for word in words])
-
-    ConfigLoaderImpl._apply_overrides_to_config = staticmethod(apply_on_top)  # type: ignore[method-assign, assignment]
-    try:
-        config = load([*words, *overrides])
-    finally:
-        ConfigLoaderImpl._apply_overrides_to_config = staticmethod(apply)  # type: ignore[method-assign]
-    config.hydra.overrides.task = config.hydra.overrides.task[len(words) :]
-    with open_dict(config):
-        config.hydra.runtime.choices.update(
-            {g: name for g, name in inherited.choices.items() if g not in given}
-        )
-    if run_mode == RunMode.RUN:  # a sweep's own config lacks the values that it sweeps
-        _refuse_unnamed_targets(config, path)
-    return config
-
-
-class _Inheritance:
-    """The saved settings that still hold, where the user has `given` other options."""
-
-    def __init__(self, saved: Mapping[str, Any], given: Mapping[str, Any]) -> None:
-        choices = saved["choices"]
-        replaced = {_node_of(g) for g, name in choices.items() if given.get(g, name) != name}
-        if "dataset" in replaced:  # or the run's val_dataset would be scored in its place
-            replaced.add("val_dataset")
-
-        def holds(place: Place) -> bool:
-            for_data = place[0] not in ("model", "trainer", "metric", "better", "inference")
-            dropped = place[0] in replaced or (for_data and "experiment" in replaced)
-            return _is_inherited(place) and not dropped and "_target_" not in place[:-1]
-
-        self.choices = {g: name for g, name in choices.items() if holds([_node_of(g)])}
-        self.removed = [place for place in saved["removed"] if holds(place)]
-        self._changed = [(place, _plain(v)) for place, v in saved["changed"] if holds(place)]
-        self._folder = saved["working_folder"]
-
-    def write_into(self, config: DictConfig) -> None:
-        before = OmegaConf.to_container(config)
-        with open_dict(config):
-            for place in self.removed:
-                with suppress(KeyError):
-                    del _parent(config, place)[place[-1]]
-            for place, value in self._changed:
-                _parent(config, place)[place[-1]] = self._as_data(place, value, before)
-
-    def _as_data(self, place: Place, value: Any, before: Any) -> Any:
-        """`value` with nothing in it that Hydra would resolve, or import from elsewhere."""
-        if place[-1] == "_target_":
-            if value is None or value == _at(before, place) or _is_ours(value):
-                return value
-            return {"_unnamed_": _escaped(str(value))}
-        if isinstance(value, dict):
-            return {k: self._as_data([*place, k], item, before) for k, item in value.items()}
-        if isinstance(value, list):
-            return [self._as_data([*place, n], item, before) for n, item in enumerate(value)]
-        if not isinstance(value, str):
-            return value
-        name = place[-2] if isinstance(place[-1], int) else place[-1]
-        beside = os.path.join(self._folder, value)
-        is_path = name in _PATHS and value not in ("", "val", "test", "rest")
-        if is_path and self._folder != os.getcwd() and os.path.exists(beside):
-            value = beside
-        return _escaped(value)
-
-
-def _first_values(words: Sequence[str]) -> dict[str, Any]:
-    """Each override's value by its key. For a sweep, that is the first of its values."""
-    values = {}
-    for each in OverridesParser.create().parse_overrides(list(words)):
-        key = each.key_or_group + (f"@{each.package}" if each.package else "")
-        value = next(each.sweep_iterator()) if each.is_choice_sweep() else each.value()
-        values[key] = getattr(value, "text", value)
-    return values
-
-
-def _saved_settings(path: Path) -> dict[str, Any]:
-    import torch  # here, so that other commands start without it
-
+    location = given.get(setting)
+    if not location or given["command"] not in ("validate", "predict"):
+        return None
+    if compose and "${" in str(location):
+        location = OmegaConf.select(compose(), setting, throw_on_resolution_failure=False)
+    path = Path(str(location)).expanduser()
     try:
         checkpoint = torch.load(path, "meta", weights_only=True)
-    except Exception:  # the job reads the file again, and says what is wrong with it
-        return {}
-    entry = run_entry(checkpoint, path) if isinstance(checkpoint, dict) else {}
-    return dict(entry.get("settings", {}))
+    except Exception:  # the job reads the file again, and reports what is wrong with it
+        return None
+    saved = run_entry(checkpoint, path).get("settings") if isinstance(checkpoint, dict) else None
+    return Inheritance(path, saved, given, deleted) if saved else None
 
 
-def _refuse_unnamed_targets(config: DictConfig, path: object) -> None:
-    plain: Any = OmegaConf.to_container(config)
-    if names := [override(f"++{key}", target) for key, target in _unnamed(plain, [])]:
-        raise ConfigError(
-            f"{path} was trained with code that is not part of densefeed, and a checkpoint may not"
-            f" choose what is imported. If you trust that code, name it again: {' '.join(names)}"
-        )
+class Inheritance:
+    """A checkpoint's settings, without those of the groups in which the user chose another option.
+
+    Attributes:
+        choices: The training run's option in each group that the user has not given.
+        overrides: The overrides that select those options.
+    """
+
+    def __init__(self, path: Path, saved: Node, given: Node, deleted: list[Keys]) -> None:
+        choices = saved["choices"]
+        replaced = {_top_level_key(g) for g, name in choices.items() if given.get(g, name) != name}
+        if "dataset" in replaced:  # or the run's val_dataset would be scored instead of the new one
+            replaced.add("val_dataset")
+
+        def applies(keys: Keys) -> bool:
+            is_data = keys[0] not in ("model", "trainer", "metric", "better", "inference")
+            if keys[0] in replaced or (is_data and "experiment" in replaced):
+                return False
+            return _is_inherited(keys) and "_target_" not in keys[:-1]
+
+        self.choices = {
+            group: name
+            for group, name in choices.items()
+            if group not in given and applies([_top_level_key(group)])
+        }
+        self.overrides = _choice_overrides(self.choices)
+        # Hydra deletes a key that the user deletes again, and would refuse if it were gone.
+        self._removed = [k for k in saved["removed"] if applies(k) and k not in deleted]
+        self._changed = [(k, _plain(value)) for k, value in saved["changed"] if applies(k)]
+        self._working_folder = saved["working_folder"]
+        self._path = path
+
+    def write_into(self, config: DictConfig) -> None:
+        """Call this after the options are composed, and before the overrides are applied."""
+        before = OmegaConf.to_container(config)
+        for keys in self._removed:
+            with suppress(KeyError):
+                del _parent(config, keys)[keys[-1]]
+        for keys, value in self._changed:
+            _parent(config, keys)[keys[-1]] = self._made_safe(keys, value, before)
+
+    def _made_safe(self, keys: Keys, value: Any, before: Any) -> Any:
+        """`value` with its interpolations escaped, and with each foreign `_target_` marked."""
+        if keys[-1] == "_target_":
+            if value is None or value == _value_at(before, keys) or _is_our_class(value):
+                return value
+            return {_UNTRUSTED: escape(str(value))}
+        if isinstance(value, dict):
+            return {k: self._made_safe([*keys, k], item, before) for k, item in value.items()}
+        if isinstance(value, list):
+            return [self._made_safe([*keys, n], item, before) for n, item in enumerate(value)]
+        if not isinstance(value, str):
+            return value
+        # A relative path is relative to the folder in which the training run was started.
+        name = keys[-2] if isinstance(keys[-1], int) else keys[-1]
+        is_path = name in _PATH_SETTINGS and value not in ("", "val", "test", "rest")
+        absolute = os.path.join(self._working_folder, value)
+        if is_path and self._working_folder != os.getcwd() and os.path.exists(absolute):
+            value = absolute
+        return escape(value)
+
+    def refuse_untrusted_targets(self, config: DictConfig) -> None:
+        if needed := list(_overrides_for_untrusted(OmegaConf.to_container(config), [])):
+            raise ConfigError(
+                f"{self._path} was trained with code that is not part of densefeed, and a"
+                " checkpoint may not choose what is imported. If you trust that code, name it"
+                f" again: {' '.join(needed)}"
+            )
 
 
-def _unnamed(node: Any, place: Place) -> Iterator[tuple[str, str]]:
-    if isinstance(node, dict) and "_unnamed_" in node:
-        yield ".".join(map(str, place)), node["_unnamed_"]
+def _overrides_for_untrusted(node: Any, keys: Keys) -> Iterator[str]:
+    if isinstance(node, dict) and _UNTRUSTED in node:
+        yield override("++" + ".".join(map(str, keys)), node[_UNTRUSTED])
     elif isinstance(node, dict | list):
         for key, item in node.items() if isinstance(node, dict) else enumerate(node):
-            yield from _unnamed(item, [*place, key])
+            yield from _overrides_for_untrusted(item, [*keys, key])
 
 
-def _is_ours(target: object) -> bool:
-    """Whether `target` is one of our classes, and not just something that our modules import."""
+def _is_our_class(target: object) -> bool:
+    """A name that one of our modules merely imports does not count."""
     module, _, name = str(target).rpartition(".")
     if not (isinstance(target, str) and _OUR_MODULES.fullmatch(module)):
         return False
@@ -213,48 +187,48 @@ def _is_ours(target: object) -> bool:
     return isinstance(found, type) and bool(_OUR_MODULES.fullmatch(found.__module__))
 
 
-def _differences(base: Any, run: Any, place: Place) -> Iterator[tuple[Place, Any]]:
+def _differences(base: Any, run: Any, keys: Keys) -> Iterator[tuple[Keys, Any]]:
     if isinstance(base, Mapping) and isinstance(run, Mapping):
-        for key in [*run, *(key for key in base if key not in run)]:
-            yield from _differences(base.get(key, _ABSENT), run.get(key, _ABSENT), [*place, key])
+        for key in {**run, **base}:  # the order matters, since it is the order of added steps
+            yield from _differences(base.get(key, _ABSENT), run.get(key, _ABSENT), [*keys, key])
     elif base != run:
-        yield place, run
+        yield keys, run
 
 
-def _choosing(choices: Mapping[str, str]) -> list[str]:
-    """The overrides for those of the options that are ours. The others are held as values."""
+def _choice_overrides(choices: Mapping[str, str]) -> list[str]:
+    """The overrides that select our options. A user's own option is stored as changed values."""
     ours = (g for g, name in choices.items() if name in option_names(g.partition("@")[0]))
     return prepare(f"{group}={choices[group]}" for group in ours)
 
 
-def _node_of(group: str) -> str:
-    """The top-level key of a group such as dataset@val_dataset or hydra/launcher."""
+def _top_level_key(group: str) -> str:
+    """The config key of a group: val_dataset for dataset@val_dataset, hydra for hydra/launcher."""
     return re.split("[./]", group.rpartition("@")[2])[0]
 
 
-def _is_inherited(place: Place) -> bool:
-    return place == _PRECISION or not (place[0] in _NOT_INHERITED or str(place[0])[:1] == "_")
+def _is_inherited(keys: Keys) -> bool:
+    if keys == ["trainer", "precision"]:
+        return True
+    return keys[0] not in _NOT_INHERITED and not str(keys[0]).startswith("_")
 
 
-def _parent(config: Any, place: Place) -> Any:
-    for key in place[:-1]:
-        if not isinstance(config._get_node(key), DictConfig) or config[key] is None:
+def _parent(config: DictConfig, keys: Keys) -> DictConfig:
+    """The mapping that holds the last key. It is created if it is absent."""
+    for key in keys[:-1]:
+        written = dict(config.items_ex(resolve=False, keys=[key]))
+        if not isinstance(written.get(key), DictConfig):
             config[key] = {}
         config = config[key]
     return config
 
 
-def _at(node: Any, place: Place) -> Any:
+def _value_at(node: Any, keys: Keys) -> Any:
     try:
-        for key in place:
+        for key in keys:
             node = node[key]
     except (LookupError, TypeError):
         return None
     return node
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"(\\*)\$\{", lambda opening: opening[1] * 2 + r"\${", text)
 
 
 def _plain(value: Any) -> Any:

@@ -10,13 +10,15 @@ _KINDS = {"flow", "segmentation", "lidar", "sparse", "boxes", "synthetic", "defa
 
 
 def kinds_of(cls: Any, dataset: Mapping[str, Any]) -> list[str]:
-    """The kinds of data that a DataModule's class has, with those settings; the narrowest first."""
-    traits = (t for t in cls.traits if not (t == "boxes" and dataset.get("point_labels")))
-    return [*traits, *(["sparse"] if dataset.get("sparse") else []), cls.task, cls.options_of]
+    """The kinds of data of a DataModule class with the `dataset` settings, narrowest first."""
+    kinds = [trait for trait in cls.traits if trait != "boxes" or not dataset.get("point_labels")]
+    if dataset.get("sparse"):
+        kinds.append("sparse")
+    return [*kinds, cls.task, cls.options_of]
 
 
 def for_kinds(node: Mapping[str, Any], kinds: Sequence[str]) -> dict[str, Any]:
-    """Choose among values that vary by the kind of data. One with no entry for it is dropped."""
+    """Pick each varying value's entry for `kinds`. A setting with no such entry is dropped."""
     chosen = {}
     for name, value in node.items():
         if not varies(value, kinds):
@@ -33,9 +35,8 @@ def varies(value: Any, kinds: Sequence[str] = ()) -> bool:
 def datasets_in(node: Mapping[str, Any]) -> list[tuple[Declared, Mapping[str, Any]]]:
     """The class and the settings of a dataset, or of each part of a mixture."""
     if isinstance(parts := node.get("parts"), dict) and parts:
-        return [
-            each for part in parts.values() if isinstance(part, dict) for each in datasets_in(part)
-        ]
+        nodes = [part for part in parts.values() if isinstance(part, dict)]
+        return [dataset for part in nodes for dataset in datasets_in(part)]
     if node.get("dataset") in option_names("dataset"):
         node = {**read_option("dataset", node["dataset"]), **node}
     return [(declared(str(node.get("_target_"))), node)]

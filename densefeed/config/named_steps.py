@@ -1,30 +1,26 @@
-"""The steps that `aug` knows by name, whether or not the chosen option has them."""
+"""Steps that can be switched on by name, as in `aug.blur.p=0.5`, under any option of `aug`."""
 
 import functools
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from typing import Any
 
-import yaml
-
 from densefeed.config.declarations import declared
-from densefeed.config.options import option_names, read_option
+from densefeed.config.options import Node, option_names, parse_yaml, read_option
 from densefeed.errors import ConfigError, suggest
-
-Node = dict[str, Any]
 
 
 @functools.cache
 def named_steps() -> Mapping[str, Node]:
-    """Each name's node, which lacks only a `p`, in the order in which they run."""
+    """Each named step's default settings, without `p`, in the order in which the steps run."""
     file = resources.files("densefeed.config") / "steps.yaml"
-    steps: Node = yaml.safe_load(file.read_text(encoding="utf-8"))
+    steps: Node = parse_yaml(file.read_text(encoding="utf-8"))
     return steps
 
 
 @functools.cache
 def names_in_options() -> Mapping[str, set[str]]:
-    """The steps that any option has, with the settings that it gives them."""
+    """Each step that occurs in an option of `aug`, with the settings that the options give it."""
     found: dict[str, set[str]] = {}
     for option in option_names("aug"):
         for name, step in read_option("aug", option).items():
@@ -33,10 +29,10 @@ def names_in_options() -> Mapping[str, set[str]]:
 
 
 def settings_of(name: str) -> list[str]:
-    """What a named step takes, under any option."""
-    own = declared(named_steps()[name]["_target_"]).fields
+    """The names of the settings that a named step takes under any option."""
+    fields = declared(named_steps()[name]["_target_"]).fields
     others = sorted(names_in_options().get(name, set()) - {"_target_"})
-    return list(dict.fromkeys([*own, *others]))
+    return list(dict.fromkeys([*fields, *others]))
 
 
 def asked_by_name(aug: Mapping[str, Any]) -> dict[str, Node]:
@@ -49,28 +45,22 @@ def asked_by_name(aug: Mapping[str, Any]) -> dict[str, Node]:
 
 
 def with_named_steps(aug: Mapping[str, Any]) -> Node:
-    """`aug`, in which each step that has a name and a `p` has its defaults and its place."""
+    """Complete each named step that has a `p` with its defaults, and put it in its position."""
     asked, known = asked_by_name(aug), named_steps()
     for name, step in asked.items():
         _check(name, step)
     steps = [(name, step) for name, step in aug.items() if name not in asked]
-    targets = {
-        step.get("_target_") for n, step in steps if n not in known and isinstance(step, dict)
-    }
-    for rank, (name, default) in enumerate(known.items()):
+    custom = [step for name, step in steps if name not in known and isinstance(step, dict)]
+    custom_targets = {step.get("_target_") for step in custom}
+    for name, default in known.items():
         step = asked.get(name, {})
-        # Steps of one class are numbered for their random streams, so one with p=0 keeps its place
-        # ahead of the user's own.
-        holds_place = "p" in step and default["_target_"] in targets
-        if not (_is_on(name, step) or holds_place):
-            continue
-        earlier = list(known)[:rank]
-        kin = [n for n in known if _is_for_lidar(n) == _is_for_lidar(name)]
-        places = [place for place, (n, step) in enumerate(steps) if n in kin and step]
-        later = (place for place in places if steps[place][0] not in earlier)
-        steps.insert(next(later, max(places, default=-1) + 1), (name, default | step))
+        # Steps of one class get their random streams by position. A step with p=0 therefore stays
+        # in the list if the user has added another step of its class.
+        keeps_stream = "p" in step and default["_target_"] in custom_targets
+        if _is_on(name, step) or keeps_stream:
+            steps.insert(_position(name, steps), (name, default | step))
     done = dict(steps)
-    for name, members in _choices(done).items():
+    for name, members in _one_of_members(done).items():
         alone = [member for member in members if (done.get(member) or {}).get("p")]
         if alone and "steps" not in aug[name]:
             raise ConfigError(
@@ -83,17 +73,29 @@ def with_named_steps(aug: Mapping[str, Any]) -> Node:
     return done
 
 
+def _position(name: str, steps: list[tuple[str, Any]]) -> int:
+    """Where to insert a named step, so that it runs in the order of steps.yaml."""
+    order = [other for other in named_steps() if _is_for_lidar(other) == _is_for_lidar(name)]
+    position = 0
+    for index, (other, step) in enumerate(steps):
+        if step and other in order:
+            if order.index(other) >= order.index(name):
+                return index
+            position = index + 1
+    return position
+
+
 def _is_for_lidar(name: str) -> bool:
     return ".lidar." in named_steps()[name]["_target_"]
 
 
 def _is_on(name: str, step: Node) -> bool:
-    # At p=0, a choice still keeps the steps that it names from running on their own.
+    # Even at p=0, one_of stops the steps that it names from running separately.
     return "p" in step and (step["p"] != 0 or (name == "one_of" and "steps" in step))
 
 
-def _choices(aug: Mapping[str, Any]) -> dict[str, list[str]]:
-    """The steps that choose among others by name, with those names."""
+def _one_of_members(aug: Mapping[str, Any]) -> dict[str, list[str]]:
+    """For each OneOf step that lists its members by name, the list of names."""
     return {
         name: step["steps"]
         for name, step in aug.items()
@@ -130,8 +132,10 @@ def _completed(aug: Mapping[str, Any]) -> Node:
 
 
 def reaches_part(name: str, top: Mapping[str, Any]) -> bool:
-    """Whether a part's change to a step counts. One to another option's step is dropped, so that a
-    sweep can replace the option."""
+    """Whether a mixture part's change to a step applies, where `top` is the top-level `aug`.
+
+    A change to a step that only other options have is dropped, so that `aug` can be swept.
+    """
     return name in top or (name in named_steps() and name not in names_in_options())
 
 
@@ -141,26 +145,28 @@ def without_effect(settings: Mapping[str, Any]) -> Iterator[str]:
     if not isinstance(aug, dict) or not isinstance(dataset, dict):
         return
     option = f"aug={aug.get('_option_', {}).get('name', 'none')}"
-    parts = dataset.get("parts") if isinstance(dataset.get("parts"), dict) else {}
+    parts = dataset["parts"] if isinstance(dataset.get("parts"), dict) else {}
     changes = {
         f"dataset.parts.{name}.aug": part["aug"]
-        for name, part in (parts or {}).items()
+        for name, part in parts.items()
         if isinstance(part, dict) and isinstance(part.get("aug"), dict)
     }
-    for where, own in {"aug": aug, **changes}.items():
-        members = {n for names in _choices(_completed(aug | own)).values() for n in names}
-        for name, step in asked_by_name(own).items():
+    for where, node in {"aug": aug, **changes}.items():
+        members = {n for names in _one_of_members(_completed(aug | node)).values() for n in names}
+        # A top-level change has an effect if any part switches the step on.
+        related = [aug, *changes.values()] if node is aug else [aug, node]
+        for name, step in asked_by_name(node).items():
             if name not in named_steps() or not step or name in members:
                 continue
             setting = f"{where}.{name}.{next(iter(step))}"
-            nodes = [n.get(name) for n in (aug, *(changes.values() if own is aug else [own]))]
+            versions = [each[name] for each in related if isinstance(each.get(name), dict)]
             if not reaches_part(name, aug):
                 if step.get("p") != 0:
                     yield (
                         f"{setting} has no effect, since {option} has no {name}. Add"
                         f" aug.{name}.p=0, which lets a part switch it on."
                     )
-            elif not any(isinstance(n, dict) and n.keys() & {"p", "_target_"} for n in nodes):
+            elif not any("p" in version or "_target_" in version for version in versions):
                 yield (
                     f"{setting} has no effect, since {option} has no {name}. Switch it on with"
                     f" {where}.{name}.p=0.5."

@@ -1,10 +1,9 @@
-"""Builds one object from its node of the config, with errors in the command line's names."""
+"""Builds an object from a node of the config. Errors name the setting as the user types it."""
 
 import dataclasses
 import functools
 import inspect
 import os
-import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -23,15 +22,17 @@ def locate(target: object, where: str) -> Any:
     """The class or function that a `_target_` names."""
     if os.getcwd() not in sys.path:  # as under `python run.py`, so that a user's module is found
         sys.path.append(os.getcwd())
-    if str(target).startswith("albumentations."):  # or each job asks the internet for news
+    if str(target).startswith("albumentations."):  # its import otherwise checks online for updates
         os.environ.setdefault("NO_ALBUMENTATIONS_UPDATE", "1")
     try:
         return get_object(str(target))
     except (ImportError, ValueError) as error:
-        # Hydra takes a name that a module lacks for a submodule.
-        cause = re.sub(
-            r".*'(.*)\.(\w+)'; .* is not a package", r"\1 has no \2", str(error.__cause__ or error)
-        )
+        cause: object = error.__cause__ or error
+        # If a module lacks the name, Hydra tries to import the name as a submodule.
+        if isinstance(cause, ModuleNotFoundError) and cause.name:
+            module, _, name = cause.name.rpartition(".")
+            if module in sys.modules and not hasattr(sys.modules[module], "__path__"):
+                cause = f"{module} has no {name}"
         raise ConfigError(
             f"{where}._target_ is {target}, which cannot be imported: {cause}."
             " Give module.Name, with the module installed or in the working folder."
@@ -39,13 +40,13 @@ def locate(target: object, where: str) -> Any:
 
 
 def construct(factory: Callable[..., Any], settings: Mapping[str, Any], where: str) -> Any:
-    """`factory(**settings)`, where a setting that it lacks or refuses is named as `where`.x."""
+    """Call `factory(**settings)`. An unknown or invalid setting is reported as `where`.name."""
     try:
         inspect.signature(factory).bind(**settings)
     except TypeError as error:
         known = list(inspect.signature(factory).parameters)
-        if strange := [name for name in settings if name not in known]:
-            problem = f"{where}.{strange[0]} is not a setting. {suggest(strange[0], known)}"
+        if unknown := [name for name in settings if name not in known]:
+            problem = f"{where}.{unknown[0]} is not a setting. {suggest(unknown[0], known)}"
             raise ConfigError(problem) from None
         raise ConfigError(f"{where}: {error}. Add it as +{where}.NAME=VALUE.") from None
     except ValueError:  # a class that is written in C, such as datetime.timedelta, has no signature
@@ -60,7 +61,7 @@ def construct(factory: Callable[..., Any], settings: Mapping[str, Any], where: s
 
 
 def build_object(node: Mapping[str, Any], kinds: Sequence[str], where: str) -> Any:
-    """The object that a node describes; None if its `_target_` is null. Nodes may nest."""
+    """The object that a node describes, or None if its `_target_` is null. Nodes may nest."""
     settings = for_kinds(node, kinds)
     if "_value_" in settings or settings.get("_target_") is None:
         return settings.get("_value_")
@@ -77,12 +78,13 @@ def build_object(node: Mapping[str, Any], kinds: Sequence[str], where: str) -> A
     if "_args_" in settings:  # Hydra's key for positional arguments
         positional = build_value(settings["_args_"], kinds, f"{where}._args_")
         return construct(functools.partial(factory, *positional), arguments, where)
-    among_steps = where.startswith(("aug.", "strong.steps."))
-    if among_steps and library_of(factory):
+    is_step = where.startswith(("aug.", "strong.steps."))
+    if is_step and library_of(factory):
         return _library_transform(factory, arguments, where)
-    if not among_steps or (isinstance(factory, type) and issubclass(factory, Step)):
+    if not is_step or (isinstance(factory, type) and issubclass(factory, Step)):
         return construct(factory, arguments, where)
-    chance = {"p": arguments.pop("p", 1.0)}
+    # The user's function or callable class edits pixels, and is wrapped in a step.
+    probability = {"p": arguments.pop("p", 1.0)}
     if isinstance(factory, type):
         function = construct(factory, arguments, where)
     else:
@@ -95,29 +97,31 @@ def build_object(node: Mapping[str, Any], kinds: Sequence[str], where: str) -> A
                 f" which here are: {', '.join(known) or 'none'}."
             ) from None
         function = functools.partial(factory, **arguments)
-    return construct(functools.partial(EditPixels, function), chance, where)
+    return construct(functools.partial(EditPixels, function), probability, where)
 
 
 def _library_transform(factory: Any, arguments: dict[str, Any], where: str) -> Any:
-    """The transform as it stands, or in a step if it cannot take the `p` that it is given."""
-    ours = "p" not in inspect.signature(factory).parameters or arguments.get("p") == 0
-    in_its_library = ".transforms." in where  # as a member of a Compose
-    chance = {"p": arguments.pop("p")} if ours and "p" in arguments and not in_its_library else {}
+    """Build a library's transform. It is wrapped in a step if we have to apply `p` for it."""
+    takes_p = "p" in inspect.signature(factory).parameters
+    in_a_compose = ".transforms." in where
+    probability = {}
+    if "p" in arguments and not in_a_compose and (not takes_p or arguments["p"] == 0):
+        probability["p"] = arguments.pop("p")
     try:
         transform = construct(factory, arguments, where)
     except ConfigError:
         raise
     except (TypeError, ValueError) as error:
         raise ConfigError(f"{where}: {factory.__name__} refuses its settings. {error}") from None
-    if not chance:
+    if not probability:
         return transform
-    return construct(functools.partial(LibraryTransform, transform), chance, where)
+    return construct(functools.partial(LibraryTransform, transform), probability, where)
 
 
 def build_value(value: Any, kinds: Sequence[str], where: str) -> Any:
-    """`value` with every node in it that has a `_target_` built."""
+    """Build every node inside `value` that has a `_target_`."""
     if isinstance(value, list):
-        return [build_value(item, kinds, f"{where}.{place}") for place, item in enumerate(value)]
+        return [build_value(item, kinds, f"{where}.{index}") for index, item in enumerate(value)]
     if not isinstance(value, dict):
         return value
     if value.get("_partial_"):
@@ -128,7 +132,7 @@ def build_value(value: Any, kinds: Sequence[str], where: str) -> Any:
 
 
 def build_steps(node: Mapping[str, Any], kinds: Sequence[str]) -> dict[str, Any]:
-    """`aug`'s steps by name, less those that are null or have no `p` for this kind of data."""
+    """Build the steps of `aug`, except any that is null or has no `p` for this kind of data."""
     steps = {}
     for name, step in node.items():
         if name[0] == "_" or step is None:

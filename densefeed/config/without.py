@@ -1,43 +1,41 @@
-"""`without`: steps of `aug` that get p=0."""
+"""The `without` setting, which switches off steps of `aug` by giving them p=0."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from densefeed.config.kinds import for_kinds
 from densefeed.config.named_steps import named_steps
+from densefeed.config.options import Node
 from densefeed.datamodules import DataModule, MixDataModule
 from densefeed.errors import ConfigError, suggest, warn
 from densefeed.transforms.choice import OneOf
 from densefeed.transforms.step import named
 
-EACH = "each"
-
 
 def step_names(without: Any) -> list[str]:
-    if without == EACH:
+    if without == "each":
         raise ConfigError(
             "without=each stands for several runs. Add -m to sweep over them, or name one step."
         )
-    names = without if isinstance(without, list) else [] if without is None else [without]
-    return [str(name) for name in names]
+    if without is None:
+        return []
+    return list(map(str, without)) if isinstance(without, list) else [str(without)]
 
 
-def switched_off(
-    aug: Mapping[str, Any], names: Sequence[str], kinds: Sequence[str]
-) -> dict[str, Any]:
-    """`aug` with p=0 in the named steps. One that is not for this kind of data stays left out."""
+def switched_off(aug: Node, names: Sequence[str], kinds: Sequence[str]) -> Node:
+    """`aug` with p=0 in the named steps. A step for other kinds of data is unchanged."""
     changed = dict(aug)
     for name, step in aug.items():
         if not isinstance(step, dict):
             continue
         if name in names and "p" in for_kinds({"p": 1} | step, kinds):
             changed[name] = step | {"p": 0.0}
-        elif isinstance(step.get("steps"), dict):  # a choice among steps
+        elif isinstance(step.get("steps"), dict):  # a OneOf
             changed[name] = step | {"steps": switched_off(step["steps"], names, kinds)}
     return changed
 
 
-def check_names(names: Sequence[str], aug: Mapping[str, Any], dm: DataModule) -> None:
+def check_names(names: Sequence[str], aug: Node, dm: DataModule) -> None:
     known = list(dict.fromkeys(name for name, _ in _steps(dm)))
     for name in names:
         if name in known:
@@ -45,12 +43,14 @@ def check_names(names: Sequence[str], aug: Mapping[str, Any], dm: DataModule) ->
         if name[:1] == "_" or not (aug.get(name) or name in named_steps()):
             fix = suggest(name, dict.fromkeys([*known, *named_steps()]))
             raise ConfigError(f"without names {name}, which is not a step of aug. {fix}")
-        strong = " The strong views have settings of their own." * bool(getattr(dm, "strong", 0))
-        warn(f"without={name} has no effect, since aug does not use that step.{strong}")
+        message = f"without={name} has no effect, since aug does not use that step."
+        if getattr(dm, "strong", None):
+            message += " The strong views have settings of their own."
+        warn(message)
 
 
 def active_steps(dm: DataModule) -> list[str]:
-    """The steps of `aug` that can take place, in any part of a mixture."""
+    """The names of the steps of `aug` whose `p` is above 0, in any part of a mixture."""
     return list(dict.fromkeys(name for name, step in _steps(dm) if getattr(step, "p", 1)))
 
 

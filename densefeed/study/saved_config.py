@@ -5,63 +5,62 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
 
+from densefeed.config.interpolations import resolve
+from densefeed.config.options import parse_yaml
 from densefeed.study.identity import REPEATS, Settings, flattened, leaves
 
-_REFERENCE = re.compile(r"\$\{(\.*)([\w.]+)\}")
-_MENTION_OF_A_REPEAT = re.compile(r"\$\{\.*(seed|(dataset\.)?fold)\}")
-_DEEPEST = 8
-_Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# The unescaped start of any interpolation other than a plain reference such as ${model.lr}.
+_RESOLVER_CALL = re.compile(r"(?<!\\)((?:\\\\)*)\$\{(?!\.*\w+(?:\.\w+)*\})")
+_REFERENCE_TO_REPEAT = re.compile(r"\$\{\.*(seed|(dataset\.)?fold)\}")
 
 
 def read_yaml(path: Path) -> Any:
     try:
-        return yaml.load(path.read_bytes(), _Loader)
+        return parse_yaml(path.read_bytes())
     except (OSError, yaml.YAMLError):
         return None
 
 
 def read_settings(path: Path) -> Settings:
     """A saved config by dotted name, with its references resolved. Empty if it cannot be read."""
-    if not isinstance(tree := read_yaml(path), dict):
-        return {}
-    return flattened(_resolved(tree, [], dict(leaves(tree))))
+    tree = read_yaml(path)
+    return flattened(_resolve_references(tree)) if isinstance(tree, dict) else {}
 
 
 def settings_that_follow_repeats(path: Path) -> Settings:
-    """Those that refer to the seed or the fold, such as `model.seed=${seed}`, as written."""
+    """The settings that depend on the seed or the fold, such as `${seed}`, as they were written."""
     try:
-        if not _MENTION_OF_A_REPEAT.search(path.read_text("utf-8", "replace")):
+        if not _REFERENCE_TO_REPEAT.search(path.read_text("utf-8", "replace")):
             return {}  # the usual case, which needs no parsing
     except OSError:
         return {}
-    written = dict(leaves(tree)) if isinstance(tree := read_yaml(path), dict) else {}
-    return {name: written[name] for name in written if _follows_a_repeat(name, written)}
-
-
-def _target(reference: re.Match[str], name: str) -> str:
-    dots, path = reference.groups()
-    return ".".join([*name.split(".")[: -len(dots)], path]) if dots else path
-
-
-def _follows_a_repeat(name: str, written: Settings, depth: int = 0) -> bool:
-    targets = (_target(found, name) for found in _REFERENCE.finditer(str(written.get(name))))
-    return depth < _DEEPEST and any(
-        target in REPEATS or _follows_a_repeat(target, written, depth + 1) for target in targets
+    if not isinstance(tree := read_yaml(path), dict):
+        return {}
+    first, second = (
+        dict(leaves(_resolve_references(tree, {"seed": number, "dataset": {"fold": number}})))
+        for number in (0, 1)
     )
+    following = {name for name in first if first[name] != second.get(name)} - set(REPEATS)
+    return {name: value for name, value in leaves(tree) if name in following}
 
 
-def _resolved(node: Any, place: list[str], written: Settings, depth: int = 0) -> Any:
+def _resolve_references(tree: dict[str, Any], changes: dict[str, Any] | None = None) -> Any:
+    """Hydra's own settings stay as written, since they include the overrides as typed."""
+    job = {key: value for key, value in tree.items() if key != "hydra"}
+    if "${" not in str(job):
+        return tree
+    try:
+        return tree | resolve(OmegaConf.merge(_escape_resolver_calls(job), changes or {}))
+    except OmegaConfBaseException:  # the file has a value that Hydra could not have written
+        return tree
+
+
+def _escape_resolver_calls(node: Any) -> Any:
     if isinstance(node, dict):
-        return {key: _resolved(item, [*place, str(key)], written) for key, item in node.items()}
-    if not isinstance(node, str) or depth == _DEEPEST:
-        return node
-
-    def value(reference: re.Match[str]) -> Any:
-        if (target := _target(reference, ".".join(place))) not in written:
-            return reference[0]
-        return _resolved(written[target], target.split("."), written, depth + 1)
-
-    if whole := _REFERENCE.fullmatch(node):
-        return value(whole)
-    return _REFERENCE.sub(lambda reference: str(value(reference)), node)
+        return {key: _escape_resolver_calls(item) for key, item in node.items()}
+    if isinstance(node, list):
+        return [_escape_resolver_calls(item) for item in node]
+    return _RESOLVER_CALL.sub(r"\1\\${", node) if isinstance(node, str) else node

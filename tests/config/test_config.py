@@ -1,6 +1,7 @@
-"""The command line's words: Hydra's traps, and mistakes that get their fix."""
+"""Overrides that Hydra would misread, and the messages for mistakes."""
 
 import dataclasses
+import functools
 import shutil
 import sys
 
@@ -10,14 +11,20 @@ import pytest
 from hydra.core.global_hydra import GlobalHydra
 
 import densefeed
-from densefeed import ConfigError
+from densefeed import ConfigError, datamodules
+from densefeed.cli import listing
 from densefeed.config.options import option_names, read_option
 from densefeed.transforms import CenterCrop, RandomCrop
 from tests.support import trees
 from tests.support.batches import first
 
 FEW = "dataset.num_samples=8"
-TASKS = ("flow", "segmentation", "lidar")
+SYNTHETIC = {
+    "flow": datamodules.SyntheticFlowDataModule,
+    "segmentation": datamodules.SyntheticSegmentationDataModule,
+    "lidar": datamodules.SyntheticLidarDataModule,
+}
+TASKS = tuple(SYNTHETIC)
 STEP_GROUPS = ("scale", "crop", "aug", "pad", "normalize")
 
 
@@ -86,19 +93,19 @@ def test_each_option_gives_a_batch_or_lists_those_that_fit(task, group):
     options = {n: read_option(group, n)["_option_"]["tasks"] or TASKS for n in option_names(group)}
     fitting = [name for name, tasks in options.items() if task in tasks]
     for name in options:
-        words = (f"dataset=synthetic_{task}", FEW, "batch_size=1", f"{group}={name}")
+        build = functools.partial(SYNTHETIC[task], num_samples=8, batch_size=1, **{group: name})
         if name in fitting:
-            assert first(densefeed.load(*words).train_dataloader())["position"].tolist() == [0]
+            assert first(build().train_dataloader())["position"].tolist() == [0]
         else:
             with pytest.raises(ConfigError, match=f"Choose from: {', '.join(fitting)}."):
-                densefeed.load(*words)
+                build()
 
 
-@pytest.mark.parametrize("experiment", option_names("experiment"))
+@pytest.mark.parametrize("experiment", listing.experiments(), ids=lambda entry: entry.name)
 def test_any_group_can_be_replaced_on_top_of_an_experiment(experiment):
-    task = densefeed.load(f"experiment={experiment}").task
+    (task,) = experiment.tasks or ["flow"]
     plain = (f"dataset=synthetic_{task}", "scale=none", "crop=none", "pad=none", "aug=heavy")
-    on_top = densefeed.load(f"experiment={experiment}", *plain)
+    on_top = densefeed.load(f"experiment={experiment.name}", *plain)
     alone = densefeed.load(*plain)
     assert type(on_top) is type(alone) and set(on_top.aug) == set(alone.aug)
     if task != "lidar":
@@ -238,8 +245,8 @@ def test_another_app_mounts_the_groups_beside_its_own(mounted):
 
 @pytest.mark.parametrize("experiment", sorted(set(option_names("experiment")) - {"none"}))
 def test_another_app_mounts_any_experiment(mounted, experiment):
-    theirs = mounted(f"conf@data={experiment}", "conf/aug@data.aug=basic")
+    theirs = mounted(f"conf@data={experiment}")
     host = GlobalHydra.instance().hydra
-    ours = densefeed.load(f"experiment={experiment}", "aug=basic", "batch_size=4")
+    ours = densefeed.load(f"experiment={experiment}", "batch_size=4")
     assert repr(dataclasses.asdict(theirs)) == repr(dataclasses.asdict(ours))
     assert GlobalHydra.instance().hydra is host

@@ -1,4 +1,4 @@
-"""Settings that arrive after construction, through Hydra's `instantiate`, or out of all measure."""
+"""Settings that are changed after construction, built by Hydra's `instantiate`, or extreme."""
 
 import random
 
@@ -15,6 +15,7 @@ from densefeed.datamodules import (
     MixDataModule,
     Part,
     SegmentationFolderDataModule,
+    SyntheticFlowDataModule,
     SyntheticSegmentationDataModule,
 )
 from densefeed.formats.images import write_image
@@ -65,15 +66,17 @@ def test_a_mixture_hands_a_later_change_to_its_parts():
 
 
 @pytest.mark.parametrize("form", [list, lambda steps: dict(zip("ab", steps, strict=True))])
-def test_instantiate_builds_steps_and_parts_with_no_convert(form):
+def test_instantiate_builds_steps_and_parts_from_yaml(form):
     def node(name, **settings):
         return {"_target_": f"densefeed.{name}", **settings}
 
     steps = form([node("transforms.HorizontalFlip", p=0.5), node("transforms.RandomErase")])
     flow = node("datamodules.SyntheticFlowDataModule", num_samples=20, size=[32, 48], aug=steps)
     parts = {"a": node("datamodules.Part", dataset=flow)}
-    config = OmegaConf.create(node("datamodules.MixDataModule", parts=parts))
-    plain = instantiate(config, _convert_="all")
+    config = OmegaConf.create(node("datamodules.MixDataModule", parts=parts, _convert_="all"))
+    aug = form([T.HorizontalFlip(p=0.5), T.RandomErase()])
+    flow = SyntheticFlowDataModule(num_samples=20, size=(32, 48), aug=aug)
+    plain = MixDataModule(parts={"a": Part(flow)})
     assert stream(instantiate(config).train_dataloader()) == stream(plain.train_dataloader())
 
 

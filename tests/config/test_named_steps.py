@@ -118,13 +118,13 @@ def test_a_part_of_a_mixture_switches_steps_on():
         assert steps() == ["gray", "gray blur"]
 
 
-def test_another_app_names_steps_too(tmp_path, request):
+def test_another_app_adds_a_named_step_with_a_plus(tmp_path, request):
     shutil.copytree(request.config.rootpath / "docs/examples/hydra_app/conf", tmp_path / "conf")
     with hydra.initialize_config_dir(str(tmp_path / "conf"), version_base="1.3"):
-        config = hydra.compose("train", ["data.aug.blur.p=0.5"])
+        config = hydra.compose("train", ["+data.aug.blur.p=0.5"])
         assert hydra.utils.instantiate(config.data).aug == {"blur": RandomBlur(p=0.5)}
         with pytest.raises(hydra.errors.ConfigCompositionException):
-            hydra.compose("train", ["aug.blur.p=0.5"])
+            hydra.compose("train", ["data.aug.blur.p=0.5"])
 
 
 def test_steps_of_one_class_leave_each_others_draws_alone():

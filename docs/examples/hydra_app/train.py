@@ -1,6 +1,6 @@
 """A Hydra app that mounts densefeed's configs as `data`.
 
-python train.py conf/aug@data.aug=raft data.aug.erase.p=0
+python train.py conf/aug@data.aug=raft data.aug.erase.p=0 +data.aug.blur.p=0.5
 python train.py conf@data=raft_chairs data.dataset.root=/data/FlyingChairs_release
 """
 
