@@ -109,7 +109,7 @@ FILE_ACCESS = {
     *("imread", "imwrite", "fromfile", "tofile", "memmap", "loadtxt"),
 }
 CACHES = {
-    "loading/disk_cache.py",
+    *("loading/disk_cache.py", "loading/mapped_files.py"),
     *(
         "loading/cores.py",
         "loading/shared_memory.py",

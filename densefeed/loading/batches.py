@@ -1,6 +1,7 @@
 """Makes batches from keys: the work that runs on the workers."""
 
 import functools
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,6 +13,9 @@ from densefeed.loading.order import Key
 from densefeed.loading.pipeline import FinishContext, Source
 from densefeed.loading.rows import Memory, Rows
 from densefeed.samples import Batch, Draws
+
+_SECONDS_OF_READING_PER_GROUP = 0.001
+_LARGEST_GROUP = 16
 
 
 @dataclass(frozen=True)
@@ -36,34 +40,47 @@ class BatchMaker:
                 store.refresh()
 
     def read(self, key: Key) -> Any:
+        return self._read(key)[1]
+
+    def _read(self, key: Key) -> tuple[str, Any]:
+        """The sample's id, and the sample. A filler's labels are marked as unknown."""
         source = self.sources[key.source]
         with source.naming((record := source.index[key.record]).id):
-            return source.read(record, self.cache)
+            sample = source.read(record, self.cache)
+            return record.id, source.pipeline.unlabel(sample) if key.filler else sample
 
     def fill(self, key: Key, rows: Rows, slot: int, sample: Any = None) -> list[Any]:
         """Render the views of the batch's `slot`-th sample. It reads `sample` if that is None."""
         source = self.sources[key.source]
-        record = source.index[key.record]
-        with source.naming(record.id):
-            sample = source.read(record, self.cache) if sample is None else sample
-            if key.filler:
-                sample = source.pipeline.unlabel(sample)
-            if source.rollout:
-                rows[slot].part = sample
-                return []
-            return self._render(key, record.id, sample, rows, slot)
-
-    def _render(self, key: Key, sample_id: str, sample: Any, rows: Rows, slot: int) -> list[Any]:
-        source, plans = self.sources[key.source], []
-        for view in range(self.views):
-            draws = None
-            if key.epoch is not None:
-                draws = Draws(self.seed, key.epoch, key.position, view)
-                draws.sample_id, draws.wanted = source.label(sample_id), key.wanted
-                draws.partner = functools.partial(self._partner, source)
-            plans.append(source.pipeline.draw(sample, draws))
-            source.pipeline.render(plans[-1], rows[slot * self.views + view])
+        if sample is None:
+            sample_id, sample = self._read(key)
+        else:
+            sample_id = source.index[key.record].id
+        if source.rollout:
+            rows[slot].part = sample
+            return []
+        plans = self._draw(key, sample_id, sample)
+        self._render(key, sample_id, plans, rows, slot)
         return plans
+
+    def _draw(self, key: Key, sample_id: str, sample: Any) -> list[Any]:
+        """A plan for each view."""
+        source, plans = self.sources[key.source], []
+        with source.naming(sample_id):
+            for view in range(self.views):
+                draws = None
+                if key.epoch is not None:
+                    draws = Draws(self.seed, key.epoch, key.position, view)
+                    draws.sample_id, draws.wanted = source.label(sample_id), key.wanted
+                    draws.partner = functools.partial(self._partner, source)
+                plans.append(source.pipeline.draw(sample, draws))
+        return plans
+
+    def _render(self, key: Key, sample_id: str, plans: list[Any], rows: Rows, slot: int) -> None:
+        source = self.sources[key.source]
+        with source.naming(sample_id):
+            for view, plan in enumerate(plans):
+                source.pipeline.render(plan, rows[slot * self.views + view])
 
     def _partner(self, source: Source, asker: Draws, rng: np.random.Generator) -> Any:
         count = len(source.index)
@@ -111,6 +128,28 @@ class BatchMaker:
             self.fill(key, rows, slot, samples and samples[slot])
         return self.collate(keys, rows)
 
+    def arrays_in_groups(self, keys: Sequence[Key], memory: Memory) -> dict[str, Any]:
+        """The same batch as `arrays` gives, but several samples are drawn before any is rendered.
+
+        Rendering pushes the interpreter out of the CPU's caches, so Python is faster in one go. A
+        sample that is slow to decode is a group by itself, since its pixels are cached just then.
+        """
+        if self.sources[0].rollout:
+            return self.arrays(keys, memory)
+        rows, slot = Rows(len(keys) * self.views, memory), 0
+        while slot < len(keys):
+            deadline = time.perf_counter() + _SECONDS_OF_READING_PER_GROUP
+            group = []
+            for key in keys[slot : slot + _LARGEST_GROUP]:
+                group.append((key, *self._read(key)))
+                if time.perf_counter() > deadline:
+                    break
+            drawn = [self._draw(*each) for each in group]
+            for (key, sample_id, _), plans in zip(group, drawn, strict=True):
+                self._render(key, sample_id, plans, rows, slot)
+                slot += 1
+        return self.collate(keys, rows)
+
     def alone(self, key: Key) -> tuple[list[Any], Batch]:
         """One sample's plans, and a finished batch of that sample alone."""
         rows = Rows(self.views, memory := Memory())
@@ -138,8 +177,9 @@ class BatchMaker:
         samples = self.sources[0].pipeline.finish(keys, unfinished["samples"], context)
         rows, plans = Rows(len(keys) * self.views, memory), []
         for slot, (key, sample) in enumerate(zip(keys, samples, strict=True)):
-            with self.sources[key.source].naming(sample_id := unfinished["id"][slot]):
-                plans += self._render(key, sample_id, sample, rows, slot)
+            drawn = self._draw(key, unfinished["id"][slot], sample)
+            self._render(key, unfinished["id"][slot], drawn, rows, slot)
+            plans += drawn
         steps = np.repeat(np.array([key.step for key in keys], np.int64), self.views)
         return plans, as_tensors(self._join(keys, rows) | {"step": steps}, memory)
 

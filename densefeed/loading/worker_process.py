@@ -24,6 +24,7 @@ from densefeed.compiled import prepare_for_fork
 from densefeed.errors import ConfigError, DataError
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache
+from densefeed.loading.mapped_files import MappedFiles
 from densefeed.loading.order import Key
 from densefeed.loading.pipeline import Source
 from densefeed.loading.shared_memory import SharedFile
@@ -156,6 +157,8 @@ class Worker:
     replies: int
 
     def __post_init__(self) -> None:
+        if type(self.cache) is Cache:
+            self.cache = MappedFiles()
         self._slots: dict[int, Slot] = {}
         self._latest_pass: dict[tuple[int, ...], int] = {}
         self._warnings: dict[tuple[str, type[Warning], str, int], None] = {}
@@ -198,7 +201,7 @@ class Worker:
             return maker.arrays(keys, memory, lambda key: _seed_globals(maker.seed, key), samples)
         if request.threads > 1 or maker.remote:
             return make_on_threads(maker, keys, memory, request.threads)
-        return maker.arrays(keys, memory)
+        return maker.arrays_in_groups(keys, memory)
 
     def _note_warning(
         self, message: Any, category: type[Warning], filename: str, lineno: int, *_: Any, **__: Any
