@@ -1,4 +1,4 @@
-"""The typed records that travel from a dataset's files to a batch. Their arrays are read-only."""
+"""The types that carry a sample from its files to a batch. Their arrays are read-only."""
 
 import hashlib
 import os
@@ -23,12 +23,12 @@ UNKNOWN_FLOW = 1e9
 
 
 def ignore_for(classes: int) -> int:
-    """The label of a pixel that has none of so many classes: the top of uint8, or of uint16."""
+    """The label of an unlabelled pixel, given the number of classes: 255, or 65535 for uint16."""
     return IGNORE if classes <= IGNORE else MOST_CLASSES
 
 
 def read_only(array: Any, dtype: type | None = None) -> Array:
-    """A read-only, contiguous view: no step can spoil it, and one compiled kernel serves all."""
+    """A read-only, contiguous array. No step can change it, and kernels compile for one layout."""
     view: Array = np.ascontiguousarray(array, dtype).view()
     view.flags.writeable = False
     return view
@@ -38,11 +38,11 @@ class Record(NamedTuple):
     """Where one sample's files are.
 
     Attributes:
-        id: Its name, unique among the labelled samples, and among the test samples.
+        id: The sample's name. It is unique among the labelled samples, and among the test samples.
         files: Each file's role and its path, relative to `root`.
-        split: "train" or "val" where the dataset's own lists say so, "test" for the unlabelled
-            set, and "" to leave it to the seeded split.
-        scene: Samples of one scene stay on one side of a seeded split. "" stands alone.
+        split: "train" or "val" where the dataset's lists say so, "test" for the unlabelled set,
+            and "" to leave it to the seeded split.
+        scene: Samples of one scene stay on one side of a seeded split. "" means no shared scene.
         root: The dataset's folder; the index fills it in.
     """
 
@@ -57,7 +57,7 @@ class Record(NamedTuple):
 
 
 class _NoSeed(ISeedSequence):
-    """For a generator whose state is set later: mixing a real seed takes far longer."""
+    """A dummy seed for a generator whose state is set later. Mixing a real seed is far slower."""
 
     def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Array:
         return np.zeros(n_words, dtype)
@@ -67,13 +67,14 @@ _NO_SEED: Any = _NoSeed()
 
 
 class Draws:
-    """The randomness of one view of one training sample: a function of the arguments alone.
+    """The random numbers for one view of one training sample. They depend only on the arguments.
 
     Attributes:
-        partner: Makes the plan of another training sample, given these draws and a generator.
-        step: The number of the step that is drawing.
-        stop: The number of the step before which a partner's chain ends.
-        wanted: The class that the sample was chosen for, and the pixels of it to exceed in a crop.
+        partner: Makes the plan of another training sample, for a step that mixes two samples.
+        step: The position in the chain of the step that is drawing now.
+        stop: For a partner, the position of the mixing step. Its chain ends before that step.
+        wanted: With class-balanced sampling, the class that the sample was chosen for, and the
+            number of that class's pixels that a crop must exceed.
     """
 
     sample_id = ""
@@ -88,7 +89,7 @@ class Draws:
         self._generator = np.random.Generator(self._bits)
 
     def for_partner(self, sample_id: str, rng: np.random.Generator) -> "Draws":
-        """Draws of its own for a sample that the present step mixes into this one."""
+        """Separate draws for the partner sample that the current step mixes into this one."""
         draws = Draws(int(rng.integers(1 << 62)), 0, 0, self.view)
         draws.sample_id, draws.partner, draws.stop = sample_id, self.partner, self.step
         return draws
@@ -96,7 +97,7 @@ class Draws:
     def generator(self, stream: str) -> np.random.Generator:
         """The generator at the start of the named stream, valid until the next call.
 
-        Each step has its own stream, so ablating one leaves the draws of the others as they were.
+        Each step has a separate stream, so removing one step does not change the others' draws.
         """
         digest = hashlib.blake2b((self._key + stream).encode(), digest_size=32).digest()
         state = {"state": int.from_bytes(digest[:16]), "inc": int.from_bytes(digest[16:]) | 1}
@@ -110,12 +111,12 @@ class Draws:
 
 
 class FurtherMap(NamedTuple):
-    """A map that the settings name.
+    """One of the maps in `dataset.maps`, such as a depth map, for one sample.
 
     Attributes:
         values: [H,W] or [C,H,W], on frame 1's grid.
-        fill: Its value for "unknown", which is never blended.
-        instances: Whether its positive values, but for `fill`, number the objects of one picture.
+        fill: The value for "unknown". It is never interpolated with other values.
+        instances: Whether the positive values other than `fill` are the ids of objects.
     """
 
     values: Array
@@ -124,7 +125,7 @@ class FurtherMap(NamedTuple):
     instances: bool = False
 
     def apart(self, others: Array) -> Array:
-        """The `others` of a second picture, renumbered if its objects could be taken for ours."""
+        """A second image's map `others`, with its instance ids shifted past those of this map."""
         if not self.instances:
             return others
         highest = max(self.values.max(), self.fill, 0)
@@ -139,8 +140,8 @@ class ImageSample:
     further: Mapping[str, FurtherMap] = field(default_factory=dict, kw_only=True)
 
     fills: ClassVar[dict[str, float]] = {}
-    """The fields that are maps [H,W,...] on frame 1, each with its value for "unknown". They
-    follow the geometry by the nearest pixel, and may be None."""
+    """The fields that are maps [H,W,...] on frame 1, each with its value for "unknown". Geometric
+    steps resample them by the nearest pixel. Each may be None."""
 
     def maps(self) -> dict[str, tuple[Array, float]]:
         """The maps that this sample has, each with its fill."""
@@ -186,7 +187,7 @@ class SegmentationSample(ImageSample):
 
 @dataclass(slots=True)
 class ManyClassSample(SegmentationSample):
-    """One of a dataset with over 255 classes. Its `label` is uint16, with 65535 for none."""
+    """A sample of a dataset with over 255 classes. Its `label` is uint16, with 65535 for none."""
 
     fills: ClassVar[dict[str, float]] = {"label": MOST_CLASSES}
 
@@ -204,15 +205,15 @@ class LidarSample:
         point_labels: uint8 [N], classes from 0 or `IGNORE`, where the dataset has them.
         ground: float64 [4]: the road's plane, ax + by + cz + d = 0.
         camera: float64 [3,4,4]: KITTI's P2, R0_rect and Tr_velo_to_cam.
-        image_size: The height and width of that camera's picture.
-        id: Its record's id, for the batch formats that want it under keys of their own.
-        void: Whether nothing may be learnt or scored from it, not even "no object here".
-        velocities: float64 [G,2]: each box's, along x and y in m/s; NaN where unknown. None in a
-            dataset that has none.
-        box_points: int [G]: the points in each box, where the dataset gives its own count.
-        scan_points: In a cloud of several scans, how many of the first points are the newest's.
+        image_size: The height and width of that camera's image.
+        id: The record's id. Some batch formats store it under a key that their library expects.
+        void: Whether the sample must be left out of losses and scores, even as background.
+        velocities: float64 [G,2]: each box's velocity along x and y in m/s; NaN where unknown.
+            None in a dataset that has no velocities.
+        box_points: int [G]: the number of points in each box, if the dataset provides it.
+        scan_points: The newest scan's number of points, which come first in a cloud of several.
         origin: int64 [3]: what was subtracted from the file's coordinates, in points and boxes.
-            None for a plain array that is read as it lies.
+            None for a plain array that is read unchanged.
         field_origin: int64 [C-3]: what was subtracted from each further feature, such as a time.
     """
 

@@ -1,1 +1,1 @@
-"""Which samples a run has. Nothing here decodes a file, or knows Lightning."""
+"""Decides which samples a run has, and in which split. Nothing here imports Lightning."""

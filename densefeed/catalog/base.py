@@ -1,4 +1,4 @@
-"""A run's samples by split: its mode, a `val_dataset`, exclusions, and missing files."""
+"""Applies the mode, a `val_dataset` and exclusions to give each split's sources."""
 
 import dataclasses
 import functools
@@ -22,10 +22,10 @@ from densefeed.samples import Record
 
 @dataclass(kw_only=True, eq=False)
 class Catalog(ABC):
-    """A dataset or a mixture gives its own sources; this chooses among them and checks them.
+    """A dataset or a mixture provides its sources. This base class filters and checks them.
 
     Attributes:
-        val_dataset: Makes the catalog that validation takes its samples from, if that is another.
+        val_dataset: Makes another catalog to take the validation samples from, if there is one.
         allow_overlap: Whether training keeps the samples that overlap with validation.
     """
 
@@ -36,19 +36,19 @@ class Catalog(ABC):
 
     def __post_init__(self) -> None:
         self._checked: dict[Split, list[Source]] = {}
-        self._places: dict[Split, dict[str, tuple[Source, int]]] = {}
+        self._positions: dict[Split, dict[str, tuple[Source, int]]] = {}
 
     @abstractmethod
     def own_sources(self, split: Split, run: "Catalog") -> list[Source]:
-        """The split's samples before exclusions. `run` is the catalog that this is a part of."""
+        """The split's sources before exclusions. `run` is the top-level catalog of the run."""
 
     @abstractmethod
     def require_clear_split(self) -> None:
-        """Stop if the user must say what the scenes are before samples are held out."""
+        """Raise if a seeded split cannot be made until the user says what the scenes are."""
 
     @abstractmethod
     def left_by_subset(self) -> list[Source]:
-        """The training samples that `subset` leaves, before exclusions."""
+        """The training samples that `subset` leaves out, before exclusions."""
 
     @abstractmethod
     def datasets(self) -> dict[str, Any]:
@@ -56,11 +56,11 @@ class Catalog(ABC):
 
     @abstractmethod
     def empty_advice(self, split: Split) -> str:
-        """Why `split` has no samples, and the fix; nothing if that is as the user asked."""
+        """Why `split` has no samples, and the fix. "" if the user asked for an empty split."""
 
     @abstractmethod
     def origin(self, split: Split) -> str:
-        """A few words on where the split comes from."""
+        """A few words on where the split comes from, such as "the standard split"."""
 
     def in_mode(self, mode: Mode) -> Self:
         return dataclasses.replace(self, mode=mode)
@@ -78,19 +78,19 @@ class Catalog(ABC):
         return self._validation if split == "val" and self._validation else self
 
     def listed(self, split: Split, run: "Catalog | None" = None) -> list[Source]:
-        """The split's sources less the excluded samples, whatever state their files are in."""
+        """The split's sources without the excluded samples. Their files are not checked."""
         if split not in (*self.splits, "test"):
             modes = [mode for mode, splits in SPLITS_OF_MODE.items() if split in splits]
             fix = (
                 f"Use mode={' or mode='.join(modes)}." if modes else suggest(split, get_args(Split))
             )
             raise ConfigError(f"mode={self.mode} has no {split} data. {fix}")
-        provider = self.provider(split)
-        own = self.own_sources(split, run or self) if provider is self else provider.listed(split)
-        return [self.without_exclusions(source, split) for source in own]
+        other = self.provider(split)
+        sources = self.own_sources(split, run or self) if other is self else other.listed(split)
+        return [self.without_exclusions(source, split) for source in sources]
 
     def sources(self, split: Split) -> list[Source]:
-        """The split's sources that have samples, all of whose files are there."""
+        """The split's sources that have samples. Raises a DataError if a file is missing."""
         if split not in self._checked:
             sources = [source for source in self.listed(split) if len(source.index)]
             if split == "val":
@@ -109,32 +109,33 @@ class Catalog(ABC):
         return len((self.in_mode("train_with_val") if self.mode == "val" else self)._overlap)
 
     def side(self, source: Source, split: Split) -> Side:
-        """A labelled or test source's records, with the listing that they are from."""
+        """A source's records with their dataset's listing, as the overlap checks take them."""
         return Side(self.provider(split).datasets()[source.name].listing, source.index)
 
     @functools.cached_property
     def _overlap(self) -> dict[str, str]:
-        """By a training sample's id, what it shares with a validation sample."""
+        """From the id of each overlapping training sample to a description of the overlap."""
         if "val" not in self.splits:
             return {}
         training = [source for source in self.listed("train") if source.labelled]
         found = {}
         for source, other in itertools.product(training, self.listed("val")):
-            ours, theirs = self.side(source, "train"), self.side(other, "val")
-            if not (len(ours.index) and len(theirs.index)):
+            train, val = self.side(source, "train"), self.side(other, "val")
+            if not (len(train.index) and len(val.index)):
                 continue
-            scenes = same_scenes(ours, theirs, across_folders=self.val_dataset is not None)
-            files = same_files(ours, theirs) if len(scenes) < len(ours.index) else {}
-            for shared, twins in (("scene", scenes), ("file content", files)):
-                for name, twin in twins.items():
-                    cause = f"has the same {shared} as validation sample {other.label(twin)}"
+            scenes = same_scenes(train, val, across_folders=self.val_dataset is not None)
+            files = same_files(train, val) if len(scenes) < len(train.index) else {}
+            for shared, matches in (("scene", scenes), ("file content", files)):
+                for name, match in matches.items():
+                    cause = f"has the same {shared} as validation sample {other.label(match)}"
                     found[source.label(name)] = cause
         return found
 
     def _without_overlap(self, sources: list[Source]) -> list[Source]:
         if not (overlap := self._overlap):
             return sources
-        count, example = counted(len(overlap), "sample"), f"{min(overlap)} {overlap[min(overlap)]}"
+        count = counted(len(overlap), "sample")
+        example = f"{min(overlap)} {overlap[min(overlap)]}"
         if self.allow_overlap:
             warn(
                 f"allow_overlap=true keeps {count} in training that validation overlaps with, so"
@@ -159,31 +160,34 @@ class Catalog(ABC):
         return kept
 
     def training_sources(self) -> list[Source]:
-        """The data that statistics are taken from, in any mode."""
+        """The training sources, even in a mode that does not train. Statistics are made of them."""
         return (self if "train" in self.splits else self.in_mode("train_with_val")).sources("train")
 
     def locate(self, sample_id: str, split: Split) -> tuple[Source, Record]:
-        """The source and record behind an id in a batch."""
-        if split not in self._places:
-            self._places[split] = {
+        """The source and the record of the sample that has this id in a batch."""
+        if split not in self._positions:
+            self._positions[split] = {
                 source.label(name): (source, number)
                 for source in self.sources(split)
                 for number, name in enumerate(source.index.ids())
             }
-        if sample_id not in self._places[split]:
+        if sample_id not in self._positions[split]:
             fix = (
                 "Predictions are for this DataModule's validation and test batches. To predict on"
                 " its training samples, use mode=val_notrain."
             )
             fix = "dm.ids('train') lists them." if split == "train" else fix
             raise ConfigError(f"The {split} data has no sample {sample_id!r}. {fix}")
-        source, number = self._places[split][sample_id]
+        source, number = self._positions[split][sample_id]
         return source, source.index[number]
 
     def exclusion_name(self, sample_id: str, split: Split) -> str:
-        """How a list names a sample. A test set or a `val_dataset` often reuses training's ids."""
-        other = split == "val" and self.val_dataset
-        prefix = "test:" if split == "test" else "val_dataset:" if other else ""
+        """A sample's name in an exclusion list. A prefix tells apart splits that may reuse ids."""
+        prefix = ""
+        if split == "test":
+            prefix = "test:"
+        elif split == "val" and self.val_dataset:
+            prefix = "val_dataset:"
         return prefix + listed_name(sample_id)
 
     def without_exclusions(self, source: Source, split: Split) -> Source:
@@ -194,7 +198,7 @@ class Catalog(ABC):
         return dataclasses.replace(source, index=source.index.select(kept))
 
     def warn_of_unknown_exclusions(self) -> None:
-        if not self.exclusions or self.mode in ("val", "test"):  # these see too few of the ids
+        if not self.exclusions or self.mode in ("val", "test"):  # these modes list only some ids
             return
         unused = ("test:",) if self.val_dataset else ("test:", "val_dataset:")
         unknown = {name for name in self.exclusions if not name.startswith(unused)}
@@ -223,12 +227,12 @@ def _require_files(source: Source) -> None:
     unclear = source.index.ambiguous
     if unclear and (ids := unclear.keys() & source.index.ids()):
         path, cause, fix = unclear[min(ids)]
-        more = " command=check lists all such samples." * (len(ids) > 1)
-        raise DataError(f"Sample {source.label(min(ids))}: {path} {cause}. {fix}{more}")
+        if len(ids) > 1:
+            fix += " command=check lists all such samples."
+        raise DataError(f"Sample {source.label(min(ids))}: {path} {cause}. {fix}")
     if missing := source.index.missing():
-        (record, role), others = missing[0], len(missing) - 1
-        more = f" {others} more samples lack files: command=check lists them." * bool(others)
+        record, role = missing[0]
         cause, fix = explain_missing(source, record, role)
-        raise DataError(
-            f"Sample {source.label(record.id)}: {record.path(role)} {cause}. {fix}{more}"
-        )
+        if len(missing) > 1:
+            fix += f" {len(missing) - 1} more samples lack files: command=check lists them."
+        raise DataError(f"Sample {source.label(record.id)}: {record.path(role)} {cause}. {fix}")

@@ -7,7 +7,7 @@ from typing import Any, Self
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.listing import Listing
 from densefeed.catalog.manifest import OTHER_LAYOUT
-from densefeed.catalog.questions import require_clear_split
+from densefeed.catalog.split_checks import require_clear_split
 from densefeed.catalog.splits import Split
 from densefeed.catalog.subsets import share_of
 from densefeed.errors import Naming, renamed, warn
@@ -16,12 +16,12 @@ from densefeed.loading.pipeline import Pipeline, Sampling, Source
 
 @dataclass(kw_only=True, eq=False)
 class DatasetCatalog(Catalog):
-    """A listing, divided by a mode.
+    """One dataset's listing, divided into splits according to the mode.
 
     Attributes:
-        pipeline: Gives the pipeline for its sources, once they are asked for.
-        additions: Gives further sources to train on, from this catalog and the run's.
-        sampling: Chooses among its labelled training samples, in place of shuffling them.
+        pipeline: Makes the pipeline of the sources. It is called only when they are needed.
+        additions: Makes further training sources, given this catalog and the run's catalog.
+        sampling: Chooses among the labelled training samples, in place of shuffling them.
     """
 
     listing: Listing
@@ -36,11 +36,13 @@ class DatasetCatalog(Catalog):
         with Naming(listing.where):
             if split != "test":
                 self._explain_split()
+            sampling = None
             if split == "train":
                 index, sampling = listing.training(self.mode)[0], self.sampling
+            elif split == "val":
+                index = listing.division.part(split, self.mode)
             else:
-                index = listing.test if split == "test" else listing.division.part(split, self.mode)
-                sampling = None
+                index = listing.test
             pipeline = self.pipeline()
             rollout = pipeline.rollout(training=split == "train")
             sources = [
@@ -63,7 +65,7 @@ class DatasetCatalog(Catalog):
         return {"": self}
 
     def for_validation(self) -> Self:
-        # RAFT and others score on all of a set that they don't train on and that has no split.
+        # A `val_dataset` with no official split is scored whole, as RAFT and others do.
         listing = self.listing
         with Naming(listing.where):
             chosen = listing.val_split is not None or listing.folds
@@ -124,7 +126,8 @@ class DatasetCatalog(Catalog):
         listing, division = self.listing, self.listing.division
         if self._split_explained or not len(division.index):
             return
-        self._split_explained, folder = True, listing.store.root
+        self._split_explained = True
+        folder = listing.store.root
         if self.mode not in ("train_with_val", "val"):
             if listing.folds:
                 warn(f"dataset.folds is not used: mode={self.mode} takes all labelled samples.")

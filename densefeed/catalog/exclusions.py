@@ -11,12 +11,12 @@ from densefeed.storage.writing import append_bytes
 
 FORMAT_VERSION = 1
 _HEADER = "# densefeed exclusion list, version "
-# What would end an id or its line, and what UTF-8 cannot hold.
+# The characters that would end an id or its line, and those that UTF-8 cannot encode.
 _UNWRITABLE = re.compile(r"[\t-\r\x1c-\x1e\x85\u2028\u2029\ud800-\udfff]")
 
 
 def listed_name(sample_id: str) -> str:
-    r"""An id as a list holds it: a tab, for one, is `\x09`."""
+    r"""An id as it is written in an exclusion list. For example, a tab becomes `\x09`."""
 
     def code(found: re.Match[str]) -> str:
         number = ord(found[0])
@@ -61,7 +61,7 @@ def add_exclusions(path: Path, reasons: Mapping[str, str]) -> int:
     except OSError as error:
         raise ConfigError(
             f"command.exclude_file is {path}, which cannot be written: {error.strerror}. Name a"
-            " file in a folder of your own."
+            " file in a folder that you can write to."
         ) from None
     return len(lines)
 

@@ -1,4 +1,4 @@
-"""What the files of samples show about how they are related: equal bytes and similar pictures."""
+"""Finds files with identical bytes, and makes thumbnails for finding similar images."""
 
 import hashlib
 import os
@@ -21,7 +21,7 @@ from densefeed.storage.store import Store
 _EXCERPT_BYTES = 4096
 _DIGEST_BYTES = 16
 _THUMBNAIL_SIDE = 16
-_UNCACHED_BYTES = 8_000_000  # so little is read again sooner than it is worth storing
+_UNCACHED_BYTES = 8_000_000  # below this total, reading the files again is cheaper than caching
 
 
 class File(NamedTuple):
@@ -36,7 +36,7 @@ class File(NamedTuple):
 def identical_files(sides: Sequence[Iterable[File]], cache: Path) -> list[list[File]]:
     """The groups of files with the same bytes. Each group has a file from every one of `sides`.
 
-    Only files of equal size are read, and only a short excerpt unless those are equal too.
+    Only files of equal size are read, and they are read in full only if an excerpt is equal too.
     """
     by_size: dict[int, list[tuple[int, File]]] = defaultdict(list)
     for side, files in enumerate(sides):
@@ -51,7 +51,7 @@ def identical_files(sides: Sequence[Iterable[File]], cache: Path) -> list[list[F
     for measure in (_excerpt_digest, _whole_digest):
         members = []
         for group in groups:
-            if len({file.name for _, file in group}) == 1:  # one file, which need not be read
+            if len({file.name for _, file in group}) == 1:  # the same file, so it need not be read
                 settled.append(group)
             else:
                 members += group
@@ -65,14 +65,14 @@ def identical_files(sides: Sequence[Iterable[File]], cache: Path) -> list[list[F
 
 
 def thumbnails(files: Sequence[File], cache: Path) -> Array:
-    """uint8 [N,768]: each picture at 16x16 in RGB. One that cannot be read is all zeros."""
+    """uint8 [N,768]: each image at 16x16 in RGB. An image that cannot be read is all zeros."""
     return _measured(files, _thumbnail, 3 * _THUMBNAIL_SIDE**2, cache)
 
 
 def _measured(
     files: Sequence[File], measure: Callable[[File], bytes], width: int, cache: Path
 ) -> Array:
-    """uint8 [N,width]: what `measure` gives for each file, kept until one of the files changes."""
+    """uint8 [N,width]: the result of `measure` for each file, cached until a file changes."""
     remote = any(file.store.remote for file in files)
 
     def measure_one(file: File) -> bytes:
@@ -118,5 +118,5 @@ def _whole_digest(file: File) -> bytes:
 
 
 def _thumbnail(file: File) -> bytes:
-    picture = decode_image(file.store.read(file.path), file.name)
-    return cv2.resize(picture, (_THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA).tobytes()
+    image = decode_image(file.store.read(file.path), file.name)
+    return cv2.resize(image, (_THUMBNAIL_SIDE,) * 2, interpolation=cv2.INTER_AREA).tobytes()

@@ -1,4 +1,4 @@
-"""All the records of one dataset: its folder, found and then indexed once."""
+"""Finds one dataset's folder, lists its records once, and divides them into splits."""
 
 import functools
 from collections.abc import Iterable
@@ -31,11 +31,15 @@ from densefeed.storage.tree import Tree, find_folders
 
 @dataclass(kw_only=True, eq=False)
 class Listing:
-    """`title`, `where` and `root_from` name the dataset, its settings, and its root's setting.
+    """All the records of one dataset. Most attributes are the DataModule's settings.
 
     Attributes:
-        infers_scenes: Whether it is a user's own folder or manifest, which takes `scene_pattern`.
-        built_in: Whether one of our readers lists its records.
+        title: The dataset's name in messages.
+        where: The prefix of the dataset's settings in messages, such as `dataset.parts.sintel`.
+        root_from: The prefix of the setting that `root` came from.
+        labels_suffice: Whether a folder with labels but no inputs is accepted.
+        infers_scenes: Whether this is a user's folder or manifest, which takes `scene_pattern`.
+        built_in: Whether a built-in reader lists the records.
     """
 
     reader: Reader
@@ -59,19 +63,20 @@ class Listing:
 
     @functools.cached_property
     def store(self) -> Store:
-        """The dataset's own folder."""
+        """The dataset's folder, which may be a few levels below `root`."""
         if self.reader.generated:
             return store_at(self.reader.generate(self.cache_folder))
         markers, setting = self.reader.markers, f"{self.where}.root"
-        leave = f" To leave the part out, set {self.where}=null." if "." in self.where else ""
+        hint = f" To leave the part out, set {self.where}=null." if "." in self.where else ""
         if not (given := self.root or (markers and data_folder())):
             other = ", or set $DENSEFEED_DATA to the folder that holds your datasets"
             raise ConfigError(
                 f"{setting} is not set for {self.title}. Give the dataset's folder"
-                f"{other if markers else ''}.{leave}"
+                f"{other if markers else ''}.{hint}"
             )
         start = store_at(given, self.cache_folder)
-        where = f"{f'{self.root_from}.root' if self.root else '$DENSEFEED_DATA'} is {start.root}"
+        given_by = f"{self.root_from}.root" if self.root else "$DENSEFEED_DATA"
+        where = f"{given_by} is {start.root}"
         if not start.is_folder(""):
             raise DataError(
                 f"{where}, which is not a folder{_file_or_nothing(start)}. Set {setting} to"
@@ -79,22 +84,23 @@ class Listing:
             )
         found = find_folders(start, markers) if markers else [unwrapped(start)]
         if self.labels_suffice and self.reader.label_markers and not found:
-            found = find_folders(start, markers := self.reader.label_markers)
+            markers = self.reader.label_markers
+            found = find_folders(start, markers)
         found = [s for s in found if Path(s.root).name == self.reader.folder_name] or found
-        if len(found) > 1:  # such as COCO's photos, beside COCO-Stuff
+        if len(found) > 1:  # for example, COCO's images may lie beside COCO-Stuff
             found = [s for s in found if _holds_any(s, self.reader.label_markers)] or found
         if not found:
-            with suppress(DataError):  # the folder above may be closed to us
+            with suppress(DataError):  # the folder above may be unreadable
                 for up in ("..", "../.."):
                     if start.is_folder(up) and _holds_any(above := start.at(up), markers):
-                        leave = f" The folder above it, {above.root}, would do.{leave}"
+                        hint = f" The folder above it, {above.root}, would do.{hint}"
                         break
             if archives := archives_in(start):
-                leave = f" An archive there, such as {archives[0]}, can be the root too.{leave}"
+                hint = f" An archive there, such as {archives[0]}, can be the root too.{hint}"
             raise DataError(
                 f"{where}, but neither it nor a folder below it holds {' or '.join(markers)}. Set"
                 f" {setting} to {self.title}'s folder, or to the one that it was unpacked into."
-                f"{leave} {OTHER_LAYOUT}"
+                f"{hint} {OTHER_LAYOUT}"
             )
         if len(found) > 1:
             raise DataError(
@@ -105,10 +111,10 @@ class Listing:
 
     @functools.cached_property
     def division(self) -> Division:
-        """The labelled records."""
+        """The labelled records, and which of them are held out for validation."""
         tree = MapTree(self.store, self.maps)
         index = Index(tree, self._records(tree, labelled=True))
-        del tree  # its listings outweigh the index
+        del tree  # its lists of names take more memory than the index
         if self.folds:
             return Division(index, self._hold_out, official=False)
         if not index.in_split("").all():
@@ -119,7 +125,7 @@ class Listing:
         return Division(index, self._hold_out, official=False, share=share)
 
     def _standard_split(self, index: Index) -> Array | None:
-        """bool [N]: the validation samples of the reader's own list, if that fits the folder."""
+        """bool [N]: the standard split's validation samples. None if that split does not apply."""
         if self.val_split is not None or not self.built_in:
             return None
         splits = self.reader.standard_split()
@@ -166,23 +172,24 @@ class Listing:
 
     @functools.cached_property
     def is_benchmark(self) -> bool:
-        """Whether it is a published dataset, whose split is taken as it is."""
+        """Whether this is a published dataset, whose split is not checked for overlap."""
         return not self.infers_scenes and (self.built_in or bool(self.reader.official_counts()))
 
     @property
     def may_split_copies(self) -> bool:
-        """Whether to look for identical files in its own training and validation parts."""
+        """Whether identical files could be in both its training and its validation part."""
         if self.is_benchmark:
             return False
         if self.division.official or not self.infers_scenes:
             return True
         if self.scene_pattern:
             return self.scene_pattern != INDEPENDENT
-        return self.has_scenes or any(self.subfolders)  # or else copies have one scene
+        return self.has_scenes or any(self.subfolders)  # otherwise copies share an inferred scene
 
     def training(self, mode: Mode) -> tuple[Index, Index]:
-        """The mode's training records that the subset keeps, and those that it leaves."""
-        if (undivided := mode == "train_noval") not in self._training:
+        """The mode's training records that the subset keeps, and those that it leaves out."""
+        undivided = mode == "train_noval"
+        if undivided not in self._training:
             index = self.division.part("train", "train_noval" if undivided else "train_with_val")
             kept = np.ones(len(index), bool)
             if self.subset and len(index):
@@ -198,29 +205,29 @@ class Listing:
 
     @property
     def roles(self) -> Roles:
-        own = self.reader.roles()
-        for name in own.keys() & self.maps.keys():
+        roles = self.reader.roles()
+        for name in roles.keys() & self.maps.keys():
             raise ConfigError(
                 f"{self.where}.maps.{name} is named like a role of {self.title}. Give the map"
                 " another name, and its folder."
             )
-        return {**own, **{name: m.role(name) for name, m in self.maps.items()}}
+        return {**roles, **{name: m.role(name) for name, m in self.maps.items()}}
 
     def _records(self, tree: MapTree, labelled: bool) -> Iterable[Record]:
-        if table := self._table:
-            rows = table.labelled_records() if labelled else table.test_records()
+        if manifest := self._manifest:
+            rows = manifest.labelled_records() if labelled else manifest.test_records()
             return checked(rows, self.roles, labelled)
         found = self.reader.labelled_records(tree) if labelled else self.reader.test_records(tree)
         return tree.with_maps(checked(found, self.reader.roles(), labelled), labelled)
 
     def layout_advice(self, test: bool) -> str:
         """Why there are no labelled samples, or no `test` set, if the layout shows that."""
-        if self._table:
-            return self._table.advice(test)
+        if manifest := self._manifest:
+            return manifest.advice(test)
         return self.reader.layout_advice(Tree(self.store), test)
 
     @property
-    def _table(self) -> Manifest | None:
+    def _manifest(self) -> Manifest | None:
         if not self.manifest:
             return None
         return Manifest(self.manifest, self.store, self.roles, self.cache_folder)
@@ -231,7 +238,7 @@ def _holds_any(store: Store, markers: Iterable[str]) -> bool:
 
 
 def _file_or_nothing(root: Store) -> str:
-    """What a root that is no folder is, to read on from that."""
+    """What is at `root`, worded to follow "which is not a folder" in a message."""
     try:
         if not root.at("..").stamp(Path(root.root).name):
             return ": nothing was found there"

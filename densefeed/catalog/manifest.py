@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from densefeed.samples import Record
 from densefeed.storage.folder import is_file, read_file
 from densefeed.storage.locations import store_at
 from densefeed.storage.store import Store
+from densefeed.storage.text import clean_name
 from densefeed.storage.urls import split_url
 
 OTHER_LAYOUT = (
@@ -30,7 +30,7 @@ _WORKBOOKS = (".xlsx", ".xls", ".ods", ".numbers")
 
 @dataclass(frozen=True)
 class Manifest:
-    """The table at `location`: below the top of `store`, or else wherever that says."""
+    """The table at `location`. A relative path may start at `store` or the working folder."""
 
     location: str | Path
     store: Store
@@ -38,16 +38,15 @@ class Manifest:
     cache: Path
 
     def labelled_records(self) -> list[Record]:
-        name, rows = self._rows(speak=True)
+        name, rows = self._rows(warn_of_unread=True)
         records = {line: self._record(f"{name} line {line}", row) for line, row in rows.items()}
-        bare = [
-            line for line, r in records.items() if r.split == "test" and not rows[line]["split"]
-        ]
+        unlabelled = [n for n, r in records.items() if r.split == "test" and not rows[n]["split"]]
         records = {line: record for line, record in records.items() if record.split != "test"}
-        if bare and records:
+        if unlabelled and records:
             warn(
-                f"{name} has {counted(len(bare), 'row')} with no labels, such as line {bare[0]}."
-                " These are test data: if that is meant, give them the split test."
+                f"{name} has {counted(len(unlabelled), 'row')} with no labels, such as line"
+                f" {unlabelled[0]}. These are test data: if that is meant, give them the split"
+                " test."
             )
         _require_distinct(name, records, rows)
         splits = {record.split for record in records.values()}
@@ -59,14 +58,14 @@ class Manifest:
         return [record._replace(split=record.split or "train") for record in records.values()]
 
     def test_records(self) -> list[Record]:
-        name, rows = self._rows(speak=False)
+        name, rows = self._rows(warn_of_unread=False)
         records = {line: self._record(f"{name} line {line}", row) for line, row in rows.items()}
         records = {line: record for line, record in records.items() if record.split == "test"}
         _require_distinct(name, records, rows)
         return list(records.values())
 
     def advice(self, test: bool) -> str:
-        """Why it gives no labelled samples, or no `test` set."""
+        """Why the table gives no labelled samples, or no `test` set."""
         if test:
             return f"{self.location} has no row with the split test. Add some, or change mode."
         return (
@@ -79,8 +78,8 @@ class Manifest:
 
     def _read(self) -> tuple[bytes, str]:
         local, inside = Path(self.location).expanduser().absolute(), Path(self.location).as_posix()
-        whole = split_url(str(self.location)) or Path(inside).expanduser().is_absolute()
-        if whole or not self.store.stamp(inside):
+        absolute = split_url(str(self.location)) or Path(inside).expanduser().is_absolute()
+        if absolute or not self.store.stamp(inside):
             folder, name = os.path.split(self.location)
             if (store := store_at(folder, self.cache)).stamp(name) and not store.is_folder(name):
                 return store.read(name), store.name(name)
@@ -96,32 +95,34 @@ class Manifest:
             )
         return data, name
 
-    def _rows(self, speak: bool) -> tuple[str, dict[int, dict[str, str]]]:
-        """The table's name, and by line number, a cell for every column that it might have."""
-        (data, name), needed = self._read(), self._roles("all")
+    def _rows(self, warn_of_unread: bool) -> tuple[str, dict[int, dict[str, str]]]:
+        """The table's name, and its rows by line number. Absent columns are filled with ""."""
+        data, name = self._read()
+        needed = self._roles("all")
         if name.lower().endswith(_WORKBOOKS):
             raise DataError(f"{name} is a workbook. Save its sheet as CSV UTF-8, and give that.")
         columns = [*self.roles, *_OWN_COLUMNS]
         known = {other: role for other, role in _OTHER_NAMES.items() if role in self.roles}
         known |= {column_key(column): column for column in columns}
 
-        def meant(titles: list[str]) -> list[str | None]:
+        def columns_of(titles: list[str]) -> list[str | None]:
             return [known.get(column_key(title)) for title in titles]
 
         wanted = f"with our names for columns, such as {','.join(needed + self._roles('labelled'))}"
-        header, rows = decode_table(data, name, lambda row: {*needed} <= {*meant(row)}, wanted)
-        found = meant(header)
+        header, rows = decode_table(data, name, lambda row: {*needed} <= {*columns_of(row)}, wanted)
+        found = columns_of(header)
         if twice := [column for column in found if column and found.count(column) > 1]:
             raise DataError(f"{name} has two columns for {twice[0]}. Keep one.")
-        for place, title in enumerate(header if "split" not in found else ()):
-            if not found[place] and _holds_splits(title, [row[place] for _, row in rows]):
+        unread = {number: title for number, title in enumerate(header) if not found[number]}
+        for number, title in unread.items():
+            if "split" not in found and _holds_splits(title, [row[number] for _, row in rows]):
                 raise DataError(
                     f"{name} has the column {title}, which looks like a split but is not read. Name"
                     " it split and fill it with train, val or test, or remove it."
                 )
-        if speak and (unread := [t for t, c in zip(header, found, strict=True) if t and not c]):
+        if warn_of_unread and (titles := ", ".join(filter(None, unread.values()))):
             warn(
-                f"{name} has columns that are not read: {', '.join(unread)}. With these settings,"
+                f"{name} has columns that are not read: {titles}. With these settings,"
                 f" the columns are {', '.join(columns)}."
             )
         empty = dict.fromkeys(columns, "")
@@ -130,40 +131,41 @@ class Manifest:
             for line, row in rows
         }
 
-    def _record(self, place: str, row: dict[str, str]) -> Record:
-        if (split := row["split"] and split_named(row["split"])) is None:
-            raise DataError(f"{place} has the split {row['split']!r}. Give train, val or test.")
+    def _record(self, where: str, row: dict[str, str]) -> Record:
+        split = split_named(row["split"]) if row["split"] else ""
+        if split is None:
+            raise DataError(f"{where} has the split {row['split']!r}. Give train, val or test.")
         labels = self._roles("labelled")
         if not split and labels and not any(row[role] for role in labels):
             split = "test"
-        needed = self._roles("all") + labels * (split != "test")
+        needed = self._roles("all")
+        if split != "test":
+            needed += labels
         if lacking := [role for role in needed if not row[role]]:
-            raise DataError(f"{place} has no {lacking[0]}. Give that file's path in such a column.")
-        files = {role: self._path(place, row[role]) for role in self._present(row, split, needed)}
+            raise DataError(f"{where} has no {lacking[0]}. Give that file's path in such a column.")
+        roles = needed if split == "test" else self.roles
+        files = {role: self._path(where, row[role]) for role in roles if row[role]}
         sample_id = _posix(row["id"])
         if not sample_id:
             parts = posixpath.splitext(files[needed[0]])[0].split("/")
             sample_id = "/".join(part for part in parts if part not in ("", ".."))
-        elif {"", ".", ".."} & set(sample_id.split("/")):  # predictions are saved under it
-            raise DataError(f"{place} has the id {sample_id!r}. Give one that can name a file.")
-        return Record(sample_id, files, split, row["scene"])
+        elif {"", ".", ".."} & set(sample_id.split("/")):  # the id names a file of predictions
+            raise DataError(f"{where} has the id {sample_id!r}. Give one that can name a file.")
+        return Record(sample_id, files, split, clean_name(row["scene"]))
 
-    def _present(self, row: dict[str, str], split: str, needed: list[str]) -> Iterator[str]:
-        return (role for role in self.roles if role in needed or (row[role] and split != "test"))
-
-    def _path(self, place: str, cell: str) -> str:
+    def _path(self, where: str, cell: str) -> str:
         path = posixpath.normpath(_posix(cell))
         if path.startswith("~/"):
             path = os.path.expanduser(path)
         path = path.removeprefix(posixpath.join(posixpath.normpath(_posix(self.store.root)), ""))
         if url := split_url(path):
             raise DataError(
-                f"{place} has a file in {url[0]} that is not below {self.store.root}. Set"
+                f"{where} has a file in {url[0]} that is not below {self.store.root}. Set"
                 " dataset.root to a folder there that holds all the table's files."
             )
         if os.name != "nt" and re.match("[A-Za-z]:/", path):
             raise DataError(
-                f"{place} has {cell}, which is on a Windows drive. Give the paths from"
+                f"{where} has {cell}, which is on a Windows drive. Give the paths from"
                 f" {self.store.root} on."
             )
         return path
@@ -185,7 +187,7 @@ def _posix(text: str) -> str:
 def _require_distinct(
     name: str, records: dict[int, Record], rows: dict[int, dict[str, str]]
 ) -> None:
-    """Ids that we made up may not collide. The index reports those that the table gives."""
+    """Refuse two ids made from one file name. `Index` refuses repeats in the column id."""
     first: dict[str, int] = {}
     for line, record in records.items():
         earlier = first.setdefault(record.id, line)

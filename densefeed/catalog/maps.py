@@ -1,4 +1,4 @@
-"""The further maps that `dataset.maps` names, and where each sample's file is."""
+"""Parses `dataset.maps`, and finds each sample's file for each of these further maps."""
 
 import dataclasses
 import functools
@@ -22,7 +22,7 @@ from densefeed.storage.tree import Tree
 from densefeed.storage.urls import split_url
 
 _TAKEN = re.compile(
-    # Our batch keys, a manifest's own columns, and its other names for roles.
+    # The keys of a batch, and the column names that a manifest reserves.
     r"id|epoch|position|is_.*|images?|label|flow|valid|padding|transform|source_size|input|data"
     r"|classWeight|image_strong|strong_box|partner_.*|step|split|scene|mask|occluded"
 )
@@ -49,7 +49,7 @@ class MapSetting:
             raise SettingError("", "folder", "is a URL, but must be a path from the root.")
         floats, fill = self.dtype == "float32", self.fill
         limits: Any = np.finfo(np.float32) if floats else np.iinfo(np.dtype(self.dtype))
-        if floats and str(fill).lower() == "nan":  # which YAML reads as text
+        if floats and str(fill).lower() == "nan":  # YAML reads nan as text
             vars(self)["fill"] = math.nan
         elif isinstance(fill, bool) or not isinstance(fill, numbers.Real):
             raise SettingError("", "fill", f"is {fill!r}, but must be a number.")
@@ -64,13 +64,13 @@ class MapSetting:
 
     def role(self, name: str) -> Role:
         arguments = (name, self.dtype, self.channels, self.fill)
-        own = f"dataset.maps.{name}"
-        unless = f"{own}.needed=some (or if they lie elsewhere, {own}.folder)"
+        setting = f"dataset.maps.{name}"
+        unless = f"{setting}.needed=some (or if they lie elsewhere, {setting}.folder)"
         return Role(decode_map, arguments, needed=self.needed, unless=unless)
 
     def describe(self) -> str:
-        """What a batch's values mean, wherever the files are."""
-        ids = " instance ids" * self.instances
+        """A description of the map's values in a batch. It leaves out where the files are."""
+        ids = " instance ids" if self.instances else ""
         return f"{self.channels} x {self.dtype}{ids}, {self.resample}, fill {self.fill}"
 
 
@@ -78,7 +78,7 @@ Maps: TypeAlias = Mapping[str, MapSetting]
 
 
 def parse_maps(given: Mapping[str, Any], owner: str) -> Maps:
-    """An entry of null is left out."""
+    """Validate the entries of `dataset.maps`. An entry that is null is left out."""
     maps, known = {}, [field.name for field in dataclasses.fields(MapSetting)]
     for name, entry in given.items():
         if entry is None:
@@ -102,25 +102,25 @@ def parse_maps(given: Mapping[str, Any], owner: str) -> Maps:
 
 
 class MapTree(Tree):
-    """A tree whose listings leave the maps out, so that a reader takes none for a photo."""
+    """A tree that hides the maps' files, so that a reader does not mistake them for images."""
 
     def __init__(self, store: Store, maps: Maps) -> None:
         super().__init__(store)
         self._maps, self._whole = maps, Tree(store)
         self._whole.rivals = self.rivals
-        self._own_folders = {_folder(name, m) for name, m in maps.items() if not m.suffix}
+        self._map_folders = {_folder(name, m) for name, m in maps.items() if not m.suffix}
         suffixes = "|".join(re.escape(m.suffix) for m in maps.values() if m.suffix)
-        self._own_names = suffixes and re.compile(f".+(?:{suffixes}){MAP_SUFFIXES}")
+        self._map_name = re.compile(f".+(?:{suffixes}){MAP_SUFFIXES}") if suffixes else None
 
     def folders(self, folder: str = "") -> list[str]:
-        return [name for name in super().folders(folder) if name not in self._own_folders]
+        return [name for name in super().folders(folder) if name not in self._map_folders]
 
     def match(self, folder: str, pattern: str) -> Iterator[re.Match[str]]:
-        matches, own = super().match(folder, pattern), self._own_names
-        return (match for match in matches if not own.fullmatch(match[0])) if own else matches
+        matches, hidden = super().match(folder, pattern), self._map_name
+        return (match for match in matches if not hidden.fullmatch(match[0])) if hidden else matches
 
     def with_maps(self, records: Iterable[Record], labelled: bool) -> Iterable[Record]:
-        """The records with their maps, even those whose file is absent: the index reports it."""
+        """Add the maps' paths to the records. An absent file gets its likely path, for errors."""
         for name, setting in self._maps.items():
             if labelled or setting.needed == "all":
                 records = self._with_map(records, name, setting)
@@ -130,25 +130,25 @@ class MapTree(Tree):
         files_in = functools.cache(
             lambda folder: self._whole.by_stem(folder, re.escape(m.suffix) + MAP_SUFFIXES)
         )
-        places_for = functools.cache(lambda folder: _places(folder, _folder(name, m), m.suffix))
+        folders_for = functools.cache(lambda folder: _folders(folder, _folder(name, m), m.suffix))
         any_found, record = False, None
         for record in records:
             folder, file = posixpath.split(next(iter(record.files.values())))
             stems = (posixpath.splitext(file)[0], posixpath.basename(record.id))
-            held = [files for files in map(files_in, places_for(folder)) if files]
+            held = [files for files in map(files_in, folders_for(folder)) if files]
             found = [files[stem] for files in held for stem in stems if stem in files]
             if others := set(found) - set(found[:1]):
                 self.rivals[found[0]] = min(others)
             any_found = any_found or bool(found)
             if not found and m.needed != "some":
-                like = next(iter(held[0].values())) if held else f"{places_for(folder)[0]}/a.png"
+                like = next(iter(held[0].values())) if held else f"{folders_for(folder)[0]}/a.png"
                 file = stems[0] + m.suffix + posixpath.splitext(like)[1]
                 found = [posixpath.join(posixpath.dirname(like), file)]
             yield record._replace(files=record.files | {name: found[0]}) if found else record
         if record and m.needed == "some" and not any_found:
             warn(
                 f"No sample in {self.root} has a file for the map {name}, so all of it is its fill."
-                f" If there are such files, see to dataset.maps.{name}.folder and its suffix."
+                f" If there are such files, correct dataset.maps.{name}.folder and its suffix."
             )
 
 
@@ -156,9 +156,11 @@ def _folder(name: str, setting: MapSetting) -> str:
     return posixpath.normpath((setting.folder or name).replace("\\", "/"))
 
 
-def _places(photos: str, own: str, suffix: str) -> list[str]:
-    """The folders in which the maps of the folder `photos` may lie, the likeliest first."""
-    parts = photos.split("/") if photos else []
-    swapped = ["/".join([*parts[:n], own, *parts[n + 1 :]]) for n in range(len(parts))]
-    places = [*swapped, "/".join([own, *parts]), "/".join([*parts, own]), *[photos] * bool(suffix)]
-    return list(dict.fromkeys(places))
+def _folders(images: str, name: str, suffix: str) -> list[str]:
+    """Where the maps' folder `name` may be, relative to the folder `images`, likeliest first."""
+    parts = images.split("/") if images else []
+    folders = ["/".join([*parts[:n], name, *parts[n + 1 :]]) for n in range(len(parts))]
+    folders += ["/".join([name, *parts]), "/".join([*parts, name])]
+    if suffix:  # a suffix lets the maps lie beside the images
+        folders.append(images)
+    return list(dict.fromkeys(folders))

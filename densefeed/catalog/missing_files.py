@@ -1,4 +1,4 @@
-"""Why a sample's file is missing, as far as the folders around it show."""
+"""Explains why a sample's file is missing, from what the folders around it hold."""
 
 import functools
 import posixpath
@@ -15,7 +15,7 @@ _OR_EXCLUDE = ", or leave the sample out with dataset.exclude."
 
 
 def explain_missing(source: Source, record: Record, role: str) -> tuple[str, str]:
-    """The cause, which reads on from the file's path, and the fix."""
+    """The cause, worded to follow the file's path, and the fix."""
     store, path = source.index.store, PurePosixPath(record.files[role])
     setting = getattr(source.pipeline.roles.get(role), "unless", "")
     otherwise = renamed(f", or set {setting}.", source.where) if setting else "."
@@ -38,7 +38,7 @@ def explain_missing(source: Source, record: Record, role: str) -> tuple[str, str
 
 
 def _unpacked_apart(store: Store, absent: str, present: list[str]) -> str | None:
-    """A folder beside the dataset's that holds just what it lacks, and so is no second copy."""
+    """A sibling of the dataset's folder that has the `absent` folder, and none of the others."""
     with suppress(DataError):
         above = store.at("..")
         for other in map(above.at, sorted(above.folders("")) if present else ()):

@@ -1,4 +1,4 @@
-"""A catalog of catalogs."""
+"""The catalog of a mixture, which combines the catalogs of its parts."""
 
 import dataclasses
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from densefeed.loading.pipeline import Source
 
 
 class Share(NamedTuple):
-    """A part's share of training: a `weight` beside the others', or else how often to `repeat`."""
+    """A part's share of training: a `weight` relative to the other parts, or a `repeat` count."""
 
     weight: float | None
     repeat: int
@@ -26,9 +26,11 @@ class MixtureCatalog(Catalog):
     def own_sources(self, split: Split, run: Catalog) -> list[Source]:
         sources = []
         for name, part in self.parts.items():
-            own, (weight, repeat) = part.listed(split, run), self.shares[name]
-            if not (total := sum(len(source.index) for source in own)) and split == "train":
+            listed = part.listed(split, run)
+            total = sum(len(source.index) for source in listed)
+            if not total and split == "train":
                 raise DataError(f"Part {name} has no training samples. {part.empty_advice(split)}")
+            weight, repeat = self.shares[name]
             sources += [
                 dataclasses.replace(
                     source,
@@ -36,7 +38,7 @@ class MixtureCatalog(Catalog):
                     repeat=repeat,
                     weight=weight and weight * (len(source.index) / max(1, total)),
                 )
-                for source in own
+                for source in listed
             ]
         return sources
 

@@ -1,4 +1,4 @@
-"""The training samples that overlap with those of another split."""
+"""Finds the training samples that share a scene or a file with another split."""
 
 import posixpath
 from collections.abc import Iterator
@@ -6,24 +6,24 @@ from dataclasses import dataclass
 
 from densefeed.catalog.fingerprints import File, identical_files
 from densefeed.catalog.listing import Listing
-from densefeed.catalog.scenes import INDEPENDENT, input_paths, roboflow_photo, scenes_by_pattern
+from densefeed.catalog.scenes import INDEPENDENT, input_paths, roboflow_original, scenes_by_pattern
 from densefeed.errors import Naming
 from densefeed.loading.index import Index
 
 
 @dataclass(frozen=True)
 class Side:
-    """Some of a dataset's records."""
+    """One side of a comparison: some of a dataset's records, and the dataset's listing."""
 
     listing: Listing
     index: Index
 
 
 def same_scenes(ours: Side, theirs: Side, across_folders: bool) -> dict[str, str]:
-    """The ids of our samples whose scene one of theirs has too, each with that one's id.
+    """From each id in `ours` to an id in `theirs` that has the same scene, if there is one.
 
     Two folders may give different scenes one name, so names are compared only within a folder.
-    With `across_folders`, those from a `scene_pattern` or a manifest are compared anyway.
+    With `across_folders`, names from a `scene_pattern` or a manifest are compared anyway.
     """
     if ours.listing is theirs.listing and ours.listing.is_benchmark:
         return {}
@@ -38,12 +38,12 @@ def same_scenes(ours: Side, theirs: Side, across_folders: bool) -> dict[str, str
 
 
 def same_files(ours: Side, theirs: Side) -> dict[str, str]:
-    """The ids of our samples with an input file that one of theirs has too, and that one's id."""
+    """From each id in `ours` to an id in `theirs` with an identical input file, if there is one."""
     if ours.listing is theirs.listing and not ours.listing.may_split_copies:
         return {}
     files, held = _inputs(ours), _inputs(theirs)
     if ours.listing.is_benchmark and theirs.listing.is_benchmark:
-        # Benchmarks keep a shared file's name, so most of their many files need no look.
+        # Benchmarks that share a file keep its name, so only files with equal names are compared.
         names = {*map(posixpath.basename, files)}.intersection(map(posixpath.basename, held))
         files, held = (
             {path: ids for path, ids in side.items() if posixpath.basename(path) in names}
@@ -57,8 +57,8 @@ def same_files(ours: Side, theirs: Side) -> dict[str, str]:
     ]
     found: dict[str, str] = {}
     for group in identical_files(sides, ours.listing.cache_folder):
-        twin = theirs_by_name[group[-1].name][0]
-        found |= {name: twin for file in group for name in ours_by_name.get(file.name, ())}
+        match = theirs_by_name[group[-1].name][0]
+        found |= {name: match for file in group for name in ours_by_name.get(file.name, ())}
     return found
 
 
@@ -72,7 +72,7 @@ def _inputs(side: Side) -> dict[str, list[str]]:
 
 
 def _scenes(side: Side, across_folders: bool) -> Iterator[tuple[str, tuple[str, ...]]]:
-    """Each id with each scene that it is known to belong to."""
+    """Pairs of a sample's id and a key for a scene that it belongs to. An id may have several."""
     listing, index = side.listing, side.index
     if listing.scene_pattern == INDEPENDENT:
         return
@@ -84,15 +84,15 @@ def _scenes(side: Side, across_folders: bool) -> Iterator[tuple[str, tuple[str, 
         for name, scene in zip(index.ids(), scenes, strict=True):
             yield name, (named_in, scene)
     for record in index:
-        if photo := roboflow_photo(record):
-            yield record.id, (root, "photo", photo)
+        if original := roboflow_original(record):
+            yield record.id, (root, "original", original)
         if not record.scene or listing.scene_pattern:
             continue
         if listing.manifest:
             yield record.id, (named_in, record.scene)
         elif listing.infers_scenes:  # train/ and val/ may each number their subfolders from 0
             yield record.id, (root, "folder", posixpath.dirname(input_paths(record)[0]))
-        elif listing.is_benchmark:  # and so may a benchmark's splits
+        elif listing.is_benchmark:  # a benchmark's splits may reuse scene names too
             yield record.id, (root, record.split, record.scene)
         else:
             yield record.id, (root, record.scene)

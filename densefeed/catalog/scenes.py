@@ -18,7 +18,7 @@ from densefeed.loading.index import Index
 from densefeed.samples import Record
 
 INDEPENDENT = ".*"
-"""The `scene_pattern` that declares every sample a scene of its own."""
+"""The `scene_pattern` that makes every sample a separate scene."""
 
 _INPUT_ROLES = ("image", "frame1", "frame2", "scan")
 _PATTERN_SECONDS, _PATTERN_SECONDS_PER_ID = 2.0, 0.001
@@ -26,7 +26,7 @@ _ROBOFLOW_NAME = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]+$")
 
 
 def scenes_by_pattern(pattern: str, ids: Iterable[str]) -> list[str]:
-    """What the pattern's groups match in each id, or with no groups, what all of it matches."""
+    """Each id's scene: the text that the pattern's groups match, or with no groups, its match."""
     compiled, scenes = regex.compile(pattern), []
     deadline = time.process_time() + _PATTERN_SECONDS
     for name in ids:
@@ -49,13 +49,13 @@ def scenes_by_pattern(pattern: str, ids: Iterable[str]) -> list[str]:
 
 
 def input_paths(record: Record) -> list[str]:
-    """The paths of a sample's pictures or scan. For a task of the user's own, its first file."""
+    """The paths of a sample's images or scan. For a user's task, the sample's first file."""
     known = [record.files[role] for role in _INPUT_ROLES if role in record.files]
     return known or list(record.files.values())[:1]
 
 
-def roboflow_photo(record: Record) -> str | None:
-    """The photo that a Roboflow export's NAME.rf.HASH.jpg is a version of."""
+def roboflow_original(record: Record) -> str | None:
+    """The NAME of the original image behind a Roboflow export's NAME.rf.HASH.jpg, or None."""
     for path in input_paths(record)[:1]:
         if ".rf." in path and (found := _ROBOFLOW_NAME.search(posixpath.splitext(path)[0])):
             return found[1]
@@ -63,12 +63,15 @@ def roboflow_photo(record: Record) -> str | None:
 
 
 def subfolders(index: Index, by_path: bool) -> list[str]:
-    """Each record's subfolder, in its id or else `by_path`; "" if it is in none or alone in one."""
+    """Each record's subfolder, or "" if it has none or is the only record in it.
+
+    The subfolder is taken from the id, or with `by_path`, from the path of the first input file.
+    """
     folders: list[tuple[str, ...]] = []
     shared: dict[tuple[str, str], tuple[str, ...]] = {}
     for record in index:
         folder = posixpath.dirname(input_paths(record)[0] if by_path else record.id)
-        if (folder, record.split) not in shared:  # a split's own folder is no scene
+        if (folder, record.split) not in shared:  # a folder named after the split is not a scene
             parts = (p for p in folder.split("/") if p and split_named(p) != record.split)
             shared[folder, record.split] = tuple(parts)
         folders.append(shared[folder, record.split])
@@ -80,23 +83,23 @@ def subfolders(index: Index, by_path: bool) -> list[str]:
 
 
 def inferred_scenes(index: Index, folders: Sequence[str], cache: Path) -> list[str]:
-    """A scene for each record, where the user has named none.
+    """A scene for each record, for use when the user has named no scenes.
 
-    A subfolder is a scene. Outside subfolders, samples that have the same input file or are
-    versions of one photo form a scene, which is named by its first id.
+    A subfolder is a scene. Outside subfolders, samples that have the same input file or come from
+    one original image form a scene, which is named by its first id.
     """
     ids = list(index.ids())
-    rows_of_photo: dict[str, list[int]] = defaultdict(list)
+    rows_of_original: dict[str, list[int]] = defaultdict(list)
     rows_of_path: dict[str, list[int]] = defaultdict(list)
     for row, record in enumerate(index):
         if not folders[row]:
-            if photo := roboflow_photo(record):
-                rows_of_photo[photo].append(row)
+            if original := roboflow_original(record):
+                rows_of_original[original].append(row)
             for path in input_paths(record):
                 rows_of_path[path].append(row)
 
     def related() -> Iterator[list[int]]:
-        yield from rows_of_photo.values()
+        yield from rows_of_original.values()
         yield from rows_of_path.values()
         for group in identical_files([(File(index.store, path) for path in rows_of_path)], cache):
             yield [rows_of_path[file.path][0] for file in group]
@@ -107,7 +110,7 @@ def inferred_scenes(index: Index, folders: Sequence[str], cache: Path) -> list[s
             groups.add(first)
             groups.add(other)
             groups.merge(first, other)
-    # The slash keeps a folder apart from an id of the same name.
+    # The slash distinguishes a folder from an id of the same name.
     scenes = [f"{folder}/" if folder else name for folder, name in zip(folders, ids, strict=True)]
     for rows in groups.subsets():
         name = min(ids[row] for row in rows)

@@ -47,8 +47,8 @@ class Division:
     """The labelled samples, and which of them are held out.
 
     Attributes:
-        choose: Gives `held_out`. It may read files, so it runs only when that is needed.
-        standard: Whether the official split is from our copy of its list, not from the folder.
+        choose: Computes `held_out`. It may read files, so it runs only when that is needed.
+        standard: Whether the official split is from densefeed's copy of the list, not the folder's.
     """
 
     index: Index
@@ -59,7 +59,7 @@ class Division:
 
     @functools.cached_property
     def held_out(self) -> Array:
-        """bool [N]."""
+        """bool [N]: true for the validation samples."""
         return self.choose()
 
     def part(self, split: Split, mode: Mode) -> Index:
@@ -69,14 +69,15 @@ class Division:
 
 
 def rank(seed: object, name: str) -> bytes:
-    """A place in a seeded order. By hash, so that names keep their order when others are added."""
+    """A sort key for a seeded order. It is a hash, so adding names does not reorder the others."""
     return hashlib.blake2b(f"{seed}/{name}".encode(errors="replace"), digest_size=8).digest()
 
 
 def hold_out_share(scenes: Sequence[str], share: float, seed: int) -> Array:
     """bool [N]: whole scenes, as many as it takes to reach `share` of the samples."""
     sizes = Counter(scenes)
-    wanted, chosen = math.ceil(round(share * len(scenes), 6)), set()  # 0.07 * 100 exceeds 7
+    wanted = math.ceil(round(share * len(scenes), 6))  # in floats, 0.07 * 100 exceeds 7
+    chosen = set()
     for scene in sorted(sizes, key=lambda s: rank(seed, s))[:-1]:  # one always stays for training
         if wanted <= 0:
             break
@@ -89,15 +90,16 @@ def hold_out_fold(scenes: Sequence[str], folds: int, fold: int, seed: int) -> Ar
     """bool [N]: one of `folds` groups of whole scenes."""
     sizes = Counter(scenes)
     loads, chosen = np.zeros(min(folds, len(sizes)), int), set()
-    # The largest go first, so that the small ones can even the folds out.
+    # The largest scenes are assigned first, so that the small ones can even out the folds.
     for scene in sorted(sizes, key=lambda s: (-sizes[s], rank(seed, s))):
-        loads[lightest := loads.argmin()] += sizes[scene]
+        lightest = loads.argmin()
+        loads[lightest] += sizes[scene]
         if lightest == fold:
             chosen.add(scene)
     return np.fromiter((scene in chosen for scene in scenes), bool, len(scenes))
 
 
 def unpack_split(packed: str, ids: Sequence[str]) -> dict[str, str]:
-    """Each id's split. `packed` is a bit for each, set for validation, in zlib and then base64."""
+    """Each id's split. `packed` is base64 of zlib of one bit for each id, set for validation."""
     bits = np.unpackbits(np.frombuffer(zlib.decompress(base64.b64decode(packed)), np.uint8))
     return {name: "val" if bit else "train" for name, bit in zip(ids, bits, strict=False)}

@@ -1,4 +1,4 @@
-"""Less data: which of a dataset's training samples `dataset.subset` keeps."""
+"""Chooses the training samples that `dataset.subset` keeps."""
 
 import math
 import posixpath
@@ -37,7 +37,7 @@ def share_of(subset: Subset) -> float | None:
 
 
 def choose(subset: Subset, training: Index, labelled: Index, seed: int) -> Array:
-    """bool [N]: the `training` records that are kept. `labelled` has validation's too."""
+    """bool [N]: the `training` records that are kept. `labelled` also has the validation ones."""
     if share := share_of(subset):
         count = max(1, math.ceil(round(share * len(training), 6)))
     elif isinstance(subset, str | Path):
@@ -62,14 +62,16 @@ def _listed(path: Path, training: Index, labelled: Index) -> Array:
         )
     ids, by_path, by_name = set(labelled.ids()), defaultdict(list), defaultdict(list)
     for record in labelled:
-        by_path[first := next(iter(record.files.values()))].append(record.id)
+        first = next(iter(record.files.values()))
+        by_path[first].append(record.id)
         by_name[posixpath.basename(first)].append(record.id)
     listed, unknown = set(), []
     for number, line in decode_lines(read_file(path), path):
         by_file = by_path if re.search(r"[/\\]", line) else by_name
-        meant = ([name] if name in ids else by_file.get(name) for name in _readings(line))
-        if not (found := next(filter(None, meant), None)):
-            unknown += [] if re.fullmatch(r"#.*|[,;\s]*", line) else [(number, line)]
+        candidates = ([name] if name in ids else by_file.get(name) for name in _readings(line))
+        if not (found := next(filter(None, candidates), None)):
+            if not re.fullmatch(r"#.*|[,;\s]*", line):  # a comment or an empty row
+                unknown.append((number, line))
         elif len(found) > 1:
             raise DataError(
                 f"{path} line {number} is {line!r}, which fits both {found[0]} and {found[1]}. Give"
@@ -78,7 +80,7 @@ def _listed(path: Path, training: Index, labelled: Index) -> Array:
         else:
             listed.add(found[0])
     if unknown:
-        more = f" (the first of {len(unknown):,} such lines)" * (len(unknown) > 1)
+        more = f" (the first of {len(unknown):,} such lines)" if len(unknown) > 1 else ""
         raise DataError(
             f"{path} line {unknown[0][0]} is {unknown[0][1][:200]!r}, which names no sample in"
             f" {labelled.root}{more}. Each line of dataset.subset starts with an id, such as"
@@ -96,11 +98,11 @@ def _listed(path: Path, training: Index, labelled: Index) -> Array:
 
 
 def _readings(line: str) -> Iterator[str]:
-    """What a line may name, the most exact first: all of it or its first column, as a path too."""
+    """The ids or paths that a line may mean, most exact first: the line, then its first column."""
     line = unicodedata.normalize("NFC", line).replace("\\", "/")
     texts = (line, re.split(r"[\t,;]", line)[0], line.split()[0])
     paths = [text.strip().strip("\"'") for text in texts]
-    # A path may begin above the dataset's folder. The whole line's tail would be its last column.
+    # A path may begin above the dataset's folder, so each tail of the first column is tried too.
     parts = [path.split("/") for path in reversed(paths[1:])]
     tails = ("/".join(each[start:]) for each in parts for start in range(1, len(each)))
     for path in (line,) if line.startswith("#") else (*paths, *tails):

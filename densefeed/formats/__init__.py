@@ -1,4 +1,4 @@
-"""Bytes to arrays and back. A decoder returns a correct array or raises `DataError`."""
+"""Converts bytes to arrays and back. A decoder returns a correct array or raises `DataError`."""
 
 from densefeed.formats.flow import decode_flow, read_flow, write_flow
 from densefeed.formats.images import decode_image

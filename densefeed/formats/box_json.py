@@ -20,7 +20,7 @@ AngleUnit: TypeAlias = Literal["degrees", "radians"]
 
 LABELCLOUD_SETTINGS = "_classes.json"
 _UNITS: dict[str, AngleUnit] = {"centroid_abs": "degrees", "centroid_rel": "radians"}
-_NOTABLE_TILT, _MOST_TILT = 1, 30  # degrees; the second is steeper than any road
+_NOTABLE_TILT, _MOST_TILT = 1, 30  # degrees; no road is steeper than 30
 _CORRECT = "Correct it in the labelling tool, or leave the sample out with dataset.exclude."
 
 
@@ -57,7 +57,7 @@ class _SustechObject(msgspec.Struct):
 
 class _File(msgspec.Struct):
     objects: list[_LabelCloudObject] | None = None
-    objs: list[_SustechObject] | None = None  # where SUSTechPOINTS does not save a bare list
+    objs: list[_SustechObject] | None = None  # some versions of SUSTechPOINTS wrap their list
 
 
 class _Settings(msgspec.Struct):
@@ -77,7 +77,7 @@ def is_json(path: PathLike) -> bool:
 
 
 def decode_angle_unit(data: bytes, path: PathLike) -> AngleUnit | None:
-    """The unit that labelCloud's `_classes.json` gives its angles, if it gives one."""
+    """The unit of angles that labelCloud's `_classes.json` implies, or None."""
     try:
         return _UNITS.get(msgspec.json.decode(decode_text(data, path), type=_Settings).format)
     except (msgspec.DecodeError, RecursionError) as error:
@@ -90,8 +90,9 @@ def decode_angle_unit(data: bytes, path: PathLike) -> AngleUnit | None:
 def decode_json_boxes(
     data: bytes, path: PathLike, unit: AngleUnit | None
 ) -> tuple[list[str], Array]:
-    """The names and the float64 [G,7] boxes, without roll and pitch. `unit` is labelCloud's.
+    """The class names and the float64 [G,7] boxes, without roll and pitch.
 
+    `unit` is the unit of labelCloud's angles. SUSTechPOINTS always uses radians.
     Spaces in a name become underscores, since saved predictions put spaces between their fields.
     """
     names, boxes = [], []
@@ -99,7 +100,7 @@ def decode_json_boxes(
         where = f"{path} has a box, number {number},"
         if isinstance(entry, _SustechObject):
             psr = entry.psr
-            box = _turned(entry.obj_type, psr.position, psr.scale, psr.rotation, 1, where)
+            box = _rotated_box(entry.obj_type, psr.position, psr.scale, psr.rotation, 1, where)
         else:
             box = _labelcloud_box(entry, unit, where)
         words = unicodedata.normalize("NFC", box.name).replace("\0", " ").split()
@@ -177,10 +178,11 @@ def _labelcloud_box(entry: _LabelCloudObject, unit: AngleUnit | None, where: str
             " dataset.angle_unit=degrees."
         )
     scale = math.pi / 180 if unit == "degrees" else 1
-    return _turned(entry.name, entry.centroid, entry.dimensions, entry.rotations, scale, where)
+    parts = entry.centroid, entry.dimensions, entry.rotations
+    return _rotated_box(entry.name, *parts, scale, where)
 
 
-def _turned(
+def _rotated_box(
     name: str, centre: _Xyz, size: _Xyz | _Dimensions, angles: _Xyz, to_radians: float, where: str
 ) -> _Box:
     numbers = [value for part in (centre, size, angles) for value in msgspec.structs.astuple(part)]

@@ -1,4 +1,4 @@
-"""Clouds whose files name their fields: PCD, PLY, LAS, LAZ and NumPy's."""
+"""Point clouds with named fields: PCD, PLY, LAS, LAZ and NumPy's structured arrays."""
 
 import io
 import math
@@ -12,15 +12,15 @@ import numpy as np
 from densefeed.errors import DataError, damaged
 from densefeed.extras import missing
 from densefeed.formats import npy
-from densefeed.formats.limits import MAX_POINTS
+from densefeed.formats.limits import check_point_count
 from densefeed.storage.store import MAX_FILE_BYTES, PathLike
 from densefeed.storage.text import without_bom
 
 Fields: TypeAlias = dict[str, Any]
-"""By the file's name for it, a value for each point: [N], or what `np.asarray` makes that of."""
+"""From a field's name to its values [N], as an array or an object that `np.asarray` converts."""
 
 _MOST_COLUMNS = 4096
-_RECORD_BYTES = 54  # the least that each of the records after a LAS header takes
+_RECORD_BYTES = 54  # the smallest size of a variable-length record after a LAS header
 _PCD_END = re.compile(rb"[\r\n][ \t]*DATA[ \t]+(\w+)[ \t]*(?:\r\n|\n|\r|$)")
 _PLY_TEXT = re.compile(rb"\s*ply\s+format\s+ascii")
 _PLY_FLOAT = re.compile(rb"(?mi)^property float(?:32)? ")
@@ -30,7 +30,7 @@ _PACKED_COLORS = ("rgb", "rgba")
 
 
 def names_fields(data: bytes, path: PathLike) -> bool:
-    """Whether the file is one of these, and not a plain array or bare numbers."""
+    """Whether the file has named fields, unlike a plain array or a headerless cloud."""
     suffix = os.path.splitext(path)[1].lower()
     return suffix in _READERS or (
         suffix == ".npy" and bool(npy.decode_header(data, path).dtype.names)
@@ -49,7 +49,7 @@ def decode_fields(data: bytes, path: PathLike) -> Fields:
         raise missing(error.name, f"A {suffix} file", "formats") from None
     except (DataError, KeyboardInterrupt, SystemExit):
         raise
-    except BaseException as error:  # each library has its own, and a panic in lazrs is no Exception
+    except BaseException as error:  # the libraries raise many types, and lazrs's is no Exception
         cause = " ".join(str(error).split(". ")[0].split())[:120].rstrip(".") or "no cause given"
         raise damaged(path, f"cannot be read as {suffix[1:].upper()} ({cause})") from None
 
@@ -63,7 +63,7 @@ def _pcd_fields(data: bytes, path: PathLike) -> Fields:
     if sum(header.count) > _MOST_COLUMNS:
         raise damaged(path, f"claims {sum(header.count):,} values for each point")
     _check_claim(path, header.points, header.build_dtype().itemsize)
-    if end[1] == b"ascii":  # which may have more digits than the type that it declares
+    if end[1] == b"ascii":  # read floats as float64, since text may have more digits than its type
         named = zip(header.fields, header.type, header.size, strict=True)
         sizes = [8 if kind == "F" and n not in _PACKED_COLORS else s for n, kind, s in named]
         header, body = header.derive(size=tuple(sizes)), _tidied(body)
@@ -74,7 +74,7 @@ def _pcd_fields(data: bytes, path: PathLike) -> Fields:
     stream: Any = io.BytesIO(header.compose_header().encode() + body)
     rows = np.atleast_1d(PointCloud.from_fileobj(stream).pc_data)
     _check_count(path, len(rows), header.points)
-    # Fields of several values are left out, since pypcd4 jumbles those of a compressed file.
+    # Fields with several values are left out, since pypcd4 misorders them in a compressed file.
     single = (n for n, count in zip(header.fields, header.count, strict=True) if count == 1)
     fields = {name: rows[name] for name in single if not re.fullmatch(r"_\d+", name)}
     for name in _PACKED_COLORS:
@@ -90,7 +90,7 @@ def _pcd_header(text: bytes, path: PathLike) -> list[str]:
     entries = {words[0].upper(): words[1:] for words in lines if words}
     names = entries.get(b"FIELDS", [])
     counts = entries.setdefault(b"COUNT", [b"1"] * len(names))
-    # pypcd4 would name the padding from Python's global random state.
+    # pypcd4 would name the padding fields with Python's global random generator.
     entries[b"FIELDS"] = [b"_%d" % n if name == b"_" else name for n, name in enumerate(names)]
     for key in (b"COUNT", b"FIELDS", b"SIZE", b"TYPE"):
         if len(values := entries.get(key, [])) != len(names):
@@ -114,7 +114,7 @@ def _ply_fields(data: bytes, path: PathLike) -> Fields:
     count, fields = vertices["length"], {}
     _check_claim(path, count, 1)
     for name, kind in vertices["properties"].items():
-        if "," not in kind:  # which marks a list
+        if "," not in kind:  # a comma marks a list property
             fields[name] = np.ravel(vertices["data"][name] if count else ()).astype(kind)
             _check_count(path, len(fields[name]), count)
     return fields
@@ -124,7 +124,7 @@ def _las_fields(data: bytes, path: PathLike) -> Fields:
     import laspy
     import lazrs  # noqa: F401
 
-    # laspy pads a header that is cut short, and reads as many records as it claims.
+    # laspy pads a truncated header, and reads as many records as the header claims.
     start, records = (int.from_bytes(data[at : at + 4], "little") for at in (96, 100))
     if data.startswith(b"LASF") and not records * _RECORD_BYTES < start <= len(data):
         raise damaged(path, "is truncated, or has a damaged header")
@@ -145,7 +145,7 @@ def _las_fields(data: bytes, path: PathLike) -> Fields:
 
 
 def _check_chunks(data: bytes, start: int, path: PathLike) -> None:
-    """lazrs ends the whole process if it cannot allocate the table of chunks that a file claims."""
+    """lazrs aborts the process if a file claims a table of chunks that is too large to allocate."""
     for pointer in (data[start : start + 8], data[-8:]):  # a writer that cannot seek puts it last
         if (table := int.from_bytes(pointer, "little", signed=True)) > start:
             break
@@ -171,17 +171,13 @@ def _npy_fields(data: bytes, path: PathLike) -> Fields:
 
 
 def _tidied(text: bytes) -> bytes:
-    """With one space between values and no blank lines, which is all that the libraries take."""
+    """The text with single spaces and no blank lines, as pypcd4 and trimesh require."""
     lines = map(bytes.split, without_bom(text).splitlines())
     return b"".join(b" ".join(words) + b"\n" for words in lines if words)
 
 
 def _check_claim(path: PathLike, points: int, width: int) -> None:
-    if not 0 <= points <= MAX_POINTS:
-        raise DataError(
-            f"{path} claims {points:,} points, outside the limit of {MAX_POINTS:,}. If it is whole,"
-            " cut it into tiles."
-        )
+    check_point_count(path, points)
     if points * width > 2 * MAX_FILE_BYTES:
         raise DataError(
             f"{path} claims {points * width:,} bytes of points, which is over the limit. If it is"

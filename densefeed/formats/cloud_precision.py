@@ -1,4 +1,4 @@
-"""Whether float32, in which batches hold points, keeps a field such as a time or an id."""
+"""Tests whether a point field, such as a time or an id, survives conversion to float32."""
 
 import re
 
@@ -7,7 +7,7 @@ import numpy as np
 from densefeed.samples import Array
 
 _SAMPLED = 256
-_NEGLIGIBLE = 5e-5  # float32 keeps every value under 2,048 about this well
+_NEGLIGIBLE = 5e-5  # about float32's largest error for a value under 2,048
 _SHARE_OF_GAP = 0.01
 _LARGEST_EXACT = 1 << 24
 _LARGEST_ORIGIN = 4e18  # the difference of two such numbers fits int64
@@ -17,7 +17,7 @@ _TIME = re.compile(r"(?i)^ts?$|time|stamp")
 def loses_precision(name: str, values: Array) -> bool:
     """Whether float32 would change a whole number in [N] values, or blur the gaps between them.
 
-    Times count as measurements even where they are whole numbers of nanoseconds.
+    A time is judged by its gaps, even if it is a whole number of nanoseconds.
     """
     if np.can_cast(values.dtype, np.float32):
         return False
@@ -27,7 +27,7 @@ def loses_precision(name: str, values: Array) -> bool:
             return bool((large.astype(np.float32).astype(values.dtype) != large).any())
         distinct = _distinct(values).astype(np.float64)
         errors = np.abs(distinct.astype(np.float32) - distinct)
-    # Gaps, and not the whole range, since a sensor may give its invalid points the time 0.
+    # Errors are compared with gaps, not the range, since invalid points may have the time 0.
     gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
     nearest = np.minimum(gaps[:-1], gaps[1:]) if len(distinct) > 1 else 0.1
     blurred = errors > np.maximum(_NEGLIGIBLE, _SHARE_OF_GAP * nearest)
@@ -35,19 +35,19 @@ def loses_precision(name: str, values: Array) -> bool:
 
 
 def whole_middle(values: Array) -> int:
-    """A whole number near the median of the different values in [N]."""
+    """A whole number near the median of the distinct values in [N]."""
     distinct = _distinct(values)
     return int(distinct[len(distinct) // 2]) if len(distinct) else 0
 
 
 def less_origin(values: Array, origin: int) -> Array:
-    """[N] values less `origin`. Whole numbers stay whole, since float64 would round nanoseconds."""
+    """[N] values minus `origin`. Integers stay integers, since float64 would round nanoseconds."""
     if values.dtype.kind in "iu" and values.max(initial=0) < _LARGEST_ORIGIN:
         return values.astype(np.int64) - origin
     return values.astype(np.float64) - origin
 
 
 def _distinct(values: Array) -> Array:
-    """The different values among an even sample, sorted, without NaN and infinity."""
+    """The sorted distinct values of an evenly spaced sample, without NaN and infinity."""
     some = values[:: 1 + len(values) // _SAMPLED]
     return np.unique(some[np.abs(some) < _LARGEST_ORIGIN])

@@ -1,38 +1,36 @@
 """COCO's annotation files, and the pixels that its polygons and run lengths cover."""
 
 import json
-import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, make_dataclass
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 from densefeed.errors import DataError
 from densefeed.extras import imported
 from densefeed.formats.limits import check_size
 from densefeed.samples import Array
-from densefeed.storage.text import without_bom
+from densefeed.storage.text import clean_name, without_bom
 
 CORRECT_IT = "Correct the label, or leave the sample out with dataset.exclude."
 
 # pycocotools takes about 120 bytes for each pixel along an outline, and checks no allocation.
-_FARTHEST = 4  # in photo sizes
+_FARTHEST = 4  # in image sizes
 _LONGEST_OUTLINE = 1_000_000  # pixels, counting at least one for each vertex
-_LARGEST_FRACTION = 1.5  # an outline in fractions of the photo's size may overhang it
+_LARGEST_FRACTION = 1.5  # an outline in fractions of the image's size may extend past its edge
 _ISCROWD = {None: False, 0: False, "0": False, 1: True, "1": True}
-_FIRST_CROWD_ID = 900_000_000_000  # in the COCO dataset's own files
+_FIRST_CROWD_ID = 900_000_000_000  # in the official COCO files
+_NULL = msgspec.Raw(b"null")
 
 
-@dataclass
-class Category:
+class Category(msgspec.Struct):
     id: int | str
     name: str | int
     supercategory: Any = None
 
 
-@dataclass
-class _Photo:
+class _Image(msgspec.Struct):
     id: int | str
     file_name: str
     height: int | None = None
@@ -40,14 +38,30 @@ class _Photo:
     coco_url: Any = None
 
 
+class _Annotation(msgspec.Struct, gc=False):
+    image_id: int | str
+    category_id: int | str
+    id: Any = None
+    iscrowd: bool | int | float | str | None = None
+    segmentation: msgspec.Raw = _NULL
+    bbox: msgspec.Raw = _NULL
+    attributes: msgspec.Raw = _NULL
+
+
+class _File(msgspec.Struct):
+    images: list[_Image]
+    categories: list[Category]
+    annotations: list[_Annotation] = []
+
+
 class Contents(NamedTuple):
-    """A COCO file, divided by photo.
+    """A COCO file, divided by image.
 
     Attributes:
         categories: Sorted by id. The ids are text.
         used: The ids of the categories that have an annotation.
         unclear_crowds: How many annotations with `iscrowd` may be either crowds or objects.
-        photos: Each photo's file name, whether its size is given, and the JSON `[height, width,
+        photos: Each image's file name, whether its size is given, and the JSON `[height, width,
             [[id, category name, iscrowd, is a CVAT brush mask, segmentation, bbox], ...]]`.
     """
 
@@ -58,15 +72,15 @@ class Contents(NamedTuple):
 
 
 def split_by_photo(data: bytes, path: str) -> Contents:
-    """The outlines, which are most of a file, are copied and not parsed."""
-    file, encode = _parse(without_bom(data), path), _library("msgspec").json.encode
+    """Divide a COCO file by image. The outlines, which are most of it, are copied unparsed."""
+    file = _parse(without_bom(data), path)
     for category in file.categories:
         category.id = str(category.id)  # some files write one id both as 1 and as "1"
-        category.name = unicodedata.normalize("NFC", str(category.name).strip())
+        category.name = clean_name(str(category.name))
         if not category.name:
             raise DataError(f"{path} has no name for category {category.id}. Give it one.")
     names = {each.id: each.name for each in file.categories}
-    objects: dict[str, list[Any]] = {str(photo.id): [] for photo in file.images}
+    objects: dict[str, list[Any]] = {str(image.id): [] for image in file.images}
     if len(objects) < len(file.images) or len(names) < len(file.categories):
         raise DataError(f"{path} gives two images, or two categories, one id. Export it again.")
     for each in file.annotations:
@@ -80,40 +94,29 @@ def split_by_photo(data: bytes, path: str) -> Contents:
         each.iscrowd = _ISCROWD[each.iscrowd]
         objects[str(each.image_id)].append(each)
 
-    def photos() -> Iterator[tuple[str, bool, bytes]]:
-        for photo in file.images:
+    def images() -> Iterator[tuple[str, bool, bytes]]:
+        for image in file.images:
             rows = [
                 (o.id, names[str(o.category_id)], o.iscrowd, _is_cvat(o), o.segmentation, o.bbox)
-                for o in objects[str(photo.id)]
+                for o in objects[str(image.id)]
             ]
-            sized = bool(photo.height and photo.width)
-            yield photo.file_name, sized, encode((photo.height, photo.width, rows))
+            sized = bool(image.height and image.width)
+            yield image.file_name, sized, msgspec.json.encode((image.height, image.width, rows))
 
     categories = sorted(file.categories, key=lambda each: (len(each.id), each.id))
     used = {str(each.category_id) for each in file.annotations}
-    return Contents(categories, used, _count_unclear_crowds(file), photos())
+    return Contents(categories, used, _count_unclear_crowds(file), images())
 
 
 def _parse(data: bytes, path: str) -> Any:
-    msgspec = _library("msgspec")
-    unparsed = ("segmentation", "bbox", "attributes")
-    fields = [
-        *((name, int | str) for name in ("image_id", "category_id")),
-        ("id", Any, None),
-        ("iscrowd", bool | int | float | str | None, None),
-        *((name, msgspec.Raw, msgspec.Raw(b"null")) for name in unparsed),
-    ]
-    annotation = msgspec.defstruct("Annotation", fields, gc=False)
-    parts = [("images", list[_Photo]), ("categories", list[Category])]
-    whole = make_dataclass("File", [*parts, ("annotations", list[annotation], ())])  # type: ignore[valid-type]
-    decode = msgspec.json.Decoder(whole, strict=False).decode
+    decode = msgspec.json.Decoder(_File, strict=False).decode
     try:
         try:
             return decode(data)
         except msgspec.DecodeError:
             if b"NaN" not in data and b"Infinity" not in data:
                 raise
-        # Python writes these two, though JSON has neither. They are read as null.
+        # Python writes NaN and Infinity, though JSON has neither. They are read as null.
         return decode(json.dumps(json.loads(data.decode(), parse_constant=lambda _: None)))
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise DataError(f"{path} is no COCO file in UTF-8 ({error}). Export it again.") from None
@@ -125,9 +128,9 @@ def _is_cvat(annotation: Any) -> bool:
 
 
 def _count_unclear_crowds(file: Any) -> int:
-    """Some tools set `iscrowd` on every run-length mask, where COCO sets it on crowds."""
+    """Some tools set `iscrowd` on every run-length mask, whereas COCO sets it only on crowds."""
     masks = [each for each in file.annotations if memoryview(each.segmentation)[0] == ord("{")]
-    from_coco = any("cocodataset.org" in str(photo.coco_url) for photo in file.images)
+    from_coco = any("cocodataset.org" in str(image.coco_url) for image in file.images)
     if from_coco or not all(each.iscrowd for each in masks):
         return 0
     unclear = (each for each in masks if not _is_cvat(each))
@@ -137,7 +140,7 @@ def _count_unclear_crowds(file: Any) -> int:
 def read_outline(segmentation: Any, box: Any, size: Sequence[int]) -> Any:
     """An annotation's outline as `paint` takes it, or None if the annotation has only its box.
 
-    `size` is the photo's height and width. Raises a ValueError that describes an unusable form.
+    `size` is the image's height and width. Raises a ValueError that describes an unusable form.
     """
     if segmentation and isinstance(segmentation, dict):
         return segmentation
@@ -164,7 +167,7 @@ def read_box(box: Any) -> list[list[float]]:
 
 
 def _point_lists(segmentation: Any) -> list[Array]:
-    """float64 [N,2] for each part. A part may be [x,y] pairs, and a lone part may be unnested."""
+    """float64 [N,2] for each polygon. The input may have [x,y] pairs, or be one flat polygon."""
     flat = not any(isinstance(item, list) for item in segmentation)
     if flat or all(len(item) == 2 and np.ndim(item) == 1 for item in segmentation):
         segmentation = [segmentation]
@@ -177,7 +180,7 @@ def _point_lists(segmentation: Any) -> list[Array]:
 
 
 def _is_box_of(parts: list[Array], box: Any) -> bool:
-    """Whether `box` bounds these points, give or take its rounding to whole pixels."""
+    """Whether `box` is the bounding box of these points, allowing for rounding to whole pixels."""
     points, given = np.concatenate(parts), np.array(box, float)
     bounds = [*points.min(0), *np.ptp(points, axis=0)]
     return given.shape == (4,) and bool(np.allclose(given, bounds, rtol=0, atol=2))
@@ -193,11 +196,11 @@ def paint(
 ) -> Array:
     """A label [H,W] from each object's class and its run lengths or polygons, in pixels.
 
-    The formats have no rule for overlaps. Here any class wins over `ignore`, and else the smaller
-    object wins, so that windows stay on a facade in whatever order they were drawn.
+    The formats have no rule for overlaps. Here any class wins over `ignore`, and otherwise the
+    smaller object wins, so that windows stay on a facade in whatever order they were drawn.
     """
     check_size(path, *size)
-    tools = _library("pycocotools.mask")
+    tools = imported("pycocotools.mask", "Reading COCO or YOLO labels", "formats")
     label = np.full(size[::-1], background, np.min_scalar_type(ignore))  # by column, as runs are
     listed = list(objects)
     try:
@@ -215,13 +218,14 @@ def paint(
 
 
 def _runs(tools: Any, outline: Any, height: int, width: int) -> Any:
-    """Compressed run lengths, or None. pycocotools trusts what it is given."""
+    """Compressed run lengths, or None. The input is checked here, since pycocotools does not."""
     if isinstance(outline, dict):
         if list(map(float, outline["size"])) != [height, width]:
             raise ValueError(f"run lengths for {outline['size']} in {height}x{width} pixels")
-        packed = isinstance(counts := outline["counts"], str)
-        lengths = _unpacked(counts) if packed else np.array(counts, np.int64)
-        if lengths.sum(dtype=float) != height * width or lengths.min() < 0:  # it reads stray memory
+        counts = outline["counts"]
+        lengths = _unpacked(counts) if isinstance(counts, str) else np.array(counts, np.int64)
+        # With wrong lengths, pycocotools would read outside its buffer.
+        if lengths.sum(dtype=float) != height * width or lengths.min() < 0:
             raise ValueError(f"run lengths that do not add up to {height}x{width} pixels")
         return tools.frPyObjects({"size": [height, width], "counts": lengths}, height, width)
     polygons = [np.array(polygon, float) for polygon in outline]
@@ -237,10 +241,10 @@ def _runs(tools: Any, outline: Any, height: int, width: int) -> Any:
 
 
 def _unpacked(text: str) -> Array:
-    """int64 run lengths, which pycocotools has no way to show.
+    """int64 run lengths from COCO's compressed text. pycocotools has no call that returns them.
 
-    A letter has 5 bits of a signed number, and a sixth if more follow. From the fourth on, a
-    number is the change from the last but one.
+    Each character holds 5 bits of a signed number, and a sixth bit that is set if more follow.
+    From the fourth number on, a number is the difference from the length two positions earlier.
     """
     codes = np.frombuffer(text.encode("ascii"), np.uint8).astype(np.int64) - ord("0")
     last = np.flatnonzero(codes < 32)
@@ -251,7 +255,3 @@ def _unpacked(text: str) -> Array:
     )
     lengths[1::2], lengths[2::2] = lengths[1::2].cumsum(), lengths[2::2].cumsum()
     return np.asarray(lengths)
-
-
-def _library(module: str) -> Any:
-    return imported(module, "Reading COCO or YOLO labels", "formats")

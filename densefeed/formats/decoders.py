@@ -1,4 +1,4 @@
-"""What the caches know of a decoder: a function of `(data, path, *arguments)` to an array."""
+"""How caches identify a decoder: a function from `(data, path, *arguments)` to an array."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -11,10 +11,11 @@ _F = TypeVar("_F", bound=Callable[..., Any])
 def decoder(
     key: str, corrected: Sequence[str | tuple[str, ...]] = (), bytes_needed: int | None = None
 ) -> Callable[[_F], _F]:
-    """Gives a decoder of ours the `key` that stored caches know it by, wherever it moves.
+    """Give a built-in decoder a fixed `key`, so that caches stay valid if the function moves.
 
-    `corrected` has an item for each change of its values: the suffixes of the files concerned, or
-    "" for all. Their entries get a new key, so never take one away.
+    `corrected` has one item for each past change of the decoder's output: the suffixes of the
+    affected files, or "" for all files. Each item changes their cache key, so never remove one.
+    `bytes_needed` limits the read to the start of the file.
     """
 
     def mark(decode: _F) -> _F:
@@ -25,7 +26,7 @@ def decoder(
 
 
 def cache_name(decode: Callable[..., Any], path: str) -> str:
-    """The name of a user's decoder changes with its code, and with all that it calls."""
+    """A decoder's name in cache keys. For a user's decoder, it includes a digest of the code."""
     name: str | None = getattr(decode, "key", None)
     if not name:
         name = f"{decode.__module__}.{decode.__qualname__}@{fingerprint(decode)}"

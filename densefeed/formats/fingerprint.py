@@ -1,4 +1,4 @@
-"""A digest of a user's function or class, and of all the user's code and values that it uses."""
+"""A digest of a user's function or class, including the user's code and values that it uses."""
 
 import dis
 import functools
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
-# Where decorators, partial functions, properties and bound methods keep what they call.
+# The attributes in which decorators, partials, properties and bound methods keep their function.
 _WRAPPED = ("__wrapped__", "func", "args", "keywords", "fget", "__func__", "__self__", "pyfunc")
 
 
@@ -28,7 +28,7 @@ class Fingerprint:
     def __init__(self, root: Any) -> None:
         self._own_package = _package(root.__module__)
         self._bindings: list[tuple[Callable[[], Any], Any]] = []
-        self._names: set[str] = set()  # of the attributes that the code uses
+        self._names: set[str] = set()  # the attribute names that the code reads
         self._modules: dict[str, ModuleType] = {}
         digest = hashlib.blake2b(digest_size=8)
         for fact in self._facts(root):
@@ -40,8 +40,9 @@ class Fingerprint:
         return all(look_up() is value for look_up, value in self._bindings)
 
     def _facts(self, root: Any) -> Iterator[object]:
-        pending, seen = [root], dict[int, tuple[int, Any]]()
-        followed = set[tuple[str, str]]()
+        pending = [root]
+        seen: dict[int, tuple[int, Any]] = {}  # holding each value keeps its id from being reused
+        followed: set[tuple[str, str]] = set()
         while pending:
             value = pending.pop()
             if isinstance(value, str | bytes | int | float | complex | None):
@@ -49,12 +50,12 @@ class Fingerprint:
             elif id(value) in seen:
                 yield "seen", seen[id(value)][0]
             else:
-                if not isinstance(value, tuple | frozenset):  # Python may or may not share these
+                if not isinstance(value, tuple | frozenset):  # their identity varies between runs
                     seen[id(value)] = len(seen), value
                 fact, parts = self._describe(value)
                 yield fact, len(parts)
                 pending += parts
-            if not pending:  # only now is it known which of the modules' attributes are used
+            if not pending:  # all the code has been read, so the attributes that it uses are known
                 for module_name, module in list(self._modules.items()):
                     for name in sorted(self._names & vars(module).keys()):
                         if (module_name, name) not in followed:
@@ -62,7 +63,7 @@ class Fingerprint:
                             pending.append(self._bound(vars(module), name))
 
     def _describe(self, value: Any) -> tuple[object, list[Any]]:
-        """What identifies `value` itself, and the values that it is made of."""
+        """A fact that identifies `value` itself, and the values that it contains or uses."""
         if isinstance(value, ModuleType):
             if (version := self._library_version(value.__name__)) is None:
                 self._modules[value.__name__] = value
@@ -75,16 +76,16 @@ class Fingerprint:
             return type(value).__name__, list(value)
         if isinstance(value, dict):
             return "dict", list(value.items())
-        if isinstance(value, set | frozenset):  # whose order differs between processes
+        if isinstance(value, set | frozenset):  # sorted, since the order differs between processes
             return "set", sorted(value, key=_text)
         if self._library_version(type(value).__module__) is None and hasattr(value, "__dict__"):
             return "instance", [type(value), vars(value)]
-        if hasattr(value, "__array__"):  # whose repr leaves values out
+        if hasattr(value, "__array__"):  # an array's repr leaves values out
             with suppress(TypeError, ValueError, RuntimeError):
                 if not (array := np.asarray(value)).dtype.hasobject:
                     contents = hashlib.blake2b(array.tobytes()).hexdigest()
                     return (array.dtype.str, array.shape, contents), []
-        # A static look-up, since a proxy or a mock has every attribute, without end.
+        # The look-up is static, since a proxy or a mock would return new attributes for ever.
         names = [name for name in _WRAPPED if inspect.getattr_static(value, name, None) is not None]
         parts = [getattr(value, name, None) for name in names]
         return _text(value), [type(value), *parts]
@@ -92,7 +93,7 @@ class Fingerprint:
     def _describe_definition(self, value: Any) -> tuple[object, list[Any]]:
         name = value.__qualname__
         if (version := self._library_version(value.__module__)) is not None:
-            # Our decoders say when their values have changed.
+            # A built-in decoder records changes to its output in `corrected`.
             return (name, version), [self._bound(vars(value), "corrected")]
         if isinstance(value, type):
             members = [
@@ -109,18 +110,18 @@ class Fingerprint:
         return name, [*parts, *self._used_by(value)]
 
     def _used_by(self, function: FunctionType) -> Iterator[Any]:
-        """The globals that it reads and the modules that it imports."""
+        """The globals that the function reads and the modules that it imports."""
         code = list(_instructions(function.__code__))
-        # What a function assigns itself, such as a counter, is its state and not its input.
-        own_globals = {each.argval for each in code if each.opname == "STORE_GLOBAL"}
-        own_attributes = {each.argval for each in code if each.opname == "STORE_ATTR"}
-        for place, each in enumerate(code):
-            if each.opname == "LOAD_GLOBAL" and each.argval not in own_globals:
+        # A name that the function assigns, such as a counter, is its state and not its input.
+        stored_globals = {each.argval for each in code if each.opname == "STORE_GLOBAL"}
+        stored_attributes = {each.argval for each in code if each.opname == "STORE_ATTR"}
+        for position, each in enumerate(code):
+            if each.opname == "LOAD_GLOBAL" and each.argval not in stored_globals:
                 yield self._bound(function.__globals__, each.argval)
             elif each.opname in ("LOAD_ATTR", "LOAD_METHOD", "IMPORT_FROM"):
-                self._names |= {each.argval} - own_attributes
+                self._names |= {each.argval} - stored_attributes
             elif each.opname == "IMPORT_NAME":
-                level, names = code[place - 2].argval, code[place - 1].argval
+                level, names = code[position - 2].argval, code[position - 1].argval
                 with suppress(ImportError):
                     yield __import__(each.argval, function.__globals__, None, names, level)
 
@@ -129,7 +130,7 @@ class Fingerprint:
         return namespace.get(name)
 
     def _library_version(self, module: str | None) -> str | None:
-        """None for the user's own code."""
+        """The version of the module's library, "" if it needs none, or None for the user's code."""
         package = _package(module)
         if package == "densefeed":
             return ""
@@ -146,7 +147,7 @@ _known: dict[Any, Fingerprint] = {}
 
 
 def fingerprint(definition: Any) -> str:
-    """The digest of a function or a class. Asking again is quick."""
+    """The digest of a function or a class. It is remembered until the code is redefined."""
     known = _known.get(definition)
     if known is None or not known.is_current():
         known = _known[definition] = Fingerprint(definition)
@@ -154,7 +155,7 @@ def fingerprint(definition: Any) -> str:
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """With those of its inner functions and comprehensions."""
+    """The instructions of `code`, including those of inner functions and comprehensions."""
     yield from (each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
     for constant in code.co_consts:
         if isinstance(constant, CodeType):

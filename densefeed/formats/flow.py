@@ -27,31 +27,31 @@ from densefeed.storage.writing import write_bytes
 FLOW_SUFFIXES = r"\.(?:flo|pfm|png|flo5)"
 
 PngEncoding: TypeAlias = Literal["kitti", "tartanair", "dsec", "virtual_kitti"]
-"""KITTI's red, green and blue are u and v, at 64 steps a pixel, and whether they are known. DSEC
-counts 128 steps. TartanAir V2 has u in blue, and in red a code for what hides the pixel. Virtual
-KITTI's 16 bits span the frame's width or height, either way."""
+"""How a 16-bit PNG stores flow. KITTI has u, v and validity in red, green and blue, in units of
+1/64 pixel. DSEC uses 1/128 pixel. TartanAir V2 has u in blue and an occlusion code in red. In
+Virtual KITTI, the 16 bits span from minus to plus the frame's width or height."""
 
 _PFM_HEADER = re.compile(rb"PF\s+(\d{1,9})\s+(\d{1,9})\s+([-+]?)[\d.]+(?:[eE][-+]?\d+)? *\r?\n")
-_PNG_ZERO, _PNG_MIDDLE, _PNG_STEPS_PER_PIXEL = 32768, 32767.5, 64
-_TARTANAIR_CLIPPED = 200  # lower codes are for occlusion, which leaves the vector true
+_PNG_ZERO, _PNG_MIDDLE, _PNG_UNITS_PER_PIXEL = 32768, 32767.5, 64
+_TARTANAIR_CLIPPED = 200  # lower codes mean occlusion, where the vector is still correct
 
 
 def read_flow(path: PathLike) -> tuple[Array, Array]:
-    """The flow, 0 where unknown, and where it is known as bool [H,W]."""
+    """The flow, with 0 where it is unknown, and a bool [H,W] that is true where it is known."""
     return split_valid(decode_flow(read_file(path), path))
 
 
 @decoder("formats.flow.read_marked_flow")
 def decode_flow(data: bytes, path: PathLike) -> Array:
-    """The flow with unknown vectors marked in it (see `UNKNOWN_FLOW`), which saves a pass."""
+    """The flow, with unknown vectors marked in the values themselves; see `UNKNOWN_FLOW`."""
     return _codec(path)[0](data, path)
 
 
 @decoder("formats.flow.read_png_flow")
 def decode_png_flow(data: bytes, path: PathLike, encoding: PngEncoding) -> Array:
-    """Like `decode_flow`, for a PNG that need not be KITTI's."""
+    """Like `decode_flow`, for a PNG in any of the encodings."""
     blue, green, red = _png_channels(data, path)
-    # A u this low would be 508 pixels to the left throughout, so it is a mask.
+    # As u, these values would mean over 508 pixels to the left everywhere, so they are a mask.
     red_is_mask = red.max() < 256
     if encoding == "tartanair":
         if not red_is_mask:
@@ -59,7 +59,7 @@ def decode_png_flow(data: bytes, path: PathLike, encoding: PngEncoding) -> Array
                 f"{path} has no mask in its red channel, so it is not TartanAir's flow. Set"
                 " dataset.png_encoding=kitti or dsec: command=check tells which fits."
             )
-        return _from_steps(blue, green, red >= _TARTANAIR_CLIPPED, _PNG_STEPS_PER_PIXEL)
+        return _from_units(blue, green, red >= _TARTANAIR_CLIPPED, _PNG_UNITS_PER_PIXEL)
     if red_is_mask and blue.max() >= 256:
         raise DataError(
             f"{path} has a mask in its red channel and flow in its blue, as TartanAir V2 has. Set"
@@ -67,15 +67,15 @@ def decode_png_flow(data: bytes, path: PathLike, encoding: PngEncoding) -> Array
         )
     if encoding == "virtual_kitti":
         height, width = red.shape
-        flow = _from_steps(red, green, blue == 0, _PNG_MIDDLE, zero=_PNG_MIDDLE)
+        flow = _from_units(red, green, blue == 0, _PNG_MIDDLE, zero=_PNG_MIDDLE)
         flow[..., 0] *= width - 1
         flow[..., 1] *= height - 1
         return flow
-    return _from_steps(red, green, blue == 0, 128 if encoding == "dsec" else _PNG_STEPS_PER_PIXEL)
+    return _from_units(red, green, blue == 0, 128 if encoding == "dsec" else _PNG_UNITS_PER_PIXEL)
 
 
 def decode_tartanair_codes(data: bytes, path: PathLike) -> Array:
-    """uint16 [H,W] from TartanAir V2's flow: 0 where frame 2 shows the pixel."""
+    """TartanAir V2's occlusion codes, uint16 [H,W]. The code is 0 where frame 2 shows the pixel."""
     return _png_channels(data, path)[2]
 
 
@@ -118,7 +118,7 @@ def _decode_pfm(data: bytes, path: PathLike) -> Array:
     shape = (int(header[2]), int(header[1]), 3)
     bottom_up = _floats(data, path, "<f4" if header[3] == b"-" else ">f4", header.end(), shape)
     flow = np.empty((*shape[:2], 2), np.float32)
-    for channel in range(2):  # far faster than one copy with an inner run of two
+    for channel in range(2):  # far faster than copying both channels at once
         flow[..., channel] = bottom_up[::-1, :, channel]
     return flow
 
@@ -151,7 +151,7 @@ def _decode_npy(data: bytes, path: PathLike) -> Array:
     if len(data) != (expected := header.file_bytes):
         raise damaged(path, f"holds {len(data):,} bytes, but {height}x{width} needs {expected:,}")
     values = header.values(data)
-    with np.errstate(over="ignore", invalid="ignore"):  # such vectors are unknown
+    with np.errstate(over="ignore", invalid="ignore"):  # vectors that overflow count as unknown
         return (values if shape[2] == 2 else values.transpose(1, 2, 0)).astype(np.float32, "C")
 
 
@@ -162,7 +162,7 @@ def _encode_npy(flow: Array, valid: Array) -> bytes:
 
 def _decode_png(data: bytes, path: PathLike) -> Array:
     valid, v, u = _png_channels(data, path)
-    return _from_steps(u, v, valid == 0, _PNG_STEPS_PER_PIXEL)
+    return _from_units(u, v, valid == 0, _PNG_UNITS_PER_PIXEL)
 
 
 def _png_channels(data: bytes, path: PathLike) -> Sequence[Array]:
@@ -176,17 +176,17 @@ def _png_channels(data: bytes, path: PathLike) -> Sequence[Array]:
     return cv2.split(pixels)
 
 
-def _from_steps(u: Array, v: Array, unknown: Array, steps: float, zero: float = _PNG_ZERO) -> Array:
+def _from_units(u: Array, v: Array, unknown: Array, units: float, zero: float = _PNG_ZERO) -> Array:
     flow = cv2.merge([u, v]).astype(np.float32)
     flow -= zero
-    flow /= steps
+    flow /= units
     flow.view(np.complex64)[..., 0][unknown] = complex(np.nan, np.nan)
     return flow
 
 
 def _encode_png(flow: Array, valid: Array) -> bytes:
-    steps = np.rint(flow.astype(np.float64) * _PNG_STEPS_PER_PIXEL + _PNG_ZERO).clip(0, 65535)
-    pixels = np.dstack([valid, steps[..., 1] * valid, steps[..., 0] * valid]).astype(np.uint16)
+    units = np.rint(flow.astype(np.float64) * _PNG_UNITS_PER_PIXEL + _PNG_ZERO).clip(0, 65535)
+    pixels = np.dstack([valid, units[..., 1] * valid, units[..., 0] * valid]).astype(np.uint16)
     return cv2.imencode(".png", pixels)[1].tobytes()
 
 

@@ -1,4 +1,4 @@
-"""Photos and frames."""
+"""Decodes and writes images and binary masks."""
 
 import io
 import math
@@ -61,7 +61,7 @@ def _tiff_rgb(file: tiff.Tiff) -> Array:
         return to_picture(file.raster(), file.path)
     if file.indexed and (file.bits > 8 or not file.common):
         return file.palette().take(file.values()[..., 0], axis=0, mode="clip")
-    # OpenCV has the same values for the rest, and reads JPEG, CMYK and palettes too.
+    # OpenCV gives the same values for the other kinds, and also reads JPEG, CMYK and palettes.
     try:
         pixels = decode_with_opencv(file.for_display(), file.path, _AS_RGB)
     except DataError:
@@ -73,7 +73,7 @@ def _tiff_rgb(file: tiff.Tiff) -> Array:
 
 @decoder("formats.images.read_binary_mask", corrected=[tiff.SUFFIXES])
 def decode_binary_mask(data: bytes, path: PathLike) -> Array:
-    """uint8 [H,W]: 1 where the picture is not black."""
+    """uint8 [H,W]: 1 where the image is not black."""
     if png.is_plain(data, png.GREY):
         return (png.decode_plain(data, path) > 0).view(np.uint8)
     if data.startswith(npy.SIGNATURE):
@@ -92,7 +92,7 @@ def decode_binary_mask(data: bytes, path: PathLike) -> Array:
 
 
 def open_image(data: bytes, path: PathLike) -> Image.Image:
-    """Parse the header alone, and hold it to the limits and to the file's size."""
+    """Parse only the header, and check the image's size against the limits and the file's size."""
     if data.startswith(png.SIGNATURE):
         data = png.verified(data, path)
     return _open_verified(data, path)
@@ -123,8 +123,8 @@ def _open_verified(data: bytes, path: PathLike) -> Image.Image:
 
 def _most_pixels_per_byte(image: Image.Image) -> float:
     if image.format in ("JPEG", "MPO"):
-        return 512  # an 8x8 block takes a bit at the least
-    # BMP numbers its uncompressed kinds, and TIFF names its own.
+        return 512  # an 8x8 block takes at least one bit
+    # Uncompressed files have the compression 0 or 3 in BMP, and "raw" in TIFF.
     stored_plainly = image.format == "PPM" or image.info.get("compression") in (0, 3, "raw")
     return 8 if stored_plainly else math.inf
 
@@ -136,7 +136,7 @@ def decode_with_opencv(data: bytes, path: PathLike, flags: int) -> Array:
     _open_verified(data, path)
     try:
         pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    except cv2.error:  # it reads a damaged header its own way, and asserts on the size
+    except cv2.error:  # OpenCV may read another size from a damaged header, and refuse it
         pixels = None
     if pixels is None:
         raise damaged(path, "is a truncated or damaged image")
@@ -151,19 +151,19 @@ def write_image(path: PathLike, pixels: Array) -> None:
 
 @decoder("formats.images.read_orientation")
 def decode_orientation(data: bytes, path: PathLike) -> Array:
-    """int64 [1]: the photo's EXIF orientation from 1 to 8, where 1 is as it is stored."""
+    """int64 [1]: the image's EXIF orientation from 1 to 8. The value 1 means no rotation."""
     return np.array([_orientation(data, path)], np.int64)
 
 
 @decoder("formats.images.read_upright", corrected=[tiff.SUFFIXES])
 def decode_upright(data: bytes, path: PathLike) -> Array:
-    """Like `decode_image`, but turned as a viewer shows it."""
-    # Not left to OpenCV: which formats' tags it reads depends on its version.
+    """Like `decode_image`, but rotated by the EXIF orientation, as a viewer shows it."""
+    # OpenCV could do this, but the formats whose tags it reads depend on its version.
     return tiff.turned(decode_image(data, path), _orientation(data, path))
 
 
 def _orientation(data: bytes, path: PathLike) -> int:
-    if data.startswith(tiff.SIGNATURES):  # which is always read upright
+    if data.startswith(tiff.SIGNATURES):  # `decode_image` has already rotated a TIFF
         return 1
     image, exif = open_image(data, path), Image.Exif()
     try:

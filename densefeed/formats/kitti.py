@@ -24,9 +24,9 @@ from densefeed.storage.writing import write_bytes
 
 CLASSES = ("Car", "Van", "Truck", "Pedestrian", "Person_sitting", "Cyclist", "Tram", "Misc")
 
-# Each matrix's columns and keys; the second key is the tracking set's.
+# Each matrix's number of columns, and its keys in the object set and in the tracking set.
 _MATRICES = ((4, ("P2",)), (3, ("R0_rect", "R_rect")), (4, ("Tr_velo_to_cam", "Tr_velo_cam")))
-# Each level's least 2D height, most occlusion and most truncation.
+# Each difficulty level's minimum 2D height, maximum occlusion and maximum truncation.
 _LEVELS = ((40, 0, 0.15), (25, 1, 0.3), (25, 2, 0.5))
 _NEAR = 0.1  # metres; nearer parts of a box are cut off before it is projected
 _CORNERS = np.array(list(itertools.product((-0.5, 0.5), (0.0, -1.0), (-0.5, 0.5))))
@@ -71,12 +71,12 @@ def decode_image_size(data: bytes, path: PathLike) -> Array:
 
 @decoder("formats.kitti.decode_jpeg_size")
 def decode_jpeg_size(data: bytes, path: PathLike) -> Array:
-    """Likewise for a JPEG, whose header has no fixed length."""
+    """int64 [2]: a JPEG's height and width. Its header has no fixed length, so all is read."""
     return np.array(open_image(data, path).size[::-1])
 
 
 def decode_labels(data: bytes, path: PathLike) -> tuple[list[str], Array]:
-    """Each object's type, and float64 [G,8]: h, w, l, x, y, z, ry and difficulty. No DontCare."""
+    """Objects other than DontCare: types, and float64 [G,8] h, w, l, x, y, z, ry, difficulty."""
     names, rows = [], []
     for number, (name, *fields) in decode_box_lines(data, path):
         if name.casefold() == "dontcare":
@@ -133,7 +133,7 @@ def boxes_of_labels(labels: Array, camera: Array) -> Array:
 
 @kernel
 def points_in_view(points: Array, to_pixels: Array, height: int, width: int) -> Array:
-    """The float32 [N,4] points that fall on the camera's picture, in their order."""
+    """The float32 [N,4] points that project into the camera's image, in their order."""
     (a, b, c, d), (e, f, g, h), (j, k, m, n) = to_pixels[0], to_pixels[1], to_pixels[2]
     values = points.reshape(-1)  # so that the stride is a constant, and the test is vectorised
     seen, count = np.empty(len(values) // 4, np.uint8), 0
@@ -173,16 +173,16 @@ def encode_labels(
     scores: Array | None = None,
     occlusion: Array | None = None,
 ) -> bytes:
-    """[G,7] boxes as results, given `scores`, or as labels, given `occlusion`.
+    """KITTI's text for [G,7] boxes: results if `scores` is given, labels if `occlusion` is.
 
-    A box that lies wholly outside the picture is left out, as the benchmark asks.
+    A box that lies wholly outside the image is left out, as the benchmark asks.
     """
     forward, lines = lidar_to_camera(camera), []
     last_pixel = np.tile(image_size[::-1], 2) - 1
     for i, (name, box) in enumerate(zip(names, boxes, strict=True)):
         base = (forward @ (box[0], box[1], box[2] - box[5] / 2, 1))[:3]
         turn = _wrapped(-box[6] - np.pi / 2)
-        extent = _picture_extent(base, box[[3, 5, 4]], turn, camera[0])
+        extent = _image_extent(base, box[[3, 5, 4]], turn, camera[0])
         frame = np.clip(extent, 0, last_pixel)
         area = np.prod(frame[2:] - frame[:2])
         if area <= 0:
@@ -196,8 +196,8 @@ def encode_labels(
     return "".join(lines).encode()
 
 
-def _picture_extent(base: Array, size: Array, turn: float, projection: Array) -> Array:
-    """Left, top, right and bottom, unclipped, of a box's part that lies before the camera."""
+def _image_extent(base: Array, size: Array, turn: float, projection: Array) -> Array:
+    """Left, top, right and bottom in pixels, unclipped, of the part in front of the camera."""
     cos, sin = math.cos(turn), math.sin(turn)
     corners = (_CORNERS * size) @ np.array([[cos, 0, -sin], [0, 1, 0], [sin, 0, cos]]) + base
     corners = corners @ projection[:3, :3].T + projection[:3, 3]
@@ -217,5 +217,5 @@ def _wrapped(angle: Any) -> Any:
 
 
 def _malformed(path: PathLike, problem: str) -> DataError:
-    """These text files are often written by a user's own converter, and have no download."""
+    """Unlike `damaged`, this advises no new download, since users often write these files."""
     return DataError(f"{path} {problem}. Correct it, or leave the sample out with dataset.exclude.")

@@ -9,14 +9,14 @@ from densefeed.formats.limits import MAX_BOXES
 from densefeed.formats.points import parse_numbers
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
-from densefeed.storage.text import decode_text
+from densefeed.storage.text import decode_lines
 
 
 class KittiObjects(NamedTuple):
     """One frame's labels or results in file order, DontCare included.
 
     Attributes:
-        types: Each object's type, in any case.
+        types: Each object's type, in upper or lower case as it was written.
         numbers: float64 [N,14], or [N,15] with a result's score: truncation, occlusion, alpha;
             left, top, right, bottom in pixels; h, w, l, then x, y, z of the base's centre, in
             metres in the rectified camera frame; ry.
@@ -27,13 +27,13 @@ class KittiObjects(NamedTuple):
 
 
 def decode_labels(data: bytes, path: PathLike) -> KittiObjects:
-    """A score after a label, as some labelling tools write one, is dropped."""
+    """A label file's objects. Some labelling tools add a score to each line, which is dropped."""
     types, rows = _rows(data, path, "a label has 15")
     return KittiObjects(types, np.array([row[:14] for row in rows]).reshape(-1, 14))
 
 
 def decode_results(data: bytes, path: PathLike) -> KittiObjects:
-    """Lines with no score, such as a label file's, score 1, unless other lines have one."""
+    """A result file's objects. If no line has a score, as in a label file, all of them score 1."""
     types, rows = _rows(data, path, "a result has 16, the last being its score")
     if len(set(map(len, rows))) > 1:
         raise DataError(f"{path} has a score on some lines only. End every line with its score.")
@@ -41,18 +41,15 @@ def decode_results(data: bytes, path: PathLike) -> KittiObjects:
 
 
 def has_scores(data: bytes) -> bool | None:
-    """Of a file that `decode_results` takes. None if it has no objects."""
-    lines = map(str.split, decode_text(data, "A file of results").splitlines())
-    return next((len(fields) == 16 for fields in lines if fields), None)
+    """Whether a valid result file has scores. None if it has no objects."""
+    lines = decode_lines(data, "A file of results")
+    return len(lines[0][1].split()) == 16 if lines else None
 
 
 def _rows(data: bytes, path: PathLike, expected: str) -> tuple[tuple[str, ...], list[list[float]]]:
-    lines = decode_text(data, path).splitlines()
-    types: list[str] = []
-    rows: list[list[float]] = []
-    for number, fields in enumerate(map(str.split, lines), start=1):
-        if not fields:
-            continue
+    types, rows = [], list[list[float]]()
+    for number, line in decode_lines(data, path):
+        fields = line.split()
         if len(fields) not in (15, 16):
             raise DataError(
                 f"{path} has {len(fields)} fields on line {number}, but {expected}. Give one"

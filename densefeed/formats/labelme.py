@@ -1,9 +1,8 @@
-"""LabelMe's files: the shapes on one photo, and perhaps that photo."""
+"""LabelMe's JSON files. Each has the shapes drawn on one image, and may embed the image."""
 
 import base64
 import json
 import math
-import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +14,7 @@ from densefeed.formats.decoders import decoder
 from densefeed.formats.images import decode_binary_mask, decode_upright
 from densefeed.formats.limits import check_size
 from densefeed.samples import Array
-from densefeed.storage.text import decode_text
+from densefeed.storage.text import clean_name, decode_text
 
 _LINE_WIDTH, _POINT_RADIUS = 10, 5
 _FARTHEST = 1 << 17
@@ -24,12 +23,11 @@ _CORRECT_IT = "Correct it in LabelMe, or leave the sample out with dataset.exclu
 
 
 def parse(data: bytes, path: str) -> dict[str, Any]:
-    """Each of its `shapes` has a `label` that is text, in composed Unicode. Null is empty."""
+    """The file's contents, with each shape's `label` as a clean name. A null label becomes ""."""
     try:
         file: dict[str, Any] = json.loads(decode_text(data, path))
         for shape in file["shapes"]:
-            name = "" if shape["label"] is None else str(shape["label"]).strip()
-            shape["label"] = unicodedata.normalize("NFC", name)
+            shape["label"] = "" if shape["label"] is None else clean_name(str(shape["label"]))
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise damaged(path, f"is no LabelMe file ({type(error).__name__}: {error})") from None
     return file
@@ -37,7 +35,7 @@ def parse(data: bytes, path: str) -> dict[str, Any]:
 
 @decoder("formats.labelme.photo")
 def decode_photo(data: bytes, path: str) -> Array:
-    """uint8 RGB [H,W,3], upright as LabelMe shows it: a photo, or the one inside a LabelMe file."""
+    """uint8 RGB [H,W,3], upright as LabelMe shows it, from an image file or a LabelMe file."""
     if path.lower().endswith(".json"):
         try:
             data = base64.b64decode(parse(data, path)["imageData"])
@@ -59,14 +57,14 @@ def paint(
         ) from None
     check_size(path, height, width)
     canvas = Image.new("L" if ignore < 256 else "I", (width, height), background)
-    for place, shape in enumerate(file["shapes"], start=1):
+    for position, shape in enumerate(file["shapes"], start=1):
         if not shape["label"]:
-            raise DataError(f"{path} has no label for shape {place}. {_CORRECT_IT}")
+            raise DataError(f"{path} has no label for shape {position}. {_CORRECT_IT}")
         value = number(shape["label"])
         try:
             _draw(ImageDraw.Draw(canvas), shape, value, path)
         except (ValueError, TypeError, KeyError) as error:
-            problem = f"cannot be drawn: shape {place}, {shape['label']} ({error})"
+            problem = f"cannot be drawn: shape {position}, {shape['label']} ({error})"
             raise DataError(f"{path} {problem}. {_CORRECT_IT}") from None
     return np.asarray(canvas, np.min_scalar_type(ignore))
 
@@ -77,7 +75,7 @@ def _draw(pen: ImageDraw.ImageDraw, shape: dict[str, Any], value: int, path: str
         raise ValueError(f"it has {count:,} vertices. Simplify it to {_MOST_VERTICES:,} at most")
     points = [(float(x), float(y)) for x, y in shape["points"]]
     if not all(abs(number) < _FARTHEST for point in points for number in point):
-        raise ValueError("a point is far outside the photo")
+        raise ValueError("a point is far outside the image")
     match kind, points:
         case "polygon" | "oriented_rectangle", [_, _, _, *_]:
             pen.polygon(points, value, value)

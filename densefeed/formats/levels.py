@@ -1,4 +1,4 @@
-"""From the bands and values that a file stores to an 8-bit picture."""
+"""Converts the bands and values that a file stores to an 8-bit RGB image."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -12,11 +12,12 @@ from densefeed.storage.store import PathLike
 
 
 class Raster(NamedTuple):
-    """Numbers [H,W,bands] as stored, of so many `bits`.
+    """A file's `values` [H,W,bands] as stored, each of which has `bits` bits.
 
     Attributes:
-        no_data: The value that stands where nothing was measured, which may be NaN.
-        colors: The bands that are red, green and blue; None if the file does not say.
+        no_data: The value that marks a pixel with no measurement. It may be NaN.
+        colors: The bands that are red, green and blue. If it is empty, the first bands are used.
+            If it is None, the user must choose.
         inverted: Whether the lowest value shows as white.
     """
 
@@ -36,7 +37,7 @@ class Raster(NamedTuple):
         return (values.min().item(), values.max().item()) if values.size else (0, 0)
 
     def select(self, bands: Sequence[int] | None, path: PathLike) -> "Raster":
-        """Three bands: those given, or one of them thrice, or else those that the file shows."""
+        """Keep three bands: `bands`, or the file's colours. A single band is repeated."""
         count = self.values.shape[2]
         if bands is None and self.colors is None:
             message = (
@@ -61,7 +62,7 @@ def to_picture(
     bands: Sequence[int] | None = None,
     value_range: tuple[float, float] | None = None,
 ) -> Array:
-    """uint8 [H,W,3]. With no `value_range` the top 8 bits count. With one, no data is black."""
+    """uint8 [H,W,3]. Scales `value_range` to 0..255 with no-data black, or keeps the top 8 bits."""
     raster = raster.select(bands, path)
     values, bits = raster.values, raster.bits
     if value_range:
@@ -81,7 +82,7 @@ def to_picture(
         example = override("dataset.value_range", example_range(low, high))
         raise DataError(
             f"{path} holds {what} from {low:g} to {high:g}{gaps}. Say which values are black and"
-            f" white in all the pictures, as in {example}."
+            f" white in all the images, as in {example}."
         )
     values = values >> (bits - 8) if bits >= 8 else values * (255 // (2**bits - 1))
     return np.ascontiguousarray(~values if raster.inverted else values, np.uint8)

@@ -1,10 +1,9 @@
-"""Label masks, as the values that they store. What those mean is the dataset's business."""
+"""Decodes the values that label masks store. The dataset decides which classes they mean."""
 
 import io
 import math
 import os
 import struct
-import zlib
 from typing import NamedTuple
 
 import cv2
@@ -14,20 +13,14 @@ from PIL import Image
 from densefeed.errors import DataError, damaged
 from densefeed.formats import mat, npy, png, tiff
 from densefeed.formats.images import PILLOW_ERRORS, decode_with_opencv, open_image
-from densefeed.formats.limits import check_size
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
 from densefeed.storage.writing import write_bytes
 
 MASK_SUFFIXES = r"\.(?:png|mat|bmp|gif|tiff?|pgm|jpe?g)"
 
-_AS_PNG = "Save the mask as a PNG of class numbers."
-_NO_DATA = -(2**31)  # in place of a float's: no other is read as this
+_NO_DATA = -(2**31)  # replaces a float no-data value; no real label is read as this number
 _PAGE_ERRORS = (IndexError, KeyError, TypeError, struct.error)  # from seeking in a damaged file
-_MAT_ERRORS = (
-    *(OSError, ValueError, TypeError, IndexError, ArithmeticError),
-    *(NotImplementedError, UnboundLocalError, MemoryError, zlib.error),
-)
 
 
 class StoredMask(NamedTuple):
@@ -35,10 +28,10 @@ class StoredMask(NamedTuple):
 
     Attributes:
         palette: uint8 [n,3], if the numbers are indices into one.
-        white: The stored number for white, if the mask is a grey picture.
-        transparent: bool [H,W], if some pixel is see-through.
-        keyed: Whether those are simply the pixels of certain values, with no alpha channel.
-        no_data: The number that the file says it has where nothing is known.
+        white: The stored number for white, if the mask is a grey image.
+        transparent: bool [H,W], if some pixels are transparent.
+        keyed: Whether transparency is given by certain values, and not by an alpha channel.
+        no_data: The value that the file declares as "no data".
     """
 
     pixels: Array
@@ -52,7 +45,7 @@ class StoredMask(NamedTuple):
 def decode_mask(data: bytes, path: PathLike) -> StoredMask:
     """An image, a .npy file, or a .mat with SBD's `GTcls`, Context's `LabelMap` or SIFT's `S`."""
     if os.fspath(path).lower().endswith(".mat"):
-        return StoredMask(_decode_mat(mat.inflated(data, path), path))
+        return StoredMask(_whole(mat.decode_label_map(data, path), path))
     if os.fspath(path).lower().endswith(".npy"):
         return _from_npy(npy.decode_grid(data, path), path)
     if b"tRNS" not in data:
@@ -62,10 +55,11 @@ def decode_mask(data: bytes, path: PathLike) -> StoredMask:
             return StoredMask(png.decode_plain(data, path), png.palette(data, path))
         if png.is_plain(data, png.RGB):
             return StoredMask(png.decode_plain(data, path), white=255)
-    if file := data.startswith(tiff.SIGNATURES) and tiff.parse(data, path):
+    file = tiff.parse(data, path) if data.startswith(tiff.SIGNATURES) else None
+    if file:
         if (pages := len(file.pages)) > 1:
             raise _layered(path, f"{pages} pages")
-        # Pillow has the true colours of 8-bit RGB, even where they are stored times their alpha.
+        # 8-bit RGB is left to Pillow, which undoes premultiplied alpha.
         if file.readable and (file.grey or (file.kind, file.bits) != ("u", 8) or not file.common):
             return _from_tiff(file)
         if file.indexed and (file.bits > 8 or not file.common):
@@ -157,7 +151,7 @@ def _from_bands(values: Array, file: tiff.Tiff) -> StoredMask:
     if (colors != colors[..., :1]).any():
         raise _layered(path, f"{colors.shape[2]} bands that differ")
     if file.inverted and colors.dtype == np.uint8:
-        # Its author may mean the numbers or the greys, just as with a palette.
+        # The labels may be the numbers or the displayed greys, so it is treated as a palette.
         greys = np.linspace(255, 0, white + 1).round().astype(np.uint8)
         return StoredMask(colors[..., 0], greys[:, None].repeat(3, 1), transparent=hidden)
     return StoredMask(colors[..., 0], white=white, transparent=hidden)
@@ -165,7 +159,7 @@ def _from_bands(values: Array, file: tiff.Tiff) -> StoredMask:
 
 def _layered(path: PathLike, layers: str) -> DataError:
     return DataError(
-        f"{path} has {layers}, and a mask has one. If each marks a class, save one picture that"
+        f"{path} has {layers}, and a mask has one. If each marks a class, save one image that"
         " gives every class a number of its own."
     )
 
@@ -176,34 +170,13 @@ def _deep_color(rgb: Array, hidden: Array | None) -> StoredMask:
     return StoredMask((rgb >> 8).astype(np.uint8), white=255, transparent=hidden)
 
 
-def _decode_mat(data: bytes, path: PathLike) -> Array:
-    from scipy.io import matlab  # here, because it is slow to import
-
-    names = ("GTcls", "LabelMap", "S")
-    try:
-        for name, shape, _ in matlab.whosmat(io.BytesIO(data)):
-            if name in names:
-                check_size(path, shape[0], int(np.prod(shape[1:], dtype=object)))
-                value = matlab.loadmat(io.BytesIO(data), variable_names=[name])[name]
-                pixels = value["Segmentation"][0, 0] if name == "GTcls" else value
-                if not isinstance(pixels, np.ndarray) or pixels.ndim != 2:
-                    raise DataError(f"{path} holds a {name} that is not a map [H,W]. {_AS_PNG}")
-                return _whole(pixels, path)
-    except (matlab.MatReadError, *_MAT_ERRORS):
-        raise damaged(path, "is damaged, or is not a MATLAB file of version 7 or older") from None
-    raise DataError(f"{path} holds none of the variables {', '.join(names)}. {_AS_PNG}")
-
-
 def _whole(pixels: Array, path: PathLike) -> Array:
-    if pixels.dtype.kind not in "iu":
-        if (
-            pixels.dtype.kind not in "fb"
-            or not (np.abs(pixels) < 2**31).all()
-            or (pixels % 1).any()
-        ):
-            raise DataError(
-                f"{path} holds values that are not whole numbers. Export each class as a whole"
-                " number of its own, and resize masks only by the nearest pixel."
-            )
-        return pixels.astype(np.int32)
-    return pixels
+    """The pixels as integers. Floats are accepted only if they are all whole numbers."""
+    if pixels.dtype.kind in "iu":
+        return pixels
+    if pixels.dtype.kind not in "fb" or not (np.abs(pixels) < 2**31).all() or (pixels % 1).any():
+        raise DataError(
+            f"{path} holds values that are not whole numbers. Export each class as a whole"
+            " number of its own, and resize masks only by the nearest pixel."
+        )
+    return pixels.astype(np.int32)

@@ -18,7 +18,7 @@ from densefeed.storage.store import MAX_FILE_BYTES, PathLike
 
 SIGNATURE = b"\x93NUMPY"
 
-# NumPy parses a header with `ast`, which fails in Python 3.11.7 if two threads are in it.
+# NumPy parses a header with `ast`, which fails in Python 3.11.7 if two threads use it at once.
 _parsing = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a fork must not inherit the lock from another thread
     os.register_at_fork(
@@ -73,7 +73,7 @@ def decode_npz(data: bytes, path: PathLike, name: str) -> Array:
         if member.file_size > MAX_FILE_BYTES:
             raise damaged(path, f"claims {member.file_size:,} bytes for {name}")
         with zipfile.ZipFile(io.BytesIO(data)).open(member) as stream:
-            stored = stream.read(member.file_size)  # and no more, whatever it inflates to
+            stored = stream.read(member.file_size)  # a damaged member could inflate to more
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, ValueError, RuntimeError):
         raise damaged(path, "is not a .npz file, or is damaged") from None
     return decode_npy(stored, path)

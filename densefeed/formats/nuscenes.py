@@ -8,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from densefeed.errors import DataError, suggest
-from densefeed.formats.json_stream import JsonStream
+from densefeed.formats.json_stream import read_mapping
 from densefeed.formats.nuscenes_tables import rotations
 from densefeed.samples import Array
 from densefeed.storage.store import Store
@@ -18,7 +18,7 @@ CLASSES = (
     *("motorcycle", "bicycle", "pedestrian", "traffic_cone"),
 )
 RACK = "bicycle_rack"
-"""No class, but cycles that stand in one are not scored."""
+"""A rack is not a class, but bicycles and motorcycles that stand in one are not scored."""
 
 CLASS_OF_CATEGORY = {
     **{f"vehicle.{name}": name for name in ("car", "truck", "trailer", "bicycle", "motorcycle")},
@@ -36,7 +36,7 @@ RESULTS_FILE, MOST_RESULTS = "results.json", 500
 WRITE_AGAIN = "Write it again, in the format of nuScenes' detection task."
 
 _MOVING = 0.2  # m/s
-_GUESSES = {  # an attribute at rest, and one in motion
+_GUESSES = {  # each class's attribute at rest, and its attribute in motion
     **dict.fromkeys(CLASSES[:5], ("vehicle.parked", "vehicle.moving")),
     **dict.fromkeys(("motorcycle", "bicycle"), ("cycle.without_rider", "cycle.with_rider")),
     "bus": ("vehicle.stopped", "vehicle.moving"),
@@ -57,9 +57,9 @@ class GlobalBoxes(NamedTuple):
         rotations: [K,4]: w, x, y, z.
         velocities: [K,2 or 3] in m/s; NaN where unknown.
         attributes: [K], "" for none.
-        scores: [K], of results.
-        points: int [K,2], of labels: the lidar and the radar points in each.
-        place: That of the frame in its results file, which settles ties between scores.
+        scores: [K]. Only results have them.
+        points: int [K,2]: the number of lidar and radar points in each box. Only labels have them.
+        place: The frame's position in its results file, which breaks ties between scores.
     """
 
     names: Sequence[str]
@@ -73,7 +73,7 @@ class GlobalBoxes(NamedTuple):
     place: int = 0
 
     def fault(self) -> str:
-        """What keeps these from being boxes, to follow a file's name; "" if nothing does."""
+        """Why these boxes are invalid, worded to follow a file's name. "" if they are valid."""
         if not all(np.isfinite(part).all() for part in self[1:4]):
             return "has a box whose translation, size or rotation is not finite"
         if (self.sizes <= 0).any() or not self.rotations.any(1).all():
@@ -93,7 +93,7 @@ class GlobalBoxes(NamedTuple):
 def as_results(
     names: Sequence[str], boxes: Array, scores: Array, velocities: Array, pose: Array
 ) -> GlobalBoxes:
-    """The way back from `seen_from`. An attribute is guessed from the class and the speed."""
+    """The inverse of `seen_from`. Each attribute is guessed from the class and the speed."""
     turn, halves = pose[:3, :3], boxes[:, 6:] / 2
     w, x, y, z = Rotation.from_matrix(turn).as_quat(scalar_first=True)
     turned = np.cos(halves) * (w, x, y, z) + np.sin(halves) * (-z, y, -x, w)
@@ -105,7 +105,7 @@ def as_results(
 
 
 def encode_frame(token: str, found: GlobalBoxes) -> bytes:
-    """One frame's list of results."""
+    """One frame's results as a JSON list."""
     keys = ("detection_name", *_VECTORS, "attribute_name", "detection_score")
     rows = zip(*(np.asarray(column).tolist() for column in found[:7]), strict=True)
     boxes = [dict(zip(keys, row, strict=True), sample_token=token) for row in rows]
@@ -113,10 +113,10 @@ def encode_frame(token: str, found: GlobalBoxes) -> bytes:
 
 
 def results_text(tokens: Sequence[str]) -> list[bytes]:
-    """What stands before, between and after the frames' lists in a results file."""
-    keys = [f"{',' * bool(n)}\n{json.dumps(token)}:" for n, token in enumerate(tokens)]
-    keys[0] = f'{{"meta":{json.dumps(_META)},"results":{{{keys[0]}'
-    return [text.encode() for text in (*keys, "}}\n")]
+    """The text before, between and after the frames' lists in a results file."""
+    first, *others = (f"\n{json.dumps(token)}:" for token in tokens)
+    start = f'{{"meta":{json.dumps(_META)},"results":{{{first}'
+    return [text.encode() for text in (start, *(f",{key}" for key in others), "}}\n")]
 
 
 def decode_frame(data: bytes, path: str) -> GlobalBoxes:
@@ -128,18 +128,13 @@ def decode_frame(data: bytes, path: str) -> GlobalBoxes:
 
 
 def read_results(store: Store, path: str) -> dict[str, GlobalBoxes]:
-    """A results file's boxes by sample token, read a frame at a time: it may hold a gigabyte."""
-    stream, name, frames = JsonStream(store, path, WRITE_AGAIN), store.name(path), None
-    for key in stream.keys():  # noqa: SIM118 (it is no dict)
-        if key == "results":
-            frames = {
-                token: _frame(stream.value(), f"Sample {token} of {name}")._replace(place=place)
-                for place, token in enumerate(stream.keys())
-            }
-        else:
-            stream.value()
-    stream.end()
-    if frames is None:
+    """A results file's boxes by sample token. The file may be huge, so it is read in pieces."""
+    name = store.name(path)
+    frames = {
+        token: _frame(boxes, f"Sample {token} of {name}")._replace(place=position)
+        for position, (token, boxes) in enumerate(read_mapping(store, path, "results", WRITE_AGAIN))
+    }
+    if not frames:
         raise DataError(f'{name} has no "results". {WRITE_AGAIN}')
     return frames
 
@@ -153,15 +148,17 @@ def _frame(boxes: Any, where: str) -> GlobalBoxes:
             for key, width in _VECTORS.items()
         )
         scores = np.array([float(box["detection_score"]) for box in boxes])
-        names = _words(boxes, "detection_name", CLASSES, where)
-        attributes = _words(boxes, "attribute_name", sorted(_ATTRIBUTES), where)
+        names = _choices(boxes, "detection_name", CLASSES, where)
+        attributes = _choices(boxes, "attribute_name", sorted(_ATTRIBUTES), where)
     except KeyError as error:
         raise DataError(f"{where} has a box with no {error}. {WRITE_AGAIN}") from None
     except (TypeError, ValueError, OverflowError) as error:
         raise DataError(f"{where} has boxes of a wrong form: {error}. {WRITE_AGAIN}") from None
     found = GlobalBoxes(names, centres, sizes, turns, velocities, attributes, scores)
-    if fault := found.fault() or "has a score that is not finite" * (not np.isfinite(scores).all()):
+    if fault := found.fault():
         raise DataError(f"{where} {fault}. {WRITE_AGAIN}")
+    if not np.isfinite(scores).all():
+        raise DataError(f"{where} has a score that is not finite. {WRITE_AGAIN}")
     if len(boxes) > MOST_RESULTS:
         raise DataError(
             f"{where} has {len(boxes):,} boxes, and nuScenes takes {MOST_RESULTS}. Keep the best."
@@ -169,8 +166,9 @@ def _frame(boxes: Any, where: str) -> GlobalBoxes:
     return found
 
 
-def _words(boxes: list[Any], key: str, allowed: Sequence[str], where: str) -> list[str]:
-    ours = {word: word for word in allowed}  # so that millions of boxes share ten strings
-    for strange in {box[key] for box in boxes} - ours.keys():
-        raise DataError(f"{where} has the {key} {strange!r}. {suggest(strange, allowed)}")
-    return [ours[box[key]] for box in boxes]
+def _choices(boxes: list[Any], key: str, allowed: Sequence[str], where: str) -> list[str]:
+    """Each box's value for `key`, which must be one of `allowed`."""
+    shared = {value: value for value in allowed}  # so that millions of boxes share ten strings
+    for unknown in {box[key] for box in boxes} - shared.keys():
+        raise DataError(f"{where} has the {key} {unknown!r}. {suggest(unknown, allowed)}")
+    return [shared[box[key]] for box in boxes]

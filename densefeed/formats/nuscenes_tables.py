@@ -1,8 +1,4 @@
-"""nuScenes' JSON tables, joined into the few arrays that its LiDAR needs.
-
-The tables are read in pieces, and their tokens are held as hashes, so the full release's 2.5 GB
-take a few hundred megabytes.
-"""
+"""Joins nuScenes' JSON tables into the few arrays that are needed to load its LiDAR."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping
@@ -12,7 +8,7 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from densefeed.errors import DataError
-from densefeed.formats.json_stream import JsonStream
+from densefeed.formats.json_stream import read_list
 from densefeed.samples import Array
 from densefeed.storage.store import Store
 
@@ -30,8 +26,12 @@ _TOKEN, _TEXT, _POSE = "token", "text", {"translation": "3f8", "rotation": "4f8"
 _Row = dict[str, Any]
 
 
-class _Table:
-    """Some columns, each of a NumPy type, or text, or tokens. `self[name]` is an array."""
+class _Columns:
+    """Some columns of one JSON table. `self[name]` is a column as an array.
+
+    `kinds` gives each column's NumPy type, or `_TEXT`, or `_TOKEN`. Tokens are held as hashes and
+    the file is read in pieces, so the full release's 2.5 GB take a few hundred megabytes.
+    """
 
     def __init__(
         self,
@@ -42,8 +42,9 @@ class _Table:
     ) -> None:
         self.name, kinds = store.name(path), {"token": _TOKEN, **kinds}
         pieces = {name: [_column([], kind)] for name, kind in kinds.items()}
-        stream = JsonStream(store, path, _RESTORE)
-        rows = filter(keep, stream.items()) if keep else stream.items()
+        rows = read_list(store, path, _RESTORE)
+        if keep:
+            rows = filter(keep, rows)
         try:
             while batch := list(itertools.islice(rows, _ROWS)):
                 for name, kind in kinds.items():
@@ -52,7 +53,6 @@ class _Table:
             raise DataError(f"{self.name} has a row with no {error}. {_RESTORE}") from None
         except (TypeError, ValueError, AttributeError, OverflowError) as error:
             raise DataError(f"{self.name} has a row of a wrong form: {error}. {_RESTORE}") from None
-        stream.end()
         self._columns = {name: np.concatenate(pieces.pop(name)) for name in kinds}
         self._order = np.argsort(self["token"])
         self._sorted = self["token"][self._order]
@@ -62,17 +62,18 @@ class _Table:
     def __getitem__(self, name: str) -> Array:
         return self._columns[name]
 
-    def pointed_to(self, by: "_Table", column: str, optional: bool = False) -> Array:
-        """int32: the row of this table that each row of `by` names, or -1 for an `optional` ""."""
+    def pointed_to(self, by: "_Columns", column: str, optional: bool = False) -> Array:
+        """int32: for each row of `by`, the row here that `column` names, or -1 for an empty one."""
         tokens = by[column]
-        places = np.searchsorted(self._sorted, tokens)
-        found = np.append(self._sorted, _NONE)[places] == tokens
+        positions = np.searchsorted(self._sorted, tokens)
+        found = np.append(self._sorted, _NONE)[positions] == tokens
         if lost := int((np.where(tokens == _NONE, not optional, ~found)).sum()):
             raise DataError(
                 f"In {lost:,} rows of {by.name}, {column} names no row of {self.name}. The tables"
                 f" must all be of one release. {_RESTORE}"
             )
-        return np.where(tokens == _NONE, -1, np.append(self._order, -1)[places]).astype(np.int32)
+        rows = np.append(self._order, -1)[positions]
+        return np.where(tokens == _NONE, -1, rows).astype(np.int32)
 
     def poses(self) -> Array:
         """float64 [N,4,4]"""
@@ -85,7 +86,7 @@ class _Table:
 
 
 def _column(values: list[Any], kind: str) -> Array:
-    if kind == _TOKEN:  # of a box's list of attributes, the first counts
+    if kind == _TOKEN:  # a box has a list of attribute tokens, of which the first is used
         tokens = (next(iter(each), "") if type(each) is list else each for each in values)
         return np.fromiter(map(hash, tokens), np.int64, len(values))
     if kind == _TEXT:
@@ -102,7 +103,7 @@ def rotations(quaternions: Array) -> Array:
 
 
 def index_tables(store: Store, paths: Mapping[str, str]) -> Iterator[tuple[str, Array]]:
-    """Named arrays, from the tables at `paths`; those of boxes only if it has the `BOX_TABLES`.
+    """Named arrays from the tables at `paths`. Boxes are included if it has the `BOX_TABLES`.
 
     For each key frame: `token`, `scene`, `scan` (a row of the next group), `ego` [3].
     For each LIDAR_TOP scan: `file`, `time` (s), `previous` (or -1), `pose` [4,4] (to global).
@@ -110,9 +111,9 @@ def index_tables(store: Store, paths: Mapping[str, str]) -> Iterator[tuple[str, 
     `velocity` [3], `points` [2] (lidar, radar), `category` and `attribute` (or -1), which are rows
     of `categories` and `attributes`. Frame k has the boxes `boxes[starts[k]:starts[k + 1]]`.
     """
-    scenes = _Table(store, paths["scene"], {"name": _TEXT})
-    frames = _Table(store, paths["sample"], {"scene_token": _TOKEN, "timestamp": "i8"})
-    tokens = JsonStream(store, paths["sample"], _RESTORE).items()
+    scenes = _Columns(store, paths["scene"], {"name": _TEXT})
+    frames = _Columns(store, paths["sample"], {"scene_token": _TOKEN, "timestamp": "i8"})
+    tokens = read_list(store, paths["sample"], _RESTORE)
     yield "token", _column([str(row["token"]) for row in tokens], _TEXT)
     yield "scene", scenes["name"][scenes.pointed_to(frames, "scene_token")]
     yield from _scans(store, paths, frames)
@@ -120,14 +121,14 @@ def index_tables(store: Store, paths: Mapping[str, str]) -> Iterator[tuple[str, 
         yield from _boxes(store, paths, frames)
 
 
-def _scans(store: Store, paths: Mapping[str, str], frames: _Table) -> Iterator[tuple[str, Array]]:
-    sensors = _Table(store, paths["sensor"], {}, lambda row: row["channel"] == "LIDAR_TOP")
-    mounts = _Table(store, paths["calibrated_sensor"], _POSE, _among(sensors, "sensor_token"))
+def _scans(store: Store, paths: Mapping[str, str], frames: _Columns) -> Iterator[tuple[str, Array]]:
+    sensors = _Columns(store, paths["sensor"], {}, lambda row: row["channel"] == "LIDAR_TOP")
+    mounts = _Columns(store, paths["calibrated_sensor"], _POSE, _among(sensors, "sensor_token"))
     links = ("sample_token", "ego_pose_token", "calibrated_sensor_token", "prev")
     kinds = dict.fromkeys(links, _TOKEN) | {"filename": _TEXT, "timestamp": "i8"}
-    ours = _among(mounts, "calibrated_sensor_token")
-    scans = _Table(store, paths["sample_data"], kinds | {"is_key_frame": "?"}, ours)
-    egos = _Table(store, paths["ego_pose"], _POSE, _among(scans, "token", "ego_pose_token"))
+    of_lidar = _among(mounts, "calibrated_sensor_token")
+    scans = _Columns(store, paths["sample_data"], kinds | {"is_key_frame": "?"}, of_lidar)
+    egos = _Columns(store, paths["ego_pose"], _POSE, _among(scans, "token", "ego_pose_token"))
 
     keys = np.flatnonzero(scans["is_key_frame"])
     key_scan = np.full(len(frames["token"]), -1)
@@ -144,18 +145,18 @@ def _scans(store: Store, paths: Mapping[str, str], frames: _Table) -> Iterator[t
     yield "pose", ego @ mounts.poses()[mounts.pointed_to(scans, "calibrated_sensor_token")]
 
 
-def _among(table: _Table, name: str, column: str = "token") -> Callable[[_Row], bool]:
+def _among(table: _Columns, name: str, column: str = "token") -> Callable[[_Row], bool]:
     tokens = set(table[column].tolist())
     return lambda row: hash(row[name]) in tokens
 
 
-def _boxes(store: Store, paths: Mapping[str, str], frames: _Table) -> Iterator[tuple[str, Array]]:
-    categories = _Table(store, paths["category"], {"name": _TEXT})
-    attributes = _Table(store, paths["attribute"], {"name": _TEXT})
-    objects = _Table(store, paths["instance"], {"category_token": _TOKEN})
+def _boxes(store: Store, paths: Mapping[str, str], frames: _Columns) -> Iterator[tuple[str, Array]]:
+    categories = _Columns(store, paths["category"], {"name": _TEXT})
+    attributes = _Columns(store, paths["attribute"], {"name": _TEXT})
+    objects = _Columns(store, paths["instance"], {"category_token": _TOKEN})
     links = ("sample_token", "instance_token", "attribute_tokens", "prev", "next")
     numbers = _POSE | {"size": "3f8", "num_lidar_pts": "i4", "num_radar_pts": "i4"}
-    boxes = _Table(store, paths["sample_annotation"], dict.fromkeys(links, _TOKEN) | numbers)
+    boxes = _Columns(store, paths["sample_annotation"], dict.fromkeys(links, _TOKEN) | numbers)
 
     yield from {"categories": categories["name"], "attributes": attributes["name"]}.items()
     yield "centre", boxes["translation"]
@@ -170,15 +171,15 @@ def _boxes(store: Store, paths: Mapping[str, str], frames: _Table) -> Iterator[t
     yield "velocity", _velocities(boxes, 1e-6 * frames["timestamp"][frame])
 
 
-def _velocities(boxes: _Table, times: Array) -> Array:
-    """From an object's box before to its box after; the box itself stands in for a missing one."""
-    own = np.arange(len(times), dtype=np.int32)
+def _velocities(boxes: _Columns, times: Array) -> Array:
+    """Each box's velocity from its previous box to its next. It replaces a missing one itself."""
+    rows = np.arange(len(times), dtype=np.int32)
     ends = (boxes.pointed_to(boxes, link, optional=True) for link in ("prev", "next"))
-    first, last = (np.where(end < 0, own, end) for end in ends)
+    first, last = (np.where(end < 0, rows, end) for end in ends)
     seconds = times[last] - times[first]
-    longest = np.where((first != own) & (last != own), 2 * _LONGEST_GAP, _LONGEST_GAP)
+    longest = np.where((first != rows) & (last != rows), 2 * _LONGEST_GAP, _LONGEST_GAP)
     seconds[(seconds <= 0) | (seconds > longest)] = np.nan
-    way: Array = boxes["translation"][last]
-    way -= boxes["translation"][first]
-    way /= seconds[:, None]
-    return way
+    velocities: Array = boxes["translation"][last]
+    velocities -= boxes["translation"][first]
+    velocities /= seconds[:, None]
+    return velocities

@@ -22,7 +22,7 @@ _NOTES = (b"tEXt", b"zTXt", b"iTXt", b"iCCP")
 
 
 def read_size(data: bytes, path: PathLike) -> tuple[int, int]:
-    """The height and width in the first `HEADER_BYTES` of a PNG, held to the limits."""
+    """The height and width in the first `HEADER_BYTES` of a PNG, checked against the limits."""
     intact = len(data) >= HEADER_BYTES and deflate.crc32(data[12:29]) == int.from_bytes(data[29:33])
     if not (intact and data.startswith(_HEADER) and data[25] in _CHANNELS):
         raise damaged(path, "is not a PNG, or its header is damaged")
@@ -32,16 +32,16 @@ def read_size(data: bytes, path: PathLike) -> tuple[int, int]:
 
 
 def verified(data: bytes, path: PathLike) -> bytes:
-    """The PNG without its text and colour profile, of which Pillow and OpenCV refuse a long one.
+    """The PNG without its text and colour profile, since Pillow and OpenCV refuse long ones.
 
-    Refuses one that is damaged or claims too much. Pillow reads pixels without a checksum.
+    This also checks the size and the checksums, which Pillow does not do when it reads pixels.
     """
     height, width = read_size(data, path)
     chunks = list(_walk(data, path))
     packed = sum(len(chunk) - 12 for kind, chunk in chunks if kind == b"IDAT")
     if height * width * data[24] * _CHANNELS[data[25]] > 8 * MOST_INFLATION * packed:
         raise overclaimed(path, height, width)
-    # Some programs write the orientation as text.
+    # Some programs write the orientation in a text chunk named exif, so that chunk is kept.
     kept = [c for kind, c in chunks if kind not in _NOTES or bytes(c[8:13]) == b"exif\0"]
     end = len(SIGNATURE) + sum(len(chunk) for _, chunk in chunks)
     return data if len(kept) == len(chunks) else b"".join([SIGNATURE, *kept, data[end:]])
@@ -82,7 +82,7 @@ def _chunks(data: bytes, path: PathLike, wanted: bytes) -> Iterator[memoryview]:
 
 
 def _walk(data: bytes, path: PathLike) -> Iterator[tuple[bytes, memoryview]]:
-    """Each whole chunk before the closing one, with its kind. Checksums are tested on the way."""
+    """Each chunk before IEND, with its kind. Checksums are verified on the way."""
     view, offset = memoryview(data), len(SIGNATURE)
     while offset + 12 <= len(data):
         length, kind = struct.unpack_from(">I4s", data, offset)
@@ -90,7 +90,7 @@ def _walk(data: bytes, path: PathLike) -> Iterator[tuple[bytes, memoryview]]:
             return
         if (end := offset + 8 + length) + 4 > len(data):
             break
-        # Notes such as text and colour profiles start in lower case, and change no pixel here.
+        # A kind in lower case is optional. Of those, only tRNS and eXIf affect the pixels here.
         matters = kind[:1].isupper() or kind in (b"tRNS", b"eXIf")
         if matters and deflate.crc32(view[offset + 4 : end]) != int.from_bytes(view[end : end + 4]):
             raise damaged(path, "is a damaged PNG: a checksum is wrong")
@@ -140,7 +140,7 @@ def _undo_single(kind: int, deltas: Array, above: Array, row: Array) -> None:
         row[x] = left
 
 
-# Each byte waits for its left neighbour, so the three channels run side by side in registers.
+# Each byte depends on its left neighbour, so these kernels keep the three channels in registers.
 
 
 @kernel
@@ -175,7 +175,7 @@ def _undo_paeth(deltas: Array, above: Array, row: Array) -> None:
 
 @kernel
 def _paeth(left: int, up: int, corner: int) -> int:
-    """The neighbour nearest to left + up - corner, chosen with masks: branches mispredict."""
+    """The neighbour nearest to left + up - corner. Bit masks are faster here than branches."""
     to_left, to_up = abs(up - corner), abs(left - corner)
     to_corner = abs(left + up - 2 * corner)
     other = up ^ ((up ^ corner) & ((to_corner - to_up) >> 63))

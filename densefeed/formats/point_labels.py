@@ -1,4 +1,4 @@
-"""A class for each point, from the values that a field or a file stores."""
+"""Decodes the class of each point, from a cloud's field or from a separate file."""
 
 import os
 from typing import TypeAlias
@@ -24,7 +24,7 @@ _MOST_NAMED = 12
 def decode_point_classes(data: bytes, path: PathLike, values: ClassValues) -> Array:
     """uint8 [N], from SemanticKITTI's `.label`, a `.npy`, or text with a line for each point."""
     suffix = os.path.splitext(path)[1].lower()
-    if suffix == ".label":  # of whose 16 bits -1 leaves 65535
+    if suffix == ".label":  # its values have 16 bits, so -1 is stored as 65535
         low = {value & 0xFFFF: number for value, number in values if value < 0} | dict(values)
         return classes_of(decode_point_ids(data, path), tuple(low.items()), path)
     stored = decode_npy(data, path) if suffix == ".npy" else _decode_column(data, path)
@@ -50,15 +50,16 @@ def _decode_column(data: bytes, path: PathLike) -> Array:
 
 
 def classes_of(stored: Array, values: ClassValues, path: PathLike) -> Array:
-    """uint8 [N], from numbers [N] of any type."""
+    """uint8 [N]: the class of each stored value in [N], which may have any numeric type."""
     known, classes = np.array(sorted(values)).T
-    places = np.searchsorted(known, stored).clip(max=len(known) - 1)
-    if (strange := known[places] != stored).any():
-        found = np.unique(stored[strange]).tolist()
+    positions = np.searchsorted(known, stored).clip(max=len(known) - 1)
+    if (unknown := known[positions] != stored).any():
+        found = np.unique(stored[unknown]).tolist()
         shown = ", ".join(f"{value:.10g}" for value in found[:_MOST_NAMED])
+        if len(found) > _MOST_NAMED:
+            shown += " and more"
         raise DataError(
-            f"{path} gives points values that no class has: {shown}"
-            f"{' and more' * (len(found) > _MOST_NAMED)}. Give each to one of dataset.classes, as"
-            " in {name:ground,value:2}, or list it in dataset.ignore_values."
+            f"{path} gives points values that no class has: {shown}. Give each to one of"
+            " dataset.classes, as in {name:ground,value:2}, or list it in dataset.ignore_values."
         )
-    return np.asarray(classes.astype(np.uint8)[places])
+    return np.asarray(classes.astype(np.uint8)[positions])

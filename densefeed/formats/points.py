@@ -12,7 +12,7 @@ from densefeed.formats import npy
 from densefeed.formats.cloud_precision import loses_precision
 from densefeed.formats.cloud_width import better_width, follows_beams, has_doubtful_width
 from densefeed.formats.decoders import decoder
-from densefeed.formats.limits import MAX_BOXES, MAX_POINTS
+from densefeed.formats.limits import MAX_BOXES, MAX_POINTS, check_point_count
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
 from densefeed.storage.text import decode_lines
@@ -21,10 +21,9 @@ from densefeed.storage.writing import write_bytes
 MAX_VALUE = 1e7
 """No number in a label or calibration file is larger, even in map coordinates."""
 
-NPY_SIGNATURE = b"\x93NUMPY"
 SHORTEST_SIDE = 1e-3  # of a box, in metres
 
-_MOST_ROUNDING = 1e-3  # metres, which float32 keeps to within 32 km of the origin
+_MOST_ROUNDING = 1e-3  # metres; float32 is this precise up to 32 km from the origin
 _OTHER_FORMATS = re.compile(
     rb"(?P<PCD># \.PCD|VERSION )|(?P<PLY>ply\r?\n)|(?P<LAS>LASF)|(?P<E57>ASTM-E57)"
     rb"|(?P<zip>PK\x03\x04)|(?P<HDF5>\x89HDF)|(?P<text>[\t\n\r -~]{64})"
@@ -37,11 +36,11 @@ _KITTI_FIELDS = 15
 _CORRECT = "Correct the line, or leave the sample out with dataset.exclude."
 
 
-@decoder("formats.points.read_cloud", corrected=[""])
+@decoder("formats.points.read_cloud", corrected=["", ".bin"])
 def decode_cloud(data: bytes, path: PathLike, features: int = 4) -> Array:
     """float32 [N,features], from headerless little-endian float32, or a .npy file of any name."""
     width, named_npy = 4 * features, os.fspath(path).lower().endswith(".npy")
-    if named_npy or data.startswith(NPY_SIGNATURE):
+    if named_npy or data.startswith(npy.SIGNATURE):
         return _decode_npy(data, path, features)
     _check_length(data, path, width)
     if other := _OTHER_FORMATS.match(data):
@@ -56,17 +55,17 @@ def decode_cloud(data: bytes, path: PathLike, features: int = 4) -> Array:
             f" {_OTHER_WIDTH}. Otherwise it is truncated. {RESTORE}"
         )
     points = np.frombuffer(data, "<f4").reshape(-1, features)
-    start = np.abs(points[:256, :3])  # read as float32, every few float64 values give a huge one
+    start = np.abs(points[:256, :3])  # float64 data that is read as float32 has many huge values
     if ((start > MAX_VALUE) & (start < np.inf)).sum() > max(1, len(start) // 16):
         raise DataError(
             f"{path} has coordinates beyond {MAX_VALUE:,.0f} m, so it is not float32 in metres. If"
-            " it is float64, save it with numpy.save. Otherwise see that a point has"
+            " it is float64, save it with numpy.save. Otherwise check that a point has"
             f" {features} values."
         )
     if has_doubtful_width(points) and (better := better_width(points)):
         cause = f"read with {features} values a point, but the values repeat in kind every {better}"
         fix = f"If a point has {better} values, {_OTHER_WIDTH}={better}."
-        # A sensor's beams, taken in turn, also repeat after a whole number of points.
+        # A sensor that fires its beams in turn also repeats, after a whole number of points.
         if better % features or not follows_beams(points):
             raise DataError(f"{path} is {cause}. {fix} If it has {features}, use numpy.save.")
     return points
@@ -80,25 +79,25 @@ def _check_length(data: bytes, path: PathLike, width: int) -> None:
         )
 
 
-def check_precision(path: PathLike, places: Array) -> None:
-    """Refuse [N,3] coordinates that float32, in which batches hold them, would move."""
-    if fault := rounding_fault(places):
+def check_precision(path: PathLike, xyz: Array) -> None:
+    """Refuse [N,3] coordinates that would move when they are converted to a batch's float32."""
+    if fault := rounding_fault(xyz):
         raise DataError(
-            f"{path} has {fault}. Subtract one nearby origin, such as the sensor's place, from the"
-            " scan's points and boxes, as lidar_folder does with dataset.origin."
+            f"{path} has {fault}. Subtract one nearby origin, such as the sensor's position, from"
+            " the scan's points and boxes, as lidar_folder does with dataset.origin."
         )
 
 
-def rounding_fault(places: Array) -> str:
-    """What float32 would do to [N,3] coordinates, or "" if it keeps them."""
-    places = places[:: 1 + len(places) // 256]
+def rounding_fault(xyz: Array) -> str:
+    """A description of how float32 would move [N,3] coordinates, or "" if it keeps them."""
+    xyz = xyz[:: 1 + len(xyz) // 256]
     with np.errstate(over="ignore", invalid="ignore"):
-        errors = np.abs(places.astype(np.float32) - places).max(1)
+        errors = np.abs(xyz.astype(np.float32) - xyz).max(1)
     moved = (errors > _MOST_ROUNDING) & (errors < np.inf)
-    if moved.sum() <= len(places) // 16:  # a few stray returns are no map coordinates
+    if moved.sum() <= len(xyz) // 16:  # a few distant stray returns do not mean map coordinates
         return ""
     typical = np.flatnonzero(moved)[errors[moved].argsort()[moved.sum() // 2]]
-    x, y, _ = places[typical]
+    x, y, _ = xyz[typical]
     return (
         f"coordinates near ({x:.0f}, {y:.0f}), which float32 would move by {errors[typical]:.2g} m"
     )
@@ -113,11 +112,7 @@ def _decode_npy(data: bytes, path: PathLike, features: int) -> Array:
             f" (N, {features}). Save it so, or with dataset=lidar_folder, set dataset.num_features"
             " to its number of columns."
         )
-    if not 0 <= shape[0] <= MAX_POINTS:
-        raise DataError(
-            f"{path} claims {shape[0]:,} points, outside the limit of {MAX_POINTS:,}. If it is"
-            " whole, cut it into tiles."
-        )
+    check_point_count(path, shape[0])
     if spare := len(data) - header.file_bytes:
         misfit = "long" if spare > 0 else "short"
         raise damaged(path, f"is too {misfit} for the {shape[0]:,} points that it claims")
@@ -131,7 +126,7 @@ def _decode_npy(data: bytes, path: PathLike, features: int) -> Array:
                     " tell apart. Subtract one nearby number from them, as dataset=lidar_folder"
                     " does."
                 )
-    with np.errstate(over="ignore", invalid="ignore"):  # such points are dropped like any NaN
+    with np.errstate(over="ignore", invalid="ignore"):  # points that overflow are dropped later
         return values.astype(np.float32, "C")
 
 
@@ -170,7 +165,7 @@ def decode_box_file(data: bytes, path: PathLike) -> tuple[list[str], Array]:
 
 
 def decode_scored_boxes(data: bytes, path: PathLike) -> tuple[list[str], Array, Array]:
-    """What `write_box_file` took. A line with no score, such as a label, scores 1."""
+    """Names, float64 [G,7] boxes and [G] scores. A line with no score, such as a label, gets 1."""
     names, rows = [], []
     for number, fields in decode_box_lines(data, path):
         if len(fields) not in (8, 9):
@@ -180,12 +175,8 @@ def decode_scored_boxes(data: bytes, path: PathLike) -> tuple[list[str], Array, 
             )
         names.append(fields[7])
         rows.append(parse_numbers([*fields[:7], *(fields[8:] or ["1"])], path, number))
-    table = np.array(rows).reshape(-1, 8)
-    return names, table[:, :7], table[:, 7]
-
-
-def write_box_file(path: PathLike, names: Sequence[str], boxes: Array, scores: Array) -> None:
-    write_bytes(path, encode_scored_boxes(names, boxes, scores))
+    numbers = np.array(rows).reshape(-1, 8)
+    return names, numbers[:, :7], numbers[:, 7]
 
 
 def encode_scored_boxes(names: Sequence[str], boxes: Array, scores: Array) -> bytes:
@@ -198,7 +189,7 @@ def encode_scored_boxes(names: Sequence[str], boxes: Array, scores: Array) -> by
 
 
 def decode_box_lines(data: bytes, path: PathLike) -> list[tuple[int, list[str]]]:
-    """The fields of each line of a file that holds a box a line, with the line's number."""
+    """The number and the fields of each line, in a file that has one box on each line."""
     lines = decode_lines(data, path)
     if len(lines) > MAX_BOXES:
         raise DataError(
@@ -213,7 +204,7 @@ def parse_numbers(fields: Sequence[str], path: PathLike, line: int) -> list[floa
         numbers = list(map(float, fields))
     except ValueError:
         numbers = [math.nan]
-    if not sum(map(abs, numbers)) <= MAX_VALUE:  # one test for all, as this runs for every line
+    if not sum(map(abs, numbers)) <= MAX_VALUE:  # one quick test, since this runs for every line
         for field in fields:
             if not _is_number(field):
                 expected = f"a number within {MAX_VALUE:,.0f} of 0"

@@ -1,4 +1,4 @@
-"""Files of numbers on a grid, with every band and every bit: for pictures, and for further maps."""
+"""Reads grids of numbers with all their bands and bits, for images and for further maps."""
 
 from collections.abc import Sequence
 
@@ -17,7 +17,7 @@ MAP_SUFFIXES = r"\.(?:png|tiff?|npy|pfm|pgm|bmp)"
 
 
 def decode_raster(data: bytes, path: PathLike, indices: bool = False) -> Raster:
-    """A palette picture gives its colours, or its `indices`."""
+    """An image with a palette gives its colours, or its palette indices if `indices` is true."""
     if data.startswith(npy.SIGNATURE):
         values = npy.decode_grid(data, path)
         return Raster(np.atleast_3d(values), 8 * values.itemsize)
@@ -52,7 +52,7 @@ def decode_picture(
 def decode_map(
     data: bytes, path: PathLike, name: str, dtype: str, channels: int, fill: float
 ) -> Array:
-    """[H,W], or [channels,H,W], of `dtype`. What is not finite, or is no data, becomes `fill`."""
+    """[H,W], or [channels,H,W], of `dtype`. Non-finite and no-data values become `fill`."""
     raster, setting = decode_raster(data, path, indices=True), f"dataset.maps.{name}"
     values, known = raster.values, raster.known()
     if values.shape[2] != channels == len(values) and data.startswith(npy.SIGNATURE):

@@ -1,4 +1,4 @@
-"""A cloud of any format as a batch needs it: chosen fields, in float32, about a nearby origin."""
+"""Reads a cloud of any format for a batch: chosen fields, in float32, relative to an origin."""
 
 import os
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from densefeed.formats.cloud_fields import Fields, decode_fields, names_fields
 from densefeed.formats.cloud_precision import less_origin, loses_precision, whole_middle
 from densefeed.formats.decoders import decoder
 from densefeed.formats.point_labels import ClassValues, classes_of
-from densefeed.formats.points import NPY_SIGNATURE, check_precision, decode_cloud, rounding_fault
+from densefeed.formats.points import check_precision, decode_cloud, rounding_fault
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
 
@@ -49,7 +49,7 @@ class Scan(NamedTuple):
     field_origin: Array | None = None
 
     def packed(self) -> Array:
-        """One array, as the caches take: the points alone, or the bytes of every part.
+        """The scan as one array, as the caches require: just the points, or all parts as bytes.
 
         The bytes are int8 if they include `field_origin`, and uint8 if they do not.
         """
@@ -76,36 +76,38 @@ class Scan(NamedTuple):
         )
 
 
-# For a .bin it shares the entries of `decode_cloud`, whose array it gives.
-@decoder("formats.points.read_cloud", corrected=["", (".npy", ".pcd", ".ply", ".las", ".laz")])
+# A .bin gives the same array as in `decode_cloud`, so the two share a key and its cache entries.
+@decoder(
+    "formats.points.read_cloud", corrected=["", (".npy", ".pcd", ".ply", ".las", ".laz"), ".bin"]
+)
 def decode_scan(
     data: bytes, path: PathLike, features: int, choice: ScanChoice | None = None
 ) -> Array:
-    """A `Scan`, packed."""
+    """The array that `Scan.packed` makes."""
     named, choice = names_fields(data, path), choice or ScanChoice()
     wanted: Sequence[str | int] = range(features)
     if named or choice.fields or choice.labels:
-        if not (named or data.startswith(NPY_SIGNATURE)):
+        if not (named or data.startswith(npy.SIGNATURE)):
             raise DataError(
                 f"{path} has no header, so it has no fields to choose from. Leave out"
                 " dataset.fields, and give any labels in files, with dataset.point_labels=file."
             )
         fields = decode_fields(data, path)
-        wanted = choice.fields or (_usual(fields, features, path) if named else wanted)
+        wanted = choice.fields or (_default_fields(fields, features, path) if named else wanted)
         columns = [_field(fields, name, path, "dataset.fields") for name in wanted]
-    elif (values := _in_full(data, path, features, choice)) is not None:
+    elif (values := _needing_origin(data, path, features, choice)) is not None:
         columns = list(values.T)
     else:
         return decode_cloud(data, path, features)
 
     points = np.zeros((len(columns[0]), features), np.float32)
     shifts = np.zeros(features - 3, np.int64)
-    with np.errstate(over="ignore", invalid="ignore"):  # such points are dropped like any NaN
-        places = np.stack(columns[:3], dtype=np.float64).T
-        origin = _origin(places, choice.origin)
-        places -= origin
-        check_precision(path, places)
-        points[:, :3] = places
+    with np.errstate(over="ignore", invalid="ignore"):  # points that overflow are dropped later
+        xyz = np.stack(columns[:3], dtype=np.float64).T
+        origin = _origin(xyz, choice.origin)
+        xyz -= origin
+        check_precision(path, xyz)
+        points[:, :3] = xyz
         for number, column in enumerate(columns[3:]):
             if choice.field_origin:
                 shift = choice.field_origin[number]
@@ -121,10 +123,10 @@ def decode_scan(
     return Scan(points, origin, labels, shifts if reported else None).packed()
 
 
-def _in_full(data: bytes, path: PathLike, features: int, choice: ScanChoice) -> Array | None:
-    """The [N,features] values of a plain array, at their own precision, if it is to be moved."""
+def _needing_origin(data: bytes, path: PathLike, features: int, choice: ScanChoice) -> Array | None:
+    """A plain array's [N,features] values at full precision, or None if they need no origin."""
     asked = choice.origin or choice.field_origin
-    if data.startswith(NPY_SIGNATURE):
+    if data.startswith(npy.SIGNATURE):
         header = npy.decode_header(data, path)
         if header.shape[1:] == (features,) and not np.can_cast(header.dtype, np.float32):
             values = np.column_stack(list(decode_fields(data, path).values()))
@@ -134,7 +136,7 @@ def _in_full(data: bytes, path: PathLike, features: int, choice: ScanChoice) -> 
 
 
 def _field_origin(name: str, values: Array, path: PathLike) -> int:
-    """What to subtract from a field so that float32 keeps it, which is usually 0."""
+    """The number to subtract from a field so that float32 keeps its precision. Usually 0."""
     if not loses_precision(name, values):
         return 0
     origin = whole_middle(values)
@@ -148,18 +150,18 @@ def _field_origin(name: str, values: Array, path: PathLike) -> int:
     return origin
 
 
-def _origin(places: Array, asked: Origin | None) -> Array:
+def _origin(xyz: Array, asked: Origin | None) -> Array:
     if isinstance(asked, tuple):
         return np.array(asked, np.int64)
-    some = places[:: 1 + len(places) // 4096]
-    some = some[(np.abs(some) < 1e15).all(1)]  # without NaN too
-    # The median, since a sensor's stray returns may lie anywhere.
+    some = xyz[:: 1 + len(xyz) // 4096]
+    some = some[(np.abs(some) < 1e15).all(1)]  # this drops NaN too
+    # The median is used, since a sensor's stray returns may lie anywhere.
     middle = np.median(some, 0).round().astype(np.int64) if len(some) else np.zeros(3, np.int64)
     return middle if asked or np.abs(middle).max() >= _FAR else np.zeros(3, np.int64)
 
 
-def _usual(fields: Fields, features: int, path: PathLike) -> list[str]:
-    """x, y, z and the intensity. Where a file has none, its column stays 0."""
+def _default_fields(fields: Fields, features: int, path: PathLike) -> list[str]:
+    """x, y, z and the intensity. If a file has no intensity, that column stays 0."""
     if features > 4:
         raise DataError(
             f"{path} names its fields, and dataset.num_features={features} does not say which to"
@@ -176,9 +178,9 @@ def _usual(fields: Fields, features: int, path: PathLike) -> list[str]:
 
 
 def _field(fields: Fields, name: str | int, path: PathLike, setting: str) -> Array:
-    for own in (str(name), *(each for each in fields if _key(each) == _key(str(name)))):
-        if own in fields:
-            return np.asarray(fields[own])
+    for spelling in (str(name), *(each for each in fields if _key(each) == _key(str(name)))):
+        if spelling in fields:
+            return np.asarray(fields[spelling])
     raise DataError(f"{path} has no field {name}. Set {setting}. {suggest(name, fields)}")
 
 

@@ -1,4 +1,4 @@
-"""Tables, as spreadsheets and people save them."""
+"""Parses CSV and TSV files, including those that spreadsheets save or people write by hand."""
 
 import csv
 import io
@@ -17,18 +17,19 @@ def decode_table(
 ) -> tuple[list[str], list[tuple[int, list[str]]]]:
     """The header, and the rows below it with their line numbers, all of the header's width.
 
-    The header is the first row that `is_header` takes, and it shows which separator is meant.
-    Titles above it, comments, empty rows and repeats of it are passed over. `wanted` describes it.
+    The header is the first row that `is_header` accepts, which also decides the separator. Titles
+    above it, comments, empty rows and repeated headers are skipped. `wanted` describes the header
+    for the error message.
     """
     text, found = decode_text(data, path), []
     for separator in _SEPARATORS:
-        source = io.StringIO(text, newline=None)
-        rows = csv.reader(source, delimiter=separator, skipinitialspace=True)
+        stream = io.StringIO(text, newline=None)
+        rows = csv.reader(stream, delimiter=separator, skipinitialspace=True)
         try:
             cells = ([cell.strip() for cell in row] for row in rows)
             if header := next(filter(is_header, cells), None):
                 found.append((rows.line_num, -len(header), separator, header))
-        except csv.Error:  # a quote that is never closed, by this separator
+        except csv.Error:  # with this separator, a quote is never closed
             continue
     if not found:
         first = text.strip().partition("\n")[0].strip()[:200]
@@ -54,13 +55,14 @@ def _rows(text: str, path: PathLike, separator: str, width: int) -> Iterator[tup
     rows, done = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
     try:
         for row in rows:
-            if rows.line_num > done + 1:  # a cell may have several lines, if they are no rows
-                own = lines[done : rows.line_num]
-                list(csv.reader(own, delimiter=separator, skipinitialspace=True, strict=True))
+            if rows.line_num > done + 1:  # a cell may span lines, unless they look like rows
+                spanned = lines[done : rows.line_num]
+                list(csv.reader(spanned, delimiter=separator, skipinitialspace=True, strict=True))
                 inner = (line for cell in row for line in cell.split("\n")[1:])
                 if any(line.count(separator) >= width - 1 for line in inner):
                     raise csv.Error("the cell holds whole rows")
-            yield (done := rows.line_num), [cell.strip() for cell in row]
+            done = rows.line_num
+            yield done, [cell.strip() for cell in row]
     except csv.Error as error:
         raise DataError(
             f"{path} line {done + 1} opens a quote that it does not close, or has too long a cell"
@@ -69,5 +71,5 @@ def _rows(text: str, path: PathLike, separator: str, width: int) -> Iterator[tup
 
 
 def column_key(title: str) -> str:
-    """The same for `Frame 1`, `frame_1` and `frame1`."""
+    """A column's title in a form that is the same for `Frame 1`, `frame_1` and `frame1`."""
     return re.sub(r"[\W_]", "", title).casefold()

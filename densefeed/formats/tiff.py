@@ -1,4 +1,4 @@
-"""What a TIFF stores, read by tifffile. Pillow and OpenCV give what a viewer would show."""
+"""Reads a TIFF's stored values with tifffile. Pillow and OpenCV only give the displayed colours."""
 
 import io
 import itertools
@@ -36,26 +36,26 @@ _READABLE = _NOT_IN_OPENCV | {
 _MOST_PAGES = 1000
 _ORIENTATION, _EXTRA_SAMPLES, _PRIVATE, _GDAL_NO_DATA = 274, 338, 33000, 42113
 
-# tifffile logs each odd tag, which would be once for every sample of every epoch.
+# tifffile logs each unusual tag, and would do so for every sample in every epoch.
 _parsing = ContextVar("parsing", default=False)
 logging.getLogger("tifffile").addFilter(lambda _: not _parsing.get())
 
 
 @dataclass(frozen=True)
 class Tiff:
-    """A file's first picture. Overviews and thumbnails are passed over.
+    """A file's first image. Overviews and thumbnails are skipped.
 
     Attributes:
-        pages: That picture's page, and every other of its size.
-        kind: NumPy's letter for its values: "u", "i" or "f".
-        alpha: Whether its last band is tagged as opacity.
+        pages: That image's page, and every other page of the same size.
+        kind: NumPy's letter for the type of the values: "u", "i" or "f".
+        alpha: Whether the last band is tagged as opacity.
         inverted: Whether 0 shows as white.
-        series: Whether the pages are said to be moments or slices.
-        readable: Whether `values` can read it: it is grey or RGB, and no JPEG or fax.
-        common: Whether viewers read it too: it has all its tiles, and a usual compression.
-        indexed: Whether it has a palette, whose indices `values` can read.
-        inks: Whether it is CMYK.
-        no_data: The value that GDAL has put where nothing was measured, which may be NaN.
+        series: Whether the metadata says that the pages are time points or slices.
+        readable: Whether `values` can read the image. It must be grey or RGB, and not JPEG or fax.
+        common: Whether OpenCV can read the image: it has all its tiles and a common compression.
+        indexed: Whether the image has a palette, and `values` can read the indices.
+        inks: Whether the image is CMYK.
+        no_data: GDAL's value for a pixel with no measurement. It may be NaN.
     """
 
     data: bytes
@@ -83,14 +83,14 @@ class Tiff:
             return turned(np.concatenate(values, axis=2), self.orientation)
 
     def raster(self) -> Raster:
-        """Its `values`. Further pages of grey are bands, but those of colour are other pictures."""
+        """The values as a `Raster`. Extra grey pages are bands. Extra colour pages are dropped."""
         file = self if self.grey else replace(self, pages=self.pages[:1])
         values, layers = file.values(), self.bands - self.alpha
         colors = [band for band in range(values.shape[2]) if band % self.bands < layers]
         if not self.grey or (len(file.pages) == 1 and layers <= 2):
             colors = colors[: 1 if self.grey or self.indexed else 3]
-        said = len(colors) in (1, 3) and not (self.series and len(file.pages) > 1)
-        return Raster(values, self.bits, self.no_data, colors if said else None, self.inverted)
+        clear = len(colors) in (1, 3) and not (self.series and len(file.pages) > 1)
+        return Raster(values, self.bits, self.no_data, colors if clear else None, self.inverted)
 
     def palette(self) -> Array:
         """uint8 [n,3], if it is `indexed`."""
@@ -105,8 +105,11 @@ class Tiff:
             )
 
     def for_display(self) -> bytes:
-        """The file, less the tags that make libtiff turn it or multiply it by its last band, and
-        less private ones, such as GeoTIFF's, of which OpenCV would warn at every read."""
+        """The file prepared for OpenCV, with its orientation, alpha and private tags neutralised.
+
+        libtiff would otherwise rotate the image and multiply it by its last band, and OpenCV would
+        warn of each private tag, such as GeoTIFF's, at every read.
+        """
         entries = list(self.pages[0].tags.values())
         private = list(itertools.takewhile(lambda tag: tag.code >= _PRIVATE, entries[::-1]))
         if self.orientation == 1 and not self.alpha and not private:
@@ -118,7 +121,7 @@ class Tiff:
             if self.alpha and _EXTRA_SAMPLES in tags:
                 tags[_EXTRA_SAMPLES].overwrite((1,) * tags[_EXTRA_SAMPLES].count)
             data, form, start = bytearray(buffer.getvalue()), file.tiff, file.pages.first.offset
-            if private:  # end the list of tags, and of pages, where they begin
+            if private:  # end the list of tags, and the list of pages, at the first private tag
                 count = (private[-1].offset - start - form.tagnosize) // form.tagsize
                 struct.pack_into(form.tagnoformat, data, start, count)
                 struct.pack_into(form.offsetformat, data, private[-1].offset, 0)
@@ -126,7 +129,7 @@ class Tiff:
 
 
 def parse(data: bytes, path: PathLike) -> Tiff:
-    """Read the tags alone, and hold them to the limits."""
+    """Read only the tags, and check the image's size against the limits."""
     with _refusing(path), tifffile.TiffFile(io.BytesIO(data)) as file:
         first = file.pages.first
         size = int(first.imagelength), int(first.imagewidth)
@@ -144,7 +147,7 @@ def parse(data: bytes, path: PathLike) -> Tiff:
         numbers = isinstance(first.bitspersample, int) and first.dtype is not None
         numbers = numbers and first.compression in _READABLE
         untagged_alpha = rgb and bands == 4 and not first.extrasamples
-        # tifffile tags every boolean array so, with no thought of how it shows.
+        # tifffile tags every boolean array as MINISWHITE, though its author means 1 as white.
         boolean = bits == 1 and (file.is_shaped or str(first.software).startswith("tifffile"))
         imagej = file.imagej_metadata or {}
         orientation = first.tags.valueof(_ORIENTATION, 1)
@@ -169,7 +172,7 @@ def parse(data: bytes, path: PathLike) -> Tiff:
 
 
 def _no_data(page: Any) -> float | None:
-    """The tag's text as a value of the page's type, or None if it can be none."""
+    """GDAL's no-data value, or None if it is absent or does not fit the page's type."""
     try:
         text = str(page.tags.valueof(_GDAL_NO_DATA)).replace(",", ".").strip()
         value = int(text) if text.lstrip("-").isdigit() else float(text)
@@ -177,7 +180,7 @@ def _no_data(page: Any) -> float | None:
         return None
     if page.dtype.kind == "f":
         top = float(np.finfo(page.dtype).max)
-        if math.isclose(abs(value), top, rel_tol=1e-5):  # it is often written with few digits
+        if math.isclose(abs(value), top, rel_tol=1e-5):  # the maximum is often written rounded
             return math.copysign(top, value)
         return None if top < abs(value) < math.inf else float(page.dtype.type(value))
     limits = np.iinfo(np.uint8 if page.dtype == bool else page.dtype)
@@ -185,7 +188,7 @@ def _no_data(page: Any) -> float | None:
 
 
 def turned(pixels: Array, orientation: int) -> Array:
-    """[H,W,...] as a viewer shows it, by TIFF's orientation from 1 to 8, which is EXIF's too."""
+    """[H,W,...] rotated and flipped by an orientation from 1 to 8, as TIFF and EXIF define it."""
     if orientation >= 5:
         pixels = pixels.swapaxes(0, 1)
     down = -1 if orientation in (3, 4, 7, 8) else 1
@@ -200,7 +203,7 @@ def _refusing(path: PathLike) -> Iterator[None]:
         yield
     except (ConfigError, DataError):
         raise
-    except Exception:  # a damaged tag may hold any type, so tifffile fails in every way
+    except Exception:  # a damaged tag may hold any type, so tifffile may raise any exception
         raise damaged(path, "is a truncated or damaged TIFF") from None
     finally:
         _parsing.reset(token)
@@ -213,7 +216,7 @@ def _values(page: Any, blank: float) -> Array:
     lost = any((offset == 0) != (count == 0) for offset, count in pieces)
     bits = len(pieces) * math.prod(page.chunks) * page.bitspersample
     if lost or len(pieces) != math.prod(page.chunked) or bits > 8 * MAX_FILE_BYTES:
-        raise ValueError("the strips or tiles do not fit the picture")
+        raise ValueError("the strips or tiles do not fit the image")
     if page.predictor == 2 and page.compression in (COMPRESSION.NONE, COMPRESSION.PACKBITS):
         page.predictor = 1  # libtiff has no predictor for these, whatever the tag says
     page.nodata = blank

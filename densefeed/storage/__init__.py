@@ -1,1 +1,1 @@
-"""Where files are: the only code that lists, reads and stamps them. It knows no format."""
+"""Lists and reads files in folders, archives and buckets. Nothing here knows a file format."""

@@ -1,4 +1,4 @@
-"""A zip or tar file, read in place. Threads share no file position: each read names its range."""
+"""A zip or tar file, read without unpacking it. Reads are by byte range, so threads can overlap."""
 
 import bz2
 import lzma
@@ -14,53 +14,62 @@ from typing import Any
 import deflate
 
 from densefeed.errors import DataError, damaged
-from densefeed.storage.archive_scan import ENCRYPTED, FOLDER, IN_TAR, SPARSE, Member
-from densefeed.storage.archive_table import Table
-from densefeed.storage.store import MAX_FILE_BYTES, PIECE_BYTES, Stamp, Store, too_large
+from densefeed.storage.archive_index import ENCRYPTED, FOLDER, IN_TAR, SPARSE, ArchiveIndex, Member
+from densefeed.storage.store import (
+    MAX_FILE_BYTES,
+    PIECE_BYTES,
+    Stamp,
+    Store,
+    absent_file,
+    too_large,
+)
 from densefeed.storage.volume import Volume
 
 _HEADER = struct.Struct("<4s22xHH")  # a zip member's magic, and the lengths of its name and extras
 _ROOM_FOR_HEADER = 1024
-_COPIED_UP_TO = 1 << 16  # bytes; cutting a header off more takes longer than a second local read
+# A small member is read together with its header. For a larger local one, a second read is faster
+# than the copy that removes the header.
+_SMALL_BYTES = 1 << 16
 _UNREADABLE = {ENCRYPTED: "is encrypted", SPARSE: "is stored as a sparse file", 9: "is Deflate64"}
 _WRONG_CRC = "is damaged: it does not match the CRC that the archive gives"
 _READABLE = (IN_TAR, zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 
-_open_tables = weakref.WeakValueDictionary[tuple[str, Stamp], Table]()
+_open_indexes = weakref.WeakValueDictionary[tuple[str, Stamp], ArchiveIndex]()
 
 
 class Archive(Volume):
-    """The file at `path` in `host`, as it was at `stamp`. Its table is kept under `cache`."""
+    """The archive at `path` in `host`, in the version `stamp`. Its index is kept under `cache`."""
 
     def __init__(self, host: Store, path: str, stamp: Stamp, cache: Path) -> None:
         self._host, self._path, self._stamp, self._cache = host, path, stamp, cache
-        self.name, self.remote, self.forkable = host.name(path), host.remote, host.forkable
+        self.root, self.remote, self.forkable = host.name(path), host.remote, host.forkable
         self._open()
 
-    def listing(self, folder: str) -> tuple[Collection[str], Collection[str]]:
-        return self._table.listing(folder)
+    def contents(self, folder: str) -> tuple[Collection[str], Collection[str]]:
+        return self._index.contents(folder)
 
     def is_folder(self, key: str) -> bool:
-        return (member := self._table.find(key)) is not None and member.method == FOLDER
+        return (member := self._index.find(key)) is not None and member.method == FOLDER
 
     def stamp(self, key: str) -> Stamp | None:
-        member = self._table.find(key)
+        member = self._index.find(key)
         return member and self._stamp._replace(size=member.size)
 
     def crc(self, key: str) -> int | None:
-        member = self._table.find(key)
+        member = self._index.find(key)
         return member.crc if member and member.method >= zipfile.ZIP_STORED else None
 
-    def read(self, key: str, start: int, count: int | None) -> bytes:
-        member, name = self._table.find(key), f"{self.name}/{key}"
+    def read(self, key: str, start: int = 0, count: int | None = None) -> bytes:
+        member, name = self._index.find(key), self.name(key)
         if member is None or member.method == FOLDER:
-            raise self.absent(key)
+            raise absent_file(name)
         if member.method not in _READABLE:
             problem = _UNREADABLE.get(member.method, f"is compressed by method {member.method}")
             raise DataError(f"{name} {problem}. Unpack the archive, or pack it again without that.")
         end = member.size if count is None else min(member.size, start + count)
         compressed = member.method > zipfile.ZIP_STORED
-        if (needed := max(member[1:3]) if compressed else end - start) > MAX_FILE_BYTES:
+        needed = max(member.packed, member.size) if compressed else end - start
+        if needed > MAX_FILE_BYTES:
             raise too_large(name, needed)
         if end <= start:
             return b""
@@ -74,8 +83,8 @@ class Archive(Volume):
         return data[start:end]
 
     def pieces(self, key: str) -> Iterator[bytes]:
-        """A deflated member is inflated once, where each range would begin at its start."""
-        member, name = self._table.find(key), f"{self.name}/{key}"
+        """Inflate a member in one pass. Reading it by ranges would restart the stream each time."""
+        member, name = self._index.find(key), self.name(key)
         if member is None or member.method != zipfile.ZIP_DEFLATED:
             yield from super().pieces(key)
             return
@@ -84,7 +93,8 @@ class Archive(Volume):
             for start in range(0, member.packed, PIECE_BYTES):
                 packed = self._packed(name, member, start, min(PIECE_BYTES, member.packed - start))
                 while size <= member.size and (piece := inflater.decompress(packed, PIECE_BYTES)):
-                    packed, crc = inflater.unconsumed_tail, deflate.crc32(piece, crc)
+                    packed = inflater.unconsumed_tail
+                    crc = deflate.crc32(piece, crc)
                     size += len(piece)
                     yield piece
         if (size, crc) != (member.size, member.crc):
@@ -95,7 +105,7 @@ class Archive(Volume):
         self._require_unchanged()
 
     def _part(self, name: str, member: Member, start: int, end: int) -> bytes | None:
-        """A range of a zip's member, if that can be had without the rest. It has no CRC."""
+        """A range of a zip member, with no CRC check. None if the whole member must be read."""
         if member.method == zipfile.ZIP_STORED:
             return self._packed(name, member, start, end - start)
         if member.method == zipfile.ZIP_DEFLATED and (enough := 2 * end + 1024) < member.packed:
@@ -107,8 +117,8 @@ class Archive(Volume):
         return None
 
     def _packed(self, name: str, member: Member, start: int, count: int) -> bytes:
-        """A range of a zip's member as it is stored. Only its header tells where that ends."""
-        at_once = start < _COPIED_UP_TO and (self.remote or count < _COPIED_UP_TO)
+        """A range of a zip member's compressed bytes. They follow a header of unknown length."""
+        at_once = start < _SMALL_BYTES and (self.remote or count < _SMALL_BYTES)
         data = self._range(member.offset, _ROOM_FOR_HEADER + (start + count if at_once else 0))
         magic, *lengths = _HEADER.unpack_from(data.ljust(_HEADER.size))
         if magic != b"PK\3\4":
@@ -124,16 +134,17 @@ class Archive(Volume):
         return data
 
     def _require_unchanged(self) -> None:
-        if (self._host.stamp(self._path) or ())[:2] != self._stamp[:2]:  # a chmod does no harm
-            raise DataError(f"{self.name} has changed since it was opened. Start the run again.")
+        # Only the size and the modification time are compared, since a chmod does no harm.
+        if (self._host.stamp(self._path) or ())[:2] != self._stamp[:2]:
+            raise DataError(f"{self.root} has changed since it was opened. Start the run again.")
 
     def _open(self) -> None:
-        table = _open_tables.get(known_as := (self.name, self._stamp))
-        self._table = table or Table(self._host, self._path, self._stamp, self._cache)
-        _open_tables[known_as] = self._table
+        index = _open_indexes.get((self.root, self._stamp))
+        self._index = index or ArchiveIndex(self._host, self._path, self._stamp, self._cache)
+        _open_indexes[self.root, self._stamp] = self._index
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_table"}
+        return {name: value for name, value in vars(self).items() if name != "_index"}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -141,13 +152,13 @@ class Archive(Volume):
 
 
 def _inflated(packed: bytes, member: Member) -> bytes:
-    """Never more than the size that the archive declares. Nothing, if the data is damaged."""
+    """The member's bytes, cut to the size that the archive declares. Empty if they are damaged."""
     try:
         if member.method == zipfile.ZIP_DEFLATED:
             return bytes(deflate.deflate_decompress(packed, member.size))
         if member.method == zipfile.ZIP_BZIP2:
             return bz2.BZ2Decompressor().decompress(packed, member.size)
-        if member.method == zipfile.ZIP_LZMA:  # as an .lzma file: its properties, and no size
+        if member.method == zipfile.ZIP_LZMA:  # rewrite the header as that of an .lzma file
             alone = packed[4:9] + b"\xff" * 8 + packed[9:]
             unpacker = lzma.LZMADecompressor(lzma.FORMAT_ALONE, MAX_FILE_BYTES)
             return unpacker.decompress(alone, member.size)

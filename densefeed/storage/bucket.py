@@ -1,4 +1,4 @@
-"""A bucket of an object store. Its listings are remembered, and give the stamps."""
+"""A bucket of an object store. Each folder is listed once, which also gives its files' stamps."""
 
 import hashlib
 import io
@@ -9,16 +9,16 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from densefeed.storage.connection import Connection, RefusedError
-from densefeed.storage.obstore_import import WORKS_AFTER_FORK
-from densefeed.storage.store import MAX_FILE_BYTES, Stamp, too_large
+from densefeed.storage.obstore_setup import WORKS_AFTER_FORK
+from densefeed.storage.store import MAX_FILE_BYTES, Stamp, absent_file, too_large
 from densefeed.storage.volume import Volume
 
-_PAGE = 1000  # keys in one answer
-_CHUNK = 1 << 18  # bytes of an answer for each time that the GIL is taken
-_MANY_FOLDERS, _VISITS_BEFORE_SWEEP, _LISTED_AT_ONCE = 8, 4, 16
+_PAGE = 1000  # keys in one response
+_CHUNK = 1 << 18  # bytes; a response is read in large chunks, because each one takes the GIL
+_MANY_FOLDERS, _VISITS_BEFORE_PREFETCH, _LISTED_AT_ONCE = 8, 4, 16
 
 
-class _Listing(NamedTuple):
+class _Contents(NamedTuple):
     files: dict[str, Stamp]
     folders: set[str]
 
@@ -30,32 +30,32 @@ class Bucket(Volume):
     forkable = WORKS_AFTER_FORK
 
     def __init__(self, url: str, prefix: str) -> None:
-        self.name, self._prefix, self._connection = url, prefix, Connection(url)
-        self._listings: dict[str, _Listing] = {}
-        self._listed: dict[str, bool] = {}  # the requests behind them: whether with all below
+        self.root, self._prefix, self._connection = url, prefix, Connection(url)
+        self._contents: dict[str, _Contents] = {}
+        self._listed: dict[str, bool] = {}  # each folder that was listed, and whether recursively
         self._visited: dict[str, set[str]] = defaultdict(set)
-        self._unlisted: dict[str, Stamp | None] = {}  # objects asked for by name, as an archive is
+        self._unlisted: dict[str, Stamp | None] = {}  # objects requested by name, such as archives
 
-    def listing(self, folder: str) -> tuple[Collection[str], Collection[str]]:
+    def contents(self, folder: str) -> tuple[Collection[str], Collection[str]]:
         if self._known(folder) is None:
-            self._sweep_around(folder)
+            self._prefetch_siblings(folder)
         return self._known(folder) or self._list(folder)
 
     def is_folder(self, key: str) -> bool:
         above, _, name = key.rpartition("/")
-        if key and above in self._listings:
-            return name in self._listings[above].folders
-        return any(self.listing(key))
+        if key and above in self._contents:
+            return name in self._contents[above].folders
+        return any(self.contents(key))
 
     def stamp(self, key: str) -> Stamp | None:
         folder, _, name = key.rpartition("/")
-        if key not in self._unlisted and (listing := self._known(folder)):
-            return listing.files.get(name)
         if key not in self._unlisted:
+            if contents := self._known(folder):
+                return contents.files.get(name)
             self._head(key)
         return self._unlisted[key]
 
-    def read(self, key: str, start: int, count: int | None) -> bytes:
+    def read(self, key: str, start: int = 0, count: int | None = None) -> bytes:
         end = start + (MAX_FILE_BYTES if count is None else count)
         options = {"range": (start, end)} if start or count is not None else {}
 
@@ -69,104 +69,103 @@ class Bucket(Volume):
         if end <= start:
             return b""
         try:
-            stamp, data = self._connection.ask(self._name(key), get)
+            stamp, data = self._connection.ask(self.name(key), get)
         except RefusedError as error:
-            if error.status == 416:  # a range past its end
+            if error.status == 416:  # the range starts after the end of the object
                 return b""
-            raise (self.absent(key) if error.status == 404 else error) from None
+            raise (absent_file(self.name(key)) if error.status == 404 else error) from None
         if data is None:
-            raise too_large(self._name(key), stamp.size)
+            raise too_large(self.name(key), stamp.size)
         if key in self._unlisted:
             self._unlisted[key] = stamp
         return data
 
     def refresh(self) -> None:
-        def again(request: tuple[str, bool]) -> None:
-            folder, with_all_below = request
-            (self._sweep if with_all_below else self._list)(folder)
+        def again(folder: str, recursive: bool) -> object:
+            return self._list_recursively(folder) if recursive else self._list(folder)
 
         pool = ThreadPoolExecutor(_LISTED_AT_ONCE)
         try:
             for key in list(self._unlisted):
                 self._head(key)
-            list(pool.map(again, list(self._listed.items())))
+            listed = self._listed.copy()
+            list(pool.map(again, listed.keys(), listed.values()))
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _known(self, folder: str) -> _Listing | None:
-        """Its listing, if that takes no request."""
-        if (listing := self._listings.get(folder)) or not folder:
-            return listing
+    def _known(self, folder: str) -> _Contents | None:
+        """The folder's contents, or None if finding them would need a request."""
+        if (contents := self._contents.get(folder)) or not folder:
+            return contents
         above, _, name = folder.rpartition("/")
-        around = self._known(above) if self._is_ours(above) else None
-        return _Listing({}, set()) if around and name not in around.folders else None
+        parent = self._known(above) if self._in_prefix(above) else None
+        return _Contents({}, set()) if parent and name not in parent.folders else None
 
-    def _is_ours(self, folder: str) -> bool:
+    def _in_prefix(self, folder: str) -> bool:
         return not self._prefix or f"{folder}/".startswith(f"{self._prefix}/")
 
     def _head(self, key: str) -> None:
         try:
-            meta = self._connection.ask(self._name(key), lambda client: client.head(key))
+            meta = self._connection.ask(self.name(key), lambda client: client.head(key))
         except RefusedError as error:
             if error.status != 404:
                 raise
             meta = None
         self._unlisted[key] = meta and _stamp(meta)
 
-    def _list(self, folder: str) -> _Listing:
+    def _list(self, folder: str) -> _Contents:
         try:
             found = self._connection.ask(
-                self._name(folder), lambda client: client.list_with_delimiter(folder)
+                self.name(folder), lambda client: client.list_with_delimiter(folder)
             )
         except RefusedError:
-            if self._is_ours(folder):
+            if self._in_prefix(folder):
                 raise
-            found = {"objects": [], "common_prefixes": []}  # a reader's look above the dataset
-        start = len(folder) + bool(folder)  # an object for the folder itself has no name
+            # Readers also look above the dataset, where the user may have no permission.
+            found = {"objects": [], "common_prefixes": []}
+        start = len(folder) + 1 if folder else 0
+        # Some tools store an object for the folder itself. Its name is empty, so it is skipped.
         files = {n: _stamp(meta) for meta in found["objects"] if (n := meta["path"][start:])}
         folders = {name for path in found["common_prefixes"] if (name := path[start:])}
-        self._listings[folder] = listing = _Listing(files, folders)
+        self._contents[folder] = contents = _Contents(files, folders)
         self._listed.setdefault(folder, False)
-        return listing
+        return contents
 
-    def _sweep_around(self, folder: str) -> None:
-        """A reader that goes from scene to scene would wait for a request in each."""
+    def _prefetch_siblings(self, folder: str) -> None:
+        """Once a reader has visited several folders of one parent, list them all in one request."""
         parts = folder.split("/") if folder else []
         for depth, name in enumerate(parts):
             visited = self._visited[above := "/".join(parts[:depth])]
-            if name in visited or not self._is_ours(above):
+            if name in visited or not self._in_prefix(above):
                 continue
             visited.add(name)
-            if len(visited) == _VISITS_BEFORE_SWEEP:
+            if len(visited) == _VISITS_BEFORE_PREFETCH:
                 count = len((self._known(above) or self._list(above)).folders)
-                if count >= _MANY_FOLDERS and self._sweep(above, most=count * _PAGE):
+                if count >= _MANY_FOLDERS and self._list_recursively(above, most=count * _PAGE):
                     return
 
-    def _sweep(self, top: str, most: int | None = None) -> bool:
-        """List all below `top`, unless that is over `most` keys."""
+    def _list_recursively(self, top: str, most: int | None = None) -> bool:
+        """List everything below `top`. Gives up and returns False at more than `most` keys."""
 
-        def everything(client: Any) -> dict[str, _Listing] | None:
-            listings = {top: _Listing({}, set())}
+        def everything(client: Any) -> dict[str, _Contents] | None:
+            found = {top: _Contents({}, set())}
             for pages, page in enumerate(client.list(top, chunk_size=_PAGE)):
                 if most and pages * _PAGE >= most:
                     return None
-                _enter(page, top, listings)
-            return listings
+                _add_page(page, top, found)
+            return found
 
-        if listings := self._connection.ask(self._name(top), everything):
+        if found := self._connection.ask(self.name(top), everything):
             below, requests = f"{top}/".lstrip("/"), list(self._listed.items())
-            self._listed = {f: all_ for f, all_ in requests if not f.startswith(below)}
+            self._listed = {f: recursive for f, recursive in requests if not f.startswith(below)}
             self._listed[top] = True
-            gone = (f for f in list(self._listings) if f.startswith(below) and f not in listings)
-            self._listings.update({folder: _Listing({}, set()) for folder in gone} | listings)
-        return bool(listings)
-
-    def _name(self, key: str) -> str:
-        return f"{self.name}/{key}"
+            gone = (f for f in list(self._contents) if f.startswith(below) and f not in found)
+            self._contents.update({folder: _Contents({}, set()) for folder in gone} | found)
+        return bool(found)
 
 
 def _body(answer: Any) -> bytes:
-    """Gathered in the one buffer that is returned: `answer.bytes()` would take a second."""
+    """The body of a response. `answer.bytes()` would need a second buffer of the same size."""
     start, end = answer.range
     body = io.BytesIO(bytes(end - start))
     body.writelines(answer.stream(min_chunk_size=_CHUNK))
@@ -174,17 +173,17 @@ def _body(answer: Any) -> bytes:
     return body.getvalue()
 
 
-def _enter(page: Iterable[Any], top: str, listings: dict[str, _Listing]) -> None:
+def _add_page(page: Iterable[Any], top: str, found: dict[str, _Contents]) -> None:
     for meta in (meta for meta in page if meta["path"] != top):
         folder, name = posixpath.split(meta["path"])
-        listings.setdefault(folder, _Listing({}, set())).files[name] = _stamp(meta)
+        found.setdefault(folder, _Contents({}, set())).files[name] = _stamp(meta)
         while folder != top:
             folder, name = posixpath.split(folder)
-            listings.setdefault(folder, _Listing({}, set())).folders.add(name)
+            found.setdefault(folder, _Contents({}, set())).folders.add(name)
 
 
 def _stamp(meta: Any) -> Stamp:
-    """An object's time is in whole seconds, so a digest of its ETag stands for the rest."""
+    """An object's time has only whole seconds, so a digest of its ETag fills the nanoseconds."""
     tag = (meta["e_tag"] or "").strip('"').encode()
     digest = int.from_bytes(hashlib.blake2b(tag, digest_size=7).digest())
     seconds = int(meta["last_modified"].timestamp())

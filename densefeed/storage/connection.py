@@ -1,4 +1,4 @@
-"""Requests to an object store through obstore: retries, and messages that hold no secret."""
+"""Sends requests to an object store, with retries, and keeps secrets out of error messages."""
 
 import os
 import re
@@ -10,18 +10,19 @@ from typing import Any, NamedTuple, TypeVar
 
 from densefeed.errors import ConfigError, DataError
 from densefeed.extras import missing
-from densefeed.storage.aws import aws_settings
-from densefeed.storage.obstore_import import import_obstore
+from densefeed.storage.obstore_setup import aws_settings, import_obstore
 from densefeed.storage.turns import waiting
 
 _T = TypeVar("_T")
 
-_PATIENCE, _PATIENCE_AT_FIRST = 60.0, 2.0  # seconds; a server never reached is likely mistyped
+# Seconds of retrying. A server that has never answered gets less, since its URL may be mistyped.
+_PATIENCE, _PATIENCE_AT_FIRST = 60.0, 2.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 _CLIENT = {"allow_http": True, "connect_timeout": "5s", "read_timeout": "30s", "timeout": "1h"}
 _CHECK_URL = "Check the URL."
 _REGION = "Set $AWS_REGION to the bucket's region."
-_LASTING = {  # obstore raises one type of error for all of these, so only its words tell them apart
+# obstore has no exception type for these permanent errors, so only their text identifies them.
+_LASTING = {
     "non-partial response": "the server gives no ranges of a file. Download the file.",
     "Encountered illegal character": "a key there has a control character. Rename it.",
     "empty path segment": "a key there has two slashes in a row. Rename it.",
@@ -59,18 +60,18 @@ class _LostCredentialsError(Exception):
 
 
 class Connection:
-    """To one bucket or host, such as `s3://bucket`. A copy in another process connects anew."""
+    """A connection to one bucket or host, such as `s3://bucket`. Each process makes its client."""
 
     def __init__(self, url: str) -> None:
         self._url, self._reached = url, False
         self._advice = _ADVICE.get(url.partition(":")[0], _AZURE)
         self._client: Any = None
-        self._outage: tuple[float, float] | None = None  # its first and its latest failure
+        self._outage: tuple[float, float] | None = None  # times of the first and latest failure
         self._signed: bool | None = None  # for S3, once credentials have been looked up
         self._looked_up_again = False
 
     def ask(self, name: str, request: Callable[[Any], _T]) -> _T:
-        """`request(client)`, tried again after a temporary failure. Errors speak of `name`."""
+        """Call `request(client)`, and retry after a temporary failure. Errors name `name`."""
         pause, began = _FIRST_PAUSE, time.monotonic()
         with waiting():
             while True:
@@ -80,7 +81,8 @@ class Connection:
                 except ConfigError:
                     raise
                 except Exception as error:
-                    failure = self._explained(name, error)  # never the error's words or its chain
+                    # This is raised outside the handler, so that no traceback shows a secret.
+                    failure = self._explained(name, error)
                 else:
                     self._reached, self._outage = True, None
                     return result
@@ -94,7 +96,7 @@ class Connection:
                 pause = min(2 * pause, _LONGEST_PAUSE)
 
     def _gives_up(self, began: float) -> bool:
-        """Requests share an outage's clock, or each in the queue would wait it out anew."""
+        """All requests count from the start of an outage, so that queued ones don't wait again."""
         now, patience = time.monotonic(), _PATIENCE if self._reached else _PATIENCE_AT_FIRST
         first, latest = self._outage or (now, now)
         if now - latest >= patience:
@@ -103,8 +105,11 @@ class Connection:
         return now - min(first, began) > patience
 
     def _reconnects(self, denied_client: Any) -> bool:
-        """Whether there is a new client to try. A failed look-up of a machine's role is just like
-        having no credentials, so they are looked up again when an unsigned request is denied."""
+        """Whether there is a new client to try after a request was denied.
+
+        A failed look-up of the machine's role looks the same as having no credentials. So after an
+        unsigned request is denied, the credentials are looked up once more.
+        """
         with _connecting:
             if self._signed is False and not self._looked_up_again:
                 self._client, self._signed, self._looked_up_again = None, None, True
@@ -143,7 +148,7 @@ class Connection:
         return store.from_url(self._url, **options)
 
     def _explained(self, name: str, error: Exception) -> DataError:
-        """An error's words may hold a key, a signature or a token, so only codes are passed on."""
+        """Our error for obstore's. Its text may hold a key or token, so only codes are copied."""
         if isinstance(error, _LostCredentialsError):
             return DataError(
                 f"{name} cannot be read: the credentials that were found earlier are no longer"
@@ -190,7 +195,7 @@ class Connection:
 
 _connecting = threading.Lock()  # so that many threads make one look-up of credentials
 _connections = weakref.WeakSet[Connection]()
-_inherited_clients: list[Any] = []  # never freed, since that would act on the parent's runtime
+_inherited_clients: list[Any] = []  # kept for ever, since freeing one would affect the parent
 
 
 def _after_fork() -> None:

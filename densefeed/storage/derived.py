@@ -1,4 +1,4 @@
-"""What is built from a dataset on first use, kept in the cache folder and shared between jobs."""
+"""Data that is built from a dataset on first use, kept in the cache folder and shared by jobs."""
 
 import functools
 import hashlib
@@ -40,15 +40,16 @@ def built_folders(cache: Path) -> list[Path]:
 
 
 def derive(cache: Path, name: str, inputs: object, build: Callable[[Path], None]) -> Path:
-    """The folder that `build` fills for each repr of `inputs`, whole or not at all.
+    """Return a cache folder that `build` has filled. Each repr of `inputs` has a separate folder.
 
-    Where there are no locks several jobs may build it, and the first to end is kept.
+    The folder appears only once it is complete. Without file locks, several jobs may build it at
+    the same time, and the result of the first to finish is kept.
     """
     folder = _folder_for(cache, name, inputs)
     if not os.path.exists(folder):
         with _writing(folder, name):
             _build_once(folder, build)
-            _sweep(folder)
+            _remove_leftovers(folder)
     return folder
 
 
@@ -60,10 +61,10 @@ def derive_in_parts(
     build_part: Callable[[int, Path], None],
     join: Callable[[list[Path], Path], None],
 ) -> Path:
-    """Like `derive`, for long work that all the processes which need the folder share.
+    """Like `derive`, but the processes that need the folder share the work, in numbered parts.
 
-    Each takes the parts that no other is building, in the order of its `numbers`. Then `join`
-    fills the folder from the parts' folders, sorted by number. A stopped job's parts are kept.
+    A process goes through `numbers` and builds each part that no other process is building. Then
+    `join` fills the folder from the parts, sorted by number. A job that is stopped keeps its parts.
     """
     folder = _folder_for(cache, name, inputs)
     if os.path.exists(folder):
@@ -79,18 +80,18 @@ def derive_in_parts(
             if not folder.exists():  # otherwise another process has finished, and removed the parts
                 raise
         shutil.rmtree(parts, ignore_errors=True)
-        _sweep(folder)
+        _remove_leftovers(folder)
     return folder
 
 
 def save_arrays(folder: Path, arrays: Iterable[tuple[str, Array]]) -> None:
-    """Each as `<name>.npy`, as it comes, so that they need not all be in memory."""
+    """Save each array as `<name>.npy`. With a generator, only one need be in memory at a time."""
     for name, array in arrays:
         np.save(folder / f"{name}.npy", array, allow_pickle=False)
 
 
 def map_array(folder: Path, name: str) -> Array:
-    """Read-only. Processes that map the same file share its pages."""
+    """Memory-map a saved array, read-only. Processes that map the same file share its pages."""
     try:
         return np.asarray(np.load(folder / f"{name}.npy", "r", allow_pickle=False))
     except (OSError, ValueError, EOFError):
@@ -118,7 +119,7 @@ def _writing(folder: Path, name: str) -> Iterator[None]:
 
 
 def _build_once(folder: Path, build: Callable[[Path], None], wait: bool = True) -> None:
-    """If another process is building it, either `wait` for that or return at once."""
+    """If another process is building the folder, either `wait` for it or return at once."""
     folder.parent.mkdir(parents=True, exist_ok=True)
     with lock_if_possible(Path(f"{folder}.lock"), wait) as ours:
         if ours and not folder.exists():
@@ -126,22 +127,22 @@ def _build_once(folder: Path, build: Callable[[Path], None], wait: bool = True) 
 
 
 def _publish(folder: Path, build: Callable[[Path], None]) -> None:
-    own = Path(f"{folder}.{uuid.uuid4().hex}{_PARTIAL}")
+    partial = Path(f"{folder}.{uuid.uuid4().hex}{_PARTIAL}")
     try:
-        (own / "built").mkdir(parents=True)
-        (own / "begun").touch()
-        build(own / "built")
-        (own / "begun").unlink()  # fails if the cache was cleared meanwhile, with half of the work
-        (own / "built").rename(folder)  # fails if another job's is there
+        (partial / "built").mkdir(parents=True)
+        (partial / "begun").touch()
+        build(partial / "built")
+        (partial / "begun").unlink()  # fails if the cache was cleared during the build
+        (partial / "built").rename(folder)  # fails if another job has finished first
     except OSError:
         if not folder.exists():
             raise
     finally:
-        shutil.rmtree(own, ignore_errors=True)
+        shutil.rmtree(partial, ignore_errors=True)
 
 
-def _sweep(folder: Path) -> None:
-    """Remove what killed jobs left of a folder that is now whole."""
+def _remove_leftovers(folder: Path) -> None:
+    """Remove the partial copies of `folder` that killed jobs have left."""
     for path in folder.parent.glob(f"{folder.name}*{_PARTIAL}"):
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > _ABANDONED_AFTER_SECONDS:

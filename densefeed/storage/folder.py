@@ -1,14 +1,20 @@
-"""A folder of the local file system, or of one that is mounted in it."""
+"""A folder on a local or mounted file system."""
 
+import errno
 import os
 import stat
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, TypeVar
 
 from densefeed.errors import DataError
-from densefeed.storage.retry import retried
 from densefeed.storage.store import MAX_FILE_BYTES, PathLike, Stamp, Store, too_large
+
+_T = TypeVar("_T")
+
+_RETRY_PAUSES = (0.0, 0.2)  # seconds
 
 
 @dataclass(frozen=True)
@@ -72,8 +78,23 @@ class Folder(Store):
             raise DataError(f"{error.filename} cannot be listed: {error.strerror}.") from None
 
 
+def retried(access: Callable[..., _T], *args: Any, **kwargs: Any) -> _T:
+    """Call `access`, and retry after the temporary errors of a network file system.
+
+    `access` must open its files on each call, since reopening is what fixes a stale handle.
+    """
+    for pause in _RETRY_PAUSES:
+        try:
+            return access(*args, **kwargs)
+        except OSError as error:
+            if error.errno not in (errno.ESTALE, errno.EIO):
+                raise
+        time.sleep(pause)
+    return access(*args, **kwargs)
+
+
 def _read(name: str, start: int, count: int | None) -> bytes:
-    status = os.stat(name)  # first, since opening a pipe waits for a writer
+    status = os.stat(name)  # before opening the file, since opening a pipe would wait for a writer
     if not (stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode)):
         raise DataError(f"{name} is a pipe, socket or device. Put a regular file in its place.")
     if count is None and status.st_size > MAX_FILE_BYTES:
@@ -85,7 +106,7 @@ def _read(name: str, start: int, count: int | None) -> bytes:
 
 
 def read_file(path: PathLike) -> bytes:
-    """One local file that is no part of a dataset, such as a list or a prediction."""
+    """Read a local file that is not part of a dataset, such as a list or a prediction."""
     return Folder("").read(os.fspath(path))
 
 

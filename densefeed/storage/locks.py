@@ -1,4 +1,4 @@
-"""File locks. They are the operating system's, so a lock ends with the process that holds it."""
+"""File locks. The operating system releases a lock when the process that holds it ends."""
 
 import errno
 import sys
@@ -20,10 +20,10 @@ _SECONDS_BETWEEN_TRIES = 0.2
 
 @contextmanager
 def lock_if_possible(path: Path, wait: bool = True) -> Iterator[bool]:
-    """A lock that saves work. Yields False only if `wait` is false and another holds the lock.
+    """A lock that avoids duplicate work. Yields False only if it is taken and `wait` is false.
 
-    No result may depend on it: a cluster's file system may have no locks, or locks that hold only
-    within one node.
+    No result may depend on this lock. A cluster's file system may have no locks, or locks that
+    hold only within one node.
     """
     with ExitStack() as held:
         try:
@@ -35,8 +35,8 @@ def lock_if_possible(path: Path, wait: bool = True) -> Iterator[bool]:
 
 @contextmanager
 def claimed(path: Path, keep_waiting: Callable[[], bool] = lambda: False) -> Iterator[bool]:
-    """The right to write to a run's folder. Yields whether this process has got it."""
-    path.touch()  # a folder that cannot be written is an error, and not a lack of locks
+    """Lock a run's folder for writing. Yields whether this process has got the lock."""
+    path.touch()  # so that a read-only folder raises, and is not mistaken for one without locks
     with ExitStack() as held:
         try:
             while not (ours := _take(path, held, wait=False, per_process=True)) and keep_waiting():
@@ -51,10 +51,10 @@ def claimed(path: Path, keep_waiting: Callable[[], bool] = lambda: False) -> Ite
 
 
 def _take(path: Path, held: ExitStack, wait: bool, per_process: bool) -> bool:
-    """Add the lock to `held`, or return False if it is taken. OSError if there are no locks.
+    """Add the lock to `held`, or return False if it is taken. Raises OSError if locks don't work.
 
-    A lock `per_process` is not inherited by forked workers, which may outlive a killed job. The
-    other kind also keeps the threads of one process apart.
+    Forked workers, which may outlive a killed job, do not inherit a `per_process` lock. A lock that
+    is not `per_process` also excludes the other threads of this process.
     """
     if sys.platform == "win32":
         try:

@@ -1,4 +1,4 @@
-"""Several stores, seen as the one tree that they would unpack into."""
+"""Several stores, seen as the one tree that unpacking them all in one folder would give."""
 
 import functools
 import posixpath
@@ -11,18 +11,18 @@ import numpy as np
 from densefeed.errors import DataError, warn
 from densefeed.samples import Array
 from densefeed.storage.archive import Archive
-from densefeed.storage.store import Stamp, Store
+from densefeed.storage.store import Stamp, Store, absent_file
 from densefeed.storage.urls import shared_folder
 from densefeed.storage.volume import Volume, VolumeFolder
 
 
 class _FolderIndex(NamedTuple):
-    """Which archives of the list have each name of a folder. It takes 8 bytes for a name.
+    """Which archives have each name in one folder. The index takes 8 bytes for a name.
 
     Attributes:
-        archives: The places in the list of those that have the folder.
-        hashes: uint32 [N], sorted: the hashes of their names. Empty if there is just one archive.
-        owners: uint32 [N]: the place of the archive that each hash is from.
+        archives: The positions in the list of stores of the archives that have the folder.
+        hashes: uint32 [N], sorted: the hashes of the names. Empty if there is just one archive.
+        owners: uint32 [N]: the position of the archive that each hash is from.
     """
 
     archives: list[int]
@@ -30,7 +30,7 @@ class _FolderIndex(NamedTuple):
     owners: Array
 
     def candidates(self, name: str) -> list[int]:
-        """The archives that may have `name`. No other has it."""
+        """The archives that may have `name`. Hashes can collide, so the caller must check each."""
         if len(self.archives) <= 1:
             return self.archives
         wanted = np.uint32(_hash(name))
@@ -39,22 +39,22 @@ class _FolderIndex(NamedTuple):
 
 
 class Merged(Volume):
-    """Where several have a file, the last one's counts, as it would after unpacking in turn."""
+    """If several stores have a file, the last one wins, as it would after unpacking in order."""
 
     def __init__(self, stores: Sequence[Store]) -> None:
         self._stores, roots = stores, [store.root for store in stores]
         shared = f"{top}/" if (top := shared_folder(roots)) else ""
-        self.name = f"{shared}{{{','.join(root.removeprefix(shared) for root in roots)}}}"
+        self.root = f"{shared}{{{','.join(root.removeprefix(shared) for root in roots)}}}"
         self.remote = any(store.remote for store in stores)
         self.forkable = all(store.forkable for store in stores)
         # Only archives are indexed. The other stores may change, so they are asked every time.
-        self._archives = [place for place, store in enumerate(stores) if _is_archive(store)]
-        self._others = [place for place, store in enumerate(stores) if not _is_archive(store)]
+        self._archives = [n for n, store in enumerate(stores) if _is_archive(store)]
+        self._others = [n for n, store in enumerate(stores) if not _is_archive(store)]
         self._indexes: dict[str, _FolderIndex] = {}
         self._compared: set[str] = set()
         self._reported_pairs: set[tuple[str, str]] = set()
 
-    def listing(self, folder: str) -> tuple[Collection[str], Collection[str]]:
+    def contents(self, folder: str) -> tuple[Collection[str], Collection[str]]:
         stores = self._stores_with(self._index(folder).archives)
         folders = {name for store in stores for name in store.folders(folder)}
         return {name for store in stores for name in store.names(folder)} - folders, folders
@@ -62,7 +62,7 @@ class Merged(Volume):
     def is_folder(self, key: str) -> bool:
         return any(store.is_folder(key) for store in self._stores_with(self._candidates(key)))
 
-    def read(self, key: str, start: int, count: int | None) -> bytes:
+    def read(self, key: str, start: int = 0, count: int | None = None) -> bytes:
         return self._last_with(key).read(key, start, count)
 
     def pieces(self, key: str) -> Iterator[bytes]:
@@ -80,7 +80,7 @@ class Merged(Volume):
 
     def _last_with(self, key: str) -> Store:
         if not (holders := self._holders(key)):
-            raise self.absent(key)
+            raise absent_file(self.name(key))
         if len(holders) > 1 and key not in self._compared:
             self._warn_of_differences(key, holders)
             self._compared.add(key)
@@ -100,13 +100,13 @@ class Merged(Volume):
                 )
 
     def _holders(self, key: str) -> list[tuple[Store, Stamp]]:
-        """The stores that have `key`, the last of the list first."""
+        """The stores that have `key`, with its stamp in each, from the last store to the first."""
         stores = reversed(self._stores_with(self._candidates(key)))
         return [(store, stamp) for store in stores if (stamp := store.stamp(key))]
 
     def _stores_with(self, archives: Iterable[int]) -> list[Store]:
         """These archives and all the stores that are not archives, in the list's order."""
-        return [self._stores[place] for place in sorted([*archives, *self._others])]
+        return [self._stores[n] for n in sorted([*archives, *self._others])]
 
     def _candidates(self, key: str) -> list[int]:
         if not key:
@@ -119,10 +119,10 @@ class Merged(Volume):
             archives = [n for n in self._candidates(folder) if self._stores[n].is_folder(folder)]
             hashes, owners = list[int](), list[int]()
             if len(archives) > 1:
-                for place in archives:
-                    for name in self._stores[place].names(folder):
+                for number in archives:
+                    for name in self._stores[number].names(folder):
                         hashes.append(_hash(name))
-                        owners.append(place)
+                        owners.append(number)
             order = np.argsort(hashes)
             columns = (np.array(column, np.uint32)[order] for column in (hashes, owners))
             self._indexes[folder] = index = _FolderIndex(archives, *columns)
@@ -138,7 +138,7 @@ def _hash(name: str) -> int:
 
 
 def _crc(store: Store, path: str) -> int | None:
-    """From a zip's table, or else by reading the file. None if it cannot be read."""
+    """A file's CRC-32, from a zip's index or by reading the file. None if it cannot be read."""
     if isinstance(store, VolumeFolder):
         listed = store.volume.crc(posixpath.join(store.top, path))
         if listed is not None:

@@ -1,10 +1,9 @@
-"""What every kind of store offers."""
+"""The interface that folders, archives and buckets share."""
 
-import functools
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
 from densefeed.errors import DataError
@@ -16,7 +15,7 @@ PIECE_BYTES = 1 << 23
 
 
 class Stamp(NamedTuple):
-    """Differs whenever a file's contents do. Times are in nanoseconds."""
+    """A file's size and times in nanoseconds. The stamp changes whenever the contents change."""
 
     size: int
     modified: int
@@ -34,74 +33,66 @@ def too_large(name: str, size: int) -> DataError:
     )
 
 
-def in_pieces(read: Callable[[int, int], bytes]) -> Iterator[bytes]:
-    """All that `read(start, count)` gives."""
-    for start in itertools.count(0, PIECE_BYTES):
-        yield (piece := read(start, PIECE_BYTES))
-        if len(piece) < PIECE_BYTES:
-            return
-
-
 class Store(ABC):
     """The files under one `root`. Paths are relative to it, with forward slashes.
 
     Several threads use a store at once, and worker processes get a copy of it.
+
+    Attributes:
+        root: The name of the top folder in messages and cache keys.
+        remote: Whether a read waits for a network, so that many reads should run at once.
+        forkable: Whether a forked process can use the store. It must then hold no open file,
+            connection or lock.
     """
 
     root: str
-    """How messages and the caches name its top."""
-
-    @property
-    def remote(self) -> bool:
-        """Whether a read waits for a network, so that many should be under way at once."""
-        return False
-
-    @property
-    def forkable(self) -> bool:
-        """Whether a forked process can use it, as it holds no open file, connection or lock."""
-        return False
+    remote: bool = False
+    forkable: bool = False
 
     @abstractmethod
-    def names(self, folder: str) -> Iterable[str]:
-        """All that `folder` holds, in any order; nothing if it is absent."""
+    def names(self, folder: str, /) -> Iterable[str]:
+        """The names of the files and folders in `folder`, in any order. Empty if it is absent."""
 
     @abstractmethod
-    def folders(self, folder: str) -> Iterable[str]:
-        """Those of its `names` that are folders."""
+    def folders(self, folder: str, /) -> Iterable[str]:
+        """The names of the folders in `folder`."""
 
     @abstractmethod
-    def is_folder(self, path: str) -> bool: ...
+    def is_folder(self, path: str, /) -> bool: ...
 
     @abstractmethod
-    def read(self, path: str, start: int = 0, count: int | None = None) -> bytes:
+    def read(self, path: str, /, start: int = 0, count: int | None = None) -> bytes:
         """A whole file, or at most `count` bytes from `start`. Failure is a `DataError`."""
 
     @abstractmethod
-    def stamp(self, path: str) -> Stamp | None:
-        """None if there is nothing at `path`."""
+    def stamp(self, path: str, /) -> Stamp | None:
+        """The file's stamp, or None if there is nothing at `path`."""
 
     @abstractmethod
     def at(self, folder: str) -> "Store":
         """The store whose top is `folder`, which may be `..`."""
 
-    def pieces(self, path: str) -> Iterator[bytes]:
-        """A file of any size, from its start to its end."""
-        return in_pieces(functools.partial(self.read, path))
+    def pieces(self, path: str, /) -> Iterator[bytes]:
+        """Read a file of any size in consecutive pieces."""
+        for start in itertools.count(0, PIECE_BYTES):
+            yield (piece := self.read(path, start, PIECE_BYTES))
+            if len(piece) < PIECE_BYTES:
+                return
 
     def name(self, path: str) -> str:
-        """How messages and the caches name a path."""
+        """The full name of `path` in messages and cache keys."""
         return os.path.join(self.root, path)
 
     def resolve(self, path: str) -> str:
-        """The name that every way to this file or folder shares."""
+        """The canonical name, which is the same for all paths that lead to one file or folder."""
         return os.path.normpath(self.name(path))
 
-    def local_paths(self, path: str) -> list[str]:
-        """Where `path` would lie in this machine's folders. An archive or a bucket has none."""
+    def local_paths(self, path: str, /) -> list[str]:
+        """Where `path` would be in this machine's folders. Empty for an archive or a bucket."""
         return []
 
     def refresh(self) -> None:  # noqa: B027
-        """Bring up to date any stamps that it remembers."""
+        """Update any stamps that the store remembers."""
 
     def link_target(self, path: str) -> str | None:
         return None

@@ -1,11 +1,22 @@
-"""Text files, as people save them."""
+"""Decodes text files, including those saved on Windows."""
 
 import codecs
+import unicodedata
 
 from densefeed.errors import DataError
 from densefeed.storage.store import PathLike
 
 MAX_TEXT_BYTES = 1 << 27
+
+_NO_BREAK_SPACES = str.maketrans("\u00a0\u2007\u202f", "   ")
+
+
+def clean_name(name: str) -> str:
+    """A class or scene name, stripped, with composed accents and with no-break spaces made plain.
+
+    Spreadsheets and web tools write these variants, which look the same as the plain name.
+    """
+    return unicodedata.normalize("NFC", name).translate(_NO_BREAK_SPACES).strip()
 
 
 def without_bom(data: bytes) -> bytes:

@@ -1,4 +1,4 @@
-"""A dataset's folder, seen without the clutter that copying and unpacking add."""
+"""Finds a dataset's files by name, and hides the clutter that copying and unpacking add."""
 
 import bisect
 import fnmatch
@@ -7,7 +7,6 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -21,16 +20,16 @@ _CLUTTER = {"Thumbs.db", "desktop.ini", "__MACOSX", "@eaDir"}
 _SEARCH_DEPTH, _SEARCH_FOLDERS = 3, 500
 
 
-class _Listing(NamedTuple):
-    """A sorted list, since a set or a dict of 600,000 names would take as much as the names do."""
+class _Names(NamedTuple):
+    """The names in one folder. They are in a sorted list, since a set would double the memory."""
 
     folder: str  # as it is spelt on disk
     names: list[str]
-    respelt: dict[str, str]  # the names on disk that are not clean, by their clean spelling
+    respelt: dict[str, str]  # from a clean spelling to the spelling on disk, where they differ
 
     def find(self, name: str) -> str | None:
-        place = bisect.bisect_left(self.names, name)
-        found = place < len(self.names) and self.names[place] == name
+        position = bisect.bisect_left(self.names, name)
+        found = position < len(self.names) and self.names[position] == name
         return self.respelt.get(name, name) if found else None
 
 
@@ -43,8 +42,9 @@ class Tree:
     def __init__(self, root: str | Path | Store) -> None:
         self.store = root if isinstance(root, Store) else Folder(str(Path(root)))
         self.root: PurePath = (UrlPath if split_url(self.store.root) else Path)(self.store.root)
-        self._listings: dict[str, _Listing] = {}
-        self.rivals: dict[str, str] = {}  # by a path from `by_stem`, another with its stem
+        self._listed: dict[str, _Names] = {}
+        # From a path that `by_stem` has returned to another file with the same stem.
+        self.rivals: dict[str, str] = {}
 
     def folders(self, folder: str = "") -> list[str]:
         """The sorted names of the folders in `folder`; none if it is absent."""
@@ -52,7 +52,7 @@ class Tree:
 
     def match(self, folder: str, pattern: str) -> Iterator[re.Match[str]]:
         """The files in `folder` whose whole name matches a regular expression, sorted."""
-        matches = map(re.compile(pattern, re.DOTALL).fullmatch, self._listing(folder).names)
+        matches = map(re.compile(pattern, re.DOTALL).fullmatch, self._list(folder).names)
         return (match for match in matches if match)
 
     def by_stem(self, folder: str, suffixes: str) -> dict[str, str]:
@@ -65,7 +65,7 @@ class Tree:
         return paths
 
     def below(self, top: str, suffixes: str) -> dict[str, str]:
-        """Like `by_stem`, with the folders below `top`: by the path from there, less the suffix."""
+        """Like `by_stem`, but recursive. A key is the path from `top`, without the extension."""
         return {
             posixpath.join(folder.removeprefix(top).strip("/"), stem): path
             for folder in self.walk(top)
@@ -73,7 +73,7 @@ class Tree:
         }
 
     def walk(self, folder: str, _above: tuple[str, ...] = ()) -> Iterator[str]:
-        """`folder` and every folder below it, through symlinks but never round a loop."""
+        """`folder` and every folder below it. Symlinks are followed, unless they form a loop."""
         real = self.store.resolve(self._on_disk(folder))
         if real not in _above:
             yield folder
@@ -83,24 +83,24 @@ class Tree:
     def find(self, path: str) -> str | None:
         """`path` as it is spelt on disk, or None if it is absent."""
         folder, slash, name = path.rpartition("/")
-        listing = self._listing(folder)
-        actual = listing.find(name) or listing.find(_clean(name))
-        return actual and listing.folder + slash + actual
+        listed = self._list(folder)
+        actual = listed.find(name) or listed.find(_clean(name))
+        return actual and listed.folder + slash + actual
 
     def lines(self, path: str) -> list[tuple[int, str]]:
-        """The numbered lines of a text file, less the blank ones."""
+        """The lines of a text file that are not blank, each with its number."""
         path = self.find(path) or path
         return decode_lines(self.store.read(path), self.store.name(path))
 
     def holds(self, marker: str) -> bool:
         """Whether a path exists. Its last part may have wildcards, and a folder may be `*`.
 
-        A path that starts with a word such as `<scene>` is a folder's. The word stands for any
-        name, the same one wherever it recurs.
+        A marker that starts with a placeholder such as `<scene>` names a folder. The placeholder
+        matches any name, and must match the same name each time that it occurs.
         """
-        if word := re.match(r"<\w+>(?=/)", marker):
-            places = (marker.replace(word[0], name) for name in self.folders())
-            return any(map(self.store.is_folder, places))
+        if placeholder := re.match(r"<\w+>(?=/)", marker):
+            paths = (marker.replace(placeholder[0], name) for name in self.folders())
+            return any(map(self.store.is_folder, paths))
         above, any_folder, below = marker.partition("/*/")
         if any_folder:
             return any(self.holds(f"{above}/{name}/{below}") for name in self.folders(above))
@@ -111,26 +111,24 @@ class Tree:
         """The tree of the folder that holds this one."""
         return Tree(self.store.at(".."))
 
-    def _listing(self, folder: str) -> _Listing:
-        listing = self._listings.get(folder)
-        if listing is None:
-            listing = _Listing(self._on_disk(folder), [], {})
-            for stored in self._names(folder):
-                listing.names.append(name := _clean(stored))
-                if name != stored:
-                    listing.respelt[name] = stored
-            listing.names.sort()
-            for name, following in itertools.pairwise(listing.names) if listing.respelt else ():
-                if name == following:
-                    both = sorted(each for each in self._names(folder) if _clean(each) == name)
-                    raise DataError(
-                        f"{self.root / folder} holds both {' and '.join(both)}. Keep one."
-                    )
-            self._listings[folder] = listing
-        return listing
+    def _list(self, folder: str) -> _Names:
+        if folder in self._listed:
+            return self._listed[folder]
+        listed = _Names(self._on_disk(folder), [], {})
+        for stored in self._names(folder):
+            listed.names.append(name := _clean(stored))
+            if name != stored:
+                listed.respelt[name] = stored
+        listed.names.sort()
+        for name, following in itertools.pairwise(listed.names if listed.respelt else ()):
+            if name == following:
+                both = sorted(each for each in self._names(folder) if _clean(each) == name)
+                raise DataError(f"{self.root / folder} holds both {' and '.join(both)}. Keep one.")
+        self._listed[folder] = listed
+        return listed
 
     def _on_disk(self, folder: str) -> str:
-        """macOS stores accents apart from their letters, and archives keep them so."""
+        """The folder's stored spelling. macOS and its archives store accents as separate marks."""
         if folder.isascii() or self.store.is_folder(folder):
             return folder
         return self.find(folder) or folder
@@ -145,11 +143,14 @@ def find_folders(start: Store, markers: Sequence[str]) -> list[Store]:
     for depth in range(_SEARCH_DEPTH + 1):
         found, below = list[Store](), list[Store]()
         for store in level:
-            with suppress(*[DataError] * bool(depth)):  # others' folders may be closed to us
+            try:
                 if any(map(Tree(store).holds, markers)):
                     found.append(store)
                 elif not found and depth < _SEARCH_DEPTH and len(below) < _SEARCH_FOLDERS:
                     below += map(store.at, sorted(_tidy(store.folders("")))[:_SEARCH_FOLDERS])
+            except DataError:
+                if depth == 0:  # deeper folders may belong to other users, and be unreadable
+                    raise
         if found:
             return found
         level = below[:_SEARCH_FOLDERS]

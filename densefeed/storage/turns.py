@@ -1,4 +1,4 @@
-"""Lets many threads wait for a network while only a few of them compute."""
+"""Lets many threads wait for the network while only a few compute. A turn is the use of a core."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -11,11 +11,11 @@ _R = TypeVar("_R")
 
 _MOST_SECONDS_WAITED = 1.0
 _AT_ONCE = 32
-_own = threading.local()
+_this_thread = threading.local()
 
 
 def overlapped(read: Callable[[_T], _R], items: Iterable[_T], remote: bool) -> list[_R]:
-    """`read` of each item, in order. For `remote` files, many are under way at once."""
+    """Call `read` on each item and keep the order. For `remote` files, many calls run at once."""
     if not remote:
         return list(map(read, items))
     with ThreadPoolExecutor(_AT_ONCE) as pool:
@@ -24,24 +24,24 @@ def overlapped(read: Callable[[_T], _R], items: Iterable[_T], remote: bool) -> l
 
 @contextmanager
 def taking_turn(cores: threading.Semaphore) -> Iterator[None]:
-    """Hold one of `cores`, but for any time spent `waiting`."""
+    """Hold one of `cores` in this context, except while the thread is inside `waiting`."""
     cores.acquire()
-    _own.cores = cores
+    _this_thread.cores = cores
     try:
         yield
     finally:
-        if vars(_own).pop("cores", None):
+        if vars(_this_thread).pop("cores", None):
             cores.release()
 
 
 @contextmanager
 def waiting() -> Iterator[None]:
-    """Give up this thread's turn meanwhile, if it has one."""
-    if cores := vars(_own).pop("cores", None):
+    """Release this thread's core in this context, if it holds one."""
+    if cores := vars(_this_thread).pop("cores", None):
         cores.release()
     try:
         yield
     finally:
-        # Not for ever: those whose turn it is may be waiting for a lock that this thread holds.
+        # The wait is limited, since the threads with the cores may need a lock that this one holds.
         if cores and cores.acquire(timeout=_MOST_SECONDS_WAITED):
-            _own.cores = cores
+            _this_thread.cores = cores

@@ -1,4 +1,4 @@
-"""Locations as they are written: URLs, and lists. Nothing here opens a store."""
+"""Parses locations that are written as URLs or lists. Nothing here opens a store."""
 
 import os
 import re
@@ -22,14 +22,14 @@ _SECRET = re.compile(
 
 
 def split_url(location: str) -> tuple[str, str] | None:
-    """Its scheme with its bucket or host, and the path from there. `Path` drops a slash."""
+    """A URL's scheme and host, and its path. `s3:/bucket`, as `Path` spells it, is accepted too."""
     if not (url := _URL.fullmatch(location)):
         return None
     return f"{url[1].lower()}://{url[2]}", url[3].rstrip("/")
 
 
 def listed(text: str) -> list[str] | None:
-    """The locations in `[a.zip,b.zip]`, unless that is a path as it stands."""
+    """The locations in a text such as `[a.zip,b.zip]`. None if it is not a list, or is a path."""
     if not re.fullmatch(r"\[.*\]", text) or os.path.lexists(text):
         return None
     items = re.findall(r"""\s*(?:'([^']*)'|"([^"]*)"|((?:\$\{[^}]*\}|[^,])+))""", text[1:-1])
@@ -37,14 +37,14 @@ def listed(text: str) -> list[str] | None:
 
 
 def shared_folder(locations: Sequence[str]) -> str:
-    """The deepest that holds them all, or "". `commonpath` would drop a slash of a URL."""
+    """The deepest folder that holds all the locations, or "". `commonpath` would break URLs."""
     columns = zip(*(location.split("/") for location in locations), strict=False)
     shared = "/".join(names[0] for names in takewhile(lambda n: len(set(n)) == 1, columns))
     return "" if shared.endswith(":/") else shared
 
 
 def refuse_credentials(value: object, setting: str) -> None:
-    """Settings stand in logs, summaries and folder names, so one with a secret goes no further."""
+    """Refuse a URL with a secret, since settings are saved in logs, summaries and folder names."""
     if _SECRET.search(re.sub(r"(?<=\w\w):/(?!/)", "://", str(value))):
         raise ConfigError(
             f"{setting} has a URL with a user, a password or a query, which would be saved with the"

@@ -1,77 +1,58 @@
-"""A store over something that has only paths and no folders of its own to walk through."""
+"""The base of archives, buckets and merged stores, which look up their files by a key."""
 
-import functools
 import posixpath
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from densefeed.errors import DataError
-from densefeed.storage.store import Stamp, Store, absent_file, in_pieces
+from densefeed.storage.store import Stamp, Store, absent_file
 
 
-class Volume(ABC):
-    """An archive, a bucket or a list of stores. A key is a plain path from its top, which is ""."""
+class Volume(Store):
+    """A store whose methods take only keys. A key is a normalised path, and the top's key is "".
 
-    name: str
-    remote: bool
-    forkable: bool
+    Other code uses a volume through a `VolumeFolder`, which turns any path into a key.
+    """
 
     @abstractmethod
-    def listing(self, folder: str) -> tuple[Collection[str], Collection[str]]:
-        """The names of its files and of its folders."""
+    def contents(self, folder: str) -> tuple[Collection[str], Collection[str]]:
+        """The names of the files in `folder`, and the names of the folders in it."""
 
-    @abstractmethod
-    def is_folder(self, key: str) -> bool: ...
+    def names(self, folder: str) -> Iterable[str]:
+        files, folders = self.contents(folder)
+        return {*files, *folders}
 
-    @abstractmethod
-    def read(self, key: str, start: int, count: int | None) -> bytes: ...
+    def folders(self, folder: str) -> Iterable[str]:
+        return self.contents(folder)[1]
 
-    @abstractmethod
-    def stamp(self, key: str) -> Stamp | None: ...
+    def at(self, folder: str) -> "VolumeFolder":
+        return VolumeFolder(self, plain_key(folder) or "")
 
-    @abstractmethod
-    def refresh(self) -> None: ...
-
-    def pieces(self, key: str) -> Iterator[bytes]:
-        return in_pieces(functools.partial(self.read, key))
-
-    def local_paths(self, key: str) -> list[str]:
-        return []
+    def name(self, path: str) -> str:
+        return f"{self.root}/{path}"
 
     def crc(self, key: str) -> int | None:
         """A file's CRC-32, if that is known without reading the file."""
         return None
 
-    def absent(self, key: str) -> DataError:
-        return absent_file(f"{self.name}/{key}")
-
 
 @dataclass(frozen=True)
 class VolumeFolder(Store):
-    """One folder of a volume. Nothing lies above the volume's top."""
+    """One folder of a volume. A path that leads above the volume's top is treated as absent."""
 
     volume: Volume = field(compare=False, repr=False)
     top: str = ""
     root: str = field(init=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "root", f"{self.volume.name}/{self.top}".rstrip("/"))
-
-    @property
-    def remote(self) -> bool:
-        return self.volume.remote
-
-    @property
-    def forkable(self) -> bool:
-        return self.volume.forkable
+        root = self.volume.name(self.top).rstrip("/")
+        vars(self).update(root=root, remote=self.volume.remote, forkable=self.volume.forkable)
 
     def names(self, folder: str) -> Iterable[str]:
-        files, folders = self._listing(folder)
-        return {*files, *folders}
+        return () if (key := self._key(folder)) is None else self.volume.names(key)
 
     def folders(self, folder: str) -> Iterable[str]:
-        return self._listing(folder)[1]
+        return () if (key := self._key(folder)) is None else self.volume.folders(key)
 
     def is_folder(self, path: str) -> bool:
         return (key := self._key(path)) is not None and self.volume.is_folder(key)
@@ -88,13 +69,13 @@ class VolumeFolder(Store):
         return self.volume.stamp(key) if (key := self._key(path)) else None
 
     def at(self, folder: str) -> "VolumeFolder":
-        return VolumeFolder(self.volume, self._key(folder) or "")
+        return self.volume.at(posixpath.join(self.top, folder))
 
     def name(self, path: str) -> str:
         return f"{self.root}/{path}"
 
     def resolve(self, path: str) -> str:
-        return f"{self.volume.name}/{posixpath.normpath(posixpath.join(self.top, path))}"
+        return self.volume.name(posixpath.normpath(posixpath.join(self.top, path)))
 
     def local_paths(self, path: str) -> list[str]:
         return [] if (key := self._key(path)) is None else self.volume.local_paths(key)
@@ -102,14 +83,13 @@ class VolumeFolder(Store):
     def refresh(self) -> None:
         self.volume.refresh()
 
-    def _listing(self, folder: str) -> tuple[Collection[str], Collection[str]]:
-        return ((), ()) if (key := self._key(folder)) is None else self.volume.listing(key)
-
     def _key(self, path: str) -> str | None:
         return plain_key(posixpath.join(self.top, path))
 
 
 def plain_key(path: str) -> str | None:
-    """Without dots and spare slashes. None for a path that leads out of the top."""
+    """`path` without `.`, `..` and extra slashes. None for a path that leads above the top."""
     key = posixpath.normpath(path.lstrip("/"))
-    return None if key == ".." or key.startswith("../") else "" if key == "." else key
+    if key == ".." or key.startswith("../"):
+        return None
+    return "" if key == "." else key

@@ -1,4 +1,4 @@
-"""Writing files, whole or not at all."""
+"""Writes files atomically, so that a reader never sees half of one."""
 
 import os
 import uuid
@@ -65,7 +65,7 @@ def _real(path: PathLike) -> Path:
 
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
-    """Yield a name to write to, which becomes `path` only once the writing has ended well."""
+    """Yield a temporary path to write to. It is renamed to `path` if the context ends normally."""
     target = Path(path)
     if destination := _destination.get():
         destination.check(target)
@@ -90,9 +90,9 @@ def set_aside(path: Path) -> None:
 
 
 def join_files(path: Path, parts: Sequence[Path], between: Sequence[bytes]) -> int:
-    """Replace the parts by one file, with `between` before, between and after them.
+    """Join the parts into one file and delete them. `between` surrounds and separates the parts.
 
-    Returns how many are absent. Unless that is 0, nothing is changed.
+    Returns the number of parts that are absent. If any is absent, nothing is changed.
     """
     if absent := sum(not part.is_file() for part in parts):
         return absent

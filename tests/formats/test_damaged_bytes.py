@@ -6,7 +6,6 @@ DENSEFEED_FUZZ_ROUNDS runs each test for longer.
 
 import io
 import itertools
-import os
 import struct
 import zlib
 
@@ -19,6 +18,7 @@ import densefeed
 from densefeed import DataError
 from densefeed.formats import read_flow
 from tests.support import trees
+from tests.support.damage import ROUNDS, damage
 from tests.support.decoding import (
     read_binary_mask,
     read_box_file,
@@ -37,41 +37,15 @@ from tests.support.decoding import (
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
-ROUNDS = int(os.environ.get("DENSEFEED_FUZZ_ROUNDS", 150))
 PHOTO = trees.texture((9, 11))
 MASK = trees.blocks([0, 3, 255], (9, 11))
 FLOW = (np.random.default_rng(0).integers(-3000, 3000, (5, 7, 2)) / 64).astype("f4")
 CLOUD = np.random.default_rng(0).normal(0, 9, (12, 4)).astype("<f4")
-EXTREMES = [b"\0\0\0\0", b"\xff\xff\xff\xff", b"\xff\xff\xff\x7f", b"\0\0\0\x80", b"\0\0\x80\x7f"]
-WORDS = [b"nan", b"inf", b"-1e999", b"1e-320", b"0", b"-0", b"9" * 30, b"\n", b":", b"1,5", b"\xe9"]
 LABEL = "Car 0.00 0 -1.5 600 170 700 230 1.5 1.6 3.9 0.5 1.7 15.2 -1.5\n"
 CALIBRATION = """P2: 700 0 600 45 0 700 180 0.2 0 0 1 0.003
 R0_rect: 1 0 0 0 1 0 0 0 1
 Tr_velo_to_cam: 0 -1 0 0 0 0 -1 -0.08 1 0 0 -0.27
 """
-
-
-def damage(data, rng):
-    """`data` with one fault, and whether that is a plain truncation."""
-    broken = bytearray(data)
-    place = int(rng.integers(min(len(data), 64) if rng.random() < 0.5 else len(data)))
-    kind = rng.integers(6)
-    if kind == 0:
-        del broken[place:]
-    elif kind == 1:
-        broken[place] ^= 1 << int(rng.integers(8))
-    elif kind == 2:
-        broken[place:place] = rng.bytes(int(rng.integers(1, 9)))
-    elif kind == 3:
-        del broken[place : place + int(rng.integers(1, 9))]
-    elif kind == 4:
-        place -= place % 4
-        broken[place : place + 4] = EXTREMES[rng.integers(len(EXTREMES))]
-    else:
-        words = data.split(b" ")
-        words[rng.integers(len(words))] = WORDS[rng.integers(len(WORDS))]
-        broken = b" ".join(words)
-    return bytes(broken), kind == 0
 
 
 def outcomes(path, read):

@@ -6,7 +6,7 @@ import warnings
 import pytest
 
 from densefeed import DataWarning
-from densefeed.storage.archive_table import Table
+from densefeed.storage.archive_index import ArchiveIndex
 from densefeed.storage.locations import store_at
 from tests.support.packing import pack
 from tests.support.trees import save
@@ -26,8 +26,10 @@ def test_a_read_asks_only_the_archive_that_has_the_file(layout, tmp_path, monkey
     roots = [packed(tmp_path / f"{n}.zip", dict([file])) for n, file in enumerate(files.items())]
     store = pickle.loads(pickle.dumps(store_at(roots)))
     assert {path: store.read(path) for path in files} == files
-    asked, find = set(), Table.find
-    monkeypatch.setattr(Table, "find", lambda table, key: asked.add(table) or find(table, key))
+    asked, find = set(), ArchiveIndex.find
+    monkeypatch.setattr(
+        ArchiveIndex, "find", lambda index, key: asked.add(index) or find(index, key)
+    )
     path = layout.format(7)
     assert (store.read(path), store.stamp(path).size, store.stamp(f"{path}x")) == (b"7", 1, None)
     assert len(asked) == 1

@@ -224,7 +224,7 @@ def test_an_archive_is_scanned_once_and_again_when_it_changes(tmp_path, monkeypa
     path = archive_of(tmp_path / "a.tar", {"x": b"old"})
     assert store_at(path, tmp_path / "cache").read("x") == b"old"
     with monkeypatch.context() as patch:
-        patch.delattr("densefeed.storage.archive_table.scan")
+        patch.delattr("densefeed.storage.archive_index._scan")
         store = store_at(path, tmp_path / "cache")
     archive_of(path, {"w": bytes(20_000), "x": b"new"})
     with pytest.raises(DataError, match=r"a\.tar has changed since it was opened"):

@@ -16,7 +16,7 @@ import torch
 import densefeed
 from densefeed import ConfigError, DataError
 from densefeed import datamodules as D
-from densefeed.storage import aws, connection
+from densefeed.storage import connection, obstore_setup
 from densefeed.storage.locations import store_at
 from densefeed.storage.tree import Tree
 from densefeed.study import job_inputs
@@ -251,7 +251,7 @@ def test_a_profile_gives_keys_and_endpoint(server, many, tmp_path, monkeypatch):
     monkeypatch.setenv("AWS_PROFILE", "lab")
     for name in ("ACCESS_KEY_ID", "SECRET_ACCESS_KEY", "REGION", "ENDPOINT_URL"):
         monkeypatch.delenv(f"AWS_{name}")
-    settings = aws.aws_settings()  # known to be this server's before any request is made
+    settings = obstore_setup.aws_settings()  # known to be this server's before any request is made
     assert settings["endpoint"] == server.endpoint
     assert settings["credential_provider"]()["access_key_id"] == KEY
     assert list(store_at(many[1]).folders("")) == ["data"]

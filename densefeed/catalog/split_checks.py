@@ -1,4 +1,4 @@
-"""When a seeded split of a user's own data needs the user's decision."""
+"""Checks that a seeded split of a user's data is sound, or asks the user to name the scenes."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from densefeed.catalog.scenes import input_paths
 from densefeed.errors import ConfigError, counted
 from densefeed.formats.images import IMAGE_SUFFIXES
 
-_RUNS, _RUN_LENGTH = 3, 32  # how many pictures are looked at, in runs of neighbours by name
+_RUNS, _RUN_LENGTH = 3, 32  # the images that are compared are runs of neighbours in name order
 _LEAST_CORRELATION = 0.6
 _LEAST_SHARE = 0.3
 _MOST_CHANCE = 1e-3
@@ -40,7 +40,7 @@ def _require_share(listing: Listing) -> None:
     division = listing.division
     total, held = len(division.index), int(division.held_out.sum())
     wanted = division.share * total
-    if total < 2 or (not held and listing.has_scenes):  # reported as a split with no samples
+    if total < 2 or (not held and listing.has_scenes):  # the catalog reports the empty split
         return
     if held and held <= 2 * wanted + 2 and wanted <= 2 * held + 2:
         return
@@ -52,7 +52,7 @@ def _require_share(listing: Listing) -> None:
     fixes.append("To name smaller scenes, set dataset.scene_pattern.")
     if not listing.has_scenes:
         fixes.append(_INDEPENDENT)
-    meaning = "" if listing.has_scenes else " (subfolders, or samples that share a picture)"
+    meaning = "" if listing.has_scenes else " (subfolders, or samples that share an image)"
     raise ConfigError(
         f"{listing.store.root} has {counted(len(set(listing.scenes)), 'scene')}{meaning}, and a"
         f" scene stays on one side of the split. Validation would get {held:,} of the {total:,}"
@@ -64,20 +64,20 @@ def _require_share(listing: Listing) -> None:
 def _require_no_video(listing: Listing) -> None:
     index, by_scene = listing.division.index, dict[str, str]()
     for record, scene, folder in zip(index, listing.scenes, listing.subfolders, strict=True):
-        if not folder:  # one picture stands for its copies
+        if not folder:  # one image represents each group of copies
             by_scene.setdefault(scene, input_paths(record)[0])
     paths = [path for path in by_scene.values() if re.search(f"(?i){IMAGE_SUFFIXES}$", path)]
     files = [File(index.store, path) for path in sorted(paths, key=_natural_order)]
     alike, seen = _similar_neighbours(files, listing.cache_folder)
     if len(alike) < max(_LEAST_SHARE * seen, 3):
         return
-    # The binomial tail for unrelated pictures. The counts are halved, because two pictures are
+    # This is the binomial tail for unrelated images. The counts are halved, because two images are
     # often each other's most similar one.
     chance = betainc(len(alike) / 2, (seen - len(alike)) / 2 + 1, 2 / (seen - 1))
     if chance < _MOST_CHANCE:
         first, second = alike[0]
         raise ConfigError(
-            f"The pictures in {index.root} look like frames of a video: for {len(alike)} of {seen},"
+            f"The images in {index.root} look like frames of a video: for {len(alike)} of {seen},"
             f" the most similar one is its neighbour by name, as with {first.path} and"
             f" {second.path}. A split by frame would validate on near copies of training frames."
             " Set dataset.scene_pattern to a regular expression that finds the video's name in an"
@@ -87,22 +87,22 @@ def _require_no_video(listing: Listing) -> None:
 
 
 def _similar_neighbours(files: list[File], cache: Path) -> tuple[list[tuple[File, File]], int]:
-    """The pictures whose most similar one is a neighbour, with it, and how many were looked at."""
-    places = np.arange(len(files))
+    """The neighbours of which one is most similar to the other, and the number of images seen."""
+    positions = np.arange(len(files))
     if len(files) > _RUNS * _RUN_LENGTH:
-        places = np.concatenate([run[:_RUN_LENGTH] for run in np.array_split(places, _RUNS)])
-    if len(places) < 3:
-        return [], len(places)
-    pixels = thumbnails([files[place] for place in places], cache).astype(float)
-    pixels = pixels.reshape(len(places), -1, 3)
-    pixels = (pixels - pixels.mean(1, keepdims=True)).reshape(len(places), -1)
+        positions = np.concatenate([run[:_RUN_LENGTH] for run in np.array_split(positions, _RUNS)])
+    if len(positions) < 3:
+        return [], len(positions)
+    pixels = thumbnails([files[n] for n in positions], cache).astype(float)
+    pixels = pixels.reshape(len(positions), -1, 3)
+    pixels = (pixels - pixels.mean(1, keepdims=True)).reshape(len(positions), -1)
     pixels /= np.maximum(np.linalg.norm(pixels, axis=1, keepdims=True), 1e-9)
     correlations = pixels @ pixels.T
     np.fill_diagonal(correlations, -1)
-    nearest = places[correlations.argmax(1)]
-    alike = (abs(nearest - places) == 1) & (correlations.max(1) >= _LEAST_CORRELATION)
-    pairs = zip(places[alike], nearest[alike], strict=True)
-    return [(files[place], files[other]) for place, other in pairs], len(places)
+    nearest = positions[correlations.argmax(1)]
+    alike = (abs(nearest - positions) == 1) & (correlations.max(1) >= _LEAST_CORRELATION)
+    pairs = zip(positions[alike], nearest[alike], strict=True)
+    return [(files[first], files[second]) for first, second in pairs], len(positions)
 
 
 def _natural_order(path: str) -> str:
