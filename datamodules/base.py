@@ -20,6 +20,7 @@ from densefeed.datamodules.scoring.writing import Unjoined, predicted_rows, save
 from densefeed.datamodules.summary import summary
 from densefeed.datamodules.task import Task
 from densefeed.errors import ConfigError, Naming
+from densefeed.hooks import build_option
 from densefeed.loading.cache import Cache
 from densefeed.loading.disk_cache import DiskCache
 from densefeed.loading.loaders import Loaders
@@ -94,7 +95,7 @@ class DataModule(TrainerHooks):
         self._where = self._root_from = "dataset"  # its key on the command line
         self._submitted: dict[Path, str] = {}
         self._unjoined = Unjoined()
-        self._options: dict[str, str] = {}  # the settings that were given as an option's name
+        self._options: dict[str, str] = {}  # the settings that were given as a config option's name
         self._build_options()
         self.check_settings()
         self._tracker = ProgressTracker()
@@ -106,8 +107,6 @@ class DataModule(TrainerHooks):
 
     def _build_options(self) -> None:
         for name, option in refused_text(self).items():
-            from densefeed.config.build import build_option  # here, since it imports this module
-
             vars(self)[name] = build_option(self, name, option)
             self._options = self._options | {name: option}
 
@@ -139,7 +138,7 @@ class DataModule(TrainerHooks):
 
     @property
     def _top_level(self) -> "DataModule":
-        """The DataModule whose loaders serve this one's samples."""
+        """The DataModule that makes the loaders: this one, or the one that it is a part of."""
         return self._part_of._top_level if self._part_of else self
 
     def _reset(self) -> None:
@@ -290,7 +289,7 @@ class DataModule(TrainerHooks):
             return
         if state.trains and not self._tracker.restored:
             self._tracker.seed = None  # each training run follows `seed_everything` anew
-        if state.tunes_batch_size and not self.batch_size:  # the Tuner needs one to start from
+        if state.tunes_batch_size and not self.batch_size:  # the Tuner needs a starting value
             self.batch_size = 2
         if self.trainer.world_size > 1:
             state.require_equal_ranks(self.loaders.describe())
@@ -307,7 +306,7 @@ class DataModule(TrainerHooks):
         self.teardown()
 
     def train_dataloader(self) -> TrainingLoader:
-        """Each full pass over it is the next epoch."""
+        """The training loader. Each full pass over it is one epoch."""
         return self.loaders.training()
 
     def val_dataloader(self) -> Loader | list[Loader]:

@@ -42,7 +42,7 @@ class ImageDataModule(DatasetModule):
     maps: Annotated[Mapping[str, Any], Expect("names, each with its settings")] | None = None
 
     default_size: ClassVar[tuple[int, int]] = (384, 448)
-    """The command line's `crop.size` and `scale.size` where none is given."""
+    """The command line's default for `crop.size` and `scale.size`."""
     options_of: ClassVar[str] = "segmentation"
     image_keys: ClassVar[tuple[str, ...]] = ("image",)
     """The batch keys that are normalised."""

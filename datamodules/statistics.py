@@ -65,7 +65,7 @@ kept = cached_array
 
 
 def source_versions(sources: list[Source]) -> list[str]:
-    """An input for `derive` that changes with the sources' files, or the code that reads them."""
+    """A cache key that changes with the sources' files, and with the code that reads them."""
     versions = [file_stamps(source.index) for source in sources]
     for source in sources:
         for part in (source.pipeline, getattr(source.pipeline, "reader", None)):

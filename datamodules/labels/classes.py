@@ -88,7 +88,7 @@ class Classes:
 
     @property
     def palette(self) -> Array:
-        """uint8 [classes,3]."""
+        """uint8 RGB [classes,3]: the colour of each class."""
         return np.array(self.colors, np.uint8) if self.colors else voc_palette(len(self.names))
 
     def stored_values(self) -> Array:

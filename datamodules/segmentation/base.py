@@ -141,7 +141,7 @@ class SegmentationDataModule(ImageDataModule):
 
     @property
     def palette(self) -> Array:
-        """uint8 RGB [classes,3]."""
+        """uint8 RGB [classes,3]: the colour of each class."""
         return self._classes.palette
 
     @property

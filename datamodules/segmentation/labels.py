@@ -24,7 +24,7 @@ _MOST_TINT = 24  # JPEG compression can make the channels of a grey pixel differ
 
 @decoder("datamodules.segmentation.labels.read_label", corrected=[tiff.SUFFIXES] * 2)
 def decode_label(data: bytes, path: str, classes: Classes) -> Array:
-    """[H,W] of classes and `classes.ignore`. Any other value is an error that lists them all."""
+    """[H,W] of classes and `classes.ignore`. A mask with unknown values is an error."""
     if classes.from_settings and data.startswith(_JPEG_SIGNATURE):
         raise DataError(
             f"{path} is a JPEG, whose compression changes labels: near each edge it makes up values"
@@ -128,7 +128,7 @@ def _refuse_arbitrary_indices(indices: Array, palette: Array, classes: Classes, 
     """Stop if the palette seems to be chosen per file, because its indices are then arbitrary."""
     palette = palette[:256]
     numbers = np.arange(len(palette))
-    black = palette.max(1) == 0  # usually the background, which quantizing may number last
+    black = palette.max(1) == 0  # black is usually the background, but may get any index
     is_class = classes.byte_table[numbers] < classes.ignore
     doubts = {"black is not the first": black & ~black[0] & is_class}
     if classes.first_mask:

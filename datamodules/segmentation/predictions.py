@@ -59,7 +59,7 @@ def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> 
 
 
 def _checked(values: torch.Tensor, batch: Batch, row: int, grid: LabelGrid) -> torch.Tensor:
-    """The prediction, with its classes or channels counting from 0."""
+    """Check a prediction, and renumber its classes or channels to count from 0."""
     size, label_size = batch["padding"].shape[-2:], batch["label"].shape[-2:]
     subject = f"The prediction for {batch['id'][row]}"
     last = grid.first + grid.classes - 1

@@ -79,7 +79,7 @@ def listed_records(tree: Tree, list_path: str, split: str, **paths: str) -> Iter
 
 
 def listed_ids(tree: Tree, path: str) -> Iterator[str]:
-    """The ids in a list, if it exists. A line is an id, or begins with an image's path."""
+    """The ids in a list file, if it exists. A line is an id, or begins with an image's path."""
     for _, line in tree.lines(path) if tree.find(path) else ():
         name = line.split()[0].replace("\\", "/").rpartition("/")[2]
         yield name.rpartition(".")[0] or name

@@ -97,7 +97,7 @@ class SegmentationFolderDataModule(FolderSettings, SegmentationDataModule):
         return reader
 
     def _needed_splits(self) -> list[str]:
-        """The dataset's own splits that this run relies on."""
+        """The splits that this run needs to find in the export."""
         needed = ["train"] if self.mode in ("train_with_val", "train_noval") else []
         replaced = self.val_split is not None or self.folds or self.val_dataset is not None
         if self.mode in ("train_with_val", "val") and not replaced:

@@ -112,7 +112,7 @@ class VocAugReader(Voc2012Reader):
                 yield Record(record.id, files, "train")
 
     def _converted(self, tree: Tree) -> bool:
-        """Whether to read the common copy of SBD as PNGs inside VOC's folder."""
+        """Whether VOC's folder holds the widely shared PNG conversion of SBD, and it is used."""
         needed = ("SegmentationClassAug", f"{_LISTS}/trainaug.txt")
         return not self.settings.sbd_root and all(map(tree.holds, needed))
 

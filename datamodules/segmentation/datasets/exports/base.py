@@ -49,7 +49,7 @@ class Search(NamedTuple):
     """Where to look for an export, and the settings that say what to look for.
 
     Attributes:
-        needed_splits: The dataset's own splits that the run relies on.
+        needed_splits: The splits that the run needs to find in the export.
     """
 
     tree: Tree

@@ -76,7 +76,7 @@ class Siblings(Masks):
         return [{"name": name, "value": numbers} for name, numbers in values.items()]
 
     def _pairs(self, tree: Tree) -> Pairs:
-        """A name begins with its split, and then with its folder if the split has several."""
+        """A sample's name starts with its split, and then its folder if the split has several."""
         pairs: Pairs = {}
         counts = Counter(each.split for each in self.folders)
         for images, masks, split in self.folders:

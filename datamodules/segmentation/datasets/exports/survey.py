@@ -108,7 +108,7 @@ def classes_of_masks(
 
 
 def _refuse_unclear_white(tree: Tree, found: list[int]) -> None:
-    """Values such as 0, 128 and 255 are spread out to be visible, so white is often a class."""
+    """Stop if 255 may be a class. That is likely with spread-out values such as 0, 128 and 255."""
     if len(found) > 2 and found[-1] == IGNORE and found[-2] >= max(_VISIBLE_GREY, 2 * len(found)):
         raise ConfigError(
             f"The masks in {tree.root} hold {', '.join(map(str, found))}, where 255 may be a class"

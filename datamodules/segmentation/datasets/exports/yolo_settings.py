@@ -89,7 +89,7 @@ def read_class_list(tree: Tree, path: str) -> dict[str, str]:
 
 
 def _check_limits(text: str) -> None:
-    """PyYAML recurses at each level, and a few aliases can stand for billions of values."""
+    """Refuse YAML that would exhaust the stack by its nesting, or the memory by its aliases."""
     if len(text) > _MOST_BYTES:
         raise ValueError(f"it is longer than {_MOST_BYTES:,} characters")
     depth = aliases = 0
