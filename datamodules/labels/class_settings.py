@@ -10,6 +10,7 @@ from densefeed.datamodules.labels.classes import Classes, Color, voc_colors
 from densefeed.errors import suggest
 from densefeed.samples import ignore_for
 from densefeed.settings import SettingError
+from densefeed.storage.text import clean_name
 
 EXAMPLE = "'[background,road]', or '[{name:road,value:7},{name:car,color:[0,0,142]}]'"
 _OWNER = "SegmentationFolderDataModule"
@@ -54,7 +55,7 @@ def parse_classes(
         _assign(by_color, color, ignore)
     if ignore_values is None:
         by_value.setdefault(ignore, ignore)
-    names = [entry["name"] for entry in entries]
+    names = [clean_name(entry["name"]) for entry in entries]
     if repeated := [name for name, uses in Counter(names).items() if uses > 1]:
         raise _classes_error(
             f"names {repeated[0]} twice. Give each class a different name. If several values mean"

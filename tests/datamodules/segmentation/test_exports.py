@@ -4,7 +4,6 @@ import base64
 import io
 import json
 import shutil
-import sys
 
 import numpy as np
 import pytest
@@ -199,10 +198,10 @@ def test_a_coco_file_is_parsed_once_and_again_when_it_changes(tmp_path, monkeypa
     settings = {"cache": "disk", "cache_dir": tmp_path / "cache"}
     before = stream(module(root := coco(tmp_path / "d", [WALL]), **settings).val_dataloader())
     with monkeypatch.context() as patch:
-        patch.setitem(sys.modules, "msgspec", None)
+        patch.setattr("densefeed.formats.coco.split_by_photo", None)
         assert stream(module(root, cache_dir=tmp_path / "cache").val_dataloader()) == before
         coco(root, [WALL, WINDOW])
-        with pytest.raises(ConfigError, match=r"needs msgspec. Run: pip install"):
+        with pytest.raises(TypeError, match="not callable"):
             module(root, **settings).setup()
     np.testing.assert_array_equal(labels(module(root, **settings))["a"], FACADE)
     for shapes in (tmp_path / "cache").glob("derived-v1/coco-*/shapes"):

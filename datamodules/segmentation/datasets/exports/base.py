@@ -22,6 +22,7 @@ from densefeed.formats.decoders import decoder
 from densefeed.formats.images import decode_orientation, open_image
 from densefeed.loading.files import Files
 from densefeed.samples import Array, Record
+from densefeed.storage.text import clean_name
 from densefeed.storage.tree import Tree
 
 BOX = -1
@@ -222,17 +223,12 @@ def numbered_names(tree: Tree, path: str) -> list[str]:
                 f"{tree.root / path} line {expected} is empty, so the later classes' numbers are"
                 " unclear. Remove the line, or write a name on it."
             )
-    return [composed(name) for _, name in lines]
-
-
-def composed(text: str) -> str:
-    """The text in Unicode's NFC form. macOS stores an accent separately from its letter."""
-    return unicodedata.normalize("NFC", text)
+    return [clean_name(name) for _, name in lines]
 
 
 def with_background(names: Iterable[str], usual: str = "background") -> list[str]:
     """The distinct names, with the background first. It is added as `usual` if it is absent."""
-    distinct = list(dict.fromkeys(map(composed, names)))
+    distinct = list(dict.fromkeys(map(clean_name, names)))
     return list(dict.fromkeys([next(filter(means_background, distinct), usual), *distinct]))
 
 
@@ -241,7 +237,7 @@ def means_background(name: str) -> bool:
 
 
 def posix(path: str) -> str:
-    return posixpath.normpath(composed(path.replace("\\", "/")))
+    return posixpath.normpath(unicodedata.normalize("NFC", path.replace("\\", "/")))
 
 
 def stem(path: str) -> str:

@@ -43,7 +43,7 @@ from densefeed.storage.store import Stamp
 from densefeed.storage.tree import Tree
 from densefeed.storage.writing import write_bytes
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _SIGN = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[\s*[{\]]')
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "image_info_")

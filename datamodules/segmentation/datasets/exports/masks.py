@@ -22,6 +22,7 @@ from densefeed.errors import DataError, counted, override, warn
 from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.formats.masks import MASK_SUFFIXES
 from densefeed.formats.table import column_key, decode_table
+from densefeed.storage.text import clean_name
 from densefeed.storage.tree import Tree
 
 MASK_SETTINGS = (
@@ -258,6 +259,6 @@ def _roboflow_classes(tree: Tree, path: str) -> list[dict[str, Any]]:
         value, title = (row[column] for column in columns(header))
         if not title or not (whole := re.fullmatch(r"(\d{1,9})([.,]0)?", value)):
             raise DataError(f"{name} line {number} is no class. Write one as 1, road.")
-        values.setdefault(title, set()).add(int(whole[1]))
+        values.setdefault(clean_name(title), set()).add(int(whole[1]))
     ordered = sorted(values.items(), key=lambda each: min(each[1]))
     return [{"name": title, "value": sorted(numbers)} for title, numbers in ordered]

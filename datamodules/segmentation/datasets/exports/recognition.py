@@ -7,7 +7,6 @@ from densefeed.datamodules.segmentation.datasets.exports.base import (
     OTHER_LAYOUTS,
     Export,
     Search,
-    composed,
     means_background,
 )
 from densefeed.datamodules.segmentation.datasets.exports.coco import Coco
@@ -17,6 +16,7 @@ from densefeed.datamodules.segmentation.datasets.exports.siblings import Sibling
 from densefeed.datamodules.segmentation.datasets.exports.unread import refuse_unread_labels
 from densefeed.datamodules.segmentation.datasets.exports.yolo import Yolo, YoloWithClassList
 from densefeed.errors import ConfigError
+from densefeed.storage.text import clean_name
 
 Layout: TypeAlias = Literal[
     "folders", "siblings", "beside", "mmseg", "cvat", "coco", "yolo", "labelme"
@@ -79,11 +79,11 @@ def merged_classes(
     """
     if not given:
         return [each for each in exported if not {*_stored(each)} <= {*ignored}]
-    known = {composed(each["name"]): each for each in exported}
+    known = {clean_name(each["name"]): each for each in exported}
     entries: list[dict[str, Any]]
     entries = [{"name": each} if isinstance(each, str) else dict(each) for each in given]
     stored = "color" if "color" in exported[0] else "value"
-    entries = [known.get(composed(str(entry.get("name"))), {}) | entry for entry in entries]
+    entries = [known.get(clean_name(str(entry.get("name"))), {}) | entry for entry in entries]
     if stored not in entries[0] and means_background(str(entries[0].get("name"))):
         entries[0] = next((e for e in exported if means_background(e["name"])), {}) | entries[0]
     claimed = {value for entry in entries if stored in entry for value in _stored(entry, stored)}
@@ -92,7 +92,7 @@ def merged_classes(
         if stored in entry:
             continue
         if unclaimed:  # the name may be misspelled, or be meant to rename one of these
-            value = known[composed(unclaimed[0])][stored]
+            value = known[clean_name(unclaimed[0])][stored]
             example = f"{{name:{entry.get('name')},{stored}:{value}}}"
             raise ConfigError(
                 f"dataset.classes has {entry.get('name')}, which {where} does not, and lacks"

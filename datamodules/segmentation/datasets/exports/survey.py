@@ -18,7 +18,7 @@ from densefeed.storage.folder import read_file
 from densefeed.storage.tree import Tree
 from densefeed.storage.writing import write_bytes
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _READERS, _REMOTE_READERS = 8, 64
 _MOST_GUESSED = 200  # more classes than this suggest masks with anti-aliased edges

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import yaml
 
 from densefeed.catalog.splits import split_named
-from densefeed.datamodules.segmentation.datasets.exports.base import composed, numbered_names, read
+from densefeed.datamodules.segmentation.datasets.exports.base import numbered_names, read
 from densefeed.errors import DataError
-from densefeed.storage.text import decode_text
+from densefeed.storage.text import clean_name, decode_text
 from densefeed.storage.tree import Tree
 
 _DEEPEST, _MOST_ALIASES, _MOST_BYTES = 16, 16, 1 << 22
@@ -51,7 +51,7 @@ def read_settings(tree: Tree, path: str) -> Settings:
         settings = {key.lower(): value for key, value in given.items()}
         listed = settings["names"]
         pairs = enumerate(listed) if isinstance(listed, list) else listed.items()
-        numbered = {str(n): composed(t.strip()) for n, t in sorted((int(n), t) for n, t in pairs)}
+        numbered = {str(n): clean_name(t) for n, t in sorted((int(n), t) for n, t in pairs)}
     except (yaml.YAMLError, *_MALFORMED) as error:
         raise DataError(
             f"{name} gives no classes ({' '.join(str(error).split())}). It must be YAML with a"
@@ -80,7 +80,7 @@ def read_class_list(tree: Tree, path: str) -> dict[str, str]:
     fix = f"Export it again, or delete it to number the classes by the lines of {path}."
     try:
         categories = json.loads(decode_text(data, notes))["categories"]
-        numbered = {str(int(each["id"])): composed(each["name"].strip()) for each in categories}
+        numbered = {str(int(each["id"])): clean_name(each["name"]) for each in categories}
     except (*_MALFORMED, OverflowError, RecursionError) as error:
         raise DataError(f"{notes} gives no categories ({error!r}). {fix}") from None
     if list(numbered.values()) != names:
