@@ -61,9 +61,6 @@ def cached_array(
     return np.array(json.loads(read_file(folder / "sum.json")), np.int64)
 
 
-kept = cached_array
-
-
 def source_versions(sources: list[Source]) -> list[str]:
     """A cache key that changes with the sources' files, and with the code that reads them."""
     versions = [file_stamps(source.index) for source in sources]
