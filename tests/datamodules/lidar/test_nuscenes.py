@@ -16,7 +16,6 @@ from densefeed.datamodules import MixDataModule, NuScenesDataModule, Part
 from densefeed.datamodules.lidar.datasets.nuscenes import val_scenes
 from densefeed.errors import DataWarning
 from densefeed.formats import json_stream
-from densefeed.storage.folder import Folder
 from densefeed.transforms import lidar
 from tests.support import nuscenes_tree
 
@@ -177,7 +176,7 @@ def test_a_table_that_is_damaged_in_its_zip_is_refused(drive, tmp_path):
 def test_the_tables_are_parsed_once_and_again_when_they_change(drive, monkeypatch):
     frames(drive)
     with monkeypatch.context() as patch:
-        patch.setattr(json_stream.JsonStream, "__init__", None)
+        patch.setattr(json_stream, "_parsed", None)
         assert len(frames(drive, sweeps=2)) == 6
     rewrite(drive, "sample_annotation", lambda rows: rows[0].update(size=[1, 9, 1]))
     assert frames(drive)["scene-0061-0"]["boxes"][0, 0, 3] == 9
@@ -263,25 +262,6 @@ def test_the_check_finds_boxes_off_their_points_but_spares_those_known_to_be_emp
     rewrite(drive, "sample_annotation", lift)
     findings = cli("dataset=nuscenes", f"dataset.root={drive}", "command=check").summary["findings"]
     assert [finding["id"] for finding in findings if finding["id"]] == ["scene-0061-1"]
-
-
-@pytest.mark.parametrize("chunk", [1, 7, 50, 1000])
-def test_json_is_read_alike_wherever_it_is_cut(tmp_path, monkeypatch, chunk):
-    monkeypatch.setattr("densefeed.storage.store.PIECE_BYTES", chunk)
-    rows = [{"a": 'é},"', "b": [{"c": 1}, {}]}, 1.5e30, {"d": None}, {}, -12345, {"e": "},"}] * 3
-
-    def read(data):
-        (tmp_path / "a.json").write_bytes(data)
-        stream = json_stream.JsonStream(Folder(str(tmp_path)), "a.json", "")
-        items = list(stream.items())
-        stream.end()
-        return items
-
-    text = json.dumps(rows, ensure_ascii=False, indent=0).replace("\n", "\r\n")
-    assert read(text.encode("utf-8-sig")) == read(json.dumps(rows).encode()) == rows
-    for damaged in (text[:-1], text[: len(text) // 2], text + "]", "", "[{},]", "[{}{}]"):
-        with pytest.raises(DataError, match=r"a\.json is cut short, or is not the JSON"):
-            read(damaged.encode())
 
 
 def test_a_version_that_is_absent_is_named_as_it_was_given(drive):

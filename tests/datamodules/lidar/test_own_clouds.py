@@ -19,8 +19,8 @@ from densefeed.datamodules import LidarFolderDataModule, MixDataModule, Part
 from densefeed.formats.cloud_fields import decode_fields
 from densefeed.formats.points import decode_cloud
 from densefeed.formats.scans import ScanChoice, decode_scan
-from tests.formats.test_damaged_bytes import ROUNDS, damage
 from tests.support import scans
+from tests.support.damage import ROUNDS, damage
 from tests.support.plain_lidar import assert_same, first, held, load
 from tests.support.trees import save
 
