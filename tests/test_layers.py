@@ -114,6 +114,7 @@ CACHES = {
         "loading/cores.py",
         "loading/shared_memory.py",
         "loading/threads.py",
+        "loading/worker_process.py",
     ),  # they open the system's own files
     *("datamodules/lidar/database.py", "commands/cache.py"),
 }

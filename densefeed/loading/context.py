@@ -190,7 +190,7 @@ class LoaderContext:
         return stream
 
     def close(self) -> None:
-        """End the DataModule's iterators and workers, also those from before a setting changed."""
+        """End the DataModule's workers, also those from before a setting changed."""
         for stream, tracker in list(_streams.items()):
             if tracker is self.tracker:
                 stream.close()

@@ -48,7 +48,12 @@ class ProcessPool:
     """
 
     def __init__(
-        self, sources: Sequence[Source], cache: Cache, count: int, prefetch_bytes: int
+        self,
+        sources: Sequence[Source],
+        cache: Cache,
+        count: int,
+        prefetch_bytes: int,
+        keep_pipes: bool,
     ) -> None:
         self.count, self.prefetch_bytes = count, prefetch_bytes
         self.pids: list[int] = []
@@ -57,7 +62,9 @@ class ProcessPool:
         self._file = SharedFile.create("densefeed-batches")
         worker_requests, self._requests = os.pipe()
         self._replies, worker_replies = os.pipe()
-        self._worker = Worker(sources, cache, self._file, worker_requests, worker_replies)
+        self._worker = Worker(
+            sources, cache, self._file, worker_requests, worker_replies, keep_pipes
+        )
         self._poll = select.poll()
         self._poll.register(self._replies, select.POLLIN)
         self._tasks: dict[int, Task] = {}  # by slot number, until the reply has been taken

@@ -91,8 +91,10 @@ class SharedWorkers:
         if not (pool and pool.usable and pool.count == count):
             self.replace()
             sources = list(self._sources.values())
-            pool = self._pool = ProcessPool(sources, maker.cache, count, prefetch_bytes)
-            self._forked_with = {name: snapshot(s).state for name, s in self._sources.items()}
+            snapshots = {name: snapshot(source) for name, source in self._sources.items()}
+            keep_pipes = any(each.obstacle for each in snapshots.values())
+            pool = self._pool = ProcessPool(sources, maker.cache, count, prefetch_bytes, keep_pipes)
+            self._forked_with = {name: each.state for name, each in snapshots.items()}
         return pool
 
     def __reduce__(self) -> tuple[Any, ...]:

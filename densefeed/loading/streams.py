@@ -17,6 +17,7 @@ from densefeed.loading.loop_state import LoopState
 from densefeed.loading.order import Key, Shard, evaluation_batches, rollout_batches
 from densefeed.loading.progress import Progress
 from densefeed.loading.rows import Memory
+from densefeed.loading.workers import Workers
 from densefeed.samples import Batch
 
 
@@ -58,12 +59,22 @@ class BatchStream(Dataset[Any], ABC):
             self._compared = True
         self.maker.refresh()
         self._memory.pinned = workers.cuda is not None
-        with closing(workers.run(self.maker, keys, self._memory)) as batches:
+        with closing(self._make(workers, keys)) as batches:
             for batch in batches:
                 finished = loaders.host.format_batch(self.maker.finish(batch, self._memory, kept))
                 state.hand_over(finished, loaders.host.finish_batch)
                 progress.consumed += shard.global_batch
                 yield finished
+
+    def _make(self, workers: Workers, keys: Iterator[list[Key]]) -> Generator[Batch, None, None]:
+        """A teardown ends the workers. If the pass goes on after it, they are started again."""
+        while following := next(keys, None):
+            keys, ahead = itertools.tee(itertools.chain([following], keys))
+            batches = self.loaders.track(workers.run(self.maker, ahead, self._memory))
+            with closing(batches):
+                for batch in batches:
+                    next(keys)
+                    yield batch
 
 
 class EvaluationStream(BatchStream):
@@ -177,7 +188,7 @@ class Loader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
         vars(self)["batch_size"] = self.dataset.shard().batch_size  # the ranks may be up by now
-        return self.dataset.loaders.track(self.dataset.stream())
+        return self.dataset.stream()
 
     def __len__(self) -> int:
         return self.dataset.steps()

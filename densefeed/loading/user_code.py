@@ -1,97 +1,177 @@
-"""What a loader must know about a user's code before it forks workers that keep a copy of it."""
+"""Inspects a source's steps before workers are forked, since each worker gets a copy of them.
+
+A copy is right only while the original stays the same, and only if it holds plain data. So the
+loader walks through all that the steps refer to, at the start of each pass.
+"""
 
 import dataclasses
+import enum
 import functools
+import inspect
+import io
 import itertools
+import logging
+import pathlib
+import random
+import re
+import socket
 import sys
+import zlib
 from collections import deque
 from collections.abc import Iterable
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 
 from densefeed.loading.pipeline import Source
 
-_KNOWN_PACKAGES = {"densefeed", "numpy", *sys.stdlib_module_names}
-_PLAIN = (bool, int, float, str, bytes, type(None), np.generic)
-_MOST_OBJECTS, _MOST_MEMBERS, _MOST_ARRAY_BYTES = 5000, 200, 4096
+_OUR_PACKAGES = {"densefeed", "numpy", *sys.stdlib_module_names}
+_WRAPPED_LIBRARIES = ("albumentations", "torchvision")  # our wrapper makes their state harmless
+_VALUES = (
+    *(int, float, complex, str, bytes, type(None), range, slice, enum.Enum, re.Pattern),
+    *(pathlib.PurePath, np.generic, np.dtype, torch.dtype, torch.device),
+)
+_NOT_COPYABLE = (io.IOBase, socket.socket, random.Random)
+_LIVE_CLASSES = {"Trainer", "LightningDataModule"}
+_MOST_OBJECTS, _MOST_VALUES, _MOST_ARRAY_BYTES = 5_000, 1_000_000, 1 << 28
 
 
 class Snapshot(NamedTuple):
-    """A source's steps and settings at one context.
+    """A source's steps and settings at one moment.
 
     Attributes:
         state: A hash of the values that they hold or refer to. It differs after a step's attribute
             was assigned, or a variable that a user's function reads.
         has_user_code: Whether any of the code is a user's or another library's. Such code may use
             the global random generators.
+        obstacle: Something that a user's code refers to and that a fork cannot copy or follow, such
+            as an open file, a lock, a random generator or the Trainer. It is "" if there is none.
     """
 
     state: int
     has_user_code: bool
+    obstacle: str
 
 
 def snapshot(source: Source) -> Snapshot:
-    """Looks at the nearest few thousand objects, since a step may refer to a whole model."""
-    pipeline, values, seen = source.pipeline, [], set()
-    has_user_code = pipeline.reads_with_users_code
-    waiting: deque[Any] = deque([pipeline, source.alter])
-    while waiting and len(seen) < _MOST_OBJECTS:
-        item = waiting.popleft()
-        if isinstance(item, _PLAIN):
+    pipeline, has_user_code, obstacle = source.pipeline, source.pipeline.reads_with_users_code, ""
+    reader = getattr(pipeline, "reader", None)
+    # Each waiting item comes with whether a user's code leads to it.
+    waiting: deque[tuple[Any, bool]] = deque([(pipeline, False), (source.alter, False)])
+    values: list[object] = []
+    seen: dict[int, Any] = {}  # it keeps the items, so that no id is used again
+    while waiting:
+        item, by_user = waiting.popleft()
+        if len(seen) > _MOST_OBJECTS or len(values) > _MOST_VALUES:
+            if by_user or any(flag for _, flag in waiting):
+                obstacle = obstacle or "more objects than can be checked for changes"
+            break
+        if isinstance(item, _VALUES):
             values.append(repr(item))
-        elif id(item) not in seen and item is not getattr(pipeline, "reader", None):
-            seen.add(id(item))
-            if isinstance(item, np.ndarray):
-                values.append(
-                    repr(item.tobytes() if item.nbytes <= _MOST_ARRAY_BYTES else id(item))
-                )
-            else:
-                values.append(type(item).__name__)
-                has_user_code |= _package(item) not in _KNOWN_PACKAGES
-                waiting.extend(itertools.islice(_members(item), _MOST_MEMBERS))
-    return Snapshot(hash(tuple(values)), has_user_code)
+        elif id(item) not in seen and not (item is reader and _package(item) == "densefeed"):
+            seen[id(item)] = item
+            if _package(item) not in _OUR_PACKAGES:
+                has_user_code = True
+                by_user = by_user or _package(item) not in _WRAPPED_LIBRARIES
+            values.append(type(item).__name__)
+            if (members := _members(item, by_user)) is not None:
+                waiting.extend((each, by_user) for each in itertools.islice(members, _MOST_VALUES))
+            elif by_user:
+                obstacle = obstacle or f"an object of the class {type(item).__name__}"
+    return Snapshot(hash(tuple(values)), has_user_code, obstacle)
 
 
 def _package(item: object) -> str:
-    module = item.__module__ if isinstance(item, FunctionType) else type(item).__module__
+    module = item.__module__ if isinstance(item, FunctionType | type) else type(item).__module__
     return str(module).partition(".")[0]
 
 
-def _members(item: Any) -> Iterable[Any]:
+def _is_installed(module: str) -> bool:
+    """Whether a module is a library's, whose variables a training run does not assign."""
+    if module.partition(".")[0] in _OUR_PACKAGES:
+        return True
+    return "-packages" in str(getattr(sys.modules.get(module), "__file__", ""))
+
+
+def _members(item: Any, by_user: bool) -> Iterable[Any] | None:
+    """All that `item`'s behaviour depends on, or None if that cannot be seen or copied."""
+    if isinstance(item, np.ndarray):
+        if not by_user:
+            return [id(item)]
+        if item.dtype.hasobject or item.nbytes > _MOST_ARRAY_BYTES:
+            return None if item.flags.writeable else [id(item)]
+        return [zlib.crc32(item.tobytes())]
+    if isinstance(item, torch.Tensor):
+        if item.device.type != "cpu":
+            return None
+        return _members(item.detach().contiguous().view(-1).view(torch.uint8).numpy(), by_user)
     if isinstance(item, dict):
         return itertools.chain.from_iterable(item.items())
-    if isinstance(item, list | tuple):
+    if isinstance(item, list | tuple | set | frozenset | deque):
         return item
-    if isinstance(item, functools.partial):
-        return item.func, item.args, item.keywords
-    if isinstance(item, MethodType):
-        return item.__self__, item.__func__
-    if isinstance(item, FunctionType):
-        return () if _package(item) in _KNOWN_PACKAGES else _read_by(item)
-    if isinstance(item, type | ModuleType):
+    if isinstance(item, FunctionType | MethodType | functools.partial | property | type):
+        return _members_of_code(item)
+    if isinstance(item, ModuleType | logging.Logger) or item is sys.stdout or item is sys.stderr:
         return ()
+    classes = type(item).__mro__
+    if isinstance(item, _NOT_COPYABLE) or _LIVE_CLASSES & {cls.__name__ for cls in classes}:
+        return None
     if _package(item) == "densefeed" and dataclasses.is_dataclass(item):
         # Its other attributes are worked out from these, some of them only on first use.
         return [getattr(item, field.name, None) for field in dataclasses.fields(item)]
-    if _package(item) in _KNOWN_PACKAGES - {"densefeed", "types", "argparse"}:
-        return ()
-    members = list(getattr(item, "__dict__", {}).values())
-    if _package(item) not in _KNOWN_PACKAGES:  # a user's methods may read global variables too
-        members += [each for each in vars(type(item)).values() if isinstance(each, FunctionType)]
-    return members
+    if _is_installed(type(item).__module__):
+        if "__wrapped__" in dir(item):  # a compiled or decorated function
+            return [item.__wrapped__]
+        if callable(item) and (inspect.isroutine(item) or isinstance(item, np.ufunc)):
+            return ()
+    slots = [name for cls in classes for name in vars(cls).get("__slots__", ())]
+    if not slots and not hasattr(item, "__dict__"):
+        return () if type(item) is object else None
+    attributes = getattr(item, "__dict__", {}).values()
+    return [type(item), *attributes, *(getattr(item, name, None) for name in slots)]
 
 
-def _read_by(function: FunctionType) -> list[Any]:
-    """A function's code, defaults and closure, and the global variables that it names."""
-    members: list[Any] = [id(function.__code__), function.__defaults__, function.__kwdefaults__]
-    for cell in function.__closure__ or ():
+def _members_of_code(item: Any) -> Iterable[Any]:
+    if isinstance(item, functools.partial):
+        return item.func, item.args, item.keywords
+    if isinstance(item, property):
+        return [item.fget]
+    if isinstance(item, MethodType):
+        # Workers seed the global generators, whose methods `random` and `np.random` export.
+        if any(item is getattr(module, item.__name__, None) for module in (random, np.random)):
+            return ()
+        return item.__self__, item.__func__
+    if _is_installed(str(item.__module__)):
+        return [getattr(item, "__wrapped__", None)]
+    if isinstance(item, type):
+        own = [value for name, value in vars(item).items() if not _is_special(name, value)]
+        return [*item.__bases__, *own]
+    members: list[Any] = [id(item.__code__), item.__defaults__, item.__kwdefaults__]
+    for cell in item.__closure__ or ():
         try:
             members.append(cell.cell_contents)
         except ValueError:  # the variable has not been assigned yet
             members.append(None)
-    return members + [function.__globals__.get(name) for name in _names(function.__code__)]
+    names = _names(item.__code__)
+    for name in names:
+        if name in item.__globals__:
+            members.append(item.__globals__[name])
+        elif name in sys.modules and not _is_installed(name):  # it may be imported in the function
+            members.append(sys.modules[name])
+    modules = {each for each in members if isinstance(each, ModuleType)}
+    for module in sorted(modules, key=id):
+        attributes = [vars(module)[name] for name in names if name in vars(module)]
+        members += [a for a in attributes if not (callable(a) and _is_installed(module.__name__))]
+    return members
+
+
+def _is_special(name: str, value: Any) -> bool:
+    """Whether Python, and not the user, has put this attribute on a class."""
+    if name == "__call__":
+        return False
+    return name.startswith(("__", "_abc_")) or isinstance(value, MemberDescriptorType)
 
 
 def _names(code: CodeType) -> list[str]:

@@ -6,6 +6,7 @@ import os
 import pickle
 import random
 import signal
+import stat
 import struct
 import sys
 import threading
@@ -148,13 +149,17 @@ def _flush() -> None:
 
 @dataclass
 class Worker:
-    """Reads notices from the pipe `requests`, and writes one to `replies` for each."""
+    """Reads notices from the pipe `requests`, and writes one to `replies` for each.
+
+    `keep_pipes` is true if a user's code may need the other pipes that the worker inherits.
+    """
 
     sources: Sequence[Source]
     cache: Cache
     file: SharedFile
     requests: int
     replies: int
+    keep_pipes: bool
 
     def __post_init__(self) -> None:
         if type(self.cache) is Cache:
@@ -164,6 +169,8 @@ class Worker:
         self._warnings: dict[tuple[str, type[Warning], str, int], None] = {}
 
     def serve(self) -> None:
+        if not self.keep_pipes:
+            _release_pipes(but=(self.requests, self.replies))
         warnings.resetwarnings()
         warnings.simplefilter("always")  # the parent's filters apply when it repeats them
         warnings.showwarning = self._note_warning
@@ -209,6 +216,17 @@ class Worker:
         if "<locals>" in category.__qualname__:  # such a class cannot be pickled
             category = UserWarning
         self._warnings[str(message), category, filename, lineno] = None
+
+
+def _release_pipes(but: Sequence[int]) -> None:
+    """A program that the parent writes to, such as ffmpeg, waits until all copies are closed."""
+    null = os.open(os.devnull, os.O_RDWR)
+    with suppress(OSError):
+        for descriptor in map(int, os.listdir("/proc/self/fd")):
+            with suppress(OSError):  # the listing's own descriptor is closed by now
+                is_pipe = stat.S_ISFIFO(os.fstat(descriptor).st_mode)
+                if is_pipe and descriptor > 2 and descriptor not in but:
+                    os.dup2(null, descriptor)  # not closed, since an object still owns the number
 
 
 def _seed_globals(seed: int, key: Key) -> None:

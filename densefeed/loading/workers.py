@@ -21,6 +21,7 @@ from densefeed.loading.rows import Memory
 from densefeed.loading.shared_memory import SharedFile
 from densefeed.loading.shared_workers import SharedWorkers
 from densefeed.loading.threads import ThreadedBatch, samples_under_way, thread_pool
+from densefeed.loading.user_code import snapshot
 from densefeed.samples import Batch, Record
 
 T = TypeVar("T")
@@ -67,10 +68,13 @@ def choose_workers(setting: WorkerType, sources: Sequence[Source], cache: Cache)
     stores = [source.index.store for source in sources]
     if any(source.rollout for source in sources):
         return WorkerChoice("thread", "the samples depend on the model, so workers only read them")
-    if not all(getattr(store, "forkable", True) for store in stores):
+    if not all(store.forkable for store in stores):
         return WorkerChoice("thread", "the dataset's store is not marked as forkable")
     if any(store.remote for store in stores) and not isinstance(cache, StoringCache):
         return WorkerChoice("thread", "with no cache, threads keep more requests to a bucket open")
+    for source in sources:
+        if obstacle := snapshot(source).obstacle:
+            return WorkerChoice("thread", f"your code uses {obstacle}, which a fork cannot share")
     return WorkerChoice("process", "nothing in this run needs threads")
 
 

@@ -1,15 +1,21 @@
 """Worker processes: their memory, their lifetime, and what happens when something goes wrong."""
 
 import gc
+import io
+import logging
 import multiprocessing
 import os
+import random
 import resource
 import signal
+import subprocess
 import textwrap
 import threading
 import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import ModuleType
 
 import cv2
 import numba
@@ -28,7 +34,7 @@ from densefeed.loading.rows import Memory
 from densefeed.loading.threads import thread_pool, wait_for_idle
 from densefeed.storage.folder import Folder
 from tests.support import trees
-from tests.support.batches import first, stream
+from tests.support.batches import fingerprints, first, stream
 
 BATCH_BYTES = 2 * 96 * 128 * 17  # two frames, flow, validity and padding
 
@@ -121,6 +127,73 @@ def test_a_changed_setting_reaches_the_workers():
     assert {batch["transform"][0, 0, 0, 0].item() for batch in loader} == {1}
     flip.p = 1
     assert {batch["transform"][0, 0, 0, 0].item() for batch in loader} == {-1}
+
+
+class Schedule:
+    level = 1
+
+
+@pytest.mark.parametrize("kind", ["class", "module", "tensor", "array", "list", "environment"])
+def test_a_change_to_anything_that_a_step_reads_reaches_the_workers(kind, monkeypatch):
+    module, tensor, array, items = ModuleType("m"), torch.ones(1), np.ones(9000), [1] * 9000
+    module.level = 1
+    monkeypatch.setenv("LEVEL", "1")
+    read, change = {
+        "class": (lambda: Schedule.level, lambda: monkeypatch.setattr(Schedule, "level", 2)),
+        "module": (lambda: module.level, lambda: setattr(module, "level", 2)),
+        "tensor": (lambda: tensor.item(), lambda: tensor.add_(1)),
+        "array": (lambda: array[5000], lambda: array.put(5000, 2)),
+        "list": (lambda: items[5000], lambda: items.insert(5000, 2)),
+        "environment": (lambda: os.environ["LEVEL"], lambda: monkeypatch.setenv("LEVEL", "2")),
+    }[kind]
+    dm = data(aug=[lambda frames, rng: np.full_like(frames, int(read()))], num_workers=1)
+    assert first(dm.train_dataloader())["images"].unique() == 1 and pids(dm)
+    change()
+    assert first(dm.train_dataloader())["images"].unique() == 2
+
+
+@pytest.mark.parametrize(
+    "make",
+    [threading.Lock, threading.Event, ThreadPoolExecutor, np.random.default_rng, io.BytesIO, data],
+)
+def test_auto_takes_threads_for_a_step_that_uses_what_a_fork_cannot_share(make):
+    shared = make()
+    dm = data(aug=[lambda frames, rng: frames if shared else None])
+    assert (
+        "your code uses an object of the class"
+        in dm.loaders.worker_choice(dm.catalog.sources("train")).reason
+    )
+    assert len(stream(dm.train_dataloader())) == 24 and not pids(dm)
+
+
+def test_the_usual_steps_of_users_and_of_libraries_get_processes():
+    import albumentations
+    from torchvision.transforms import v2
+
+    def step(frames, rng):
+        logging.getLogger(__name__).debug(Path("a"), random.uniform(0, np.pi), torch.float32)
+        return cv2.add(frames, np.uint8(np.random.rand()) * np.sqrt(frames).astype(np.uint8))  # noqa: NPY002
+
+    blur = albumentations.Compose([albumentations.OneOf([albumentations.Blur()])])
+    dm = data(aug=[step, blur, v2.ColorJitter(0.1)])
+    assert dm.loaders.worker_choice(dm.catalog.sources("train")).kind == "process"
+
+
+@pytest.mark.parametrize("settings", [{}, {"worker_type": "thread"}, {"num_workers": 0}])
+def test_a_pass_goes_on_after_a_teardown(settings):
+    dm, seen = data(**settings), []
+    for batch in dm.train_dataloader():
+        seen += fingerprints(batch)
+        if len(seen) in (2, 8, 24):
+            dm.teardown("validate")
+    assert seen == stream(data(num_workers=0).train_dataloader())
+
+
+def test_workers_do_not_keep_the_pipe_to_another_program_open():
+    program = subprocess.Popen(["cat"], stdin=subprocess.PIPE)
+    stream((dm := data()).train_dataloader())
+    program.stdin.close()
+    assert program.wait(60) == 0 and pids(dm)
 
 
 def test_many_held_views_stay_intact_after_the_workers_have_ended():
