@@ -17,8 +17,8 @@ import numpy as np
 
 from densefeed.loading.cache import StoringCache
 from densefeed.samples import Array
+from densefeed.storage.folder import retried
 from densefeed.storage.locks import lock_if_possible
-from densefeed.storage.retry import retried
 from densefeed.storage.store import Stamp
 from densefeed.storage.writing import write_bytes
 
