@@ -42,7 +42,7 @@ def _milliseconds(call: Callable[[int], object]) -> float:
 def _calls(step: Any, peer: Any, photo: Any) -> list[Callable[[int], object]]:
     """Each starts from the photo in its own layout, and ends with a changed copy."""
     chain, sample = Chain({"step": step}), SegmentationSample((photo,), None)
-    planar, spans = photo.transpose(2, 0, 1)[None].copy(), View(sample).find_picture()[0]
+    planar, spans = photo.transpose(2, 0, 1)[None].copy(), View(sample).locate_image()[0]
     frames = planar.copy()
 
     def ours(number: int) -> None:
