@@ -13,10 +13,10 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, read_write
 
-from densefeed.config.resolved import job_settings
 from densefeed.storage.locks import CLAIM, claimed
 from densefeed.storage.writing import write_bytes
 from densefeed.study import sigterm
+from densefeed.study.composing import job_settings
 from densefeed.study.folder import (
     CHECKPOINT,
     SETTINGS,

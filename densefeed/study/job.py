@@ -19,7 +19,6 @@ from omegaconf import DictConfig
 from densefeed.config.build import build
 from densefeed.config.compose import as_plain, warn_of_ignored
 from densefeed.config.objects import build_object
-from densefeed.config.resolved import job_settings
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError, DataError, DataWarning, explanation, warn
 from densefeed.settings import check_fields
@@ -33,6 +32,7 @@ from densefeed.study.attempt import (
     is_search,
     take_folder,
 )
+from densefeed.study.composing import job_settings
 from densefeed.study.digests import Digest
 from densefeed.study.folder import (
     CHECKPOINT,

@@ -14,7 +14,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, read_write
 
-from densefeed.config.resolved import job_settings
+from densefeed.study.composing import job_settings
 from densefeed.study.folder import CHECKPOINT, SETTINGS, finished, read_spec
 from densefeed.study.identity import same_job
 from densefeed.study.slurm import is_requeued

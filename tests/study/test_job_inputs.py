@@ -7,10 +7,9 @@ import sys
 import pytest
 
 from densefeed.config.compose import composed
-from densefeed.config.resolved import job_settings
 from densefeed.storage.folder import Folder
 from densefeed.study import digests
-from densefeed.study.composing import Composer
+from densefeed.study.composing import Composer, job_settings
 from densefeed.study.digests import File, FileDigests
 from densefeed.study.source_code import code_digests
 

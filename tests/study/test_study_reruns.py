@@ -10,9 +10,8 @@ import pytest
 from omegaconf import OmegaConf
 
 from densefeed.config.compose import compose
-from densefeed.config.resolved import job_settings
 from densefeed.errors import ConfigError
-from densefeed.study.composing import Composer
+from densefeed.study.composing import Composer, job_settings
 from densefeed.study.digests import FileDigests
 from densefeed.study.folder import JobSpec, write_inputs
 from densefeed.study.identity import effective
