@@ -159,7 +159,9 @@ def _curtain_strip(dm: Any, shot: Shot, ends: tuple[Array, Array], colors: list[
     """One panel for each curtain step: the uncertainty before it, the curtain, and its returns."""
     sample, model, panels = shot.sample, dm.guiding_model(), {}
     seen = sample.points
-    looks = sensing.all_looks(dm.curtain, shot.key, sample, FinishContext(dm.loaders.seed, model))
+    looks = sensing.all_readings(
+        dm.curtain, shot.key, sample, FinishContext(dm.loaders.seed, model)
+    )
     for step, (unsure, curtain, returns) in enumerate(looks, start=1):
         top = TopView(*ends)
         if unsure is not None:
