@@ -10,7 +10,7 @@ def test_scores_keep_few_tensors_and_lose_no_sample():
     scores, names = SegmentationScores(["a", "b"]), [f"{n:01000}" for n in range(600)]
     for number, name in enumerate(names):
         scores.update(name, (np.arange(600) < number).astype("u1"), np.ones(600, "u1"))
-    assert len(scores.records) == 3  # 600 kB
+    assert len(scores.entries) == 3  # 600 kB
     assert scores.worst(600) == [(name, number / 600) for number, name in enumerate(names)]
 
 

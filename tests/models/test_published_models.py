@@ -65,7 +65,7 @@ def test_slips_name_the_setting_and_the_fix(monkeypatch):
     for settings, advice in [
         ({"arch": "unte"}, "Did you mean unet"),
         ({"encoder": "resnet19"}, "model.encoder is resnet19"),
-        ({"encoder": "timm/nothing", "weights": None}, "See to those names"),
+        ({"encoder": "timm/nothing", "weights": None}, "Check these names"),
         ({"weights": "ssl"}, "chosen in the encoder's name"),
     ]:
         with pytest.raises(ConfigError, match=advice):
