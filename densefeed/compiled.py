@@ -1,4 +1,7 @@
-"""How numeric kernels are compiled: free of the GIL, and cached on disk by all that they read."""
+"""Compiles numeric kernels with numba, and caches them on disk.
+
+This is the only module that uses numba's private cache and compiler interfaces.
+"""
 
 import functools
 import hashlib
@@ -38,8 +41,11 @@ _COMPILER_SETTINGS = (
 
 
 def kernel(function: _F) -> _F:
-    """Compile without fastmath, which would delete NaN checks. Nothing checks bounds either, so
-    a kernel must clamp its own indices."""
+    """Compile a function that releases the GIL.
+
+    There is no fastmath, which would delete NaN checks. Nothing checks bounds, so a kernel must
+    clamp its own indices.
+    """
     return _compiled(function, nogil=True)
 
 
@@ -142,14 +148,14 @@ class _KernelCache(NullCache):  # type: ignore[misc]
 
 def _load(name: str, signature: Any, context: Any) -> Any:
     for folder in _folders():
-        with suppress(Exception):  # whatever is wrong with an entry, compiling mends it
+        with suppress(Exception):  # whatever is wrong with an entry, compiling replaces it
             if stored := _entry(folder, name).load(signature):
                 return CompileResult._rebuild(context, *stored)
     return None
 
 
 def _folders() -> Iterator[Path]:
-    """Where to look, as an image may come with a full but read-only one. The last is written."""
+    """The cache folders to read. Only the last is written, since a container's may be read-only."""
     if numba.config.CACHE_DIR:
         yield Path(numba.config.CACHE_DIR, "densefeed", _FOLDER)
         return

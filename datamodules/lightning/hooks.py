@@ -1,10 +1,11 @@
-"""A DataModule's share of a Trainer's hooks. The model's own batch-transfer hooks still run."""
+"""The DataModule's batch-transfer hooks. The model's own hooks still run too."""
 
 from typing import Any
 
 import torch
 from pytorch_lightning.utilities import move_data_to_device
 
+from densefeed.datamodules.lightning import private_api
 from densefeed.datamodules.lightning.packages import LightningDataModule
 from densefeed.datamodules.lightning.transfer import input_dtype
 from densefeed.samples import Batch
@@ -29,10 +30,9 @@ class TrainerHooks(LightningDataModule):
     @trainer.setter
     def trainer(self, trainer: Any) -> None:
         self._trainer = trainer
-        connector: Any = getattr(trainer, "_data_connector", None)
-        selector = getattr(connector, "_datahook_selector", None)
+        selector = private_api.hook_selector(trainer)
         if getattr(selector, "datamodule", None) is self:
-            connector._datahook_selector = _HookSelector(selector)
+            private_api.set_hook_selector(trainer, _HookSelector(selector))
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         model = getattr(self.trainer, "lightning_module", None)
@@ -52,14 +52,16 @@ class TrainerHooks(LightningDataModule):
 
 
 class _HookSelector:
-    """Stands in for Lightning's, which warns that the model's hooks are passed over, and which
-    does pass one over where the two packages' versions differ."""
+    """Replaces Lightning's selector, which warns that it will skip the model's hooks.
 
-    def __init__(self, lightnings: Any) -> None:
-        self._lightnings = lightnings
+    It also does skip one when `lightning` and `pytorch_lightning` have different versions.
+    """
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
 
     def get_instance(self, hook: str) -> Any:
-        dm, model = self._lightnings.datamodule, self._lightnings.model
+        dm, model = self._original.datamodule, self._original.model
         if hook in vars(dm) or getattr(type(dm), hook) is not getattr(TrainerHooks, hook):
-            return self._lightnings.get_instance(hook)
+            return self._original.get_instance(hook)
         return model if hook == "on_after_batch_transfer" else dm

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from densefeed.datamodules.lightning import transfer
+from densefeed.datamodules.lightning import private_api, transfer
 from densefeed.errors import ConfigError
 from densefeed.loading.loop_state import Finish, LoopState, Ranks
 from densefeed.loading.streams import TrainingLoader
@@ -59,17 +59,16 @@ class TrainerState(LoopState):
     def restore_loaders(self) -> None:
         # Lightning hands a checkpoint's states to the loaders only if it builds them after it has
         # restored its loops, and `estimated_stepping_batches` builds them before.
-        loop = self.trainer.fit_loop
-        if not (self.running and self.trains) or loop._combined_loader is None:
+        every = private_api.training_loaders(self.trainer)
+        if not (self.running and self.trains) or every is None:
             return
-        every = loop._combined_loader.flattened
         ours = [loader for loader in every if isinstance(loader, TrainingLoader)]
         if len({id(loader.dataset.tracker) for loader in ours}) < len(ours):
             raise ConfigError(
                 "Two of the training loaders are one DataModule's, which has one position in its"
                 " data. Make the second from a DataModule of its own, with another seed."
             )
-        states, loop._combined_loader_states_to_load = loop._combined_loader_states_to_load, []
+        states = private_api.take_loader_states(self.trainer)
         stateful = [loader for loader in every if hasattr(loader, "load_state_dict")]
         if self.trainer.ckpt_path and len(states) == len(stateful):
             for loader, state in zip(stateful, states, strict=True):

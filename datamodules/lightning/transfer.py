@@ -1,4 +1,4 @@
-"""Our batches on their way through a Trainer, however its loaders were given to it.
+"""Moves our batches to the device in a Trainer, also when it was given loaders and no DataModule.
 
 Lightning lets only `datamodule=` finish a batch on the device, and rounds every float tensor to
 the training precision. So two methods of a running Trainer's plugins are wrapped. Other data
@@ -13,10 +13,11 @@ import torch
 from lightning_utilities import apply_to_collection
 from torch.utils.weak import WeakIdKeyDictionary
 
+from densefeed.datamodules.lightning import private_api
 from densefeed.loading.loop_state import Finish
 from densefeed.samples import Batch
 
-# Tensors, and not batches, since a batch may be copied, nested or added to on its way.
+# The keys are tensors, since a hook may copy a batch's dict, nest it or add to it.
 _finishers = WeakIdKeyDictionary()
 
 
@@ -27,7 +28,7 @@ def watch(trainer: Any) -> None:
 
 
 def mark(batch: Batch, finish: Finish) -> None:
-    """Have a watched Trainer leave the batch's floats alone, and `finish` it on the device."""
+    """Make a watched Trainer keep the batch's float types, and call `finish` on the device."""
     for value in batch.values():
         if isinstance(value, dict):
             mark(value, lambda inner, _: inner)
@@ -60,9 +61,11 @@ def _batch_to_device(
     model, device = strategy.lightning_module, device or strategy.root_device
     if model is None or not (finishers := _find(batch)):
         return type(strategy).batch_to_device(strategy, batch, device, dataloader_idx)
-    moved = model._call_batch_hook("transfer_batch_to_device", batch, device, dataloader_idx)
+    moved = private_api.call_batch_hook(
+        model, "transfer_batch_to_device", batch, device, dataloader_idx
+    )
     moved = _finished(moved, finishers, input_dtype(strategy.precision_plugin))
-    return model._call_batch_hook("on_after_batch_transfer", moved, dataloader_idx)
+    return private_api.call_batch_hook(model, "on_after_batch_transfer", moved, dataloader_idx)
 
 
 def _members(data: Any) -> list[tuple[Any, Any]]:
@@ -72,7 +75,7 @@ def _members(data: Any) -> list[tuple[Any, Any]]:
 
 
 def _find(data: Any) -> Any:
-    """The `Finish` of a batch of ours; for a collection, those of its members by their keys."""
+    """The `Finish` function of a batch of ours. For a collection, a dict of its members' ones."""
     for value in data.values() if isinstance(data, dict) else ():
         if isinstance(value, torch.Tensor) and value in _finishers:
             return _finishers[value]

@@ -1,7 +1,8 @@
-"""A dataset's records, packed flat so that they take little memory and forked workers share it."""
+"""A dataset's records, packed into flat arrays that are small and that forked workers share."""
 
 import copy
 import hashlib
+import os
 import re
 from array import array
 from collections.abc import Iterable, Iterator
@@ -19,7 +20,7 @@ _UNSAFE_ID = re.compile(r"^/|^[A-Za-z]:[/\\]|(?:^|[/\\])\.\.(?:[/\\]|\Z)")
 
 
 class Index:
-    """A sequence of records. It notes missing files and ambiguities, for its user to report."""
+    """A sequence of records. It notes missing and ambiguous files, which the catalog reports."""
 
     def __init__(self, tree: Tree, records: Iterable[Record]) -> None:
         self.store, self.root = tree.store, tree.store.root
@@ -92,7 +93,7 @@ class Index:
         return [(self[int(i)], self._missing[self._rows[i]]) for i in positions]
 
     def digest(self) -> str:
-        """Identifies the samples and their order, wherever the dataset's folder is."""
+        """A hash of the records and their order. It does not depend on the dataset's location."""
         digest = hashlib.blake2b(digest_size=8)
         for row in self._rows.tolist():
             digest.update(self._text[self._ends[row] : self._ends[row + 1]].lower())
@@ -124,3 +125,14 @@ class Index:
                 self.ambiguous[record.id] = path, cause, fix + _OR_EXCLUDE
         if repeats:
             self._rows = np.delete(self._rows, repeats)
+
+
+def file_stamps(index: Index) -> str:
+    """A digest that changes with any file of `index`, for the key of what is derived from them."""
+    digest = hashlib.blake2b(digest_size=16)
+    for record in index:
+        for path in record.files.values():
+            size, modified, changed = index.store.stamp(path) or (0, 0, 0)
+            name = index.store.name(path)
+            digest.update(os.fsencode(f"{name}\0{size}\0{modified}\0{changed}\0"))
+    return digest.hexdigest()

@@ -18,8 +18,8 @@ import pytest
 
 from densefeed import ConfigError, DataError, DataWarning
 from densefeed.datamodules import FlyingChairsDataModule, SyntheticFlowDataModule
-from densefeed.loading.derived import derive
 from densefeed.loading.disk_cache import DiskCache
+from densefeed.storage.derived import derive
 from densefeed.storage.folder import Folder
 from tests.support import trees
 from tests.support.batches import first, stream
