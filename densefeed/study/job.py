@@ -24,14 +24,7 @@ from densefeed.errors import ConfigError, DataError, DataWarning, explanation, w
 from densefeed.settings import check_fields
 from densefeed.storage.writing import write_bytes
 from densefeed.study import job_inputs, sigterm
-from densefeed.study.attempt import (
-    BUSY,
-    Found,
-    attempt,
-    is_first_rank,
-    is_search,
-    take_folder,
-)
+from densefeed.study.attempt import BUSY, Found, attempt, is_first_rank, is_search, take_folder
 from densefeed.study.composing import job_settings
 from densefeed.study.digests import Digest
 from densefeed.study.folder import (

@@ -58,9 +58,6 @@ def skipping_finished_jobs() -> Iterator[None]:
         Sweeper.validate_batch_is_legal = validate  # type: ignore[method-assign]
 
 
-carrying_on = skipping_finished_jobs
-
-
 class _Launcher:
     def __init__(self, launcher: Any, context: Any, config: DictConfig) -> None:
         self._launcher = launcher

@@ -10,7 +10,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from densefeed.errors import ConfigError
-from densefeed.study.identity import REPEATS, is_ignored
+from densefeed.study.identity import REPEATS, is_ignored, is_within
 from densefeed.study.report.runs import Run
 
 
@@ -125,7 +125,7 @@ def group(runs: Sequence[Run], swept: Collection[str] = ()) -> list[Variant]:
         differing.add("without")
 
     def tells_apart(key: str) -> bool:
-        reached = [name for name in known if _within(name, key)]
+        reached = [name for name in known if is_within(name, key.lstrip("~"))]
         if reached and differing.isdisjoint(reached):  # the override only repeats a default
             return False
         return len({own.get(key) for own in typed}) > 1
@@ -156,10 +156,6 @@ def find(variants: Sequence[Variant], label: str) -> Variant:
     raise ConfigError(f"baseline is {label}, which names {problem}. Choose from: {choices}.")
 
 
-def _within(name: str, key: str) -> bool:
-    return f"{name}.".startswith(f"{key.lstrip('~')}.")
-
-
 def _release(run: Run) -> tuple[object, ...]:
     return run.versions.get("densefeed"), run.inputs.results_versions
 
@@ -179,7 +175,7 @@ def _differences(first: Run, second: Run) -> list[str]:
         for name in names
         if (name in a and name in b)
         or name.startswith("aug.")
-        or any(_within(name, key) for key in keys)
+        or any(is_within(name, key.lstrip("~")) for key in keys)
     ]
 
 
