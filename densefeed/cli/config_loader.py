@@ -28,13 +28,17 @@ class CommandLineLoader(ConfigLoaderImpl):
 
     _inherited: Inheritance | None = None
 
-    def load_configuration(
-        self, config_name: Any, overrides: list[str], run_mode: RunMode, *args: Any, **kwargs: Any
+    def _load_configuration_impl(  # type: ignore[override]
+        self, config_name: Any, overrides: list[str], run_mode: RunMode, **others: Any
     ) -> DictConfig:
-        plain_load = super().load_configuration
+        plain_load = super()._load_configuration_impl
+        if not others["from_shell"]:  # a job has called `hydra.compose` or `densefeed.load`
+            return plain_load(config_name, overrides, run_mode, **others)
 
         def load(first: list[str]) -> DictConfig:
-            config = plain_load(config_name, [*first, *overrides], run_mode, *args, **kwargs)
+            if first:
+                others.pop("parsed_overrides", None)  # Hydra 1.4 would use these and ignore ours
+            config = plain_load(config_name, [*first, *overrides], run_mode, **others)
             default_seed_to_zero(config)
             return config
 
@@ -83,13 +87,8 @@ def _hide_overrides(config: DictConfig, added: list[str]) -> None:
 
 @contextmanager
 def command_line_loader() -> Iterator[None]:
-    """Give our loader to the next Hydra instance that is created, and to no later one."""
-
-    def create(*args: Any, **kwargs: Any) -> CommandLineLoader:
-        vars(hydra_module)["ConfigLoaderImpl"] = ConfigLoaderImpl
-        return CommandLineLoader(*args, **kwargs)
-
-    vars(hydra_module)["ConfigLoaderImpl"] = create
+    """Make Hydra create our loader instead of its own."""
+    vars(hydra_module)["ConfigLoaderImpl"] = CommandLineLoader
     try:
         yield
     finally:

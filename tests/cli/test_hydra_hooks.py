@@ -16,13 +16,14 @@ from densefeed.cli.config_loader import CommandLineLoader, command_line_loader
 @pytest.mark.parametrize(
     "name",
     [
+        "_load_configuration_impl",
         "_parse_overrides_and_create_caching_repo",
         "_compose_config_from_defaults_list",
         "_apply_overrides_to_config",
     ],
 )
 def test_hydra_still_loads_a_config_through(name):
-    assert f".{name}(" in inspect.getsource(ConfigLoaderImpl._load_configuration_impl)
+    assert f".{name}(" in inspect.getsource(ConfigLoaderImpl)
 
 
 def test_the_loader_reaches_a_launchers_worker_and_records_overrides_as_typed():
