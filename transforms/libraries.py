@@ -237,7 +237,7 @@ def _mask_fills(transform: object) -> dict[str, Any]:
 
 def _edits_mask(transform: object) -> bool:
     """Whether the transform has a fill value for the mask, or a user's function for it."""
-    function = getattr(transform, "custom_apply_fns", {}).get("mask")  # a Lambda's
+    function = getattr(transform, "custom_apply_fns", {}).get("mask")  # A Lambda keeps it here.
     function = function or getattr(transform, "apply_to_mask", None)
     home = getattr(function, "__module__", "").partition(".")[0]
     return bool(_mask_fills(transform)) or (function is not None and home not in _LIBRARIES)

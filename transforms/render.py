@@ -168,7 +168,4 @@ def _warp_bilinear(
 
 
 def _plain(affine: Affine) -> tuple[float, ...]:
-    return tuple(map(float, affine))  # numba is slow to type a named tuple
-
-
-picture_spans = image_spans
+    return tuple(map(float, affine))  # numba is slow to infer a named tuple's type.

@@ -179,7 +179,7 @@ def named(steps: Steps | None) -> dict[str, Any]:
 
 
 def _name(value: Any) -> str:
-    value = getattr(value, "func", value)  # a partial
+    value = getattr(value, "func", value)  # Unwrap a functools.partial.
     return str(getattr(value, "__name__", type(value).__name__))
 
 

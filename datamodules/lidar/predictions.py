@@ -79,7 +79,7 @@ def source_point_labels(
     if predicted.shape != rows.shape:
         raise ConfigError(
             f"The prediction for {batch['id'][row]} has shape {predicted.shape}, but must hold a"
-            f" class for each of its {len(rows)} points: split a batch's by batch['num_points']."
+            f" class for each of its {len(rows)} points. Split by batch['num_points']."
         )
     real = np.flatnonzero(rows >= 0)[::-1]  # Reversed, so that a point overwrites its repeats.
     labels = np.full(len(points), IGNORE, np.uint8)
@@ -107,5 +107,5 @@ def _array(value: Any, what: str) -> Array:
     except (ValueError, TypeError):
         raise ConfigError(
             f"The predicted {what} are not an array of numbers. Give classes by number, as the"
-            " batch does: a box's is dm.class_names.index(name) + 1."
+            " batch does. A box's number is dm.class_names.index(name) + 1."
         ) from None

@@ -144,6 +144,3 @@ def _next_reading(curtain: LightCurtain, track: _Track, uncertainty: Uncertainty
     placed = policies.place(curtain.lc_policy, uncertainty, curtain.device, depth.camera, rng)
     keep = SparsifyReturn() if curtain.sparsify_return is True else curtain.sparsify_return
     return Reading(uncertainty, placed, curtain.device.sense(depth, placed, keep or None, rng))
-
-
-all_looks = all_readings

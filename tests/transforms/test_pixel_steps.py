@@ -1,4 +1,4 @@
-"""The pixel steps against torchvision and albumentations, and at the picture's edge."""
+"""The pixel steps against torchvision and albumentations, and at the image's edge."""
 
 from collections import Counter
 

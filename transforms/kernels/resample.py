@@ -71,7 +71,7 @@ def _inside(slope: float, offset: float, length: int, start: int, stop: int) -> 
         low, high = np.floor((length - offset) / slope) + 1, np.floor(-offset / slope) + 1
     else:
         return (start, stop) if 0 <= offset < length else (start, start)
-    if not low < high:  # true of NaN too
+    if not low < high:  # This is true for NaN too.
         return start, start
     return int(min(max(low, start), stop)), int(max(min(high, stop), start))
 

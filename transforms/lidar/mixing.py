@@ -80,7 +80,7 @@ class PolarMix(ScanMix):
         for name in self.things:
             if name not in class_names:
                 raise ConfigError(
-                    f"PolarMix.things names {name}, which is no class. {suggest(name, class_names)}"
+                    f"PolarMix.things has the unknown class {name}. {suggest(name, class_names)}"
                 )
             is_thing[class_names.index(name)] = True
         return is_thing

@@ -38,7 +38,7 @@ class LidarFolderDataModule(LidarFolderSettings, LidarDataModule):  # type: igno
             LabelledPointsReader if self.point_labels else type(self).reader_class
         )
         if self.point_labels and type(self).reader_class is not LidarFolderReader:
-            raise self._refusal("point_labels", "is for our own reader_class. Leave it out.")
+            raise self._refusal("point_labels", "does not suit a custom reader. Leave it out.")
         super().check_settings()
         if (self.focal_length is None) != (self.depth_unit is None):
             missing = "depth_unit" if self.focal_length else "focal_length"
@@ -65,7 +65,7 @@ class LidarFolderDataModule(LidarFolderSettings, LidarDataModule):  # type: igno
             given["ignore_values"] = self.ignore_values
             for name, value in given.items():
                 if value:
-                    problem = "gives stored values, which are for classes of points."
+                    problem = "gives stored values, which apply only to point labels."
                     raise self._refusal(name, f"{problem} Set point_labels too, or leave them out.")
         elif any("color" in entry for entry in entries):
             raise self._refusal("classes", "gives a color, but points are labelled by value alone.")

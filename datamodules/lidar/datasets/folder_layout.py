@@ -91,7 +91,7 @@ def check_compressed_copies(tree: Tree, paths: Iterable[str]) -> None:
                 copies.append(path)
     if copies:
         stem = posixpath.splitext(copies[0])[0]
-        warn(f"{stem}.laz and any like it are taken for copies, and {copies[0]} is read.")
+        warn(f"{stem}.laz and similar .laz files are treated as copies, so {copies[0]} is read.")
 
 
 def refuse_clouds_elsewhere(tree: Tree) -> None:

@@ -41,7 +41,7 @@ def warn_of_unread(tree: Tree, paths: Sequence[str]) -> None:
     if paths:
         warn(
             f"Left out: {counted(len(paths), 'point cloud')} in a format that this dataset does not"
-            f" read, such as {tree.root / paths[0]}. Save each beside itself as .bin, with"
+            f" read, such as {tree.root / paths[0]}. Save a .bin copy beside each, with"
             " points.astype('<f4').tofile(path), or move it away."
         )
 

@@ -155,5 +155,5 @@ def _decode_classes(data: bytes, path: str) -> Array:
     stored = decode_point_ids(data, path)
     classes: Array = class_of_id.take(stored)
     if (unknown := classes == _UNKNOWN).any():
-        raise damaged(path, f"holds the id {stored[unknown][0]}, which is no SemanticKITTI class")
+        raise damaged(path, f"holds the id {stored[unknown][0]}, which SemanticKITTI does not use")
     return classes

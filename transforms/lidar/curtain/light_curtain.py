@@ -58,5 +58,5 @@ class LightCurtain:
             problem = f"is the class {self.net.__name__}. Give a model: {self.net.__name__}(...)."
             raise SettingError("LightCurtain", "net", problem)
         if self.lc_policy not in (names := [*GUIDED, *FLAT]):
-            problem = f"is {self.lc_policy!r}, which is no policy. {suggest(self.lc_policy, names)}"
+            problem = f"is {self.lc_policy!r}, which is unknown. {suggest(self.lc_policy, names)}"
             raise SettingError("LightCurtain", "lc_policy", problem)

@@ -70,8 +70,8 @@ def _checked(answer: Any, count: int, method: str) -> tuple[Array, Extent]:
         scores = scores.detach().float().cpu().numpy()
     except (TypeError, ValueError, AttributeError, RuntimeError):
         raise ConfigError(
-            f"{method} must return a tensor of probabilities [B,K,Y,X], and the ground that its"
-            " cells tile as (x from, y from, x to, y to)."
+            f"{method} must return a tensor of probabilities [B,K,Y,X], and the map's extent as"
+            " (x from, y from, x to, y to)."
         ) from None
     if scores.ndim != 4 or len(scores) != count or not scores.size:
         raise ConfigError(
@@ -85,7 +85,7 @@ def _checked(answer: Any, count: int, method: str) -> tuple[Array, Extent]:
         )
     if not (all(map(math.isfinite, extent)) and max(near, 5) < far and right < left):
         raise ConfigError(
-            f"{method} returned the ground {extent}, but must return (x from, y from, x to, y to)"
+            f"{method} returned the extent {extent}, but must return (x from, y from, x to, y to)"
             " in metres, reaching beyond x = 5."
         )
     return scores, (near, right, far, left)
