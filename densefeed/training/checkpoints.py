@@ -1,8 +1,4 @@
-"""Saves a training run's checkpoints, and stops the run cleanly on SIGTERM.
-
-An exact resume needs parts of Lightning's loops that have no public form. This is the only module
-of `training` that uses them, and `tests/training/test_lightning_hooks.py` lists them.
-"""
+"""Saves a training run's checkpoints, and stops the run cleanly on SIGTERM."""
 
 import functools
 import importlib.util
@@ -15,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import pytorch_lightning
 import torch
 
+from densefeed.datamodules.lightning import private_api
 from densefeed.storage.writing import replacing
 from densefeed.study import sigterm
 
@@ -66,7 +63,7 @@ class Checkpointer(_CheckpointCallback):
     def setup(self, trainer: Any, *_: Any, **__: Any) -> None:
         # Replace Lightning's handler, which exits without saving and starts a broadcast that the
         # other ranks do not expect.
-        trainer._signal_connector._sigterm_notifier_fn = self.ask_to_stop
+        private_api.set_sigterm_handler(trainer, self.ask_to_stop)
         loop = trainer.fit_loop.epoch_loop
         loop.update_lr_schedulers = functools.partial(self._update_schedulers, loop)
         if trainer.world_size > 1:
@@ -82,7 +79,7 @@ class Checkpointer(_CheckpointCallback):
 
     def on_train_start(self, trainer: Any, *_: Any) -> None:
         trainer.callback_metrics.update(self._logged)  # a scheduler may monitor one of them
-        self._resumed_at = trainer.fit_loop.epoch_loop._batches_that_stepped
+        self._resumed_at = private_api.logger_step(trainer)
 
     def on_train_batch_start(self, trainer: Any, *_: Any, **__: Any) -> None:
         self._exit_if_stopping(trainer)  # the previous step has been logged by now
@@ -97,7 +94,7 @@ class Checkpointer(_CheckpointCallback):
         self._due |= bool(self._every and trainer.global_step % self._every == 0)
         loop = trainer.fit_loop
         # Do not save just before a validation or an epoch's end, since a resume would skip it.
-        if not (trainer.is_last_batch or loop.epoch_loop._should_check_val_fx(loop._data_fetcher)):
+        if not (trainer.is_last_batch or private_api.validates_next(trainer)):
             loop.epoch_loop.update_lr_schedulers("step", update_plateau_schedulers=True)
             self._plateau_stepped = True
             self._save_if_due(trainer)
@@ -117,12 +114,12 @@ class Checkpointer(_CheckpointCallback):
     def on_train_epoch_end(self, trainer: Any, *_: Any) -> None:
         if self._resumed_at is not None:
             # Under max_steps, Lightning ends the saved epoch once more, and counts that as a step.
-            trainer.fit_loop.epoch_loop._batches_that_stepped = self._resumed_at
+            private_api.set_logger_step(trainer, self._resumed_at)
             return
         loop = trainer.fit_loop.epoch_loop
-        if loop._num_ready_batches_reached():
+        if private_api.has_fetched_all_batches(trainer):
             type(loop).update_lr_schedulers(loop, "epoch", update_plateau_schedulers=True)
-        stops = trainer.should_stop and trainer.fit_loop._can_stop_early
+        stops = trainer.should_stop and private_api.can_stop_early(trainer)
         self._due = True
         self._ended = stops or trainer.current_epoch + 1 == trainer.max_epochs
         self._save_if_due(trainer)

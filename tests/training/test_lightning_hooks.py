@@ -1,4 +1,4 @@
-"""The private parts of Lightning that `training/checkpoints.py` relies on are still there."""
+"""The private parts of Lightning that `lightning/private_api.py` relies on are still there."""
 
 import importlib
 import inspect
@@ -9,11 +9,15 @@ from pathlib import Path
 import pytest
 
 from densefeed import training
+from densefeed.datamodules import lightning
 from tests.support.toy import PACKAGES
 
 # Each member of a Trainer, with its parameters if it is a method.
 MEMBERS = {
     "_signal_connector._sigterm_notifier_fn": ["signum", "_"],
+    "_data_connector._datahook_selector": None,
+    "fit_loop._combined_loader": None,
+    "fit_loop._combined_loader_states_to_load": None,
     "fit_loop._can_stop_early": None,
     "fit_loop._data_fetcher": None,
     "fit_loop.epoch_loop._batches_that_stepped": None,
@@ -22,7 +26,7 @@ MEMBERS = {
     "fit_loop.epoch_loop.update_lr_schedulers": ["interval", "update_plateau_schedulers"],
     "fit_loop.epoch_loop.val_loop.batch_progress.total.processed": None,
 }
-CHANGED = "Lightning has changed {}. Update Checkpointer in densefeed/training/checkpoints.py."
+CHANGED = "Lightning has changed {}. Update datamodules/lightning/private_api.py and its users."
 
 
 @pytest.fixture(params=PACKAGES)
@@ -41,6 +45,12 @@ def test_the_trainer_has_the_members_that_we_use(trainer):
             assert list(inspect.signature(member).parameters) == parameters, CHANGED.format(name)
 
 
+@pytest.mark.parametrize("package", PACKAGES)
+def test_a_model_has_the_method_that_calls_its_batch_hooks(package):
+    model = importlib.import_module(package).LightningModule
+    assert hasattr(model, "_call_batch_hook"), CHANGED.format("_call_batch_hook")
+
+
 def test_a_checkpoint_has_the_validation_progress_that_we_reset(trainer):
     key = "epoch_loop.val_loop.batch_progress"
     zero = dict.fromkeys(("ready", "started", "processed", "completed"), 0)
@@ -50,9 +60,12 @@ def test_a_checkpoint_has_the_validation_progress_that_we_reset(trainer):
 
 def test_the_list_is_complete_and_one_module_uses_it():
     listed = {part for name in MEMBERS for part in name.split(".") if part.startswith("_")}
+    listed.add("_call_batch_hook")
+    folders = [Path(package.__file__).parent for package in (training, lightning)]
     used = {
         (path.name, name)
-        for path in Path(training.__file__).parent.glob("*.py")
+        for folder in folders
+        for path in folder.glob("*.py")
         for name in re.findall(r"(?<!\bself)\.(_[a-z]\w*[a-z])\b", path.read_text("utf-8"))
     }
-    assert used == {("checkpoints.py", name) for name in listed}
+    assert used == {("private_api.py", name) for name in listed}
