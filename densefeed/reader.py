@@ -45,7 +45,7 @@ class Reader:
 
     def __repr__(self) -> str:
         """A dataclass's usual repr, with the fields of `settings` listed in its place."""
-        values = {}
+        values: dict[str, object] = {}
         for field in fields(self):
             value = getattr(self, field.name)
             if field.name == "settings" and is_dataclass(value):

@@ -215,7 +215,7 @@ def _look_up_colors(pixels: Array, classes: Classes, path: str) -> Array:
     if (label := _translated(codes, lookup, classes)) is not None:
         return label
     found, counts = np.unique(codes, return_counts=True)
-    found = found[np.argsort(-counts, kind="slookup")].tolist()
+    found = found[np.argsort(-counts, kind="stable")].tolist()
     unknown = [list(code.to_bytes(4, "little")[:3]) for code in found if code not in lookup]
     raise _mask_error(
         path,

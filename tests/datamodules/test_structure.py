@@ -14,8 +14,9 @@ DATASETS = [
     for cls in vars(D).values()
     if isinstance(cls, type) and issubclass(cls, D.DataModule) and hasattr(cls, "reader_class")
 ]
-# The base readers of the tasks and of generated data take these by name.
-FILLED_BY_NAME = {"occlusions", "orientation", "num_features", "num_samples", "size", "root"}
+# These fields belong to a base class of readers or of DataModules, and are filled by name.
+FILLED_BY_NAME = {"occlusions", "orientation", "num_features", "num_samples", "size"}
+FILLED_BY_NAME |= {"root", "cache_dir"}
 
 
 def imported_folders(folder):

@@ -288,7 +288,7 @@ def test_yolo_with_a_stale_path_a_list_and_photos_without_objects(tmp_path):
     ("row", "message"),
     [
         ("0 10 10 20 10 20 20", "is no polygon"),
-        ("0 .1 .1 .5 .1 .5 .5 0.93", "is no polygon"),
+        ("0 .1 .1 .5 .1 .5 .5 0.93", "ends in an unpaired number"),
         ("0 0,1 0,1 0,5 0,1 0,5 0,5", "is no polygon"),
         ("2 .1 .1 .5 .1 .5 .5", "has a shape of the class 2, which the export does not list"),
     ],

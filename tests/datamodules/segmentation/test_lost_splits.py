@@ -106,3 +106,30 @@ def test_white_among_spread_greys_is_asked_about(tmp_path):
     for ignored, white in (([], 2), ([255], 255)):
         label = labels(tmp_path, ignore_values=ignored)["a"]
         np.testing.assert_array_equal(label, np.where(mask == 255, white, RECTANGLE))
+
+
+@pytest.mark.parametrize("kind", ["coco", "yolo"])
+def test_an_export_with_no_object_stops_training_and_warns_validation(tmp_path, kind):
+    if kind == "coco":
+        coco(tmp_path)
+    else:
+        for path in yolo(tmp_path, "train: images/train\nval: images/val").glob("labels/*/*"):
+            path.write_text("\n")
+    with pytest.raises(DataError, match="has no object in any image"):
+        split_ids(tmp_path)
+    with pytest.warns(DataWarning, match="has no object in any image"):
+        assert not np.any(list(labels(tmp_path).values()))
+
+
+def test_yolo_labels_that_keep_the_images_extension_are_named(tmp_path):
+    for path in list(yolo(tmp_path, "train: images/train\nval: images/val").glob("labels/*/*")):
+        path.rename(path.with_suffix(".jpg.txt"))
+    with pytest.raises(DataError, match=r"train/a\.jpg\.txt .* Rename it to a\.txt"):
+        split_ids(tmp_path)
+
+
+def test_a_yolo_row_with_a_confidence_is_named(tmp_path):
+    yolo(tmp_path, "train: images/train\nval: images/val")
+    save(tmp_path / "labels/val/v.txt", "0 0.1 0.1 0.9 0.1 0.5 0.8 0.93")
+    with pytest.raises(DataError, match=r"v\.txt line 1 ends in an unpaired number.*confidence"):
+        labels(tmp_path)

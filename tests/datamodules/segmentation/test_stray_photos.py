@@ -99,5 +99,5 @@ def test_advice_keeps_classes_apart(tmp_path):
     save(tmp_path / "masks/a.png", blocks([0, 128, 255]))
     with pytest.raises(DataError, match=r"classes has 128.*add any class that is missing"):
         first(folder(tmp_path, mode="val_notrain").val_dataloader())
-    with pytest.raises(ValueError, match=r"names a twice\. Give each class a name of its own"):
+    with pytest.raises(ValueError, match=r"names a twice\. Give each class a different name"):
         SegmentationFolderDataModule(root=tmp_path, classes=["a", "a"])

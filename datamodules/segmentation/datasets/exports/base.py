@@ -72,6 +72,11 @@ class Search(NamedTuple):
             fix += " To validate on a share of the training images, set dataset.val_split=0.1."
         raise DataError(f"{problem} {fix}")
 
+    def report_no_objects(self, export: "Export") -> None:
+        """A model that is trained on background alone would get a perfect score."""
+        problem = f"{self.tree.root} holds {export}, which has no object in any image."
+        self.report_lost("train", problem, "Export it again with its annotations.")
+
     def chosen(self, paths: list[str]) -> list[str]:
         """The paths that match the `annotations` setting, or all of them without it."""
         pattern = self.annotations and posix(self.annotations)

@@ -125,6 +125,9 @@ class Coco(Shapes):
         _require_distinct(search.tree, indexes)
         if not search.annotations:
             _report_lost_splits(search, indexes)
+        labelled = any(split_in(stem(path)) != "test" for path in indexes)
+        if labelled and categories and not any(is_used for _, is_used, _ in categories):
+            search.report_no_objects(self)
         if not search.crowds:
             _refuse_unclear_crowds(search.tree, indexes)
         return replace(self, names=with_background(names), indexes=indexes, crowds=search.crowds)

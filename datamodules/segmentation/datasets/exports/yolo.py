@@ -75,6 +75,7 @@ class Yolo(Shapes):
         export = self._with(settings.numbered, _locations(search, path, settings))
         if not any(split == "val" for split, _, _ in settings.entries):
             export._report_unlisted_labels(search)
+        export._report_empty_labels(search)
         return export
 
     def _with(self, numbered: Mapping[str, str], locations: Sequence[tuple[str, str]]) -> Self:
@@ -96,6 +97,16 @@ class Yolo(Shapes):
                 )
                 return
 
+    def _report_empty_labels(self, search: Search) -> None:
+        found = False
+        for _, image, label, split in self.samples(search.tree):
+            if split != "test" and label != image and search.tree.find(label):
+                if glimpse(search.tree, label).strip():
+                    return
+                found = True
+        if found:
+            search.report_no_objects(self)
+
     def records(self, tree: Tree, test: bool) -> Iterator[Record]:
         records = list(super().records(tree, test))
         if not test:
@@ -114,8 +125,10 @@ class Yolo(Shapes):
             else:
                 top = f"{location}/images" if tree.holds(f"{location}/images") else location
                 labelled = tree.below(_labels_path(top), r"(?<!classes)\.txt")
+                present = tree.below(top, IMAGE_SUFFIXES)
+                _refuse_image_extensions(tree, labelled, present)
                 absent = {name: f"{top}/{name}.jpg" for name in labelled}
-                image_paths = list((absent | tree.below(top, IMAGE_SUFFIXES)).items())
+                image_paths = list((absent | present).items())
             for name, image_path in sorted(image_paths):
                 label = _label_of(image_path)
                 # An image without objects needs no label file. Its own path then marks that.
@@ -146,7 +159,9 @@ class YoloWithClassList(Yolo):
     def opened(self, search: Search) -> Self:
         folders = [folder for folder in search.folders if re.fullmatch("([^/]+/)?images", folder)]
         locations = [(split_in(folder), folder) for folder in folders]
-        return self._with(read_class_list(search.tree, self.files[0]), locations)
+        export = self._with(read_class_list(search.tree, self.files[0]), locations)
+        export._report_empty_labels(search)
+        return export
 
 
 @decoder("datamodules.segmentation.exports.yolo")
@@ -159,9 +174,14 @@ def decode_rows(data: bytes, path: str, size: tuple[int, ...], legend: Legend) -
         where = f"{path} line {line}"
         try:
             kind, *numbers = map(float, text.split())
-            points = np.reshape(numbers, (-1, 2))
         except ValueError:
-            points = np.empty((0, 2))
+            numbers = []
+        if len(numbers) > 4 and len(numbers) % 2:
+            raise DataError(
+                f"{where} ends in an unpaired number, so it is no polygon. If that is a"
+                " prediction's confidence, remove it, or predict again without save_conf."
+            )
+        points = np.reshape(numbers if len(numbers) >= 4 else [], (-1, 2))
         if len(points) < 2 or not (np.abs(points - 0.5) <= 0.5 + _OVERHANG).all():
             raise DataError(
                 f"{where} is no polygon. It must hold a class's number, and then pairs of x and y,"
@@ -204,6 +224,16 @@ def _report_absent_labels(tree: Tree, records: Sequence[Record]) -> None:
             f" {counted(len(records), 'image')}, such as {absent[0].files['image']}. As in YOLO,"
             " such an image is all background."
         )
+
+
+def _refuse_image_extensions(tree: Tree, labels: dict[str, str], images: dict[str, str]) -> None:
+    """Stop at a label file such as a.jpg.txt, which YOLO would not find for a.jpg."""
+    for name in sorted(labels.keys() - images.keys()):
+        if re.fullmatch(f"(?i).+{IMAGE_SUFFIXES}", name) and stem(name) in images:
+            raise DataError(
+                f"{tree.root / labels[name]} has its image's extension in its name. Rename it to"
+                f" {posixpath.basename(stem(name))}.txt, and the other label files likewise."
+            )
 
 
 def _label_of(image_path: str) -> str:
