@@ -12,7 +12,7 @@ from densefeed.datamodules.base import DataModule
 from densefeed.formats.decoders import cache_name
 from densefeed.formats.fingerprint import fingerprint
 from densefeed.loading.cache import Cache
-from densefeed.loading.derived import file_stamps
+from densefeed.loading.index import file_stamps
 from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
 from densefeed.samples import Array, Record
