@@ -21,6 +21,11 @@ _LONGEST_OUTLINE = 1_000_000  # pixels, counting at least one for each vertex
 _LARGEST_FRACTION = 1.5  # an outline in fractions of the image's size may extend past its edge
 _ISCROWD = {None: False, 0: False, "0": False, 1: True, "1": True}
 _FIRST_CROWD_ID = 900_000_000_000  # in the official COCO files
+_IN_FRACTIONS = (
+    "has coordinates from 0 to 1, where COCO's are pixels. If the whole file is so, multiply each"
+    " x by its image's width and each y by the height"
+)
+_NOT_A_POLYGON = "its polygon is not a list of x and y by turns, as in [x1, y1, x2, y2, ...]"
 _NULL = msgspec.Raw(b"null")
 
 
@@ -84,11 +89,10 @@ def split_by_photo(data: bytes, path: str) -> Contents:
     if len(objects) < len(file.images) or len(names) < len(file.categories):
         raise DataError(f"{path} gives two images, or two categories, one id. Export it again.")
     for each in file.annotations:
-        if str(each.image_id) not in objects or str(each.category_id) not in names:
-            raise DataError(
-                f"{path} has an annotation with the image_id {each.image_id!r} and the category_id"
-                f" {each.category_id!r}, and does not list both. Export it again."
-            )
+        if str(each.image_id) not in objects:
+            raise _unlisted(path, f"image_id {each.image_id!r}", "images")
+        if str(each.category_id) not in names:
+            raise _unlisted(path, f"category_id {each.category_id!r}", "categories")
         if each.iscrowd not in _ISCROWD:
             raise DataError(f"{path} has iscrowd {each.iscrowd!r}, not 0 or 1. Export it again.")
         each.iscrowd = _ISCROWD[each.iscrowd]
@@ -108,6 +112,12 @@ def split_by_photo(data: bytes, path: str) -> Contents:
     return Contents(categories, used, _count_unclear_crowds(file), images())
 
 
+def _unlisted(path: str, key: str, section: str) -> DataError:
+    return DataError(
+        f"{path} has an annotation with the {key}, which is not in its {section}. Export it again."
+    )
+
+
 def _parse(data: bytes, path: str) -> Any:
     decode = msgspec.json.Decoder(_File, strict=False).decode
     try:
@@ -119,7 +129,8 @@ def _parse(data: bytes, path: str) -> Any:
         # Python writes NaN and Infinity, though JSON has neither. They are read as null.
         return decode(json.dumps(json.loads(data.decode(), parse_constant=lambda _: None)))
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
-        raise DataError(f"{path} is no COCO file in UTF-8 ({error}). Export it again.") from None
+        encoding = "" if isinstance(error, msgspec.ValidationError) else " in UTF-8"
+        raise DataError(f"{path} is no COCO file{encoding} ({error}). Export it again.") from None
 
 
 def _is_cvat(annotation: Any) -> bool:
@@ -149,10 +160,15 @@ def read_outline(segmentation: Any, box: Any, size: Sequence[int]) -> Any:
     if not polygons:
         is_line = parts and _is_box_of(parts, box) and not all(box[2:])
         return [] if is_line else None
-    if all(np.abs(polygon).max() <= _LARGEST_FRACTION for polygon in polygons):
+    largest = max(np.abs(polygon).max() for polygon in polygons)
+    if largest <= _LARGEST_FRACTION:
         polygons = [polygon * size[::-1] for polygon in polygons]
         if not _is_box_of(polygons, box):
-            raise ValueError("its outline has coordinates from 0 to 1, where COCO's are pixels")
+            raise ValueError(f"its outline {_IN_FRACTIONS}")
+    elif largest <= 100 * _LARGEST_FRACTION and not _is_box_of(polygons, box):
+        from_percent = [polygon * size[::-1] / 100 for polygon in polygons]  # Label Studio's unit
+        if _is_box_of(from_percent, box):
+            polygons = from_percent
     return [polygon.ravel() for polygon in polygons]
 
 
@@ -162,7 +178,7 @@ def read_box(box: Any) -> list[list[float]]:
         raise ValueError("it has no polygon of three points or more, and no bbox of four numbers")
     outline = box_outline(*map(float, box))
     if 0 < np.abs(outline).max() <= _LARGEST_FRACTION:
-        raise ValueError("its bbox has coordinates from 0 to 1, where COCO's are pixels")
+        raise ValueError(f"its bbox {_IN_FRACTIONS}")
     return outline
 
 
@@ -171,9 +187,12 @@ def _point_lists(segmentation: Any) -> list[Array]:
     flat = not any(isinstance(item, list) for item in segmentation)
     if flat or all(len(item) == 2 and np.ndim(item) == 1 for item in segmentation):
         segmentation = [segmentation]
-    parts = [np.array(part, float) for part in segmentation]
+    try:
+        parts = [np.array(part, float) for part in segmentation]
+    except (TypeError, ValueError):
+        raise ValueError(_NOT_A_POLYGON) from None
     if any(part.size % 2 or part.shape[1:] not in ((), (2,)) for part in parts):
-        raise ValueError("its polygon is no list of x and y by turns")
+        raise ValueError(_NOT_A_POLYGON)
     if not all(np.isfinite(part).all() for part in parts):
         raise ValueError("its polygon has a coordinate that is not a number")
     return [part.reshape(-1, 2) for part in parts if part.size]
@@ -181,9 +200,13 @@ def _point_lists(segmentation: Any) -> list[Array]:
 
 def _is_box_of(parts: list[Array], box: Any) -> bool:
     """Whether `box` is the bounding box of these points, allowing for rounding to whole pixels."""
-    points, given = np.concatenate(parts), np.array(box, float)
+    try:
+        given = np.array(box, float)
+    except (TypeError, ValueError, OverflowError):
+        return False
+    points = np.concatenate(parts)
     bounds = [*points.min(0), *np.ptp(points, axis=0)]
-    return given.shape == (4,) and bool(np.allclose(given, bounds, rtol=0, atol=2))
+    return given.shape == (4,) and bool((np.abs(given - bounds) <= 2).all())
 
 
 def box_outline(left: float, top: float, width: float, height: float) -> list[list[float]]:
@@ -208,7 +231,9 @@ def paint(
         runs.sort(key=lambda each: (each[0] != ignore, -int(tools.area(each[1]))))
         for number, rle in runs:
             left, _, width, _ = map(int, tools.toBbox(rle))
-            covered = tools.decode(rle).T[left : left + width].view(bool)
+            lengths = _unpacked(rle["counts"].decode())  # `tools.decode` warns under NumPy 2
+            covered = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths).reshape(label.shape)
+            covered = covered[left : left + width]
             np.copyto(label[left : left + width], number, where=covered)
     except (ValueError, TypeError, LookupError, OverflowError) as error:
         raise DataError(

@@ -154,6 +154,7 @@ class Connection:
                 f"{name} cannot be read: the credentials that were found earlier are no longer"
                 " found. Log in again or check the machine's role, and resume the run."
             )
+        # obstore has no attribute for the status, and raises several types for the same status.
         text, status, code = str(error), 0, ""
         if isinstance(error, FileNotFoundError):
             status = 404

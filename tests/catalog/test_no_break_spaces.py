@@ -8,6 +8,7 @@ from densefeed.catalog.manifest import Manifest
 from densefeed.formats import coco, decode_image, labelme
 from densefeed.loading.files import Role
 from densefeed.storage.folder import Folder
+from tests.support import export_trees
 
 pytestmark = pytest.mark.parametrize("space", ["\u00a0", "\u202f", "\u2007"])
 
@@ -29,3 +30,13 @@ def test_a_coco_category(space):
 def test_a_labelme_shape(space):
     file = json.dumps({"shapes": [{"label": f"road{space}sign"}]}).encode()
     assert labelme.parse(file, "a")["shapes"] == [{"label": "road sign"}]
+
+
+def test_two_spellings_in_an_export_and_in_the_settings_are_one_class(tmp_path, space):
+    export_trees.labelme(tmp_path / "a.json", "road sign")
+    export_trees.labelme(tmp_path / "b.json", f"road{space}sign")
+    for settings in ({}, {"classes": ["_background_", f"road{space}sign"]}):
+        names = export_trees.module(tmp_path, **settings).class_names
+        assert list(names) == ["_background_", "road sign"]
+        labels = export_trees.labels(tmp_path, **settings)
+        assert labels["a"].tolist() == labels["b"].tolist() == export_trees.RECTANGLE.tolist()
