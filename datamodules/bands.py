@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Annotated
 
 from densefeed.formats.images import decode_image
-from densefeed.formats.rasters import decode_picture
+from densefeed.formats.rasters import decode_bands
 from densefeed.loading.files import Role
 from densefeed.reader import Reader
 from densefeed.settings import Expect, Natural
@@ -44,7 +44,7 @@ class BandsReader(Reader):
         arguments = (self.settings.bands, self.settings.value_range)
         for name, role in roles.items():
             if role.decode is decode_image and any(arguments):
-                roles[name] = replace(role, decode=decode_picture, arguments=arguments)
+                roles[name] = replace(role, decode=decode_bands, arguments=arguments)
         return roles
 
     def describe(self) -> dict[str, str]:

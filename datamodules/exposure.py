@@ -9,8 +9,8 @@ import numpy as np
 
 from densefeed.errors import DataError, override, warn
 from densefeed.formats.images import decode_image
-from densefeed.formats.levels import Raster, example_range, to_picture
-from densefeed.formats.rasters import decode_picture, decode_raster
+from densefeed.formats.levels import Raster, example_range, to_image
+from densefeed.formats.rasters import decode_bands, decode_raster
 from densefeed.loading.files import Files
 from densefeed.samples import Array
 from densefeed.storage.store import Store
@@ -35,7 +35,7 @@ class ExposureCheck:
     def __call__(self, image: Array, files: Files, role: str) -> None:
         """`image` is uint8 [H,W,3], decoded from `role`. Only a suspicious file is read again."""
         declared = files.roles[role]
-        if declared.decode not in (decode_image, decode_picture):
+        if declared.decode not in (decode_image, decode_bands):
             return
         mapping = _Mapping(*declared.arguments)
         if not mapping.looks_odd(image):
@@ -85,7 +85,7 @@ class _Mapping(NamedTuple):
         """What is wrong with a file's image, and the fix. The file must not be blank."""
         if not self.value_range and raster.bits <= 8:
             return None
-        image = to_picture(raster, name, (0, 1, 2), self.value_range)
+        image = to_image(raster, name, (0, 1, 2), self.value_range)
         if not self.looks_odd(image):
             return None
         low, high = raster.extremes()

@@ -15,7 +15,7 @@ from densefeed.datamodules.bands import BandsReader
 from densefeed.datamodules.dataset import DatasetModule
 from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, warn
-from densefeed.formats.rasters import decode_picture
+from densefeed.formats.rasters import decode_bands
 from densefeed.loading.files import Roles
 from densefeed.samples import Array, Batch, ImageSample
 from densefeed.settings import Expect, SettingError
@@ -133,7 +133,7 @@ class ImageDataModule(DatasetModule):
             return chosen
         top = self._top_level
         roles = [role for s in top.catalog.training_sources() for role in s.pipeline.roles.values()]
-        choices = [role.arguments if role.decode is decode_picture else () for role in roles]
+        choices = [role.arguments if role.decode is decode_bands else () for role in roles]
         inputs = choices if any(choices) else ()
         *totals, pixels = training_sum(top, "rgb-sum", _channel_sums, inputs).tolist()
         red, green, blue = (total / pixels for total in totals)

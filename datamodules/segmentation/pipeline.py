@@ -14,7 +14,7 @@ from densefeed.datamodules.segmentation.strong import render_strong
 from densefeed.errors import ConfigError, DataError
 from densefeed.formats.images import decode_orientation, decode_upright
 from densefeed.formats.masks import write_mask
-from densefeed.formats.rasters import decode_picture
+from densefeed.formats.rasters import decode_bands
 from densefeed.formats.tiff import turned
 from densefeed.loading.files import Files
 from densefeed.loading.rows import Row
@@ -59,7 +59,7 @@ class SegmentationPipeline(ImagePipeline):
         tag = files.read_with("image", decode_orientation)[0]
         if tag == 1:
             return files.read("image")
-        if files.roles["image"].decode is decode_picture:
+        if files.roles["image"].decode is decode_bands:
             upright = read_only(turned(files.read("image"), tag))
         else:
             upright = files.read_with("image", decode_upright)

@@ -66,17 +66,17 @@ class Contents(NamedTuple):
         categories: Sorted by id. The ids are text.
         used: The ids of the categories that have an annotation.
         unclear_crowds: How many annotations with `iscrowd` may be either crowds or objects.
-        photos: Each image's file name, whether its size is given, and the JSON `[height, width,
+        images: Each image's file name, whether its size is given, and the JSON `[height, width,
             [[id, category name, iscrowd, is a CVAT brush mask, segmentation, bbox], ...]]`.
     """
 
     categories: list[Category]
     used: set[str]
     unclear_crowds: int
-    photos: Iterator[tuple[str, bool, bytes]]
+    images: Iterator[tuple[str, bool, bytes]]
 
 
-def split_by_photo(data: bytes, path: str) -> Contents:
+def split_by_image(data: bytes, path: str) -> Contents:
     """Divide a COCO file by image. The outlines, which are most of it, are copied unparsed."""
     file = _parse(without_bom(data), path)
     for category in file.categories:

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 from densefeed.errors import DataError, damaged
 from densefeed.formats import npy, png, tiff
 from densefeed.formats.decoders import decoder
-from densefeed.formats.levels import to_picture
+from densefeed.formats.levels import to_image
 from densefeed.formats.limits import check_size, overclaimed, oversized
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
@@ -58,7 +58,7 @@ def _tiff_rgb(file: tiff.Tiff) -> Array:
     boolean = file.bits == 1 and not file.inverted
     unusual = stacked or boolean or file.kind != "u" or file.bands > 4 or file.bits > 16
     if stacked or (file.readable and (unusual or not file.common)):
-        return to_picture(file.raster(), file.path)
+        return to_image(file.raster(), file.path)
     if file.indexed and (file.bits > 8 or not file.common):
         return file.palette().take(file.values()[..., 0], axis=0, mode="clip")
     # OpenCV gives the same values for the other kinds, and also reads JPEG, CMYK and palettes.
@@ -67,7 +67,7 @@ def _tiff_rgb(file: tiff.Tiff) -> Array:
     except DataError:
         if not file.readable:
             raise
-        return to_picture(file.raster(), file.path)
+        return to_image(file.raster(), file.path)
     return tiff.turned(pixels, file.orientation)
 
 

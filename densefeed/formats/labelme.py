@@ -34,7 +34,7 @@ def parse(data: bytes, path: str) -> dict[str, Any]:
 
 
 @decoder("formats.labelme.photo")
-def decode_photo(data: bytes, path: str) -> Array:
+def decode_labelme_image(data: bytes, path: str) -> Array:
     """uint8 RGB [H,W,3], upright as LabelMe shows it, from an image file or a LabelMe file."""
     if path.lower().endswith(".json"):
         try:

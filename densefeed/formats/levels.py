@@ -56,7 +56,7 @@ class Raster(NamedTuple):
         return self._replace(values=self.values.take([*bands] * (3 // len(bands)), axis=2))
 
 
-def to_picture(
+def to_image(
     raster: Raster,
     path: PathLike,
     bands: Sequence[int] | None = None,

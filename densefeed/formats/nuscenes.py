@@ -59,7 +59,7 @@ class GlobalBoxes(NamedTuple):
         attributes: [K], "" for none.
         scores: [K]. Only results have them.
         points: int [K,2]: the number of lidar and radar points in each box. Only labels have them.
-        place: The frame's position in its results file, which breaks ties between scores.
+        position: The frame's position in its results file, which breaks ties between scores.
     """
 
     names: Sequence[str]
@@ -70,7 +70,7 @@ class GlobalBoxes(NamedTuple):
     attributes: Sequence[str]
     scores: Array | None = None
     points: Array | None = None
-    place: int = 0
+    position: int = 0
 
     def fault(self) -> str:
         """Why these boxes are invalid, worded to follow a file's name. "" if they are valid."""
@@ -131,7 +131,7 @@ def read_results(store: Store, path: str) -> dict[str, GlobalBoxes]:
     """A results file's boxes by sample token. The file may be huge, so it is read in pieces."""
     name = store.name(path)
     frames = {
-        token: _frame(boxes, f"Sample {token} of {name}")._replace(place=position)
+        token: _frame(boxes, f"Sample {token} of {name}")._replace(position=position)
         for position, (token, boxes) in enumerate(read_mapping(store, path, "results", WRITE_AGAIN))
     }
     if not frames:

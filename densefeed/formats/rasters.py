@@ -9,7 +9,7 @@ from densefeed.errors import DataError, damaged
 from densefeed.formats import npy, tiff
 from densefeed.formats.decoders import decoder
 from densefeed.formats.images import PILLOW_ERRORS, decode_image, decode_with_opencv, open_image
-from densefeed.formats.levels import Raster, to_picture
+from densefeed.formats.levels import Raster, to_image
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
 
@@ -38,14 +38,14 @@ def decode_raster(data: bytes, path: PathLike, indices: bool = False) -> Raster:
 
 
 @decoder("formats.rasters.decode_picture")
-def decode_picture(
+def decode_bands(
     data: bytes,
     path: PathLike,
     bands: Sequence[int] | None,
     value_range: tuple[float, float] | None,
 ) -> Array:
     """uint8 [H,W,3] of one or three `bands`, with `value_range` spread over 0 to 255."""
-    return to_picture(decode_raster(data, path), path, bands, value_range)
+    return to_image(decode_raster(data, path), path, bands, value_range)
 
 
 @decoder("formats.rasters.decode_map")

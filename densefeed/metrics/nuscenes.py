@@ -47,7 +47,7 @@ class NuScenesScores(Scores):
         pairs = found[hit], true[matches[_ERRORS_AT, hit]]
         errors[hit] = _errors(prediction, labels, *pairs, classes[hit] == _BARRIER)
         table = np.column_stack([classes, prediction.scores[found], matches.T >= 0, errors])
-        self.keep(id, prediction.place, np.bincount(true_classes, minlength=len(CLASSES)), table)
+        self.keep(id, prediction.position, np.bincount(true_classes, minlength=len(CLASSES)), table)
 
     def compute(self) -> dict[str, float]:
         entries = sorted(self.kept()[1], key=lambda entry: entry[0])[::-1]

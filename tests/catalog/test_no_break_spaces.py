@@ -24,7 +24,7 @@ def test_a_manifests_scene_is_cleaned_but_its_path_is_not(tmp_path, space):
 
 def test_a_coco_category(space):
     file = {"images": [], "categories": [{"id": 1, "name": f"road{space}sign"}]}
-    assert coco.split_by_photo(json.dumps(file).encode(), "a").categories[0].name == "road sign"
+    assert coco.split_by_image(json.dumps(file).encode(), "a").categories[0].name == "road sign"
 
 
 def test_a_labelme_shape(space):

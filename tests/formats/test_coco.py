@@ -59,4 +59,4 @@ def test_a_faulty_file_is_explained(name, ids, message):
         "annotations": [{"image_id": ids[0], "category_id": ids[1]}],
     }
     with pytest.raises(DataError, match=message):
-        coco.split_by_photo(json.dumps(file).encode(), "a.json")
+        coco.split_by_image(json.dumps(file).encode(), "a.json")

@@ -29,7 +29,7 @@ from densefeed.datamodules.segmentation.datasets.exports.recognition import (
 from densefeed.datamodules.segmentation.labels import decode_nearest_label
 from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.errors import ConfigError, DataError
-from densefeed.formats.labelme import decode_photo
+from densefeed.formats.labelme import decode_labelme_image
 from densefeed.formats.masks import MASK_SUFFIXES
 from densefeed.loading.files import Files, Role
 from densefeed.samples import MOST_CLASSES, Array, Record
@@ -183,7 +183,7 @@ class SegmentationFolderReader(BandsReader, SegmentationReader):
         if self.settings.jpeg_masks:
             roles["label"] = replace(roles["label"], decode=decode_nearest_label)
         if self.found_export and self.found_export.embeds_images:
-            roles["image"] = Role(decode_photo)
+            roles["image"] = Role(decode_labelme_image)
         return roles
 
     def mask_classes(self) -> Classes:

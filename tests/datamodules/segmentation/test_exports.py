@@ -198,7 +198,7 @@ def test_a_coco_file_is_parsed_once_and_again_when_it_changes(tmp_path, monkeypa
     settings = {"cache": "disk", "cache_dir": tmp_path / "cache"}
     before = stream(module(root := coco(tmp_path / "d", [WALL]), **settings).val_dataloader())
     with monkeypatch.context() as patch:
-        patch.setattr("densefeed.formats.coco.split_by_photo", None)
+        patch.setattr("densefeed.formats.coco.split_by_image", None)
         assert stream(module(root, cache_dir=tmp_path / "cache").val_dataloader()) == before
         coco(root, [WALL, WINDOW])
         with pytest.raises(TypeError, match="not callable"):

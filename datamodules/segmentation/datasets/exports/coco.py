@@ -223,7 +223,7 @@ def _load_index(search: Search, path: str) -> tuple[_FileIndex, list[Any]]:
     tree = search.tree
 
     def build(folder: Path) -> None:
-        categories, used, unclear_crowds, image_paths = coco.split_by_photo(*read(tree, path))
+        categories, used, unclear_crowds, image_paths = coco.split_by_image(*read(tree, path))
         parts = sorted((_clean(name), sized, part) for name, sized, part in image_paths)
         parents = {each.supercategory for each in categories if isinstance(each.supercategory, str)}
         stored = {
