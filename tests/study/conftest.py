@@ -1,9 +1,1 @@
-import pytest
-
-from tests.support.runs import signals_caught
-
-
-@pytest.fixture(autouse=True)
-def signals():
-    with signals_caught():
-        yield
+from tests.support.runs import signals, whole_run  # noqa: F401

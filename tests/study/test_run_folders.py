@@ -34,7 +34,7 @@ def test_the_same_run_replaces_its_result_only_by_ending_well(cli, monkeypatch):
     assert json.loads((folder / "failure.json").read_text())["status"] == "failed"
 
 
-def test_a_finished_run_stays_until_its_continuation_has_finished(cli):
+def test_a_finished_run_stays_until_its_continuation_has_finished(cli, whole_run):
     first = cli(*FIT)
     folder, summary, trained = first.folder, first.summary, weights(first.folder)
     longer = (*FIT, "trainer.max_epochs=3")
@@ -43,7 +43,7 @@ def test_a_finished_run_stays_until_its_continuation_has_finished(cli):
     assert cut.error == 130 and cut.summary == summary and weights(folder).equal(trained)
     resume = cut.output.split("Resume with ")[1].splitlines()[0]
     assert cli(*longer, resume, folder=folder).summary["checkpoint"] == summary["checkpoint"]
-    assert weights(folder).equal(weights(cli(*longer).folder))
+    assert weights(folder).equal(weights(whole_run(*longer).folder))
     assert "max_epochs: 3" in (folder / ".hydra/config.yaml").read_text()
     assert not (folder / "failure.json").exists()
 

@@ -104,8 +104,11 @@ def test_a_file_system_with_no_locks_gets_a_warning(cli, monkeypatch):
 
 
 @pytest.mark.parametrize("end", [(), BY_STEPS], ids=["epochs", "steps"])
-def test_a_run_cut_after_its_last_checkpoint_reports_the_same(cli, monkeypatch, tmp_path, end):
-    words = (*FIT, *end, f"init_from={cli(*FIT, 'trainer.max_epochs=1').summary['checkpoint']}")
+def test_a_run_cut_after_its_last_checkpoint_reports_the_same(
+    cli, whole_run, monkeypatch, tmp_path, end
+):
+    start = whole_run(*FIT, "trainer.max_epochs=1").summary["checkpoint"]
+    words = (*FIT, *end, f"init_from={start}")
     whole = cli(*words).summary
     with monkeypatch.context() as patch, pytest.raises(TypeError):
         patch.setattr("densefeed.commands.fit.read_curves", None)

@@ -51,13 +51,18 @@ def test_a_sweep_goes_on_past_a_failed_job(cli):
 @pytest.mark.parametrize(
     "launch",
     [
-        ("hydra/launcher=parallel", "worker_type=process", "num_workers=1"),
+        pytest.param(
+            ("hydra/launcher=parallel", "worker_type=process", "num_workers=1"),
+            marks=pytest.mark.slow,
+        ),
         pytest.param(("hydra/launcher=submitit_local",), marks=pytest.mark.slow),
         ("trainer=ddp", "trainer.accelerator=cpu", *FORKED),
     ],
     ids=lambda words: words[0],
 )
-def test_launchers_and_ddp_run_each_job_once_on_one_cache(launch, cli, start, finish, tmp_path):
+def test_launchers_and_ddp_run_each_job_once_on_one_cache(
+    launch, cli, whole_run, start, finish, tmp_path
+):
     model = ("model=custom", "model._target_=tests.support.models.Mortal")
     words = ("-m", "command=fit", "aug=none,heavy", *SMALL, *model, "num_gpus=2", "cache=disk")
     places = (f"hydra.sweep.dir={tmp_path}/sweep", f"cache.dir={tmp_path}/cache")
@@ -67,7 +72,7 @@ def test_launchers_and_ddp_run_each_job_once_on_one_cache(launch, cli, start, fi
         assert cli(*words, *launch, places[1], folder=tmp_path / "sweep").error is None
     again = cli(*words, *launch, folder=tmp_path / "sweep")
     assert "2 of 2 jobs have finished" in again.output
-    expected = cli(*words, f"cache.dir={tmp_path}/alone", "trainer.accelerator=cpu")
+    expected = whole_run(*words, "cache=none", "trainer.accelerator=cpu")
     values = [float(row["value"]) for row in rows(tmp_path / "sweep")]
     assert values == pytest.approx([job["metric"]["value"] for job in expected.job_summaries])
     entries = [p for p in tmp_path.glob("cache/decoded-*/*/*") if p.is_file()]

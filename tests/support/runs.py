@@ -2,8 +2,8 @@
 
 import signal
 import sys
-from contextlib import contextmanager
 
+import pytest
 import torch
 
 SMALL = ("dataset.num_samples=16", "dataset.size=[32,48]", "batch_size=4", "trainer.max_epochs=1")
@@ -20,8 +20,23 @@ CAN_FORK = sys.platform == "linux" and not torch.cuda.is_available()
 FORKED = ("trainer.strategy=ddp_fork",) if CAN_FORK else ()
 
 
-@contextmanager
-def signals_caught():
+_outcomes = {}
+
+
+@pytest.fixture
+def whole_run(cli):
+    """Like `cli`, but it runs each list of overrides once. Tests must not change the folder."""
+
+    def run(*overrides):
+        if overrides not in _outcomes:
+            _outcomes[overrides] = cli(*overrides)
+        return _outcomes[overrides]
+
+    return run
+
+
+@pytest.fixture(autouse=True)
+def signals():
     """Lets a test send SIGINT and SIGTERM to its own process."""
     # Python installs no SIGINT handler in a background job.
     interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -52,6 +52,7 @@ def test_a_users_model_learns_the_class_count_and_names_its_metric(cli):
     assert "Did you mean my/iou?" in cli(*words, "metric=my/miou").error
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights(cli, start, finish, tmp_path):
     words = ("command=fit", *SMALL, *MORTAL, "aug=raft", "batch_size=2", "trainer.max_epochs=3")
     words += ("trainer.accumulate_grad_batches=2", "command.checkpoint_every=1")

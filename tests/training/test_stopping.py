@@ -65,9 +65,10 @@ def test_routine_checkpoints_resume_with_the_same_dropout(
     assert weights(resumed.folder).equal(weights(whole_run(*FIT).folder))
 
 
-def test_a_checkpoint_with_no_generators_resumes(cli):
-    path = cli(*FIT, "trainer.max_epochs=1").summary["checkpoint"]
-    saved = torch.load(path, weights_only=True)
+def test_a_checkpoint_with_no_generators_resumes(cli, whole_run, tmp_path):
+    first = whole_run(*FIT, "trainer.max_epochs=1")
+    saved = torch.load(first.summary["checkpoint"], weights_only=True)
+    path = tmp_path / "older.ckpt"
     del saved["densefeed_generators"]
     torch.save(saved, path)
     resumed = cli(*FIT, f"ckpt_path={path}").summary["checkpoint"]
@@ -79,6 +80,7 @@ def test_another_command_stops_at_once_with_a_summary(cli):
     assert stopped.error == 130 and stopped.summary["error"] == "The run was interrupted."
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform == "win32", reason="SIGTERM cannot be caught")
 def test_ranks_stop_together_whichever_process_is_told(cli, start, finish, torchrun, tmp_path):
     ddp = (*FIT, "trainer=ddp")
