@@ -9,7 +9,7 @@ import densefeed
 from densefeed.datamodules import DataModule, Reader, SyntheticFlowDataModule
 
 LAYERS = [
-    {"errors", "extras", "samples", "user_cache", "settings"},
+    {"errors", "extras", "hooks", "samples", "user_cache", "settings"},
     {"storage", "terminal"},
     {"compiled"},
     {"formats"},
@@ -28,28 +28,31 @@ HEIGHT = {part: height for height, layer in enumerate(LAYERS) for part in layer}
 
 
 def imports():
-    """Each part of the package, with a module that it imports."""
+    """Each part of the package, with a module that it imports.
+
+    A task object supplies its checks, pictures and model, which it imports when they are asked for.
+    """
     for part in HEIGHT:
         place = Path(densefeed.__file__).parent / part
         for file in place.rglob("*.py") if place.is_dir() else [place.with_suffix(".py")]:
-            for node in ast.walk(ast.parse(file.read_bytes())):
+            tree = ast.parse(file.read_bytes())
+            for node in tree.body if file.name == "task.py" else ast.walk(tree):
                 if isinstance(node, ast.ImportFrom):
-                    yield part, node.module.split(".")
+                    module = node.module.split(".")
+                    yield from ((part, [*module, alias.name]) for alias in node.names)
                 elif isinstance(node, ast.Import):
                     yield from ((part, alias.name.split(".")) for alias in node.names)
 
 
 def test_no_part_imports_from_above_or_beside_itself():
-    # The two ways up, taken only when a user asks: an option by its name, and `dm.preview()`.
-    ways_up = {("datamodules", "config", "build"), ("datamodules", "commands", "preview")}
     ours = {(part, *module[1:]) for part, module in imports() if module[0] == "densefeed"}
-    links = {link[:2] for link in ours - ways_up}
+    links = {link[:2] for link in ours}
     assert not {(a, b) for a, b in links if a != b and 0 < HEIGHT[b] >= HEIGHT[a]}
 
 
 def test_only_the_command_line_knows_hydra():
     users = {part for part, module in imports() if module[0] in ("hydra", "omegaconf")}
-    assert users == {"cli", "commands", "config"}
+    assert users == {"cli", "config", "study", "training"}
 
 
 def nodes(*parts):
@@ -127,12 +130,12 @@ def test_only_the_store_and_the_caches_touch_a_datasets_files():
         "__init__",
         "commands",
         "config",
-        "reports",
+        "training",
         "study",
         "compiled",
         "user_cache",
     }
-    data_commands = ("check", "inspect", "benchmark", "cache", "provenance")
+    data_commands = ("check", "inspect", "benchmark", "cache")
     data_commands = (f"commands/{name}" for name in data_commands)
     touching = set()
     for file, node in nodes(*HEIGHT.keys() - of_a_run - {"storage"}, *data_commands):
