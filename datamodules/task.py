@@ -6,8 +6,10 @@ keeps them out of a program that only loads data.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar, Literal
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, cast
 
+from densefeed.datamodules.labels.weights import count_classes
 from densefeed.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -70,3 +72,70 @@ class Task:
     def baseline_model(self, dm: Any) -> type[BaselineModel]:
         """The class of the model that `model=auto` builds."""
         raise ConfigError(f"{dm.task} data has no baseline model. Give a model with model=custom.")
+
+
+class _BuiltInTask(Task):
+    """Uses the task's own module in each of `scoring`, `checks` and `pictures`."""
+
+    module_name: ClassVar[str]
+
+    def _module(self, package: str) -> Any:
+        return import_module(f"densefeed.{package}.{self.module_name}")
+
+    def scorers(self, pipeline: Any) -> list[Scorer]:
+        return list(self._module("datamodules.scoring").scorers(pipeline))
+
+    def examine(self, sample: Any, files: Files, pipeline: Any) -> Examination:
+        return cast("Examination", self._module("checks").examine(sample))
+
+    def draw_sample(self, dm: Any, shot: Shot) -> Strip:
+        return cast("Strip", self._module("pictures").draw(dm, shot))
+
+    def draw_prediction(self, dm: Any, sample: Any, batch: Batch, prediction: Any) -> Example:
+        draw = self._module("pictures").draw_prediction
+        return cast("Example", draw(dm, sample, batch, prediction))
+
+
+class FlowTask(_BuiltInTask):
+    module_name = "flow"
+    dense_output = "flow"
+
+    def examine(self, sample: Any, files: Files, pipeline: Any) -> Examination:
+        from densefeed.checks.flow import examine, wrong_encoding
+
+        encoding = getattr(pipeline.reader, "png_encoding", None)
+        return examine(sample, wrong_encoding(sample, files, encoding))
+
+    def baseline_model(self, dm: Any) -> type[BaselineModel]:
+        from densefeed.models.flow import FlowProbe
+
+        return FlowProbe
+
+
+class SegmentationTask(_BuiltInTask):
+    module_name = "segmentation"
+    dense_output = "logits"
+    has_class_list = True
+
+    def count_classes(self, sample: Any) -> Array:
+        return count_classes(sample)
+
+    def baseline_model(self, dm: Any) -> type[BaselineModel]:
+        from densefeed.models.segmentation import SegmentationProbe
+
+        return SegmentationProbe
+
+
+class LidarTask(_BuiltInTask):
+    module_name = "lidar"
+
+    def count_classes(self, sample: Any) -> Array:
+        from densefeed.checks.lidar import count_classes
+
+        return count_classes(sample)
+
+    def baseline_model(self, dm: Any) -> type[BaselineModel]:
+        from densefeed.models.pillars import PillarProbe
+        from densefeed.models.points import PointProbe
+
+        return PointProbe if dm.point_class_names else PillarProbe

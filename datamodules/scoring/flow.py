@@ -74,3 +74,7 @@ class FlowScorer(Scorer):
     def check_size(self, prediction: Array, truth: dict[str, Any]) -> None:
         side = 2 if truth["four_truths"] else 1
         require_shape(prediction.shape[1:], truth["flow"][0, ::side, ::side].shape)
+
+
+def scorers(pipeline: FlowPipeline) -> list[Scorer]:
+    return [FlowScorer(pipeline)]

@@ -157,7 +157,7 @@ class PointScorer(Scorer):
         return ("dataset",) if self.from_boxes else ("dataset", "from_0")
 
 
-def lidar_scorers(pipeline: LidarPipeline) -> list[Scorer]:
+def scorers(pipeline: LidarPipeline) -> list[Scorer]:
     if pipeline.point_classes == len(pipeline.class_names):  # no boxes, and so no background
         return [PointScorer(pipeline, from_boxes=False)]
     ours = {name.casefold() for name in pipeline.class_names}

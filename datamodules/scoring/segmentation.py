@@ -109,6 +109,10 @@ class MaskScorer(Scorer):
         return False
 
 
+def scorers(pipeline: Any) -> list[Scorer]:
+    return [MaskScorer(pipeline.reader, pipeline.classes, pipeline.first_class)]
+
+
 def _by_color(colors: Array, palette: Array) -> Array | None:
     """Labels [...] for colours [...,3]. None if all are grey, or one fits no single class."""
     if (colors == colors[..., :1]).all():  # grey levels are class values, not colours
