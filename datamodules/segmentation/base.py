@@ -24,9 +24,9 @@ from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
 from densefeed.datamodules.segmentation.rare_classes import DEFAULT_PIXELS, RareClassSampling
 from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.datamodules.segmentation.strong import strong_padding
-from densefeed.datamodules.segmentation.task import SegmentationTask
 from densefeed.datamodules.segmentation.unlabelled import Unlabelled
 from densefeed.datamodules.statistics import training_sum
+from densefeed.datamodules.task import SegmentationTask
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.masks import decode_mask
 from densefeed.loading.streams import Loader
