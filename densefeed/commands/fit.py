@@ -12,13 +12,12 @@ from densefeed.study import sigterm
 from densefeed.study.attempt import is_first_rank
 from densefeed.study.folder import CHECKPOINT, JOB_FILE, file_version, finished
 from densefeed.study.job import Command, Job
-from densefeed.study.report.curves import carry_over_logs, read_curves
 from densefeed.terminal import say
 from densefeed.training import assembly
 from densefeed.training.checkpoints import Checkpointer, outcome_of
 from densefeed.training.generators import SaveGenerators
 from densefeed.training.inference import inference_callbacks
-from densefeed.training.loggers import log_start
+from densefeed.training.loggers import carry_over_logs, log_start, read_curves
 from densefeed.training.ranks import RankTerminated, launch
 from densefeed.training.results import record_scores, source_scoring
 from densefeed.training.weights import (

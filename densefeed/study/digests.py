@@ -1,5 +1,6 @@
 """Digests of files' contents. Each file is read once, and again only after it has changed."""
 
+import functools
 import hashlib
 import os
 import time
@@ -49,7 +50,7 @@ class FileDigests:
         self._folder = derived_folder(cache) / "file-digests"
         self._progress = progress
         self._stamps: dict[tuple[str, str], Stamp | None] = {}
-        self._known: dict[str, dict[bytes, bytes]] = {}  # by a store's root
+        self._known = functools.cache(self._load)  # the digests of a store's files, by its root
 
     def of(self, files: Iterable[File], read: bool = True) -> Digest:
         """The digest of the files' contents, in order. It does not depend on their location.
@@ -68,7 +69,7 @@ class FileDigests:
             if not stamp:
                 digest.update(b"absent")
             elif file.role in roles:
-                digest.update(self._known_in(file.store).get(_key(file, stamp), b"unreadable"))
+                digest.update(self._known(file.store.root).get(_key(file, stamp), b"unreadable"))
             else:
                 digest.update(f"{stamp.size} {stamp.modified} ".encode())
         modified = max((stamp.modified for _, stamp in present), default=0)
@@ -83,7 +84,7 @@ class FileDigests:
             list(pool.map(take, range(_READERS)))
 
     def _read(self, files: Sequence[tuple[File, Stamp]]) -> None:
-        new = [(f, stamp) for f, stamp in files if _key(f, stamp) not in self._known_in(f.store)]
+        new = [(f, stamp) for f, stamp in files if _key(f, stamp) not in self._known(f.store.root)]
         if not new:
             return
         settled = time.time_ns() - _SETTLED_NANOSECONDS
@@ -95,21 +96,18 @@ class FileDigests:
                 digests = self._progress(digests, len(new), "Reading new files for their digest")
             for (file, stamp), digest in zip(new, digests, strict=True):
                 if digest:
-                    self._known_in(file.store)[_key(file, stamp)] = digest
+                    self._known(file.store.root)[_key(file, stamp)] = digest
                 if max(stamp.modified, stamp.changed) > settled:
                     recent.add(_key(file, stamp))
         finally:
             pool.shutdown(cancel_futures=True)
         for root in {file.store.root for file, _ in new}:
             added = (_key(file, stamp) for file, stamp in new if file.store.root == root)
-            kept = {k: self._known[root].get(k) for k in added if k not in recent}
+            kept = {k: self._known(root).get(k) for k in added if k not in recent}
             if entries := {key: digest for key, digest in kept.items() if digest}:
-                self._save(root, self._load(root) | entries)
-
-    def _known_in(self, store: Store) -> dict[bytes, bytes]:
-        if store.root not in self._known:
-            self._known[store.root] = self._load(store.root)
-        return self._known[store.root]
+                pairs = (self._load(root) | entries).items()
+                with suppress(OSError):  # without a writable cache, files are read again next time
+                    write_bytes(self._path(root), b"".join(key + value for key, value in pairs))
 
     def _path(self, root: str) -> Path:
         return self._folder / f"{digest_of_text(root)}.v1"
@@ -121,10 +119,6 @@ class FileDigests:
             return {}
         starts = range(0, len(data) - 2 * _SIZE + 1, 2 * _SIZE)
         return {data[i : i + _SIZE]: data[i + _SIZE : i + 2 * _SIZE] for i in starts}
-
-    def _save(self, root: str, digests: dict[bytes, bytes]) -> None:
-        with suppress(OSError):  # without a writable cache, the files are read again next time
-            write_bytes(self._path(root), b"".join(key + value for key, value in digests.items()))
 
 
 def _roles_to_read(files: Sequence[tuple[File, Stamp]]) -> set[str]:

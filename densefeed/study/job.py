@@ -24,7 +24,15 @@ from densefeed.errors import ConfigError, DataError, DataWarning, explanation, w
 from densefeed.settings import check_fields
 from densefeed.storage.writing import write_bytes
 from densefeed.study import job_inputs, sigterm
-from densefeed.study.attempt import BUSY, Found, attempt, is_first_rank, is_search, take_folder
+from densefeed.study.attempt import (
+    BUSY,
+    Found,
+    attempt,
+    is_first_rank,
+    is_search,
+    requeuing,
+    take_folder,
+)
 from densefeed.study.composing import job_settings
 from densefeed.study.digests import Digest
 from densefeed.study.folder import (
@@ -41,7 +49,6 @@ from densefeed.study.folder import (
 from densefeed.study.identity import Settings, targets_of
 from densefeed.study.inputs import Inputs
 from densefeed.study.metric import metric_of
-from densefeed.study.slurm import requeuing
 from densefeed.study.source_code import code_digests
 from densefeed.terminal import say
 

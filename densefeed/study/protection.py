@@ -14,10 +14,10 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, read_write
 
+from densefeed.study.attempt import is_requeued
 from densefeed.study.composing import job_settings
 from densefeed.study.folder import CHECKPOINT, SETTINGS, finished, read_spec
 from densefeed.study.identity import same_job
-from densefeed.study.slurm import is_requeued
 from densefeed.terminal import say
 
 

@@ -47,22 +47,17 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
 
 def trained_model(job: Job, *, any_samples: bool = False) -> tuple[Any, list[Any]]:
     """The model to evaluate, and the callback that loads its weights, if it has a checkpoint."""
-    _allow_missing_training_data(job)
+    if job.dm.splits == ("train", "val"):
+        try:
+            job.dm.catalog.sources("train")
+        except DataError:  # a download may have only its validation part
+            job.dm.mode = "val"
     model = make_model(job, trained=True)
     if not (weights := Weights.of(job)):
         require_trained(model)
         return model, []
     weights.check_samples(job, trains=False, asked=any_samples)
     return model, [weights]
-
-
-def _allow_missing_training_data(job: Job) -> None:
-    """Switch to `mode=val` if the dataset has only its validation part."""
-    if job.dm.splits == ("train", "val"):
-        try:
-            job.dm.catalog.sources("train")
-        except DataError:
-            job.dm.mode = "val"
 
 
 def _argument(dm: DataModule, name: str, value: Any) -> Any:

@@ -1,14 +1,18 @@
-"""Builds the logger that `logger=` selects, and the CSV logger that the report reads."""
+"""Builds a run's loggers, and reads its learning curves back from the CSV logs."""
 
+import csv
 import hashlib
 import importlib
 import importlib.util
 import json
+import math
 import re
 import time
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,7 +24,6 @@ from densefeed.storage.writing import write_bytes
 from densefeed.study.attempt import is_first_rank
 from densefeed.study.identity import leaves
 from densefeed.study.job import Job
-from densefeed.study.report.curves import LOGS
 
 FORMAT_VERSION = 1
 _RUN_IDS = "logger.json"
@@ -28,6 +31,9 @@ _CLASSES = {"tensorboard": "TensorBoardLogger", "wandb": "WandbLogger", "mlflow"
 # MLflow's file store uses a metric's name as a file name.
 _MAX_NAME_BYTES = 200
 _DATABASES = ("sqlite", "postgresql", "mysql", "mssql")
+LOGS = "logs"
+_LOG_FILES = f"{LOGS}/*/metrics.csv"
+_MOST_CURVE_POINTS = 200
 
 
 def make_loggers(job: Job, package: Any, given: Any, logs: bool) -> list[Any] | bool:
@@ -99,7 +105,8 @@ def _run_key(job: Job) -> str:
 
 def log_start(job: Job, trainer: Any) -> None:
     """Send the settings and the preview to the selected logger, once for each of its runs."""
-    if is_first_rank() and (kind := _kind(job)) in _CLASSES:
+    kind = _kind(job)
+    if is_first_rank() and kind in _CLASSES:
         with _startup_errors(kind):
             _log_start(job, kind, trainer.logger)
 
@@ -165,3 +172,38 @@ class LogMetrics:
             start = encoded[: _MAX_NAME_BYTES - 9].decode(errors="ignore")
             stored = f"{start}_{hashlib.blake2b(encoded, digest_size=4).hexdigest()}"
         return stored
+
+
+def carry_over_logs(earlier: Path, run: Path) -> None:
+    """Copy the logs of `earlier` to a run that resumes it in a new folder."""
+    if (earlier / ".hydra").is_dir() and not (run / LOGS).exists():
+        for log in earlier.glob(_LOG_FILES):
+            write_bytes(run / log.relative_to(earlier), log.read_bytes())
+
+
+def read_curves(run: Path) -> dict[str, list[list[float]]]:
+    """The [step, value] pairs of each logged name. Long curves are shortened by averaging."""
+    values: dict[tuple[str, int], list[float]] = {}
+    for log in sorted(run.glob(_LOG_FILES), key=lambda p: (len(str(p)), p)):
+        later = _read_log(log)
+        # A later attempt repeats the steps after the last checkpoint, so its values win. Its first
+        # step may have been trained before the stop and validated after it.
+        first = min((step for _, step in later), default=math.inf)
+        values = {key: logged for key, logged in values.items() if key[1] <= first} | later
+    curves: dict[str, list[list[float]]] = defaultdict(list)
+    for (name, step), logged in values.items():
+        curves[name] += [[float(step), value] for value in logged]
+    return {
+        name: [part.mean(0).tolist() for part in np.array_split(p, min(len(p), _MOST_CURVE_POINTS))]
+        for name, p in curves.items()
+    }
+
+
+def _read_log(path: Path) -> dict[tuple[str, int], list[float]]:
+    values = defaultdict(list)
+    with path.open(newline="", encoding="utf-8") as file:
+        for row in csv.DictReader(line for line in file if line[-1] == "\n"):  # skip a cut line
+            for name, value in row.items():
+                if value and name not in ("epoch", "step"):
+                    values[name, int(row["step"])].append(float(value))
+    return values

@@ -1,5 +1,6 @@
 """Adds the results of `fit` and `validate` to a job's summary: scores, versions and examples."""
 
+import inspect
 import platform
 import re
 import shlex
@@ -7,6 +8,8 @@ from collections.abc import Collection, Sequence
 from importlib import metadata
 from typing import Any
 
+import numpy as np
+import torch
 from hydra.core.hydra_config import HydraConfig
 
 from densefeed.config.compose import ROOT_CONFIG
@@ -19,14 +22,18 @@ from densefeed.datamodules.scoring.callbacks import (
 )
 from densefeed.datamodules.scoring.scoreboard import Scoreboard
 from densefeed.errors import ConfigError, counted, suggest, warn
+from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache
+from densefeed.loading.order import Key
 from densefeed.models.baseline import BaselineModel
+from densefeed.pictures.examples import Example, compose_examples
+from densefeed.storage.writing import replacing
 from densefeed.study.attempt import is_first_rank
 from densefeed.study.folder import SUMMARY
 from densefeed.study.job import Job
 from densefeed.study.metric import DEFAULT_METRIC, direction_by_name
+from densefeed.study.report.runs import EXAMPLES
 from densefeed.terminal import say, show_table
-from densefeed.training.examples import save_examples
 
 _SHOWN = re.compile(
     r"(^|/)(miou|epe|epe_per_image|fl_all|nds|map|aph?_3d(_[\d-]+m\+?)?|ap_r40/3d/\w+/moderate)$"
@@ -35,6 +42,8 @@ _PACKAGES = (
     *("densefeed", "torch", "pytorch-lightning", "lightning", "torchmetrics", "numpy", "numba"),
     *("opencv-python-headless", "pillow", "torchvision", "segmentation-models-pytorch"),
 )
+_EXAMPLE_COUNT = 4
+_UNSHARDED_STRATEGIES = ("SingleDeviceStrategy", "DDPStrategy")
 
 
 def source_scoring(job: Job, model: Any, wanted: bool | None) -> list[Any]:
@@ -98,7 +107,7 @@ def record_scores(job: Job, model: Any, trainer: Any) -> None:
         warn(f"The run has no metric: {name} was not logged, as happens with no validation data.")
     if is_first_rank():
         _record_provenance(job)
-        save_examples(job, model, trainer)
+        _save_examples(job, model, trainer)
 
 
 def _show(job: Job, logged: dict[str, float], metric: str | None) -> None:
@@ -161,3 +170,53 @@ def _command_line(overrides: Sequence[str]) -> str:
     if hydra.job.config_name != ROOT_CONFIG:
         flags.append(f"--config-name={hydra.job.config_name}")
     return shlex.join(["densefeed", *flags, *overrides])
+
+
+def _save_examples(job: Job, model: Any, trainer: Any) -> None:
+    """Call this after the last checkpoint is written, so that it cannot affect a resumed run."""
+    (job.folder / EXAMPLES).unlink(missing_ok=True)
+    unsharded = type(trainer.strategy).__name__ in _UNSHARDED_STRATEGIES
+    if not (has_predict_step(model) and unsharded and "val" in job.dm.splits):
+        return
+    try:
+        with torch.no_grad(), trainer.precision_plugin.predict_step_context():
+            examples = _predict_examples(job.dm, model, trainer.strategy.root_device)
+        with replacing(job.folder / EXAMPLES) as path:
+            compose_examples(list(examples.values())).save(path, "PNG", compress_level=2)
+    except Exception as error:  # a failed picture must not fail a finished run
+        warn(f"The report will show no predictions of this run. {type(error).__name__}: {error}")
+        return
+    job.summary["examples"] = {
+        "ids": list(examples),
+        "legend": {name: c for each in examples.values() for name, c in each.legend.items()},
+        "note": next(iter(examples.values())).note,
+    }
+
+
+def _predict_examples(dm: Any, model: Any, device: torch.device) -> dict[str, Example]:
+    sources = dm.loaders.sources("val")
+    examples = {}
+    maker = BatchMaker(sources, Cache(), model=lambda: model)
+    samples = [(n, row) for n, source in enumerate(sources) for row in range(len(source.index))]
+    parameters = inspect.signature(model.predict_step).parameters
+    model.to(device).eval()
+    try:
+        for i in np.unique(np.linspace(0, len(samples) - 1, _EXAMPLE_COUNT).round().astype(int)):
+            number, row = samples[i]
+            source = sources[number]
+            key = Key(number, row, row, step=source.rollout.length - 1 if source.rollout else 0)
+            batch = dm.format_batch(maker.alone(key)[1])
+            # A model may change its batch in place, and the picture needs it as it was.
+            given = {k: v.clone() if torch.is_tensor(v) else v for k, v in batch.items()}
+            given = dm.transfer_batch_to_device(given, device, number)
+            given = model.on_after_batch_transfer(given, number)
+            prediction = model.predict_step(*(given, 0, number)[: len(parameters)])
+            if prediction is None or isinstance(prediction, dict) or len(prediction) != 1:
+                raise ValueError("predict_step must return one prediction for each sample.")
+            sample = source.read(source.index[row], Cache())
+            examples[batch["id"][0]] = dm.task_object.draw_prediction(
+                dm, sample, batch, prediction[0]
+            )
+    finally:
+        model.cpu()
+    return examples

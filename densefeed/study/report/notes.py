@@ -154,7 +154,7 @@ def _validation_cautions(results: Results) -> Iterator[str]:
 
 
 def _run_cautions(results: Results) -> Iterator[str]:
-    if diverged := results.diverged():
+    if diverged := [run for v in results.variants for run in v.diverged(results.metric)]:
         yield (
             f"{results.metric} was not finite in {_list_some(map(results.describe, diverged))}. The"
             " mean of the remaining runs would be too good, so that variant gets no verdict."

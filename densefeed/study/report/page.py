@@ -1,17 +1,21 @@
 """Writes a study's report: a self-contained HTML page, the tables, and a terminal summary."""
 
+import base64
 import datetime
+import io
 import re
 import shlex
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import jinja2
+from PIL import Image
 
 from densefeed.storage.writing import write_bytes
-from densefeed.study.report import charts, gallery, notes, tables
+from densefeed.study.report import charts, notes, tables
 from densefeed.study.report.comparison import BASELINE, BETTER, WORSE, Comparison
 from densefeed.study.report.results import Results
+from densefeed.study.report.runs import EXAMPLES, Run
 from densefeed.study.report.variants import Variant
 from densefeed.terminal import say, show_table
 
@@ -22,6 +26,7 @@ _COLORS = (
 )
 _MOST_CHARTS, _MOST_IN_FULL = 4, 20
 _CLASS_METRIC = re.compile(r"(?:.*/)?iou/(.+)")
+_PREVIEW_SIZE = (1100, 1100)
 
 
 @dataclass(frozen=True)
@@ -75,8 +80,8 @@ def _write_page(results: Results, path: Path) -> None:
         others=others,
         class_grid=_grid(results, classes, others, of_classes=True),
         metric_grid=_grid(results, rest, others, of_classes=False),
-        galleries=gallery.galleries(results, colored_first),
-        previews=[(v, gallery.preview(v) if v in detailed else None) for v in ordered if v.runs],
+        galleries=_galleries(results, colored_first),
+        previews=[(v, _preview(v) if v in detailed else None) for v in ordered if v.runs],
         **_provenance(results),
     )
     write_bytes(path, page.encode(errors="replace"))
@@ -165,3 +170,57 @@ def publish(results: Results, folder: Path) -> None:
     for run in results.failures:
         say(f"Job {run.name} ({results.describe(run)}) failed: {run.error}", "red")
     say(f"\nReport: {folder / 'report.html'}")
+
+
+@dataclass
+class _Gallery:
+    """Several variants' predictions, with the inputs and truth of `run`, as base64 JPEGs."""
+
+    run: Run
+    inputs: str
+    truth: str
+    rows: list[tuple[Variant, Run, str]] = field(default_factory=list)
+
+
+def _galleries(results: Results, variants: list[Variant]) -> list[_Gallery]:
+    """Show one run of each variant, preferring the baseline's first fold and seed."""
+    found: list[_Gallery] = []
+    first = next(iter(results.baseline.finished), None)
+    for variant in variants:
+        runs = sorted(variant.finished.values(), key=lambda run: (run.fold, run.seed) != first)
+        sheets = ((run, _open(run.folder / EXAMPLES)) for run in runs if "examples" in run.summary)
+        if not (chosen := next(((run, sheet) for run, sheet in sheets if sheet), None)):
+            continue
+        run, sheet = chosen
+        height = sheet.height // 3
+        inputs, truth, predicted = (
+            sheet.crop((0, row * height, sheet.width, (row + 1) * height)) for row in range(3)
+        )
+        if not (gallery := next((g for g in found if g.run.validated_like(run)), None)):
+            gallery = _Gallery(run, _embedded(inputs), _embedded(truth))
+            found.append(gallery)
+        gallery.rows.append((variant, run, _embedded(predicted)))
+    return found
+
+
+def _preview(variant: Variant) -> str | None:
+    """The preview of the variant's first run that has one, as a base64 JPEG."""
+    for run in variant.runs:
+        if image := _open(run.folder / "preview.png"):
+            image.thumbnail(_PREVIEW_SIZE)
+            return _embedded(image)
+    return None
+
+
+def _open(path: Path) -> Image.Image | None:
+    try:
+        with Image.open(path) as image:
+            return image.convert("RGB")
+    except OSError:
+        return None
+
+
+def _embedded(image: Image.Image) -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, "JPEG", quality=80)
+    return base64.b64encode(buffer.getvalue()).decode()

@@ -60,8 +60,10 @@ class Results:
         logged = dict.fromkeys(name for run in self.runs for name in run.metrics)
         if logged and not metric:
             metric = next(filter(None, map(_metric_of, self.sweeps)), None)
-        named = self._saved("baseline") if baseline is None else baseline
-        self.baseline = self._baseline(named, metric if metric in logged else None)
+        if baseline is None:
+            stored = (config.get("baseline") for config in self._latest)
+            baseline = next((label for label in stored if label is not None), None)
+        self.baseline = self._baseline(baseline, metric if metric in logged else None)
 
         if metric and metric not in logged:
             message = f"metric is {metric}, which no run logged. {suggest(metric, logged)}"
@@ -102,12 +104,6 @@ class Results:
             if key in self.varied and key in run.settings
         ]
         return " ".join([variant.label, *repeats] if variant.settings or not repeats else repeats)
-
-    def diverged(self) -> list[Run]:
-        return [run for variant in self.variants for run in variant.diverged(self.metric)]
-
-    def _saved(self, name: str) -> Any:
-        return next((c[name] for c in self._latest if c.get(name) is not None), None)
 
     def _baseline(self, label: Any, metric: str | None) -> variants.Variant:
         if label is not None and self.variants:

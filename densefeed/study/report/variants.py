@@ -156,16 +156,13 @@ def find(variants: Sequence[Variant], label: str) -> Variant:
     raise ConfigError(f"baseline is {label}, which names {problem}. Choose from: {choices}.")
 
 
-def _release(run: Run) -> tuple[object, ...]:
-    return run.versions.get("densefeed"), run.inputs.results_versions
-
-
 def _differences(first: Run, second: Run) -> list[str]:
     a, b = first.identity, second.identity
     names = [name for name in a | b if a.get(name) != b.get(name)]
     if first.digests and first.digests == second.digests:  # the same files were moved
         names = [name for name in names if not name.endswith(".root")]
-    if _release(first) == _release(second):
+    same_version = first.versions.get("densefeed") == second.versions.get("densefeed")
+    if same_version and first.inputs.results_versions == second.inputs.results_versions:
         return names
     # A setting that only one release has is an added default, unless the user overrode it.
     ours, theirs = first.settings, second.settings
