@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from densefeed.formats.fingerprint import fingerprint
+from densefeed.fingerprint import fingerprint
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

@@ -14,7 +14,7 @@ from densefeed.storage.store import PathLike
 @decoder("formats.depth.read_depth", corrected=[tiff.SUFFIXES])
 def decode_depth(data: bytes, path: PathLike) -> Array:
     """uint16 [H,W], as stored."""
-    file = tiff.parse(data, path) if data.startswith(tiff.SIGNATURES) else None
+    file = tiff.Tiff(data, path) if data.startswith(tiff.SIGNATURES) else None
     if file:
         file.require_one_page("depth image")
     if file and file.readable:

@@ -1,4 +1,4 @@
-"""Decodes and writes images and binary masks."""
+"""Decodes and writes images, binary masks and depth images."""
 
 import io
 import math
@@ -49,7 +49,7 @@ def decode_image(data: bytes, path: PathLike) -> Array:
     if png.is_plain(data, png.RGB):
         return png.decode_plain(data, path)
     if data.startswith(tiff.SIGNATURES):
-        return _tiff_rgb(tiff.parse(data, path))
+        return _tiff_rgb(tiff.Tiff(data, path))
     return decode_with_opencv(data, path, _AS_RGB)
 
 
@@ -79,7 +79,7 @@ def decode_binary_mask(data: bytes, path: PathLike) -> Array:
     if data.startswith(npy.SIGNATURE):
         return np.asarray(np.atleast_3d(npy.decode_grid(data, path)).any(2)).view(np.uint8)
     if data.startswith(tiff.SIGNATURES):
-        file = tiff.parse(data, path)
+        file = tiff.Tiff(data, path)
         file.require_one_page("mask")
         if not file.readable:
             return np.asarray(_tiff_rgb(file).any(2)).view(np.uint8)
@@ -89,6 +89,27 @@ def decode_binary_mask(data: bytes, path: PathLike) -> Array:
     # As 8-bit grey, a faint colour or a small 16-bit value would round to black.
     flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_ANYCOLOR | cv2.IMREAD_IGNORE_ORIENTATION
     return np.asarray(np.atleast_3d(decode_with_opencv(data, path, flags)).any(2)).view(np.uint8)
+
+
+@decoder("formats.depth.read_depth", corrected=[tiff.SUFFIXES])
+def decode_depth(data: bytes, path: PathLike) -> Array:
+    """A depth image as uint16 [H,W], as stored."""
+    file = tiff.Tiff(data, path) if data.startswith(tiff.SIGNATURES) else None
+    if file:
+        file.require_one_page("depth image")
+    if file and file.readable:
+        values = file.values()[..., 0] if file.bands == 1 else file.values()
+    else:
+        values = decode_with_opencv(data, path, cv2.IMREAD_UNCHANGED)
+    if values.dtype == np.int16:
+        raise DataError(f"{path} holds signed values. Save the depths as a 16-bit grey PNG.")
+    if values.dtype != np.uint16 or values.ndim != 2:
+        channels = values.shape[2] if values.ndim == 3 else 1
+        raise DataError(
+            f"{path} has {channels} x {8 * values.itemsize} bits a pixel, and a depth image has"
+            " 1 x 16. Save the depths as a 16-bit grey PNG."
+        )
+    return values
 
 
 def open_image(data: bytes, path: PathLike) -> Image.Image:

@@ -55,7 +55,7 @@ def decode_mask(data: bytes, path: PathLike) -> StoredMask:
             return StoredMask(png.decode_plain(data, path), png.palette(data, path))
         if png.is_plain(data, png.RGB):
             return StoredMask(png.decode_plain(data, path), white=255)
-    file = tiff.parse(data, path) if data.startswith(tiff.SIGNATURES) else None
+    file = tiff.Tiff(data, path) if data.startswith(tiff.SIGNATURES) else None
     if file:
         if (pages := len(file.pages)) > 1:
             raise _layered(path, f"{pages} pages")

@@ -22,7 +22,7 @@ def decode_raster(data: bytes, path: PathLike, indices: bool = False) -> Raster:
         values = npy.decode_grid(data, path)
         return Raster(np.atleast_3d(values), 8 * values.itemsize)
     if data.startswith(tiff.SIGNATURES):
-        file = tiff.parse(data, path)
+        file = tiff.Tiff(data, path)
         if file.readable or (indices and file.indexed) or (file.bands > 3 and not file.inks):
             return file.raster()
         return Raster(decode_image(data, path), 8)

@@ -5,10 +5,9 @@ import itertools
 import logging
 import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -41,7 +40,6 @@ _parsing = ContextVar("parsing", default=False)
 logging.getLogger("tifffile").addFilter(lambda _: not _parsing.get())
 
 
-@dataclass(frozen=True)
 class Tiff:
     """A file's first image. Overviews and thumbnails are skipped.
 
@@ -58,43 +56,64 @@ class Tiff:
         no_data: GDAL's value for a pixel with no measurement. It may be NaN.
     """
 
-    data: bytes
-    path: PathLike
-    pages: Sequence[Any]
-    bands: int
-    bits: int
-    kind: str
-    grey: bool
-    alpha: bool
-    inverted: bool
-    series: bool
-    readable: bool
-    common: bool
-    indexed: bool
-    inks: bool
-    no_data: float | None
-    orientation: int
+    def __init__(self, data: bytes, path: PathLike) -> None:
+        """Read only the tags, and check the image's size against the limits."""
+        self.data, self.path = data, path
+        with self._opened() as file:
+            first = file.pages.first
+            size = int(first.imagelength), int(first.imagewidth)
+            check_size(path, *size)
+            self.pages: list[Any] = [first]
+            for page in (page.aspage() for page in file.pages[1:_MOST_PAGES]):
+                if (page.imagelength, page.imagewidth) == size and not page.is_mask:
+                    self.pages.append(page)
+            self.bands, self.bits = int(first.samplesperpixel), int(np.max(first.bitspersample))
+            photometric, compression = first.photometric, first.compression
+            least = 1 if photometric == PHOTOMETRIC.YCBCR else self.bands  # it may be subsampled
+            most_bytes = len(data) if compression == COMPRESSION.NONE else MAX_FILE_BYTES
+            if math.prod(size) * least * self.bits > 8 * most_bytes:
+                raise overclaimed(path, *size)
 
-    def values(self) -> Array:
+            self.kind = {2: "i", 3: "f"}.get(first.sampleformat, "u")
+            self.grey, rgb = photometric in _GREY, photometric == PHOTOMETRIC.RGB
+            untagged_alpha = rgb and self.bands == 4 and not first.extrasamples
+            self.alpha = untagged_alpha or any(first.extrasamples[-1:])
+            # tifffile tags every boolean array as MINISWHITE, though its author means 1 as white.
+            by_tifffile = file.is_shaped or str(first.software).startswith("tifffile")
+            boolean = self.bits == 1 and by_tifffile
+            self.inverted = photometric == PHOTOMETRIC.MINISWHITE and not boolean
+            imagej = file.imagej_metadata or {}
+            self.series = max(imagej.get("frames", 1), imagej.get("slices", 1)) > 1
+            numbers = isinstance(first.bitspersample, int) and first.dtype is not None
+            numbers = numbers and compression in _READABLE
+            self.readable = numbers and (self.grey or (rgb and self.bands >= 3))
+            self.common = compression not in _NOT_IN_OPENCV and all(first.databytecounts)
+            self.indexed = numbers and photometric == PHOTOMETRIC.PALETTE
+            self.inks = photometric == PHOTOMETRIC.SEPARATED
+            self.no_data = _no_data(first) if numbers else None
+            orientation = first.tags.valueof(_ORIENTATION, 1)
+            self.orientation = int(orientation) if orientation in range(1, 9) else 1
+
+    def values(self, most_pages: int | None = None) -> Array:
         """[H,W,bands] as stored but upright, with each page's bands in turn."""
-        with _refusing(self.path), tifffile.TiffFile(io.BytesIO(self.data)) as file:
-            pages = (file.pages[page.index].aspage() for page in self.pages)
+        with self._opened() as file:
+            pages = (file.pages[page.index].aspage() for page in self.pages[:most_pages])
             values = [_values(page, self.no_data or 0) for page in pages]
             return turned(np.concatenate(values, axis=2), self.orientation)
 
     def raster(self) -> Raster:
         """The values as a `Raster`. Extra grey pages are bands. Extra colour pages are dropped."""
-        file = self if self.grey else replace(self, pages=self.pages[:1])
-        values, layers = file.values(), self.bands - self.alpha
+        pages = len(self.pages) if self.grey else 1
+        values, layers = self.values(pages), self.bands - self.alpha
         colors = [band for band in range(values.shape[2]) if band % self.bands < layers]
-        if not self.grey or (len(file.pages) == 1 and layers <= 2):
+        if not self.grey or (pages == 1 and layers <= 2):
             colors = colors[: 1 if self.grey or self.indexed else 3]
-        clear = len(colors) in (1, 3) and not (self.series and len(file.pages) > 1)
+        clear = len(colors) in (1, 3) and not (self.series and pages > 1)
         return Raster(values, self.bits, self.no_data, colors if clear else None, self.inverted)
 
     def palette(self) -> Array:
         """uint8 [n,3], if it is `indexed`."""
-        with _refusing(self.path), tifffile.TiffFile(io.BytesIO(self.data)) as file:
+        with self._opened() as file:
             return np.asarray(np.asarray(file.pages.first.colormap).T >> 8, np.uint8)
 
     def require_one_page(self, what: str) -> None:
@@ -114,7 +133,7 @@ class Tiff:
         private = list(itertools.takewhile(lambda tag: tag.code >= _PRIVATE, entries[::-1]))
         if self.orientation == 1 and not self.alpha and not private:
             return self.data
-        with _refusing(self.path), tifffile.TiffFile(buffer := io.BytesIO(self.data)) as file:
+        with self._opened(buffer := io.BytesIO(self.data)) as file:
             tags = file.pages.first.tags
             if self.orientation != 1:
                 tags[_ORIENTATION].overwrite(1)
@@ -127,48 +146,19 @@ class Tiff:
                 struct.pack_into(form.offsetformat, data, private[-1].offset, 0)
             return bytes(data)
 
-
-def parse(data: bytes, path: PathLike) -> Tiff:
-    """Read only the tags, and check the image's size against the limits."""
-    with _refusing(path), tifffile.TiffFile(io.BytesIO(data)) as file:
-        first = file.pages.first
-        size = int(first.imagelength), int(first.imagewidth)
-        check_size(path, *size)
-        pages = [first]
-        for page in (page.aspage() for page in file.pages[1:_MOST_PAGES]):
-            if (page.imagelength, page.imagewidth) == size and not page.is_mask:
-                pages.append(page)
-        bands, bits = int(first.samplesperpixel), int(np.max(first.bitspersample))
-        plain = first.compression == COMPRESSION.NONE
-        least = 1 if first.photometric == PHOTOMETRIC.YCBCR else bands  # colour may be subsampled
-        if math.prod(size) * least * bits > 8 * (len(data) if plain else MAX_FILE_BYTES):
-            raise overclaimed(path, *size)
-        grey, rgb = first.photometric in _GREY, first.photometric == PHOTOMETRIC.RGB
-        numbers = isinstance(first.bitspersample, int) and first.dtype is not None
-        numbers = numbers and first.compression in _READABLE
-        untagged_alpha = rgb and bands == 4 and not first.extrasamples
-        # tifffile tags every boolean array as MINISWHITE, though its author means 1 as white.
-        boolean = bits == 1 and (file.is_shaped or str(first.software).startswith("tifffile"))
-        imagej = file.imagej_metadata or {}
-        orientation = first.tags.valueof(_ORIENTATION, 1)
-        return Tiff(
-            data,
-            path,
-            pages,
-            bands,
-            bits,
-            kind={2: "i", 3: "f"}.get(first.sampleformat, "u"),
-            grey=grey,
-            alpha=untagged_alpha or any(first.extrasamples[-1:]),
-            inverted=first.photometric == PHOTOMETRIC.MINISWHITE and not boolean,
-            series=max(imagej.get("frames", 1), imagej.get("slices", 1)) > 1,
-            readable=numbers and (grey or (rgb and bands >= 3)),
-            common=first.compression not in _NOT_IN_OPENCV and all(first.databytecounts),
-            indexed=numbers and first.photometric == PHOTOMETRIC.PALETTE,
-            inks=first.photometric == PHOTOMETRIC.SEPARATED,
-            no_data=_no_data(first) if numbers else None,
-            orientation=int(orientation) if orientation in range(1, 9) else 1,
-        )
+    @contextmanager
+    def _opened(self, buffer: io.BytesIO | None = None) -> Iterator[tifffile.TiffFile]:
+        """The file in tifffile, whose errors become a DataError. Edits of tags go to `buffer`."""
+        token = _parsing.set(True)
+        try:
+            with tifffile.TiffFile(buffer or io.BytesIO(self.data)) as file:
+                yield file
+        except (ConfigError, DataError):
+            raise
+        except Exception:  # a damaged tag may hold any type, so tifffile may raise any exception
+            raise damaged(self.path, "is a truncated or damaged TIFF") from None
+        finally:
+            _parsing.reset(token)
 
 
 def _no_data(page: Any) -> float | None:
@@ -194,19 +184,6 @@ def turned(pixels: Array, orientation: int) -> Array:
     down = -1 if orientation in (3, 4, 7, 8) else 1
     across = -1 if orientation in (2, 3, 6, 7) else 1
     return np.ascontiguousarray(pixels[::down, ::across])
-
-
-@contextmanager
-def _refusing(path: PathLike) -> Iterator[None]:
-    token = _parsing.set(True)
-    try:
-        yield
-    except (ConfigError, DataError):
-        raise
-    except Exception:  # a damaged tag may hold any type, so tifffile may raise any exception
-        raise damaged(path, "is a truncated or damaged TIFF") from None
-    finally:
-        _parsing.reset(token)
 
 
 def _values(page: Any, blank: float) -> Array:

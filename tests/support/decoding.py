@@ -2,7 +2,7 @@
 
 import functools
 
-from densefeed.formats import depth, flow, images, kitti, masks, points
+from densefeed.formats import flow, images, kitti, masks, points
 from densefeed.storage.folder import read_file
 from densefeed.storage.text import decode_lines
 
@@ -19,7 +19,7 @@ read_binary_mask = of_path(images.decode_binary_mask)
 read_box_file = of_path(points.decode_box_file)
 read_camera = of_path(kitti.decode_camera)
 read_cloud = of_path(points.decode_cloud)
-read_depth = of_path(depth.decode_depth)
+read_depth = of_path(images.decode_depth)
 read_image = of_path(images.decode_image)
 read_image_size = of_path(kitti.decode_image_size)
 read_labels = of_path(kitti.decode_labels)

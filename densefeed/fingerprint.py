@@ -1,4 +1,4 @@
-"""A digest of a user's function or class, including the user's code and values that it uses."""
+"""A digest of a function or class, including the code and values that it uses, for cache keys."""
 
 import dis
 import functools
@@ -6,7 +6,7 @@ import hashlib
 import inspect
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -16,16 +16,19 @@ import numpy as np
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 # The attributes in which decorators, partials, properties and bound methods keep their function.
 _WRAPPED = ("__wrapped__", "func", "args", "keywords", "fget", "__func__", "__self__", "pyfunc")
+_PARTS = (*_WRAPPED, "targetoptions")  # the last holds a numba kernel's compiler options
 
 
 class Fingerprint:
     """The `digest` is the same in every process that has loaded the same code.
 
-    densefeed, the standard library and installed packages with a `__version__` are not followed.
-    A file that the code reads is not followed either.
+    Calls into the packages in `libraries` are not followed. By default these are densefeed, the
+    standard library and the installed packages that have a `__version__`. The digest is of the
+    loaded code, so it covers neither the files that the code reads nor later edits of its source.
     """
 
-    def __init__(self, root: Any) -> None:
+    def __init__(self, root: Any, libraries: Collection[str] | None = None) -> None:
+        self._libraries = libraries
         self._own_package = _package(root.__module__)
         self._bindings: list[tuple[Callable[[], Any], Any]] = []
         self._names: set[str] = set()  # the attribute names that the code reads
@@ -73,7 +76,7 @@ class Fingerprint:
         if isinstance(value, CodeType):
             return (value.co_code, value.co_names, value.co_exceptiontable), [value.co_consts]
         if isinstance(value, tuple | list):
-            return type(value).__name__, list(value)
+            return (type(value).__name__, getattr(value, "_fields", None)), list(value)
         if isinstance(value, dict):
             return "dict", list(value.items())
         if isinstance(value, set | frozenset):  # sorted, since the order differs between processes
@@ -86,7 +89,7 @@ class Fingerprint:
                     contents = hashlib.blake2b(array.tobytes()).hexdigest()
                     return (array.dtype.str, array.shape, contents), []
         # The look-up is static, since a proxy or a mock would return new attributes for ever.
-        names = [name for name in _WRAPPED if inspect.getattr_static(value, name, None) is not None]
+        names = [name for name in _PARTS if inspect.getattr_static(value, name, None) is not None]
         parts = [getattr(value, name, None) for name in names]
         return _text(value), [type(value), *parts]
 
@@ -130,8 +133,10 @@ class Fingerprint:
         return namespace.get(name)
 
     def _library_version(self, module: str | None) -> str | None:
-        """The version of the module's library, "" if it needs none, or None for the user's code."""
+        """The version of the module's library, "" if it needs none, or None for code to follow."""
         package = _package(module)
+        if self._libraries is not None:
+            return "" if package in self._libraries else None
         if package == "densefeed":
             return ""
         if package == self._own_package:
