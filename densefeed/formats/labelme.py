@@ -76,6 +76,8 @@ def _draw(pen: ImageDraw.ImageDraw, shape: dict[str, Any], value: int, path: str
     points = [(float(x), float(y)) for x, y in shape["points"]]
     if not all(abs(number) < _FARTHEST for point in points for number in point):
         raise ValueError("a point is far outside the image")
+    if len(points) > 1 and 0 < np.abs(points).max() < 1:
+        raise ValueError("its coordinates run from 0 to 1, where LabelMe's are pixels")
     match kind, points:
         case "polygon" | "oriented_rectangle", [_, _, _, *_]:
             pen.polygon(points, value, value)

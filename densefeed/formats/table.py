@@ -59,7 +59,9 @@ def _rows(text: str, path: PathLike, separator: str, width: int) -> Iterator[tup
                 spanned = lines[done : rows.line_num]
                 list(csv.reader(spanned, delimiter=separator, skipinitialspace=True, strict=True))
                 inner = (line for cell in row for line in cell.split("\n")[1:])
-                if any(line.count(separator) >= width - 1 for line in inner):
+                row_inside_cell = any(line.count(separator) >= width - 1 for line in inner)
+                full_lines = sum(line.count(separator) >= width - 1 for line in spanned)
+                if row_inside_cell or full_lines > 1:
                     raise csv.Error("the cell holds whole rows")
             done = rows.line_num
             yield done, [cell.strip() for cell in row]

@@ -120,10 +120,11 @@ def _is_zip(name: str, start: bytes) -> bool:
         return True
     for magic, tool in _STREAMS.items():
         if start.startswith(magic):
+            # The output is named after the input, so that the command replaces no other archive.
             file = shlex.quote(posixpath.basename(name))
             raise ConfigError(
                 f"{name} is compressed as one stream, which cannot be read at random. Turn it into"
-                f" a plain .tar, and give that: {tool} -dc {file} > data.tar"
+                f" a plain .tar, and give that: {tool} -dc {file} > {file}.tar"
             )
     if start.startswith((b"7z\xbc\xaf", b"Rar!")):
         raise ConfigError(f"{name} is neither a zip nor a tar. Unpack it, or pack it as one.")

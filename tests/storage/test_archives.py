@@ -182,7 +182,7 @@ def test_a_zip_with_64_bit_offsets(tmp_path, monkeypatch):
 )
 def test_a_compressed_tar_gets_the_fix(suffix, module, tool, tmp_path):
     plain = archive_of(tmp_path / "a.tar", {"x": b"1"}).read_bytes()
-    with pytest.raises(ConfigError, match=f"{tool} -dc b.{suffix} > "):
+    with pytest.raises(ConfigError, match=f"{tool} -dc b.{suffix} > b.{suffix}.tar$"):
         store_at(trees.save(tmp_path / f"b.{suffix}", module.compress(plain)))
     assert store_at(trees.save(tmp_path / f"unzipped.{suffix}", plain)).read("x") == b"1"
 

@@ -1,0 +1,3 @@
+from densefeed.fingerprint import fingerprint
+
+__all__ = ["fingerprint"]
