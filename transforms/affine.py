@@ -30,6 +30,10 @@ class Affine(NamedTuple):
             -d / det, a / det, (d * c - a * f) / det,
         )  # fmt: skip
 
+    def floats(self) -> tuple[float, ...]:
+        """The six numbers for a kernel. numba is slow to infer the type of a named tuple."""
+        return tuple(map(float, self))
+
     def matrix(self) -> list[tuple[float, ...]]:
         """3x3, for column vectors (x, y, 1)."""
         return [self[:3], self[3:], (0.0, 0.0, 1.0)]

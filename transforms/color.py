@@ -14,7 +14,7 @@ from densefeed.samples import Array
 from densefeed.settings import Expect, NonNegative, Probability
 from densefeed.transforms.affine import shift
 from densefeed.transforms.kernels import color
-from densefeed.transforms.render import find_spans
+from densefeed.transforms.kernels.resample import find_spans
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
 
@@ -89,7 +89,8 @@ class _Erase:
         rectangles = np.empty((len(self.boxes), *spans.shape[1:]), np.int32)
         for (top, left, height, width), out in zip(self.boxes, rectangles, strict=True):
             size = min(height, rows - top), min(width, columns - left)
-            find_spans(shift(-left, -top) @ to_canvas, size, (0, 0, *frames.shape[2:]), out)
+            to_box = shift(-left, -top) @ to_canvas
+            find_spans(to_box.floats(), size, (0, 0, *frames.shape[2:]), out)
         pixels, inside = self.source.sample(slice(None)) if self.source else (frames, spans)
         color.erase(frames[-1], rectangles, pixels[-1], inside[-1])
 

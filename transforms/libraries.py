@@ -28,11 +28,12 @@ _KEEPS_POSITIONS = re.compile(
     r"ImageOnlyTransform|BaseCompose|NoOp|(Coarse|Grid|Pixel)Dropout|(Random)?Erasing|XYMasking"
     r"|Compose|Random(Apply|Choice|Order)|Lambda|Identity|RGB|JPEG|Gaussian(Blur|Noise)|ColorJitter"
     r"|(Random)?Grayscale|Random(AdjustSharpness|Autocontrast|ChannelPermutation|Equalize|Invert)"
-    r"|Random(PhotometricDistort|Posterize|Solarize)"
+    r"|Random(PhotometricDistort|Posterize|Solarize)|MaskDropout|ConstrainedCoarseDropout"
 )
 _BASES = {"Transform", "_RandomApplyTransform"}
 _CONVERTS = re.compile(r"Normalize|To(Float|Dtype|Image|PILImage)|FromFloat|.*(Tensor|Dtype).*")
 _DISPLACES_PIXELS = {"GlassBlur", "ZoomBlur"}
+_READS_MASK = {"MaskDropout", "ConstrainedCoarseDropout"}  # The mask decides where their holes go.
 _MASK_FILLS = ("fill_mask", "mask_fill_value", "mask_drop_value")
 _REPLACEMENTS = {  # The first pattern that matches a refused transform's name gives the advice.
     "HorizontalFlip": "aug.hflip.p=0.5",
@@ -81,7 +82,7 @@ class LibraryTransform(ImageStep):
         # Each call seeds its own generators, and copying these would be slow.
         if hasattr(self.transform, "set_random_state"):
             self.transform.set_random_state(None, None)
-        self._edits_mask = any(map(_edits_mask, _members(self.transform)))
+        self._uses_mask = any(map(_uses_mask, _members(self.transform)))
 
     def stream_name(self, number: int) -> str:
         return f"{self._library}.{type(self.transform).__name__}/{number}"
@@ -114,10 +115,10 @@ class LibraryTransform(ImageStep):
                 raise ConfigError(
                     f"{start} may move pixels, and the labels would not follow. Use {ours}."
                 )
-            if task != "segmentation" and _edits_mask(member):
+            if task != "segmentation" and _uses_mask(member):
                 raise ConfigError(
-                    f"{start} is set to change the mask, but {task} has no mask. Leave out its"
-                    " setting for the mask, such as fill_mask."
+                    f"{start} uses the mask, but {task} has no mask. Leave out the transform, or"
+                    " its setting for the mask, such as fill_mask."
                 )
         has_lambda = any("Lambda" in _lineage(member) for member in _members(self.transform))
         if has_lambda and any(map(self._moves_a_mark, range(4))):
@@ -166,7 +167,7 @@ class LibraryTransform(ImageStep):
         return {"seed": int(rng.integers(1 << 32))}
 
     def apply(self, target: View, params: Params) -> None:
-        if self._edits_mask and "label" in target.sample.maps():
+        if self._uses_mask and "label" in target.sample.maps():
             self._edit_with_label(target, params["seed"])
             return
 
@@ -218,7 +219,10 @@ class LibraryTransform(ImageStep):
         if self._library == "torchvision":
             with OwnTorchStream(seed):
                 return self.transform(torch.from_numpy(image.copy()))
-        result = self._seeded(seed)(image=cv2.merge(list(image)))["image"]
+        targets = {"image": cv2.merge(list(image))}
+        if any(map(_reads_mask, _members(self.transform))):  # An unlabelled image has no objects.
+            targets["mask"] = np.zeros(image.shape[1:], np.uint8)
+        result = self._seeded(seed)(**targets)["image"]
         return np.atleast_3d(result).transpose(2, 0, 1)
 
     def _seeded(self, seed: int) -> Any:
@@ -235,8 +239,14 @@ def _mask_fills(transform: object) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
 
 
-def _edits_mask(transform: object) -> bool:
-    """Whether the transform has a fill value for the mask, or a user's function for it."""
+def _reads_mask(transform: object) -> bool:
+    return not _READS_MASK.isdisjoint(_lineage(transform))
+
+
+def _uses_mask(transform: object) -> bool:
+    """Whether the transform reads the mask, or has a fill value or a user's function for it."""
+    if _reads_mask(transform):
+        return True
     function = getattr(transform, "custom_apply_fns", {}).get("mask")  # A Lambda keeps it here.
     function = function or getattr(transform, "apply_to_mask", None)
     home = getattr(function, "__module__", "").partition(".")[0]

@@ -21,22 +21,8 @@ _PREFILTER_BEYOND = 2 + 1e-6
 def image_spans(to_source: Affine, source_size: tuple[int, int], size: tuple[int, int]) -> Array:
     """int32 [H,2]: for each output row, the start and stop of the columns that are not padding."""
     spans = np.empty((size[0], 2), np.int32)
-    find_spans(to_source, source_size, (0, 0, *size), spans)
+    resample.find_spans(to_source.floats(), source_size, (0, 0, *size), spans)
     return spans
-
-
-def find_spans(
-    to_source: Affine, source_size: tuple[int, int], window: tuple[int, ...], spans: Array
-) -> tuple[int, int, int, int]:
-    """Fill `spans` within a `window`. Returns the box around them: top, left, bottom and right."""
-    return resample.find_spans(_plain(to_source), source_size, window, spans)
-
-
-def narrow_spans(
-    to_source: Affine, source_size: tuple[int, int], window: tuple[int, ...], spans: Array
-) -> None:
-    """Cut `spans` down to what also lies inside another source."""
-    resample.narrow_spans(_plain(to_source), source_size, window, spans)
 
 
 def clear_outside(spans: Array, out: Array, fill: float = 0) -> None:
@@ -78,14 +64,14 @@ def warp_further(source: FurtherMap, to_source: Affine, spans: Array, out: Array
     planes = (source.values, out) if out.ndim == 3 else ([source.values], [out])
     for plane, target in zip(*planes, strict=True):
         if source.bilinear:
-            resample.warp_bilinear(plane, _plain(to_source), spans, float(source.fill), target)
+            resample.warp_bilinear(plane, to_source.floats(), spans, float(source.fill), target)
         else:
             warp_map(plane, to_source, spans, source.fill, target)
 
 
 def warp_mask(source: Array, to_source: Affine, spans: Array, fill: int, out: Array) -> None:
     """uint8 [h,w] to uint8 [H,W] by the nearest pixel, with `fill` outside the spans."""
-    resample.warp_nearest(source, _plain(to_source), spans, fill, out)
+    resample.warp_nearest(source, to_source.floats(), spans, fill, out)
 
 
 def count_labels(label: Array, to_source: Affine, size: tuple[int, int]) -> Array:
@@ -93,7 +79,7 @@ def count_labels(label: Array, to_source: Affine, size: tuple[int, int]) -> Arra
 
     Returns int64 [256], or [65536] for uint16 labels.
     """
-    return resample.count_nearest(label, _plain(to_source), (size[0], size[1]))
+    return resample.count_nearest(label, to_source.floats(), (size[0], size[1]))
 
 
 def is_balanced(label: Array, to_source: Affine, size: tuple[int, int], share: float) -> bool:
@@ -102,7 +88,7 @@ def is_balanced(label: Array, to_source: Affine, size: tuple[int, int], share: f
     if size[1] < 1 << 16:
         ignore = (1 << 8 * label.itemsize) - 1
         common, labelled = resample.count_common(
-            label, _plain(to_source), (size[0], size[1]), ignore
+            label, to_source.floats(), (size[0], size[1]), ignore
         )
         if common >= share * labelled:
             return False
@@ -131,7 +117,7 @@ def warp_flow(
     # The drift is exactly zero if the frames share a map, so that crops and flips are lossless.
     both = Affine() if first == second else forward @ first
     drift = both._replace(xx=both.xx - 1, yy=both.yy - 1)
-    maps = _plain(first), _plain(forward), _plain(drift)
+    maps = first.floats(), forward.floats(), drift.floats()
     resample.warp_flow(source, *maps, mode, float(limit), spans, flow, valid)
 
 
@@ -141,7 +127,7 @@ def _warp_bilinear(
     shrink = step_x, step_y = math.hypot(*to_source[0:2]), math.hypot(*to_source[3:5])
     upright = to_source.xy == 0 and to_source.yx == 0
     if method == "antialiased" and upright and max(shrink) > 1:
-        frame_kernels.shrink_upright(source, _plain(to_source), box, out)
+        frame_kernels.shrink_upright(source, to_source.floats(), box, out)
         return
     # Bilinear taps skip pixels once a shrink passes 2x, so average the source down first.
     if method != "bilinear" and max(shrink) > _PREFILTER_BEYOND:
@@ -155,7 +141,7 @@ def _warp_bilinear(
         frame_kernels.place_planar(source[top + y : bottom + y], top, left, out)
         return
     if upright:
-        frame_kernels.warp_upright(source, _plain(to_source), box, out)
+        frame_kernels.warp_upright(source, to_source.floats(), box, out)
         return
     warped = cv2.warpAffine(
         source,
@@ -165,7 +151,3 @@ def _warp_bilinear(
         borderMode=cv2.BORDER_REPLICATE,  # Black would bleed into the image's edge.
     )
     frame_kernels.place_planar(warped, top, left, out)
-
-
-def _plain(affine: Affine) -> tuple[float, ...]:
-    return tuple(map(float, affine))  # numba is slow to infer a named tuple's type.

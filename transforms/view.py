@@ -111,9 +111,10 @@ class View(Plan):
         spans, boxes = np.empty((len(self.to_source), self.size[0], 2), np.int32), []
         window, size = self.window or (0, 0, *self.size), self.sample.size
         for frame, to_source in enumerate(self.to_source):
-            boxes.append(render.find_spans(to_source, size, window, spans[frame]))
+            boxes.append(resample.find_spans(to_source.floats(), size, window, spans[frame]))
             for maps, earlier_size in self._earlier + self._clips:  # Earlier padding stays padding.
-                render.narrow_spans(maps[frame] @ to_source, earlier_size, window, spans[frame])
+                to_earlier = maps[frame] @ to_source
+                resample.narrow_spans(to_earlier.floats(), earlier_size, window, spans[frame])
         return spans, boxes
 
     def render_frames(self, edge: bool, frames: Array, padding: Array) -> Array:

@@ -44,6 +44,11 @@ _ClassNames = Annotated[
     Sequence[str],
     Expect("a list of 1 to 254 different names", lambda ns: 0 < len(set(ns)) == len(ns) < IGNORE),
 ]
+# These settings shape a batch, so all parts of a mixture share them.
+_BATCH_SETTINGS = (
+    *("classes", "curtain", "voxels", "targets", "point_range", "segmentation"),
+    *("seg_keep_points", "bcl_keep_voxels", "batch_format", "voxel_labels", "range_image"),
+)
 _LABELS = {
     *("anchor_labels", "dir_targets"),
     *("point_labels", "point_classes", "voxel_labels", "range_labels"),
@@ -74,20 +79,7 @@ class LidarDataModule(DatasetModule):
     reader_class: ClassVar[type[LidarReader]] = LidarReader
     traits: ClassVar[tuple[str, ...]] = ("boxes",)
     ignore_index: ClassVar[int] = IGNORE
-    inherited: ClassVar[tuple[str, ...]] = (
-        *DatasetModule.inherited,
-        "classes",
-        "curtain",
-        "voxels",
-        "targets",
-        "point_range",
-        "segmentation",
-        "seg_keep_points",
-        "bcl_keep_voxels",
-        "batch_format",
-        "voxel_labels",
-        "range_image",
-    )
+    inherited: ClassVar[tuple[str, ...]] = (*DatasetModule.inherited, *_BATCH_SETTINGS)
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -304,11 +296,7 @@ class LidarDataModule(DatasetModule):
         return sensing | self._chain.describe() | {name: repr(s) for name, s in stages.items() if s}
 
     def conventions(self) -> dict[str, Any]:
-        settings = {
-            name: getattr(self, name) or None
-            for name in LidarDataModule.inherited
-            if name not in DatasetModule.inherited
-        }
+        settings = {name: getattr(self, name) or None for name in _BATCH_SETTINGS}
         # Released checkpoints lack these two unless they are set, and must resume with no warning.
         for name in ("voxel_labels", "range_image"):
             if settings[name] is None:

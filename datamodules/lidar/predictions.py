@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 from densefeed.errors import ConfigError
 from densefeed.samples import IGNORE, Array, Batch
 from densefeed.transforms.lidar.boxes import second_convention
-from densefeed.transforms.lidar.motion import moved_boxes, moved_velocities
+from densefeed.transforms.lidar.scene import moved_boxes, moved_velocities
 
 _KEYS = ("boxes", "classes", "scores")
 

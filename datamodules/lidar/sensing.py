@@ -11,8 +11,9 @@ from densefeed.errors import warn
 from densefeed.loading.order import Key, Rollout
 from densefeed.loading.pipeline import FinishContext
 from densefeed.samples import Array, Draws, LidarSample, read_only
-from densefeed.transforms.lidar.curtain import LightCurtain, SparsifyReturn, model_maps, policies
+from densefeed.transforms.lidar.curtain import LightCurtain, SparsifyReturn, policies
 from densefeed.transforms.lidar.curtain.depth import DepthImage
+from densefeed.transforms.lidar.curtain.light_curtain import ask_model, unwrap_model, weights_stamp
 from densefeed.transforms.lidar.curtain.uncertainty import Uncertainty, prior
 
 NO_MODEL = "There is no model, so curtains follow a simple prior that is updated from the returns."
@@ -75,7 +76,7 @@ def sense(
     training = keys[0].epoch is not None
     sharing = not training if curtain.use_cache is None else curtain.use_cache
     guided = follows_model(curtain)
-    net = model_maps.unwrapped(context.model) if guided and context.model is not None else None
+    net = unwrap_model(context.model) if guided and context.model is not None else None
     if guided and net is None and context.kept is not None:
         warn(f"{NO_MODEL} Give a Trainer the DataModule itself, or set dm.curtain.net.")
 
@@ -90,14 +91,14 @@ def sense(
     # In training, the weights change after every batch, so no curtains are kept between batches.
     kept = context.kept if sharing and not training and context.kept is not None else {}
     stamp, earlier = kept.pop("curtains", (None, {}))
-    if (resumed := earlier.keys() & tracks.keys()) and stamp == model_maps.weights_stamp(net):
+    if (resumed := earlier.keys() & tracks.keys()) and stamp == weights_stamp(net):
         for name in resumed:
             tracks[name].readings = earlier[name]
 
     while behind := [track for track in tracks.values() if len(track.readings) < track.wanted]:
         maps: Sequence[Uncertainty | None] = [None] * len(behind)
         if net is not None:
-            maps = model_maps.ask(net, [track.cloud() for track in behind])
+            maps = ask_model(net, [track.cloud() for track in behind])
         elif guided:
             maps = [_prior(track) for track in behind]
         for track, uncertainty in zip(behind, maps, strict=True):
@@ -106,7 +107,7 @@ def sense(
     horizon = curtain.lc_horizon
     unfinished = {n: t.readings for n, t in tracks.items() if 0 < len(t.readings) < horizon}
     if unfinished and kept is context.kept:
-        kept["curtains"] = model_maps.weights_stamp(net), unfinished
+        kept["curtains"] = weights_stamp(net), unfinished
     sensed = []
     for key, sample, track in zip(keys, samples, followed, strict=True):
         count = 0 if key.filler else key.step

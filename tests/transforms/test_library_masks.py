@@ -5,7 +5,8 @@ import pytest
 
 from densefeed import ConfigError
 from densefeed.datamodules import SyntheticFlowDataModule, SyntheticSegmentationDataModule
-from densefeed.transforms import CenterCrop, Pad
+from densefeed.transforms import CenterCrop, LibraryTransform, Pad
+from tests.support.rendering import PHOTO, rendered
 
 A = pytest.importorskip("albumentations")
 
@@ -22,6 +23,10 @@ def replay(*aug):
     [
         A.CoarseDropout(**HOLES, fill_mask=255, p=1),
         A.GridDropout(fill_mask=0, p=1),
+        A.MaskDropout(fill_mask=255, p=1),
+        A.ConstrainedCoarseDropout(
+            (2, 2), (0.5, 0.5), (0.5, 0.5), fill_mask=255, mask_indices=[1], p=1
+        ),
         A.Erasing(fill_mask=255, p=1),
         A.XYMasking(num_masks_x=(1, 1), mask_x_length=(4, 8), fill_mask=255, p=1),
         A.PixelDropout(0.3, mask_drop_value=255, p=1),
@@ -32,13 +37,13 @@ def replay(*aug):
 )
 def test_the_image_and_the_label_are_the_librarys_own(transform):
     before, after = replay().batch, replay(transform)
-    picture = np.s_[4:28, 8:56]
+    inside = np.s_[4:28, 8:56]
     image, label = before["image"][0].permute(1, 2, 0).numpy(), before["label"][0].numpy()
     seeds = [params["seed"] for params in after.params[0].values() if "seed" in params]
     transform.set_random_seed(*seeds)
-    expected = transform(image=image[picture].copy(), mask=label[picture].copy())
-    assert (expected["mask"] != label[picture]).any()
-    image[picture], label[picture] = expected["image"], expected["mask"]
+    expected = transform(image=image[inside].copy(), mask=label[inside].copy())
+    assert (expected["mask"] != label[inside]).any()
+    image[inside], label[inside] = expected["image"], expected["mask"]
     np.testing.assert_array_equal(after.batch["label"][0], label)
     np.testing.assert_array_equal(after.batch["image"][0].permute(1, 2, 0), image)
     assert after.batch["padding"].equal(before["padding"])
@@ -51,3 +56,8 @@ def test_a_fill_that_the_labels_cannot_take_is_refused():
     for fill in (-1, 0.5, 40, 300):
         with pytest.raises(ConfigError, match=r"fill_mask=.* a class number"):
             replay(A.CoarseDropout(fill_mask=fill, p=1))
+
+
+def test_a_dropout_that_reads_the_mask_leaves_an_unlabelled_image_alone():
+    step = LibraryTransform(A.MaskDropout(p=1))
+    np.testing.assert_array_equal(rendered(step)[0][0], PHOTO)

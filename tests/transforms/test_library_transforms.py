@@ -116,7 +116,7 @@ def test_a_wrong_setting_is_refused(word, expected):
 def test_one_that_needs_the_global_streams_asks_for_processes():
     transform, before = A.Lambda(image=noisy), global_states()
     with pytest.raises(ConfigError, match="worker_type=process"):
-        images(flow(transform, num_workers=2))
+        images(flow(transform, num_workers=2, worker_type="thread"))
     alone = images(flow(transform, num_workers=0))
     assert alone.equal(images(flow(transform, num_workers=1, worker_type="process")))
     assert global_states() == before

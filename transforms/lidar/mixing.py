@@ -10,8 +10,8 @@ from numpy.random import Generator
 
 from densefeed.errors import ConfigError, suggest
 from densefeed.samples import IGNORE, Array
-from densefeed.settings import Expect, Probability, Range
-from densefeed.transforms.lidar.scene import Scene
+from densefeed.settings import Expect, Probability
+from densefeed.transforms.lidar.scene import PitchRange, Scene
 from densefeed.transforms.step import Params, Step
 
 _THINGS = (
@@ -103,9 +103,7 @@ class LaserMix(ScanMix):
             lambda ns: bool(ns) and 2 <= min(ns) <= max(ns) <= 256,
         ),
     ] = (3, 4, 5, 6)
-    degrees: Annotated[
-        Range, Expect("[low,high] with -90 <= low < high <= 90", lambda r: -90 <= r[0] < r[1] <= 90)
-    ] = (-25.0, 3.0)
+    degrees: PitchRange = (-25.0, 3.0)
 
     def draw(self, target: Scene, rng: Generator) -> Params:
         partner = self._partner(target, rng)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
 
 import numpy as np
 import torch
@@ -11,7 +10,8 @@ from torch import Tensor
 from densefeed.compiled import kernel
 from densefeed.errors import ConfigError
 from densefeed.samples import IGNORE, Array, Batch
-from densefeed.settings import Expect, Size, check_fields
+from densefeed.settings import Size, check_fields
+from densefeed.transforms.lidar.scene import PitchRange
 from densefeed.transforms.lidar.targets import Outputs
 
 _NO_POINT = np.uint64(2**64 - 1)  # Its lower 32 bits are -1, the index of an empty pixel.
@@ -30,10 +30,7 @@ class RangeImage:
     """
 
     size: Size = (64, 2048)
-    degrees: Annotated[
-        tuple[float, float],
-        Expect("[low,high] with -90 <= low < high <= 90", lambda d: -90 <= d[0] < d[1] <= 90),
-    ] = (-25.0, 3.0)
+    degrees: PitchRange = (-25.0, 3.0)
 
     def __post_init__(self) -> None:
         check_fields(self)

@@ -95,7 +95,7 @@ class Voxelizer:
         return locate(points, self._geometry, count, _hash_table(points), columns_of(points))
 
     def to_points(self, batch: Batch, values: torch.Tensor) -> torch.Tensor:
-        """Map voxel values [V,...] to points [N,...], as `spread` describes."""
+        """Map voxel values [V,...] to points [N,...], as `_spread` describes."""
         if "point_voxels" not in batch:
             raise ConfigError("The batch has no point_voxels. Set voxel_labels=first or majority.")
         values, lead = torch.as_tensor(values), batch["voxels"].shape[:-2]
@@ -104,7 +104,7 @@ class Voxelizer:
                 f"The values have shape {list(values.shape)}, but must start with {list(lead)}:"
                 " one for each voxel of the batch."
             )
-        return spread(batch, values.flatten(0, len(lead) - 1))
+        return _spread(batch, values.flatten(0, len(lead) - 1))
 
     def __call__(self, points: Array, training: bool = False) -> tuple[Array, Array, Array]:
         """Voxels float32 [V,T,C], their cells int32 [V,3] as z, y, x, and counts int32 [V]."""
@@ -150,7 +150,7 @@ def _most_common(voxels: Array, labels: Array, by_label: Array, count: int) -> A
     return chosen[:count]
 
 
-def spread(batch: Batch, values: Tensor) -> Tensor:
+def _spread(batch: Batch, values: Tensor) -> Tensor:
     """Map voxel values [V,...] to points [N,...].
 
     A point with no voxel takes the value of the nearest point that has one, or zero if its sample

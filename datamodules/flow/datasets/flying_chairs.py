@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import ClassVar
 
 from densefeed.catalog.splits import unpack_split
 from densefeed.datamodules.flow.base import FlowDataModule
@@ -31,10 +30,10 @@ jf/j78aB/yXa3avrHQdkV34D1cpP3w==
 class FlyingChairsReader(FlowReader):
     """`data/NNNNN_{img1.ppm,img2.ppm,flow.flo}`, with the split file in the folder or beside it."""
 
-    markers: ClassVar[tuple[str, ...]] = ("data/*_img1.ppm", "*_img1.ppm")
-    label_markers: ClassVar[tuple[str, ...]] = ("data/*_flow.flo", "*_flow.flo")
-    folder_name: ClassVar[str] = "FlyingChairs_release"
-    split_list: ClassVar[str] = f"{' or '.join(_SPLIT_FILES)}, a separate download, to that folder"
+    markers = ("data/*_img1.ppm", "*_img1.ppm")
+    label_markers = ("data/*_flow.flo", "*_flow.flo")
+    folder_name = "FlyingChairs_release"
+    split_list = f"{' or '.join(_SPLIT_FILES)}, a separate download, to that folder"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         data = "data" if tree.holds("data") else ""

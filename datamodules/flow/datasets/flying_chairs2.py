@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.reader import FlowReader, directions
@@ -22,10 +22,10 @@ class FlyingChairs2Reader(FlowReader):
 
     settings: FlyingChairs2Settings
 
-    markers: ClassVar[tuple[str, ...]] = ("train/*-img_0.png", "val/*-img_0.png")
-    label_markers: ClassVar[tuple[str, ...]] = ("train/*-flow_??.flo", "val/*-flow_??.flo")
-    fold_scenes: ClassVar[str] = "(.*)_"  # Both directions of a pair stay in one fold.
-    folder_name: ClassVar[str] = "FlyingChairs2"
+    markers = ("train/*-img_0.png", "val/*-img_0.png")
+    label_markers = ("train/*-flow_??.flo", "val/*-flow_??.flo")
+    fold_scenes = "(.*)_"  # Both directions of a pair stay in one fold.
+    folder_name = "FlyingChairs2"
 
     def has_occlusions(self) -> bool:
         return True

@@ -2,7 +2,8 @@
 
 import itertools
 import posixpath
-from collections.abc import Container, Iterator, Mapping
+import re
+from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -24,6 +25,11 @@ from densefeed.storage.tree import Tree
 Gaps: TypeAlias = Literal["pair", "skip"]
 MANIFEST_ADVICE = "For any other layout, list the files in a table, and set dataset.manifest."
 _FLOW_FILE = r".+\.(?:flo|flo5|pfm|npy|npz|h5|hdf5|exr|mat|pt|vec)"
+_FRAME_FOLDER = r"(?i)(img|im|image|frame)s?[-_]?(\d|[ab])|first|second|before|after|prev|next"
+_PAIRS_ADVICE = (
+    "If they are separate pairs, name them like 1_img1.png and 1_img2.png in one folder, or list"
+    " them in a table and set dataset.manifest."
+)
 
 
 def folder_records(tree: Tree, at_gaps: Gaps | None) -> Iterator[Record]:
@@ -41,9 +47,25 @@ def folder_records(tree: Tree, at_gaps: Gaps | None) -> Iterator[Record]:
             for top in (frames, flows)
             for folder in tree.walk(top)
         }
+        if at_gaps is None and not tree.holds(flows):
+            _refuse_pairs_in_two_folders(tree, frames, scenes)
         for scene in sorted(scenes):
             folders = (posixpath.join(top, scene).strip("/") for top in (frames, flows))
             yield from _Scene(tree, split, scene, *folders).records(at_gaps)
+
+
+def _refuse_pairs_in_two_folders(tree: Tree, top: str, scenes: Iterable[str]) -> None:
+    """Folders such as `img1` and `img2` with the same file names may be pairs, or two cameras."""
+    folders = [posixpath.join(top, scene) for scene in sorted(scenes)]
+    named = [path for path in folders if re.fullmatch(_FRAME_FOLDER, posixpath.basename(path))]
+    for _, group in itertools.groupby(named, posixpath.dirname):
+        siblings = list(group)
+        stems = [tree.by_stem(folder, IMAGE_SUFFIXES).keys() for folder in siblings]
+        if len(siblings) == 2 and stems[0] & stems[1]:
+            raise DataError(
+                f"{tree.root / siblings[0]} and {siblings[1]} hold images with the same names."
+                f" {_PAIRS_ADVICE} If each folder is a video, set dataset.gaps=pair."
+            )
 
 
 def unread_flows(tree: Tree) -> Iterator[str]:
@@ -191,8 +213,10 @@ class _Scene:
         )
         if clip_ends:
             raise DataError(
-                f"{folder} seems to hold several clips or cameras: the names start again"
-                f" {between(clip_ends[0])}. {choices} {MANIFEST_ADVICE}"
+                f"{folder} seems to hold several clips, cameras or pairs: the names start again"
+                f" {between(clip_ends[0])}. {_PAIRS_ADVICE} If they are clips, set"
+                " dataset.gaps=skip to leave out the pairs between clips, or dataset.gaps=pair to"
+                " keep them."
             )
         if doubtful := [stem for stem, name in lost.items() if name is None and stem in flows]:
             raise DataError(

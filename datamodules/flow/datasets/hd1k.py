@@ -17,9 +17,9 @@ _FRAMES, _FLOWS, _TEST = "hd1k_input/image_2", "hd1k_flow_gt/flow_occ", "hd1k_ch
 class HD1KReader(FlowReader):
     """`hd1k_input/image_2/SSSSSS_FFFF.png`, and `hd1k_flow_gt/flow_occ/` to match."""
 
-    markers: ClassVar[tuple[str, ...]] = ("hd1k_input", "hd1k_challenge")
-    label_markers: ClassVar[tuple[str, ...]] = ("hd1k_flow_gt",)
-    folder_name: ClassVar[str] = "HD1K"
+    markers = ("hd1k_input", "hd1k_challenge")
+    label_markers = ("hd1k_flow_gt",)
+    folder_name = "HD1K"
     id_skip: int = 2
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:

@@ -22,7 +22,7 @@ class KittiFlowReader(FlowReader):
 
     settings: KittiFlowSettings
 
-    label_markers: ClassVar[tuple[str, ...]] = ("training/flow_occ", "training/flow_noc")
+    label_markers = ("training/flow_occ", "training/flow_noc")
     frame_folder: ClassVar[str]
     submission_folder: ClassVar[str]
     id_skip: int = 2
@@ -62,13 +62,13 @@ class KittiFlowReader(FlowReader):
 
 
 class KittiFlow2012Reader(KittiFlowReader):
-    markers: ClassVar[tuple[str, ...]] = (
+    markers = (
         *("training/colored_0", "testing/colored_0"),
         *("training/image_0/*_1?.png", "testing/image_0/*_1?.png"),
     )
-    folder_name: ClassVar[str] = "KITTI2012"
-    frame_folder: ClassVar[str] = "colored_0"
-    submission_folder: ClassVar[str] = ""
+    folder_name = "KITTI2012"
+    frame_folder = "colored_0"
+    submission_folder = ""
 
     def frames_in(self, tree: Tree, part: str) -> str:
         colour, grey = super().frames_in(tree, part), f"{part}/image_0"
@@ -82,10 +82,10 @@ class KittiFlow2012Reader(KittiFlowReader):
 
 
 class KittiFlow2015Reader(KittiFlowReader):
-    markers: ClassVar[tuple[str, ...]] = ("training/image_2/*_1?.png", "testing/image_2/*_1?.png")
-    folder_name: ClassVar[str] = "KITTI2015"
-    frame_folder: ClassVar[str] = "image_2"
-    submission_folder: ClassVar[str] = "flow/"
+    markers = ("training/image_2/*_1?.png", "testing/image_2/*_1?.png")
+    folder_name = "KITTI2015"
+    frame_folder = "image_2"
+    submission_folder = "flow/"
 
     def official_counts(self) -> dict[str, int]:
         return {"labelled": 200, "test": 200}

@@ -1,7 +1,6 @@
 """Middlebury."""
 
 from collections.abc import Iterator
-from typing import ClassVar
 
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.reader import FlowReader
@@ -12,8 +11,8 @@ from densefeed.storage.tree import Tree
 class MiddleburyReader(FlowReader):
     """`{other-data,eval-data}/<scene>/frame{10,11}.png`, and `other-gt-flow/<scene>/flow10.flo`."""
 
-    markers: ClassVar[tuple[str, ...]] = ("other-data", "other-gt-flow", "eval-data")
-    folder_name: ClassVar[str] = "Middlebury"
+    markers = ("other-data", "other-gt-flow", "eval-data")
+    folder_name = "Middlebury"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         for scene in tree.folders("other-gt-flow"):  # Four scenes of other-data have no flow.

@@ -29,12 +29,9 @@ class SintelReader(FlowReader):
 
     settings: SintelSettings
 
-    markers: ClassVar[tuple[str, ...]] = (
-        *("training/clean", "training/final"),
-        *("test/clean", "test/final"),
-    )
-    label_markers: ClassVar[tuple[str, ...]] = ("training/flow",)
-    folder_name: ClassVar[str] = "MPI-Sintel"
+    markers = ("training/clean", "training/final", "test/clean", "test/final")
+    label_markers = ("training/flow",)
+    folder_name = "MPI-Sintel"
 
     def has_occlusions(self) -> bool:
         return True

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.reader import FlowReader, chosen, directions, neighbours, numbers_in
@@ -26,10 +26,10 @@ class SpringReader(FlowReader):
 
     settings: SpringSettings
 
-    markers: ClassVar[tuple[str, ...]] = ("train/*/frame_*", "test/*/frame_*")
-    label_markers: ClassVar[tuple[str, ...]] = ("train/*/flow_*",)
-    folder_name: ClassVar[str] = "spring"
-    four_truths: ClassVar[bool] = True
+    markers = ("train/*/frame_*", "test/*/frame_*")
+    label_markers = ("train/*/flow_*",)
+    folder_name = "spring"
+    four_truths = True
 
     def roles(self) -> dict[str, Role]:
         return super().roles() | {"flow": Role(_decode_at_frame_size, needed="labelled")}

@@ -28,7 +28,7 @@ _MARGIN = 24  # pixels of background beyond the frame, which can move into the i
 class SyntheticFlowReader(GeneratedReader, FlowReader):
     """Written once to the cache folder in Sintel's layout, and read as Sintel is."""
 
-    name: ClassVar[str] = "synthetic-flow"
+    name = "synthetic-flow"
     id_skip: int = 2
 
     def has_occlusions(self) -> bool:

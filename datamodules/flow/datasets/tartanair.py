@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class TartanAirReader(FlowReader):
 
     settings: TartanAirSettings
 
-    folder_name: ClassVar[str] = "TartanAir"
+    folder_name = "TartanAir"
 
     def __post_init__(self) -> None:
         levels = [level for version in self._versions for level in _LEVELS[version].values()]

@@ -39,12 +39,12 @@ class VirtualKitti2Reader(FlowReader):
 
     settings: VirtualKitti2Settings
 
-    markers: ClassVar[tuple[str, ...]] = ("<scene>/clone/frames/rgb",)
-    label_markers: ClassVar[tuple[str, ...]] = (
+    markers = ("<scene>/clone/frames/rgb",)
+    label_markers = (
         "<scene>/clone/frames/forwardFlow",
         "<scene>/clone/frames/backwardFlow",
     )
-    folder_name: ClassVar[str] = "vkitti2"
+    folder_name = "vkitti2"
 
     def roles(self) -> dict[str, Role]:
         flow = Role(decode_png_flow, ("virtual_kitti",), needed="labelled")

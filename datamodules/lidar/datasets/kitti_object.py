@@ -61,11 +61,11 @@ class KittiObjectReader(LidarReader):
     root: Root | None
     settings: KittiObjectSettings
 
-    markers: ClassVar[tuple[str, ...]] = ("training/velodyne", "testing/velodyne")
-    label_markers: ClassVar[tuple[str, ...]] = ("training/label_2",)
-    folder_name: ClassVar[str] = "KITTI"
-    split_list: ClassVar[str] = "ImageSets/train.txt and val.txt, as OpenPCDet has them"
-    kitti_labels: ClassVar[bool] = True
+    markers = ("training/velodyne", "testing/velodyne")
+    label_markers = ("training/label_2",)
+    folder_name = "KITTI"
+    split_list = "ImageSets/train.txt and val.txt, as OpenPCDet has them"
+    kitti_labels = True
 
     def roles(self) -> dict[str, Role]:
         return {

@@ -113,9 +113,10 @@ class LabelledPointsReader(LidarFolderReader):
         raise ConfigError(f"dataset.point_labels is set, but dataset.classes is not. {advice}")
 
     def read_scan(self, files: Files) -> Scan:
-        if self.in_files or files.record.split == "test":
+        field = self.settings.point_labels
+        if field is None or self.in_files or files.record.split == "test":
             return super().read_scan(files)
-        choice = replace(self.scan_choice, labels=(self.settings.point_labels, self.values))
+        choice = replace(self.scan_choice, labels=(field, self.values))
         packed = files.read_with("scan", decode_scan, self.num_features, choice)
         return Scan.unpacked(packed, self.num_features, labelled=True)
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 
 from densefeed.datamodules.lidar.base import LidarDataModule
-from densefeed.datamodules.lidar.datasets.nuscenes_frames import Frames
+from densefeed.datamodules.lidar.datasets.nuscenes_frames import Frames, accumulate
 from densefeed.datamodules.lidar.pipeline import Detections
 from densefeed.datamodules.lidar.reader import LidarReader, class_numbers
 from densefeed.errors import ConfigError, DataError, warn
@@ -21,7 +21,6 @@ from densefeed.storage.derived import cache_folder
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree
 from densefeed.storage.writing import join_files, set_aside, write_bytes
-from densefeed.transforms.lidar.sweeps import accumulate
 
 _TRAINVAL, _MINI, _TEST = "v1.0-trainval", "v1.0-mini", "v1.0-test"
 _VAL_SCENES = {  # All other scenes of a version are its training split.
@@ -78,11 +77,11 @@ class NuScenesReader(LidarReader):
     cache_dir: Location | None = field(default=None, repr=False)
     _frames: dict[tuple[str, bool], Frames] = field(default_factory=dict, repr=False, compare=False)
 
-    markers: ClassVar[tuple[str, ...]] = (
+    markers = (
         *(f"{version}/sample.json" for version in (_TRAINVAL, _MINI, _TEST)),
         "samples/LIDAR_TOP",
     )
-    folder_name: ClassVar[str] = "nuScenes"
+    folder_name = "nuScenes"
 
     def roles(self) -> dict[str, Role]:
         sweep = Role(decode_cloud, (5,), needed="some", unless="dataset.sweeps=1")

@@ -58,7 +58,7 @@ class SemanticKittiReader(LidarReader):
 
     settings: SemanticKittiSettings
 
-    markers: ClassVar[tuple[str, ...]] = ("sequences/[0-9][0-9]",)
+    markers = ("sequences/[0-9][0-9]",)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         sequences = self._sequences(tree)

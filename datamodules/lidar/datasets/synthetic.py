@@ -50,7 +50,7 @@ class SyntheticLidarReader(GeneratedReader, KittiObjectReader):
 
     size: tuple[int, int] = streets.IMAGE_SIZE
 
-    name: ClassVar[str] = "synthetic-lidar"
+    name = "synthetic-lidar"
 
     def official_counts(self) -> dict[str, int]:
         return {}

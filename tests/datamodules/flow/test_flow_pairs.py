@@ -96,7 +96,7 @@ def test_a_video_is_not_taken_for_pairs(tmp_path, names):
 
 @pytest.mark.parametrize("names", ["a_0 a_1 a_2 b_0 b_1", "0_left 0_right 1_left 1_right"])
 def test_names_that_start_again_are_not_taken_for_one_video(tmp_path, names):
-    with pytest.raises(DataError, match=r"dataset\.gaps=skip.*dataset\.manifest"):
+    with pytest.raises(DataError, match=r"dataset\.manifest.*dataset\.gaps=skip"):
         module(write_frames(tmp_path, names), "test").setup()
     assert module(tmp_path, "test", gaps="pair").ids("test") == names.split()[:-1]
 

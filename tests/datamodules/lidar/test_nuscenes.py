@@ -269,15 +269,17 @@ def test_a_version_that_is_absent_is_named_as_it_was_given(drive):
         frames(drive, version="v1.0-trainval")
 
 
-def test_results_that_a_cut_run_leaves_in_place_are_said_to_be_old(drive, tmp_path):
+def test_results_that_a_partial_run_does_not_replace_are_set_aside(drive, tmp_path):
     dm = NuScenesDataModule(root=drive, mode="val_notrain", sweeps=1, batch_size=1, num_workers=0)
     batches, nothing = list(dm.val_dataloader()), [{"boxes": [], "classes": [], "scores": []}]
     for batch in batches:
         dm.write_predictions(batch, nothing, tmp_path / "results")
     dm.join_predictions()
     dm.write_predictions(batches[0], nothing, tmp_path / "results")
-    with pytest.warns(DataWarning, match="is from an earlier run"):
+    with pytest.warns(DataWarning, match="5 of the 6 samples have no prediction"):
         dm.join_predictions()
+    assert not (tmp_path / "results/results.json").exists()
+    assert (tmp_path / "results/results.json.previous").exists()
 
 
 def test_pasted_and_moved_boxes_keep_their_points_and_their_own_velocities(real, golden):
