@@ -30,7 +30,7 @@ from densefeed.datamodules.lidar.datasets.scan_lists import (
 from densefeed.datamodules.lidar.reader import LidarReader, decode_boxes
 from densefeed.errors import ConfigError, counted, warn
 from densefeed.formats.box_json import LABELCLOUD_SETTINGS, AngleUnit, decode_angle_unit, is_json
-from densefeed.formats.depth import decode_depth
+from densefeed.formats.images import decode_depth
 from densefeed.formats.scans import Scan, ScanChoice, decode_scan
 from densefeed.loading.files import Files, Role
 from densefeed.samples import IGNORE, Array, LidarSample, Record, read_only

@@ -14,8 +14,7 @@ from densefeed.datamodules.lidar.datasets.kitti_object import (
     KittiObjectReader,
 )
 from densefeed.formats import kitti
-from densefeed.formats.depth import decode_depth
-from densefeed.formats.images import write_image
+from densefeed.formats.images import decode_depth, write_image
 from densefeed.loading.files import Files, Role
 from densefeed.samples import LidarSample, read_only
 from densefeed.settings import Count
@@ -89,7 +88,8 @@ class SyntheticLidarReader(GeneratedReader, KittiObjectReader):
             labels = part / "label_2" / f"{frame}.txt"
             hidden = np.digitize(seen, _OCCLUSION_LEVELS)
             size = streets.IMAGE_SIZE
-            kitti.write_labels(labels, street.names, street.boxes, _CAMERA, size, occlusion=hidden)
+            text = kitti.encode_labels(street.names, street.boxes, _CAMERA, size, occlusion=hidden)
+            write_bytes(labels, text)
             plane = f"# Plane\nWIDTH 4\nHEIGHT 1\n0 -1 0 {streets.SENSOR_HEIGHT}\n"
             write_bytes(part / "planes" / f"{frame}.txt", plane.encode())
         if number == 0:  # Only one sample writes the list, because samples are written in parallel.
