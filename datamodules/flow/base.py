@@ -7,8 +7,8 @@ from typing import Any, ClassVar
 from densefeed.datamodules.flow.access import get_samples
 from densefeed.datamodules.flow.pipeline import FlowPipeline
 from densefeed.datamodules.flow.reader import FlowReader
-from densefeed.datamodules.flow.task import FlowTask
 from densefeed.datamodules.image import ImageDataModule
+from densefeed.datamodules.task import FlowTask
 from densefeed.settings import SettingError
 
 

@@ -16,8 +16,8 @@ from densefeed.datamodules.lidar.balance import ClassBalancedSampling
 from densefeed.datamodules.lidar.batch_formats import BatchFormat
 from densefeed.datamodules.lidar.pipeline import LidarPipeline
 from densefeed.datamodules.lidar.reader import LidarReader, decode_boxes
-from densefeed.datamodules.lidar.task import LidarTask
 from densefeed.datamodules.statistics import training_sum
+from densefeed.datamodules.task import LidarTask
 from densefeed.errors import ConfigError, suggest
 from densefeed.samples import IGNORE, Array, Batch, LidarSample
 from densefeed.settings import Count, Expect, NonNegative, Positive
