@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from densefeed.datamodules.bands import BandSettings, BandsReader
+from densefeed.datamodules.bands import Bands, BandsReader, ValueRange
 from densefeed.datamodules.dataset import ScenePattern
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.datasets.folder_layout import (
@@ -25,7 +25,7 @@ from densefeed.storage.tree import Tree
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class FlowFolderSettings(BandSettings):
+class FlowFolderSettings:
     """The settings of `FlowFolderDataModule`.
 
     Attributes:
@@ -38,6 +38,8 @@ class FlowFolderSettings(BandSettings):
         manifest: A table that lists the samples, with a column for each role, in any layout.
     """
 
+    bands: Bands | None = None
+    value_range: ValueRange | None = None
     sparse: bool = False
     png_encoding: PngEncoding | None = None
     gaps: Gaps | None = None
