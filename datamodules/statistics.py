@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from densefeed.datamodules.base import DataModule
+from densefeed.fingerprint import fingerprint
 from densefeed.formats.decoders import cache_name
-from densefeed.formats.fingerprint import fingerprint
 from densefeed.loading.cache import Cache
 from densefeed.loading.index import file_stamps
 from densefeed.loading.pipeline import Source

@@ -73,7 +73,7 @@ class LabelMe(Shapes):
         return files.read_with("label", decode_shapes, legend)
 
 
-@decoder("datamodules.segmentation.exports.labelme")
+@decoder("datamodules.segmentation.exports.labelme", corrected=[""])
 def decode_shapes(data: bytes, path: str, legend: Legend) -> Array:
     """[H,W] of classes."""
     ignore = legend.classes.ignore
