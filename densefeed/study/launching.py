@@ -204,7 +204,8 @@ def _announce_kept_jobs(jobs: Sequence[StoredJob]) -> None:
         say(
             f"An earlier release of densefeed ran {counted(older, 'job')}, in whole or in part."
             " Results have been corrected since, so the report does not compare old jobs with new"
-            " ones. To run them all with this release, choose another hydra.sweep.dir.",
+            " ones, and leaves out a variant's old jobs once it has a new one. To run them all with"
+            " this release, choose another hydra.sweep.dir.",
             "yellow",
         )
 

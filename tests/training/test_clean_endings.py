@@ -94,20 +94,6 @@ def test_ranks_that_started_at_different_times_predict_into_one_folder(
     assert len(written) == 2 and all(path.is_relative_to(named) for path in written)
 
 
-def test_mlflow_keeps_every_metric_in_a_store_of_files(cli, tmp_path, monkeypatch):
-    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
-    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
-    mlflow = pytest.importorskip("mlflow")
-    named = ("model._target_=tests.support.models.Named", "logger=mlflow")
-    outcome = cli("command=fit", *TOY, *named, f"logger.tracking_uri={tmp_path.as_uri()}/store")
-    client = mlflow.MlflowClient(f"{tmp_path.as_uri()}/store")
-    (run,) = client.search_runs(client.get_experiment_by_name("densefeed").experiment_id)
-    logged = run.data.metrics
-    assert logged["epe"] == outcome.summary["metrics"]["epe"]
-    assert [logged[name] for name in ("epe.s0-10", "iou/猫", "iou/犬")] == [0, 1, 2]
-    assert sorted(v for name, v in logged.items() if name.startswith("iou/")) == [1, 2, 3, 4, 5, 6]
-
-
 def test_a_step_that_ignores_its_generator_stops_a_replay(cli):
     words = (*SMALL, "+aug.noise._target_=tests.support.models.unseeded_noise")
     assert "cannot be replayed" in cli(*words, "command.position=0").error

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tests.support.runs import FIT
+from tests.support.runs import FIT, SMALL
 
 STOPS = ("+model.hook=train", "+model.call=8")  # in the second epoch, and then never again
 
@@ -16,6 +16,13 @@ def offline(monkeypatch, tmp_path):
     monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
     for name in ("CACHE", "CONFIG", "DATA"):
         monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path))
+
+
+@pytest.fixture
+def mlflow():
+    module = pytest.importorskip("mlflow")
+    yield module
+    module.set_tracking_uri(None)  # Lightning sets it for the whole process
 
 
 def test_tensorboard(cli):
@@ -39,8 +46,26 @@ def test_wandb_has_a_run_for_each_job(cli):
         assert b"dataset.num_samples" in stream and b"epe" in stream
 
 
-def test_mlflow_goes_on_with_the_run_of_a_job_that_resumes(cli, tmp_path, monkeypatch):
-    mlflow = pytest.importorskip("mlflow")
+def test_mlflow_keeps_every_metric_in_a_store_of_files(cli, mlflow, tmp_path, monkeypatch):
+    monkeypatch.setenv("MLFLOW_ALLOW_FILE_STORE", "true")
+    named = ("model._target_=tests.support.models.Named", "logger=mlflow")
+    outcome = cli(
+        "command=fit",
+        *SMALL,
+        "model=custom",
+        "num_workers=0",
+        *named,
+        f"logger.tracking_uri={tmp_path.as_uri()}/store",
+    )
+    client = mlflow.MlflowClient(f"{tmp_path.as_uri()}/store")
+    (run,) = client.search_runs(client.get_experiment_by_name("densefeed").experiment_id)
+    logged = run.data.metrics
+    assert logged["epe"] == outcome.summary["metrics"]["epe"]
+    assert [logged[name] for name in ("epe.s0-10", "iou/猫", "iou/犬")] == [0, 1, 2]
+    assert sorted(v for name, v in logged.items() if name.startswith("iou/")) == [1, 2, 3, 4, 5, 6]
+
+
+def test_mlflow_goes_on_with_the_run_of_a_job_that_resumes(cli, mlflow, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     words = (*FIT, *STOPS, "logger=mlflow", f"+logger.artifact_location={tmp_path}")
     stopped = cli(*words)

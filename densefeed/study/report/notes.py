@@ -15,7 +15,7 @@ from densefeed.study.report.comparison import (
     validated_alike,
 )
 from densefeed.study.report.results import Results
-from densefeed.study.report.runs import RELEASE
+from densefeed.study.report.runs import RELEASE, Run
 
 _MOST_NAMED = 4
 
@@ -93,9 +93,11 @@ def _pairing_cautions(results: Results) -> Iterator[str]:
         rows = []
     elif lone := [row.variant.label for row in rows if row.pairs < 2]:
         which = "" if len(lone) == len(results.variants) - 1 else f" for {_list_some(lone)}"
+        # Seeds that another release ran would not be run again, so `_run_cautions` gives the fix.
+        fix = "" if _left_out_by_release(results) else " Run more, as with seed=0,1,2,3,4."
         yield (
             "With one seed or fold in common with the baseline, or none, a difference cannot"
-            f" be told from noise{which}. Run more, as with seed=0,1,2,3,4."
+            f" be told from noise{which}.{fix}"
         )
     if fixed := [row.variant.label for row in rows if row.pairs > 1]:
         yield f"The seed changes nothing for {_list_some(fixed)}, so there is no measure of noise."
@@ -153,6 +155,16 @@ def _validation_cautions(results: Results) -> Iterator[str]:
         yield f"{variant.label} was validated on {_list_some(sets)}."
 
 
+def _left_out_by_release(results: Results) -> list[Run]:
+    return [
+        run
+        for variant in results.variants
+        for run in variant.outdated
+        if not run.replaced
+        if any(RELEASE in run.conflicts(other) for other in variant.finished.values())
+    ]
+
+
 def _run_cautions(results: Results) -> Iterator[str]:
     if diverged := [run for v in results.variants for run in v.diverged(results.metric)]:
         yield (
@@ -165,10 +177,18 @@ def _run_cautions(results: Results) -> Iterator[str]:
             f" {_list_some(map(results.describe, crashed))}. Run it again, or delete its folder."
         )
     counting = [run for variant in results.variants for run in variant.finished.values()]
-    if outdated := [run for variant in results.variants for run in variant.outdated]:
+    outdated = [run for variant in results.variants for run in variant.outdated]
+    other_release = _left_out_by_release(results)
+    if other_release:
         yield (
-            "A job is not counted if a later one has other data, weights or code, or is from"
-            f" another release: {_list_some(run.name for run in outdated)}."
+            "Jobs from different releases of densefeed are not counted together, so these are left"
+            f" out: {_list_some(run.name for run in other_release)}. To count every seed, run the"
+            " sweep with a new hydra.sweep.dir."
+        )
+    if edited := [run.name for run in outdated if run not in other_release]:
+        yield (
+            "A job is not counted if a later one has other data, weights or code:"
+            f" {_list_some(edited)}."
         )
     again = [run.name for run in results.runs if run.metrics and run not in counting + outdated]
     if again:

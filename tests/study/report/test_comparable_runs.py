@@ -97,3 +97,12 @@ def test_folds_use_the_corrected_resampled_t_test(tmp_path):
     error = np.sqrt((1 / 4 + 20 / 80) * differences.var(ddof=1))
     assert (row.low, row.high) == pytest.approx(stats.t.interval(0.95, 3, 0.05, error))
     assert row.p == pytest.approx(2 * stats.t.sf(0.05 / error, 3))
+
+
+def test_a_sweep_that_a_later_release_extends_is_told_to_use_a_new_folder(tmp_path):
+    write_study(tmp_path, {"aug=none": PLAIN[:2], "aug=heavy": GAIN[:2]})
+    for aug in ("none", "heavy"):
+        write_job(tmp_path, f"aug={aug} seed=2", **inputs())
+    advice = cautions(Results(tmp_path))
+    assert "left out: 0, 1, 2, 3. To count every seed, run the sweep with a new" in advice
+    assert "Run more" not in advice
