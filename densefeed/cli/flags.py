@@ -61,10 +61,7 @@ def answer_flags(arguments: list[str], run_hydra: Callable[[], object]) -> bool:
 
 
 class _Dumper(yaml.SafeDumper):
-    """Writes a list of plain values on one line, and uses no YAML aliases."""
-
-    def ignore_aliases(self, data: object) -> bool:
-        return True
+    """Writes a list of plain values on one line."""
 
     def represent_list(self, data: list[object]) -> yaml.SequenceNode:  # type: ignore[override]
         inline = not any(isinstance(item, dict) for item in data)

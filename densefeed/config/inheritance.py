@@ -131,7 +131,7 @@ class Inheritance:
 
     def write_into(self, config: DictConfig) -> None:
         """Call this after the options are composed, and before the overrides are applied."""
-        before = OmegaConf.to_container(config)
+        before = dict(_walk(OmegaConf.to_container(config)))
         for keys in self._removed:
             with suppress(KeyError):
                 del _parent(config, keys)[keys[-1]]
@@ -141,7 +141,7 @@ class Inheritance:
     def _made_safe(self, keys: Keys, value: Any, before: Any) -> Any:
         """`value` with its interpolations escaped, and with each foreign `_target_` marked."""
         if keys[-1] == "_target_":
-            if value is None or value == _value_at(before, keys) or _is_our_class(value):
+            if value is None or value == before.get(tuple(keys)) or _is_our_class(value):
                 return value
             return {_UNTRUSTED: escape(str(value))}
         if isinstance(value, dict):
@@ -159,7 +159,12 @@ class Inheritance:
         return escape(value)
 
     def refuse_untrusted_targets(self, config: DictConfig) -> None:
-        if needed := list(_overrides_for_untrusted(OmegaConf.to_container(config), [])):
+        needed = [
+            override("++" + ".".join(map(str, keys[:-1])), target)
+            for keys, target in _walk(OmegaConf.to_container(config))
+            if keys[-1] == _UNTRUSTED
+        ]
+        if needed:
             raise ConfigError(
                 f"{self._path} was trained with code that is not part of densefeed, and a"
                 " checkpoint may not choose what is imported. If you trust that code, name it"
@@ -167,12 +172,12 @@ class Inheritance:
             )
 
 
-def _overrides_for_untrusted(node: Any, keys: Keys) -> Iterator[str]:
-    if isinstance(node, dict) and _UNTRUSTED in node:
-        yield override("++" + ".".join(map(str, keys)), node[_UNTRUSTED])
-    elif isinstance(node, dict | list):
-        for key, item in node.items() if isinstance(node, dict) else enumerate(node):
-            yield from _overrides_for_untrusted(item, [*keys, key])
+def _walk(node: Any, keys: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], Any]]:
+    """Every value inside nested dicts and lists, with the keys that lead to it."""
+    if isinstance(node, dict | list):
+        for key, value in node.items() if isinstance(node, dict) else enumerate(node):
+            yield (*keys, key), value
+            yield from _walk(value, (*keys, key))
 
 
 def _is_our_class(target: object) -> bool:
@@ -220,15 +225,6 @@ def _parent(config: DictConfig, keys: Keys) -> DictConfig:
             config[key] = {}
         config = config[key]
     return config
-
-
-def _value_at(node: Any, keys: Keys) -> Any:
-    try:
-        for key in keys:
-            node = node[key]
-    except (LookupError, TypeError):
-        return None
-    return node
 
 
 def _plain(value: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Iterator, Mapping
-from importlib import resources
+from pathlib import Path
 from typing import Any
 
 from densefeed.config.declarations import declared
@@ -13,8 +13,7 @@ from densefeed.errors import ConfigError, suggest
 @functools.cache
 def named_steps() -> Mapping[str, Node]:
     """Each named step's default settings, without `p`, in the order in which the steps run."""
-    file = resources.files("densefeed.config") / "steps.yaml"
-    steps: Node = parse_yaml(file.read_text(encoding="utf-8"))
+    steps: Node = parse_yaml(Path(__file__).with_name("steps.yaml").read_bytes())
     return steps
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import shutil
 import sys
 
@@ -87,8 +88,18 @@ def test_commas_still_sweep_over_odd_paths(cli, tmp_path):
     assert [job["splits"]["val"]["samples"] for job in sweep.job_summaries] == [2, 3]
 
 
-@pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("group", STEP_GROUPS)
+@pytest.mark.parametrize("group", ["scale", "crop", "pad", "normalize"])
+def test_lidar_refuses_the_options_that_are_for_images(group):
+    tasks = {name: read_option(group, name)["_option_"]["tasks"] for name in option_names(group)}
+    for_images = [name for name in tasks if tasks[name] and "lidar" not in tasks[name]]
+    fitting = [name for name in tasks if name not in for_images]
+    with pytest.raises(ConfigError, match=f"Choose from: {', '.join(fitting)}."):
+        densefeed.load("dataset=synthetic_lidar", f"{group}={for_images[0]}")
+
+
+@pytest.mark.parametrize(
+    ("task", "group"), [*itertools.product(["flow", "segmentation"], STEP_GROUPS), ("lidar", "aug")]
+)
 def test_each_option_gives_a_batch_or_lists_those_that_fit(task, group):
     options = {n: read_option(group, n)["_option_"]["tasks"] or TASKS for n in option_names(group)}
     fitting = [name for name, tasks in options.items() if task in tasks]

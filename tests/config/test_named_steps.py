@@ -145,7 +145,7 @@ def test_ablating_a_named_step_leaves_the_draws_of_a_users_step_of_its_class_alo
 
 
 def test_a_choice_takes_over_only_the_steps_that_it_was_given():
-    with pytest.raises(densefeed.ConfigError, match=r"aug\.blur is on, .* aug\.one_of\.steps="):
+    with pytest.raises(densefeed.ConfigError, match=r"aug\.blur is on, .* 'aug\.one_of\.steps="):
         densefeed.load("aug.blur.p=1", "aug.one_of.p=0.2")
 
 
