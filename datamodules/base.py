@@ -7,13 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 
+import torch
 from PIL.Image import Image
+from pytorch_lightning.utilities import move_data_to_device
 
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.splits import Mode, Split, splits_of
+from densefeed.datamodules.lightning import private_api
 from densefeed.datamodules.lightning.batchnorm_sync import SyncBuffers
-from densefeed.datamodules.lightning.hooks import TrainerHooks
 from densefeed.datamodules.lightning.loop_state import current_loop_state
+from densefeed.datamodules.lightning.packages import LightningDataModule
+from densefeed.datamodules.lightning.transfer import input_dtype
 from densefeed.datamodules.replay import Replay, replay
 from densefeed.datamodules.run_settings import RUN_SETTINGS, changed_settings, refuse_run_settings
 from densefeed.datamodules.scoring.writing import Unjoined, predicted_rows, save_predictions
@@ -52,12 +56,12 @@ _WorkerCount = Annotated[int, Expect("a whole number from 0 to 1024", lambda n: 
 
 
 @dataclass(kw_only=True, eq=False)
-class DataModule(TrainerHooks):
+class DataModule(LightningDataModule):
     """The base of datasets and mixtures. docs/settings.md describes each setting."""
 
     mode: Mode = "train_with_val"
     aug: Annotated[Steps, Expect("a list of steps, or steps by name")] | None = None
-    val_dataset: TrainerHooks | None = None
+    val_dataset: Annotated[LightningDataModule, Expect("a DataModule of densefeed")] | None = None
     exclude: Location | Sequence[str] | None = None
     root: (
         Annotated[Root, Expect("a path, a URL or a list of these", lambda root: root != ())] | None
@@ -90,7 +94,7 @@ class DataModule(TrainerHooks):
     """The settings that a mixture's part or a `val_dataset` inherits if it leaves them None."""
 
     def __post_init__(self) -> None:
-        TrainerHooks.__init__(self)
+        LightningDataModule.__init__(self)
         self._part_of: DataModule | None = None
         self._where = self._root_from = "dataset"  # its key on the command line
         self._submitted: dict[Path, str] = {}
@@ -114,8 +118,6 @@ class DataModule(TrainerHooks):
         """Check a setting that is changed after construction. It applies to later loaders."""
         if name in ("catalog", "loaders", "reader", "listing", "pipeline"):
             raise ConfigError(f"A DataModule has a {name} of its own. Give yours another name.")
-        if name == "trainer" and value is not None:
-            self._tracker.attach(value)
         if name not in self.__dataclass_fields__ or "_tracker" not in vars(self):
             super().__setattr__(name, value)
             return
@@ -148,7 +150,7 @@ class DataModule(TrainerHooks):
                 del vars(self)[name]
         self.check_settings()
 
-    # A task overrides these methods, and `TrainerHooks.finish_batch`.
+    # A task overrides these methods.
 
     def check_settings(self) -> None:
         """Raise an error for invalid settings. It runs after each change, and must change none."""
@@ -162,13 +164,13 @@ class DataModule(TrainerHooks):
                     f"corrupt changes validation images, and mode={self.mode} has none. Use"
                     " corrupt=none, or mode=val."
                 )
-        other = self.val_dataset
-        if other is not None and getattr(other, "task", None) != self.task:
+        if (other := self.val_dataset) is None:
+            return
+        if not isinstance(other, DataModule) or getattr(other, "task", None) != self.task:
             raise ConfigError(
                 f"val_dataset is {type(other).__name__}, but must be a {self.task} dataset."
             )
-        if isinstance(other, DataModule):
-            refuse_run_settings(changed_settings(other), "val_dataset", other.mode)
+        refuse_run_settings(changed_settings(other), "val_dataset", other.mode)
 
     def describe_steps(self) -> dict[str, str]:
         """Each step's name and settings, in order."""
@@ -180,6 +182,13 @@ class DataModule(TrainerHooks):
 
     def format_batch(self, batch: Batch) -> Batch:
         """Convert a batch to the user's `batch_format`, just before a loader yields it."""
+        return batch
+
+    def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
+        """Finish a batch that has reached its device; a second call must change nothing.
+
+        `dtype` is the float type for the model's inputs. Labels keep their own.
+        """
         return batch
 
     def guiding_model(self) -> Any:
@@ -276,7 +285,20 @@ class DataModule(TrainerHooks):
     def _loop_state(self) -> LoopState:
         return current_loop_state(self.trainer)
 
-    # Lightning's hooks
+    # Lightning's hooks. The model's own batch-transfer hooks still run too.
+
+    @property
+    def trainer(self) -> Any:
+        return vars(self).get("_trainer")
+
+    @trainer.setter
+    def trainer(self, trainer: Any) -> None:
+        if trainer is not None:
+            self._tracker.attach(trainer)
+        self._trainer = trainer
+        selector = private_api.hook_selector(trainer)
+        if getattr(selector, "datamodule", None) is self:
+            private_api.set_hook_selector(trainer, _HookSelector(selector))
 
     def setup(self, stage: str | None = None) -> None:
         """Index the mode's splits, so that a missing file is reported before training starts."""
@@ -321,12 +343,28 @@ class DataModule(TrainerHooks):
         """The validation data, or the test set in the modes that have none."""
         return self.val_dataloader() if "val" in self.splits else self.test_dataloader()
 
+    def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
+        model = getattr(self.trainer, "lightning_module", None)
+        return batch if model is None else model.on_before_batch_transfer(batch, dataloader_idx)
+
+    def transfer_batch_to_device(
+        self, batch: Any, device: torch.device, dataloader_idx: int
+    ) -> Any:
+        if self.trainer is None:
+            return self.to_device(batch, device)
+        model, dtype = self.trainer.lightning_module, input_dtype(self.trainer.precision_plugin)
+        moved = model.transfer_batch_to_device(batch, device, dataloader_idx)
+        return self.finish_batch(moved, dtype) if isinstance(moved, dict) else moved
+
     def state_dict(self) -> dict[str, Any]:
         """The position in the training data, as plain values that are the same on every rank."""
         return self.loaders.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.loaders.load_state_dict(state_dict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_trainer": None}  # a Trainer attaches itself again in each process
 
     def __repr__(self) -> str:
         return summary(self, vars(self).get("_sizes", {}))
@@ -344,6 +382,10 @@ class DataModule(TrainerHooks):
     def ids(self, split: Split) -> list[str]:
         """The ids of a split's samples, in their unshuffled order."""
         return [s.label(name) for s in self.catalog.sources(split) for name in s.index.ids()]
+
+    def to_device(self, batch: Batch, device: torch.device | str) -> Batch:
+        """Move a batch and normalise its images. A Trainer does this by itself."""
+        return self.finish_batch(move_data_to_device(batch, torch.device(device)), torch.float32)
 
     def preview(
         self,
@@ -411,6 +453,22 @@ class DataModule(TrainerHooks):
         Call it on one rank, after all ranks have finished writing. It returns the new files.
         """
         return self._unjoined.join(self.catalog)
+
+
+class _HookSelector:
+    """Replaces Lightning's selector, which warns that it will skip the model's hooks.
+
+    It also does skip one when `lightning` and `pytorch_lightning` have different versions.
+    """
+
+    def __init__(self, original: Any) -> None:
+        self._original = original
+
+    def get_instance(self, hook: str) -> Any:
+        dm, model = self._original.datamodule, self._original.model
+        if hook in vars(dm) or getattr(type(dm), hook) is not getattr(DataModule, hook):
+            return self._original.get_instance(hook)
+        return model if hook == "on_after_batch_transfer" else dm
 
 
 def _one_or_all(loaders: list[Loader]) -> Loader | list[Loader]:

@@ -48,6 +48,12 @@ def test_a_readers_settings_are_a_base_of_its_datamodule(cls):
     assert cls.__hash__ is object.__hash__
 
 
+def test_the_folder_datamodule_has_at_most_six_classes_above_lightnings():
+    classes = D.SegmentationFolderDataModule.__mro__
+    names = [cls.__name__ for cls in classes]
+    assert names.index("LightningDataModule") <= 6
+
+
 def test_a_readers_repr_lists_its_settings_and_follows_a_change():
     dm = D.LoveDaDataModule(domain="rural")
     first = dm.reader

@@ -4,10 +4,7 @@ from collections.abc import Iterator
 
 from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
-from densefeed.datamodules.segmentation.datasets.cityscapes_classes import (
-    BY_TRAIN_ID,
-    cityscapes_classes,
-)
+from densefeed.datamodules.segmentation.datasets.cityscapes import BY_TRAIN_ID, cityscapes_classes
 from densefeed.datamodules.segmentation.reader import SegmentationReader, named_alike
 from densefeed.samples import Record
 from densefeed.storage.tree import Tree

@@ -1,5 +1,6 @@
 """The plain layout of a user's folder: `images/` and `masks/`, with split folders or lists."""
 
+import itertools
 import os
 import posixpath
 import re
@@ -114,7 +115,7 @@ def _image_folder(tree: Tree) -> str:
 
 def only_images(tree: Tree) -> bool:
     """Whether the folder has no `masks` folder, no split folders and no test list."""
-    folders = (pairs for form in _FORMS for pairs in _folders_in_form(tree, form).values())
+    folders = (each for form in _FORMS for each in _folders_in_form(tree, form))
     return not (tree.holds("masks") or "test" in _split_lists(tree) or any(folders))
 
 
@@ -122,17 +123,13 @@ def _split_of(name: str) -> str | None:
     return next((split for split, names in _SPLITS.items() if name.lower() in names), None)
 
 
-def _folders_in_form(tree: Tree, form: str) -> dict[str, list[tuple[str, str]]]:
-    """For each split, the pairs of an image folder and a mask folder that match `form`."""
+def _folders_in_form(tree: Tree, form: str) -> Iterator[tuple[str, str, str]]:
+    """Each folder of images that matches `form`, as its split, its path and its masks' path."""
     names = tree.folders("images" if form.startswith("{kind}") else "")
-    return {
-        split: [
-            (form.format(split=name, kind="images"), form.format(split=name, kind="masks"))
-            for name in names
-            if _split_of(name) == split and tree.holds(form.format(split=name, kind="images"))
-        ]
-        for split in _SPLITS
-    }
+    for split, name in itertools.product(_SPLITS, names):
+        images, masks = (form.format(split=name, kind=kind) for kind in ("images", "masks"))
+        if _split_of(name) == split and tree.holds(images):
+            yield split, images, masks
 
 
 def _split_lists(tree: Tree) -> dict[str, str]:
@@ -148,14 +145,13 @@ def _split_folders(tree: Tree) -> dict[str, tuple[str, str]]:
     """The image and mask folders of each split, or of "" if there are no split folders."""
     for form in _FORMS:
         found: dict[str, tuple[str, str]] = {}
-        for split, pairs in _folders_in_form(tree, form).items():
-            if len(pairs) > 1:
+        for split, images, masks in _folders_in_form(tree, form):
+            if split in found:
                 raise DataError(
-                    f"{tree.root} holds both {pairs[0][0]} and {pairs[1][0]}. Keep one."
+                    f"{tree.root} holds both {found[split][0]} and {images}. Keep one."
                     f" {OTHER_LAYOUTS}"
                 )
-            if pairs:
-                found[split] = pairs[0]
+            found[split] = images, masks
         if "train" in found and "val" not in found:
             found[""] = found.pop("train")  # nothing is held out, so the seeded split applies
         elif found.keys() == {"test"}:

@@ -73,7 +73,7 @@ class Search(NamedTuple):
         raise DataError(f"{problem} {fix}")
 
     def report_no_objects(self, export: "Export") -> None:
-        """A model that is trained on background alone would get a perfect score."""
+        """Report an export with no objects, on which a model would get a perfect score."""
         problem = f"{self.tree.root} holds {export}, which has no object in any image."
         self.report_lost("train", problem, "Export it again with its annotations.")
 

@@ -131,7 +131,7 @@ class Yolo(Shapes):
                 image_paths = list((absent | present).items())
             for name, image_path in sorted(image_paths):
                 label = _label_of(image_path)
-                # An image without objects needs no label file. Its own path then marks that.
+                # An image without objects needs no label file. The image path stands in.
                 if not tree.find(label) and any(tree.match(posixpath.dirname(label), ".+")):
                     label = image_path
                 name, sample_split = (name, split) if split else split_off(name)
