@@ -5,7 +5,7 @@ import errno
 import re
 import shlex
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 
 _setting_owner = ContextVar("setting_owner", default="dataset")
@@ -34,6 +34,9 @@ class ConfigError(ValueError):
 class DataError(Exception):
     """A file or folder is missing or wrong. The message names it and gives the fix."""
 
+    parts: tuple[str, str, str] | None = None
+    """The message's file, cause and fix, if `file_error` made it."""
+
     def __str__(self) -> str:
         return printable(super().__str__())
 
@@ -50,8 +53,14 @@ NOT_CONVERTED = "Masks must be as downloaded, not converted."
 RESTORE = "Restore it from the download, or leave the sample out with dataset.exclude."
 
 
+def file_error(path: object, cause: str, fix: str) -> DataError:
+    error = DataError(f"{path} {cause}. {fix}")
+    error.parts = (printable(path), printable(cause), printable(fix))
+    return error
+
+
 def damaged(path: object, problem: str) -> DataError:
-    return DataError(f"{path} {problem}. {RESTORE}")
+    return file_error(path, problem, RESTORE)
 
 
 def warn(message: str) -> None:
@@ -108,6 +117,12 @@ class Naming:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def some(names: Sequence[str], most: int = 5) -> str:
+    """The first few names for a message, and how many more there are."""
+    named, more = ", ".join(names[:most]), len(names) - most
+    return f"{named} and {more:,} more" if more > 0 else named
 
 
 def suggest(word: object, choices: Iterable[str]) -> str:
