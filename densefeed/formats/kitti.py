@@ -152,19 +152,6 @@ def points_in_view(points: Array, to_pixels: Array, height: int, width: int) -> 
     return kept
 
 
-def write_labels(
-    path: PathLike,
-    names: Sequence[str],
-    boxes: Array,
-    camera: Array,
-    image_size: tuple[int, int],
-    *,
-    scores: Array | None = None,
-    occlusion: Array | None = None,
-) -> None:
-    write_bytes(path, encode_labels(names, boxes, camera, image_size, scores, occlusion))
-
-
 def encode_labels(
     names: Sequence[str],
     boxes: Array,

@@ -1,3 +1,0 @@
-from densefeed.fingerprint import fingerprint
-
-__all__ = ["fingerprint"]
