@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from densefeed.catalog.maps import Maps
-from densefeed.datamodules.bands import BandsReader, ExposureCheck
+from densefeed.datamodules.bands import BandsReader
+from densefeed.datamodules.exposure import ExposureCheck
 from densefeed.errors import ConfigError, DataError
 from densefeed.loading.files import Files, Roles
 from densefeed.loading.pipeline import Pipeline
