@@ -11,7 +11,6 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType
 from typing import Any, TypeVar, cast
 
 import llvmlite
@@ -23,6 +22,7 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import cpu_target
 
 from densefeed.errors import ConfigError, warn
+from densefeed.fingerprint import Fingerprint
 from densefeed.storage.locks import lock_if_possible
 from densefeed.user_cache import user_cache, writable_user_cache
 
@@ -141,7 +141,7 @@ class _KernelCache(NullCache):  # type: ignore[misc]
         settings = [getattr(numba.config, name, None) for name in _COMPILER_SETTINGS]
         fields = [getattr(argument, "fields", None) for argument in signature]  # of named tuples
         facts = [_VERSIONS, codegen.magic_tuple(), settings, signature, fields]
-        facts += _contents(self._dispatcher, (), set())
+        facts.append(Fingerprint(self._dispatcher, _KNOWN_BY_VERSION).digest)
         digest = hashlib.blake2b(repr(facts).encode(), digest_size=16).hexdigest()
         return f"{self._dispatcher.__name__}-{digest}"
 
@@ -172,53 +172,3 @@ def _entry(folder: Path, name: str) -> Any:
 @functools.cache
 def _warn_once(message: str) -> None:
     warn(message)
-
-
-def _contents(value: Any, names: tuple[str, ...], seen: set[object]) -> Iterator[object]:
-    """All that compiling `value` reads: its bytecode, and its callees and constants in any file.
-
-    `names` are those in the code that refers to it. What is loaded is asked, not the files, which
-    an upgrade may have replaced since.
-    """
-    parts: list[Any] = []
-    if isinstance(value, ModuleType):
-        yield value.__name__
-        if _is_ours(value.__name__) and (value, names) not in seen:
-            seen.add((value, names))
-            parts = [vars(value)[name] for name in names if name in vars(value)]
-    elif hasattr(value, "__wrapped__"):  # a kernel, an intrinsic, or a decorated helper
-        yield sorted(getattr(value, "targetoptions", {}).items())
-        parts = [value.__wrapped__]
-    elif isinstance(value, FunctionType):
-        yield value.__module__, value.__qualname__
-        if _is_ours(value.__module__) and value not in seen:
-            seen.add(value)
-            names = tuple(_names(value.__code__))
-            parts = [value.__code__, value.__defaults__, value.__kwdefaults__]
-            parts += [cell.cell_contents for cell in value.__closure__ or ()]
-            parts += [value.__globals__[name] for name in names if name in value.__globals__]
-    elif isinstance(value, CodeType):
-        yield value.co_code, value.co_exceptiontable, value.co_names, value.co_varnames
-        parts = [value.co_consts]
-    elif isinstance(value, np.ndarray):
-        yield value.dtype.str, value.shape, value.tobytes()
-    elif isinstance(value, tuple | list | dict):
-        yield len(value), getattr(value, "_fields", None)
-        parts = list(value.items() if isinstance(value, dict) else value)
-    elif isinstance(value, set | frozenset):
-        yield sorted(map(repr, value))
-    else:
-        yield repr(value), type(value), getattr(value, "_fields", None)
-    for part in parts:
-        yield from _contents(part, names, seen)
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
-
-
-def _is_ours(module: str) -> bool:
-    return module.partition(".")[0] not in _KNOWN_BY_VERSION

@@ -9,7 +9,7 @@ import densefeed
 from densefeed.datamodules import DataModule, Reader, SyntheticFlowDataModule
 
 LAYERS = [
-    {"conf", "errors", "extras", "hooks", "samples", "user_cache", "settings"},
+    {"conf", "errors", "extras", "fingerprint", "hooks", "samples", "user_cache", "settings"},
     {"storage", "terminal"},
     {"compiled"},
     {"formats"},
