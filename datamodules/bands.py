@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 from densefeed.formats.images import decode_image
 from densefeed.formats.rasters import decode_bands
@@ -14,30 +14,19 @@ Bands = Annotated[
     Sequence[Natural],
     Expect("three bands or one, counting from 0, such as [3,0,1]", lambda b: len(b) in (1, 3)),
 ]
+"""The bands that become red, green and blue, or one band for grey. They count from 0."""
 ValueRange = Annotated[
     tuple[float, float],
     Expect("[black,white] with black < white, such as [0,4000]", lambda r: r[0] < r[1]),
 ]
-
-
-@dataclass(kw_only=True, eq=False, repr=False)
-class BandSettings:
-    """How a file with many bands or many bits becomes an 8-bit RGB image.
-
-    Attributes:
-        bands: The bands that become red, green and blue, or one band for grey. They count from 0.
-        value_range: The stored values that become 0 and 255.
-    """
-
-    bands: Bands | None = None
-    value_range: ValueRange | None = None
+"""The stored values that become 0 and 255."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class BandsReader(Reader):
-    """Decodes images by `BandSettings`. List it before a task's reader in a reader's bases."""
+    """Decodes images by the settings `bands` and `value_range`. List it before a task's reader."""
 
-    settings: BandSettings
+    settings: Any
 
     def roles(self) -> dict[str, Role]:
         roles = dict(super().roles())

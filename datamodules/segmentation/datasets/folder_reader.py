@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from densefeed.datamodules.bands import BandSettings, BandsReader
+from densefeed.datamodules.bands import Bands, BandsReader, ValueRange
 from densefeed.datamodules.labels.class_settings import EXAMPLE, parse_classes
 from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.segmentation.datasets import folder_layout
@@ -41,7 +41,7 @@ Byte = Annotated[int, Expect("a whole number from 0 to 255", lambda n: 0 <= n <=
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class FolderSettings(BandSettings):
+class FolderSettings:
     """How to find and read the images and masks in a user's folder.
 
     Attributes:
@@ -65,6 +65,8 @@ class FolderSettings(BandSettings):
         transparent: The class of a mask's transparent pixels, or "ignore".
     """
 
+    bands: Bands | None = None
+    value_range: ValueRange | None = None
     classes: Annotated[
         Sequence[str | Mapping[str, Any]],
         Expect(
