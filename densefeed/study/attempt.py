@@ -147,7 +147,7 @@ def _is_held(folder: Path) -> bool:
 
 
 def is_first_rank() -> bool:
-    # An array task of a sweep is rank 0 of its own Slurm job.
+    # In a Slurm array, each job of a sweep has its own rank 0.
     rank = os.environ.get("RANK", os.environ.get("SLURM_PROCID", "0"))
     return rank == os.environ.get("LOCAL_RANK", "0") == "0"
 

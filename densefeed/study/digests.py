@@ -17,7 +17,7 @@ from densefeed.storage.store import Stamp, Store
 from densefeed.storage.writing import write_bytes
 
 MOST_BYTES, MOST_REMOTE_BYTES = 64 * 10**9, 256 * 10**6
-_SIZE = 16  # of a digest, in bytes
+_SIZE = 16  # the length of a digest, in bytes
 _READERS = 8
 _BYTES_WITH_PROGRESS = 10**9
 # File times are coarse, so a file that is this new may change again and keep its stamp.

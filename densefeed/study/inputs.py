@@ -13,7 +13,7 @@ from densefeed.study.identity import Settings, counts, is_within
 FORMAT_VERSION = 1
 
 RESULTS_VERSION = 2
-"""Raise it in each release that corrects a result. Releases up to 0.2.0 count as 1."""
+"""Increase this in each release that corrects a result. Releases up to 0.2.0 count as 1."""
 
 KINDS = ("data", "code", "weights", "predictions")
 
