@@ -147,10 +147,13 @@ class Catalog(ABC):
             labels = [source.label(name) for name in source.index.ids()]
             index = source.index.select(np.array([label not in overlap for label in labels]))
             if not len(index):
+                hint = ""
+                if self.side(source, "train").listing.scene_folders:
+                    hint = f" If a subfolder is not a scene, set {source.where}.scene_pattern='.*'."
                 raise ConfigError(
                     f"All {len(labels):,} training samples of {source.where} overlap with"
                     f" validation. For example, {labels[0]} {overlap[labels[0]]}. Validate on other"
-                    " data, or set allow_overlap=true to train on them anyway."
+                    f" data, or set allow_overlap=true to train on them anyway.{hint}"
                 )
             kept.append(dataclasses.replace(source, index=index))
         warn(

@@ -1,6 +1,7 @@
 """Finds one dataset's folder, lists its records once, and divides them into splits."""
 
 import functools
+import posixpath
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -10,7 +11,13 @@ import numpy as np
 
 from densefeed.catalog.manifest import OTHER_LAYOUT, Manifest
 from densefeed.catalog.maps import Maps, MapTree
-from densefeed.catalog.scenes import INDEPENDENT, inferred_scenes, scenes_by_pattern, subfolders
+from densefeed.catalog.scenes import (
+    INDEPENDENT,
+    inferred_scenes,
+    input_paths,
+    scenes_by_pattern,
+    subfolders,
+)
 from densefeed.catalog.splits import (
     DEFAULT_VAL_SPLIT,
     Division,
@@ -169,6 +176,14 @@ class Listing:
     @functools.cached_property
     def subfolders(self) -> list[str]:
         return subfolders(self.division.index, by_path=bool(self.manifest))
+
+    @functools.cached_property
+    def scene_folders(self) -> set[str]:
+        """The paths of the subfolders that count as scenes, because nothing else names any."""
+        if not self.infers_scenes or self.scene_pattern or self.has_scenes:
+            return set()
+        pairs = zip(self.division.index, self.subfolders, strict=True)
+        return {posixpath.dirname(input_paths(record)[0]) for record, name in pairs if name}
 
     @functools.cached_property
     def is_benchmark(self) -> bool:

@@ -83,7 +83,10 @@ def _scenes(side: Side, across_folders: bool) -> Iterator[tuple[str, tuple[str, 
             scenes = scenes_by_pattern(listing.scene_pattern, index.ids())
         for name, scene in zip(index.ids(), scenes, strict=True):
             yield name, (named_in, scene)
+    scene_folders = listing.scene_folders
     for record in index:
+        if scene_folders and (folder := posixpath.dirname(input_paths(record)[0])) in scene_folders:
+            yield record.id, (root, "folder", folder)
         if original := roboflow_original(record):
             yield record.id, (root, "original", original)
         if not record.scene or listing.scene_pattern:

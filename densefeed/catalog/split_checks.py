@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from scipy.special import betainc
 
 from densefeed.catalog.fingerprints import File, thumbnails
 from densefeed.catalog.listing import Listing
-from densefeed.catalog.scenes import input_paths
+from densefeed.catalog.scenes import INDEPENDENT, input_paths, roboflow_original
 from densefeed.errors import ConfigError, counted
 from densefeed.formats.images import IMAGE_SUFFIXES
 
@@ -17,7 +18,7 @@ _RUNS, _RUN_LENGTH = 3, 32  # the images that are compared are runs of neighbour
 _LEAST_CORRELATION = 0.6
 _LEAST_SHARE = 0.3
 _MOST_CHANCE = 1e-3
-_INDEPENDENT = (
+_IF_UNRELATED = (
     "If the samples are unrelated, set dataset.scene_pattern='.*', which also gives the split that"
     " densefeed 0.2.0 made."
 )
@@ -26,13 +27,14 @@ _INDEPENDENT = (
 def require_clear_split(listing: Listing) -> None:
     """Stop if the split would leak neighbouring frames, or be far from the share asked for."""
     division = listing.division
-    if not listing.infers_scenes or listing.scene_pattern or division.official:
+    if not listing.infers_scenes or listing.scene_pattern == INDEPENDENT or division.official:
         return
     if not listing.folds:
         if not division.share:
             return
-        _require_share(listing)
-    if not listing.has_scenes:
+        if not listing.scene_pattern:
+            _require_share(listing)
+    if listing.scene_pattern or not listing.has_scenes:
         _require_no_video(listing)
 
 
@@ -51,7 +53,7 @@ def _require_share(listing: Listing) -> None:
         fixes = ["To train on all of them, use mode=train_noval."]
     fixes.append("To name smaller scenes, set dataset.scene_pattern.")
     if not listing.has_scenes:
-        fixes.append(_INDEPENDENT)
+        fixes.append(_IF_UNRELATED)
     meaning = "" if listing.has_scenes else " (subfolders, or samples that share an image)"
     raise ConfigError(
         f"{listing.store.root} has {counted(len(set(listing.scenes)), 'scene')}{meaning}, and a"
@@ -62,11 +64,8 @@ def _require_share(listing: Listing) -> None:
 
 
 def _require_no_video(listing: Listing) -> None:
-    index, by_scene = listing.division.index, dict[str, str]()
-    for record, scene, folder in zip(index, listing.scenes, listing.subfolders, strict=True):
-        if not folder:  # one image represents each group of copies
-            by_scene.setdefault(scene, input_paths(record)[0])
-    paths = [path for path in by_scene.values() if re.search(f"(?i){IMAGE_SUFFIXES}$", path)]
+    index = listing.division.index
+    paths = [path for path in _lone_inputs(listing) if re.search(f"(?i){IMAGE_SUFFIXES}$", path)]
     files = [File(index.store, path) for path in sorted(paths, key=_natural_order)]
     alike, seen = _similar_neighbours(files, listing.cache_folder)
     if len(alike) < max(_LEAST_SHARE * seen, 3):
@@ -76,14 +75,31 @@ def _require_no_video(listing: Listing) -> None:
     chance = betainc(len(alike) / 2, (seen - len(alike)) / 2 + 1, 2 / (seen - 1))
     if chance < _MOST_CHANCE:
         first, second = alike[0]
+        cause = ""
+        if pattern := listing.scene_pattern:
+            cause = f" The pattern {pattern} makes each of them a scene."
         raise ConfigError(
             f"The images in {index.root} look like frames of a video: for {len(alike)} of {seen},"
             f" the most similar one is its neighbour by name, as with {first.path} and"
             f" {second.path}. A split by frame would validate on near copies of training frames."
-            " Set dataset.scene_pattern to a regular expression that finds the video's name in an"
-            " id, as dataset.scene_pattern='(.*)_' does in drive3_0041, or give each video a"
-            f" subfolder. {_INDEPENDENT}"
+            f"{cause} Set dataset.scene_pattern to a regular expression that finds the video's name"
+            " in an id, as dataset.scene_pattern='(.*)_' does in drive3_0041, or give each video"
+            f" a subfolder. {_IF_UNRELATED}"
         )
+
+
+def _lone_inputs(listing: Listing) -> list[str]:
+    """One input file for each scene that consists of a single image or of its copies."""
+    paths: dict[str, str] = {}
+    originals: dict[str, set[str]] = defaultdict(set)
+    rows = zip(listing.division.index, listing.scenes, listing.subfolders, strict=True)
+    for record, scene, folder in rows:
+        path = input_paths(record)[0]
+        if listing.scene_pattern:  # a pattern's scene may have many different images
+            originals[scene].add(roboflow_original(record) or path)
+        if listing.scene_pattern or not folder:
+            paths.setdefault(scene, path)
+    return [path for scene, path in paths.items() if len(originals[scene]) <= 1]
 
 
 def _similar_neighbours(files: list[File], cache: Path) -> tuple[list[tuple[File, File]], int]:

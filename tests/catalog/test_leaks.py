@@ -249,3 +249,28 @@ def test_check_compares_the_test_split_too(tmp_path):
     causes = {finding["id"]: finding["cause"] for finding in job.summary["findings"]}
     assert "same content as test sample test:test/w_1" in causes["train/y_1"], json.dumps(causes)
     assert "same scene as test sample test:test/x_2" in causes["train/x_1"]
+
+
+def test_a_split_list_that_cuts_through_a_subfolder_is_an_overlap(tmp_path):
+    root = write_photos(tmp_path, [f"drive{d}/{n}" for d in (1, 2) for n in range(3)])
+    save(root / "val.txt", "drive1/0")
+    with pytest.warns(DataWarning, match="leaves out 2 samples.*same scene"):
+        assert photos(root).ids("train") == ["drive2/0", "drive2/1", "drive2/2"]
+    assert len(photos(root, scene_pattern=".*").ids("train")) == 5
+    save(root / "val.txt", "drive1/0\ndrive2/0")
+    with pytest.raises(ConfigError, match=r"All 4 training.*scene_pattern='\.\*'"):
+        photos(root).setup()
+
+
+def test_a_pattern_that_makes_each_frame_a_scene_does_not_hide_a_video(tmp_path):
+    wide = texture((24, 80))
+    frames = {
+        f"frame_{n:04}_jpg.rf.{2 * n + version:032x}": wide[:, n : n + 32]
+        for n in range(36)
+        for version in range(2)
+    }
+    root = write_photos(tmp_path, frames, list(frames.values()))
+    with pytest.raises(ConfigError, match=r"frames of a video.*makes each of them a scene"):
+        photos(root, scene_pattern="(.*)_").setup()
+    assert len(photos(root, scene_pattern="frame_(...)", val_split=0.2).ids("val")) >= 15
+    photos(root, scene_pattern=".*").setup()
