@@ -5,17 +5,17 @@ numbers, such as its trainIds. The values alone often fit both, so the labels de
 """
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from densefeed.errors import ConfigError
+from densefeed.errors import ConfigError, DataError
 from densefeed.samples import Array, ignore_for
 
 Numbering: TypeAlias = Literal["dataset", "from_0", "from_1"]
 
-_MEANINGS = {
+_MEANINGS: dict[Numbering, str] = {
     "dataset": "the values that the dataset's labels store",
     "from_0": "class numbers from 0, such as trainIds",
     "from_1": "class numbers from 1, with 0 for no class",
@@ -52,7 +52,7 @@ def recognise(
             continue
         for name in list(possible):
             values = predictions.get(name)
-            if values is None or ((values >= classes) & (values != ignore)).any():
+            if values is None or _has_strays(values, classes):
                 possible.remove(name)
         first, *others = predictions.values()
         differs = np.full(label.shape, len(predictions) < len(candidates))
@@ -76,8 +76,50 @@ def recognise(
             f" {right[name] / disputed:.0%} of the labels in question right"
             for name in possible
         )
+        for name in _MEANINGS.keys() - candidates:
+            choices += f"; or command.numbering={name} for {_MEANINGS[name]}"
         raise ConfigError(
             f"The predictions in {folder} could number their classes in more than one way. Set"
             f" {choices}."
         )
     return (possible or candidates)[0]
+
+
+def refuse_other_numbering(
+    decode: Callable[[Numbering], Array | None],
+    label: Array,
+    chosen: Numbering,
+    classes: int,
+    path: str,
+) -> None:
+    """Refuse a file that is mostly wrong as `chosen`, and mostly right in another numbering.
+
+    `decode` gives the file's classes in a numbering, or None if it cannot be read in that one.
+    """
+    labelled = label != ignore_for(classes)
+    sizes = np.bincount(label[labelled], minlength=classes)
+
+    def right_by_class(numbering: Numbering) -> Array:
+        values = decode(numbering)
+        if values is None or _has_strays(values, classes):
+            return np.zeros_like(sizes)
+        return np.bincount(label[labelled & (label == values)], minlength=classes)
+
+    right = right_by_class(chosen)
+    if 2 * right.sum() >= sizes.sum():
+        return
+    for name, meaning in _MEANINGS.items():
+        other = right_by_class(name)
+        # A weak model may fit one class by chance, so the other numbering must explain two.
+        if 2 * other.sum() > sizes.sum() and (2 * (other - right) > sizes).sum() >= 2:
+            raise DataError(
+                f"{path} seems to hold {meaning}, but the folder would be read as holding"
+                f" {_MEANINGS[chosen]}. If all its files are like this one, set"
+                f" command.numbering={name}. Otherwise save them all in one numbering, or set"
+                f" command.numbering={chosen} to score this file as it is."
+            )
+
+
+def _has_strays(values: Array, classes: int) -> bool:
+    """Whether some value is neither a class nor the ignored value."""
+    return bool(((values >= classes) & (values != ignore_for(classes))).any())

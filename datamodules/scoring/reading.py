@@ -1,26 +1,48 @@
 """Finds and scores each validation sample's file in a folder of predictions from any program."""
 
+import functools
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from densefeed.datamodules.scoring.base import Scorer
-from densefeed.datamodules.scoring.numbering import Numbering, Readings, recognise
+from densefeed.datamodules.scoring.lidar import PointScorer
+from densefeed.datamodules.scoring.numbering import (
+    Numbering,
+    Readings,
+    recognise,
+    refuse_other_numbering,
+)
 from densefeed.datamodules.scoring.scoreboard import Scoreboard, step_prefix, steps_of
+from densefeed.datamodules.scoring.segmentation import MaskScorer
 from densefeed.datamodules.task import Task
-from densefeed.errors import NOT_CONVERTED, RESTORE, ConfigError, DataError, counted
+from densefeed.errors import (
+    NOT_CONVERTED,
+    RESTORE,
+    ConfigError,
+    DataError,
+    counted,
+    file_error,
+    some,
+)
 from densefeed.loading.cache import Cache
+from densefeed.loading.files import Files
 from densefeed.loading.pipeline import Source
 from densefeed.metrics import SegmentationScores
+from densefeed.samples import Array
 from densefeed.storage.locations import store_at
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree
 
-_MOST_NAMED = 5
-_AS_LABELS = "Save each prediction with the values that the dataset's own masks have."
+# The decoders' fixes are meant for downloaded labels. These take their place for predictions.
+_FIXES = {
+    RESTORE: "Write it again.",
+    f"{NOT_CONVERTED} {RESTORE}": (
+        "Save each prediction with the values that the dataset's own masks have."
+    ),
+}
 
 
 class _Layout(NamedTuple):
@@ -91,6 +113,8 @@ class SavedPredictions:
         for source, step, layout in self._chosen:
             scorer, names, _, joined = layout
             numbering = self._numbering or self._recognise(source, layout)
+            guessed = isinstance(scorer, MaskScorer | PointScorer) and not self._numbering
+            classes = _class_count(scorer) if guessed else 0
             by_confidences: dict[bool | None, list[str]] = {True: [], False: [], None: []}
             for record, name in zip(source.index, names, strict=True):
                 with source.naming(record.id):
@@ -98,16 +122,21 @@ class SavedPredictions:
                     truth = scorer.truth(files)
                     name = self._tree.find(name) or name
                     path = store.name(name)
+                    data = b"" if joined else store.read(name)
+                    if guessed:
+                        decode = functools.partial(_classes_in, scorer, data, path, files, truth)
+                        refuse_other_numbering(decode, truth["label"], numbering, classes, path)
                     try:
                         if joined:
                             prediction = joined[record.id]
                         else:
-                            data = store.read(name)
                             prediction = scorer.from_file(data, path, numbering, files, truth)
                             by_confidences[scorer.has_confidences(data)].append(name)
-                    except DataError as error:  # the decoders' advice is meant for label files
-                        problem = str(error).replace(f"{NOT_CONVERTED} {RESTORE}", _AS_LABELS)
-                        raise DataError(problem.replace(RESTORE, "Write it again.")) from None
+                    except DataError as error:
+                        if not error.parts:
+                            raise
+                        file, cause, fix = error.parts
+                        raise file_error(file, cause, _FIXES.get(fix, fix)) from None
                     try:
                         scorer.check_size(prediction, truth)
                         self.board.count(source, scorer, step, record.id, prediction, truth)
@@ -129,8 +158,7 @@ class SavedPredictions:
         if len(candidates) == 1:
             return candidates[0]
         samples = self._readings(source, layout, candidates)
-        classes = len(cast(SegmentationScores, layout.scorer.new_scores()).class_names)
-        return recognise(samples, candidates, classes, str(self._tree.root))
+        return recognise(samples, candidates, _class_count(layout.scorer), str(self._tree.root))
 
     def _readings(
         self, source: Source, layout: _Layout, candidates: Sequence[Numbering]
@@ -141,13 +169,9 @@ class SavedPredictions:
                 files = source.files(record, Cache())
                 truth = scorer.truth(files)
                 name = self._tree.find(name) or name
-                data, predictions = store.read(name), {}
-                for numbering in candidates:
-                    with suppress(DataError):  # the file cannot be read in this numbering
-                        values = scorer.from_file(data, store.name(name), numbering, files, truth)
-                        if values.shape == truth["label"].shape:
-                            predictions[numbering] = values
-            yield Readings(truth["label"], predictions)
+                data, path = store.read(name), store.name(name)
+                found = {n: _classes_in(scorer, data, path, files, truth, n) for n in candidates}
+            yield Readings(truth["label"], {n: v for n, v in found.items() if v is not None})
 
     def _choose(self, source: Source, step: int | None) -> _Layout:
         def lacking(layout: _Layout) -> dict[str, str]:
@@ -209,7 +233,16 @@ class SavedPredictions:
                     yield _Layout(scorer, [path] * len(records), False, joined)
 
 
-def some(names: Sequence[str]) -> str:
-    """The first few names for a message, and how many more there are."""
-    named, more = ", ".join(names[:_MOST_NAMED]), len(names) - _MOST_NAMED
-    return f"{named} and {more:,} more" if more > 0 else named
+def _class_count(scorer: Scorer) -> int:
+    return len(cast(SegmentationScores, scorer.new_scores()).class_names)
+
+
+def _classes_in(
+    scorer: Scorer, data: bytes, path: str, files: Files, truth: dict[str, Any], way: Numbering
+) -> Array | None:
+    """A file's classes in one numbering. None if it cannot be read so, or has the wrong size."""
+    try:
+        values: Array = scorer.from_file(data, path, way, files, truth)
+    except DataError:
+        return None
+    return values if values.shape == truth["label"].shape else None

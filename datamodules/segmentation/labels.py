@@ -9,7 +9,7 @@ import numpy as np
 
 from densefeed.compiled import kernel
 from densefeed.datamodules.labels.classes import UNKNOWN, Classes
-from densefeed.errors import NOT_CONVERTED, RESTORE, DataError, damaged, override
+from densefeed.errors import NOT_CONVERTED, RESTORE, DataError, damaged, file_error, override, some
 from densefeed.formats import tiff
 from densefeed.formats.decoders import decoder
 from densefeed.formats.images import decode_image
@@ -255,9 +255,8 @@ def _is_grey(colors: Array) -> bool:
 
 def _mask_error(path: str, problem: str, classes: Classes, fix: str) -> DataError:
     official = f"{NOT_CONVERTED} {RESTORE}"
-    return DataError(f"{path} {problem}. {fix if classes.from_settings else official}")
+    return file_error(path, problem, fix if classes.from_settings else official)
 
 
 def _listed(values: Sequence[object]) -> str:
-    more = f" and {len(values) - _MOST_LISTED} more" if len(values) > _MOST_LISTED else ""
-    return ", ".join(str(value).replace(" ", "") for value in values[:_MOST_LISTED]) + more
+    return some([str(value).replace(" ", "") for value in values], _MOST_LISTED)

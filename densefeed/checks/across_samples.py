@@ -11,7 +11,7 @@ from densefeed.catalog.base import Catalog
 from densefeed.catalog.listing import Listing
 from densefeed.catalog.overlap import same_scenes
 from densefeed.checks.findings import Finding
-from densefeed.errors import ConfigError, DataError
+from densefeed.errors import ConfigError, DataError, some
 from densefeed.samples import Array
 
 _MOST_NAMED = 150
@@ -59,8 +59,7 @@ def absent_classes(
     catalog: Catalog, names: Sequence[str], totals: Array, split: str, root: str
 ) -> Iterator[Finding]:
     if absent := [name for name, count in zip(names, totals, strict=False) if not count]:
-        more = f" and {len(absent) - _MOST_NAMED:,} more" if len(absent) > _MOST_NAMED else ""
-        cause = f"has classes that never occur in {split}: {', '.join(absent[:_MOST_NAMED])}{more}"
+        cause = f"has classes that never occur in {split}: {some(absent, _MOST_NAMED)}"
         readers = [dataset.listing.reader for dataset in catalog.datasets().values()]
         whole = "the download is whole and that " if any(r.markers for r in readers) else ""
         fix = f"Check that {whole}the classes fit the labels."

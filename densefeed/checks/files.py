@@ -36,7 +36,9 @@ def _corrupt_jpeg(files: Files, role: str) -> Iterator[Problem]:
         is_cmyk = simplejpeg.decode_jpeg_header(data, strict=False)[2] in ("CMYK", "YCCK")
         simplejpeg.decode_jpeg(data, "CMYK" if is_cmyk else "GRAY", min_height=1, min_width=1)
     except (ValueError, KeyError, DataError) as error:
-        if "Corrupt JPEG" not in (text := str(error)):  # a rare variant that the reader accepts
+        # simplejpeg raises a plain ValueError for all of libjpeg's warnings, even harmless ones,
+        # so only the text tells damage from a rare variant that the reader accepts.
+        if "Corrupt JPEG" not in (text := str(error)):
             return
         spare = re.search(r"(\d+) extraneous bytes before marker 0x(..)", text)
         if spare and (int(spare[1]) <= _MOST_PADDING or spare[2] not in _AFTER_PIXELS):

@@ -1,9 +1,9 @@
 """What the checks find in a sample, and how a fault is listed in the terminal and the summary."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
+from densefeed.errors import DataError
 from densefeed.samples import Array
 
 _DIMMEST = 32  # a 16-bit file that uses 13 bits or fewer decodes to values below this
@@ -41,8 +41,7 @@ def darkness(image: Array, role: str) -> list[Problem]:
     return [Problem("warning", role, f"is nearly black: its brightest value is {top} of 255", fix)]
 
 
-@dataclass(frozen=True)
-class Finding:
+class Finding(NamedTuple):
     """A listed fault. `id` is in an exclusion list's form, or None if no one sample is at fault."""
 
     severity: Literal["error", "warning"]
@@ -53,7 +52,12 @@ class Finding:
 
 
 def from_error(error: Exception, name: str | None, paths: Sequence[str]) -> Finding:
-    """Split an error of the form "FILE CAUSE. FIX". FILE defaults to the first of `paths`."""
+    """The finding for an error about one of `paths`, which by default is the first.
+
+    An error with no `parts`, such as a user's own, is shown with its first sentence as the cause.
+    """
+    if isinstance(error, DataError) and error.parts and error.parts[0] in paths:
+        return Finding("error", name, *error.parts)
     text, paths_by_length = str(error), sorted(paths, key=len, reverse=True)
     file = next((path for path in paths_by_length if text.startswith(f"{path} ")), "")
     masked = text = text.removeprefix(file).lstrip()

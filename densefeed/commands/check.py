@@ -1,6 +1,5 @@
 """`command=check`: reads every sample, continues after faults, and lists each with its fix."""
 
-import dataclasses
 import functools
 import hashlib
 from collections.abc import Iterator, Sequence
@@ -65,7 +64,7 @@ class Check(Command):
             distinct.setdefault((finding.id, finding.file, finding.cause), finding)
         findings = list(distinct.values())
         checked = {split: report.samples for split, report in reports.items()}
-        job.summary |= {"checked": checked, "findings": list(map(dataclasses.asdict, findings))}
+        job.summary |= {"checked": checked, "findings": [each._asdict() for each in findings]}
         _show(findings)
         errors = [finding for finding in findings if finding.severity == "error"]
         others = len(findings) - len(errors)
@@ -96,9 +95,7 @@ def _loader_faults(dm: DataModule, reports: dict[Split, _Report], sound: bool) -
             if sound or isinstance(error, ConfigError):
                 found = from_error(error, None, [_root(dm.catalog.provider(split))])
                 cause = f"gives no {split} batch with these settings: {found.cause}"
-                yield dataclasses.replace(
-                    found, cause=cause, fix=found.fix or "Fix the step that raised this."
-                )
+                yield found._replace(cause=cause, fix=found.fix or "Fix the step that raised this.")
                 return
 
 
@@ -106,9 +103,8 @@ def _all_findings(dm: DataModule, reports: dict[Split, _Report]) -> Iterator[Fin
     entries = [entry for split in dm.splits for entry in reports[split].entries]
     for split, report in reports.items():
         for finding in report.findings:
-            if split not in dm.splits:  # a faulty test set does not stop a mode that never reads it
-                finding = dataclasses.replace(finding, severity="warning")
-            yield finding
+            # A faulty test set does not stop a mode that never reads it.
+            yield finding if split in dm.splits else finding._replace(severity="warning")
     for split in dm.splits:
         provider, report = dm.catalog.provider(split), reports[split]
         if not (report.samples or report.findings) and (advice := provider.empty_advice(split)):
@@ -198,8 +194,7 @@ def _digest(arrays: Sequence[Array]) -> bytes | None:
 
 def _root(catalog: Catalog) -> str:
     """The folder that holds all of the catalog's datasets."""
-    datasets = catalog.datasets().values()
-    roots = [dataset.listing.store.root for dataset in datasets]
+    roots = [dataset.listing.store.root for dataset in catalog.datasets().values()]
     return shared_folder(roots) or ", ".join(roots)
 
 

@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass
 
 from densefeed.datamodules.scoring.numbering import Numbering
-from densefeed.datamodules.scoring.reading import SavedPredictions, some
-from densefeed.errors import ConfigError, DataError, counted, suggest, warn
+from densefeed.datamodules.scoring.reading import SavedPredictions
+from densefeed.errors import ConfigError, DataError, counted, some, suggest, warn
 from densefeed.loading.pipeline import Source
 from densefeed.metrics import KittiScores, SegmentationScores
 from densefeed.metrics.base import Scores
@@ -93,7 +93,10 @@ class Score(Command):
             show_table("Worst samples", ("id", figure), [(n, f"{v:.4g}") for n, v in worst])
         if isinstance(scores, SegmentationScores):
             if unlabelled := (counts := scores.confusion())[:, -1].sum():
-                warn(f"The predictions give no class for {unlabelled:,} labels: each is a miss.")
+                warn(
+                    f"The predictions give no class for {unlabelled:,} labels: each is a miss. If"
+                    " they do have a class there, check command.numbering."
+                )
             picture = job.folder / prefix / "confusion.png"
             with confined_to(Destination(job.folder, "hydra.run.dir")), replacing(picture) as path:
                 draw_confusion(counts, scores.class_names).save(path, "PNG")

@@ -118,6 +118,12 @@ def formatted(figure: float, decimals: int = 2) -> str:
     return "-" if math.isnan(figure) else f"{figure:.{decimals}f}"
 
 
+def as_array(values: Tensor | Array) -> Array:
+    if isinstance(values, Tensor):  # NumPy has no bfloat16
+        values = (values.float() if values.dtype.itemsize == 2 else values).numpy(force=True)
+    return np.asarray(values)
+
+
 def as_float64(values: Any) -> Array:
     """A tensor on any device, an array or a list as a contiguous float64 array."""
     return np.asarray(torch.as_tensor(values).detach().cpu().double().contiguous())

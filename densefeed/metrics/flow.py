@@ -11,7 +11,7 @@ from torch import Tensor
 from torchmetrics import Metric
 
 from densefeed.errors import ConfigError
-from densefeed.metrics.base import Scores, ratio
+from densefeed.metrics.base import Scores, as_array, ratio
 from densefeed.metrics.grids import enlarged_flow, is_coarser
 from densefeed.samples import UNKNOWN_FLOW, Array
 
@@ -148,14 +148,14 @@ class FlowScores(Scores):
         A true vector counts unless it is marked as unknown, or `valid` is false. With
         `four_truths`, `flow` is [2,2H,2W] as Spring stores it, and the nearest of four counts.
         """
-        guess, truth = _array(prediction), _array(flow)
+        guess, truth = as_array(prediction), as_array(flow)
         side = 2 if four_truths else 1
         full = [length // side for length in truth.shape[1:]]
         # A prediction at half size is not enlarged: the caller probably forgot `four_truths`.
         if is_coarser(guess.shape[1:], full) and [2 * n for n in guess.shape[1:]] != full:
             guess = enlarged_flow(torch.tensor(guess), full).numpy()
         given = {"valid": valid, "occluded": occluded, "foreground": foreground}
-        masks = {name: _array(mask) != 0 for name, mask in given.items() if mask is not None}
+        masks = {name: as_array(mask) != 0 for name, mask in given.items() if mask is not None}
         size = guess.shape[1:]
         if (
             guess.shape[:-2] != (2,)
@@ -213,12 +213,6 @@ def _mean(key: str, sums: Array) -> float:
     pixels, *totals = sums.reshape(-1, _SUMS[-1]).sum(0)
     total = next(t for name, t in zip(_MEASURES, totals, strict=True) if key.startswith(name))
     return float(ratio(total, pixels))
-
-
-def _array(values: Tensor | Array) -> Array:
-    if isinstance(values, Tensor):  # NumPy has no bfloat16
-        values = (values.float() if values.dtype.itemsize == 2 else values).numpy(force=True)
-    return np.asarray(values)
 
 
 def _known(flow: Array) -> Any:

@@ -58,9 +58,11 @@ class Frames(NamedTuple):
     overlaps: Array
 
 
-def _join(arrays: list[tuple[Array, Array]]) -> Frames:
-    """`arrays` holds each frame's labels and results."""
-    arrays = [*arrays, (np.empty((0, 15)), np.empty((0, 16)))]  # so that there is one to join
+def _frames(entries: list[Array]) -> Frames:
+    """Join the frames that `KittiScores.update` kept."""
+    parts = [np.split(entry[1:], [int(entry[0])]) for entry in entries]
+    arrays = [(labels.reshape(-1, 15), results.reshape(-1, 16)) for labels, results in parts]
+    arrays.append((np.empty((0, 15)), np.empty((0, 16))))  # so that there is one to join
     sizes = np.array([(len(labels), len(results)) for labels, results in arrays])
     labels, results = map(np.concatenate, zip(*arrays, strict=True))
     pairs, overlaps = [], []
@@ -223,11 +225,6 @@ def _rows(objects: KittiObjects, role: str, columns: int) -> Array:
     if not np.isfinite(numbers).all():
         raise ConfigError(f"The {role} hold a number that is not finite. Leave such boxes out.")
     return np.column_stack([[_CODES.get(name.lower(), -1) for name in types], numbers])
-
-
-def _frames(entries: list[Array]) -> Frames:
-    parts = [np.split(entry[1:], [int(entry[0])]) for entry in entries]
-    return _join([(one.reshape(-1, 15), other.reshape(-1, 16)) for one, other in parts])
 
 
 def _curves(matching: Matching) -> Array:

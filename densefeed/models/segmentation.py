@@ -37,7 +37,7 @@ class Segmenter(BaselineModel):
         return total / (label != self.ignore).sum().clamp(min=1)  # type: ignore[no-any-return]
 
     def new_metric(self) -> Metric:
-        return MeanIoU(self.classes, ignore_for(self.classes))
+        return MeanIoU(self.classes)
 
     def score(self, metric: Metric, prediction: Tensor, batch: Batch) -> None:
         metric.update(prediction[self.grid], batch["label"])

@@ -86,5 +86,5 @@ def _cells(counts: Array, totals: Array, cell: int, font_size: int) -> Image.Ima
 
 def _caption(name: str, number: int) -> str:
     name = " ".join(name.split())
-    name = name if name.isascii() else f"{number} {name}"  # the font may lack its font_size
+    name = name if name.isascii() else f"{number} {name}"  # the font may lack its letters
     return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 3] + "..."

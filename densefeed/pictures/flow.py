@@ -11,7 +11,7 @@ import torch
 from densefeed.checks.flow import warp_difference
 from densefeed.errors import ConfigError
 from densefeed.formats.flow import split_valid
-from densefeed.metrics.base import as_float64
+from densefeed.metrics.base import as_array, as_float64
 from densefeed.pictures.examples import Example
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
 from densefeed.samples import Array, Batch
@@ -42,14 +42,14 @@ def flow_to_color(
 
     Colours saturate at `longest` pixels, which by default is the longest known vector.
     """
-    flow = _array(flow)
+    flow = as_array(flow)
     if flow.ndim != 3 or 2 not in (flow.shape[0], flow.shape[2]):
         raise ConfigError(
             f"flow has shape {list(flow.shape)}, but must be one sample's: [H,W,2] or [2,H,W]."
         )
     flow, known = split_valid(flow if flow.shape[2] == 2 else flow.transpose(1, 2, 0))
     if valid is not None:
-        if (valid := _array(valid)).shape != known.shape:
+        if (valid := as_array(valid)).shape != known.shape:
             raise ConfigError(
                 f"valid has shape {list(valid.shape)}, but must be the flow's {list(known.shape)}."
             )
@@ -62,10 +62,6 @@ def flow_to_color(
     color = (1 - blend) * _WHEEL[first] + blend * _WHEEL[(first + 1) % len(_WHEEL)]
     color = np.where(length <= 1, 1 - length * (1 - color), 0.75 * color)
     return np.asarray(np.floor(255 * color) * known[..., None], np.uint8)
-
-
-def _array(value: Array | torch.Tensor) -> Array:
-    return np.asarray(value.detach().cpu().float() if isinstance(value, torch.Tensor) else value)
 
 
 def draw(dm: Any, shot: Shot) -> Strip:

@@ -61,6 +61,38 @@ def test_masks_that_are_mostly_wrong_either_way_need_the_setting(score, tmp_path
         assert [name for name in found if name.startswith("iou/") and found[name]] == [right]
 
 
+@pytest.mark.parametrize("values", [[1, 14, 19, 1], [1, 14, 18, 1]])
+def test_train_ids_from_1_need_the_setting(score, tmp_path, values):
+    root = trees.cityscapes(tmp_path / "data")
+    trees.save(tmp_path / CITY, trees.blocks(values))
+    assert "command.numbering=from_1" in score("cityscapes", root).error
+    assert score("cityscapes", root, "command.numbering=from_1").summary["metrics"]["iou/car"] == 1
+
+
+@pytest.mark.parametrize(
+    ("stored", "usual", "odd"),
+    [
+        ([2, 1, 0], [2, 1, 0], [0, 1, 2]),  # every value has a class in both numberings
+        ([1, 2, 3], [1, 2, 3], [0, 1, 2]),
+        ([1, 2, 3], [0, 1, 2], [1, 2, 3]),
+    ],
+)
+def test_a_folder_that_mixes_numberings_is_refused(score, tmp_path, stored, usual, odd):
+    root = trees.masks_folder(tmp_path / "data", [trees.blocks([*stored, stored[0]])] * 3)
+    for number, values in enumerate([usual, odd, usual]):
+        trees.save(tmp_path / f"found/{number}.png", trees.blocks([*values, values[0]]))
+    classes = ",".join(f"{{name:c{value},value:{value}}}" for value in stored)
+    error = score("segmentation_folder", root, f"dataset.classes=[{classes}]", "mode=val_notrain")
+    assert "1.png seems to hold" in error.error and "command.numbering" in error.error
+
+
+def test_a_model_that_predicts_one_class_is_not_taken_to_count_from_1(score, tmp_path):
+    root = trees.masks_folder(tmp_path / "data", [trees.blocks([0, 0, 0, 1])])
+    trees.save(tmp_path / "found/0.png", trees.blocks([1, 1, 1, 1]))
+    words = ("dataset.classes=[ground,tree]", "mode=val_notrain")
+    assert miou(score("segmentation_folder", root, *words)) == 0.125
+
+
 def test_train_ids_with_a_stray_value_are_not_taken_for_label_ids(score, tmp_path):
     trees.save(tmp_path / CITY, trees.blocks([0, 13, 19, 0]))
     assert "from 0 to 19" in score("cityscapes", trees.cityscapes(tmp_path / "data")).error
