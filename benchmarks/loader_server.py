@@ -15,6 +15,20 @@ import densefeed
 _UNTIMED_BATCHES = 6
 
 
+def warm_up(dm: Any) -> float:
+    """Fill the cache, and let each worker map it. Returns the seconds to the first batch."""
+    start = time.perf_counter()
+    batches = iter(dm.train_dataloader())
+    samples = len(next(batches)["id"])
+    first_batch = time.perf_counter() - start
+    passes = 0 if dm.cache == "none" else 1 + 2 * dm.num_workers
+    wanted = max(passes * len(dm.ids("train")), 100)
+    while samples < wanted:
+        samples += len(next(batches)["id"])
+    batches.close()
+    return first_batch
+
+
 def timed_pass(dm: Any, seconds: float) -> dict[str, float]:
     batches = iter(dm.train_dataloader())
     for _ in range(_UNTIMED_BATCHES):
@@ -34,15 +48,8 @@ def main() -> None:
     for line in sys.stdin:
         settings = json.loads(line)
         if line not in modules:
-            dm = modules[line] = densefeed.load(*overrides, *settings)
-            start = time.perf_counter()
-            next(iter(dm.train_dataloader()))
-            first_batch = time.perf_counter() - start
-            for _ in dm.train_dataloader():  # fills the cache
-                pass
-            dm.steps_per_epoch = 10**5
-            timed_pass(dm, float(seconds))
-            print(json.dumps({"first_batch": first_batch}), flush=True)
+            modules[line] = densefeed.load(*overrides, *settings, "steps_per_epoch=100000")
+            print(json.dumps({"first_batch": warm_up(modules[line])}), flush=True)
         else:
             print(json.dumps(timed_pass(modules[line], float(seconds))), flush=True)
 
