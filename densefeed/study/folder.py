@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -20,12 +21,15 @@ JOB_FILE = "job.json"
 SUMMARY = "summary.json"
 FAILURE = "failure.json"
 INPUTS = "inputs.json"
+TEST = "test.json"
 SETTINGS = ".hydra"
 OVERRIDES = Path(SETTINGS, "overrides.yaml")
 CONFIG = Path(SETTINGS, "config.yaml")
 CHECKPOINT = Path("checkpoints", "last.ckpt")
+BEST_CHECKPOINT = Path("checkpoints", "best.ckpt")
 JOB_FILE_VERSION = 2
 SUMMARY_VERSION = 1
+TEST_VERSION = 1
 INTERRUPTED = "The run was interrupted."
 NO_SUMMARY = "The job ended with no summary."
 
@@ -155,6 +159,17 @@ class StoredJob:
     @property
     def finished(self) -> bool:
         return bool(self.summary["status"] == "ok")
+
+    @property
+    def summary_digest(self) -> str:
+        """Identifies the job's result. It changes if the job is continued or run again."""
+        return hashlib.blake2b(json.dumps(self.summary).encode(), digest_size=8).hexdigest()
+
+    @functools.cached_property
+    def test(self) -> dict[str, Any]:
+        """The summary of the job's test. Empty if its current result has not been tested."""
+        stored = read_versioned(self.folder / TEST, TEST_VERSION)
+        return stored if stored.get("summary_digest") == self.summary_digest else {}
 
     @property
     def has_work(self) -> bool:

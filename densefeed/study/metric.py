@@ -22,6 +22,11 @@ def metric_of(summary: dict[str, Any]) -> float | None:
     return summary.get("metric", {}).get("value")  # type: ignore[no-any-return]
 
 
+def as_test(name: str) -> str:
+    """A logged name on the test split: test/iou for val/iou, val_iou, test_iou or iou."""
+    return "test/" + re.sub(r"^(val|test)[/_]", "", name)
+
+
 def reporting(summary: dict[str, Any], metric: str | None) -> dict[str, Any]:
     """The summary with `metric` as its metric. It is unchanged if the job did not log that."""
     name, logged = metric or _default(summary), summary.get("metrics", {})
