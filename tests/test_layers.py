@@ -112,7 +112,7 @@ FILE_ACCESS = {
     *("imread", "imwrite", "fromfile", "tofile", "memmap", "loadtxt"),
 }
 CACHES = {
-    *("loading/disk_cache.py", "loading/mapped_files.py"),
+    "loading/disk_cache.py",
     *(
         "loading/cores.py",
         "loading/shared_memory.py",

@@ -134,7 +134,7 @@ class BatchMaker:
         Rendering pushes the interpreter out of the CPU's caches, so Python is faster in one go. A
         sample that is slow to decode is a group by itself, since its pixels are cached just then.
         """
-        if self.sources[0].rollout:
+        if self.sources[0].rollout or not isinstance(self.cache, StoringCache):
             return self.arrays(keys, memory)
         rows, slot = Rows(len(keys) * self.views, memory), 0
         while slot < len(keys):
@@ -185,9 +185,10 @@ class BatchMaker:
 
 
 def as_tensors(arrays: dict[str, Any], memory: Memory) -> Batch:
-    def convert(value: Any) -> Any:
-        if isinstance(value, dict):
-            return as_tensors(value, memory)
-        return memory.tensor(value) if isinstance(value, np.ndarray) else value
-
-    return {key: convert(value) for key, value in arrays.items()}
+    batch = dict(arrays)
+    for key, value in arrays.items():
+        if isinstance(value, np.ndarray):
+            batch[key] = memory.tensor(value)
+        elif isinstance(value, dict):
+            batch[key] = as_tensors(value, memory)
+    return batch

@@ -43,8 +43,8 @@ class SharedMemoryCache(StoringCache):
 
     def _attach(self, file: SharedFile) -> None:
         self._file, self._window = file, Window(file)
-        self._length = self._window.array(0, _LENGTH_BYTES).view(np.int64)
-        self._entries: dict[str, tuple[Stamp, int, int, np.dtype[Any], list[int]]] = {}
+        self._length = self._window.array(0, [1], np.int64)
+        self._entries: dict[str, tuple[Stamp, int, np.dtype[Any], list[int]]] = {}
         self._indexed = 0
 
     @property
@@ -72,8 +72,8 @@ class SharedMemoryCache(StoringCache):
         entry = self._entries.get(key)
         if entry is None or entry[0] != stamp:
             return None
-        _, offset, size, dtype, shape = entry
-        array = self._window.array(offset, size).view(dtype).reshape(shape)
+        _, offset, dtype, shape = entry
+        array = self._window.array(offset, shape, dtype)
         array.flags.writeable = False
         return array
 
@@ -84,7 +84,7 @@ class SharedMemoryCache(StoringCache):
             text = os.pread(self._file.descriptor, length, start + _LENGTH_BYTES)
             key, stamp, size, dtype, shape = json.loads(text)
             offset = round_up(start + _LENGTH_BYTES + length, _ALIGNMENT)
-            self._entries[key] = (Stamp(*stamp), offset, size, _dtype(dtype), shape)
+            self._entries[key] = (Stamp(*stamp), offset, _dtype(dtype), shape)
             self._indexed = round_up(offset + size, _ALIGNMENT) - _ALIGNMENT
 
     def _put(self, key: str, stamp: Stamp, array: Array) -> None:

@@ -167,7 +167,7 @@ class ProcessPool:
         if slot.size > 1.25 * size > 0:
             slot.shrink(size)
         slot.cancelled = False
-        span = slot.write((request, list(map(tuple, keys))))
+        span = slot.write((tuple(request), list(map(tuple, keys))))
         task = self._tasks[slot.number] = Task(slot, size)
         os.write(self._requests, NOTICE.pack(slot.number, *span))
         return task
@@ -198,7 +198,7 @@ class ProcessPool:
                     self._receive()
         with self._lock:
             self._require_workers()
-            reply: Reply = task.slot.read(task.reply)
+            reply = Reply(*task.slot.read(task.reply))
             for warning in reply.warnings:
                 if warning[:2] not in warned:
                     warned.add(warning[:2])
@@ -206,7 +206,7 @@ class ProcessPool:
             if reply.error:
                 raise reply.error
             batch = task.slot.unpack(
-                reply.outline, reply.spans, len(self._held) >= _MOST_HELD_SLOTS
+                reply.others, reply.places, len(self._held) >= _MOST_HELD_SLOTS
             )
             del self._tasks[task.slot.number]
             self._held.append(task.slot)

@@ -6,12 +6,15 @@ frees it when the last process that uses it ends, however that process ends.
 
 import ctypes
 import errno
+import math
 import mmap
 import os
 import sys
 import weakref
+from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from densefeed.samples import Array
 
@@ -61,9 +64,10 @@ class Window:
         self._file, self._start = file, start
         self._mapping = mmap.mmap(file.descriptor, _SMALLEST_WINDOW, offset=start)
 
-    def array(self, offset: int, size: int) -> Array:
-        """uint8 [size], on the shared pages. Every view of this array keeps it alive."""
-        return np.frombuffer(self._reaching(offset + size), np.uint8, size, offset)
+    def array(self, offset: int, shape: Sequence[int], dtype: DTypeLike = np.uint8) -> Array:
+        """An array on the shared pages. Every view of this array keeps it alive."""
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        return np.ndarray(shape, dtype, self._reaching(offset + size), offset)
 
     def free(self, start: int, stop: int) -> None:
         """Give the whole pages from `start` to `stop` back to the system, in all processes."""

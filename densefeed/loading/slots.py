@@ -9,7 +9,7 @@ import mmap
 import pickle
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,6 +21,10 @@ from densefeed.samples import Array
 
 _SLOT_BYTES = 1 << 38
 _HEADER_BYTES = mmap.PAGESIZE
+_ALIGNMENT = 64
+
+Places: TypeAlias = dict[str, tuple[int, tuple[int, ...], str]]
+"""For each array of a batch, its offset in the slot, its shape and its dtype."""
 
 
 class Span(NamedTuple):
@@ -40,7 +44,7 @@ class Slot:
     def __init__(self, file: SharedFile, number: int) -> None:
         self.number, self.size = number, 0
         self.window = Window(file, number * _SLOT_BYTES)
-        self._header = self.window.array(0, 1)
+        self._header = self.window.array(0, [1])
         self._lent: list[tuple[weakref.ref[Array], Span]] = []
 
     @property
@@ -54,21 +58,24 @@ class Slot:
 
     def write(self, message: Any, offset: int = _HEADER_BYTES) -> Span:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        self.window.array(offset, len(data)).data[:] = data
+        self.window.array(offset, [len(data)]).data[:] = data
         return Span(offset, len(data))
 
     def read(self, span: Span) -> Any:
-        return pickle.loads(self.window.array(*span).data)
+        return pickle.loads(self.window.array(span.offset, [span.size]).data)
 
-    def unpack(self, outline: bytes, spans: Sequence[Span], copy: bool) -> dict[str, Any]:
+    def unpack(self, others: dict[str, Any], places: Places, copy: bool) -> dict[str, Any]:
         """The batch that `SlotMemory.pack` described. Unless copied, its arrays stay here."""
-        buffers = [self.window.array(*span) for span in spans]
-        if copy:
-            buffers = [buffer.copy() for buffer in buffers]
-        else:
-            self._lent = list(zip(map(weakref.ref, buffers), spans, strict=True))
-        batch: dict[str, Any] = pickle.loads(outline, buffers=buffers)
-        return batch
+        self._lent = []
+        for key, (offset, shape, dtype) in places.items():
+            array = self.window.array(offset, shape, dtype)
+            # Users keep small values such as positions, which must not hold the whole slot.
+            if copy or array.nbytes < SMALL_BYTES:
+                array = array.copy()
+            else:
+                self._lent.append((weakref.ref(array), Span(offset, array.nbytes)))
+            others[key] = array
+        return others
 
     def is_held(self) -> bool:
         """Whether anything still refers to an array of the last batch, or to a view of one."""
@@ -94,41 +101,34 @@ class SlotMemory(Memory):
     def __init__(self, slot: Slot) -> None:
         super().__init__()
         self._slot, self.end = slot, _HEADER_BYTES
-        self._blocks: list[tuple[Array, int]] = []
+        self._blocks: list[tuple[Array, int, int]] = []  # each with its address and its offset
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
+        return self._allocate(shape, dtype)
+
+    def pack(self, batch: dict[str, Any]) -> tuple[dict[str, Any], Places]:
+        """The batch with None in place of each array, and where the arrays lie in the slot."""
+        others, places = dict(batch), {}
+        for key, value in batch.items():
+            if isinstance(value, np.ndarray):
+                others[key], places[key] = None, (self._place(value), value.shape, value.dtype.str)
+        return others, places
+
+    def _allocate(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        if size < SMALL_BYTES:
-            return np.empty(shape, dtype)
-        return self._allocate(size).view(dtype).reshape(shape)
-
-    def pack(self, batch: dict[str, Any]) -> tuple[bytes, list[Span]]:
-        """The batch without its large arrays, and where each of those lies in the slot."""
-        spans = []
-
-        def stays_in_outline(buffer: pickle.PickleBuffer) -> bool:
-            data = np.frombuffer(buffer.raw(), np.uint8)
-            if len(data) < SMALL_BYTES:
-                return True
-            spans.append(self._place(data))
-            return False
-
-        return pickle.dumps(batch, 5, buffer_callback=stays_in_outline), spans
-
-    def _allocate(self, size: int) -> Array:
         if self.end + size > min(memory_limit(), _SLOT_BYTES // 2):
             raise too_large(size)
-        block = self._slot.window.array(self.end, size)
-        self._blocks.append((block, self.end))
-        self.end = round_up(self.end + size, mmap.PAGESIZE)
-        return block
+        offset = round_up(self.end, _ALIGNMENT if size < SMALL_BYTES else mmap.PAGESIZE)
+        array, self.end = self._slot.window.array(offset, shape, dtype), offset + size
+        self._blocks.append((array, array.ctypes.data, offset))
+        return array
 
-    def _place(self, data: Array) -> Span:
-        """Where `data` lies in the slot. It is copied there if it was made elsewhere."""
-        address = data.ctypes.data
-        for block, offset in self._blocks:
-            if 0 <= (within := address - block.ctypes.data) < len(block):
-                return Span(offset + within, len(data))
-        offset = self.end
-        self._allocate(len(data))[:] = data
-        return Span(offset, len(data))
+    def _place(self, array: Array) -> int:
+        """The offset of `array` in the slot. It is copied there if it was made elsewhere."""
+        if array.flags.c_contiguous:
+            address = array.ctypes.data
+            for block, start, offset in self._blocks:
+                if start <= address < start + block.nbytes:
+                    return offset + address - start
+        self._allocate(array.shape, array.dtype)[...] = array
+        return self._blocks[-1][2]

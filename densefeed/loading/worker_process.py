@@ -25,11 +25,10 @@ from densefeed.compiled import prepare_for_fork
 from densefeed.errors import ConfigError, DataError
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache
-from densefeed.loading.mapped_files import MappedFiles
 from densefeed.loading.order import Key
 from densefeed.loading.pipeline import Source
 from densefeed.loading.shared_memory import SharedFile
-from densefeed.loading.slots import Slot, SlotMemory, Span
+from densefeed.loading.slots import Places, Slot, SlotMemory, Span
 from densefeed.loading.threads import (
     make_on_threads,
     opencv_threads_off,
@@ -72,8 +71,8 @@ class Reply(NamedTuple):
     Each warning is its text, its category, and the file and line that it is from.
     """
 
-    outline: bytes
-    spans: list[Span]
+    others: dict[str, Any]
+    places: Places
     error: BaseException | None
     warnings: list[tuple[str, type[Warning], str, int]]
 
@@ -162,8 +161,6 @@ class Worker:
     keep_pipes: bool
 
     def __post_init__(self) -> None:
-        if type(self.cache) is Cache:
-            self.cache = MappedFiles()
         self._slots: dict[int, Slot] = {}
         self._latest_pass: dict[tuple[int, ...], int] = {}
         self._warnings: dict[tuple[str, type[Warning], str, int], None] = {}
@@ -181,16 +178,20 @@ class Worker:
             os.write(self.replies, NOTICE.pack(number, *self._answer(self._slots[number], span)))
 
     def _answer(self, slot: Slot, span: Sequence[int]) -> Span:
-        memory, outline, spans, error = SlotMemory(slot), b"", list[Span](), None
+        memory, error = SlotMemory(slot), None
+        others: dict[str, Any] = {}
+        places: Places = {}
         try:
             if not slot.cancelled:
                 request, keys = slot.read(Span(*span))
-                outline, spans = memory.pack(self._make(request, [Key(*k) for k in keys], memory))
+                others, places = memory.pack(
+                    self._make(Request(*request), [Key(*k) for k in keys], memory)
+                )
         except BaseException as raised:
             error = _for_the_parent(raised)
         noted, self._warnings = list(self._warnings), {}
         _flush()  # what a step has printed would be lost when the worker is killed
-        return slot.write(Reply(outline, spans, error, noted), memory.end)
+        return slot.write((others, places, error, noted), memory.end)  # a plain tuple loads faster
 
     def _make(self, request: Request, keys: list[Key], memory: SlotMemory) -> dict[str, Any]:
         sources = [self.sources[number] for number in request.sources]

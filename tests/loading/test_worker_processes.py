@@ -23,17 +23,16 @@ import numpy as np
 import pytest
 import torch
 
-from densefeed import ConfigError, DataError, DataWarning
+from densefeed import ConfigError, DataWarning
 from densefeed import transforms as T
 from densefeed.compiled import kernel
-from densefeed.datamodules import FlyingChairsDataModule, SyntheticFlowDataModule
+from densefeed.datamodules import SyntheticFlowDataModule
 from densefeed.errors import WorkerError
 from densefeed.loading import cores
 from densefeed.loading.memory_cache import SharedMemoryCache
 from densefeed.loading.rows import Memory
 from densefeed.loading.threads import thread_pool, wait_for_idle
 from densefeed.storage.folder import Folder
-from tests.support import trees
 from tests.support.batches import fingerprints, first, stream
 
 BATCH_BYTES = 2 * 96 * 128 * 17  # two frames, flow, validity and padding
@@ -313,24 +312,6 @@ def test_no_thread_of_an_ended_pool_is_still_exiting_at_a_fork():
             threads = set(pool.map(work, range(4)))
         wait_for_idle()
         assert not threads & set(map(int, os.listdir("/proc/self/task")))
-
-
-def test_raw_files_that_workers_map_give_the_same_samples_and_errors(tmp_path):
-    root = trees.chairs(tmp_path, 8)
-    cv2.imencode(".png", np.full_like(cv2.imread(str(root / "data/00005_img1.ppm")), 9))[1].tofile(
-        root / "data/00005_img1.ppm"
-    )
-
-    def read(workers):
-        dm = FlyingChairsDataModule(
-            root=root, mode="val_notrain", batch_size=2, num_workers=workers
-        )
-        return stream(dm.val_dataloader())
-
-    assert read(2) == read(0)
-    os.truncate(root / "data/00007_flow.flo", 100)
-    with pytest.raises(DataError, match=r"^Sample pair_00007: .*00007_flow\.flo"):
-        read(2)
 
 
 def test_pinning_copies_each_batch_in_order_and_keeps_an_errors_place(monkeypatch):
