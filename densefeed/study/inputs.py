@@ -23,11 +23,12 @@ _NON_FILE_SETTINGS = re.compile(r".*\.(aug|crop|scale|pad|normalize|weight|repea
 _SPLIT_SETTINGS = (
     *("mode", "unlabelled", "val_dataset", "allow_overlap", "dataset.subset", "dataset.exclude"),
     *("dataset.folds", "dataset.fold", "dataset.val_split", "dataset.split_seed"),
-    "dataset.scene_pattern",
+    *("dataset.scene_pattern", "dataset.test_split"),
 )
 _NAMES = {
     "data/train": "the training data",
     "data/val": "the validation data",
+    "data/test": "the test data",
     "data/labels": "the labels",
     "data/classes": "the dataset's classes",
     "data": "the dataset's files",

@@ -39,13 +39,16 @@ def file_digests(settings: Settings) -> FileDigests:
 
 def data_digests(dm: DataModule, command: str, digests: FileDigests) -> dict[str, Digest]:
     """The digests of the files that `command` reads. Errors from listing the data propagate."""
+    if command == "test":
+        dm.mode = "test"
     dm.prepare_data()
     if command == "score":  # scoring needs no images
-        for dataset in dm.catalog.provider("val").datasets().values():
+        scored: Split = "test" if dm.mode == "test" else "val"
+        for dataset in dm.catalog.provider(scored).datasets().values():
             dataset.listing.labels_suffice = True
-        found = {"data/labels": digests.of(_labels(dm.catalog.listed("val")))}
-    elif command in ("fit", "validate"):
-        splits = [split for split in dm.splits if split == "val" or command == "fit"]
+        found = {"data/labels": digests.of(_labels(dm.catalog.listed(scored)))}
+    elif command in ("fit", "validate", "test"):
+        splits = [split for split in dm.splits if split == "val" or command != "validate"]
         found = {f"data/{s}": digests.of(_files(x.index for x in _sources(dm, s))) for s in splits}
     else:  # other commands give no score, so file times are enough
         splits = list(dm.splits[-1:] if command == "predict" else dm.splits)
@@ -76,7 +79,7 @@ def evaluated_digests(settings: Settings, digests: FileDigests) -> dict[str, Dig
             if names:
                 value = digest_of_text(repr([value, names]))
                 found["predictions/prediction_dir"] = Digest(value, modified)
-    if command in ("fit", "validate", "predict"):
+    if command in ("fit", "validate", "test", "predict"):
         for name in _weight_settings(settings):
             path = os.path.abspath(os.path.expanduser(str(settings[name])))
             folder, file = os.path.split(path)
