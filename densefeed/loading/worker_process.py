@@ -184,9 +184,8 @@ class Worker:
         try:
             if not slot.cancelled:
                 request, keys = slot.read(Span(*span))
-                others, places = memory.pack(
-                    self._make(Request(*request), [Key(*k) for k in keys], memory)
-                )
+                batch = self._make(Request(*request), [Key(*key) for key in keys], memory)
+                others, places = memory.pack(batch)
         except BaseException as raised:
             error = _for_the_parent(raised)
         noted, self._warnings = list(self._warnings), {}
