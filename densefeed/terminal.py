@@ -11,6 +11,7 @@ from rich.table import Table
 from densefeed.errors import printable
 
 T = TypeVar("T")
+_LONGEST_WHOLE_WORD = 48  # a table may break longer ones, such as paths
 
 
 def _console(error: bool = False) -> Console:
@@ -33,12 +34,15 @@ def say(text: str, style: str | None = None, *, error: bool = False) -> None:
 def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     console = _console()
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
-    for name in header:
-        table.add_column(_escaped(name, console), overflow="fold")
-    for row in rows:
-        table.add_row(*(_escaped(cell, console) for cell in row))
+    names, *body = ([_escaped(cell, console) for cell in row] for row in (header, *rows))
+    for column, name in enumerate(names):
+        words = " ".join([name, *(row[column] for row in body if column < len(row))]).split()
+        longest = min(max(map(len, words), default=0), _LONGEST_WHOLE_WORD)
+        table.add_column(name, overflow="fold", min_width=longest)
+    for row in body:
+        table.add_row(*row)
     say(f"\n{title}", "bold")
-    console.print(table)
+    console.print(table, crop=False)
 
 
 def with_progress(items: Iterable[T], total: int, description: str) -> Iterator[T]:

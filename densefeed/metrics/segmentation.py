@@ -82,13 +82,15 @@ class SegmentationScores(Scores):
     A class in neither the labels nor the predictions has IoU NaN, and is left out of the mean.
     One that is only predicted has IoU 0, which counts, and is left out of `mean_accuracy`.
 
+    `worst` ranks by `miou_cost`, the rise in mIoU if the sample is left out. A small class weighs
+    as much in it as a large one, so a sample in which a small class is mislabelled ranks high.
+
     Attributes:
         class_names: As given, except that a repeated name gets its class number as a suffix.
     """
 
     headline = "miou"
-    sample_figure = "pixel_accuracy"
-    worst_is_lowest = True
+    sample_figure = "miou_cost"
     counts: Tensor
 
     def __init__(self, class_names: Sequence[str], **metric_options: Any) -> None:
@@ -119,7 +121,10 @@ class SegmentationScores(Scores):
             guess[None], truth[None], classes, ignore_for(classes), abstaining=True
         )
         self.counts += cells.to(self.device)
-        self.keep(id, int(cells.diagonal().sum()), int(cells.sum()))
+        right = cells.diagonal()
+        union = cells.sum(1) + cells.sum(0)[:classes] - right
+        present = union.nonzero()[:, 0]
+        self.keep(id, torch.stack([present, right[present], union[present]]).cpu().numpy())
 
     def compute(self) -> dict[str, float]:
         counts = self.counts.cpu().numpy()
@@ -148,7 +153,21 @@ class SegmentationScores(Scores):
         return [["class", "IoU %", "accuracy %"], *body]
 
     def sample_figures(self, entries: list[Array]) -> list[float]:
-        return [ratio(right, labelled) for right, labelled in entries]
+        def counts(entry: Array) -> Array:
+            """[2,classes]: a sample's intersections and unions."""
+            present, *values = entry.reshape(3, -1)
+            full = np.zeros((2, len(self.class_names)))
+            full[:, present.astype(int)] = values
+            return full
+
+        total = sum(map(counts, entries), np.zeros((2, 1)))
+        miou = known_mean(ratio(*total))
+
+        def cost(entry: Array) -> float:
+            without = known_mean(ratio(*(total - counts(entry))))
+            return float(np.nan_to_num(without - miou))  # a lone sample has nothing to differ from
+
+        return [cost(entry) if len(entry) else np.nan for entry in entries]
 
 
 def class_figures(counts: Array) -> tuple[Array, Array]:

@@ -26,9 +26,9 @@ _POINT, _OBSTACLE, _GREY = (205, 208, 214), (130, 130, 130), (150, 152, 158)
 _PASTED, _ANCHOR, _VELOCITY = (255, 70, 220), (255, 235, 60), (255, 255, 150)
 _CURTAIN, _RETURN, _UNSURE = (70, 200, 255), (255, 90, 60), (120, 84, 170)
 _CLASS_COLORS = (
-    "50e65a", "3ca0ff", "ff8c32", "32e6dc", "aa78ff", "ff5050", "ffb4c8", "b4325a", "8c6ee6",
-    "f0c8ff", "c85ab4", "a05a46", "ffc83c", "e66e3c", "28963c", "aa8246", "b4e68c", "fffac8",
-    "ff1e1e",
+    "50e65a", "3ca0ff", "ff8c32", "32e6dc", "aa78ff", "ff5050", "ffb4c8", "b4325a", "4646ff",
+    "f0c8ff", "c85ab4", "a05a46", "ffc83c", "788c14", "28963c", "aa8246", "b4e68c", "fffac8",
+    "148c8c",
 )  # fmt: skip
 
 

@@ -6,22 +6,22 @@ import cv2
 import numpy as np
 import torch
 
+from densefeed.catalog.splits import Split
 from densefeed.datamodules.segmentation.strong import strong_padding
-from densefeed.pictures.examples import WHITE, Example
+from densefeed.pictures.colors import class_colors
+from densefeed.pictures.examples import Example
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
 from densefeed.samples import Array, Batch, ignore_for
 
 _BOX = (255, 235, 60)
-_MOST_NAMED = 60
-_LEAST_SHARE = 0.005
+_MOST_NAMED, _MOST_NAMED_IN_PREDICTION = 60, 20
 _IGNORED = np.array([(255, 255, 255), (255, 0, 255), (0, 255, 255), (128, 128, 128)], np.uint8)
 
 
 def draw(dm: Any, shot: Shot) -> Strip:
     sample, batch = shot.sample, shot.batch
     ignore = ignore_for(dm.num_classes)
-    colors = np.full((ignore + 1, 3), _ignored_color(dm.palette), np.uint8)
-    colors[: dm.num_classes] = dm.palette
+    colors = _label_colors(dm, dm.splits[0])
     image, padding = batch["image"][0].permute(1, 2, 0).numpy(), batch["padding"][0].numpy()
     source = {f"source, {sample.size[0]}x{sample.size[1]}": sample.frames[0]}
     output = {f"image, {image.shape[0]}x{image.shape[1]}": mark_padding(image, padding)}
@@ -60,10 +60,14 @@ def _strong_panels(batch: Batch) -> dict[str, Array]:
     return panels
 
 
-def _ignored_color(palette: Array) -> Array:
-    """The colour of ignored pixels: white, unless a class has a similar colour."""
+def _label_colors(dm: Any, split: Split) -> Array:
+    """uint8 RGB for each label. Ignored pixels are white, unless a class has a similar colour."""
+    palette = class_colors(dm.catalog.sources(split)[0].pipeline.classes)
     distances = np.abs(_IGNORED[:, None].astype(int) - palette).max(2).min(1)
-    return np.asarray(_IGNORED[0 if distances[0] > 20 else distances.argmax()])
+    ignored = _IGNORED[0 if distances[0] > 20 else distances.argmax()]
+    colors = np.full((ignore_for(dm.num_classes) + 1, 3), ignored, np.uint8)
+    colors[: dm.num_classes] = palette
+    return colors
 
 
 def _overlay(image: Array, colors: Array) -> Array:
@@ -72,12 +76,11 @@ def _overlay(image: Array, colors: Array) -> Array:
 
 def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Example:
     ((predicted, truth),) = dm.at_source_size(batch, [torch.as_tensor(prediction).cpu()])
-    colors = np.full((ignore_for(dm.num_classes) + 1, 3), WHITE, np.uint8)
-    colors[: dm.num_classes] = dm.palette
-    shares = np.bincount(truth.numpy().ravel(), minlength=len(colors)) / truth.numel()
-    common = np.flatnonzero(shares[: dm.num_classes] >= _LEAST_SHARE)
-    return Example(
-        (sample.frames[0], colors[truth.numpy()], colors[predicted.numpy()]),
-        {dm.class_names[number]: colors[number].tolist() for number in common},
-        "Unlabelled pixels are white.",
-    )
+    colors, masks = _label_colors(dm, "val"), np.stack([truth.numpy(), predicted.numpy()])
+    counts = np.bincount(masks.ravel())
+    largest = np.argsort(-counts, kind="stable")[:_MOST_NAMED_IN_PREDICTION]
+    legend = {
+        dm.class_names[label] if label < dm.num_classes else "unlabelled": colors[label].tolist()
+        for label in np.sort(largest[counts[largest] > 0])
+    }
+    return Example((sample.frames[0], *colors[masks]), legend)

@@ -51,7 +51,9 @@ def test_absent_classes_and_predictions_of_no_class():
     expected |= {"iou/road": 0.75, "iou/car": 0.5, "iou/ghost": 0, "iou/absent": np.nan}
     assert scores.compute() == pytest.approx(expected, nan_ok=True)
     assert scores.confusion()[:2].tolist() == [[3, 0, 1, 0, 0], [0, 1, 0, 0, 1]]
-    assert scores.worst() == [("mixed", 0.6), ("right", 1)]
+    costs = {"mixed": 1 - 1.25 / 3, "right": (2 / 3 - 0.75) / 3}
+    assert list(dict(scores.worst())) == list(costs)
+    assert dict(scores.worst()) == pytest.approx(costs)
     assert scores.table()[3:6] == [
         ["ghost", "0.00", "-"],
         ["absent", "-", "-"],

@@ -35,10 +35,14 @@ class Axis:
 
 @dataclass(frozen=True)
 class Curve:
-    """A variant's mean curve and the outline of its deviation band, as SVG points."""
+    """A variant's mean curve and the outline of its deviation band, as SVG points.
+
+    `solid` is the part of `line` that all of the variant's runs logged.
+    """
 
     variant: Variant
     line: list[tuple[float, float]]
+    solid: list[tuple[float, float]]
     band: list[tuple[float, float]]
 
 
@@ -60,7 +64,7 @@ def learning_curves(name: str, variants: Sequence[Variant]) -> Chart | None:
     means = {v: found for v in variants if (found := mean_curve(name, v)) is not None}
     if not means:
         return None
-    steps, mean, std = np.concatenate(list(means.values()), axis=1)
+    steps, mean, std, _ = np.concatenate(list(means.values()), axis=1)
     x = Axis(0, steps.max(), _LEFT, _RIGHT, most=5)
     y = Axis((mean - std).min(), (mean + std).max(), _BOTTOM, _TOP)
 
@@ -70,22 +74,24 @@ def learning_curves(name: str, variants: Sequence[Variant]) -> Chart | None:
         ]
 
     curves = []
-    for variant, (steps, mean, std) in means.items():
+    for variant, (steps, mean, std, share) in means.items():
         band = points(steps, mean + std) + points(steps, mean - std)[::-1] if std.any() else []
-        curves.append(Curve(variant, points(steps, mean), band))
+        solid = points(steps[share == 1], mean[share == 1])
+        curves.append(Curve(variant, points(steps, mean), solid, band))
     return Chart(name, curves, x, y)
 
 
 def mean_curve(name: str, variant: Variant) -> Array | None:
-    """float64 [3,N]: the steps that all runs reached, and the mean and deviation at each."""
+    """float64 [4,N]: steps, then the mean, deviation and share of the runs that reached each."""
     logged = (run.summary.get("curves", {}).get(name, ()) for run in variant.finished.values())
     finite = ([point for point in curve if point[1] is not None] for curve in logged)
     curves = [np.array(curve).T for curve in finite if curve]
     if not curves:
         return None
-    start, end = max(curve[0, 0] for curve in curves), min(curve[0, -1] for curve in curves)
-    steps = np.unique(np.concatenate([curve[0] for curve in curves]).clip(min(start, end), end))
+    steps = np.unique(np.concatenate([curve[0] for curve in curves]))
     if len(steps) > _MOST_POINTS:
-        steps = steps[np.linspace(0, len(steps) - 1, _MOST_POINTS).round().astype(int)]
-    values = np.array([np.interp(steps, *curve) for curve in curves])
-    return np.array([steps, values.mean(0), values.std(0, ddof=min(1, len(curves) - 1))])
+        ends = [step for curve in curves for step in curve[0, [0, -1]]]
+        steps = np.union1d(steps[:: math.ceil(len(steps) / _MOST_POINTS)], ends)
+    values = np.ma.masked_invalid([np.interp(steps, x, y, np.nan, np.nan) for x, y in curves])
+    deviation = values.std(0, ddof=1).filled(0)  # one run has none
+    return np.array([steps, values.mean(0), deviation, values.count(0) / len(curves)])

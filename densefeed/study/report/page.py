@@ -4,9 +4,9 @@ import base64
 import datetime
 import io
 import re
-import shlex
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from PIL import Image
@@ -15,7 +15,7 @@ from densefeed.storage.writing import write_bytes
 from densefeed.study.report import charts, notes, tables
 from densefeed.study.report.comparison import BASELINE, BETTER, WORSE, Comparison
 from densefeed.study.report.results import Results
-from densefeed.study.report.runs import EXAMPLES, Run
+from densefeed.study.report.runs import PICTURES, Run, plain_command
 from densefeed.study.report.variants import Variant
 from densefeed.terminal import say, show_table
 
@@ -26,6 +26,8 @@ _COLORS = (
 )
 _MOST_CHARTS, _MOST_IN_FULL = 4, 20
 _CLASS_METRIC = re.compile(r"(?:.*/)?iou/(.+)")
+# A long name may break after one of its separators, but not inside a word or a number.
+_BREAKS = re.compile(r"(?<=[=/,])|(?<=[._])(?=[^\W\d])")
 _PREVIEW_SIZE = (1100, 1100)
 
 
@@ -50,14 +52,13 @@ class _GridRow:
 def _write_page(results: Results, path: Path) -> None:
     ordered = _ordered(results)
     clear = [row.variant for row in results.answer if row.verdict in (BETTER, WORSE)]
-    notable = list(dict.fromkeys([results.baseline, *clear, *ordered]))[: len(_COLORS)]
-    colors = dict(zip(sorted(notable, key=ordered.index), _COLORS, strict=False))
+    notable = [v for v in dict.fromkeys([results.baseline, *clear, *ordered]) if v in ordered]
+    colors = dict(zip(sorted(notable[: len(_COLORS)], key=ordered.index), _COLORS, strict=False))
     colored_first = list(dict.fromkeys([*colors, *ordered]))
     detailed = list(colors) if results.answer and len(ordered) > _MOST_IN_FULL else ordered
-    answer = {row.variant: row for row in results.answer}
-    others = sorted(detailed[1:], key=lambda variant: variant not in clear)
-    classes = [name for name in results.metrics if _CLASS_METRIC.fullmatch(name)]
-    rest = [name for name in results.metrics if name not in (results.metric, *classes)]
+    # The test figures keep the order that validation gave, so that the test data ranks nothing.
+    labels = [variant.label for variant in ordered]
+    hidden = {variant.label for variant in ordered if variant not in detailed}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "."),
         autoescape=True,
@@ -68,23 +69,43 @@ def _write_page(results: Results, path: Path) -> None:
         results=results,
         date=datetime.date.today(),
         colors=colors,
+        color_of={variant.label: colors.get(variant, "#c4c4cc") for variant in ordered},
+        pieces=_BREAKS.split,
         most_in_full=_MOST_IN_FULL,
-        answer=[answer[variant] for variant in ordered if variant in answer],
-        judged=[row for row in results.answer if row.verdict != BASELINE],
-        axis=charts.difference_axis(results.answer),
-        change=lambda row: tables.change(row, tables.decimals(results.answer)),
+        main=_section(results, labels, hidden),
+        test=results.test and _section(results.test, labels, hidden),
         overview=tables.overview(results),
-        method=notes.method(results),
-        cautions=[*results.problems, *notes.cautions(results)],
-        charts=_charts(results, colored_first[::-1], classes),
-        others=others,
-        class_grid=_grid(results, classes, others, of_classes=True),
-        metric_grid=_grid(results, rest, others, of_classes=False),
+        charts=_charts(results, colored_first[::-1]),
         galleries=_galleries(results, colored_first),
+        worst=[sheet for v in colors if (sheet := _sheet(results, v, "worst_examples"))],
         previews=[(v, _preview(v) if v in detailed else None) for v in ordered if v.runs],
         **_provenance(results),
     )
     write_bytes(path, page.encode(errors="replace"))
+
+
+def _section(results: Results, order: list[str], hidden: set[str]) -> dict[str, Any]:
+    """The figures of one split. The variants in `hidden` get no column in the grids."""
+    position = {label: number for number, label in enumerate(order)}
+    answer = sorted(results.answer, key=lambda row: position.get(row.variant.label, len(order)))
+    judged = [row for row in answer if row.verdict != BASELINE]
+    clear_first = sorted(judged, key=lambda row: row.verdict not in (BETTER, WORSE))
+    others = [row.variant for row in clear_first if row.variant.label not in hidden]
+    classes = [name for name in results.metrics if _CLASS_METRIC.fullmatch(name)]
+    rest = [name for name in results.metrics if name not in (results.metric, *classes)]
+    places = tables.decimals(answer)
+    return {
+        "results": results,
+        "answer": answer,
+        "judged": judged,
+        "axis": charts.difference_axis(answer),
+        "change": lambda row: tables.change(row, places),
+        "method": notes.method(results),
+        "cautions": [*results.problems, *notes.cautions(results)],
+        "others": others,
+        "class_grid": _grid(results, classes, others, of_classes=True),
+        "metric_grid": _grid(results, rest, others, of_classes=False),
+    }
 
 
 def _ordered(results: Results) -> list[Variant]:
@@ -94,9 +115,10 @@ def _ordered(results: Results) -> list[Variant]:
     return list(dict.fromkeys([results.baseline, *best, *results.variants]))
 
 
-def _charts(results: Results, variants: list[Variant], skipped: list[str]) -> list[charts.Chart]:
+def _charts(results: Results, variants: list[Variant]) -> list[charts.Chart]:
     logged = dict.fromkeys(name for run in results.runs for name in run.summary.get("curves", {}))
-    minor = {*skipped, *(name for name in logged if "/source/" in name)}  # too many to plot
+    # The scores of each class and the source scores are too many to plot.
+    minor = {name for name in logged if "/source/" in name or _CLASS_METRIC.fullmatch(name)}
     names = sorted(
         (name for name in logged if name == results.metric or name not in minor),
         key=lambda name: (name not in results.headline_metrics, "loss" not in name),
@@ -120,17 +142,21 @@ def _grid(
     for name in metrics:
         places = shared if of_classes else tables.decimals(results.comparisons[name])
         scale = (max(largest.values()) if of_classes else largest[name]) or 1
-        better, mean = results.better(name), rows[name][results.baseline].mean
+        better, mean = results.better(name), _baseline_mean(results.comparisons[name])
         sign = {"higher": 1, "lower": -1, None: 0}[better]
         grid.append(
             _GridRow(
-                name.removeprefix("val/iou/").removeprefix("val/source/iou/"),
+                re.sub(r"^(val|test)/(source/)?iou/", "", name),
                 better,
-                "" if mean is None else f"{mean:.{places}f}",
+                "" if mean is None else tables.rounded(mean, places),
                 [_cell(rows[name][v], places, sign / scale, of_classes) for v in variants],
             )
         )
     return grid
+
+
+def _baseline_mean(rows: list[Comparison]) -> float | None:
+    return next((row.mean for row in rows if row.verdict == BASELINE), None)
 
 
 def _cell(row: Comparison, places: int, scale: float, always_tinted: bool) -> _Cell:
@@ -141,7 +167,7 @@ def _cell(row: Comparison, places: int, scale: float, always_tinted: bool) -> _C
 
 def _provenance(results: Results) -> dict[str, list[str]]:
     sweeps = [sweep.get("hydra.overrides.task") for sweep in results.sweeps]
-    runs = [run for run in results.runs if run.error is None]
+    runs = [run.as_tested(True) if run.test else run for run in results.runs if run.error is None]
     versions = (", ".join(f"{name} {v}" for name, v in run.versions.items()) for run in runs)
     data = []
     for run in runs:
@@ -151,9 +177,7 @@ def _provenance(results: Results) -> dict[str, list[str]]:
             f"{run.summary.get('dataset', 'data')}{fold}: {digests or 'no digest recorded'}"
         )
     return {
-        "commands": [
-            shlex.join(["densefeed", "-m", *overrides]) for overrides in sweeps if overrides
-        ],
+        "commands": [plain_command(["-m", *overrides]) for overrides in sweeps if overrides],
         "versions": list(dict.fromkeys(text or "not recorded" for text in versions)),
         "data": list(dict.fromkeys(data)),
     }
@@ -162,44 +186,54 @@ def _provenance(results: Results) -> dict[str, list[str]]:
 def publish(results: Results, folder: Path) -> None:
     tables.write_tables(results, folder)
     _write_page(results, folder / "report.html")
-    show_table("Study", *tables.overview(results))
-    for note in notes.method(results):
-        say(note)
-    for note in (*results.problems, *notes.cautions(results)):
-        say(note, "yellow")
+    show_table("Validation, which chose" if results.test else "Study", *tables.overview(results))
+    _say_notes(results)
+    if results.test:
+        header, *rows = tables.paper_table(results.test)
+        show_table("Test, which confirms", header, rows)
+        _say_notes(results.test)
     for run in results.failures:
         say(f"Job {run.name} ({results.describe(run)}) failed: {run.error}", "red")
     say(f"\nReport: {folder / 'report.html'}")
 
 
-@dataclass
-class _Gallery:
-    """Several variants' predictions, with the inputs and truth of `run`, as base64 JPEGs."""
+def _say_notes(results: Results) -> None:
+    for note in notes.method(results):
+        say(note)
+    for note in (*results.problems, *notes.cautions(results)):
+        say(note, "yellow")
 
+
+@dataclass(frozen=True)
+class _Sheet:
+    """One run's picture of predictions, cut into its three rows, each a base64 JPEG."""
+
+    variant: Variant
     run: Run
     inputs: str
     truth: str
-    rows: list[tuple[Variant, Run, str]] = field(default_factory=list)
+    predicted: str
 
 
-def _galleries(results: Results, variants: list[Variant]) -> list[_Gallery]:
-    """Show one run of each variant, preferring the baseline's first fold and seed."""
-    found: list[_Gallery] = []
+def _sheet(results: Results, variant: Variant, key: str) -> _Sheet | None:
+    """The picture of one of the variant's runs, preferring the baseline's first fold and seed."""
     first = next(iter(results.baseline.finished), None)
-    for variant in variants:
-        runs = sorted(variant.finished.values(), key=lambda run: (run.fold, run.seed) != first)
-        sheets = ((run, _open(run.folder / EXAMPLES)) for run in runs if "examples" in run.summary)
-        if not (chosen := next(((run, sheet) for run, sheet in sheets if sheet), None)):
-            continue
-        run, sheet = chosen
-        height = sheet.height // 3
-        inputs, truth, predicted = (
-            sheet.crop((0, row * height, sheet.width, (row + 1) * height)) for row in range(3)
-        )
-        if not (gallery := next((g for g in found if g.run.validated_like(run)), None)):
-            gallery = _Gallery(run, _embedded(inputs), _embedded(truth))
-            found.append(gallery)
-        gallery.rows.append((variant, run, _embedded(predicted)))
+    for run in sorted(variant.finished.values(), key=lambda run: (run.fold, run.seed) != first):
+        if key in run.summary and (image := _open(run.folder / PICTURES[key])):
+            height = image.height // 3
+            rows = (image.crop((0, n * height, image.width, (n + 1) * height)) for n in range(3))
+            return _Sheet(variant, run, *map(_embedded, rows))
+    return None
+
+
+def _galleries(results: Results, variants: list[Variant]) -> list[list[_Sheet]]:
+    """The variants' predictions, grouped by the data that they were validated on."""
+    found: list[list[_Sheet]] = []
+    for sheet in filter(None, (_sheet(results, variant, "examples") for variant in variants)):
+        if alike := [gallery for gallery in found if gallery[0].run.validated_like(sheet.run)]:
+            alike[0].append(sheet)
+        else:
+            found.append([sheet])
     return found
 
 
@@ -222,5 +256,5 @@ def _open(path: Path) -> Image.Image | None:
 
 def _embedded(image: Image.Image) -> str:
     buffer = io.BytesIO()
-    image.save(buffer, "JPEG", quality=80)
+    image.save(buffer, "JPEG", quality=80, subsampling=0)  # thin classes keep their colours
     return base64.b64encode(buffer.getvalue()).decode()

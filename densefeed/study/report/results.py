@@ -1,5 +1,6 @@
 """A study: the jobs in some folders, grouped into variants and compared."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Iterable, Sequence
@@ -8,7 +9,7 @@ from typing import Any
 
 from densefeed.errors import ConfigError, counted, suggest
 from densefeed.study.identity import REPEATS
-from densefeed.study.metric import DEFAULT_METRIC, DIRECTIONS, direction_by_name, reporting
+from densefeed.study.metric import DEFAULT_METRIC, DIRECTIONS, as_test, direction_by_name, reporting
 from densefeed.study.report import variants
 from densefeed.study.report.comparison import Comparison, compare, judge
 from densefeed.study.report.runs import Run, read_runs, setting_name
@@ -24,6 +25,7 @@ class Results:
     Attributes:
         problems: Maps a message about an unusable `baseline`, `better` or `metric` to the name of
             that setting. The setting's default is used instead.
+        untested: In `test`, the number of finished jobs that have no test figures.
     """
 
     def __init__(
@@ -46,6 +48,7 @@ class Results:
         self._latest = [*self.sweeps, *reversed(alone)]
         self.failures = [run for run in self.runs if run.error is not None and not run.replaced]
         self.problems: dict[str, str] = {}
+        self.untested = 0
 
         to_vary = set(map(setting_name, swept))
         keys = dict.fromkeys(key for run in self.runs for key in run.settings)
@@ -80,6 +83,39 @@ class Results:
         rows = {name: compare(self.variants, self.baseline, name) for name in self.metrics}
         judge(rows.get(self.metric, ()), self.better(self.metric))
         return rows
+
+    @property
+    def split(self) -> str:
+        """The data that the main metric was computed on: "val" or "test"."""
+        return "test" if self.metric.startswith("test/") else "val"
+
+    @functools.cached_property
+    def test(self) -> "Results | None":
+        """The same variants and baseline on the figures of `command=test`, if there are any."""
+        finished = {run for variant in self.variants for run in variant.finished.values()}
+        if self.split == "test" or not any(run.test for run in finished):
+            return None
+        test = copy.copy(self)
+        for name, member in vars(Results).items():
+            if isinstance(member, functools.cached_property):
+                vars(test).pop(name, None)
+        runs = {run: run.as_tested(run in finished) for run in self.runs}
+        test.runs, test.problems = list(runs.values()), {}
+        test.untested = sum(not run.test for run in finished)
+        test.variants = [
+            variants.Variant(variant.settings, [runs[run] for run in variant.runs])
+            for variant in self.variants
+        ]
+        test.baseline = test.variants[self.variants.index(self.baseline)]
+        logged = dict.fromkeys(name for run in test.runs for name in run.metrics)
+        own = [run.metric_name for run in (*test.baseline.runs, *test.runs)]
+        test.metric = next((n for n in (as_test(self.metric), *own, *logged) if n in logged), "")
+        test.headline_metrics = [test.metric]
+        test.metrics = list(dict.fromkeys([test.metric, *logged]))
+        test._stated_directions = _reported_directions(test.runs) | {
+            as_test(name): way for name, way in self._stated_directions.items()
+        }
+        return test
 
     @property
     def answer(self) -> list[Comparison]:
@@ -120,8 +156,7 @@ class Results:
 
     def _directions(self, better: Any) -> dict[str, str]:
         """The direction of each metric, as the models state it or as the user overrides it."""
-        reported = [run.summary.get("metric", {}) for run in self.runs]
-        stated = {metric["name"]: metric["better"] for metric in reported if "better" in metric}
+        stated = _reported_directions(self.runs)
         defaults = (run.summary.get(DEFAULT_METRIC) or run.metric_name for run in self.runs)
         default = next(filter(None, defaults), "")
         # Sweeps come last, since a command that found all its jobs finished left no run.
@@ -145,6 +180,11 @@ class Results:
                 message = f"better names {name}, which none of {counted(len(self.runs), 'run')}"
                 self.problems[f"{message} logged. {suggest(name, self.metrics)}"] = "better"
         return {name: way for name, way in stated.items() if way in DIRECTIONS}
+
+
+def _reported_directions(runs: Iterable[Run]) -> dict[str, str]:
+    reported = [run.summary.get("metric", {}) for run in runs]
+    return {metric["name"]: metric["better"] for metric in reported if "better" in metric}
 
 
 def _metric_of(sweep: dict[str, Any]) -> str | None:

@@ -1,5 +1,6 @@
 """One job as the report sees it, read from its run folder."""
 
+import dataclasses
 import functools
 import math
 import re
@@ -9,6 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from densefeed.config.overrides import prepare
 from densefeed.errors import ConfigError
 from densefeed.study.folder import CONFIG, INTERRUPTED, NO_SUMMARY, StoredJob, job_folders
 from densefeed.study.identity import Settings, defines_variant, effective
@@ -16,7 +18,9 @@ from densefeed.study.inputs import Inputs, should_agree
 from densefeed.study.metric import metric_of
 from densefeed.study.saved_config import settings_that_follow_repeats
 
-EXAMPLES = "examples.png"
+PICTURES = {"examples": "examples.png", "worst_examples": "worst.png"}
+"""The files with a run's predictions, by the key that describes each in its summary."""
+EXAMPLES = PICTURES["examples"]
 RELEASE = "release"
 """The conflict between two runs that come from releases with different results."""
 
@@ -36,6 +40,7 @@ class Run:
         swept: The settings that its command swept over.
         replaced: Whether its sweep has run the job again, because its inputs changed.
         ended: The time when its summary was written, in seconds.
+        test: What `command=test` stored for the job, in the form of a summary.
     """
 
     folder: Path
@@ -48,6 +53,24 @@ class Run:
     swept: tuple[str, ...] = ()
     replaced: bool = False
     ended: float = 0
+    test: dict[str, Any] = field(default_factory=dict)
+
+    def as_tested(self, counts: bool) -> "Run":
+        """The run with its test figures as its results. Without any, it is an unfinished job."""
+        kept = ("command", "dataset", "seed", "fold", "versions", "status", "error")
+        summary = {key: value for key, value in self.summary.items() if key in kept}
+        if not (counts and self.test):
+            unfinished = {"status": "not tested", "error": self.error or NO_SUMMARY}
+            return dataclasses.replace(self, summary=summary | unfinished)
+        stored = self.test.get("inputs", {}).get("digests", {})
+        digests = self.inputs.digests | {n: d for n, d in stored.items() if n == "data/test"}
+        inputs = dataclasses.replace(self.inputs, digests=digests)
+        return dataclasses.replace(self, summary=self.test | summary, inputs=inputs)
+
+    @property
+    def split(self) -> str:
+        """The data that its metric was computed on: "val" or "test"."""
+        return "test" if self.metric_name.startswith("test/") else "val"
 
     @property
     def error(self) -> str | None:
@@ -93,7 +116,8 @@ class Run:
     @property
     def digests(self) -> dict[str, str]:
         """The digest of each split's files."""
-        found = {split: self.inputs.digests.get(f"data/{split}") for split in ("train", "val")}
+        splits = ("train", "val", "test")
+        found = {split: self.inputs.digests.get(f"data/{split}") for split in splits}
         return {split: digest for split, digest in found.items() if digest}
 
     @property
@@ -123,7 +147,8 @@ class Run:
     @property
     def command_line(self) -> str:
         overrides = self.summary.get("overrides") or [f"{n}={v}" for n, v in self.settings.items()]
-        return self.summary.get("command_line") or shlex.join(["densefeed", *overrides])
+        stored = self.summary.get("command_line")
+        return plain_command(shlex.split(stored)[1:] if stored else overrides)
 
     def counts(self, name: str) -> bool:
         """Whether a different value of the setting `name` makes a different variant."""
@@ -141,15 +166,15 @@ class Run:
     def validation(self) -> str:
         """A description of the samples that the run was scored on, and of their size."""
         names = ["label_stride"]
-        if self.config.get("trainer.limit_val_batches") is not None:
+        if self.config.get(limit := f"trainer.limit_{self.split}_batches") is not None:
             sizes = ("eval_batch_size", "batch_size", "global_batch_size")
             given = [name for name in sizes if self.config.get(name)]
-            names += ["trainer.limit_val_batches", *given[:1]]
+            names += [limit, *given[:1]]
         limits = [f"{n}={self.config[n]}" for n in names if self.config.get(n) is not None]
         return "; ".join([*self.summary.get("scored_on", ()), *limits])
 
     def validated_like(self, other: "Run") -> bool:
-        files = {run.digests.get("val") for run in (self, other)} - {None}
+        files = {run.digests.get(run.split) for run in (self, other)} - {None}
         return self.validation == other.validation and len(files) < 2
 
 
@@ -162,7 +187,23 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
             name = path.relative_to(folder) if len(folders) == 1 and path != folder else path
             if job.started and path.resolve() not in runs:
                 runs[path.resolve()] = _read_run(job, str(name))
-    return [run for run in runs.values() if run.command != "report"]
+    # A report, or a test of other runs, may have written its own folder inside the study.
+    return [r for r in runs.values() if r.command != "report" and not r.config.get("command.runs")]
+
+
+def plain_command(arguments: Sequence[str]) -> str:
+    """The densefeed command for a POSIX shell, without the quotes that densefeed adds itself."""
+    return " ".join(["densefeed", *(_plain(word, "-m" in arguments) for word in arguments)])
+
+
+@functools.cache
+def _plain(word: str, sweep: bool) -> str:
+    bare = word.replace("'", "")
+    if bare != word and "${" not in word and prepare([bare], sweep=sweep) == [word]:
+        word = bare
+    if "'" in word and not re.search(r'["$`\\!]', word):  # a shell expands these in double quotes
+        return f'"{word}"'
+    return shlex.quote(word)
 
 
 def setting_name(key: str) -> str:
@@ -192,4 +233,5 @@ def _read_run(job: StoredJob, name: str) -> Run:
         tuple(map(setting_name, spec.swept)),
         job.replaced,
         job.ended,
+        job.test,
     )

@@ -4,9 +4,11 @@ import csv
 import io
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from densefeed.storage.writing import write_bytes
 from densefeed.study.report import notes
@@ -14,6 +16,7 @@ from densefeed.study.report.comparison import Comparison
 from densefeed.study.report.results import Results
 
 _FIGURES = ("metric", "n", "mean", "std", "difference", "low", "high", "verdict")
+_ROUNDING_ERROR = 1e-12
 _TEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*-"},  # avoids ligatures, and arguments to \\
@@ -30,26 +33,31 @@ _TEX_LETTERS = re.compile(r"[ -~À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]")  # plain pdf
 
 
 def write_tables(results: Results, folder: Path) -> None:
-    texts = {
-        "results.csv": _csv(_jobs(results)),
-        "comparison.csv": _csv(_comparisons(results)),
-        "table.tex": _latex(results),
-        "table.md": _markdown(results),
+    """Write the tables. Those of the test figures have names that start with test_."""
+    writers: dict[str, Callable[[Results], str]] = {
+        "results.csv": lambda figures: _csv(_jobs(figures)),
+        "comparison.csv": lambda figures: _csv(_comparisons(figures)),
+        "table.tex": _latex,
+        "table.md": _markdown,
     }
-    for name, text in texts.items():
-        write_bytes(folder / name, text.encode(errors="replace"))
+    for name, write in writers.items():
+        write_bytes(folder / name, write(results).encode(errors="replace"))
+        if results.test:
+            write_bytes(folder / f"test_{name}", write(results.test).encode(errors="replace"))
+        else:  # the jobs that an earlier table described have been run again
+            (folder / f"test_{name}").unlink(missing_ok=True)
 
 
 def overview(results: Results) -> tuple[list[str], list[list[str]]]:
-    """A header, and one row for each variant."""
-    compared = bool(results.answer) and len(results.variants) > 1
+    """A header, and one row for each variant, or for each step of a balanced design."""
+    compared = len(results.answer) > 1
     header = [*results.columns, *results.headline_metrics]
     if compared:
         header += ["difference [95%]", "verdict"]
     header += ["samples/s", "runs"]
     places = decimals(results.answer)
     rows = []
-    for number, variant in enumerate(results.variants):
+    for number, variant in enumerate([row.variant for row in results.answer] or results.variants):
         row = [variant.settings.get(name, "") for name in results.columns]
         row += [results.comparisons[name][number].score for name in results.headline_metrics]
         if compared:
@@ -68,12 +76,21 @@ def decimals(rows: Sequence[Comparison]) -> int:
     return max(0, min(max(wanted, most - 1), most + 2))
 
 
+def rounded(value: float, places: int, sign: str = "") -> str:
+    """`value` with `places` decimals, or with its first digit if that would show only zeros."""
+    text = f"{value:{sign}.{places}f}"
+    if float(text) == 0 and abs(value) > _ROUNDING_ERROR:
+        return np.format_float_positional(value, 1, fractional=False, trim="-", sign=bool(sign))
+    return text
+
+
 def change(row: Comparison, places: int) -> tuple[str, str]:
     """The difference and its interval as text. A missing one is an empty string."""
-    return (
-        "" if row.difference is None else f"{row.difference:+.{places}f}",
-        "" if row.low is None else f"[{row.low:+.{places}f}, {row.high:+.{places}f}]",
+    difference, low, high = (
+        "" if value is None else rounded(value, places, "+")
+        for value in (row.difference, row.low, row.high)
     )
+    return difference, f"[{low}, {high}]" if low else ""
 
 
 def _jobs(results: Results) -> Iterable[list[Any]]:
@@ -111,19 +128,19 @@ def _escape_formula(cell: Any) -> Any:
     return cell if cell[1:].replace(".", "", 1).isdecimal() and cell[0] == "-" else f"'{cell}"
 
 
-def _paper_table(results: Results) -> list[list[str]]:
+def paper_table(results: Results) -> list[list[str]]:
     """A header and rows. The first and last cells of a row are text, and the rest are numbers."""
     places = decimals(results.answer)
     table = [["variant", "n", results.metric or "metric", "difference", "95% interval", "verdict"]]
     for row in results.answer:
-        score = " ± ".join(f"{v:.{places}f}" for v in (row.mean, row.std) if v is not None)
+        score = " ± ".join(rounded(v, places) for v in (row.mean, row.std) if v is not None)
         figures = [str(row.n), score, *change(row, places)]
         table.append([row.variant.short_label + row.variant.mark, *figures, row.verdict])
     return table
 
 
 def _latex(results: Results) -> str:
-    header, *rows = _paper_table(results)
+    header, *rows = paper_table(results)
     header = list(map(_tex, header))
     arrows = {"higher": r" $\uparrow$", "lower": r" $\downarrow$", None: ""}
     header[2] += arrows[results.better(results.metric)]
@@ -150,7 +167,7 @@ def _tex(text: str) -> str:
 
 
 def _markdown(results: Results) -> str:
-    header, *rows = _paper_table(results)
+    header, *rows = paper_table(results)
     cells = [
         list(map(_md, header)),
         ["---", *["--:"] * 4, "---"],

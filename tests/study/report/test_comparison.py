@@ -10,7 +10,6 @@ from scipy import stats
 
 from densefeed.study.metric import direction_by_name
 from densefeed.study.report import notes
-from densefeed.study.report.charts import mean_curve
 from densefeed.study.report.comparison import compare, judge
 from densefeed.study.report.results import Results
 from densefeed.study.report.runs import Run
@@ -230,13 +229,6 @@ def test_the_baseline_is_named_by_its_words(tmp_path, words):
     results = Results(write_study(tmp_path, scores), baseline=words)
     assert list(verdicts(results).values())[::2] == ["worse", "baseline"]
     assert "names 2 variants" in next(iter(Results(tmp_path, baseline="heavy").problems))
-
-
-def test_a_mean_curve_ends_where_its_shortest_run_does(tmp_path):
-    write_job(tmp_path, "seed=0", curves={"loss": [[0, 1], [10, 2], [20, 9]]})
-    write_job(tmp_path, "seed=1", curves={"loss": [[0, 3], [5, None], [10, 6]]})
-    curve = mean_curve("loss", Results(tmp_path).variants[0])
-    np.testing.assert_allclose(curve, [[0, 10], [2, 4], [2**0.5, 8**0.5]])
 
 
 def test_steps_in_another_order_are_another_variant(tmp_path):
