@@ -13,9 +13,10 @@ from densefeed.transforms.step import named
 
 
 def step_names(without: Any) -> list[str]:
-    if without == "each":
+    if without in ("each", "balanced"):
         raise ConfigError(
-            "without=each stands for several runs. Add -m to sweep over them, or name one step."
+            f"without={without} stands for several runs. Add -m to sweep over them, or name one"
+            " step."
         )
     if without is None:
         return []

@@ -21,7 +21,7 @@ from densefeed.config.compose import as_plain
 from densefeed.config.overrides import prepare
 from densefeed.errors import ConfigError, DataError, counted
 from densefeed.storage.locks import CLAIM, claimed
-from densefeed.study import sigterm
+from densefeed.study import design, sigterm
 from densefeed.study.attempt import BUSY, is_search, waiting_for
 from densefeed.study.composing import Composer
 from densefeed.study.digests import Digest, FileDigests
@@ -71,14 +71,20 @@ class _Launcher:
         if len(batch) >= _JOBS_WITH_PROGRESS:
             say(f"Checking which of {len(batch):,} jobs are left to do.")
             asked = with_progress(batch, len(batch), "Reading their settings")
-        specs = [
-            JobSpec(overrides, self._composer.settings(overrides), swept=SweepReport.swept)
-            for each in asked
-            for overrides in self._expanded(list(each))
-        ]
+        specs: list[JobSpec] = []
+        designs = []
+        for each in asked:
+            expanded, balanced_steps = self._expanded(list(each))
+            if balanced_steps:
+                designs.append((slice(len(specs), len(specs) + len(expanded)), balanced_steps))
+            for overrides in expanded:
+                settings = self._composer.settings(overrides)
+                specs.append(JobSpec(overrides, settings, swept=SweepReport.swept))
         with claimed(self._root / _NUMBERING, lambda: True):
             sweep = SweepFolder(self._root, self._composer, _CurrentInputs(self._composer))
             jobs = sweep.jobs_for(specs)
+            for block, steps in designs:
+                design.mark([job.folder for job in jobs[block]], steps)
         _announce_kept_jobs(list(dict.fromkeys(jobs)))
         folders = [job.folder for job in jobs]
         SweepReport.asked |= set(folders)
@@ -94,14 +100,26 @@ class _Launcher:
         config: DictConfig = self._loader.load_sweep_config(self._config, overrides)
         return config
 
-    def _expanded(self, overrides: list[str]) -> list[list[str]]:
-        """Expand `without=each` into the full recipe, and one job without each active step."""
-        if self._composer.settings(overrides).get("without") != ["each"]:
-            return [overrides]
+    def _expanded(self, overrides: list[str]) -> tuple[list[list[str]], list[str]]:
+        """The jobs that `without` stands for, and the steps of their design if it is balanced."""
+        without = self._composer.settings(overrides).get("without")
+        if without not in (["each"], ["balanced"]):
+            return [overrides], []
         if is_search(self._config.hydra):
             raise ConfigError(
-                "without=each cannot be used in a search. Search over without=null,NAME,..."
+                f"without={without[0]} cannot be used in a search. Search over"
+                " without=null,NAME,..."
             )
+        steps = self._active_steps(overrides)
+        balanced = without == ["balanced"]
+        recipes = design.recipes(steps) if balanced else [[], *([step] for step in steps)]
+        choices = prepare(f"without={_as_value(recipe)}" for recipe in recipes)
+        matches = (i for i, item in enumerate(overrides) if re.match(r"\+*without=", item))
+        position = next(matches, len(overrides))
+        jobs = [[*overrides[:position], choice, *overrides[position + 1 :]] for choice in choices]
+        return jobs, steps if balanced else []
+
+    def _active_steps(self, overrides: list[str]) -> list[str]:
         from densefeed.config.build import build  # imported late, since it imports torch
         from densefeed.config.without import active_steps
 
@@ -109,13 +127,9 @@ class _Launcher:
         config.without = None
         try:
             with resolving(config):
-                steps = active_steps(build(**as_plain(_without_hydra(config))))
+                return active_steps(build(**as_plain(_without_hydra(config))))
         except (ConfigError, DataError):  # the full recipe's job reports the error
-            steps = []
-        matches = (i for i, item in enumerate(overrides) if re.match(r"\+*without=", item))
-        position = next(matches, len(overrides))
-        choices = prepare(f"without={name}" for name in ["null", *steps])
-        return [[*overrides[:position], choice, *overrides[position + 1 :]] for choice in choices]
+            return []
 
     def _run(self, jobs: dict[Path, list[str]]) -> dict[Path, list[str]]:
         """Launch the jobs, and return those that another command was running."""
@@ -194,6 +208,12 @@ class _CurrentInputs:
         except Exception as error:  # a cluster's login node may lack the data, or a user's package
             say(f"The data cannot be checked here, so finished jobs are kept: {error}", "yellow")
             return {}
+
+
+def _as_value(steps: Sequence[str]) -> str:
+    if len(steps) > 1:
+        return f"[{','.join(steps)}]"
+    return steps[0] if steps else "null"
 
 
 def _announce_kept_jobs(jobs: Sequence[StoredJob]) -> None:

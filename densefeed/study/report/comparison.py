@@ -5,13 +5,16 @@ import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from densefeed.study.report.runs import Run
 from densefeed.study.report.variants import Variant
 
 BASELINE, BETTER, WORSE, UNCLEAR = "baseline", "better", "worse", "no clear difference"
 CANNOT_TELL, NOT_COMPARED, EXPLORATORY = "can't tell", "not compared", "exploratory"
 DIVERGED = "diverged"
-_LEVEL = 0.05
+MOST_SEEDS = 100
+_LEVEL, _POWER = 0.05, 0.8
 
 
 @dataclass
@@ -23,6 +26,9 @@ class Comparison:
         pairs: The number of seeds or folds shared with the baseline. `difference` is their mean.
         low: The lower end of the uncorrected 95% interval of `difference`. `high` is the upper.
         p: The two-sided p-value. `judge` corrects it for the number of variants.
+        error: The standard error of `difference`, which has `freedom` degrees of freedom.
+        tests: The number of comparisons that `judge` has corrected for.
+        is_effect: Whether the row is a step's mean effect in a balanced design. It has no `mean`.
     """
 
     variant: Variant
@@ -36,11 +42,51 @@ class Comparison:
     high: float | None = None
     p: float | None = None
     verdict: str = EXPLORATORY
+    error: float = 0
+    freedom: int = 0
+    tests: int = 1
+    by_fold: bool = False
+    is_effect: bool = False
 
     @property
     def score(self) -> str:
         spread = "" if self.std is None else f" ± {self.std:.2g}"
         return "" if self.mean is None else f"{self.mean:.4g}{spread}{self.variant.mark}"
+
+    @property
+    def largest(self) -> float | None:
+        """With no clear difference, the end of the interval that is further from zero."""
+        if self.verdict != UNCLEAR or self.low is None or self.high is None:
+            return None
+        return max(self.low, self.high, key=abs)
+
+    @property
+    def more_seeds(self) -> int | None:
+        """With no clear difference, the further seeds that would find one of the size seen.
+
+        The chance of a corrected verdict is then 80%. None if over `MOST_SEEDS` are needed, and
+        with folds, since more seeds do not reduce the differences between folds.
+        """
+        from scipy.stats import nct, t  # imported late, to keep --help fast
+
+        if self.verdict != UNCLEAR or self.by_fold or not (self.difference and self.error):
+            return None
+        more = np.arange(1, MOST_SEEDS + 1)
+        seeds = self.pairs + more
+        freedom = self.freedom * (seeds - 1) / (self.pairs - 1)
+        expected = abs(self.difference) / self.error * np.sqrt(seeds / self.pairs)
+        power = nct.sf(t.isf(_LEVEL / 2 / self.tests, freedom), freedom, expected)
+        return next(map(int, more[power >= _POWER]), None)
+
+    def set_interval(self, error: float, freedom: int) -> None:
+        """Run the t test of `difference`, given its standard error."""
+        from scipy.stats import t  # imported late, to keep --help fast
+
+        mean = self.difference or 0
+        margin = error * float(t.isf(_LEVEL / 2, freedom))
+        self.error, self.freedom = error, freedom
+        self.low, self.high = mean - margin, mean + margin
+        self.p = 2 * float(t.sf(abs(mean) / error, freedom)) if error else float(mean == 0)
 
 
 def compare(variants: Sequence[Variant], baseline: Variant, metric: str) -> list[Comparison]:
@@ -56,6 +102,7 @@ def judge(rows: Sequence[Comparison], better: str | None) -> None:
     tested = sorted(((r.p, r) for r in rows if r.p is not None), key=lambda pair: pair[0])
     corrected = 0.0
     for rank, (p, row) in enumerate(tested):
+        row.tests = len(tested)
         row.p = corrected = min(1.0, max(corrected, p * (len(tested) - rank)))
         direction = "higher" if (row.difference or 0) > 0 else "lower"
         if corrected > _LEVEL:
@@ -114,28 +161,24 @@ def _compare(variant: Variant, baseline: Variant, metric: str) -> Comparison:
         by_fold = variant.has_folds or baseline.has_folds
         own, theirs = variant.scores(metric, by_fold), baseline.scores(metric, by_fold)
         pairs = [(own[unit], theirs[unit]) for unit in own if unit in theirs]
-        _pair(row, pairs, _validation_to_training(variant, baseline) if by_fold else 0)
+        pair(row, pairs, validation_to_training(variant, baseline) if by_fold else 0)
     return row
 
 
-def _validation_to_training(*variants: Variant) -> float:
+def validation_to_training(*variants: Variant) -> float:
     """The size of a fold's validation set, divided by that of its training set."""
     runs = (run for variant in variants for run in variant.finished.values())
     return 1 / (min(int(run.config["dataset.folds"]) for run in runs if run.fold) - 1)
 
 
-def _pair(row: Comparison, pairs: list[tuple[float, float]], size_ratio: float) -> None:
+def pair(row: Comparison, pairs: list[tuple[float, float]], size_ratio: float) -> None:
     """Run the paired t test. `size_ratio` corrects for folds (Nadeau and Bengio, 2003)."""
-    from scipy.stats import t  # imported late, to keep --help fast
-
     differences = [own - theirs for own, theirs in pairs]
     row.pairs = count = len(pairs)
+    row.by_fold = size_ratio > 0
     if not pairs:
         return
-    row.difference = mean = statistics.fmean(differences)
+    row.difference = statistics.fmean(differences)
     if len(set(pairs)) == 1:  # there is one seed, or the seed has no effect
         return
-    error = statistics.stdev(differences) * math.sqrt(1 / count + size_ratio)
-    margin = error * float(t.isf(_LEVEL / 2, count - 1))
-    row.low, row.high = mean - margin, mean + margin
-    row.p = 2 * float(t.sf(abs(mean) / error, count - 1)) if error else float(mean == 0)
+    row.set_interval(statistics.stdev(differences) * math.sqrt(1 / count + size_ratio), count - 1)
