@@ -4,6 +4,7 @@ import itertools
 import numbers
 import os
 import re
+import shlex
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -49,6 +50,20 @@ def prepare(overrides: Iterable[str], *, sweep: bool = False) -> list[str]:
     if not any(map(_ADDS_CONFIGS.match, overrides)):
         names = top_level_names() | {re.split("[.=]", text.lstrip("+"))[0] for text in overrides}
     return [_check_depth(_prepare(text, sweep, names)) for text in overrides]
+
+
+def as_typed(words: Sequence[str]) -> str:
+    """A command's words for a POSIX shell, without the quotes that `prepare` would add again."""
+    return " ".join(_as_typed(word, sweep="-m" in words) for word in words)
+
+
+def _as_typed(word: str, sweep: bool) -> str:
+    bare = word.replace("'", "")
+    if bare != word and "${" not in word and _prepare(bare, sweep, None) == word:
+        word = bare
+    if "'" in word and not re.search(r'["$`\\!]', word):  # a shell expands these in double quotes
+        return f'"{word}"'
+    return shlex.quote(word)
 
 
 def _prepare(text: str, sweep: bool, names: Container[str] | None) -> str:

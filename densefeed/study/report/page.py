@@ -11,11 +11,12 @@ from typing import Any
 import jinja2
 from PIL import Image
 
+from densefeed.config.overrides import as_typed
 from densefeed.storage.writing import write_bytes
 from densefeed.study.report import charts, notes, tables
 from densefeed.study.report.comparison import BASELINE, BETTER, WORSE, Comparison
 from densefeed.study.report.results import Results
-from densefeed.study.report.runs import PICTURES, Run, plain_command
+from densefeed.study.report.runs import PICTURES, Run
 from densefeed.study.report.variants import Variant
 from densefeed.terminal import say, show_table
 
@@ -177,7 +178,7 @@ def _provenance(results: Results) -> dict[str, list[str]]:
             f"{run.summary.get('dataset', 'data')}{fold}: {digests or 'no digest recorded'}"
         )
     return {
-        "commands": [plain_command(["-m", *overrides]) for overrides in sweeps if overrides],
+        "commands": [as_typed(["densefeed", "-m", *words]) for words in sweeps if words],
         "versions": list(dict.fromkeys(text or "not recorded" for text in versions)),
         "data": list(dict.fromkeys(data)),
     }

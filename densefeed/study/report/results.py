@@ -10,8 +10,8 @@ from typing import Any
 from densefeed.errors import ConfigError, counted, suggest
 from densefeed.study.identity import REPEATS
 from densefeed.study.metric import DEFAULT_METRIC, DIRECTIONS, as_test, direction_by_name, reporting
-from densefeed.study.report import variants
-from densefeed.study.report.comparison import Comparison, compare, judge
+from densefeed.study.report import effects, variants
+from densefeed.study.report.comparison import Comparison, judge
 from densefeed.study.report.runs import Run, read_runs, setting_name
 from densefeed.study.saved_config import read_settings
 
@@ -78,9 +78,16 @@ class Results:
         self._stated_directions = self._directions(better)
 
     @functools.cached_property
+    def designs(self) -> list[effects.Design]:
+        return effects.designs(self.variants)
+
+    @functools.cached_property
     def comparisons(self) -> dict[str, list[Comparison]]:
-        """For each metric, a row for each variant. Only `metric` has verdicts."""
-        rows = {name: compare(self.variants, self.baseline, name) for name in self.metrics}
+        """For each metric, a row for each variant or step. Only `metric` has verdicts."""
+        rows = {
+            name: effects.compare(self.variants, self.baseline, name, self.designs)
+            for name in self.metrics
+        }
         judge(rows.get(self.metric, ()), self.better(self.metric))
         return rows
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from densefeed.config.overrides import prepare
+from densefeed.config.overrides import as_typed
 from densefeed.errors import ConfigError
 from densefeed.study.folder import CONFIG, INTERRUPTED, NO_SUMMARY, StoredJob, job_folders
 from densefeed.study.identity import Settings, defines_variant, effective
@@ -148,7 +148,7 @@ class Run:
     def command_line(self) -> str:
         overrides = self.summary.get("overrides") or [f"{n}={v}" for n, v in self.settings.items()]
         stored = self.summary.get("command_line")
-        return plain_command(shlex.split(stored)[1:] if stored else overrides)
+        return as_typed(shlex.split(stored) if stored else ["densefeed", *overrides])
 
     def counts(self, name: str) -> bool:
         """Whether a different value of the setting `name` makes a different variant."""
@@ -189,21 +189,6 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
                 runs[path.resolve()] = _read_run(job, str(name))
     # A report, or a test of other runs, may have written its own folder inside the study.
     return [r for r in runs.values() if r.command != "report" and not r.config.get("command.runs")]
-
-
-def plain_command(arguments: Sequence[str]) -> str:
-    """The densefeed command for a POSIX shell, without the quotes that densefeed adds itself."""
-    return " ".join(["densefeed", *(_plain(word, "-m" in arguments) for word in arguments)])
-
-
-@functools.cache
-def _plain(word: str, sweep: bool) -> str:
-    bare = word.replace("'", "")
-    if bare != word and "${" not in word and prepare([bare], sweep=sweep) == [word]:
-        word = bare
-    if "'" in word and not re.search(r'["$`\\!]', word):  # a shell expands these in double quotes
-        return f'"{word}"'
-    return shlex.quote(word)
 
 
 def setting_name(key: str) -> str:

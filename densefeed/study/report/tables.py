@@ -15,7 +15,10 @@ from densefeed.study.report import notes
 from densefeed.study.report.comparison import Comparison
 from densefeed.study.report.results import Results
 
-_FIGURES = ("metric", "n", "mean", "std", "difference", "low", "high", "verdict")
+_FIGURES = (
+    *("metric", "n", "mean", "std", "difference", "low", "high", "verdict"),
+    *("largest", "more_seeds"),
+)
 _ROUNDING_ERROR = 1e-12
 _TEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},

@@ -44,7 +44,8 @@ def test_a_report_joins_sweeps_and_single_runs_and_only_reads_them(cli, tmp_path
     report = cli("command=report", f"command.runs=[{sweep},{singles}]")
     assert report.error is None and sorted(tmp_path.rglob("*")) == before
     rows = read_csv(report.folder / "comparison.csv")
-    assert ", ".join(rows[0]) == "variant, metric, n, mean, std, difference, low, high, verdict"
+    columns = "variant metric n mean std difference low high verdict largest more_seeds"
+    assert list(rows[0]) == columns.split()
     assert [(row["variant"], row["metric"], row["verdict"]) for row in rows] == [
         ("aug=none", "val/miou", "baseline"),
         ("aug=heavy", "val/miou", "better"),
