@@ -1,9 +1,11 @@
 """Prints to the terminal. Rich's markup is switched off, since the text may be the user's."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.progress import track
 from rich.table import Table
@@ -11,7 +13,7 @@ from rich.table import Table
 from densefeed.errors import printable
 
 T = TypeVar("T")
-_LONGEST_WHOLE_WORD = 48  # a table may break longer ones, such as paths
+_COLUMN_GAP = 3
 
 
 def _console(error: bool = False) -> Console:
@@ -35,14 +37,25 @@ def show_table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]])
     console = _console()
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
     names, *body = ([_escaped(cell, console) for cell in row] for row in (header, *rows))
-    for column, name in enumerate(names):
-        words = " ".join([name, *(row[column] for row in body if column < len(row))]).split()
-        longest = min(max(map(len, words), default=0), _LONGEST_WHOLE_WORD)
-        table.add_column(name, overflow="fold", min_width=longest)
+    room = console.width - _COLUMN_GAP * (len(names) - 1)
+    columns = list(itertools.zip_longest(names, *body, fillvalue=""))
+    for name, width in zip(names, _widths(columns, room), strict=True):
+        table.add_column(name, overflow="fold", width=width)
     for row in body:
         table.add_row(*row)
     say(f"\n{title}", "bold")
-    console.print(table, crop=False)
+    console.print(table)
+
+
+def _widths(columns: Sequence[Sequence[str]], room: int) -> list[int]:
+    """Column widths that fit into `room`. A word is broken only if wrapping at spaces fails."""
+    widths = [max(map(cell_len, cells)) for cells in columns]
+    words = [max(map(cell_len, " ".join(cells).split()), default=0) for cells in columns]
+    for _ in range(sum(widths) - room):
+        spare = [width - word for width, word in zip(widths, words, strict=True)]
+        ranking = spare if max(spare) > 0 else widths
+        widths[ranking.index(max(ranking))] -= 1
+    return [max(width, 1) for width in widths]
 
 
 def with_progress(items: Iterable[T], total: int, description: str) -> Iterator[T]:

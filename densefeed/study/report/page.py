@@ -28,7 +28,7 @@ _COLORS = (
 _MOST_CHARTS, _MOST_IN_FULL = 4, 20
 _CLASS_METRIC = re.compile(r"(?:.*/)?iou/(.+)")
 # A long name may break after one of its separators, but not inside a word or a number.
-_BREAKS = re.compile(r"(?<=[=/,])|(?<=[._])(?=[^\W\d])")
+_BREAKS = re.compile(r"(?<=[=/,_])|(?<=\.)(?=[^\W\d])")
 _PREVIEW_SIZE = (1100, 1100)
 
 
@@ -187,11 +187,11 @@ def _provenance(results: Results) -> dict[str, list[str]]:
 def publish(results: Results, folder: Path) -> None:
     tables.write_tables(results, folder)
     _write_page(results, folder / "report.html")
-    show_table("Validation, which chose" if results.test else "Study", *tables.overview(results))
+    show_table("Validation scores" if results.test else "Study", *tables.overview(results))
     _say_notes(results)
     if results.test:
         header, *rows = tables.paper_table(results.test)
-        show_table("Test, which confirms", header, rows)
+        show_table("Test scores", header, rows)
         _say_notes(results.test)
     for run in results.failures:
         say(f"Job {run.name} ({results.describe(run)}) failed: {run.error}", "red")
