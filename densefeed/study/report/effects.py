@@ -104,10 +104,12 @@ def _test_in_blocks(rows: list[Comparison], halves: list[Array], table: Array) -
     scores = table[recipe, seed]
     freedom = len(scores) - rank
     noise = np.linalg.norm(scores - model @ (inverse @ scores)) / np.sqrt(max(freedom, 1))
+    rounding_error = 1e-12 * np.abs(scores).max()
     for row, half in zip(rows, halves, strict=True):
         weights = np.where(half, 2, -2) / recipes @ inverse[:recipes]
-        row.pairs, row.difference = seeds, float(weights @ scores)
-        if noise > 1e-12 * np.abs(scores).max():  # anything less is rounding error
+        effect = float(weights @ scores)
+        row.pairs, row.difference = seeds, effect if abs(effect) > rounding_error else 0.0
+        if noise > rounding_error:
             row.set_interval(float(noise * np.linalg.norm(weights)), freedom)
 
 

@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator
 
 from densefeed.errors import counted
 from densefeed.study.inputs import described
+from densefeed.study.report import selection
 from densefeed.study.report.comparison import (
     CANNOT_TELL,
+    MOST_SEEDS,
     NOT_COMPARED,
-    UNCLEAR,
     Comparison,
     conflicts,
     validated_alike,
@@ -17,7 +18,7 @@ from densefeed.study.report.comparison import (
 from densefeed.study.report.results import Results
 from densefeed.study.report.runs import RELEASE, Run
 
-_MOST_NAMED = 4
+_MOST_NAMED, _MOST_UNCLEAR = 4, 8
 
 
 def method(results: Results) -> list[str]:
@@ -31,29 +32,54 @@ def method(results: Results) -> list[str]:
         else:
             lines.append(f"The direction of {name} is unknown. Set better=higher or better=lower.")
     lines += robustness(results)
-    if not (tested := sum(row.p is not None for row in results.answer)):
+    if any(row.is_effect for row in results.answer):
+        lines.append(
+            "The design is balanced. A step's mean effect is the change from leaving it out,"
+            " averaged over the other steps being on or off. Every run informs every effect."
+        )
+    if not (tested := [row for row in results.answer if row.p is not None]):
         return lines
     folds = any(variant.has_folds for variant in results.variants)
     pairing = "by fold, with the seeds averaged within each" if folds else "by seed"
-    lines.append(
-        f"Differences from {results.baseline.label} are paired {pairing}, with 95% t intervals."
-    )
-    if tested > 1:
+    if not all(row.is_effect for row in tested):
         lines.append(
-            f"Verdicts are corrected for {tested} comparisons (Holm), so an interval may miss zero"
-            " and still be no clear difference."
+            f"Differences from {results.baseline.label} are paired {pairing}, with 95% t intervals."
         )
-    if any(row.verdict == UNCLEAR for row in results.answer):
-        lines.append("Where there is no clear difference, the interval shows how large one may be.")
+    if any(row.is_effect for row in tested):
+        blocks = f"are paired {pairing}" if folds else "take the seeds as blocks"
+        lines.append(f"Mean effects {blocks}, with 95% t intervals.")
+    if len(tested) > 1:
+        lines.append(
+            f"Verdicts are corrected for {len(tested)} comparisons (Holm), so an interval may miss"
+            " zero and still be no clear difference."
+        )
     if folds:
         lines.append("Folds share training data, so the test is the corrected resampled t test.")
-    return lines
+    return [*lines, *_unclear_answers(tested)]
+
+
+def _unclear_answers(rows: list[Comparison]) -> Iterator[str]:
+    """What can still be said of each row that has no clear difference."""
+    unclear = [row for row in rows if row.largest is not None]
+    for row in unclear[:_MOST_UNCLEAR]:
+        label = row.variant.short_label
+        bound = f"For {label}, the largest effect that the interval allows is {row.largest:+.2g}."
+        if row.by_fold or not row.difference:
+            yield bound
+            continue
+        more = row.more_seeds
+        seeds = f"About {counted(more, 'more seed')}" if more else f"Over {MOST_SEEDS} more seeds"
+        yield f"{bound} {seeds} would settle an effect of the size seen, {row.difference:+.2g}."
+    if others := len(unclear[_MOST_UNCLEAR:]):
+        yield f"The comparison's CSV file has these figures for {counted(others, 'more row')}."
 
 
 def cautions(results: Results) -> list[str]:
     """Sentences that warn of limits of the comparison."""
     return [
+        *selection.cautions(results),
         *_search_cautions(results),
+        *_design_cautions(results),
         *_pairing_cautions(results),
         *_input_cautions(results),
         *_validation_cautions(results),
@@ -78,8 +104,45 @@ def _search_cautions(results: Results) -> Iterator[str]:
         )
 
 
+def _design_cautions(results: Results) -> Iterator[str]:
+    for design in results.designs if results.metric else ():
+        where = f" with {design.full.label}" if len(results.designs) > 1 else ""
+        if design.unlike:
+            yield (
+                f"The steps' effects{where} are not estimated, because these variants differ from"
+                " the full recipe in their data, weights, code or release:"
+                f" {_list_some(variant.label for variant in design.unlike)}. Run the sweep again,"
+                " in a new folder if the release has changed."
+            )
+        elif lacking := design.lacking(results.metric):
+            yield (
+                f"The steps' effects{where} need every variant of the design, and these have no"
+                f" {results.metric}, or have a job that failed or diverged:"
+                f" {_list_some(variant.label for variant in lacking)}."
+            )
+        elif design.effects(results.metric)[0].p is None:
+            yield (
+                f"The steps' effects{where} cannot be told from noise, which takes two seeds or"
+                " folds with different scores. Run more, as with seed=0,1."
+            )
+        for pairs, change in design.interactions(results.metric):
+            (first, second), *others = pairs
+            text = (
+                f"There is a clear interaction{where}: the effect of leaving out {first} changes by"
+                f" {change:+.2g} when {second} is left out too."
+            )
+            if others:
+                named = ", or ".join(f"{a} and {b}" for a, b in others)
+                text += f" It may equally be between {named}, as the design cannot tell them apart."
+            yield text
+
+
+def _variant_rows(results: Results) -> list[Comparison]:
+    return [row for row in results.answer if not row.is_effect]
+
+
 def _pairing_cautions(results: Results) -> Iterator[str]:
-    rows = [row for row in results.answer if row.verdict == CANNOT_TELL and row.n]
+    rows = [row for row in _variant_rows(results) if row.verdict == CANNOT_TELL and row.n]
     rows = [row for row in rows if not row.variant.crashed]  # `_run_cautions` explains lost runs
     if rows and not results.baseline.scores(results.metric, False):
         yield f"The baseline, {results.baseline.label}, has no result. Name another with baseline=."
@@ -109,7 +172,7 @@ def _pairing_cautions(results: Results) -> Iterator[str]:
 
 def _input_cautions(results: Results) -> Iterator[str]:
     by_reason: dict[tuple[str, ...], list[str]] = {}
-    for row in results.answer:
+    for row in _variant_rows(results):
         if row.verdict == NOT_COMPARED and (names := conflicts(row.variant, results.baseline)):
             by_reason.setdefault(tuple(names), []).append(row.variant.label)
     for reason, labels in by_reason.items():
@@ -137,22 +200,24 @@ def _input_cautions(results: Results) -> Iterator[str]:
 def _validation_cautions(results: Results) -> Iterator[str]:
     apart = [
         row.variant
-        for row in results.answer
+        for row in _variant_rows(results)
         if row.verdict == NOT_COMPARED and not conflicts(row.variant, results.baseline)
         if not validated_alike(row.variant, results.baseline)
     ]
     if not apart:
         return
+    split = results.split
+    scored = "tested" if split == "test" else "validated"
     yield (
-        "Variants that were validated on different data or sizes than the baseline are not"
+        f"Variants that were {scored} on different data or sizes than the baseline are not"
         f" compared: {_list_some(variant.label for variant in apart)}."
     )
     for variant in [results.baseline, *apart[:_MOST_NAMED]]:
         sets = (
-            run.validation + (f", files {run.digests['val']}" if "val" in run.digests else "")
+            run.validation + (f", files {run.digests[split]}" if split in run.digests else "")
             for run in variant.finished.values()
         )
-        yield f"{variant.label} was validated on {_list_some(sets)}."
+        yield f"{variant.label} was {scored} on {_list_some(sets)}."
 
 
 def _left_out_by_release(results: Results) -> list[Run]:
@@ -202,7 +267,7 @@ def _run_cautions(results: Results) -> Iterator[str]:
 def robustness(results: Results) -> Iterator[str]:
     """The mean change under corruptions, for each group of variants that differ in `corrupt`."""
     groups: dict[str, list[Comparison]] = defaultdict(list)
-    for row in results.answer:
+    for row in _variant_rows(results):
         settings = row.variant.settings.items()
         others = (f"{name}={value}" for name, value in settings if name.split(".")[0] != "corrupt")
         groups[" ".join(others)].append(row)
