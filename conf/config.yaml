@@ -25,6 +25,7 @@ _convert_: all
 # Settings that every dataset takes, in addition to those in its file.
 dataset:
   subset: null            # train on a share, a count, or a file of ids
+  test_split: null        # hold out this share of the labelled samples, by scene, as the test set
   folds: null             # cross-validate over this many folds
   fold: null              # the fold to validate on; null is 0
   maps: null              # further maps on images, such as {depth:{resample:bilinear,fill:nan}}

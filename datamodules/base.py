@@ -23,7 +23,7 @@ from densefeed.datamodules.run_settings import RUN_SETTINGS, changed_settings, r
 from densefeed.datamodules.scoring.writing import Unjoined, predicted_rows, save_predictions
 from densefeed.datamodules.summary import summary
 from densefeed.datamodules.task import Task
-from densefeed.errors import ConfigError, Naming
+from densefeed.errors import ConfigError, Naming, warn
 from densefeed.hooks import build_option
 from densefeed.loading.cache import Cache
 from densefeed.loading.disk_cache import DiskCache
@@ -263,7 +263,9 @@ class DataModule(LightningDataModule):
             **{name: getattr(self, name) for name in names},
         )
 
-    def _loaded_sources(self, split: Split) -> list[Source]:
+    def _loaded_sources(self, split: Split | Literal["test_inputs"]) -> list[Source]:
+        if split == "test_inputs":
+            return self.catalog.test_inputs
         sources = self.catalog.sources(split)
         if split == "val" and self.corrupt:
             return [dataclasses.replace(source, alter=self.corrupt) for source in sources]
@@ -305,6 +307,13 @@ class DataModule(LightningDataModule):
         sources = [source for split in self.splits for source in self.catalog.sources(split)]
         self.catalog.warn_of_unknown_exclusions()
         self._sizes  # noqa: B018
+        if stage == "test" and self.catalog.has_test_labels():
+            self.catalog.require_scorable("test")
+        elif stage == "test" and self.catalog.sources("test"):
+            warn(
+                "The test set has no labels, so a score of it means nothing. To hold out a labelled"
+                " one, train with dataset.test_split=0.15."
+            )
         for split in self.splits:
             self.loaders.processes.expect(self._loaded_sources(split))
         if self.trainer is None or not (state := self._loop_state()).running:
@@ -336,12 +345,14 @@ class DataModule(LightningDataModule):
         return [] if self.splits == ("train",) else _one_or_all(self.loaders.evaluation("val"))
 
     def test_dataloader(self) -> Loader | list[Loader]:
-        """The unlabelled test set."""
+        """The test set, with its labels if it has any."""
         return _one_or_all(self.loaders.evaluation("test"))
 
     def predict_dataloader(self) -> Loader | list[Loader]:
-        """The validation data, or the test set in the modes that have none."""
-        return self.val_dataloader() if "val" in self.splits else self.test_dataloader()
+        """The validation data, or in the modes that have none, the test set without its labels."""
+        if "val" in self.splits:
+            return self.val_dataloader()
+        return _one_or_all(self.loaders.evaluation("test_inputs"))
 
     def on_before_batch_transfer(self, batch: Any, dataloader_idx: int) -> Any:
         model = getattr(self.trainer, "lightning_module", None)

@@ -52,6 +52,7 @@ class DatasetModule(DataModule):
     """One dataset. A subclass sets `reader_class`, and has the settings that the reader needs."""
 
     val_split: Fraction | None = None
+    test_split: Fraction | None = None
     split_seed: Natural = 0
     subset: Subset | None = None
     folds: Folds | None = None
@@ -127,6 +128,7 @@ class DatasetModule(DataModule):
             root=root,
             manifest=manifest,
             val_split=self.val_split,
+            test_split=self.test_split,
             split_seed=self.split_seed,
             cache_folder=cache_folder(self.cache_dir),
             title=type(self).__name__.removesuffix("DataModule"),
@@ -157,7 +159,7 @@ class DatasetModule(DataModule):
         self.listing.store  # noqa: B018
 
     def labelled_files(self) -> Iterator[Files]:
-        """The files of every labelled record, for example to discover the classes."""
+        """The files of each training and validation record, as for finding the classes."""
         roles, index = self.reader.roles(), self.listing.division.index
         for record in index:
             yield Files(record, roles, index.store, Cache())

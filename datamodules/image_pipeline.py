@@ -46,8 +46,10 @@ class ImagePipeline(Pipeline[Any, View]):
         return dataclasses.replace(sample, further=dict(self._read_maps(sample.size, files)))
 
     def _read_maps(self, size: tuple[int, int], files: Files) -> Iterator[tuple[str, FurtherMap]]:
+        labels = (name for name, role in self.roles.items() if role.needed == "labelled")
+        unlabelled_test = files.record.split == "test" and not any(map(files.has, labels))
         for name, setting in self.maps.items():
-            if files.record.split == "test" and setting.needed != "all":  # test data has no labels
+            if unlabelled_test and setting.needed != "all":
                 continue
             if files.has(name):
                 values = files.read(name)

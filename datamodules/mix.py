@@ -19,6 +19,7 @@ from densefeed.samples import Array, Batch
 from densefeed.settings import (
     Count,
     Expect,
+    Fraction,
     Location,
     Natural,
     Positive,
@@ -67,8 +68,8 @@ class Part:
 class MixDataModule(DataModule):
     """Trains on all its parts together, and validates on each part separately.
 
-    Every part uses the mixture's mode. A part without a `root`, steps, `subset` or `folds` takes
-    the mixture's. A part with `val_split=0` is used only for training, in every fold.
+    Every part uses the mixture's mode. A part without a `root`, steps, `subset`, `folds` or
+    `test_split` takes the mixture's. A part with `val_split=0` is used only for training.
     """
 
     parts: Annotated[
@@ -86,6 +87,7 @@ class MixDataModule(DataModule):
     normalize: Any = None
     strong: Any = None
     maps: Any = None
+    test_split: Fraction | None = None
     subset: Subset | None = None
     folds: Folds | None = None
     fold: Natural | None = None
@@ -185,6 +187,8 @@ class MixDataModule(DataModule):
             settings = {"mode": self.mode, "root": root, "subset": dataset.subset or self.subset}
             if self.folds and _takes_folds(dataset):
                 settings |= {"folds": self.folds, "fold": self.fold}
+            if self.test_split is not None and dataset.test_split is None:
+                settings["test_split"] = 0 if dataset.val_split == 0 else self.test_split
             members[name] = self._handed_down(dataset, where, **settings)
         return members
 

@@ -6,7 +6,7 @@ from pathlib import Path, PurePath
 from typing import ClassVar
 
 from densefeed.errors import ConfigError, suggest, warn
-from densefeed.loading.files import Roles
+from densefeed.loading.files import Files, Roles
 from densefeed.samples import Record
 from densefeed.storage.tree import Tree
 
@@ -63,8 +63,12 @@ class Reader:
         )
 
     def test_records(self, tree: Tree) -> Iterable[Record]:
-        """The unlabelled test set."""
+        """The test set. It is labelled if its records name label files, and these exist."""
         return ()
+
+    def has_embedded_labels(self, files: Files) -> bool:
+        """Whether a test sample's input file also holds its labels."""
+        return False
 
     def roles(self) -> Roles:
         """The kinds of file that a record may have."""

@@ -18,6 +18,9 @@ IGNORE = 255
 
 MOST_CLASSES = 65535
 
+EMBEDDED_LABELS = "embedded_labels"
+"""A role that marks a test record whose labels are inside its input file, as in a point cloud."""
+
 UNKNOWN_FLOW = 1e9
 """A flow vector is unknown where a component is NaN or exceeds this, as in .flo files."""
 
@@ -40,7 +43,7 @@ class Record(NamedTuple):
     Attributes:
         id: The sample's name. It is unique among the labelled samples, and among the test samples.
         files: Each file's role and its path, relative to `root`.
-        split: "train" or "val" where the dataset's lists say so, "test" for the unlabelled set,
+        split: "train" or "val" where the dataset's lists say so, "test" for the test set,
             and "" to leave it to the seeded split.
         scene: Samples of one scene stay on one side of a seeded split. "" means no shared scene.
         root: The dataset's folder; the index fills it in.
@@ -160,7 +163,7 @@ class FlowSample(ImageSample):
 
     Attributes:
         flow: float32 [H,W,2] in pixels on frame 1's grid, u right and v down; see `UNKNOWN_FLOW`.
-            None in the test set.
+            None in an unlabelled test set.
         sparse: Whether known pixels are scattered, so that they must not be interpolated.
         occluded: uint8 [H,W], non-zero where frame 1's pixel is hidden in frame 2.
     """
@@ -199,7 +202,7 @@ class LidarSample:
     Attributes:
         points: float32 [N,C]: x, y, z and further features. It may hold NaN.
         boxes: float64 [G,7]: x, y, z of the centre, l, w, h, and yaw counter-clockwise from +x.
-            None in the test set, and in a dataset that has no boxes.
+            None in an unlabelled test set, and in a dataset that has no boxes.
         classes: int64 [G], from 1. Class 0 is an object of an unwanted class: an obstacle.
         difficulty: int64 [G]: KITTI's 0 (easy) to 2 (hard), or -1 for one that is not scored.
         point_labels: uint8 [N], classes from 0 or `IGNORE`, where the dataset has them.

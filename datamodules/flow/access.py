@@ -35,7 +35,7 @@ def get_samples(
     base: Any
     base, _, extra = split.partition("_with_")
     if with_valid and base == "test":
-        raise ConfigError("with_valid is true, but the test set has no true flow.")
+        raise ConfigError("with_valid is true, but split=test gives no true flow.")
     sources: list[Any] = [_unpadded(source, split) for source in dm.catalog.sources(base)]
     if not sources:
         raise ConfigError(f"split is {split}, but val_split=0 holds no samples out. Raise it.")

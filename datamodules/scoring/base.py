@@ -1,11 +1,12 @@
 """The interface for scoring one dataset's predictions against its label files."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 from typing import Any, ClassVar
 
 from densefeed.datamodules.scoring.numbering import Numbering
-from densefeed.errors import ConfigError
+from densefeed.errors import ConfigError, DataError
 from densefeed.loading.files import Files
 from densefeed.metrics.base import Scores
 from densefeed.samples import Record
@@ -91,6 +92,15 @@ class Scorer(ABC):
 def require_shape(found: tuple[int, ...], wanted: tuple[int, ...]) -> None:
     if found != wanted:
         raise ConfigError(f"It is {list(found)}, but must be {list(wanted)}, like the labels.")
+
+
+def require_figure(name: str, value: float) -> None:
+    """Refuse a test score that is NaN although the predictions are valid."""
+    if math.isnan(value):
+        raise DataError(
+            f"The test set's labels mark nothing that {name} counts. If its label files are"
+            " placeholders, remove them, and train with dataset.test_split=0.15."
+        )
 
 
 def cut_off(record: Record) -> ConfigError:

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from densefeed.catalog.splits import Split
 from densefeed.datamodules.lightning.packages import Callback
-from densefeed.datamodules.scoring.base import Scorer, cut_off
+from densefeed.datamodules.scoring.base import Scorer, cut_off, require_figure
 from densefeed.datamodules.scoring.scoreboard import Scoreboard
 from densefeed.datamodules.scoring.writing import PredictedRow, predicted_rows
 from densefeed.errors import ConfigError, DataError, DataWarning, warn
@@ -22,20 +23,27 @@ from densefeed.loading.order import Key
 from densefeed.samples import Batch
 
 PREFIX = "val/source/"
+TEST_PREFIX = "test/source/"
 
 
 class SourceScores(Callback):
     """Scores predictions against the label files, and logs `val/source/<figure>`.
 
-    The predictions are what `validation_step` returns under the key "prediction", or else what
-    `predict_step` gives for the same batch. A model that has diverged gets NaN.
+    Under `trainer.test` it logs `test/source/<figure>`, and refuses a test set without labels. The
+    predictions are what `validation_step` or `test_step` returns under the key "prediction", or
+    else what `predict_step` gives for the same batch. A model that has diverged gets NaN.
 
     Args:
         strict: Whether predictions that cannot be scored raise an error, or give one warning.
+
+    Attributes:
+        worst: The name of the figure that ranks the samples, and the worst ids with their values,
+            from the latest pass.
     """
 
     def __init__(self, *, strict: bool = True) -> None:
         self.strict = strict
+        self.worst: tuple[str, list[tuple[str, float]]] | None = None
         self._board: Scoreboard | None = None
         self._failed = self._returned = self._diverged = False
         self._batch: Batch = {}
@@ -44,9 +52,10 @@ class SourceScores(Callback):
         if not hasattr(trainer.datamodule, "catalog"):
             raise ConfigError("SourceScores needs a densefeed DataModule: pass datamodule=dm.")
         if not (self._failed or trainer.sanity_checking):
-            self._diverged = False
-            dm = trainer.datamodule
-            self._board = Scoreboard(dm.task_object, dm.catalog.sources("val"))
+            self._diverged, self.worst = False, None
+            dm, split = trainer.datamodule, _split(trainer)
+            dm.catalog.require_scorable(split)
+            self._board = Scoreboard(dm.task_object, dm.catalog.sources(split))
             for scores in self._board.scores.values():
                 scores.to(pl_module.device)
 
@@ -86,7 +95,7 @@ class SourceScores(Callback):
                 raise
             self._failed = True
             kind = "" if isinstance(error, ConfigError | DataError) else f"{type(error).__name__}: "
-            warn(f"The run has no scores at the source ({PREFIX}...). {kind}{error}")
+            warn(f"The run has no scores at the source ({_prefix(trainer)}...). {kind}{error}")
 
     def on_validation_epoch_end(self, trainer: Any, pl_module: Any) -> None:
         board, self._board = self._board, None
@@ -108,16 +117,40 @@ class SourceScores(Callback):
                     if diverged or _is_still_training(trainer):  # it may detect nothing yet
                         warnings.simplefilter("ignore", DataWarning)
                     figures |= {prefix + name: value for name, value in scores.compute().items()}
+                if not (diverged or self.worst) and any(n in figures for n in board.headlines):
+                    self.worst = scores.sample_figure, scores.worst()
         if diverged:
             warn(
                 "Some predictions are NaN or far out of range, so the scores at the source are NaN."
             )
             figures = dict.fromkeys(figures, math.nan)
         headline = next((name for name in board.headlines if name in figures), None)
+        if trainer.testing and headline and not diverged:
+            require_figure(headline, figures[headline])
         for name, value in figures.items():
             # All ranks have the same value, which "max" keeps exactly and a mean would round.
             shown = name == headline
-            pl_module.log(PREFIX + name, value, prog_bar=shown, sync_dist=True, reduce_fx="max")
+            name = _prefix(trainer) + name
+            pl_module.log(name, value, prog_bar=shown, sync_dist=True, reduce_fx="max")
+
+    def on_test_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        self._failed = self._returned = False  # `test_step` may differ from `validation_step`
+        self.on_validation_epoch_start(trainer, pl_module)
+
+    def on_test_end(self, trainer: Any, pl_module: Any) -> None:
+        self._failed = self._returned = False
+
+    on_test_batch_start = on_validation_batch_start
+    on_test_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_validation_epoch_end
+
+
+def _split(trainer: Any) -> Split:
+    return "test" if trainer.testing else "val"
+
+
+def _prefix(trainer: Any) -> str:
+    return TEST_PREFIX if trainer.testing else PREFIX
 
 
 def _is_still_training(trainer: Any) -> bool:
@@ -125,9 +158,10 @@ def _is_still_training(trainer: Any) -> bool:
     return bool(trainer.state.fn == "fit" and not last)
 
 
-def refuse_cropped(dm: Any) -> None:
-    """Score a blank prediction for each validation set, so that a bad crop stops a run early."""
-    sources = dm.catalog.sources("val")
+def refuse_cropped(dm: Any, split: Split = "val") -> None:
+    """Score a blank prediction for each of the split's datasets, so that a bad crop stops early."""
+    dm.catalog.require_scorable(split)
+    sources = dm.catalog.sources(split)
     for number, source in enumerate(sources):
         for scorer in dm.task_object.scorers(source.pipeline):
             if (pixel := scorer.blank_pixel()) is None:
@@ -150,7 +184,8 @@ def _copied(batch: Mapping[str, Any]) -> Batch:
 def _predict(trainer: Any, model: Any, batch: Batch, *numbers: int) -> Any:
     if not has_predict_step(model):
         raise ConfigError(
-            'Return {"prediction": ...} from validation_step, or give the model a predict_step.'
+            f'Return {{"prediction": ...}} from {"test" if trainer.testing else "validation"}_step,'
+            " or give the model a predict_step."
         )
     arguments = (dict(batch), *numbers)[: len(inspect.signature(model.predict_step).parameters)]
     gpus = [model.device] if model.device.type == "cuda" else []

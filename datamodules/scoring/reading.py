@@ -1,4 +1,4 @@
-"""Finds and scores each validation sample's file in a folder of predictions from any program."""
+"""Finds and scores each sample's file in a folder of predictions from any program."""
 
 import functools
 import posixpath
@@ -185,9 +185,10 @@ class SavedPredictions:
         missing = lacking(best)
         if len(missing) == len(source.index):
             paths = dict.fromkeys(layout.names[0] for layout in layouts)
+            kind = "test sample" if source.index[0].split == "test" else "validation sample"
             raise DataError(
                 f"{self._tree.root} holds no prediction for any of the"
-                f" {counted(len(source.index), 'validation sample')}. The file of"
+                f" {counted(len(source.index), kind)}. The file of"
                 f" {source.label(source.index[0].id)} may be {' or '.join(paths)}. Check"
                 " prediction_dir, and that the dataset's settings choose the same samples."
             )

@@ -1,4 +1,4 @@
-"""The scores of a run's validation data, and the prefixes of their names."""
+"""The scores of a run's validation or test data, and the prefixes of their names."""
 
 from collections.abc import Sequence
 from typing import Any

@@ -46,7 +46,8 @@ class MaskScorer(Scorer):
         image = record.files["image"].rpartition("/")[2].rpartition(".")[0]
         submitted = (self.reader.submission_name or "{id}.png").format(id=record.id)
         others = (name.format(id=record.id) for name in self.reader.other_result_names)
-        return [f"val/{record.id}.png", submitted, *others, f"{record.id}.png", f"{image}.png"]
+        side = "test" if record.split == "test" else "val"
+        return [f"{side}/{record.id}.png", submitted, *others, f"{record.id}.png", f"{image}.png"]
 
     def from_file(
         self, data: bytes, path: str, numbering: Numbering, files: Files, truth: dict[str, Any]

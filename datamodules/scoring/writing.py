@@ -85,6 +85,8 @@ def save_predictions(
             continue
         if files.record.split != "test":
             warn(f"{top} gets validation data, which no benchmark takes. Use mode=test.")
+        elif catalog.side(source, "test").listing.holds_out_test:
+            warn(f"{top} gets held-out data, which no benchmark takes. Leave test_split out.")
         if submitted.setdefault(path, source.name) != source.name:
             raise ConfigError(
                 f"Parts {submitted[path]} and {source.name} both write {path}. Leave one out of"

@@ -111,7 +111,9 @@ class SegmentationDataModule(ImageDataModule):
     def _first_mask(self) -> tuple[str, bytes] | None:
         """The first mask's path and palette, with which all other palette masks are compared."""
         compares_palettes = self._classes.from_settings and not self._classes.palette_masks
-        if not compares_palettes or self.mode == "test":
+        if not compares_palettes:
+            return None
+        if self.mode == "test" and not any(map(self.listing.has_labels, self.listing.test)):
             return None
         left_out = set(self.listing.training(self.mode)[1].ids())
         for files in (each for each in self.labelled_files() if each.record.id not in left_out):
@@ -186,20 +188,21 @@ class SegmentationDataModule(ImageDataModule):
     def at_source_size(
         self, batch: Batch, predictions: Any
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
-        """Each validation sample's predicted classes and its mask, at the size of its files.
+        """Each labelled sample's predicted classes and its mask, at the size of its files.
 
         Benchmarks score this pair. `predictions` is as for `write_predictions`, and filler rows
         are skipped. Both tensors are uint8 [h,w] on the batch's device, with classes from 0 and
         255 for ignore in any `batch_format`. What a crop cut off is 255 in both. With over 255
         classes they are int32, and ignore is 65535.
         """
-        if len(predictions) != len(batch["id"]) or batch["is_test"].any():
-            raise ConfigError(
-                "at_source_size takes a validation batch, and one prediction for each sample."
-            )
+        problem = "at_source_size takes a validation batch or a labelled test batch"
+        if len(predictions) != len(batch["id"]):
+            raise ConfigError(f"{problem}, and one prediction for each sample.")
         top = self._top_level
         rows: Any = predicted_rows(top.catalog, top.loaders.cache, batch, predictions)
         for source, files, classes in rows:
+            if not files.has("label"):
+                raise ConfigError(f"{problem}, but {files.record.id} has no mask.")
             label = source.pipeline.reader.read_label(files, source.pipeline.classes)
             shown = np.where(classes == self._classes.ignore, classes, label)
             pair: Array = np.stack([classes, shown], dtype=tensor_dtype(self._classes.ignore))

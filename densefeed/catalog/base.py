@@ -3,8 +3,10 @@
 import dataclasses
 import functools
 import itertools
+import posixpath
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self, get_args
@@ -13,9 +15,9 @@ import numpy as np
 
 from densefeed.catalog.exclusions import listed_name, read_exclusions
 from densefeed.catalog.missing_files import explain_missing
-from densefeed.catalog.overlap import Side, same_files, same_scenes
+from densefeed.catalog.overlap import Side, matches, matches_of_test, same_files
 from densefeed.catalog.splits import SPLITS_OF_MODE, Mode, Split, splits_of
-from densefeed.errors import ConfigError, DataError, counted, suggest, warn
+from densefeed.errors import ConfigError, DataError, counted, some, suggest, warn
 from densefeed.loading.pipeline import Source
 from densefeed.samples import Record
 
@@ -26,7 +28,8 @@ class Catalog(ABC):
 
     Attributes:
         val_dataset: Makes another catalog to take the validation samples from, if there is one.
-        allow_overlap: Whether training keeps the samples that overlap with validation.
+        allow_overlap: Whether training keeps the samples that overlap with validation, and a test
+            set that overlaps with either is scored.
     """
 
     mode: Mode
@@ -43,7 +46,7 @@ class Catalog(ABC):
         """The split's sources before exclusions. `run` is the top-level catalog of the run."""
 
     @abstractmethod
-    def require_clear_split(self) -> None:
+    def require_clear_split(self, split: Split) -> None:
         """Raise if a seeded split cannot be made until the user says what the scenes are."""
 
     @abstractmethod
@@ -93,17 +96,98 @@ class Catalog(ABC):
         """The split's sources that have samples. Raises a DataError if a file is missing."""
         if split not in self._checked:
             sources = [source for source in self.listed(split) if len(source.index)]
-            if split == "val":
-                self.provider(split).require_clear_split()
+            self.provider(split).require_clear_split(split)
             if not sources and (advice := self.provider(split).empty_advice(split)):
                 raise DataError(f"There are no {split} samples. {advice}")
+            if split == "test":  # a loader's samples all have labels, or none has
+                sources = [self._without_labels(s) if self._unlabelled(s) else s for s in sources]
             for source in sources:
                 _require_files(source)
             self._checked[split] = self._without_overlap(sources) if split == "train" else sources
         return self._checked[split]
 
-    def kept_overlap(self) -> int:
-        """How many training samples overlap with validation because `allow_overlap` keeps them."""
+    @functools.cached_property
+    def test_inputs(self) -> list[Source]:
+        """The test set without its labels, to predict on."""
+        return [self._without_labels(source) for source in self.sources("test")]
+
+    def _without_labels(self, source: Source) -> Source:
+        index = self.side(source, "test").listing.without_labels(source.index)
+        return source if index is source.index else dataclasses.replace(source, index=index)
+
+    def _unlabelled(self, source: Source) -> list[str]:
+        listing = self.side(source, "test").listing
+        return [source.label(r.id) for r in source.index if not listing.has_labels(r)]
+
+    def has_test_labels(self) -> bool:
+        """Whether any sample of the test set has labels."""
+        return any(len(self._unlabelled(s)) < len(s.index) for s in self.listed("test"))
+
+    def require_scorable(self, split: Split) -> None:
+        """Refuse a test set that lacks labels, or that overlaps with what a model has seen."""
+        if split != "test":
+            return
+        self.require_clear_split(split)
+        if not (sources := [source for source in self.listed(split) if len(source.index)]):
+            raise DataError(f"There are no test samples. {self.empty_advice(split)}")
+        for source in sources:
+            _require_labels(source, self._unlabelled(source))
+        if overlap := self._test_overlap:
+            problem = (
+                f"The test set has {counted(len(overlap), 'sample')} in common with the training or"
+                f" validation data, so its scores are too good. For example, {min(overlap)}"
+                f" {overlap[min(overlap)]}."
+            )
+            if not self.allow_overlap:
+                raise ConfigError(
+                    f"{problem} Leave such samples out with dataset.exclude, which names this one"
+                    f" {self.exclusion_name(min(overlap), split)}, or set allow_overlap=true for a"
+                    " score that is marked as too good."
+                )
+            warn(problem)
+
+    @functools.cached_property
+    def _test_overlap(self) -> dict[str, str]:
+        """From the id of each overlapping test sample to a description of the overlap."""
+        found = {}
+        tests = [source for source in self.listed("test") if len(source.index)]
+        for source, (other, side) in itertools.product(tests, self._seen_in_training()):
+            test = self.side(source, "test")
+            if other.labelled:
+                pairs = matches_of_test(test, side)
+                kind = "sample"
+            else:
+                pairs = ((n, "file content", m) for n, m in same_files(test, side).items())
+                kind = "the unlabelled training image"
+            for name, shared, match in pairs:
+                found[source.label(name)] = f"has the same {shared} as {kind} {other.label(match)}"
+        return found
+
+    def _seen_in_training(self) -> Iterator[tuple[Source, Side]]:
+        """All that a run may train or validate on. To test, none of it needs to be downloaded."""
+        for name, dataset in self.datasets().items():
+            with suppress(DataError):
+                whole = Source(dataset.listing.division.index, dataset.pipeline())
+                whole = dataclasses.replace(dataset.without_exclusions(whole, "train"), name=name)
+                whole = self.without_exclusions(whole, "train")
+                yield whole, Side(dataset.listing, whole.index)
+        run = self.in_mode("train_with_val")
+        if self.val_dataset:
+            with suppress(ConfigError, DataError):
+                yield from ((source, run.side(source, "val")) for source in run.listed("val"))
+        for dataset in run.datasets().values():
+            with suppress(ConfigError, DataError):
+                for source in dataset.additions(dataset, run) if dataset.additions else ():
+                    if source.kind == "unlabelled":
+                        yield source, Side(dataset.listing, source.index)
+
+    def kept_overlap(self, split: Split = "val") -> int:
+        """How many samples overlap because `allow_overlap` allows it.
+
+        For "val" these are training samples, and for "test" they are test samples.
+        """
+        if split == "test":
+            return len(self._test_overlap) if self.allow_overlap else 0
         if not self.allow_overlap or self.mode not in ("train_with_val", "train_noval", "val"):
             return 0
         return len((self.in_mode("train_with_val") if self.mode == "val" else self)._overlap)
@@ -123,12 +207,9 @@ class Catalog(ABC):
             train, val = self.side(source, "train"), self.side(other, "val")
             if not (len(train.index) and len(val.index)):
                 continue
-            scenes = same_scenes(train, val, across_folders=self.val_dataset is not None)
-            files = same_files(train, val) if len(scenes) < len(train.index) else {}
-            for shared, matches in (("scene", scenes), ("file content", files)):
-                for name, match in matches.items():
-                    cause = f"has the same {shared} as validation sample {other.label(match)}"
-                    found[source.label(name)] = cause
+            for name, shared, match in matches(train, val, self.val_dataset is not None):
+                cause = f"has the same {shared} as validation sample {other.label(match)}"
+                found[source.label(name)] = cause
         return found
 
     def _without_overlap(self, sources: list[Source]) -> list[Source]:
@@ -198,7 +279,11 @@ class Catalog(ABC):
             return source
         names = (self.exclusion_name(source.label(i), split) for i in source.index.ids())
         kept = np.fromiter((name not in self.exclusions for name in names), bool)
-        return dataclasses.replace(source, index=source.index.select(kept))
+        source = dataclasses.replace(source, index=source.index.select(kept))
+        if split == "test" and self.side(source, split).listing.holds_out_test:
+            # A list that was made without test_split names these samples without the prefix.
+            return self.without_exclusions(source, "train")
+        return source
 
     def warn_of_unknown_exclusions(self) -> None:
         if not self.exclusions or self.mode in ("val", "test"):  # these modes list only some ids
@@ -211,6 +296,9 @@ class Catalog(ABC):
             for source in (*provider.own_sources(split, provider), *left):
                 labels = map(source.label, source.index.ids())
                 unknown.difference_update(self.exclusion_name(label, split) for label in labels)
+        for name, dataset in self.datasets().items():
+            held_out = dataset.listing.labelled.select(dataset.listing.in_test)
+            unknown.difference_update(listed_name(posixpath.join(name, i)) for i in held_out.ids())
         if unknown:
             warn(
                 f"dataset.exclude has {counted(len(unknown), 'id')} that no sample has, such as"
@@ -224,6 +312,21 @@ class Catalog(ABC):
     @functools.cached_property
     def _validation(self) -> "Catalog | None":
         return self.val_dataset().for_validation() if self.val_dataset else None
+
+
+def _require_labels(source: Source, unlabelled: list[str]) -> None:
+    if len(unlabelled) == len(source.index):
+        raise DataError(
+            f"The test set in {source.index.root} has no labels, so it cannot be scored. Hold out a"
+            f" labelled one before training, as with {source.where}.test_split=0.15, or save"
+            " predictions with command=predict mode=test."
+        )
+    if unlabelled:
+        raise DataError(
+            f"The test set in {source.index.root} has no labels for {len(unlabelled):,} of its"
+            f" {len(source.index):,} samples: {some(unlabelled)}. Add them, or list these samples"
+            f" in dataset.exclude, as in test:{listed_name(unlabelled[0])}."
+        )
 
 
 def _require_files(source: Source) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Self
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.listing import Listing
 from densefeed.catalog.manifest import OTHER_LAYOUT
-from densefeed.catalog.split_checks import require_clear_split
+from densefeed.catalog.split_checks import require_clear_split, require_clear_test_split
 from densefeed.catalog.splits import Split
 from densefeed.catalog.subsets import share_of
 from densefeed.errors import Naming, renamed, warn
@@ -34,6 +34,10 @@ class DatasetCatalog(Catalog):
     def own_sources(self, split: Split, run: Catalog) -> list[Source]:
         listing = self.listing
         with Naming(listing.where):
+            if listing.test_split and not listing.holds_out_test:
+                warn(
+                    f"dataset.test_split is not used: {listing.store.root} has a labelled test set."
+                )
             if split != "test":
                 self._explain_split()
             sampling = None
@@ -52,9 +56,10 @@ class DatasetCatalog(Catalog):
                 sources += self.additions(self, run)
         return sources
 
-    def require_clear_split(self) -> None:
-        if self.mode in ("train_with_val", "val"):
-            with Naming(self.listing.where):
+    def require_clear_split(self, split: Split) -> None:
+        with Naming(self.listing.where):
+            require_clear_test_split(self.listing)
+            if split == "val" and self.mode in ("train_with_val", "val"):
                 require_clear_split(self.listing)
 
     def left_by_subset(self) -> list[Source]:
@@ -85,7 +90,10 @@ class DatasetCatalog(Catalog):
     def _origin_of_whole(self, split: Split) -> str:
         listing = self.listing
         if split == "test":
-            return "unlabelled"
+            if listing.holds_out_test:
+                return f"held out (test_split={listing.test_split})"
+            labelled = any(map(listing.has_labels, listing.test))
+            return "the dataset's own test set" if labelled else "unlabelled"
         divided = self.mode not in ("train_noval", "val_notrain")
         if divided and listing.folds:
             fold = f"fold {listing.fold} (folds={listing.folds}, split_seed={listing.split_seed})"
@@ -100,10 +108,17 @@ class DatasetCatalog(Catalog):
         listing, folder = self.listing, self.listing.store.root
         if self.exclusions and any(len(source.index) for source in self.own_sources(split, self)):
             return f"{listing.where}.exclude leaves all of them out."
+        if split == "test" and listing.holds_out_test and len(listing.labelled):
+            return (
+                f"{listing.where}.test_split={listing.test_split} holds none out. It needs a share"
+                " above 0, and two or more scenes outside the dataset's own validation split."
+            )
         if split == "test" or not len(listing.division.index):
             advice = self._layout_advice(split)
             if not listing.manifest and "dataset.manifest" not in advice:
                 advice += f" {OTHER_LAYOUT}"
+            if split == "test" and len(listing.labelled):
+                advice += " To hold out a labelled test set, train with dataset.test_split=0.15."
             return renamed(advice, listing.where)
         if split == "val" and listing.val_split == 0 and self.mode == "train_with_val":
             return ""
@@ -141,9 +156,9 @@ class DatasetCatalog(Catalog):
                 )
         elif division.standard:
             total = len(listing.reader.standard_split())
-            if len(division.index) < total and not division.held_out.all():
+            if len(listing.labelled) < total and not division.held_out.all():
                 warn(
-                    f"{folder} has no split list and {len(division.index):,} of the {total:,}"
+                    f"{folder} has no split list and {len(listing.labelled):,} of the {total:,}"
                     " samples, which are divided as in the standard split. If this is other data"
                     " in the same layout, set dataset.val_split=0.1 for a seeded split."
                 )

@@ -1,6 +1,7 @@
 """Finds one dataset's folder, lists its records once, and divides them into splits."""
 
 import functools
+import itertools
 import posixpath
 from collections.abc import Iterable
 from contextlib import suppress
@@ -27,10 +28,11 @@ from densefeed.catalog.splits import (
 )
 from densefeed.catalog.subsets import Subset, choose
 from densefeed.errors import ConfigError, DataError, counted
-from densefeed.loading.files import Roles
+from densefeed.loading.cache import Cache
+from densefeed.loading.files import Files, Roles
 from densefeed.loading.index import Index
 from densefeed.reader import Reader, checked
-from densefeed.samples import Array, Record
+from densefeed.samples import EMBEDDED_LABELS, Array, Record
 from densefeed.storage.locations import Root, archives_in, data_folder, store_at, unwrapped
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree, find_folders
@@ -58,6 +60,7 @@ class Listing:
     where: str
     root_from: str
     labels_suffice: bool = False
+    test_split: float | None = None
     subset: Subset | None = None
     folds: int | None = None
     fold: int = 0
@@ -117,11 +120,43 @@ class Listing:
         return found[0]
 
     @functools.cached_property
-    def division(self) -> Division:
-        """The labelled records, and which of them are held out for validation."""
+    def labelled(self) -> Index:
+        """The labelled records outside the dataset's own test set, before any are held out."""
         tree = MapTree(self.store, self.maps)
-        index = Index(tree, self._records(tree, labelled=True))
-        del tree  # its lists of names take more memory than the index
+        return Index(tree, self._records(tree, labelled=True))
+
+    @functools.cached_property
+    def holds_out_test(self) -> bool:
+        """Whether `test_split` gives the test set. A labelled one of the dataset's own wins."""
+        return self.test_split is not None and not any(map(self.has_labels, self.own_test))
+
+    @functools.cached_property
+    def in_test(self) -> Array:
+        """bool [N]: the `labelled` records that `test_split` holds out.
+
+        They depend on no other setting of the split, so every run of a study has the same ones.
+        """
+        index = self.labelled
+        chosen = np.zeros(len(index), bool)
+        if not (self.test_split and self.holds_out_test):
+            return chosen
+        scenes = self._scenes(self.scene_pattern or self.reader.fold_scenes)
+        # The dataset's own validation split stays whole.
+        standard = self.reader.standard_split() if self.built_in else {}
+        in_val = index.in_split("val") | np.array(
+            [standard.get(name) == "val" for name in index.ids()], bool
+        )
+        if self.scene_pattern or self.manifest:  # only these name scenes across the splits
+            val_scenes = set(itertools.compress(scenes, in_val))
+            in_val = np.array([scene in val_scenes for scene in scenes], bool)
+        if free := list(itertools.compress(scenes, ~in_val)):
+            chosen[~in_val] = hold_out_share(free, self.test_split * len(index) / len(free), "test")
+        return chosen
+
+    @functools.cached_property
+    def division(self) -> Division:
+        """The labelled records outside the test set, and which are held out for validation."""
+        index = self.labelled.select(~self.in_test)
         if self.folds:
             return Division(index, self._hold_out, official=False)
         if not index.in_split("").all():
@@ -160,22 +195,30 @@ class Listing:
 
     @functools.cached_property
     def scenes(self) -> list[str]:
-        """The scene of each labelled record, for a seeded split or folds."""
-        index = self.division.index
-        if pattern := self.scene_pattern or (self.folds and self.reader.fold_scenes):
+        """The scene of each record of the `division`, for a seeded split or folds."""
+        pattern = self.scene_pattern or (self.reader.fold_scenes if self.folds else None)
+        return list(itertools.compress(self._scenes(pattern), ~self.in_test))
+
+    def _scenes(self, pattern: str | None) -> list[str]:
+        index = self.labelled
+        if pattern:
             return scenes_by_pattern(pattern, index.ids())
         if self.has_scenes or not self.infers_scenes:
             return list(index.scenes())
-        return inferred_scenes(index, self.subfolders, self.cache_folder)
+        return inferred_scenes(index, self._all_subfolders, self.cache_folder)
 
     @functools.cached_property
     def has_scenes(self) -> bool:
         """Whether the reader or the manifest names scenes itself."""
-        return any(record.scene for record in self.division.index)
+        return any(record.scene for record in self.labelled)
 
     @functools.cached_property
     def subfolders(self) -> list[str]:
-        return subfolders(self.division.index, by_path=bool(self.manifest))
+        return list(itertools.compress(self._all_subfolders, ~self.in_test))
+
+    @functools.cached_property
+    def _all_subfolders(self) -> list[str]:
+        return subfolders(self.labelled, by_path=bool(self.manifest))
 
     @functools.cached_property
     def scene_folders(self) -> set[str]:
@@ -208,15 +251,59 @@ class Listing:
             index = self.division.part("train", "train_noval" if undivided else "train_with_val")
             kept = np.ones(len(index), bool)
             if self.subset and len(index):
-                kept = choose(self.subset, index, self.division.index, self.split_seed)
+                kept = choose(self.subset, index, self.labelled, self.split_seed)
             self._training[undivided] = index.select(kept), index.select(~kept)
         return self._training[undivided]
 
     @functools.cached_property
     def test(self) -> Index:
+        if not self.holds_out_test:
+            return self.own_test
+        held_out = self.labelled.select(self.in_test)
+        records = (r if self.has_labels(r) else _with_embedded_labels(r) for r in held_out)
+        return _reindexed(held_out, (record._replace(split="test") for record in records))
+
+    @functools.cached_property
+    def own_test(self) -> Index:
+        """The test set that the dataset comes with. Its records name the label files that exist."""
         tree = MapTree(self.store, self.maps)
-        records = self._records(tree, labelled=False)
-        return Index(tree, (record._replace(split="test") for record in records))
+        found = [self._found(tree, record) for record in self._records(tree, labelled=False)]
+        if found and self._embeds_labels(found[0]):
+            found = list(map(_with_embedded_labels, found))
+        if self.maps and not self.manifest and any(map(self.has_labels, found)):
+            found = [self._found(tree, record) for record in tree.with_maps(found, labelled=True)]
+        return Index(tree, (record._replace(split="test") for record in found))
+
+    def _found(self, tree: Tree, record: Record) -> Record:
+        files = record.files.items()
+        kept = {role: p for role, p in files if role not in self._label_roles or tree.find(p)}
+        return record._replace(files=kept)
+
+    def _embeds_labels(self, record: Record) -> bool:
+        marked = _with_embedded_labels(record)._replace(root=self.store.root)
+        if not self.reader.has_embedded_labels(Files(marked, self.roles, self.store, Cache())):
+            return False
+        # Some layouts give every sample as test data, to predict on them.
+        return all(input_paths(other) != input_paths(record) for other in self.labelled)
+
+    @functools.cached_property
+    def _label_roles(self) -> set[str]:
+        roles = {name for name, role in self.roles.items() if role.needed == "labelled"}
+        return {EMBEDDED_LABELS, *roles, *(n for n, m in self.maps.items() if m.needed != "all")}
+
+    def has_labels(self, record: Record) -> bool:
+        """Whether a test record has the labels that its task scores."""
+        return any(role in self._label_roles and role not in self.maps for role in record.files)
+
+    def without_labels(self, index: Index) -> Index:
+        """Test records with only their inputs."""
+        if not any(map(self.has_labels, index)):
+            return index
+        records = (
+            r._replace(files={n: path for n, path in r.files.items() if n not in self._label_roles})
+            for r in index
+        )
+        return _reindexed(index, records)
 
     @property
     def roles(self) -> Roles:
@@ -246,6 +333,16 @@ class Listing:
         if not self.manifest:
             return None
         return Manifest(self.manifest, self.store, self.roles, self.cache_folder)
+
+
+def _with_embedded_labels(record: Record) -> Record:
+    return record._replace(files=record.files | {EMBEDDED_LABELS: input_paths(record)[0]})
+
+
+def _reindexed(original: Index, records: Iterable[Record]) -> Index:
+    index = Index(Tree(original.store), records)
+    index.ambiguous = original.ambiguous
+    return index
 
 
 def _holds_any(store: Store, markers: Iterable[str]) -> bool:

@@ -143,7 +143,7 @@ class Manifest:
             needed += labels
         if lacking := [role for role in needed if not row[role]]:
             raise DataError(f"{where} has no {lacking[0]}. Give that file's path in such a column.")
-        roles = needed if split == "test" else self.roles
+        roles = needed if split == "test" and not any(row[n] for n in labels) else self.roles
         files = {role: self._path(where, row[role]) for role in roles if row[role]}
         sample_id = _posix(row["id"])
         if not sample_id:

@@ -42,9 +42,9 @@ class MixtureCatalog(Catalog):
             ]
         return sources
 
-    def require_clear_split(self) -> None:
+    def require_clear_split(self, split: Split) -> None:
         for part in self.parts.values():
-            part.require_clear_split()
+            part.require_clear_split(split)
 
     def left_by_subset(self) -> list[Source]:
         parts = self.parts.items()

@@ -2,12 +2,13 @@
 
 import posixpath
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from densefeed.catalog.fingerprints import File, identical_files
 from densefeed.catalog.listing import Listing
 from densefeed.catalog.scenes import INDEPENDENT, input_paths, roboflow_original, scenes_by_pattern
-from densefeed.errors import Naming
+from densefeed.errors import ConfigError, Naming
 from densefeed.loading.index import Index
 
 
@@ -39,8 +40,6 @@ def same_scenes(ours: Side, theirs: Side, across_folders: bool) -> dict[str, str
 
 def same_files(ours: Side, theirs: Side) -> dict[str, str]:
     """From each id in `ours` to an id in `theirs` with an identical input file, if there is one."""
-    if ours.listing is theirs.listing and not ours.listing.may_split_copies:
-        return {}
     files, held = _inputs(ours), _inputs(theirs)
     if ours.listing.is_benchmark and theirs.listing.is_benchmark:
         # Benchmarks that share a file keep its name, so only files with equal names are compared.
@@ -60,6 +59,29 @@ def same_files(ours: Side, theirs: Side) -> dict[str, str]:
         match = theirs_by_name[group[-1].name][0]
         found |= {name: match for file in group for name in ours_by_name.get(file.name, ())}
     return found
+
+
+def matches(ours: Side, theirs: Side, across_folders: bool) -> Iterator[tuple[str, str, str]]:
+    """Each overlapping id in `ours`, what it shares, and the id in `theirs` that it shares it with.
+
+    If both sides have one listing, they are its training and its validation part.
+    """
+    scenes = same_scenes(ours, theirs, across_folders)
+    yield from ((name, "scene", match) for name, match in scenes.items())
+    may_share_files = ours.listing is not theirs.listing or ours.listing.may_split_copies
+    if may_share_files and len(scenes) < len(ours.index):
+        yield from ((name, "file content", m) for name, m in same_files(ours, theirs).items())
+
+
+def matches_of_test(test: Side, theirs: Side) -> Iterator[tuple[str, str, str]]:
+    """`matches` for a test set, which the dataset's seeded split has not kept apart."""
+    listing = test.listing
+    if listing is theirs.listing and (listing.holds_out_test or listing.is_benchmark):
+        yield from matches(test, theirs, across_folders=False)
+        return
+    with suppress(ConfigError):  # a scene_pattern need not fit the test set's ids
+        yield from ((n, "scene", m) for n, m in same_scenes(test, theirs, False).items())
+    yield from ((name, "file content", m) for name, m in same_files(test, theirs).items())
 
 
 def _inputs(side: Side) -> dict[str, list[str]]:

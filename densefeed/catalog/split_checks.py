@@ -13,6 +13,7 @@ from densefeed.catalog.listing import Listing
 from densefeed.catalog.scenes import INDEPENDENT, input_paths, roboflow_original
 from densefeed.errors import ConfigError, counted
 from densefeed.formats.images import IMAGE_SUFFIXES
+from densefeed.samples import Array
 
 _RUNS, _RUN_LENGTH = 3, 32  # the images that are compared are runs of neighbours in name order
 _LEAST_CORRELATION = 0.6
@@ -33,33 +34,50 @@ def require_clear_split(listing: Listing) -> None:
         if not division.share:
             return
         if not listing.scene_pattern:
-            _require_share(listing)
+            _require_share(listing, "val_split", division.share, division.held_out)
     if listing.scene_pattern or not listing.has_scenes:
         _require_no_video(listing)
 
 
-def _require_share(listing: Listing) -> None:
-    division = listing.division
-    total, held = len(division.index), int(division.held_out.sum())
-    wanted = division.share * total
+def require_clear_test_split(listing: Listing) -> None:
+    """The same checks for the test set that `test_split` holds out."""
+    if not listing.infers_scenes or listing.scene_pattern == INDEPENDENT:
+        return
+    if not (listing.test_split and listing.holds_out_test):
+        return
+    if not listing.scene_pattern:
+        _require_share(listing, "test_split", listing.test_split, listing.in_test)
+    if listing.scene_pattern or not listing.has_scenes:
+        _require_no_video(listing)
+
+
+def _require_share(listing: Listing, setting: str, asked: float, held_out: Array) -> None:
+    total, held = len(held_out), int(held_out.sum())
+    wanted = asked * total
     if total < 2 or (not held and listing.has_scenes):  # the catalog reports the empty split
         return
     if held and held <= 2 * wanted + 2 and wanted <= 2 * held + 2:
         return
     if held:
         share = math.floor(held / total * 1000) / 1000 or held / total
-        fixes = [f"To accept that, set dataset.val_split={share:g}."]
+        fixes = [f"To accept that, set dataset.{setting}={share:g}."]
+    elif setting == "test_split":
+        fixes = ["To do without a test set, leave dataset.test_split out."]
     else:
         fixes = ["To train on all of them, use mode=train_noval."]
     fixes.append("To name smaller scenes, set dataset.scene_pattern.")
     if not listing.has_scenes:
         fixes.append(_IF_UNRELATED)
     meaning = "" if listing.has_scenes else " (subfolders, or samples that share an image)"
+    scenes, split = counted(len(set(listing.scenes)), "scene"), "Validation"
+    if listing.in_test.any():
+        scenes += " outside the test set"
+    if setting == "test_split":
+        split = "The test set"
     raise ConfigError(
-        f"{listing.store.root} has {counted(len(set(listing.scenes)), 'scene')}{meaning}, and a"
-        f" scene stays on one side of the split. Validation would get {held:,} of the {total:,}"
-        f" samples, but dataset.val_split={division.share} asks for {math.ceil(wanted):,}."
-        f" {' '.join(fixes)}"
+        f"{listing.store.root} has {scenes}{meaning}, and a scene stays on one side of the split."
+        f" {split} would get {held:,} of the {total:,} samples, but dataset.{setting}={asked} asks"
+        f" for {math.ceil(wanted):,}. {' '.join(fixes)}"
     )
 
 

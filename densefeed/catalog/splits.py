@@ -73,7 +73,7 @@ def rank(seed: object, name: str) -> bytes:
     return hashlib.blake2b(f"{seed}/{name}".encode(errors="replace"), digest_size=8).digest()
 
 
-def hold_out_share(scenes: Sequence[str], share: float, seed: int) -> Array:
+def hold_out_share(scenes: Sequence[str], share: float, seed: object) -> Array:
     """bool [N]: whole scenes, as many as it takes to reach `share` of the samples."""
     sizes = Counter(scenes)
     wanted = math.ceil(round(share * len(scenes), 6))  # in floats, 0.07 * 100 exceeds 7

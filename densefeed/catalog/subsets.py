@@ -37,7 +37,7 @@ def share_of(subset: Subset) -> float | None:
 
 
 def choose(subset: Subset, training: Index, labelled: Index, seed: int) -> Array:
-    """bool [N]: the `training` records that are kept. `labelled` also has the validation ones."""
+    """bool [N]: the `training` records that are kept. `labelled` also has the held-out ones."""
     if share := share_of(subset):
         count = max(1, math.ceil(round(share * len(training), 6)))
     elif isinstance(subset, str | Path):
@@ -91,7 +91,7 @@ def _listed(path: Path, training: Index, labelled: Index) -> Array:
         raise DataError(f"{path} lists no training sample. Give dataset.subset a list that does.")
     if held_out := listed.difference(training.ids()):
         warn(
-            f"{path} lists {counted(len(held_out), 'validation sample')}, such as {min(held_out)},"
+            f"{path} lists {counted(len(held_out), 'held-out sample')}, such as {min(held_out)},"
             " which training leaves out."
         )
     return kept

@@ -40,13 +40,13 @@ def unusual_counts(listing: Listing) -> Iterator[Finding]:
     """Warn of each split whose size differs from the official release's."""
     found: dict[str, int] = {}
     with suppress(DataError):  # a folder that cannot be indexed is reported with its split
-        labelled = listing.division.index
+        labelled = listing.labelled
         found["labelled"] = len(labelled)
         found |= {split: int(labelled.in_split(split).sum()) for split in ("train", "val")}
         if listing.division.standard:
             held_out = int(listing.division.held_out.sum())
             found |= {"train": len(labelled) - held_out, "val": held_out}
-        if tests := len(listing.test):  # few people download the test set
+        if tests := len(listing.own_test):  # few people download the test set
             found["test"] = tests
     for kind, official in listing.reader.official_counts().items() if found else ():
         if found.get(kind, official) != official:

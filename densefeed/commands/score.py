@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from densefeed.catalog.splits import Split
+from densefeed.datamodules.scoring.base import require_figure
 from densefeed.datamodules.scoring.numbering import Numbering
 from densefeed.datamodules.scoring.reading import SavedPredictions
 from densefeed.errors import ConfigError, DataError, counted, some, suggest, warn
@@ -22,7 +24,7 @@ from densefeed.terminal import say, show_table, with_progress
 
 @dataclass
 class Score(Command):
-    """Reads only the label files and `prediction_dir`.
+    """Reads only the label files and `prediction_dir`. With `mode=test` it scores the test set.
 
     Attributes:
         worst: How many of the worst samples to list.
@@ -40,16 +42,19 @@ class Score(Command):
                 warn(f"{name} has no effect: command=score uses no model.")
         if job.dm.corrupt:
             warn("corrupt has no effect: command=score reads no images. Give it to predict.")
-        sources = _labelled_sources(job)
+        split: Split = "test" if job.dm.mode == "test" else "val"
+        start = "test/" if split == "test" else ""
+        sources = _labelled_sources(job, split)
         store = store_at(folder, cache_folder(job.dm.cache_dir))
         saved = SavedPredictions(store, job.dm.task_object, sources, self.numbering)
         job.summary |= {"missing_predictions": saved.missing, "extra_predictions": saved.extra}
         if saved.extra:
             advice = "mode=val_notrain scores all labelled samples."
-            if job.dm.mode == "val_notrain":
+            if job.dm.mode in ("val_notrain", "test"):
                 advice = "Check that the dataset's settings choose the same samples."
+            kind = "test" if split == "test" else "validation"
             warn(
-                f"{folder} has {counted(len(saved.extra), 'file')} of no validation sample, not"
+                f"{folder} has {counted(len(saved.extra), 'file')} of no {kind} sample, not"
                 f" scored: {some(saved.extra)}. {advice}"
             )
         if missing := [f"{sample} ({name})" for sample, name in saved.missing.items()]:
@@ -63,13 +68,21 @@ class Score(Command):
             pass
         job.summary |= {"metrics": {}, "worst": {}}
         job.summary["scored_on"] = [f"{s.size} samples {s.index.digest()}" for s in sources]
-        origin = job.dm.catalog.provider("val").origin("val")
+        origin = job.dm.catalog.provider(split).origin(split)
         say(f"Scored {counted(len(saved), 'sample')}, from {origin}")
         for (prefix, _), scores in saved.board.scores.items():
             if scores.update_called:
-                self._report(job, prefix, scores)
+                self._report(job, start + prefix, scores)
         figures = job.summary["metrics"]
-        job.summary[DEFAULT_METRIC] = next(n for n in saved.board.headlines if n in figures)
+        headline = next(start + n for n in saved.board.headlines if start + n in figures)
+        job.summary[DEFAULT_METRIC] = headline
+        if split == "test":
+            ranked = (pair for each in saved.board.scores.values() for pair in each.worst(1))
+            # Incomplete predictions give NaN too, and have had their warning.
+            if not any(math.isinf(value) for _, value in ranked):
+                require_figure(headline, figures[headline])
+            if overlap := job.dm.catalog.kept_overlap(split):
+                job.summary["overlap"] = overlap
         name = job.config["metric"] or job.summary[DEFAULT_METRIC]
         if name not in figures:
             raise ConfigError(f"metric is {name}, which is not a figure. {suggest(name, figures)}")
@@ -103,12 +116,13 @@ class Score(Command):
             say(f"Confusion matrix: {picture}")
 
 
-def _labelled_sources(job: Job) -> list[Source]:
-    """The validation data, whose images and scans may be absent."""
-    provider = job.dm.catalog.provider("val")
+def _labelled_sources(job: Job, split: Split) -> list[Source]:
+    """The split's data, whose images and scans may be absent."""
+    provider = job.dm.catalog.provider(split)
     for dataset in provider.datasets().values():
         dataset.listing.labels_suffice = True
-    if not (sources := [source for source in job.dm.catalog.listed("val") if len(source.index)]):
+    job.dm.catalog.require_scorable(split)
+    if not (sources := [source for source in job.dm.catalog.listed(split) if len(source.index)]):
         advice = provider.empty_advice("val") or "Use mode=val_notrain to score all of them."
         raise DataError(f"There are no val samples. {advice}")
     return sources

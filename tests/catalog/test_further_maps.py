@@ -124,7 +124,8 @@ def test_labels_stay_out_of_what_is_unlabelled_and_inputs_stay_in(tmp_path):
     make = write(tmp_path)
     save(tmp_path / "test.txt", "3")
     make = functools.partial(make, maps=MAPS | {"place": MAPS["place"] | {"needed": "all"}})
-    batch = first(make(mode="test").test_dataloader())
+    assert first(make(mode="test").test_dataloader()).keys() >= MAPS.keys()
+    batch = first(make(mode="test").predict_dataloader())
     assert batch.keys() & MAPS.keys() == {"place"} and np.array_equal(batch["place"][0], PLACES)
     loaders = make(mode="val_notrain").loaders
     rows = [loaders.maker(loaders.sources("val")).alone(Key(0, 0, 0, filler=True))[1]]

@@ -91,7 +91,7 @@ def test_a_list_names_samples_by_id_or_by_path(root, tmp_path, text):
 def test_a_list_never_brings_validation_into_training(root, tmp_path):
     whole = photos(root)
     path = save(tmp_path / "ids.txt", f"{whole.ids('val')[0]}\n{whole.ids('train')[0]}")
-    with pytest.warns(DataWarning, match="lists 1 validation sample"):
+    with pytest.warns(DataWarning, match="lists 1 held-out sample"):
         assert photos(root, subset=path).ids("train") == whole.ids("train")[:1]
     with pytest.raises(DataError, match="line 2 is 'z_9', which names no sample"):
         photos(root, subset=save(path, "a_1\nz_9")).ids("train")

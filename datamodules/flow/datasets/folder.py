@@ -93,7 +93,7 @@ class FlowFolderReader(BandsReader, FlowReader):
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         has_val = tree.holds("val")
         pngs = set()
-        for record in folder_records(tree, self.settings.gaps):
+        for record in folder_records(tree, self.settings.gaps, test=False):
             if record.split != "test":
                 pngs.add(is_png(record))
                 yield record if has_val else record._replace(split="")
@@ -101,7 +101,7 @@ class FlowFolderReader(BandsReader, FlowReader):
             warn(f"dataset.png_encoding is not used: no flow in {tree.root} is a PNG.")
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        records = folder_records(tree, self.settings.gaps)
+        records = folder_records(tree, self.settings.gaps, test=True)
         return (record for record in records if record.split == "test")
 
     def layout_advice(self, tree: Tree, test: bool) -> str:

@@ -32,8 +32,11 @@ _PAIRS_ADVICE = (
 )
 
 
-def folder_records(tree: Tree, at_gaps: Gaps | None) -> Iterator[Record]:
+def folder_records(tree: Tree, at_gaps: Gaps | None, test: bool) -> Iterator[Record]:
+    """The records of the split folders, or else of the root. Only `test` includes test/."""
     for split in [name for name in ("train", "val", "test") if tree.holds(name)] or [""]:
+        if split == "test" and not test:
+            continue
         frames, flows = (posixpath.join(split, name) for name in ("frames", "flow"))
         if not tree.holds(frames):
             if tree.holds(flows):
@@ -93,12 +96,12 @@ class _Scene:
         self.frames = self.tree.by_stem(self.frame_folder, IMAGE_SUFFIXES)
 
     def records(self, at_gaps: Gaps | None) -> Iterator[Record]:
-        flows = {} if self.split == "test" else self._flows()
+        flows = self._flows()
         by_pair = self._flows_of_pairs()
         pairs = None if at_gaps == "pair" else separate_pairs(self.frames, by_pair)
         # If a second frame has flow too, the frames are a video after all.
         if pairs and not any(name + pairs.second in flows for name in pairs.names):
-            return self._pairs(pairs, {} if self.split == "test" else by_pair)
+            return self._pairs(pairs, by_pair)
         return self._video(flows, at_gaps)
 
     def _frame(self, stem: str) -> str:
@@ -143,7 +146,7 @@ class _Scene:
                 )
         # One flow file serves as the pattern for the paths of the missing ones.
         example_name, example = next(iter((flows or self._other_formats(names)).items()), ("", ""))
-        labelled = self.split != "test" and (bool(example) or bool(self.split))
+        labelled = bool(example) or self.split in ("train", "val")
         folder, file = posixpath.split(example or f"{self.frame_folder}/_flow.flo".lstrip("/"))
         ending = posixpath.splitext(file)[0].removeprefix(example_name) + _suffix(flows, ".flo")
         for name in in_order(names):

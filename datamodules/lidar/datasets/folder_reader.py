@@ -160,13 +160,17 @@ class LidarFolderReader(LidarReader):
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
         clouds, layout = self.scans(tree), self.folders(tree)
-        labelled = self.has_label_files(tree, clouds)
-        unlabelled = self._not_labelled_yet(tree, clouds) if labelled else clouds
+        role, labels = self.label_files(tree, clouds)
+        unlabelled = self._not_labelled_yet(tree, clouds) if labels else clouds
         for name in listed(tree, "test") or unlabelled:
-            yield Record(name, self._scan(layout, name, clouds))
+            files = self._scan(layout, name, clouds)
+            if name in labels:
+                files[role] = labels[name]
+            yield Record(name, files, scene=name.rpartition("/")[0])
 
-    def has_label_files(self, tree: Tree, clouds: Mapping[str, str]) -> bool:
-        return bool(box_files(tree, self.folders(tree), clouds))
+    def label_files(self, tree: Tree, clouds: Mapping[str, str]) -> tuple[str, Mapping[str, str]]:
+        """The role of the label files, and their paths by id."""
+        return "labels", box_files(tree, self.folders(tree), clouds)
 
     def _not_labelled_yet(self, tree: Tree, clouds: Mapping[str, str]) -> list[str]:
         """The labelling tools write a file only for the clouds that someone has worked on."""
@@ -187,7 +191,7 @@ class LidarFolderReader(LidarReader):
                 f"{tree.root} holds no test set. List its ids in ImageSets/test.txt, or change"
                 f" mode. {MANIFEST_ADVICE}"
             )
-        if self.has_label_files(tree, clouds):
+        if self.label_files(tree, clouds)[1]:
             return ""
         if other := next(unread_labels(tree, clouds.values()), None):
             found = (

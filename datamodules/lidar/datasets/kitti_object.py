@@ -92,7 +92,8 @@ class KittiObjectReader(LidarReader):
     def test_records(self, tree: Tree) -> Iterator[Record]:
         present = scan_names(tree, "testing/velodyne")
         for frame in present and (listed(self._lists(tree), "test") or present):
-            yield Record(frame, self.frame_files(tree, "testing", frame))
+            labels = {"labels": f"testing/label_2/{frame}.txt"}  # only a user's own data has them
+            yield Record(frame, self.frame_files(tree, "testing", frame) | labels)
 
     def standard_split(self) -> dict[str, str]:
         return unpack_split(_VALIDATION_BITS, [f"{number:06}" for number in range(7481)])

@@ -4,6 +4,7 @@ import functools
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar
@@ -18,7 +19,7 @@ from densefeed.errors import ConfigError, DataError
 from densefeed.formats.point_labels import LABEL_SUFFIXES, ClassValues, decode_point_classes
 from densefeed.formats.scans import Scan, decode_scan
 from densefeed.loading.files import Files, Role
-from densefeed.samples import IGNORE, Array, Record
+from densefeed.samples import EMBEDDED_LABELS, IGNORE, Array, Record
 from densefeed.storage.tree import Tree
 
 _LABEL_MARK = re.compile(r"[_.-]labels?$")
@@ -73,8 +74,14 @@ class LabelledPointsReader(LidarFolderReader):
                     tree.rivals[labels[name]] = path
         return labels
 
-    def has_label_files(self, tree: Tree, clouds: Mapping[str, str]) -> bool:
-        return self.in_files and bool(self._label_files(tree, clouds))
+    def label_files(self, tree: Tree, clouds: Mapping[str, str]) -> tuple[str, Mapping[str, str]]:
+        return "point_labels", self._label_files(tree, clouds) if self.in_files else {}
+
+    def has_embedded_labels(self, files: Files) -> bool:
+        """A cloud to predict on may lack the field, or hold only a placeholder in it."""
+        with suppress(DataError):
+            return not self.in_files and bool((self.read_point_labels(files) != IGNORE).any())
+        return False
 
     def _not_labelled_yet(self, tree: Tree, clouds: Mapping[str, str]) -> list[str]:
         return []
@@ -114,7 +121,8 @@ class LabelledPointsReader(LidarFolderReader):
 
     def read_scan(self, files: Files) -> Scan:
         field = self.settings.point_labels
-        if field is None or self.in_files or files.record.split == "test":
+        unlabelled = files.record.split == "test" and EMBEDDED_LABELS not in files.record.files
+        if field is None or self.in_files or unlabelled:
             return super().read_scan(files)
         choice = replace(self.scan_choice, labels=(field, self.values))
         packed = files.read_with("scan", decode_scan, self.num_features, choice)

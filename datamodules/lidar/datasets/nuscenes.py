@@ -75,6 +75,7 @@ class NuScenesReader(LidarReader):
     settings: NuScenesSettings
     num_features: int = 5
     cache_dir: Location | None = field(default=None, repr=False)
+    test_split: float | None = field(default=None, repr=False)
     _frames: dict[tuple[str, bool], Frames] = field(default_factory=dict, repr=False, compare=False)
 
     markers = (
@@ -126,7 +127,8 @@ class NuScenesReader(LidarReader):
         return self._frames[key]
 
     def frames_of(self, files: Files) -> Frames:
-        return self.frames(files.store, files.record.split == "test")
+        # The samples that `test_split` holds out are in the labelled tables.
+        return self.frames(files.store, files.record.split == "test" and self.test_split is None)
 
     def read(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
         scans = [files.read(role) for role in self._scan_roles() if files.has(role)]

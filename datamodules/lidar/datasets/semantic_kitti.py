@@ -142,8 +142,7 @@ def _records(tree: Tree, sequence: str, split: str) -> Iterator[Record]:
         frames.update(match[1] for match in tree.match(f"{folder}/labels", r"(.+)\.label"))
     for frame in sorted(frames):
         files = {"scan": f"{folder}/velodyne/{frame}.bin"}
-        if split != "test":
-            files["labels"] = f"{folder}/labels/{frame}.label"
+        files["labels"] = f"{folder}/labels/{frame}.label"
         yield Record(f"{sequence}/{frame}", files, split, sequence)
 
 

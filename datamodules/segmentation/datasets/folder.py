@@ -9,6 +9,7 @@ from densefeed.catalog.listing import Listing
 from densefeed.catalog.maps import MapTree
 from densefeed.datamodules.dataset import ScenePattern
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
+from densefeed.datamodules.segmentation.datasets.exports.base import Export
 from densefeed.datamodules.segmentation.datasets.exports.survey import classes_of_masks
 from densefeed.datamodules.segmentation.datasets.folder_layout import only_images
 from densefeed.datamodules.segmentation.datasets.folder_reader import (
@@ -85,16 +86,27 @@ class SegmentationFolderDataModule(FolderSettings, SegmentationDataModule):
         export_named = self.layout or self.annotations or self.images or self.masks
         if self.layout == "folders" or (plain and self.classes and not export_named):
             return reader
-        arguments = (tree, cache_folder(self.cache_dir), plain, self._needed_splits())
-        if self.mode != "test" or not self.classes or export_named:
+        arguments: Any = (tree, cache_folder(self.cache_dir), plain, self._needed_splits())
+        arguments += (functools.partial(self._surveyed_labels, reader),)
+        if self.mode != "test" or not self.classes or export_named or self.test_split:
             return reader.with_export(*arguments)
         # Predicting needs only classes and images, so an unreadable export is no error here.
         with suppress(ConfigError, DataError):
-            if only_images(tree):
-                export_reader = reader.with_export(*arguments)
-                if any(export_reader.test_records(tree)):
-                    return export_reader
+            export_reader = reader.with_export(*arguments)
+            records = list(export_reader.test_records(tree))
+            if records and only_images(tree):
+                return export_reader
+            # Test labels are read in the layout that training reads.
+            labelled = any(tree.find(r.files["label"]) for r in records if "label" in r.files)
+            if labelled and any(export_reader.labelled_records(tree)):
+                return export_reader
         return reader
+
+    def _surveyed_labels(self, reader: SegmentationFolderReader, export: Export) -> list[str]:
+        """The label files that may show the classes: the test set's only if there are no others."""
+        listing = self.make_listing(replace(reader, found_export=export))
+        records = listing.division.index if len(listing.labelled) else listing.test
+        return [record.files["label"] for record in records if "label" in record.files]
 
     def _needed_splits(self) -> list[str]:
         """The splits that this run needs to find in the export."""

@@ -84,13 +84,9 @@ def _records(tree: Tree, mask_suffix: str, report: bool) -> Iterator[Record]:
         pairs = _pairs(tree, images, masks, mask_suffix)
         pairs = {n: files for n, files in pairs.items() if not files["image"].startswith(nested)}
         if split:
-            records = [Record(f"{split}/{name}", files, split) for name, files in pairs.items()]
+            yield from (Record(f"{split}/{name}", files, split) for name, files in pairs.items())
         else:
-            records = _by_lists(tree, pairs, report)
-        for record in records:
-            if record.split == "test":
-                record = record._replace(files={"image": record.files["image"]})
-            yield record
+            yield from _by_lists(tree, pairs, report)
 
 
 def _pairs(tree: Tree, images: str, masks: str, suffix: str) -> dict[str, dict[str, str]]:

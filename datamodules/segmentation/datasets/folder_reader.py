@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -125,12 +125,17 @@ class SegmentationFolderReader(BandsReader, SegmentationReader):
         return bool(self.classes) and folder_layout.masks_beside(tree, "", self.mask_suffix)
 
     def with_export(
-        self, tree: Tree, cache: Path, has_plain_layout: bool, needed_splits: Collection[str]
+        self,
+        tree: Tree,
+        cache: Path,
+        has_plain_layout: bool,
+        needed_splits: Collection[str],
+        surveyed_labels: Callable[[Export], list[str]],
     ) -> Self:
         """A reader for the export in `tree`, with its classes. Without an export, this reader."""
         given = self.settings
         choices = (given.mask_suffix, given.annotations, given.crowds, given.images, given.masks)
-        search = Search(tree, list(tree.walk("")), cache, *choices, needed_splits)
+        search = Search(tree, list(tree.walk("")), cache, *choices, needed_splits, surveyed_labels)
         if not (export := recognise(search, given.layout, has_plain_layout)):
             return self
         export = export.opened(search)

@@ -18,7 +18,7 @@ from densefeed.storage.tree import Tree, find_folders
 _NAMES = """background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog
 horse motorbike person pottedplant sheep sofa train tvmonitor"""
 _LISTS = "ImageSets/Segmentation"
-_IMAGE = "JPEGImages/{}.jpg"
+_IMAGE, _LABEL = "JPEGImages/{}.jpg", "SegmentationClass/{}.png"
 
 
 class VocClassesReader(SegmentationReader):
@@ -41,12 +41,12 @@ class Voc2012Reader(VocClassesReader):
     folder_name = "VOC2012"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        paths = {"image": _IMAGE, "label": "SegmentationClass/{}.png"}
+        paths = {"image": _IMAGE, "label": _LABEL}
         for split in ("train", "val"):
             yield from listed_records(tree, f"{_LISTS}/{split}.txt", split, **paths)
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        return listed_records(tree, f"{_LISTS}/test.txt", "", image=_IMAGE)
+        return listed_records(tree, f"{_LISTS}/test.txt", "", image=_IMAGE, label=_LABEL)
 
     def official_counts(self) -> dict[str, int]:
         return {"train": 1464, "val": 1449, "test": 1456}

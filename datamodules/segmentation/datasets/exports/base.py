@@ -6,7 +6,7 @@ import posixpath
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -51,6 +51,7 @@ class Search(NamedTuple):
 
     Attributes:
         needed_splits: The splits that the run needs to find in the export.
+        surveyed_labels: Lists the label files of an export that may be read to find its classes.
     """
 
     tree: Tree
@@ -62,6 +63,7 @@ class Search(NamedTuple):
     images: str | None
     masks: str | None
     needed_splits: Collection[str]
+    surveyed_labels: Callable[["Export"], list[str]]
 
     def report_lost(self, split: str, problem: str, fix: str) -> None:
         """Stops a run that relies on a split that cannot be read, and warns any other run."""
@@ -119,6 +121,10 @@ class Export(ABC):
         """The export's classes in the form of `dataset.classes`. Empty if it names no classes."""
         return []
 
+    def shows_labelling(self, tree: Tree, image: str, label: str) -> bool:
+        """Whether a test sample shows that the test set was labelled, and not just listed."""
+        return bool(label)
+
     def records(self, tree: Tree, test: bool) -> Iterator[Record]:
         """An image's name is its id, unless two splits have different images of one name."""
         # The garbage collector stops tracking plain tuples, which speeds up large exports.
@@ -126,10 +132,12 @@ class Export(ABC):
         first: dict[str, str] = {}
         clash = any(first.setdefault(name, image) != image for name, image, _, _ in samples)
         has_val = any(split == "val" for _, _, _, split in samples)
+        labelled = test and any(self.shows_labelling(tree, *each[1:3]) for each in samples)
         for name, image, label, split in samples:
             name = posixpath.join(split, name) if clash else name
             if test:
-                yield Record(name, {"image": image}, split)
+                labels = {"label": label} if labelled and label else {}
+                yield Record(name, {"image": image, **labels}, split)
             else:
                 split = (split or "train") if has_val else ""
                 yield Record(name, {"image": image, "label": label}, split)

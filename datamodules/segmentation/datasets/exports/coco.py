@@ -128,8 +128,9 @@ class Coco(Shapes):
         labelled = any(split_in(stem(path)) != "test" for path in indexes)
         if labelled and categories and not any(is_used for _, is_used, _ in categories):
             search.report_no_objects(self)
-        if not search.crowds:
-            _refuse_unclear_crowds(search.tree, indexes)
+        for path, index in indexes.items():
+            if not search.crowds and split_in(stem(path)) != "test":
+                _refuse_unclear_crowds(str(search.tree.root / path), index)
         return replace(self, names=with_background(names), indexes=indexes, crowds=search.crowds)
 
     def samples(self, tree: Tree) -> Iterator[Sample]:
@@ -140,8 +141,19 @@ class Coco(Shapes):
                 name, by_folder = split_off(stem(image_path[start:]))
                 yield Sample(name, image_path, path, split or by_folder)
 
+    def shows_labelling(self, tree: Tree, image: str, label: str) -> bool:
+        index = self.indexes[label]
+        start, end = index.spans[index.image_paths.searchsorted(image.encode())].tolist()
+        try:
+            part = _Excerpt(index.folder, start, end, label, index.stamp).read("shapes")
+            return bool(json.loads(part)[2])
+        except (ValueError, RecursionError):  # the error is reported when the sample is read
+            return True
+
     def read_label(self, files: Files, legend: Legend, orientation: str | None) -> Array:
         index = self.indexes[_clean(files.record.files["label"])]
+        if not self.crowds:  # a test file is checked only now, since predicting does not need it
+            _refuse_unclear_crowds(files.path("label"), index)
         image_path = _clean(files.record.files["image"])
         position = index.image_paths.searchsorted(image_path.encode())
         start, end = index.spans[position].tolist()
@@ -292,15 +304,13 @@ def _image_folder(search: Search, path: str, names: list[str]) -> tuple[str, lis
     return home, names if relative else list(map(posixpath.basename, names))
 
 
-def _refuse_unclear_crowds(tree: Tree, indexes: Mapping[str, _FileIndex]) -> None:
-    for path, index in indexes.items():
-        if index.unclear_crowds and split_in(stem(path)) != "test":
-            raise DataError(
-                f"{tree.root / path} has {counted(index.unclear_crowds, 'run-length mask')} with"
-                " iscrowd set. COCO uses it for crowds, but some tools for every brush mask. Set"
-                " dataset.crowds=fill if they are objects, or dataset.crowds=ignore to leave their"
-                " pixels unlabelled."
-            )
+def _refuse_unclear_crowds(path: str, index: _FileIndex) -> None:
+    if index.unclear_crowds:
+        raise DataError(
+            f"{path} has {counted(index.unclear_crowds, 'run-length mask')} with iscrowd set. COCO"
+            " uses it for crowds, but some tools for every brush mask. Set dataset.crowds=fill if"
+            " they are objects, or dataset.crowds=ignore to leave their pixels unlabelled."
+        )
 
 
 def _report_lost_splits(search: Search, indexes: Mapping[str, _FileIndex]) -> None:

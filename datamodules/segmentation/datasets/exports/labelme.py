@@ -55,7 +55,7 @@ class LabelMe(Shapes):
         if _CLASS_LIST in self.files:
             names = [line for _, line in tree.lines(_CLASS_LIST)]
         else:
-            paths = [sample.label for sample in listed if sample.label]
+            paths = search.surveyed_labels(replace(self, listed=listed))
             names = survey(tree, paths, _names_in, search.cache, "labelme-classes")
             if paths and not names:  # unreadable files were skipped, so raise one's error
                 labelme.parse(*read(tree, paths[0]))

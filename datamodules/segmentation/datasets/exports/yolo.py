@@ -113,6 +113,10 @@ class Yolo(Shapes):
             _report_absent_labels(tree, records)
         return iter(records)
 
+    def shows_labelling(self, tree: Tree, image: str, label: str) -> bool:
+        stamp = tree.store.stamp(tree.find(label) or label)
+        return label != image and bool(stamp and stamp.size)
+
     def values(self) -> dict[str, int]:
         by_name = super().values()
         return {number: by_name[name] for number, name in self.numbered.items()}
