@@ -120,11 +120,12 @@ def _design_cautions(results: Results) -> Iterator[str]:
                 f" {results.metric}, or have a job that failed or diverged:"
                 f" {_list_some(variant.label for variant in lacking)}."
             )
-        elif design.effects(results.metric)[0].p is None:
-            yield (
-                f"The steps' effects{where} cannot be told from noise, which takes two seeds or"
-                " folds with different scores. Run more, as with seed=0,1."
-            )
+        elif (row := design.effects(results.metric)[0]).p is None:
+            if row.pairs > 1 and all(len(variant.finished) > 1 for variant in design.variants):
+                reason = "the seed changes no difference between the variants"
+            else:
+                reason = "that takes two complete seeds or folds. Run more, as with seed=0,1"
+            yield f"The steps' effects{where} cannot be told from noise, because {reason}."
         for pairs, change in design.interactions(results.metric):
             (first, second), *others = pairs
             text = (

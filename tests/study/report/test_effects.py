@@ -193,12 +193,12 @@ def test_replaced_jobs_are_left_out(tmp_path):
     assert Results(tmp_path).answer[2].difference == pytest.approx(-0.1, abs=0.01)
 
 
-@pytest.mark.parametrize("table", [scores(seeds=1), np.repeat(scores(seeds=1), 2, axis=1)])
-def test_without_a_measure_of_noise_there_are_effects_but_no_verdicts(tmp_path, table):
-    write_design(tmp_path, table)
+@pytest.mark.parametrize(("seeds", "reason"), [(1, "as with seed=0,1"), (2, "the seed changes no")])
+def test_without_a_measure_of_noise_there_are_effects_but_no_verdicts(tmp_path, seeds, reason):
+    write_design(tmp_path, np.repeat(scores(seeds=1), seeds, axis=1))
     results = Results(tmp_path)
     assert results.answer[2].difference == pytest.approx(-0.1, abs=0.01)
-    assert verdicts(results) == ["can't tell"] * 4 and "as with seed=0,1" in said(results)
+    assert verdicts(results) == ["can't tell"] * 4 and reason in said(results)
 
 
 def test_each_fold_gives_one_estimate(tmp_path):
