@@ -118,6 +118,8 @@ def _scenes(side: Side, across_folders: bool) -> Iterator[tuple[str, tuple[str, 
         elif listing.infers_scenes:  # train/ and val/ may each number their subfolders from 0
             yield record.id, (root, "folder", posixpath.dirname(input_paths(record)[0]))
         elif listing.is_benchmark:  # a benchmark's splits may reuse scene names too
-            yield record.id, (root, record.split, record.scene)
+            held_out = record.split == "test" and listing.holds_out_test
+            for split in ("", "train") if held_out else (record.split,):
+                yield record.id, (root, split, record.scene)
         else:
             yield record.id, (root, record.scene)

@@ -302,3 +302,12 @@ def test_overlap_with_the_test_set_is_refused_or_counted(tmp_path, leak, cause):
     with pytest.warns(DataWarning, match="too good"):
         dm.setup("test")
     assert dm.catalog.kept_overlap("test") == 1
+
+
+def test_another_pass_of_a_held_out_scene_is_overlap(tmp_path):
+    words = ["dataset.test_split=0.3", "+dataset.parts.a={dataset:sintel,pass_name:clean}"]
+    other = "+dataset.parts.b={dataset:sintel,pass_name:final%s}"
+    load("mix", trees.sintel(tmp_path), *words, other % "").catalog.require_scorable("test")
+    dm = load("mix", tmp_path, *words, other % ",val_split:0")
+    with pytest.raises(ConfigError, match=r"2 samples in common .* same scene as sample b/"):
+        dm.catalog.require_scorable("test")
