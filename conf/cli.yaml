@@ -10,7 +10,7 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
-ckpt_path: null   # resume from this checkpoint, or validate or predict with it
+ckpt_path: null   # resume from this checkpoint, or validate, test or predict with it
 init_from: null   # load this checkpoint's weights, and nothing else
 metric: null      # the logged value that a run reports; null asks the model
 better: null      # higher or lower; null infers it from the model and the metric's name

@@ -3,17 +3,18 @@
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar, Literal
 
 from densefeed.commands.inspect import Inspect
 from densefeed.errors import ConfigError, override, warn
 from densefeed.settings import Count
 from densefeed.study import sigterm
 from densefeed.study.attempt import is_first_rank
-from densefeed.study.folder import CHECKPOINT, JOB_FILE, file_version, finished
+from densefeed.study.folder import BEST_CHECKPOINT, CHECKPOINT, JOB_FILE, file_version, finished
 from densefeed.study.job import Command, Job
 from densefeed.terminal import say
 from densefeed.training import assembly
+from densefeed.training.best import CONTINUED_BEST, BestCheckpointer, best_saved_as, carry_over_best
 from densefeed.training.checkpoints import Checkpointer, outcome_of
 from densefeed.training.generators import SaveGenerators
 from densefeed.training.inference import inference_callbacks
@@ -30,9 +31,10 @@ from densefeed.training.weights import (
 
 @dataclass
 class Fit(Command):
-    """Trains, keeps `checkpoints/last.ckpt`, and reports the last validation's metric."""
+    """Trains, keeps `checkpoints/last.ckpt`, and reports the last or the best validation."""
 
     checkpoint_every: Count | None = None
+    keep: Literal["best", "last"] | None = None
     source_scores: bool | None = None
     saves_on_sigterm: ClassVar[bool] = True
     runs_model: ClassVar[bool] = True
@@ -40,6 +42,11 @@ class Fit(Command):
 
     def run(self, job: Job) -> None:
         job.dm.catalog.sources("train")  # fails early if the mode has no training data
+        if self.keep == "best" and "val" not in job.dm.splits:
+            raise ConfigError(
+                f"command.keep=best needs validation data, but mode={job.dm.mode} has none. Set"
+                " mode=train_with_val, or command.keep=last."
+            )
         settings = job.config
         if job.resumes:
             resume = {"ckpt_path": str(job.folder / CHECKPOINT), "init_from": None}
@@ -59,12 +66,20 @@ class Fit(Command):
         callbacks += inference_callbacks(job) + source_scoring(job, model, self.source_scores)
         trainer = assembly.make_trainer(job, model, callbacks, logs=True)
         saver = Checkpointer(checkpoint, self.checkpoint_every)
+        best = None
+        if self.keep != "last" and "val" in job.dm.splits:
+            continues = checkpoint != job.folder / CHECKPOINT
+            best = checkpoint.with_name(CONTINUED_BEST if continues else BEST_CHECKPOINT.name)
+            always = self.keep == "best"
+            saver = BestCheckpointer(checkpoint, self.checkpoint_every, best, job, always=always)
         trainer.callbacks.append(saver)  # it runs last, and ignores enable_checkpointing
         if is_first_rank():
             dm = assembly.single_process_copy(job.dm, trainer)
             Inspect(samples=2).survey(dataclasses.replace(job, dm=dm))
             if resumed:
                 carry_over_logs(resumed.parent.parent, job.folder)
+            if best:
+                carry_over_best(resumed, best, same_job=job.resumes)
             if job.resumes:
                 say(f"Resuming from {resumed}")
             elif (job.folder / CHECKPOINT).exists():  # this run will replace that job's work
@@ -106,10 +121,25 @@ class Fit(Command):
                 launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
         trainer.callback_metrics.update(logged | trainer.callback_metrics)
         job.summary["checkpoint"] = str(latest())
+        if best and is_first_rank():
+            self._restore_best(job, model, trainer, best)
         record_scores(job, model, trainer)
         job.summary["curves"] = read_curves(job.folder)
         if is_first_rank() and checkpoint == latest() and checkpoint.exists():
             job.summary["checkpoint"] = str(checkpoint.replace(job.folder / CHECKPOINT))
+        if best and "best" in job.summary:
+            job.summary["best"]["checkpoint"] = str(best.replace(job.folder / BEST_CHECKPOINT))
+
+    def _restore_best(self, job: Job, model: Any, trainer: Any, path: Path) -> None:
+        """Give the model the best validation's weights, and the Trainer its logged values."""
+        if not (best := best_saved_as(path)):
+            if self.keep:
+                warn("No validation gave a finite metric, so the run reports its last epoch.")
+            return
+        job.summary["best"] = best
+        Weights("The best checkpoint", path, {}, {}).load_early(model)
+        trainer.callback_metrics.clear()
+        trainer.callback_metrics.update(outcome_of(read_checkpoint(path))[0])
 
 
 def _checkpoint_to_write(job: Job, resumed: Path | None) -> Path:

@@ -24,24 +24,35 @@ class Report(Command):
     runs: Sequence[str] | str = ()
 
     def run(self, job: Job) -> None:
-        names = [self.runs] if isinstance(self.runs, str) else self.runs
-        if not (folders := [Path(name).expanduser() for name in names]):
-            raise ConfigError(f"command.runs is empty. Name the runs' folders: {_EXAMPLE}.")
-        for folder in folders:
-            if not job_folders(folder):
-                cause = "holds no run" if folder.is_dir() else "is not a folder"
-                raise ConfigError(
-                    f"command.runs has {folder}, which {cause}. Give the folder of a sweep, or one"
-                    " that holds a run's .hydra and summary.json."
-                )
+        folders = run_folders(self.runs)
         overrides = job.summary["overrides"]
         if idle := [w for w in overrides if re.split(r"[.=]", w.lstrip("+~"))[0] not in _USED]:
             warn(f"A report takes its settings from the runs, so {shlex.join(idle)} has no effect.")
-        results = Results(folders, **{name: job.config[name] for name in _CHOICES})
-        if not results.runs:
-            raise ConfigError(f"command.runs holds only reports. Name the runs: {_EXAMPLE}.")
-        for problem, setting in results.problems.items():
-            if job.config[setting] is not None:  # a mistake in a stored run is only noted
-                raise ConfigError(problem)
-        publish(results, job.folder)
-        job.summary |= {"runs": len(results.runs), "report": str(job.folder / "report.html")}
+        report_on(folders, job)
+
+
+def run_folders(runs: Sequence[str] | str) -> list[Path]:
+    """The folders that `command.runs` names. Each must hold a run."""
+    names = [runs] if isinstance(runs, str) else runs
+    if not (folders := [Path(name).expanduser() for name in names]):
+        raise ConfigError(f"command.runs is empty. Name the runs' folders: {_EXAMPLE}.")
+    for folder in folders:
+        if not job_folders(folder):
+            cause = "holds no run" if folder.is_dir() else "is not a folder"
+            raise ConfigError(
+                f"command.runs has {folder}, which {cause}. Give the folder of a sweep, or one"
+                " that holds a run's .hydra and summary.json."
+            )
+    return folders
+
+
+def report_on(folders: Sequence[Path], job: Job) -> None:
+    """Write the report on the runs in `folders` to the folder of `job`."""
+    results = Results(folders, **{name: job.config[name] for name in _CHOICES})
+    if not results.runs:
+        raise ConfigError(f"command.runs holds only reports. Name the runs: {_EXAMPLE}.")
+    for problem, setting in results.problems.items():
+        if job.config[setting] is not None:  # a mistake in a stored run is only noted
+            raise ConfigError(problem)
+    publish(results, job.folder)
+    job.summary |= {"runs": len(results.runs), "report": str(job.folder / "report.html")}

@@ -1,4 +1,4 @@
-"""Stores a training run's settings in its checkpoint, and restores them for validate and predict.
+"""Stores a training run's settings in its checkpoint, and restores them to evaluate that run.
 
 A checkpoint holds the option that the run chose in each config group, and the values that differed
 from those options. It therefore names none of our classes, unless the user's overrides did.
@@ -63,7 +63,9 @@ def run_entry(checkpoint: Mapping[str, Any], path: Path) -> Node:
 
 def may_inherit(overrides: Sequence[str]) -> bool:
     """Whether the command takes settings from a checkpoint. In a sweep, the first one counts."""
-    return any(re.match(r"command=(choice\()?'?(validate|predict)\b", text) for text in overrides)
+    return any(
+        re.match(r"command=(choice\()?'?(validate|test|predict)\b", text) for text in overrides
+    )
 
 
 def find_inheritance(
@@ -84,7 +86,7 @@ def find_inheritance(
             deleted.append(key.split("."))
     setting = "ckpt_path" if given.get("ckpt_path") else "init_from"
     location = given.get(setting)
-    if not location or given["command"] not in ("validate", "predict"):
+    if not location or given["command"] not in ("validate", "test", "predict"):
         return None
     if compose and "${" in str(location):
         location = OmegaConf.select(compose(), setting, throw_on_resolution_failure=False)
@@ -128,6 +130,14 @@ class Inheritance:
         self._changed = [(k, _plain(value)) for k, value in saved["changed"] if applies(k)]
         self._working_folder = saved["working_folder"]
         self._path = path
+
+    def has_target(self, key: str, target: str) -> bool:
+        """Whether the run gave `target` as the value of `key`, such as model._target_."""
+        for keys, value in self._changed:
+            for path, found in [(keys, value), *_walk(value, tuple(keys))]:
+                if ".".join(map(str, path)) == key and found == target:
+                    return True
+        return False
 
     def write_into(self, config: DictConfig) -> None:
         """Call this after the options are composed, and before the overrides are applied."""

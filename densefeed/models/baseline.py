@@ -1,4 +1,4 @@
-"""The training and validation loop that all baseline models share."""
+"""The training, validation and test loop that all baseline models share."""
 
 import numbers
 from typing import Any, ClassVar
@@ -8,6 +8,7 @@ from pytorch_lightning import LightningModule
 from torch import Tensor, nn
 from torchmetrics import Metric
 
+from densefeed.catalog.splits import Split
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError
 from densefeed.samples import Batch
@@ -17,7 +18,7 @@ class BaselineModel(LightningModule):
     """A subclass implements `loss`, `predict`, `new_metric` and `score`.
 
     It logs `metric_name` over all the validation data, and again for each part of a mixture and
-    each curtain step.
+    each curtain step. On the test data, the name starts with test/.
     """
 
     task: ClassVar[str]
@@ -40,11 +41,9 @@ class BaselineModel(LightningModule):
         if lr is not None and not (isinstance(lr, numbers.Real) and 0 <= lr < 1e30):
             raise ConfigError(f"model.lr is {lr!r}, but must be a learning rate, such as 0.001.")
         self.lr = self.default_lr if lr is None else lr
-        parts = [source.name for source in dm.catalog.sources("val")] if "val" in dm.splits else []
-        self._parts = parts if len(parts) > 1 else []
+        self._val_parts = _parts(dm, "val") if "val" in dm.splits else []
         curtain = getattr(dm, "curtain", None)
         self._steps = range(curtain.lc_horizon + 1 if curtain else 0)
-        self._groups = ["", *self._parts, *(f"step{step}" for step in self._steps)]
         self.metrics = nn.ModuleList()
         self._has_strong_views = "strong.views" in dm.conventions()
 
@@ -68,6 +67,14 @@ class BaselineModel(LightningModule):
                 "The baseline models learn from image and label alone, so the strong views would"
                 " have no effect. Give your own model with model=custom, or set strong=none."
             )
+        self._parts = self._val_parts
+        if stage == "test":
+            dm = getattr(self.trainer, "datamodule", None)
+            self._parts = []
+            if isinstance(dm, DataModule):
+                dm.catalog.require_scorable("test")
+                self._parts = _parts(dm, "test")
+        self._groups = ["", *self._parts, *(f"step{step}" for step in self._steps)]
         self.metrics = nn.ModuleList(self.new_metric() for _ in self._groups)
 
     def training_step(self, batch: Batch) -> Tensor:
@@ -85,10 +92,19 @@ class BaselineModel(LightningModule):
             self.score(metrics[1 + len(self._parts) + step], prediction, batch | skipped)
         return {"prediction": prediction}
 
+    def test_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Batch:
+        return self.validation_step(batch, batch_idx, dataloader_idx)
+
     def on_validation_epoch_end(self) -> None:
+        self._log_metrics(self.metric_name)
+
+    def on_test_epoch_end(self) -> None:
+        self._log_metrics(f"test/{self.metric_name.removeprefix('val/')}")
+
+    def _log_metrics(self, prefix: str) -> None:
         metric: Any
         for part, metric in zip(self._groups, self.metrics, strict=True):
-            name = f"{self.metric_name}/{part}".rstrip("/")
+            name = f"{prefix}/{part}".rstrip("/")
             # After `compute` all ranks have the same value, which "max" keeps exactly.
             self.log(name, metric.compute(), prog_bar=not part, sync_dist=True, reduce_fx="max")
             metric.reset()
@@ -104,6 +120,12 @@ class BaselineModel(LightningModule):
             optimizer, lambda step: min((step + 1) / warmup, max(0.02, 1.1 * (1 - step / steps)), 1)
         )
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+
+def _parts(dm: DataModule, split: Split) -> list[str]:
+    """The names of a mixture's parts in `split`. A single dataset has none."""
+    names = [source.name for source in dm.catalog.sources(split)]
+    return names if len(names) > 1 else []
 
 
 def conv(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.Module:

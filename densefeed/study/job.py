@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import shlex
 import traceback
 import warnings
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ from omegaconf import DictConfig
 from densefeed.config.build import build
 from densefeed.config.compose import as_plain, warn_of_ignored
 from densefeed.config.objects import build_object
+from densefeed.config.overrides import as_typed
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError, DataError, DataWarning, explanation, warn
 from densefeed.settings import check_fields
@@ -52,7 +52,7 @@ from densefeed.study.metric import metric_of
 from densefeed.study.source_code import code_digests
 from densefeed.terminal import say
 
-_SCORING_COMMANDS = ("fit", "validate", "score")
+_SCORING_COMMANDS = ("fit", "validate", "test", "score")
 
 
 @dataclass
@@ -82,6 +82,11 @@ class Command:
 
     def __post_init__(self) -> None:
         check_fields(self)
+
+    @property
+    def uses_data(self) -> bool:
+        """If False, the data settings are not built, and the job's `dm` is None."""
+        return True
 
     def run(self, job: Job) -> None:
         raise NotImplementedError
@@ -118,7 +123,7 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
     logging.getLogger("hydra.utils").disabled = True  # we report import errors ourselves
     sweep = hydra.mode == RunMode.MULTIRUN
     if sweep and is_first_rank():
-        say(f"\nJob {hydra.job.num}: {shlex.join(hydra.overrides.task)}", "bold")
+        say(f"\nJob {hydra.job.num}: {as_typed(hydra.overrides.task)}", "bold")
     # A folder with another run's work belongs to that run until this one replaces the work.
     owns = sweep or not has_work(folder)
     checkpoint = file_version(folder / CHECKPOINT)
@@ -130,17 +135,17 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
             command = build_object(settings["command"], (), "command")
             logger = hydra.runtime.choices.get("logger", "csv")
             if logger != "csv" and not getattr(command, "logs", False):
-                warn(f"logger={logger} has no effect: only fit and validate log.")
+                warn(f"logger={logger} has no effect: only fit, validate and test log.")
             inference = settings.get("inference", {})
             if any(inference.values()) and not getattr(command, "runs_model", False):
-                warn("inference has no effect: only fit, validate and predict run a model.")
+                warn("inference has no effect: only fit, validate, test and predict run a model.")
             saves = getattr(command, "saves_on_sigterm", False)
             with nullcontext() if saves else sigterm.handled(sigterm.interrupt):
                 code = code_digests(targets_of(settings))  # before the user's code is imported
-                job = Job(build(**settings), settings, folder, summary, resumes, closing)
-                if summary["command"] in _SCORING_COMMANDS or (
-                    sweep and summary["command"] != "report"
-                ):
+                dm: Any = build(**settings) if getattr(command, "uses_data", True) else None
+                job = Job(dm, settings, folder, summary, resumes, closing)
+                scores = summary["command"] in _SCORING_COMMANDS
+                if dm is not None and (scores or (sweep and summary["command"] != "report")):
                     _record_inputs(job, job_settings(config), code, owns or resumes)
                 if resumes and not owns and is_first_rank():
                     take_folder(config, folder)
@@ -163,7 +168,7 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
                 take_folder(config, folder)
                 _write_summary(summary, folder)
             else:
-                write_bytes(folder / FAILURE, _as_json(summary))
+                write_bytes(folder / FAILURE, as_json(summary))
                 say(
                     f"The earlier run is kept. This run's summary is {folder / FAILURE}", error=True
                 )
@@ -188,11 +193,11 @@ def _record_inputs(job: Job, settings: Settings, code: dict[str, Digest], owns: 
 def _write_summary(summary: dict[str, Any], folder: Path) -> None:
     if "inputs" in summary:
         write_inputs(folder, Inputs.from_json(summary["inputs"]))
-    write_bytes(folder / SUMMARY, _as_json(summary))
+    write_bytes(folder / SUMMARY, as_json(summary))
     (folder / FAILURE).unlink(missing_ok=True)
 
 
-def _as_json(summary: dict[str, Any]) -> bytes:
+def as_json(summary: dict[str, Any]) -> bytes:
     return json.dumps(_finite(summary), indent=2, default=_plain).encode()
 
 

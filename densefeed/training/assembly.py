@@ -5,6 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from densefeed.catalog.splits import Split
 from densefeed.config.objects import build_value, construct, locate
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.lightning.packages import Callback, lightning_package
@@ -45,7 +46,9 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
     return model
 
 
-def trained_model(job: Job, *, any_samples: bool = False) -> tuple[Any, list[Any]]:
+def trained_model(
+    job: Job, *, any_samples: bool = False, split: Split = "val"
+) -> tuple[Any, list[Any]]:
     """The model to evaluate, and the callback that loads its weights, if it has a checkpoint."""
     if job.dm.splits == ("train", "val"):
         try:
@@ -56,7 +59,7 @@ def trained_model(job: Job, *, any_samples: bool = False) -> tuple[Any, list[Any
     if not (weights := Weights.of(job)):
         require_trained(model)
         return model, []
-    weights.check_samples(job, trains=False, asked=any_samples)
+    weights.check_samples(job, trains=False, asked=any_samples, split=split)
     return model, [weights]
 
 

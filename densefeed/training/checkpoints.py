@@ -144,15 +144,17 @@ class Checkpointer(_CheckpointCallback):
             self._stopping = bool(trainer.strategy.reduce(mine, reduce_op="sum"))
         if self._stopping:
             self.ask_to_stop()
-        if not (self._due or self._stopping):
-            return
-        self._due = False
+        if self._due or self._stopping:
+            self._due = False
+            self._save(trainer, self._path)
+
+    def _save(self, trainer: Any, path: Path) -> None:
         if not trainer.is_global_zero:  # every rank takes part, and only the first one writes
-            trainer.save_checkpoint(self._path)
+            trainer.save_checkpoint(path)
             return
         for logger in trainer.loggers:  # a resumed run does not log earlier steps again
             logger.save()
-        with replacing(self._path) as partial:
+        with replacing(path) as partial:
             trainer.save_checkpoint(partial)
 
     def _exit_if_stopping(self, trainer: Any) -> None:

@@ -1,4 +1,4 @@
-"""Applies the `inference` settings to a model's `forward` during validation and prediction."""
+"""Applies the `inference` settings to a model's `forward` whenever it is not training."""
 
 import dataclasses
 import functools
@@ -39,7 +39,7 @@ def inference_callbacks(job: Job) -> list[Callback]:
 
 
 class WrapForward(Callback):
-    """Replaces the model's `forward` with an `Inference` while it validates or predicts."""
+    """Replaces the model's `forward` with an `Inference` while it validates, tests or predicts."""
 
     def __init__(self, inference: Inference, flow: bool) -> None:
         self._inference = inference
@@ -67,10 +67,10 @@ class WrapForward(Callback):
         if not self._called:
             raise ConfigError(f"{_FORWARD_REQUIRED}. This model's step did not call it.")
 
-    on_predict_start = on_validation_start
-    on_predict_end = on_validation_end
-    on_predict_batch_start = on_validation_batch_start
-    on_predict_batch_end = on_validation_batch_end
+    on_test_start = on_predict_start = on_validation_start
+    on_test_end = on_predict_end = on_validation_end
+    on_test_batch_start = on_predict_batch_start = on_validation_batch_start
+    on_test_batch_end = on_predict_batch_end = on_validation_batch_end
 
     def _forward(self, forward: Callable[..., Tensor], *given: Any, **options: Any) -> Tensor:
         self._called = True

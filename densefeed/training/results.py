@@ -1,6 +1,5 @@
-"""Adds the results of `fit` and `validate` to a job's summary: scores, versions and examples."""
+"""Adds the results of a model's run to a job's summary: scores, versions and examples."""
 
-import inspect
 import platform
 import re
 import shlex
@@ -8,42 +7,37 @@ from collections.abc import Collection, Sequence
 from importlib import metadata
 from typing import Any
 
-import numpy as np
-import torch
 from hydra.core.hydra_config import HydraConfig
 
+from densefeed.catalog.splits import Split
 from densefeed.config.compose import ROOT_CONFIG
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.scoring.callbacks import (
     PREFIX,
-    SourceScores,
+    TEST_PREFIX,
     has_predict_step,
     refuse_cropped,
 )
 from densefeed.datamodules.scoring.scoreboard import Scoreboard
 from densefeed.errors import ConfigError, counted, suggest, warn
-from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache
-from densefeed.loading.order import Key
 from densefeed.models.baseline import BaselineModel
-from densefeed.pictures.examples import Example, compose_examples
-from densefeed.storage.writing import replacing
 from densefeed.study.attempt import is_first_rank
-from densefeed.study.folder import SUMMARY
+from densefeed.study.folder import BEST_CHECKPOINT, SUMMARY
 from densefeed.study.job import Job
-from densefeed.study.metric import DEFAULT_METRIC, direction_by_name
-from densefeed.study.report.runs import EXAMPLES
+from densefeed.study.metric import DEFAULT_METRIC, as_test, direction_by_name
+from densefeed.study.report.tables import rounded
 from densefeed.terminal import say, show_table
+from densefeed.training.examples import RankingScores, save_examples
 
 _SHOWN = re.compile(
     r"(^|/)(miou|epe|epe_per_image|fl_all|nds|map|aph?_3d(_[\d-]+m\+?)?|ap_r40/3d/\w+/moderate)$"
 )
+_SOURCE = (PREFIX, TEST_PREFIX)
 _PACKAGES = (
     *("densefeed", "torch", "pytorch-lightning", "lightning", "torchmetrics", "numpy", "numba"),
     *("opencv-python-headless", "pillow", "torchvision", "segmentation-models-pytorch"),
 )
-_EXAMPLE_COUNT = 4
-_UNSHARDED_STRATEGIES = ("SingleDeviceStrategy", "DDPStrategy")
 
 
 def source_scoring(job: Job, model: Any, wanted: bool | None) -> list[Any]:
@@ -51,16 +45,26 @@ def source_scoring(job: Job, model: Any, wanted: bool | None) -> list[Any]:
 
     If the run's metric is one of these scores, a failure to compute them stops the run.
     """
-    if wanted is False or "val" not in job.dm.splits:
+    split = _scored_split(job.dm)
+    if wanted is False or split is None:
         return []
     if not (wanted or _source_metrics(job.dm)):
         return []
     metric = job.config["metric"]
-    required = str(metric).startswith(PREFIX) if metric else _has_builtin_metric(model)
+    required = str(metric).startswith(_SOURCE) if metric else _has_builtin_metric(model)
     if wanted or required:
-        refuse_cropped(job.dm)
-        return [SourceScores()]
-    return [SourceScores(strict=False)] if has_predict_step(model) else []
+        refuse_cropped(job.dm, split)
+        return [RankingScores(job.folder)]
+    return [RankingScores(job.folder, strict=False)] if has_predict_step(model) else []
+
+
+def _scored_split(dm: DataModule) -> Split | None:
+    return None if dm.splits == ("train",) else dm.splits[-1]
+
+
+def _as_logged(dm: DataModule, name: str) -> str:
+    """The name that a validation metric has on the split that is scored."""
+    return as_test(name) if _scored_split(dm) == "test" else name
 
 
 def _has_builtin_metric(model: Any) -> bool:
@@ -72,32 +76,35 @@ def _has_builtin_metric(model: Any) -> bool:
 
 def _source_metrics(dm: DataModule) -> list[str]:
     """The names of the source scores that can be the run's metric, in order of preference."""
-    sources = dm.catalog.sources("val") if "val" in dm.splits else []
+    sources = dm.catalog.sources(split) if (split := _scored_split(dm)) else []
     if not sources or not all(dm.task_object.scorers(source.pipeline) for source in sources):
         return []
-    return [PREFIX + name for name in Scoreboard(dm.task_object, sources).headlines]
+    return [_as_logged(dm, PREFIX + name) for name in Scoreboard(dm.task_object, sources).headlines]
 
 
-def _default_metric(dm: DataModule, model: Any, logged: Collection[str]) -> str | None:
+def default_metric(dm: DataModule, model: Any, logged: Collection[str]) -> str | None:
     own: str | None = getattr(model, "metric_name", None)
+    own = own and _as_logged(dm, own)
     if own and not _has_builtin_metric(model):
         return own
     return next((name for name in _source_metrics(dm) if name in logged), own)
 
 
 def record_scores(job: Job, model: Any, trainer: Any) -> None:
-    logged = {name: float(value) for name, value in trainer.callback_metrics.items()}
+    dm = job.dm
+    logged = {_as_logged(dm, n): float(value) for n, value in trainer.callback_metrics.items()}
     job.summary["metrics"] = logged
-    job.summary["scored_on"] = _scored_on(job.dm) if "val" in job.dm.splits else []
-    if "val" in job.dm.splits and (overlap := job.dm.catalog.kept_overlap()):
+    job.summary["scored_on"] = _scored_on(dm, split) if (split := _scored_split(dm)) else []
+    if split and (overlap := dm.catalog.kept_overlap(split)):
         job.summary["overlap"] = overlap
-    job.summary[DEFAULT_METRIC] = _default_metric(job.dm, model, logged)
-    name = job.config["metric"] or job.summary[DEFAULT_METRIC]
+    job.summary[DEFAULT_METRIC] = default_metric(dm, model, logged)
+    given = job.config["metric"]
+    name = _as_logged(dm, str(given)) if given else job.summary[DEFAULT_METRIC]
     if logged and is_first_rank():
         _show(job, logged, name)
     if name in logged:
         job.summary["metric"] = {"name": name, "value": logged[name]}
-        if better := _direction(name, model):
+        if better := direction(name, model):
             job.summary["metric"]["better"] = better
     elif job.config["metric"]:
         raise ConfigError(f"metric is {name}, which the model did not log. {suggest(name, logged)}")
@@ -107,38 +114,48 @@ def record_scores(job: Job, model: Any, trainer: Any) -> None:
         warn(f"The run has no metric: {name} was not logged, as happens with no validation data.")
     if is_first_rank():
         _record_provenance(job)
-        _save_examples(job, model, trainer)
+        save_examples(job, model, trainer)
 
 
 def _show(job: Job, logged: dict[str, float], metric: str | None) -> None:
-    shown = [n for n in logged if n == metric or not n.startswith(PREFIX) or _SHOWN.search(n)]
-    show_table("Logged at the end", ("name", "value"), [(n, f"{logged[n]:.4f}") for n in shown])
+    shown = [n for n in logged if n == metric or not n.startswith(_SOURCE) or _SHOWN.search(n)]
+    best = job.summary.get("best")
+    title = "Logged at the best validation" if best else "Logged at the end"
+    show_table(title, ("name", "value"), [(n, rounded(logged[n], 4)) for n in shown])
     if len(shown) < len(logged):
         say(f"{SUMMARY} has {len(logged) - len(shown)} more values.")
     if metric in logged:
         say(f"The run's metric is {metric}.")
+    if best:
+        say(
+            f"{BEST_CHECKPOINT} has the weights from step {best['step']}, in epoch {best['epoch']}."
+            f" They were chosen by {best['metric']}, so that score is optimistic. Confirm it with"
+            " command=test."
+        )
     if overlap := job.summary.get("overlap"):
         say(
-            f"These scores are too optimistic: allow_overlap=true kept"
-            f" {counted(overlap, 'training sample')} in common with the validation data.",
+            f"These scores are too optimistic: allow_overlap=true kept {counted(overlap, 'sample')}"
+            " in common between the training data and the scored data.",
             "yellow",
         )
 
 
-def _direction(name: str, model: Any) -> str | None:
-    if name.startswith(PREFIX):
+def direction(name: str, model: Any) -> str | None:
+    if name.startswith(_SOURCE):
         return direction_by_name(name)
-    if isinstance(model, BaselineModel) and f"{name}/".startswith(f"{model.metric_name}/"):
+    if isinstance(model, BaselineModel) and as_test(f"{name}/").startswith(
+        as_test(f"{model.metric_name}/")
+    ):
         higher = model.new_metric().higher_is_better
         if higher is not None:
             return "higher" if higher else "lower"
     return None
 
 
-def _scored_on(dm: DataModule) -> list[str]:
-    """Describe each validation set, and the parameters that the steps give its first sample."""
+def _scored_on(dm: DataModule, split: Split) -> list[str]:
+    """Describe each scored set, and the parameters that the steps give its first sample."""
     described = []
-    for source in dm.loaders.sources("val"):
+    for source in dm.loaders.sources(split):
         steps = {}
         if not source.rollout:
             sample = source.read(source.index[0], Cache())
@@ -170,53 +187,3 @@ def _command_line(overrides: Sequence[str]) -> str:
     if hydra.job.config_name != ROOT_CONFIG:
         flags.append(f"--config-name={hydra.job.config_name}")
     return shlex.join(["densefeed", *flags, *overrides])
-
-
-def _save_examples(job: Job, model: Any, trainer: Any) -> None:
-    """Call this after the last checkpoint is written, so that it cannot affect a resumed run."""
-    (job.folder / EXAMPLES).unlink(missing_ok=True)
-    unsharded = type(trainer.strategy).__name__ in _UNSHARDED_STRATEGIES
-    if not (has_predict_step(model) and unsharded and "val" in job.dm.splits):
-        return
-    try:
-        with torch.no_grad(), trainer.precision_plugin.predict_step_context():
-            examples = _predict_examples(job.dm, model, trainer.strategy.root_device)
-        with replacing(job.folder / EXAMPLES) as path:
-            compose_examples(list(examples.values())).save(path, "PNG", compress_level=2)
-    except Exception as error:  # a failed picture must not fail a finished run
-        warn(f"The report will show no predictions of this run. {type(error).__name__}: {error}")
-        return
-    job.summary["examples"] = {
-        "ids": list(examples),
-        "legend": {name: c for each in examples.values() for name, c in each.legend.items()},
-        "note": next(iter(examples.values())).note,
-    }
-
-
-def _predict_examples(dm: Any, model: Any, device: torch.device) -> dict[str, Example]:
-    sources = dm.loaders.sources("val")
-    examples = {}
-    maker = BatchMaker(sources, Cache(), model=lambda: model)
-    samples = [(n, row) for n, source in enumerate(sources) for row in range(len(source.index))]
-    parameters = inspect.signature(model.predict_step).parameters
-    model.to(device).eval()
-    try:
-        for i in np.unique(np.linspace(0, len(samples) - 1, _EXAMPLE_COUNT).round().astype(int)):
-            number, row = samples[i]
-            source = sources[number]
-            key = Key(number, row, row, step=source.rollout.length - 1 if source.rollout else 0)
-            batch = dm.format_batch(maker.alone(key)[1])
-            # A model may change its batch in place, and the picture needs it as it was.
-            given = {k: v.clone() if torch.is_tensor(v) else v for k, v in batch.items()}
-            given = dm.transfer_batch_to_device(given, device, number)
-            given = model.on_after_batch_transfer(given, number)
-            prediction = model.predict_step(*(given, 0, number)[: len(parameters)])
-            if prediction is None or isinstance(prediction, dict) or len(prediction) != 1:
-                raise ValueError("predict_step must return one prediction for each sample.")
-            sample = source.read(source.index[row], Cache())
-            examples[batch["id"][0]] = dm.task_object.draw_prediction(
-                dm, sample, batch, prediction[0]
-            )
-    finally:
-        model.cpu()
-    return examples

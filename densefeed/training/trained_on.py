@@ -43,10 +43,10 @@ def training_sets(sources: Iterable[Source], earlier: Iterable[TrainingSet]) -> 
 
 
 def overlap(dm: DataModule, sets: Sequence[TrainingSet]) -> Overlap | None:
-    """The validation samples that are in `sets`, or that have a copy or a scene in them."""
-    sources = dm.catalog.sources("val")
+    """The samples to score that are in `sets`, or that have a copy or a scene in them."""
+    sources = dm.catalog.sources(dm.splits[-1])
     if found := _in_sets(sources, sets):
-        total = counted(sum(len(source.index) for source in sources), "validation sample")
+        total = counted(sum(len(source.index) for source in sources), f"{_scored(dm)} sample")
         which = f"{len(found):,} of the {total}"
     elif found := _in_sets(_left_out_of_training(dm), sets):
         which = f"{counted(len(found), 'sample')} with a copy or a scene in the validation data"
@@ -64,15 +64,15 @@ def overlap_by_state(dm: DataModule, state: Mapping[str, Any]) -> Overlap | None
     same = sources_in_state(dm, state)
     if found := overlap(dm, training_sets(same, ())):
         return found
-    datasets = dm.catalog.provider("val").datasets().values()
+    datasets = dm.catalog.provider(dm.splits[-1]).datasets().values()
     largest = max(len(dataset.listing.division.index) for dataset in datasets)
     known = {source.index.digest() for source in same}
     for digest, count in _sizes_in_state(state).items():
         if digest not in known and count <= largest:
             return Overlap(
-                min(count, sum(len(source.index) for source in dm.catalog.sources("val"))),
-                f"may have been trained on validation samples: its {count:,} training samples are"
-                " different from the current training set",
+                min(count, sum(len(source.index) for source in dm.catalog.sources(dm.splits[-1]))),
+                f"may have been trained on {_scored(dm)} samples: its {count:,} training samples"
+                " are different from the current training set",
             )
     return None
 
@@ -83,6 +83,10 @@ def sources_in_state(dm: DataModule, state: Mapping[str, Any]) -> list[Source]:
         digests = _sizes_in_state(state)
         return [s for s in dm.catalog.training_sources() if s.index.digest() in digests]
     return []
+
+
+def _scored(dm: DataModule) -> str:
+    return "test" if dm.splits == ("test",) else "validation"
 
 
 def _sizes_in_state(state: Mapping[str, Any]) -> dict[str, int]:

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from hydra.core.hydra_config import HydraConfig
 
+from densefeed.catalog.splits import Split
 from densefeed.config.inheritance import FORMAT_VERSION, RUN, run_entry, stored_settings
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.lightning.packages import Callback
@@ -96,6 +97,8 @@ class Weights(Callback):
     def on_predict_start(self, trainer: Any, *_: Any) -> None:
         self._load(lambda weights: trainer.strategy.load_model_state_dict({"state_dict": weights}))
 
+    on_test_start = on_validation_start
+
     def _load(self, load: Any) -> None:
         checkpoint = read_checkpoint(self.path)
         try:
@@ -131,13 +134,15 @@ class Weights(Callback):
                 )
         state.warn_of_changes(saved, current)
 
-    def check_samples(self, job: Job, *, trains: bool, asked: bool = False) -> None:
+    def check_samples(
+        self, job: Job, *, trains: bool, asked: bool = False, split: Split = "val"
+    ) -> None:
         """Refuse to score samples that the weights were trained on, unless the user `asked` to."""
         dm = job.dm
         overlap = None
-        if "val" in dm.splits and self.run:
+        if split in dm.splits and self.run:
             overlap = trained_on.overlap(dm, self.run["trained_on"])
-        elif "val" in dm.splits and "data" in self.data_state and not trains:
+        elif split in dm.splits and "data" in self.data_state and not trains:
             overlap = trained_on.overlap_by_state(dm, self.data_state)
         if not overlap:
             return

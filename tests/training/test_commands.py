@@ -121,7 +121,11 @@ def test_slips_in_resuming_are_pointed_out(cli):
 def test_a_users_model_takes_no_argument_of_ours_and_may_keep_its_best_checkpoint(cli):
     best = "+trainer.callbacks=[{_target_:lightning.pytorch.callbacks.ModelCheckpoint,monitor:epe}]"
     fitted = cli("command=fit", *SMALL, MORTAL[1], best)
-    assert len(list(fitted.folder.rglob("*.ckpt"))) == 2
+    assert {path.stem for path in fitted.folder.rglob("*.ckpt")} == {
+        "last",
+        "best",
+        "epoch=0-step=4",
+    }
     assert "models has no Mortall" in cli("command=fit", *SMALL, f"{MORTAL[1]}l").error
 
 

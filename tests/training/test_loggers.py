@@ -86,6 +86,6 @@ def test_a_missing_library_is_named(cli, monkeypatch, name):
 
 
 def test_a_logger_is_never_ignored_in_silence(cli):
-    assert "only fit and validate log" in cli("logger=wandb", "dataset.num_samples=8").output
+    assert "only fit, validate and test log" in cli("logger=wandb", "dataset.num_samples=8").output
     assert "Leave one of them out" in cli(*FIT, "logger=wandb", "+trainer.logger=false").error
     assert "has no settings" in cli(*FIT, "+logger.project=a").error

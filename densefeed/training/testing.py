@@ -1,0 +1,35 @@
+"""Lets a model that has only a `validation_step` be scored on the test split."""
+
+import functools
+from typing import Any
+
+from densefeed.errors import ConfigError
+from densefeed.study.metric import as_test
+
+_HOOKS = (
+    *("{}_step", "on_{}_start", "on_{}_end", "on_{}_epoch_start", "on_{}_epoch_end"),
+    *("on_{}_batch_start", "on_{}_batch_end", "on_{}_model_eval"),
+)
+
+
+def ensure_test_step(model: Any) -> None:
+    """Give a model without a `test_step` its validation hooks, and log their values as test/..."""
+    if _defines(model, "test_step"):
+        return
+    if not _defines(model, "validation_step"):
+        raise ConfigError(
+            f"{type(model).__name__} cannot be tested. Give it a test_step or a validation_step."
+        )
+    for hook in _HOOKS:
+        if not _defines(model, hook.format("test")):
+            setattr(model, hook.format("test"), getattr(model, hook.format("validation")))
+    model.log = functools.partial(_log_as_test, model)
+
+
+def _defines(model: Any, hook: str) -> bool:
+    package = getattr(getattr(model, hook), "__module__", "").partition(".")[0]
+    return package not in ("lightning", "pytorch_lightning")
+
+
+def _log_as_test(model: Any, name: str, *args: Any, **kwargs: Any) -> None:
+    type(model).log(model, as_test(name), *args, **kwargs)
