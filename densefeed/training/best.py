@@ -145,7 +145,7 @@ class BestCheckpointer(Checkpointer):
                 return callback.monitor, monitored[callback.monitor]
         model = trainer.lightning_module
         name = self._metric or default_metric(trainer.datamodule, model, trainer.callback_metrics)
-        if name in trainer.callback_metrics:
+        if name and name in trainer.callback_metrics:
             given = self._better.get(name) if isinstance(self._better, dict) else self._better
             better = given or monitored.get(name) or direction(name, model)
             if (better := better or direction_by_name(name)) in DIRECTIONS:

@@ -97,7 +97,8 @@ class Weights(Callback):
     def on_predict_start(self, trainer: Any, *_: Any) -> None:
         self._load(lambda weights: trainer.strategy.load_model_state_dict({"state_dict": weights}))
 
-    on_test_start = on_validation_start
+    def on_test_start(self, trainer: Any, *_: Any) -> None:
+        self.on_predict_start(trainer)
 
     def _load(self, load: Any) -> None:
         checkpoint = read_checkpoint(self.path)

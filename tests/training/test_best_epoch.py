@@ -89,6 +89,13 @@ def test_a_finished_runs_best_stays_until_its_continuation_succeeds(cli):
     assert {path.stem for path in (first.folder / "checkpoints").iterdir()} == {"best", "last"}
 
 
+def test_a_users_callback_that_writes_best_ckpt_chooses_it(cli, tmp_path):
+    own = f"mode:min,dirpath:{tmp_path}/checkpoints,filename:best"
+    outcome = cli(*BEST, CALLBACK.format("ModelCheckpoint", own), folder=tmp_path)
+    assert reported(outcome) == (1, 3)
+    assert saved(outcome, "best")[0] == 3
+
+
 def test_a_best_epoch_needs_validation_and_a_direction(cli):
     assert "needs validation data" in cli(*BEST, "mode=train_noval").error
     assert "Set better=higher or better=lower" in cli(*FIT, "command.keep=best").error

@@ -1,6 +1,7 @@
 """`command=test` scores checkpoints on the labelled test split."""
 
 import json
+import pickle
 import shutil
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image
 
 import densefeed
 from densefeed.models.segmentation import SegmentationProbe
+from densefeed.training.testing import ensure_test_step
 from tests.support import scripted
 from tests.support.runs import FORKED
 
@@ -104,6 +106,28 @@ def test_a_continued_run_is_tested_again(cli, camvid):
     assert cli(*TEST, runs).summary["tested"] == 1
     cli(*words, "trainer.max_epochs=2", f"ckpt_path={run.summary['checkpoint']}", folder=run.folder)
     assert cli(*TEST, runs).summary["tested"] == 1
+
+
+@pytest.mark.parametrize(
+    ("dataset", "metric", "inference"),
+    [
+        ("flow", "test/epe", "inference.flip=true"),
+        ("lidar", "test/source/ap_r40/3d/Car/moderate", ""),
+    ],
+)
+def test_other_tasks_are_tested_on_a_held_out_share(cli, dataset, metric, inference):
+    small = (f"dataset=synthetic_{dataset}", "dataset.num_samples=8", "dataset.test_split=0.25")
+    checkpoint = cli(*FIT, *small, "trainer.max_steps=1").summary["checkpoint"]
+    tested = cli(*TEST, f"ckpt_path={checkpoint}", *inference.split())
+    assert tested.error is None, tested.output
+    assert tested.summary["metrics"][metric] >= 0
+
+
+def test_a_borrowed_test_step_reaches_spawned_ranks():
+    model = scripted.OnlyValidates(3)
+    ensure_test_step(model)
+    copy = pickle.loads(pickle.dumps(model))
+    assert copy.test_step == copy.validation_step
 
 
 def test_training_samples_and_missing_labels_are_refused(cli, camvid):
