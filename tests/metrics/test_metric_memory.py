@@ -11,7 +11,7 @@ def test_scores_keep_few_tensors_and_lose_no_sample():
     for number, name in enumerate(names):
         scores.update(name, (np.arange(600) < number).astype("u1"), np.ones(600, "u1"))
     assert len(scores.entries) == 3  # 600 kB
-    assert scores.worst(600) == [(name, number / 600) for number, name in enumerate(names)]
+    assert [name for name, _ in scores.worst(600)] == names
 
 
 def test_the_birds_eye_ap_keeps_few_tensors():

@@ -20,7 +20,6 @@ from densefeed.study.saved_config import settings_that_follow_repeats
 
 PICTURES = {"examples": "examples.png", "worst_examples": "worst.png"}
 """The files with a run's predictions, by the key that describes each in its summary."""
-EXAMPLES = PICTURES["examples"]
 RELEASE = "release"
 """The conflict between two runs that come from releases with different results."""
 
