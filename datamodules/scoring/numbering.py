@@ -110,8 +110,9 @@ def refuse_other_numbering(
         return
     for name, meaning in _MEANINGS.items():
         other = right_by_class(name)
-        # A weak model may fit one class by chance, so the other numbering must explain two.
-        if 2 * other.sum() > sizes.sum() and (2 * (other - right) > sizes).sum() >= 2:
+        # A weak model may fit a class or two by chance, so the other numbering must explain most.
+        explained = np.count_nonzero(2 * (other - right) > sizes)
+        if 2 * other.sum() > sizes.sum() and explained > max(1, np.count_nonzero(sizes) / 2):
             raise DataError(
                 f"{path} seems to hold {meaning}, but the folder would be read as holding"
                 f" {_MEANINGS[chosen]}. If all its files are like this one, set"

@@ -114,6 +114,8 @@ class SavedPredictions:
             scorer, names, _, joined = layout
             numbering = self._numbering or self._recognise(source, layout)
             guessed = isinstance(scorer, MaskScorer | PointScorer) and not self._numbering
+            if isinstance(scorer, PointScorer) and scorer.from_boxes:
+                guessed = False  # such labels are in no file, so they have only our numbering
             classes = _class_count(scorer) if guessed else 0
             by_confidences: dict[bool | None, list[str]] = {True: [], False: [], None: []}
             for record, name in zip(source.index, names, strict=True):

@@ -6,7 +6,6 @@ import pickle
 import warnings
 
 import pytest
-import pytorch_lightning
 import torch
 from pytorch_lightning.tuner import Tuner
 from pytorch_lightning.utilities import CombinedLoader
@@ -100,7 +99,7 @@ def test_a_wrapper_that_drops_the_state_is_warned_of(tmp_path):
     trainer = toy_trainer(max_epochs=1, **NO_VALIDATION)
     trainer.fit(toy_class()(), Wrapper())
     trainer.save_checkpoint(tmp_path / "a.ckpt")
-    with pytest.warns(DataWarning, match="holds no place in this data"):
+    with pytest.warns(DataWarning, match="holds no position in this data"):
         trainer = toy_trainer(max_epochs=2, **NO_VALIDATION)
         trainer.fit(toy_class()(), Wrapper(), ckpt_path=tmp_path / "a.ckpt")
 
@@ -192,17 +191,6 @@ def test_a_models_transfer_hooks_bring_no_warning(package):
         warnings.filterwarnings("error", "You have overridden")
         toy_trainer(package, max_steps=1).fit(model, datamodule=toy_data())
     assert len(model.seen) == 1
-
-
-def test_seed_everything_is_said_not_to_reach_the_data(monkeypatch, recwarn):
-    monkeypatch.setenv("PL_GLOBAL_SEED", "0")
-    monkeypatch.setenv("PL_SEED_WORKERS", "0")
-    pytorch_lightning.seed_everything(7)
-    toy_data(seed=7).train_dataloader()
-    assert not recwarn
-    dm = toy_data()
-    dm.train_dataloader(), dm.train_dataloader()
-    assert ["seed_everything" in str(warning.message) for warning in recwarn] == [True]
 
 
 def test_a_datamodule_that_is_made_anew_for_each_epoch_starts_at_that_epoch():

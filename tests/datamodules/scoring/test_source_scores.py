@@ -100,6 +100,8 @@ def test_validate_and_score_give_the_same_figures(cli, tmp_path, words, figure):
     figures = at_source(cli("command=validate", *words))
     assert figures[figure] > 0
     assert cli("command=predict", *words).error is None
-    scored = cli("command=score", *words).summary
+    outcome = cli("command=score", *words)
+    assert outcome.error is None
+    scored = outcome.summary
     assert scored["metrics"] == pytest.approx(figures)
     assert not scored["extra_predictions"]
