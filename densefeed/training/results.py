@@ -100,6 +100,11 @@ def record_scores(job: Job, model: Any, trainer: Any) -> None:
     job.summary[DEFAULT_METRIC] = default_metric(dm, model, logged)
     given = job.config["metric"]
     name = _as_logged(dm, str(given)) if given else job.summary[DEFAULT_METRIC]
+    source_metric = next((each for each in _source_metrics(dm) if each in logged), None)
+    if split == "test" and name and name not in logged and source_metric:
+        # A model's own test_step need not log what its validation_step does.
+        warn(f"The model did not log {name}, so the test reports {source_metric}.")
+        name = source_metric
     if logged and is_first_rank():
         _show(job, logged, name)
     if name in logged:

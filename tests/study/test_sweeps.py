@@ -19,7 +19,8 @@ def test_a_sweep_ends_with_the_mean_and_spread_over_seeds(cli):
     for seeds in (values[:2], values[2:]):
         score = f"{statistics.mean(seeds):.4g} ± {statistics.stdev(seeds):.2g}"
         assert score in sweep.output and score in page
-    assert page.count('src="data:image') == 2 + 4  # previews; input, truth and predictions
+    # Previews; input, truth and two predictions; and each variant's worst samples in three rows.
+    assert page.count('src="data:image') == 2 + 4 + 2 * 3
     assert page.count("<polyline") == page.count("<polygon") == 2 * 3  # variants, charts
     assert "lower is better" in page and "not compared" not in page
     assert not re.search(r"https?:|<script|<link", page)

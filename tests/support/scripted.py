@@ -54,3 +54,13 @@ class Negated(OnlyValidates):
 
     def forward(self, image):
         return -self.layer(image)
+
+
+class TestsOtherwise(OnlyValidates):
+    """Its test step logs another name than its validation does."""
+
+    def test_step(self, batch):
+        self.log("test_constant", 1.0, batch_size=1)
+
+    def predict_step(self, batch):
+        return self(batch["image"])

@@ -66,6 +66,8 @@ def test_the_list_is_complete_and_one_module_uses_it():
         (path.name, name)
         for folder in folders
         for path in folder.glob("*.py")
-        for name in re.findall(r"(?<!\bself)\.(_[a-z]\w*[a-z])\b", path.read_text("utf-8"))
+        for name in re.findall(
+            r"(?<!\bself)(?<!super\(\))\.(_[a-z]\w*[a-z])\b", path.read_text("utf-8")
+        )
     }
     assert used == {("private_api.py", name) for name in listed}

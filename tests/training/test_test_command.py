@@ -99,6 +99,20 @@ def test_each_job_of_a_study_is_tested_once_with_its_own_model(cli, camvid):
     assert json.loads(files[0].read_text())["earlier"] == [json.loads(before[0])]
 
 
+def test_a_test_step_that_does_not_log_the_runs_metric_gets_the_source_score(cli, camvid):
+    target = f"model._target_={OWN}.TestsOtherwise"
+    own = ("model=custom", target, "+model.classes=11", "trainer.max_epochs=1")
+    run = cli(*FIT, *data(camvid), *own, "metric=val_iou").folder
+    tested = cli(*TEST, f"command.runs=[{run}]", f"++{target}")
+    assert tested.error is None
+    metric = json.loads((run / "test.json").read_text())["metric"]
+    expected = plain_miou(scripted.TestsOtherwise(11), run / "checkpoints/last.ckpt", camvid)
+    assert (metric["name"], metric["value"]) == ("test/source/miou", pytest.approx(expected))
+    assert "test/source/miou" in (tested.folder / "test_table.md").read_text()
+    named = cli(*TEST, f"command.runs=[{run}]", f"++{target}", "metric=test/constant")
+    assert named.error is None and "test/constant" in (named.folder / "test_table.md").read_text()
+
+
 def test_a_continued_run_is_tested_again(cli, camvid):
     words = (*FIT, *data(camvid))
     run = cli(*words, "trainer.max_epochs=1")

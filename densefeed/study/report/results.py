@@ -49,6 +49,9 @@ class Results:
         self.failures = [run for run in self.runs if run.error is not None and not run.replaced]
         self.problems: dict[str, str] = {}
         self.untested = 0
+        self._test_metric = None
+        if any(metric in run.test.get("metrics", ()) for run in runs):
+            self._test_metric, metric = metric, None  # validation keeps the runs' own metric
 
         to_vary = set(map(setting_name, swept))
         keys = dict.fromkeys(key for run in self.runs for key in run.settings)
@@ -116,7 +119,8 @@ class Results:
         test.baseline = test.variants[self.variants.index(self.baseline)]
         logged = dict.fromkeys(name for run in test.runs for name in run.metrics)
         own = [run.metric_name for run in (*test.baseline.runs, *test.runs)]
-        test.metric = next((n for n in (as_test(self.metric), *own, *logged) if n in logged), "")
+        preferred = (self._test_metric or as_test(self.metric), *own, *logged)
+        test.metric = next((name for name in preferred if name in logged), "")
         test.headline_metrics = [test.metric]
         test.metrics = list(dict.fromkeys([test.metric, *logged]))
         test._stated_directions = _reported_directions(test.runs) | {
