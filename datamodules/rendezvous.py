@@ -7,13 +7,15 @@ from contextlib import contextmanager
 
 from torch import distributed
 
+from densefeed.loading.process_group import group_store, in_process_group
+
 _SECONDS_TO_ARRIVE, _SECONDS_BETWEEN_POLLS = 30.0, 0.05
 
 _uses = Counter[str]()
 
 
 def rank_and_world_size() -> tuple[int, int]:
-    if distributed.is_available() and distributed.is_initialized():
+    if in_process_group():
         return distributed.get_rank(), distributed.get_world_size()
     return 0, 1
 
@@ -31,7 +33,7 @@ def finishing_together(name: str) -> Iterator[None]:
         yield
         return
     _uses[name] += 1
-    store = distributed.distributed_c10d._get_default_store()
+    store = group_store()
     arrived, finished = (f"densefeed/{name}/{_uses[name]}/{key}" for key in ("arrived", "finished"))
     store.add(arrived, 1)
     deadline = time.monotonic() + _SECONDS_TO_ARRIVE

@@ -7,6 +7,7 @@ import torch
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from densefeed.errors import ConfigError
+from densefeed.loading.process_group import in_process_group
 from densefeed.samples import Batch
 from densefeed.settings import Location
 
@@ -54,7 +55,7 @@ def reestimate_batchnorm(
             else:
                 pixels = next(batch[key] for key in ("image", "input", "data") if key in batch)
                 model(pixels.to(dtype) if pixels.is_floating_point() else pixels)
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
+        if in_process_group():
             _average_over_ranks(layers)
     except BaseException:
         for layer, (_, buffers) in saved.items():

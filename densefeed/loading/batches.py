@@ -170,10 +170,8 @@ class BatchMaker:
     def _finish_rollout(
         self, unfinished: Batch, memory: Memory, kept: dict[str, Any] | None
     ) -> tuple[list[Any], Batch]:
-        keys, context = (
-            unfinished["keys"],
-            FinishContext(self.seed, self.model and self.model(), kept),
-        )
+        keys = unfinished["keys"]
+        context = FinishContext(self.seed, self.model and self.model(), kept)
         samples = self.sources[0].pipeline.finish(keys, unfinished["samples"], context)
         rows, plans = Rows(len(keys) * self.views, memory), []
         for slot, (key, sample) in enumerate(zip(keys, samples, strict=True)):

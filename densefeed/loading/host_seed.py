@@ -6,6 +6,8 @@ from typing import Any
 
 import torch.distributed
 
+from densefeed.loading.process_group import group_store, in_process_group
+
 # For each process group: this rank's latest seed, how many it has had, and rank 0's at that time.
 _agreed: weakref.WeakKeyDictionary[Any, tuple[int, int, int]] = weakref.WeakKeyDictionary()
 
@@ -18,13 +20,13 @@ def host_seed() -> int:
     if "PL_GLOBAL_SEED" not in os.environ:
         return 0
     own = int(os.environ["PL_GLOBAL_SEED"])
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
+    if not in_process_group():
         return own
     group = torch.distributed.group.WORLD
     latest, count, agreed = _agreed.get(group, (None, 0, own))
     if own != latest:
         # Through the group's store and not a broadcast, so that rank 0 may look at data alone.
-        store, key = torch.distributed.distributed_c10d._get_default_store(), f"densefeed/{count}"
+        store, key = group_store(), f"densefeed/{count}"
         if torch.distributed.get_rank() == 0:
             store.set(key, str(own))
         agreed = int(store.get(key))

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
+from densefeed.loading.process_group import in_process_group
 from densefeed.samples import Batch
 
 Finish: TypeAlias = Callable[[Batch, torch.dtype], Batch]
@@ -49,7 +50,7 @@ class LoopState:
     resumed_at: tuple[int, int] | None = None
 
     def ranks(self) -> Ranks:
-        if torch.distributed.is_available() and torch.distributed.is_initialized():
+        if in_process_group():
             rank, world_size = torch.distributed.get_rank(), torch.distributed.get_world_size()
         elif "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun, before the process group is up
             rank, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
