@@ -4,6 +4,7 @@ RAFT recolours and erases whole frames before it crops them. For flow, the same 
 placing rectangles in the source and taking means from a sample of the source's pixels.
 """
 
+import functools
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
@@ -27,7 +28,9 @@ WholeRange = Annotated[
 ]
 
 
-_SAMPLE_SPANS = np.full((2, 1, 2), (0, color.SAMPLED_PIXELS), np.int32)
+@functools.cache
+def _sample_spans(frames: int) -> Array:
+    return np.full((frames, 1, 2), (0, color.SAMPLED_PIXELS), np.int32)
 
 
 @dataclass
@@ -41,13 +44,13 @@ class _WholeFrames:
     def sample(self, which: slice) -> tuple[Array, Array]:
         """Evenly spread pixels of the chosen frames after the edits, as frames and their spans."""
         if not self.sampled:
-            self.sampled.append(np.empty((2, 3, 1, color.SAMPLED_PIXELS), np.uint8))
+            self.sampled.append(np.empty((len(self.frames), 3, 1, color.SAMPLED_PIXELS), np.uint8))
             for frame, out in zip(self.frames, self.sampled[0], strict=True):
                 color.sample_pixels(frame, out)
-        pixels = self.sampled[0].copy()
+        pixels, spans = self.sampled[0].copy(), _sample_spans(len(self.frames))
         for edit in self.edits:
-            color.recolor(pixels[edit.frames], _SAMPLE_SPANS[edit.frames], edit.lines())
-        return pixels[which], _SAMPLE_SPANS[which]
+            color.recolor(pixels[edit.frames], spans[edit.frames], edit.lines())
+        return pixels[which], spans[which]
 
 
 @dataclass
@@ -96,7 +99,7 @@ class _Erase:
 
 
 def _is_flow(view: View) -> bool:
-    return len(view.to_source) == 2
+    return len(view.to_source) > 1
 
 
 def _source_of(view: View) -> _WholeFrames | None:
