@@ -73,6 +73,7 @@ class Draws:
     """The random numbers for one view of one training sample. They depend only on the arguments.
 
     Attributes:
+        epoch: The training epoch, which decides whether a scheduled step acts.
         partner: Makes the plan of another training sample, for a step that mixes two samples.
         step: The position in the chain of the step that is drawing now.
         stop: For a partner, the position of the mixing step. Its chain ends before that step.
@@ -87,6 +88,7 @@ class Draws:
     wanted: tuple[int, int] | None = None
 
     def __init__(self, seed: int, epoch: int, position: int, view: int = 0) -> None:
+        self.epoch = epoch
         self.view, self._key = view, f"{seed}/{epoch}/{position}/{view}/"
         self._bits = np.random.PCG64(_NO_SEED)
         self._generator = np.random.Generator(self._bits)
@@ -95,6 +97,7 @@ class Draws:
         """Separate draws for the partner sample that the current step mixes into this one."""
         draws = Draws(int(rng.integers(1 << 62)), 0, 0, self.view)
         draws.sample_id, draws.partner, draws.stop = sample_id, self.partner, self.step
+        draws.epoch = self.epoch
         return draws
 
     def generator(self, stream: str) -> np.random.Generator:

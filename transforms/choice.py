@@ -9,7 +9,7 @@ from densefeed.errors import ConfigError
 from densefeed.settings import Expect
 from densefeed.transforms.libraries import LibraryTransform, library_of
 from densefeed.transforms.pixels import EditPixels
-from densefeed.transforms.step import Params, Step, Steps, named
+from densefeed.transforms.step import Params, Step, Steps, described, named
 from densefeed.transforms.view import ImageStep, View
 
 
@@ -22,7 +22,7 @@ def as_step(given: Any) -> Any:
 
 @dataclass
 class OneOf(ImageStep):
-    """Runs one of `steps`, chosen in proportion to their `p`."""
+    """Runs one of `steps`, chosen in proportion to their `p` among those that are scheduled."""
 
     steps: Annotated[Steps, Expect("a list of steps, or steps by name", bool)]
 
@@ -35,8 +35,9 @@ class OneOf(ImageStep):
                 raise ConfigError(f"OneOf has {step!r}, which is not a step for images.")
 
     def draw(self, target: View, rng: Generator) -> Params:
-        left = rng.random() * sum(step.p for step in self.members.values())
-        for name, step in self.members.items():
+        members = {n: step for n, step in self.members.items() if step.is_scheduled(target.draws)}
+        left = rng.random() * sum(step.p for step in members.values())
+        for name, step in members.items():
             left -= step.p
             if left < 0:
                 return {"chosen": name, **step.draw(target, rng)}
@@ -48,7 +49,7 @@ class OneOf(ImageStep):
             self.members[params["chosen"]].apply(target, own)
 
     def describe(self) -> str:
-        members = ", ".join(step.describe() for step in self.members.values())
+        members = ", ".join(map(described, self.members.values()))
         if self.p == 1:
             return f"OneOf([{members}])"
         return f"OneOf([{members}], p={self.p})"

@@ -4,17 +4,25 @@ import dataclasses
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+from typing import Annotated, Any, ClassVar, Generic, Self, TypeAlias, TypeVar
 
 from numpy.random import Generator
 
 from densefeed.errors import ConfigError
 from densefeed.samples import Draws
-from densefeed.settings import Probability, check_fields
+from densefeed.settings import Expect, Probability, check_fields
 
 Params: TypeAlias = dict[str, Any]
 Steps: TypeAlias = Sequence[Any] | Mapping[str, Any]
 """Steps in order, with or without names."""
+
+Epochs = Annotated[
+    tuple[int, int | None],
+    Expect(
+        "[first,stop] with 0 <= first <= stop, such as [0,15], or [15,null] for no end",
+        lambda ends: ends[0] >= 0 and (ends[1] is None or ends[0] <= ends[1]),
+    ),
+]
 
 T = TypeVar("T", bound="Plan")
 
@@ -70,15 +78,25 @@ class Step(Generic[T]):
 
     Attributes:
         p: The probability that the step takes place in training.
+        epochs: [first,stop]: the step acts from epoch `first` up to, but not in, epoch `stop`.
+            Epochs count from 0, and a `stop` of None means no end. Validation ignores it.
     """
 
     p: Probability = field(default=1.0, kw_only=True)
+    epochs: Epochs | None = field(default=None, kw_only=True, repr=False)
 
     deterministic: ClassVar[bool] = False
     """Whether the step also applies in validation and test."""
 
     def __post_init__(self) -> None:
         check_fields(self)
+
+    def is_scheduled(self, draws: Draws | None) -> bool:
+        """Whether `epochs` lets the step act on the sample that `draws` belongs to."""
+        if self.epochs is None or draws is None:
+            return True
+        first, stop = self.epochs
+        return first <= draws.epoch and (stop is None or draws.epoch < stop)
 
     def draw(self, target: T, rng: Generator) -> Params:
         """Choose the step's parameters as plain values, without changing `target`."""
@@ -129,7 +147,7 @@ class Chain(Generic[T]):
                 params = step.settle(target)
             elif number == draws.stop:
                 break
-            elif step.p == 0:
+            elif step.p == 0 or not step.is_scheduled(draws):
                 continue
             else:
                 draws.step, params = number, {}
@@ -143,7 +161,16 @@ class Chain(Generic[T]):
         return taken
 
     def describe(self) -> dict[str, str]:
-        return {name: step.describe() for name, step in self.steps.items()}
+        return {name: described(step) for name, step in self.steps.items()}
+
+
+def described(step: Step[T]) -> str:
+    """`step.describe()` and the schedule, which is added here since steps override that method."""
+    if step.epochs is None:
+        return step.describe()
+    first, stop = step.epochs
+    end = "" if stop is None else f", before epoch {stop}"
+    return f"{step.describe()} from epoch {first}{end}"
 
 
 def _stream_names(steps: Iterable[Step[T]]) -> list[str]:

@@ -84,7 +84,7 @@ def build_object(node: Mapping[str, Any], kinds: Sequence[str], where: str) -> A
     if not is_step or (isinstance(factory, type) and issubclass(factory, Step)):
         return construct(factory, arguments, where)
     # The user's function or callable class edits pixels, and is wrapped in a step.
-    probability = {"p": arguments.pop("p", 1.0)}
+    for_step = {"p": arguments.pop("p", 1.0)} | _take_schedule(factory, arguments)
     if isinstance(factory, type):
         function = construct(factory, arguments, where)
     else:
@@ -97,25 +97,32 @@ def build_object(node: Mapping[str, Any], kinds: Sequence[str], where: str) -> A
                 f" which here are: {', '.join(known) or 'none'}."
             ) from None
         function = functools.partial(factory, **arguments)
-    return construct(functools.partial(EditPixels, function), probability, where)
+    return construct(functools.partial(EditPixels, function), for_step, where)
+
+
+def _take_schedule(factory: Any, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Move `epochs` out of `arguments`, unless it is one of the factory's own parameters."""
+    if "epochs" not in arguments or "epochs" in inspect.signature(factory).parameters:
+        return {}
+    return {"epochs": arguments.pop("epochs")}
 
 
 def _library_transform(factory: Any, arguments: dict[str, Any], where: str) -> Any:
-    """Build a library's transform. It is wrapped in a step if we have to apply `p` for it."""
+    """Build a library's transform. It is wrapped in a step if we apply `p` or `epochs` for it."""
     takes_p = "p" in inspect.signature(factory).parameters
     in_a_compose = ".transforms." in where
-    probability = {}
+    for_step = {} if in_a_compose else _take_schedule(factory, arguments)
     if "p" in arguments and not in_a_compose and (not takes_p or arguments["p"] == 0):
-        probability["p"] = arguments.pop("p")
+        for_step["p"] = arguments.pop("p")
     try:
         transform = construct(factory, arguments, where)
     except ConfigError:
         raise
     except (TypeError, ValueError) as error:
         raise ConfigError(f"{where}: {factory.__name__} refuses its settings. {error}") from None
-    if not probability:
+    if not for_step:
         return transform
-    return construct(functools.partial(LibraryTransform, transform), probability, where)
+    return construct(functools.partial(LibraryTransform, transform), for_step, where)
 
 
 def build_value(value: Any, kinds: Sequence[str], where: str) -> Any:

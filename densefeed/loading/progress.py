@@ -46,6 +46,9 @@ class ProgressTracker:
         self.progress = self._before_peeks.pop(trainer, self.progress)
         self._attached.add(trainer)
 
+    def is_attached(self, trainer: Any) -> bool:
+        return trainer in self._attached
+
     def begin(self, state: LoopState, epoch_length: int) -> Progress:
         """The `Progress` in which a new iterator counts its batches."""
         if state.peeking:
