@@ -162,20 +162,33 @@ class ImageSample:
 
 @dataclass(slots=True)
 class FlowSample(ImageSample):
-    """Two frames and the motion between them.
+    """Two frames, or the frames of a clip, and the motion between them.
 
     Attributes:
         flow: float32 [H,W,2] in pixels on frame 1's grid, u right and v down; see `UNKNOWN_FLOW`.
             None in an unlabelled test set.
         sparse: Whether known pixels are scattered, so that they must not be interpolated.
         occluded: uint8 [H,W], non-zero where frame 1's pixel is hidden in frame 2.
+        other_pairs: The labels of every pair but frames 1 and 2, by the positions of its frames.
+            (1, 0) is the backward flow. Each has the fields `flow` and `occluded`, on the grid
+            of the frame that it starts from.
     """
 
     flow: Array | None = None
     sparse: bool = False
     occluded: Array | None = None
+    other_pairs: Mapping[tuple[int, int], dict[str, Any]] = field(
+        default_factory=dict, kw_only=True
+    )
 
     fills: ClassVar[dict[str, float]] = {"occluded": 0}
+
+    def pair(self, first: int, second: int) -> "FlowSample":
+        """The two frames at these positions, with the labels that lead from one to the other."""
+        labels = self.other_pairs.get((first, second), {})
+        if (first, second) == (0, 1):
+            labels = {"flow": self.flow, "occluded": self.occluded}
+        return FlowSample((self.frames[first], self.frames[second]), sparse=self.sparse, **labels)
 
 
 @dataclass(slots=True)
