@@ -37,7 +37,7 @@ num_gpus: null            # null follows the Trainer
 num_augments: 1           # views of each training sample, side by side in the batch
 steps_per_epoch: null     # null is one pass over the data
 seed: null                # null follows seed_everything, or else is 0
-without: null             # steps of aug that get p=0; under -m, each or balanced tries them all
+without: null             # steps of aug, scale or crop to leave out; under -m, each or balanced
 restart_data: false       # ignore a checkpoint's position in the data
 allow_overlap: false      # true trains on samples that overlap with validation, and marks the scores
 num_workers: null         # null is this rank's share of the cores

@@ -67,7 +67,8 @@ def candidates(line: str) -> list[str]:
     elif "=" in word:
         key = word.partition("=")[0]
         start = word[: max(word.rfind(","), len(key)) + 1]  # a sweep's earlier values stay
-        values = ["each", "balanced", *named_steps()] if key == "without" else option_names(key)
+        left_out = ["each", "balanced", "scale", "crop", *named_steps()]
+        values = left_out if key == "without" else option_names(key)
         found = [start + value for value in values]
     else:
         signs = word[: len(word) - len(word.lstrip("+~"))]

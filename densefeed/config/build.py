@@ -8,7 +8,7 @@ from densefeed.config.named_steps import asked_by_name, named_steps, reaches_par
 from densefeed.config.objects import build_object, build_steps, construct, locate
 from densefeed.config.options import Node, merged, option_names, read_option, read_root
 from densefeed.config.overrides import RENAMED
-from densefeed.config.without import check_names, step_names, switched_off
+from densefeed.config.without import check_names, sizing_off, step_names, switched_off
 from densefeed.datamodules import DataModule, MixDataModule, Part
 from densefeed.datamodules.run_settings import RUN_SETTINGS, refuse_run_settings
 from densefeed.errors import ConfigError, suggest
@@ -133,7 +133,7 @@ def _options(cls: Any, own: Node, groups: dict[str, Node], without: list[str]) -
             built = build_object(node, kinds, group)
         if built is not None:
             objects[group] = built
-    return objects
+    return sizing_off(objects, without)
 
 
 def _fits(option: Node, cls: Any) -> bool:

@@ -6,6 +6,7 @@ import yaml
 import densefeed
 from densefeed import ConfigError, DataWarning
 from densefeed.config.without import active_steps
+from tests.support.batches import first
 
 SEGMENTATION = ("dataset=synthetic_segmentation", "dataset.num_samples=8", "dataset.size=[32,48]")
 MIXTURE = (
@@ -73,3 +74,51 @@ def test_a_step_is_active_if_it_can_take_place_in_any_part():
 def test_each_of_a_recipe_that_does_not_fit_is_one_failed_job(cli):
     sweep = cli("-m", "aug=second", "without=each")
     assert sweep.error == "Error: 1 of 1 jobs failed." and "does not fit" in sweep.output
+
+
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [
+        ("scale=random crop=random", ["scale"]),
+        ("scale=mmseg crop=center", ["scale"]),
+        ("scale=fcn", ["scale"]),
+        ("scale=fixed crop=random", ["crop"]),
+        ("scale=fixed crop=center", []),
+        ("scale=fit crop=random", []),
+        ("scale=random", []),
+    ],
+)
+def test_each_covers_a_random_scale_or_crop_if_the_shape_stays(words, expected):
+    words = (*SEGMENTATION, "aug=basic", "num_workers=0", *words.split())
+    full = densefeed.load(*words)
+    assert active_steps(full) == ["hflip", *expected]
+    for name in expected:
+        dm = densefeed.load(*words, f"without={name}")
+        assert active_steps(dm) == ["hflip"]
+        batches = [dm.replay(0, position).batch for position in range(4)]
+        assert batches[0]["image"].shape == full.replay(0, 0).batch["image"].shape
+        assert len({float(batch["transform"][0, 1, 1]) for batch in batches}) == 1
+        assert first(dm.val_dataloader())["image"].equal(first(full.val_dataloader())["image"])
+
+
+@pytest.mark.parametrize("option", ["mmseg", "torchvision", "mask2former", "lsj", "unimatch"])
+def test_without_its_scale_training_has_the_zoom_of_validation(option):
+    words = (f"scale={option}", "crop=random", "crop.size=[24,24]", "without=scale")
+    dm = densefeed.load(*SEGMENTATION, *words, "num_workers=0", "batch_size=1")
+    zoom = first(dm.val_dataloader())["transform"][0, :2, :2]
+    assert all(dm.replay(0, n).batch["transform"][0, :2, :2].equal(zoom) for n in range(3))
+
+
+def test_without_scale_reaches_each_part_of_a_mixture():
+    words = (*MIXTURE, "scale=random", "crop=raft")
+    assert active_steps(densefeed.load(*words))[-1] == "scale"
+    parts = densefeed.load(*words, "without=scale").parts
+    assert [part.dataset.scale.p for part in parts.values()] == [0, 0]
+
+
+@pytest.mark.parametrize("group", ["scale", "crop"])
+def test_a_change_of_shape_is_refused(group):
+    with pytest.raises(ConfigError, match=f"without={group} would change the batch's shape"):
+        densefeed.load(*SEGMENTATION, f"{group}=random", f"without={group}")
+    with pytest.warns(DataWarning, match=f"there is no random {group}"):
+        densefeed.load(*SEGMENTATION, f"without={group}")
