@@ -121,6 +121,8 @@ class DataModule(LightningDataModule):
         if name not in self.__dataclass_fields__ or "_tracker" not in vars(self):
             super().__setattr__(name, value)
             return
+        if name in ("aug", "crop", "scale", "pad", "strong"):
+            self._refuse_during_fit(name)
         before = dict(vars(self))
         super().__setattr__(name, value)
         try:
@@ -137,6 +139,19 @@ class DataModule(LightningDataModule):
             vars(self).clear()
             vars(self).update(before)
             raise
+
+    def _refuse_during_fit(self, name: str) -> None:
+        """Refuse new steps if a Trainer would go on with a loader that has the old ones."""
+        state = self._loop_state()
+        if not (state.running and state.trains and self._tracker.is_attached(state.trainer)):
+            return
+        has_loader = state.trainer.train_dataloader is not None
+        if has_loader and not state.trainer.reload_dataloaders_every_n_epochs:
+            raise ConfigError(
+                f"dm.{name} was assigned during fit, but the training loader keeps its steps. Give"
+                " a step a schedule, as in aug.NAME.epochs=[0,15], or set the Trainer's"
+                " reload_dataloaders_every_n_epochs=1."
+            )
 
     @property
     def _top_level(self) -> "DataModule":
