@@ -3,10 +3,11 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 from numpy.random import Generator
 
 from densefeed.errors import ConfigError
-from densefeed.samples import Draws
+from densefeed.samples import Array, Draws
 from densefeed.settings import Expect, SettingError
 from densefeed.transforms.choice import OneOf, as_step
 from densefeed.transforms.color import ColorJitter
@@ -27,9 +28,10 @@ def _unimatch_steps() -> dict[str, ImageStep]:
 
 @dataclass
 class StrongViews(ImageStep):
-    """The `strong` setting of a segmentation DataModule. The defaults are UniMatch's.
+    """The `strong` setting of an image DataModule. The defaults are UniMatch's.
 
-    This step only draws parameters. The pipeline applies them to the rendered weak view.
+    This step only draws parameters. The pipeline applies them to the rendered weak view. Flow
+    takes one view and no `cutmix`.
 
     Attributes:
         views: The number of strong views. Each gets its own random values.
@@ -92,6 +94,19 @@ class StrongViews(ImageStep):
         for name, params in drawn.items():
             self._chain.steps[name].apply(strong, params)
         return strong.edits
+
+    def edit(
+        self, view: View, drawn: dict[str, Params], spans: Array, edge: bool, frames: Array
+    ) -> None:
+        """Turn `frames` [F,3,H,W], a copy of the rendered `view`, into the `drawn` one."""
+        edits = self.edits(view, drawn)
+        if self.edit_padding:
+            spans = np.zeros_like(spans)
+            spans[..., 1] = view.size[1]
+        for edit in edits:
+            edit(frames, spans)
+        if edits and not self.edit_padding:
+            view.fill_padding(frames, spans, edge, np.empty(frames[:, 0].shape, bool))
 
     def describe(self) -> str:
         settings = [f"views={self.views}"]

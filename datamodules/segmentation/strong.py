@@ -7,7 +7,6 @@ import torch
 
 from densefeed.loading.rows import Fill, Row
 from densefeed.samples import Array, Batch
-from densefeed.transforms.step import Params
 from densefeed.transforms.strong import StrongViews
 from densefeed.transforms.view import View
 
@@ -43,27 +42,13 @@ def render_strong(
     boxes[...] = False
     for out, inside, each in zip(images, boxes, drawn["views"], strict=True):
         out[...] = image
-        _edit(strong, view, each["steps"], spans, edge, out)
+        strong.edit(view, each["steps"], spans, edge, out[None])
         if "box" in each:
             top, left, height, width = each["box"]
             box = np.s_[..., top : top + height, left : left + width]
             pasted = partner_image.copy()
-            _edit(strong, partner, each["partner_steps"], partner_spans, edge, pasted)
+            strong.edit(partner, each["partner_steps"], partner_spans, edge, pasted[None])
             out[box], inside[box] = pasted[box], True
-
-
-def _edit(
-    strong: StrongViews, view: View, drawn: dict[str, Params], spans: Array, edge: bool, out: Array
-) -> None:
-    """Turn `out` [3,H,W], a copy of the rendered `view`, into the strong view that was `drawn`."""
-    edits = strong.edits(view, drawn)
-    if strong.edit_padding:
-        spans = np.zeros_like(spans)
-        spans[..., 1] = view.size[1]
-    for edit in edits:
-        edit(out[None], spans)
-    if edits and not strong.edit_padding:
-        view.fill_padding(out[None], spans, edge, np.empty((1, *out.shape[1:]), bool))
 
 
 def strong_padding(batch: Batch) -> torch.Tensor:

@@ -103,7 +103,9 @@ class Catalog(ABC):
                 sources = [self._without_labels(s) if self._unlabelled(s) else s for s in sources]
             for source in sources:
                 _require_files(source)
-            self._checked[split] = self._without_overlap(sources) if split == "train" else sources
+            if split == "train":
+                sources = self._without_overlap(sources)
+            self._checked[split] = [s.pipeline.grouped(s, split == "train") for s in sources]
         return self._checked[split]
 
     @functools.cached_property

@@ -2,7 +2,8 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,6 +11,21 @@ from densefeed.errors import ConfigError, DataError, warn
 from densefeed.formats.decoders import cache_name
 from densefeed.samples import Array, read_only
 from densefeed.storage.store import Stamp, Store
+
+
+class Frames(Protocol):
+    """A file of numbered arrays that are decoded in runs, as a video's frames between keyframes.
+
+    Attributes:
+        key: The decoder's name in cache keys.
+    """
+
+    key: str
+
+    def frame(self, number: int) -> Array: ...
+
+    def run(self, number: int) -> range:
+        """The numbers of the frames in the same run."""
 
 
 class Cache:
@@ -33,6 +49,10 @@ class Cache:
                 f"{store.name(path)} {cause}. Correct the file or the decoder."
             ) from error
 
+    def fetch_frame(self, store: Store, path: str, frames: Frames, number: int) -> Array:
+        """One of the `frames` of the file at `path`, as a read-only, C-contiguous array."""
+        return read_only(frames.frame(number))
+
 
 class StoringCache(Cache):
     """Keeps arrays until it has reached `max_bytes`, and then stores no more."""
@@ -55,6 +75,25 @@ class StoringCache(Cache):
             if self.admitting:
                 self._put(key, stamp, array)
         return array
+
+    def fetch_frame(self, store: Store, path: str, frames: Frames, number: int) -> Array:
+        """A frame that is not cached brings its whole run in, so that each is decoded once."""
+        if (stamp := store.stamp(path)) is None:
+            return super().fetch_frame(store, path, frames, number)
+        prefix = f"{store.name(path)}\0{frames.key}"
+        array = self._get(f"{prefix}{number}", stamp)
+        if array is None and self.admitting:
+            run = frames.run(number)
+            with self._one_at_a_time(f"{prefix}{run.start}"):
+                for each in run:  # another worker may have stored them meanwhile
+                    if self.admitting and self._get(f"{prefix}{each}", stamp) is None:
+                        self._put(f"{prefix}{each}", stamp, read_only(frames.frame(each)))
+            array = self._get(f"{prefix}{number}", stamp)
+        return super().fetch_frame(store, path, frames, number) if array is None else array
+
+    def _one_at_a_time(self, key: str) -> AbstractContextManager[object]:
+        """Keeps other workers from doing the same long work. No result depends on it."""
+        return nullcontext()
 
     def _get(self, key: str, stamp: Stamp) -> Array | None:
         raise NotImplementedError

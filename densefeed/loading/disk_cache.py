@@ -10,7 +10,7 @@ import time
 import uuid
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -29,6 +29,7 @@ _FIELDS = struct.Struct("<8s3q8sq4q")  # magic, stamp, dtype, axes, shape
 _DATA_OFFSET = 128
 _MAPPED_FROM = 1 << 19  # bytes; a smaller entry takes less time to read than to map
 _ABANDONED_AFTER_SECONDS = 3600
+_LOCKS = 256
 
 
 class DiskCache(StoringCache):
@@ -78,6 +79,12 @@ class DiskCache(StoringCache):
     def _entry(self, key: bytes) -> str:
         name = hashlib.blake2b(key, digest_size=16).hexdigest()
         return os.path.join(self.folder, name[:2], name[2:])
+
+    def _one_at_a_time(self, key: str) -> AbstractContextManager[object]:
+        locks = self.folder / "locks"
+        with suppress(OSError):  # `_put` reports a folder that cannot be written
+            locks.mkdir(parents=True, exist_ok=True)
+        return lock_if_possible(locks / str(zlib.crc32(os.fsencode(key)) % _LOCKS))
 
     def _get(self, key: str, stamp: Stamp) -> Array | None:
         try:

@@ -2,7 +2,7 @@
 
 import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, Literal, Protocol, TypeVar
@@ -45,6 +45,10 @@ class Pipeline(ABC, Generic[S, P]):
     def rollout(self, training: bool) -> Rollout | None:
         """How many samples each record gives, if they depend on the model."""
         return None
+
+    def grouped(self, source: "Source", training: bool) -> "Source":
+        """The source to load, given a split's final records. Flow joins pairs into clips here."""
+        return source
 
     def prepare(self, training: "Source", threads: int) -> None:
         """Called before any training sample is drawn, with all the records that training uses.
@@ -100,6 +104,12 @@ class Pipeline(ABC, Generic[S, P]):
         """A model's prediction for a row, in the coordinates of that sample's files."""
         raise ConfigError(f"{type(self).__name__} has no to_source, so it takes no predictions.")
 
+    def results(
+        self, prediction: Any, batch: Batch, row: int, files: Files
+    ) -> Iterator[tuple[Files, Any]]:
+        """Each record in a row, with its result of `to_source`. A clip holds several records."""
+        yield files, self.to_source(prediction, batch, row, files)
+
     def save(self, result: Any, files: Files, folder: Path, submission: bool) -> Path:
         """Write the result of `to_source`. A `submission` uses the benchmark's layout."""
         raise ConfigError(f"{type(self).__name__} has no save, so it writes no predictions.")
@@ -132,6 +142,7 @@ class Source:
         kind: "rest" means the samples that `dataset.subset` left out, used without labels.
         sampling: Chooses its training samples, in place of shuffling them.
         alter: Changes each sample as it is read, given its record's id.
+        members: All the records, if a sample joins several. `index` then has each sample's first.
     """
 
     index: Index
@@ -144,6 +155,12 @@ class Source:
     kind: Literal["labelled", "unlabelled", "rest"] = "labelled"
     sampling: Sampling | None = None
     alter: Callable[[Any, str], Any] | None = None
+    members: Index | None = None
+
+    @property
+    def records(self) -> Index:
+        """Every record that the samples are read from."""
+        return self.index if self.members is None else self.members
 
     @property
     def labelled(self) -> bool:
