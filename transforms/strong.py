@@ -14,7 +14,7 @@ from densefeed.transforms.color import ColorJitter
 from densefeed.transforms.degrade import RandomBlur, RandomGray
 from densefeed.transforms.libraries import LibraryTransform
 from densefeed.transforms.mixing import CutMix
-from densefeed.transforms.step import Chain, Params, Steps, named
+from densefeed.transforms.step import Chain, Params, Steps, described, named
 from densefeed.transforms.view import Edit, ImageStep, View
 
 
@@ -50,6 +50,7 @@ class StrongViews(ImageStep):
     same_image: bool = field(default=True, kw_only=True)
     edit_padding: bool = field(default=True, kw_only=True)
     p: float = field(default=1.0, init=False, repr=False)  # Every sample needs its strong views.
+    epochs: None = field(default=None, init=False, repr=False)
 
     tasks: ClassVar[tuple[str, ...]] = ()  # With no task, it cannot be used in `aug`.
 
@@ -61,13 +62,14 @@ class StrongViews(ImageStep):
     def draw(self, target: View, rng: Generator) -> Params:
         seed = int(rng.integers(1 << 62))
         views, partner = [], None
+        cutmix = self.cutmix if self.cutmix and self.cutmix.is_scheduled(target.draws) else None
         for number in range(self.views):
             draws = Draws(seed, 0, 0, number)
             drawn: Params = {"steps": self._draw_steps(target, draws)}
-            if self.cutmix and (chance := draws.generator("box")).random() < self.cutmix.p:
+            if cutmix and (chance := draws.generator("box")).random() < cutmix.p:
                 if partner is None:
                     partner = target.redrawn(rng) if self.same_image else target.partner(rng)
-                drawn["box"] = self.cutmix.draw_box(target.size, chance)
+                drawn["box"] = cutmix.draw_box(target.size, chance)
                 theirs = Draws(seed, 0, 1, number)
                 drawn["partner_steps"] = self._draw_steps(partner.part(target.size), theirs)
             views.append(drawn)
@@ -75,7 +77,8 @@ class StrongViews(ImageStep):
 
     def _draw_steps(self, view: View, draws: Draws) -> dict[str, Params]:
         trial = _unedited(view)
-        draws.partner = view.draws.partner if view.draws else None
+        if view.draws:
+            draws.partner, draws.epoch = view.draws.partner, view.draws.epoch
         drawn = self._chain.run(trial, draws)
         moved = (trial.to_source, trial.size) != (view.to_source, view.size)
         if moved or trial.sample is not view.sample:
@@ -111,7 +114,7 @@ class StrongViews(ImageStep):
     def describe(self) -> str:
         settings = [f"views={self.views}"]
         settings += [f"{name}={text}" for name, text in self._chain.describe().items()]
-        settings.append(f"cutmix={self.cutmix and self.cutmix.describe()}")
+        settings.append(f"cutmix={self.cutmix and described(self.cutmix)}")
         for name in ("same_image", "edit_padding"):
             if not getattr(self, name):
                 settings.append(f"{name}=False")
