@@ -20,7 +20,7 @@ from densefeed.datamodules.statistics import training_sum
 from densefeed.datamodules.task import LidarTask
 from densefeed.errors import ConfigError, suggest
 from densefeed.samples import IGNORE, Array, Batch, LidarSample
-from densefeed.settings import Count, Expect, NonNegative, Positive
+from densefeed.settings import NO_OPTION, Count, Expect, NonNegative, Option, Positive
 from densefeed.storage.derived import cache_folder
 from densefeed.transforms.lidar import (
     AnchorTargets,
@@ -60,9 +60,9 @@ class LidarDataModule(DatasetModule):
     """Point clouds with boxes or with labels for their points. docs/lidar.md has the settings."""
 
     classes: _ClassNames | None = None
-    curtain: LightCurtain | None = None
-    voxels: Voxelizer | None = None
-    targets: AnchorTargets | CenterTargets | None = None
+    curtain: Option[LightCurtain] = NO_OPTION
+    voxels: Option[Voxelizer] = NO_OPTION
+    targets: Option[AnchorTargets | CenterTargets] = NO_OPTION
     point_range: Bounds | None = None
     segmentation: bool | None = None
     seg_keep_points: Count | tuple[Count, Count] | None = None
@@ -72,7 +72,7 @@ class LidarDataModule(DatasetModule):
     rarity_threshold: Positive = 0.015
     class_balanced: bool | None = None
     voxel_labels: LabelRule | None = None
-    range_image: RangeImage | None = None
+    range_image: Option[RangeImage] = NO_OPTION
 
     task: ClassVar[str] = "lidar"
     task_object = LidarTask()
