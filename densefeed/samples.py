@@ -231,6 +231,7 @@ class LidarSample:
             None in a dataset that has no velocities.
         box_points: int [G]: the number of points in each box, if the dataset provides it.
         scan_points: The newest scan's number of points, which come first in a cloud of several.
+        own_points: If set, only this many points, the first, have labels and get predictions.
         origin: int64 [3]: what was subtracted from the file's coordinates, in points and boxes.
             None for a plain array that is read unchanged.
         field_origin: int64 [C-3]: what was subtracted from each further feature, such as a time.
@@ -251,3 +252,4 @@ class LidarSample:
     scan_points: int | None = None
     origin: Array | None = None
     field_origin: Array | None = None
+    own_points: int | None = None
