@@ -37,6 +37,11 @@ def read_only(array: Any, dtype: type | None = None) -> Array:
     return view
 
 
+def is_rgb8(frame: Array) -> bool:
+    """Whether a frame [H,W,C] is 8-bit RGB. Any other kind of frame is rendered as float32."""
+    return bool(frame.dtype == np.uint8 and frame.shape[2] == 3)
+
+
 class Record(NamedTuple):
     """Where one sample's files are.
 
@@ -140,7 +145,10 @@ class FurtherMap(NamedTuple):
 
 @dataclass(slots=True)
 class ImageSample:
-    """One or more frames of equal size, each uint8 RGB [H,W,3], and `further` maps by name."""
+    """One or more frames of equal size, and `further` maps by name.
+
+    A frame is uint8 RGB [H,W,3], or else [H,W,C] of stored values, with NaN where there is no data.
+    """
 
     frames: tuple[Array, ...]
     further: Mapping[str, FurtherMap] = field(default_factory=dict, kw_only=True)
