@@ -18,7 +18,7 @@ from densefeed.errors import ConfigError, warn
 from densefeed.formats.rasters import decode_bands
 from densefeed.loading.files import Roles
 from densefeed.samples import Array, Batch, ImageSample
-from densefeed.settings import Expect, SettingError
+from densefeed.settings import NO_OPTION, Expect, Option, SettingError
 from densefeed.transforms.choice import OneOf, as_step
 from densefeed.transforms.libraries import LibraryTransform
 from densefeed.transforms.normalize import NORMALIZATIONS, Normalize, NormalizeName
@@ -35,9 +35,9 @@ class ImageDataModule(DatasetModule):
         maps: The settings of each further map, by its batch key. Maps move with the image.
     """
 
-    crop: Annotated[ImageStep, Expect("a step such as RandomCrop((368, 496))")] | None = None
-    scale: Annotated[ImageStep, Expect("a step such as Resize((368, 496))")] | None = None
-    pad: Pad | None = None
+    crop: Option[Annotated[ImageStep, Expect("a step such as RandomCrop((368, 496))")]] = NO_OPTION
+    scale: Option[Annotated[ImageStep, Expect("a step such as Resize((368, 496))")]] = NO_OPTION
+    pad: Option[Pad] = NO_OPTION
     normalize: NormalizeName | Normalize | None = None
     maps: Annotated[Mapping[str, Any], Expect("names, each with its settings")] | None = None
 
