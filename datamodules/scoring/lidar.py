@@ -135,7 +135,8 @@ class PointScorer(Scorer):
         if not self.from_boxes:
             return {"label": self.pipeline.reader.read_point_labels(files)}
         scene = Scene(self.pipeline.read(files), self.pipeline.class_names, label_points=True)
-        return {"label": scene.point_labels}
+        labels = scene.point_labels
+        return {"label": None if labels is None else labels[: scene.sample.own_points]}
 
     def takes(self, result: Any) -> bool:
         return not isinstance(result, Detections)
