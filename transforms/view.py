@@ -77,6 +77,16 @@ class View(Plan):
             )
         lost = {name for name, _ in self._sample.fills.items() - sample.fills.items()}
         lost |= self._sample.further.keys() - sample.further.keys()
+        if isinstance(self._sample, FlowSample) and (others := self._sample.other_pairs):
+            # Such a step knows only of `flow`, and would leave the other flows where they were.
+            moved = sample.size != self._sample.size or flow is not self._sample.flow
+            if moved and getattr(sample, "other_pairs", None) is others:
+                raise ConfigError(
+                    "A step replaced the flow in view.sample, but not its other_pairs. Use"
+                    " view.move, or leave dataset.backward and dataset.frames out."
+                )
+            if getattr(sample, "other_pairs", {}).keys() != others.keys():
+                lost.add("other_pairs")
         if lost:
             raise ConfigError(
                 f"A step replaced view.sample with another kind, which loses its {min(lost)}."
@@ -162,7 +172,7 @@ class View(Plan):
     def render_flow(self, spans: Array, flow: Array, valid: Array) -> None:
         """Fill `flow`, float32 [2,H,W], and `valid`, bool [H,W], within frame 1's `spans`."""
         sample: Any = self.sample
-        first, second = self.to_source
+        first, second = self.to_source[:2]
         mode = resample.BILINEAR
         if sample.sparse and self.scatter:
             mode = resample.SCATTER
@@ -171,6 +181,27 @@ class View(Plan):
         render.warp_flow(
             sample.flow, (first, second), spans, flow, valid, mode=mode, limit=self.max_flow
         )
+
+    def of_pair(self, first: int, second: int) -> "View":
+        """This flow view with only the two frames at these positions, and with no edits."""
+        sample: Any = self.sample
+        stored: Any = self.stored
+        pair = copy.copy(self)
+        pair._sample, pair.stored = sample.pair(first, second), stored.pair(first, second)
+        pair.to_source, pair.edits = [self.to_source[first], self.to_source[second]], []
+        pair._earlier = [([maps[first], maps[second]], size) for maps, size in self._earlier]
+        pair._clips = [([maps[first], maps[second]], size) for maps, size in self._clips]
+        return pair
+
+    def _baked_labels(self, spans: Array) -> dict[str, Any]:
+        """The sample's maps and flow as the output shows them, within frame 1's `spans`."""
+        sample = self.sample
+        baked = {name: read_only(self.render_map(name, spans)) for name in sample.maps()}
+        if isinstance(sample, FlowSample) and sample.flow is not None:
+            flow, valid = np.empty((2, *self.size), np.float32), np.empty(self.size, bool)
+            self.render_flow(spans, flow, valid)
+            baked["flow"] = read_only(np.dstack(list(np.where(valid, flow, np.float32(np.nan)))))
+        return baked
 
     def bake(self) -> None:
         """Render the output so far, with its edits, and make it the new `sample`.
@@ -187,12 +218,13 @@ class View(Plan):
         fill_padding(planar, all_spans, True, np.empty((count, *self.size), bool))
         spans = all_spans[0]
         baked: dict[str, Any] = {"frames": tuple(read_only(cv2.merge(list(f))) for f in planar)}
-        baked |= {name: read_only(self.render_map(name, spans)) for name in sample.maps()}
+        baked |= self._baked_labels(spans)
         baked["further"] = {name: self.render_further(name, spans) for name in sample.further}
-        if isinstance(sample, FlowSample) and sample.flow is not None:
-            flow, valid = np.empty((2, *self.size), np.float32), np.empty(self.size, bool)
-            self.render_flow(spans, flow, valid)
-            baked["flow"] = read_only(np.dstack(list(np.where(valid, flow, np.float32(np.nan)))))
+        if isinstance(sample, FlowSample):
+            baked["other_pairs"] = {
+                pair: self.of_pair(*pair)._baked_labels(all_spans[pair[0]])
+                for pair in sample.other_pairs
+            }
         canvases = [*self._earlier, ([Affine()] * count, sample.size), *self._clips]
         self._earlier = [
             ([back @ now for back, now in zip(maps, self.to_source, strict=True)], size)
