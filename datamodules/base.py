@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -36,11 +36,14 @@ from densefeed.loading.streams import Loader, TrainingLoader
 from densefeed.loading.workers import WorkerType
 from densefeed.samples import Batch
 from densefeed.settings import (
+    NO_OPTION,
     Count,
     Expect,
     Location,
     Natural,
+    Option,
     Positive,
+    Subclassable,
     check_fields,
     refused_text,
 )
@@ -48,10 +51,13 @@ from densefeed.storage.derived import cache_folder
 from densefeed.storage.locations import Root
 from densefeed.storage.urls import LOCATIONS, refuse_credentials
 from densefeed.transforms.corruption import Corruption
-from densefeed.transforms.step import Steps
 
 _DEFAULT_CACHE_GB = {"memory": 8.0, "disk": 100.0}
 _Share = Annotated[float, Expect("a number above 0 and below 1", lambda x: 0 < x < 1)]
+_Step = Subclassable | Any  # LightningCLI builds a `class_path` only under a class that is named
+_Steps = Annotated[
+    Sequence[_Step] | Mapping[str, _Step], Expect("a list of steps, or steps by name")
+]
 _WorkerCount = Annotated[int, Expect("a whole number from 0 to 1024", lambda n: 0 <= n <= 1024)]
 
 
@@ -60,7 +66,7 @@ class DataModule(LightningDataModule):
     """The base of datasets and mixtures. docs/settings.md describes each setting."""
 
     mode: Mode = "train_with_val"
-    aug: Annotated[Steps, Expect("a list of steps, or steps by name")] | None = None
+    aug: Option[_Steps] = NO_OPTION
     val_dataset: Annotated[LightningDataModule, Expect("a DataModule of densefeed")] | None = None
     exclude: Location | Sequence[str] | None = None
     root: (
@@ -83,7 +89,7 @@ class DataModule(LightningDataModule):
     cache_dir: Location | None = None
     cache_max_gb: Positive | None = None
     prediction_dir: Location | None = None
-    corrupt: Corruption | None = None
+    corrupt: Option[Corruption] = NO_OPTION
     labelled_share: _Share | None = None
 
     task: ClassVar[str]

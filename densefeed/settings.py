@@ -10,7 +10,7 @@ import typing
 from collections.abc import Callable, Mapping, MutableSequence, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, TypeVar
 
 from densefeed.errors import ConfigError
 
@@ -40,6 +40,29 @@ Range = Annotated[
     tuple[float, float], Expect("[low,high] with low <= high", lambda ends: ends[0] <= ends[1])
 ]
 Location = Annotated[str | Path, Expect("a path")]
+
+_T = TypeVar("_T")
+# `check_fields` refuses a name, because a DataModule has replaced it with its object by then.
+_OptionName = Annotated[str, Expect("", lambda _: False)]
+
+if TYPE_CHECKING:
+
+    class Option(Generic[_T]):
+        """A setting that takes an object, a config option's name or None. It reads as no name."""
+
+        def __get__(self, instance: object, owner: type) -> _T | None: ...
+
+        def __set__(self, instance: object, value: _T | str | None) -> None: ...
+else:
+    Option = _T | _OptionName | None
+
+NO_OPTION: Any = None
+"""The default of an `Option`."""
+
+
+class Subclassable:
+    """A base that lets LightningCLI take a `class_path`, which it refuses for a dataclass."""
+
 
 _WORDS = {
     bool: "true or false",
@@ -163,7 +186,7 @@ def _describe(hint: Any) -> str:
     if origin is Annotated:
         return str(arguments[-1].words)
     if origin in (typing.Union, types.UnionType):
-        return ", or ".join(map(_describe, arguments))
+        return ", or ".join(_describe(member) for member in arguments if member != _OptionName)
     if origin is Literal:
         return "one of " + ", ".join(map(str, arguments))
     if origin in (tuple, Sequence):
