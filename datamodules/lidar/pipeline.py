@@ -202,7 +202,8 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
         return fixed, fixed_rows, min(len(points), size)
 
     def _label_points(self, scene: Scene, rows: Array, part: CloudRow, real: int) -> None:
-        part.per_point["point_index"] = np.where(rows < len(scene.sample.points), rows, -1)
+        own = len(scene.sample.points[: scene.sample.own_points])
+        part.per_point["point_index"] = np.where(rows < own, rows, -1)
         if scene.point_labels is not None:
             labels = np.append(scene.point_labels, np.uint8(IGNORE))[rows]
             if not part.training:  # A repeated point must not be scored twice.
@@ -242,7 +243,8 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
                 " file. Predict boxes, or set curtain=none."
             )
         classes = self.point_classes or len(self.class_names) + 1
-        points = self.read(files).points
+        sample = self.read(files)
+        points = sample.points[: sample.own_points]
         return predictions.source_point_labels(prediction, batch, row, points, classes)
 
     def save(self, result: Any, files: Files, folder: Path, submission: bool) -> Path:

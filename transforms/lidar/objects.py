@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -13,7 +13,7 @@ from densefeed.samples import Array
 from densefeed.settings import Count, Natural, NonNegative
 from densefeed.transforms.lidar import boxes as kernels
 from densefeed.transforms.lidar.scene import BOX_TRAITS, ObjectDatabase, Scene
-from densefeed.transforms.step import Params, Step
+from densefeed.transforms.step import SHOWN_IF_CHANGED, Params, Step
 
 Difficulties: TypeAlias = tuple[Literal[-1, 0, 1, 2], ...]
 
@@ -51,6 +51,7 @@ class PasteObjects(Step[Scene]):
         rate: The share of the missing objects that the step tries to paste.
         clear: Whether the scene's own points in a pasted box are removed.
         importance: The weight of the anchors that a pasted box matches.
+        count_present: Whether the scene's own objects count towards `up_to`.
     """
 
     up_to: Natural | Mapping[str, Natural] = 15
@@ -59,11 +60,12 @@ class PasteObjects(Step[Scene]):
     rate: NonNegative = 1.0
     clear: bool = True
     importance: NonNegative = 1.0
+    count_present: bool = field(default=True, kw_only=True, metadata=SHOWN_IF_CHANGED)
 
     def draw(self, target: Scene, rng: Generator) -> Params:
         database = _database_of(target)
         chosen = [np.empty(0, np.int64)]
-        present = target.traits["classes"].tolist()
+        present = target.traits["classes"].tolist() if self.count_present else []
         for number, name in enumerate(target.class_names, start=1):
             missing = round(self.rate * (_for_class(self.up_to, name) - present.count(number)))
             if missing > 0:

@@ -262,7 +262,10 @@ class Scene(Plan):
             return np.full(len(self._points), IGNORE, np.uint8)
         wanted = self.traits["classes"] > 0
         by_owner = np.append(self.traits["classes"][wanted], 0).astype(np.uint8)
-        return np.asarray(by_owner[find_owners(self._points, self._boxes[wanted])])
+        labels = np.asarray(by_owner[find_owners(self._points, self._boxes[wanted])])
+        if self.sample.own_points is not None:  # Objects have moved since the earlier scans.
+            labels[self.sample.own_points :] = IGNORE
+        return labels
 
 
 def check_boxes(boxes: Array) -> None:
