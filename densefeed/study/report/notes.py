@@ -80,6 +80,7 @@ def cautions(results: Results) -> list[str]:
         *selection.cautions(results),
         *_search_cautions(results),
         *_design_cautions(results),
+        *_ablation_cautions(results),
         *_pairing_cautions(results),
         *_input_cautions(results),
         *_validation_cautions(results),
@@ -136,6 +137,20 @@ def _design_cautions(results: Results) -> Iterator[str]:
                 named = ", or ".join(f"{a} and {b}" for a, b in others)
                 text += f" It may equally be between {named}, as the design cannot tell them apart."
             yield text
+
+
+def _ablation_cautions(results: Results) -> Iterator[str]:
+    """Name a random scale or crop that a sweep over `without` leaves in every variant."""
+    left_out = {name for run in results.runs for name in run.config.get("without") or ()}
+    if not any("without" in variant.settings for variant in results.variants):
+        return
+    for group, fixed in (("scale", ("none", "fixed", "fit")), ("crop", ("none", "center"))):
+        options = {run.config.get(f"{group}._option_.name") or "none" for run in results.runs}
+        if len(options) == 1 and group not in left_out and (option := options.pop()) not in fixed:
+            yield (
+                f"No variant leaves out {group}={option}, so the table does not show its effect."
+                f" without=each covers a {group} only if the batch keeps its shape without it."
+            )
 
 
 def _variant_rows(results: Results) -> list[Comparison]:
