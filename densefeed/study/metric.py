@@ -9,7 +9,7 @@ _SOURCE_METRICS = {"val/epe": "val/source/epe", "val/miou": "val/source/miou"}
 DIRECTIONS = ("higher", "lower")
 _NAMES = {
     "higher": re.compile(
-        r"(.*_)?((m|fw)?iou|m?acc(uracy)?|wauc|aos|nds|m?ap\d*)|aph?([\d_@-].*|bev)"
+        r"(.*_)?((m|fw)?iou|m?dice|m?acc(uracy)?|wauc|aos|nds|m?ap\d*)|aph?([\d_@-].*|bev)"
     ),
     "lower": re.compile(
         r"(.*_)?(loss(_step|_epoch)?|epe|[13]px|fl([_-]?(all|bg|fg|noc))?)|(epe|1px|fl)[_-].*"
