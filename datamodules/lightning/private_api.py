@@ -23,6 +23,12 @@ def call_batch_hook(model: Any, name: str, *arguments: Any) -> Any:
     return model._call_batch_hook(name, *arguments)
 
 
+def forget_hyperparameter(model: Any, name: str) -> None:
+    """Keep a saved hyperparameter out of the model's checkpoints and logs."""
+    for saved in ("_hparams", "_hparams_initial"):
+        getattr(model, saved, {}).pop(name, None)
+
+
 def training_loaders(trainer: Any) -> list[Any] | None:
     """The Trainer's training loaders, or None if it has not built them yet."""
     combined = trainer.fit_loop._combined_loader

@@ -53,7 +53,8 @@ def reestimate_batchnorm(
             if forward:
                 forward(batch)
             else:
-                pixels = next(batch[key] for key in ("image", "input", "data") if key in batch)
+                keys = ("image", "input", "data", "pixel_values")
+                pixels = next(batch[key] for key in keys if key in batch)
                 model(pixels.to(dtype) if pixels.is_floating_point() else pixels)
         if in_process_group():
             _average_over_ranks(layers)

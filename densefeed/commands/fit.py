@@ -31,11 +31,17 @@ from densefeed.training.weights import (
 
 @dataclass
 class Fit(Command):
-    """Trains, keeps `checkpoints/last.ckpt`, and reports the last or the best validation."""
+    """Trains, keeps `checkpoints/last.ckpt`, and reports the last or the best validation.
+
+    Attributes:
+        skip_mismatched: Whether `init_from` leaves out the tensors of another shape than the
+            model's, such as a head for other classes. A warning names them.
+    """
 
     checkpoint_every: Count | None = None
     keep: Literal["best", "last"] | None = None
     source_scores: bool | None = None
+    skip_mismatched: bool | None = None
     saves_on_sigterm: ClassVar[bool] = True
     runs_model: ClassVar[bool] = True
     logs: ClassVar[bool] = True
@@ -47,6 +53,8 @@ class Fit(Command):
                 f"command.keep=best needs validation data, but mode={job.dm.mode} has none. Set"
                 " mode=train_with_val, or command.keep=last."
             )
+        if self.skip_mismatched and not job.config["init_from"]:
+            warn("command.skip_mismatched has no effect without init_from.")
         settings = job.config
         if job.resumes:
             resume = {"ckpt_path": str(job.folder / CHECKPOINT), "init_from": None}
@@ -54,7 +62,7 @@ class Fit(Command):
         resumed = checkpoint_path(job, "ckpt_path")
         checkpoint = _checkpoint_to_write(job, resumed)
         model = assembly.make_model(job)
-        start = Weights.of(job)
+        start = Weights.of(job, bool(self.skip_mismatched))
         callbacks = [SaveGenerators(job.dm.loaders.seed), assembly.ValidateAtLastStep()]
         if start:
             start.load_early(model)

@@ -10,7 +10,8 @@ from typing import Any
 
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
 
-from densefeed.errors import warn
+from densefeed.errors import ConfigError, warn
+from densefeed.loading.accelerated import Accelerated, calling_accelerator
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.context import LoaderContext
 from densefeed.loading.loop_state import LoopState
@@ -27,6 +28,7 @@ class BatchStream(Dataset[Any], ABC):
     def __init__(self, loaders: LoaderContext, maker: BatchMaker) -> None:
         self.loaders, self.maker, self.tracker = loaders, maker, loaders.tracker
         self._memory, self._compared = Memory(), False
+        self.at_last_batch = False
 
     @abstractmethod
     def __len__(self) -> int: ...
@@ -42,7 +44,28 @@ class BatchStream(Dataset[Any], ABC):
     def begin(self, state: LoopState) -> tuple[Iterator[list[Key]], Progress]:
         """Start a pass. Returns each batch's keys, and the `Progress` that counts the batches."""
 
-    def stream(self) -> Generator[Batch, None, None]:
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass that of `epoch`. Only training data has epochs."""
+
+    def rewind(self) -> None:
+        """Make the next pass begin with its first batch, even after a resume."""
+
+    def last_rows(self) -> int:
+        """The samples that precede the fillers in a last global batch that is not full, or 0."""
+        return 0
+
+    def __getitems__(self, take: Any) -> Any:
+        """A plain DataLoader calls this with each item of its batch sampler. See `Accelerated`."""
+        if not callable(take):
+            raise ConfigError(
+                "A densefeed loader makes whole batches, so it cannot be a dataset of another"
+                " loader. With Hugging Face, use densefeed.huggingface.Trainer(model, args,"
+                " datamodule=dm). With accelerate, call accelerator.prepare(loader) first."
+            )
+        return take()
+
+    def stream(self, first: int | None = None) -> Generator[Batch, None, None]:
+        """One pass. It begins with the epoch's batch number `first`, or where it was resumed."""
         # This is a generator so that nothing happens before the first batch: Lightning makes its
         # iterator before it has restored all of its state.
         loaders, kept = self.loaders, dict[str, Any]()
@@ -53,7 +76,13 @@ class BatchStream(Dataset[Any], ABC):
         )
         if state.overruns:
             return
+        if first is not None:
+            self.rewind()
         keys, progress = self.begin(state)
+        if first:
+            keys = itertools.islice(keys, first, None)
+            progress.consumed = first * shard.global_batch
+        end = self.steps() * shard.global_batch
         if state.fetching and not self._compared and shard.world_size > 1:
             state.require_equal_ranks(f"{loaders.describe()}, {progress}")
             self._compared = True
@@ -64,6 +93,7 @@ class BatchStream(Dataset[Any], ABC):
                 finished = loaders.host.format_batch(self.maker.finish(batch, self._memory, kept))
                 state.hand_over(finished, loaders.host.finish_batch)
                 progress.consumed += shard.global_batch
+                self.at_last_batch = progress.consumed >= end
                 yield finished
 
     def _make(self, workers: Workers, keys: Iterator[list[Key]]) -> Generator[Batch, None, None]:
@@ -90,6 +120,12 @@ class EvaluationStream(BatchStream):
         rollout, shard = self.maker.sources[0].rollout, self.shard()
         run = rollout.length if rollout and rollout.contiguous else 1
         return math.ceil(math.ceil(len(self) / run / shard.world_size) * run / shard.batch_size)
+
+    def last_rows(self) -> int:
+        rollout = self.maker.sources[0].rollout
+        if rollout and rollout.contiguous:  # its fillers are not all at the end
+            return 0
+        return len(self) % self.shard().global_batch
 
     def keys(self) -> Iterator[list[Key]]:
         source = self.maker.sources[0]
@@ -147,6 +183,15 @@ class TrainingStream(BatchStream):
     def steps(self) -> int:
         return self.loaders.order().steps
 
+    def set_epoch(self, epoch: int) -> None:
+        progress = self.tracker.progress
+        if not (progress.resuming and progress.epoch == epoch):
+            self.tracker.progress = Progress(epoch)
+
+    def rewind(self) -> None:
+        start = self.tracker.progress.next_start(self.loaders.order().epoch_length)
+        self.tracker.progress = Progress(start.epoch)
+
     def begin(self, state: LoopState) -> tuple[Iterator[list[Key]], Progress]:
         if state.fetching:
             self.tracker.attach(state.trainer)
@@ -176,6 +221,8 @@ class Loader(DataLoader[Any]):
     """
 
     dataset: BatchStream
+    _accelerated: Accelerated | None = None
+    _counted = False
 
     def __init__(self, dataset: BatchStream, **_rebuilt_with: Any) -> None:
         # `Trainer.predict` builds a loader again, with samplers of its own that are of no use here.
@@ -188,14 +235,42 @@ class Loader(DataLoader[Any]):
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
         vars(self)["batch_size"] = self.dataset.shard().batch_size  # the ranks may be up by now
-        return self.dataset.stream()
+        self._follow_accelerator()
+        return self._accelerated.batches() if self._accelerated else self.dataset.stream()
 
     def __len__(self) -> int:
+        self._follow_accelerator()
+        self._counted = self._counted or not self._accelerated
         return self.dataset.steps()
+
+    def __getitems__(self, indices: Any) -> Any:
+        return self.dataset.__getitems__(indices)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next pass that of `epoch`. Without this call, each pass is the next epoch."""
+        self.dataset.set_epoch(epoch)
+
+    def _follow_accelerator(self) -> None:
+        accelerator = calling_accelerator()
+        if accelerator and not (self._accelerated and self._accelerated.accelerator is accelerator):
+            self._accelerated = Accelerated(self.dataset, accelerator, self._counted)
+            vars(self).update(self._accelerated.loader_attributes())
+
+    @property
+    def _is_accelerate_prepared(self) -> bool:
+        """`Accelerator.prepare` asks this, and on a yes it returns the loader as it is."""
+        self._follow_accelerator()
+        return self._accelerated is not None
+
+    @_is_accelerate_prepared.setter
+    def _is_accelerate_prepared(self, _: bool) -> None:
+        pass
 
 
 class TrainingLoader(Loader):
     """Saves and restores the training progress itself, for use without a DataModule."""
+
+    use_stateful_dataloader = True  # accelerate's `save_state` and `load_state` then include it
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
         if (state := self.dataset.loaders.loop_state()).fetching:

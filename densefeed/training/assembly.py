@@ -8,6 +8,7 @@ from typing import Any
 from densefeed.catalog.splits import Split
 from densefeed.config.objects import build_value, construct, locate
 from densefeed.datamodules import DataModule
+from densefeed.datamodules.lightning import private_api
 from densefeed.datamodules.lightning.packages import Callback, lightning_package
 from densefeed.errors import ConfigError, DataError
 from densefeed.models.baseline import BaselineModel
@@ -40,6 +41,9 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
             f"model._target_ is {target}, which does not give a LightningModule. Name a subclass of"
             " that, or a function that returns one."
         )
+    # `save_hyperparameters` would pickle the DataModule into each checkpoint.
+    for name in (name for name, value in node.items() if value == "dm"):
+        private_api.forget_hyperparameter(model, name)
     if trained and (weights := Weights.of(job)):
         weights.check_conventions(dm, model, trains=False)
         weights.load_early(model)
@@ -64,7 +68,9 @@ def trained_model(
 
 
 def _argument(dm: DataModule, name: str, value: Any) -> Any:
-    """Build one argument of the model. Text such as "dm.num_classes" stands for that attribute."""
+    """Build a model's argument. "dm" is the DataModule, and "dm.num_classes" its attribute."""
+    if value == "dm":
+        return dm
     if not (isinstance(value, str) and value.startswith("dm.")):
         return build_value(value, (), f"model.{name}")
     try:

@@ -18,9 +18,11 @@ from densefeed.models.baseline import BaselineModel
 from densefeed.models.published import FitInput
 from densefeed.study.job import Job
 from densefeed.training import trained_on
+from densefeed.training.foreign_weights import mismatched, with_names_of, without_mismatched
 
 # The conventions that give a trained model's inputs and outputs their meaning.
 _FIXED_CONVENTIONS = ("normalize", "class_names", "classes")
+_WEIGHT_KEYS = ("state_dict", "model_state_dict", "model")
 _OLDER_SPLITS = (
     " If densefeed 0.2.0 or earlier saved it, the default split may have changed since. For the"
     " earlier one, set dataset.scene_pattern='.*' with your own folder or manifest, or"
@@ -58,26 +60,29 @@ class Weights(Callback):
         setting: The setting that names the file: ckpt_path or init_from.
         run: The details that `SaveRunDetails` stored in the file. Empty for other files.
         data_state: The DataModule's state in the file, if it has one.
+        skip_mismatched: Whether init_from leaves out the tensors whose shape is not the model's.
     """
 
     setting: str
     path: Path
     run: dict[str, Any]
     data_state: dict[str, Any]
+    skip_mismatched: bool = False
 
     @classmethod
-    def of(cls, job: Job) -> "Weights | None":
+    def of(cls, job: Job, skip_mismatched: bool = False) -> "Weights | None":
         if job.config["init_from"] and job.config["ckpt_path"]:
             raise ConfigError("Give ckpt_path to resume a run or init_from to start one, not both.")
         setting = "ckpt_path" if job.config["ckpt_path"] else "init_from"
         if not (path := checkpoint_path(job, setting)):
             return None
-        return cls(setting, path, run_entry(read_checkpoint(path), path), state.find(path))
+        run = run_entry(read_checkpoint(path), path)
+        return cls(setting, path, run, state.find(path), skip_mismatched)
 
     def load_early(self, model: Any) -> None:
         """Load the weights before the Trainer starts, so that a mismatch is reported at once."""
         try:
-            self._load(model.load_state_dict)
+            self._load(model, model.load_state_dict)
         except ConfigError:
             hooks = (getattr(type(model), name, None) for name in ("setup", "configure_model"))
             packages = {hook.__module__.partition(".")[0] for hook in hooks if hook}
@@ -95,19 +100,30 @@ class Weights(Callback):
             self.on_predict_start(trainer)
 
     def on_predict_start(self, trainer: Any, *_: Any) -> None:
-        self._load(lambda weights: trainer.strategy.load_model_state_dict({"state_dict": weights}))
+        load = trainer.strategy.load_model_state_dict
+        self._load(trainer.lightning_module, lambda weights: load({"state_dict": weights}))
 
     def on_test_start(self, trainer: Any, *_: Any) -> None:
         self.on_predict_start(trainer)
 
-    def _load(self, load: Any) -> None:
+    def _load(self, model: Any, load: Any) -> None:
         checkpoint = read_checkpoint(self.path)
+        entries = (checkpoint.get(key) for key in _WEIGHT_KEYS)
+        weights = next((entry for entry in entries if isinstance(entry, dict)), checkpoint)
+        advice = ""
+        if self.setting == "init_from":
+            own = model.state_dict()
+            weights = with_names_of(own, weights)
+            if self.skip_mismatched:
+                weights = without_mismatched(own, weights, self.path)
+            elif mismatched(own, weights):
+                advice = ", or train a head of another shape with command.skip_mismatched=true"
         try:
-            load(checkpoint.get("state_dict", checkpoint))
+            load(weights)
         except RuntimeError as error:
             raise ConfigError(
                 f"{self.setting} is {self.path}, whose weights are another model's. Use the model"
-                f" and dataset settings of the run that saved it. {error}"
+                f" and dataset settings of the run that saved it{advice}. {error}"
             ) from None
 
     def check_conventions(self, dm: DataModule, model: Any, *, trains: bool) -> None:
