@@ -1,15 +1,13 @@
-"""Finds images that come out white or black because `value_range` is wrong or missing."""
+"""Finds images that come out white or black because `value_range` is wrong."""
 
 import posixpath
-from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from densefeed.errors import DataError, override, warn
-from densefeed.formats.images import decode_image
-from densefeed.formats.levels import Raster, example_range, to_image
+from densefeed.formats.levels import Bands, Raster, ValueRange, example_range, to_picture
 from densefeed.formats.rasters import decode_bands, decode_raster
 from densefeed.loading.files import Files
 from densefeed.samples import Array
@@ -33,9 +31,9 @@ class ExposureCheck:
         self._warned = False
 
     def __call__(self, image: Array, files: Files, role: str) -> None:
-        """`image` is uint8 [H,W,3], decoded from `role`. Only a suspicious file is read again."""
+        """`image` is [H,W,C], decoded from `role`. Only a suspicious file is read again."""
         declared = files.roles[role]
-        if declared.decode not in (decode_image, decode_bands):
+        if declared.decode is not decode_bands or not declared.arguments[1]:
             return
         mapping = _Mapping(*declared.arguments)
         if not mapping.looks_odd(image):
@@ -65,8 +63,8 @@ class _Problem(NamedTuple):
 class _Mapping(NamedTuple):
     """The settings that turn a file's values into an image."""
 
-    bands: Sequence[int] | None = None
-    value_range: tuple[float, float] | None = None
+    bands: Bands | None
+    value_range: ValueRange
 
     def read(self, store: Store, path: str) -> Raster:
         name = store.name(path)
@@ -74,7 +72,7 @@ class _Mapping(NamedTuple):
 
     def looks_odd(self, image: Array) -> bool:
         image = image[:: 1 + len(image) // 16, :: 1 + image.shape[1] // 16]
-        if not self.value_range:
+        if self.value_range == "full":
             return bool(np.count_nonzero(image >= _DIMMEST) <= _OUTLIERS * image.size)
         white, black = np.count_nonzero(image == 255), np.count_nonzero(image <= 1)
         between = image.size - white - black
@@ -83,9 +81,9 @@ class _Mapping(NamedTuple):
 
     def problem(self, raster: Raster, name: str) -> _Problem | None:
         """What is wrong with a file's image, and the fix. The file must not be blank."""
-        if not self.value_range and raster.bits <= 8:
+        if self.value_range == "full" and raster.bits <= 8:
             return None
-        image = to_image(raster, name, (0, 1, 2), self.value_range)
+        image = np.nan_to_num(to_picture(raster, name, "all", self.value_range)).round()
         if not self.looks_odd(image):
             return None
         low, high = raster.extremes()
@@ -97,7 +95,7 @@ class _Mapping(NamedTuple):
             f" {override('dataset.value_range', example_range(low, white))}."
         )
         found = f"its values run from {low:g} to {high:g}"
-        if not self.value_range:
+        if self.value_range == "full":
             whole = override("dataset.value_range", f"[0,{2**raster.bits - 1}]")
             message = (
                 f"{name} comes out nearly black: {found}, and only their top 8 bits are read."

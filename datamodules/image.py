@@ -5,19 +5,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
-import cv2
-import numpy as np
 import torch
 
 from densefeed.catalog.listing import Listing
 from densefeed.catalog.maps import Maps, parse_maps
 from densefeed.datamodules.bands import BandsReader
 from densefeed.datamodules.dataset import DatasetModule
-from densefeed.datamodules.statistics import training_sum
+from densefeed.datamodules.depth import Depth, SameDepth, find_depth
+from densefeed.datamodules.normalization import for_named_option, resolved
 from densefeed.errors import ConfigError, warn
-from densefeed.formats.rasters import decode_bands
 from densefeed.loading.files import Roles
-from densefeed.samples import Array, Batch, ImageSample
+from densefeed.samples import Batch
 from densefeed.settings import NO_OPTION, Expect, Option, SettingError
 from densefeed.transforms.choice import OneOf, as_step
 from densefeed.transforms.libraries import LibraryTransform
@@ -106,6 +104,7 @@ class ImageDataModule(DatasetModule):
             "chain": self._chain,
             "crop_size": getattr(self.crop, "size", None),
             "edge": self._fill == "edge",
+            "check_depth": self._first_dataset._check_depth,
         }
 
     def describe_steps(self) -> dict[str, str]:
@@ -125,24 +124,53 @@ class ImageDataModule(DatasetModule):
         chosen = self.normalize or "unit"
         return NORMALIZATIONS[chosen] if isinstance(chosen, str) else chosen
 
+    @property
+    def _first_dataset(self) -> "ImageDataModule":
+        """The dataset that holds what all datasets of a run share."""
+        top: Any = self._top_level
+        first: ImageDataModule = getattr(top, "_first", top)
+        return first
+
+    @functools.cached_property
+    def _check_depth(self) -> SameDepth:
+        return SameDepth()
+
+    @functools.cached_property
+    def _depth(self) -> Depth:
+        top = self._top_level
+        ours = all(type(part).__module__.startswith("densefeed.") for part in (self, self.reader))
+        if ours and not isinstance(self.reader, BandsReader):
+            return Depth()  # a published dataset is 8-bit RGB
+        return find_depth(top.catalog.sources(top.splits[0]))
+
+    @property
+    def channels(self) -> int:
+        """The number of channels of a batch's images."""
+        return self._depth.channels
+
+    @property
+    def is_rgb8(self) -> bool:
+        """Whether a loader yields the images as uint8 RGB, and not as float32 in stored units."""
+        return self._depth.example is None
+
     @functools.cached_property
     def normalization(self) -> Normalize | None:
-        """What `to_device` applies, with its mean computed. It is None for `normalize=uint8`."""
-        chosen = self._chosen_normalization
-        if chosen is None or chosen.mean is not None:
-            return chosen
-        top = self._top_level
-        roles = [role for s in top.catalog.training_sources() for role in s.pipeline.roles.values()]
-        choices = [role.arguments if role.decode is decode_bands else () for role in roles]
-        inputs = choices if any(choices) else ()
-        *totals, pixels = training_sum(top, "rgb-sum", _channel_sums, inputs).tolist()
-        red, green, blue = (total / pixels for total in totals)
-        return Normalize((red, green, blue), chosen.std)
+        """What `to_device` applies, with a mean and a deviation for each channel in stored units.
+
+        It is None for `normalize=uint8`, which leaves the images of any depth as they are.
+        """
+        if (chosen := self._chosen_normalization) is None:
+            return None
+        if not isinstance(self.normalize, Normalize):
+            chosen = for_named_option(self.normalize or "unit", chosen, self._depth)
+        return resolved(chosen, self._depth, self._top_level)
 
     def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
         batch = dict(batch)
+        # The type cannot show whether float32 images have been normalised.
+        is_raw = batch.pop("is_raw", None) is not None
         for key in self.image_keys:
-            if key in batch and batch[key].dtype == torch.uint8 and self.normalization:
+            if key in batch and (is_raw or batch[key].dtype == torch.uint8) and self.normalization:
                 images = self.normalization(batch[key])
                 if self._fill == "zero" and any(self.normalization.mean or ()):
                     padding = batch["padding"].unsqueeze(-3)
@@ -151,8 +179,3 @@ class ImageDataModule(DatasetModule):
                     images.masked_fill_(padding, 0)
                 batch[key] = images.to(dtype)
         return batch
-
-
-def _channel_sums(sample: ImageSample) -> Array:
-    totals = np.sum([cv2.sumElems(frame)[:3] for frame in sample.frames], axis=0)
-    return np.array([*totals, len(sample.frames) * sample.size[0] * sample.size[1]], np.int64)

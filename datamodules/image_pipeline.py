@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from densefeed.catalog.maps import Maps
-from densefeed.datamodules.bands import BandsReader
+from densefeed.datamodules.depth import SameDepth
 from densefeed.datamodules.exposure import ExposureCheck
 from densefeed.errors import ConfigError, DataError
 from densefeed.loading.files import Files, Roles
@@ -19,9 +19,13 @@ from densefeed.loading.pipeline import Pipeline
 from densefeed.loading.rows import Row
 from densefeed.samples import Array, Batch, Draws, FurtherMap, ImageSample, Record, read_only
 from densefeed.transforms.affine import Affine, shift
+from densefeed.transforms.bands import rendered_type
+from densefeed.transforms.kernels.frames import clear_mask_outside
 from densefeed.transforms.render import image_spans, warp_further, warp_map
 from densefeed.transforms.step import Chain
 from densefeed.transforms.view import View
+
+_FRAME_TYPES = (np.uint8, np.int8, np.uint16, np.int16, np.float32)
 
 
 @dataclass(kw_only=True)
@@ -33,14 +37,17 @@ class ImagePipeline(Pipeline[Any, View]):
     crop_size: tuple[int, int] | None
     edge: bool
     maps: Maps = dataclasses.field(default_factory=dict)
+    check_depth: SameDepth = dataclasses.field(default_factory=SameDepth)
 
     @functools.cached_property
     def _check_exposure(self) -> ExposureCheck:
         return ExposureCheck()
 
     def complete(self, sample: Any, files: Files) -> Any:
-        if isinstance(getattr(self, "reader", None), BandsReader):
-            self._check_exposure(sample.frames[0], files, next(iter(self.roles)))
+        if roles := list(filter(files.has, self.roles)):
+            self._check_exposure(sample.frames[0], files, roles[0])
+            for number, frame in enumerate(sample.frames):
+                self.check_depth(frame, files, roles[min(number, len(roles) - 1)])
         if not self.maps:
             return sample
         return dataclasses.replace(sample, further=dict(self._read_maps(sample.size, files)))
@@ -68,10 +75,11 @@ class ImagePipeline(Pipeline[Any, View]):
     def verify(self, sample: Any, files: Files) -> None:
         frames = sample.frames if isinstance(sample.frames, tuple | list) else [sample.frames[0]]
         for frame in frames:
-            if frame.dtype != np.uint8 or frame.shape[2:] != (3,):
+            if frame.ndim != 3 or frame.dtype not in _FRAME_TYPES:
                 raise ConfigError(
                     f"A frame is {frame.dtype} {list(frame.shape)}, but a sample's frames must be a"
-                    " tuple of uint8 RGB [H,W,3]. Fix the decoder or the pipeline's read."
+                    " tuple of [H,W,C] arrays of uint8, uint16, int16 or float32. Fix the decoder"
+                    " or the pipeline's read."
                 )
         for name in (field.name for field in dataclasses.fields(sample)):
             if not isinstance(values := getattr(sample, name), np.ndarray):
@@ -105,6 +113,8 @@ class ImagePipeline(Pipeline[Any, View]):
         for name, (values, fill) in plan.sample.maps().items():
             out = row.array(name, (*plan.size, *values.shape[2:]), values.dtype, fill)
             warp_map(values, plan.to_source[0], spans, fill, out)
+            if (gaps := no_data(row)) is not None:
+                out[gaps] = fill
 
     def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Any:
         """Map a prediction [H,W,...] onto the source image as float32 [h,w,...].
@@ -130,7 +140,8 @@ class ImagePipeline(Pipeline[Any, View]):
         """
         count = len(view.to_source)
         axis = (count,) if count > 1 else ()
-        frames = row.array(key, (*axis, 3, *view.size), np.uint8, "edge" if self.edge else 0)
+        channels, dtype = view.sample.frames[0].shape[2], rendered_type(view.sample.frames)
+        frames = row.array(key, (*axis, channels, *view.size), dtype, "edge" if self.edge else 0)
         padding = row.array("padding", (*axis, *view.size), np.bool_, True)
         to_stored, stored_size = view.to_stored()
         matrices = [back.inverse().matrix() for back in to_stored]
@@ -139,11 +150,27 @@ class ImagePipeline(Pipeline[Any, View]):
         if not axis:
             frames, padding = frames[None], padding[None]
         spans = view.render_frames(self.edge, frames, padding)
+        if dtype is not np.uint8:
+            row.put("is_raw", True, np.bool_)
+            inside = row.array("no_data", (*axis, *view.size), np.bool_, False)
+            inside[...] = padding
+            rows = inside.view(np.uint8).reshape(-1, view.size[1])
+            clear_mask_outside(spans.reshape(-1, 2), rows)
         for name, each in view.sample.further.items():
             shape = (*each.values.shape[:-2], *view.size)
             out = row.array(name, shape, each.values.dtype, each.fill)
             warp_further(each, view.to_source[0], spans[0], out)
+            if (gaps := no_data(row)) is not None:
+                out[..., gaps] = each.fill
         return spans
+
+
+def no_data(row: Row, frame: int = 0) -> Array | None:
+    """bool [H,W]: a rendered frame's pixels with no data. It is None if there are none."""
+    gaps = row.arrays.get("no_data")
+    if gaps is None or not gaps.any():
+        return None
+    return gaps if gaps.ndim == 2 else gaps[frame]
 
 
 def require_size(record: Record, role: str, array: Array, size: tuple[int, ...]) -> None:
@@ -162,6 +189,8 @@ def require_size(record: Record, role: str, array: Array, size: tuple[int, ...])
 def unpadded(batch: Batch, row: int) -> tuple[tuple[slice, slice], list[Affine], tuple[int, int]]:
     """A row's box without padding, each frame's map from source to box, and the source size."""
     padding = batch["padding"][row].cpu().numpy()
+    if "no_data" in batch:  # these pixels lie inside the image
+        padding = padding & ~batch["no_data"][row].cpu().numpy()
     left, top, width, height = cv2.boundingRect(
         (~padding.reshape(-1, *padding.shape[-2:])[0]).view(np.uint8)
     )

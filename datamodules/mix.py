@@ -102,6 +102,8 @@ class MixDataModule(DataModule):
     # Images
     default_size = _Shared[tuple[int, int]]()
     image_keys = _Shared[tuple[str, ...]]()
+    channels = _Shared[int]()
+    is_rgb8 = _Shared[bool]()
     normalization = _Shared[Normalize | None]()
     # Flow
     occlusions = _Shared[bool]()

@@ -24,7 +24,7 @@ from densefeed.storage.writing import write_bytes
 def training_sum(
     dm: DataModule, name: str, measure: Callable[[Any], Array], inputs: Any = ()
 ) -> Array:
-    """The sum of the integer arrays that `measure` gives for each unaugmented training sample.
+    """The sum of the arrays that `measure` gives for each unaugmented training sample.
 
     `inputs` is all that the result depends on besides the files.
     """
@@ -52,13 +52,14 @@ def measurements(
 def cached_array(
     cache: Path, name: str, sources: list[Source], inputs: Any, compute: Callable[[], Array]
 ) -> Array:
-    """The integer array from `compute`, cached until the sources' files or `inputs` change."""
+    """The array from `compute`, cached until the sources' files or `inputs` change."""
 
     def build(folder: Path) -> None:
         write_bytes(folder / "sum.json", json.dumps(compute().tolist()).encode())
 
     folder = derive(cache, name, (source_versions(sources), inputs), build)
-    return np.array(json.loads(read_file(folder / "sum.json")), np.int64)
+    values = np.array(json.loads(read_file(folder / "sum.json")))
+    return values if values.size else values.astype(np.int64)
 
 
 def source_versions(sources: list[Source]) -> list[str]:

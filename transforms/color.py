@@ -11,8 +11,9 @@ from typing import Annotated, ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from densefeed.samples import Array
+from densefeed.samples import Array, is_rgb8
 from densefeed.settings import Expect, NonNegative, Probability
+from densefeed.transforms import bands
 from densefeed.transforms.affine import shift
 from densefeed.transforms.kernels import color
 from densefeed.transforms.kernels.resample import find_spans
@@ -26,6 +27,8 @@ Spread = Annotated[
 WholeRange = Annotated[
     tuple[int, int], Expect("[low,high], whole and from 1 up", lambda r: 1 <= r[0] <= r[1])
 ]
+
+_NEED_COLORS = ("hue", "saturation")
 
 
 @functools.cache
@@ -69,8 +72,25 @@ class _Recolor:
 
     def __call__(self, frames: Array, spans: Array) -> None:
         output = frames[self.frames], spans[self.frames]
+        if frames.dtype != np.uint8:
+            _recolor_bands(*output, self.program)
+            return
         reference = self.source.sample(self.frames) if self.source else output
         color.recolor_like(*output, self.lines(), *reference)
+
+
+def _recolor_bands(frames: Array, spans: Array, program: list[tuple[int, float]]) -> None:
+    """Run brightness and contrast on float32 frames, as one gain and one offset for each band."""
+    black, white, mean = bands.extremes_and_means(frames, spans)
+    gain, offset = 1.0, np.zeros_like(mean)
+    for operation, amount in program:
+        if operation == color.ADD:
+            offset += amount * (white - black) / 255
+        else:
+            pivot = black if operation == color.MULTIPLY else gain * mean + offset
+            gain, offset = amount * gain, amount * (offset - pivot) + pivot
+    frames *= gain
+    frames += offset
 
 
 @dataclass
@@ -95,7 +115,12 @@ class _Erase:
             to_box = shift(-left, -top) @ to_canvas
             find_spans(to_box.floats(), size, (0, 0, *frames.shape[2:]), out)
         pixels, inside = self.source.sample(slice(None)) if self.source else (frames, spans)
-        color.erase(frames[-1], rectangles, pixels[-1], inside[-1])
+        if frames.dtype == np.uint8:
+            color.erase(frames[-1], rectangles, pixels[-1], inside[-1])
+            return
+        columns = np.arange(frames.shape[-1])
+        erased = ((columns >= rectangles[..., :1]) & (columns < rectangles[..., 1:])).any(0)
+        np.copyto(frames[-1], bands.extremes_and_means(frames[-1:], spans[-1:])[2], where=erased)
 
 
 def _is_flow(view: View) -> bool:
@@ -107,7 +132,9 @@ def _source_of(view: View) -> _WholeFrames | None:
 
     Only colour programs can be repeated on the source, so any other edit forces the output.
     """
-    if not _is_flow(view) or not all(isinstance(edit, _Recolor | _Erase) for edit in view.edits):
+    if not _is_flow(view) or not is_rgb8(view.sample.frames[0]):
+        return None
+    if not all(isinstance(edit, _Recolor | _Erase) for edit in view.edits):
         return None
     recolors = [edit for edit in view.edits if isinstance(edit, _Recolor)]
     earlier = recolors[0].source if recolors else None
@@ -117,11 +144,25 @@ def _source_of(view: View) -> _WholeFrames | None:
 
 
 def _recolor(view: View, frames: slice, program: list[tuple[int, float]]) -> None:
+    if any(
+        operation not in (color.MULTIPLY, color.ADD, color.CONTRAST) for operation, _ in program
+    ):
+        bands.require_rgb8(view.sample, "A change of hue or saturation")
     last = view.edits[-1] if view.edits else None
     if isinstance(last, _Recolor) and last.frames == frames:
         last.program += program  # Neighbouring steps share one pass over the pixels.
     elif program:
         view.edits.append(_Recolor(frames, program, _source_of(view)))
+
+
+def _possible(step: "ColorJitter | PhotometricDistortion", view: View, amounts: Params) -> Params:
+    """The drawn `amounts`, without hue and saturation if the frames are not 8-bit RGB."""
+    if is_rgb8(view.sample.frames[0]):
+        return amounts
+    if asked := [name for name in _NEED_COLORS if getattr(step, name)]:
+        what = f"{type(step).__name__}'s {asked[0]}"
+        bands.has_colors(step, view.sample, what, "Set its hue and saturation to 0")
+    return {name: amount for name, amount in amounts.items() if name not in _NEED_COLORS}
 
 
 @dataclass
@@ -151,7 +192,7 @@ class ColorJitter(ImageStep):
 
     def draw(self, target: View, rng: Generator) -> Params:
         count = len(target.to_source) if rng.random() < self.asymmetric_p else 1
-        return {"draws": [self._amounts(rng) for _ in range(count)]}
+        return {"draws": [_possible(self, target, self._amounts(rng)) for _ in range(count)]}
 
     def _amounts(self, rng: Generator) -> dict[str, float]:
         amounts = {}
@@ -202,7 +243,8 @@ class PhotometricDistortion(ImageStep):
         }
         if rng.random() < 0.5:
             amounts["contrast"] = amounts.pop("contrast")  # This moves contrast to the end.
-        return {name: amount for name, amount in amounts.items() if rng.random() < self.each_p}
+        taken = {name: amount for name, amount in amounts.items() if rng.random() < self.each_p}
+        return _possible(self, target, taken)
 
     def apply(self, target: View, params: Params) -> None:
         _recolor(target, slice(None), [(self._OPERATIONS[n], a) for n, a in params.items()])

@@ -14,6 +14,7 @@ from densefeed.errors import ConfigError
 from densefeed.extras import imported
 from densefeed.samples import Array, ImageSample, read_only
 from densefeed.settings import Expect, check_fields
+from densefeed.transforms.bands import require_rgb8
 
 _Name = Literal[
     "gaussian_noise", "shot_noise", "impulse_noise", "defocus_blur", "glass_blur", "motion_blur",
@@ -49,6 +50,7 @@ class Corruption:
             )
 
     def __call__(self, sample: ImageSample, sample_id: str) -> ImageSample:
+        require_rgb8(sample, f"corrupt={self.name}", "Use corrupt=none")
         if min(sample.size) < _LEAST_SIDE:
             raise ConfigError(
                 f"corrupt needs images of {_LEAST_SIDE} pixels a side or more, and this one is"

@@ -16,7 +16,7 @@ from densefeed.transforms.view import ImageStep, View
 
 
 def unpadded_frames(frames: Array, spans: Array) -> Array:
-    """Return the slice [F,3,h,w] of `frames` around the image, for edits that read neighbours.
+    """Return the slice [F,C,h,w] of `frames` around the image, for edits that read neighbours.
 
     Padding inside the slice is filled with the image's edge. If everything is padding, the slice
     has no frames.
@@ -38,9 +38,10 @@ def unpadded_frames(frames: Array, spans: Array) -> Array:
 class EditPixels(ImageStep):
     """Calls `function(frames, rng)` on the rendered frames, in training.
 
-    The frames are uint8 RGB [F,H,W,3], two for flow and one for segmentation, and the result has
-    the same shape. It must not move the image, since the labels would not follow. Padding
-    repeats the image's edge during the call, and is restored after it.
+    The frames are uint8 RGB [F,H,W,3], two for flow and one for segmentation. Deeper images and
+    other bands are float32 [F,H,W,C], in stored units. The result has the same shape and type. It
+    must not move the image, since the labels would not follow. Padding repeats the image's edge
+    during the call, and is restored after it.
     """
 
     function: Annotated[Callable[[Array, Generator], Array], Expect("a step, or a function")]
@@ -53,10 +54,10 @@ class EditPixels(ImageStep):
             fill_padding(frames, spans, True, np.empty(frames[:, 0].shape, bool))
             pixels = frames.transpose(0, 2, 3, 1)
             result = np.asarray(self.function(pixels.copy(), np.random.default_rng(params["seed"])))
-            if result.shape != pixels.shape or result.dtype != np.uint8:
+            if result.shape != pixels.shape or result.dtype != frames.dtype:
                 raise ConfigError(
                     f"{self.describe()} returned {result.dtype} {list(result.shape)}, but must"
-                    f" return the frames as uint8 {list(pixels.shape)}."
+                    f" return the frames as {frames.dtype} {list(pixels.shape)}."
                 )
             pixels[...] = result
 

@@ -14,7 +14,7 @@ from densefeed.datamodules.segmentation.strong import render_strong
 from densefeed.errors import ConfigError, DataError
 from densefeed.formats.images import decode_orientation, decode_upright
 from densefeed.formats.masks import write_mask
-from densefeed.formats.rasters import decode_bands
+from densefeed.formats.rasters import decode_bands, decode_picture
 from densefeed.formats.tiff import turned
 from densefeed.loading.files import Files
 from densefeed.loading.rows import Row
@@ -59,7 +59,9 @@ class SegmentationPipeline(ImagePipeline):
         tag = files.read_with("image", decode_orientation)[0]
         if tag == 1:
             return files.read("image")
-        if files.roles["image"].decode is decode_bands:
+        decode = files.roles["image"].decode
+        jpeg = files.path("image").lower().endswith((".jpg", ".jpeg"))  # it has no more than 8 bits
+        if decode is decode_bands or (decode is decode_picture and not jpeg):
             upright = read_only(turned(files.read("image"), tag))
         else:
             upright = files.read_with("image", decode_upright)
@@ -95,6 +97,9 @@ class SegmentationPipeline(ImagePipeline):
         else:
             grid = Affine(stride, 0, offset, 0, stride, offset)
             warp_map(sample.label, plan.to_source[0] @ grid, spans, ignore, label)
+            if "no_data" in row.arrays:
+                padding = row.arrays["padding" if key == "label" else "partner_padding"]
+                np.copyto(label, ignore, where=padding[offset::stride, offset::stride])
 
     def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Array:
         """[h,w] of classes from 0, with "ignore" for the pixels that a crop cut off."""

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from densefeed.errors import DataError
-from densefeed.samples import Array
+import numpy as np
 
-_DIMMEST = 32  # a 16-bit file that uses 13 bits or fewer decodes to values below this
+from densefeed.errors import DataError
+from densefeed.samples import Array, is_rgb8
+
+_DIMMEST = 32  # the top 8 bits of a 16-bit file that uses 13 or fewer are below this
 
 
 class Problem(NamedTuple):
@@ -34,10 +36,14 @@ class Examination(NamedTuple):
 
 
 def darkness(image: Array, role: str) -> list[Problem]:
-    """A warning if a uint8 image is nearly black."""
+    """A warning if a uint8 image is nearly black, or if a deeper one has no data."""
+    if not is_rgb8(image):
+        if image.dtype.kind != "f" or not np.isnan(image).all():
+            return []
+        return [Problem("warning", role, "has no pixel with data", "Check its no-data value.")]
     if (top := int(image.max())) >= _DIMMEST:
         return []
-    fix = "Only the top 8 of 16 bits are read. For a folder dataset, set dataset.value_range."
+    fix = "Check how it was exported, and dataset.value_range if you have set it."
     return [Problem("warning", role, f"is nearly black: its brightest value is {top} of 255", fix)]
 
 

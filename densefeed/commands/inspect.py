@@ -12,7 +12,7 @@ from densefeed.checks.loading import measure
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.lidar import sensing
 from densefeed.errors import warn
-from densefeed.pictures.preview import Epoch, Preview, picture, spread
+from densefeed.pictures.preview import Epoch, Preview, ShownBands, picture, spread
 from densefeed.settings import Count, Natural
 from densefeed.study.job import Command, Job
 from densefeed.terminal import say, show_table
@@ -24,12 +24,16 @@ _SAMPLES_FOR_SHARES = 200
 
 @dataclass
 class Inspect(Command):
-    """A `position` or an `id` replays one training sample of `epoch`."""
+    """A `position` or an `id` replays one training sample of `epoch`.
+
+    `bands` are the one or three channels of the batch that the preview shows.
+    """
 
     samples: Count = 4
     epoch: Epoch = 0
     position: Natural | None = None
     id: str | None = None
+    bands: ShownBands | None = None
 
     def run(self, job: Job) -> None:
         _steer_curtains(job)
@@ -66,7 +70,9 @@ class Inspect(Command):
         dm = job.dm
         dm.prepare_data()
         dm.setup()
-        shots = Preview(self.samples, self.epoch, self.position, self.id).shots(dm)
+        shots = Preview(self.samples, self.epoch, self.position, self.id, bands=self.bands).shots(
+            dm
+        )
         choices = [w for w in job.summary["overrides"] if re.match(r"(?!dataset=)[^.=]*=", w)]
         title = " ".join([job.summary["dataset"], *choices])
         picture(dm, title, shots).save(job.folder / "preview.png", compress_level=2)

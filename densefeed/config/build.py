@@ -13,6 +13,9 @@ from densefeed.datamodules import DataModule, MixDataModule, Part
 from densefeed.datamodules.run_settings import RUN_SETTINGS, refuse_run_settings
 from densefeed.errors import ConfigError, suggest
 from densefeed.settings import SettingError
+from densefeed.transforms.bands import optional
+from densefeed.transforms.strong import StrongViews
+from densefeed.transforms.view import ImageStep
 
 _NOT_FOR_DATA = (
     *("recipe", "command", "model", "trainer", "logger", "inference"),
@@ -133,7 +136,26 @@ def _options(cls: Any, own: Node, groups: dict[str, Node], without: list[str]) -
             built = build_object(node, kinds, group)
         if built is not None:
             objects[group] = built
+        if group == "aug" and built:
+            _mark_optional(built, node, _option_file(group, option))
+        elif isinstance(built, StrongViews) and isinstance(built.steps, dict):
+            given = _option_file(group, option)
+            _mark_optional(built.steps, node.get("steps", {}), given.get("steps", {}))
     return sizing_off(objects, without)
+
+
+def _option_file(group: str, option: Node) -> Node:
+    """The option before any override. It is empty for an option of the user's own."""
+    return read_option(group, option["name"]) if option.get("name") in option_names(group) else {}
+
+
+def _mark_optional(steps: Node, nodes: Node, option: Node) -> None:
+    """Let the steps skip what needs 8-bit RGB, where the `option` and not the user asked for it."""
+    for name, step in steps.items():
+        ours, node = option.get(name) or {}, nodes.get(name) or {}
+        unchanged = all(node.get(key) == ours.get(key) for key in ("hue", "saturation"))
+        if isinstance(step, ImageStep) and unchanged and (ours or hasattr(step, "hue")):
+            optional(step)
 
 
 def _fits(option: Node, cls: Any) -> bool:

@@ -49,11 +49,12 @@ def decode_image(data: bytes, path: PathLike) -> Array:
     if png.is_plain(data, png.RGB):
         return png.decode_plain(data, path)
     if data.startswith(tiff.SIGNATURES):
-        return _tiff_rgb(tiff.Tiff(data, path))
+        return tiff_rgb(tiff.Tiff(data, path))
     return decode_with_opencv(data, path, _AS_RGB)
 
 
-def _tiff_rgb(file: tiff.Tiff) -> Array:
+def tiff_rgb(file: tiff.Tiff) -> Array:
+    """What `decode_image` gives for a TIFF."""
     stacked = file.grey and (len(file.pages) > 1 or file.bands - file.alpha > 2)
     boolean = file.bits == 1 and not file.inverted
     unusual = stacked or boolean or file.kind != "u" or file.bands > 4 or file.bits > 16
@@ -82,7 +83,7 @@ def decode_binary_mask(data: bytes, path: PathLike) -> Array:
         file = tiff.Tiff(data, path)
         file.require_one_page("mask")
         if not file.readable:
-            return np.asarray(_tiff_rgb(file).any(2)).view(np.uint8)
+            return np.asarray(tiff_rgb(file).any(2)).view(np.uint8)
         values = file.values()[..., : file.bands - file.alpha]
         black = 2**file.bits - 1 if file.inverted else 0
         return np.asarray((values != black).any(2)).view(np.uint8)

@@ -1,19 +1,28 @@
 """Reads grids of numbers with all their bands and bits, for images and for further maps."""
 
-from collections.abc import Sequence
+import re
 
 import cv2
 import numpy as np
 
 from densefeed.errors import DataError, damaged
-from densefeed.formats import npy, tiff
+from densefeed.formats import npy, png, tiff
 from densefeed.formats.decoders import decoder
-from densefeed.formats.images import PILLOW_ERRORS, decode_image, decode_with_opencv, open_image
-from densefeed.formats.levels import Raster, to_image
+from densefeed.formats.images import (
+    PILLOW_ERRORS,
+    decode_image,
+    decode_with_opencv,
+    open_image,
+    tiff_rgb,
+)
+from densefeed.formats.levels import Bands, Raster, ValueRange, to_picture
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
 
 MAP_SUFFIXES = r"\.(?:png|tiff?|npy|pfm|pgm|bmp)"
+
+_MAY_BE_DEEP = (*tiff.SUFFIXES, ".png", ".pgm", ".ppm")
+_NETPBM_HEADER = re.compile(rb"P[2356](?:(?:\s|#.*\n)++(\d{1,9})){3}")  # the last is the top value
 
 
 def decode_raster(data: bytes, path: PathLike, indices: bool = False) -> Raster:
@@ -23,9 +32,9 @@ def decode_raster(data: bytes, path: PathLike, indices: bool = False) -> Raster:
         return Raster(np.atleast_3d(values), 8 * values.itemsize)
     if data.startswith(tiff.SIGNATURES):
         file = tiff.Tiff(data, path)
-        if file.readable or (indices and file.indexed) or (file.bands > 3 and not file.inks):
+        if _has_values(file) or (indices and file.indexed):
             return file.raster()
-        return Raster(decode_image(data, path), 8)
+        return Raster(tiff_rgb(file)[..., : 1 if file.grey and file.bands < 3 else 3], 8)
     if indices and (image := open_image(data, path)).mode in ("P", "1"):
         try:
             return Raster(np.atleast_3d(np.asarray(image).astype(np.uint8)), 8)
@@ -34,18 +43,42 @@ def decode_raster(data: bytes, path: PathLike, indices: bool = False) -> Raster:
     values = np.atleast_3d(decode_with_opencv(data, path, cv2.IMREAD_UNCHANGED))
     if values.shape[2] >= 3:  # from OpenCV's order
         values = values[..., [2, 1, 0, 3][: values.shape[2]]]
-    return Raster(values, 8 * values.itemsize)
+    return Raster(values, 8 * values.itemsize, alpha=values.shape[2] in (2, 4))
 
 
-@decoder("formats.rasters.decode_picture")
+def _has_values(file: tiff.Tiff) -> bool:
+    return file.readable or (file.bands > 3 and not file.inks)
+
+
+# This shares the cache entries of `decode_image` for the formats that only have 8 bits.
+@decoder("formats.images.read_image", corrected=[tiff.SUFFIXES, _MAY_BE_DEEP])
+def decode_picture(data: bytes, path: PathLike) -> Array:
+    """[H,W,3] at the file's own depth, as `to_picture` gives it. Grey is repeated."""
+    if data.startswith(tiff.SIGNATURES):
+        file = tiff.Tiff(data, path)
+        eight_bits = file.bits <= 8 and file.kind == "u"
+        if (eight_bits and file.bands in (1, 3)) or not _has_values(file):
+            return tiff_rgb(file)
+        return to_picture(file.raster(), path, None, None)
+    if _is_deep(data):
+        return to_picture(decode_raster(data, path), path, None, None)
+    return decode_image(data, path)
+
+
+def _is_deep(data: bytes) -> bool:
+    """Whether the file is a PNG, PGM or PPM of over 8 bits."""
+    if data.startswith(png.SIGNATURE):
+        return data[24:25] == b"\x10"
+    header = _NETPBM_HEADER.match(data)
+    return header is not None and int(header[1]) > 255
+
+
+@decoder("formats.rasters.decode_picture", corrected=[_MAY_BE_DEEP])
 def decode_bands(
-    data: bytes,
-    path: PathLike,
-    bands: Sequence[int] | None,
-    value_range: tuple[float, float] | None,
+    data: bytes, path: PathLike, bands: Bands | None, value_range: ValueRange | None
 ) -> Array:
-    """uint8 [H,W,3] of one or three `bands`, with `value_range` spread over 0 to 255."""
-    return to_image(decode_raster(data, path), path, bands, value_range)
+    """[H,W,C] of the chosen `bands`, as `to_picture` gives it."""
+    return to_picture(decode_raster(data, path), path, bands, value_range)
 
 
 @decoder("formats.rasters.decode_map")

@@ -99,7 +99,8 @@ class Tiff:
         with self._opened() as file:
             pages = (file.pages[page.index].aspage() for page in self.pages[:most_pages])
             values = [_values(page, self.no_data or 0) for page in pages]
-            return turned(np.concatenate(values, axis=2), self.orientation)
+            joined = values[0] if len(values) == 1 else np.concatenate(values, axis=2)
+            return turned(joined, self.orientation)
 
     def raster(self) -> Raster:
         """The values as a `Raster`. Extra grey pages are bands. Extra colour pages are dropped."""
@@ -109,7 +110,8 @@ class Tiff:
         if not self.grey or (pages == 1 and layers <= 2):
             colors = colors[: 1 if self.grey or self.indexed else 3]
         clear = len(colors) in (1, 3) and not (self.series and pages > 1)
-        return Raster(values, self.bits, self.no_data, colors if clear else None, self.inverted)
+        chosen = colors if clear else None
+        return Raster(values, self.bits, self.no_data, chosen, self.inverted, self.alpha)
 
     def palette(self) -> Array:
         """uint8 [n,3], if it is `indexed`."""
@@ -198,5 +200,5 @@ def _values(page: Any, blank: float) -> Array:
         page.predictor = 1  # libtiff has no predictor for these, whatever the tag says
     page.nodata = blank
     (planes,) = page.asarray(squeeze=False, maxworkers=1).swapaxes(0, 1)  # one slice in depth
-    values = np.concatenate(planes, axis=2)
+    values = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
     return values.astype(np.uint8) if values.dtype == bool else values

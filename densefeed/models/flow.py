@@ -1,13 +1,13 @@
 """A baseline model for flow: one local cost volume at a quarter of the resolution."""
 
 import itertools
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torchmetrics import Metric
 
-from densefeed.datamodules import DataModule
 from densefeed.metrics import EndPointError
 from densefeed.models.baseline import BaselineModel, conv
 from densefeed.samples import Batch
@@ -16,7 +16,7 @@ _STRIDE, _REACH = 4, 3  # the cost volume covers motion of up to 12 pixels
 
 
 class FlowEstimator(BaselineModel):
-    """A subclass implements `loss`, and `forward` from frames [B,2,3,H,W] to flow [B,2,H,W]."""
+    """A subclass implements `loss`, and `forward` from frames [B,2,C,H,W] to flow [B,2,H,W]."""
 
     task = "flow"
     metric_name = "val/epe"
@@ -35,9 +35,11 @@ class FlowEstimator(BaselineModel):
 class FlowProbe(FlowEstimator):
     default_lr = 6e-3
 
-    def __init__(self, dm: DataModule, lr: float | None = None) -> None:
+    def __init__(self, dm: Any, lr: float | None = None) -> None:
         super().__init__(dm, lr)
-        self.features = nn.Sequential(conv(3, 12, 2), conv(12, 16, 2), nn.Conv2d(16, 16, 3, 1, 1))
+        self.features = nn.Sequential(
+            conv(dm.channels, 12, 2), conv(12, 16, 2), nn.Conv2d(16, 16, 3, 1, 1)
+        )
         costs = (2 * _REACH + 1) ** 2
         self.decoder = nn.Sequential(
             nn.Conv2d(costs, 24, 1),

@@ -12,7 +12,8 @@ class FitInput(nn.Module):
     """Undoes the batch's normalisation, and applies the network's.
 
     `mean` and `std` are on the scale of 0 to 1. The right and bottom edges are repeated until each
-    side is a `multiple`, and has at least `least` pixels.
+    side is a `multiple`, and has at least `least` pixels. The network's numbers are for 8-bit RGB,
+    so other images keep the normalisation that the network was trained with.
     """
 
     had_mean: Tensor
@@ -24,15 +25,17 @@ class FitInput(nn.Module):
     ) -> None:
         super().__init__()
         ours = dm.normalization
-        had_mean, had_std = torch.tensor((ours.mean, ours.std) if ours else ([0] * 3, [1] * 3))
-        for name, value in (("had_mean", had_mean), ("had_std", had_std)):
-            self.register_buffer(name, value.float().view(3, 1, 1), persistent=False)
+        numbers = (ours.mean, ours.std) if ours else ([0] * dm.channels, [1] * dm.channels)
+        had = torch.tensor(numbers, dtype=torch.float32).view(2, -1, 1, 1)
+        for name, value in zip(("had_mean", "had_std"), had, strict=True):
+            self.register_buffer(name, value.clone(), persistent=False)
         # This buffer is saved with the weights, since they were trained for this normalisation.
-        self.register_buffer("wanted", 255 * torch.tensor((mean, std)).view(2, 3, 1, 1))
+        wanted = 255 * torch.tensor((mean, std)).view(2, 3, 1, 1) if dm.is_rgb8 else had
+        self.register_buffer("wanted", wanted)
         self.multiple, self.least = multiple, least
 
     def forward(self, images: Tensor) -> Tensor:
-        """Convert images [B,3,H,W]. Padding may make the result larger."""
+        """Convert images [B,C,H,W]. Padding may make the result larger."""
         rows, columns = (
             max(-side % self.multiple, self.least - side) for side in images.shape[-2:]
         )

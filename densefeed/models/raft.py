@@ -31,6 +31,11 @@ class Raft(FlowEstimator):
         gamma: float = 0.8,
     ) -> None:
         super().__init__(dm, lr)
+        if dm.channels != 3:
+            raise ConfigError(
+                f"model=raft takes 3 channels, but the images have {dm.channels}. Choose one or"
+                " three with dataset.bands, or use model=auto."
+            )
         models = imported("torchvision.models", "model=raft", "models")
         if arch not in (sizes := ("large", "small")):
             raise ConfigError(f"model.arch is {arch}, which is unknown. {suggest(arch, sizes)}")

@@ -13,7 +13,7 @@ from densefeed.samples import Batch, ignore_for
 
 
 class Segmenter(BaselineModel):
-    """A subclass implements `forward`, from images [B,3,H,W] to logits [B,classes,H,W]."""
+    """A subclass implements `forward`, from images [B,C,H,W] to logits [B,classes,H,W]."""
 
     task = "segmentation"
     metric_name = "val/miou"
@@ -50,7 +50,7 @@ class SegmentationProbe(Segmenter):
 
     def __init__(self, dm: Any, lr: float | None = None) -> None:
         super().__init__(dm, lr)
-        self.fine = nn.Sequential(conv(3, 12, 2), conv(12, 24, 2))
+        self.fine = nn.Sequential(conv(dm.channels, 12, 2), conv(12, 24, 2))
         self.coarse = nn.Sequential(conv(24, 32, 2), conv(32, 32, 1, 2), conv(32, 32, 1, 4))
         self.head = nn.Conv2d(24 + 32, self.classes, 1)
 

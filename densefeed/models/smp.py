@@ -40,7 +40,7 @@ class SmpSegmenter(Segmenter):
             )
         chosen = True if weights and name.startswith("tu-") else weights
         try:
-            self.network = smp.create_model(arch, name, chosen, classes=self.classes)
+            self.network = smp.create_model(arch, name, chosen, dm.channels, self.classes)
             wanted = smp.encoders.get_preprocessing_params(name, weights) if weights else {}
         except (OSError, RuntimeError, LookupError, ValueError) as error:
             raise ConfigError(

@@ -11,23 +11,32 @@ from densefeed.catalog.splits import Split
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError, warn
 from densefeed.loading.order import Key
+from densefeed.pictures.bands import shot_as_rgb
 from densefeed.pictures.maps import with_further_maps
 from densefeed.pictures.sheet import Shot, compose_sheet
 from densefeed.samples import Batch
 from densefeed.settings import Count, Expect, Natural, check_fields
 
 Epoch = Annotated[int, Expect("a whole number from 0 to below 2**31", lambda n: 0 <= n < 2**31)]
+ShownBands = Annotated[
+    tuple[Natural, ...],
+    Expect("three channels or one, counting from 0, such as [3,0,1]", lambda b: len(b) in (1, 3)),
+]
 
 
 @dataclass
 class Preview:
-    """Which samples to show. A `position` or an `id` chooses one training sample of `epoch`."""
+    """Which samples to show. A `position` or an `id` chooses one training sample of `epoch`.
+
+    `bands` are the channels that show as red, green and blue.
+    """
 
     samples: Count = 4
     epoch: Epoch = 0
     position: Natural | None = None
     id: str | None = None
     split: Split | None = None
+    bands: ShownBands | None = None
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -64,7 +73,7 @@ class Preview:
             if replays:  # the picture would not show the sample that training saw
                 raise ConfigError(f"{problem} it cannot be replayed. {fix}")
             warn(f"{problem} this run cannot be repeated. {fix}")
-        return shots
+        return [shot_as_rgb(dm, shot, self.bands) for shot in shots]
 
 
 def picture(dm: DataModule, title: str, shots: list[Shot]) -> Image.Image:

@@ -13,6 +13,7 @@ from densefeed.errors import warn
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache
 from densefeed.loading.order import Key
+from densefeed.pictures.bands import as_rgb
 from densefeed.pictures.examples import Example, compose_examples
 from densefeed.pictures.preview import spread
 from densefeed.storage.writing import replacing, write_bytes
@@ -118,7 +119,7 @@ def _predict(
                 raise ValueError("predict_step must return one prediction for each sample.")
             sample = source.read(source.index[row], Cache())
             examples[batch["id"][0]] = dm.task_object.draw_prediction(
-                dm, sample, batch, prediction[0]
+                dm, *as_rgb(dm, sample, batch), prediction[0]
             )
     finally:
         model.cpu()

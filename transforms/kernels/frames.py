@@ -167,20 +167,20 @@ def clear_mask_outside(spans: Array, mask: Array) -> None:
 
 @brief_kernel
 def paint_padding(frames: Array, spans: Array, level: int) -> None:
-    """Set frames [F,3,H,W] to one grey `level` outside the spans."""
-    count, _, height, width = frames.shape
+    """Set frames [F,C,H,W] to one grey `level` outside the spans."""
+    count, channels, height, width = frames.shape
     for number in range(count):
         for y in range(height):
             start, stop = spans[number, y]
             if stop - start < width:
-                for channel in range(3):
+                for channel in range(channels):
                     frames[number, channel, y, :start] = level
                     frames[number, channel, y, stop:] = level
 
 
 @kernel
 def fill_padding(frames: Array, spans: Array, edge: bool, padding: Array) -> None:
-    """Outside the spans, make frames [F,3,H,W] black or repeat their edge; mark `padding`."""
+    """Outside the spans, make frames [F,C,H,W] black or repeat their edge; mark `padding`."""
     for number in range(len(frames)):
         _fill_frame(frames[number], spans[number], edge, padding[number])
 
@@ -198,12 +198,12 @@ def _fill_frame(frame: Array, spans: Array, edge: bool, padding: Array) -> None:
             padding[y, :start] = True
             padding[y, stop:] = True
             repeat = edge and start < stop
-            for channel in range(3):
+            for channel in range(len(frame)):
                 frame[channel, y, :start] = frame[channel, y, start] if repeat else 0
                 frame[channel, y, stop:] = frame[channel, y, stop - 1] if repeat else 0
     if edge and top <= bottom:
         for y in range(height):
             if y < top or y > bottom:
-                for channel in range(3):
+                for channel in range(len(frame)):
                     for x in range(width):
                         frame[channel, y, x] = frame[channel, min(max(y, top), bottom), x]

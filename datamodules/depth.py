@@ -1,0 +1,85 @@
+"""The depth and the number of channels of a run's images, which must all be alike."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from densefeed.errors import DataError
+from densefeed.formats.rasters import decode_bands, decode_picture, decode_raster
+from densefeed.loading.cache import Cache
+from densefeed.loading.files import Files
+from densefeed.loading.pipeline import Source
+from densefeed.samples import Array, is_rgb8
+
+_MOST_TRIED = 16
+
+
+class Depth(NamedTuple):
+    """What a model and its normalisation must know of the images.
+
+    Attributes:
+        white: The stored value that `normalize=unit` turns into 1. It is the highest value of a
+            type of up to 16 bits, and 1 for other types.
+        example: The first image, unless it is 8-bit RGB.
+    """
+
+    channels: int = 3
+    white: float = 255
+    example: Array | None = None
+
+
+def find_depth(sources: Sequence[Source]) -> Depth:
+    """The depth of the first image that can be read."""
+    source = next((source for source in sources if len(source.index)), None)
+    if source is None:
+        return Depth()
+    name, errors = next(iter(source.pipeline.roles)), []
+    for row in range(min(len(source.index), _MOST_TRIED)):
+        record = source.index[row]
+        try:
+            with source.naming(record.id):
+                frame = source.read(record, Cache()).frames[0]
+        except DataError as error:  # a damaged file is reported with its own sample
+            errors.append(error)
+            continue
+        if is_rgb8(frame):
+            return Depth()
+        return Depth(frame.shape[2], _white(frame, source.files(record, Cache()), name), frame)
+    raise errors[0]
+
+
+def _white(frame: Array, files: Files, name: str) -> float:
+    role, dtype = files.roles[name], frame.dtype
+    if role.decode is decode_bands and role.arguments[1]:  # `value_range` has set the scale
+        return 255
+    if role.decode in (decode_bands, decode_picture):  # integers become floats to hold NaN
+        dtype = decode_raster(files.data(name), files.path(name)).values.dtype
+    return np.iinfo(dtype).max if dtype.kind in "iu" and dtype.itemsize <= 2 else 1
+
+
+class SameDepth:
+    """Refuses an image that could not share a batch and a model with those before it."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[np.dtype, int], str] = {}
+
+    def __call__(self, frame: Array, files: Files, role: str) -> None:
+        kind = (frame.dtype, frame.shape[2])
+        if kind in self._seen:
+            return
+        for (dtype, channels), path in list(self._seen.items()):
+            floats = "f" in (dtype.kind, frame.dtype.kind)  # any type becomes these to hold NaN
+            rgb8 = channels == 3 and np.uint8 in (dtype, frame.dtype)
+            if channels != frame.shape[2]:
+                fix = "Choose bands that all of them have, with dataset.bands"
+            elif rgb8 or not floats:
+                fix = "Put them on one scale with dataset.value_range, such as full"
+            else:
+                continue
+            raise DataError(
+                f"{files.path(role)} gives a {frame.shape[2]}-channel {frame.dtype} image, but"
+                f" {path} gives a {channels}-channel {dtype} one. {fix}, or leave a sample out with"
+                " dataset.exclude."
+            )
+        self._seen[kind] = files.path(role)
