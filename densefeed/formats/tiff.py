@@ -90,7 +90,7 @@ class Tiff:
             self.common = compression not in _NOT_IN_OPENCV and all(first.databytecounts)
             self.indexed = numbers and photometric == PHOTOMETRIC.PALETTE
             self.inks = photometric == PHOTOMETRIC.SEPARATED
-            self.no_data = _no_data(first) if numbers else None
+            self.no_data = no_data_of(first) if numbers else None
             orientation = first.tags.valueof(_ORIENTATION, 1)
             self.orientation = int(orientation) if orientation in range(1, 9) else 1
 
@@ -151,19 +151,25 @@ class Tiff:
     @contextmanager
     def _opened(self, buffer: io.BytesIO | None = None) -> Iterator[tifffile.TiffFile]:
         """The file in tifffile, whose errors become a DataError. Edits of tags go to `buffer`."""
-        token = _parsing.set(True)
-        try:
-            with tifffile.TiffFile(buffer or io.BytesIO(self.data)) as file:
-                yield file
-        except (ConfigError, DataError):
-            raise
-        except Exception:  # a damaged tag may hold any type, so tifffile may raise any exception
-            raise damaged(self.path, "is a truncated or damaged TIFF") from None
-        finally:
-            _parsing.reset(token)
+        with parsing(self.path), tifffile.TiffFile(buffer or io.BytesIO(self.data)) as file:
+            yield file
 
 
-def _no_data(page: Any) -> float | None:
+@contextmanager
+def parsing(path: PathLike) -> Iterator[None]:
+    """In this context tifffile logs nothing, and its errors become a DataError."""
+    token = _parsing.set(True)
+    try:
+        yield
+    except (ConfigError, DataError):
+        raise
+    except Exception:  # a damaged tag may hold any type, so tifffile may raise any exception
+        raise damaged(path, "is a truncated or damaged TIFF") from None
+    finally:
+        _parsing.reset(token)
+
+
+def no_data_of(page: Any) -> float | None:
     """GDAL's no-data value, or None if it is absent or does not fit the page's type."""
     try:
         text = str(page.tags.valueof(_GDAL_NO_DATA)).replace(",", ".").strip()
