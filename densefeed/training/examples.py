@@ -109,10 +109,10 @@ def _predict(
         for number, row in samples:
             source = sources[number]
             key = Key(number, row, row, step=source.rollout.length - 1 if source.rollout else 0)
-            batch = dm.format_batch(maker.alone(key)[1])
+            batch = maker.alone(key)[1]
             # A model may change its batch in place, and the picture needs it as it was.
             given = {k: v.clone() if torch.is_tensor(v) else v for k, v in batch.items()}
-            given = dm.transfer_batch_to_device(given, device, number)
+            given = dm.transfer_batch_to_device(dm.format_batch(given), device, number)
             given = model.on_after_batch_transfer(given, number)
             prediction = model.predict_step(*(given, 0, number)[: len(parameters)])
             if prediction is None or isinstance(prediction, dict) or len(prediction) != 1:
