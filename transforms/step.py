@@ -10,7 +10,7 @@ from numpy.random import Generator
 
 from densefeed.errors import ConfigError
 from densefeed.samples import Draws
-from densefeed.settings import Expect, Probability, check_fields
+from densefeed.settings import Expect, Probability, Subclassable, check_fields
 
 Params: TypeAlias = dict[str, Any]
 Steps: TypeAlias = Sequence[Any] | Mapping[str, Any]
@@ -73,7 +73,7 @@ class Plan:
 
 
 @dataclass
-class Step(Generic[T]):
+class Step(Subclassable, Generic[T]):
     """One change to a sample. `draw` chooses the parameters, and `apply` acts on them.
 
     Attributes:
