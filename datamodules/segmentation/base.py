@@ -174,6 +174,7 @@ class SegmentationDataModule(ImageDataModule):
         return batch
 
     def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
+        raw = {"is_raw": batch["is_raw"]} if "is_raw" in batch else {}
         batch = super().finish_batch(batch, dtype)
         if "image_strong" in batch:
             paddings = {
@@ -181,7 +182,7 @@ class SegmentationDataModule(ImageDataModule):
                 "partner_image": batch["partner_padding"],
             }
             for key, padding in paddings.items():
-                alone = {"image": batch[key], "padding": padding}
+                alone = {"image": batch[key], "padding": padding, **raw}
                 batch[key] = super().finish_batch(alone, dtype)["image"]
         return batch | {key: batch[key].long() for key in batch.keys() & _LABELS}
 
