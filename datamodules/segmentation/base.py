@@ -201,7 +201,7 @@ class SegmentationDataModule(ImageDataModule):
             raise ConfigError(f"{problem}, and one prediction for each sample.")
         top = self._top_level
         rows: Any = predicted_rows(top.catalog, top.loaders.cache, batch, predictions)
-        for source, files, classes in rows:
+        for source, files, classes, *_ in rows:
             if not files.has("label"):
                 raise ConfigError(f"{problem}, but {files.record.id} has no mask.")
             label = source.pipeline.reader.read_label(files, source.pipeline.classes)
