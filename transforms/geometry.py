@@ -45,6 +45,24 @@ class VerticalFlip(ImageStep):
 
 
 @dataclass
+class RandomQuarterTurn(ImageStep):
+    """Turns the image anticlockwise by 0, 90, 180 or 270 degrees, with no interpolation.
+
+    The output keeps its size. If that is not square, a turn by 90 or 270 degrees keeps the centre,
+    cuts off the ends of the longer side, and fills the rest with the source beyond the crop, or
+    with padding where there is none.
+    """
+
+    def draw(self, target: View, rng: Generator) -> Params:
+        return {"turns": int(rng.integers(4))}
+
+    def apply(self, target: View, params: Params) -> None:
+        cos, sin = ((1.0, 0.0), (0.0, 1.0), (-1.0, 0.0), (0.0, -1.0))[params["turns"]]
+        turn = Affine(cos, sin, 0.0, -sin, cos, 0.0).about_center(target.size)
+        target.move(turn._replace(x0=turn.x0 // 1, y0=turn.y0 // 1))  # by whole pixels
+
+
+@dataclass
 class RandomZoom(ImageStep):
     """Zooms about the centre by U(1 - max_change, 1 + max_change).
 

@@ -9,13 +9,25 @@ import numpy as np
 from densefeed.samples import Array, FurtherMap, read_only
 from densefeed.transforms.affine import Affine, resize, shift
 from densefeed.transforms.kernels import frames as frame_kernels
+from densefeed.transforms.kernels import points as point_kernels
 from densefeed.transforms.kernels import resample
+from densefeed.transforms.warps import (
+    Clip,
+    PixelMap,
+    Warped,
+    affine_part,
+    chained,
+    pixel_grid,
+    stages_of,
+)
 
 Filter: TypeAlias = Literal["auto", "nearest", "bilinear", "antialiased"]
 """How frames are resampled. "bilinear" is OpenCV's, which aliases on a shrink. "antialiased" is
 Pillow's bilinear, which smooths every shrink. "auto" smooths only a shrink of more than 2x."""
 
 _PREFILTER_BEYOND = 2 + 1e-6
+_LONGEST_REMAPPED = 32766  # cv2.remap refuses a longer side.
+_TRANSPOSE = Affine(0.0, 1.0, 0.0, 1.0, 0.0, 0.0)
 
 
 def image_spans(to_source: Affine, source_size: tuple[int, int], size: tuple[int, int]) -> Array:
@@ -32,8 +44,31 @@ def clear_outside(spans: Array, out: Array, fill: float = 0) -> None:
         out[(columns < spans[:, :1]) | (columns >= spans[:, 1:])] = fill
 
 
+def find_holes(to_source: PixelMap, spans: Array, size: tuple[int, ...]) -> Array | None:
+    """bool [H,W]: the padding inside the spans, or None if there is none.
+
+    Only a warp leaves such holes, where it bends an edge of the image.
+    """
+    if isinstance(to_source, Affine) or (shown := to_source.locate(size)[1]).all():
+        return None
+    holes = np.logical_not(shown)
+    frame_kernels.clear_mask_outside(spans, holes.view(np.uint8))
+    return holes if holes.any() else None
+
+
+def _clear_padding(to_source: PixelMap, spans: Array, out: Array, fill: float) -> None:
+    clear_outside(spans, out, fill)
+    if (holes := find_holes(to_source, spans, out.shape[:2])) is not None:
+        out[holes] = fill
+
+
 def warp_frame(
-    source: Array, to_source: Affine, spans: Array, box: tuple[int, ...], method: Filter, out: Array
+    source: Array,
+    to_source: PixelMap,
+    spans: Array,
+    box: tuple[int, ...],
+    method: Filter,
+    out: Array,
 ) -> None:
     """uint8 [h,w,3] to uint8 [3,H,W], within the spans and the `box` around them."""
     if method == "nearest":
@@ -43,8 +78,13 @@ def warp_frame(
         _warp_bilinear(source, to_source, box, method, out)
 
 
-def warp_map(source: Array, to_source: Affine, spans: Array, fill: float, out: Array) -> None:
+def warp_map(source: Array, to_source: PixelMap, spans: Array, fill: float, out: Array) -> None:
     """Like `warp_mask`, for [h,w,...] of any dtype."""
+    if isinstance(to_source, Warped):
+        index = point_kernels.nearest(to_source.locate(out.shape[:2])[0], source.shape[:2])
+        out[...] = source.reshape(-1, *source.shape[2:]).take(index, 0).reshape(out.shape)
+        _clear_padding(to_source, spans, out, fill)
+        return
     if source.dtype == out.dtype == np.uint8 and source.ndim == 2:
         warp_mask(source, to_source, spans, int(fill), out)
         return
@@ -59,33 +99,44 @@ def warp_map(source: Array, to_source: Affine, spans: Array, fill: float, out: A
     clear_outside(spans, out, fill)
 
 
-def warp_further(source: FurtherMap, to_source: Affine, spans: Array, out: Array) -> None:
+def warp_further(source: FurtherMap, to_source: PixelMap, spans: Array, out: Array) -> None:
     """[h,w] or [C,h,w] to `out`, with the map's fill outside the spans."""
     planes = (source.values, out) if out.ndim == 3 else ([source.values], [out])
     for plane, target in zip(*planes, strict=True):
-        if source.bilinear:
-            resample.warp_bilinear(plane, to_source.floats(), spans, float(source.fill), target)
-        else:
+        if not source.bilinear:
             warp_map(plane, to_source, spans, source.fill, target)
+        elif isinstance(to_source, Warped):
+            points = to_source.locate(target.shape)[0]
+            point_kernels.sample_bilinear(plane, points, float(source.fill), target)
+            _clear_padding(to_source, spans, target, source.fill)
+        else:
+            resample.warp_bilinear(plane, to_source.floats(), spans, float(source.fill), target)
 
 
-def warp_mask(source: Array, to_source: Affine, spans: Array, fill: int, out: Array) -> None:
+def warp_mask(source: Array, to_source: PixelMap, spans: Array, fill: int, out: Array) -> None:
     """uint8 [h,w] to uint8 [H,W] by the nearest pixel, with `fill` outside the spans."""
-    resample.warp_nearest(source, to_source.floats(), spans, fill, out)
+    if isinstance(to_source, Warped):
+        warp_map(source, to_source, spans, fill, out)
+    else:
+        resample.warp_nearest(source, to_source.floats(), spans, fill, out)
 
 
-def count_labels(label: Array, to_source: Affine, size: tuple[int, int]) -> Array:
-    """Count the pixels of each label value in an upright window of `size`, without padding.
+def count_labels(label: Array, to_source: PixelMap, size: tuple[int, int]) -> Array:
+    """Count the pixels of each label value in a window of `size`, without padding.
 
     Returns int64 [256], or [65536] for uint16 labels.
     """
+    if isinstance(to_source, Warped) or to_source.xx == 0:  # warped, or turned on its side
+        points, shown = Warped((*stages_of(to_source), Clip(label.shape))).locate(tuple(size))
+        values = label.take(point_kernels.nearest(points, label.shape))
+        return np.bincount(values[shown.ravel()], minlength=1 << 8 * label.itemsize)
     return resample.count_nearest(label, to_source.floats(), (size[0], size[1]))
 
 
-def is_balanced(label: Array, to_source: Affine, size: tuple[int, int], share: float) -> bool:
+def is_balanced(label: Array, to_source: PixelMap, size: tuple[int, int], share: float) -> bool:
     """Whether an axis-aligned window of `size` has labelled pixels, and every class takes less
     than `share` of them. `share` must be below 1."""
-    if size[1] < 1 << 16:
+    if isinstance(to_source, Affine) and to_source.xx != 0 and size[1] < 1 << 16:
         ignore = (1 << 8 * label.itemsize) - 1
         common, labelled = resample.count_common(
             label, to_source.floats(), (size[0], size[1]), ignore
@@ -100,7 +151,7 @@ def is_balanced(label: Array, to_source: Affine, size: tuple[int, int], share: f
 
 def warp_flow(
     source: Array,
-    to_source: tuple[Affine, Affine],
+    to_source: tuple[PixelMap, PixelMap],
     spans: Array,
     flow: Array,
     valid: Array,
@@ -113,6 +164,13 @@ def warp_flow(
     With the frames mapped by T1 and T2, the new flow at T1(p) is T2(p + f(p)) - T1(p).
     """
     first, second = to_source
+    if isinstance(first, Warped) or isinstance(second, Warped):
+        assert isinstance(first, Warped) and isinstance(second, Warped)  # A warp takes all frames.
+        vectors = _follow_flow(source, first, second, valid.shape, mode != resample.BILINEAR)
+        valid[...] = (np.abs(vectors) < limit).all(0)
+        _clear_padding(first, spans, valid, False)
+        flow[...] = np.where(valid, vectors, np.float32(0))
+        return
     forward = second.inverse()
     # The drift is exactly zero if the frames share a map, so that crops and flips are lossless.
     both = Affine() if first == second else forward @ first
@@ -121,21 +179,59 @@ def warp_flow(
     resample.warp_flow(source, *maps, mode, float(limit), spans, flow, valid)
 
 
+def _follow_flow(
+    source: Array, first: Warped, second: Warped, size: tuple[int, ...], nearest: bool
+) -> Array:
+    """float32 [2,H,W]: the flow between two warped frames, with NaN where it is unknown."""
+    starts = first.locate(size)[0]
+    ends = starts.copy()
+    point_kernels.add_flow(ends, source, nearest)
+    second.forward(ends)
+    if first.folds:
+        first.forward(returned := starts.copy())
+        ends[np.isnan(returned)] = np.nan
+    ends -= pixel_grid(size)
+    return ends.reshape(2, *size)
+
+
+def _remap(source: Array, points: Array) -> Array:
+    """Sample uint8 [h,w,3] bilinearly at points [2,H,W]. Outside, the image's edge repeats."""
+    xs, ys = points
+    if max(source.shape) > _LONGEST_REMAPPED:
+        xs, ys = xs.clip(0, source.shape[1] - 1), ys.clip(0, source.shape[0] - 1)
+        left, top = int(xs.min()), int(ys.min())
+        source = source[top : int(ys.max()) + 2, left : int(xs.max()) + 2]
+        xs, ys = xs - left, ys - top
+    return cv2.remap(source, xs, ys, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+
+
 def _warp_bilinear(
-    source: Array, to_source: Affine, box: tuple[int, ...], method: Filter, out: Array
+    source: Array, to_source: PixelMap, box: tuple[int, ...], method: Filter, out: Array
 ) -> None:
-    shrink = step_x, step_y = math.hypot(*to_source[0:2]), math.hypot(*to_source[3:5])
-    upright = to_source.xy == 0 and to_source.yx == 0
+    top, left, bottom, right = box
+    if isinstance(to_source, Affine) and to_source.xx == to_source.yy == 0:  # a quarter turn
+        turned = np.empty((len(out), right - left, bottom - top), out.dtype)
+        to_turned = to_source @ shift(left, top) @ _TRANSPOSE
+        _warp_bilinear(source, to_turned, (0, 0, *turned.shape[1:]), method, turned)
+        for plane, target in zip(turned, out, strict=True):
+            target[top:bottom, left:right] = cv2.transpose(plane)
+        return
+    rough = affine_part(to_source)
+    shrink = step_x, step_y = math.hypot(*rough[0:2]), math.hypot(*rough[3:5])
+    upright = isinstance(to_source, Affine) and rough.xy == 0 and rough.yx == 0
     if method == "antialiased" and upright and max(shrink) > 1:
-        frame_kernels.shrink_upright(source, to_source.floats(), box, out)
+        frame_kernels.shrink_upright(source, rough.floats(), box, out)
         return
     # Bilinear taps skip pixels once a shrink passes 2x, so average the source down first.
     if method != "bilinear" and max(shrink) > _PREFILTER_BEYOND:
         height, width = source.shape[:2]
         small = (math.ceil(height / max(step_y, 1)), math.ceil(width / max(step_x, 1)))
         source = read_only(cv2.resize(source, small[::-1], interpolation=cv2.INTER_AREA))
-        to_source = resize((height, width), small) @ to_source
-    top, left, bottom, right = box
+        to_source = chained(resize((height, width), small), to_source)
+    if isinstance(to_source, Warped):
+        points = to_source.locate(out.shape[1:])[0].reshape(2, *out.shape[1:])
+        frame_kernels.place_planar(_remap(source, points), 0, 0, out)
+        return
     x, y = round(to_source.x0), round(to_source.y0)
     if to_source == shift(x, y) and source.shape[1] == right - left:  # usual after `View.bake`
         frame_kernels.place_planar(source[top + y : bottom + y], top, left, out)

@@ -14,13 +14,15 @@ from densefeed.errors import ConfigError
 from densefeed.samples import Array, FlowSample, FurtherMap, ImageSample, read_only
 from densefeed.transforms import render
 from densefeed.transforms.affine import Affine
-from densefeed.transforms.kernels import resample
+from densefeed.transforms.kernels import points, resample
 from densefeed.transforms.kernels.frames import clear_mask_outside, fill_padding, paint_padding
 from densefeed.transforms.step import Params, Plan, Step
+from densefeed.transforms.warps import Clip, Field, Holes, PixelMap, Stage, Warped, chained
 
 Edit: TypeAlias = Callable[[Array, Array], None]
 """Changes rendered frames, uint8 [F,3,H,W], in place. Its second argument, int32 [F,H,2], gives
-the start and stop column of the image in each row. The other columns are padding."""
+the start and stop column of the image in each row. The other columns are padding. After a warp,
+some pixels between them may become padding too."""
 
 
 class View(Plan):
@@ -30,7 +32,8 @@ class View(Plan):
         sample: The sample that the pixels and labels are taken from. A step may replace it.
         stored: The sample as it was read.
         size: The output's (height, width) so far.
-        to_source: For each frame, the map from output pixels to the pixels of `sample`.
+        to_source: For each frame, the map from output pixels to the pixels of `sample`. It is an
+            `Affine` until a step warps the view.
         crop_size: The size of a later crop step, if there is one.
         window: (top, left, height, width) in the output. Everything outside it is padding.
         filter: How the frames are resampled.
@@ -43,7 +46,7 @@ class View(Plan):
     def __init__(self, sample: ImageSample, crop_size: tuple[int, int] | None = None) -> None:
         self._sample = self.stored = sample
         self.crop_size, self.size = crop_size, sample.size
-        self.to_source = [Affine()] * len(sample.frames)
+        self.to_source: list[PixelMap] = [Affine()] * len(sample.frames)
         self.window: tuple[int, int, int, int] | None = None
         self.filter: render.Filter = "auto"
         self.scatter = False
@@ -55,6 +58,8 @@ class View(Plan):
         self._earlier: list[tuple[list[Affine], tuple[int, int]]] = []
         # The same for each call of `clip`.
         self._clips: list[tuple[list[Affine], tuple[int, int]]] = []
+        # After a bake: the frames' maps from `sample` to the stored files, and the files' size.
+        self._stored_maps: tuple[list[PixelMap], tuple[int, int]] | None = None
 
     @property
     def sample(self) -> ImageSample:
@@ -105,22 +110,61 @@ class View(Plan):
         """Apply `change` to frame 2 only, if there is one. The flow is adjusted to match."""
         self.to_source[1:] = [to_source @ change.inverse() for to_source in self.to_source[1:]]
 
+    def warp(self, field: Array) -> None:
+        """Warp the output so far by a field of displacements. The labels and the flow follow.
+
+        Args:
+            field: float [H,W,2], x and then y, in pixels. The new output has the size (H, W). Its
+                pixel p shows the position p + field[p] of the output so far, which may lie beyond
+                the crop. NaN makes a pixel padding. Flow is unknown where the field mirrors.
+        """
+        if np.ndim(field) != 3 or np.shape(field)[2] != 2 or 0 in np.shape(field):
+            raise ConfigError(
+                f"A step gave view.warp a field of shape {list(np.shape(field))}, but it must be"
+                f" [H,W,2], such as {[*self.size, 2]}."
+            )
+        planar = np.array(np.moveaxis(np.asarray(field), 2, 0), np.float32, order="C")
+        self.add_stage(Field(planar, self.size))
+        self.size = planar.shape[1], planar.shape[2]
+
+    def add_stage(self, stage: Stage) -> None:
+        """Warp all frames by `stage`, which maps the new output's pixels to the old output's."""
+        located: dict[Any, Any] = {}
+        warped = []
+        for frame, to_source in enumerate(self.to_source):
+            if isinstance(to_source, Affine):
+                clips = [Clip(size, maps[frame]) for maps, size in self._earlier + self._clips]
+                to_source = Warped((*clips, Clip(self.sample.size)), located) @ to_source
+            warped.append(to_source @ stage)
+        self.to_source, self._earlier, self._clips = list(warped), [], []
+
+    def _affine_maps(self) -> list[Affine] | None:
+        """`to_source`, or None if the view is warped."""
+        return [each for each in self.to_source if isinstance(each, Affine)] or None
+
     def clip(self) -> None:
         """Make everything outside the current output padding, even if a later step reveals it."""
-        self._clips = [*self._clips, ([each.inverse() for each in self.to_source], self.size)]
+        if maps := self._affine_maps():
+            self._clips = [*self._clips, ([each.inverse() for each in maps], self.size)]
+        else:
+            self.add_stage(Clip(self.size))
 
-    def to_stored(self) -> tuple[list[Affine], tuple[int, int]]:
+    def to_stored(self) -> tuple[list[PixelMap], tuple[int, int]]:
         """Return each frame's map from output pixels to the stored file's, and the stored size."""
-        if not self._earlier:
+        if not self._stored_maps:
             return self.to_source, self.sample.size
-        maps, size = self._earlier[0]
-        return [back @ now for back, now in zip(maps, self.to_source, strict=True)], size
+        maps, size = self._stored_maps
+        return [chained(back, now) for back, now in zip(maps, self.to_source, strict=True)], size
 
     def locate_image(self) -> tuple[Array, list[tuple[int, int, int, int]]]:
         """Return the spans [F,H,2] that an `Edit` gets, and each frame's bounding box."""
         spans, boxes = np.empty((len(self.to_source), self.size[0], 2), np.int32), []
         window, size = self.window or (0, 0, *self.size), self.sample.size
         for frame, to_source in enumerate(self.to_source):
+            if isinstance(to_source, Warped):
+                points.enclose(to_source.locate(self.size)[1], window, spans[frame])
+                boxes.append((0, 0, *self.size))
+                continue
             boxes.append(resample.find_spans(to_source.floats(), size, window, spans[frame]))
             for maps, earlier_size in self._earlier + self._clips:  # Earlier padding stays padding.
                 to_earlier = maps[frame] @ to_source
@@ -136,6 +180,11 @@ class View(Plan):
     def fill_padding(self, frames: Array, spans: Array, edge: bool, padding: Array) -> None:
         """Fill `frames` outside the spans, and mark those pixels in `padding`."""
         fill_padding(frames, spans, edge, padding)
+        for frame, to_source in enumerate(self.to_source):
+            if (holes := render.find_holes(to_source, spans[frame], self.size)) is not None:
+                padding[frame] |= holes
+                if self.crop_fill is not None or not edge:
+                    np.copyto(frames[frame], self.crop_fill or 0, where=holes)
         if self.crop_fill is None:
             return
         paint_padding(frames, spans, self.crop_fill)
@@ -191,6 +240,9 @@ class View(Plan):
         pair.to_source, pair.edits = [self.to_source[first], self.to_source[second]], []
         pair._earlier = [([maps[first], maps[second]], size) for maps, size in self._earlier]
         pair._clips = [([maps[first], maps[second]], size) for maps, size in self._clips]
+        if self._stored_maps:
+            maps, size = self._stored_maps
+            pair._stored_maps = [maps[first], maps[second]], size
         return pair
 
     def _baked_labels(self, spans: Array) -> dict[str, Any]:
@@ -225,14 +277,19 @@ class View(Plan):
                 pair: self.of_pair(*pair)._baked_labels(all_spans[pair[0]])
                 for pair in sample.other_pairs
             }
-        canvases = [*self._earlier, ([Affine()] * count, sample.size), *self._clips]
-        self._earlier = [
-            ([back @ now for back, now in zip(maps, self.to_source, strict=True)], size)
-            for maps, size in canvases
-        ]
+        self._stored_maps = self.to_stored()
+        if moves := self._affine_maps():
+            canvases = [*self._earlier, ([Affine()] * count, sample.size), *self._clips]
+            self._earlier = [
+                ([back @ now for back, now in zip(maps, moves, strict=True)], size)
+                for maps, size in canvases
+            ]
         self._clips, self.scatter = [], False
         self._sample, self.edits = dataclasses.replace(sample, **baked), []
+        shown = [each.locate(self.size)[1] for each in self.to_source if isinstance(each, Warped)]
         self.to_source = [Affine()] * count
+        if not all(each.all() for each in shown):  # A warp's padding stays padding.
+            self.to_source = [Warped((Holes(each),)) for each in shown]
 
     def redrawn(self, rng: Generator) -> Self:
         """Return a partner made from this same sample, by running the earlier steps again."""
@@ -276,8 +333,10 @@ class View(Plan):
         its_spans = other._render_image(its_frames)[0]
 
         def lay_over(frames: Array, spans: Array) -> None:
-            for shown in (its_spans, spans[0]):
+            for view, shown in ((other, its_spans), (self, spans[0])):
                 clear_mask_outside(shown, taken)
+                if (holes := render.find_holes(view.to_source[0], shown, self.size)) is not None:
+                    taken[holes] = 0
             box = np.s_[top : top + height, left : left + width]
             for plane in np.ndindex(frames.shape[:2]) if width else ():
                 cv2.copyTo(its_frames[plane][box], taken[box], frames[plane][box])

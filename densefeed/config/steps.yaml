@@ -5,12 +5,16 @@
 # Images: geometry.
 hflip: {_target_: densefeed.transforms.HorizontalFlip}
 vflip: {_target_: densefeed.transforms.VerticalFlip}
+rot90: {_target_: densefeed.transforms.RandomQuarterTurn}
 shift: {_target_: densefeed.transforms.RandomShift}
 zoom:
   _target_: densefeed.transforms.RandomZoom
   max_change: {flow: 0.05, segmentation: 0.25}
 rotate: {_target_: densefeed.transforms.RandomRotation}
 shear: {_target_: densefeed.transforms.RandomShear}
+perspective: {_target_: densefeed.transforms.RandomPerspective}
+elastic: {_target_: densefeed.transforms.RandomElastic}
+grid: {_target_: densefeed.transforms.RandomGridDistortion}
 
 # Images: mixing.
 cutmix: {_target_: densefeed.transforms.CutMix}
