@@ -9,6 +9,7 @@ from numpy.random import Generator
 from densefeed.errors import ConfigError
 from densefeed.samples import Array, Draws
 from densefeed.settings import Expect, SettingError
+from densefeed.transforms.bands import optional
 from densefeed.transforms.choice import OneOf, as_step
 from densefeed.transforms.color import ColorJitter
 from densefeed.transforms.degrade import RandomBlur, RandomGray
@@ -20,8 +21,8 @@ from densefeed.transforms.view import Edit, ImageStep, View
 
 def _unimatch_steps() -> dict[str, ImageStep]:
     return {
-        "color": ColorJitter(0.5, 0.5, 0.5, 0.25, p=0.8),
-        "gray": RandomGray(p=0.2),
+        "color": optional(ColorJitter(0.5, 0.5, 0.5, 0.25, p=0.8)),
+        "gray": optional(RandomGray(p=0.2)),
         "blur": RandomBlur((0.1, 2.0), p=0.5),
     }
 
@@ -40,6 +41,7 @@ class StrongViews(ImageStep):
         same_image: Whether the partner is another weak view of the same image, as in UniMatch's
             code. Otherwise it is another training sample.
         edit_padding: Whether the steps treat padding as part of the image, as in UniMatch.
+            It applies only to 8-bit RGB.
     """
 
     views: Annotated[int, Expect("a whole number from 1 to 16", lambda n: 1 <= n <= 16)] = 2
@@ -101,8 +103,13 @@ class StrongViews(ImageStep):
     def edit(
         self, view: View, drawn: dict[str, Params], spans: Array, edge: bool, frames: Array
     ) -> None:
-        """Turn `frames` [F,3,H,W], a copy of the rendered `view`, into the `drawn` one."""
+        """Turn `frames` [F,C,H,W], a copy of the rendered `view`, into the `drawn` one."""
         edits = self.edits(view, drawn)
+        if frames.dtype != np.uint8:  # the copy no longer shows which pixels have no data
+            strong = view.part(view.size)
+            strong.edits += edits
+            strong.render_frames(edge, frames, np.empty(frames[:, 0].shape, bool))
+            return
         if self.edit_padding:
             spans = np.zeros_like(spans)
             spans[..., 1] = view.size[1]

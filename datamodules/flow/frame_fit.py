@@ -12,6 +12,7 @@ import numpy as np
 from densefeed.datamodules.flow.reader import is_png
 from densefeed.errors import ConfigError, DataError
 from densefeed.formats.flow import PngEncoding, decode_png_flow, split_valid
+from densefeed.formats.stretch import stretched
 from densefeed.loading.files import Files
 from densefeed.samples import Array
 
@@ -24,7 +25,7 @@ _MOST_TRIED = 12
 
 def warp_errors(frames: tuple[Array, ...], files: Files) -> dict[str, float]:
     """The warp error of a sample's flow PNG in each encoding that its channels allow."""
-    first, second = (detail(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)) for frame in frames)
+    first, second = (detail(cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY)) for frame in stretched(frames))
     stride = stride_for(first)
     first = first[::stride, ::stride]
     errors = {}

@@ -23,7 +23,7 @@ def render_strong(
     drawn = view.params["strong"]
     image, size = row.arrays["image"], view.size
     fill: Fill = "edge" if edge else 0
-    partner_image = row.array("partner_image", image.shape, np.uint8, fill)
+    partner_image = row.array("partner_image", image.shape, image.dtype, fill)
     partner_padding = row.array("partner_padding", size, np.bool_, True)
     if drawn["partner"]:
         partner = view.partners[-1].part(size)
@@ -37,7 +37,7 @@ def render_strong(
         theirs = theirs if partner is view else ours.apart(theirs)
         row.put(f"partner_{name}", theirs, theirs.dtype, ours.fill)
 
-    images = row.array("image_strong", (strong.views, *image.shape), np.uint8, fill)
+    images = row.array("image_strong", (strong.views, *image.shape), image.dtype, fill)
     boxes = row.array("strong_box", (strong.views, *size), np.bool_, False)
     boxes[...] = False
     for out, inside, each in zip(images, boxes, drawn["views"], strict=True):

@@ -16,6 +16,7 @@ from densefeed.datamodules.flow.frame_fit import (
 )
 from densefeed.datamodules.flow.reader import is_png
 from densefeed.formats.flow import PngEncoding, split_valid
+from densefeed.formats.stretch import stretched
 from densefeed.loading.files import Files
 from densefeed.samples import Array, FlowSample
 
@@ -41,7 +42,7 @@ def examine(sample: FlowSample, encoding_problem: Problem | None = None) -> Exam
     dark = darkness(sample.frames[0], "frame1") or darkness(sample.frames[1], "frame2")
     if encoding_problem:
         return Examination(sample.frames, [encoding_problem, *dark])
-    problem = None if sample.flow is None else _problem(sample.frames, sample.flow)
+    problem = None if sample.flow is None else _problem(stretched(sample.frames), sample.flow)
     return Examination(sample.frames, [*dark, problem] if problem else dark)
 
 
