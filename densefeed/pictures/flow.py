@@ -16,6 +16,7 @@ from densefeed.pictures.examples import Example
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
 from densefeed.samples import Array, Batch
 from densefeed.transforms.view import View
+from densefeed.transforms.warps import Warped, stages_of, trace
 
 # Middlebury's colour wheel. `_RUNS` gives the number of entries between two corner colours.
 _CORNERS = np.array([[1, 0, 0], [1, 1, 0], [0, 1, 0], [0, 1, 1], [0, 0, 1], [1, 0, 1], [1, 0, 0]])
@@ -105,8 +106,12 @@ def _outlined(view: View, frame: int) -> Array:
     picture = np.array(view.stored.frames[frame])
     top, left, height, width = view.window or (0, 0, *view.size)
     corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * (width, height) + (left - 0.5, top - 0.5)
-    matrix = np.reshape(view.to_stored()[0][frame], (2, 3))
-    points = (corners @ matrix[:, :2].T + matrix[:, 2]).astype(np.float32)
+    to_stored = view.to_stored()[0][frame]
+    steps = 32 if isinstance(to_stored, Warped) else 1  # A warp bends the sides.
+    sides = np.linspace(corners, np.roll(corners, -1, 0), steps, endpoint=False, axis=1)
+    border = np.array(sides.reshape(-1, 2).T, np.float32, order="C")
+    trace(stages_of(to_stored), border)
+    points = np.ascontiguousarray(border.T)
     last_y, last_x = (side - 1.0 for side in view.stored.size)
     extremes = ((x, y) for x in (0.0, last_x) for y in (0.0, last_y))
     if any(cv2.pointPolygonTest(points, point, False) < 0 for point in extremes):
