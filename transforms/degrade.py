@@ -28,6 +28,8 @@ Qualities = Annotated[
     tuple[int, int], Expect("[low,high], whole and from 1 to 100", lambda r: 0 < r[0] <= r[1] < 101)
 ]
 
+_SHARES = np.linspace(0, 1, 256)
+
 
 @dataclass
 class RandomBlur(ImageStep):
@@ -80,7 +82,7 @@ class RandomGamma(ImageStep):
 
     def apply(self, target: View, params: Params) -> None:
         def correct(frames: Array, spans: Array) -> None:
-            lookup = (255 * np.linspace(0, 1, 256) ** params["gamma"] + 0.5).astype(np.uint8)
+            lookup = (255 * _SHARES ** params["gamma"] + 0.5).astype(np.uint8)
             for frame in frames:
                 tones.look_up(frame, lookup)
 

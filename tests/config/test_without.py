@@ -122,3 +122,12 @@ def test_a_change_of_shape_is_refused(group):
         densefeed.load(*SEGMENTATION, f"{group}=random", f"without={group}")
     with pytest.warns(DataWarning, match=f"there is no random {group}"):
         densefeed.load(*SEGMENTATION, f"without={group}")
+
+
+def test_the_report_compares_the_scale_and_says_that_the_crop_stays(cli):
+    words = ("scale=random", "crop=random", "crop.size=[24,24]", "trainer.max_steps=1")
+    sweep = cli("-m", "command=fit", *SEGMENTATION, *words, "without=each", "num_workers=0")
+    output = " ".join(sweep.output.split())
+    assert [job["without"] for job in overrides(sweep.folder)] == ["null", "scale"]
+    assert "No variant leaves out crop=random" in output and "leaves out scale" not in output
+    assert "not compared" not in output

@@ -1,6 +1,12 @@
 """Per-pixel operations on planar uint8 frames, which OpenCV would first have to interleave."""
 
+from typing import Any
+
+import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from densefeed.compiled import kernel
 from densefeed.samples import Array
@@ -17,15 +23,66 @@ def luma(red: Array, green: Array, blue: Array, out: Array) -> None:
         out[n] = _w(total) >> _BITS
 
 
+@kernel
+def count_levels(frames: Array, spans: Array) -> Array:
+    """int64 [C,256]: each channel's histogram over all frames [F,C,H,W], inside the spans."""
+    counts = np.zeros((frames.shape[1], 256), np.int64)
+    for frame, channel, y in np.ndindex(frames.shape[:3]):
+        for level in frames[frame, channel, y, spans[frame, y, 0] : spans[frame, y, 1]]:
+            counts[channel, level] += 1
+    return counts
+
+
 def look_up(frame: Array, table: Array) -> None:
-    """Replace each value of a contiguous `frame` by its entry in uint8 [256], two at a time."""
-    flat = np.frombuffer(frame.data, np.uint8)
-    even = len(flat) // 2 * 2
-    _look_up_pairs(flat[:even].view(np.uint16), (table[:, None].astype("u2") << 8 | table).ravel())
-    flat[even:] = table[flat[even:]]
+    """Replace each value of a contiguous uint8 `frame` by its entry in uint8 [256]."""
+    _look_up(np.frombuffer(frame.data, np.uint8), table)
 
 
 @kernel
-def _look_up_pairs(pairs: Array, table: Array) -> None:
-    for n in range(len(pairs)):
-        pairs[n] = table[pairs[n]]
+def _look_up(values: Array, table: Array) -> None:
+    changes = table.copy()
+    for n in range(256):
+        if n % 128 >= 16:
+            changes[n] ^= table[n - 16]
+    done = _shuffle_through(np.int64(values.ctypes.data), len(values), changes)
+    rest = values[done:]
+    for n in range(len(rest)):
+        rest[n] = table[rest[n]]
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _shuffle_through(_: Any, address: Any, count: Any, changes: Any) -> Any:
+    """Look up 32 bytes at a time, and return how many were done. Without AVX2 that is none.
+
+    A shuffle looks bytes up in one row of 16 entries, and gives 0 for a negative index. Each half
+    of the table has 8 rows. `changes` holds each row XORed with the one before it in its half, so
+    the XOR of the rows up to a byte's own row is that byte's entry.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        start, length, number = *arguments[:2], arguments[1].type
+        if "+avx2" not in context.codegen().magic_tuple()[2].split(","):
+            return number(0)
+        row, vector = (ir.VectorType(ir.IntType(8), lanes) for lanes in (16, 32))
+        kind = ir.FunctionType(vector, [vector, vector])
+        shuffle = cgutils.get_or_insert_function(builder.module, kind, "llvm.x86.avx2.pshuf.b")
+        table = context.make_array(signature.args[2])(context, builder, arguments[2]).data
+        first, twice = builder.bitcast(table, row.as_pointer()), [*range(16)] * 2
+        order = ir.VectorType(ir.IntType(32), 32)(twice)
+        loaded = (builder.load(builder.gep(first, [number(n)]), align=1) for n in range(16))
+        rows = [builder.shuffle_vector(each, each, order) for each in loaded]
+        whole = builder.and_(length, number(-32))
+        with cgutils.for_range_slice(builder, number(0), whole, number(32)) as (offset, _):
+            pointer = builder.inttoptr(builder.add(start, offset), vector.as_pointer())
+            values = builder.load(pointer, align=1)
+            index = builder.and_(values, vector([127] * 32))
+            low = high = zero = vector([0] * 32)
+            for n in range(8):
+                low = builder.xor(low, builder.call(shuffle, [rows[n], index]))
+                high = builder.xor(high, builder.call(shuffle, [rows[8 + n], index]))
+                index = builder.sub(index, vector([16] * 32))
+            is_high = builder.icmp_signed("<", values, zero)
+            builder.store(builder.select(is_high, high, low), pointer, align=1)
+        return whole
+
+    return numba.int64(numba.int64, numba.int64, changes), generate
