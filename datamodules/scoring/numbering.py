@@ -105,6 +105,8 @@ def refuse_other_numbering(
             return np.zeros_like(sizes)
         return np.bincount(label[labelled & (label == values)], minlength=classes)
 
+    if classes == 2:
+        _refuse_white_foreground(decode(chosen), label, chosen, path)
     right = right_by_class(chosen)
     if 2 * right.sum() >= sizes.sum():
         return
@@ -119,6 +121,20 @@ def refuse_other_numbering(
                 f" command.numbering={name}. Otherwise save them all in one numbering, or set"
                 f" command.numbering={chosen} to score this file as it is."
             )
+
+
+def _refuse_white_foreground(
+    values: Array | None, label: Array, chosen: Numbering, path: str
+) -> None:
+    """Refuse a two-class mask of 0 and 255 in a folder where 255 means "no class"."""
+    if values is None or chosen == "from_1" or (values == 1).any():
+        return
+    if ((values == ignore_for(2)) & (label != ignore_for(2))).any():
+        raise DataError(
+            f"{path} holds 0 and 255, but the folder would be read as holding 0 and 1, where 255"
+            " means no class. Save every prediction with 1 for the foreground, or set"
+            f" command.numbering={chosen} to score those pixels as wrong."
+        )
 
 
 def _has_strays(values: Array, classes: int) -> bool:
