@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from densefeed.samples import Array, FurtherMap, read_only
+from densefeed.transforms import bands
 from densefeed.transforms.affine import Affine, resize, shift
 from densefeed.transforms.kernels import frames as frame_kernels
 from densefeed.transforms.kernels import points as point_kernels
@@ -70,8 +71,10 @@ def warp_frame(
     method: Filter,
     out: Array,
 ) -> None:
-    """uint8 [h,w,3] to uint8 [3,H,W], within the spans and the `box` around them."""
-    if method == "nearest":
+    """[h,w,C] to uint8 or float32 [C,H,W], within the spans and the `box` around them."""
+    if out.dtype != np.uint8:
+        bands.warp(source, to_source, spans, method, out)
+    elif method == "nearest":
         for plane, target in zip(cv2.split(source), out, strict=True):
             warp_mask(read_only(plane), to_source, spans, 0, target)
     elif box[0] < box[2]:

@@ -12,7 +12,7 @@ from numpy.random import Generator
 
 from densefeed.errors import ConfigError
 from densefeed.samples import Array, FlowSample, FurtherMap, ImageSample, read_only
-from densefeed.transforms import render
+from densefeed.transforms import bands, render
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.kernels import points, resample
 from densefeed.transforms.kernels.frames import clear_mask_outside, fill_padding, paint_padding
@@ -20,9 +20,9 @@ from densefeed.transforms.step import Params, Plan, Step
 from densefeed.transforms.warps import Clip, Field, Holes, PixelMap, Stage, Warped, chained
 
 Edit: TypeAlias = Callable[[Array, Array], None]
-"""Changes rendered frames, uint8 [F,3,H,W], in place. Its second argument, int32 [F,H,2], gives
-the start and stop column of the image in each row. The other columns are padding. After a warp,
-some pixels between them may become padding too."""
+"""Changes rendered frames in place: uint8 [F,3,H,W], or float32 [F,C,H,W] for images that are not
+8-bit RGB. Its second argument, int32 [F,H,2], gives the start and stop column of the image in each
+row. The other columns are padding. After a warp, some pixels between them may become padding."""
 
 
 class View(Plan):
@@ -72,13 +72,16 @@ class View(Plan):
         arrays = {name: values for name, (values, _) in sample.maps().items()}
         if (flow := getattr(sample, "flow", None)) is not None:
             arrays["flow"] = np.asarray(flow, np.float32)
-        kinds = {(frame.dtype.name, frame.shape) for frame in frames}
-        sound = len(frames) == len(self.to_source) and kinds == {("uint8", (*sample.size, 3))}
+        channels, dtype = self.stored.frames[0].shape[2], bands.rendered_type(self.stored.frames)
+        sound = len(frames) == len(self.to_source) and all(
+            frame.shape == (*sample.size, channels) and bands.rendered_type([frame]) is dtype
+            for frame in frames
+        )
         sound &= all(each.values.shape[-2:] == sample.size for each in sample.further.values())
         if not sound or any(array.shape[:2] != sample.size for array in arrays.values()):
             raise ConfigError(
-                f"A step replaced view.sample, which needs {len(self.to_source)} uint8 frames"
-                " [H,W,3] and labels of that same size."
+                f"A step replaced view.sample, which needs {len(self.to_source)}"
+                f" {dtype.__name__} frames [H,W,{channels}] and labels of that same size."
             )
         lost = {name for name, _ in self._sample.fills.items() - sample.fills.items()}
         lost |= self._sample.further.keys() - sample.further.keys()
@@ -172,9 +175,10 @@ class View(Plan):
         return spans, boxes
 
     def render_frames(self, edge: bool, frames: Array, padding: Array) -> Array:
-        """Fill `frames`, uint8 [F,3,H,W], and `padding`, bool [F,H,W]. Returns the spans."""
+        """Fill `frames` [F,C,H,W] and `padding`, bool [F,H,W]. Returns the spans."""
         spans = self._render_image(frames)
         self.fill_padding(frames, spans, edge, padding)
+        bands.pad_gaps(frames, padding)
         return spans
 
     def fill_padding(self, frames: Array, spans: Array, edge: bool, padding: Array) -> None:
@@ -199,8 +203,7 @@ class View(Plan):
         for number, source in enumerate(self.sample.frames):
             to_source, out = self.to_source[number], frames[number]
             render.warp_frame(source, to_source, spans[number], boxes[number], self.filter, out)
-        for edit in self.edits:
-            edit(frames, spans)
+        bands.run_edits(self.edits, frames, spans)
         return spans
 
     def render_map(self, name: str, spans: Array | None = None) -> Array:
@@ -264,12 +267,12 @@ class View(Plan):
         if unmoved and not self.edits and not self.window and not self._clips:
             return
         sample, count = self.sample, len(self.to_source)
-        planar = np.empty((count, 3, *self.size), np.uint8)
+        planar = bands.empty_frames(sample.frames, self.size)
         # Repeat the image's edge, so that later resampling blends no black into it.
         all_spans = self._render_image(planar)
         fill_padding(planar, all_spans, True, np.empty((count, *self.size), bool))
         spans = all_spans[0]
-        baked: dict[str, Any] = {"frames": tuple(read_only(cv2.merge(list(f))) for f in planar)}
+        baked: dict[str, Any] = {"frames": tuple(read_only(bands.interleaved(f)) for f in planar)}
         baked |= self._baked_labels(spans)
         baked["further"] = {name: self.render_further(name, spans) for name in sample.further}
         if isinstance(sample, FlowSample):
@@ -329,7 +332,7 @@ class View(Plan):
         left, top, width, height = cv2.boundingRect(taken)
         # An edit may need the whole image. Without edits, only the copied part is rendered.
         other = other.part(self.size, None if other.edits else (top, left, height, width))
-        its_frames = np.empty((len(other.to_source), 3, *self.size), np.uint8)
+        its_frames = bands.empty_frames(other.sample.frames, self.size)
         its_spans = other._render_image(its_frames)[0]
 
         def lay_over(frames: Array, spans: Array) -> None:
