@@ -26,6 +26,8 @@ from densefeed.transforms.step import Chain
 from densefeed.transforms.view import View
 
 _FRAME_TYPES = (np.uint8, np.int8, np.uint16, np.int16, np.float32)
+_NO_MATRIX = [(0.0, 0.0, 0.0)] * 3
+"""The `transform` of a frame whose map is not affine."""
 
 
 @dataclass(kw_only=True)
@@ -144,7 +146,10 @@ class ImagePipeline(Pipeline[Any, View]):
         frames = row.array(key, (*axis, channels, *view.size), dtype, "edge" if self.edge else 0)
         padding = row.array("padding", (*axis, *view.size), np.bool_, True)
         to_stored, stored_size = view.to_stored()
-        matrices = [back.inverse().matrix() for back in to_stored]
+        matrices = [
+            back.inverse().matrix() if isinstance(back, Affine) else _NO_MATRIX
+            for back in to_stored
+        ]
         row.put("transform", matrices if axis else matrices[0], np.float32)
         row.put("source_size", stored_size, np.int64)
         if not axis:
@@ -188,6 +193,11 @@ def require_size(record: Record, role: str, array: Array, size: tuple[int, ...])
 
 def unpadded(batch: Batch, row: int) -> tuple[tuple[slice, slice], list[Affine], tuple[int, int]]:
     """A row's box without padding, each frame's map from source to box, and the source size."""
+    if not batch["transform"][row].any():
+        raise ConfigError(
+            f"{batch['id'][row]} was warped by a step that is not affine, such as aug.elastic, so"
+            " its prediction cannot be mapped back to the source. Use a validation or test batch."
+        )
     padding = batch["padding"][row].cpu().numpy()
     if "no_data" in batch:  # these pixels lie inside the image
         padding = padding & ~batch["no_data"][row].cpu().numpy()

@@ -19,6 +19,7 @@ from densefeed.transforms.kernels import color
 from densefeed.transforms.kernels.resample import find_spans
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
+from densefeed.transforms.warps import affine_part
 
 HueShift = Annotated[float, Expect("a share of a turn from 0 to 0.5", lambda x: 0 <= x <= 0.5)]
 Spread = Annotated[
@@ -105,7 +106,7 @@ class _Erase:
         view = self.view
         # Later steps may have moved the image since the boxes were drawn.
         if _is_flow(view):
-            to_canvas, (rows, columns) = view.to_source[-1], view.sample.size
+            to_canvas, (rows, columns) = affine_part(view.to_source[-1]), view.sample.size
         else:
             top, left, rows, columns = view.window or (0, 0, *view.size)
             to_canvas = shift(-left, -top)
