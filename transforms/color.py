@@ -30,6 +30,7 @@ WholeRange = Annotated[
 ]
 
 _NEED_COLORS = ("hue", "saturation")
+_FOR_ANY_BANDS = (color.MULTIPLY, color.ADD, color.CONTRAST)
 
 
 @functools.cache
@@ -145,9 +146,7 @@ def _source_of(view: View) -> _WholeFrames | None:
 
 
 def _recolor(view: View, frames: slice, program: list[tuple[int, float]]) -> None:
-    if any(
-        operation not in (color.MULTIPLY, color.ADD, color.CONTRAST) for operation, _ in program
-    ):
+    if any(operation not in _FOR_ANY_BANDS for operation, _ in program):
         bands.require_rgb8(view.sample, "A change of hue or saturation")
     last = view.edits[-1] if view.edits else None
     if isinstance(last, _Recolor) and last.frames == frames:

@@ -11,6 +11,7 @@ from numpy.random import Generator
 
 from densefeed.samples import Array
 from densefeed.settings import Expect
+from densefeed.transforms import bands
 from densefeed.transforms.kernels import tones
 from densefeed.transforms.pixels import unpadded_frames
 from densefeed.transforms.step import Params
@@ -68,7 +69,8 @@ class RandomGray(ImageStep):
                 tones.luma(red, green, blue, luma)
                 frame[:] = luma.reshape(frame.shape[1:])
 
-        target.edits.append(gray)
+        if bands.has_colors(self, target.sample, "RandomGray"):
+            target.edits.append(gray)
 
 
 @dataclass
@@ -82,6 +84,9 @@ class RandomGamma(ImageStep):
 
     def apply(self, target: View, params: Params) -> None:
         def correct(frames: Array, spans: Array) -> None:
+            if frames.dtype != np.uint8:
+                bands.gamma(frames, spans, params["gamma"])
+                return
             lookup = (255 * _SHARES ** params["gamma"] + 0.5).astype(np.uint8)
             for frame in frames:
                 tones.look_up(frame, lookup)
@@ -94,7 +99,8 @@ class RandomNoise(ImageStep):
     """Adds Gaussian noise, drawn independently for each channel of each frame.
 
     Attributes:
-        std: The range that the deviation is drawn from, in levels of 255.
+        std: The range that the deviation is drawn from, in levels of 255. For images that are not
+            8-bit RGB, these levels span each band's range in the view.
     """
 
     std: Levels = (0.0, 10.0)
@@ -106,12 +112,16 @@ class RandomNoise(ImageStep):
         def add(frames: Array, spans: Array) -> None:
             # cv2.randn would use a generator that the model shares when there are no workers.
             bits = np.random.SFC64(params["seed"])
-            levels = np.rint(_normal_quantiles() * params["std"]).astype(np.int16)
+            levels = _normal_quantiles() * params["std"]
+            if frames.dtype == np.uint8:
+                tables, depth = [np.rint(levels).astype(np.int16)] * 3, cv2.CV_8U
+            else:
+                tables, depth = [levels * step for step in bands.levels(frames, spans)], cv2.CV_32F
             for frame in frames:
-                for plane in frame:
+                for plane, table in zip(frame, tables, strict=True):
                     picks = bits.random_raw(plane.size // 4 + 1).view(np.uint16)[: plane.size]
-                    noise = levels.take(picks, mode="wrap").reshape(plane.shape)
-                    cv2.add(plane, noise, dst=plane, dtype=cv2.CV_8U)
+                    noise = table.take(picks, mode="wrap").reshape(plane.shape)
+                    cv2.add(plane, noise, dst=plane, dtype=depth)
 
         target.edits.append(add)
 
@@ -140,4 +150,5 @@ class RandomJpeg(ImageStep):
                 decoded: Any = cv2.imdecode(data, cv2.IMREAD_COLOR)
                 cv2.split(decoded, list(image[::-1]))
 
-        target.edits.append(compress)
+        if bands.has_colors(self, target.sample, "RandomJpeg"):
+            target.edits.append(compress)

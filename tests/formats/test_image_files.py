@@ -70,13 +70,13 @@ def test_the_range_that_the_error_gives_is_not_set_by_a_glint(tmp_path):
     values[0, 0] = 65535
     cv2.imwrite(tmp_path / "a.png", values)
     with pytest.raises(DataError, match=r"from 1000 to 65535.*value_range=\[0,2000\]"):
-        picture(tmp_path)
+        picture(tmp_path, value_range="full")
 
 
 def test_a_real_scene_in_sixteen_bits_is_warned_of(golden, tmp_path):
     shutil.copy(golden("three_bands_uint16")[0], tmp_path)
     with pytest.warns(DataWarning, match="nearly black"):
-        picture(tmp_path)
+        picture(tmp_path, value_range="full")
 
 
 @pytest.mark.parametrize("options", [{}, {"bigtiff": True, "byteorder": ">"}])
@@ -117,15 +117,15 @@ def test_bands_and_a_range_make_a_picture(tmp_path, dtype):
 
 def test_what_cannot_be_guessed_gets_its_range_and_its_setting(tmp_path):
     write(path := tmp_path / "a.tif", DEEP, **GREY)
-    with pytest.raises(DataError, match=r"a\.tif has 6 bands.*dataset\.bands=.* from 0 to 4095"):
+    with pytest.raises(DataError, match=r"a\.tif has 6 bands.*dataset\.bands=all"):
         picture(tmp_path)
     with pytest.raises(DataError, match=r"has 6 bands, and dataset\.bands asks for number 6"):
         picture(tmp_path, bands=[6])
     write(path, blocks([-9999, 0.25, 0.5], dtype="f4"), "-9999")
     with pytest.raises(DataError, match=r"from 0\.25 to 0\.5.*dataset\.value_range=\[0,0\.5\]"):
-        picture(tmp_path)
+        picture(tmp_path, value_range="full")
     assert np.array_equal(picture(tmp_path, value_range=(-2e4, 0))[..., 0], blocks([0, 255, 255]))
-    for wrong in ({"bands": [0, 1]}, {"bands": [-1]}, {"value_range": [4000, 0]}):
+    for wrong in ({"bands": []}, {"bands": [-1]}, {"value_range": [4000, 0]}):
         with pytest.raises(ConfigError, match=next(iter(wrong))):
             picture(tmp_path, **wrong)
 
@@ -135,7 +135,7 @@ def test_twelve_bits_in_sixteen_ask_for_their_range(tmp_path, suffix):
     cv2.imwrite(tmp_path / f"a.{suffix}", np.zeros((*SIZE, 3), "u2"))  # as at a scene's edge
     cv2.imwrite(tmp_path / f"b.{suffix}", DEEP[..., 2::-1])
     with pytest.raises(DataError, match=r"b\.\w+ comes out nearly black.*value_range=\[0,4095\]"):
-        first(folder(tmp_path, "test").test_dataloader())
+        first(folder(tmp_path, "test", value_range="full").test_dataloader())
     images = first(folder(tmp_path, "test", value_range=(0, 65535)).test_dataloader())["image"]
     np.testing.assert_allclose(images[1].permute(1, 2, 0), DEEP[..., :3] / 256, atol=1)
     (tmp_path / f"a.{suffix}").unlink()

@@ -1,4 +1,4 @@
-"""Pictures that come out white or black because of `value_range`, or for lack of it."""
+"""Pictures that come out white or black because of `value_range`."""
 
 import warnings
 
@@ -29,7 +29,7 @@ def pictures(root, *files, **settings):
         (SCENE, (0, 255), r"nearly white.* from 0 to 4095.*value_range=\[0,4095\]"),
         (SCENE, (5000, 9000), "nearly black"),
         ((PHOTO / 255).astype("f4"), (0, 4000), r"nearly black.*value_range=\[0,1\]"),
-        (SCENE, None, r"nearly black.*value_range=\[0,4095\].*value_range=\[0,65535\]"),
+        (SCENE, "full", r"nearly black.*value_range=\[0,4095\].*value_range=\[0,65535\]"),
     ],
 )
 def test_a_range_that_ruins_the_pictures_stops_the_run(tmp_path, values, value_range, message):
@@ -39,7 +39,7 @@ def test_a_range_that_ruins_the_pictures_stops_the_run(tmp_path, values, value_r
 
 def test_deep_files_are_judged_apart_from_eight_bit_ones(tmp_path):
     with pytest.raises(DataError, match=r"3\.png comes out nearly black"):
-        pictures(tmp_path, PHOTO, PHOTO, PHOTO, SCENE)
+        pictures(tmp_path, PHOTO, PHOTO, PHOTO, SCENE, value_range="full")
 
 
 def test_one_cloud_or_one_night_is_only_warned_of(tmp_path):
@@ -48,7 +48,9 @@ def test_one_cloud_or_one_night_is_only_warned_of(tmp_path):
     assert (cloud == 255).all()
     np.testing.assert_allclose(scene, SCENE * (255 / 4095), atol=0.51)
     with pytest.warns(DataWarning, match=r"0\.png comes out nearly black"):
-        assert np.array_equal(pictures(tmp_path, SCENE, SCENE << 4, SCENE << 4)[1], PHOTO)
+        assert np.array_equal(
+            pictures(tmp_path, SCENE, SCENE << 4, SCENE << 4, value_range="full")[1], PHOTO
+        )
 
 
 @pytest.mark.parametrize(
