@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from densefeed.catalog.dataset import DatasetCatalog
+from densefeed.datamodules.batch_formats import as_huggingface, with_images_as
 from densefeed.datamodules.image import ImageDataModule
 from densefeed.datamodules.labels.classes import Classes, tensor_dtype, voc_palette
 from densefeed.datamodules.labels.weights import (
@@ -31,7 +32,7 @@ from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.masks import decode_mask
 from densefeed.loading.streams import Loader
 from densefeed.samples import Array, Batch
-from densefeed.settings import Count, Location, Natural, NonNegative, Positive
+from densefeed.settings import NO_OPTION, Count, Location, Natural, NonNegative, Option, Positive
 from densefeed.storage.derived import cache_folder
 from densefeed.transforms.choice import OneOf
 from densefeed.transforms.libraries import LibraryTransform
@@ -39,6 +40,7 @@ from densefeed.transforms.strong import StrongViews
 from densefeed.transforms.view import ImageStep
 
 _LABELS = ("label", "partner_label")
+_FCN_FORMATS = ("fcn", "fcn_data")
 
 
 @dataclass(kw_only=True, eq=False)
@@ -50,7 +52,8 @@ class SegmentationDataModule(ImageDataModule):
         class_weighting: The rule for `class_weights`, or one weight for each class.
         rarity_threshold: The share of pixels below which the rarity rule raises a weight.
         batch_format: "fcn" and "fcn_data" give matconvnet-fcn's convention: 0 is ignore, classes
-            count from 1, and the image's key is `input` or `data`.
+            count from 1, and the image's key is `input` or `data`. "huggingface" renames `image`
+            to `pixel_values` and `label` to `labels`, and normalises in the loader.
         unlabelled: Images to mix into training, with every label ignored: a folder, the "val"
             or "test" split, "val_dataset:train", or the "rest" that `subset` left out. Only "val"
             brings validation images into training.
@@ -64,11 +67,11 @@ class SegmentationDataModule(ImageDataModule):
     label_offset: Natural = 0
     class_weighting: WeightRule | Sequence[NonNegative] | None = None
     rarity_threshold: Positive = 0.015
-    batch_format: Literal["densefeed", "fcn", "fcn_data"] = "densefeed"
+    batch_format: Literal["densefeed", "fcn", "fcn_data", "huggingface"] = "densefeed"
     unlabelled: Location | None = None
     rare_class_temperature: Positive | None = None
     rare_class_pixels: Natural | None = None
-    strong: Literal["unimatch"] | StrongViews | None = None
+    strong: Option[Literal["unimatch"] | StrongViews] = NO_OPTION
 
     task: ClassVar[str] = "segmentation"
     task_object = SegmentationTask()
@@ -95,7 +98,7 @@ class SegmentationDataModule(ImageDataModule):
         return SegmentationPipeline(
             **self.pipeline_settings(),
             classes=dataclasses.replace(self._classes, first_mask=self._first_mask()),
-            first_class=int(self.batch_format != "densefeed"),
+            first_class=int(self.batch_format in _FCN_FORMATS),
             label_stride=self.label_stride,
             label_offset=self.label_offset,
             reader=self.reader,
@@ -152,7 +155,7 @@ class SegmentationDataModule(ImageDataModule):
 
         It is 255, or 65535 with over 255 classes.
         """
-        return self._classes.ignore if self.batch_format == "densefeed" else 0
+        return 0 if self.batch_format in _FCN_FORMATS else self._classes.ignore
 
     @functools.cached_property
     def class_weights(self) -> torch.Tensor:
@@ -166,7 +169,9 @@ class SegmentationDataModule(ImageDataModule):
         return chosen_weights(self.class_weighting, self.rarity_threshold, self.class_names, count)
 
     def format_batch(self, batch: Batch) -> Batch:
-        if self.batch_format != "densefeed":
+        if self.batch_format == "huggingface":
+            return as_huggingface(self.finish_batch(batch, torch.float32))
+        if self.batch_format in _FCN_FORMATS:
             batch["input" if self.batch_format == "fcn" else "data"] = batch.pop("image")
             for key in batch.keys() & _LABELS:
                 batch[key].add_(1).bitwise_and_(self._classes.ignore)  # so that ignore becomes 0
@@ -174,6 +179,8 @@ class SegmentationDataModule(ImageDataModule):
         return batch
 
     def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
+        if "pixel_values" in batch:
+            return with_images_as(batch, dtype)
         raw = {"is_raw": batch["is_raw"]} if "is_raw" in batch else {}
         batch = super().finish_batch(batch, dtype)
         if "image_strong" in batch:
@@ -207,7 +214,7 @@ class SegmentationDataModule(ImageDataModule):
             label = source.pipeline.reader.read_label(files, source.pipeline.classes)
             shown = np.where(classes == self._classes.ignore, classes, label)
             pair: Array = np.stack([classes, shown], dtype=tensor_dtype(self._classes.ignore))
-            guess, truth = torch.from_numpy(pair).to(batch["label"].device)
+            guess, truth = torch.from_numpy(pair).to(batch["padding"].device)
             yield guess, truth
 
     def _make_catalog(self, **selection: Any) -> DatasetCatalog:
