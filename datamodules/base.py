@@ -427,18 +427,19 @@ class DataModule(LightningDataModule):
         epoch: int = 0,
         position: int | None = None,
         id: str | None = None,
+        bands: Sequence[int] | None = None,
     ) -> Image:
         """A picture of samples before and after their steps. A notebook displays it.
 
         It shows the first samples of the training `epoch`, or the sample at a `position` or with an
         `id`. For another `split`, the samples are evenly spaced. The training order is unaffected.
+        `bands` are the one or three channels of the images to show.
         """
         options = (f"{name}={option}" for name, option in self._options.items())
         title = " ".join([type(self).__name__, *options])
         split = split or self.splits[0]
-        return self.task_object.preview(
-            self, title, samples=samples, epoch=epoch, position=position, id=id, split=split
-        )
+        choice = {"samples": samples, "epoch": epoch, "position": position, "id": id}
+        return self.task_object.preview(self, title, split=split, bands=bands, **choice)
 
     def replay(
         self, epoch: int, position: int | str | None = None, *, id: str | None = None

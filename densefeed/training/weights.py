@@ -190,10 +190,11 @@ class SaveRunDetails(Callback):
     def __init__(self, job: Job, start: Weights | None) -> None:
         dm = job.dm
         settings = dict(job.config)
-        # Store a mean that was computed from the data, because other data has another mean.
-        if settings.get("normalize", {}).get("mean", "absent") is None:
-            mean = list(dm.normalization.mean)  # type: ignore[attr-defined]
-            settings["normalize"] = settings["normalize"] | {"mean": mean}
+        # Store the numbers that were computed from the data, because other data has others.
+        for name, from_data in (("mean", None), ("std", "dataset")):
+            if settings.get("normalize", {}).get(name, "absent") == from_data:
+                numbers = list(getattr(dm.normalization, name))  # type: ignore[attr-defined]
+                settings["normalize"] = settings["normalize"] | {name: numbers}
         earlier = start.run.get("trained_on", ()) if start else ()
         self._entry = {
             "format_version": FORMAT_VERSION,
