@@ -168,10 +168,19 @@ class Weights(Callback):
             warn(f"{self.path} {found}. A score on those samples is too optimistic.")
             job.summary["overlap"] = overlap.samples
             return
+        if split == "test":
+            fix = (
+                "A test split has to be held out before training, so keep the dataset.test_split"
+                " of that run, or train again with the new one."
+            )
+        else:
+            fix = (
+                "Use the data settings of that run, such as its dataset.fold, and give any other"
+                " dataset as val_dataset."
+            )
         raise ConfigError(
-            f"{self.path} {found}. Use the data settings of that run, such as its dataset.fold, and"
-            " give any other dataset as val_dataset. To go on anyway, set allow_overlap=true, which"
-            f" marks the scores.{'' if self.run else _OLDER_SPLITS}"
+            f"{self.path} {found}. {fix} To go on anyway, set allow_overlap=true, which marks the"
+            f" scores.{'' if self.run else _OLDER_SPLITS}"
         )
 
 
@@ -200,7 +209,7 @@ class SaveRunDetails(Callback):
             "format_version": FORMAT_VERSION,
             "settings": stored_settings(settings, HydraConfig.get().runtime.choices),
             "normalize": _normalization(dm),
-            "trained_on": trained_on.training_sets(dm.catalog.sources("train"), earlier),
+            "trained_on": trained_on.training_sets(dm, dm.catalog.sources("train"), earlier),
         }
 
     def on_save_checkpoint(self, trainer: Any, _: Any, checkpoint: dict[str, Any]) -> None:
