@@ -1,5 +1,6 @@
 """Hugging Face's Trainer on a DataModule. This module needs transformers and accelerate."""
 
+import functools
 import inspect
 from typing import Any
 
@@ -39,6 +40,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         if isinstance(validation, list):
             validation = {loader.dataset.maker.sources[0].name: loader for loader in validation}
         super().__init__(model, args, train_dataset=train, eval_dataset=validation, **options)
+        # The Trainer takes **kwargs to mean that a model divides its loss by a count of tokens. It
+        # would then multiply a vision model's mean loss by the ranks and the accumulation steps.
+        names = inspect.signature(self.model.forward).parameters
+        self.model_accepts_loss_kwargs = "num_items_in_batch" in names
         self.add_callback(_DataState(dm))
         self._check_ignore_index()
 
@@ -82,6 +87,21 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             loss = torch.nanmean(rows)
         return (loss, *rest)
 
+    def _save_checkpoint(self, *arguments: Any, **options: Any) -> None:
+        """Save the weights under the model's own names.
+
+        By default transformers 5 saves them under their names in version 4. A resume does not
+        convert those back, and would leave a SegFormer's encoder untrained.
+        """
+        if save := getattr(self.model, "save_pretrained", None):
+            vars(self.model)["save_pretrained"] = functools.partial(
+                save, save_original_format=False
+            )
+        try:
+            super()._save_checkpoint(*arguments, **options)
+        finally:
+            vars(self.model).pop("save_pretrained", None)
+
     def _model_inputs(self, batch: dict[str, Any]) -> dict[str, Any]:
         """Drop the keys that the model does not name, as the Trainer does with columns."""
         if not self.args.remove_unused_columns:
@@ -98,10 +118,10 @@ def _agree_on_settings(dm: DataModule, args: Any) -> None:
     if not (dm.batch_size or dm.global_batch_size):
         dm.batch_size = args.per_device_train_batch_size
     defaults = inspect.signature(transformers.TrainingArguments).parameters
-    name = "per_device_eval_batch_size"
-    if not dm.eval_batch_size and getattr(args, name) != defaults[name].default:
+    train_size, eval_size = "per_device_train_batch_size", "per_device_eval_batch_size"
+    if not dm.eval_batch_size and getattr(args, eval_size) != defaults[eval_size].default:
         dm.eval_batch_size = args.eval_batch_size
-    for name, evaluation in (("per_device_train_batch_size", False), (name, True)):
+    for name, evaluation in ((train_size, False), (eval_size, True)):
         ours = dm.loaders.shard(evaluation).batch_size // max(args.n_gpu, 1)
         if getattr(args, name) not in (ours, defaults[name].default):
             raise ConfigError(

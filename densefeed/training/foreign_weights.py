@@ -1,6 +1,5 @@
 """Fits the weights that `init_from` names to a model that wraps or ends differently."""
 
-import os
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +25,9 @@ def with_names_of(own: dict[str, Any], weights: dict[str, Any]) -> dict[str, Any
 def _by_bare_name(weights: dict[str, Any]) -> dict[str, str]:
     """The names, each keyed by what remains without wrappers and without the common prefix."""
     paths = [[part for part in str(name).split(".") if part not in _WRAPPERS] for name in weights]
-    shared = len(os.path.commonprefix([path[:-1] for path in paths]))
-    return {".".join(path[shared:]): name for path, name in zip(paths, weights, strict=True)}
+    while paths and all(len(path) > 1 and path[0] == paths[0][0] for path in paths):
+        paths = [path[1:] for path in paths]
+    return {".".join(path): name for path, name in zip(paths, weights, strict=True)}
 
 
 def mismatched(own: dict[str, Any], weights: dict[str, Any]) -> list[str]:
