@@ -13,9 +13,10 @@ import numpy as np
 
 from densefeed.errors import ConfigError
 from densefeed.samples import Array, ImageSample, is_rgb8, read_only
-from densefeed.transforms.affine import Affine, resize
+from densefeed.transforms.affine import resize
 from densefeed.transforms.kernels import bands as kernels
 from densefeed.transforms.kernels.frames import clear_mask_outside, fill_padding
+from densefeed.transforms.warps import PixelMap, Warped, affine_part, chained
 
 _S = TypeVar("_S")
 
@@ -57,15 +58,20 @@ def interleaved(frame: Array) -> Array:
     return np.atleast_3d(cv2.merge(list(frame)))
 
 
-def warp(source: Array, to_source: Affine, spans: Array, method: str, out: Array) -> None:
+def warp(source: Array, to_source: PixelMap, spans: Array, method: str, out: Array) -> None:
     """[h,w,C] to float32 [C,H,W], within the spans. `method` is a `render.Filter`."""
-    step_x, step_y = math.hypot(*to_source[0:2]), math.hypot(*to_source[3:5])
+    rough = affine_part(to_source)
+    step_x, step_y = math.hypot(*rough[0:2]), math.hypot(*rough[3:5])
     if max(step_x, step_y) > {"auto": 2, "antialiased": 1}.get(method, math.inf) + 1e-6:
         height, width, count = source.shape
         small = (math.ceil(height / max(step_y, 1)), math.ceil(width / max(step_x, 1)))
         planes = (source[..., band].astype(np.float32) for band in range(count))
         shrunk = [cv2.resize(plane, small[::-1], interpolation=cv2.INTER_AREA) for plane in planes]
-        source, to_source = read_only(np.dstack(shrunk)), resize((height, width), small) @ to_source
+        source = read_only(np.dstack(shrunk))
+        to_source = chained(resize((height, width), small), to_source)
+    if isinstance(to_source, Warped):
+        kernels.sample(source, to_source.locate(out.shape[1:])[0], method == "nearest", out)
+        return
     upright = to_source.xy == 0 and to_source.yx == 0
     kernel = kernels.warp_upright if upright else kernels.warp
     kernel(source, to_source.floats(), spans, method == "nearest", out)

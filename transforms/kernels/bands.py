@@ -25,6 +25,20 @@ def warp(source: Array, to_source: Map, spans: Array, nearest: bool, out: Array)
 
 
 @kernel
+def sample(source: Array, points: Array, nearest: bool, out: Array) -> None:
+    """Like `warp`, at each output pixel's own source position. `points` is float32 [2,H*W]."""
+    height, width, bands = source.shape
+    for y in range(out.shape[1]):
+        for x in range(out.shape[2]):
+            left, right, across = _taps(points[0, y * out.shape[2] + x], width, nearest)
+            upper, lower, down = _taps(points[1, y * out.shape[2] + x], height, nearest)
+            for band in range(bands):
+                above = _blend(source[upper, left, band], source[upper, right, band], across)
+                below = _blend(source[lower, left, band], source[lower, right, band], across)
+                out[band, y, x] = _blend(above, below, down)
+
+
+@kernel
 def warp_upright(source: Array, to_source: Map, spans: Array, nearest: bool, out: Array) -> None:
     """Like `warp`, and several times faster, for a map that neither rotates nor shears."""
     xx, _, x0, _, yy, y0 = to_source
