@@ -58,9 +58,7 @@ class FileDigests:
         Roles are read from the smallest to the largest, so labels come first, up to `MOST_BYTES`.
         The remaining files count by size and modification time, as all do if `read` is false.
         """
-        unique = {(file.store.root, file.path): file for file in files}
-        self._take_stamps([file for key, file in unique.items() if key not in self._stamps])
-        stamped = [(file, self._stamps[key]) for key, file in unique.items()]
+        stamped = self._stamped(files)
         present = [(file, stamp) for file, stamp in stamped if stamp]
         roles = _roles_to_read(present) if read else set()
         self._read([(file, stamp) for file, stamp in present if file.role in roles])
@@ -74,6 +72,19 @@ class FileDigests:
                 digest.update(f"{stamp.size} {stamp.modified} ".encode())
         modified = max((stamp.modified for _, stamp in present), default=0)
         return Digest(digest.hexdigest()[:16], modified / 1e9)
+
+    def each(self, files: Iterable[File]) -> dict[File, bytes]:
+        """The digest of each readable file. Beyond `MOST_BYTES`, only cached ones are given."""
+        present = [(file, stamp) for file, stamp in self._stamped(files) if stamp]
+        if _roles_to_read(present):
+            self._read(present)
+        found = {file: self._known(file.store.root).get(_key(file, s)) for file, s in present}
+        return {file: digest for file, digest in found.items() if digest}
+
+    def _stamped(self, files: Iterable[File]) -> list[tuple[File, Stamp | None]]:
+        unique = {(file.store.root, file.path): file for file in files}
+        self._take_stamps([file for key, file in unique.items() if key not in self._stamps])
+        return [(file, self._stamps[key]) for key, file in unique.items()]
 
     def _take_stamps(self, files: Sequence[File]) -> None:
         def take(first: int) -> None:

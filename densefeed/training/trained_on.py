@@ -12,14 +12,18 @@ import torch
 
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError, DataError, counted
+from densefeed.loading.index import Index
 from densefeed.loading.pipeline import Source
 from densefeed.samples import Record
+from densefeed.storage.derived import cache_folder
 from densefeed.storage.store import Store
+from densefeed.study.digests import File, FileDigests
 
 _CHECKED_FILES = 8
 
 TrainingSet = dict[str, Any]
-"""`keys` are int64 [N] hashes of the samples' names. `digests` maps a few paths to file hashes."""
+"""`keys` are int64 [N] hashes of the samples' names. `digests` maps a few paths to file hashes.
+`contents` are int64 [M] hashes of each sample's first file, both alone and with its path."""
 
 
 class Overlap(NamedTuple):
@@ -29,7 +33,9 @@ class Overlap(NamedTuple):
     description: str
 
 
-def training_sets(sources: Iterable[Source], earlier: Iterable[TrainingSet]) -> list[TrainingSet]:
+def training_sets(
+    dm: DataModule, sources: Iterable[Source], earlier: Iterable[TrainingSet]
+) -> list[TrainingSet]:
     """The `earlier` sets, which the initial weights were trained on, and the labelled sources."""
     sets = list(earlier)
     for index in (source.index for source in sources if source.labelled):
@@ -38,14 +44,16 @@ def training_sets(sources: Iterable[Source], earlier: Iterable[TrainingSet]) -> 
         paths = dict.fromkeys(_paths(index[row])[0] for row in rows)
         digests = {path: _digest(index.store, path) for path in paths}
         if not any(s["digests"] == digests and s["keys"].equal(keys) for s in sets):
-            sets.append({"keys": keys, "digests": digests})
+            hashes = [each for pair in _contents(dm, index).values() for each in pair]
+            contents = torch.tensor(hashes, dtype=torch.int64).unique()
+            sets.append({"keys": keys, "digests": digests, "contents": contents})
     return sets
 
 
 def overlap(dm: DataModule, sets: Sequence[TrainingSet]) -> Overlap | None:
     """The samples to score that are in `sets`, or that have a copy or a scene in them."""
     sources = dm.catalog.sources(dm.splits[-1])
-    if found := _in_sets(sources, sets):
+    if found := _in_sets(sources, sets) or _renamed_copies(dm, sets):
         total = counted(sum(len(source.index) for source in sources), f"{_scored(dm)} sample")
         which = f"{len(found):,} of the {total}"
     elif found := _in_sets(_left_out_of_training(dm), sets):
@@ -62,7 +70,7 @@ def overlap_by_state(dm: DataModule, state: Mapping[str, Any]) -> Overlap | None
     with the validation data, unless it is larger than the whole dataset that validation uses.
     """
     same = sources_in_state(dm, state)
-    if found := overlap(dm, training_sets(same, ())):
+    if found := overlap(dm, training_sets(dm, same, ())):
         return found
     datasets = dm.catalog.provider(dm.splits[-1]).datasets().values()
     largest = max(len(dataset.listing.division.index) for dataset in datasets)
@@ -117,6 +125,35 @@ def _in_sets(sources: Sequence[Source], sets: Sequence[TrainingSet]) -> set[str]
     return found
 
 
+def _renamed_copies(dm: DataModule, sets: Sequence[TrainingSet]) -> set[str]:
+    """The ids of the samples to score whose first file was trained on under another path.
+
+    Under the same path, the id decides, since one raster may have tiles on both sides. A benchmark
+    is scored as it was published, even if its splits have a picture in common.
+    """
+    split = dm.splits[-1]
+    if all(d.listing.is_benchmark for d in dm.catalog.provider(split).datasets().values()):
+        return set()
+    known = {key for each in sets if "contents" in each for key in each["contents"].tolist()}
+    found = set[str]()
+    for source in dm.catalog.sources(split):
+        for name, (alone, with_path) in _contents(dm, source.index).items():
+            if alone in known and with_path not in known:
+                found.add(source.label(name))
+    return found
+
+
+def _contents(dm: DataModule, index: Index) -> dict[str, tuple[int, int]]:
+    """For each id, hashes of the sample's first file: of its bytes, and of those and its path."""
+    files = {record.id: File(index.store, _paths(record)[0]) for record in index}
+    digests = FileDigests(cache_folder(dm.cache_dir)).each(files.values())
+    return {
+        name: (_hash(digests[file].hex()), _hash(f"{digests[file].hex()}\0{file.path}"))
+        for name, file in files.items()
+        if file in digests
+    }
+
+
 def _paths(record: Record) -> list[str]:
     """A sample's first file, and its flow file, which Sintel's two passes share."""
     return [path for n, (role, path) in enumerate(record.files.items()) if not n or role == "flow"]
@@ -124,9 +161,12 @@ def _paths(record: Record) -> list[str]:
 
 def _keys(record: Record) -> list[int]:
     name = "/".join(record.id.split("/")[-2:])  # leaves out Sintel's pass
-    texts = (f"{name}\0{path}".lower().encode(errors="replace") for path in _paths(record))
-    hashes = (hashlib.blake2b(text, digest_size=8).digest() for text in texts)
-    return [int.from_bytes(each, "little", signed=True) for each in hashes]
+    return [_hash(f"{name}\0{path}") for path in _paths(record)]
+
+
+def _hash(text: str) -> int:
+    digest = hashlib.blake2b(text.lower().encode(errors="replace"), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
 
 
 def _digest(store: Store, path: str) -> str | None:

@@ -107,7 +107,11 @@ def test_a_copy_of_a_training_image_is_refused_under_another_name(cli, tmp_path)
     words = ("command=validate", f"ckpt_path={fitted['checkpoint']}", *other)
     assert cli(*words).error is None
     shutil.copy(tmp_path / "a/images/a2.png", tmp_path / "b/images/b0.png")
-    assert "1 sample with a copy or a scene in the validation data, such as a2" in cli(*words).error
+    assert "was trained on 1 of the 4 validation samples, such as b0" in cli(*words).error
+    shutil.rmtree(tmp_path / "a")
+    elsewhere = (f"dataset.root={tmp_path}/b", "mode=val_notrain")
+    refusal = cli(*words[:2], *elsewhere).error
+    assert "was trained on 1 of the 4 validation samples, such as b0" in refusal
 
 
 def test_fine_tuning_remembers_what_the_first_run_trained_on(cli, fit):
