@@ -5,7 +5,7 @@ LOWEST ?= .venv-lowest
 
 .PHONY: run test test-lowest lint bench docs gallery install
 
-run: .venv/.installed  ## Inspect the generated data, or what ARGS chooses
+run: .venv/.base  ## Inspect the generated data, or what ARGS chooses
 	.venv/bin/python run.py $(ARGS)
 
 test: .venv/.installed
@@ -30,11 +30,17 @@ gallery: .venv/.installed  ## The pictures of docs/gallery.md
 
 install: .venv/.installed
 
+.venv/.base: pyproject.toml constraints.txt
+	@echo "Installing densefeed into .venv. This takes a few minutes, most of them for torch."
+	$(PYTHON) -m venv .venv
+	.venv/bin/python $(PIP) -c constraints.txt -e .
+	touch $@
+
 .venv/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	.venv/bin/python $(PIP) -c constraints.txt -e ".[dev]"
 	.venv/bin/python $(PIP) --no-deps imagecorruptions-imaug  # it would replace the headless OpenCV
-	touch $@
+	touch $@ .venv/.base
 
 .venv-bench/.installed: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv .venv-bench

@@ -24,6 +24,7 @@ from numba.core.registry import cpu_target
 from densefeed.errors import ConfigError, warn
 from densefeed.fingerprint import Fingerprint
 from densefeed.storage.locks import lock_if_possible
+from densefeed.terminal import say
 from densefeed.user_cache import user_cache, writable_user_cache
 
 FORMAT_VERSION = 1
@@ -107,7 +108,9 @@ class _KernelCache(NullCache):  # type: ignore[misc]
             *_, folder = _folders()
             (folder / "locks").mkdir(parents=True, exist_ok=True)
             self._wait_for_turn(folder / "locks" / name)
-            return _load(name, signature, context)
+            if result := _load(name, signature, context):
+                return result
+            announce_compiling()
         return None
 
     def _wait_for_turn(self, lock: Path) -> None:
@@ -167,6 +170,12 @@ def _folders() -> Iterator[Path]:
 
 def _entry(folder: Path, name: str) -> Any:
     return IndexDataCacheFile(str(folder), name, source_stamp=None)
+
+
+@functools.cache
+def announce_compiling() -> None:
+    """Explain the pause, once in each process."""
+    say("Compiling code for this CPU. This happens once, and later runs reuse it.", error=True)
 
 
 @functools.cache

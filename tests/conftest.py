@@ -1,4 +1,6 @@
+import contextlib
 import gc
+import io
 import json
 import os
 import runpy
@@ -24,6 +26,10 @@ os.environ["PYTHONPATH"] = os.pathsep.join(
 
 
 def pytest_collection_finish():
+    from densefeed.compiled import announce_compiling
+
+    with contextlib.redirect_stderr(io.StringIO()):
+        announce_compiling()  # now, so that no test's output depends on what is compiled already
     gc.freeze()  # the libraries, which are imported by now
 
 

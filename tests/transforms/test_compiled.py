@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from densefeed import DataWarning
+from densefeed.compiled import announce_compiling
 
 CALLEE = """
 from densefeed.compiled import kernel
@@ -65,6 +66,14 @@ def test_a_change_in_another_file_is_compiled(install, old, new, expected):
     assert result_and_hits(install()) == (23, 0)
     assert result_and_hits(install(old, new)) == (expected, 0)
     assert result_and_hits(install()) == (23, 1)
+
+
+def test_compiling_is_announced_once_and_loading_is_silent(install, capsys):
+    for expected in (1, 0):
+        announce_compiling.cache_clear()
+        assert install()(1) == 23  # it compiles two kernels
+        assert capsys.readouterr().err.count("This happens once") == expected
+    announce_compiling()
 
 
 def test_other_checkouts_and_other_edits_share_one_compile(install, tmp_path, monkeypatch):
