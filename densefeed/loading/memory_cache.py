@@ -44,7 +44,7 @@ class SharedMemoryCache(StoringCache):
     def _attach(self, file: SharedFile) -> None:
         self._file, self._window = file, Window(file)
         self._length = self._window.array(0, [1], np.int64)
-        self._entries: dict[str, tuple[Stamp, int, np.dtype[Any], list[int]]] = {}
+        self._entries: dict[str, tuple[Stamp, Array]] = {}
         self._indexed = 0
 
     @property
@@ -70,12 +70,7 @@ class SharedMemoryCache(StoringCache):
             with self._lock:
                 self._index_new_entries()
         entry = self._entries.get(key)
-        if entry is None or entry[0] != stamp:
-            return None
-        _, offset, dtype, shape = entry
-        array = self._window.array(offset, shape, dtype)
-        array.flags.writeable = False
-        return array
+        return entry[1] if entry and entry[0] == stamp else None
 
     def _index_new_entries(self) -> None:
         while self._indexed < self.used_bytes:
@@ -84,7 +79,9 @@ class SharedMemoryCache(StoringCache):
             text = os.pread(self._file.descriptor, length, start + _LENGTH_BYTES)
             key, stamp, size, dtype, shape = json.loads(text)
             offset = round_up(start + _LENGTH_BYTES + length, _ALIGNMENT)
-            self._entries[key] = (Stamp(*stamp), offset, _dtype(dtype), shape)
+            array = self._window.array(offset, shape, _dtype(dtype))
+            array.flags.writeable = False
+            self._entries[key] = (Stamp(*stamp), array)
             self._indexed = round_up(offset + size, _ALIGNMENT) - _ALIGNMENT
 
     def _put(self, key: str, stamp: Stamp, array: Array) -> None:
