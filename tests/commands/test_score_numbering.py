@@ -1,5 +1,7 @@
 """`command=score` on files that could be read in more than one way."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -50,6 +52,18 @@ def test_binary_masks_may_hold_1_or_the_stored_255(score, tmp_path, foreground):
     trees.save(tmp_path / "found/0.png", trees.blocks([0, foreground]))
     classes = "dataset.classes=[membrane,{name:cell,value:255}]"
     assert miou(score("segmentation_folder", root, classes, "mode=val_notrain")) == 1
+
+
+@pytest.mark.parametrize("stored", [1, 255])
+@pytest.mark.parametrize("found", [(1, 1, 255), (255, 255, 1)])
+def test_binary_masks_that_mix_1_and_255_are_refused(score, tmp_path, stored, found):
+    labels = [trees.blocks([0] * n + [stored]) for n in (1, 2, 3)]
+    root = trees.masks_folder(tmp_path / "data", labels)
+    for number, foreground in enumerate(found):
+        trees.save(tmp_path / f"found/{number}.png", (labels[number] > 0) * np.uint8(foreground))
+    classes = f"dataset.classes=[membrane,{{name:cell,value:{stored}}}]"
+    error = score("segmentation_folder", root, classes, "mode=val_notrain").error
+    assert re.search(r"found/\d.png", error)
 
 
 def test_masks_that_are_mostly_wrong_either_way_need_the_setting(score, tmp_path):

@@ -83,6 +83,7 @@ def test_each_job_of_a_study_is_tested_once_with_its_own_model(cli, camvid):
     rest = cli(*TEST, runs, *trust)
     assert (rest.error, rest.summary["tested"], rest.summary["kept"]) == (None, 1, 1)
     assert "test/iou" in (rest.folder / "test_table.md").read_text()
+    assert "The test scores</h3>" in (rest.folder / "report.html").read_text()
     for name, path in zip(names, files, strict=True):
         checkpoint = path.with_name("checkpoints") / "best.ckpt"
         expected = plain_miou(getattr(scripted, name)(11), checkpoint, camvid)

@@ -35,7 +35,8 @@ def method(results: Results) -> list[str]:
     if any(row.is_effect for row in results.answer):
         lines.append(
             "The design is balanced. A step's mean effect is the change from leaving it out,"
-            " averaged over the other steps being on or off. Every run informs every effect."
+            " averaged over the other steps being on or off. Every run informs every effect,"
+            " and n is the number of seeds or folds."
         )
     if not (tested := [row for row in results.answer if row.p is not None]):
         return lines

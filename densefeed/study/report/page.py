@@ -177,8 +177,10 @@ def _provenance(results: Results) -> dict[str, list[str]]:
         data.append(
             f"{run.summary.get('dataset', 'data')}{fold}: {digests or 'no digest recorded'}"
         )
+    tests = [run.test.get("overrides") for run in results.runs if run.test]
     return {
         "commands": [as_typed(["densefeed", "-m", *words]) for words in sweeps if words],
+        "test_commands": list(dict.fromkeys(as_typed(["densefeed", *w]) for w in tests if w)),
         "versions": list(dict.fromkeys(text or "not recorded" for text in versions)),
         "data": list(dict.fromkeys(data)),
     }
