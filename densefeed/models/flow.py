@@ -8,6 +8,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchmetrics import Metric
 
+from densefeed.datamodules import DataModule
+from densefeed.errors import ConfigError
 from densefeed.metrics import EndPointError
 from densefeed.models.baseline import BaselineModel, conv
 from densefeed.samples import Batch
@@ -21,8 +23,27 @@ class FlowEstimator(BaselineModel):
     task = "flow"
     metric_name = "val/epe"
 
+    def setup(self, stage: str) -> None:
+        dm = getattr(self.trainer, "datamodule", None) if stage == "fit" else None
+        sources = dm.catalog.sources("train") if isinstance(dm, DataModule) else []
+        if sources and not any("flow" in source.pipeline.roles for source in sources):
+            raise ConfigError(
+                "The baseline models learn from true flow, and dataset.labelled=false gives none."
+                " Give a model with a photometric loss, with model=custom."
+            )
+        super().setup(stage)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        if batch["images"].shape[1] > 2:  # each pair of a clip is estimated alone
+            labels = {key: batch[key].flatten(0, 1) for key in ("flow", "valid")}
+            batch = labels | {"images": _pairs(batch["images"])}
+        return super().training_step(batch)
+
     def predict(self, batch: Batch) -> Tensor:
-        flow: Tensor = self(batch["images"])
+        images = batch["images"]
+        if images.shape[1] > 2:
+            return self.predict({"images": _pairs(images)}).unflatten(0, (len(images), -1))
+        flow: Tensor = self(images)
         return flow
 
     def new_metric(self) -> Metric:
@@ -30,6 +51,11 @@ class FlowEstimator(BaselineModel):
 
     def score(self, metric: Metric, prediction: Tensor, batch: Batch) -> None:
         metric.update(prediction, batch["flow"], batch["valid"])
+
+
+def _pairs(clips: Tensor) -> Tensor:
+    """Clips [B,N,C,H,W] as their pairs of neighbours, [B*(N-1),2,C,H,W]."""
+    return torch.stack([clips[:, :-1], clips[:, 1:]], 2).flatten(0, 1)
 
 
 class FlowProbe(FlowEstimator):
