@@ -49,7 +49,9 @@ def data_digests(dm: DataModule, command: str, digests: FileDigests) -> dict[str
         found = {"data/labels": digests.of(_labels(dm.catalog.listed(scored)))}
     elif command in ("fit", "validate", "test"):
         splits = [split for split in dm.splits if split == "val" or command != "validate"]
-        found = {f"data/{s}": digests.of(_files(x.index for x in _sources(dm, s))) for s in splits}
+        found = {
+            f"data/{s}": digests.of(_files(x.records for x in _sources(dm, s))) for s in splits
+        }
     else:  # other commands give no score, so file times are enough
         splits = list(dm.splits[-1:] if command == "predict" else dm.splits)
         indexes = (source.index for split in splits for source in dm.catalog.listed(split))

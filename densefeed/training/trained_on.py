@@ -38,7 +38,7 @@ def training_sets(
 ) -> list[TrainingSet]:
     """The `earlier` sets, which the initial weights were trained on, and the labelled sources."""
     sets = list(earlier)
-    for index in (source.index for source in sources if source.labelled):
+    for index in (source.records for source in sources if source.labelled):
         keys = torch.tensor([key for record in index for key in _keys(record)]).unique()
         rows = np.linspace(0, len(index) - 1, _CHECKED_FILES).astype(int).tolist()
         paths = dict.fromkeys(_paths(index[row])[0] for row in rows)
@@ -54,7 +54,7 @@ def overlap(dm: DataModule, sets: Sequence[TrainingSet]) -> Overlap | None:
     """The samples to score that are in `sets`, or that have a copy or a scene in them."""
     sources = dm.catalog.sources(dm.splits[-1])
     if found := _in_sets(sources, sets) or _renamed_copies(dm, sets):
-        total = counted(sum(len(source.index) for source in sources), f"{_scored(dm)} sample")
+        total = counted(sum(len(source.records) for source in sources), f"{_scored(dm)} sample")
         which = f"{len(found):,} of the {total}"
     elif found := _in_sets(_left_out_of_training(dm), sets):
         which = f"{counted(len(found), 'sample')} with a copy or a scene in the validation data"
@@ -105,7 +105,7 @@ def _left_out_of_training(dm: DataModule) -> list[Source]:
     """The training samples that the current settings drop, since they overlap with validation."""
     if "train" not in dm.splits:
         return []
-    kept = set(dm.ids("train"))
+    kept = {s.label(name) for s in dm.catalog.sources("train") for name in s.records.ids()}
     left_out = []
     for source in dm.catalog.listed("train"):
         dropped = np.array([source.label(name) not in kept for name in source.index.ids()], bool)
@@ -119,7 +119,7 @@ def _in_sets(sources: Sequence[Source], sets: Sequence[TrainingSet]) -> set[str]
     for each in sets:
         keys = set(each["keys"].tolist())
         for source in sources:
-            named = [record.id for record in source.index if not keys.isdisjoint(_keys(record))]
+            named = [record.id for record in source.records if not keys.isdisjoint(_keys(record))]
             if named and not _is_other_data(source.index.store, each["digests"]):
                 found.update(map(source.label, named))
     return found
@@ -137,7 +137,7 @@ def _renamed_copies(dm: DataModule, sets: Sequence[TrainingSet]) -> set[str]:
     known = {key for each in sets if "contents" in each for key in each["contents"].tolist()}
     found = set[str]()
     for source in dm.catalog.sources(split):
-        for name, (alone, with_path) in _contents(dm, source.index).items():
+        for name, (alone, with_path) in _contents(dm, source.records).items():
             if alone in known and with_path not in known:
                 found.add(source.label(name))
     return found
