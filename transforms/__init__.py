@@ -4,7 +4,7 @@ from densefeed.transforms.affine import Affine
 from densefeed.transforms.choice import OneOf
 from densefeed.transforms.color import ColorJitter, PhotometricDistortion, RandomErase
 from densefeed.transforms.corruption import Corruption
-from densefeed.transforms.crop import CenterCrop, RandomCrop
+from densefeed.transforms.crop import CenterCrop, ForegroundCrop, RandomCrop
 from densefeed.transforms.degrade import (
     RandomBlur,
     RandomGamma,
@@ -28,6 +28,7 @@ from densefeed.transforms.mixing import ClassMix, CutMix
 from densefeed.transforms.normalize import Normalize
 from densefeed.transforms.pad import Pad
 from densefeed.transforms.pixels import EditPixels
+from densefeed.transforms.policy import RandAugment, TrivialAugment
 from densefeed.transforms.scale import (
     ChosenShortSide,
     FitCanvas,
@@ -41,6 +42,13 @@ from densefeed.transforms.scale import (
 )
 from densefeed.transforms.step import Step
 from densefeed.transforms.strong import StrongViews
+from densefeed.transforms.tones import (
+    RandomAutocontrast,
+    RandomEqualize,
+    RandomPosterize,
+    RandomSharpness,
+    RandomSolarize,
+)
 from densefeed.transforms.view import Bake, ImageStep, View
 
 __all__ = [
@@ -54,6 +62,7 @@ __all__ = [
     "CutMix",
     "EditPixels",
     "FitCanvas",
+    "ForegroundCrop",
     "HorizontalFlip",
     "ImageStep",
     "LargeScaleJitter",
@@ -64,9 +73,12 @@ __all__ = [
     "Pad",
     "PaddedScale",
     "PhotometricDistortion",
+    "RandAugment",
+    "RandomAutocontrast",
     "RandomBlur",
     "RandomCrop",
     "RandomElastic",
+    "RandomEqualize",
     "RandomErase",
     "RandomFit",
     "RandomGamma",
@@ -76,16 +88,20 @@ __all__ = [
     "RandomLongSide",
     "RandomNoise",
     "RandomPerspective",
+    "RandomPosterize",
     "RandomQuarterTurn",
     "RandomRotation",
     "RandomScale",
+    "RandomSharpness",
     "RandomShear",
     "RandomShift",
     "RandomShortSide",
+    "RandomSolarize",
     "RandomZoom",
     "Resize",
     "Step",
     "StrongViews",
+    "TrivialAugment",
     "VerticalFlip",
     "View",
 ]

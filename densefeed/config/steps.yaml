@@ -16,6 +16,9 @@ perspective: {_target_: densefeed.transforms.RandomPerspective}
 elastic: {_target_: densefeed.transforms.RandomElastic}
 grid: {_target_: densefeed.transforms.RandomGridDistortion}
 
+# Images: geometry and pixels together.
+policy: {_target_: densefeed.transforms.RandAugment}
+
 # Images: mixing.
 cutmix: {_target_: densefeed.transforms.CutMix}
 classmix: {_target_: densefeed.transforms.ClassMix}
@@ -24,6 +27,11 @@ classmix: {_target_: densefeed.transforms.ClassMix}
 color: {_target_: densefeed.transforms.ColorJitter}
 gray: {_target_: densefeed.transforms.RandomGray}
 gamma: {_target_: densefeed.transforms.RandomGamma}
+autocontrast: {_target_: densefeed.transforms.RandomAutocontrast}
+equalize: {_target_: densefeed.transforms.RandomEqualize}
+posterize: {_target_: densefeed.transforms.RandomPosterize}
+solarize: {_target_: densefeed.transforms.RandomSolarize}
+sharpen: {_target_: densefeed.transforms.RandomSharpness}
 blur: {_target_: densefeed.transforms.RandomBlur}
 noise: {_target_: densefeed.transforms.RandomNoise}
 jpeg: {_target_: densefeed.transforms.RandomJpeg}

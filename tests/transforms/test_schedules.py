@@ -132,3 +132,8 @@ def test_new_steps_act_if_the_trainer_reloads():
     loader = toy_data(aug=[T.VerticalFlip(epochs=(0, 1))]).train_dataloader()
     expected = stream(dm.to_device(batch, "cpu") for _ in range(2) for batch in loader)
     assert [mark for batch in model.seen for mark in batch] == expected
+
+
+def test_a_loader_that_counts_its_own_passes_refuses_a_schedule():
+    with pytest.raises(ConfigError, match=r"aug.gray.epochs is set, but this loader counts"):
+        photos(aug={"gray": T.RandomGray(epochs=(0, 2))}).unlabelled_dataloader()
