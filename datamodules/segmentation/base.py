@@ -21,6 +21,7 @@ from densefeed.datamodules.labels.weights import (
     class_totals,
 )
 from densefeed.datamodules.scoring.writing import predicted_rows
+from densefeed.datamodules.segmentation.foreground import with_class_numbers
 from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
 from densefeed.datamodules.segmentation.rare_classes import DEFAULT_PIXELS, RareClassSampling
 from densefeed.datamodules.segmentation.reader import SegmentationReader
@@ -35,7 +36,9 @@ from densefeed.samples import Array, Batch
 from densefeed.settings import NO_OPTION, Count, Location, Natural, NonNegative, Option, Positive
 from densefeed.storage.derived import cache_folder
 from densefeed.transforms.choice import OneOf
+from densefeed.transforms.crop import ForegroundCrop
 from densefeed.transforms.libraries import LibraryTransform
+from densefeed.transforms.step import Chain
 from densefeed.transforms.strong import StrongViews
 from densefeed.transforms.view import ImageStep
 
@@ -91,6 +94,13 @@ class SegmentationDataModule(ImageDataModule):
 
     def _last_steps(self) -> dict[str, ImageStep]:
         return {"strong": self._strong} if self._strong else {}
+
+    def pipeline_settings(self) -> dict[str, Any]:
+        settings = super().pipeline_settings()
+        if isinstance(self.crop, ForegroundCrop):
+            crop = with_class_numbers(self.crop, self.class_names)
+            settings["chain"] = Chain(self._chain.steps | {"crop": crop})
+        return settings
 
     def make_pipeline(self) -> SegmentationPipeline:
         self._warn_of_unread(SegmentationReader().roles())
@@ -242,5 +252,10 @@ class SegmentationDataModule(ImageDataModule):
             warn(
                 f"The loader of {images} yields {counted(leaks, 'validation image')}. If you train"
                 " on it, give a folder without them."
+            )
+        if scheduled := [name for name, step in self._chain.steps.items() if step.epochs]:
+            raise ConfigError(
+                f"{scheduled[0]}.epochs is set, but this loader counts its own passes, and not the"
+                " training's epochs. Use the setting unlabelled, or leave out the schedule."
             )
         return top.loaders.augmented(sources)
