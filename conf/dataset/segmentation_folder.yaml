@@ -20,5 +20,7 @@ palette_masks: null
 transparent: null
 jpeg_masks: null  # true reads them, though compression changes labels
 orientation: null
+tile: null  # such as [512,512], to read large TIFFs in tiles
+tile_overlap: null  # in pixels
 bands: null  # such as [3,0,1]
 value_range: null  # the values for black and white, such as [0,4000]

@@ -56,6 +56,7 @@ class SourceScores(Callback):
             dm, split = trainer.datamodule, _split(trainer)
             dm.catalog.require_scorable(split)
             self._board = Scoreboard(dm.task_object, dm.catalog.sources(split))
+            self._board.group_by_scene(dm.catalog, split)
             for scores in self._board.scores.values():
                 scores.to(pl_module.device)
 
@@ -170,7 +171,7 @@ def refuse_cropped(dm: Any, split: Split = "val") -> None:
             blank = pixel[..., None, None].tile(batch["padding"].shape[-2:])
             files = source.files(source.index[0], Cache())
             result = source.pipeline.to_source(blank, batch, 0, files)
-            _paired(scorer, PredictedRow(source, files, result), blank)
+            _paired(scorer, PredictedRow(source, files, result, blank, batch, 0))
 
 
 def has_predict_step(model: Any) -> bool:
@@ -195,21 +196,19 @@ def _predict(trainer: Any, model: Any, batch: Batch, *numbers: int) -> Any:
 
 
 def _count(board: Scoreboard, dm: Any, batch: Batch, predictions: Any) -> None:
-    rows = predicted_rows(dm.catalog, dm.loaders.cache, batch, predictions)
-    positions = np.flatnonzero(~batch["is_filler"].cpu().numpy()).tolist()
-    for position, row in zip(positions, rows, strict=True):
+    for row in predicted_rows(dm.catalog, dm.loaders.cache, batch, predictions):
         source = row.source
         scorer = next(scorer for scorer in board.scorers[source.name] if scorer.takes(row.result))
-        step = int(batch["step"][position]) if source.rollout else None
-        prediction, truth = _paired(scorer, row, predictions[position])
+        step = int(batch["step"][row.row]) if source.rollout else None
+        prediction, truth = _paired(scorer, row)
         board.count(source, scorer, step, row.files.record.id, prediction, truth)
 
 
-def _paired(scorer: Scorer, row: PredictedRow, given: Any) -> tuple[Any, dict[str, Any]]:
-    """The prediction and the truth as `update` takes them. `given` is the model's own output."""
+def _paired(scorer: Scorer, row: PredictedRow) -> tuple[Any, dict[str, Any]]:
+    """The prediction and the truth as `update` takes them."""
     # `to_source` gives NaN for the pixels that the batch does not show.
     has_gaps = isinstance(row.result, np.ndarray) and np.isnan(row.result).any()
-    if has_gaps and torch.as_tensor(given).isfinite().all():
+    if has_gaps and torch.as_tensor(row.given).isfinite().all():
         raise cut_off(row.files.record)
     truth = scorer.truth(row.files)
     return scorer.from_result(row.result, row.files, truth), truth

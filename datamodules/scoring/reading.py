@@ -17,6 +17,7 @@ from densefeed.datamodules.scoring.numbering import (
 )
 from densefeed.datamodules.scoring.scoreboard import Scoreboard, step_prefix, steps_of
 from densefeed.datamodules.scoring.segmentation import MaskScorer
+from densefeed.datamodules.segmentation.stitching import in_tiles
 from densefeed.datamodules.task import Task
 from densefeed.errors import (
     NOT_CONVERTED,
@@ -79,7 +80,7 @@ class SavedPredictions:
         numbering: Numbering | None = None,
     ) -> None:
         self._numbering = numbering
-        self._tree = tree = Tree(store_at(folder))
+        self._tree = tree = Tree(in_tiles(store_at(folder), sources))
         if not tree.store.is_folder(""):
             raise ConfigError(
                 f"prediction_dir is {tree.root}, which is not a folder. Give the folder that holds"

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from densefeed.catalog.base import Catalog
+from densefeed.catalog.splits import Split
 from densefeed.datamodules.scoring.base import Scorer
 from densefeed.datamodules.task import Task
 from densefeed.errors import ConfigError
 from densefeed.loading.pipeline import Source
+from densefeed.metrics import SegmentationScores
 from densefeed.metrics.base import Scores
 
 
@@ -23,6 +26,7 @@ class Scoreboard:
     """
 
     def __init__(self, task: Task, sources: Sequence[Source]) -> None:
+        self._sources = sources
         self.scorers = {source.name: task.scorers(source.pipeline) for source in sources}
         if not all(self.scorers.values()):
             raise ConfigError(
@@ -53,6 +57,17 @@ class Scoreboard:
             key[0] + (min(names) if len(names) == 1 else self.scores[key].headline)
             for key, names in headlines.items()
         ]
+
+    def group_by_scene(self, catalog: Catalog, split: Split) -> None:
+        """Tell the figures that are means over scenes which scene each sample belongs to."""
+        grouped = [s for s in self.scores.values() if isinstance(s, SegmentationScores)]
+        scenes = {}
+        for source in self._sources if grouped else ():
+            names = catalog.side(source, split).listing.scored_scenes(source.index)
+            for sample_id, scene in zip(source.index.ids(), names, strict=True):
+                scenes[source.label(sample_id)] = source.label(scene)
+        for scores in grouped:
+            scores.scenes = scenes
 
     def count(
         self,

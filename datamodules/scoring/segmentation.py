@@ -11,6 +11,7 @@ from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.scoring.base import Scorer, cut_off, require_shape
 from densefeed.datamodules.scoring.numbering import Numbering, counted_from_1
 from densefeed.datamodules.segmentation.reader import SegmentationReader
+from densefeed.datamodules.segmentation.stitching import side_of, stitched_name
 from densefeed.errors import DataError, warn
 from densefeed.formats.masks import decode_mask
 from densefeed.loading.files import Files
@@ -35,7 +36,7 @@ class MaskScorer(Scorer):
         return torch.tensor(self.first_class)
 
     def truth(self, files: Files) -> dict[str, Any]:
-        return {"label": self.reader.read_label(files, self.classes)}
+        return {"label": self.reader.scored_label(files, self.classes)}
 
     def from_result(self, result: Array, files: Files, truth: dict[str, Any]) -> Array:
         if ((result == self.classes.ignore) & (truth["label"] != self.classes.ignore)).any():
@@ -43,10 +44,12 @@ class MaskScorer(Scorer):
         return result
 
     def saved_names(self, record: Record) -> list[str]:
+        side = side_of(record)
+        if tile := stitched_name(record):
+            return [f"{side}/{tile}", tile]
         image = record.files["image"].rpartition("/")[2].rpartition(".")[0]
         submitted = (self.reader.submission_name or "{id}.png").format(id=record.id)
         others = (name.format(id=record.id) for name in self.reader.other_result_names)
-        side = "test" if record.split == "test" else "val"
         return [f"{side}/{record.id}.png", submitted, *others, f"{record.id}.png", f"{image}.png"]
 
     def from_file(

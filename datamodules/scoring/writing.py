@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from densefeed.catalog.base import Catalog
 from densefeed.catalog.splits import Split
+from densefeed.catalog.tiles import TileStore
+from densefeed.datamodules.segmentation import stitching
 from densefeed.errors import ConfigError, DataError, warn
 from densefeed.loading.cache import Cache
 from densefeed.loading.files import Files
@@ -17,11 +19,18 @@ from densefeed.storage.writing import Destination, confined_to
 
 
 class PredictedRow(NamedTuple):
-    """A sample, and the result of its pipeline's `to_source` for its prediction."""
+    """A sample, and the result of its pipeline's `to_source` for its prediction.
+
+    Attributes:
+        given: The model's own output for the sample's `row` of `batch`.
+    """
 
     source: Source
     files: Files
     result: Any
+    given: Any
+    batch: Batch
+    row: int
 
 
 def predicted_rows(
@@ -41,9 +50,9 @@ def predicted_rows(
     for row, sample_id in enumerate(batch["id"]):
         if not batch["is_filler"][row]:
             source, record = catalog.locate(sample_id, "test" if batch["is_test"][row] else "val")
-            files = source.files(record, cache)
-            result = source.pipeline.to_source(predictions[row], batch, row, files)
-            yield PredictedRow(source, files, result)
+            given, first = predictions[row], source.files(record, cache)
+            for files, result in source.pipeline.results(given, batch, row, first):
+                yield PredictedRow(source, files, result, given, batch, row)
 
 
 def save_predictions(
@@ -65,7 +74,7 @@ def save_predictions(
     top = Path(folder).expanduser()
     written = []
     roots = _dataset_folders(catalog)
-    for source, files, result in rows:
+    for source, files, result, given, batch, row in rows:
         store = files.store
         inputs = [p for name in files.record.files.values() for p in store.local_paths(name)]
         destination = Destination(top, "prediction_dir", [*roots, *store.local_paths("")], inputs)
@@ -74,7 +83,10 @@ def save_predictions(
             destination.check(target / files.record.id)  # a user's `save` bypasses `confined_to`
         try:
             with confined_to(destination):
-                path = source.pipeline.save(result, files, target, submitted is not None)
+                if isinstance(store, TileStore) and submitted is None:
+                    path = stitching.save_part(source, files, result, (given, batch, row), target)
+                else:
+                    path = source.pipeline.save(result, files, target, submitted is not None)
         except OSError as error:
             raise ConfigError(
                 f"Predictions cannot be written to {top}: {error.strerror or error}. Give a folder"
@@ -107,18 +119,21 @@ def _dataset_folders(catalog: Catalog) -> list[str]:
 
 
 class Unjoined:
-    """Tracks folders of per-sample files that must be joined into one file, as for nuScenes.
+    """Tracks folders of per-sample files that must be joined into one: nuScenes' and tiles'.
 
     For each folder it remembers the split and the mixture's part that wrote there.
     """
 
     def __init__(self) -> None:
         self._folders: dict[Path, tuple[Split, str]] = {}
+        self._tiles: dict[tuple[Path, Split], Source] = {}
 
     def note(self, rows: Iterable[PredictedRow], saved: Iterable[Path]) -> None:
-        for (source, files, result), path in zip(rows, saved, strict=True):
+        for (source, files, result, *_), path in zip(rows, saved, strict=True):
             split: Split = "test" if files.record.split == "test" else "val"
-            if source.pipeline.joins(result):
+            if isinstance(files.store, TileStore):
+                self._tiles[stitching.folder_of(path, files.record), split] = source
+            elif source.pipeline.joins(result):
                 first = self._folders.setdefault(path.parent, (split, source.name))
                 if first != (split, source.name):
                     both = (" of ".join(filter(None, who)) for who in (first, (split, source.name)))
@@ -134,4 +149,6 @@ class Unjoined:
             if path := source.pipeline.join(list(source.index.ids()), folder):
                 joined.append(path)
                 del self._folders[folder]
+        for folder, split in list(self._tiles):
+            joined += stitching.stitch(self._tiles.pop((folder, split)), folder)
         return joined

@@ -1,5 +1,6 @@
 """Maps a prediction for a row of a batch back onto its source image."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch.nn import functional
 from densefeed.datamodules.image_pipeline import unpadded
 from densefeed.errors import ConfigError
 from densefeed.metrics.grids import enlarged
+from densefeed.metrics.logits import with_both_classes
 from densefeed.samples import IGNORE, Array, Batch, ignore_for, read_only
 from densefeed.transforms.affine import Affine, shift
 from densefeed.transforms.render import image_spans, warp_map
@@ -30,6 +32,37 @@ def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> 
 
     `prediction` is classes [H,W] or scores [classes,H,W], of the size of the batch's images or of
     its labels, or coarser. Classes take the nearest value. Scores are resized bilinearly first.
+    Two classes may have one logit [1,H,W].
+    """
+    values, to_values, spans, size = _located(prediction, batch, row, grid)
+    if values.ndim == 3 and to_values != Affine():
+        bands = _resampled(values, to_values, size)
+        classes, to_values = torch.cat([band.max(0).indices for band in bands]), Affine()
+    else:
+        classes = values.max(0).indices if values.ndim == 3 else values
+    ignore = ignore_for(grid.classes)
+    source = read_only(classes.to(torch.uint8 if ignore == IGNORE else torch.int32).cpu().numpy())
+    result = np.empty(size, np.min_scalar_type(ignore))
+    warp_map(source, to_values, spans, ignore, result)
+    return result
+
+
+def source_scores(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> Array | None:
+    """float32 [classes,h,w]: the scores behind `to_source_size`. None if classes were predicted."""
+    values, to_values, _, size = _located(prediction, batch, row, grid)
+    if values.ndim == 2:
+        return None
+    if to_values != Affine() or values.shape[1:] != size:
+        values = torch.cat(list(_resampled(values, to_values, size)), 1)
+    return values.float().cpu().numpy()
+
+
+def _located(
+    prediction: Any, batch: Batch, row: int, grid: LabelGrid
+) -> tuple[torch.Tensor, Affine, Array, tuple[int, int]]:
+    """A prediction without padding, the map from the source to it, and the source's spans and size.
+
+    The spans [h,2] are the columns of each row that the prediction covers.
     """
     values = _checked(torch.as_tensor(prediction).detach(), batch, row, grid)
     box, (to_box,), size = unpadded(batch, row)
@@ -46,16 +79,7 @@ def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> 
     top = offset + stride * rows.start - box[0].start
     left = offset + stride * columns.start - box[1].start
     to_values = Affine(stride, 0, left, 0, stride, top).inverse() @ to_box
-    values = values[..., rows, columns]
-    if values.ndim == 3 and to_values != Affine():
-        classes, to_values = _best_classes(values, to_values, size), Affine()
-    else:
-        classes = values.max(0).indices if values.ndim == 3 else values
-    ignore = ignore_for(grid.classes)
-    source = read_only(classes.to(torch.uint8 if ignore == IGNORE else torch.int32).cpu().numpy())
-    result = np.empty(size, np.min_scalar_type(ignore))
-    warp_map(source, to_values, spans, ignore, result)
-    return result
+    return values[..., rows, columns], to_values, spans, size
 
 
 def _checked(values: torch.Tensor, batch: Batch, row: int, grid: LabelGrid) -> torch.Tensor:
@@ -63,6 +87,8 @@ def _checked(values: torch.Tensor, batch: Batch, row: int, grid: LabelGrid) -> t
     size, label_size = batch["padding"].shape[-2:], batch["label"].shape[-2:]
     subject = f"The prediction for {batch['id'][row]}"
     last = grid.first + grid.classes - 1
+    if values.ndim == 3:
+        values = with_both_classes(values, grid.classes, 0)
     scores = values.ndim == 3 and len(values) in (grid.classes, last + 1)
     if (scores or values.ndim == 2) and values.shape[-2:] != label_size:
         values = enlarged(values, size)
@@ -77,11 +103,11 @@ def _checked(values: torch.Tensor, batch: Batch, row: int, grid: LabelGrid) -> t
         return values[-grid.classes :]
     if not values.is_floating_point():
         values = values.long()
-        # Predictions on padding are never used, so they may be "ignore".
+        # Predictions on padding are not used, so they may be "ignore".
         padding = batch["padding"][row].to(values.device)
         if values.shape != size:
             padding = padding[grid.offset :: grid.stride, grid.offset :: grid.stride]
-        values = values.masked_fill(padding, grid.first)
+        values = values.masked_fill(padding & ((values < grid.first) | (values > last)), grid.first)
     if values.is_floating_point() or values.min() < grid.first or values.max() > last:
         raise ConfigError(
             f"{subject} holds {values.dtype} from {values.min()} to {values.max()}, but classes are"
@@ -96,15 +122,15 @@ def _within(side: slice, length: int, stride: int, offset: int) -> slice:
     return slice(start, max(start + 1, -((offset - side.stop) // stride)))
 
 
-def _best_classes(scores: torch.Tensor, to_scores: Affine, size: tuple[int, int]) -> torch.Tensor:
-    """int64 of `size`: the best class under bilinear sampling, a band of rows at a time."""
+def _resampled(
+    scores: torch.Tensor, to_scores: Affine, size: tuple[int, int]
+) -> Iterator[torch.Tensor]:
+    """The scores sampled bilinearly on a grid of `size`, as float32 [classes,rows,w] at a time."""
     count, height, width = scores.shape
-    scores, bands = scores[None].float(), []
+    scores = scores[None].float()
     m = Affine(2 / width, 0, 1 / width - 1, 0, 2 / height, 1 / height - 1) @ to_scores
     x = torch.arange(size[1], device=scores.device)
     band_height = max(1, _SCORES_AT_ONCE // (count * size[1]))
     for y in torch.arange(size[0], device=scores.device)[:, None].split(band_height):
         points = torch.stack([m.xx * x + m.xy * y + m.x0, m.yx * x + m.yy * y + m.y0], -1)
-        band = functional.grid_sample(scores, points[None], "bilinear", "border", False)
-        bands.append(band[0].max(0).indices)
-    return torch.cat(bands)
+        yield functional.grid_sample(scores, points[None], "bilinear", "border", False)[0]

@@ -17,6 +17,7 @@ from densefeed.catalog.exclusions import listed_name, read_exclusions
 from densefeed.catalog.missing_files import explain_missing
 from densefeed.catalog.overlap import Side, matches, matches_of_test, same_files
 from densefeed.catalog.splits import SPLITS_OF_MODE, Mode, Split, splits_of
+from densefeed.catalog.tiles import raster_id
 from densefeed.errors import ConfigError, DataError, counted, some, suggest, warn
 from densefeed.loading.pipeline import Source
 from densefeed.samples import Record
@@ -276,11 +277,16 @@ class Catalog(ABC):
             prefix = "val_dataset:"
         return prefix + listed_name(sample_id)
 
+    def _names_of(self, source: Source, sample_id: str, split: Split) -> list[str]:
+        """The names that exclude a sample: its own, and for a tile, its raster's."""
+        ids = {sample_id, raster_id(source.index, sample_id)}
+        return [self.exclusion_name(source.label(name), split) for name in ids]
+
     def without_exclusions(self, source: Source, split: Split) -> Source:
         if not self.exclusions:
             return source
-        names = (self.exclusion_name(source.label(i), split) for i in source.index.ids())
-        kept = np.fromiter((name not in self.exclusions for name in names), bool)
+        names = (self._names_of(source, i, split) for i in source.index.ids())
+        kept = np.fromiter(map(self.exclusions.isdisjoint, names), bool)
         source = dataclasses.replace(source, index=source.index.select(kept))
         if split == "test" and self.side(source, split).listing.holds_out_test:
             # A list that was made without test_split names these samples without the prefix.
@@ -296,8 +302,8 @@ class Catalog(ABC):
             provider = self.provider(split)
             left = self.left_by_subset() if split == "train" else []
             for source in (*provider.own_sources(split, provider), *left):
-                labels = map(source.label, source.index.ids())
-                unknown.difference_update(self.exclusion_name(label, split) for label in labels)
+                for sample_id in source.index.ids():
+                    unknown.difference_update(self._names_of(source, sample_id, split))
         for name, dataset in self.datasets().items():
             held_out = dataset.listing.labelled.select(dataset.listing.in_test)
             unknown.difference_update(listed_name(posixpath.join(name, i)) for i in held_out.ids())

@@ -44,9 +44,9 @@ class DatasetCatalog(Catalog):
             if split == "train":
                 index, sampling = listing.training(self.mode)[0], self.sampling
             elif split == "val":
-                index = listing.division.part(split, self.mode)
+                index = listing.for_scoring(listing.division.part(split, self.mode))
             else:
-                index = listing.test
+                index = listing.for_scoring(listing.test)
             pipeline = self.pipeline()
             rollout = pipeline.rollout(training=split == "train")
             sources = [

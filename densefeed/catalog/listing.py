@@ -249,11 +249,40 @@ class Listing:
         undivided = mode == "train_noval"
         if undivided not in self._training:
             index = self.division.part("train", "train_noval" if undivided else "train_with_val")
+            index = self._trainable(index)
             kept = np.ones(len(index), bool)
             if self.subset and len(index):
                 kept = choose(self.subset, index, self.labelled, self.split_seed)
             self._training[undivided] = index.select(kept), index.select(~kept)
         return self._training[undivided]
+
+    def _trainable(self, index: Index) -> Index:
+        """The records of `index` that a model can learn from."""
+        return index
+
+    def samples_of(self, files: Index) -> Index:
+        """The samples that further images give when they are read like this dataset's own."""
+        return files
+
+    def for_scoring(self, index: Index) -> Index:
+        """The same records, as validation and test read them."""
+        return index
+
+    def scored_scenes(self, index: Index) -> list[str]:
+        """The scene of each validation or test record of `index`, for a mean over scenes."""
+        if self.scene_pattern and self.scene_pattern != INDEPENDENT:
+            with suppress(ConfigError):  # a scene_pattern need not fit the test set's ids
+                return scenes_by_pattern(self.scene_pattern, index.ids())
+        if self.scene_pattern:
+            return list(index.ids())
+        if not self.infers_scenes or any(record.scene for record in index):
+            return list(index.scenes())
+        whole = self.own_test if self._is_own_test(index) else self.labelled
+        folders = dict(zip(whole.ids(), subfolders(whole, bool(self.manifest)), strict=True))
+        return [f"{folders[name]}/" if folders.get(name) else name for name in index.ids()]
+
+    def _is_own_test(self, index: Index) -> bool:
+        return bool(index.in_split("test").any()) and not self.holds_out_test
 
     @functools.cached_property
     def test(self) -> Index:

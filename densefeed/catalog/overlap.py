@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from densefeed.catalog.fingerprints import File, identical_files
 from densefeed.catalog.listing import Listing
 from densefeed.catalog.scenes import INDEPENDENT, input_paths, roboflow_original, scenes_by_pattern
+from densefeed.catalog.tiles import raster_id, raster_path
 from densefeed.errors import ConfigError, Naming
 from densefeed.loading.index import Index
 
@@ -85,11 +86,11 @@ def matches_of_test(test: Side, theirs: Side) -> Iterator[tuple[str, str, str]]:
 
 
 def _inputs(side: Side) -> dict[str, list[str]]:
-    """The ids of the samples that each input file belongs to."""
+    """The ids of the samples that each input file belongs to. A tile belongs to its raster."""
     ids: dict[str, list[str]] = {}
     for record in side.index:
         for path in input_paths(record):
-            ids.setdefault(path, []).append(record.id)
+            ids.setdefault(raster_path(side.index, path), []).append(record.id)
     return ids
 
 
@@ -102,7 +103,8 @@ def _scenes(side: Side, across_folders: bool) -> Iterator[tuple[str, tuple[str, 
     named_in = "" if across_folders else root
     if listing.scene_pattern:
         with Naming(listing.where):
-            scenes = scenes_by_pattern(listing.scene_pattern, index.ids())
+            names = (raster_id(index, name) for name in index.ids())
+            scenes = scenes_by_pattern(listing.scene_pattern, names)
         for name, scene in zip(index.ids(), scenes, strict=True):
             yield name, (named_in, scene)
     scene_folders = listing.scene_folders

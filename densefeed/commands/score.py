@@ -47,6 +47,7 @@ class Score(Command):
         sources = _labelled_sources(job, split)
         store = store_at(folder, cache_folder(job.dm.cache_dir))
         saved = SavedPredictions(store, job.dm.task_object, sources, self.numbering)
+        saved.board.group_by_scene(job.dm.catalog, split)
         job.summary |= {"missing_predictions": saved.missing, "extra_predictions": saved.extra}
         if saved.extra:
             advice = "mode=val_notrain scores all labelled samples."

@@ -1,7 +1,7 @@
 """Limits on the sizes that a file's header may claim."""
 
 from densefeed.errors import DataError, damaged
-from densefeed.storage.store import PathLike
+from densefeed.storage.store import TILES_ADVICE, PathLike
 
 MAX_PIXELS = 1 << 26  # eight times Spring's 4K ground truth
 MAX_SIDE = 32_000  # OpenCV warps through 16-bit coordinates
@@ -29,6 +29,7 @@ def check_size(path: PathLike, height: int, width: int) -> None:
 def oversized(path: PathLike, problem: str) -> DataError:
     return DataError(
         f"{path} {problem}. Cut it into tiles, or leave the sample out with dataset.exclude."
+        f" {TILES_ADVICE}"
     )
 
 

@@ -1,7 +1,7 @@
 """Metrics for labelled pixels and points, computed from one confusion matrix."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,15 @@ from torchmetrics.classification import MulticlassJaccardIndex
 from densefeed.errors import ConfigError
 from densefeed.metrics.base import Scores, formatted, known_mean, ratio
 from densefeed.metrics.grids import enlarged
+from densefeed.metrics.logits import with_both_classes
 from densefeed.samples import IGNORE, MOST_CLASSES, Array, ignore_for
 
 
 class MeanIoU(MulticlassJaccardIndex):
     """mIoU from one confusion matrix over the split, skipping classes whose union is empty.
 
-    `update` takes classes [B,...] or scores [B,classes,...], and the labels [B,...].
+    `update` takes classes [B,...] or scores [B,classes,...], and the labels [B,...]. With two
+    classes it also takes one logit [B,1,...], which is positive for the second class.
     `ignore_index` defaults to the DataModules' own: 255, or 65535 with over 255 classes.
     """
 
@@ -50,6 +52,8 @@ def count_confusion(
     columns = count + 1 if abstaining else count
     if target.ndim == 3 and preds.is_floating_point() == (preds.ndim == 4):
         preds = enlarged(preds, target.shape[1:])
+    if preds.ndim == target.ndim + 1:
+        preds = with_both_classes(preds, count, 1)
     if preds.ndim == target.ndim + 1 and preds.shape[1:2] == (count,):
         preds = preds.max(1).indices
     if preds.shape != target.shape or preds.is_floating_point():
@@ -77,7 +81,11 @@ def count_confusion(
 
 
 class SegmentationScores(Scores):
-    """`miou`, `pixel_accuracy`, `mean_accuracy` and `iou/<class>`, from 0 to 1.
+    """`miou`, `pixel_accuracy`, `mean_accuracy`, `dice` and `scene_dice`, from 0 to 1.
+
+    `iou/<class>`, `dice/<class>` and `scene_dice/<class>` give each class's figure. `dice` pools
+    all pixels, like scikit-learn's macro F1. `scene_dice` first takes a class's Dice in each scene
+    whose labels or predictions have the class, and then the mean over those scenes.
 
     A class in neither the labels nor the predictions has IoU NaN, and is left out of the mean.
     One that is only predicted has IoU 0, which counts, and is left out of `mean_accuracy`.
@@ -87,14 +95,21 @@ class SegmentationScores(Scores):
 
     Attributes:
         class_names: As given, except that a repeated name gets its class number as a suffix.
+        scenes: The scene of each id, such as its patient. Any other id is a scene of its own.
     """
 
     headline = "miou"
     sample_figure = "miou_cost"
     counts: Tensor
 
-    def __init__(self, class_names: Sequence[str], **metric_options: Any) -> None:
+    def __init__(
+        self,
+        class_names: Sequence[str],
+        scenes: Mapping[str, str] | None = None,
+        **metric_options: Any,
+    ) -> None:
         super().__init__(**metric_options)
+        self.scenes = scenes or {}
         if isinstance(class_names, str | int) or not 1 <= len(class_names) <= MOST_CLASSES:
             raise ConfigError(f"class_names must be a list of 1 to {MOST_CLASSES} names.")
         uses = Counter(class_names)
@@ -129,11 +144,37 @@ class SegmentationScores(Scores):
     def compute(self) -> dict[str, float]:
         counts = self.counts.cpu().numpy()
         iou, accuracy = class_figures(counts)
-        return {
+        dice, scene_dice = _dice(iou), self._scene_dice()
+        figures = {
             "miou": known_mean(iou),
             "pixel_accuracy": float(ratio(counts.trace(), counts.sum())),
             "mean_accuracy": known_mean(accuracy),
-        } | {f"iou/{name}": float(v) for name, v in zip(self.class_names, iou, strict=True)}
+            "dice": known_mean(dice),
+            "scene_dice": known_mean(scene_dice),
+        }
+        for figure, values in (("iou", iou), ("dice", dice), ("scene_dice", scene_dice)):
+            for name, value in zip(self.class_names, values, strict=True):
+                figures[f"{figure}/{name}"] = float(value)
+        return figures
+
+    def _scene_dice(self) -> Array:
+        """float64 [C]: each class's mean Dice over the scenes that have it."""
+        by_scene = defaultdict(list)
+        for sample_id, entry in zip(*self.kept(), strict=True):
+            by_scene[self.scenes.get(sample_id, sample_id)].append(entry)
+        total, count = np.zeros((2, len(self.class_names)))
+        for entries in by_scene.values():
+            dice = _dice(ratio(*sum(map(self._areas, entries), np.zeros((2, 1)))))
+            total += np.nan_to_num(dice)
+            count += np.isfinite(dice)
+        return np.asarray(ratio(total, count))
+
+    def _areas(self, entry: Array) -> Array:
+        """[2,classes]: a sample's intersections and unions."""
+        present, *values = entry.reshape(3, -1)
+        full = np.zeros((2, len(self.class_names)))
+        full[:, present.astype(int)] = values
+        return full
 
     def confusion(self) -> Array:
         """int64 [C,C+1], over all ranks. Rows are true classes. The last column is no class."""
@@ -153,21 +194,18 @@ class SegmentationScores(Scores):
         return [["class", "IoU %", "accuracy %"], *body]
 
     def sample_figures(self, entries: list[Array]) -> list[float]:
-        def counts(entry: Array) -> Array:
-            """[2,classes]: a sample's intersections and unions."""
-            present, *values = entry.reshape(3, -1)
-            full = np.zeros((2, len(self.class_names)))
-            full[:, present.astype(int)] = values
-            return full
-
-        total = sum(map(counts, entries), np.zeros((2, 1)))
+        total = sum(map(self._areas, entries), np.zeros((2, 1)))
         miou = known_mean(ratio(*total))
 
         def cost(entry: Array) -> float:
-            without = known_mean(ratio(*(total - counts(entry))))
+            without = known_mean(ratio(*(total - self._areas(entry))))
             return float(np.nan_to_num(without - miou))  # a lone sample has nothing to differ from
 
         return [cost(entry) if len(entry) else np.nan for entry in entries]
+
+
+def _dice(iou: Array) -> Array:
+    return 2 * iou / (1 + iou)
 
 
 def class_figures(counts: Array) -> tuple[Array, Array]:

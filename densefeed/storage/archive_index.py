@@ -90,7 +90,7 @@ def _scan(host: Store, path: str, size: int) -> dict[str, Member]:
     name, start = host.name(path), host.read(path, 0, tarfile.BLOCKSIZE)
     zipped = _is_zip(name, start)
     # A tar has a header before each file, so a remote one is read in large blocks to save requests.
-    file = io.BufferedReader(_Ranges(host, path, size), 1 << (22 if host.remote else 12))
+    file = io.BufferedReader(Ranges(host, path, size), 1 << (22 if host.remote else 12))
     members, links = {"": _A_FOLDER}, dict[str, str]()
     try:
         for stored, entry in _zip_entries(file) if zipped else _tar_entries(file, size):
@@ -193,8 +193,8 @@ def _follow(links: dict[str, str], members: dict[str, Member]) -> None:
             members |= {link + key[len(target) :]: members[key] for key in keys[first:end]}
 
 
-class _Ranges(io.RawIOBase):
-    """A file in a store, as the seekable file object that zipfile and tarfile need."""
+class Ranges(io.RawIOBase):
+    """A file in a store, as the seekable file object that zipfile and other parsers need."""
 
     def __init__(self, host: Store, path: str, size: int) -> None:
         self._host, self._path, self._size, self._position = host, path, size, 0

@@ -12,6 +12,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 1 << 30
 PIECE_BYTES = 1 << 23
+TILES_ADVICE = "For segmentation, 'dataset.tile=[512,512]' reads a TIFF of any size in tiles."
 
 
 class Stamp(NamedTuple):
@@ -27,10 +28,13 @@ def absent_file(name: str) -> DataError:
 
 
 def too_large(name: str, size: int) -> DataError:
-    return DataError(
+    message = (
         f"{name} holds {size:,} bytes, over the limit of {MAX_FILE_BYTES:,}. Split it into smaller"
         " files, or leave the sample out with dataset.exclude."
     )
+    if name.lower().endswith((".tif", ".tiff")):
+        message += f" {TILES_ADVICE}"
+    return DataError(message)
 
 
 class Store(ABC):

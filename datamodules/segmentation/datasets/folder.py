@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from densefeed.catalog.listing import Listing
 from densefeed.catalog.maps import MapTree
+from densefeed.catalog.tiled_listing import TiledListing
 from densefeed.datamodules.dataset import ScenePattern
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
 from densefeed.datamodules.segmentation.datasets.exports.base import Export
@@ -17,7 +18,8 @@ from densefeed.datamodules.segmentation.datasets.folder_reader import (
     SegmentationFolderReader,
 )
 from densefeed.errors import ConfigError, DataError, Naming
-from densefeed.settings import SettingError
+from densefeed.formats.limits import MAX_PIXELS
+from densefeed.settings import Natural, SettingError, Size
 from densefeed.storage.derived import cache_folder
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree
@@ -32,20 +34,40 @@ class SegmentationFolderDataModule(FolderSettings, SegmentationDataModule):
     Attributes:
         orientation: Whether masks match an image as "stored", or turned "upright" by its EXIF tag.
         scene_pattern: A regular expression that finds a sample's scene in its id.
+        tile: The [height, width] of the tiles that TIFFs are read in. Each tile is a sample, with
+            an id such as `scene@0-448` for its first row and column. Tiles with no label are left
+            out of training, and predictions are stitched into one GeoTIFF for each raster.
+        tile_overlap: How many pixels neighbouring tiles share. Scores count a shared pixel once,
+            and predictions are blended there. The default is 0.
     """
 
     orientation: Literal["stored", "upright"] | None = None
     scene_pattern: ScenePattern | None = None
+    tile: Size | None = None
+    tile_overlap: Natural | None = None
 
     reader_class = SegmentationFolderReader
 
     def check_settings(self) -> None:
         super().check_settings()
+        self._check_tiles()
         try:  # report a mistake in the classes now, before any folder is read
             if getattr(reader := super().make_reader(), "classes", True):
                 reader.mask_classes()
         except SettingError:
             self.reader.mask_classes()  # the values that an export gives its classes may resolve it
+
+    def _check_tiles(self) -> None:
+        owner, overlap = type(self).__name__, self.tile_overlap
+        if overlap and not self.tile:
+            problem = "is given with no tile. Set that too, such as [512,512]."
+            raise SettingError(owner, "tile_overlap", problem)
+        if self.tile and self.tile[0] * self.tile[1] > MAX_PIXELS:
+            problem = f"is {list(self.tile)}, but a tile may have at most {MAX_PIXELS:,} pixels."
+            raise SettingError(owner, "tile", problem)
+        if self.tile and overlap and overlap >= min(self.tile):
+            problem = f"is {overlap}, but must be less than each side of {list(self.tile)}."
+            raise SettingError(owner, "tile_overlap", problem)
 
     def make_reader(self) -> Any:
         reader = super().make_reader()
@@ -63,6 +85,10 @@ class SegmentationFolderDataModule(FolderSettings, SegmentationDataModule):
             return reader if reader.classes else self._with_classes_of_masks(reader, tree)
 
     def make_listing(self, reader: Any) -> Listing:
+        listing = self._listing_of_files(reader)
+        return TiledListing.of(listing, self.tile, self.tile_overlap or 0) if self.tile else listing
+
+    def _listing_of_files(self, reader: Any) -> Listing:
         listing = super().make_listing(reader)
         if "_root_store" in vars(self):  # reuse the store, so that a bucket is listed only once
             listing.store = self._root_store
@@ -104,7 +130,7 @@ class SegmentationFolderDataModule(FolderSettings, SegmentationDataModule):
 
     def _surveyed_labels(self, reader: SegmentationFolderReader, export: Export) -> list[str]:
         """The label files that may show the classes: the test set's only if there are no others."""
-        listing = self.make_listing(replace(reader, found_export=export))
+        listing = self._listing_of_files(replace(reader, found_export=export))
         records = listing.division.index if len(listing.labelled) else listing.test
         return [record.files["label"] for record in records if "label" in record.files]
 
@@ -120,7 +146,9 @@ class SegmentationFolderDataModule(FolderSettings, SegmentationDataModule):
         if self.first_value:
             raise ConfigError("dataset.first_value is set without dataset.classes. Give those too.")
         listing = self.make_listing(reader)
-        masks = [record.files["label"] for record in listing.division.index]
+        index = listing.division.index
+        masks = [record.files["label"] for record in index]
+        tree = Tree(index.store) if self.tile else tree
         ignored = self.ignore_values, self.ignore_colors
         found = classes_of_masks(tree, masks, listing.cache_folder, *ignored)
         return replace(reader, settings=replace(reader.settings, **found))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
+from densefeed.catalog.tiles import TileStore
 from densefeed.datamodules.bands import Bands, BandsReader, ValueRange
 from densefeed.datamodules.labels.class_settings import EXAMPLE, parse_classes
 from densefeed.datamodules.labels.classes import Classes
@@ -29,8 +30,11 @@ from densefeed.datamodules.segmentation.datasets.exports.recognition import (
 from densefeed.datamodules.segmentation.labels import decode_nearest_label
 from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.errors import ConfigError, DataError
+from densefeed.formats import tiff
+from densefeed.formats.georeferencing import require_same_grid
 from densefeed.formats.labelme import decode_labelme_image
 from densefeed.formats.masks import MASK_SUFFIXES
+from densefeed.formats.tiff_windows import georeferenced_grid
 from densefeed.loading.files import Files, Role
 from densefeed.samples import MOST_CLASSES, Array, Record
 from densefeed.settings import Expect, Location
@@ -216,7 +220,25 @@ class SegmentationFolderReader(BandsReader, SegmentationReader):
     def read_label(self, files: Files, classes: Classes) -> Array:
         if isinstance(export := self.found_export, Shapes):
             return export.read_label(files, self._legend, self.orientation)
-        return super().read_label(files, classes)
+        label = super().read_label(files, classes)
+        if not isinstance(files.store, TileStore):  # tiles are compared when they are listed
+            self._require_same_grid(files)
+        return label
+
+    def _require_same_grid(self, files: Files) -> None:
+        """Compare the georeferencing of a mask and its image, once in each process."""
+        image, mask = (files.record.files.get(role, "") for role in ("image", "label"))
+        if not (image.lower().endswith(tiff.SUFFIXES) and mask.lower().endswith(tiff.SUFFIXES)):
+            return
+        if (pair := (files.path("image"), mask)) not in self._compared:
+            first, second = (georeferenced_grid(files.store, path) for path in (mask, image))
+            if first and second:
+                require_same_grid(first, second)
+            self._compared.add(pair)
+
+    @functools.cached_property
+    def _compared(self) -> set[tuple[str, str]]:
+        return set()
 
     def mask_data(self, files: Files) -> bytes:
         return b"" if isinstance(self.found_export, Shapes) else super().mask_data(files)

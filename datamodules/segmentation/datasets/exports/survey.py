@@ -11,6 +11,7 @@ import numpy as np
 
 from densefeed.datamodules.segmentation.datasets.exports.base import OTHER_LAYOUTS, read
 from densefeed.errors import ConfigError, DataError, counted, warn
+from densefeed.formats import tiff
 from densefeed.formats.masks import decode_mask
 from densefeed.samples import IGNORE, MOST_CLASSES
 from densefeed.storage.derived import derive
@@ -62,6 +63,8 @@ def classes_of_masks(
 ) -> dict[str, Any]:
     """The settings `classes` and, if needed, `ignore_values`. Each value or colour is a class."""
     found = survey(tree, paths, _stored_in, cache)
+    if paths and not found and paths[0].lower().endswith(tiff.SUFFIXES):
+        _stored_in(*read(tree, paths[0]))  # its error says why, as when it needs dataset.tile
     classes: list[dict[str, Any]]
     if found and found[-1] >= _COLOR:
         codes = sorted({n - _COLOR if n >= _COLOR else n * 0x010101 for n in found if n >= 0})

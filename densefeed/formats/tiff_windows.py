@@ -1,0 +1,207 @@
+"""Reads windows of a TIFF of any size. Only the strips or tiles that a window needs are fetched."""
+
+import io
+import itertools
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import tifffile
+from tifffile import COMPRESSION, PHOTOMETRIC
+
+from densefeed.errors import DataError, file_error
+from densefeed.formats import tiff
+from densefeed.formats.georeferencing import Grid, grid_of
+from densefeed.formats.limits import MAX_PIXELS
+from densefeed.samples import Array
+from densefeed.storage.archive_index import Ranges
+from densefeed.storage.store import PIECE_BYTES, Store, absent_file
+
+_CONVERT = "Convert it to a tiled TIFF, as with gdal_translate -co TILED=YES."
+_HEADER_BYTES = 1 << 16
+_MOST_PAGES = 32  # enough to get past a file's overviews
+_ORIENTATION, _GDAL_TAGS = 274, (42112, 42113)
+# Reading a gap of this many bytes between two ranges is cheaper than a second request.
+_LOCAL_GAP, _REMOTE_GAP = 1 << 14, 1 << 20
+
+
+class TiffWindows:
+    """The first image of a TIFF in a store. Several threads may read windows at once.
+
+    Attributes:
+        grid: The image's size and georeferencing.
+        may_lack_data: Whether it has a no-data value, or floats, which may be NaN.
+    """
+
+    def __init__(self, store: Store, path: str) -> None:
+        """Read only the tags."""
+        self._store, self._path, self._name = store, path, store.name(path)
+        if not (stamp := store.stamp(path)):
+            raise absent_file(self._name)
+        stream = io.BufferedReader(Ranges(store, path, stamp.size), _HEADER_BYTES)
+        if not stream.peek(4).startswith(tiff.SIGNATURES):
+            raise file_error(self._name, "is not a TIFF, which dataset.tile needs", _CONVERT)
+        with tiff.parsing(self._name), tifffile.TiffFile(stream) as file:
+            self._page: Any = file.pages.first
+            page = self._page
+            self.grid = grid_of(page, self._name)
+            no_data = tiff.no_data_of(page)
+            self._no_data = no_data or 0
+            self.may_lack_data = no_data is not None or page.dtype.kind == "f"
+            self._options = _writing_options(file)
+            self._obstacle = _obstacle(file)
+            if page.predictor == 2 and page.compression in (COMPRESSION.NONE, COMPRESSION.PACKBITS):
+                page.predictor = 1  # libtiff has no predictor for these, whatever the tag says
+            self._decode = page.decode
+            counts = {len(page.dataoffsets), len(page.databytecounts), math.prod(page.chunked)}
+            if len(counts) > 1 or page.dtype is None or not min(self.grid.size):
+                raise ValueError("the strips or tiles do not fit the image")
+
+    def require_windows(self) -> None:
+        """Refuse a file that can only be read whole."""
+        if self._obstacle:
+            cause = f"{self._obstacle}, so dataset.tile cannot read parts of it"
+            raise file_error(self._name, cause, _CONVERT)
+
+    def values(self, rows: slice, columns: slice) -> Array:
+        """[h,w,bands] as stored."""
+        page = self._page
+        size = (rows.stop - rows.start, columns.stop - columns.start)
+        window = np.empty((*size, page.samplesperpixel), page.dtype)
+        whole_bytes = page.bitspersample == 8 * page.dtype.itemsize and page.fillorder == 1
+        plain = page.compression == COMPRESSION.NONE and page.predictor == 1 and whole_bytes
+        with tiff.parsing(self._name):
+            if plain and not page.is_tiled and all(page.databytecounts):
+                self._read_rows(rows, columns, window)
+            else:
+                self._read_chunks(rows, columns, window)
+        return window
+
+    def as_tiff(self, rows: slice, columns: slice) -> bytes:
+        """The window as an uncompressed TIFF, with the tags that say what its values mean."""
+        values, buffer = self.values(rows, columns), io.BytesIO()
+        with tiff.parsing(self._name):
+            pixels = values[..., 0] if values.shape[2] == 1 else values
+            if pixels.dtype == bool and "colormap" in self._options:
+                pixels = pixels.astype(np.uint8)
+            tifffile.imwrite(buffer, pixels, **self._options)
+        return buffer.getvalue()
+
+    def _read_chunks(self, rows: slice, columns: slice, window: Array) -> None:
+        """Decode each strip or tile that the window touches."""
+        page = self._page
+        planes, _, height, width, bands = page.shaped
+        high, wide = _chunk_size(page)
+        down, across = math.ceil(height / high), math.ceil(width / wide)
+        places = itertools.product(
+            range(planes),
+            range(rows.start // high, math.ceil(rows.stop / high)),
+            range(columns.start // wide, math.ceil(columns.stop / wide)),
+        )
+        numbers = [(plane * down + y) * across + x for plane, y, x in places]
+        ranges = [(page.dataoffsets[n], page.databytecounts[n]) for n in numbers]
+        for number, data in zip(numbers, self._fetch(ranges), strict=True):
+            if (page.dataoffsets[number] == 0) != (not data):
+                raise ValueError("a strip or tile is lost")
+            chunk, (plane, _, top, left, _), _ = self._decode(
+                data or None, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader
+            )
+            (y_chunk, y), (x_chunk, x) = shared(top, high, rows), shared(left, wide, columns)
+            target = window[y, x, plane : plane + bands]
+            # GDAL may leave out a strip or tile that holds no data.
+            target[...] = self._no_data if chunk is None else chunk[0, y_chunk, x_chunk]
+
+    def _read_rows(self, rows: slice, columns: slice, window: Array) -> None:
+        """Read an uncompressed file row by row, since one of its strips may be the whole image."""
+        page = self._page
+        planes, _, height, width, bands = page.shaped
+        stored = page.dtype.newbyteorder(page.parent.byteorder)
+        pixel, high = bands * stored.itemsize, page.rowsperstrip
+        for plane in range(planes):
+            first = plane * math.ceil(height / high)
+            starts = (
+                page.dataoffsets[first + y // high] + (y % high * width + columns.start) * pixel
+                for y in range(rows.start, rows.stop)
+            )
+            data = b"".join(self._fetch([(start, window.shape[1] * pixel) for start in starts]))
+            values = np.frombuffer(data, stored).reshape(*window.shape[:2], bands)
+            window[..., plane : plane + bands] = values
+
+    def _fetch(self, ranges: list[tuple[int, int]]) -> Iterator[bytes]:
+        """The bytes of each (start, count). Ranges that lie close together share a request."""
+        most_gap = _REMOTE_GAP if self._store.remote else _LOCAL_GAP
+        groups: list[list[tuple[int, int]]] = []
+        end = 0
+        for start, count in ranges:
+            near = groups and 0 <= start - end <= most_gap
+            if not near or start + count - groups[-1][0][0] > PIECE_BYTES:
+                groups.append([])
+            groups[-1].append((start, count))
+            end = start + count
+        for group in groups:
+            first, end = group[0][0], sum(group[-1])
+            data = self._store.read(self._path, first, end - first)
+            if len(data) != end - first:
+                raise ValueError("the file is truncated")
+            yield from (data[start - first : start - first + count] for start, count in group)
+
+
+def georeferenced_grid(store: Store, path: str) -> Grid | None:
+    """A GeoTIFF's grid, from its tags alone. None for any other file."""
+    try:
+        grid = TiffWindows(store, path).grid
+    except DataError:  # a missing or damaged file is reported when it is decoded
+        return None
+    return None if grid.transform is None else grid
+
+
+def shared(start: int, length: int, window: slice) -> tuple[slice, slice]:
+    """What a range has in common with `window`: as a slice of the range, and of the window."""
+    first, end = max(start, window.start), min(start + length, window.stop)
+    return slice(first - start, end - start), slice(first - window.start, end - window.start)
+
+
+def _chunk_size(page: Any) -> tuple[int, int]:
+    if page.is_tiled:
+        return page.tilelength, page.tilewidth
+    return page.rowsperstrip, page.imagewidth
+
+
+def _obstacle(file: tifffile.TiffFile) -> str:
+    """Why windows cannot be read, or "" if they can."""
+    page: Any = file.pages.first
+    others = (other.aspage() for other in file.pages[1:_MOST_PAGES])
+    if page.imagedepth > 1 or any(o.shape == page.shape and not o.is_mask for o in others):
+        return "has several pages"
+    if page.tags.valueof(_ORIENTATION, 1) in range(2, 9):
+        return "has an orientation tag"
+    if page.photometric == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.JPEG:
+        return "stores its colours as YCbCr"
+    in_one_piece = page.is_tiled or page.compression != COMPRESSION.NONE
+    if in_one_piece and math.prod(_chunk_size(page)) > MAX_PIXELS:
+        return f"is stored in pieces of over {MAX_PIXELS:,} pixels"
+    return ""
+
+
+def _writing_options(file: tifffile.TiffFile) -> dict[str, Any]:
+    """The arguments of `tifffile.imwrite` with which a window is read like the whole file."""
+    page: Any = file.pages.first
+    by_tifffile = file.is_shaped or str(page.software).startswith("tifffile")
+    options: dict[str, Any] = {
+        "photometric": page.photometric,
+        "extrasamples": page.extrasamples or None,
+        "extratags": [page.tags[code].astuple() for code in _GDAL_TAGS if code in page.tags],
+        "software": "tifffile" if by_tifffile else False,
+        "metadata": None,
+    }
+    if page.samplesperpixel > 1:
+        options["planarconfig"] = "contig"
+    if page.photometric == PHOTOMETRIC.YCBCR:  # the JPEG decoder gives RGB
+        options["photometric"] = PHOTOMETRIC.RGB
+    if page.photometric == PHOTOMETRIC.PALETTE:
+        unused = 2 ** (8 * page.dtype.itemsize) - page.colormap.shape[1]
+        options["colormap"] = np.pad(page.colormap, [(0, 0), (0, unused)])
+    elif page.dtype.kind == "u" and page.bitspersample != 8 * page.dtype.itemsize:
+        options["bitspersample"] = page.bitspersample
+    return options
