@@ -165,7 +165,8 @@ class DatasetCatalog(Catalog):
             elif listing.split_seed and not listing.subset:
                 warn("dataset.split_seed is not used: the standard split applies.")
         elif division.official:
-            if listing.val_split is not None:
+            # Without labels, val_split is 0 by default.
+            if listing.val_split is not None and getattr(listing.reader, "labelled", True):
                 warn(f"dataset.val_split is not used: {folder} has its own split.")
         elif division.held_out.any():
             grouped = len(set(listing.scenes)) < len(division.index)
