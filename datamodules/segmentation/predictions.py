@@ -84,7 +84,8 @@ def _located(
 
 def _checked(values: torch.Tensor, batch: Batch, row: int, grid: LabelGrid) -> torch.Tensor:
     """Check a prediction, and renumber its classes or channels to count from 0."""
-    size, label_size = batch["padding"].shape[-2:], batch["label"].shape[-2:]
+    label = batch["labels" if "pixel_values" in batch else "label"]  # batch_format=huggingface
+    size, label_size = batch["padding"].shape[-2:], label.shape[-2:]
     subject = f"The prediction for {batch['id'][row]}"
     last = grid.first + grid.classes - 1
     if values.ndim == 3:
