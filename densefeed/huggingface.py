@@ -45,9 +45,12 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         names = inspect.signature(self.model.forward).parameters
         self.model_accepts_loss_kwargs = "num_items_in_batch" in names
         self.add_callback(_DataState(dm))
-        self._check_ignore_index()
+        self._check_model()
 
-    def _check_ignore_index(self) -> None:
+    def _check_model(self) -> None:
+        takes_pixels = getattr(self.model, "main_input_name", "") == "pixel_values"
+        if takes_pixels and getattr(self.datamodule, "batch_format", "") != "huggingface":
+            raise ConfigError("The model takes pixel_values. Set batch_format=huggingface.")
         ours = getattr(self.datamodule, "ignore_index", None)
         config = getattr(self.model, "config", None)
         theirs = getattr(config, "semantic_loss_ignore_index", ours)

@@ -13,7 +13,10 @@ from densefeed.config.options import config_text
 
 _REPOSITORY = Path(__file__).parent.parent
 _ABOVE = {"index.md": "README.md"} | {n: n for n in ("CHANGELOG.md", "CONTRIBUTING.md", "LICENSE")}
-_PUBLIC = ("", ".datamodules", ".transforms", ".transforms.lidar", ".metrics", ".formats")
+_PUBLIC = (
+    *("", ".datamodules", ".transforms", ".transforms.lidar"),
+    *(".metrics", ".formats", ".huggingface"),
+)
 
 
 def on_files(files: Files, config: Any) -> Files:

@@ -130,6 +130,8 @@ def test_the_trainer_refuses_settings_that_disagree(tmp_path):
     dm = data()
     with pytest.raises(ConfigError, match="per_device_train_batch_size is 2"):
         Trainer(segformer(dm), arguments(tmp_path, per_device_train_batch_size=2), datamodule=dm)
+    with pytest.raises(ConfigError, match="Set batch_format=huggingface"):
+        Trainer(segformer(dm), arguments(tmp_path), datamodule=data(batch_format="densefeed"))
     with pytest.raises(ConfigError, match="ignores the label 0"):
         Trainer(segformer(dm, semantic_loss_ignore_index=0), arguments(tmp_path), datamodule=dm)
     Trainer(segformer(dm), arguments(tmp_path, max_steps=1), datamodule=dm).train()
