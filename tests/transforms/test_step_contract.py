@@ -27,6 +27,7 @@ from tests.support.trees import save
 # Where the default would change nothing in these small samples.
 SETTINGS = {
     "limit": {"pixels": 1},
+    "policy": {"n": 1},  # so that a sample is either moved or recoloured
     "drop": {"min_points": 20},
     "erase": {"side": [4, 9], "count": [3, 4]},
 }
@@ -159,7 +160,8 @@ def test_a_step_keeps_the_promises(load, name, kind):
             assert replay.batch["points"][:, 1:].equal(own[:, 1:])
         else:
             assert fingerprints(replay.batch) == [fingerprints(batch)[position]]
-        assert IS_TRUE[kind](replay.batch, plain, name in RECOLOUR)
+        unmoved = name == "policy" and replay.batch["transform"].equal(plain["transform"])
+        assert IS_TRUE[kind](replay.batch, plain, name in RECOLOUR or unmoved)
         changed |= not same(replay.batch, plain)
     assert changed
     assert same(first(dm.val_dataloader()), first(baseline.val_dataloader()))
