@@ -18,6 +18,7 @@ BENCHMARKS = {
     "training": "flow.training",
     "voc": "segmentation.voc",
     "cityscapes": "segmentation.cityscapes",
+    "unet": "unet.unet",
     "unimatch": "mixing.unimatch",
     "cutmix": "mixing.cutmix",
     "steps": "steps.steps",

@@ -17,7 +17,9 @@ from numpy.random import Generator
 from densefeed.errors import ConfigError
 from densefeed.samples import Array, ignore_for, read_only
 from densefeed.settings import Expect
+from densefeed.transforms import bands
 from densefeed.transforms.global_streams import OwnTorchStream, borrowed_globals, draws_from_globals
+from densefeed.transforms.library_geometry import chosen_members, displacement_of, is_geometric
 from densefeed.transforms.pixels import unpadded_frames
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
@@ -34,22 +36,29 @@ _BASES = {"Transform", "_RandomApplyTransform"}
 _CONVERTS = re.compile(r"Normalize|To(Float|Dtype|Image|PILImage)|FromFloat|.*(Tensor|Dtype).*")
 _DISPLACES_PIXELS = {"GlassBlur", "ZoomBlur"}
 _READS_MASK = {"MaskDropout", "ConstrainedCoarseDropout"}  # The mask decides where their holes go.
+_MUST_SEE_PIXELS = {"SelectiveChannelTransform", "ReplayCompose"}
 _MASK_FILLS = ("fill_mask", "mask_fill_value", "mask_drop_value")
 _REPLACEMENTS = {  # The first pattern that matches a refused transform's name gives the advice.
     "HorizontalFlip": "aug.hflip.p=0.5",
     "VerticalFlip": "aug.vflip.p=0.5",
-    "ResizedCrop|SizedCrop": "scale=random crop=random",
+    "Rotate90|D4|SquareSymmetry|Transpose": "aug.rot90.p=1 aug.hflip.p=0.5",
+    "Perspective": "aug.perspective.p=0.5",
+    "Elastic|ThinPlate|Piecewise|OpticalDist": "aug.elastic.p=0.5",
+    "GridDistortion": "aug.grid.p=0.5",
+    "NonEmptyMask": "crop=foreground",
+    "ResizedCrop|Sized(BBoxSafe)?Crop": "scale=random crop=random",
     "CenterCrop": "crop=center",
     "Crop": "crop=random",
-    "Affine|ShiftScale|Perspective": "aug.rotate.p, aug.zoom.p and aug.shear.p",
+    "Affine|ShiftScale": "aug.rotate.p, aug.zoom.p and aug.shear.p",
     "Rotat": "aug.rotate.p=0.5",
     "Zoom": "aug.zoom.p=0.5",
     "^Resize|MaxSize": "scale=fixed",
     "Scale|Resize|Size": "scale=random",
     "Pad": "pad=zero",
     "CutMix|MixUp|Mosaic": "aug.cutmix.p=0.5",
-    "Augment|AugMix": "aug.one_of.p=1, among steps of your choice",
-    "": "an ImageStep that calls view.move",
+    "TrivialAugment": "aug=trivial",
+    "Augment|AugMix": "aug=randaugment",
+    "": "an ImageStep that calls view.move or view.warp",
 }
 
 
@@ -61,11 +70,15 @@ def library_of(kind: object) -> str | None:
 
 @dataclass
 class LibraryTransform(ImageStep):
-    """Runs a library's transform that moves no pixels, with one draw for all frames.
+    """Runs a library's transform, with one draw for all frames.
 
     The transform gets the image's bounding box as uint8 RGB. Its own probability `p` is moved
     into the step's `p`, so that a replay shows whether it ran. A transform that writes to the mask,
     such as a dropout with `fill_mask`, is given the label too.
+
+    For segmentation, albumentations' geometric transforms become warps of the plan, also inside
+    a container. Labels and maps follow, and what the transform would fill becomes padding. Its
+    settings for fills and interpolation therefore have no effect.
     """
 
     transform: Annotated[
@@ -77,12 +90,20 @@ class LibraryTransform(ImageStep):
         self._library = library_of(type(self.transform))
         self.transform = copy.deepcopy(self.transform)
         random_apply = {"_RandomApplyTransform", "RandomApply"} & set(_lineage(self.transform))
-        if random_apply or self._library == "albumentations":
+        # The `p` of a OneOrOther chooses between its members.
+        has_p = self._library == "albumentations" and "OneOrOther" not in _lineage(self.transform)
+        if random_apply or has_p:
             self.p, self.transform.p = self.p * self.transform.p, 1.0
         # Each call seeds its own generators, and copying these would be slow.
         if hasattr(self.transform, "set_random_state"):
             self.transform.set_random_state(None, None)
         self._uses_mask = any(map(_uses_mask, _members(self.transform)))
+        self.moves_pixels = self._library == "albumentations" and any(
+            map(is_geometric, _members(self.transform))
+        )
+        # A container that holds geometry only chooses among its members, which run as steps.
+        members = getattr(self.transform, "transforms", ()) if self.moves_pixels else ()
+        self._steps = [LibraryTransform(member) for member in members]
 
     def stream_name(self, number: int) -> str:
         return f"{self._library}.{type(self.transform).__name__}/{number}"
@@ -98,6 +119,15 @@ class LibraryTransform(ImageStep):
 
     def check(self, where: str, task: str) -> None:
         """Refuse a transform after which the labels, or the batch's type, would be wrong."""
+        if self._steps:
+            if hiding := _MUST_SEE_PIXELS.intersection(_lineage(self.transform)):
+                raise ConfigError(
+                    f"{where} has a geometric transform inside {min(hiding)}, where the labels"
+                    " would not follow. Put that transform in a Compose, or in aug itself."
+                )
+            for step in self._steps:
+                step.check(where, task)
+            return
         for member in _members(self.transform):
             names = _lineage(member)
             start = f"{where} has {type(member).__name__}, which"
@@ -110,7 +140,9 @@ class LibraryTransform(ImageStep):
                 raise ConfigError(
                     f"{start} displaces pixels, so the flow would not stay true. Use aug.blur.p."
                 )
-            if names[0] not in _BASES and not any(map(_KEEPS_POSITIONS.fullmatch, names)):
+            in_place = names[0] in _BASES or any(map(_KEEPS_POSITIONS.fullmatch, names))
+            is_followed = task == "segmentation" and is_geometric(self.transform)
+            if not in_place and not is_followed:
                 ours = next(use for name, use in _REPLACEMENTS.items() if re.search(name, names[0]))
                 raise ConfigError(
                     f"{start} may move pixels, and the labels would not follow. Use {ours}."
@@ -167,6 +199,10 @@ class LibraryTransform(ImageStep):
         return {"seed": int(rng.integers(1 << 32))}
 
     def apply(self, target: View, params: Params) -> None:
+        if self.moves_pixels:
+            self._move(target, params["seed"])
+            return
+        bands.require_rgb8(target.sample, type(self.transform).__name__)
         if self._uses_mask and "label" in target.sample.maps():
             self._edit_with_label(target, params["seed"])
             return
@@ -177,6 +213,21 @@ class LibraryTransform(ImageStep):
                     image[...] = self._checked(self._call(image, params["seed"]), image)
 
         target.edits.append(edit)
+
+    def _move(self, view: View, seed: int) -> None:
+        if self._steps:
+            rng = np.random.default_rng(seed)
+            for number in chosen_members(self.transform, [step.p for step in self._steps], rng):
+                self._steps[number].apply(view, self._steps[number].draw(view, rng))
+            return
+        mask = None
+        if "CropNonEmptyMaskIfExists" in _lineage(self.transform):
+            mask = np.zeros(view.size, np.uint8)
+            if "label" in view.sample.maps():
+                label = view.render_map("label")
+                mask = np.where(label == view.sample.fills["label"], mask, label)
+        with self._globals(seed):
+            view.warp(displacement_of(self._seeded(seed), view.size, mask))
 
     def _edit_with_label(self, view: View, seed: int) -> None:
         """Render the view now, since a deferred edit cannot reach the label."""
@@ -235,6 +286,8 @@ class LibraryTransform(ImageStep):
 
 def _mask_fills(transform: object) -> dict[str, Any]:
     """The transform's settings that give a value to write to the mask."""
+    if is_geometric(transform):  # What it would fill becomes padding.
+        return {}
     values = {name: getattr(transform, name, None) for name in _MASK_FILLS}
     return {name: value for name, value in values.items() if value is not None}
 

@@ -30,13 +30,22 @@ class Field:
         kernels.displace(points, self.displacement)
 
     def forward(self, points: Array) -> None:
+        guesses = np.full_like(points, np.nan)
         if self.folded.any():
-            index = kernels.nearest(np.nan_to_num(points), self.size)
+            index = self._nearest(points)
             points[:, self.folded.take(index)] = np.nan
+            # Newton's method cannot cross a fold, so it must start on the right side.
+            vectors = self.displacement.reshape(2, -1)
+            at_input = np.full((2, self.folded.size), np.nan, np.float32)
+            at_input[:, self._nearest(pixel_grid(self.displacement.shape[1:]) + vectors)] = vectors
+            guesses = at_input.take(index, 1)
         # The field repeats its edges outwards, which folds it if an edge runs backwards.
         u, v = self.displacement
         confined = (np.diff(u[[0, -1]]) <= -1).any() or (np.diff(v[:, [0, -1]].T) <= -1).any()
-        kernels.undo_displace(points, self.displacement, bool(confined))
+        kernels.undo_displace(points, self.displacement, guesses, bool(confined))
+
+    def _nearest(self, points: Array) -> Array:
+        return kernels.nearest(np.nan_to_num(points), self.size)
 
     @functools.cached_property
     def folded(self) -> Array:

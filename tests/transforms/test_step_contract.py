@@ -26,6 +26,7 @@ from tests.support.trees import save
 
 # Where the default would change nothing in these small samples.
 SETTINGS = {
+    "elastic": {"pixels": 2, "spacing": 20},
     "limit": {"pixels": 1},
     "policy": {"n": 1},  # so that a sample is either moved or recoloured
     "drop": {"min_points": 20},
@@ -115,6 +116,7 @@ def label_is_true(batch, plain, recolours):
         return black and label.equal(plain["label"][0]) and padding.equal(plain["padding"][0])
     # Pixels are blended at a class's edge, so judge those whose neighbours all agree.
     reach = int(batch["transform"].reshape(3, 3)[:2, :2].abs().max().ceil())
+    reach = reach or 2  # A warped sample has no matrix.
     square = np.ones((2 * reach + 1,) * 2, np.uint8)
     agree = cv2.morphologyEx(label.numpy(), cv2.MORPH_GRADIENT, square) == 0
     inner = torch.from_numpy(agree) & (label != 255)

@@ -9,6 +9,7 @@ import pytest
 import densefeed
 from densefeed import ConfigError
 from densefeed import transforms as T
+from densefeed.datamodules.image_pipeline import unpadded
 from densefeed.samples import Draws, FlowSample, FurtherMap, SegmentationSample, read_only
 from densefeed.transforms.step import Chain
 from tests.support.rendering import PHOTO, SMALL, rendered
@@ -131,9 +132,12 @@ def test_an_analytic_flow_is_warped_to_within_a_twentieth_of_a_pixel(steps, seed
     upper = np.array(SIZE[::-1])[:, None, None] - 2.5
     inside = ((start > 1.5) & (start < upper) & (wanted > 1.5) & (wanted < upper)).all(0)
     errors = np.hypot(*(found - wanted))[valid & inside & ~np.isnan(found[0])]
-    # Interpolating that map is itself inexact on the lines between a grid's cells.
-    has_kinks = any(isinstance(step, T.RandomGridDistortion) for step in steps)
-    assert len(errors) > 500 and np.quantile(errors, 0.9 if has_kinks else 1) < 0.05
+    share = 1
+    if any(isinstance(step, T.RandomGridDistortion) for step in steps):
+        share = 0.9  # Interpolating that map is itself inexact on the lines between the cells.
+    elif T.Bake() in steps:
+        share = 0.99  # A baked flow is a new source, whose outermost half pixel is flat too.
+    assert len(errors) > 500 and np.quantile(errors, share) < 0.05
 
 
 def test_flow_equals_a_closed_form_also_where_it_leaves_the_frame():
@@ -283,4 +287,16 @@ def test_a_warped_batch_has_no_matrix_and_is_not_mapped_back(task):
     batch = dm.replay(0, 0).batch
     assert not batch["transform"].any()
     with pytest.raises(ConfigError, match="not affine"):
-        list(dm.to_source(batch, batch["flow" if task == "flow" else "label"]))
+        unpadded(batch, 0)
+
+
+@pytest.mark.parametrize("steps", CHAINS.values(), ids=CHAINS)
+def test_four_bands_of_16_bits_are_warped_as_rgb_is(steps):
+    deep = telling()
+    deep.frames = (read_only(np.dstack([PICTURE, PICTURE[..., 0]]).astype(np.uint16) * 200),)
+    view = planned(deep, steps)
+    frames = np.empty((1, 4, *view.size), np.float32)
+    wanted, wanted_padding, _ = drawn(planned(telling(), steps))
+    view.render_frames(False, frames, padding := np.empty_like(wanted_padding))
+    assert np.array_equal(padding, wanted_padding)
+    assert np.abs(frames[0, :3].transpose(1, 2, 0) / 200 - wanted[0]).max() < 1.5

@@ -97,16 +97,19 @@ def displace(points: Array, field: Array) -> None:
 
 
 @kernel
-def undo_displace(points: Array, field: Array, confined: bool) -> None:
+def undo_displace(points: Array, field: Array, guesses: Array, confined: bool) -> None:
     """Invert `displace` by Newton's method. A point for which that fails becomes NaN.
 
-    If `confined`, only results within the field's edges count.
+    `guesses` [2,N] are rough displacements of the results, or NaN. If `confined`, only results
+    within the field's edges count.
     """
     height, width = field.shape[1:]
-    last_u = last_v = 0.0  # A point's neighbour gives a good first guess.
+    last_u = last_v = 0.0  # Without a guess, start from the previous point's displacement.
     for i in range(points.shape[1]):
         goal_x, goal_y = points[0, i], points[1, i]
         points[0, i] = points[1, i] = np.nan
+        if guesses[0, i] == guesses[0, i]:
+            last_u, last_v = guesses[0, i], guesses[1, i]
         x, y = goal_x - last_u, goal_y - last_v
         best, step_x, step_y = np.inf, 0.0, 0.0
         for _ in range(_NEWTON_STEPS if x == x and y == y else 0):
