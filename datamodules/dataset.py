@@ -165,9 +165,7 @@ class DatasetModule(DataModule):
             yield Files(record, roles, index.store, Cache())
 
     def _make_catalog(self, **selection: Any) -> DatasetCatalog:
-        # The pipeline is made on first use, because making it may read the dataset's folder.
-        pipeline = functools.partial(getattr, self, "pipeline")
-        return DatasetCatalog(listing=self.listing, pipeline=pipeline, **selection)
+        return DatasetCatalog(listing=self.listing, pipeline=_PipelineOf(self), **selection)
 
     def _can_take(self, root: Root) -> bool:
         # Without markers, any folder would match, even the folder of the training data.
@@ -192,3 +190,13 @@ class DatasetModule(DataModule):
             else:
                 del counts["train"], counts["val"]
         return counts
+
+
+@dataclass(eq=False)
+class _PipelineOf:
+    """Makes a DataModule's pipeline on first use, because that may read the dataset's folder."""
+
+    datamodule: DatasetModule
+
+    def __call__(self) -> Pipeline[Any, Any]:
+        return self.datamodule.pipeline

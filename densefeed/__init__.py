@@ -8,8 +8,9 @@ from densefeed.errors import ConfigError, DataError, DataWarning
 
 if TYPE_CHECKING:
     from densefeed.datamodules import DataModule
+    from densefeed.datamodules.preprocessor import Preprocessor
 
-__all__ = ["ConfigError", "DataError", "DataWarning", "load"]
+__all__ = ["ConfigError", "DataError", "DataWarning", "load", "preprocessor"]
 
 # In a checkout without symlinks, the links to the top-level folders are text files.
 if (Path(__file__).parent / "conf").is_file():
@@ -30,6 +31,36 @@ def load(*overrides: str, **settings: Any) -> "DataModule":
     config = compose([*overrides, *from_keywords(settings)])
     warn_of_ignored(config)
     return build(**config)
+
+
+def preprocessor(
+    ckpt_path: "str | Path | DataModule", *, part: str | None = None, **settings: Any
+) -> "Preprocessor":
+    """An object that prepares one new input as the checkpoint's run prepared its validation data.
+
+    It needs no dataset. The checkpoint may be from `command=fit` or from your own Trainer, or any
+    file of `torch.save` that has `dm.state_dict()` as an entry. It is loaded with `weights_only`.
+
+    Args:
+        ckpt_path: The checkpoint's path. The DataModule itself is accepted too.
+        part: The part of a mixture to follow. The default is the first that validates.
+        settings: Settings that replace the run's, such as `scale="none"`. A step of your own that
+            acts in validation must be given again, since a checkpoint may not choose what is
+            imported.
+    """
+    from densefeed.datamodules import DataModule, preprocessing
+    from densefeed.datamodules.preprocessor import Preprocessor
+    from densefeed.training.weights import read_checkpoint
+
+    if isinstance(ckpt_path, DataModule):
+        where = type(ckpt_path).__name__
+        entry = preprocessing.stored_preprocessing(ckpt_path)
+    else:
+        if not (path := Path(ckpt_path).expanduser()).is_file():
+            raise ConfigError(f"ckpt_path is {path}, which is not a file. Give a .ckpt file.")
+        where = str(path)
+        entry = preprocessing.entry_of(read_checkpoint(path), where)
+    return Preprocessor(preprocessing.of_part(entry, where, part), where, **settings)
 
 
 def _build_option(dm: Any, group: str, name: str) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 
 from densefeed.config.kinds import kinds_of
 from densefeed.config.named_steps import asked_by_name, named_steps, reaches_part, with_named_steps
-from densefeed.config.objects import build_object, build_steps, construct, locate
+from densefeed.config.objects import build_object, build_steps, build_value, construct, locate
 from densefeed.config.options import Node, merged, option_names, read_option, read_root
 from densefeed.config.overrides import RENAMED
 from densefeed.config.without import check_names, sizing_off, step_names, switched_off
@@ -21,6 +21,7 @@ _NOT_FOR_DATA = (
     *("recipe", "command", "model", "trainer", "logger", "inference"),
     *("ckpt_path", "init_from", "metric", "baseline", "better", "harmless"),
 )
+_ITEM_SETTINGS = ("train", "val", "test", "columns")  # the arguments of `from_datasets`
 _PART_SETTINGS = ("dataset", "weight", "repeat")
 _STEP_GROUPS = ("scale", "crop", "aug", "pad")  # a dataset may have its own version of these
 
@@ -62,6 +63,11 @@ def build_option(dm: Any, group: str, name: str) -> Any:
     return _options(type(dataset), vars(dataset), {group: node}, []).get(group)
 
 
+def build_group(cls: Any, group: str, node: Node) -> Any:
+    """Build a group's composed `node` for a DataModule class."""
+    return _options(cls, {}, {group: node}, []).get(group)
+
+
 def _for_parts(values: Node) -> Node:
     """The top-level values that are specific to a task. Every dataset of the run gets them."""
     return {key: value for key, value in values.items() if key not in _fields(DataModule)}
@@ -86,7 +92,7 @@ def _datamodule(
         known = sorted(_fields(cls) - set(RUN_SETTINGS))
         if "." in where:
             known += _PART_SETTINGS
-        for key in sorted(own.keys() - _fields(cls)):
+        for key in sorted(own.keys() - _fields(cls) - set(_ITEM_SETTINGS)):
             raise ConfigError(f"{where}.{key} is not a setting. {suggest(key, known)}")
     if issubclass(cls, MixDataModule):
         parts = own.get("parts", {})
@@ -106,8 +112,12 @@ def _datamodule(
                 f"{key} is set, but is no setting for {cls.task} data. Set it to null."
                 f" {suggest(key, sorted(_fields(cls) - node.keys() - RENAMED.keys()))}"
             )
+    factory = cls
+    if splits := [split for split in ("train", "val", "test") if isinstance(own.get(split), dict)]:
+        own |= {split: build_value(own[split], (), f"{where}.{split}") for split in splits}
+        factory = cls.from_datasets
     try:
-        dm: DataModule = construct(cls, values | own, where)
+        dm: DataModule = construct(factory, values | own, where)
     except SettingError as error:
         if error.field in values and error.field not in own:
             raise SettingError("", RENAMED.get(error.field, error.field), error.problem) from None

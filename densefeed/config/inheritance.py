@@ -32,6 +32,7 @@ _NOT_INHERITED = {
     *("worker_type", "prefetch_mb", "pin_memory"),
 }
 _PATH_SETTINGS = ("root", "exclude", "subset", "manifest", "unlabelled")
+_ITEM_SOURCES = [["dataset", name] for name in ("train", "val", "test", "columns")]
 _OUR_MODULES = re.compile(r"densefeed\.(datamodules|transforms|models)(\.\w+)*")
 _UNTRUSTED = "_untrusted_"  # marks a `_target_` that the user must give again
 _ABSENT = object()
@@ -116,6 +117,8 @@ class Inheritance:
         def applies(keys: Keys) -> bool:
             is_data = keys[0] not in ("model", "trainer", "metric", "better", "inference")
             if keys[0] in replaced or (is_data and "experiment" in replaced):
+                return False
+            if "dataset.root" in given and keys in _ITEM_SOURCES:  # the folder replaces them
                 return False
             return _is_inherited(keys) and "_target_" not in keys[:-1]
 

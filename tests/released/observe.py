@@ -112,7 +112,7 @@ def observe(root):
         dm = module(root, name)
         yield from totals(name, dm.train_dataloader())
         next(iter(dm.train_dataloader()))
-        yield f"{name} state", dm.state_dict()
+        yield f"{name} state", {k: v for k, v in dm.state_dict().items() if k != "preprocessing"}
         yield from totals(f"{name} next", [dm.replay(1, p).batch for p in range(3, 6)])
     # An entry ends with its key. LiDAR's have been corrected since the first release.
     entries = (path.read_bytes() for path in root.glob("photos-cache/decoded-v1/??/*"))

@@ -1,0 +1,75 @@
+"""Builds a task's folder DataModule on datasets that have a length and an index."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from densefeed.datamodules.flow.base import FlowDataModule
+from densefeed.datamodules.flow.datasets.folder import FlowFolderDataModule
+from densefeed.datamodules.item_store import MANIFEST, ItemStore
+from densefeed.datamodules.lidar.base import LidarDataModule
+from densefeed.datamodules.lidar.datasets.folder import LidarFolderDataModule
+from densefeed.datamodules.segmentation.base import SegmentationDataModule
+from densefeed.datamodules.segmentation.datasets.folder import SegmentationFolderDataModule
+from densefeed.errors import ConfigError, suggest
+from densefeed.settings import SettingError
+
+FOLDER_CLASSES: dict[type, Any] = {
+    FlowDataModule: FlowFolderDataModule,
+    SegmentationDataModule: SegmentationFolderDataModule,
+    LidarDataModule: LidarFolderDataModule,
+}
+"""The class of each task that reads a user's own data."""
+
+
+def from_datasets(
+    cls: type, datasets: Mapping[str, Any], columns: Any, settings: Mapping[str, Any]
+) -> Any:
+    """Check the arguments of `DataModule.from_datasets`, and build its result."""
+    cls = FOLDER_CLASSES.get(cls, cls)
+    if not issubclass(cls, tuple(FOLDER_CLASSES.values())):
+        raise ConfigError(
+            f"{cls.__name__} does not read a dataset's items. Call from_datasets on"
+            " SegmentationDataModule, FlowDataModule or LidarDataModule, or on the command line,"
+            " choose dataset=segmentation_folder, flow_folder or lidar_folder."
+        )
+    owner = "from_datasets"
+    known = [field.name for field in dataclasses.fields(cls)] + [*datasets, "columns"]
+    for name in sorted(settings.keys() - set(known)):
+        raise SettingError(owner, name, f"is not a setting. {suggest(name, known)}")
+    for name in filter(settings.get, ("root", "manifest")):
+        raise SettingError(owner, name, "is set, but the items are the data. Leave it out.")
+    if not (datasets := {split: items for split, items in datasets.items() if items is not None}):
+        raise ConfigError("from_datasets needs a dataset for train, val or test.")
+    for split, items in datasets.items():
+        indexable = hasattr(items, "__len__") and hasattr(items, "__getitem__")
+        if not indexable or isinstance(items, str | Mapping):
+            problem = (
+                f"is {type(items).__name__}, but must have a length and items numbered from 0,"
+            )
+            raise SettingError(owner, split, f"{problem} as a list or one split of a table has.")
+        if not len(items):
+            raise SettingError(owner, split, "has no items. Fill it, or leave it out.")
+    roles = item_roles(cls.task, settings)  # type: ignore[attr-defined]
+    names = [*roles, "id", "scene"]
+    if not isinstance(columns := columns or {}, Mapping) or not columns.keys() <= set(names):
+        problem = f"is {columns}, but must map some of {', '.join(names)} to an item's columns."
+        raise SettingError(owner, "columns", problem)
+    store = ItemStore(datasets, roles, columns, settings.get("classes") or ())
+    return cls(**{**settings, "root": store, "manifest": MANIFEST})
+
+
+def item_roles(task: str, settings: Mapping[str, Any]) -> dict[str, str]:
+    """The roles of an item in the order of a tuple, each with the items that need it."""
+    if task == "lidar":
+        labels = "point_labels" if settings.get("point_labels") == "file" else "labels"
+        in_scan = settings.get("point_labels") not in (None, "file")
+        return {"scan": "all"} if in_scan else {"scan": "all", labels: "labelled"}
+    if task == "flow":
+        roles = {"frame1": "all", "frame2": "all", "flow": "labelled", "valid": "some"}
+        if settings.get("occlusions"):
+            roles["occluded"] = "labelled"
+    else:
+        roles = {"image": "all", "label": "labelled"}
+    maps = {name: m for name, m in (settings.get("maps") or {}).items() if isinstance(m, Mapping)}
+    return roles | {name: entry.get("needed") or "labelled" for name, entry in maps.items()}
