@@ -389,8 +389,15 @@ class DataModule(LightningDataModule):
         return self.finish_batch(moved, dtype) if isinstance(moved, dict) else moved
 
     def state_dict(self) -> dict[str, Any]:
-        """The position in the training data, as plain values that are the same on every rank."""
-        return self.loaders.state_dict()
+        """The position in the training data, and the settings for `densefeed.preprocessor`.
+
+        They are plain values, and the same on every rank.
+        """
+        from densefeed.datamodules import preprocessing  # it imports this class's subclasses
+
+        if state := self.loaders.state_dict():
+            state[preprocessing.KEY] = preprocessing.stored_preprocessing(self)
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.loaders.load_state_dict(state_dict)
@@ -405,6 +412,40 @@ class DataModule(LightningDataModule):
         return repr(self)  # Lightning's version would index the dataset and build its loaders
 
     # For users
+
+    @classmethod
+    def from_datasets(  # type: ignore[override]
+        cls,
+        train: Any = None,
+        val: Any = None,
+        test: Any = None,
+        *,
+        columns: Mapping[str, str | int] | None = None,
+        **settings: Any,
+    ) -> Any:
+        """The task's folder DataModule, on anything that has a length and an index.
+
+        An item is a tuple in the order of the roles below, or a dict by role, which may also name
+        a `scene`. Further `maps` follow the task's roles. A value is an array, a tensor, a PIL
+        image or a path. Every item is read once on first use, and must never change.
+
+        - Segmentation: `image` [H,W,C] or [C,H,W], and `label` [H,W].
+        - Flow: `frame1`, `frame2`, `flow` [H,W,2] or [2,H,W], and optionally `valid` [H,W].
+        - LiDAR: `scan` [N,C], and `labels` with a row for each box: x, y, z, l, w, h, yaw, and
+          the class as a name or as a number that counts `classes` from 1. With
+          `point_labels="file"`, the second role is `point_labels` [N].
+
+        Args:
+            train: The training items.
+            val: The validation items. Without them, a seeded split of `train` applies.
+            test: The test items, with or without labels.
+            columns: The key or position of a role, an `id` or a `scene` in an item, as in
+                `{"label": "annotation"}`. The default id is an item's number.
+            settings: The settings of the task's folder DataModule, such as `classes` and `aug`.
+        """
+        from densefeed.datamodules.own_datasets import from_datasets  # it imports the subclasses
+
+        return from_datasets(cls, {"train": train, "val": val, "test": test}, columns, settings)
 
     @property
     def splits(self) -> tuple[Split, ...]:

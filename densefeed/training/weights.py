@@ -12,6 +12,7 @@ from densefeed.catalog.splits import Split
 from densefeed.config.inheritance import FORMAT_VERSION, RUN, run_entry, stored_settings
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.lightning.packages import Callback
+from densefeed.datamodules.preprocessing import has_stored_normalization
 from densefeed.errors import ConfigError, warn
 from densefeed.loading import state
 from densefeed.models.baseline import BaselineModel
@@ -136,6 +137,8 @@ class Weights(Callback):
         if self.run and "normalize" in saved and "normalize" in current:
             saved["normalize"] = self.run["normalize"]
             current["normalize"] = _normalization(dm)
+        elif has_stored_normalization(self.data_state, dm):
+            saved["normalize"] = current["normalize"]
         elif by_mean and not trained_on.sources_in_state(dm, self.data_state):
             current["normalize"] = "the mean of another training set"
         # This model converts any normalisation to the one that it needs.
