@@ -3,7 +3,7 @@
 import functools
 import statistics
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import cv2
 import numpy as np
@@ -12,7 +12,7 @@ from numpy.random import Generator
 from densefeed.samples import Array
 from densefeed.settings import Expect
 from densefeed.transforms import bands
-from densefeed.transforms.kernels import tones
+from densefeed.transforms.kernels import jpeg, tones
 from densefeed.transforms.pixels import unpadded_frames
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
@@ -144,11 +144,8 @@ class RandomJpeg(ImageStep):
 
     def apply(self, target: View, params: Params) -> None:
         def compress(frames: Array, spans: Array) -> None:
-            settings = (cv2.IMWRITE_JPEG_QUALITY, params["quality"])
             for image in unpadded_frames(frames, spans):
-                data = cv2.imencode(".jpg", cv2.merge(list(image[::-1])), settings)[1]
-                decoded: Any = cv2.imdecode(data, cv2.IMREAD_COLOR)
-                cv2.split(decoded, list(image[::-1]))
+                jpeg.compress(image, params["quality"])
 
         if bands.has_colors(self, target.sample, "RandomJpeg"):
             target.edits.append(compress)
