@@ -102,8 +102,11 @@ class SegmentationPipeline(ImagePipeline):
                 np.copyto(label, ignore, where=padding[offset::stride, offset::stride])
 
     def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Array:
-        """[h,w] of classes from 0, with "ignore" for the pixels that a crop cut off."""
-        return to_source_size(prediction, batch, row, self.grid)
+        """[h,w] of classes from 0, with "ignore" for the pixels cut off or without data."""
+        classes = to_source_size(prediction, batch, row, self.grid)
+        if "no_data" in batch and (gaps := self.reader.pixels_without_data(files)) is not None:
+            classes[gaps] = self.classes.ignore
+        return classes
 
     def save(self, result: Array, files: Files, folder: Path, submission: bool) -> Path:
         record = files.record

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torchmetrics import Metric
 
+from densefeed.catalog.tiled_listing import TiledListing
 from densefeed.metrics import MeanIoU
 from densefeed.models.baseline import BaselineModel, conv
 from densefeed.samples import Batch, ignore_for
@@ -24,6 +25,12 @@ class Segmenter(BaselineModel):
         self.classes, self.ignore = dm.num_classes, ignore_for(dm.num_classes)
         self.grid: Any = (..., *[slice(dm.label_offset, None, dm.label_stride)] * 2)
         self.register_buffer("weights", dm.class_weights.clone(), persistent=False)
+        listings = (dataset.listing for dataset in dm.catalog.datasets().values())
+        self._tiled = any(isinstance(listing, TiledListing) for listing in listings)
+
+    def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:
+        # Overlapping tiles are blended by their logits.
+        return self(batch["image"]) if self._tiled else self.predict(batch)
 
     def predict(self, batch: Batch) -> Tensor:
         classes: Tensor = self(batch["image"]).max(1).indices
