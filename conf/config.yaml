@@ -29,6 +29,9 @@ dataset:
   folds: null             # cross-validate over this many folds
   fold: null              # the fold to validate on; null is 0
   maps: null              # further maps on images, such as {depth:{resample:bilinear,fill:nan}}
+  backward: null          # flow: true adds flow_backward and valid_backward
+  frames: null            # flow: the length of a clip; null is 2
+  stride: null            # flow: the distance between frames that have no labels; null is 1
 
 batch_size: null          # per device; 8 if neither size is given
 global_batch_size: null   # over all devices; batch_size wins
@@ -52,7 +55,7 @@ label_stride: null
 label_offset: null
 class_weighting: null     # rarity, median_frequency, enet, or a list; for labelled points too
 rarity_threshold: null
-unlabelled: null          # images to train on: a folder, val, test, rest or val_dataset:train
+unlabelled: null          # images to train on, for flow too: a folder, val, test, rest or val_dataset:train
 labelled_share: null      # of every batch; null pools the labelled and the unlabelled
 rare_class_temperature: null  # DAFormer's 0.01 draws images by their rare classes
 rare_class_pixels: null   # a class counts in an image above this many pixels; null is 3000

@@ -87,6 +87,8 @@ class MixDataModule(DataModule):
     normalize: Any = None
     strong: Any = None
     maps: Any = None
+    backward: Any = None
+    frames: Any = None
     test_split: Fraction | None = None
     subset: Subset | None = None
     folds: Folds | None = None
@@ -94,7 +96,7 @@ class MixDataModule(DataModule):
 
     inherited: ClassVar[tuple[str, ...]] = (
         *DataModule.inherited,
-        *("crop", "scale", "pad", "normalize", "strong", "maps"),
+        *("crop", "scale", "pad", "normalize", "strong", "maps", "backward", "frames"),
     )
 
     # The attributes of the parts' task. Those of another task raise an AttributeError.
@@ -107,6 +109,7 @@ class MixDataModule(DataModule):
     normalization = _Shared[Normalize | None]()
     # Flow
     occlusions = _Shared[bool]()
+    stride = _Shared[int]()
     get_samples = _Shared[Callable[..., tuple[Any, ...]]]()
     # Segmentation and LiDAR
     batch_format = _Shared[str | None]()
@@ -156,7 +159,7 @@ class MixDataModule(DataModule):
             )
             raise SettingError(type(self).__name__, "subset", problem)
         datasets = [part.dataset for part in self.parts.values()]
-        for name in ("strong", "maps"):
+        for name in ("strong", "maps", "backward", "frames"):
             if getattr(self, name) and not all(hasattr(each, name) for each in datasets):
                 problem = f"is set, but is no setting for {self.task} data. Leave it out."
                 raise SettingError(type(self).__name__, name, problem)

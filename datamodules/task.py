@@ -104,7 +104,7 @@ class FlowTask(_BuiltInTask):
         from densefeed.checks.flow import examine, wrong_encoding
 
         encoding = getattr(pipeline.reader, "png_encoding", None)
-        return examine(sample, wrong_encoding(sample, files, encoding))
+        return examine(sample, wrong_encoding(sample, files, encoding), files.record.files)
 
     def baseline_model(self, dm: Any) -> type[BaselineModel]:
         from densefeed.models.flow import FlowProbe

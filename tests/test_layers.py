@@ -141,7 +141,10 @@ def test_only_the_store_and_the_caches_touch_a_datasets_files():
     for file, node in nodes(*HEIGHT.keys() - of_a_run - {"storage"}, *data_commands):
         called = getattr(node, "func", None)
         method = getattr(called, "attr", None)
-        in_memory = method == "open" and "BytesIO" in ast.unparse(node)
+        # PyAV is given a file object that reads through the store.
+        in_memory = method == "open" and any(
+            text in ast.unparse(node) for text in ("BytesIO", "av.open(file,")
+        )
         if getattr(called, "id", None) == "open" or (method in FILE_ACCESS and not in_memory):
             touching.add(file)
     assert touching == CACHES

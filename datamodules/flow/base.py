@@ -1,15 +1,28 @@
 """The base class of the optical flow DataModules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar
 
+from densefeed.catalog.dataset import DatasetCatalog
+from densefeed.catalog.listing import Listing
+from densefeed.catalog.subsets import share_of
 from densefeed.datamodules.flow.access import get_samples
 from densefeed.datamodules.flow.pipeline import FlowPipeline
 from densefeed.datamodules.flow.reader import FlowReader
+from densefeed.datamodules.flow.unlabelled import UnlabelledFootage
 from densefeed.datamodules.image import ImageDataModule
 from densefeed.datamodules.task import FlowTask
-from densefeed.settings import SettingError
+from densefeed.errors import ConfigError, Naming, warn
+from densefeed.formats.flow import decode_flow
+from densefeed.loading.files import Role
+from densefeed.settings import Count, Expect, Location, SettingError
+from densefeed.transforms.color import ColorJitter, RandomErase
+from densefeed.transforms.step import named
+from densefeed.transforms.strong import StrongViews
+from densefeed.transforms.view import ImageStep
+
+Frames = Annotated[int, Expect("a whole number from 2 to 256", lambda n: 2 <= n <= 256)]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -18,15 +31,36 @@ class FlowDataModule(ImageDataModule):
 
     Attributes:
         occlusions: Whether batches carry `occluded`, for a dataset that has such masks.
+        backward: Whether batches carry `flow_backward` and `valid_backward`, from frame 2 to frame
+            1 and on frame 2's grid. A mixture's part or a `val_dataset` without it gets no valid
+            pixel.
+        frames: The length N of a sample's clip. Above 2, `images` is [B,N,3,H,W], and `flow` and
+            the other labels are [B,N-1,...], between neighbours. Further maps lie on frame 1. A
+            step that moves frame 2 alone moves the later frames with it. None means 2.
+        stride: The distance between a sample's frames, in videos and frames that have no flow.
+        unlabelled: Frames to mix into training, with `valid` all false: a folder of videos or
+            frames, the "val" or "test" split, "val_dataset:train", or the "rest" that `subset`
+            left out.
+        strong: Adds `images_strong` to training batches: `images` after further colour steps. The
+            option "raft" has RAFT's jitter and eraser.
     """
 
     occlusions: bool = False
+    backward: bool | None = None
+    frames: Frames | None = None
+    stride: Count = 1
+    unlabelled: Location | None = None
+    strong: Annotated[StrongViews, Expect("raft, or StrongViews(1, steps, None)")] | None = None
 
     task: ClassVar[str] = "flow"
     task_object = FlowTask()
     options_of: ClassVar[str] = "flow"
     reader_class: ClassVar[type[FlowReader]] = FlowReader
-    image_keys: ClassVar[tuple[str, ...]] = ("images",)
+    image_keys: ClassVar[tuple[str, ...]] = ("images", "images_strong")
+    inherited: ClassVar[tuple[str, ...]] = (
+        *ImageDataModule.inherited,
+        *("backward", "frames", "strong"),
+    )
 
     _random_calls = 0
 
@@ -35,13 +69,75 @@ class FlowDataModule(ImageDataModule):
         if self.occlusions and not self.reader.has_occlusions():
             problem = "is true, but this dataset has no occlusion masks. Set it to false."
             raise SettingError(type(self).__name__, "occlusions", problem)
+        if self.strong and (self.strong.views > 1 or self.strong.cutmix):
+            problem = "must have views=1 and no cutmix for flow, as strong=raft does."
+            raise SettingError(type(self).__name__, "strong", problem)
+        for name, step in named(self.strong.steps).items() if self.strong else ():
+            if step is not None:
+                self._as_step(name, step)
+        is_drawn = self.subset and (share_of(self.subset) or isinstance(self.subset, int))
+        if is_drawn and (self.frames or 2) > 2:
+            problem = "draws single pairs, which breaks the clips up. Give it a file of ids."
+            raise SettingError(type(self).__name__, "subset", problem)
+
+    def uses_stride(self) -> bool:
+        """Whether the run reads any frames that have no flow from a folder."""
+        return bool(self.unlabelled)
+
+    def _last_steps(self) -> dict[str, ImageStep]:
+        return {"strong": self.strong} if self.strong else {}
+
+    def make_listing(self, reader: Any) -> Listing:
+        listing = super().make_listing(reader)
+        is_chosen = self.folds or self.val_split is not None or self._where == "val_dataset"
+        if reader.labelled or is_chosen:
+            return listing
+        return replace(listing, val_split=0)  # Samples without labels would give no score.
+
+    def _make_catalog(self, **selection: Any) -> DatasetCatalog:
+        additions = UnlabelledFootage(self.unlabelled) if self.unlabelled else None
+        return super()._make_catalog(additions=additions, **selection)
+
+    def _check_use(self) -> None:
+        """The checks that depend on the mode, or on the dataset's place in the run."""
+        if self.stride > 1 and self.listing.built_in and not self.uses_stride():
+            raise ConfigError(
+                f"dataset.stride is {self.stride}, but these samples' frames are fixed by their"
+                " labels or their list. It applies to a folder given as unlabelled, and to"
+                " flow_folder with dataset.labelled=false or mode=test. Leave it out."
+            )
+        if self.backward and self.reader.labelled and not self.reader.has_backward_flow():
+            problem = f"dataset.backward is true, but {self.listing.title} has no backward flow."
+            if self._where == "dataset":
+                raise ConfigError(f"{problem} Leave it out.")
+            warn(f"{problem} Its valid_backward is all false.")
+        for name, setting in self._maps.items():
+            if setting.channels == 2 and "flow" in name:
+                warn(
+                    f"The vectors of the map {name} are not turned, flipped or scaled with the"
+                    " image. For backward flow, set dataset.backward=true instead."
+                )
+        for name, step in self._chain.steps.items() if self.strong else ():
+            if isinstance(step, ColorJitter | RandomErase) and step.p:
+                warn(f"{name} changes images too, beside strong. To keep them, set {name}.p=0.")
 
     def make_pipeline(self) -> FlowPipeline:
-        self._warn_of_unread(FlowReader().roles())
-        return FlowPipeline(**self.pipeline_settings(), reader=self.reader)
+        self._warn_of_unread(FlowReader().roles() | {"flow_backward": Role(decode_flow)})
+        with Naming(self._where):
+            self._check_use()
+        takes = bool(self.unlabelled) or not self.reader.labelled
+        return FlowPipeline(**self.pipeline_settings(), reader=self.reader, takes_unlabelled=takes)
 
     def conventions(self) -> dict[str, Any]:
-        return super().conventions() | {"occlusions": self.occlusions}
+        chosen: dict[str, Any] = {"occlusions": self.occlusions}
+        # Checkpoints store these, so a setting at its default adds nothing.
+        if self.backward:
+            chosen["backward"] = True
+        if (self.frames or 2) > 2:
+            chosen["frames"] = self.frames
+        if self.strong:
+            chosen["strong.views"] = 1
+        return super().conventions() | chosen
 
     def get_samples(
         self,
@@ -74,6 +170,8 @@ class FlowDataModule(ImageDataModule):
             The pairs (uint8 RGB); the flows (float32 [H,W,2], 0 where unknown), except in the test
             splits; the predictions or their paths, if the split names them; and the ids.
         """
+        if (self.frames or 2) > 2:
+            raise ConfigError("get_samples returns pairs. Leave frames out, or use a loader.")
         call = 0
         if not deterministic:
             self._random_calls += 1

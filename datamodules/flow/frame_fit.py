@@ -9,7 +9,7 @@ from typing import get_args
 import cv2
 import numpy as np
 
-from densefeed.datamodules.flow.reader import is_png
+from densefeed.datamodules.flow.reader import FlowReader, is_png
 from densefeed.errors import ConfigError, DataError
 from densefeed.formats.flow import PngEncoding, decode_png_flow, split_valid
 from densefeed.formats.stretch import stretched
@@ -73,7 +73,7 @@ def mismatch(first: Array, second: Array) -> float:
     return float(np.square(first - second).sum()) / energy if energy else 1.0
 
 
-def require_kitti(samples: Iterable[Files]) -> None:
+def require_kitti(samples: Iterable[Files], reader: FlowReader) -> None:
     """Raise unless the frames confirm that the flow PNGs use KITTI's encoding.
 
     The encodings look alike, but DSEC's flow would come out twice as long if read as KITTI's.
@@ -85,7 +85,7 @@ def require_kitti(samples: Iterable[Files]) -> None:
     undecided = None
     for files in tried:  # A faulty sample is skipped here, and reported when it is loaded.
         try:
-            frames = files.read("frame1"), files.read("frame2")
+            frames = reader.read_frame(files, "frame1"), reader.read_frame(files, "frame2")
             flow = files.read("flow")
         except DataError:
             continue

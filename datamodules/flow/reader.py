@@ -3,14 +3,18 @@
 import itertools
 import posixpath
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
+from densefeed.datamodules.flow.footage import Video, frame_number
+from densefeed.errors import ConfigError, DataError
 from densefeed.formats.decoders import decoder
 from densefeed.formats.flow import decode_flow, split_valid
 from densefeed.formats.images import decode_binary_mask, decode_image
+from densefeed.formats.video import is_video
 from densefeed.loading.files import Files, Role
 from densefeed.reader import Reader
 from densefeed.samples import Array, Record
@@ -23,11 +27,17 @@ class FlowReader(Reader):
 
     Attributes:
         occlusions: Whether records include their occlusion masks.
+        backward: Whether records include their `flow_backward`, if the dataset has it.
         id_skip: How many leading folders a `full_id` leaves out of each path.
     """
 
     occlusions: bool = False
     id_skip: int = 1
+    backward: bool | None = field(default=None, repr=False)
+    frames: int | None = field(default=None, repr=False)
+    stride: int = field(default=1, repr=False)
+    labelled: bool = field(default=True, repr=False)
+    cache_dir: str | Path | None = field(default=None, repr=False)
 
     four_truths: ClassVar[bool] = False
     """Whether `read_true_flow` gives four vectors for each pixel, as [2H,2W,2]."""
@@ -35,7 +45,7 @@ class FlowReader(Reader):
     def roles(self) -> dict[str, Role]:
         """Frames decode to uint8 RGB [H,W,3], masks to uint8 [H,W] of 0 and 1, and flow to float32
         [H,W,2] with NaN where it is unknown."""
-        return {
+        roles = {
             "frame1": Role(decode_image),
             "frame2": Role(decode_image),
             "flow": Role(decode_flow, needed="labelled"),
@@ -43,6 +53,12 @@ class FlowReader(Reader):
             "occluded": Role(decode_binary_mask, needed="some"),
             "visible_flow": Role(_decode_unknown_mask, needed="some"),  # unknown where occluded
         }
+        if self.backward and self.has_backward_flow():
+            roles["flow_backward"] = roles["flow"]  # `read_flow` reads it, in the role flow.
+        return roles
+
+    def has_backward_flow(self) -> bool:
+        return False
 
     def has_occlusions(self) -> bool:
         return False
@@ -51,11 +67,29 @@ class FlowReader(Reader):
         """Whether the known pixels are scattered, so that they must not be interpolated."""
         return is_png(record)
 
+    def read_frame(self, files: Files, role: str) -> Array:
+        """The frame of the role frame1 or frame2, from an image or a video."""
+        if not is_video(path := files.record.files[role]):
+            return files.read(role)
+        if files.roles[role].arguments:
+            raise ConfigError(
+                f"{files.path(role)} is a video, which is read as 8-bit RGB. Leave dataset.bands"
+                " and dataset.value_range out."
+            )
+        span = self.stride * ((self.frames or 2) - 1) + 1
+        video = Video(files.store, path, self.cache_dir, span)
+        return files.cache.fetch_frame(files.store, path, video, frame_number(files.record, role))
+
     def read_flow(self, files: Files) -> Array:
         return files.read("flow")
 
     def read_true_flow(self, files: Files) -> Array:
         """The ground truth that the benchmark uses for scoring."""
+        if not files.has("flow"):
+            raise DataError(
+                f"{files.record.id} has no flow to score against. Validate on labelled data, as"
+                " with val_dataset=sintel."
+            )
         return self.read_flow(files)
 
     def scored_apart(self) -> tuple[str, ...]:
@@ -81,6 +115,9 @@ class FlowReader(Reader):
     def full_id(self, record: Record) -> tuple[str, ...]:
         """Both frames and the flow, each relative to its own folder in the dataset."""
         first, second = record.files["frame1"], record.files["frame2"]
+        if is_video(first):
+            numbers = (frame_number(record, role) for role in ("frame1", "frame2"))
+            first, second = [f"{first}/{number:06}" for number in numbers]
         flow = record.files.get("flow") or posixpath.splitext(first)[0] + ".flo"
         return tuple(path.split("/", self.id_skip)[-1] for path in (first, second, flow))
 

@@ -1,5 +1,7 @@
 """Checks that a sample's flow really maps frame 1 onto frame 2."""
 
+from collections.abc import Container
+
 import cv2
 import numpy as np
 
@@ -37,13 +39,22 @@ def warp_difference(frames: tuple[Array, ...], flow: Array, valid: Array) -> tup
     return difference, inside & valid
 
 
-def examine(sample: FlowSample, encoding_problem: Problem | None = None) -> Examination:
-    """A wrong PNG encoding explains any other fault of the flow, so it is reported alone."""
+def examine(
+    sample: FlowSample, encoding_problem: Problem | None = None, roles: Container[str] = ("flow",)
+) -> Examination:
+    """Judge the flows that have a file, by the record's `roles`.
+
+    A wrong PNG encoding explains any other fault of the flow, so it is reported alone.
+    """
     dark = darkness(sample.frames[0], "frame1") or darkness(sample.frames[1], "frame2")
     if encoding_problem:
         return Examination(sample.frames, [encoding_problem, *dark])
-    problem = None if sample.flow is None else _problem(stretched(sample.frames), sample.flow)
-    return Examination(sample.frames, [*dark, problem] if problem else dark)
+    problems = list(dark)
+    for role, pair in (("flow", sample), ("flow_backward", sample.pair(1, 0))):
+        if role in roles and pair.flow is not None:
+            problem = _problem(stretched(pair.frames), pair.flow, role)
+            problems += [problem] if problem else []
+    return Examination(sample.frames, problems)
 
 
 def wrong_encoding(sample: FlowSample, files: Files, chosen: PngEncoding | None) -> Problem | None:
@@ -61,13 +72,13 @@ def wrong_encoding(sample: FlowSample, files: Files, chosen: PngEncoding | None)
     return Problem("error", "flow", cause, f"Set dataset.png_encoding={best}.")
 
 
-def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:
+def _problem(frames: tuple[Array, ...], marked: Array, role: str) -> Problem | None:
     stride = stride_for(marked)
     flow, valid = split_valid(marked[::stride, ::stride])
     if valid.sum() < FEWEST_POINTS:
         if split_valid(marked)[1].any():
             return None  # too little to judge by
-        return Problem("warning", "flow", "has no known vector", "Check how it was exported.")
+        return Problem("warning", role, "has no known vector", "Check how it was exported.")
     greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames]
     first, second = (detail(grey) for grey in greys)
     first = first[::stride, ::stride]
@@ -80,8 +91,9 @@ def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:
         return mismatch(first[counted], warped[counted])
 
     stored = error(u, v)
+    start, end = (1, 2) if role == "flow" else (2, 1)
     alternatives = {
-        "is negated, or runs from frame 2 to frame 1": error(-u, -v),
+        f"is negated, or runs from frame {end} to frame {start}": error(-u, -v),
         "has u and v swapped": error(v, u),
         "has u negated": error(-u, v),
         "has v negated": error(u, -v),
@@ -91,19 +103,20 @@ def _problem(frames: tuple[Array, ...], marked: Array) -> Problem | None:
     # Fog and occlusion raise the error too, so a fault needs an alternative that does better.
     if beats(best, stored) and not beats(min(still, estimated), best - _SLACK):
         cause += f": the warp error is {stored:.2f} as stored, and {best:.2f} with that undone"
-        return Problem("error", "flow", cause, "Export it as (u right, v down) from frame 1 to 2.")
+        fix = f"Export it as (u right, v down) from frame {start} to {end}."
+        return Problem("error", role, cause, fix)
     errors = (
         f"the warp error is {stored:.2f}, against {still:.2f} with no flow and {estimated:.2f} with"
         " a rough estimate"
     )
     fix = "Check that it is the flow of these two frames, and is measured in their pixels."
     if beats(still, stored) or (stored > _UNRELATED and estimated < CONVINCING):
-        return Problem("error", "flow", f"seems to belong to another pair: {errors}", fix)
+        return Problem("error", role, f"seems to belong to another pair: {errors}", fix)
     if beats(estimated + _SLACK, stored):
-        return Problem("warning", "flow", f"fits its frames poorly: {errors}", fix)
+        return Problem("warning", role, f"fits its frames poorly: {errors}", fix)
     if stored > _UNRELATED and max(first.std(), second.std()) > _FAINTEST:
         fix = "Check that the two frames follow each other, and that the flow is theirs."
-        return Problem("warning", "flow", f"fits its frames no better than chance: {errors}", fix)
+        return Problem("warning", role, f"fits its frames no better than chance: {errors}", fix)
     return None
 
 

@@ -1,6 +1,7 @@
 """Flow metrics for batches, and the figures of the Sintel, KITTI and Spring benchmarks.
 
 The batch metrics' `update` takes the prediction and the truth as [B,2,H,W], and `valid` [B,H,W].
+Clips have a further axis after B.
 """
 
 from typing import Any, TypeVar
@@ -59,6 +60,8 @@ class _PixelMean(Metric):
         return (values / _UNIT).round().long().sum(), valid.sum()
 
     def update(self, prediction: Tensor, flow: Tensor, valid: Tensor) -> None:
+        if flow.ndim == 5 and prediction.shape[:2] == flow.shape[:2] == valid.shape[:2]:
+            prediction, flow, valid = (each.flatten(0, 1) for each in (prediction, flow, valid))
         prediction = enlarged_flow(prediction, flow.shape[2:])
         expected = (len(valid), 2, *valid.shape[1:]) if valid.ndim == 3 else None
         if not prediction.shape == flow.shape == expected:

@@ -1,6 +1,5 @@
 """Flow as colours, and the preview and the example prediction of a flow sample."""
 
-import copy
 import math
 from typing import Any
 
@@ -72,18 +71,43 @@ def draw(dm: Any, shot: Shot) -> Strip:
     stepless = not view.params and (shot.key.epoch is None or not dm.describe_steps())
     panels, keys = ({}, {}) if stepless else _source_panels(view)
     panels[f"frame 1, {view.size[0]}x{view.size[1]}"] = mark_padding(frames[0], padding[0])
-    panels["frame 2"] = mark_padding(frames[1], padding[1])
+    for number in range(1, len(frames)):
+        panels[f"frame {number + 1}"] = mark_padding(frames[number], padding[number])
+    for number, frame in enumerate(batch["images_strong"][0] if "images_strong" in batch else ()):
+        picture = frame.permute(1, 2, 0).numpy()
+        panels[f"strong frame {number + 1}"] = mark_padding(picture, padding[number])
     if padding.any():
         stripes = mark_padding(np.zeros((34, 34, 3), np.uint8), np.ones((34, 34), bool))
         keys["Stripes\nmark padding."] = stripes
     if "flow" in batch:
-        flow, valid = batch["flow"][0].permute(1, 2, 0).numpy(), batch["valid"][0].numpy()
-        panels |= _flow_panel("flow", flow, valid) | _error_panel(view, flow, valid)
+        for number in range(len(frames) - 1):
+            panels |= _label_panels(batch, view, number, number + 1)
+            if "flow_backward" in batch:
+                panels |= _label_panels(batch, view, number + 1, number)
         keys = _flow_keys() | keys
-    if "occluded" in batch:
-        occluded = batch["occluded"][0].numpy()
-        panels[f"occluded, {_percent(occluded)}"] = np.dstack([occluded * np.uint8(255)] * 3)
     return Strip(panels, keys=keys)
+
+
+def _labels(batch: Batch, key: str, number: int) -> Array:
+    """The first row's labels of one pair of frames. Only clips have an axis for the pairs."""
+    labels: Array = batch[key][0].numpy()
+    return labels[number] if batch["images"].shape[1] > 2 else labels
+
+
+def _label_panels(batch: Batch, view: View, first: int, second: int) -> dict[str, Array]:
+    """The flow from one frame to its neighbour, its warp error, and its occlusions."""
+    ending, number = ("", first) if first < second else ("_backward", second)
+    flow = _labels(batch, f"flow{ending}", number).transpose(1, 2, 0)
+    valid = _labels(batch, f"valid{ending}", number)
+    panels = _flow_panel("flow", flow, valid)
+    if valid.any() or (first, second) == (0, 1):
+        panels |= _error_panel(view.of_pair(first, second), flow, valid)
+    if "occluded" in batch and not ending:
+        occluded = _labels(batch, "occluded", number)
+        panels[f"occluded, {_percent(occluded)}"] = np.dstack([occluded * np.uint8(255)] * 3)
+    if "flow_backward" not in batch and len(view.to_source) == 2:
+        return panels
+    return {f"{first + 1} to {second + 1}: {caption}": each for caption, each in panels.items()}
 
 
 def _source_panels(view: View) -> tuple[dict[str, Array], dict[str, Array]]:
@@ -150,9 +174,7 @@ def _heat(difference: Array) -> Array:
 
 
 def _error_panel(view: View, flow: Array, valid: Array) -> dict[str, Array]:
-    """The warp error without the colour steps, which differ between the frames on purpose."""
-    view = copy.copy(view)
-    view.edits = []
+    """The warp error of a pair's view, which lacks the colour steps that differ between frames."""
     planar, padding = np.empty((2, 3, *view.size), np.uint8), np.empty((2, *view.size), bool)
     view.render_frames(False, planar, padding)
     frames = tuple(np.ascontiguousarray(planar.transpose(0, 2, 3, 1)))
@@ -170,7 +192,9 @@ def _error_panel(view: View, flow: Array, valid: Array) -> dict[str, Array]:
 def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Example:
     shown = ~batch["padding"][0, 0].numpy()
     unpadded = np.ix_(shown.any(1), shown.any(0))
-    flow, valid = batch["flow"][0].permute(1, 2, 0).numpy(), batch["valid"][0].numpy()
+    flow, valid = _labels(batch, "flow", 0).transpose(1, 2, 0), _labels(batch, "valid", 0)
+    if batch["images"].shape[1] > 2:  # a clip is shown by its first pair
+        prediction = prediction[0]
     longest = float(np.hypot(flow[..., 0], flow[..., 1]).max()) or 1
     panels = (
         batch["images"][0, 0].permute(1, 2, 0).numpy(),

@@ -61,7 +61,8 @@ def save_examples(job: Job, model: Any, trainer: Any) -> None:
     try:
         _save(job, model, trainer, "examples", spread(job.dm, "val", _COUNT))
         ranking = _reported_ranking(job)
-        if worst := dict(ranking.get("samples", ())):
+        has_clips = any(source.members for source in job.dm.loaders.sources("val"))
+        if not has_clips and (worst := dict(ranking.get("samples", ()))):  # it ranks single pairs
             places = {
                 source.label(name): (number, row)
                 for number, source in enumerate(job.dm.loaders.sources("val"))

@@ -30,6 +30,9 @@ class FlyingChairs2Reader(FlowReader):
     def has_occlusions(self) -> bool:
         return True
 
+    def has_backward_flow(self) -> bool:
+        return True
+
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         ways = directions(self.settings.direction, "01", "10")
         for split in ("train", "val"):
@@ -41,6 +44,8 @@ class FlyingChairs2Reader(FlowReader):
                     "frame2": f"{stem}-img_{way[1]}.png",
                     "flow": f"{stem}-flow_{way}.flo",
                 }
+                if self.backward:
+                    files["flow_backward"] = f"{stem}-flow_{way[::-1]}.flo"
                 if self.occlusions:
                     files["occluded"] = f"{stem}-occ_{way}.png"
                 yield Record(f"{split}_{number}_{way}", files, split)

@@ -19,6 +19,7 @@ _FOLDERS = {
 }
 _FRAME_MARKERS = ("frames_*pass", "frames_*pass_webp")
 _UNUSED = "all_unused_files.txt"
+_REVERSE = {"future": "past", "past": "future"}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -51,6 +52,9 @@ class FlyingThings3DReader(FlowReader):
 
     def has_occlusions(self) -> bool:
         return self.settings.edition == "subset"
+
+    def has_backward_flow(self) -> bool:
+        return True
 
     def prediction_name(self, record: Record) -> str:
         return f"{self.settings.pass_name}/{record.id}.flo" if self.id_skip else f"{record.id}.flo"
@@ -95,7 +99,7 @@ class FlyingThings3DReader(FlowReader):
         variants = self._cameras_and_times()
         for name, scene, (camera, time) in itertools.product(passes, numbers, variants):
             frames = f"{passes[name]}/{top}/{scene}/{camera}"
-            flows = f"optical_flow/{top}/{scene}/into_{time}/{camera}"
+            flows = f"optical_flow/{top}/{scene}"
             kind = "webp" if any(tree.match(frames, r"\d+\.webp")) else "png"
             stem = f"{scene}/{camera}".replace("/", "_")
             if top == "TEST":
@@ -108,8 +112,10 @@ class FlyingThings3DReader(FlowReader):
                     "frame2": f"{frames}/{second:04}.{kind}",
                 }
                 if extension:
-                    flow = f"OpticalFlowInto{time.title()}_{first:04}_{camera[0].upper()}"
-                    files["flow"] = f"{flows}/{flow}.{extension}"
+                    files["flow"] = f"{flows}/{_flow_name(camera, time, first)}.{extension}"
+                    if self.backward:
+                        back = _flow_name(camera, _REVERSE[time], second)
+                        files["flow_backward"] = f"{flows}/{back}.{extension}"
                 if f"{top}/{scene}/{camera}/{first:04}.png" not in unused:
                     yield Record(f"{stem}_{first:04}_{second:04}", files, split, scene)
 
@@ -161,9 +167,16 @@ class FlyingThings3DReader(FlowReader):
                     "frame2": f"{frames}/{second:07}.png",
                     "flow": f"{split}/flow/{variant}/{first:07}.flo",
                 }
+                if self.backward:
+                    back = f"{camera}/into_{_REVERSE[time]}"
+                    files["flow_backward"] = f"{split}/flow/{back}/{second:07}.flo"
                 if self.occlusions:
                     files["occluded"] = f"{split}/flow_occlusions/{variant}/{first:07}.png"
                 yield Record(f"{split}_{camera}_{first:07}_{second:07}", files, split)
+
+
+def _flow_name(camera: str, time: str, number: int) -> str:
+    return f"into_{time}/{camera}/OpticalFlowInto{time.title()}_{number:04}_{camera[0].upper()}"
 
 
 @dataclass(kw_only=True, eq=False)

@@ -1,4 +1,4 @@
-"""A user's own frames, with or without flow."""
+"""A user's own frames and videos, with or without flow."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,7 +20,7 @@ from densefeed.errors import Naming, warn
 from densefeed.formats.flow import PngEncoding, decode_png_flow
 from densefeed.loading.files import Files, Role
 from densefeed.samples import Array, Record
-from densefeed.settings import Location
+from densefeed.settings import Location, SettingError
 from densefeed.storage.tree import Tree
 
 
@@ -29,6 +29,8 @@ class FlowFolderSettings:
     """The settings of `FlowFolderDataModule`.
 
     Attributes:
+        labelled: False trains on the frames alone, with `valid` all false, and reads no flow.
+            Nothing is then held out, unless there is a `val/` folder or `val_split` is set.
         sparse: Whether the known pixels are scattered, so that flow must not be interpolated.
         png_encoding: How 16-bit PNGs store flow: "kitti", "tartanair" (V2), "dsec" or
             "virtual_kitti". None means "kitti", provided that the frames confirm it.
@@ -40,6 +42,7 @@ class FlowFolderSettings:
 
     bands: Bands | None = None
     value_range: ValueRange | None = None
+    labelled: bool = True
     sparse: bool = False
     png_encoding: PngEncoding | None = None
     gaps: Gaps | None = None
@@ -54,12 +57,13 @@ class FlowFolderReader(BandsReader, FlowReader):
     The scene folders are optional, and so are the `train/`, `val/` and `test/` folders above.
     Without split folders, a scene with no flow is test data, and so is a plain folder of frames.
     Separate pairs, such as `1_img1` and `1_img2`, may have their `1_flow` in the same folder.
+    A video file `frames/<scene>.mp4` stands for a folder of frames that are numbered from 0.
     """
 
     settings: FlowFolderSettings
     id_skip: int = 0
 
-    not_in_cache_key = ("gaps", "scene_pattern")  # They affect no cached array.
+    not_in_cache_key = ("gaps", "scene_pattern", "labelled")  # They affect no cached array.
 
     @property
     def png_encoding(self) -> PngEncoding:
@@ -67,6 +71,8 @@ class FlowFolderReader(BandsReader, FlowReader):
 
     def roles(self) -> dict[str, Role]:
         roles = super().roles()
+        if not self.labelled:
+            return {name: role for name, role in roles.items() if role.needed == "all"}
         if self.settings.manifest:  # A batch needs `occluded` for all of its samples, or for none.
             occluded = roles.pop("occluded")
             del roles["visible_flow"]
@@ -76,6 +82,9 @@ class FlowFolderReader(BandsReader, FlowReader):
 
     def has_occlusions(self) -> bool:
         return bool(self.settings.manifest)
+
+    def has_backward_flow(self) -> bool:
+        return True
 
     def is_sparse(self, record: Record) -> bool:
         return self.settings.sparse or (is_png(record) and self.png_encoding != "tartanair")
@@ -93,7 +102,7 @@ class FlowFolderReader(BandsReader, FlowReader):
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         has_val = tree.holds("val")
         pngs = set()
-        for record in folder_records(tree, self.settings.gaps, test=False):
+        for record in folder_records(tree, self.settings.gaps, self, test=False):
             if record.split != "test":
                 pngs.add(is_png(record))
                 yield record if has_val else record._replace(split="")
@@ -101,7 +110,7 @@ class FlowFolderReader(BandsReader, FlowReader):
             warn(f"dataset.png_encoding is not used: no flow in {tree.root} is a PNG.")
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        records = folder_records(tree, self.settings.gaps, test=True)
+        records = folder_records(tree, self.settings.gaps, self, test=True)
         return (record for record in records if record.split == "test")
 
     def layout_advice(self, tree: Tree, test: bool) -> str:
@@ -110,12 +119,17 @@ class FlowFolderReader(BandsReader, FlowReader):
                 f"{tree.root} holds no test set, which is two or more frames with no flow. Add"
                 f" some, or change mode. {MANIFEST_ADVICE}"
             )
+        if not self.labelled:
+            return f"{tree.root} holds no video, and no two frames in a row. {MANIFEST_ADVICE}"
         if other := next(unread_flows(tree), None):
             found = (
                 f"{tree.root / other} may hold flow, but is not read in that format or location."
             )
         else:
-            found = f"{tree.root} holds no labelled samples. Use mode=test for frames with no flow."
+            found = (
+                f"{tree.root} holds no labelled samples. Use mode=test for frames with no flow, or"
+                " dataset.labelled=false to train on them."
+            )
         return (
             f"{found} A video needs frames/<scene>/<name>.png and flow/<scene>/<name>.flo (or .pfm,"
             " .flo5, .npy or .png); the scene is optional, and densefeed.formats.write_flow saves"
@@ -135,8 +149,18 @@ class FlowFolderDataModule(FlowFolderSettings, FlowDataModule):
         # The default is filled in, so that it has the same cache keys as png_encoding=kitti.
         return replace(reader, settings=replace(reader.settings, png_encoding=reader.png_encoding))
 
+    def check_settings(self) -> None:
+        super().check_settings()
+        if not self.labelled and self.unlabelled:
+            problem = "is false, so unlabelled has no labelled data to join. Leave one of them out."
+            raise SettingError(type(self).__name__, "labelled", problem)
+
+    def uses_stride(self) -> bool:
+        bare = not self.labelled or self.mode == "test"
+        return (bare and not self.manifest) or super().uses_stride()
+
     def make_pipeline(self) -> FlowPipeline:
-        if not self.png_encoding:
+        if self.labelled and not self.png_encoding:
             with Naming(self.listing.where):
-                require_kitti(self.labelled_files())
+                require_kitti(self.labelled_files(), self.reader)
         return super().make_pipeline()

@@ -1,4 +1,4 @@
-"""Lists the records in a user's own folders of frames and flow."""
+"""Lists the records in a user's own folders of frames, videos and flow."""
 
 import itertools
 import posixpath
@@ -12,18 +12,23 @@ from densefeed.datamodules.flow.datasets.frame_names import (
     belongs_to,
     gaps,
     in_order,
+    may_be_transposed,
     name_before_flow,
     restarts,
     separate_pairs,
 )
+from densefeed.datamodules.flow.footage import Video, pair_name
+from densefeed.datamodules.flow.reader import FlowReader
 from densefeed.errors import DataError, warn
 from densefeed.formats.flow import FLOW_SUFFIXES
 from densefeed.formats.images import IMAGE_SUFFIXES
+from densefeed.formats.video import VIDEO_SUFFIXES
 from densefeed.samples import Record
 from densefeed.storage.tree import Tree
 
 Gaps: TypeAlias = Literal["pair", "skip"]
 MANIFEST_ADVICE = "For any other layout, list the files in a table, and set dataset.manifest."
+_BACKWARD = "flow_backward"
 _FLOW_FILE = r".+\.(?:flo|flo5|pfm|npy|npz|h5|hdf5|exr|mat|pt|vec)"
 _FRAME_FOLDER = r"(?i)(img|im|image|frame)s?[-_]?(\d|[ab])|first|second|before|after|prev|next"
 _PAIRS_ADVICE = (
@@ -32,7 +37,9 @@ _PAIRS_ADVICE = (
 )
 
 
-def folder_records(tree: Tree, at_gaps: Gaps | None, test: bool) -> Iterator[Record]:
+def folder_records(
+    tree: Tree, at_gaps: Gaps | None, reader: FlowReader, test: bool
+) -> Iterator[Record]:
     """The records of the split folders, or else of the root. Only `test` includes test/."""
     for split in [name for name in ("train", "val", "test") if tree.holds(name)] or [""]:
         if split == "test" and not test:
@@ -50,11 +57,13 @@ def folder_records(tree: Tree, at_gaps: Gaps | None, test: bool) -> Iterator[Rec
             for top in (frames, flows)
             for folder in tree.walk(top)
         }
+        if frames == split:
+            scenes = {name for name in scenes if name.partition("/")[0] != _BACKWARD}
         if at_gaps is None and not tree.holds(flows):
             _refuse_pairs_in_two_folders(tree, frames, scenes)
         for scene in sorted(scenes):
             folders = (posixpath.join(top, scene).strip("/") for top in (frames, flows))
-            yield from _Scene(tree, split, scene, *folders).records(at_gaps)
+            yield from _Scene(tree, reader, test, split, scene, *folders).records(at_gaps)
 
 
 def _refuse_pairs_in_two_folders(tree: Tree, top: str, scenes: Iterable[str]) -> None:
@@ -87,6 +96,8 @@ class _Scene:
     """A folder of frames and the matching flow folder. The frames are a video or separate pairs."""
 
     tree: Tree
+    reader: FlowReader
+    lists_test: bool
     split: str
     name: str
     frame_folder: str
@@ -94,15 +105,88 @@ class _Scene:
 
     def __post_init__(self) -> None:
         self.frames = self.tree.by_stem(self.frame_folder, IMAGE_SUFFIXES)
+        self.videos = self.tree.by_stem(self.frame_folder, VIDEO_SUFFIXES)
+        if self.frames.keys() <= self.videos.keys():  # These are the videos' thumbnails.
+            self.frames = {}
 
     def records(self, at_gaps: Gaps | None) -> Iterator[Record]:
+        if self._is_of_a_video():
+            return iter(())
+        if self.videos and not self.frames:
+            return itertools.chain(*(self._video_file(*each) for each in self.videos.items()))
+        if self.videos:
+            warn(
+                f"{self.tree.root / next(iter(self.videos.values()))} is not read, since its folder"
+                " holds images. To read it, move it to a folder without images."
+            )
         flows = self._flows()
         by_pair = self._flows_of_pairs()
         pairs = None if at_gaps == "pair" else separate_pairs(self.frames, by_pair)
         # If a second frame has flow too, the frames are a video after all.
         if pairs and not any(name + pairs.second in flows for name in pairs.names):
+            if at_gaps is None and may_be_transposed(pairs):
+                self._require_named_pairs(pairs, by_pair)
             return self._pairs(pairs, by_pair)
-        return self._video(flows, at_gaps)
+        return self._video(flows if self.reader.labelled else {}, at_gaps)
+
+    def _require_named_pairs(self, pairs: Pairs, flows: Container[str]) -> None:
+        """Only a flow file for each of the two names shows that these are the pairs."""
+        if all(name in flows or name + pairs.first in flows for name in pairs.names):
+            return
+        one, other = pairs.names
+        raise DataError(
+            f"{self.tree.root / self.frame_folder} holds two pairs, but {one}{pairs.first} may go"
+            f" with {one}{pairs.second} or with {other}{pairs.first}. {_PAIRS_ADVICE} If it goes"
+            f" with {one}{pairs.second}, you can set dataset.gaps=skip."
+        )
+
+    def _needs_flow(self, has_flow: bool) -> bool:
+        return self.reader.labelled and (has_flow or self.split in ("train", "val"))
+
+    def _record(self, name: str, files: dict[str, str], scene: str, back: str = "") -> Record:
+        """`back` is the backward flow's path below its folder, without the extension."""
+        split = self.split
+        if "flow" in files and self.reader.backward:
+            back += posixpath.splitext(files["flow"])[1]
+            files[_BACKWARD] = posixpath.join(self.split, _BACKWARD, self.name, back)
+        elif "flow" not in files and (self.reader.labelled or (self.lists_test and not split)):
+            split = "test"
+        return Record(posixpath.join(self.split, self.name, name), files, split, scene)
+
+    def _is_of_a_video(self) -> bool:
+        """Whether this is only the folder of a video file's flow."""
+        above, name = posixpath.split(self.frame_folder)
+        is_video = self.name and name in self.tree.by_stem(above, VIDEO_SUFFIXES)
+        return bool(is_video and not self.frames and not self.videos)
+
+    def _video_file(self, stem: str, path: str) -> Iterator[Record]:
+        if self.tree.by_stem(posixpath.join(self.frame_folder, stem), IMAGE_SUFFIXES):
+            return  # Its frames have been extracted, and are read instead.
+        folder = posixpath.join(self.flow_folder, stem)
+        found = self.tree.by_stem(folder, r"\.npy") | self.tree.by_stem(folder, FLOW_SUFFIXES)
+        labelled = self._needs_flow(bool(found))
+        if self.reader.labelled and not (labelled or self.lists_test):
+            return  # Scanning it would take time, and only the test set has it.
+        count = Video(
+            self.tree.store, self.tree.find(path) or path, self.reader.cache_dir
+        ).frame_count()
+        stride = 1 if labelled else self.reader.stride
+        if count <= stride:
+            warn(f"{self.tree.root / path} is left out: a pair needs more than its {count} frames.")
+        digits = max((len(name) for name in found if name.isdigit()), default=6)
+        flows = {f"{int(name):06}" if name.isdigit() else name: p for name, p in found.items()}
+        for first in range(count - stride):
+            name, files = pair_name(first, first + stride), {"frame1": path, "frame2": path}
+            if labelled:
+                missing = f"{folder}/{first:0{digits}}{_suffix(found, '.flo')}"
+                files["flow"] = flows.pop(f"{first:06}", None) or flows.pop(name, missing)
+            scene = posixpath.join(self.name, stem)
+            yield self._record(f"{stem}/{name}", files, scene, f"{stem}/{first + 1:0{digits}}")
+        if labelled and flows:
+            raise DataError(
+                f"{self.tree.root / min(flows.values())} belongs to no pair of {path}. Number its"
+                f" flows from 0 to {count - 2}, each after its first frame."
+            )
 
     def _frame(self, stem: str) -> str:
         missing = posixpath.join(self.frame_folder, stem + _suffix(self.frames, ".png"))
@@ -146,7 +230,7 @@ class _Scene:
                 )
         # One flow file serves as the pattern for the paths of the missing ones.
         example_name, example = next(iter((flows or self._other_formats(names)).items()), ("", ""))
-        labelled = bool(example) or self.split in ("train", "val")
+        labelled = self._needs_flow(bool(example))
         folder, file = posixpath.split(example or f"{self.frame_folder}/_flow.flo".lstrip("/"))
         ending = posixpath.splitext(file)[0].removeprefix(example_name) + _suffix(flows, ".flo")
         for name in in_order(names):
@@ -154,8 +238,8 @@ class _Scene:
             files["frame2"] = self._frame(name + pairs.second)
             if labelled:
                 files["flow"] = flows.get(name) or posixpath.join(folder, name + ending)
-            sample_id = posixpath.join(self.split, self.name, name)
-            yield Record(sample_id, files, self.split if labelled else "test", self.name)
+            back = posixpath.splitext(posixpath.basename(files.get("flow", "")))[0]
+            yield self._record(name, files, self.name, back)
 
     def _other_formats(self, names: Container[str]) -> dict[str, str]:
         """Each pair's flow file in an unsupported format, so that the error can name the format."""
@@ -169,8 +253,8 @@ class _Scene:
 
     def _video(self, flows: Mapping[str, str], at_gaps: Gaps | None) -> Iterator[Record]:
         root, frames = self.tree.root, self.frames
-        labelled = bool(flows) or self.split in ("train", "val")
-        if not labelled and self.split != "test":
+        labelled = self._needs_flow(bool(flows))
+        if self.reader.labelled and not labelled and self.split != "test":
             # Flow in an unsupported format must be reported, and not be taken for test data.
             others = self.tree.match(self.flow_folder, r"(.+)\.\w+")
             labelled = any(match[1] in frames for match in others)
@@ -183,11 +267,15 @@ class _Scene:
                 f" remove the flow. {MANIFEST_ADVICE}"
             )
         lost, clip_ends = gaps(numbered), restarts(stems)
-        if at_gaps is None:
-            self._check_gaps(stems, lost, [] if labelled else clip_ends, flows)
+        stride = 1 if labelled else self.reader.stride
         skipped = {*lost, *clip_ends} if at_gaps == "skip" else set()
-        for first, following in itertools.pairwise(stems):
-            if first in skipped:
+        if at_gaps is None:
+            # Only plain prediction bridges a gap, to give every frame a result.
+            plain = self.reader.labelled and stride == 1 and (self.reader.frames or 2) == 2
+            skipped = set() if labelled or plain else set(lost)
+            self._check_gaps(stems, lost, [] if labelled else clip_ends, flows, bool(skipped))
+        for position, (first, following) in enumerate(zip(stems, stems[stride:], strict=False)):
+            if not skipped.isdisjoint(stems[position : position + stride]):
                 continue
             second = following
             if labelled and at_gaps is None:
@@ -197,8 +285,7 @@ class _Scene:
             if labelled:
                 missing = f"{self.flow_folder}/{first}{_suffix(flows, '.flo')}"
                 files["flow"] = flows.get(first, missing)
-            name = posixpath.join(self.split, self.name, first)
-            yield Record(name, files, self.split if labelled else "test", self.name or "/")
+            yield self._record(first, files, self.name or "/", second)
 
     def _check_gaps(
         self,
@@ -206,6 +293,7 @@ class _Scene:
         lost: Mapping[str, str | None],
         clip_ends: list[str],
         flows: Container[str],
+        skips: bool,
     ) -> None:
         def between(before: str) -> str:
             return f"between frames {before} and {stems[stems.index(before) + 1]}"
@@ -226,6 +314,8 @@ class _Scene:
                 f"{folder} has a gap {between(doubtful[0])}, so the flow of {doubtful[0]} may lead"
                 f" to a frame that is lost. {choices} {MANIFEST_ADVICE}"
             )
+        if skips:
+            choices = "No sample crosses it. If no frame is lost, set dataset.gaps=pair."
         if lost:
             more = f", and {len(lost) - 1} more" if len(lost) > 1 else ""
             warn(f"{folder} has a gap {between(next(iter(lost)))}{more}. {choices}")

@@ -17,6 +17,10 @@ _FRAME = re.compile(
     r"(?i)(.+?)((?:[-_. ]|(?<=\d))(?:img|im|image|frame)[-_]?\d{1,2}|[-_ ]\d{1,2}"
     r"|(?:[-_. ]|(?<=\d))[ab])"
 )
+_FRAME_MARK = re.compile(
+    r"(?i)(?:^|[-_. ])(?:(?:img|im|image|frame)s?[-_]?(?:0?[012]|[ab])"
+    r"|first|second|before|after|prev|next)$"
+)
 _FLOW = re.compile(r"(?i)(.+)[-_. ]flow")
 
 
@@ -97,6 +101,12 @@ def separate_pairs(frames: Collection[str], with_flow: Container[str]) -> Pairs 
     if len(whole) < 2 and not any(name in with_flow for name in whole):
         return None
     return Pairs(list(in_order(counts)), *endings)
+
+
+def may_be_transposed(pairs: Pairs) -> bool:
+    """Whether the names may mark the frames, and the endings the pairs: is img1_2 a first frame?"""
+    marked = all(_FRAME_MARK.search(name) for name in pairs.names)
+    return len(pairs.names) == 2 and marked and pairs.first.lstrip("-_ ").isdigit()
 
 
 def name_before_flow(stem: str) -> str | None:

@@ -41,6 +41,9 @@ class SpringReader(FlowReader):
         scene, name = record.id.split("/")
         return f"{scene}/flow_{name.rpartition('_')[0]}/flow_{name}.flo5"
 
+    def has_backward_flow(self) -> bool:
+        return True
+
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         return self._pairs(tree, "train")
 
@@ -64,6 +67,9 @@ class SpringReader(FlowReader):
                 }
                 if top == "train":
                     files["flow"] = f"{top}/{scene}/{flow}/{flow}_{first:04}.flo5"
+                    if self.backward:
+                        back = f"flow_{'BW' if way == 'FW' else 'FW'}_{camera}"
+                        files["flow_backward"] = f"{top}/{scene}/{back}/{back}_{second:04}.flo5"
                 yield Record(f"{scene}/{way}_{camera}_{first:04}", files, scene=scene)
 
 

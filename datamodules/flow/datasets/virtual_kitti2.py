@@ -53,6 +53,9 @@ class VirtualKitti2Reader(FlowReader):
     def is_sparse(self, record: Record) -> bool:
         return False
 
+    def has_backward_flow(self) -> bool:
+        return True
+
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         for scene, variation, camera, way in itertools.product(
             (name for name in tree.folders() if name.startswith("Scene")),
@@ -73,6 +76,9 @@ class VirtualKitti2Reader(FlowReader):
                     "frame2": f"{frames}/rgb_{second:05}.jpg",
                     "flow": f"{flows}/{stem}_{first:05}.png",
                 }
+                if self.backward:
+                    other = "forwardFlow/{}/flow" if back else "backwardFlow/{}/backwardFlow"
+                    files["flow_backward"] = f"{top}/{other.format(eye)}_{second:05}.png"
                 name = f"{scene}/{variation}/{camera}_{first:05}_{second:05}"
                 yield Record(name, files, scene=scene)  # All variations show the same drive.
 

@@ -1,0 +1,88 @@
+"""Joins a split's pairs of frames into clips. Each pair stays a record with its own labels."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from densefeed.datamodules.flow.footage import frame_number
+from densefeed.formats.video import is_video
+from densefeed.loading.files import Files
+from densefeed.loading.index import Index
+from densefeed.samples import Record
+
+
+class Member(NamedTuple):
+    """One pair of a clip. It is `repeated` if an earlier validation clip has it too."""
+
+    files: Files
+    repeated: bool
+
+
+class Clips:
+    """The clips of `length` pairs among `pairs`, in which each pair begins where the last ends.
+
+    Training has a clip from every pair that enough others follow. Validation clips follow each
+    other, and the last of a sequence reaches back to fill its length. A sequence that is shorter
+    than `length` gives one short validation clip.
+
+    Attributes:
+        firsts: The first pair of each clip, which names it.
+        short: The number of short clips.
+        used: The number of pairs that are in a clip.
+    """
+
+    def __init__(self, pairs: Index, length: int, training: bool) -> None:
+        self._pairs, self.length = pairs, length
+        clips = []  # For each, the number of repeated pairs, and the rows with -1 after the last.
+        for rows in _sequences(pairs):
+            last = len(rows) - length
+            for start in range(last + 1) if training else range(0, len(rows), length):
+                first = max(min(start, last), 0)
+                absent = [-1] * max(-last, 0)
+                clips.append([start - first, *rows[first : first + length], *absent])
+        table = np.array(clips, np.int64).reshape(-1, length + 1)
+        self._table = table[np.argsort(table[:, 1])]  # A video is then read from start to end.
+        self.firsts = pairs.select(self._table[:, 1])
+        self.short = int((table[:, -1] < 0).sum())
+        self.used = len(np.unique(table[:, 1:][table[:, 1:] >= 0]))
+        self._numbers = {name: number for number, name in enumerate(self.firsts.ids())}
+
+    def members(self, first: Files) -> Iterator[Member]:
+        """The pairs of the clip that begins with `first`. They have labels only if that has."""
+        repeats, *rows = self._table[self._numbers[first.record.id]].tolist()
+        for position, row in enumerate(row for row in rows if row >= 0):
+            record = self._pairs[row]
+            if not first.has("flow"):
+                files = {n: path for n, path in record.files.items() if n in first.record.files}
+                record = record._replace(files=files)
+            yield Member(first._replace(record=record), position < repeats)
+
+
+def _frame(record: Record, role: str) -> tuple[str, str, int]:
+    path = record.files[role]
+    return record.scene, path, frame_number(record, role) if is_video(path) else 0
+
+
+def _sequences(pairs: Index) -> Iterator[list[int]]:
+    """The rows of each unbroken sequence of pairs. Every row is in exactly one."""
+    ends = [(_frame(record, "frame1"), _frame(record, "frame2")) for record in pairs]
+    starting = defaultdict(list)
+    for row, (first, _) in enumerate(ends):
+        starting[first].append(row)
+    following = {}
+    for row, (first, second) in enumerate(ends):
+        # With both directions, the pair's own reverse also begins at its second frame.
+        if onward := [other for other in starting[second] if ends[other][1] != first]:
+            following[row] = onward[0]
+            starting[second].remove(onward[0])
+    left, inner = set(range(len(ends))), set(following.values())
+    for row in sorted(left, key=inner.__contains__):  # A loop has only inner pairs.
+        rows = []
+        while row in left:
+            left.remove(row)
+            rows.append(row)
+            row = following.get(row, -1)
+        if rows:
+            yield rows
