@@ -17,7 +17,7 @@ LAYERS = [
     {"reader"},
     {"catalog"},
     {"datamodules"},
-    {"models", "checks", "config"},
+    {"models", "checks", "config", "huggingface"},
     {"pictures"},
     {"study"},
     {"training"},
