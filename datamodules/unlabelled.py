@@ -102,7 +102,7 @@ class UnlabelledData:
             listing = dataset.listing
             tree = MapTree(store_at(self.images, listing.cache_folder), listing.maps)
             records, pipeline = self.in_folder(tree, dataset)
-            index = Index(tree, tree.with_maps(records, labelled=False))
+            index = listing.samples_of(Index(tree, tree.with_maps(records, labelled=False)))
             sources = [Source(index, pipeline, "unlabelled", kind="unlabelled")]
         if not (sources := [source for source in sources if len(source.index)]):
             raise DataError(
