@@ -144,4 +144,9 @@ def _as_step(name: str, step: Any) -> ImageStep:
     for member in step.members.values() if isinstance(step, OneOf) else [step]:
         if isinstance(member, LibraryTransform):
             member.check(f"strong.steps.{name}", "segmentation")
+            if member.moves_pixels:
+                raise ConfigError(
+                    f"strong.steps.{name} has {type(member.transform).__name__}, which moves"
+                    " pixels, so a strong view would not lie on its weak view. Put it in aug."
+                )
     return step
