@@ -2,11 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
+
+import torch
 
 from densefeed.catalog.dataset import DatasetCatalog
 from densefeed.catalog.listing import Listing
 from densefeed.catalog.subsets import share_of
+from densefeed.datamodules.batch_formats import as_ptlflow, with_images_as
 from densefeed.datamodules.flow.access import get_samples
 from densefeed.datamodules.flow.pipeline import FlowPipeline
 from densefeed.datamodules.flow.reader import FlowReader
@@ -16,13 +19,16 @@ from densefeed.datamodules.task import FlowTask
 from densefeed.errors import ConfigError, Naming, warn
 from densefeed.formats.flow import decode_flow
 from densefeed.loading.files import Role
-from densefeed.settings import Count, Expect, Location, SettingError
+from densefeed.samples import Batch
+from densefeed.settings import NO_OPTION, Count, Expect, Location, Option, SettingError
 from densefeed.transforms.color import ColorJitter, RandomErase
+from densefeed.transforms.normalize import NORMALIZATIONS
 from densefeed.transforms.step import named
 from densefeed.transforms.strong import StrongViews
 from densefeed.transforms.view import ImageStep
 
 Frames = Annotated[int, Expect("a whole number from 2 to 256", lambda n: 2 <= n <= 256)]
+_Strong = Annotated[StrongViews, Expect("raft, or StrongViews(1, steps, None)")]
 
 
 @dataclass(kw_only=True, eq=False)
@@ -43,14 +49,17 @@ class FlowDataModule(ImageDataModule):
             left out.
         strong: Adds `images_strong` to training batches: `images` after further colour steps. The
             option "raft" has RAFT's jitter and eraser.
+        batch_format: "ptlflow" gives what its models take: `images` as BGR from 0 to 1, `flows`,
+            `valids`, `occs` and `meta`. It normalises in the loader.
     """
 
     occlusions: bool = False
+    batch_format: Literal["densefeed", "ptlflow"] = "densefeed"
     backward: bool | None = None
     frames: Frames | None = None
     stride: Count = 1
     unlabelled: Location | None = None
-    strong: Annotated[StrongViews, Expect("raft, or StrongViews(1, steps, None)")] | None = None
+    strong: Option[_Strong] = NO_OPTION
 
     task: ClassVar[str] = "flow"
     task_object = FlowTask()
@@ -69,6 +78,9 @@ class FlowDataModule(ImageDataModule):
         if self.occlusions and not self.reader.has_occlusions():
             problem = "is true, but this dataset has no occlusion masks. Set it to false."
             raise SettingError(type(self).__name__, "occlusions", problem)
+        if self.batch_format == "ptlflow" and self._chosen_normalization != NORMALIZATIONS["unit"]:
+            problem = "is ptlflow, whose models take images from 0 to 1. Set normalize=unit."
+            raise SettingError(type(self).__name__, "batch_format", problem)
         if self.strong and (self.strong.views > 1 or self.strong.cutmix):
             problem = "must have views=1 and no cutmix for flow, as strong=raft does."
             raise SettingError(type(self).__name__, "strong", problem)
@@ -137,7 +149,21 @@ class FlowDataModule(ImageDataModule):
             chosen["frames"] = self.frames
         if self.strong:
             chosen["strong.views"] = 1
+        if self.batch_format != "densefeed":
+            chosen["batch_format"] = self.batch_format
         return super().conventions() | chosen
+
+    def format_batch(self, batch: Batch) -> Batch:
+        if self.batch_format == "densefeed":
+            return batch
+        top = self._top_level
+        parts = [*getattr(top, "parts", ()), *getattr(top.val_dataset, "parts", ())]
+        return as_ptlflow(super().finish_batch(batch, torch.float32), parts)
+
+    def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:
+        if self.batch_format == "ptlflow":
+            return with_images_as(batch, dtype)
+        return super().finish_batch(batch, dtype)
 
     def get_samples(
         self,
