@@ -72,7 +72,7 @@ class Video:
         return stamp
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=32)
 def _packets(video: Video, stamp: Stamp) -> Packets:
     """The scan reads the whole file, so its result is kept in the cache folder."""
     name = video.store.name(video.path)
