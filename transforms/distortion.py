@@ -9,6 +9,7 @@ from numpy.random import Generator
 
 from densefeed.samples import Array
 from densefeed.settings import Expect, Fraction, NonNegative
+from densefeed.transforms.kernels.points import mix_rows
 from densefeed.transforms.step import Params
 from densefeed.transforms.view import ImageStep, View
 from densefeed.transforms.warps import Field, Homography
@@ -56,9 +57,15 @@ class RandomElastic(ImageStep):
         counts = [max(round(side / self.spacing), 2) for side in target.size]
         coarse = np.random.default_rng(params["seed"]).normal(0, self.pixels, (2, *counts))
         displacement = np.empty((2, *target.size), np.float32)
-        for vectors, out in zip(coarse.astype(np.float32), displacement, strict=True):
-            cv2.resize(vectors, target.size[::-1], out, interpolation=cv2.INTER_CUBIC)
+        # Resizing the coarse grid in one call would take ten times as long.
+        down = _stretched(np.eye(counts[0]), (target.size[0], counts[0]))
+        for vectors, out in zip(coarse, displacement, strict=True):
+            mix_rows(down, _stretched(vectors, (counts[0], target.size[1])), out)
         target.add_stage(Field(displacement, target.size))
+
+
+def _stretched(values: Array, size: tuple[int, int]) -> Array:
+    return cv2.resize(values.astype(np.float32), size[::-1], interpolation=cv2.INTER_CUBIC)
 
 
 @dataclass

@@ -27,7 +27,6 @@ Filter: TypeAlias = Literal["auto", "nearest", "bilinear", "antialiased"]
 Pillow's bilinear, which smooths every shrink. "auto" smooths only a shrink of more than 2x."""
 
 _PREFILTER_BEYOND = 2 + 1e-6
-_LONGEST_REMAPPED = 32766  # cv2.remap refuses a longer side.
 _TRANSPOSE = Affine(0.0, 1.0, 0.0, 1.0, 0.0, 0.0)
 
 
@@ -197,15 +196,19 @@ def _follow_flow(
     return ends.reshape(2, *size)
 
 
-def _remap(source: Array, points: Array) -> Array:
-    """Sample uint8 [h,w,3] bilinearly at points [2,H,W]. Outside, the image's edge repeats."""
-    xs, ys = points
-    if max(source.shape) > _LONGEST_REMAPPED:
-        xs, ys = xs.clip(0, source.shape[1] - 1), ys.clip(0, source.shape[0] - 1)
-        left, top = int(xs.min()), int(ys.min())
-        source = source[top : int(ys.max()) + 2, left : int(xs.max()) + 2]
-        xs, ys = xs - left, ys - top
-    return cv2.remap(source, xs, ys, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+def _remap(source: Array, to_source: Warped, out: Array) -> None:
+    """Bilinear, from uint8 [h,w,3] to [3,H,W]."""
+    points, shown = to_source.locate(out.shape[1:])
+    mask = None if shown.all() else shown.view(np.uint8)
+    maps, used = [], []
+    for positions in points.reshape(2, *shown.shape):
+        low, high = cv2.minMaxLoc(positions, mask)[:2]
+        used.append(slice(max(int(low), 0), int(high) + 2))
+        maps.append(positions - np.float32(used[-1].start))
+    # OpenCV remaps four channels over twice as fast as three.
+    pixels = cv2.cvtColor(source[used[1], used[0]], cv2.COLOR_RGB2RGBA)
+    warped = cv2.remap(pixels, maps[0], maps[1], cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE)
+    point_kernels.split_rgba(warped, out)
 
 
 def _warp_bilinear(
@@ -232,8 +235,7 @@ def _warp_bilinear(
         source = read_only(cv2.resize(source, small[::-1], interpolation=cv2.INTER_AREA))
         to_source = chained(resize((height, width), small), to_source)
     if isinstance(to_source, Warped):
-        points = to_source.locate(out.shape[1:])[0].reshape(2, *out.shape[1:])
-        frame_kernels.place_planar(_remap(source, points), 0, 0, out)
+        _remap(source, to_source, out)
         return
     x, y = round(to_source.x0), round(to_source.y0)
     if to_source == shift(x, y) and source.shape[1] == right - left:  # usual after `View.bake`

@@ -25,9 +25,17 @@ EXACT = [
 ]
 INTERPOLATED = [
     *(A.ElasticTransform(60, 6, p=1), A.GridDistortion(p=1), A.OpticalDistortion(0.3, p=1)),
-    *(A.Perspective(p=1), A.Affine(0.8, rotate=30, fill=99, fill_mask=3, p=1), A.SafeRotate(20, p=1)),
+    *(
+        A.Perspective(p=1),
+        A.Affine(0.8, rotate=30, fill=99, fill_mask=3, p=1),
+        A.SafeRotate(20, p=1),
+    ),
     *(A.Rotate(crop_border=True, p=1), A.ThinPlateSpline((0.02, 0.05), p=1), A.Resize(90, 100)),
-    *(A.PiecewiseAffine((0.01, 0.02), p=1), A.GridElasticDeform((3, 3), 3, p=1), A.RandomResizedCrop((50, 50))),
+    *(
+        A.PiecewiseAffine((0.01, 0.02), p=1),
+        A.GridElasticDeform((3, 3), 3, p=1),
+        A.RandomResizedCrop((50, 50)),
+    ),
     A.CropAndPad(percent=0.1),
 ]
 
@@ -64,6 +72,8 @@ def test_the_image_is_the_librarys_and_labels_maps_and_padding_follow(transform)
         assert np.array_equal(padding, ~theirs["image"].any(2))
     plain = cv2.morphologyEx(label, cv2.MORPH_GRADIENT, np.ones((9, 9))) == 0
     plain[:2] = plain[-2:] = plain[:, :2] = plain[:, -2:] = plain[padding] = False
+    # A pixel is blended with its neighbours in the source, however far apart the warp moves them.
+    plain &= (np.abs(xs % 20 - 9.5) < 8) & (np.abs((image[..., 2] - 10) / 4 % 20 - 9.5) < 8)
     assert plain.sum() > 200 and np.array_equal(image[plain, 0], 40 * label[plain])
     assert np.abs(image.astype(int) - theirs["image"])[plain].max() <= 1
     assert np.abs(image[..., 1] - (3 * xs + 10))[~padding].max() <= 1

@@ -271,6 +271,23 @@ def test_a_quarter_turn_keeps_a_size_that_is_not_square():
     assert np.array_equal(image[:, 15:45], np.rot90(PHOTO[:30])[16:46])
 
 
+def test_the_elastic_field_is_a_bicubic_enlargement_of_gaussian_vectors():
+    view = planned(telling(), [T.RandomElastic(3, 10)])
+    coarse = np.random.default_rng(view.params[0]["seed"]).normal(0, 3, (2, 6, 8))
+    wanted = [cv2.resize(each, SIZE[::-1], interpolation=cv2.INTER_CUBIC) for each in coarse]
+    found = view.to_source[0].locate(SIZE)[0].reshape(2, *SIZE) - (X, Y)
+    assert np.abs(found - wanted).max() < 1e-3
+
+
+def test_a_view_that_is_all_padding_renders():
+    for value in (np.nan, np.inf, 1e30, -500):
+        view = T.View(flowing(further=telling().further))
+        view.warp(np.full((*SIZE, 2), value))
+        frames, padding, spans = drawn(view)
+        assert padding.all() and not frames.any() and not flow_of(view)[1].any()
+        assert np.isnan(view.render_further("place", spans[0]).values).all()
+
+
 def test_a_field_of_the_wrong_shape_is_refused():
     with pytest.raises(ConfigError, match=r"shape \[2, 60, 80\], but it must be \[H,W,2\]"):
         T.View(telling()).warp(np.zeros((2, *SIZE)))

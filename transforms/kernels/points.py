@@ -194,3 +194,26 @@ def enclose(shown: Array, window: tuple[int, ...], spans: Array) -> None:
             stop -= 1
         if start < stop:
             spans[y, 0], spans[y, 1] = start, stop
+
+
+@kernel
+def mix_rows(weights: Array, rows: Array, out: Array) -> None:
+    """The float32 matrix product of `weights`, which are mostly zero, and `rows`."""
+    for y in range(len(out)):
+        line = out[y]
+        line[:] = 0
+        for number, weight in enumerate(weights[y]):
+            if weight != 0:
+                row = rows[number]
+                for x in range(len(line)):
+                    line[x] += weight * row[x]
+
+
+@kernel
+def split_rgba(pixels: Array, frame: Array) -> None:
+    """Copy the colours of uint8 [H,W,4] into the planar `frame` [3,H,W]."""
+    rows = pixels.reshape(len(pixels), -1)
+    for y in range(len(rows)):
+        row, r, g, b = rows[y], frame[0, y], frame[1, y], frame[2, y]
+        for x in range(len(r)):
+            r[x], g[x], b[x] = row[4 * x], row[4 * x + 1], row[4 * x + 2]
