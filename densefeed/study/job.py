@@ -88,6 +88,9 @@ class Command:
         """If False, the data settings are not built, and the job's `dm` is None."""
         return True
 
+    def make_datamodule(self, settings: dict[str, Any], overrides: list[str]) -> DataModule:
+        return build(**settings)
+
     def run(self, job: Job) -> None:
         raise NotImplementedError
 
@@ -142,7 +145,10 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
             saves = getattr(command, "saves_on_sigterm", False)
             with nullcontext() if saves else sigterm.handled(sigterm.interrupt):
                 code = code_digests(targets_of(settings))  # before the user's code is imported
-                dm: Any = build(**settings) if getattr(command, "uses_data", True) else None
+                dm: Any = None
+                if getattr(command, "uses_data", True):
+                    maker = command if isinstance(command, Command) else Command()
+                    dm = maker.make_datamodule(settings, summary["overrides"])
                 job = Job(dm, settings, folder, summary, resumes, closing)
                 scores = summary["command"] in _SCORING_COMMANDS
                 if dm is not None and (scores or (sweep and summary["command"] != "report")):
