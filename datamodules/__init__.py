@@ -25,6 +25,7 @@ from densefeed.datamodules.lidar.base import LidarDataModule
 from densefeed.datamodules.lidar.datasets.folder import LidarFolderDataModule
 from densefeed.datamodules.lidar.datasets.kitti_object import KittiObjectDataModule
 from densefeed.datamodules.lidar.datasets.nuscenes import NuScenesDataModule
+from densefeed.datamodules.lidar.datasets.nuscenes_lidarseg import NuScenesLidarsegDataModule
 from densefeed.datamodules.lidar.datasets.semantic_kitti import SemanticKittiDataModule
 from densefeed.datamodules.lidar.datasets.synthetic import SyntheticLidarDataModule
 from densefeed.datamodules.lidar.reader import LidarReader
@@ -86,6 +87,7 @@ __all__ = [
     "MiddleburyDataModule",
     "MixDataModule",
     "NuScenesDataModule",
+    "NuScenesLidarsegDataModule",
     "Part",
     "PascalContextDataModule",
     "PredictionWriter",

@@ -124,7 +124,7 @@ class LidarDataModule(DatasetModule):
     @property
     def num_point_features(self) -> int:
         """The number of values of each point, including x, y and z."""
-        return 4 if self.curtain else int(self.reader.num_features)
+        return 4 if self.curtain else int(self.reader.point_features)
 
     @functools.cached_property
     def class_names(self) -> tuple[str, ...]:

@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from densefeed.datamodules.lidar.datasets.sweeps import label_key_scan
 from densefeed.errors import ConfigError, DataError, damaged
 from densefeed.formats.box_json import AngleUnit, decode_json_boxes, is_json
 from densefeed.formats.decoders import decoder
@@ -40,6 +41,11 @@ class LidarReader(Reader):
 
     kitti_labels: ClassVar[bool] = False
     """Whether labels and saved boxes are KITTI's text, so that its official AP applies."""
+
+    @property
+    def point_features(self) -> int:
+        """The number of values of each point that `read` returns."""
+        return self.num_features
 
     def roles(self) -> dict[str, Role]:
         """A scan decodes to float32 [N,num_features]. The decoder of `labels` also gets the class
@@ -159,9 +165,17 @@ class LidarReader(Reader):
 
 
 def set_point_labels(sample: LidarSample, files: Files, role: str) -> None:
-    labels = sample.point_labels = files.read(role)
-    if labels.shape != sample.points.shape[:1]:
-        scan = f"{files.path('scan')} has {len(sample.points):,} points"
+    labels = files.read(role)
+    require_label_count(labels, len(sample.points[: sample.own_points]), files, role)
+    if sample.own_points is None:
+        sample.point_labels = labels
+    else:
+        label_key_scan(sample, labels)
+
+
+def require_label_count(labels: Array, points: int, files: Files, role: str) -> None:
+    if labels.shape != (points,):
+        scan = f"{files.path('scan')} has {points:,} points"
         raise damaged(files.path(role), f"has {len(labels):,} labels, but {scan}")
 
 

@@ -1,17 +1,19 @@
-"""Finds files with identical bytes, and makes thumbnails for finding similar images."""
+"""Finds files with identical bytes, and makes thumbnails for finding similar images or scans."""
 
 import hashlib
+import math
 import os
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 
 from densefeed.errors import DataError
 from densefeed.formats.images import decode_image
+from densefeed.formats.scans import Scan, decode_scan
 from densefeed.loading.cores import default_worker_count
 from densefeed.loading.threads import thread_pool
 from densefeed.samples import Array
@@ -21,6 +23,8 @@ from densefeed.storage.store import Store
 _EXCERPT_BYTES = 4096
 _DIGEST_BYTES = 16
 _THUMBNAIL_SIDE = 16
+_FOOTPRINT_CELLS = (32, 8, 3)  # by direction, distance and height
+_FOOTPRINT_POINTS = 16384
 _UNCACHED_BYTES = 8_000_000  # below this total, reading the files again is cheaper than caching
 
 
@@ -67,6 +71,31 @@ def identical_files(sides: Sequence[Iterable[File]], cache: Path) -> list[list[F
 def thumbnails(files: Sequence[File], cache: Path) -> Array:
     """uint8 [N,768]: each image at 16x16 in RGB. An image that cannot be read is all zeros."""
     return _measured(files, _thumbnail, 3 * _THUMBNAIL_SIDE**2, cache)
+
+
+def footprints(files: Sequence[File], arguments: tuple[Any, ...], cache: Path) -> Array:
+    """uint8 [N,768]: how each cloud's points are spread around its origin, like a thumbnail.
+
+    `arguments` are those of `decode_scan`. A cloud that cannot be read is all zeros.
+    """
+
+    def footprint(file: File) -> bytes:
+        packed = decode_scan(file.store.read(file.path), file.name, *arguments)
+        points = Scan.unpacked(packed, arguments[0], labelled=False).points[:, :3]
+        points = points[:: 1 + len(points) // _FOOTPRINT_POINTS].astype(float)
+        x, y, z = points[np.isfinite(points).all(1) & points[:, :2].any(1)].T
+        if not len(x):
+            return bytes(math.prod(_FOOTPRINT_CELLS))
+        # Distances and heights are relative to the cloud's own size, to suit a room or a street.
+        distances = np.hypot(x, y)
+        size = np.median(distances)
+        cells = (np.arctan2(y, x), np.log2(distances / size), (z - np.median(z)) / size)
+        limits = np.array([np.pi, 2, 0.09])
+        inside = np.column_stack(cells).clip(-limits, limits)
+        counts = np.histogramdd(inside, _FOOTPRINT_CELLS, np.column_stack([-limits, limits]))[0]
+        return bytes(np.sqrt(counts / counts.max() * 255**2).astype(np.uint8))
+
+    return _measured(files, footprint, math.prod(_FOOTPRINT_CELLS), cache)
 
 
 def _measured(

@@ -14,13 +14,16 @@ from scipy.cluster.hierarchy import DisjointSet
 from densefeed.catalog.fingerprints import File, identical_files
 from densefeed.catalog.splits import split_named
 from densefeed.errors import ConfigError
+from densefeed.formats.poses import POSES_FILE
 from densefeed.loading.index import Index
 from densefeed.samples import Record
+from densefeed.storage.tree import Tree
 
 INDEPENDENT = ".*"
 """The `scene_pattern` that makes every sample a separate scene."""
 
 _INPUT_ROLES = ("image", "frame1", "frame2", "scan")
+_CLOUD_FOLDERS = ("points", "pointclouds", "lidar", "velodyne")
 _PATTERN_SECONDS, _PATTERN_SECONDS_PER_ID = 2.0, 0.001
 _ROBOFLOW_NAME = re.compile(r"([^/]+)\.rf\.[0-9A-Za-z]+$")
 
@@ -52,6 +55,24 @@ def input_paths(record: Record) -> list[str]:
     """The paths of a sample's images or scan. For a user's task, the sample's first file."""
     known = [record.files[role] for role in _INPUT_ROLES if role in record.files]
     return known or list(record.files.values())[:1]
+
+
+def natural_order(path: str) -> str:
+    """A key by which frame9 comes before frame10, and 1.25 before 1.5."""
+    return re.sub(r"(\d+)(\.\d+)?", lambda n: n[1].zfill(20) + (n[2] or ".").ljust(20, "0"), path)
+
+
+def drive_folder(tree: Tree, scan: str) -> str:
+    """The folder for the poses of a scan's drive: the scan's own, or the one that holds points/."""
+    folder = posixpath.dirname(scan)
+    above, name = posixpath.split(folder)
+    if name in _CLOUD_FOLDERS and not tree.find(posixpath.join(folder, POSES_FILE)):
+        return above
+    return folder
+
+
+def has_poses(tree: Tree, scan: str) -> bool:
+    return bool(tree.find(posixpath.join(drive_folder(tree, scan), POSES_FILE)))
 
 
 def roboflow_original(record: Record) -> str | None:

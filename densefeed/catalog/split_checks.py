@@ -1,24 +1,35 @@
 """Checks that a seeded split of a user's data is sound, or asks the user to name the scenes."""
 
 import math
+import posixpath
 import re
-from collections import defaultdict
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Callable
 
 import numpy as np
 from scipy.special import betainc
 
-from densefeed.catalog.fingerprints import File, thumbnails
+from densefeed.catalog.fingerprints import File, footprints, thumbnails
 from densefeed.catalog.listing import Listing
-from densefeed.catalog.scenes import INDEPENDENT, input_paths, roboflow_original
+from densefeed.catalog.scenes import (
+    INDEPENDENT,
+    has_poses,
+    input_paths,
+    natural_order,
+    roboflow_original,
+)
 from densefeed.errors import ConfigError, counted
 from densefeed.formats.images import IMAGE_SUFFIXES
+from densefeed.formats.scans import decode_scan
 from densefeed.samples import Array
+from densefeed.storage.store import Store
+from densefeed.storage.tree import Tree
 
 _RUNS, _RUN_LENGTH = 3, 32  # the images that are compared are runs of neighbours in name order
 _LEAST_CORRELATION = 0.6
 _LEAST_SHARE = 0.3
 _MOST_CHANCE = 1e-3
+_LARGEST_SCAN = 1 << 25  # bytes; a larger cloud is a survey's tile, and slow to read
 _IF_UNRELATED = (
     "If the samples are unrelated, set dataset.scene_pattern='.*', which also gives the split that"
     " densefeed 0.2.0 made."
@@ -37,6 +48,7 @@ def require_clear_split(listing: Listing) -> None:
             _require_share(listing, "val_split", division.share, division.held_out)
     if listing.scene_pattern or not listing.has_scenes:
         _require_no_video(listing)
+    _require_no_drive(listing)
 
 
 def require_clear_test_split(listing: Listing) -> None:
@@ -49,6 +61,7 @@ def require_clear_test_split(listing: Listing) -> None:
         _require_share(listing, "test_split", listing.test_split, listing.in_test)
     if listing.scene_pattern or not listing.has_scenes:
         _require_no_video(listing)
+    _require_no_drive(listing)
 
 
 def _require_share(listing: Listing, setting: str, asked: float, held_out: Array) -> None:
@@ -84,14 +97,9 @@ def _require_share(listing: Listing, setting: str, asked: float, held_out: Array
 def _require_no_video(listing: Listing) -> None:
     index = listing.division.index
     paths = [path for path in _lone_inputs(listing) if re.search(f"(?i){IMAGE_SUFFIXES}$", path)]
-    files = [File(index.store, path) for path in sorted(paths, key=_natural_order)]
-    alike, seen = _similar_neighbours(files, listing.cache_folder)
-    if len(alike) < max(_LEAST_SHARE * seen, 3):
-        return
-    # This is the binomial tail for unrelated images. The counts are halved, because two images are
-    # often each other's most similar one.
-    chance = betainc(len(alike) / 2, (seen - len(alike)) / 2 + 1, 2 / (seen - 1))
-    if chance < _MOST_CHANCE:
+    files = [File(index.store, path) for path in sorted(paths, key=natural_order)]
+    alike, seen = _similar_neighbours(files, lambda some: thumbnails(some, listing.cache_folder))
+    if _beyond_chance(len(alike), seen):
         first, second = alike[0]
         cause = ""
         if pattern := listing.scene_pattern:
@@ -104,6 +112,50 @@ def _require_no_video(listing: Listing) -> None:
             " in an id, as dataset.scene_pattern='(.*)_' does in drive3_0041, or give each video"
             f" a subfolder. {_IF_UNRELATED}"
         )
+
+
+def _require_no_drive(listing: Listing) -> None:
+    """Stop if scans that each form a scene have poses, or are most like their neighbours."""
+    if (role := listing.roles.get("scan")) is None:
+        return
+    index, scenes = listing.division.index, listing.scenes
+    sizes, tree = Counter(scenes), Tree(index.store)
+    lone = (record for record, scene in zip(index, scenes, strict=True) if sizes[scene] == 1)
+    paths = sorted((record.files["scan"] for record in lone), key=natural_order)
+    evidence = ""
+    posed = Counter(posixpath.dirname(path) for path in paths if has_poses(tree, path))
+    if not listing.scene_pattern and max(posed.values(), default=0) > 1:
+        evidence = "they have a poses.txt"
+    elif role.decode is decode_scan and not _is_large(index.store, paths[:1]):
+        files, cache = [File(index.store, path) for path in paths], listing.cache_folder
+        alike, seen = _similar_neighbours(
+            files, lambda some: footprints(some, role.arguments, cache)
+        )
+        if _beyond_chance(len(alike), seen):
+            evidence = (
+                f"for {len(alike)} of {seen}, the most similar one is its neighbour by name, as"
+                f" with {alike[0][0].path} and {alike[0][1].path}"
+            )
+    if evidence:
+        raise ConfigError(
+            f"The clouds in {index.root} look like consecutive scans: {evidence}. A split by scan"
+            " would score near copies of training scans. Give each drive a folder, or set"
+            " dataset.scene_pattern to a regular expression that finds a drive or a long stretch in"
+            " an id, as dataset.scene_pattern='(.*)..$' does for each hundred numbered scans."
+            f" {_IF_UNRELATED}"
+        )
+
+
+def _is_large(store: Store, paths: list[str]) -> bool:
+    return any(stamp.size > _LARGEST_SCAN for stamp in map(store.stamp, paths) if stamp)
+
+
+def _beyond_chance(alike: int, seen: int) -> bool:
+    if alike < max(_LEAST_SHARE * seen, 3):
+        return False
+    # This is the binomial tail for unrelated samples. The counts are halved, because two samples
+    # are often each other's most similar one.
+    return bool(betainc(alike / 2, (seen - alike) / 2 + 1, 2 / (seen - 1)) < _MOST_CHANCE)
 
 
 def _lone_inputs(listing: Listing) -> list[str]:
@@ -120,14 +172,16 @@ def _lone_inputs(listing: Listing) -> list[str]:
     return [path for scene, path in paths.items() if len(originals[scene]) <= 1]
 
 
-def _similar_neighbours(files: list[File], cache: Path) -> tuple[list[tuple[File, File]], int]:
-    """The neighbours of which one is most similar to the other, and the number of images seen."""
+def _similar_neighbours(
+    files: list[File], describe: Callable[[list[File]], Array]
+) -> tuple[list[tuple[File, File]], int]:
+    """The neighbours of which one is most similar to the other, and the number of files seen."""
     positions = np.arange(len(files))
     if len(files) > _RUNS * _RUN_LENGTH:
         positions = np.concatenate([run[:_RUN_LENGTH] for run in np.array_split(positions, _RUNS)])
     if len(positions) < 3:
         return [], len(positions)
-    pixels = thumbnails([files[n] for n in positions], cache).astype(float)
+    pixels = describe([files[n] for n in positions]).astype(float)
     pixels = pixels.reshape(len(positions), -1, 3)
     pixels = (pixels - pixels.mean(1, keepdims=True)).reshape(len(positions), -1)
     pixels /= np.maximum(np.linalg.norm(pixels, axis=1, keepdims=True), 1e-9)
@@ -137,8 +191,3 @@ def _similar_neighbours(files: list[File], cache: Path) -> tuple[list[tuple[File
     alike = (abs(nearest - positions) == 1) & (correlations.max(1) >= _LEAST_CORRELATION)
     pairs = zip(positions[alike], nearest[alike], strict=True)
     return [(files[first], files[second]) for first, second in pairs], len(positions)
-
-
-def _natural_order(path: str) -> str:
-    """A key by which frame9 comes before frame10."""
-    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), path)

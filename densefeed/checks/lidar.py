@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from densefeed.checks.findings import Examination, Problem
 from densefeed.datamodules.lidar.sensing import SweptSample
@@ -15,21 +16,25 @@ from densefeed.transforms.lidar.boxes import count_points
 _FEWEST_FOR_AN_ERROR, _SHARE_FOR_AN_ERROR = 3, 0.75
 _SURELY_SEEN = 10  # points, as the dataset counts them; fewer may all lie on a tilted box's edge
 _GROUND = 0.25  # this share of a box's height is skipped, as a misplaced box still holds road
+_ALIGNED = 0.5  # metres; most points of a scan lie this near to a point of the next
 _HUGE = 10, 50  # metres for the shortest and longest side; a traffic cone in cm exceeds both
 
 
 def examine(sample: LidarSample) -> Examination:
+    problems = list(_misplaced_sweep(sample))
     if isinstance(sample, SweptSample):  # a curtain's few beams miss most boxes
         sample = dataclasses.replace(sample, points=sample.depth.cloud())
     elif sample.scan_points is not None:  # leave out the points of earlier scans
         sample = dataclasses.replace(sample, points=sample.points[: sample.scan_points])
+        if sample.own_points is not None and sample.point_labels is not None:
+            sample.point_labels = sample.point_labels[: sample.own_points]
     if sample.boxes is not None and sample.box_points is not None:
         sample = dataclasses.replace(sample, boxes=sample.boxes[sample.box_points >= _SURELY_SEEN])
     boxes = np.zeros((0, 7)) if sample.boxes is None else np.array(sample.boxes)
     boxes[:, 2] += boxes[:, 5] * _GROUND / 2
     boxes[:, 5] *= 1 - _GROUND
     empty = int((count_points(sample.points, boxes) == 0).sum()) if len(boxes) else 0
-    problems = list(_problems(sample))
+    problems += _problems(sample)
     return Examination([sample.points], problems, len(sample.points), (empty, len(boxes)))
 
 
@@ -39,6 +44,22 @@ def count_classes(sample: LidarSample) -> Array:
         return np.bincount(sample.point_labels, minlength=256)
     classes = np.zeros(0, np.int64) if sample.classes is None else sample.classes
     return np.bincount(classes, minlength=257)[1:]
+
+
+def _misplaced_sweep(sample: LidarSample) -> Iterator[Problem]:
+    """Compare the key scan with the one before, where a user's file gives the poses."""
+    if sample.own_points is None:
+        return
+    key, earlier = np.split(sample.points, [sample.own_points])
+    key, earlier = (part[np.isfinite(part).all(1)] for part in (key, earlier))
+    if not (len(key) and len(earlier)):
+        return
+    previous = earlier[earlier[:, -1] == earlier[0, -1], :3]
+    gaps = KDTree(key[:, :3]).query(previous[:: 1 + len(previous) // 1024])[0]
+    if (gap := np.median(gaps)) > _ALIGNED:
+        cause = f"and the scan before it lie {gap:.1f} m apart after the poses are applied"
+        fix = "Check that each pose is in metres, and leads from the LiDAR's frame to the world."
+        yield Problem("warning", "scan", cause, fix)
 
 
 def _problems(sample: LidarSample) -> Iterator[Problem]:

@@ -43,7 +43,7 @@ _GUESSES = {  # each class's attribute at rest, and its attribute in motion
     "pedestrian": ("pedestrian.standing", "pedestrian.moving"),
 }
 _ATTRIBUTES = {"", "pedestrian.sitting_lying_down"}.union(*_GUESSES.values())
-_META = {f"use_{kind}": kind == "lidar" for kind in ("camera", "lidar", "radar", "map", "external")}
+META = {f"use_{kind}": kind == "lidar" for kind in ("camera", "lidar", "radar", "map", "external")}
 _VECTORS = {"translation": 3, "size": 3, "rotation": 4, "velocity": 2}
 
 
@@ -115,7 +115,7 @@ def encode_frame(token: str, found: GlobalBoxes) -> bytes:
 def results_text(tokens: Sequence[str]) -> list[bytes]:
     """The text before, between and after the frames' lists in a results file."""
     first, *others = (f"\n{json.dumps(token)}:" for token in tokens)
-    start = f'{{"meta":{json.dumps(_META)},"results":{{{first}'
+    start = f'{{"meta":{json.dumps(META)},"results":{{{first}'
     return [text.encode() for text in (start, *(f",{key}" for key in others), "}}\n")]
 
 

@@ -30,7 +30,8 @@ class _Columns:
     """Some columns of one JSON table. `self[name]` is a column as an array.
 
     `kinds` gives each column's NumPy type, or `_TEXT`, or `_TOKEN`. Tokens are held as hashes and
-    the file is read in pieces, so the full release's 2.5 GB take a few hundred megabytes.
+    the file is read in pieces, so the full release's 2.5 GB take a few hundred megabytes. A column
+    can be read a second time, as another kind, under a name such as "token as text".
     """
 
     def __init__(
@@ -48,7 +49,8 @@ class _Columns:
         try:
             while batch := list(itertools.islice(rows, _ROWS)):
                 for name, kind in kinds.items():
-                    pieces[name].append(_column([row[name] for row in batch], kind))
+                    key = name.partition(" as ")[0]
+                    pieces[name].append(_column([row[key] for row in batch], kind))
         except KeyError as error:
             raise DataError(f"{self.name} has a row with no {error}. {_RESTORE}") from None
         except (TypeError, ValueError, AttributeError, OverflowError) as error:
@@ -102,7 +104,9 @@ def rotations(quaternions: Array) -> Array:
     return np.asarray(Rotation.from_quat(np.array(quaternions), scalar_first=True).as_matrix())
 
 
-def index_tables(store: Store, paths: Mapping[str, str]) -> Iterator[tuple[str, Array]]:
+def index_tables(
+    store: Store, paths: Mapping[str, str], by_scan: bool = False
+) -> Iterator[tuple[str, Array]]:
     """Named arrays from the tables at `paths`. Boxes are included if it has the `BOX_TABLES`.
 
     For each key frame: `token`, `scene`, `scan` (a row of the next group), `ego` [3].
@@ -110,22 +114,28 @@ def index_tables(store: Store, paths: Mapping[str, str]) -> Iterator[tuple[str, 
     For each box, in the global frame: `centre` [3], `size` [3] (w, l, h), `rotation` [4],
     `velocity` [3], `points` [2] (lidar, radar), `category` and `attribute` (or -1), which are rows
     of `categories` and `attributes`. Frame k has the boxes `boxes[starts[k]:starts[k + 1]]`.
+    With `by_scan`, a key frame's `token` is that of its scan.
     """
     scenes = _Columns(store, paths["scene"], {"name": _TEXT})
     frames = _Columns(store, paths["sample"], {"scene_token": _TOKEN, "timestamp": "i8"})
-    tokens = read_list(store, paths["sample"], _RESTORE)
-    yield "token", _column([str(row["token"]) for row in tokens], _TEXT)
+    if not by_scan:
+        tokens = read_list(store, paths["sample"], _RESTORE)
+        yield "token", _column([str(row["token"]) for row in tokens], _TEXT)
     yield "scene", scenes["name"][scenes.pointed_to(frames, "scene_token")]
-    yield from _scans(store, paths, frames)
+    yield from _scans(store, paths, frames, by_scan)
     if "sample_annotation" in paths:
         yield from _boxes(store, paths, frames)
 
 
-def _scans(store: Store, paths: Mapping[str, str], frames: _Columns) -> Iterator[tuple[str, Array]]:
+def _scans(
+    store: Store, paths: Mapping[str, str], frames: _Columns, by_scan: bool
+) -> Iterator[tuple[str, Array]]:
     sensors = _Columns(store, paths["sensor"], {}, lambda row: row["channel"] == "LIDAR_TOP")
     mounts = _Columns(store, paths["calibrated_sensor"], _POSE, _among(sensors, "sensor_token"))
     links = ("sample_token", "ego_pose_token", "calibrated_sensor_token", "prev")
     kinds = dict.fromkeys(links, _TOKEN) | {"filename": _TEXT, "timestamp": "i8"}
+    if by_scan:
+        kinds["token as text"] = _TEXT
     of_lidar = _among(mounts, "calibrated_sensor_token")
     scans = _Columns(store, paths["sample_data"], kinds | {"is_key_frame": "?"}, of_lidar)
     egos = _Columns(store, paths["ego_pose"], _POSE, _among(scans, "token", "ego_pose_token"))
@@ -138,6 +148,8 @@ def _scans(store: Store, paths: Mapping[str, str], frames: _Columns) -> Iterator
             f"{scans.name} has no key frame of LIDAR_TOP for {bare:,} rows of {frames.name}."
             f" {_RESTORE}"
         )
+    if by_scan:
+        yield "token", scans["token as text"][key_scan]
     ego = egos.poses()[egos.pointed_to(scans, "ego_pose_token")]
     yield from {"scan": key_scan, "ego": ego[key_scan, :3, 3], "file": scans["filename"]}.items()
     yield "time", 1e-6 * scans["timestamp"]
@@ -168,18 +180,23 @@ def _boxes(store: Store, paths: Mapping[str, str], frames: _Columns) -> Iterator
     frame = frames.pointed_to(boxes, "sample_token")
     yield "boxes", np.argsort(frame, kind="stable").astype(np.int32)
     yield "starts", np.append(0, np.bincount(frame, minlength=len(frames["token"])).cumsum())
-    yield "velocity", _velocities(boxes, 1e-6 * frames["timestamp"][frame])
-
-
-def _velocities(boxes: _Columns, times: Array) -> Array:
-    """Each box's velocity from its previous box to its next. It replaces a missing one itself."""
-    rows = np.arange(len(times), dtype=np.int32)
+    times = 1e-6 * frames["timestamp"][frame]
     ends = (boxes.pointed_to(boxes, link, optional=True) for link in ("prev", "next"))
-    first, last = (np.where(end < 0, rows, end) for end in ends)
+    yield "velocity", track_velocities(boxes["translation"], times, *ends)
+
+
+def track_velocities(centres: Array, times: Array, previous: Array, following: Array) -> Array:
+    """float64 [N,3]: each box's velocity from the previous box of its track to the following one.
+
+    Those two are given as rows, or -1 where the box itself takes that place. `centres` are in the
+    global frame. A velocity is NaN if the boxes are too many seconds apart.
+    """
+    rows = np.arange(len(times), dtype=np.int32)
+    first, last = (np.where(end < 0, rows, end) for end in (previous, following))
     seconds = times[last] - times[first]
     longest = np.where((first != rows) & (last != rows), 2 * _LONGEST_GAP, _LONGEST_GAP)
     seconds[(seconds <= 0) | (seconds > longest)] = np.nan
-    velocities: Array = boxes["translation"][last]
-    velocities -= boxes["translation"][first]
+    velocities: Array = centres[last]
+    velocities -= centres[first]
     velocities /= seconds[:, None]
     return velocities

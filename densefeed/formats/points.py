@@ -33,6 +33,7 @@ _OTHER_WIDTH = (
     " dataset.num_features"
 )
 _KITTI_FIELDS = 15
+_TRACK = re.compile("[0-9]{1,15}|-1")  # float64 holds these exactly
 _CORRECT = "Correct the line, or leave the sample out with dataset.exclude."
 
 
@@ -143,8 +144,18 @@ def write_point_ids(path: PathLike, ids: Array) -> None:
 
 
 def decode_box_file(data: bytes, path: PathLike) -> tuple[list[str], Array]:
-    """The names and the float64 [G,7] boxes of lines `x y z l w h yaw name`."""
-    names, boxes = [], []
+    """The names and the float64 [G,7] boxes of lines `x y z l w h yaw name [vx vy] [track]`."""
+    names, rows = _label_lines(data, path)
+    return names, rows[:, :7].copy()
+
+
+def decode_box_motion(data: bytes, path: PathLike) -> Array:
+    """float64 [G,6] from the same lines: x, y, z, then vx and vy or NaN, then the track or -1."""
+    return _label_lines(data, path)[1][:, [0, 1, 2, 7, 8, 9]]
+
+
+def _label_lines(data: bytes, path: PathLike) -> tuple[list[str], Array]:
+    names, rows, tracks = [], [], set()
     for number, fields in decode_box_lines(data, path):
         if len(fields) == _KITTI_FIELDS:
             raise DataError(
@@ -152,16 +163,24 @@ def decode_box_file(data: bytes, path: PathLike) -> tuple[list[str], Array]:
                 " 8: x y z l w h yaw class. Use dataset=kitti_object, or in labelCloud, save the"
                 " boxes in the format centroid_abs."
             )
-        if len(fields) != 8:
+        has_track = len(fields) in (9, 11) and _TRACK.fullmatch(fields[-1])
+        if not (len(fields) in (8, 10) or has_track):
             raise DataError(
                 f"{path} has {len(fields)} fields on line {number}, not 8: x y z l w h yaw class,"
-                f" with no space in the class's name. {_CORRECT}"
+                " with no space in the class's name. Only vx vy, a whole number for the track, or"
+                f" both may follow. {_CORRECT}"
             )
         box = parse_numbers(fields[:7], path, number)
         check_box_size(box[3:6], path, number)
+        velocity, track = [math.nan] * 2, int(fields[-1]) if has_track else -1
+        if len(fields) > 9 and {fields[8].lower(), fields[9].lower()} != {"nan"}:
+            velocity = parse_numbers(fields[8:10], path, number)
+        if track >= 0 and track in tracks:
+            raise DataError(f"{path} has the track {track} again on line {number}. {_CORRECT}")
+        tracks.add(track)
         names.append(fields[7])
-        boxes.append(box)
-    return names, np.array(boxes).reshape(-1, 7)
+        rows.append([*box, *velocity, track])
+    return names, np.array(rows).reshape(-1, 10)
 
 
 def decode_scored_boxes(data: bytes, path: PathLike) -> tuple[list[str], Array, Array]:

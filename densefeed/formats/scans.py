@@ -157,7 +157,12 @@ def _origin(xyz: Array, asked: Origin | None) -> Array:
     some = some[(np.abs(some) < 1e15).all(1)]  # this drops NaN too
     # The median is used, since a sensor's stray returns may lie anywhere.
     middle = np.median(some, 0).round().astype(np.int64) if len(some) else np.zeros(3, np.int64)
-    return middle if asked or np.abs(middle).max() >= _FAR else np.zeros(3, np.int64)
+    return middle if asked or in_map_coordinates(middle) else np.zeros(3, np.int64)
+
+
+def in_map_coordinates(position: Array) -> bool:
+    """Whether a [3] position is too far from 0 to be in a sensor's own frame."""
+    return bool(np.abs(position).max() >= _FAR)
 
 
 def _default_fields(fields: Fields, features: int, path: PathLike) -> list[str]:

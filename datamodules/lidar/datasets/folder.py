@@ -4,13 +4,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
 
+from densefeed.catalog.scenes import INDEPENDENT
 from densefeed.datamodules.lidar.base import LidarDataModule
 from densefeed.datamodules.lidar.datasets.folder_reader import (
     DEPTH_ADVICE,
+    NOT_INDEPENDENT,
     LidarFolderReader,
     LidarFolderSettings,
 )
+from densefeed.datamodules.lidar.datasets.folder_velocities import find_velocities
 from densefeed.datamodules.lidar.datasets.labelled_points import LabelledPointsReader
+from densefeed.datamodules.lidar.pipeline import LidarPipeline
+from densefeed.datamodules.lidar.reader import decode_boxes
+from densefeed.errors import ConfigError
 from densefeed.samples import IGNORE
 from densefeed.settings import Expect, SettingError
 
@@ -57,6 +63,12 @@ class LidarFolderDataModule(LidarFolderSettings, LidarDataModule):  # type: igno
             problem = f"has {len(self.field_origin)} numbers. Give {further}: one for each field"
             raise self._refusal("field_origin", f"{problem} after z.")
         self._check_classes()
+        if self.sweeps > 1:
+            for name in ("focal_length", "curtain", "manifest"):
+                if getattr(self, name):
+                    raise self._refusal("sweeps", f"does not work with {name}. Leave one out.")
+            if self.scene_pattern == INDEPENDENT and (self.folds or self.test_split):
+                raise ConfigError(NOT_INDEPENDENT)
 
     def _check_classes(self) -> None:
         entries = [entry for entry in self.classes or () if not isinstance(entry, str)]
@@ -77,6 +89,14 @@ class LidarFolderDataModule(LidarFolderSettings, LidarDataModule):  # type: igno
     def make_reader(self) -> Any:
         reader = super().make_reader()
         return replace(reader, num_features=len(self.fields)) if self.fields else reader
+
+    def make_pipeline(self) -> LidarPipeline:
+        pipeline, reader = super().make_pipeline(), self.reader
+        labels = pipeline.roles.get("labels")
+        samples = self.labelled_files() if labels and labels.decode is decode_boxes else ()
+        if velocities := find_velocities(samples, reader.drive_of, self.scan_rate):
+            pipeline.reader = replace(reader, velocities=velocities)
+        return pipeline
 
     def _refusal(self, name: str, problem: str) -> SettingError:
         return SettingError(type(self).__name__, name, problem)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection, Container, Iterable, Iterator
 from typing import NamedTuple
 
+from densefeed.catalog.splits import split_named
 from densefeed.errors import DataError, warn
 from densefeed.formats.box_json import LABELCLOUD_SETTINGS
 from densefeed.storage.tree import Tree
@@ -29,15 +30,18 @@ class Folders(NamedTuple):
 
 
 def folders_of(tree: Tree, usual: str) -> list[Folders]:
-    """The layout's folders: one entry, or one per SUSTechPOINTS scene. `usual` is the default."""
+    """The layout's folders: one entry, or one for each drive. `usual` is the clouds' folder."""
     if not tree.holds(usual):
         for clouds, labels in (_LABELCLOUD, _SUSTECH):
             if tree.holds(clouds) and tree.holds(labels):
                 return [Folders(clouds, labels)]
-        scenes = [Folders(f"{name}/lidar", f"{name}/label", name) for name in tree.folders()]
-        scenes = [scene for scene in scenes if tree.holds(scene.clouds)]
-        if any(tree.holds(scene.labels) for scene in scenes):
-            return scenes
+        for clouds, labels in (_SUSTECH, (usual, "labels")):
+            drives = [Folders(f"{n}/{clouds}", f"{n}/{labels}", n) for n in tree.folders()]
+            drives = [drive for drive in drives if tree.holds(drive.clouds)]
+            # Folders such as train/ and val/ are not drives, which a seeded split would mix.
+            are_splits = clouds == usual and any(split_named(drive.prefix) for drive in drives)
+            if not are_splits and any(tree.holds(drive.labels) for drive in drives):
+                return drives
         if not tree.holds("labels"):
             return [Folders("", "labels")]
     return [Folders(usual, "labels")]

@@ -1,13 +1,16 @@
 """The reader for a user's own clouds with boxes."""
 
 import posixpath
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
+from densefeed.catalog.scenes import INDEPENDENT, has_poses, scenes_by_pattern
 from densefeed.datamodules.dataset import ScenePattern
+from densefeed.datamodules.lidar.datasets.drives import KITTI_RATE, Drive, drive_roles
+from densefeed.datamodules.lidar.datasets.folder_drives import read_drive, sweep_files
 from densefeed.datamodules.lidar.datasets.folder_layout import (
     MANIFEST_ADVICE,
     NAMED_SUFFIXES,
@@ -20,6 +23,7 @@ from densefeed.datamodules.lidar.datasets.folder_layout import (
     refuse_clouds_elsewhere,
     unread_labels,
 )
+from densefeed.datamodules.lidar.datasets.folder_velocities import Velocities
 from densefeed.datamodules.lidar.datasets.scan_lists import (
     is_surely_cloud,
     listed,
@@ -27,6 +31,7 @@ from densefeed.datamodules.lidar.datasets.scan_lists import (
     warn_of_unread,
     with_splits,
 )
+from densefeed.datamodules.lidar.datasets.sweeps import Sweeps, scan_roles
 from densefeed.datamodules.lidar.reader import LidarReader, decode_boxes
 from densefeed.errors import ConfigError, counted, warn
 from densefeed.formats.box_json import LABELCLOUD_SETTINGS, AngleUnit, decode_angle_unit, is_json
@@ -45,7 +50,11 @@ DEPTH_ADVICE = (
 _FOR_POINT_LABELS = ("point_labels", "classes", "first_value", "ignore_values")
 NEVER_IN_KEY = (
     *("fields", "origin", "field_origin", "angle_unit"),
-    *("min_iou", "scene_pattern", "manifest"),
+    *("min_iou", "scene_pattern", "manifest", "sweeps", "scan_rate"),
+)
+NOT_INDEPENDENT = (
+    "dataset.scene_pattern is '.*', which lets a seeded split separate neighbouring scans, but"
+    " dataset.sweeps joins them. Give a pattern that names drives, or long stretches of them."
 )
 
 _Classes = Annotated[
@@ -86,6 +95,11 @@ class LidarFolderSettings:
         depth_unit: The depth in metres that a stored value of 1 stands for.
         min_iou: The 3D IoU that a detection needs in the scores: one for all classes, or by class.
             The default is 0.7 for vehicles and 0.5 for other classes.
+        sweeps: The number of scans in a cloud, including the key scan. Above 1, each drive needs a
+            `poses.txt`, and a point's last value is its time lag in seconds. Scans are not joined
+            across splits or scenes. Clouds in map coordinates are joined without being moved.
+        scan_rate: The scans per second of the drives that have no times. Without it, sweeps take
+            KITTI's 10 with a warning, and track ids are an error.
         scene_pattern: A regular expression that finds a sample's scene in its id.
         manifest: A table that lists the samples, with a column for each role, in any layout.
     """
@@ -101,6 +115,8 @@ class LidarFolderSettings:
     field_origin: _Origins | None = None
     angle_unit: AngleUnit | None = None
     min_iou: _Iou | Mapping[str, _Iou] | None = None
+    sweeps: Sweeps = 1
+    scan_rate: Positive | None = None
     scene_pattern: ScenePattern | None = None
     manifest: Location | None = None
 
@@ -109,15 +125,26 @@ class LidarFolderSettings:
 class LidarFolderReader(LidarReader):
     """`points/<id>.*`, and `labels/<id>.txt` with lines `x y z l w h yaw class`.
 
-    The folders and JSON files of labelCloud and SUSTechPOINTS are read too. Without labels, or in a
-    bare folder, the clouds are test data.
+    Each drive may have those two folders. The folders and JSON files of labelCloud and
+    SUSTechPOINTS are read too. Without labels, or in a bare folder, the clouds are test data.
     """
 
     settings: LidarFolderSettings
+    velocities: Velocities | None = field(default=None, repr=False, compare=False)
+    _drives: dict[str, Drive] = field(default_factory=dict, repr=False, compare=False)
 
     # Only `focal_length` and `depth_unit` are in the repr. The settings that affect a decoded file
     # enter its cache key as arguments of its role.
     not_in_cache_key: ClassVar[tuple[str, ...]] = (*NEVER_IN_KEY, *_FOR_POINT_LABELS)
+
+    def __repr__(self) -> str:
+        """The records' files show the sweeps in a cache key, but not the rate or the velocities."""
+        motion = (self.settings.scan_rate, self.velocities)
+        return super().__repr__() + (repr(motion) if any(motion) else "")
+
+    @property
+    def point_features(self) -> int:
+        return self.num_features + (self.settings.sweeps > 1)
 
     @property
     def min_iou(self) -> float | Mapping[str, float] | None:
@@ -131,39 +158,41 @@ class LidarFolderReader(LidarReader):
         if not (labels := box_files(tree, layout, clouds)):
             return
         suffix = posixpath.splitext(next(iter(labels.values())))[1]
-        listed_test = set(listed(tree, "test") or ())
-        waiting = [name for name in self._not_labelled_yet(tree, clouds) if name not in listed_test]
-        if waiting:
-            warn(
-                f"Test data: {counted(len(waiting), 'cloud')} with no box file, such as"
-                f" {tree.root / clouds[waiting[0]]}. If a cloud has no objects, save its empty"
-                " labels in the labelling tool."
-            )
-        for record in self.listed_records(tree, clouds, labels, waiting):
+        for record in self.listed_records(tree, clouds, labels):
             folders, name = folders_for(layout, record.id)
             path = f"{folders.labels}/{name}{suffix}"
             yield record._replace(files=record.files | {"labels": path})
 
     def listed_records(
-        self,
-        tree: Tree,
-        clouds: Mapping[str, str],
-        labels: Mapping[str, str],
-        unlabelled: Iterable[str] = (),
+        self, tree: Tree, clouds: Mapping[str, str], labels: Mapping[str, str]
     ) -> Iterator[Record]:
         """The training and validation records, with their scan files but no label files yet."""
-        present = (clouds.keys() | labels.keys()).difference(listed(tree, "test") or (), unlabelled)
-        layout = self.folders(tree)
+        listed_test = set(listed(tree, "test") or ())
+        waiting = [name for name in self._not_labelled_yet(tree, clouds) if name not in listed_test]
+        if waiting:
+            kind, fix = (
+                "box",
+                "If a cloud has no objects, save its empty labels in the labelling tool.",
+            )
+            if self.settings.point_labels:
+                kind, fix = "label", "Add the file to train on that cloud."
+            warn(
+                f"Test data: {counted(len(waiting), 'cloud')} with no {kind} file, such as"
+                f" {tree.root / clouds[waiting[0]]}. {fix}"
+            )
+        present = (clouds.keys() | labels.keys()).difference(listed_test, waiting)
+        layout, sweeps = self.folders(tree), self._sweep_files(tree, clouds)
         for name, split in with_splits(tree, present):
-            files = self._scan(layout, name, clouds)
+            files = self._scan(layout, name, clouds) | sweeps.get(name, {})
             yield Record(name, files, split, scene=name.rpartition("/")[0])
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
         clouds, layout = self.scans(tree), self.folders(tree)
         role, labels = self.label_files(tree, clouds)
         unlabelled = self._not_labelled_yet(tree, clouds) if labels else clouds
+        sweeps = self._sweep_files(tree, clouds)
         for name in listed(tree, "test") or unlabelled:
-            files = self._scan(layout, name, clouds)
+            files = self._scan(layout, name, clouds) | sweeps.get(name, {})
             if name in labels:
                 files[role] = labels[name]
             yield Record(name, files, scene=name.rpartition("/")[0])
@@ -173,11 +202,38 @@ class LidarFolderReader(LidarReader):
         return "labels", box_files(tree, self.folders(tree), clouds)
 
     def _not_labelled_yet(self, tree: Tree, clouds: Mapping[str, str]) -> list[str]:
-        """The labelling tools write a file only for the clouds that someone has worked on."""
-        labels = box_files(tree, self.folders(tree), clouds)
-        if not any(map(is_json, labels.values())):
-            return []
-        return [name for name in clouds if name not in labels]
+        """Tools write a file only for the clouds that someone has worked on, and a drive with
+        poses often has labels for only some of its scans."""
+        labels = self.label_files(tree, clouds)[1]
+        bare = [name for name in clouds if name not in labels] if labels else []
+        if any(map(is_json, labels.values())):
+            return bare
+        return [name for name in bare if has_poses(tree, clouds[name])]
+
+    def _sweep_files(self, tree: Tree, clouds: Mapping[str, str]) -> dict[str, dict[str, str]]:
+        if self.settings.sweeps == 1:
+            return {}
+        sides: dict[str, Hashable] = {}
+        if self.label_files(tree, clouds)[1] or self.settings.point_labels not in (None, "file"):
+            tests = dict.fromkeys(listed(tree, "test") or (), "test")
+            labelled = clouds.keys() - tests.keys() - set(self._not_labelled_yet(tree, clouds))
+            splits = dict(with_splits(tree, labelled))
+            pattern, scenes = self.settings.scene_pattern, [""] * len(splits)
+            if pattern == INDEPENDENT and not all(splits.values()):
+                raise ConfigError(NOT_INDEPENDENT)
+            if pattern and pattern != INDEPENDENT:
+                scenes = scenes_by_pattern(pattern, splits)
+            sides.update(zip(splits, zip(splits.values(), scenes, strict=True), strict=True))
+            sides.update(tests)
+        return sweep_files(tree, clouds, sides, self.settings.sweeps)
+
+    def drive_of(self, files: Files) -> Drive:
+        """The drive of a record's scan. Each process reads its text files once."""
+        if (key := posixpath.dirname(files.path("scan"))) not in self._drives:
+            tree, folder = Tree(files.store), posixpath.dirname(files.record.files["scan"])
+            scans = self._scans_in(tree, folder, among_clouds=bool(folder))[0]
+            self._drives[key] = read_drive(tree, scans.values() or [files.record.files["scan"]])
+        return self._drives[key]
 
     def layout_advice(self, tree: Tree, test: bool) -> str:
         clouds = self.scans(tree)
@@ -281,13 +337,15 @@ class LidarFolderReader(LidarReader):
         roles["scan"] = Role(decode_depth) if self.settings.focal_length else scan
         if self.settings.angle_unit:
             roles["labels"] = replace(roles["labels"], arguments=(self.settings.angle_unit,))
-        return roles
+        return roles | drive_roles(scan, self.settings.sweeps)
 
     def read(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
         if self.settings.focal_length:
             sample, depth = self.read_depth(files, class_names)
             sample.points = read_only(depth.cloud(), np.float32)
             return sample
+        if self.settings.sweeps > 1:
+            return self.with_labels(self._with_sweeps(files), files, class_names)
         if files.roles["scan"].decode is not decode_scan:  # A subclass has another decoder.
             return super().read(files, class_names)
         scan = self.read_scan(files)
@@ -298,6 +356,27 @@ class LidarFolderReader(LidarReader):
             field_origin=scan.field_origin,
         )
         return self.with_labels(sample, files, class_names)
+
+    def _with_sweeps(self, files: Files) -> LidarSample:
+        scans, scan = [self.read_scan(files)], files.roles["scan"]
+        for role in filter(files.has, scan_roles(self.settings.sweeps)[1:]):
+            packed = files.read_with(role, scan.decode, *scan.arguments)
+            scans.append(Scan.unpacked(packed, self.num_features, labelled=False))
+        drive = self.drive_of(files)
+        if drive.times is None and not self.settings.scan_rate:
+            warn(
+                f"Drives without times are taken to have {KITTI_RATE} scans a second. Put times.txt"
+                " beside poses.txt, or set dataset.scan_rate."
+            )
+        return drive.joined(files, scans, self.settings.scan_rate or KITTI_RATE)
+
+    def with_labels(
+        self, sample: LidarSample, files: Files, class_names: tuple[str, ...]
+    ) -> LidarSample:
+        sample = super().with_labels(sample, files, class_names)
+        if self.velocities and sample.boxes is not None:
+            sample.velocities = self.velocities.of(files, len(sample.boxes))
+        return sample
 
     def read_box_rows(self, files: Files, class_names: tuple[str, ...]) -> Array:
         path, role = files.record.files["labels"], files.roles["labels"]

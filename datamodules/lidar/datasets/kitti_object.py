@@ -2,13 +2,14 @@
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, field
+from typing import ClassVar, Literal
 
 import numpy as np
 
 from densefeed.catalog.splits import unpack_split
 from densefeed.datamodules.lidar.base import LidarDataModule
+from densefeed.datamodules.lidar.datasets.kitti_drives import drives_of
 from densefeed.datamodules.lidar.datasets.scan_lists import listed, scan_names, with_splits
 from densefeed.datamodules.lidar.reader import LidarReader, class_numbers
 from densefeed.errors import DataError
@@ -48,10 +49,13 @@ class KittiObjectSettings:
     Attributes:
         field_of_view: Whether to keep only the points that the camera sees. No others are labelled.
         road_planes: Whether pasted objects are placed on the planes in `training/planes`.
+        split_by: What `folds`, `val_split` and `test_split` keep on one side. KITTI's drives are
+            listed in the folder `mapping` of its devkit, which goes beside `training`.
     """
 
     field_of_view: bool = True
     road_planes: bool = False
+    split_by: Literal["drive", "frame"] = "drive"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,7 +64,11 @@ class KittiObjectReader(LidarReader):
 
     root: Root | None
     settings: KittiObjectSettings
+    folds: int | None = field(default=None, repr=False)
+    val_split: float | None = field(default=None, repr=False)
+    test_split: float | None = field(default=None, repr=False)
 
+    not_in_cache_key = ("split_by",)
     markers = ("training/velodyne", "testing/velodyne")
     label_markers = ("training/label_2",)
     folder_name = "KITTI"
@@ -82,12 +90,17 @@ class KittiObjectReader(LidarReader):
         scans = scan_names(tree, "training/velodyne")
         labels = tree.match("training/label_2", r"(.+)\.txt")
         present = [*scans, *(match[1] for match in labels)]
-        for frame, split in with_splits(self._lists(tree), present):
+        splits = list(with_splits(self._lists(tree), present))
+        has_lists = any(split for _, split in splits)
+        seeded = self.folds or self.test_split or (self.val_split and not has_lists)
+        by_drive = seeded and self.settings.split_by == "drive"
+        drives = drives_of(tree, [frame for frame, _ in splits]) if by_drive else {}
+        for frame, split in splits:
             files = self.frame_files(tree, "training", frame)
             files["labels"] = f"training/label_2/{frame}.txt"
             if self.settings.road_planes:
                 files["plane"] = f"training/planes/{frame}.txt"
-            yield Record(frame, files, split)
+            yield Record(frame, files, split, drives.get(frame, ""))
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
         present = scan_names(tree, "testing/velodyne")

@@ -1,6 +1,7 @@
 """The reader for a user's own clouds with a class for each point."""
 
 import functools
+import itertools
 import posixpath
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -13,7 +14,8 @@ import numpy as np
 
 from densefeed.datamodules.labels.class_settings import parse_classes
 from densefeed.datamodules.labels.classes import Classes
-from densefeed.datamodules.lidar.datasets.folder_layout import NAMED_SUFFIXES
+from densefeed.datamodules.lidar.datasets.drives import drive_roles
+from densefeed.datamodules.lidar.datasets.folder_layout import NAMED_SUFFIXES, folders_for
 from densefeed.datamodules.lidar.datasets.folder_reader import NEVER_IN_KEY, LidarFolderReader
 from densefeed.errors import ConfigError, DataError
 from densefeed.formats.point_labels import LABEL_SUFFIXES, ClassValues, decode_point_classes
@@ -54,21 +56,32 @@ class LabelledPointsReader(LidarFolderReader):
         elif labels := self._label_files(tree, clouds):
             # One label file serves as the pattern for the paths of the missing ones.
             example_id, example = next(iter(labels.items()))
+            layout = self.folders(tree)
             before, _, after = example.rpartition(example_id)
-            for record in self.listed_records(tree, clouds, labels if tree.holds("labels") else {}):
-                path = labels.get(record.id, before + record.id + after)
+            by_drive = layout[0].prefix and layout[0].labels.endswith("/labels")
+            if by_drive:
+                after = example.rpartition(folders_for(layout, example_id)[1])[2]
+            apart = by_drive or tree.holds("labels")
+            for record in self.listed_records(tree, clouds, labels if apart else {}):
+                folders, name = folders_for(layout, record.id)
+                stem = f"{folders.labels}/{name}" if by_drive else before + record.id
+                path = labels.get(record.id, stem + after)
                 yield record._replace(files=record.files | {"point_labels": path})
 
     def _label_files(self, tree: Tree, clouds: Mapping[str, str]) -> dict[str, str]:
         """Each id's label file: in `labels/`, or beside the cloud if there is no such folder."""
         top = next((name for name in ("labels", "points") if tree.holds(name)), "")
+        drives = [each for each in self.folders(tree) if each.labels.endswith("/labels")]
+        tops = {drive.labels: drive.prefix for drive in drives} or {top: ""}
+        apart = bool(drives) or top == "labels"
         labels: dict[str, str] = {}
         # .npy is searched separately, because a cloud may be a .npy file with the same stem.
-        for suffixes in (r"\.npy", r"\.(?:label|labels|seg|txt)"):
-            for stem, path in tree.below(top, suffixes).items():
-                plain = stem in clouds and top == "labels"
+        for suffixes, top in itertools.product((r"\.npy", r"\.(?:label|labels|seg|txt)"), tops):
+            for below, path in tree.below(top, suffixes).items():
+                stem = posixpath.join(tops[top], below)
+                plain = stem in clouds and apart
                 name = stem if plain else _LABEL_MARK.sub("", stem)
-                if path == clouds.get(name) or not (name in clouds or top == "labels"):
+                if path == clouds.get(name) or not (name in clouds or apart):
                     continue
                 if labels.setdefault(name, path) != path:
                     tree.rivals[labels[name]] = path
@@ -82,9 +95,6 @@ class LabelledPointsReader(LidarFolderReader):
         with suppress(DataError):
             return not self.in_files and bool((self.read_point_labels(files) != IGNORE).any())
         return False
-
-    def _not_labelled_yet(self, tree: Tree, clouds: Mapping[str, str]) -> list[str]:
-        return []
 
     def labels_advice(self) -> str:
         return (
@@ -105,7 +115,7 @@ class LabelledPointsReader(LidarFolderReader):
         roles = {"scan": super().roles()["scan"]}
         if self.in_files:
             roles["point_labels"] = Role(decode_point_classes, (self.values,), needed="labelled")
-        return roles
+        return roles | drive_roles(roles["scan"], self.settings.sweeps)
 
     def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
         if self.settings.classes:

@@ -8,7 +8,14 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 
 from densefeed.datamodules.lidar.base import LidarDataModule
-from densefeed.datamodules.lidar.datasets.nuscenes_frames import Frames, accumulate
+from densefeed.datamodules.lidar.datasets.nuscenes_frames import Frames
+from densefeed.datamodules.lidar.datasets.sweeps import (
+    Sweeps,
+    accumulate,
+    relative_motions,
+    scan_roles,
+    sweep_roles,
+)
 from densefeed.datamodules.lidar.pipeline import Detections
 from densefeed.datamodules.lidar.reader import LidarReader, class_numbers
 from densefeed.errors import ConfigError, DataError, warn
@@ -38,6 +45,7 @@ _AXES = {  # from the batch's frame to the sensor's
     "right": np.eye(4),
     "forward": np.array([[0.0, -1, 0, 0], [1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]),
 }
+_NEAR = 1  # A point within this many metres along x and y is on the car itself.
 _Version = Annotated[
     str,
     Expect(
@@ -64,7 +72,7 @@ class NuScenesSettings:
     """
 
     version: _Version | None = None
-    sweeps: Annotated[int, Expect("a whole number from 1 to 100", lambda n: 1 <= n <= 100)] = 10
+    sweeps: Sweeps = 10
     x_axis: Literal["right", "forward"] = "right"
 
 
@@ -83,12 +91,14 @@ class NuScenesReader(LidarReader):
         "samples/LIDAR_TOP",
     )
     folder_name = "nuScenes"
+    labels_points: ClassVar[bool] = False
+    """Whether the labels are lidarseg's. They need every point of the key scan, and no boxes."""
 
     def roles(self) -> dict[str, Role]:
-        sweep = Role(decode_cloud, (5,), needed="some", unless="dataset.sweeps=1")
+        scan = Role(decode_cloud, (5,))
         return {
-            "scan": Role(decode_cloud, (5,)),
-            **dict.fromkeys(self._scan_roles()[1:], sweep),
+            "scan": scan,
+            **sweep_roles(scan, self.settings.sweeps),
             "labels": Role(indexed, needed="labelled"),
         }
 
@@ -123,7 +133,8 @@ class NuScenesReader(LidarReader):
         if (key := (store.root, test)) not in self._frames:
             tree = Tree(store)
             version = _TEST if test else self._version(tree)
-            self._frames[key] = Frames(tree, version, not test, cache_folder(self.cache_dir))
+            boxes, cache = not (test or self.labels_points), cache_folder(self.cache_dir)
+            self._frames[key] = Frames(tree, version, boxes, cache, by_scan=self.labels_points)
         return self._frames[key]
 
     def frames_of(self, files: Files) -> Frames:
@@ -131,12 +142,11 @@ class NuScenesReader(LidarReader):
         return self.frames(files.store, files.record.split == "test" and self.test_split is None)
 
     def read(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
-        scans = [files.read(role) for role in self._scan_roles() if files.has(role)]
+        scans = [files.read(role) for role in scan_roles(self.settings.sweeps) if files.has(role)]
         poses, lags = self.frames_of(files).motion(files.record.id, len(scans))
-        motions = np.linalg.solve(poses[0], poses)
-        motions[0] = np.eye(4)  # The key frame must not get a rounding error.
-        points, count = accumulate(scans, _AXES[self.settings.x_axis].T @ motions, lags)
-        return self.with_labels(LidarSample(points, scan_points=count), files, class_names)
+        motions = _AXES[self.settings.x_axis].T @ relative_motions(poses)
+        near = (0 if self.labels_points else _NEAR, _NEAR)
+        return self.with_labels(accumulate(scans, motions, lags, 4, near), files, class_names)
 
     def with_labels(
         self, sample: LidarSample, files: Files, class_names: tuple[str, ...]
@@ -192,12 +202,9 @@ class NuScenesReader(LidarReader):
             )
         return version
 
-    def _scan_roles(self) -> list[str]:
-        return ["scan", *(f"sweep{number}" for number in range(1, self.settings.sweeps))]
-
     def _scan_files(self, frames: Frames, token: str) -> dict[str, str]:
         paths = frames.files(token, self.settings.sweeps)
-        return dict(zip(self._scan_roles(), paths, strict=False))
+        return dict(zip(scan_roles(self.settings.sweeps), paths, strict=False))
 
     def _pose(self, files: Files) -> Array:
         """[4,4], from the batch's frame to the global one."""

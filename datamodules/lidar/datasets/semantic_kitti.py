@@ -1,18 +1,21 @@
 """SemanticKITTI: a class for each point of KITTI's odometry scans."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
 from densefeed.datamodules.lidar.base import LidarDataModule
+from densefeed.datamodules.lidar.datasets.drives import KITTI_RATE, Drive, drive_files, drive_roles
 from densefeed.datamodules.lidar.datasets.scan_lists import scan_names
+from densefeed.datamodules.lidar.datasets.sweeps import Sweeps, scan_roles
 from densefeed.datamodules.lidar.reader import LidarReader, set_point_labels
-from densefeed.errors import ConfigError, damaged, suggest, warn
+from densefeed.errors import ConfigError, DataError, damaged, suggest, warn
 from densefeed.formats.decoders import decoder
 from densefeed.formats.points import decode_cloud, decode_point_ids, write_point_ids
+from densefeed.formats.scans import Scan
 from densefeed.loading.files import Files, Role
 from densefeed.samples import IGNORE, Array, LidarSample, Record
 from densefeed.settings import Natural
@@ -47,9 +50,17 @@ _OFFICIAL = {"train": (*range(8), 9, 10), "val": (8,), "test": tuple(range(11, 2
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class SemanticKittiSettings:
+    """The settings of `SemanticKittiDataModule`.
+
+    Attributes:
+        sweeps: The number of scans in a cloud, including the key scan. Above 1, each sequence needs
+            `poses.txt` and `calib.txt`, and a point's last value is its time lag in seconds.
+    """
+
     train_sequences: Sequence[str | Natural] | None = None
     val_sequences: Sequence[str | Natural] | None = None
     test_sequences: Sequence[str | Natural] | None = None
+    sweeps: Sweeps = 1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,21 +68,27 @@ class SemanticKittiReader(LidarReader):
     """Reads the benchmark's 19 classes. A sequence is "08" or 8, and None is the official list."""
 
     settings: SemanticKittiSettings
+    _drives: dict[str, Drive] = field(default_factory=dict, repr=False, compare=False)
 
     markers = ("sequences/[0-9][0-9]",)
+    not_in_cache_key = ("sweeps",)  # The keys have the records' files, which show the sweeps.
+
+    @property
+    def point_features(self) -> int:
+        return self.num_features + (self.settings.sweeps > 1)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         sequences = self._sequences(tree)
         for split in ("train", "val"):
             for name in sequences[split]:
-                yield from _records(tree, name, split)
+                yield from _records(tree, name, split, self.settings.sweeps)
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
         for name in self._sequences(tree, ("test",))["test"]:
-            yield from _records(tree, name, "test")
+            yield from _records(tree, name, "test", self.settings.sweeps)
 
     def official_counts(self) -> dict[str, int]:
-        if any(chosen is not None for chosen in vars(self.settings).values()):
+        if any(getattr(self.settings, f"{split}_sequences") is not None for split in _OFFICIAL):
             return {}
         return {"train": 19130, "val": 4071, "test": 20351}
 
@@ -102,7 +119,18 @@ class SemanticKittiReader(LidarReader):
         return sequences
 
     def roles(self) -> dict[str, Role]:
-        return {"scan": Role(decode_cloud), "labels": Role(_decode_classes, needed="labelled")}
+        roles = {"scan": Role(decode_cloud), "labels": Role(_decode_classes, needed="labelled")}
+        return roles | drive_roles(roles["scan"], self.settings.sweeps)
+
+    def read(self, files: Files, class_names: tuple[str, ...]) -> LidarSample:
+        if self.settings.sweeps == 1:
+            return super().read(files, class_names)
+        roles = filter(files.has, scan_roles(self.settings.sweeps))
+        scans = [Scan(files.read(role)) for role in roles]
+        if (key := files.path("poses")) not in self._drives:
+            self._drives[key] = _read_drive(files)
+        sample = self._drives[key].joined(files, scans, KITTI_RATE)
+        return self.with_labels(sample, files, class_names)
 
     def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
         return tuple(_IDS)
@@ -131,19 +159,40 @@ class SemanticKittiReader(LidarReader):
 
 @dataclass(kw_only=True, eq=False)
 class SemanticKittiDataModule(SemanticKittiSettings, LidarDataModule):
+    """SemanticKITTI's 19 classes."""
+
     reader_class = SemanticKittiReader
     traits: ClassVar[tuple[str, ...]] = ()
 
 
-def _records(tree: Tree, sequence: str, split: str) -> Iterator[Record]:
+def _records(tree: Tree, sequence: str, split: str, sweeps: int) -> Iterator[Record]:
     folder = f"sequences/{sequence}"
     frames = set(scan_names(tree, f"{folder}/velodyne"))
     if split != "test":
         frames.update(match[1] for match in tree.match(f"{folder}/labels", r"(.+)\.label"))
+    texts = drive_files(tree, folder, ("poses", "calib")) if sweeps > 1 else {}
+    scans: list[str] = []
     for frame in sorted(frames):
-        files = {"scan": f"{folder}/velodyne/{frame}.bin"}
+        scans = [f"{folder}/velodyne/{frame}.bin", *scans[: sweeps - 1]]
+        files = dict(zip(scan_roles(sweeps), scans, strict=False))
         files["labels"] = f"{folder}/labels/{frame}.label"
-        yield Record(f"{sequence}/{frame}", files, split, sequence)
+        yield Record(f"{sequence}/{frame}", files | texts, split, sequence)
+
+
+def _read_drive(files: Files) -> Drive:
+    """A scan's number is its line of poses, so a folder may hold only some of the scans."""
+    tree, folder = Tree(files.store), f"sequences/{files.record.scene}"
+    rows = {}
+    for frame, path in tree.by_stem(f"{folder}/velodyne", r"\.bin").items():
+        if not frame.isdecimal():
+            raise DataError(f"{tree.root / path} is not named by its number. Rename or remove it.")
+        rows[tree.find(path) or path] = int(frame)
+    drive = Drive.read(tree, drive_files(tree, folder), rows)
+    if not drive.in_camera_frame:
+        raise damaged(files.path("calib"), "has no line Tr, which places the LiDAR on the car")
+    if (last := max(rows.values())) >= len(drive.poses):
+        raise damaged(files.path("poses"), f"has no line for the scan {last:06}")
+    return drive
 
 
 @decoder("datamodules.lidar.semantic_kitti._read_classes")
