@@ -31,6 +31,7 @@ BENCHMARKS = {
     "kitti_ap": "kitti_ap.kitti_ap",
     "probes": "probes.probes",
     "wrong_flow": "checking.wrong_flow",
+    "tile": "tiles.tile",
     "archives": "storage.archives",
     "bucket": "storage.bucket",
     "indexing": "scale.indexing",

@@ -120,6 +120,8 @@ CACHES = {
         "loading/worker_process.py",
     ),  # they open the system's own files
     *("datamodules/lidar/database.py", "commands/cache.py"),
+    "datamodules/segmentation/stitching.py",  # it keeps the parts of predictions
+    "formats/tiff_windows.py",  # it calls imwrite on a buffer
 }
 
 

@@ -62,7 +62,7 @@ class SegmentationReader(Reader):
             return None
         try:
             if isinstance(store, TileStore):
-                file = store.open(store.raster_path(path))
+                file = store.windows_of(store.raster_path(path))
             else:
                 file = TiffWindows(store, path)
         except DataError:  # the decoder, which may be the user's own, decides whether it is damaged

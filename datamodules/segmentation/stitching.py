@@ -73,7 +73,7 @@ def stitch(source: Source, folder: Path) -> list[Path]:
                 " Predict on every batch, into a folder that all ranks share."
             )
             continue
-        grid = store.open(next(iter(tiles.values())).raster).grid
+        grid = store.windows_of(next(iter(tiles.values())).raster).grid
         try:
             _write(path, grid, tiles, pipeline.classes)
         except OSError as error:
@@ -100,7 +100,9 @@ def in_tiles(predictions: Store, sources: Sequence[Source]) -> Store:
             name = f"{raster_id(source.index, record.id)}.tif"
             for side in (side_of(record), ""):
                 if path := tree.find(posixpath.join(source.name, side, name)):
-                    require_same_grid(store.open(path).grid, labels.open(tile.raster).grid)
+                    require_same_grid(
+                        store.windows_of(path).grid, labels.windows_of(tile.raster).grid
+                    )
                     store.add(tile._replace(raster=path))
     return store
 

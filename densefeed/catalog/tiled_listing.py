@@ -170,7 +170,7 @@ class TiledListing(Listing):
     def _cut(self, record: Record, store: TileStore, in_blocks: bool) -> Iterator[Record]:
         """The record's tiles. A missing file keeps its path, for the index to note."""
         present = {role: path for role, path in record.files.items() if store.stamp(path)}
-        if not (files := [store.open(path) for path in present.values()]):
+        if not (files := [store.windows_of(path) for path in present.values()]):
             return
         for file in files:
             file.require_windows()

@@ -109,7 +109,7 @@ class TileStore(Store):
         """The path of the file that a tile is cut from. Any other path is returned unchanged."""
         return self.tiles[path].raster if path in self.tiles else path
 
-    def open(self, raster: str) -> TiffWindows:
+    def windows_of(self, raster: str) -> TiffWindows:
         return _opened(self, raster, self.whole.stamp(raster))
 
     def names(self, folder: str) -> Iterable[str]:
@@ -120,7 +120,7 @@ class TileStore(Store):
     def read(self, path: str, start: int = 0, count: int | None = None) -> bytes:
         if not (tile := self.tiles.get(path)):
             return self.whole.read(path, start, count)
-        data = self.open(tile.raster).as_tiff(tile.rows.window, tile.columns.window)
+        data = self.windows_of(tile.raster).as_tiff(tile.rows.window, tile.columns.window)
         return data[start : None if count is None else start + count]
 
     def pieces(self, path: str) -> Iterator[bytes]:

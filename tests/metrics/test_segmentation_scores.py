@@ -49,7 +49,8 @@ def test_absent_classes_and_predictions_of_no_class():
     scores.update("right", np.array([0]), np.array([0]))
     expected = {"miou": 1.25 / 3, "pixel_accuracy": 4 / 6, "mean_accuracy": 1.25 / 2}
     expected |= {"iou/road": 0.75, "iou/car": 0.5, "iou/ghost": 0, "iou/absent": np.nan}
-    assert scores.compute() == pytest.approx(expected, nan_ok=True)
+    figures = {name: value for name, value in scores.compute().items() if "dice" not in name}
+    assert figures == pytest.approx(expected, nan_ok=True)
     assert scores.confusion()[:2].tolist() == [[3, 0, 1, 0, 0], [0, 1, 0, 0, 1]]
     costs = {"mixed": 1 - 1.25 / 3, "right": (2 / 3 - 0.75) / 3}
     assert list(dict(scores.worst())) == list(costs)
@@ -66,7 +67,7 @@ def test_logits_score_as_in_mean_iou_and_twin_names_stay_apart():
     label, scores = logits[1].argmax(0), SegmentationScores(["screen", "wall", "screen"])
     scores.update("a", logits[0], label)
     assert scores.compute()["miou"] == pytest.approx(float(MeanIoU(3)(logits[:1], label[None])))
-    assert [*scores.compute()][3:] == ["iou/screen_0", "iou/wall", "iou/screen_2"]
+    assert [*scores.compute()][5:8] == ["iou/screen_0", "iou/wall", "iou/screen_2"]
 
 
 @pytest.mark.parametrize(

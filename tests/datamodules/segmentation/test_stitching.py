@@ -1,5 +1,7 @@
 """Tiles' predictions are blended into one GeoTIFF, and scored with each pixel counted once."""
 
+import shutil
+
 import numpy as np
 import pytest
 import pytorch_lightning as pl
@@ -7,7 +9,14 @@ import rasterio
 import torch
 from sklearn.metrics import f1_score
 
-from densefeed.datamodules import MixDataModule, Part, PredictionWriter, SourceScores
+from benchmarks import large_raster
+from densefeed.datamodules import (
+    MixDataModule,
+    Part,
+    PredictionWriter,
+    SegmentationFolderDataModule,
+    SourceScores,
+)
 from densefeed.errors import DataWarning
 from densefeed.transforms import Resize
 from tests.support.rasters import CRS, TRANSFORM, tiled, window_of, write_pair, write_raster
@@ -18,7 +27,7 @@ WHOLE = {"mode": "val_notrain", "val_split": 0}
 class RedIsRoof(pl.LightningModule):
     """One logit, which is positive where red is over 120."""
 
-    def predict_step(self, batch):
+    def predict_step(self, batch, batch_idx=0, dataloader_idx=0):
         return batch["image"][:, :1] * 255 - 120.5
 
     def validation_step(self, batch):
@@ -125,8 +134,33 @@ def test_a_raster_with_missing_tiles_is_not_written(tmp_path):
 
 def test_each_part_of_a_mixture_gets_its_rasters(tmp_path):
     images = {n: write_pair(tmp_path / n, "sub/a", seed=ord(n))[0] for n in "xy"}
-    parts = {name: Part(tiled(tmp_path / name, val_split=0)) for name in images}
+    own = {"classes": ["ground", "roof"], "tile": (32, 32), "val_split": 0}
+    parts = {
+        name: Part(SegmentationFolderDataModule(root=tmp_path / name, **own)) for name in images
+    }
     dm = MixDataModule(parts=parts, mode="val_notrain", batch_size=4, num_workers=0)
     trainer(PredictionWriter(tmp_path / "out")).predict(RedIsRoof(), datamodule=dm)
     for name, image in images.items():
         np.testing.assert_array_equal(read(tmp_path / f"out/{name}/val/sub/a.tif"), image[0] > 120)
+
+
+def test_a_four_band_raster_trains_validates_and_predicts(tmp_path):
+    assert large_raster.run(tmp_path, 700, tile=32, workers=0) > 0.8
+    with rasterio.open(tmp_path / "data/masks/scene.tif") as mask:
+        assert (read(tmp_path / "out/test/scene.tif") == mask.read(1)).mean() > 0.8
+
+
+@pytest.mark.slow
+def test_two_ranks_write_what_one_does(tmp_path, cli, start, finish):
+    write_pair(tmp_path / "data", "a", (100, 130))
+    words = ["dataset=segmentation_folder", f"dataset.root={tmp_path / 'data'}", "num_workers=0"]
+    words += ["dataset.tile=[32,32]", "dataset.tile_overlap=8", "batch_size=2"]
+    fitted = cli("command=fit", *words, "trainer.max_epochs=2")
+    shutil.copytree(tmp_path / "data/images", tmp_path / "new")
+    words = ["command=predict", f"ckpt_path={fitted.summary['checkpoint']}", "mode=test"]
+    words += [f"dataset.root={tmp_path / 'new'}", "dataset.classes=['0','1']", "num_workers=0"]
+    alone = read(cli(*words).folder / "predictions/test/a.tif")
+    ranks = ["trainer.devices=2", "trainer.accelerator=cpu", f"hydra.run.dir={tmp_path / 'run'}"]
+    finish(start("run.py", *words, *ranks))
+    assert set(np.unique(alone)) == {0, 1}
+    np.testing.assert_array_equal(read(tmp_path / "run/predictions/test/a.tif"), alone)
