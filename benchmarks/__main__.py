@@ -16,6 +16,7 @@ BENCHMARKS = {
     "chairs": "flow.chairs",
     "sintel": "flow.sintel",
     "training": "flow.training",
+    "video": "video.video",
     "voc": "segmentation.voc",
     "cityscapes": "segmentation.cityscapes",
     "unet": "unet.unet",
