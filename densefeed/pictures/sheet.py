@@ -15,6 +15,7 @@ from densefeed.samples import Array, Batch
 
 _WIDTH, GAP, _LINE, _KEY = 1600, 12, 20, 34  # pixels
 _LOWEST, _TALLEST = 130, 420  # the limits on a panel's height
+_MANY_PANELS, _LONGEST_LINE = 10, 6
 _OVERSAMPLING = 3
 PAPER, INK, FAINT = (250, 250, 248), (25, 25, 30), (105, 105, 112)
 
@@ -148,12 +149,15 @@ def _key_block(keys: Mapping[str, Array]) -> Image.Image:
 
 
 def _panel_blocks(panels: Mapping[str, Array]) -> list[Image.Image]:
-    """Panels at one height across the sheet, on two lines if one would make them too small."""
+    """Panels at one height across the sheet, on several lines if one would make them too small."""
     lines = [list(panels.items())]
     if _filling_height(lines[0]) < _LOWEST and len(panels) > 3:
         sources = sum(caption.startswith("source") for caption in panels)
         first = sources if 1 < sources < len(panels) else len(panels) // 2
         lines = [lines[0][:first], lines[0][first:]]
+    if len(panels) > _MANY_PANELS:  # as for a clip, whose captions would overlap
+        starts = [(line, n) for line in lines for n in range(0, len(line), _LONGEST_LINE)]
+        lines = [line[n : n + _LONGEST_LINE] for line, n in starts]
     height = max(1, int(min(*map(_filling_height, lines), _TALLEST)))
     return [_panel_line(line, height) for line in lines]
 
