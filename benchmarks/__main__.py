@@ -22,6 +22,7 @@ BENCHMARKS = {
     "unet": "unet.unet",
     "unimatch": "mixing.unimatch",
     "cutmix": "mixing.cutmix",
+    "four_bands": "bands.four_bands",
     "steps": "steps.steps",
     "scaling": "workers.scaling",
     "beside_a_step": "workers.beside_a_step",

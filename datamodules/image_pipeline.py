@@ -80,8 +80,8 @@ class ImagePipeline(Pipeline[Any, View]):
             if frame.ndim != 3 or frame.dtype not in _FRAME_TYPES:
                 raise ConfigError(
                     f"A frame is {frame.dtype} {list(frame.shape)}, but a sample's frames must be a"
-                    " tuple of [H,W,C] arrays of uint8, uint16, int16 or float32. Fix the decoder"
-                    " or the pipeline's read."
+                    " tuple of uint8 RGB [H,W,3], or of [H,W,C] in uint8, uint16, int16 or float32."
+                    " Fix the decoder or the pipeline's read."
                 )
         for name in (field.name for field in dataclasses.fields(sample)):
             if not isinstance(values := getattr(sample, name), np.ndarray):

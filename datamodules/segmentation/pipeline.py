@@ -15,7 +15,7 @@ from densefeed.errors import ConfigError, DataError
 from densefeed.formats.images import decode_orientation, decode_upright
 from densefeed.formats.masks import write_mask
 from densefeed.formats.rasters import decode_bands, decode_picture
-from densefeed.formats.tiff import turned
+from densefeed.formats.tiff import SUFFIXES, turned
 from densefeed.loading.files import Files
 from densefeed.loading.rows import Row
 from densefeed.samples import IGNORE, Array, Batch, ManyClassSample, SegmentationSample, read_only
@@ -54,7 +54,8 @@ class SegmentationPipeline(ImagePipeline):
             require_classes(sample.label, len(self.classes.names), files.path("label"))
 
     def _read_image(self, files: Files, label: Array | None) -> Array:
-        if self.reader.orientation == "stored":
+        is_tiff = files.record.files["image"].lower().endswith(SUFFIXES)  # its decoder turns it
+        if self.reader.orientation == "stored" or is_tiff:
             return files.read("image")
         tag = files.read_with("image", decode_orientation)[0]
         if tag == 1:

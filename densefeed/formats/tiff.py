@@ -59,7 +59,8 @@ class Tiff:
     def __init__(self, data: bytes, path: PathLike) -> None:
         """Read only the tags, and check the image's size against the limits."""
         self.data, self.path = data, path
-        with self._opened() as file:
+        with parsing(path):
+            file = tifffile.TiffFile(io.BytesIO(data))  # it stays open, for the pages to read from
             first = file.pages.first
             size = int(first.imagelength), int(first.imagewidth)
             check_size(path, *size)
@@ -95,10 +96,10 @@ class Tiff:
             self.orientation = int(orientation) if orientation in range(1, 9) else 1
 
     def values(self, most_pages: int | None = None) -> Array:
-        """[H,W,bands] as stored but upright, with each page's bands in turn."""
-        with self._opened() as file:
-            pages = (file.pages[page.index].aspage() for page in self.pages[:most_pages])
-            values = [_values(page, self.no_data or 0) for page in pages]
+        """[H,W,bands] as stored but upright, with each page's bands in turn. Don't write to it."""
+        with parsing(self.path):
+            pages = self.pages[:most_pages]
+            values = [_values(page, self.data, self.no_data or 0) for page in pages]
             joined = values[0] if len(values) == 1 else np.concatenate(values, axis=2)
             return turned(joined, self.orientation)
 
@@ -115,8 +116,8 @@ class Tiff:
 
     def palette(self) -> Array:
         """uint8 [n,3], if it is `indexed`."""
-        with self._opened() as file:
-            return np.asarray(np.asarray(file.pages.first.colormap).T >> 8, np.uint8)
+        with parsing(self.path):
+            return np.asarray(np.asarray(self.pages[0].colormap).T >> 8, np.uint8)
 
     def require_one_page(self, what: str) -> None:
         if len(self.pages) > 1:
@@ -135,7 +136,7 @@ class Tiff:
         private = list(itertools.takewhile(lambda tag: tag.code >= _PRIVATE, entries[::-1]))
         if self.orientation == 1 and not self.alpha and not private:
             return self.data
-        with self._opened(buffer := io.BytesIO(self.data)) as file:
+        with parsing(self.path), tifffile.TiffFile(buffer := io.BytesIO(self.data)) as file:
             tags = file.pages.first.tags
             if self.orientation != 1:
                 tags[_ORIENTATION].overwrite(1)
@@ -147,12 +148,6 @@ class Tiff:
                 struct.pack_into(form.tagnoformat, data, start, count)
                 struct.pack_into(form.offsetformat, data, private[-1].offset, 0)
             return bytes(data)
-
-    @contextmanager
-    def _opened(self, buffer: io.BytesIO | None = None) -> Iterator[tifffile.TiffFile]:
-        """The file in tifffile, whose errors become a DataError. Edits of tags go to `buffer`."""
-        with parsing(self.path), tifffile.TiffFile(buffer or io.BytesIO(self.data)) as file:
-            yield file
 
 
 @contextmanager
@@ -194,17 +189,22 @@ def turned(pixels: Array, orientation: int) -> Array:
     return np.ascontiguousarray(pixels[::down, ::across])
 
 
-def _values(page: Any, blank: float) -> Array:
+def _values(page: Any, data: bytes, blank: float) -> Array:
     """[H,W,bands]. GDAL may leave out the strips or tiles that hold nothing but `blank`."""
-    pieces = list(zip(page.dataoffsets, page.databytecounts, strict=True))
+    offsets, counts = page.dataoffsets, page.databytecounts
     # tifffile would fill in pieces that are lost, and would allocate whatever size a tile claims.
-    lost = any((offset == 0) != (count == 0) for offset, count in pieces)
-    bits = len(pieces) * math.prod(page.chunks) * page.bitspersample
-    if lost or len(pieces) != math.prod(page.chunked) or bits > 8 * MAX_FILE_BYTES:
+    lost = list(map(bool, offsets)) != list(map(bool, counts))
+    bits = len(offsets) * math.prod(page.chunks) * page.bitspersample
+    if lost or len(offsets) != math.prod(page.chunked) or bits > 8 * MAX_FILE_BYTES:
         raise ValueError("the strips or tiles do not fit the image")
     if page.predictor == 2 and page.compression in (COMPRESSION.NONE, COMPRESSION.PACKBITS):
         page.predictor = 1  # libtiff has no predictor for these, whatever the tag says
     page.nodata = blank
-    (planes,) = page.asarray(squeeze=False, maxworkers=1).swapaxes(0, 1)  # one slice in depth
+    dtype = page.dtype.newbyteorder(page.parent.byteorder)
+    if page.is_final and dtype.isnative and all(counts) and offsets[0] % dtype.itemsize == 0:
+        stored = np.frombuffer(data, page.dtype, page.size, offsets[0]).reshape(page.shaped)
+    else:
+        stored = page.asarray(squeeze=False, maxworkers=1)
+    (planes,) = stored.swapaxes(0, 1)  # one slice in depth
     values = planes[0] if len(planes) == 1 else np.concatenate(planes, axis=2)
     return values.astype(np.uint8) if values.dtype == bool else values

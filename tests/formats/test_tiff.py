@@ -177,7 +177,7 @@ def test_every_reader_turns_a_tiff_alike(write, tag):
 
 def test_what_older_decoders_cached_is_not_served(tmp_path, write, monkeypatch):
     from densefeed.datamodules.segmentation import labels
-    from densefeed.formats import images
+    from densefeed.formats import rasters
 
     def results():
         dm = SegmentationFolderDataModule(
@@ -197,9 +197,9 @@ def test_what_older_decoders_cached_is_not_served(tmp_path, write, monkeypatch):
     write(np.full((4, 6, 4), 200, "u1"), "images/a.tif")
     write(blocks([0, 0, 1], (4, 6)) > 0, "masks/a.tif")
     with monkeypatch.context() as older:
-        for decode in (images.decode_image, images.decode_upright, labels.decode_label):
+        for decode in (rasters.decode_picture, labels.decode_label):
             older.setattr(decode, "corrected", [], raising=False)
-        older.setattr(images, "_tiff_rgb", lambda *_: np.full((4, 6, 3), 157, "u1"))
+        older.setattr(rasters, "to_picture", lambda *_: np.full((4, 6, 3), 157, "u1"))
         older.setattr(labels, "_look_up", lambda *_: blocks([1, 1, 0], (4, 6)))
         assert results() == (157 * 72, 16, 157, 0)
     assert results() == (200 * 72, 8, 200, 1)
