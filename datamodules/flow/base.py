@@ -92,9 +92,11 @@ class FlowDataModule(ImageDataModule):
             problem = "draws single pairs, which breaks the clips up. Give it a file of ids."
             raise SettingError(type(self).__name__, "subset", problem)
 
-    def uses_stride(self) -> bool:
-        """Whether the run reads any frames that have no flow from a folder."""
-        return bool(self.unlabelled)
+    def _uses_stride(self) -> bool:
+        """Whether the run reads any frames that have no flow from a user's folder."""
+        is_folder = self.listing.infers_scenes and not self.listing.manifest
+        is_bare = not self.reader.labelled or self.mode == "test"
+        return bool(self.unlabelled) or (is_folder and is_bare)
 
     def _last_steps(self) -> dict[str, ImageStep]:
         return {"strong": self.strong} if self.strong else {}
@@ -112,7 +114,7 @@ class FlowDataModule(ImageDataModule):
 
     def _check_use(self) -> None:
         """The checks that depend on the mode, or on the dataset's place in the run."""
-        if self.stride > 1 and self.listing.built_in and not self.uses_stride():
+        if self.stride > 1 and self.listing.built_in and not self._uses_stride():
             raise ConfigError(
                 f"dataset.stride is {self.stride}, but these samples' frames are fixed by their"
                 " labels or their list. It applies to a folder given as unlabelled, and to"

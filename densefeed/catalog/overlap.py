@@ -10,6 +10,7 @@ from densefeed.catalog.listing import Listing
 from densefeed.catalog.scenes import INDEPENDENT, input_paths, roboflow_original, scenes_by_pattern
 from densefeed.catalog.tiles import raster_id, raster_path
 from densefeed.errors import ConfigError, Naming
+from densefeed.formats.video import is_video
 from densefeed.loading.index import Index
 
 
@@ -118,7 +119,8 @@ def _scenes(side: Side, across_folders: bool) -> Iterator[tuple[str, tuple[str, 
         if listing.manifest:
             yield record.id, (named_in, record.scene)
         elif listing.infers_scenes:  # train/ and val/ may each number their subfolders from 0
-            yield record.id, (root, "folder", posixpath.dirname(input_paths(record)[0]))
+            path = input_paths(record)[0]  # a video is a scene, as a folder of frames is
+            yield record.id, (root, "folder", path if is_video(path) else posixpath.dirname(path))
         elif listing.is_benchmark:  # a benchmark's splits may reuse scene names too
             held_out = record.split == "test" and listing.holds_out_test
             for split in ("", "train") if held_out else (record.split,):

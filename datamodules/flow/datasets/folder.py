@@ -155,10 +155,6 @@ class FlowFolderDataModule(FlowFolderSettings, FlowDataModule):
             problem = "is false, so unlabelled has no labelled data to join. Leave one of them out."
             raise SettingError(type(self).__name__, "labelled", problem)
 
-    def uses_stride(self) -> bool:
-        bare = not self.labelled or self.mode == "test"
-        return (bare and not self.manifest) or super().uses_stride()
-
     def make_pipeline(self) -> FlowPipeline:
         if self.labelled and not self.png_encoding:
             with Naming(self.listing.where):

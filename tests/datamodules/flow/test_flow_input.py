@@ -129,7 +129,9 @@ def test_other_kinds_of_frame_become_rgb(tmp_path, kind):
         "16-bit": bgr * np.uint16(257),
     }
     cv2.imwrite(str(tmp_path / "frames/9.png"), stored[kind])
-    frame = read_all(D.FlowFolderDataModule, tmp_path)[0]["images"][0, 0].permute(1, 2, 0)
+    settings = {"value_range": "full"} if kind == "16-bit" else {}
+    frame = read_all(D.FlowFolderDataModule, tmp_path, **settings)[0]["images"][0, 0]
+    frame = frame.permute(1, 2, 0)
     assert np.array_equal(frame, rgb[..., [0, 0, 0]] if kind == "grey" else rgb)
 
 
