@@ -20,8 +20,15 @@ SETTINGS = {  # where the default would be hard to see
     "zoom": "max_change=0.5",
     "rotate": "degrees=30",
     "shear": "degrees=30",
+    "perspective": "max_share=0.2",
+    "elastic": "pixels=8 spacing=32",
+    "grid": "max_change=0.6",
+    "policy": "n=3 magnitude=15",
     "cutmix": "area=[0.3,0.3]",
     "gamma": "gamma=[2,2]",
+    "posterize": "bits=[2,2]",
+    "solarize": "threshold=[128,128]",
+    "sharpen": "factor=[12,12]",
     "blur": "sigma=[2,2]",
     "noise": "std=[25,25]",
     "jpeg": "quality=[5,5]",
@@ -102,9 +109,12 @@ def write_labelled_scans(root):
 def main(folder):
     folder.mkdir(exist_ok=True)
     steps, few = list(map(named, named_steps())), "dataset.num_samples=8"
+    steps.insert(list(named_steps()).index("policy") + 1, ("aug=trivial", "", ["aug=trivial"]))
     photos = ("dataset=synthetic_segmentation", few)
     options = [f"{g}={o}" for g in ("crop", "scale") for o in option_names(g) if o != "none"]
     sized = [(word, "", [word, "crop.size=[96,96]"]) for word in options]
+    small = ["crop=foreground", "crop.size=[32,32]", "crop.foreground_p=1"]
+    sized[options.index(small[0])] = (small[0], "size=[32,32] foreground_p=1", small)
     sheet(folder / "sizes.webp", photos, ("image,", "label"), 3, sized)
     unfit = [
         sheet(folder / "segmentation.webp", photos, ("image,", "label"), 3, steps),

@@ -29,8 +29,6 @@ Qualities = Annotated[
     tuple[int, int], Expect("[low,high], whole and from 1 to 100", lambda r: 0 < r[0] <= r[1] < 101)
 ]
 
-_SHARES = np.linspace(0, 1, 256)
-
 
 @dataclass
 class RandomBlur(ImageStep):
@@ -87,7 +85,7 @@ class RandomGamma(ImageStep):
             if frames.dtype != np.uint8:
                 bands.gamma(frames, spans, params["gamma"])
                 return
-            lookup = (255 * _SHARES ** params["gamma"] + 0.5).astype(np.uint8)
+            lookup = tones.gamma_table(params["gamma"])
             for frame in frames:
                 tones.look_up(frame, lookup)
 
