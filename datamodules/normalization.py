@@ -1,5 +1,7 @@
 """Turns the `normalize` setting into a mean and a deviation for each channel of the images."""
 
+from typing import Any
+
 import cv2
 import numpy as np
 
@@ -76,7 +78,7 @@ def _moments(sample: ImageSample) -> Array:
     """float64 [3,C]: each band's sum, sum of squares and number of pixels with data."""
     totals = np.zeros((3, sample.frames[0].shape[2]))
     for frame in sample.frames:
-        known = np.isfinite(frame).all(2).view(np.uint8) if frame.dtype.kind == "f" else None
+        known: Any = np.isfinite(frame).all(2).view(np.uint8) if frame.dtype.kind == "f" else None
         count = frame[..., 0].size if known is None else cv2.countNonZero(known)
         for band in range(frame.shape[2]):
             mean, std = (each.item() for each in cv2.meanStdDev(frame[..., band], mask=known))

@@ -100,7 +100,7 @@ def pad_gaps(frames: Array, padding: Array) -> None:
 
 def _gaps(frames: Array) -> Array | None:
     """bool [F,H,W]: the pixels with NaN in any band. It is None if there are none."""
-    return np.isnan(frames).any(1) if np.isnan(frames.max()) else None
+    return np.asarray(np.isnan(frames).any(1)) if np.isnan(frames.max()) else None
 
 
 def extremes_and_means(frames: Array, spans: Array, gaps: Array | None = None) -> Array:

@@ -120,8 +120,8 @@ class _Erase:
         if frames.dtype == np.uint8:
             color.erase(frames[-1], rectangles, pixels[-1], inside[-1])
             return
-        columns = np.arange(frames.shape[-1])
-        erased = ((columns >= rectangles[..., :1]) & (columns < rectangles[..., 1:])).any(0)
+        x = np.arange(frames.shape[-1])
+        erased = ((x >= rectangles[..., :1]) & (x < rectangles[..., 1:])).any(0)
         np.copyto(frames[-1], bands.extremes_and_means(frames[-1:], spans[-1:])[2], where=erased)
 
 

@@ -57,7 +57,8 @@ def decode_picture(data: bytes, path: PathLike) -> Array:
     if data.startswith(tiff.SIGNATURES):
         file = tiff.Tiff(data, path)
         eight_bits = file.bits <= 8 and file.kind == "u"
-        if (eight_bits and file.bands in (1, 3)) or not _has_values(file):
+        plain = file.bands == 1 or (file.bands == 3 and not file.alpha)
+        if (eight_bits and plain) or not _has_values(file):
             return tiff_rgb(file)
         return to_picture(file.raster(), path, None, None)
     if _is_deep(data):

@@ -42,7 +42,7 @@ class FlowEstimator(BaselineModel):
     def predict(self, batch: Batch) -> Tensor:
         images = batch["images"]
         if images.shape[1] > 2:
-            return self.predict({"images": _pairs(images)}).unflatten(0, (len(images), -1))
+            return torch.unflatten(self.predict({"images": _pairs(images)}), 0, (len(images), -1))
         flow: Tensor = self(images)
         return flow
 

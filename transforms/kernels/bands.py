@@ -1,5 +1,7 @@
 """Resamples frames of any type and number of bands into float32. NaN marks a pixel with no data."""
 
+from typing import Any
+
 import numpy as np
 
 from densefeed.compiled import kernel
@@ -77,7 +79,7 @@ def _blend_rows(upper: Array, lower: Array, weight: np.float32, out: Array) -> N
 
 
 @kernel
-def _blend(first: float, second: float, weight: np.float32) -> np.float32:
+def _blend(first: Any, second: Any, weight: np.float32) -> np.float32:
     """Next to a NaN the nearer value is taken, so that a gap neither grows nor shrinks."""
     start, end = _f(first), _f(second)
     value = start + weight * (end - start)
