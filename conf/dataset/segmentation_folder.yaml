@@ -22,5 +22,5 @@ jpeg_masks: null  # true reads them, though compression changes labels
 orientation: null
 tile: null  # such as [512,512], to read large TIFFs in tiles
 tile_overlap: null  # in pixels
-bands: null  # such as [3,0,1]
-value_range: null  # the values for black and white, such as [0,4000]
+bands: null  # all, or a list such as [3,0,1]
+value_range: null  # the values for black and white, such as [0,4000]; or full
