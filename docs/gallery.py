@@ -41,13 +41,15 @@ SETTINGS = {  # where the default would be hard to see
     "dropout": "max_share=0.95",
     "jitter": "std=0.5 clip=1",
 }
+POSITIONS = {"rot90": 2}  # where the first draw would be hard to recognise
 STREETS = ("dataset=synthetic_lidar", "dataset.num_samples=8", "point_range=[-32,-22,-3,32,22,2]")
 
 
-def tile(words, captions):
+def tile(words, captions, position=0):
     """The preview's panels whose captions start so, side by side."""
     dm = densefeed.load(*words, "num_workers=0", "batch_size=1")
     maker, key = dm.loaders.training_maker(), dm.loaders.order().key(0, 0)
+    key = key._replace(position=position)  # the same sample, with other random numbers
     source = maker.sources[key.source]
     shot = Shot(key, source.read(source.index[key.record], dm.loaders.cache), *maker.alone(key))
     panels = dm.task_object.draw_sample(dm, shot).panels
@@ -66,7 +68,7 @@ def sheet(file, words, captions, columns, steps):
     tiles, unfit = {("none", ""): tile(words, captions)}, []
     for name, settings, own in steps:
         try:
-            tiles[name, settings] = tile([*words, *own], captions)
+            tiles[name, settings] = tile([*words, *own], captions, POSITIONS.get(name, 0))
         except densefeed.ConfigError:
             unfit.append(name)
     first, width = tiles["none", ""], (WIDTH - GAP) // columns - GAP

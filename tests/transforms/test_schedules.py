@@ -81,8 +81,9 @@ def test_partners_choices_and_strong_views_follow_the_epoch():
 
 
 def test_samples_repeat_for_any_workers_ranks_and_cache(monkeypatch, tmp_path):
-    aug = [T.RandomRotation(epochs=(0, 1)), T.RandomNoise(epochs=(1, None))]
-    assert_repeatable(lambda **way: photos(aug=aug, cache_dir=tmp_path, **way), monkeypatch)
+    aug = [T.RandAugment(4, epochs=(0, 1)), T.TrivialAugment(epochs=(1, None))]
+    settings = {"aug": aug, "crop": T.ForegroundCrop((24, 24)), "cache_dir": tmp_path}
+    assert_repeatable(lambda **way: photos(**settings, **way), monkeypatch)
 
 
 def test_a_fit_resumes_across_the_boundary(tmp_path):
