@@ -9,5 +9,5 @@ labelled: null  # false trains on videos or frames that have no flow; null is tr
 sparse: false
 png_encoding: null  # kitti, tartanair (V2), dsec or virtual_kitti; null is kitti if the frames confirm it
 gaps: null  # pair or skip, for the frames on both sides of a gap in their names
-bands: null  # such as [3,0,1]
-value_range: null  # the values for black and white, such as [0,4000]
+bands: null  # all, or a list such as [3,0,1]
+value_range: null  # the values for black and white, such as [0,4000]; or full
