@@ -49,6 +49,7 @@ nav:
           - predictions.md
           - scoring.md
       - notebooks.md
+      - integrations.md
       - extending.md
       - Move from another project:
           - moving-from-raft.md

@@ -30,6 +30,7 @@ from densefeed.datamodules.lidar.datasets.semantic_kitti import SemanticKittiDat
 from densefeed.datamodules.lidar.datasets.synthetic import SyntheticLidarDataModule
 from densefeed.datamodules.lidar.reader import LidarReader
 from densefeed.datamodules.mix import MixDataModule, Part
+from densefeed.datamodules.preprocessor import Preprocessor
 from densefeed.datamodules.replay import Replay
 from densefeed.datamodules.scoring.base import Scorer
 from densefeed.datamodules.scoring.callbacks import PredictionWriter, SourceScores
@@ -91,6 +92,7 @@ __all__ = [
     "Part",
     "PascalContextDataModule",
     "PredictionWriter",
+    "Preprocessor",
     "Reader",
     "Record",
     "Replay",

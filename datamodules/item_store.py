@@ -103,13 +103,16 @@ class ItemStore(Store):
         split, role, name = path.split("/")
         number = int(name.partition(".")[0])
         if getattr(_latest, "key", None) != (self.root, split, number):
-            _latest.files = self._encoded(split, number)[0]
-            _latest.key = self.root, split, number
-        file: ItemFile | None = _latest.files.get(role)
-        if file is None or _stamp(file.data) != self._survey.stamps[path]:
+            files = self._encoded(split, number)[0]
+            _latest.key, _latest.data = (self.root, split, number), {}
+            for each, file in files.items():
+                found = _path(split, each, number, file)
+                if _stamp(file.data) == self.stamp(found):
+                    _latest.data[found] = file.data
+        if path not in _latest.data:
             _latest.key = None
             raise _changed(split, number, role)
-        return file.data
+        return bytes(_latest.data[path])
 
     @functools.cached_property
     def _survey(self) -> _Survey:
@@ -123,12 +126,12 @@ class ItemStore(Store):
                 for role, file in files.items():
                     if again.get(role) != file:
                         raise _changed(split, number, role)
-                    row[role] = f"{split}/{role}/{number:06}{file.suffix}"
+                    row[role] = _path(split, role, number, file)
                     survey.add(row[role], file)
                 rows.append(row)
         needed = [role for role, need in self.roles.items() if need == "all"]
-        titles = dict.fromkeys(["id", *needed, *(title for row in rows for title in row)])
-        table = csv.DictWriter(text := io.StringIO(), list(titles))
+        titles = sorted({"id", *needed, *(title for row in rows for title in row)})
+        table = csv.DictWriter(text := io.StringIO(), titles)
         table.writeheader()
         table.writerows(rows)
         survey.manifest = text.getvalue().encode()
@@ -140,7 +143,7 @@ class ItemStore(Store):
         where = f"{split}[{number}]"
         with _locks.setdefault(os.getpid(), threading.Lock()):
             values = self._by_role(self.datasets[split][number], where, labelled=split != "test")
-            texts = {name: str(values.pop(name)) for name in ("id", "scene") if name in values}
+            texts = {name: str(values.pop(name)) for name in values.keys() & {"id", "scene"}}
             files = {
                 role: encode(role, value, f"The {role} of {where}", self.classes)
                 for role, value in values.items()
@@ -170,6 +173,10 @@ class ItemStore(Store):
                     f" is, as in columns={{{role!r}: {list(item)[-1]!r}}}."
                 )
         return {r: item[column] for r, column in columns.items() if item.get(column) is not None}
+
+
+def _path(split: str, role: str, number: int, file: ItemFile) -> str:
+    return f"{split}/{role}/{number:06}{file.suffix}"
 
 
 def _stamp(data: bytes) -> Stamp:

@@ -39,6 +39,9 @@ def from_datasets(
         raise SettingError(owner, name, f"is not a setting. {suggest(name, known)}")
     for name in filter(settings.get, ("root", "manifest")):
         raise SettingError(owner, name, "is set, but the items are the data. Leave it out.")
+    if settings.get("tile") or settings.get("frames") not in (None, 2):
+        problem = "needs files: an item is one sample. Use the task's folder DataModule."
+        raise SettingError(owner, "tile" if settings.get("tile") else "frames", problem)
     if not (datasets := {split: items for split, items in datasets.items() if items is not None}):
         raise ConfigError("from_datasets needs a dataset for train, val or test.")
     for split, items in datasets.items():
@@ -50,7 +53,7 @@ def from_datasets(
             raise SettingError(owner, split, f"{problem} as a list or one split of a table has.")
         if not len(items):
             raise SettingError(owner, split, "has no items. Fill it, or leave it out.")
-    roles = item_roles(cls.task, settings)  # type: ignore[attr-defined]
+    roles = item_roles(cls.task, settings)
     names = [*roles, "id", "scene"]
     if not isinstance(columns := columns or {}, Mapping) or not columns.keys() <= set(names):
         problem = f"is {columns}, but must map some of {', '.join(names)} to an item's columns."
@@ -66,9 +69,11 @@ def item_roles(task: str, settings: Mapping[str, Any]) -> dict[str, str]:
         in_scan = settings.get("point_labels") not in (None, "file")
         return {"scan": "all"} if in_scan else {"scan": "all", labels: "labelled"}
     if task == "flow":
-        roles = {"frame1": "all", "frame2": "all", "flow": "labelled", "valid": "some"}
-        if settings.get("occlusions"):
-            roles["occluded"] = "labelled"
+        roles = {"frame1": "all", "frame2": "all"}
+        if settings.get("labelled", True):
+            roles |= {"flow": "labelled", "valid": "some"}
+            further = {"occlusions": "occluded", "backward": "flow_backward"}
+            roles |= {role: "labelled" for name, role in further.items() if settings.get(name)}
     else:
         roles = {"image": "all", "label": "labelled"}
     maps = {name: m for name, m in (settings.get("maps") or {}).items() if isinstance(m, Mapping)}

@@ -29,6 +29,7 @@ SETTINGS = (
     *("curtain", "voxels", "targets", "point_range", "segmentation", "seg_keep_points"),
     *("bcl_keep_voxels", "voxel_labels", "range_image", "num_features", "fields", "origin"),
     *("field_origin", "focal_length", "depth_unit", "first_value", "ignore_values"),
+    *("tile", "tile_overlap", "frames", "backward", "sweeps", "scan_rate"),
 )
 """The settings of a folder DataModule that affect an input, or the meaning of a prediction."""
 
@@ -58,7 +59,7 @@ def stored_preprocessing(dm: Any) -> dict[str, Any]:
 def _preprocessing(dm: Any) -> Preprocessing:
     custom = (code for code in _input_code(dm) if not code.__module__.startswith("densefeed."))
     stored = {"task": dm.task, "custom": [code.__qualname__ for code in custom], "settings": {}}
-    if not isinstance(dm, tuple(FOLDER_CLASSES)) or dm.task not in _TASKS:
+    if not issubclass(type(dm), tuple(FOLDER_CLASSES)) or dm.task not in _TASKS:
         return stored | {"custom": [type(dm).__qualname__]}
     fields = folder_class(stored).__dataclass_fields__
     names = (name for name in SETTINGS if name in fields and hasattr(dm, name))
@@ -72,6 +73,8 @@ def _preprocessing(dm: Any) -> Preprocessing:
             settings["point_labels"] = "file"
         stored["camera_view"] = isinstance(dm, KittiObjectDataModule) and dm.field_of_view
         stored["time_lags"] = isinstance(dm, NuScenesDataModule)
+        if stored["time_lags"]:  # its reader counts the time lag as a feature, and needs its tables
+            settings.pop("sweeps", None)
     else:
         settings["normalize"] = dm.normalization or "uint8"
         stored["depth"] = [dm.channels, dm._depth.white, dm.is_rgb8]

@@ -49,11 +49,22 @@ class Preprocessor:
         if settings.get("maps"):  # the call gives each map, so no folder is searched
             unplaced = {"folder": None, "suffix": ""}
             settings["maps"] = {name: entry | unplaced for name, entry in settings["maps"].items()}
+        if settings.get("frames") not in (None, 2):
+            raise ConfigError(
+                f"{where} was trained on clips of {settings['frames']} frames, but the preprocessor"
+                " takes a pair. Use command=predict on a video or a folder, or give frames=2."
+            )
+        if settings.pop("sweeps", 1) > 1:  # the caller joins them, and adds each point's time lag
+            joined = {"num_features": settings["num_features"] + 1, "fields": None}
+            settings |= joined | {"field_origin": None}
+            stored = stored | {"camera_view": False}
+        self._tile = settings.pop("tile", None)
+        settings.pop("tile_overlap", None)
         self._stored = stored
         self._roles = {
             n: need for n, need in item_roles(cls.task, settings).items() if need == "all"
         }
-        self.datamodule = cls(**settings, root=ItemStore({}, self._roles), manifest=MANIFEST)
+        self.datamodule: Any = cls(**settings, root=ItemStore({}, self._roles), manifest=MANIFEST)
         if "depth" in stored:  # there is no image to find it from
             channels, white, is_rgb8 = stored["depth"]
             example = None if is_rgb8 else np.zeros((1, 1, channels), np.float32)
@@ -63,7 +74,8 @@ class Preprocessor:
         """The normalised batch on the CPU, as `dm.to_device` gives it for an unlabelled sample.
 
         Args:
-            inputs: One picture, two frames or one cloud, each as `from_datasets` takes it.
+            inputs: One picture, two frames or one cloud, each as `from_datasets` takes it. If
+                the run joined sweeps, give the joined cloud, with each point's time lag last.
             model: The model that guides light curtains. The batch has a row for each curtain step.
             calib: The path of a KITTI scan's calibration, if it is not in `calib` beside the scan's
                 folder. The cloud is cut to the camera's view if the run did that.
@@ -75,7 +87,7 @@ class Preprocessor:
         item: dict[str, Any] = {role: encode(role, v, f"The {role}") for role, v in given.items()}
         origin = next(iter(item.values())).origin
         item["id"] = Path(origin).stem or "input"
-        camera = {}
+        camera: dict[str, Any] = {}
         if self._stored.get("camera_view") and not self.datamodule.focal_length:
             item["scan"], camera = _in_camera_view(item["scan"], calib)
         elif calib:
@@ -89,8 +101,14 @@ class Preprocessor:
         steps = source.rollout.length if source.rollout else 1
         keys = [Key(0, n // steps, n, step=n % steps) for n in range(source.size)]
         maker, memory = BatchMaker([source], Cache(), model=lambda: model), Memory()
-        batch = maker.finish(as_tensors(maker.arrays(keys, memory), memory), memory, kept={})
+        batch: Batch = maker.finish(as_tensors(maker.arrays(keys, memory), memory), memory, kept={})
         batch = self.datamodule.to_device(self.datamodule.format_batch(batch), "cpu")
+        if self._tile and (batch["source_size"][0].numpy() > self._tile).any():
+            raise ConfigError(
+                f"The model was trained on tiles of {self._tile}, but the picture is"
+                f" {batch['source_size'][0].tolist()}. Use command=predict, which joins the tiles'"
+                " predictions, or give the preprocessor tile=None to take the picture whole."
+            )
         if "scan" in item:  # `to_source` gives a class to the points that the batch leaves out
             batch["source"] = _Input(source.files(source.index[0], Cache()))
         return batch
