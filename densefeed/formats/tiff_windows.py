@@ -3,9 +3,11 @@
 import io
 import itertools
 import math
+import struct
 from collections.abc import Iterator
 from typing import Any
 
+import imagecodecs
 import numpy as np
 import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
@@ -16,14 +18,12 @@ from densefeed.formats.georeferencing import Grid, grid_of
 from densefeed.formats.limits import MAX_PIXELS
 from densefeed.samples import Array
 from densefeed.storage.archive_index import Ranges
-from densefeed.storage.store import PIECE_BYTES, Store, absent_file
+from densefeed.storage.store import Store, absent_file
 
 _CONVERT = "Convert it to a tiled TIFF, as with gdal_translate -co TILED=YES."
 _HEADER_BYTES = 1 << 16
 _MOST_PAGES = 32  # enough to get past a file's overviews
 _ORIENTATION, _GDAL_TAGS = 274, (42112, 42113)
-# Reading a gap of this many bytes between two ranges is cheaper than a second request.
-_LOCAL_GAP, _REMOTE_GAP = 1 << 14, 1 << 20
 
 
 class TiffWindows:
@@ -37,6 +37,7 @@ class TiffWindows:
     def __init__(self, store: Store, path: str) -> None:
         """Read only the tags."""
         self._store, self._path, self._name = store, path, store.name(path)
+        self._headers: dict[tuple[int, ...], bytes] = {}  # by the shape of a window
         if not (stamp := store.stamp(path)):
             raise absent_file(self._name)
         stream = io.BufferedReader(Ranges(store, path, stamp.size), _HEADER_BYTES)
@@ -53,9 +54,18 @@ class TiffWindows:
             self._obstacle = _obstacle(file)
             if page.predictor == 2 and page.compression in (COMPRESSION.NONE, COMPRESSION.PACKBITS):
                 page.predictor = 1  # libtiff has no predictor for these, whatever the tag says
+            self._whole_bytes = page.bitspersample == 8 * page.dtype.itemsize
+            usual = self._whole_bytes and page.fillorder == 1
+            plain = usual and page.compression == COMPRESSION.NONE and page.predictor == 1
+            self._by_rows = plain and not page.is_tiled and all(page.databytecounts)
+            self._lzw = usual and page.compression == COMPRESSION.LZW
+            if self._lzw:
+                page.compression = COMPRESSION.NONE  # tifffile then only undoes the predictor
             self._decode = page.decode
             counts = {len(page.dataoffsets), len(page.databytecounts), math.prod(page.chunked)}
-            if len(counts) > 1 or page.dtype is None or not min(self.grid.size):
+            if max(page.databytecounts) > stamp.size:
+                raise ValueError("a strip or tile is longer than the file")
+            if len(counts) > 1 or not min(self.grid.size):
                 raise ValueError("the strips or tiles do not fit the image")
 
     def require_windows(self) -> None:
@@ -69,10 +79,8 @@ class TiffWindows:
         page = self._page
         size = (rows.stop - rows.start, columns.stop - columns.start)
         window = np.empty((*size, page.samplesperpixel), page.dtype)
-        whole_bytes = page.bitspersample == 8 * page.dtype.itemsize and page.fillorder == 1
-        plain = page.compression == COMPRESSION.NONE and page.predictor == 1 and whole_bytes
         with tiff.parsing(self._name):
-            if plain and not page.is_tiled and all(page.databytecounts):
+            if self._by_rows:
                 self._read_rows(rows, columns, window)
             else:
                 self._read_chunks(rows, columns, window)
@@ -80,11 +88,18 @@ class TiffWindows:
 
     def as_tiff(self, rows: slice, columns: slice) -> bytes:
         """The window as an uncompressed TIFF, with the tags that say what its values mean."""
-        values, buffer = self.values(rows, columns), io.BytesIO()
+        values = self.values(rows, columns)
+        if not self._whole_bytes:  # tifffile must pack the bits
+            return self._encoded(values)
+        if values.shape not in self._headers:  # tifffile writes the values last
+            self._headers[values.shape] = self._encoded(values)[: -values.nbytes]
+        return b"".join([self._headers[values.shape], values.data])
+
+    def _encoded(self, values: Array) -> bytes:
+        pixels, buffer = values[..., 0] if values.shape[2] == 1 else values, io.BytesIO()
+        if pixels.dtype == bool and "colormap" in self._options:
+            pixels = pixels.astype(np.uint8)
         with tiff.parsing(self._name):
-            pixels = values[..., 0] if values.shape[2] == 1 else values
-            if pixels.dtype == bool and "colormap" in self._options:
-                pixels = pixels.astype(np.uint8)
             tifffile.imwrite(buffer, pixels, **self._options)
         return buffer.getvalue()
 
@@ -104,6 +119,9 @@ class TiffWindows:
         for number, data in zip(numbers, self._fetch(ranges), strict=True):
             if (page.dataoffsets[number] == 0) != (not data):
                 raise ValueError("a strip or tile is lost")
+            if self._lzw and data:
+                lines = high if page.is_tiled else min(high, height - number % down * high)
+                data = _lzw_by_libtiff(data, lines * wide * bands * window.itemsize)
             chunk, (plane, _, top, left, _), _ = self._decode(
                 data or None, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader
             )
@@ -129,22 +147,20 @@ class TiffWindows:
             window[..., plane : plane + bands] = values
 
     def _fetch(self, ranges: list[tuple[int, int]]) -> Iterator[bytes]:
-        """The bytes of each (start, count). Ranges that lie close together share a request."""
-        most_gap = _REMOTE_GAP if self._store.remote else _LOCAL_GAP
-        groups: list[list[tuple[int, int]]] = []
-        end = 0
-        for start, count in ranges:
-            near = groups and 0 <= start - end <= most_gap
-            if not near or start + count - groups[-1][0][0] > PIECE_BYTES:
-                groups.append([])
-            groups[-1].append((start, count))
-            end = start + count
-        for group in groups:
-            first, end = group[0][0], sum(group[-1])
-            data = self._store.read(self._path, first, end - first)
-            if len(data) != end - first:
+        """The bytes of each (start, count)."""
+        for (_, count), data in zip(ranges, self._store.ranges(self._path, ranges), strict=True):
+            if len(data) != count:
                 raise ValueError("the file is truncated")
-            yield from (data[start - first : start - first + count] for start, count in group)
+            yield data
+
+
+def _lzw_by_libtiff(data: bytes, size: int) -> bytes:
+    """Decompress `size` bytes as a one-row TIFF. libtiff's LZW is much faster than tifffile's."""
+    # The width, height, bits, compression, colour model, and the strip's offset and length.
+    tags = {256: size, 257: 1, 258: 8, 259: COMPRESSION.LZW, 262: 1, 273: 98, 279: len(data)}
+    entries = [struct.pack("<HHII", code, 4, 1, value) for code, value in tags.items()]
+    header = [struct.pack("<4sIH", tiff.SIGNATURES[0], 8, len(tags)), *entries, bytes(4)]
+    return imagecodecs.tiff_decode(b"".join([*header, data])).tobytes()
 
 
 def georeferenced_grid(store: Store, path: str) -> Grid | None:

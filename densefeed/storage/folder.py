@@ -4,7 +4,7 @@ import errno
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ from densefeed.storage.store import MAX_FILE_BYTES, PathLike, Stamp, Store, too_
 _T = TypeVar("_T")
 
 _RETRY_PAUSES = (0.0, 0.2)  # seconds
+_RANGES_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,14 @@ class Folder(Store):
                 f"{name} cannot be read: {error.strerror}. Check that it is a file, and check its"
                 " permissions and its disk."
             ) from None
+
+    def ranges(self, path: str, ranges: Sequence[tuple[int, int]]) -> Iterator[bytes]:
+        for start in range(0, len(ranges), _RANGES_AT_ONCE):
+            some = ranges[start : start + _RANGES_AT_ONCE]
+            try:
+                yield from _read_ranges(self.name(path), some)
+            except OSError:  # `read` tries again, and explains a lasting error
+                yield from super().ranges(path, some)
 
     def stamp(self, path: str) -> Stamp | None:
         try:
@@ -103,6 +112,11 @@ def _read(name: str, start: int, count: int | None) -> bytes:
         if start:
             file.seek(start)
         return file.read(-1 if count is None else count)
+
+
+def _read_ranges(name: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:
+    with open(name, "rb", buffering=0) as file:
+        return [os.pread(file.fileno(), count, start) for start, count in ranges]
 
 
 def read_file(path: PathLike) -> bytes:

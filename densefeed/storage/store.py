@@ -3,7 +3,7 @@
 import itertools
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from densefeed.errors import DataError
@@ -12,6 +12,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 1 << 30
 PIECE_BYTES = 1 << 23
+# Reading a gap of this many bytes between two ranges is cheaper than a second request.
+_LOCAL_GAP, _REMOTE_GAP = 1 << 16, 1 << 20
 TILES_ADVICE = "For segmentation, 'dataset.tile=[512,512]' reads a TIFF of any size in tiles."
 
 
@@ -82,6 +84,22 @@ class Store(ABC):
             yield (piece := self.read(path, start, PIECE_BYTES))
             if len(piece) < PIECE_BYTES:
                 return
+
+    def ranges(self, path: str, ranges: Sequence[tuple[int, int]], /) -> Iterator[bytes]:
+        """The bytes of each (start, count) of a file. Ranges that lie close share a request."""
+        most_gap = _REMOTE_GAP if self.remote else _LOCAL_GAP
+        groups: list[list[tuple[int, int]]] = []
+        end = 0
+        for start, count in ranges:
+            near = groups and 0 <= start - end <= most_gap
+            if not near or start + count - groups[-1][0][0] > PIECE_BYTES:
+                groups.append([])
+            groups[-1].append((start, count))
+            end = start + count
+        for group in groups:
+            first = group[0][0]
+            data = self.read(path, first, sum(group[-1]) - first)
+            yield from (data[start - first : start - first + count] for start, count in group)
 
     def name(self, path: str) -> str:
         """The full name of `path` in messages and cache keys."""

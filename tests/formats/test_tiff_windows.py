@@ -20,7 +20,9 @@ LAYOUTS = [
     {"blockysize": 45},
     {"blockysize": 7, "interleave": "band", "endianness": "big"},
     {"blockysize": 7, "compress": "lzw", "predictor": 2},
+    {"blockysize": 7, "compress": "lzw", "interleave": "band", "endianness": "big"},
     TILED,
+    TILED | {"compress": "lzw", "predictor": 2},
     TILED | {"compress": "deflate", "interleave": "band", "endianness": "big"},
     TILED | {"compress": "zstd", "bigtiff": "yes"},
 ]
@@ -45,6 +47,13 @@ def test_a_window_has_rasterios_values(tmp_path, layout):
     for bands, dtype in [(1, "int16"), (4, "uint16"), (12, "float32"), (3, "uint8")]:
         values = (np.random.default_rng(0).random((bands, 45, 61)) * 250).astype(dtype)
         assert_like_rasterio(write_raster(tmp_path / "a.tif", values, **layout))
+
+
+def test_floats_with_their_own_predictor(tmp_path):
+    values = np.random.default_rng(0).random((2, 45, 61), np.float32)
+    for compress in ("lzw", "deflate"):
+        path = write_raster(tmp_path / "a.tif", values, **TILED, compress=compress, predictor=3)
+        assert_like_rasterio(path)
 
 
 def test_windows_of_real_files(real_data):
@@ -99,9 +108,9 @@ def test_a_window_of_a_mask_means_what_the_mask_does(tmp_path, options):
 
 def test_a_truncated_file_is_an_error(tmp_path):
     path = tmp_path / "a.tif"
-    for layout in ({}, {"tile": (16, 16)}):
+    for layout in ({}, {"tile": (16, 16)}, {"tile": (16, 16), "compression": "lzw"}):
         tifffile.imwrite(path, np.ones((45, 61), np.uint8), **layout)
-        path.write_bytes(path.read_bytes()[:-300])
+        path.write_bytes(path.read_bytes()[:-30])
         with pytest.raises(DataError, match=r"a\.tif is a truncated"):
             opened(path).values(*WINDOWS[3])
 

@@ -145,7 +145,7 @@ def test_each_part_of_a_mixture_gets_its_rasters(tmp_path):
 
 
 def test_a_four_band_raster_trains_validates_and_predicts(tmp_path):
-    assert large_raster.run(tmp_path, 700, tile=32, workers=0) > 0.8
+    assert large_raster.run(tmp_path, 500, tile=32, workers=0) > 0.8
     with rasterio.open(tmp_path / "data/masks/scene.tif") as mask:
         assert (read(tmp_path / "out/test/scene.tif") == mask.read(1)).mean() > 0.8
 

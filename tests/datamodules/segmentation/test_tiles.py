@@ -83,6 +83,7 @@ def test_a_tile_reads_only_its_part_of_a_raster_over_the_limit(tmp_path, monkeyp
     with pytest.raises(DataError, match=r"dataset\.tile=\[512,512\]"):
         tiled(tmp_path, tile=None, classes=()).num_classes  # noqa: B018
     counts, read = [], Folder.read
+    monkeypatch.delattr(Folder, "ranges")  # as in an archive or a bucket, all goes through read
 
     def counting(*arguments):
         counts.append(len(data := read(*arguments)))
