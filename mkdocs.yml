@@ -32,6 +32,7 @@ nav:
       - Bring your data:
           - own-data.md
           - image-files.md
+          - rasters.md
           - footage.md
           - point-clouds.md
           - storage.md
