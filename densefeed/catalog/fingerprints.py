@@ -92,7 +92,7 @@ def footprints(files: Sequence[File], arguments: tuple[Any, ...], cache: Path) -
         cells = (np.arctan2(y, x), np.log2(distances / size), (z - np.median(z)) / size)
         limits = np.array([np.pi, 2, 0.09])
         inside = np.column_stack(cells).clip(-limits, limits)
-        counts = np.histogramdd(inside, _FOOTPRINT_CELLS, np.column_stack([-limits, limits]))[0]
+        counts = np.histogramdd(inside, _FOOTPRINT_CELLS, [(-n, n) for n in limits])[0]
         return bytes(np.sqrt(counts / counts.max() * 255**2).astype(np.uint8))
 
     return _measured(files, footprint, math.prod(_FOOTPRINT_CELLS), cache)

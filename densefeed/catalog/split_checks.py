@@ -126,7 +126,7 @@ def _require_no_drive(listing: Listing) -> None:
     posed = Counter(posixpath.dirname(path) for path in paths if has_poses(tree, path))
     if not listing.scene_pattern and max(posed.values(), default=0) > 1:
         evidence = "they have a poses.txt"
-    elif role.decode is decode_scan and not _is_large(index.store, paths[:1]):
+    elif role.decode is decode_scan and paths and not _is_large(index.store, paths[0]):
         files, cache = [File(index.store, path) for path in paths], listing.cache_folder
         alike, seen = _similar_neighbours(
             files, lambda some: footprints(some, role.arguments, cache)
@@ -146,8 +146,9 @@ def _require_no_drive(listing: Listing) -> None:
         )
 
 
-def _is_large(store: Store, paths: list[str]) -> bool:
-    return any(stamp.size > _LARGEST_SCAN for stamp in map(store.stamp, paths) if stamp)
+def _is_large(store: Store, path: str) -> bool:
+    stamp, packing = store.stamp(path), 8 if path.lower().endswith(".laz") else 1
+    return stamp is not None and stamp.size * packing > _LARGEST_SCAN
 
 
 def _beyond_chance(alike: int, seen: int) -> bool:

@@ -67,7 +67,8 @@ def _numbers(lines: _Lines, width: int, path: PathLike, fix: str) -> Array:
             row[:] = list(map(float, fields))
         except ValueError as error:
             raise DataError(f"{path} has text on line {number} ({error!s:.80}). {fix}") from None
-    _require(np.isfinite(rows).all(1), lines, path, "NaN or an infinite value", fix)
+    finite = np.asarray(np.isfinite(rows).all(1))
+    _require(finite, lines, path, "NaN or an infinite value", fix)
     return rows
 
 
