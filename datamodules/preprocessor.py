@@ -101,7 +101,7 @@ class Preprocessor:
         steps = source.rollout.length if source.rollout else 1
         keys = [Key(0, n // steps, n, step=n % steps) for n in range(source.size)]
         maker, memory = BatchMaker([source], Cache(), model=lambda: model), Memory()
-        batch: Batch = maker.finish(as_tensors(maker.arrays(keys, memory), memory), memory, kept={})
+        batch = maker.finish(as_tensors(maker.arrays(keys, memory), memory), memory, kept={})
         batch = self.datamodule.to_device(self.datamodule.format_batch(batch), "cpu")
         if self._tile and (batch["source_size"][0].numpy() > self._tile).any():
             raise ConfigError(
@@ -111,7 +111,7 @@ class Preprocessor:
             )
         if "scan" in item:  # `to_source` gives a class to the points that the batch leaves out
             batch["source"] = _Input(source.files(source.index[0], Cache()))
-        return batch
+        return dict(batch)
 
     def _source(self, store: ItemStore) -> Source:
         # Only the listing is made again, since a pipeline may take long to build.
