@@ -97,13 +97,13 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
         convert those back, and would leave a SegFormer's encoder untrained.
         """
         if save := getattr(self.model, "save_pretrained", None):
-            vars(self.model)["save_pretrained"] = functools.partial(
+            self.model.__dict__["save_pretrained"] = functools.partial(
                 save, save_original_format=False
             )
         try:
             super()._save_checkpoint(*arguments, **options)
         finally:
-            vars(self.model).pop("save_pretrained", None)
+            self.model.__dict__.pop("save_pretrained", None)
 
     def _model_inputs(self, batch: dict[str, Any]) -> dict[str, Any]:
         """Drop the keys that the model does not name, as the Trainer does with columns."""
