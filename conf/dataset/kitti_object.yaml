@@ -6,4 +6,4 @@ exclude: null
 classes: null  # null follows the anchors or the experiment, or else is [Car,Pedestrian,Cyclist]
 field_of_view: true
 road_planes: false
-split_by: drive  # or frame; what folds, val_split and test_split keep on one side
+split_by: null  # frame, or by default drive: what folds, val_split and test_split keep on one side

@@ -7,7 +7,7 @@ scene_pattern: null  # a regular expression that finds the scene in an id
 exclude: null
 classes: null  # null follows the anchors or the experiment, or else is every name in the labels
 num_features: 4
-sweeps: 1  # the scans in a cloud, counting the key scan; above 1, each drive needs a poses.txt
+sweeps: null  # the scans in a cloud, counting the key scan (null is 1); above 1, each drive needs a poses.txt
 scan_rate: null  # scans per second, for drives that have no times
 fields: null  # such as [x,y,z,intensity,red], for files that name them
 origin: null  # center or [x,y,z], to subtract; null centres the clouds that lie far out

@@ -6,4 +6,4 @@ exclude: null
 train_sequences: null  # such as [0,1,2]; null is the official list
 val_sequences: null
 test_sequences: null
-sweeps: 1  # the scans in a cloud, counting the key scan
+sweeps: null  # the scans in a cloud, counting the key scan (null is 1)

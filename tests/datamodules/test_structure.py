@@ -16,7 +16,7 @@ DATASETS = [
 ]
 # These fields belong to a base class of readers or of DataModules, and are filled by name.
 FILLED_BY_NAME = {"occlusions", "orientation", "num_features", "num_samples", "size"}
-FILLED_BY_NAME |= {"root", "cache_dir", "test_split"}
+FILLED_BY_NAME |= {"root", "cache_dir", "test_split", "val_split", "folds"}
 FILLED_BY_NAME |= {"backward", "frames", "stride", "labelled"}
 
 
