@@ -70,7 +70,7 @@ def _shuffle_through(_: Any, address: Any, count: Any, changes: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        start, length, number = *arguments[:2], arguments[1].type
+        start, length, number = arguments[0], arguments[1], arguments[1].type
         if "+avx2" not in context.codegen().magic_tuple()[2].split(","):
             return number(0)
         row, vector = (ir.VectorType(ir.IntType(8), lanes) for lanes in (16, 32))
