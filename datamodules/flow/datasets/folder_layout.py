@@ -179,7 +179,7 @@ class _Scene:
             name, files = pair_name(first, first + stride), {"frame1": path, "frame2": path}
             if labelled:
                 missing = f"{folder}/{first:0{digits}}{_suffix(found, '.flo')}"
-                files["flow"] = flows.pop(f"{first:06}", None) or flows.pop(name, missing)
+                files["flow"] = flows.pop(f"{first:06}", "") or flows.pop(name, missing)
             scene = posixpath.join(self.name, stem)
             yield self._record(f"{stem}/{name}", files, scene, f"{stem}/{first + 1:0{digits}}")
         if labelled and flows:

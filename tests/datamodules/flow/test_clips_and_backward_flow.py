@@ -94,10 +94,15 @@ def assert_true_flow(batch, colours=True):
 def flow_steps():
     """Each named step that suits flow, with its defaults."""
     classes = {name: locate(node["_target_"], name) for name, node in named_steps().items()}
-    return [name for name, cls in classes.items() if "flow" in getattr(cls, "tasks", ()) and name != "one_of"]
+    return [
+        name
+        for name, cls in classes.items()
+        if "flow" in getattr(cls, "tasks", ()) and name != "one_of"
+    ]
 
 
-MOVING = "hflip vflip rot90 shift zoom rotate shear perspective elastic grid limit".split()
+MOVING = {"hflip", "vflip", "rot90", "shift", "zoom", "rotate", "shear"}
+MOVING |= {"perspective", "elastic", "grid", "limit"}
 
 
 @pytest.mark.parametrize("name", flow_steps())
@@ -291,11 +296,11 @@ def test_check_judges_backward_flow_and_the_preview_shows_it(tmp_path):
 def test_what_cannot_work_is_refused(root, tmp_path):
     with pytest.raises(ConfigError, match="Sintel has no backward flow"):
         modules.SintelDataModule(root=trees.sintel(tmp_path), backward=True).ids("train")
-    with pytest.raises(DataError, match="frames is 9.*no training scene"):
+    with pytest.raises(DataError, match=r"frames is 9.*no training scene"):
         folder(root, frames=9).ids("train")
     with pytest.raises(ConfigError, match="subset draws single pairs"):
         folder(root, frames=3, subset=0.5)
-    with pytest.raises(ConfigError, match="stride is 2.*fixed by their labels"):
+    with pytest.raises(ConfigError, match=r"stride is 2.*fixed by their labels"):
         folder(root, stride=2).ids("train")
 
     class Mirror(steps.ImageStep):

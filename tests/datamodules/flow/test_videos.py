@@ -138,6 +138,20 @@ def test_the_disk_cache_decodes_each_frame_once(tmp_path, decoded, monkeypatch):
     assert len(decoded) <= 30 + 2 * 3  # The decoder reads two packets ahead of each run's end.
 
 
+def test_workers_share_the_decoding_for_the_disk_cache(tmp_path, monkeypatch):
+    log, convert = tmp_path / "frames.txt", video.VideoDecoder.frame
+
+    def logging(self, number):
+        with log.open("a") as file:
+            file.write(f"{number}\n")
+        return convert(self, number)
+
+    monkeypatch.setattr(video.VideoDecoder, "frame", logging)
+    path = write_video(tmp_path / "videos/a.mp4", 80)
+    assert_exact(path, cache="disk", cache_dir=tmp_path / "cache", num_workers=2)
+    assert sorted(map(int, log.read_text().split())) == list(range(80))
+
+
 def test_a_replaced_video_is_read_again(tmp_path):
     for seed, count in enumerate((12, 10)):
         path = write_video(tmp_path / "videos/a.mp4", count, seed=seed)
