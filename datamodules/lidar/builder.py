@@ -26,7 +26,9 @@ def build(
     """Return the training or evaluation loader of a copy of `dataset`, with these settings.
 
     Batches are in SECOND's format unless the dataset has a `batch_format`.
-    docs/moving-from-second.md gives the setting behind each argument.
+    `voxel_generator` and `target_assigner` are the settings `voxels` and `targets`. `net` is
+    `curtain.net`, `multi_gpu` is `voxels.padded`, and `generate_anchors_cache=False` gives no
+    targets. `bcl_keep_voxels` applies only if `segmentation` is off. See docs/moving.md.
     """
     changes: dict[str, Any] = {"padded": True} if multi_gpu else {}
     if points_per_voxel is not None:

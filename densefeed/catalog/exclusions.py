@@ -1,4 +1,8 @@
-"""The list of samples that a user has chosen to leave out. docs/checking.md gives the format."""
+r"""The list of samples that a user has chosen to leave out. docs/checking.md gives the format.
+
+An optional first line gives the format's version. An id that starts with `#` or `\` is written
+after a `\`.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The cache on disk, which ranks and sweep jobs share. docs/caching.md gives the format."""
+"""The cache on disk, which ranks and sweep jobs share. docs/internals.md gives the format."""
 
 import hashlib
 import math
