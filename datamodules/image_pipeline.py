@@ -21,7 +21,7 @@ from densefeed.samples import Array, Batch, Draws, FurtherMap, ImageSample, Reco
 from densefeed.transforms.affine import Affine, shift
 from densefeed.transforms.bands import rendered_type
 from densefeed.transforms.kernels.frames import clear_mask_outside
-from densefeed.transforms.render import image_spans, warp_further, warp_map
+from densefeed.transforms.render import find_holes, image_spans, warp_further, warp_map
 from densefeed.transforms.step import Chain
 from densefeed.transforms.view import View
 
@@ -161,6 +161,10 @@ class ImagePipeline(Pipeline[Any, View]):
             inside[...] = padding
             rows = inside.view(np.uint8).reshape(-1, view.size[1])
             clear_mask_outside(spans.reshape(-1, 2), rows)
+            for frame, marked in enumerate(inside.reshape(-1, *view.size)):
+                holes = find_holes(view.to_source[frame], spans[frame], view.size)
+                if holes is not None:
+                    marked &= ~holes
         for name, each in view.sample.further.items():
             shape = (*each.values.shape[:-2], *view.size)
             out = row.array(name, shape, each.values.dtype, each.fill)
