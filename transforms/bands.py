@@ -55,7 +55,9 @@ def empty_frames(frames: Sequence[Array], size: tuple[int, int]) -> Array:
 
 def interleaved(frame: Array) -> Array:
     """[C,H,W] to [H,W,C]."""
-    return np.atleast_3d(cv2.merge(list(frame)))
+    if len(frame) in (3, 4):  # OpenCV is faster, but limits the number of channels
+        return cv2.merge(list(frame))
+    return np.ascontiguousarray(frame.transpose(1, 2, 0))
 
 
 def warp(source: Array, to_source: PixelMap, spans: Array, method: str, out: Array) -> None:

@@ -226,6 +226,8 @@ def test_flow_keeps_its_frames_and_is_unknown_without_data(tmp_path, cli):
     batch = first(dm.val_dataloader())
     assert np.array_equal(pixels(batch, "images")[0], frames)
     assert np.array_equal(batch["valid"][0], values.any(2))
+    (scorer,) = dm.task_object.scorers(dm.pipeline)
+    assert np.array_equal(scorer.truth(next(dm.labelled_files()))["valid"], values.any(2))
     assert dm.task_object.baseline_model(dm)(dm).predict(batch).shape == (1, 2, *SIZE)
     assert dm.preview(1).height > 100
     words = ("dataset=flow_folder", f"dataset.root={tmp_path}", "dataset.bands=all")

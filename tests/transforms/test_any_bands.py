@@ -28,9 +28,11 @@ def run(*chain, frame=FRAME, seed=0):
     return np.moveaxis(out[0], 0, 2), padding[0], params.get(len(chain) - 1), view
 
 
-def test_flips_and_bakes_change_no_value():
-    image = run(steps.HorizontalFlip(), steps.Bake(), steps.VerticalFlip())[0]
-    assert np.array_equal(image, FRAME[::-1, ::-1])
+@pytest.mark.parametrize("count", [1, 4, 600])
+def test_flips_and_bakes_change_no_value(count):
+    frame = FRAME[..., np.arange(count) % 5]
+    image = run(steps.HorizontalFlip(), steps.Bake(), steps.VerticalFlip(), frame=frame)[0]
+    assert np.array_equal(image, frame[::-1, ::-1])
 
 
 @pytest.mark.parametrize(
