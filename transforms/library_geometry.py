@@ -37,7 +37,8 @@ def displacement_of(transform: Any, size: tuple[int, int], mask: Array | None) -
     xs, ys, weights = cv2.split(transform(image=_coordinates(size), **targets)["image"])
     # The weight is the share of a pixel that comes from the image, and not from the fill.
     scale = _LONGEST_SIDE * _STEPS_PER_PIXEL / np.where(weights >= 0.5, weights, np.float32(np.nan))
-    field = np.rint(np.stack([xs * scale, ys * scale])) / _STEPS_PER_PIXEL  # Flips stay exact.
+    # Rounding keeps flips and crops exact.
+    field: Array = np.rint(np.stack([xs * scale, ys * scale])) / _STEPS_PER_PIXEL
     field[0] -= np.arange(field.shape[2], dtype=np.float32)
     field[1] -= np.arange(field.shape[1], dtype=np.float32)[:, None]
     return np.moveaxis(field, 0, 2)

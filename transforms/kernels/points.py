@@ -3,11 +3,15 @@
 Points are float32 [2,N]: x, and then y. A field is float32 [2,h,w], each pixel's displacement.
 """
 
+from typing import Any, TypeAlias
+
 import numpy as np
 
 from densefeed.compiled import kernel
 from densefeed.samples import Array
 from densefeed.transforms.kernels.resample import HALF, Map, _clamped, _known, _taps
+
+_Real: TypeAlias = float | np.float32
 
 _f = np.float32
 _FAR = _f(1e6)
@@ -72,8 +76,8 @@ def _cell(position: float, length: int) -> tuple[int, int, float]:
 
 @kernel
 def _blend(
-    a: float, b: float, c: float, d: float, across: float, down: float
-) -> tuple[float, float, float]:
+    a: _Real, b: _Real, c: _Real, d: _Real, across: _Real, down: _Real
+) -> tuple[Any, Any, Any]:
     """The value between four pixels, and its slopes along x and y."""
     top, bottom = a + across * (b - a), c + across * (d - c)
     return top + down * (bottom - top), (b - a) + down * (d - c - b + a), bottom - top
