@@ -491,7 +491,9 @@ class DataModule(LightningDataModule):
     def to_source(self, batch: Batch, predictions: Any) -> Iterator[tuple[str, Any]]:
         """Each sample's id, and its prediction mapped to the source. Filler rows are skipped.
 
-        docs/predictions.md gives each task's shapes.
+        Flow comes back as float32 [h,w,2] and classes as [h,w]. Pixels that the batch did not show
+        are NaN or the ignored label. Boxes have `names`, `boxes` and `scores`, and a labelled scan
+        has a class for each point. docs/scoring.md gives the shapes of `predictions`.
         """
         top = self._top_level
         for row in predicted_rows(top.catalog, top.loaders.cache, batch, predictions):
@@ -508,7 +510,8 @@ class DataModule(LightningDataModule):
         """Save what `to_source` gives, and return the files written.
 
         `folder` defaults to `prediction_dir`. With `submission`, the files get the layout of the
-        dataset's benchmark. Without it, `folder` becomes the new `prediction_dir`.
+        dataset's benchmark. Without it, `folder` becomes the new `prediction_dir`, which
+        `get_samples` reads. A mixture writes a subfolder for each part, except in a submission.
         """
         if not (folder := folder or self.prediction_dir):
             raise ConfigError("Give a folder for the predictions, or set prediction_dir.")
@@ -524,6 +527,7 @@ class DataModule(LightningDataModule):
     def join_predictions(self) -> list[Path]:
         """Join the written predictions into one file, if the benchmark needs that (nuScenes).
 
+        It also joins the tiles of each raster.
         Call it on one rank, after all ranks have finished writing. It returns the new files.
         """
         return self._unjoined.join(self.catalog)

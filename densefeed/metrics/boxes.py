@@ -35,11 +35,13 @@ class BoxScores(Scores):
     `ap_3d` matches boxes by their 3D IoU. `aph_3d` also weights each match by its heading, from 1
     where that is exact to 0 where it is reversed. `ap_3d_0-30m`, `ap_3d_30-50m` and `ap_3d_50m+`
     divide the boxes by their distance from the origin, seen from above. `unofficial_bev_ap` is
-    `UnofficialBevAP`. A class with no labels has NaN, and is left out of the mean.
+    `UnofficialBevAP`. A class with no labels has NaN, and is left out of the mean. Every label
+    counts, and the whole interpolated precision-recall curve is used.
 
     Args:
         min_iou: The 3D IoU that a match needs, for all classes or by class. The default is 0.7 for
-            a class that is named as a vehicle, and 0.5 for any other.
+            a class whose name ends in the word bus, car, lorry, trailer, tram, truck, van or
+            vehicle, and 0.5 for any other.
     """
 
     headline = "ap_3d"

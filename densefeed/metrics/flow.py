@@ -106,7 +106,10 @@ class FlAll(_PixelMean):
 
 
 class OnePixelOutliers(_PixelMean):
-    """Spring's 1px: the percentage of pixels that are off by more than one pixel."""
+    """Spring's 1px: the percentage of pixels that are off by more than one pixel.
+
+    It can exceed the benchmark's figure, which takes the nearest of four true vectors.
+    """
 
     def _value(self, error: Tensor, length: Tensor) -> Tensor:
         return 100 * (error > 1)
@@ -130,6 +133,8 @@ class FlowScores(Scores):
     their `/noc`. A figure is NaN if it has no pixel, or the prediction is unknown at one.
 
     Only `epe_per_image` is not pooled. It is the mean of the images' EPEs, as in RAFT on KITTI.
+    `wauc` averages the shares of errors up to i/20 pixels, for i from 1 to 100, with weights
+    101 - i. A true length of exactly 10 or 40 pixels belongs to the faster bin.
     """
 
     headline = "epe"
@@ -150,6 +155,8 @@ class FlowScores(Scores):
 
         A true vector counts unless it is marked as unknown, or `valid` is false. With
         `four_truths`, `flow` is [2,2H,2W] as Spring stores it, and the nearest of four counts.
+        Fl then uses the longest of the four, speed is their mean length, and a pixel with any
+        unknown vector is left out.
         """
         guess, truth = as_array(prediction), as_array(flow)
         side = 2 if four_truths else 1

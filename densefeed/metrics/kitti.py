@@ -150,6 +150,10 @@ class KittiScores(Scores):
     `aos` is absent if a result has an alpha of -10. A frame's `mistakes` are its missed labels and
     false positives, in 3D at moderate difficulty, at the score where each class's F1 is best. If
     no result has a size, they are those of the 2D boxes.
+
+    A match needs an overlap above 0.7 for cars and 0.5 for pedestrians and cyclists, in the
+    camera's frame. DontCare regions and neighbouring classes are handled as in the devkit. A class
+    with no results or no labels scores 0.
     """
 
     sample_figure = "mistakes"

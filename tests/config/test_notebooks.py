@@ -108,7 +108,8 @@ def test_the_account_is_the_manuals():
     dm = SyntheticFlowDataModule(aug="basic", num_samples=16)
     assert "samples\n" not in repr(dm)
     dm.setup()
-    assert f"\n{dm!r}\n```" in (Path(__file__).parents[2] / "docs/notebooks.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/integrations.md").read_text("utf-8")
+    assert f"\n{dm!r}\n```" in page
     dm.mode = "val"
     assert "16 train" not in str(dm)
 
