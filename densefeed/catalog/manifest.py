@@ -1,4 +1,8 @@
-"""A table that lists a dataset's samples, in place of its reader; see docs/own-data.md."""
+"""A table that lists a dataset's samples, in place of its reader; see docs/segmentation.md.
+
+Its cells are separated by commas, semicolons, tabs or `|`. A title above the header, empty rows and
+`#` comments are skipped. A URL in it must lie below the root.
+"""
 
 import os
 import posixpath

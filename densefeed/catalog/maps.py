@@ -31,7 +31,26 @@ _EXAMPLE = "'+dataset.maps.depth={resample:bilinear,fill:nan}'"
 
 @dataclass(frozen=True)
 class MapSetting:
-    """One entry of `dataset.maps`; docs/image-files.md describes the fields."""
+    """One entry of `dataset.maps`.
+
+    A `val_dataset` or a mixture's part that names no maps takes the top level's. They must agree on
+    all fields but `folder`, `suffix` and `needed`. `label_stride` does not thin a map.
+
+    Attributes:
+        folder: The files' folder, by default the map's name. It replaces one folder of the image's
+            path, or comes before or after all of them.
+        suffix: The text that a file's name adds to its image's name or its sample's id. With a
+            suffix, the file may also lie beside the image.
+        resample: "bilinear" takes the nearest value next to a pixel that holds the fill.
+        fill: The value of padding, and of a file's NaN, infinite and no-data values.
+        dtype: The default is int64 for instances. A value that the type cannot hold is an error.
+        channels: How many each file has. An array may have them first or last.
+        instances: Whether positive values other than the fill are object ids. A mixing step then
+            raises the partner's ids above the sample's own.
+        needed: Which samples must have a file. With "some", a sample without one gets the fill.
+            Unless this is "all", unlabelled test batches lack the key, and other unlabelled rows
+            hold the fill.
+    """
 
     folder: str | None = None
     suffix: str = ""

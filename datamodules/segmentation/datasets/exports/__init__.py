@@ -1,1 +1,1 @@
-"""Folders as labelling tools and other libraries write them; see docs/own-data.md."""
+"""Folders as labelling tools and other libraries write them; see docs/segmentation.md."""

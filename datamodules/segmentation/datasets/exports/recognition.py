@@ -56,7 +56,7 @@ def recognise(search: Search, layout: Layout | None, has_plain_layout: bool) -> 
     if not found and layout:
         raise ConfigError(
             f"dataset.layout is {layout}, but {root} does not hold {kinds[0].title}. See"
-            f" docs/own-data.md for how each layout is recognised. {OTHER_LAYOUTS}"
+            f" docs/segmentation.md for how each layout is recognised. {OTHER_LAYOUTS}"
         )
     if not found and not has_plain_layout:
         refuse_unread_labels(search)
