@@ -28,48 +28,33 @@ plugins:
 nav:
   - index.md
   - Tutorial: tutorial.md
-  - How to:
-      - Bring your data:
-          - own-data.md
-          - image-files.md
-          - rasters.md
-          - footage.md
-          - point-clouds.md
-          - storage.md
-          - checking.md
-          - caching.md
-          - workers.md
-      - Choose what trains:
-          - augmentation.md
-          - semi-supervised.md
-          - less-data.md
-      - Get a number:
-          - training.md
-          - studies.md
-          - comparing.md
-          - predictions.md
-          - scoring.md
-      - notebooks.md
+  - Data:
+      - datasets.md
+      - segmentation.md
+      - images.md
+      - flow.md
+      - lidar.md
+      - light-curtains.md
+      - storage.md
+      - checking.md
+  - Experiments:
+      - splits.md
+      - augmentation.md
+      - gallery.md
+      - training.md
+      - studies.md
+      - scoring.md
+  - Your own code:
       - integrations.md
       - extending.md
-      - Move from another project:
-          - moving-from-raft.md
-          - moving-from-mmseg.md
-          - moving-from-second.md
+      - moving.md
   - Reference:
       - settings.md
       - options.md
       - api.md
-      - batches.md
-      - datasets.md
-      - gallery.md
-      - segmentation.md
-      - lidar.md
-      - lidar-targets.md
-      - nuscenes.md
-      - light-curtains.md
-      - CHANGELOG.md
-  - How it works:
-      - architecture.md
       - performance.md
+      - CHANGELOG.md
+  - For contributors:
       - CONTRIBUTING.md
+      - architecture.md
+      - internals.md
