@@ -19,7 +19,7 @@ def table(header):
 
 
 def test_each_dataset_has_its_row():
-    rows = table("| `dataset=` | task | class in `densefeed.datamodules` | met real files |")
+    rows = table("| `dataset=` | task | class | validation split |")
     expected = {
         name: [
             " ".join(tasks) or "any one",

@@ -57,7 +57,29 @@ _LABELS = {
 
 @dataclass(kw_only=True, eq=False)
 class LidarDataModule(DatasetModule):
-    """Point clouds with boxes or with labels for their points. docs/lidar.md has the settings."""
+    """Point clouds with boxes or with labels for their points. docs/lidar.md describes the batches.
+
+    Attributes:
+        classes: The wanted box classes. Names in label files match in any case. Objects of other
+            classes are not in the batch, but nothing is pasted or moved onto them.
+        point_range: The lowest and highest corner that points are cropped to, in every split.
+        segmentation: Whether each point is labelled with its box's class, or 0, before any step.
+        seg_keep_points: A fixed number of points, or one for training and one for evaluation.
+            Points beyond 32 m are dropped last, and too few are repeated. Outside training, the
+            choice is evenly spread, and repeats have no label.
+        bcl_keep_voxels: Likewise, but padded with zeros. With `voxels`, the points are voxel means.
+            `point_classes` is the class inside a box with l and w halved, else 0, and -1 for
+            padding. `point_targets` is d / (1 + d) of the distances to the box's front, back, left,
+            right, top and bottom, and then its yaw over pi, from 0 to 1.
+        class_balanced: Whether each class gets an equal share of an epoch, drawn with replacement
+            from the scans that have a box of it. A scan with three classes counts three times in
+            the epoch's length. Each part of a mixture is balanced alone.
+        voxel_labels: A voxel takes its "first" point's label, or the "majority" of all its points'
+            labels, where 255 votes too and the lowest wins a tie.
+        batch_format: "second" or "openpcdet" gives that project's keys and conventions. OpenPCDet's
+            `gt_boxes` is [B,G,8] with the class last, or [B,G,10] with vx and vy before it. It also
+            gets `batch_size`, `frame_id` and `metadata`, and on KITTI `calib` and `image_shape`.
+    """
 
     classes: _ClassNames | None = None
     curtain: Option[LightCurtain] = NO_OPTION

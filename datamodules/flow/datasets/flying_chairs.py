@@ -57,6 +57,12 @@ class FlyingChairsReader(FlowReader):
 
 
 class FlyingChairsDataModule(FlowDataModule):
+    """FlyingChairs, with ids like `pair_00001`.
+
+    A `FlyingChairs_train_val.txt` or RAFT's `chairs_split.txt`, in the dataset's folder or beside
+    it, replaces the standard split. Without such a file, `val_split` gives a seeded split.
+    """
+
     reader_class = FlyingChairsReader
 
 

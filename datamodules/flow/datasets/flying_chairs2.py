@@ -56,4 +56,8 @@ class FlyingChairs2Reader(FlowReader):
 
 @dataclass(kw_only=True, eq=False)
 class FlyingChairs2DataModule(FlyingChairs2Settings, FlowDataModule):
+    """FlyingChairs2, with ids like `train_0000000_01`. `direction` chooses the forward pairs, the
+    backward pairs or both.
+    """
+
     reader_class = FlyingChairs2Reader

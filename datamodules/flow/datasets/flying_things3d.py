@@ -39,7 +39,7 @@ class FlyingThings3DSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class FlyingThings3DReader(FlowReader):
-    """Reads any of the three editions. docs/datasets.md shows their layouts."""
+    """Reads any of the three editions. `FlyingThings3DDataModule` describes them."""
 
     settings: FlyingThings3DSettings
 
@@ -181,7 +181,22 @@ def _flow_name(camera: str, time: str, number: int) -> str:
 
 @dataclass(kw_only=True, eq=False)
 class FlyingThings3DDataModule(FlyingThings3DSettings, FlowDataModule):
-    """FlyingThings3D, in any of its three editions."""
+    """FlyingThings3D, in any of its three editions.
+
+    The `full` edition has PNG or WebP frames and `.pfm` flow. It reads `frames_cleanpass_webp/` if
+    there is no `frames_cleanpass/`, and is the only edition with a final pass. Ids are like
+    `A_0005_left_0006_0007`, with `TEST_` before those of `TEST`, and `clean/` or `final/` if both
+    passes are chosen.
+
+    `half_res` is tfoptflow's `FlyingThings3D_HalfRes`, which has the same layout with `.flo` files.
+    Its `TEST` has no flow, and is the test set.
+
+    `subset` has the folders `{train,val}/{image_clean,flow,flow_occlusions}/{left,right}/`. Its
+    frames are numbered straight through the scenes, so a missing flow file cannot be noticed.
+
+    `skip_unused` drops each pair whose first frame is in `all_unused_files.txt`, which lies in the
+    dataset's folder or in `frames_cleanpass/`. It does not apply to `subset`.
+    """
 
     reader_class = FlyingThings3DReader
 

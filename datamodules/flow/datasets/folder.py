@@ -140,7 +140,17 @@ class FlowFolderReader(BandsReader, FlowReader):
 
 @dataclass(kw_only=True, eq=False)
 class FlowFolderDataModule(FlowFolderSettings, FlowDataModule):
-    """A user's own frames, with or without flow."""
+    """A user's own frames, with or without flow.
+
+    Frame names may count in any even stride, or be timestamps such as `1.25`. Separate pairs are
+    named like `1_img1` and `1_img2`, `1-img_0` and `1-img_1`, `1_10` and `1_11`, or `1a` and `1b`.
+    They need no `frames/` folder, and their id is `1`.
+
+    `png_encoding` "kitti" and "dsec" store u and v in red and green, in steps of 1/64 and 1/128
+    pixel. "virtual_kitti" spreads the 16 bits over twice the largest x or y. In all three, flow is
+    unknown where blue is 0. "tartanair" (V2) uses blue and green in steps of 1/64 pixel, and flow
+    is unknown where red is 200 or more.
+    """
 
     reader_class = FlowFolderReader
 

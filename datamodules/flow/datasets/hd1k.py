@@ -46,5 +46,7 @@ class HD1KReader(FlowReader):
 
 
 class HD1KDataModule(FlowDataModule):
+    """HD1K, with ids like `frames_000000_0010_0011`. `hd1k_challenge` is the test set."""
+
     reader_class = HD1KReader
     traits: ClassVar[tuple[str, ...]] = ("sparse",)

@@ -98,8 +98,16 @@ class _KittiFlowDataModule(KittiFlowSettings, FlowDataModule):
 
 
 class KittiFlow2012DataModule(_KittiFlowDataModule):
+    """KITTI's flow benchmark of 2012, with ids like `frames_000065_10_11`.
+
+    Without `colored_0`, the grey frames in `image_0` are read, with a warning. `occluded` marks the
+    pixels that `flow_occ` has and `flow_noc` lacks.
+    """
+
     reader_class = KittiFlow2012Reader
 
 
 class KittiFlow2015DataModule(_KittiFlowDataModule):
+    """KITTI's flow benchmark of 2015. Ids and `occluded` are as in `KittiFlow2012DataModule`."""
+
     reader_class = KittiFlow2015Reader

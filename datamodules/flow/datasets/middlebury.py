@@ -27,6 +27,8 @@ class MiddleburyReader(FlowReader):
 
 
 class MiddleburyDataModule(FlowDataModule):
+    """Middlebury. An id is a scene's name, and scenes of `other-data` without flow are not used."""
+
     reader_class = MiddleburyReader
 
 

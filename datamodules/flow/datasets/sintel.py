@@ -72,7 +72,10 @@ class SintelReader(FlowReader):
 
 @dataclass(kw_only=True, eq=False)
 class SintelDataModule(SintelSettings, FlowDataModule):
-    """MPI Sintel, as downloaded."""
+    """MPI Sintel, as downloaded.
+
+    Ids are like `alley_1/frames_0001_0002`, after `clean/` or `final/` if both passes are chosen.
+    """
 
     reader_class = SintelReader
     default_size: ClassVar[tuple[int, int]] = (384, 768)

@@ -75,6 +75,8 @@ class SpringReader(FlowReader):
 
 @dataclass(kw_only=True, eq=False)
 class SpringDataModule(SpringSettings, FlowDataModule):
+    """Spring, with ids like `0001/FW_left_0001`."""
+
     reader_class = SpringReader
 
 

@@ -54,6 +54,12 @@ class SyntheticFlowReader(GeneratedReader, FlowReader):
 
 @dataclass(kw_only=True, eq=False)
 class SyntheticFlowDataModule(FlowDataModule):
+    """Generated flow data: textured shapes moving over a moving background, with exact flow.
+
+    There are `num_samples` training pairs of `size` (height, width), an eighth as many for
+    validation and a sixteenth as many for test. They have occlusion masks.
+    """
+
     num_samples: Count = 256
     size: Size = (128, 192)
 

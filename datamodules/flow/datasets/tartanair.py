@@ -110,7 +110,19 @@ class TartanAirReader(FlowReader):
 
 @dataclass(kw_only=True, eq=False)
 class TartanAirDataModule(TartanAirSettings, FlowDataModule):
-    """TartanAir's left or front camera."""
+    """TartanAir's left or front camera.
+
+    V1 has `image_left/` and `.npy` flow. Its masks are a separate download, which only
+    `flow_type="noc"` and `occlusions` need. They mark pixels that are hidden, leave the view, or
+    lie on moving objects.
+
+    V2 has `image_lcam_front/` and PNG flow, whose clipped vectors are unknown. The toolbox's `.npz`
+    files are read where there are no PNGs. In those, a vector is unknown if it leaves the view by a
+    move of 512 pixels or more.
+
+    `sparse` never interpolates the flow, as in SEA-RAFT. Ids are like
+    `ocean/Easy/P000/000380_000381`.
+    """
 
     reader_class = TartanAirReader
 

@@ -85,5 +85,11 @@ class VirtualKitti2Reader(FlowReader):
 
 @dataclass(kw_only=True, eq=False)
 class VirtualKitti2DataModule(VirtualKitti2Settings, FlowDataModule):
+    """Virtual KITTI 2, with ids like `Scene01/fog/left_00000_00001`.
+
+    `variations` is a list of `clone`, `fog`, `morning`, `overcast`, `rain`, `sunset` and
+    `{15,30}-deg-{left,right}`. Unpack the archives into one folder, or list them in `root`.
+    """
+
     reader_class = VirtualKitti2Reader
     default_size: ClassVar[tuple[int, int]] = (320, 896)

@@ -25,6 +25,31 @@ from densefeed.settings import Expect, SettingError
 class LidarFolderDataModule(LidarFolderSettings, LidarDataModule):  # type: ignore[misc]
     """A user's own clouds, with boxes or with a class for each point.
 
+    PCD files must be of version 0.7. A packed `rgb` gives the fields `red`, `green` and `blue`, and
+    `VIEWPOINT` is not applied. A PLY file's points are its vertices. LAS fields have laspy's names,
+    and withheld points are kept. Of several files with one name, the `.bin` or `.npy` is read,
+    unless `fields` or `point_labels` is set.
+
+    The intensity is the field `intensity`, `reflectance`, `reflectivity`, `remission` or `i`, or
+    else 0 with a warning. Field names match in any case, with or without underscores and
+    CloudCompare's `scalar_`. A plain array's fields are column numbers. A `.bin` has no header, so
+    a wrong `num_features` is detected from how its values repeat, which can miss a divisor of the
+    true number.
+
+    labelCloud's folder has `pointclouds/` and `labels/`, in the format `centroid_abs` (degrees),
+    `centroid_rel` (radians) or `vertices`. SUSTechPOINTS' has `lidar/` and `label/`, and the root
+    may hold several such scenes. A cloud with no label file is test data in these folders, and in a
+    drive with poses. The tools' track ids are not read.
+
+    A file of point labels has its cloud's name, optionally with `_label` or `_labels`. It is a
+    `.label` (the low 16 bits of a uint32 for each point), a `.npy`, or a `.txt`, `.labels` or
+    `.seg` with a number on each line. A saved prediction has each class's first value, and 65535
+    for a point with NaN.
+
+    With `origin` unset, a cloud is centred if its median is 32,768 m or more from zero along an
+    axis. A plain array is centred only if float32 would move its points by over 1 mm, and a `.bin`
+    never.
+
     Attributes:
         num_features: The number of float32 values of each point. The first three are x, y and z.
     """

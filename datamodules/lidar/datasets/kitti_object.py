@@ -181,7 +181,15 @@ class KittiObjectReader(LidarReader):
 
 @dataclass(kw_only=True, eq=False)
 class KittiObjectDataModule(KittiObjectSettings, LidarDataModule):
-    """KITTI's 3D object benchmark."""
+    """KITTI's 3D object benchmark.
+
+    `ImageSets/` may also stand beside `object/training/`, as in PointRCNN. If only one of
+    `train.txt` and `val.txt` exists, the remaining frames form the other split.
+
+    Only the sizes of the images in `image_2` are read. With `field_of_view` false, that folder may
+    be absent, and results are then clipped to 375x1242. A label with no 2D box takes its difficulty
+    from its occlusion and truncation alone.
+    """
 
     reader_class: ClassVar[type[KittiObjectReader]] = KittiObjectReader
 

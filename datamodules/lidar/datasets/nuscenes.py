@@ -1,4 +1,4 @@
-"""nuScenes' detection task, from its JSON tables. docs/nuscenes.md describes it."""
+"""nuScenes' detection task, from its JSON tables."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -214,7 +214,20 @@ class NuScenesReader(LidarReader):
 
 @dataclass(kw_only=True, eq=False)
 class NuScenesDataModule(NuScenesSettings, LidarDataModule):
-    """nuScenes' detection task. A point is x, y, z, its intensity and its time lag in seconds."""
+    """nuScenes' detection task. A point is x, y, z, its intensity and its time lag in seconds.
+
+    A cloud is built as in the devkit. Each scan loses the points within 1 m along both x and y, and
+    is moved into the key frame's pose, the newest first. A scene's first clouds have fewer scans,
+    whereas CenterPoint and OpenPCDet repeat one. With `sweeps=1`, the folder `sweeps/` may be
+    absent.
+
+    Boxes are upright, although the sensor is tilted by about 1.4 degrees, so a box's count of
+    points may differ from `num_lidar_pts`. `box_difficulty` is -1 for a box with neither LiDAR nor
+    radar points, which is not scored. A velocity is unknown if the object has no other box within
+    1.5 s, or if its two neighbours are over 3 s apart.
+
+    In `results.json`, an object is taken to move if its speed exceeds 0.2 m/s.
+    """
 
     reader_class: ClassVar[type[NuScenesReader]] = NuScenesReader
 

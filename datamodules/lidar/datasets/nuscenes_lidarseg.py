@@ -81,6 +81,9 @@ class NuScenesLidarsegDataModule(NuScenesDataModule):
     """nuScenes-lidarseg's 16 classes. Points and settings are as for `NuScenesDataModule`.
 
     The key scan keeps all its points. The points of earlier scans have no labels.
+
+    An id is the scan's token. For the test set, predictions are saved as
+    `lidarseg/test/<id>_lidarseg.bin`, with `test/submission.json`.
     """
 
     sweeps: Sweeps = 1

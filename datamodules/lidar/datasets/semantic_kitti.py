@@ -159,7 +159,11 @@ class SemanticKittiReader(LidarReader):
 
 @dataclass(kw_only=True, eq=False)
 class SemanticKittiDataModule(SemanticKittiSettings, LidarDataModule):
-    """SemanticKITTI's 19 classes."""
+    """SemanticKITTI's 19 classes.
+
+    Sequences 00 to 07, 09 and 10 are for training, 08 for validation, and 11 to 21 for test.
+    Predictions are saved as `sequences/NN/predictions/<frame>.label`, with the dataset's ids.
+    """
 
     reader_class = SemanticKittiReader
     traits: ClassVar[tuple[str, ...]] = ()

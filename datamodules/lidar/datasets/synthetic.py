@@ -99,6 +99,13 @@ class SyntheticLidarReader(GeneratedReader, KittiObjectReader):
 
 @dataclass(kw_only=True, eq=False)
 class SyntheticLidarDataModule(KittiObjectDataModule):
+    """Generated LiDAR data: ray-cast streets, each with a dense depth image.
+
+    The files have KITTI's layout. `depth_2/<id>.png` holds the depth in centimetres at 375x1242,
+    with 65535 in the sky. The camera is at the sensor, with a focal length of 725 pixels and the
+    principal point at the centre.
+    """
+
     num_samples: Count = 160
 
     reader_class = SyntheticLidarReader

@@ -49,6 +49,13 @@ class Bdd100kReader(SegmentationReader):
 
 
 class Bdd100kDataModule(SegmentationDataModule):
+    """BDD100K's 10,000 images for semantic segmentation, in Cityscapes' 19 classes.
+
+    Images are in `10k/`, `images/10k/` or `images/`, and masks in `labels/` or
+    `labels/sem_seg/masks/`, each with a folder for the split. Six portrait images are left out,
+    because their masks are in landscape.
+    """
+
     reader_class = Bdd100kReader
     default_size = (512, 1024)
 

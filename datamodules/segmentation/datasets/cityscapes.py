@@ -80,6 +80,11 @@ class CityscapesReader(SegmentationReader):
 
 
 class CityscapesDataModule(SegmentationDataModule):
+    """Cityscapes' fine labels. The `_labelIds.png` masks are mapped to the 19 trainIds.
+
+    `gtFine_trainvaltest/` may stand beside `leftImg8bit_trainvaltest/`.
+    """
+
     reader_class = CityscapesReader
     default_size = (512, 1024)
 

@@ -60,6 +60,12 @@ class CocoStuffReader(SegmentationReader):
 
 
 class CocoStuffDataModule(SegmentationDataModule):
+    """COCO-Stuff 164k: 80 classes of things and then 91 of stuff, as in mmsegmentation.
+
+    Images and masks may also lie together in `{train,val}2017/`, as the archives unpack. Converted
+    masks such as `*_labelTrainIds.png` are not read.
+    """
+
     reader_class = CocoStuffReader
 
 

@@ -33,5 +33,12 @@ class Gta5Reader(SegmentationReader):
 
 
 class Gta5DataModule(SegmentationDataModule):
+    """GTA5, in Cityscapes' 19 classes.
+
+    62 of its 24,966 samples are left out, because other readers report them as flawed: 15188 and
+    17705 are blank, and the masks of 20801 to 20860 differ in size from their images. `split.mat`
+    and converted masks such as `*_labelTrainIds.png` are not read.
+    """
+
     reader_class = Gta5Reader
     default_size = (512, 1024)

@@ -135,5 +135,11 @@ class MapillaryReader(SegmentationReader):
 
 @dataclass(kw_only=True, eq=False)
 class MapillaryDataModule(MapillarySettings, SegmentationDataModule):
+    """Mapillary Vistas.
+
+    `labels="cityscapes"` maps v1.2 onto the 19 classes as HRDA does: general lane markings and
+    manholes are road, curbs are sidewalk, and classes with no match are ignored.
+    """
+
     reader_class = MapillaryReader
     default_size = (512, 1024)

@@ -56,5 +56,11 @@ class SiftFlowReader(SegmentationReader):
 
 @dataclass(kw_only=True, eq=False)
 class SiftFlowDataModule(SiftFlowSettings, SegmentationDataModule):
+    """SIFT Flow, with semantic labels or geometric ones (sky, horizontal and vertical).
+
+    The two images that were never annotated are left out. Without `TestSet1.txt`, the split is
+    seeded.
+    """
+
     reader_class = SiftFlowReader
     default_size = (224, 224)

@@ -132,7 +132,12 @@ class VocAugReader(Voc2012Reader):
 
 @dataclass(kw_only=True, eq=False)
 class VocAugDataModule(VocAugSettings, Voc2012DataModule):
-    """VOC 2012 with SBD."""
+    """VOC 2012 with SBD.
+
+    Training has VOC's train list and all of SBD, less VOC's val list. An image that is in both
+    takes VOC's mask. If VOC's folder holds `SegmentationClassAug/` and
+    `ImageSets/Segmentation/trainaug.txt`, those are read in place of SBD.
+    """
 
     reader_class = VocAugReader
 
