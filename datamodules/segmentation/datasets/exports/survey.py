@@ -88,15 +88,15 @@ def classes_of_masks(
     if not paths:
         raise ConfigError(
             f"dataset.classes is not set, and {tree.root} has no labels to show them. If it is part"
-            " of an export, set dataset.root to the folder above; docs/own-data.md has the layouts."
-            " For images alone, use mode=test and classes, as in"
+            " of an export, set dataset.root to the folder above; docs/segmentation.md has the"
+            " layouts. For images alone, use mode=test and classes, as in"
             f" 'dataset.classes=[background,road]'. {OTHER_LAYOUTS}"
         )
     if not 2 <= len(classes) <= _MOST_GUESSED:
         raise ConfigError(
             f"dataset.classes is not set, and {tree.root} does not show them: it has no list of"
             f" classes, and masks with {counted(len(classes), 'value')}, not counting JPEGs. Give"
-            " them, as in 'dataset.classes=[background,road]'. See docs/own-data.md for the"
+            " them, as in 'dataset.classes=[background,road]'. See docs/segmentation.md for the"
             f" layouts. {OTHER_LAYOUTS}"
         )
     names = ", ".join(each["name"] for each in classes)
