@@ -34,13 +34,25 @@ def on_page_markdown(markdown: str, **_: Any) -> str:
 
 def _api() -> Iterator[str]:
     yield "# Python API"
+    shown: set[type] = set()
     for module in (importlib.import_module(f"densefeed{name}") for name in _PUBLIC):
         yield f"## `{module.__name__}`\n\n{module.__doc__}"
         for name in module.__all__:
-            # A dataclass with no docstring has its signature as one.
-            bare = (getattr(module, name).__doc__ or f"{name}(").startswith(f"{name}(")
-            options = "{show_if_no_docstring: true, members: false}" if bare else "{}"
+            member = getattr(module, name)
+            options = "{}" if _has_text(member) else "{show_if_no_docstring: true, members: false}"
             yield f"::: {module.__name__}.{name}\n    options: {options}"
+            # A dataset's settings are documented on a class that it inherits.
+            for base in getattr(member, "__mro__", ())[1:]:
+                if base.__name__.endswith("Settings") and _has_text(base) and base not in shown:
+                    shown.add(base)
+                    path = f"{base.__module__}.{base.__name__}"
+                    yield f"::: {path}\n    options: {{heading_level: 4, members: false}}"
+
+
+def _has_text(member: Any) -> bool:
+    """A dataclass with no docstring has its signature as one."""
+    signature = f"{getattr(member, '__name__', '')}("
+    return not (member.__doc__ or signature).startswith(signature)
 
 
 def _options() -> Iterator[str]:
