@@ -44,8 +44,8 @@ class TiffWindows:
         if not stream.peek(4).startswith(tiff.SIGNATURES):
             raise file_error(self._name, "is not a TIFF, which dataset.tile needs", _CONVERT)
         with tiff.parsing(self._name), tifffile.TiffFile(stream) as file:
-            self._page: Any = file.pages.first
-            page = self._page
+            page: Any = file.pages.first
+            self._page = page
             self.grid = grid_of(page, self._name)
             no_data = tiff.no_data_of(page)
             self._no_data = no_data or 0
@@ -57,7 +57,7 @@ class TiffWindows:
             self._whole_bytes = page.bitspersample == 8 * page.dtype.itemsize
             usual = self._whole_bytes and page.fillorder == 1
             plain = usual and page.compression == COMPRESSION.NONE and page.predictor == 1
-            self._by_rows = plain and not page.is_tiled and all(page.databytecounts)
+            self._plain = plain and all(page.databytecounts)
             self._lzw = usual and page.compression == COMPRESSION.LZW
             if self._lzw:
                 page.compression = COMPRESSION.NONE  # tifffile then only undoes the predictor
@@ -80,7 +80,9 @@ class TiffWindows:
         size = (rows.stop - rows.start, columns.stop - columns.start)
         window = np.empty((*size, page.samplesperpixel), page.dtype)
         with tiff.parsing(self._name):
-            if self._by_rows:
+            if self._plain and page.is_tiled:
+                self._read_plain_tiles(rows, columns, window)
+            elif self._plain:
                 self._read_rows(rows, columns, window)
             else:
                 self._read_chunks(rows, columns, window)
@@ -103,32 +105,51 @@ class TiffWindows:
             tifffile.imwrite(buffer, pixels, **self._options)
         return buffer.getvalue()
 
-    def _read_chunks(self, rows: slice, columns: slice, window: Array) -> None:
-        """Decode each strip or tile that the window touches."""
-        page = self._page
-        planes, _, height, width, bands = page.shaped
-        high, wide = _chunk_size(page)
+    def _touched(self, rows: slice, columns: slice) -> dict[int, tuple[int, int, int]]:
+        """Each strip or tile in the window, by its number: its plane, first row and column."""
+        planes, _, height, width, _ = self._page.shaped
+        high, wide = _chunk_size(self._page)
         down, across = math.ceil(height / high), math.ceil(width / wide)
         places = itertools.product(
             range(planes),
             range(rows.start // high, math.ceil(rows.stop / high)),
             range(columns.start // wide, math.ceil(columns.stop / wide)),
         )
-        numbers = [(plane * down + y) * across + x for plane, y, x in places]
-        ranges = [(page.dataoffsets[n], page.databytecounts[n]) for n in numbers]
-        for number, data in zip(numbers, self._fetch(ranges), strict=True):
+        return {(p * down + y) * across + x: (p, y * high, x * wide) for p, y, x in places}
+
+    def _read_chunks(self, rows: slice, columns: slice, window: Array) -> None:
+        """Decode each strip or tile that the window touches."""
+        page, touched = self._page, self._touched(rows, columns)
+        (high, wide), bands = _chunk_size(page), page.shaped[-1]
+        ranges = [(page.dataoffsets[n], page.databytecounts[n]) for n in touched]
+        for number, data in zip(touched, self._fetch(ranges), strict=True):
+            plane, top, left = touched[number]
             if (page.dataoffsets[number] == 0) != (not data):
                 raise ValueError("a strip or tile is lost")
             if self._lzw and data:
-                lines = high if page.is_tiled else min(high, height - number % down * high)
+                lines = high if page.is_tiled else min(high, page.imagelength - top)
                 data = _lzw_by_libtiff(data, lines * wide * bands * window.itemsize)
-            chunk, (plane, _, top, left, _), _ = self._decode(
+            chunk, *_ = self._decode(
                 data or None, number, jpegtables=page.jpegtables, jpegheader=page.jpegheader
             )
             (y_chunk, y), (x_chunk, x) = shared(top, high, rows), shared(left, wide, columns)
             target = window[y, x, plane : plane + bands]
             # GDAL may leave out a strip or tile that holds no data.
             target[...] = self._no_data if chunk is None else chunk[0, y_chunk, x_chunk]
+
+    def _read_plain_tiles(self, rows: slice, columns: slice, window: Array) -> None:
+        """Read only the window's rows of each uncompressed tile."""
+        page, touched = self._page, self._touched(rows, columns)
+        (high, wide), bands = _chunk_size(page), page.shaped[-1]
+        stored = page.dtype.newbyteorder(page.parent.byteorder)
+        line, ranges = wide * bands * stored.itemsize, []
+        for number, (_, top, _) in touched.items():
+            y = shared(top, high, rows)[0]
+            ranges.append((page.dataoffsets[number] + y.start * line, (y.stop - y.start) * line))
+        for (plane, top, left), data in zip(touched.values(), self._fetch(ranges), strict=True):
+            y, (x_tile, x) = shared(top, high, rows)[1], shared(left, wide, columns)
+            values = np.frombuffer(data, stored).reshape(-1, wide, bands)
+            window[y, x, plane : plane + bands] = values[:, x_tile]
 
     def _read_rows(self, rows: slice, columns: slice, window: Array) -> None:
         """Read an uncompressed file row by row, since one of its strips may be the whole image."""

@@ -205,7 +205,7 @@ class SegmentationScores(Scores):
 
 
 def _dice(iou: Array) -> Array:
-    return 2 * iou / (1 + iou)
+    return np.asarray(2 * iou / (1 + iou))
 
 
 def class_figures(counts: Array) -> tuple[Array, Array]:

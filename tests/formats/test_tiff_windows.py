@@ -22,6 +22,7 @@ LAYOUTS = [
     {"blockysize": 7, "compress": "lzw", "predictor": 2},
     {"blockysize": 7, "compress": "lzw", "interleave": "band", "endianness": "big"},
     TILED,
+    TILED | {"interleave": "band", "endianness": "big"},
     TILED | {"compress": "lzw", "predictor": 2},
     TILED | {"compress": "deflate", "interleave": "band", "endianness": "big"},
     TILED | {"compress": "zstd", "bigtiff": "yes"},
@@ -110,7 +111,7 @@ def test_a_truncated_file_is_an_error(tmp_path):
     path = tmp_path / "a.tif"
     for layout in ({}, {"tile": (16, 16)}, {"tile": (16, 16), "compression": "lzw"}):
         tifffile.imwrite(path, np.ones((45, 61), np.uint8), **layout)
-        path.write_bytes(path.read_bytes()[:-30])
+        path.write_bytes(path.read_bytes()[:-100])
         with pytest.raises(DataError, match=r"a\.tif is a truncated"):
             opened(path).values(*WINDOWS[3])
 
