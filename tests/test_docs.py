@@ -60,9 +60,11 @@ def test_the_tutorial_leads_to_a_table(cli, tmp_path, monkeypatch):
     text = (REPOSITORY / "docs/tutorial.md").read_text("utf-8")
     exec(re.search(r"^```python\n(.*?)^```", text, re.M | re.S)[1], {})
     for line in re.findall(r"^densefeed((?:\\\n|[^\n])*)", text, re.M):
-        words = shlex.split(line.replace("\\\n", " ").replace("seed=0,1,2,3,4", "seed=0"))
-        outcome = cli(*words, "trainer.max_steps=1", folder=tmp_path / words[-1])
+        words = shlex.split(line.replace("\\\n", " ").replace("seed=0,1", "seed=0"))
+        if "command=fit" in words:
+            words.insert(-1, "trainer.max_steps=1")
+        outcome = cli(*words, folder=tmp_path / words[-1].partition("=")[2])
         assert outcome.error is None
-    table = (outcome.folder / "table.md").read_text()
+    table = (outcome.folder / "test_table.md").read_text()
     variants = re.findall(r"^\| (without=\w+)", text, re.M)
     assert variants and re.findall(r"^\| (without=\w+)", table, re.M) == variants
