@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tifffile
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
 from densefeed.errors import DataError
 from densefeed.formats.images import decode_binary_mask
@@ -17,6 +17,7 @@ from densefeed.storage.folder import read_file
 
 _PICTURES = ("image", "frame1", "frame2")
 _MOST_COLOR_CHANNELS = 4
+_PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
 
 
 class ItemFile(NamedTuple):
@@ -40,6 +41,8 @@ def encode(role: str, value: Any, where: str, classes: Sequence[str] = ()) -> It
         return ItemFile(os.path.splitext(path)[1].lower(), read_file(path), path)
     if role == "labels":
         return _boxes(value, where, classes)
+    if isinstance(value, Image.Image) and _is_more_than_pixels(value):
+        return _png(value)
     if role in _PICTURES:
         return _picture(value, where)
     return _npy(_array(value, where))
@@ -52,7 +55,7 @@ def _array(value: Any, where: str) -> Array:
     if array.dtype.kind not in "biuf" or not array.ndim:
         raise DataError(
             f"{where} is {type(value).__name__}, but must be an array, a tensor, a PIL image or a"
-            " path. Convert it, or choose another column with columns."
+            " path."
         )
     if array.dtype == bool:  # Pillow stores true as 255
         return np.asarray(array.view(np.uint8) != 0)
@@ -64,9 +67,29 @@ def _npy(array: Array) -> ItemFile:
     return ItemFile(".npy", buffer.getvalue())
 
 
+def _orientation(image: Image.Image) -> int:
+    image.load()  # this turns a TIFF upright
+    return image.getexif().get(ExifTags.Base.Orientation, 1) if "exif" in image.info else 1
+
+
+def _is_more_than_pixels(image: Image.Image) -> bool:
+    """Whether an array would lose a palette, an alpha channel's meaning or an orientation tag."""
+    return image.mode in ("P", "LA", "RGBA") or _orientation(image) != 1
+
+
+def _png(image: Image.Image) -> ItemFile:
+    exif = Image.Exif()
+    if (tag := _orientation(image)) != 1:
+        exif[ExifTags.Base.Orientation] = tag
+    if image.mode not in _PNG_MODES:
+        image = image.convert("RGB")
+    image.save(buffer := io.BytesIO(), "PNG", compress_level=0, exif=exif, icc_profile=None)
+    return ItemFile(".png", buffer.getvalue())
+
+
 def _picture(value: Any, where: str) -> ItemFile:
     if isinstance(value, Image.Image) and value.mode[0] not in "IF":  # I and F have over 8 bits
-        value = value.convert("RGB")
+        value = value.convert("L" if value.mode in ("1", "L") else "RGB")
     pixels = np.atleast_3d(_array(value, where))
     if pixels.ndim != 3 or not pixels.size:
         raise DataError(f"{where} has the shape {list(pixels.shape)}. Give one picture, [H,W,C].")

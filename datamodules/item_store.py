@@ -27,7 +27,7 @@ _latest = threading.local()  # each thread's last item, whose roles are read one
 
 @dataclass
 class _Survey:
-    """What the first read of all items found. A stamp holds a file's size and checksum."""
+    """What the first read of all items found. A stamp holds only a file's size."""
 
     manifest: bytes = b""
     stamps: dict[str, Stamp] = field(default_factory=dict)
@@ -35,7 +35,7 @@ class _Survey:
     origins: dict[str, str] = field(default_factory=dict)
 
     def add(self, path: str, file: ItemFile) -> None:
-        self.stamps[path] = _stamp(file.data)
+        self.stamps[path] = Stamp(len(file.data), 0, 0)
         if file.origin:
             self.origins[path] = file.origin
         while path:
@@ -45,10 +45,10 @@ class _Survey:
 
 @dataclass(eq=False, repr=False)
 class ItemStore(Store):
-    """The value of a role in item 12 of `train` is a file such as `train/image/000012.ppm`.
+    """The image of item 12 of `train` is a file such as `train/image/000012.5d41402a.ppm`.
 
-    Every item is read once on first use. Its checksum stands in for a file's time in the caches'
-    keys, and each later read must match it.
+    Every item is read once on first use, and each later read must match its checksum. The checksum
+    is in the name, so that a resume and the ranks notice items that have changed places.
 
     Attributes:
         datasets: Each split's dataset.
@@ -72,7 +72,7 @@ class ItemStore(Store):
     @functools.cached_property
     def root(self) -> str:  # type: ignore[override]
         """It depends on the contents, because the caches and the overlap check go by names."""
-        digest = hashlib.blake2b(repr(self._survey.stamps).encode(), digest_size=6)
+        digest = hashlib.blake2b(self._survey.manifest, digest_size=6)
         return f"from_datasets-{digest.hexdigest()}"
 
     def names(self, folder: str, /) -> Iterable[str]:
@@ -104,11 +104,8 @@ class ItemStore(Store):
         number = int(name.partition(".")[0])
         if getattr(_latest, "key", None) != (self.root, split, number):
             files = self._encoded(split, number)[0]
-            _latest.key, _latest.data = (self.root, split, number), {}
-            for each, file in files.items():
-                found = _path(split, each, number, file)
-                if _stamp(file.data) == self.stamp(found):
-                    _latest.data[found] = file.data
+            _latest.key = (self.root, split, number)
+            _latest.data = {_path(split, each, number, f): f.data for each, f in files.items()}
         if path not in _latest.data:
             _latest.key = None
             raise _changed(split, number, role)
@@ -163,7 +160,12 @@ class ItemStore(Store):
                     f"{where} has {len(item)} values, but the roles are {', '.join(self.roles)}."
                     " Give each role's position in columns."
                 )
-            columns = dict(self.columns or {role: n for n, role in enumerate(self.roles)})
+            columns = {role: position for position, role in enumerate(self.roles)}
+            if self.columns:  # a further value is then not taken for an optional role
+                columns = {role: n for role, n in columns.items() if self.roles[role] != "some"}
+                taken = self.columns.values()
+                columns = {role: n for role, n in columns.items() if n not in taken}
+                columns |= self.columns
         for role, column in columns.items():
             need = self.roles.get(role)
             wanted = need == "all" or (labelled and (need == "labelled" or role in self.columns))
@@ -176,11 +178,7 @@ class ItemStore(Store):
 
 
 def _path(split: str, role: str, number: int, file: ItemFile) -> str:
-    return f"{split}/{role}/{number:06}{file.suffix}"
-
-
-def _stamp(data: bytes) -> Stamp:
-    return Stamp(len(data), zlib.crc32(data), 0)
+    return f"{split}/{role}/{number:06}.{zlib.crc32(file.data):08x}{file.suffix}"
 
 
 def _changed(split: str, number: int, role: str) -> DataError:

@@ -30,6 +30,11 @@ def for_named_option(name: str, numbers: Normalize, depth: Depth) -> Normalize:
             f" normalize={name} takes {depth.white:g} as white. A model learns better with"
             " normalize=dataset."
         )
+    elif spread and name != "unit" and depth.white == 1 and values.min() < -0.5:
+        warn(
+            f"The first image's values run from {values.min():g} to {values.max():g}, but"
+            f" normalize={name} expects 0 to 1. If they are normalised already, set normalize=unit."
+        )
     return Normalize(tuple(mean), tuple(std))
 
 

@@ -21,6 +21,9 @@ FOLDER_CLASSES: dict[type, Any] = {
 }
 """The class of each task that reads a user's own data."""
 
+_OWNER = "from_datasets"
+_SPLITS = ("train", "val", "test")
+
 
 def from_datasets(
     cls: type, datasets: Mapping[str, Any], columns: Any, settings: Mapping[str, Any]
@@ -33,33 +36,48 @@ def from_datasets(
             " SegmentationDataModule, FlowDataModule or LidarDataModule, or on the command line,"
             " choose dataset=segmentation_folder, flow_folder or lidar_folder."
         )
-    owner = "from_datasets"
-    known = [field.name for field in dataclasses.fields(cls)] + [*datasets, "columns"]
-    for name in sorted(settings.keys() - set(known)):
-        raise SettingError(owner, name, f"is not a setting. {suggest(name, known)}")
-    for name in filter(settings.get, ("root", "manifest")):
-        raise SettingError(owner, name, "is set, but the items are the data. Leave it out.")
-    if settings.get("tile") or settings.get("frames") not in (None, 2):
-        problem = "needs files: an item is one sample. Use the task's folder DataModule."
-        raise SettingError(owner, "tile" if settings.get("tile") else "frames", problem)
+    _check_settings(cls, settings)
     if not (datasets := {split: items for split, items in datasets.items() if items is not None}):
         raise ConfigError("from_datasets needs a dataset for train, val or test.")
     for split, items in datasets.items():
-        indexable = hasattr(items, "__len__") and hasattr(items, "__getitem__")
-        if not indexable or isinstance(items, str | Mapping):
-            problem = (
-                f"is {type(items).__name__}, but must have a length and items numbered from 0,"
+        if not _has_items(items):
+            raise SettingError(
+                _OWNER,
+                split,
+                f"is {type(items).__name__}, but must have a length and items numbered from 0, as"
+                " a list or one split of a table has.",
             )
-            raise SettingError(owner, split, f"{problem} as a list or one split of a table has.")
         if not len(items):
-            raise SettingError(owner, split, "has no items. Fill it, or leave it out.")
+            raise SettingError(_OWNER, split, "has no items. Fill it, or leave it out.")
     roles = item_roles(cls.task, settings)
     names = [*roles, "id", "scene"]
     if not isinstance(columns := columns or {}, Mapping) or not columns.keys() <= set(names):
         problem = f"is {columns}, but must map some of {', '.join(names)} to an item's columns."
-        raise SettingError(owner, "columns", problem)
+        raise SettingError(_OWNER, "columns", problem)
     store = ItemStore(datasets, roles, columns, settings.get("classes") or ())
     return cls(**{**settings, "root": store, "manifest": MANIFEST})
+
+
+def _has_items(value: Any) -> bool:
+    indexable = hasattr(value, "__len__") and hasattr(value, "__getitem__")
+    return indexable and not isinstance(value, str | Mapping)
+
+
+def _check_settings(cls: Any, settings: Mapping[str, Any]) -> None:
+    for split in _SPLITS:
+        if _has_items(settings.get(name := f"{split}_dataset")):
+            raise SettingError(_OWNER, name, f"is Lightning's name. Give the items as {split}.")
+    known = [field.name for field in dataclasses.fields(cls)] + [*_SPLITS, "columns"]
+    for name in sorted(settings.keys() - set(known)):
+        raise SettingError(_OWNER, name, f"is not a setting. {suggest(name, known)}")
+    for name in filter(settings.get, ("root", "manifest")):
+        raise SettingError(_OWNER, name, "is set, but the items are the data. Leave it out.")
+    if settings.get("tile") or settings.get("frames") not in (None, 2):
+        problem = "needs files: an item is one sample. Use the task's folder DataModule."
+        raise SettingError(_OWNER, "tile" if settings.get("tile") else "frames", problem)
+    if _has_items(unlabelled := settings.get("unlabelled")):
+        problem = f"is {type(unlabelled).__name__}, but must be a folder. Save them as files."
+        raise SettingError(_OWNER, "unlabelled", problem)
 
 
 def item_roles(task: str, settings: Mapping[str, Any]) -> dict[str, str]:
@@ -76,5 +94,7 @@ def item_roles(task: str, settings: Mapping[str, Any]) -> dict[str, str]:
             roles |= {role: "labelled" for name, role in further.items() if settings.get(name)}
     else:
         roles = {"image": "all", "label": "labelled"}
-    maps = {name: m for name, m in (settings.get("maps") or {}).items() if isinstance(m, Mapping)}
-    return roles | {name: entry.get("needed") or "labelled" for name, entry in maps.items()}
+    if isinstance(maps := settings.get("maps"), Mapping):  # the DataModule refuses anything else
+        entries = {name: entry for name, entry in maps.items() if isinstance(entry, Mapping)}
+        roles |= {name: entry.get("needed") or "labelled" for name, entry in entries.items()}
+    return roles

@@ -22,6 +22,8 @@ from densefeed.transforms.lidar import curtain
 from densefeed.transforms.step import Step, named
 
 KEY, FORMAT_VERSION = "preprocessing", 1
+STATE_FILE = "densefeed.pt"
+"""Holds `dm.state_dict()` in the folder of a Hugging Face model."""
 
 SETTINGS = (
     *("aug", "scale", "crop", "pad", "normalize", "maps", "batch_format"),

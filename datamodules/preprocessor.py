@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from densefeed.datamodules.item_files import ItemFile, encode
 from densefeed.datamodules.item_store import MANIFEST, ItemStore
 from densefeed.datamodules.own_datasets import item_roles
 from densefeed.datamodules.preprocessing import Preprocessing, folder_class, restored_settings
-from densefeed.errors import ConfigError, DataError, suggest, warn
+from densefeed.errors import ConfigError, DataError, counted, suggest, warn
 from densefeed.formats import kitti
 from densefeed.formats.images import open_image
 from densefeed.formats.points import decode_cloud
@@ -83,7 +84,10 @@ class Preprocessor:
         """
         given = dict(zip(self._roles, inputs, strict=False)) | maps
         if len(inputs) + len(maps) != len(self._roles) or given.keys() != self._roles.keys():
-            raise ConfigError(f"The preprocessor takes these inputs: {', '.join(self._roles)}.")
+            raise ConfigError(
+                f"The preprocessor takes these inputs: {', '.join(self._roles)}. Give each as an"
+                " argument of its own, for one sample at a time."
+            )
         item: dict[str, Any] = {role: encode(role, v, f"The {role}") for role, v in given.items()}
         origin = next(iter(item.values())).origin
         item["id"] = Path(origin).stem or "input"
@@ -130,9 +134,15 @@ class Preprocessor:
         that of the last curtain step.
         """
         rows = len(batch["id"])
-        if isinstance(predictions, dict) or len(predictions) != rows:
+        if isinstance(predictions, Mapping):
             raise ConfigError(
-                f"Give a tensor or a list with a prediction for each row. The batch has {rows}."
+                f"The predictions are a dict of {', '.join(map(str, predictions))}. Give the entry"
+                " that holds them, or for boxes, a list with a dict for each row."
+            )
+        if len(predictions) != rows:
+            raise ConfigError(
+                f"The predictions have the length {len(predictions)}, but the batch has"
+                f" {counted(rows, 'row')}. Keep the batch's axis on the model's output."
             )
         pipeline = self.datamodule.pipeline
         files = Files(Record(batch["id"][0], {}), pipeline.roles, self.datamodule.root, Cache())
@@ -175,12 +185,12 @@ def require_like_training(stored: Preprocessing, source: Source) -> None:
 
 def _require_depth(source: Source, channels: int, white: float, is_rgb8: bool) -> None:
     found = find_depth([source])
-    other_integers = found.white not in (white, 1) and white != 1  # floats are in stored units
-    if (found.channels, found.example is None) != (channels, is_rgb8) or other_integers:
+    if (found.channels, found.white, found.example is None) != (channels, white, is_rgb8):
         dtype = "uint8" if found.example is None else found.example.dtype
-        trained = "8-bit RGB" if is_rgb8 else f"{channels} channels with white at {white:g}"
+        levels = "floats" if white == 1 else f"whole numbers up to {white:g}"
+        trained = "8-bit RGB" if is_rgb8 else f"{counted(channels, 'channel')} of {levels}"
         raise DataError(
-            f"The input {source.index[0].id} is a {found.channels}-channel {dtype} image, but the"
+            f"Sample {source.index[0].id} is a {found.channels}-channel {dtype} image, but the"
             f" model was trained on {trained}. Convert it, or set bands and value_range."
         )
 

@@ -42,7 +42,8 @@ def preprocessor(
     file of `torch.save` that has `dm.state_dict()` as an entry. It is loaded with `weights_only`.
 
     Args:
-        ckpt_path: The checkpoint's path. The DataModule itself is accepted too.
+        ckpt_path: The checkpoint's path, a folder that `densefeed.huggingface.Trainer` saved, or
+            the DataModule itself.
         part: The part of a mixture to follow. The default is the first that validates.
         settings: Settings that replace the run's, such as `scale="none"`. A step of your own that
             acts in validation must be given again, since a checkpoint may not choose what is
@@ -56,8 +57,14 @@ def preprocessor(
         where = type(ckpt_path).__name__
         entry = preprocessing.stored_preprocessing(ckpt_path)
     else:
-        if not (path := Path(ckpt_path).expanduser()).is_file():
-            raise ConfigError(f"ckpt_path is {path}, which is not a file. Give a .ckpt file.")
+        path = Path(ckpt_path).expanduser()
+        if (path / preprocessing.STATE_FILE).is_file():
+            path /= preprocessing.STATE_FILE
+        if not path.is_file():
+            raise ConfigError(
+                f"ckpt_path is {path}, which is not a file. Give a .ckpt file, or a folder that"
+                " densefeed.huggingface.Trainer saved."
+            )
         where = str(path)
         entry = preprocessing.entry_of(read_checkpoint(path), where)
     return Preprocessor(preprocessing.of_part(entry, where, part), where, **settings)

@@ -2,12 +2,14 @@
 
 import functools
 import inspect
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
 from densefeed.datamodules import DataModule
+from densefeed.datamodules.preprocessing import STATE_FILE
 from densefeed.errors import ConfigError
 from densefeed.loading.streams import Loader
 
@@ -89,6 +91,14 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
             rows = self.accelerator.gather_for_metrics(loss.repeat(len(inputs["id"])))
             loss = torch.nanmean(rows)
         return (loss, *rest)
+
+    def save_model(self, output_dir: Any = None, *others: Any, **options: Any) -> None:
+        """Also save what `densefeed.preprocessor` needs. Each checkpoint goes through here."""
+        if (state := self.datamodule.state_dict()) and self.args.should_save:
+            folder = Path(output_dir or self.args.output_dir)
+            folder.mkdir(parents=True, exist_ok=True)
+            torch.save(state, folder / STATE_FILE)
+        super().save_model(output_dir, *others, **options)
 
     def _save_checkpoint(self, *arguments: Any, **options: Any) -> None:
         """Save the weights under the model's own names.

@@ -43,7 +43,7 @@ class Accelerated:
 
     def __init__(self, stream: "BatchStream", accelerator: Any, counted_early: bool) -> None:
         self._stream, self.accelerator = stream, accelerator
-        self._counted_early = counted_early
+        self._counted_early, self._compared = counted_early, False
         self.end_of_dataloader, self.remainder = False, 0
         self._check_ranks()
 
@@ -75,10 +75,26 @@ class Accelerated:
                 " the scheduler out of prepare."
             )
 
+    def _require_equal_ranks(self) -> None:
+        """Each process takes its share of one order, so all must have the same data and seed."""
+        gather_object = importlib.import_module("accelerate.utils").gather_object
+        first, *others = gather_object([self._stream.loaders.describe()])
+        for rank, settings in enumerate(others, 1):
+            if settings != first:
+                raise ConfigError(
+                    f"The processes have different data settings:\n  rank 0: {first}\n  rank"
+                    f" {rank}: {settings}\nGive each the same seed, and seed any random split or"
+                    " shuffle of the data."
+                )
+
     def batches(self, first: int | None = None) -> Generator[Batch, None, None]:
         """One pass, on the device and normalised. `first` is as for `BatchStream.stream`."""
         accelerator, stream = self.accelerator, self._stream
         self._check_schedulers()
+        # One process may evaluate alone, so only a training pass waits for the others.
+        if stream.trains and accelerator.num_processes > 1 and not self._compared:
+            self._require_equal_ranks()
+            self._compared = True
         send_to_device = importlib.import_module("accelerate.utils").send_to_device
         self.end_of_dataloader, self.remainder = False, stream.last_rows()
         accelerator.gradient_state._add_dataloader(self)

@@ -25,6 +25,8 @@ from densefeed.samples import Batch
 class BatchStream(Dataset[Any], ABC):
     """The batches of one split. Its length is the number of samples in one pass."""
 
+    trains = False
+
     def __init__(self, loaders: LoaderContext, maker: BatchMaker) -> None:
         self.loaders, self.maker, self.tracker = loaders, maker, loaders.tracker
         self._memory, self._compared = Memory(), False
@@ -176,6 +178,8 @@ class AugmentedStream(BatchStream):
 
 class TrainingStream(BatchStream):
     """The training batches. Each pass is the next epoch."""
+
+    trains = True
 
     def __len__(self) -> int:
         return self.loaders.order().pass_length

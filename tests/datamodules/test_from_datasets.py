@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from PIL import Image
+from PIL import ExifTags, Image
 
-from densefeed import ConfigError, DataError
+from densefeed import ConfigError, DataError, DataWarning
 from densefeed import datamodules as D
 from densefeed.transforms import RandomCrop
 from tests.support import trees
@@ -68,6 +68,36 @@ def test_real_photos_equal_their_folder(real_data, tmp_path):
     ours, theirs = first(ours.val_dataloader()), first(theirs.val_dataloader())
     assert ours["image"].equal(theirs["image"])
     assert ours["label"].equal(theirs["label"])
+
+
+PALETTE = [[0, 0, 0], [0, 128, 0], [128, 0, 0]]
+BY_COLOR = [{"name": name, "color": PALETTE[n - 2]} for n, name in enumerate(CLASSES)]
+
+
+@pytest.mark.parametrize(
+    ("mode", "tag", "settings"),
+    [
+        ("L", 1, {"bands": "all"}),
+        ("RGBA", 1, {"bands": [3, 2, 1, 0]}),
+        ("RGBA", 1, {}),
+        ("RGB", 3, {"orientation": "upright"}),
+        ("RGB", 1, {"classes": BY_COLOR}),
+    ],
+)
+def test_a_pil_image_equals_the_file_that_it_was_opened_from(tmp_path, mode, tag, settings):
+    items, exif = [], Image.Exif()
+    exif[ExifTags.Base.Orientation] = tag
+    for name in ("images", "masks"):
+        (tmp_path / name).mkdir()
+    for number, (image, label) in enumerate(TRAIN):
+        paths = [tmp_path / f"{name}/{number:06}.png" for name in ("images", "masks")]
+        Image.fromarray(image).convert(mode).save(paths[0], exif=exif)
+        mask = Image.fromarray(label.astype("u1"))
+        mask.putpalette(np.ravel(PALETTE).tolist())
+        mask.save(paths[1])
+        items.append([Image.open(path) for path in paths])
+    folder = D.SegmentationFolderDataModule(root=tmp_path, **PHOTOS | QUIET | settings)
+    assert_same_batches(segmentation(items, **settings), folder)
 
 
 def test_flow_equals_its_folder(tmp_path):
@@ -184,6 +214,27 @@ def test_the_memory_cache_spares_the_source_and_a_run_resumes():
     assert stream(resumed.train_dataloader()) == rest
 
 
+def test_a_resume_on_items_in_another_order_is_refused():
+    """An unseeded shuffle would otherwise move trained samples into validation."""
+    state = segmentation(TRAIN, val_split=0.3).state_dict()
+    with pytest.raises(ConfigError, match="data saved"):
+        segmentation(TRAIN[::-1], val_split=0.3).load_state_dict(state)
+
+
+def test_columns_may_name_only_what_a_tuple_adds():
+    items = [(*item, f"photo{n}") for n, item in enumerate(TRAIN)]
+    ours = segmentation(items[:4], items[4:], columns={"id": 2})
+    assert ours.ids("val") == ["photo4", "photo5"]
+    labels = first(segmentation(TRAIN[:4], TRAIN[4:]).val_dataloader())["label"]
+    assert first(ours.val_dataloader())["label"].equal(labels)
+
+
+def test_normalising_twice_gets_a_warning():
+    items = [((image / 255 - 0.45) / 0.22, label) for image, label in TRAIN]
+    with pytest.warns(DataWarning, match="normalised already"):
+        assert segmentation(items, val_split=0.3, normalize="imagenet").normalization
+
+
 def test_caches_tell_sources_of_one_shape_apart(tmp_path):
     for start in (0, 6):
         items = [Pairs(first=start)[n] for n in range(6)]
@@ -221,7 +272,10 @@ def test_an_item_that_changes_is_refused(stable):
         ({"train": iter(TRAIN)}, "must have a length"),
         ({"train": {"train": TRAIN}}, "one split of a table"),
         ({"train": TRAIN, "val": []}, "val has no items"),
-        ({"train_dataset": TRAIN}, "train_dataset is not a setting"),
+        ({"train_dataset": TRAIN}, "train_dataset is Lightning's name. Give the items as train"),
+        ({"train": TRAIN, "val_dataset": VAL}, "Give the items as val"),
+        ({"train": TRAIN, "unlabelled": VAL}, "unlabelled is list, but must be a folder"),
+        ({"train": TRAIN, "maps": ["depth"]}, "maps is"),
         ({"train": TRAIN, "tile": (16, 16)}, "tile needs files"),
         ({"train": TRAIN, "root": "here"}, "root is set"),
         ({"train": TRAIN, "columns": {"photo": "image"}}, "must map some of image, label"),
@@ -257,7 +311,7 @@ def test_check_and_the_preview(cli):
     assert cli(*SOURCE, "command=check").error is None
     run = cli(*SOURCE, "command=check", "dataset.classes=[low,middle]")
     assert run.error
-    assert "train/label/000000.npy" in run.output
+    assert "train/label/000000." in run.output
 
 
 def test_a_source_is_swept_and_scored(cli):

@@ -81,6 +81,11 @@ def test_a_schedule_that_would_end_early_is_refused(ranks):
         assert ("would end early" in rank["early_length"]) == (len(ranks) == 2)
 
 
+def test_ranks_with_different_seeds_are_refused(ranks):
+    for rank in ranks:
+        assert ("rank 1: seed 1" in rank["unequal_seeds"]) == (len(ranks) == 2)
+
+
 def test_images_are_normalised_and_flow_stays_float32_in_mixed_precision():
     dm = SyntheticFlowDataModule(num_samples=8, size=(32, 32), normalize="signed", num_workers=0)
     accelerator = Accelerator(cpu=True, mixed_precision="bf16")
@@ -119,11 +124,14 @@ def test_the_trainers_arguments_apply_where_the_datamodule_has_none(tmp_path):
     assert len(next(iter(trainer.get_eval_dataloader()))["id"]) == 3
 
 
-def test_a_trainers_checkpoint_opens_with_from_pretrained(tmp_path):
+def test_a_trainers_checkpoint_opens_with_from_pretrained_and_the_preprocessor(tmp_path):
     model = segformer(dm := data())
     Trainer(model, arguments(tmp_path, max_steps=1), datamodule=dm).train()
     loaded = type(model).from_pretrained(tmp_path / "checkpoint-1")
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), rtol=0, atol=0)
+    batch = densefeed.preprocessor(tmp_path / "checkpoint-1")(torch.zeros(3, 8, 8).byte())
+    black = torch.tensor([-0.485 / 0.229, -0.456 / 0.224, -0.406 / 0.225])
+    torch.testing.assert_close(batch["pixel_values"][0, :, 0, 0], black)
 
 
 def test_the_trainer_refuses_settings_that_disagree(tmp_path):

@@ -142,6 +142,16 @@ def early_length_error():
     return ""
 
 
+def unequal_seeds_error():
+    accelerator = Accelerator(cpu=True)
+    dm = data(seed=accelerator.process_index, num_workers=0)
+    try:
+        next(iter(accelerator.prepare(dm.train_dataloader())))
+    except ConfigError as error:
+        return str(error)
+    return ""
+
+
 def run_all(folder):
     return {
         "accelerate": [
@@ -153,6 +163,7 @@ def run_all(folder):
         "overriding": [under_overriding_trainer(folder / "o", resume) for resume in (False, True)],
         "evaluated": evaluated(folder / "e"),
         "early_length": early_length_error(),
+        "unequal_seeds": unequal_seeds_error(),
     }
 
 

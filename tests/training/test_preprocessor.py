@@ -175,6 +175,19 @@ class MyCrop(CenterCrop):
     pass
 
 
+@pytest.mark.parametrize(("trained", "given"), [("u2", "f4"), ("f4", "u2")])
+def test_an_input_on_another_scale_is_refused(trained, given):
+    scales = {"u2": 257, "f4": 1 / 255}
+    pairs = [Pairs()[n] for n in range(4)]
+    items = [((image.astype(int) * scales[trained]).astype(trained), m) for image, m in pairs]
+    dm = D.SegmentationDataModule.from_datasets(items[:2], items[2:], classes=list("abc"))
+    prepare, image = densefeed.preprocessor(dm), pairs[0][0]
+    expected = torch.from_numpy(image).permute(2, 0, 1).float() / 255
+    torch.testing.assert_close(prepare(items[0][0])["image"][0], expected)
+    with pytest.raises(DataError, match="but the model was trained on"):
+        prepare((image.astype(int) * scales[given]).astype(given))
+
+
 def test_a_checkpoint_cannot_choose_what_is_built(tmp_path):
     dm = D.SegmentationDataModule.from_datasets(Pairs(), Pairs(2, 9), crop=MyCrop((16, 16)))
     with pytest.raises(ConfigError, match=r"The crop of .* has MyCrop, .* Give crop again"):
