@@ -17,13 +17,22 @@ from densefeed.errors import ConfigError, DataError
 from densefeed.loading.files import Files, Roles
 from densefeed.loading.pipeline import Pipeline
 from densefeed.loading.rows import Row
-from densefeed.samples import Array, Batch, Draws, FurtherMap, ImageSample, Record, read_only
+from densefeed.samples import (
+    Array,
+    Batch,
+    Draws,
+    FurtherMap,
+    ImageSample,
+    Record,
+    is_rgb8,
+    read_only,
+)
 from densefeed.transforms.affine import Affine, shift
 from densefeed.transforms.bands import rendered_type
 from densefeed.transforms.kernels.frames import clear_mask_outside
 from densefeed.transforms.render import find_holes, image_spans, warp_further, warp_map
 from densefeed.transforms.step import Chain
-from densefeed.transforms.view import View
+from densefeed.transforms.view import View, check_bands
 
 _FRAME_TYPES = (np.uint8, np.int8, np.uint16, np.int16, np.float32)
 _NO_MATRIX = [(0.0, 0.0, 0.0)] * 3
@@ -70,6 +79,8 @@ class ImagePipeline(Pipeline[Any, View]):
             yield name, FurtherMap(values, setting.fill, bilinear, setting.instances)
 
     def draw(self, sample: ImageSample, draws: Draws | None) -> View:
+        if draws and not is_rgb8(sample.frames[0]):
+            check_bands(self.chain.steps.values(), sample)
         view = View(sample, self.crop_size)
         self.chain.run(view, draws)
         return view

@@ -6,11 +6,12 @@ from typing import Annotated, Any
 from numpy.random import Generator
 
 from densefeed.errors import ConfigError
+from densefeed.samples import ImageSample
 from densefeed.settings import Expect
 from densefeed.transforms.libraries import LibraryTransform, library_of
 from densefeed.transforms.pixels import EditPixels
 from densefeed.transforms.step import Params, Step, Steps, described, named
-from densefeed.transforms.view import ImageStep, View
+from densefeed.transforms.view import ImageStep, View, check_bands
 
 
 def as_step(given: Any) -> Any:
@@ -33,6 +34,9 @@ class OneOf(ImageStep):
         for step in self.members.values():
             if not isinstance(step, ImageStep):
                 raise ConfigError(f"OneOf has {step!r}, which is not a step for images.")
+
+    def check_bands(self, sample: ImageSample) -> None:
+        check_bands(self.members.values(), sample)
 
     def draw(self, target: View, rng: Generator) -> Params:
         members = {n: step for n, step in self.members.items() if step.is_scheduled(target.draws)}

@@ -11,7 +11,7 @@ from typing import Annotated, ClassVar
 import numpy as np
 from numpy.random import Generator
 
-from densefeed.samples import Array, is_rgb8
+from densefeed.samples import Array, ImageSample, is_rgb8
 from densefeed.settings import Expect, NonNegative, Probability
 from densefeed.transforms import bands
 from densefeed.transforms.affine import shift
@@ -155,18 +155,24 @@ def _recolor(view: View, frames: slice, program: list[tuple[int, float]]) -> Non
         view.edits.append(_Recolor(frames, program, _source_of(view)))
 
 
-def _possible(step: "ColorJitter | PhotometricDistortion", view: View, amounts: Params) -> Params:
-    """The drawn `amounts`, without hue and saturation if the frames are not 8-bit RGB."""
-    if is_rgb8(view.sample.frames[0]):
-        return amounts
-    if asked := [name for name in _NEED_COLORS if getattr(step, name)]:
-        what = f"{type(step).__name__}'s {asked[0]}"
-        bands.has_colors(step, view.sample, what, "Set its hue and saturation to 0")
-    return {name: amount for name, amount in amounts.items() if name not in _NEED_COLORS}
+class _ColorStep(ImageStep):
+    """A step with the settings `hue` and `saturation`, which need 8-bit RGB."""
+
+    def check_bands(self, sample: ImageSample) -> None:
+        if asked := [name for name in _NEED_COLORS if getattr(self, name)]:
+            what = f"{type(self).__name__}'s {asked[0]}"
+            bands.has_colors(self, sample, what, "Set its hue and saturation to 0")
+
+    def _possible(self, view: View, amounts: Params) -> Params:
+        """The drawn `amounts`, without hue and saturation if the frames are not 8-bit RGB."""
+        if is_rgb8(view.sample.frames[0]):
+            return amounts
+        self.check_bands(view.sample)
+        return {name: amount for name, amount in amounts.items() if name not in _NEED_COLORS}
 
 
 @dataclass
-class ColorJitter(ImageStep):
+class ColorJitter(_ColorStep):
     """torchvision's jitter: four operations in a random order.
 
     Contrast uses the mean of the whole source frames for flow, and of the output otherwise.
@@ -192,7 +198,7 @@ class ColorJitter(ImageStep):
 
     def draw(self, target: View, rng: Generator) -> Params:
         count = len(target.to_source) if rng.random() < self.asymmetric_p else 1
-        return {"draws": [_possible(self, target, self._amounts(rng)) for _ in range(count)]}
+        return {"draws": [self._possible(target, self._amounts(rng)) for _ in range(count)]}
 
     def _amounts(self, rng: Generator) -> dict[str, float]:
         amounts = {}
@@ -211,7 +217,7 @@ class ColorJitter(ImageStep):
 
 
 @dataclass
-class PhotometricDistortion(ImageStep):
+class PhotometricDistortion(_ColorStep):
     """mmsegmentation's colour step: four operations, each with probability `each_p`.
 
     Attributes:
@@ -244,7 +250,7 @@ class PhotometricDistortion(ImageStep):
         if rng.random() < 0.5:
             amounts["contrast"] = amounts.pop("contrast")  # This moves contrast to the end.
         taken = {name: amount for name, amount in amounts.items() if rng.random() < self.each_p}
-        return _possible(self, target, taken)
+        return self._possible(target, taken)
 
     def apply(self, target: View, params: Params) -> None:
         _recolor(target, slice(None), [(self._OPERATIONS[n], a) for n, a in params.items()])

@@ -3,7 +3,7 @@
 import functools
 import statistics
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import cv2
 import numpy as np
@@ -58,6 +58,8 @@ class RandomBlur(ImageStep):
 @dataclass
 class RandomGray(ImageStep):
     """Converts to grey, by writing the BT.601 luma to all three channels."""
+
+    needs_rgb8: ClassVar[bool] = True
 
     def apply(self, target: View, params: Params) -> None:
         def gray(frames: Array, spans: Array) -> None:
@@ -136,6 +138,8 @@ class RandomJpeg(ImageStep):
     """Compresses the image as a JPEG, at a quality that is uniform within `quality`."""
 
     quality: Qualities = (30, 95)
+
+    needs_rgb8: ClassVar[bool] = True
 
     def draw(self, target: View, rng: Generator) -> Params:
         return {"quality": int(rng.integers(*self.quality, endpoint=True))}

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import functools
+import random
 import re
 import threading
 from collections.abc import Iterator
@@ -15,14 +16,14 @@ import torch
 from numpy.random import Generator
 
 from densefeed.errors import ConfigError
-from densefeed.samples import Array, ignore_for, read_only
+from densefeed.samples import Array, ImageSample, ignore_for, read_only
 from densefeed.settings import Expect
 from densefeed.transforms import bands
 from densefeed.transforms.global_streams import OwnTorchStream, borrowed_globals, draws_from_globals
 from densefeed.transforms.library_geometry import chosen_members, displacement_of, is_geometric
 from densefeed.transforms.pixels import unpadded_frames
 from densefeed.transforms.step import Params
-from densefeed.transforms.view import ImageStep, View
+from densefeed.transforms.view import ImageStep, View, check_bands
 
 _LIBRARIES = ("albumentations", "torchvision")
 _KEEPS_POSITIONS = re.compile(
@@ -171,6 +172,12 @@ class LibraryTransform(ImageStep):
                         f" {num_classes - 1}, or {ignore} to ignore the pixels."
                     )
 
+    def check_bands(self, sample: ImageSample) -> None:
+        if self.moves_pixels:
+            check_bands(self._steps, sample)
+        else:
+            bands.require_rgb8(sample, type(self.transform).__name__)
+
     def _moves_a_mark(self, seed: int) -> bool:
         """Whether marking a corner of a test image changes the result only somewhere else."""
         plain, corner = np.full((3, 64, 64), 60, np.uint8), np.s_[..., 4:12, 10:18]
@@ -202,7 +209,7 @@ class LibraryTransform(ImageStep):
         if self.moves_pixels:
             self._move(target, params["seed"])
             return
-        bands.require_rgb8(target.sample, type(self.transform).__name__)
+        self.check_bands(target.sample)
         if self._uses_mask and "label" in target.sample.maps():
             self._edit_with_label(target, params["seed"])
             return
@@ -279,8 +286,8 @@ class LibraryTransform(ImageStep):
     def _seeded(self, seed: int) -> Any:
         """Return a seeded copy of an albumentations transform, which keeps state between calls."""
         own = copy.deepcopy(self.transform)
-        if hasattr(own, "set_random_seed"):
-            own.set_random_seed(seed)
+        # `set_random_seed` would give each member of a container the same numbers.
+        own.set_random_state(np.random.default_rng(seed), random.Random(seed))
         return own
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from densefeed.errors import ConfigError
-from densefeed.samples import Array, Draws
+from densefeed.samples import Array, Draws, ImageSample
 from densefeed.settings import Expect, SettingError
 from densefeed.transforms.bands import optional
 from densefeed.transforms.choice import OneOf, as_step
@@ -16,7 +16,7 @@ from densefeed.transforms.degrade import RandomBlur, RandomGray
 from densefeed.transforms.libraries import LibraryTransform
 from densefeed.transforms.mixing import CutMix
 from densefeed.transforms.step import Chain, Params, Steps, described, named
-from densefeed.transforms.view import Edit, ImageStep, View
+from densefeed.transforms.view import Edit, ImageStep, View, check_bands
 
 
 def _unimatch_steps() -> dict[str, ImageStep]:
@@ -60,6 +60,9 @@ class StrongViews(ImageStep):
         super().__post_init__()
         steps = {name: step for name, step in named(self.steps).items() if step is not None}
         self._chain = Chain({name: _as_step(name, step) for name, step in steps.items()})
+
+    def check_bands(self, sample: ImageSample) -> None:
+        check_bands(self._chain.steps.values(), sample)
 
     def draw(self, target: View, rng: Generator) -> Params:
         seed = int(rng.integers(1 << 62))

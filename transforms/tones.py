@@ -5,7 +5,7 @@ They change the output window, and neither read nor change its padding.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import cv2
 import numpy as np
@@ -54,6 +54,8 @@ class RandomPosterize(ImageStep):
 
     bits: Bits = (4, 7)
 
+    needs_rgb8: ClassVar[bool] = True
+
     def draw(self, target: View, rng: Generator) -> Params:
         return {"bits": int(rng.integers(*self.bits, endpoint=True))}
 
@@ -68,6 +70,8 @@ class RandomSolarize(ImageStep):
 
     threshold: Levels = (128.0, 255.0)
 
+    needs_rgb8: ClassVar[bool] = True
+
     def draw(self, target: View, rng: Generator) -> Params:
         return {"threshold": rng.uniform(*self.threshold)}
 
@@ -78,6 +82,8 @@ class RandomSolarize(ImageStep):
 @dataclass
 class RandomAutocontrast(ImageStep):
     """Stretches each channel to run from 0 to 255. All frames get the same stretch."""
+
+    needs_rgb8: ClassVar[bool] = True
 
     def apply(self, target: View, params: Params) -> None:
         _map_levels(self, target, _stretching)
@@ -94,6 +100,8 @@ def _stretching(counts: Array) -> Array:
 @dataclass
 class RandomEqualize(ImageStep):
     """Flattens each channel's histogram, which is taken over all frames."""
+
+    needs_rgb8: ClassVar[bool] = True
 
     def apply(self, target: View, params: Params) -> None:
         _map_levels(self, target, _equalizing)

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -366,6 +366,20 @@ class ImageStep(Step[View]):
     """A step for flow and segmentation samples."""
 
     tasks: ClassVar[tuple[str, ...]] = ("flow", "segmentation")
+    needs_rgb8: ClassVar[bool] = False
+    """Whether the step is defined only for 8-bit RGB."""
+
+    def check_bands(self, sample: ImageSample) -> None:
+        """Refuse a sample that is not 8-bit RGB, if the step could fail on it."""
+        if self.needs_rgb8:
+            bands.has_colors(self, sample, type(self).__name__)
+
+
+def check_bands(steps: Iterable[Step[View]], sample: ImageSample) -> None:
+    """Check all steps that can take place, so that a rare or scheduled one does not fail late."""
+    for step in steps:
+        if step.p and isinstance(step, ImageStep):
+            step.check_bands(sample)
 
 
 @dataclass

@@ -13,11 +13,23 @@ def with_class_numbers(crop: ForegroundCrop, names: list[str]) -> ForegroundCrop
         backgrounds = [n for n, name in enumerate(names) if means_background(name)] or [0]
         objects = [number for number in range(len(names)) if number not in backgrounds]
         return dataclasses.replace(crop, classes=objects or None)
-    for given in crop.classes:
-        if given not in names and given not in range(len(names)):
+    return dataclasses.replace(crop, classes=[_number(given, names) for given in crop.classes])
+
+
+def _number(given: str | int, names: list[str]) -> int:
+    # Classes without names are named after their values in the masks, such as 255.
+    by_name = names.index(str(given)) if str(given) in names else None
+    if isinstance(given, int) and given in range(len(names)):
+        if by_name not in (None, given):
             raise ConfigError(
-                f"crop.classes has {given}, which is neither a class nor a number from 0 to"
-                f" {len(names) - 1}. {suggest(str(given), names)}"
+                f"crop.classes has {given}, which is both the name of class {by_name} and the"
+                f" number of class {names[given]}. Give the class's name in quotes, as in"
+                f" \"crop.classes=['{given}']\"."
             )
-    numbers = [names.index(given) if isinstance(given, str) else given for given in crop.classes]
-    return dataclasses.replace(crop, classes=numbers)
+        return given
+    if by_name is None:
+        raise ConfigError(
+            f"crop.classes has {given}, which is neither a class nor a number from 0 to"
+            f" {len(names) - 1}. {suggest(str(given), names)}"
+        )
+    return by_name

@@ -6,6 +6,7 @@ import yaml
 import densefeed
 from densefeed import ConfigError, DataWarning
 from densefeed.config.without import active_steps
+from densefeed.study.design import recipes
 from tests.support.batches import first
 
 SEGMENTATION = ("dataset=synthetic_segmentation", "dataset.num_samples=8", "dataset.size=[32,48]")
@@ -107,6 +108,18 @@ def test_without_its_scale_training_has_the_zoom_of_validation(option):
     dm = densefeed.load(*SEGMENTATION, *words, "num_workers=0", "batch_size=1")
     zoom = first(dm.val_dataloader())["transform"][0, :2, :2]
     assert all(dm.replay(0, n).batch["transform"][0, :2, :2].equal(zoom) for n in range(3))
+
+
+def test_a_balanced_design_leaves_a_random_scale_out_of_half_its_recipes():
+    words = (*SEGMENTATION, "aug=basic", "aug.hflip.p=1", "scale=random", "crop=random")
+    words += ("crop.size=[24,24]", "num_workers=0")
+    found = []
+    for recipe in recipes(active_steps(densefeed.load(*words))):
+        batch = densefeed.load(*words, f"without=[{','.join(recipe)}]").replay(0, 0).batch
+        assert batch["image"].shape[-2:] == (24, 24)
+        found.append(float(batch["transform"][0, 0, 0]))
+    zoom = -found[0]
+    assert zoom != 1 and sorted(found) == sorted([-zoom, zoom, -1, 1])
 
 
 def test_without_scale_reaches_each_part_of_a_mixture():

@@ -101,13 +101,17 @@ def test_steps_that_need_colours_are_refused_by_name(step, name):
         run(step)
 
 
-def test_options_leave_out_what_a_user_is_refused(tmp_path):
+@pytest.fixture
+def data(tmp_path):
     for folder, values in (("images", FRAME), ("masks", np.zeros(SIZE, "u1"))):
         (tmp_path / folder).mkdir()
         layout = {"photometric": "minisblack", "planarconfig": "contig"} if values.ndim > 2 else {}
         tifffile.imwrite(tmp_path / folder / "a.tif", values, **layout)
     data = ("dataset=segmentation_folder", f"dataset.root={tmp_path}", "dataset.classes=[a,b]")
-    data += ("dataset.bands=all", "mode=train_noval", "num_workers=0", "batch_size=1")
+    return (*data, "dataset.bands=all", "mode=train_noval", "num_workers=0", "batch_size=1")
+
+
+def test_options_leave_out_what_a_user_is_refused(data):
     drawn = densefeed.load(*data, "aug=mmseg", "aug.color.each_p=1").replay(0, 0).params[0]
     assert drawn["aug.color"].keys() == {"brightness", "contrast"}
     dm = densefeed.load(*data, "strong=unimatch", "strong.steps.gray.p=1", "aug.color.p=1")
@@ -117,3 +121,38 @@ def test_options_leave_out_what_a_user_is_refused(tmp_path):
     for asked in (("aug=mmseg", "aug.color.hue=5"), ("aug.gray.p=1",)):
         with pytest.raises(ConfigError, match="needs 8-bit RGB"):
             densefeed.load(*data, *asked).replay(0, 0)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "name"),
+    [
+        ("aug.jpeg.p=1e-9", "RandomJpeg"),
+        ("aug.gray.p=1e-9", "RandomGray"),
+        ("aug.posterize.p=1e-9", "RandomPosterize"),
+        ("aug.solarize.p=1e-9", "RandomSolarize"),
+        ("aug.autocontrast.p=1e-9", "RandomAutocontrast"),
+        ("aug.equalize.p=1 aug.equalize.epochs=[50,null]", "RandomEqualize"),
+        ("aug.color.p=1e-9 aug.color.hue=0.1", "ColorJitter's hue"),
+        ("aug=mmseg aug.color.p=1e-9 aug.color.hue=5", "PhotometricDistortion's hue"),
+        ("aug.one_of.p=1e-9", "RandomJpeg"),
+        ("strong=unimatch strong.steps.color.p=1e-9 strong.steps.color.hue=0.1", "Jitter's hue"),
+    ],
+)
+def test_a_rare_or_scheduled_step_is_refused_at_the_first_sample(data, overrides, name):
+    with pytest.raises(ConfigError, match=f"{name} needs 8-bit RGB"):
+        densefeed.load(*data, *overrides.split()).replay(0, 0)
+
+
+def test_a_librarys_pixel_transform_is_refused_at_the_first_sample(data):
+    A = pytest.importorskip("albumentations")
+    dm = densefeed.load(*data)
+    dm.aug = [A.Compose([A.HorizontalFlip(), A.CLAHE(p=1e-9)])]
+    with pytest.raises(ConfigError, match="CLAHE needs 8-bit RGB"):
+        dm.replay(0, 0)
+    dm.aug = [A.Compose([A.HorizontalFlip(p=1), A.CLAHE(p=0)])]
+    assert np.array_equal(dm.replay(0, 0).batch["image"][0].permute(1, 2, 0), FRAME[:, ::-1])
+
+
+def test_a_step_that_is_switched_off_is_not_refused(data):
+    dm = densefeed.load(*data, "aug.gray.p=0", "aug.one_of.p=1e-9", "aug.jpeg.p=0")
+    assert np.array_equal(dm.replay(0, 0).batch["image"][0].permute(1, 2, 0), FRAME)

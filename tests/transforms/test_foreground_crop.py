@@ -7,6 +7,7 @@ import densefeed
 from densefeed import ConfigError
 from densefeed import transforms as T
 from densefeed.datamodules import SyntheticFlowDataModule
+from densefeed.datamodules.segmentation.foreground import with_class_numbers
 from densefeed.samples import Draws, ManyClassSample, SegmentationSample, read_only
 from densefeed.transforms.step import Chain
 from tests.support.trees import save
@@ -93,3 +94,14 @@ def test_flow_is_refused():
     dm = SyntheticFlowDataModule(num_samples=8, crop=T.ForegroundCrop((8, 8), foreground_p=1))
     with pytest.raises(ConfigError, match="needs segmentation labels"):
         dm.replay(0, 0)
+
+
+def test_classes_that_are_named_after_mask_values():
+    def numbers(*classes):
+        crop = T.ForegroundCrop((8, 8), classes=classes)
+        return list(with_class_numbers(crop, ["0", "2", "255"]).classes)
+
+    assert numbers(255) == numbers("255") == [2]
+    assert numbers(0, 1, "2") == [0, 1, 1]
+    with pytest.raises(ConfigError, match="name of class 1 and the number of class 255"):
+        numbers(2)

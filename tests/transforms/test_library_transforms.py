@@ -138,3 +138,16 @@ def test_a_lambda_is_refused_if_it_moves_pixels():
             flow(moving)
     darker = A.Compose([A.Lambda(image=lambda image, **_: image // 2)])
     assert images(dm := flow(darker)).max() < 128 and dm.state_dict()["steps"]
+
+
+def test_the_members_of_a_compose_draw_independently():
+    def adding(amount):
+        def add(image, **_):
+            return image + amount
+
+        return A.Lambda(image=add, p=0.5)
+
+    step = LibraryTransform(A.Compose([adding(1), adding(2), A.Compose([adding(4)])]))
+    black = np.zeros((3, 2, 2), np.uint8)
+    counts = np.bincount([step._call(black, seed)[0, 0, 0] for seed in range(400)], minlength=8)
+    assert counts.min() > 30 and counts.max() < 70

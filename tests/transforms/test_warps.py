@@ -12,6 +12,7 @@ from densefeed import transforms as T
 from densefeed.datamodules.image_pipeline import unpadded
 from densefeed.samples import Draws, FlowSample, FurtherMap, SegmentationSample, read_only
 from densefeed.transforms.step import Chain
+from densefeed.transforms.warps import Field, Homography, stages_of
 from tests.support.rendering import PHOTO, SMALL, rendered
 
 SIZE = (60, 80)
@@ -71,11 +72,21 @@ def flow_of(view):
     return flow, valid
 
 
-def source_places(steps, seed, frame):
-    """[2,H,W]: where a frame's pixels come from, read from a rendered map of coordinates."""
-    view = planned(flowing(further=telling().further), [s for s in steps if s != T.Bake()], seed)
-    view.to_source = [view.to_source[frame]] * 2
-    return view.render_further("place", view.locate_image()[0][0]).values
+def traced(to_source, points):
+    """Where the output's points [2,H,W] lie in the source, by plain float64 arithmetic."""
+    from scipy.ndimage import map_coordinates
+
+    for stage in stages_of(to_source):
+        if isinstance(stage, Field):
+            planes = stage.displacement.astype(float)
+            points = points + [
+                map_coordinates(each, points[::-1], order=1, mode="nearest") for each in planes
+            ]
+        elif isinstance(stage, T.Affine | Homography):
+            matrix = stage.matrix() if isinstance(stage, T.Affine) else stage.matrix
+            moved = np.tensordot(matrix, [*points, np.ones_like(points[0])], 1)
+            points = moved[:2] / moved[2]
+    return points
 
 
 ELASTIC, CROP = T.RandomElastic(2, 20), T.RandomCrop((40, 50))
@@ -116,28 +127,21 @@ def test_labels_maps_and_padding_match_a_picture_that_encodes_them(steps, seed):
 @pytest.mark.parametrize("steps", CHAINS.values(), ids=CHAINS)
 @pytest.mark.parametrize("seed", range(3))
 def test_an_analytic_flow_is_warped_to_within_a_twentieth_of_a_pixel(steps, seed):
-    from scipy.ndimage import map_coordinates
-
-    steps = [*steps, T.RandomShift(0.05)]
-    view = planned(flowing(), steps, seed)
+    view = planned(flowing(further=telling().further), [*steps, T.RandomShift(0.05)], seed)
     flow, valid = flow_of(view)
-    padding = drawn(view)[1][0]
+    _, (padding, _), (spans, _) = drawn(view)
     assert not (valid & padding).any() and not flow[:, ~valid].any()
     assert valid[~padding].mean() > (0.9 if T.Bake() in steps else 0.999)
-    start, second = (source_places(steps, seed, frame) for frame in range(2))
-    ends = np.indices(view.size) + flow[::-1]
-    found = np.stack([map_coordinates(each, ends, order=1, cval=np.nan) for each in second])
-    wanted = start + true_flow(*start)
-    # The map of coordinates is flat in the source's outermost pixel.
-    upper = np.array(SIZE[::-1])[:, None, None] - 2.5
-    inside = ((start > 1.5) & (start < upper) & (wanted > 1.5) & (wanted < upper)).all(0)
-    errors = np.hypot(*(found - wanted))[valid & inside & ~np.isnan(found[0])]
-    share = 1
-    if any(isinstance(step, T.RandomGridDistortion) for step in steps):
-        share = 0.9  # Interpolating that map is itself inexact on the lines between the cells.
-    elif T.Bake() in steps:
-        share = 0.99  # A baked flow is a new source, whose outermost half pixel is flat too.
-    assert len(errors) > 500 and np.quantile(errors, share) < 0.05
+    first, second = view.to_stored()[0]
+    pixels = np.indices(view.size, float)[::-1]
+    start = traced(first, pixels)
+    # A rendered map of coordinates shows that `traced` follows the map that the pixels take.
+    place = view.render_further("place", spans).values
+    inner = cv2.erode((~padding).view(np.uint8), np.ones((5, 5)), borderValue=0).view(bool)
+    assert np.abs(place - start)[:, inner].max() < 0.05
+    errors = np.hypot(*(traced(second, pixels + flow) - (start + true_flow(*start))))
+    # A bake stores the flow at whole pixels, so it is interpolated twice.
+    assert errors[valid].max() < (0.05 if T.Bake() in steps else 0.005)
 
 
 def test_flow_equals_a_closed_form_also_where_it_leaves_the_frame():
@@ -149,9 +153,7 @@ def test_flow_equals_a_closed_form_also_where_it_leaves_the_frame():
     end = cv2.perspectiveTransform(start + np.dstack(true_flow(*start.transpose(2, 0, 1))), matrix)
     flow, valid = flow_of(view)
     assert np.array_equal(valid, ((start >= -0.5) & (start < (79.5, 59.5))).all(2))
-    # In the outermost half pixel, the source's last vector is repeated.
-    inner = ((start >= 0) & (start <= (79, 59))).all(2)
-    assert np.abs(np.dstack(flow) - (end - pixels))[inner].max() < 0.005
+    assert np.abs(np.dstack(flow) - (end - pixels))[valid].max() < 0.005
 
 
 def test_flow_under_a_grid_equals_a_closed_form():

@@ -174,11 +174,24 @@ def sample_bilinear(source: Array, points: Array, fill: float, out: Array) -> No
 
 
 @kernel
+def _flow_taps(position: float, length: int, by_nearest: bool) -> tuple[int, int, np.float32]:
+    """Like `_taps`, but the outermost half pixel continues the slope of the last two pixels.
+
+    Repeating the last vector there would be wrong by up to half of that slope.
+    """
+    if by_nearest or length == 1 or -_TOLERANCE < position < length - 1 + _TOLERANCE:
+        return _taps(position, length, by_nearest)
+    if position < 0:
+        return 0, 1, _f(max(position, -0.5))
+    return length - 2, length - 1, _f(min(position - (length - 2), 1.5))
+
+
+@kernel
 def add_flow(points: Array, flow: Array, by_nearest: bool) -> None:
     """Move the points by `flow` [h,w,2]. They become NaN where it is unknown."""
     for i in range(points.shape[1]):
-        left, right, across = _taps(points[0, i], flow.shape[1], by_nearest)
-        upper, lower, down = _taps(points[1, i], flow.shape[0], by_nearest)
+        left, right, across = _flow_taps(points[0, i], flow.shape[1], by_nearest)
+        upper, lower, down = _flow_taps(points[1, i], flow.shape[0], by_nearest)
         for axis in range(2):
             a, b = _known(flow[upper, left, axis]), _known(flow[upper, right, axis])
             c, d = _known(flow[lower, left, axis]), _known(flow[lower, right, axis])
