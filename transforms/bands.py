@@ -56,7 +56,7 @@ def empty_frames(frames: Sequence[Array], size: tuple[int, int]) -> Array:
 def interleaved(frame: Array) -> Array:
     """[C,H,W] to [H,W,C]."""
     if len(frame) in (3, 4):  # OpenCV is faster, but limits the number of channels
-        return cv2.merge(list(frame))
+        return np.asarray(cv2.merge(list(frame)))
     return np.ascontiguousarray(frame.transpose(1, 2, 0))
 
 
