@@ -27,12 +27,11 @@ from densefeed.errors import ConfigError, Naming, warn
 from densefeed.hooks import build_option
 from densefeed.loading.cache import Cache
 from densefeed.loading.disk_cache import DiskCache
-from densefeed.loading.loaders import Loaders
+from densefeed.loading.loaders import Loader, Loaders, TrainingLoader
 from densefeed.loading.loop_state import LoopState
 from densefeed.loading.memory_cache import SharedMemoryCache, memory_cache
 from densefeed.loading.pipeline import Source
 from densefeed.loading.progress import ProgressTracker
-from densefeed.loading.streams import Loader, TrainingLoader
 from densefeed.loading.workers import WorkerType
 from densefeed.samples import Batch
 from densefeed.settings import (

@@ -14,7 +14,7 @@ from densefeed.datamodules.dataset import DatasetModule, Folds, check_fold
 from densefeed.datamodules.labels.weights import WeightRule
 from densefeed.datamodules.run_settings import changed_settings, refuse_run_settings
 from densefeed.errors import warn
-from densefeed.loading.streams import Loader
+from densefeed.loading.loaders import Loader
 from densefeed.samples import Array, Batch
 from densefeed.settings import (
     Count,

@@ -11,7 +11,7 @@ import transformers
 from densefeed.datamodules import DataModule
 from densefeed.datamodules.preprocessing import STATE_FILE
 from densefeed.errors import ConfigError
-from densefeed.loading.streams import Loader
+from densefeed.loading.loaders import Loader
 
 __all__ = ["Trainer"]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from densefeed.datamodules.lidar.base import LidarDataModule
 from densefeed.errors import ConfigError
-from densefeed.loading.streams import Loader
+from densefeed.loading.loaders import Loader
 from densefeed.transforms.lidar import AnchorTargets, Voxelizer
 
 

@@ -9,8 +9,8 @@ import torch
 
 from densefeed.datamodules.lightning import private_api, transfer
 from densefeed.errors import ConfigError
+from densefeed.loading.loaders import TrainingLoader
 from densefeed.loading.loop_state import Finish, LoopState, Ranks
-from densefeed.loading.streams import TrainingLoader
 from densefeed.samples import Batch
 
 _PACKAGES = ("pytorch_lightning", "lightning.pytorch")

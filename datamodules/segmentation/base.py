@@ -31,7 +31,7 @@ from densefeed.datamodules.statistics import training_sum
 from densefeed.datamodules.task import SegmentationTask
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.masks import decode_mask
-from densefeed.loading.streams import Loader
+from densefeed.loading.loaders import Loader
 from densefeed.samples import Array, Batch
 from densefeed.settings import NO_OPTION, Count, Location, Natural, NonNegative, Option, Positive
 from densefeed.storage.derived import cache_folder

@@ -9,15 +9,13 @@ import importlib
 import inspect
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from densefeed.errors import ConfigError
+from densefeed.loading.streams import BatchStream
 from densefeed.samples import Batch
-
-if TYPE_CHECKING:
-    from densefeed.loading.streams import BatchStream
 
 
 def calling_accelerator() -> Any:
@@ -41,7 +39,7 @@ class Accelerated:
             With 0 it keeps all.
     """
 
-    def __init__(self, stream: "BatchStream", accelerator: Any, counted_early: bool) -> None:
+    def __init__(self, stream: BatchStream, accelerator: Any, counted_early: bool) -> None:
         self._stream, self.accelerator = stream, accelerator
         self._counted_early, self._compared = counted_early, False
         self.end_of_dataloader, self.remainder = False, 0
