@@ -152,6 +152,7 @@ class LidarDataModule(DatasetModule):
     def class_names(self) -> tuple[str, ...]:
         """Box class k is `class_names[k - 1]`. Without boxes, these are the points' classes."""
         chosen = {"dataset.classes": self.chosen_box_classes or ()}
+        tables = set()  # the settings with a number for each class
         if self.targets:
             chosen[f"targets.{self.targets.classes_setting}"] = self.targets.classes
         for name, step in self._chain.steps.items():
@@ -159,6 +160,7 @@ class LidarDataModule(DatasetModule):
                 for field in ("up_to", "min_points"):
                     if isinstance(by_class := getattr(step, field), Mapping):
                         chosen[f"aug.{name}.{field}"] = tuple(by_class)
+                        tables.add(f"aug.{name}.{field}")
             elif isinstance(step, PolarMix) and step.p:
                 chosen[f"aug.{name}.things"] = tuple(step.things)
         asked = {name for names in chosen.values() for name in names}
@@ -179,11 +181,19 @@ class LidarDataModule(DatasetModule):
             )
         spelt = {name.casefold(): name for name in (*known, *classes)}
         for setting, names in chosen.items():
+            advice = ""
+            if setting in tables:
+                if not (lacking := [name for name in classes if name not in names]):
+                    continue  # No class is misspelt, and a recipe may list more than a user has.
+                advice = (
+                    f" It has no entry for {lacking[0]}. To give all classes one number, set"
+                    f" {setting}=5, for example."
+                )
             for name in names:
                 if name.casefold() not in map(str.casefold, known):
                     raise ConfigError(
                         f"{setting} names the class {name}, which {self.listing.title} does not"
-                        f" have. {suggest(name, known)}"
+                        f" have. {suggest(name, known)}{advice}"
                     )
                 if (other := spelt[name.casefold()]) != name and other in classes:
                     raise ConfigError(
@@ -290,6 +300,7 @@ class LidarDataModule(DatasetModule):
                     f"{name} needs the classes of points, which have no labels here. Set"
                     f" segmentation=true, or {name}=null."
                 )
+        mixed = getattr(self._part_of, "members", {}).values()
         return LidarPipeline(
             reader=self.reader,
             curtain=curtain and replace(curtain, net=None),  # Workers do not need the model.
@@ -306,7 +317,12 @@ class LidarDataModule(DatasetModule):
             keep_points=_for_both(self.seg_keep_points),
             keep_voxels=_for_both(self.bcl_keep_voxels),
             batch_format=self.batch_format or "densefeed",
+            with_velocities=any(part.has_velocities() for part in mixed),
         )
+
+    def has_velocities(self) -> bool:
+        """Whether this dataset's own labels give velocities."""
+        return False
 
     def guiding_model(self) -> Any:
         net = self.curtain.net if self.curtain else None

@@ -59,6 +59,8 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
         point_classes: The number of classes of the point labels, or 0 without such labels.
         keep_points: The fixed number of points per sample: in training, and in evaluation.
         keep_voxels: The same, for points or voxel means that get their own regression targets.
+        with_velocities: Whether boxes that have no velocities get unknown ones, so that all the
+            batches of a mixture have the same keys.
     """
 
     reader: LidarReader
@@ -76,6 +78,7 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
     keep_points: tuple[int, int] | None = None
     keep_voxels: tuple[int, int] | None = None
     batch_format: batch_formats.BatchFormat = "densefeed"
+    with_velocities: bool = False
 
     def __post_init__(self) -> None:
         self.roles = self.reader.roles()
@@ -152,7 +155,7 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
                 "box_difficulty": traits["difficulty"],
                 "box_pasted": traits["pasted"],
             }
-        if sample.velocities is not None:
+        if sample.velocities is not None or (self.with_velocities and sample.boxes is not None):
             known = part.per_box["box_velocity_valid"] = np.isfinite(traits["velocity"]).all(1)
             velocities = np.where(known[:, None], traits["velocity"], 0)
             part.per_box["box_velocities"] = velocities.astype(np.float32)

@@ -57,7 +57,7 @@ def _misplaced_sweep(sample: LidarSample) -> Iterator[Problem]:
     previous = earlier[earlier[:, -1] == earlier[0, -1], :3]
     gaps = KDTree(key[:, :3]).query(previous[:: 1 + len(previous) // 1024])[0]
     if (gap := np.median(gaps)) > _ALIGNED:
-        cause = f"and the scan before it lie {gap:.1f} m apart after the poses are applied"
+        cause = f"lies {gap:.1f} m from the scan before it after the poses are applied"
         fix = "Check that each pose is in metres, and leads from the LiDAR's frame to the world."
         yield Problem("warning", "scan", cause, fix)
 

@@ -18,6 +18,7 @@ _POSE_LINE = (
 _TIME_LINE = "Give each scan a line with its time in seconds."
 _ROUNDING = 0.01  # how far a rotation's rounded numbers may be from a true rotation's
 _LATEST = 1e11  # A larger Unix time is in milliseconds or a finer unit.
+_LONGEST_STEP = 10  # A longer usual step between scans is in such a unit too.
 
 _Lines = list[tuple[int, str]]
 
@@ -87,6 +88,11 @@ def _checked_times(times: Array, lines: _Lines, path: PathLike) -> Array:
     fix = "List the scans in order, and write their times with all decimals."
     rises = np.diff(times, prepend=-np.inf) > 0
     _require(rises, lines, path, "a time that is not later than the one before", fix)
+    if len(times) > 1 and (step := np.median(np.diff(times))) > _LONGEST_STEP:
+        raise DataError(
+            f"{path} has {step:g} seconds between most scans, so its times seem to be in"
+            f" milliseconds or a finer unit. {_TIME_LINE}"
+        )
     return times
 
 

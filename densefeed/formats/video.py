@@ -17,9 +17,12 @@ from densefeed.extras import imported
 from densefeed.samples import Array
 
 VIDEO_SUFFIXES = r"\.(?:mp4|mov|mkv|avi)"
+UNREAD_SUFFIXES = r"\.(?:m4v|webm|mts|m2ts|ts|mpg|mpeg|wmv|flv|3gp|mxf|h264|h265|hevc)"
 
 # Other formats, such as playlists, could make FFmpeg open further files.
 _CONTAINERS = {"format_whitelist": "mov,matroska,avi"}
+# A video that cannot be listed has no samples, so dataset.exclude cannot leave it out.
+_REPLACE = "Copy it again from its source, or move it out of the folder."
 _HIDDEN = -1
 _INTRA = 1  # FFmpeg's picture type of a frame that depends on no other
 
@@ -62,12 +65,12 @@ def _av(name: str) -> Any:
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
+def _reading(name: str, fix: str = RESTORE) -> Iterator[None]:
     av = _av(name)
     try:
         yield
     except av.FFmpegError as error:
-        raise DataError(f"{name} cannot be read as a video: {error.strerror}. {RESTORE}") from None
+        raise DataError(f"{name} cannot be read as a video: {error.strerror}. {fix}") from None
 
 
 def _open(file: Any, name: str) -> tuple[Any, Any]:
@@ -88,7 +91,7 @@ def _demux(container: Any, stream: Any) -> Iterator[Any]:
 
 def list_packets(file: Any, name: str) -> Packets:
     """Scan a seekable `file`. It is decoded only if its timestamps do not order the frames."""
-    with _reading(name):
+    with _reading(name, _REPLACE):
         container, stream = _open(file, name)
         rows, timed = [], container.format.name != "avi"
         for packet in _demux(container, stream):
@@ -98,7 +101,7 @@ def list_packets(file: Any, name: str) -> Packets:
         offsets, times, is_key, is_cut = np.array(rows, np.int64).reshape(-1, 4).T
         keys = np.flatnonzero(is_key)
         if not len(keys):
-            raise DataError(f"{name} has no keyframe. {RESTORE}")
+            raise DataError(f"{name} has no keyframe. {_REPLACE}")
         numbers, entries = np.full((2, len(rows)), _HIDDEN, np.int64)
         # A raw stream that was copied into a container has its timestamps in the file's order.
         suspect = stream.codec_context.has_b_frames and (np.diff(times) > 0).all()

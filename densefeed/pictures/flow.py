@@ -79,13 +79,22 @@ def draw(dm: Any, shot: Shot) -> Strip:
     if padding.any():
         stripes = mark_padding(np.zeros((34, 34, 3), np.uint8), np.ones((34, 34), bool))
         keys["Stripes\nmark padding."] = stripes
-    if "flow" in batch:
+    if "flow" in batch and not _is_unlabelled(view):
         for number in range(len(frames) - 1):
             panels |= _label_panels(batch, view, number, number + 1)
             if "flow_backward" in batch:
                 panels |= _label_panels(batch, view, number + 1, number)
         keys = _flow_keys() | keys
     return Strip(panels, keys=keys)
+
+
+def _is_unlabelled(view: View) -> bool:
+    """Whether no flow of the stored sample is known, so that its panels would all be black."""
+    sample: Any = view.stored
+    if sample.flow is None:
+        return True
+    flows = [sample.flow, *(labels["flow"] for labels in sample.other_pairs.values())]
+    return all(np.isnan(flow).all() for flow in flows)
 
 
 def _labels(batch: Batch, key: str, number: int) -> Array:
@@ -115,9 +124,10 @@ def _source_panels(view: View) -> tuple[dict[str, Array], dict[str, Array]]:
     sample: Any = view.stored
     height, width = sample.size
     panels = {f"source frame 1, {height}x{width}": _outlined(view, 0)}
-    if sample.flow is None or width > _WIDE * height:
+    is_unlabelled = _is_unlabelled(view)
+    if is_unlabelled or width > _WIDE * height:
         panels["source frame 2"] = _outlined(view, 1)
-    if sample.flow is not None:
+    if not is_unlabelled:
         panels |= _flow_panel("source flow", *split_valid(sample.flow))
     if np.array_equal(next(iter(panels.values())), sample.frames[0]):
         return panels, {}

@@ -120,7 +120,10 @@ class FlowFolderReader(BandsReader, FlowReader):
                 f" some, or change mode. {MANIFEST_ADVICE}"
             )
         if not self.labelled:
-            return f"{tree.root} holds no video, and no two frames in a row. {MANIFEST_ADVICE}"
+            apart = f"dataset.stride={self.stride} apart" if self.stride > 1 else "in a row"
+            return (
+                f"{tree.root} holds no video or folder with two frames {apart}. {MANIFEST_ADVICE}"
+            )
         if other := next(unread_flows(tree), None):
             found = (
                 f"{tree.root / other} may hold flow, but is not read in that format or location."

@@ -22,7 +22,7 @@ from densefeed.datamodules.flow.reader import FlowReader
 from densefeed.errors import DataError, warn
 from densefeed.formats.flow import FLOW_SUFFIXES
 from densefeed.formats.images import IMAGE_SUFFIXES
-from densefeed.formats.video import VIDEO_SUFFIXES
+from densefeed.formats.video import UNREAD_SUFFIXES, VIDEO_SUFFIXES
 from densefeed.samples import Record
 from densefeed.storage.tree import Tree
 
@@ -112,6 +112,8 @@ class _Scene:
     def records(self, at_gaps: Gaps | None) -> Iterator[Record]:
         if self._is_of_a_video():
             return iter(())
+        if not self.frames:
+            self._warn_of_unread_videos()
         if self.videos and not self.frames:
             return itertools.chain(*(self._video_file(*each) for each in self.videos.items()))
         if self.videos:
@@ -128,6 +130,16 @@ class _Scene:
                 self._require_named_pairs(pairs, by_pair)
             return self._pairs(pairs, by_pair)
         return self._video(flows if self.reader.labelled else {}, at_gaps)
+
+    def _warn_of_unread_videos(self) -> None:
+        others = self.tree.by_stem(self.frame_folder, UNREAD_SUFFIXES)
+        if unread := [path for stem, path in others.items() if stem not in self.videos]:
+            first = self.tree.root / (self.tree.find(unread[0]) or unread[0])
+            more = f", nor are {len(unread) - 1} more" if len(unread) > 1 else ""
+            warn(
+                f"{first} is not read{more}: a video must be mp4, mov, mkv or"
+                " avi. To convert it without loss, run ffmpeg -i FILE -c copy NAME.mkv."
+            )
 
     def _require_named_pairs(self, pairs: Pairs, flows: Container[str]) -> None:
         """Only a flow file for each of the two names shows that these are the pairs."""

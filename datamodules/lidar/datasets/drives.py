@@ -7,14 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from densefeed.datamodules.lidar.datasets import sweeps
-from densefeed.errors import DataError, counted
+from densefeed.errors import ConfigError, DataError, counted
 from densefeed.formats import poses as formats
 from densefeed.formats.scans import Scan, in_map_coordinates
 from densefeed.loading.files import Files, Role, indexed
 from densefeed.samples import Array, LidarSample
 from densefeed.storage.tree import Tree
 
-KITTI_RATE = 10  # scans per second
+# A step is a pause if it is longer than this many usual steps, and than this many seconds.
+_PAUSE_STEPS, _PAUSE_SECONDS = 5, 1.0
 
 _FILES = {
     "poses": formats.POSES_FILE,
@@ -45,18 +46,22 @@ class Drive:
     Attributes:
         rows: Each scan's row in the arrays, by its path.
         poses: float64 [N,4,4], from the LiDAR to the world.
-        times: float64 [N] in seconds, or None if no file gives them.
+        times: float64 [N] in seconds.
+        pauses: int64 [N]: the number of pauses in the recording before each scan.
         in_camera_frame: Whether the file's poses were a camera's, and were moved to the LiDAR.
     """
 
     rows: Mapping[str, int]
     poses: Array
-    times: Array | None
+    times: Array
+    pauses: Array
     in_camera_frame: bool
 
     @classmethod
-    def read(cls, tree: Tree, paths: Mapping[str, str], rows: Mapping[str, int]) -> "Drive":
-        """`paths` are the result of `drive_files`."""
+    def read(
+        cls, tree: Tree, paths: Mapping[str, str], rows: Mapping[str, int], rate: float | None
+    ) -> "Drive":
+        """`paths` come from `drive_files`. `rate` is the scans a second, if no file has times."""
         texts = {role: (tree.store.read(p), tree.store.name(p)) for role, p in paths.items()}
         poses, times = formats.decode_poses(*texts["poses"])
         if times is None and "times" in texts:
@@ -66,20 +71,25 @@ class Drive:
                     f"{texts['times'][1]} has {counted(len(times), 'time')}, but"
                     f" {texts['poses'][1]} has {counted(len(poses), 'pose')}. Give each scan one."
                 )
+        if times is None:
+            if not rate:
+                raise ConfigError(
+                    f"{texts['poses'][1]} has no times, which sweeps and tracks need. Put"
+                    f" {formats.TIMES_FILE} beside it, or set dataset.scan_rate to the scans a"
+                    " second."
+                )
+            times = np.arange(len(poses)) / rate
         mounting = formats.decode_mounting(*texts["calib"]) if "calib" in texts else None
         if mounting is not None:
             poses = poses @ mounting
-        return cls(rows, poses, times, mounting is not None)
+        return cls(rows, poses, times, _count_pauses(times), mounting is not None)
 
-    def motion(self, paths: Sequence[str], rate: float) -> tuple[Array, Array]:
-        """These scans' [S,4,4] poses and [S] times. `rate` counts only if there are no times."""
-        rows = np.array([self.rows[path] for path in paths])
-        return self.poses[rows], rows / rate if self.times is None else self.times[rows]
-
-    def joined(self, files: Files, scans: Sequence[Scan], rate: float) -> LidarSample:
-        """A record's scans, newest first, as one cloud in the first one's frame."""
-        key, paths = scans[0], [files.record.files[role] for role in sweeps.scan_roles(len(scans))]
-        poses, times = self.motion(paths, rate)
+    def joined(self, files: Files, scans: Sequence[Scan]) -> LidarSample:
+        """A record's scans, newest first and back to a pause, as one cloud in the first's frame."""
+        rows = [self.rows[files.record.files[role]] for role in sweeps.scan_roles(len(scans))]
+        rows = [row for row in rows if self.pauses[row] == self.pauses[rows[0]]]
+        key, scans = scans[0], scans[: len(rows)]
+        poses, times = self.poses[rows], self.times[rows]
         origins = np.array([(0, 0, 0) if s.origin is None else s.origin for s in scans], float)
         if in_map_coordinates(origins[0]):  # Such clouds have been moved by their poses already.
             poses[:] = np.eye(4)
@@ -91,6 +101,13 @@ class Drive:
         if key.field_origin is not None:
             sample.field_origin = np.append(key.field_origin, 0)
         return sweeps.label_key_scan(sample, key.labels)
+
+
+def _count_pauses(times: Array) -> Array:
+    steps = np.diff(times)
+    usual = float(np.median(steps)) if len(steps) else 0.0
+    is_pause = steps > max(_PAUSE_STEPS * usual, _PAUSE_SECONDS)
+    return np.append(0, np.cumsum(is_pause))
 
 
 def _with_field_origin(scan: Scan, origin: Array | None) -> Array:

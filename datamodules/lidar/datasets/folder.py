@@ -1,5 +1,6 @@
 """A user's own clouds, with boxes or with a class for each point."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any
@@ -12,7 +13,7 @@ from densefeed.datamodules.lidar.datasets.folder_reader import (
     LidarFolderReader,
     LidarFolderSettings,
 )
-from densefeed.datamodules.lidar.datasets.folder_velocities import find_velocities
+from densefeed.datamodules.lidar.datasets.folder_velocities import Velocities, find_velocities
 from densefeed.datamodules.lidar.datasets.labelled_points import LabelledPointsReader
 from densefeed.datamodules.lidar.pipeline import LidarPipeline
 from densefeed.datamodules.lidar.reader import decode_boxes
@@ -116,12 +117,20 @@ class LidarFolderDataModule(LidarFolderSettings, LidarDataModule):  # type: igno
         return replace(reader, num_features=len(self.fields)) if self.fields else reader
 
     def make_pipeline(self) -> LidarPipeline:
-        pipeline, reader = super().make_pipeline(), self.reader
-        labels = pipeline.roles.get("labels")
-        samples = self.labelled_files() if labels and labels.decode is decode_boxes else ()
-        if velocities := find_velocities(samples, reader.drive_of, self.scan_rate):
-            pipeline.reader = replace(reader, velocities=velocities)
+        pipeline = super().make_pipeline()
+        if self._velocities:
+            pipeline.reader = replace(self.reader, velocities=self._velocities)
         return pipeline
+
+    def has_velocities(self) -> bool:
+        return bool(self._velocities)
+
+    @functools.cached_property
+    def _velocities(self) -> Velocities | None:
+        labels = self.reader.roles().get("labels")
+        if not labels or labels.decode is not decode_boxes:
+            return None
+        return find_velocities(self.labelled_files(), self.reader.drive_of)
 
     def _refusal(self, name: str, problem: str) -> SettingError:
         return SettingError(type(self).__name__, name, problem)

@@ -15,11 +15,12 @@ def _in_order(paths: Iterable[str]) -> list[str]:
     return sorted(paths, key=lambda path: natural_order(posixpath.splitext(path)[0]))
 
 
-def read_drive(tree: Tree, scans: Iterable[str]) -> Drive:
+def read_drive(tree: Tree, scans: Iterable[str], rate: float | None) -> Drive:
     """The drive of these scans, which are all those in one folder. Each has a line of poses."""
     paths = _in_order(scans)
     texts = drive_files(tree, drive_folder(tree, paths[0]))
-    drive = Drive.read(tree, texts, {tree.find(p) or p: row for row, p in enumerate(paths)})
+    rows = {tree.find(path) or path: row for row, path in enumerate(paths)}
+    drive = Drive.read(tree, texts, rows, rate)
     if len(drive.poses) != len(paths):
         raise DataError(
             f"{tree.root / texts['poses']} has {counted(len(drive.poses), 'pose')}, but"

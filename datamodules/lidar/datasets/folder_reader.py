@@ -9,7 +9,7 @@ import numpy as np
 
 from densefeed.catalog.scenes import INDEPENDENT, has_poses, scenes_by_pattern
 from densefeed.datamodules.dataset import ScenePattern
-from densefeed.datamodules.lidar.datasets.drives import KITTI_RATE, Drive, drive_roles
+from densefeed.datamodules.lidar.datasets.drives import Drive, drive_roles
 from densefeed.datamodules.lidar.datasets.folder_drives import read_drive, sweep_files
 from densefeed.datamodules.lidar.datasets.folder_layout import (
     MANIFEST_ADVICE,
@@ -97,9 +97,10 @@ class LidarFolderSettings:
             The default is 0.7 for vehicles and 0.5 for other classes.
         sweeps: The number of scans in a cloud, including the key scan. Above 1, each drive needs a
             `poses.txt`, and a point's last value is its time lag in seconds. Scans are not joined
-            across splits or scenes. Clouds in map coordinates are joined without being moved.
-        scan_rate: The scans per second of the drives that have no times. Without it, sweeps take
-            KITTI's 10 with a warning, and track ids are an error.
+            across splits, scenes or pauses, which are steps of over a second and over five times
+            the usual step. Clouds in map coordinates are joined without being moved.
+        scan_rate: The scans per second of the drives that have no times. Sweeps and tracks need
+            one or the other.
         scene_pattern: A regular expression that finds a sample's scene in its id.
         manifest: A table that lists the samples, with a column for each role, in any layout.
     """
@@ -232,7 +233,8 @@ class LidarFolderReader(LidarReader):
         if (key := posixpath.dirname(files.path("scan"))) not in self._drives:
             tree, folder = Tree(files.store), posixpath.dirname(files.record.files["scan"])
             scans = self._scans_in(tree, folder, among_clouds=bool(folder))[0]
-            self._drives[key] = read_drive(tree, scans.values() or [files.record.files["scan"]])
+            paths = scans.values() or [files.record.files["scan"]]
+            self._drives[key] = read_drive(tree, paths, self.settings.scan_rate)
         return self._drives[key]
 
     def layout_advice(self, tree: Tree, test: bool) -> str:
@@ -259,7 +261,8 @@ class LidarFolderReader(LidarReader):
 
     def labels_advice(self) -> str:
         return (
-            "Boxes go in labels/<id>.txt, a line for each: x y z l w h yaw class. The JSON files of"
+            "Boxes go in labels/<id>.txt, a line for each: x y z l w h yaw class. A drive's folder"
+            " with points/ and labels/ must lie directly in the root. The JSON files of"
             " labelCloud and SUSTechPOINTS are read too, and KITTI's export needs"
             " dataset=kitti_object. If points have classes, set dataset.point_labels to their"
             " field, or to file for files beside the clouds."
@@ -362,13 +365,7 @@ class LidarFolderReader(LidarReader):
         for role in filter(files.has, scan_roles(self.settings.sweeps)[1:]):
             packed = files.read_with(role, scan.decode, *scan.arguments)
             scans.append(Scan.unpacked(packed, self.num_features, labelled=False))
-        drive = self.drive_of(files)
-        if drive.times is None and not self.settings.scan_rate:
-            warn(
-                f"Drives without times are taken to have {KITTI_RATE} scans a second. Put times.txt"
-                " beside poses.txt, or set dataset.scan_rate."
-            )
-        return drive.joined(files, scans, self.settings.scan_rate or KITTI_RATE)
+        return self.drive_of(files).joined(files, scans)
 
     def with_labels(
         self, sample: LidarSample, files: Files, class_names: tuple[str, ...]

@@ -11,7 +11,7 @@ import numpy as np
 
 from densefeed.catalog.scenes import has_poses
 from densefeed.datamodules.lidar.datasets.drives import Drive
-from densefeed.errors import ConfigError, DataError, warn
+from densefeed.errors import DataError, warn
 from densefeed.formats.box_json import is_json
 from densefeed.formats.nuscenes_tables import track_velocities
 from densefeed.formats.points import decode_box_motion
@@ -41,7 +41,7 @@ class Velocities(dict[str, Array]):
 
 
 def find_velocities(
-    labelled: Iterable[Files], drive_of: Callable[[Files], Drive], rate: float | None
+    labelled: Iterable[Files], drive_of: Callable[[Files], Drive]
 ) -> Velocities | None:
     """The velocities in these samples' label files, or None if no line has a velocity or a track.
 
@@ -59,7 +59,7 @@ def find_velocities(
         rows, counts = np.concatenate(parts), [len(part) for part in parts]
         velocities = rows[:, 3:5].copy()
         if (wanted := np.isnan(velocities).any(1) & (rows[:, 5] >= 0)).any():
-            velocities[wanted] = _from_tracks(members, counts, rows, drive_of, rate)[wanted]
+            velocities[wanted] = _from_tracks(members, counts, rows, drive_of)[wanted]
         paths = (files.record.files["labels"] for files in members)
         found.update(zip(paths, np.split(velocities, np.cumsum(counts)[:-1]), strict=True))
     return found or None
@@ -80,7 +80,6 @@ def _from_tracks(
     counts: Sequence[int],
     rows: Array,
     drive_of: Callable[[Files], Drive],
-    rate: float | None,
 ) -> Array:
     """[G,2]: each box's velocity over the ground, along its scan's axes, as nuScenes derives it."""
     first = members[0]
@@ -91,18 +90,12 @@ def _from_tracks(
         )
         return np.full((len(rows), 2), np.nan)
     drive = drive_of(first)
-    if drive.times is None and not rate:
-        raise ConfigError(
-            f"{first.path('labels')} has track ids, but its drive has no times to make velocities"
-            " with. Put times.txt beside poses.txt, or set dataset.scan_rate to the scans a second."
-        )
-    scans = [files.record.files["scan"] for files in members]
-    present = np.repeat([scan in drive.rows for scan in scans], counts)
-    scans = [scan if scan in drive.rows else next(iter(drive.rows)) for scan in scans]
-    poses, times = (np.repeat(each, counts, 0) for each in drive.motion(scans, rate or 1))
+    lines = np.repeat([drive.rows.get(files.record.files["scan"], -1) for files in members], counts)
+    poses, times = drive.poses[lines], drive.times[lines]
+    tracks = np.where(lines >= 0, rows[:, 5], -1)  # A lost scan is reported when it is loaded.
     if in_map_coordinates(np.median(rows[:, :3], 0)):
         poses[:] = np.eye(4)
-    turns, tracks = poses[:, :3, :3], np.where(present, rows[:, 5], -1)
+    turns = poses[:, :3, :3]
     centres = np.einsum("gij,gj->gi", turns, rows[:, :3]) + poses[:, :3, 3]
     order = np.lexsort((times, tracks))
     linked = (np.diff(tracks[order]) == 0) & (tracks[order][1:] >= 0)
@@ -110,4 +103,10 @@ def _from_tracks(
     previous, following = np.full((2, len(rows)), -1)
     previous[later], following[earlier] = earlier, later
     velocities = track_velocities(centres, times, previous, following)
+    if linked.any() and np.isnan(velocities).all():
+        warn(
+            f"{first.path('labels')} has track ids, but its drive's labelled scans are too far"
+            " apart in time to give velocities. Check that the times are in seconds, or write"
+            " vx vy on the label lines."
+        )
     return np.asarray(np.einsum("gi,gij->gj", velocities, turns[:, :, :2]))

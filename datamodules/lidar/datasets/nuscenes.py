@@ -245,6 +245,9 @@ class NuScenesDataModule(NuScenesSettings, LidarDataModule):
                 " dataset.x_axis=forward."
             )
 
+    def has_velocities(self) -> bool:
+        return not self.reader_class.labels_points
+
     def conventions(self) -> dict[str, Any]:
         if self.x_axis == "forward":  # All other datasets have x forward, so they can be mixed.
             return super().conventions()

@@ -8,7 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from densefeed.datamodules.lidar.base import LidarDataModule
-from densefeed.datamodules.lidar.datasets.drives import KITTI_RATE, Drive, drive_files, drive_roles
+from densefeed.datamodules.lidar.datasets.drives import Drive, drive_files, drive_roles
 from densefeed.datamodules.lidar.datasets.scan_lists import scan_names
 from densefeed.datamodules.lidar.datasets.sweeps import Sweeps, scan_roles
 from densefeed.datamodules.lidar.reader import LidarReader, set_point_labels
@@ -45,6 +45,7 @@ _IDS = {
 }
 _IGNORED_IDS = (0, 1, 52, 99)
 _UNKNOWN = IGNORE - 1
+_SCANS_PER_SECOND = 10
 _OFFICIAL = {"train": (*range(8), 9, 10), "val": (8,), "test": tuple(range(11, 22))}
 
 
@@ -129,7 +130,7 @@ class SemanticKittiReader(LidarReader):
         scans = [Scan(files.read(role)) for role in roles]
         if (key := files.path("poses")) not in self._drives:
             self._drives[key] = _read_drive(files)
-        sample = self._drives[key].joined(files, scans, KITTI_RATE)
+        sample = self._drives[key].joined(files, scans)
         return self.with_labels(sample, files, class_names)
 
     def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
@@ -191,7 +192,7 @@ def _read_drive(files: Files) -> Drive:
         if not frame.isdecimal():
             raise DataError(f"{tree.root / path} is not named by its number. Rename or remove it.")
         rows[tree.find(path) or path] = int(frame)
-    drive = Drive.read(tree, drive_files(tree, folder), rows)
+    drive = Drive.read(tree, drive_files(tree, folder), rows, _SCANS_PER_SECOND)
     if not drive.in_camera_frame:
         raise damaged(files.path("calib"), "has no line Tr, which places the LiDAR on the car")
     if (last := max(rows.values())) >= len(drive.poses):

@@ -14,6 +14,7 @@ from support.videos import number_in, straight_decode, write_video
 from densefeed.datamodules import FlowFolderDataModule
 from densefeed.errors import ConfigError, DataError, DataWarning
 from densefeed.formats import video
+from densefeed.pictures.preview import Preview
 
 
 def footage(root, **settings):
@@ -235,3 +236,30 @@ def test_bands_are_refused(tmp_path):
     write_video(tmp_path / "a.mp4")
     with pytest.raises(ConfigError, match=r"a.mp4 is a video.*dataset.bands"):
         samples(footage(tmp_path, bands=[0]).train_dataloader())
+
+
+@pytest.mark.parametrize("name", ["b.MTS", "b.webm"])
+def test_a_video_in_another_container_is_reported(tmp_path, name):
+    write_video(tmp_path / "a.mp4", 2)
+    trees.save(tmp_path / name, b"video")
+    with pytest.warns(DataWarning, match=rf"{name} is not read.*-c copy"):
+        assert list(footage(tmp_path).ids("train")) == ["a/000000_000001"]
+
+
+def test_an_unreadable_video_cannot_be_excluded_so_it_must_be_moved(tmp_path):
+    trees.save(tmp_path / "a.mp4", b"")
+    with pytest.raises(DataError, match=r"move it out of the folder\.$"):
+        footage(tmp_path).ids("train")
+
+
+def test_a_stride_that_leaves_no_pair_is_named(tmp_path):
+    write_video(tmp_path / "a.mp4", 3)
+    with pytest.warns(DataWarning), pytest.raises(DataError, match=r"dataset\.stride=5"):
+        footage(tmp_path, stride=5).train_dataloader()
+
+
+def test_the_preview_of_unlabelled_frames_has_no_flow_panels(tmp_path):
+    write_video(tmp_path / "a.mp4", 3)
+    dm = footage(tmp_path, frames=3, backward=True, aug="basic")
+    captions = list(dm.task_object.draw_sample(dm, next(iter(Preview().shots(dm)))).panels)
+    assert captions[-1] == "frame 3" and not any("flow" in caption for caption in captions)
