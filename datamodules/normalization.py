@@ -75,15 +75,22 @@ def _training_sum(dm: DataModule, name: str) -> Array:
 
 
 def _channel_sums(sample: ImageSample) -> Array:
-    totals = np.sum([cv2.sumElems(frame)[:3] for frame in sample.frames], axis=0)
-    return np.array([*totals, len(sample.frames) * sample.size[0] * sample.size[1]], np.int64)
+    """int64 [4]: the sums of red, green and blue, and the number of pixels with data."""
+    totals = np.zeros(4, np.int64)
+    for number, frame in enumerate(sample.frames):
+        gaps = sample.gaps(number)
+        known = frame if gaps is None else frame[~gaps][None]
+        if known.size:
+            totals += np.array([*cv2.sumElems(known)[:3], known[..., 0].size], np.int64)
+    return totals
 
 
 def _moments(sample: ImageSample) -> Array:
     """float64 [3,C]: each band's sum, sum of squares and number of pixels with data."""
     totals = np.zeros((3, sample.frames[0].shape[2]))
-    for frame in sample.frames:
-        known: Any = np.isfinite(frame).all(2).view(np.uint8) if frame.dtype.kind == "f" else None
+    for number, frame in enumerate(sample.frames):
+        gaps = sample.gaps(number)
+        known: Any = None if gaps is None else (~gaps).view(np.uint8)
         count = frame[..., 0].size if known is None else cv2.countNonZero(known)
         for band in range(frame.shape[2]):
             mean, std = (each.item() for each in cv2.meanStdDev(frame[..., band], mask=known))

@@ -113,7 +113,8 @@ class Preprocessor:
                 f" {batch['source_size'][0].tolist()}. Use command=predict, which joins the tiles'"
                 " predictions, or give the preprocessor tile=None to take the picture whole."
             )
-        if "scan" in item:  # `to_source` gives a class to the points that the batch leaves out
+        # `to_source` reads the input for the points that the batch leaves out, or for its gaps.
+        if "scan" in item or ("no_data" in batch and batch["no_data"].any()):
             batch["source"] = _Input(source.files(source.index[0], Cache()))
         return dict(batch)
 

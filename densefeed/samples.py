@@ -167,6 +167,11 @@ class ImageSample:
         height, width = self.frames[0].shape[:2]
         return height, width
 
+    def gaps(self, frame: int = 0) -> Array | None:
+        """bool [H,W]: a frame's pixels with no data. None if it cannot have any."""
+        values = self.frames[frame]
+        return np.asarray(~np.isfinite(values).all(2)) if values.dtype.kind == "f" else None
+
 
 @dataclass(slots=True)
 class FlowSample(ImageSample):
@@ -201,11 +206,20 @@ class FlowSample(ImageSample):
 
 @dataclass(slots=True)
 class SegmentationSample(ImageSample):
-    """One frame and its `label`: uint8 [H,W], classes from 0 or `IGNORE`. None if unlabelled."""
+    """One frame and its label.
+
+    Attributes:
+        label: uint8 [H,W], classes from 0 or `IGNORE`. None if the sample is unlabelled.
+        no_data: uint8 [H,W], 1 where an 8-bit RGB frame has no data, since that cannot hold NaN.
+    """
 
     label: Array | None = None
+    no_data: Array | None = field(default=None, kw_only=True)
 
-    fills: ClassVar[dict[str, float]] = {"label": IGNORE}
+    fills: ClassVar[dict[str, float]] = {"label": IGNORE, "no_data": 0}
+
+    def gaps(self, frame: int = 0) -> Array | None:
+        return ImageSample.gaps(self, frame) if self.no_data is None else self.no_data != 0
 
     @property
     def ignore(self) -> int:
@@ -216,7 +230,7 @@ class SegmentationSample(ImageSample):
 class ManyClassSample(SegmentationSample):
     """A sample of a dataset with over 255 classes. Its `label` is uint16, with 65535 for none."""
 
-    fills: ClassVar[dict[str, float]] = {"label": MOST_CLASSES}
+    fills: ClassVar[dict[str, float]] = {"label": MOST_CLASSES, "no_data": 0}
 
 
 @dataclass(slots=True)

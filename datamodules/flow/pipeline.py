@@ -13,13 +13,14 @@ import torch
 from densefeed.datamodules.flow.clips import Clips, Member
 from densefeed.datamodules.flow.reader import FlowReader
 from densefeed.datamodules.image_pipeline import ImagePipeline, no_data, require_size, unpadded
+from densefeed.datamodules.no_data import pixels_without_data
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.flow import write_flow
 from densefeed.loading.files import Files
 from densefeed.loading.pipeline import Source
 from densefeed.loading.rows import Row
 from densefeed.metrics.grids import enlarged_flow
-from densefeed.samples import Array, Batch, FlowSample, Record, read_only
+from densefeed.samples import Array, Batch, FlowSample, Record, is_rgb8, read_only
 from densefeed.transforms.affine import shift
 from densefeed.transforms.render import image_spans, warp_flow, warp_mask
 from densefeed.transforms.view import View
@@ -91,6 +92,12 @@ class FlowPipeline(ImagePipeline):
                 labels[first, second] = self._read_labels(member.files, size)
                 if member.files.has("flow_backward"):
                     labels[second, first] = {"flow": self._read_backward(member.files, size)}
+        if is_rgb8(frames[0]):  # other frames hold NaN, which rendering turns into padding
+            origins = [(files, "frame1"), *((member.files, "frame2") for member in members)]
+            for pair, known in labels.items():
+                if pair[0] < len(origins):
+                    gaps = pixels_without_data(*origins[pair[0]], frames[pair[0]])
+                    labels[pair] = _unknown_at(gaps, known)
         sparse = self.reader.is_sparse(files.record) if has_flow else True  # which is quicker
         return FlowSample(tuple(frames), **labels.pop((0, 1)), sparse=sparse, other_pairs=labels)
 
@@ -218,6 +225,14 @@ def _unknown(size: tuple[int, ...], occlusions: bool) -> dict[str, Any]:
     if occlusions:
         labels["occluded"] = read_only(np.zeros(size, np.uint8))
     return labels
+
+
+def _unknown_at(gaps: Array | None, labels: dict[str, Any]) -> dict[str, Any]:
+    """A pair's labels, with no flow at `gaps`, bool [H,W]."""
+    if gaps is None:
+        return labels
+    flow = np.where(gaps[..., None], np.float32(np.nan), labels["flow"])
+    return labels | {"flow": read_only(flow)}
 
 
 def _render_flows(

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from densefeed.errors import warn
-from densefeed.samples import Array, SegmentationSample
+from densefeed.samples import Array, SegmentationSample, read_only
 from densefeed.settings import SettingError
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.render import count_labels
@@ -19,7 +19,10 @@ def count_classes(sample: SegmentationSample) -> Array:
     """The pixel count of each class, as int64 [255], or [65535] with over 255 classes."""
     if sample.label is None:
         return np.zeros(sample.ignore, np.int64)
-    return count_labels(sample.label, Affine(), sample.size)[: sample.ignore]
+    label = sample.label
+    if (gaps := sample.gaps()) is not None:
+        label = read_only(np.where(gaps, label.dtype.type(sample.ignore), label))
+    return count_labels(label, Affine(), sample.size)[: sample.ignore]
 
 
 def class_totals(sample: SegmentationSample) -> Array:

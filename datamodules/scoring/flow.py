@@ -10,9 +10,9 @@ import torch
 
 from densefeed.datamodules.flow.datasets.kitti import KittiFlowReader
 from densefeed.datamodules.flow.pipeline import FlowPipeline
+from densefeed.datamodules.no_data import pixels_without_data
 from densefeed.datamodules.scoring.base import Scorer, require_shape
 from densefeed.datamodules.scoring.numbering import Numbering
-from densefeed.formats import tiff
 from densefeed.formats.images import decode_binary_mask
 from densefeed.loading.files import Files
 from densefeed.metrics import FlowScores
@@ -47,11 +47,9 @@ class FlowScorer(Scorer):
         truth = {"flow": flow, "four_truths": reader.four_truths}
         if files.has("invalid"):
             truth["valid"] = files.read("invalid") == 0
-        path = record.files["frame1"]  # only a TIFF can have pixels with no data
-        if path.lower().endswith(tiff.SUFFIXES) and files.store.stamp(path):
-            gaps = np.isnan(files.read("frame1")[..., 0])
-            if gaps.any() and gaps.shape == flow.shape[1:]:
-                truth["valid"] = truth.get("valid", True) & ~gaps
+        gaps = pixels_without_data(files, "frame1")
+        if gaps is not None and gaps.shape == flow.shape[1:]:
+            truth["valid"] = truth.get("valid", True) & ~gaps
         if role := next(filter(files.has, ("occluded", "visible_flow")), None):
             truth["occluded"] = files.read(role)
         if "objects" in masks:

@@ -1,6 +1,6 @@
 """Turns a segmentation record into a row of a batch, and a prediction into a file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 
 from densefeed.datamodules.image_pipeline import ImagePipeline, require_size
 from densefeed.datamodules.labels.classes import Classes, require_classes, tensor_dtype, voc_palette
+from densefeed.datamodules.no_data import pixels_without_data
 from densefeed.datamodules.segmentation.predictions import LabelGrid, to_source_size
 from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.datamodules.segmentation.strong import render_strong
@@ -17,8 +18,16 @@ from densefeed.formats.masks import write_mask
 from densefeed.formats.rasters import decode_bands, decode_picture
 from densefeed.formats.tiff import SUFFIXES, turned
 from densefeed.loading.files import Files
-from densefeed.loading.rows import Row
-from densefeed.samples import IGNORE, Array, Batch, ManyClassSample, SegmentationSample, read_only
+from densefeed.loading.rows import Row, Rows
+from densefeed.samples import (
+    IGNORE,
+    Array,
+    Batch,
+    ManyClassSample,
+    SegmentationSample,
+    is_rgb8,
+    read_only,
+)
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.render import warp_map
 from densefeed.transforms.strong import StrongViews
@@ -46,7 +55,12 @@ class SegmentationPipeline(ImagePipeline):
         if label is not None:
             require_size(files.record, "label", label, image.shape)
         kind = SegmentationSample if self.classes.ignore == IGNORE else ManyClassSample
+        if is_rgb8(image) and (gaps := pixels_without_data(files, "image", image)) is not None:
+            return kind((image,), label, no_data=read_only(gaps.view(np.uint8)))
         return kind((image,), label)
+
+    def unlabel(self, sample: Any) -> Any:
+        return replace(super().unlabel(sample), no_data=sample.no_data)
 
     def verify(self, sample: Any, files: Files) -> None:
         super().verify(sample, files)
@@ -83,6 +97,9 @@ class SegmentationPipeline(ImagePipeline):
 
     def _render_label(self, plan: View, spans: Array, row: Row, key: str) -> None:
         sample: Any = plan.sample
+        prefix = key.removesuffix("label")  # a strong view's partner has keys of its own
+        if sample.no_data is not None:
+            _pad_gaps(plan, spans, row, prefix)
         stride, offset = self.label_stride, self.label_offset
         spans = np.maximum(0, -((offset - spans[offset::stride]) // stride), dtype=np.int32)
         size = (len(spans), len(range(offset, plan.size[1], stride)))
@@ -98,14 +115,22 @@ class SegmentationPipeline(ImagePipeline):
         else:
             grid = Affine(stride, 0, offset, 0, stride, offset)
             warp_map(sample.label, plan.to_source[0] @ grid, spans, ignore, label)
-            if "no_data" in row.arrays:
-                padding = row.arrays["padding" if key == "label" else "partner_padding"]
+            if "no_data" in row.arrays or sample.no_data is not None:
+                padding = row.arrays[f"{prefix}padding"]
                 np.copyto(label, ignore, where=padding[offset::stride, offset::stride])
+
+    def collate(self, rows: Rows) -> dict[str, Any]:
+        # Among 8-bit images, only those with a no-data value have written the key.
+        lacking = [rows[n] for n in range(len(rows)) if "no_data" not in rows[n].arrays]
+        if len(lacking) < len(rows):
+            for row in lacking:
+                row.put("no_data", np.zeros_like(row.arrays["padding"]), np.bool_, False)
+        return super().collate(rows)
 
     def to_source(self, prediction: Any, batch: Batch, row: int, files: Files) -> Array:
         """[h,w] of classes from 0, with "ignore" for the pixels cut off or without data."""
         classes = to_source_size(prediction, batch, row, self.grid)
-        if "no_data" in batch and (gaps := self.reader.pixels_without_data(files)) is not None:
+        if "no_data" in batch and (gaps := pixels_without_data(files, "image")) is not None:
             classes[gaps] = self.classes.ignore
         return classes
 
@@ -128,3 +153,14 @@ class SegmentationPipeline(ImagePipeline):
         path = folder / self.reader.submission_name.format(id=record.id)
         write_mask(path, values, voc_palette() if self.reader.submission_palette else None)
         return path
+
+
+def _pad_gaps(view: View, spans: Array, row: Row, prefix: str) -> None:
+    """Turn the pixels of a rendered 8-bit image that have no data into padding."""
+    gaps = view.render_map("no_data", spans).view(bool)
+    row.arrays[f"{prefix}padding"] |= gaps
+    np.copyto(row.arrays[f"{prefix}image"], 0, where=gaps)
+    if not prefix:
+        row.put("no_data", gaps, np.bool_, False)
+        for name, each in view.sample.further.items():
+            row.arrays[name][..., gaps] = each.fill

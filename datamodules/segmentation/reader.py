@@ -9,11 +9,10 @@ import numpy as np
 
 from densefeed.catalog.tiles import TileStore
 from densefeed.datamodules.labels.classes import Classes
+from densefeed.datamodules.no_data import pixels_without_data
 from densefeed.datamodules.segmentation.labels import decode_label
-from densefeed.errors import ConfigError, DataError
-from densefeed.formats import tiff
+from densefeed.errors import ConfigError
 from densefeed.formats.images import decode_image
-from densefeed.formats.tiff_windows import TiffWindows
 from densefeed.loading.files import Files, Role
 from densefeed.reader import Reader
 from densefeed.samples import Array, Record
@@ -52,30 +51,10 @@ class SegmentationReader(Reader):
             return store.scored_part(files.record.files["label"], label, classes.ignore)
         return label
 
-    def pixels_without_data(self, files: Files) -> Array | None:
-        """bool [H,W]: where a TIFF image has no data. None if it has data everywhere, or is absent.
-
-        Only an image whose tags allow for such pixels is decoded.
-        """
-        store, path = files.store, files.record.files.get("image", "")
-        if not path.lower().endswith(tiff.SUFFIXES) or not store.stamp(path):
-            return None
-        try:
-            if isinstance(store, TileStore):
-                file = store.windows_of(store.raster_path(path))
-            else:
-                file = TiffWindows(store, path)
-        except DataError:  # the decoder, which may be the user's own, decides whether it is damaged
-            return None
-        if not file.may_lack_data:
-            return None
-        gaps = np.isnan(files.read("image")[..., 0])
-        return gaps if gaps.any() else None
-
     def scored_label(self, files: Files, classes: Classes) -> Array:
         """The result of `read_label`, with no class where the image has no data."""
         label = self.read_label(files, classes)
-        gaps = self.pixels_without_data(files)
+        gaps = pixels_without_data(files, "image")
         if gaps is None or gaps.shape != label.shape:  # other sizes are reported on loading
             return label
         return np.where(gaps, label.dtype.type(classes.ignore), label)

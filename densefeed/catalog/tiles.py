@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densefeed.errors import DataError
 from densefeed.formats.tiff_windows import TiffWindows
 from densefeed.loading.index import Index
-from densefeed.samples import Array, read_only
+from densefeed.samples import Array, Record, read_only
 from densefeed.storage.store import Stamp, Store
 
 
@@ -159,6 +160,11 @@ class TileStore(Store):
 @functools.lru_cache(256)
 def _opened(store: TileStore, raster: str, stamp: Stamp | None) -> TiffWindows:
     """The tags are read once for each `stamp` of a file."""
+    if store.whole.is_compressed(raster):
+        raise DataError(
+            f"{store.name(raster)} is compressed in its zip file, so dataset.tile would inflate it"
+            " again for each tile. Unpack the archive, or pack it with zip -0 or as a tar file."
+        )
     return TiffWindows(store.whole, raster)
 
 
@@ -176,3 +182,12 @@ def raster_id(index: Index, sample_id: str) -> str:
     if not isinstance(index.store, TileStore):
         return sample_id
     return re.sub(r"@\d+-\d+$", "", sample_id)
+
+
+def uncut(index: Index, record: Record) -> tuple[Record, Tile | None]:
+    """The record of a sample's whole raster, and its tile. A whole image has no tile."""
+    if not isinstance(index.store, TileStore):
+        return record, None
+    files = {role: index.store.raster_path(path) for role, path in record.files.items()}
+    whole = record._replace(id=raster_id(index, record.id), files=files)
+    return whole, index.store.tiles.get(next(iter(record.files.values())))

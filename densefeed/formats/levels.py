@@ -111,11 +111,11 @@ def to_picture(
     with np.errstate(over="ignore"):
         picture = values.astype(np.float32)
     if gaps or not np.isfinite(picture).all():
-        picture[_without_data(raster, picture)] = np.nan
+        picture[without_data(raster, picture)] = np.nan
     return picture
 
 
-def _without_data(raster: Raster, picture: Array) -> Array:
+def without_data(raster: Raster, picture: Array) -> Array:
     """bool [H,W]. A no-data value such as 0 may also be measured, so all bands must hold it."""
     missing = ~np.isfinite(picture).all(2)
     if raster.no_data is None:

@@ -15,7 +15,7 @@ from densefeed.formats.images import (
     open_image,
     tiff_rgb,
 )
-from densefeed.formats.levels import Bands, Raster, ValueRange, to_picture
+from densefeed.formats.levels import Bands, Raster, ValueRange, to_picture, without_data
 from densefeed.samples import Array
 from densefeed.storage.store import PathLike
 
@@ -80,6 +80,15 @@ def decode_bands(
 ) -> Array:
     """[H,W,C] of the chosen `bands`, as `to_picture` gives it."""
     return to_picture(decode_raster(data, path), path, bands, value_range)
+
+
+@decoder("formats.rasters.decode_gaps")
+def decode_gaps(data: bytes, path: PathLike, bands: Bands | None, no_data: float | None) -> Array:
+    """uint8 [H,W]: 1 where the chosen `bands` have no data. `no_data` is the file's tag."""
+    raster = decode_raster(data, path, indices=True)._replace(no_data=no_data)
+    if raster.values.shape[2] > 1:  # the colours of a palette have one index between them
+        raster = raster.select(bands, path)
+    return without_data(raster, raster.values).view(np.uint8)
 
 
 @decoder("formats.rasters.decode_map")

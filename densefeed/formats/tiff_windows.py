@@ -21,6 +21,7 @@ from densefeed.storage.archive_index import Ranges
 from densefeed.storage.store import Store, absent_file
 
 _CONVERT = "Convert it to a tiled TIFF, as with gdal_translate -co TILED=YES."
+_DIRECT_COLORS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
 _HEADER_BYTES = 1 << 16
 _MOST_PAGES = 32  # enough to get past a file's overviews
 _ORIENTATION, _GDAL_TAGS = 274, (42112, 42113)
@@ -31,6 +32,8 @@ class TiffWindows:
 
     Attributes:
         grid: The image's size and georeferencing.
+        no_data: GDAL's value for a pixel with no measurement. It may be NaN.
+        shows_as_stored: Whether its values are 8-bit grey levels or colours, which need no mapping.
         may_lack_data: Whether it has a no-data value, or floats, which may be NaN.
     """
 
@@ -47,9 +50,10 @@ class TiffWindows:
             page: Any = file.pages.first
             self._page = page
             self.grid = grid_of(page, self._name)
-            no_data = tiff.no_data_of(page)
-            self._no_data = no_data or 0
-            self.may_lack_data = no_data is not None or page.dtype.kind == "f"
+            self.no_data = tiff.no_data_of(page)
+            self.may_lack_data = self.no_data is not None or page.dtype.kind == "f"
+            eight_bits = page.dtype == np.uint8 and page.bitspersample == 8
+            self.shows_as_stored = eight_bits and page.photometric in _DIRECT_COLORS
             self._options = _writing_options(file)
             self._obstacle = _obstacle(file)
             if page.predictor == 2 and page.compression in (COMPRESSION.NONE, COMPRESSION.PACKBITS):
@@ -135,7 +139,7 @@ class TiffWindows:
             (y_chunk, y), (x_chunk, x) = shared(top, high, rows), shared(left, wide, columns)
             target = window[y, x, plane : plane + bands]
             # GDAL may leave out a strip or tile that holds no data.
-            target[...] = self._no_data if chunk is None else chunk[0, y_chunk, x_chunk]
+            target[...] = (self.no_data or 0) if chunk is None else chunk[0, y_chunk, x_chunk]
 
     def _read_plain_tiles(self, rows: slice, columns: slice, window: Array) -> None:
         """Read only the window's rows of each uncompressed tile."""

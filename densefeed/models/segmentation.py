@@ -25,7 +25,8 @@ class Segmenter(BaselineModel):
         self.classes, self.ignore = dm.num_classes, ignore_for(dm.num_classes)
         self.grid: Any = (..., *[slice(dm.label_offset, None, dm.label_stride)] * 2)
         self.register_buffer("weights", dm.class_weights.clone(), persistent=False)
-        listings = (dataset.listing for dataset in dm.catalog.datasets().values())
+        catalogs = (dm.catalog, dm.catalog.provider("val"))
+        listings = (part.listing for catalog in catalogs for part in catalog.datasets().values())
         self._tiled = any(isinstance(listing, TiledListing) for listing in listings)
 
     def predict_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Any:

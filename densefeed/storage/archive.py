@@ -59,6 +59,10 @@ class Archive(Volume):
         member = self._index.find(key)
         return member.crc if member and member.method >= zipfile.ZIP_STORED else None
 
+    def is_compressed(self, key: str) -> bool:
+        member = self._index.find(key)
+        return member is not None and member.method > zipfile.ZIP_STORED
+
     def read(self, key: str, start: int = 0, count: int | None = None) -> bytes:
         member, name = self._index.find(key), self.name(key)
         if member is None or member.method == FOLDER:

@@ -68,6 +68,9 @@ class Merged(Volume):
     def pieces(self, key: str) -> Iterator[bytes]:
         return self._last_with(key).pieces(key)
 
+    def is_compressed(self, key: str) -> bool:
+        return any(store.is_compressed(key) for store, _ in self._holders(key)[:1])
+
     def stamp(self, key: str) -> Stamp | None:
         return next((stamp for _, stamp in self._holders(key)), None)
 

@@ -101,6 +101,10 @@ class Store(ABC):
             data = self.read(path, first, sum(group[-1]) - first)
             yield from (data[start - first : start - first + count] for start, count in group)
 
+    def is_compressed(self, path: str, /) -> bool:
+        """Whether reading a range of the file means inflating all that comes before it."""
+        return False
+
     def name(self, path: str) -> str:
         """The full name of `path` in messages and cache keys."""
         return os.path.join(self.root, path)

@@ -65,6 +65,9 @@ class VolumeFolder(Store):
     def pieces(self, path: str) -> Iterator[bytes]:
         return self.volume.pieces(key) if (key := self._key(path)) else super().pieces(path)
 
+    def is_compressed(self, path: str) -> bool:
+        return (key := self._key(path)) is not None and self.volume.is_compressed(key)
+
     def stamp(self, path: str) -> Stamp | None:
         return self.volume.stamp(key) if (key := self._key(path)) else None
 

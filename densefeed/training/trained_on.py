@@ -3,6 +3,7 @@
 import dataclasses
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -10,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from densefeed.catalog.tiles import Tile, uncut
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError, DataError, counted
 from densefeed.loading.index import Index
 from densefeed.loading.pipeline import Source
-from densefeed.samples import Record
+from densefeed.samples import Array, Record
 from densefeed.storage.derived import cache_folder
 from densefeed.storage.store import Store
 from densefeed.study.digests import File, FileDigests
@@ -23,7 +25,9 @@ _CHECKED_FILES = 8
 
 TrainingSet = dict[str, Any]
 """`keys` are int64 [N] hashes of the samples' names. `digests` maps a few paths to file hashes.
-`contents` are int64 [M] hashes of each sample's first file, both alone and with its path."""
+`contents` are int64 [M] hashes of each sample's first file, both alone and with its path.
+A tile has the hashes of its raster. `windows` are then int64 [K,5]: the hash of a raster's name or
+of its file alone, and the top, bottom, left and right of a tile."""
 
 
 class Overlap(NamedTuple):
@@ -33,21 +37,61 @@ class Overlap(NamedTuple):
     description: str
 
 
+class _TrainedArea:
+    """The pixels that a training set had of each image, by the hashes in its field `kind`."""
+
+    def __init__(self, training: TrainingSet, kind: str) -> None:
+        self.hashes: set[int] = set(training[kind].tolist()) if kind in training else set()
+        windows = defaultdict(list)
+        for key, *window in training["windows"].tolist() if "windows" in training else ():
+            windows[key].append(window)
+        self._windows: dict[int, Array] = {key: np.array(each).T for key, each in windows.items()}
+
+    def touches(self, key: int, tile: Tile | None) -> bool:
+        """Whether training saw a pixel of `tile`, or of the whole image if that is None."""
+        if tile is None or key not in self._windows:
+            return key in self.hashes
+        top, bottom, left, right = self._windows[key]
+        down = (top < tile.rows.stop) & (tile.rows.start < bottom)
+        across = (left < tile.columns.stop) & (tile.columns.start < right)
+        return bool((down & across).any())
+
+
 def training_sets(
     dm: DataModule, sources: Iterable[Source], earlier: Iterable[TrainingSet]
 ) -> list[TrainingSet]:
     """The `earlier` sets, which the initial weights were trained on, and the labelled sources."""
     sets = list(earlier)
     for index in (source.records for source in sources if source.labelled):
-        keys = torch.tensor([key for record in index for key in _keys(record)]).unique()
+        samples = [uncut(index, record) for record in index]
+        named = [(key, tile) for record, tile in samples for key in _keys(record)]
+        keys = torch.tensor([key for key, _ in named]).unique()
         rows = np.linspace(0, len(index) - 1, _CHECKED_FILES).astype(int).tolist()
-        paths = dict.fromkeys(_paths(index[row])[0] for row in rows)
+        paths = dict.fromkeys(_paths(samples[row][0])[0] for row in rows)
         digests = {path: _digest(index.store, path) for path in paths}
-        if not any(s["digests"] == digests and s["keys"].equal(keys) for s in sets):
-            hashes = [each for pair in _contents(dm, index).values() for each in pair]
-            contents = torch.tensor(hashes, dtype=torch.int64).unique()
-            sets.append({"keys": keys, "digests": digests, "contents": contents})
+        windows = _windows(named)
+        alike = (s for s in sets if s["digests"] == digests and s["keys"].equal(keys))
+        if any(_has_windows(each, windows) for each in alike):
+            continue
+        files = _contents(dm, index).values()
+        hashes = [each for file in files for each in (file.alone, file.with_path)]
+        contents = torch.tensor(hashes, dtype=torch.int64).unique()
+        sets.append({"keys": keys, "digests": digests, "contents": contents})
+        if windows:
+            windows |= _windows((file.alone, file.tile) for file in files)
+            sets[-1]["windows"] = torch.tensor(sorted(windows))
     return sets
+
+
+def _windows(tiles: Iterable[tuple[int, Tile | None]]) -> set[tuple[int, ...]]:
+    return {(key, *tile.rows[:2], *tile.columns[:2]) for key, tile in tiles if tile}
+
+
+def _has_windows(training: TrainingSet, windows: set[tuple[int, ...]]) -> bool:
+    """Whether the set has all these windows. No windows stand for whole images."""
+    if "windows" not in training:
+        return True
+    return bool(windows) and windows <= set(map(tuple, training["windows"].tolist()))
 
 
 def overlap(dm: DataModule, sets: Sequence[TrainingSet]) -> Overlap | None:
@@ -117,9 +161,13 @@ def _in_sets(sources: Sequence[Source], sets: Sequence[TrainingSet]) -> set[str]
     """The ids of the samples of `sources` that are in one of the `sets`."""
     found = set[str]()
     for each in sets:
-        keys = set(each["keys"].tolist())
+        area = _TrainedArea(each, "keys")
         for source in sources:
-            named = [record.id for record in source.records if not keys.isdisjoint(_keys(record))]
+            index, named = source.records, []
+            for record in index:
+                whole, tile = uncut(index, record)
+                if any(area.touches(key, tile) for key in _keys(whole)):
+                    named.append(record.id)
             if named and not _is_other_data(source.index.store, each["digests"]):
                 found.update(map(source.label, named))
     return found
@@ -128,30 +176,41 @@ def _in_sets(sources: Sequence[Source], sets: Sequence[TrainingSet]) -> set[str]
 def _renamed_copies(dm: DataModule, sets: Sequence[TrainingSet]) -> set[str]:
     """The ids of the samples to score whose first file was trained on under another path.
 
-    Under the same path, the id decides, since one raster may have tiles on both sides. A benchmark
-    is scored as it was published, even if its splits have a picture in common.
+    Under the same path, the id decides. A benchmark is scored as it was published, even if its
+    splits have a picture in common.
     """
     split = dm.splits[-1]
     if all(d.listing.is_benchmark for d in dm.catalog.provider(split).datasets().values()):
         return set()
-    known = {key for each in sets if "contents" in each for key in each["contents"].tolist()}
+    areas = [_TrainedArea(each, "contents") for each in sets]
     found = set[str]()
     for source in dm.catalog.sources(split):
-        for name, (alone, with_path) in _contents(dm, source.records).items():
-            if alone in known and with_path not in known:
+        for name, file in _contents(dm, source.records).items():
+            renamed = not any(file.with_path in area.hashes for area in areas)
+            if renamed and any(area.touches(file.alone, file.tile) for area in areas):
                 found.add(source.label(name))
     return found
 
 
-def _contents(dm: DataModule, index: Index) -> dict[str, tuple[int, int]]:
-    """For each id, hashes of the sample's first file: of its bytes, and of those and its path."""
-    files = {record.id: File(index.store, _paths(record)[0]) for record in index}
+class _Contents(NamedTuple):
+    """Hashes of a sample's first file: of its bytes, and of those and its path."""
+
+    alone: int
+    with_path: int
+    tile: Tile | None
+
+
+def _contents(dm: DataModule, index: Index) -> dict[str, _Contents]:
+    """The contents of each id whose first file can be read."""
+    samples = {record.id: uncut(index, record) for record in index}
+    files = {name: File(index.store, _paths(whole)[0]) for name, (whole, _) in samples.items()}
     digests = FileDigests(cache_folder(dm.cache_dir)).each(files.values())
-    return {
-        name: (_hash(digests[file].hex()), _hash(f"{digests[file].hex()}\0{file.path}"))
-        for name, file in files.items()
-        if file in digests
-    }
+    contents = {}
+    for name, file in files.items():
+        if file in digests:
+            text = digests[file].hex()
+            contents[name] = _Contents(_hash(text), _hash(f"{text}\0{file.path}"), samples[name][1])
+    return contents
 
 
 def _paths(record: Record) -> list[str]:

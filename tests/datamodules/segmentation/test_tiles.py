@@ -2,6 +2,7 @@
 
 import itertools
 import pickle
+import zipfile
 
 import numpy as np
 import pytest
@@ -199,3 +200,14 @@ def test_mistakes_are_refused_by_name(tmp_path):
     Image.fromarray(mask).save(tmp_path / "masks/a.png")
     with pytest.raises(DataError, match=r"a\.png is not a TIFF, which dataset\.tile needs"):
         tiled(tmp_path).ids("train")
+
+
+@pytest.mark.parametrize("merged", [False, True])
+def test_a_raster_that_its_zip_compresses_is_refused(tmp_path, merged):
+    write_pair(data := tmp_path / "data", "a")
+    root = pack(data, tmp_path / "a.zip", "top", zipfile.ZIP_DEFLATED, "images" if merged else "")
+    if merged:
+        root = [root, pack(data, tmp_path / "b.zip", "top", only="masks")]
+    with pytest.raises(DataError, match=r"a\.tif is compressed in its zip.*Unpack.*zip -0"):
+        tiled(root).ids("train")
+    assert list(tiled(root, tile=None, mode="val_notrain").val_dataloader())
