@@ -133,6 +133,7 @@ def test_only_the_store_and_the_caches_touch_a_datasets_files():
         "commands",
         "config",
         "training",
+        "huggingface",
         "study",
         "compiled",
         "user_cache",

@@ -167,7 +167,7 @@ def test_a_mixtures_parts_take_the_views_and_must_agree(data):
     assert batch["image_strong"].shape == (8, 2, 3, 16, 16) and batch["image_strong"].max() <= 1
     with pytest.raises(ConfigError, match=r"must agree on strong\.views"):
         MixDataModule(**mixture(strong="unimatch"))
-    with pytest.raises(ConfigError, match="no setting for flow"):
+    with pytest.raises(ConfigError, match="does not fit flow data"):
         MixDataModule(parts={"a": Part(SyntheticFlowDataModule())}, strong="unimatch")
 
 
