@@ -115,10 +115,10 @@ class DatasetCatalog(Catalog):
             )
         if split == "test" or not len(listing.division.index):
             advice = self._layout_advice(split)
-            if not listing.manifest and "dataset.manifest" not in advice:
-                advice += f" {OTHER_LAYOUT}"
             if split == "test" and len(listing.labelled):
                 advice += " To hold out a labelled test set, train with dataset.test_split=0.15."
+            if not listing.manifest and "dataset.manifest" not in advice:
+                advice += f" {OTHER_LAYOUT}"
             return renamed(advice, listing.where)
         if split == "val" and listing.val_split == 0 and self.mode == "train_with_val":
             return ""
@@ -133,7 +133,10 @@ class DatasetCatalog(Catalog):
         if advice := listing.layout_advice(split == "test"):
             return advice
         if split == "test":
-            return f"{folder} holds no test set. Download it if there is one, or change mode."
+            fix = "Download it if the dataset has one"
+            if self.mode == "test":
+                fix += ", or change mode"
+            return f"{folder} holds no test set. {fix}."
         fix = "Use mode=test" if len(listing.test) else "See docs/datasets.md for its layout"
         return f"{folder} holds no labelled samples. {fix}."
 
@@ -172,10 +175,10 @@ class DatasetCatalog(Catalog):
             grouped = len(set(listing.scenes)) < len(division.index)
             message = (
                 f"{folder} has no official split, so {division.held_out.sum()} of its"
-                f" {len(division.index)} labelled samples are held out by a seeded one,"
+                f" {len(division.index)} labelled samples are held out for validation,"
                 f" {'whole scenes' if grouped else 'one sample'} at a time"
                 f" (dataset.val_split={division.share}, dataset.split_seed={listing.split_seed})."
-                " It is not a standard split."
+                " This seeded split is not a standard split."
             )
             if listing.val_split and listing.reader.standard_split():
                 message += " For the standard one, leave dataset.val_split out."
