@@ -27,6 +27,7 @@ _RECIPES = {
 _LOADERS = {
     "files": ("cache=none", "num_workers=2"),
     "memory": ("cache=memory", "num_workers=2"),
+    "small": ("cache=memory", "num_workers=2", "dataset.subset=16"),
     "no worker": ("cache=memory", "num_workers=0"),
 }
 
@@ -66,8 +67,8 @@ def scaling(data: Path, scratch: Path, settings: Settings) -> None:
     print(f"\n### Two worker processes, over no worker and over the two threads of {_RELEASE}\n")
     print(
         "| recipe | samples/s from memory | over no worker | over threads, from memory | over"
-        " threads, from files | CPU ms a sample in the training process | seconds to the first"
-        " batch, and with threads |\n|---|---|---|---|---|---|---|"
+        " threads, from files | CPU ms a sample in the training process, on 16 samples and on all |"
+        " seconds to the first batch, and with threads |\n|---|---|---|---|---|---|---|"
     )
     for name, overrides in _recipes(data, scratch):
         overrides.append(f"cache.dir={scratch / 'cache'}")
@@ -76,7 +77,7 @@ def scaling(data: Path, scratch: Path, settings: Settings) -> None:
             _server(release, overrides, settings.seconds) as old,
         ):
             turns = [(old, "memory"), (new, "memory"), (new, "no worker")]
-            turns += [(old, "files"), (new, "files")]
+            turns += [(old, "files"), (new, "files"), (new, "small")]
             starts = [measure(loader)["first_batch"] for measure, loader in turns]
             rounds = [[measure(each) for measure, each in turns] for _ in range(settings.rounds)]
         ratios = [
@@ -84,8 +85,9 @@ def scaling(data: Path, scratch: Path, settings: Settings) -> None:
             for above, below in ((1, 2), (1, 0), (4, 3))
         ]
         rate = spread([each[1]["rate"] for each in rounds], ",.0f")
-        cpu = statistics.median(each[1]["cpu_ms"] for each in rounds)
-        figures = (rate, *ratios, f"{cpu:.3f}", f"{starts[1]:.2f}, {starts[0]:.2f}")
+        small, large = (statistics.median(each[n]["cpu_ms"] for each in rounds) for n in (5, 1))
+        cpu = f"{small:.3f}, {large:.3f}"
+        figures = (rate, *ratios, cpu, f"{starts[1]:.2f}, {starts[0]:.2f}")
         print(f"| {name} | {' | '.join(figures)} |", flush=True)
 
 

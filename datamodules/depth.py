@@ -5,12 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from densefeed.catalog.scenes import input_paths
 from densefeed.errors import DataError
 from densefeed.formats.rasters import decode_bands, decode_picture, decode_raster
 from densefeed.loading.cache import Cache
 from densefeed.loading.files import Files
 from densefeed.loading.pipeline import Source
-from densefeed.samples import Array, is_rgb8
+from densefeed.samples import Array, Record, is_rgb8
 
 _MOST_TRIED = 16
 
@@ -36,7 +37,7 @@ def find_depth(sources: Sequence[Source]) -> Depth:
         return Depth()
     name, errors = next(iter(source.pipeline.roles)), []
     for row in range(min(len(source.index), _MOST_TRIED)):
-        record = source.index[row]
+        record = _without_missing_labels(source, source.index[row])
         try:
             with source.naming(record.id):
                 frame = source.read(record, Cache()).frames[0]
@@ -47,6 +48,13 @@ def find_depth(sources: Sequence[Source]) -> Depth:
             return Depth()
         return Depth(frame.shape[2], _white(frame, source.files(record, Cache()), name), frame)
     raise errors[0]
+
+
+def _without_missing_labels(source: Source, record: Record) -> Record:
+    """The images can be used without their labels, as by `unlabelled_dataloader`."""
+    inputs, store = input_paths(record), source.index.store
+    files = {role: p for role, p in record.files.items() if p in inputs or store.stamp(p)}
+    return record._replace(files=files)
 
 
 def _white(frame: Array, files: Files, name: str) -> float:

@@ -141,7 +141,7 @@ class ImageDataModule(DatasetModule):
         ours = all(type(part).__module__.startswith("densefeed.") for part in (self, self.reader))
         if ours and not isinstance(self.reader, BandsReader):
             return Depth()  # a published dataset is 8-bit RGB
-        return find_depth(top.catalog.sources(top.splits[0]))
+        return find_depth(top.catalog.listed(top.splits[0]))
 
     @property
     def channels(self) -> int:

@@ -175,7 +175,7 @@ def _entry(folder: Path, name: str) -> Any:
 @functools.cache
 def announce_compiling() -> None:
     """Explain the pause, once in each process."""
-    say("Compiling code for this CPU. This happens once, and later runs reuse it.", error=True)
+    say("Compiling code for this CPU. This happens once for each feature that you use.", error=True)
 
 
 @functools.cache

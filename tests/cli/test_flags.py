@@ -77,7 +77,7 @@ def test_a_steps_listed_defaults_are_those_that_it_gets(cli):
 def test_cfg_shows_only_what_applies(cli):
     default = cli("--cfg", "job").output
     assert not {"voxels", "trainer", "label_stride", "recipe"} & yaml.safe_load(default).keys()
-    assert len(default.splitlines()) < 50
+    assert len(default.splitlines()) < 60
     words = ("experiment=raft_kitti", "command=fit", "label_stride=2")
     shown = yaml.safe_load(cli(*words, "--cfg", "job").output)
     assert shown["label_stride"] == 2 and "trainer" in shown

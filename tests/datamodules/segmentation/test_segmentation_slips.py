@@ -51,7 +51,7 @@ def test_palettes_that_were_chosen_file_by_file(tmp_path, palettes, refused):
 def test_check_reports_a_12_bit_photo_and_ignored_white(tmp_path):
     masks_folder(tmp_path, [blocks([0, 255])])
     save(tmp_path / "images/0.png", texture()[..., 0].astype("u2") * 16)
-    (dark,) = findings(folder(tmp_path))
+    (dark,) = findings(folder(tmp_path, value_range="full"))
     assert "nearly black" in dark["cause"] and dark["file"].endswith("0.png")
     (absent,) = findings(folder(tmp_path, value_range=(0, 4080)))
     assert "255 is ignored" in absent["fix"] and "download" not in absent["fix"]
@@ -76,8 +76,7 @@ def test_formats_that_are_not_read(tmp_path):
     with pytest.raises(DataError, match=r"a\.npz beside it is in a format .* Convert it to \.png"):
         folder(tmp_path).setup()
     save(tmp_path / "masks/a.png", TRUE)
-    with pytest.raises(DataError, match=r"a\.tif holds floats"):
-        first(folder(tmp_path).val_dataloader())
+    assert (first(folder(tmp_path).val_dataloader())["image"] == 1).all()
 
 
 def test_a_mask_suffix_may_have_the_extension(tmp_path):
