@@ -118,8 +118,8 @@ class ProcessPool:
             raise
         finally:
             self._passes -= 1
-            self.last_used = time.monotonic()
-            if self.usable:
+            if self.usable:  # It is not when Python exits, and clears this module's names.
+                self.last_used = time.monotonic()
                 for task in pending:
                     task.slot.cancelled = True
 

@@ -417,6 +417,19 @@ def test_a_script_with_no_guard_leaves_nothing_behind(tmp_path, start, ending):
     assert eventually(lambda: not any(map(running, workers)))
 
 
+def test_a_script_that_ends_in_the_middle_of_a_pass_ends_silently(tmp_path, start, finish):
+    script = tmp_path / "train.py"
+    script.write_text(
+        "import sys, densefeed.loading.processes as module\n"
+        "from densefeed.datamodules import SyntheticFlowDataModule\n"
+        "dm = SyntheticFlowDataModule(num_samples=8, batch_size=2, num_workers=2)\n"
+        "sys.kept = [module, sys.modules[__name__]]  # Python then clears their names, in turn\n"
+        "batches = iter(dm.train_dataloader())\n"
+        "next(batches), next(batches)\n"
+    )
+    assert "Traceback" not in finish(start(script))
+
+
 def test_processes_that_need_one_kernel_compile_it_once(tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     twice, context = kernel(lambda number: 2 * number), multiprocessing.get_context("fork")
