@@ -49,12 +49,14 @@ def test_the_plain_example_learns(capsys):
     assert float(capsys.readouterr().out.split()[-1]) > 0.4
 
 
+@pytest.mark.slow
 def test_the_hydra_app_runs_with_its_own_folders(start, finish, tmp_path):
     words = ("conf/aug@data.aug=basic", "+data.aug.noise._target_=transforms.add_noise")
     app = start("docs/examples/hydra_app/train.py", *words, f"hydra.run.dir={tmp_path}")
     assert "['hflip', 'vflip', 'noise']" in finish(app)
 
 
+@pytest.mark.slow
 def test_the_tutorial_leads_to_a_table(cli, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     text = (REPOSITORY / "docs/tutorial.md").read_text("utf-8")

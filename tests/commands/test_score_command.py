@@ -129,6 +129,7 @@ def test_a_cityscapes_submission_needs_no_photos_and_gets_a_picture(score, tmp_p
     assert "labelIds.png does not fit" in score("cityscapes", tmp_path, tmp_path / "found").error
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("untrained")
 def test_both_of_our_layouts_score_alike_on_a_download_with_no_training_part(cli, score, tmp_path):
     root = trees.ade20k(tmp_path / "ade")
@@ -161,6 +162,7 @@ def test_boxes_with_no_camera_get_the_unofficial_ap_and_a_missing_file_is_named(
     assert outcome.summary["missing_predictions"] == {last.stem: last.name}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("untrained")
 def test_a_mixture_is_scored_by_part_and_as_a_whole(cli, tmp_path):
     parts = "{a:{dataset:synthetic_flow,num_samples:8},b:{dataset:synthetic_flow,num_samples:24}}"

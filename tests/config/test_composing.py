@@ -52,6 +52,7 @@ def by_hydra(overrides):
         return OmegaConf.to_container(hydra.compose("cli", overrides), resolve=True)
 
 
+@pytest.mark.slow
 def test_every_option_is_read_as_hydra_composes_it():
     recipe = read_root()["recipe"]
     for names in itertools.zip_longest(*map(option_names, GROUPS)):

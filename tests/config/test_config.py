@@ -29,6 +29,7 @@ TASKS = tuple(SYNTHETIC)
 STEP_GROUPS = ("scale", "crop", "aug", "pad", "normalize")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name",
     [
@@ -47,6 +48,7 @@ def test_a_path_stays_as_it_was_typed(cli, tmp_path, monkeypatch, name):
     assert shown.summary["splits"]["val"]["samples"] == 6
 
 
+@pytest.mark.slow
 def test_a_path_may_refer_to_settings_and_the_environment(cli, tmp_path, monkeypatch):
     trees.chairs(tmp_path / "${x}" / "3", 2)
     trees.chairs(tmp_path / "4", 3)
@@ -80,6 +82,7 @@ def test_a_huge_epoch_to_inspect_gets_a_message(cli):
     assert "command.epoch is" in cli(FEW, f"command.epoch={10**30}").error
 
 
+@pytest.mark.slow
 def test_commas_still_sweep_over_odd_paths(cli, tmp_path):
     trees.chairs(tmp_path / "ä [1]", 2)
     trees.chairs(tmp_path / "b=2", 3)
@@ -131,6 +134,7 @@ def test_an_experiments_values_are_defaults_for_the_option_that_replaces_its_own
     assert densefeed.load(raft, "num_gpus=2").loaders.shard().global_batch == 10
 
 
+@pytest.mark.slow
 def test_a_baseline_accepts_the_settings_of_the_other_options(cli, tmp_path):
     sizes = ("crop.size=[32,48]", "scale.size=[16,16]", f"cache.dir={tmp_path}")
     sweep = cli("-m", FEW, "crop=none,random", "scale=none,fixed", *sizes)

@@ -65,6 +65,7 @@ def test_other_settings_leave_the_baseline_as_it_is_and_say_so():
         assert "rotate" not in densefeed.load("aug=heavy", "aug.rotate.degrees=5").aug
 
 
+@pytest.mark.slow
 def test_a_sweep_crosses_options_with_a_step_that_one_lacks(cli):
     sweep = cli("-m", *SEGMENTATION, "aug=none,heavy", "aug.rotate.degrees=5", "aug.hflip.p=0")
     plain, heavy = sweep.job_summaries

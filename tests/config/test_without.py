@@ -57,6 +57,7 @@ def test_a_step_for_other_data_gets_a_warning():
         assert "vflip" not in densefeed.load(*SEGMENTATION, "aug=basic", "without=vflip").aug
 
 
+@pytest.mark.slow
 def test_each_leaves_out_every_active_step_of_every_recipe(cli):
     sweep = cli("-m", *SEGMENTATION, "aug=basic,heavy", "without=each", "batch_size=2")
     assert sweep.error is None
@@ -72,6 +73,7 @@ def test_a_step_is_active_if_it_can_take_place_in_any_part():
     assert active_steps(dm) == ["vflip", "hflip", "color", "limit"]
 
 
+@pytest.mark.slow
 def test_each_of_a_recipe_that_does_not_fit_is_one_failed_job(cli):
     sweep = cli("-m", "aug=second", "without=each")
     assert sweep.error == "Error: 1 of 1 jobs failed." and "does not fit" in sweep.output
@@ -137,6 +139,7 @@ def test_a_change_of_shape_is_refused(group):
         densefeed.load(*SEGMENTATION, f"without={group}")
 
 
+@pytest.mark.slow
 def test_the_report_compares_the_scale_and_says_that_the_crop_stays(cli):
     words = ("scale=random", "crop=random", "crop.size=[24,24]", "trainer.max_steps=1")
     sweep = cli("-m", "command=fit", *SEGMENTATION, *words, "without=each", "num_workers=0")

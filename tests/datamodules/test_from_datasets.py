@@ -314,6 +314,7 @@ def test_check_and_the_preview(cli):
     assert "train/label/000000." in run.output
 
 
+@pytest.mark.slow
 def test_a_source_is_swept_and_scored(cli):
     fit = ("command=fit", "batch_size=2", "trainer.max_epochs=1")
     run = cli("-m", *SOURCE, *fit, "+dataset.train.count=6,8")

@@ -20,6 +20,7 @@ def test_no_step_is_confused_with_another_or_with_an_interaction_of_two(count, r
         assert not any(np.prod(some, 0).sum() for some in itertools.combinations(columns, size))
 
 
+@pytest.mark.slow
 def test_a_balanced_sweep_reuses_jobs_and_more_seeds_extend_it(cli):
     words = ("-m", "dataset=synthetic_segmentation", "aug=heavy", *SMALL)
     folder = cli(*words, "aug.zoom.p=0", "aug.color.p=0", "seed=0").folder

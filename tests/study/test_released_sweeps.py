@@ -26,6 +26,7 @@ def results_in(sweep):
     return [(sweep / f"{job}/summary.json").read_bytes() for job in range(3)]
 
 
+@pytest.mark.slow
 def test_it_reports_resumes_and_is_not_compared_with_new_runs(cli, sweep):
     before = results_in(sweep)
     assert cli("command=report", f"command.runs={sweep}").summary["runs"] == 4

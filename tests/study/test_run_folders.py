@@ -9,6 +9,7 @@ from tests.support.runs import MORTAL, SMALL, contents, weights
 FIT = ("command=fit", *SMALL, *MORTAL)
 
 
+@pytest.mark.slow
 def test_other_commands_write_beside_a_finished_run(cli):
     folder = cli(*FIT).folder
     before, checkpoint = contents(folder), f"ckpt_path={folder}/checkpoints/last.ckpt"
@@ -34,6 +35,7 @@ def test_the_same_run_replaces_its_result_only_by_ending_well(cli, monkeypatch):
     assert json.loads((folder / "failure.json").read_text())["status"] == "failed"
 
 
+@pytest.mark.slow
 def test_a_finished_run_stays_until_its_continuation_has_finished(cli, whole_run):
     first = cli(*FIT)
     folder, summary, trained = first.folder, first.summary, weights(first.folder)

@@ -117,6 +117,7 @@ def project(tmp_path, cli, monkeypatch):
     forget_modules()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "named"),
     [("data", "the training data"), ("code", "my_parts.rate"), ("weights", "init_from")],
@@ -131,6 +132,7 @@ def test_a_job_runs_again_after_an_edit_and_its_old_result_stays(project, kind, 
     assert named in said_first and f"harmless={kind}" in said_first
 
 
+@pytest.mark.slow
 def test_comments_and_formatting_are_no_edit_and_an_undone_edit_finds_the_old_job(project):
     project.fit("-m")
     project.write("my_model.py", MODEL.replace("first", "second").replace('"label"', "'label'"))
@@ -144,6 +146,7 @@ def test_comments_and_formatting_are_no_edit_and_an_undone_edit_finds_the_old_jo
     assert project.jobs == ["0", "1"] and project.counted == [["0"]]
 
 
+@pytest.mark.slow
 def test_an_edit_that_is_declared_harmless_stays_so(project):
     project.fit("-m", "aug=none")
     project.edit("code")
@@ -158,6 +161,7 @@ def test_an_edit_that_is_declared_harmless_stays_so(project):
     assert "Did you mean code?" in project.fit("-m", "harmless=cod").error
 
 
+@pytest.mark.slow
 def test_a_variant_from_before_an_edit_is_not_compared_even_on_another_subset(project):
     project.fit("-m", "dataset.subset=2,3")
     assert Results(project.study).answer[1].verdict == "can't tell"
@@ -167,6 +171,7 @@ def test_a_variant_from_before_an_edit_is_not_compared_even_on_another_subset(pr
     assert "differs from the baseline in the dataset's files" in output
 
 
+@pytest.mark.slow
 def test_a_killed_job_of_a_sweep_starts_afresh_on_edited_data(project):
     project.cut("-m")
     project.edit("data")
@@ -197,6 +202,7 @@ def test_a_refused_fit_leaves_the_settings_and_summary_of_a_killed_one(project):
     assert "aug" not in Results(project.study).runs[0].settings
 
 
+@pytest.mark.slow
 def test_stored_jobs_are_known_wherever_our_classes_were(project):
     project.fit("-m")
     record = json.loads((path := project.study / "0/job.json").read_text())

@@ -32,6 +32,7 @@ def at_each_hook(monkeypatch):
     return lambda action: monkeypatch.setattr(Dropping, "_reach", action)
 
 
+@pytest.mark.slow
 def test_finished_jobs_are_kept_and_new_ones_take_the_next_numbers(cli, tmp_path):
     folder = cli("-m", *LOOK, "aug=basic", "seed=0,1").folder
     before = contents(folder / "0") | contents(folder / "1")
@@ -80,6 +81,7 @@ def test_the_same_words_are_another_job_once_their_files_have_changed(cli, chang
     assert jobs(folder) == ["0", "1"]
 
 
+@pytest.mark.slow
 def test_folders_named_after_settings_are_never_shared(cli):
     words = ("-m", *LOOK, "hydra.sweep.subdir=seed${seed}", "aug=none,basic")
     folder = cli(*words).folder
@@ -118,6 +120,7 @@ def test_a_run_cut_after_its_last_checkpoint_reports_the_same(
     assert all(resumed[key] == whole[key] for key in ("metrics", "curves", "warnings"))
 
 
+@pytest.mark.slow
 @forks
 def test_a_sweep_killed_at_random_moments_ends_as_a_whole_one(cli, at_each_hook, tmp_path):
     words = ("-m", *FIT, "aug=basic", "aug.vflip.p=0", "without=each", "command.checkpoint_every=2")
@@ -155,6 +158,7 @@ def test_a_sweep_killed_at_random_moments_ends_as_a_whole_one(cli, at_each_hook,
     assert [row["value"] for row in rows(tmp_path)] == [row["value"] for row in rows(whole.folder)]
 
 
+@pytest.mark.slow
 @forks
 @pytest.mark.parametrize("killed", [False, True])
 def test_two_commands_at_once_share_the_jobs(cli, at_each_hook, monkeypatch, tmp_path, killed):
@@ -179,6 +183,7 @@ def test_two_commands_at_once_share_the_jobs(cli, at_each_hook, monkeypatch, tmp
     assert [row["status"] for row in rows(tmp_path)] == ["ok", "ok"]
 
 
+@pytest.mark.slow
 def test_a_search_is_marked_goes_past_failures_and_carries_on(cli):
     pytest.importorskip("hydra_plugins.hydra_optuna_sweeper")
     search = ("hydra/sweeper=optuna", "hydra.sweeper.n_trials=4", "hydra.sweeper.sampler.seed=1")

@@ -53,6 +53,7 @@ def place(tmp_path):
         yield folders
 
 
+@pytest.mark.slow
 def test_changed_predictions_are_scored_again_and_the_latest_command_is_followed(cli, tmp_path):
     found, study = tmp_path / "found", tmp_path / "study"
     data = ("dataset=voc2012", f"dataset.root={trees.voc(tmp_path / 'voc')}")

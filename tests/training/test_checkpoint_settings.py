@@ -34,6 +34,7 @@ def edited(checkpoint, folder, *changes):
     return f"ckpt_path={folder}/edited.ckpt"
 
 
+@pytest.mark.slow
 def test_the_checkpoint_alone_gives_the_runs_score_and_predictions(cli, fit):
     checkpoint, fitted = fit(*SEGMENTATION)
     validated = cli("command=validate", checkpoint).summary
@@ -61,6 +62,7 @@ def test_overrides_win_and_may_repeat_the_runs(cli, fit):
     assert scaled["scored_on"][0].startswith(f"{fitted['scored_on'][0]}, scale")
 
 
+@pytest.mark.slow
 def test_each_job_of_a_sweep_follows_its_own_checkpoint(cli, fit):
     runs = [fit(*SEGMENTATION), fit(*SEGMENTATION, "dataset.fold=2", "normalize=imagenet")]
     paths = ",".join(summary["checkpoint"] for _, summary in runs)
@@ -93,6 +95,7 @@ def test_other_images_with_the_same_names_are_not_taken_for_trained_on(cli, fit)
     assert cli("command=validate", fit(*SEGMENTATION)[0], *other).error is None
 
 
+@pytest.mark.slow
 def test_a_copy_of_a_training_image_is_refused_under_another_name(cli, tmp_path):
     rng = np.random.default_rng(0)
     for name in ("a/images", "a/masks", "b/images", "b/masks"):
@@ -114,6 +117,7 @@ def test_a_copy_of_a_training_image_is_refused_under_another_name(cli, tmp_path)
     assert "was trained on 1 of the 4 validation samples, such as b0" in refusal
 
 
+@pytest.mark.slow
 def test_fine_tuning_remembers_what_the_first_run_trained_on(cli, fit):
     start = fit(*SEGMENTATION)[0].replace("ckpt_path", "init_from")
     assert "was trained on" in cli("command=fit", *SEGMENTATION, start, "dataset.fold=0").error
@@ -139,6 +143,7 @@ def test_a_model_of_ours_needs_weights_and_a_users_may_have_its_own(cli, command
     assert cli(*words, *TOY).error is None
 
 
+@pytest.mark.slow
 def test_a_users_class_must_be_named_again(cli, fit):
     words = (*FOLD, *QUICK, *TOY, "+model.of=SIGINT", "aug=basic", "~aug.vflip")
     checkpoint, fitted = fit(*words)
@@ -182,6 +187,7 @@ def test_a_relative_path_is_found_from_another_folder(cli, tmp_path, monkeypatch
     assert validated.summary["metric"] == fitted["metric"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "late", ["setup", "configure_model", "setup +model.placeholder=true"], ids=str
 )

@@ -22,6 +22,7 @@ def test_fit_validate_and_predict_agree(cli, whole_run):
         assert len(list(predicted.folder.glob("predictions/**/*.flo"))) == count
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("end", ["trainer.max_steps=10", "trainer.max_epochs=3"])
 def test_a_run_that_ends_between_validations_reports_its_last_weights(cli, end):
     rarely = ("trainer.max_epochs=null", "trainer.check_val_every_n_epoch=2")
@@ -30,6 +31,7 @@ def test_a_run_that_ends_between_validations_reports_its_last_weights(cli, end):
     assert fitted["metric"] == validated["metric"]
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_its_own_data_and_starts_any(cli, whole_run, tmp_path):
     checkpoint = whole_run("command=fit", *SMALL).summary["checkpoint"]
     other = ("command=fit", *SMALL, "trainer.max_epochs=2", "seed=1")
@@ -42,6 +44,7 @@ def test_a_checkpoint_resumes_its_own_data_and_starts_any(cli, whole_run, tmp_pa
     assert "not a file" in cli(*other, f"ckpt_path={tmp_path}").error
 
 
+@pytest.mark.slow
 def test_a_users_model_learns_the_class_count_and_names_its_metric(cli):
     words = ("command=fit", "dataset=synthetic_segmentation", *SMALL, "model=custom")
     assert "model._target_ is not set" in cli(*words).error
@@ -63,6 +66,7 @@ def test_a_killed_run_resumes_to_the_same_weights(cli, start, finish, tmp_path):
     assert weights(cli(*words, f"ckpt_path={tmp_path}/checkpoints/last.ckpt").folder).equal(whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_an_interrupted_run_says_how_to_resume_and_keeps_its_curves(cli, whole_run, name):
     words = ("command=fit", *SMALL, *MORTAL, "trainer.max_epochs=3")
@@ -73,6 +77,7 @@ def test_an_interrupted_run_says_how_to_resume_and_keeps_its_curves(cli, whole_r
     assert resumed.summary["curves"] == whole.summary["curves"]
 
 
+@pytest.mark.slow
 def test_an_interrupted_sweep_reports_its_finished_jobs(cli):
     dying = ("+model.of=SIGINT", "+model.dies_at=null,2,null")
     sweep = cli("-m", "command=fit", *SMALL, *MORTAL, *dying)
@@ -81,6 +86,7 @@ def test_an_interrupted_sweep_reports_its_finished_jobs(cli):
     assert "interrupted" in (sweep.folder / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dying", ["+model.of=SIGINT", "+model.of=SIGTERM"])
 def test_an_interrupted_sweep_names_a_setting_that_had_yet_to_vary(cli, dying):
     sweep = cli(
@@ -106,6 +112,7 @@ def test_a_wild_setting_of_a_fit_is_named(cli, word):
     assert word.partition("=")[0] in cli("command=fit", *SMALL, word).error
 
 
+@pytest.mark.slow
 def test_slips_in_resuming_are_pointed_out(cli):
     first = cli("command=fit", *SMALL, "aug=basic")
     checkpoint = f"ckpt_path={first.summary['checkpoint']}"

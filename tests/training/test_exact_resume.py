@@ -15,6 +15,7 @@ def ending(outcome):
     return saved["state_dict"]["weight"].tolist(), saved["lr_schedulers"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "settings"),
     [

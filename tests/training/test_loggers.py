@@ -65,6 +65,7 @@ def test_mlflow_keeps_every_metric_in_a_store_of_files(cli, mlflow, tmp_path, mo
     assert sorted(v for name, v in logged.items() if name.startswith("iou/")) == [1, 2, 3, 4, 5, 6]
 
 
+@pytest.mark.slow
 def test_mlflow_goes_on_with_the_run_of_a_job_that_resumes(cli, mlflow, tmp_path, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/mlflow.db")
     words = (*FIT, *STOPS, "logger=mlflow", f"+logger.artifact_location={tmp_path}")

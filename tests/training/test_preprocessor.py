@@ -263,6 +263,7 @@ def test_a_checkpoint_of_ones_own_trainer(cli, tmp_path):
     assert_predicts(cli, path, model, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", [pytest.param("source", marks=pytest.mark.slow), "voc"])
 def test_predict_on_a_bare_folder_and_on_one_file(cli, tmp_path, data):
     words = ["dataset=segmentation_folder", "+dataset.train._target_=tests.support.pairs.Pairs"]

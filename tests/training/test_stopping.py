@@ -17,6 +17,7 @@ def stopped_at(folder):
     return f"ckpt_path={path}", torch.load(path, weights_only=True)["global_step"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("settings", "moments"),
     [

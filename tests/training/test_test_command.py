@@ -67,6 +67,7 @@ def test_scores_equal_a_plain_computation_on_camvid(cli, camvid, ranks):
     assert tested.summary["scored_on"][0].startswith("7 samples")
 
 
+@pytest.mark.slow
 def test_each_job_of_a_study_is_tested_once_with_its_own_model(cli, camvid):
     names = ("OnlyValidates", "Negated")
     models = f"model._target_={OWN}.{names[0]},{OWN}.{names[1]}"

@@ -22,6 +22,7 @@ def test_a_resumed_run_places_the_same_curtains(tmp_path):
     assert resumed == {"batches": unbroken["batches"][2:], "weights": unbroken["weights"]}
 
 
+@pytest.mark.slow
 def test_two_ranks_resume_exactly_and_validate_as_one(tmp_path, start, finish, torchrun):
     finish(start(*torchrun(2), curtain_ranks.__file__, tmp_path))
     ranks = [json.loads((tmp_path / f"{rank}.json").read_text()) for rank in range(2)]
@@ -59,6 +60,7 @@ def test_each_step_is_scored_on_its_own_items():
     assert [float(m.compute()) for m in model.metrics] == pytest.approx([1 / 3, 0, 1, 0])
 
 
+@pytest.mark.slow
 def test_fit_reports_each_step_and_its_model_steers_inspect_and_predict(cli):
     fitted = cli(
         *SMALL, "command=fit", "trainer.max_steps=1", "curtain.lc_horizon=1", "batch_size=16"

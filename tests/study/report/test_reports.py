@@ -132,6 +132,7 @@ class Witness(FlowProbe):
         return super().training_step(batch)
 
 
+@pytest.mark.slow
 def test_variants_at_one_seed_share_their_first_weights_and_order_of_samples(cli, monkeypatch):
     monkeypatch.setattr(Witness, "starts", [])
     model = ("model=custom", f"model._target_={__name__}.Witness")
