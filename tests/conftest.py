@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import io
+import itertools
 import json
 import os
 import runpy
@@ -127,10 +128,16 @@ def finish():
 @pytest.fixture(scope="session")
 def torchrun():
     """The words that start one job's launcher, on a free loopback port."""
+    # These lie below the ports that the system hands out, so no connection takes one meanwhile.
+    ports = itertools.count(20_000 + os.getpid() % 100 * 100)
+
+    def free_port():
+        for port in ports:
+            with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+                return port
 
     def words(per_node, nodes=1):
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            address = ("--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}")
+        address = ("--master-addr=127.0.0.1", f"--master-port={free_port()}")
         size = (f"--nproc-per-node={per_node}", f"--nnodes={nodes}")
         return ("-m", "torch.distributed.run", *address, *size)
 

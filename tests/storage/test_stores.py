@@ -84,6 +84,6 @@ def test_another_store_explains_a_missing_file():
 @pytest.mark.parametrize("task", [D.FlowDataModule, D.SegmentationDataModule, D.LidarDataModule])
 def test_a_mixture_offers_all_that_its_task_does(task):
     for_extending = {"make_pipeline", "pipeline_settings", "image_keys", "task"}
-    for_extending |= {"chosen_box_classes"}
+    for_extending |= {"chosen_box_classes", "has_velocities"}
     offered = set(dir(task)) - set(dir(D.ImageDataModule.__base__)) - for_extending
     assert {name for name in offered if name[0] != "_"} <= set(dir(MixDataModule))

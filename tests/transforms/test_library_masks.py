@@ -1,5 +1,7 @@
 """A transform of albumentations that writes to the mask changes the label."""
 
+import random
+
 import numpy as np
 import pytest
 
@@ -40,7 +42,10 @@ def test_the_image_and_the_label_are_the_librarys_own(transform):
     inside = np.s_[4:28, 8:56]
     image, label = before["image"][0].permute(1, 2, 0).numpy(), before["label"][0].numpy()
     seeds = [params["seed"] for params in after.params[0].values() if "seed" in params]
-    transform.set_random_seed(*seeds)
+    if isinstance(transform, A.Compose):  # its members share one stream, and so draw independently
+        transform.set_random_state(np.random.default_rng(*seeds), random.Random(*seeds))
+    else:
+        transform.set_random_seed(*seeds)
     expected = transform(image=image[inside].copy(), mask=label[inside].copy())
     assert (expected["mask"] != label[inside]).any()
     image[inside], label[inside] = expected["image"], expected["mask"]
