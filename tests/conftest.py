@@ -1,7 +1,6 @@
 import contextlib
 import gc
 import io
-import itertools
 import json
 import os
 import runpy
@@ -129,12 +128,13 @@ def finish():
 def torchrun():
     """The words that start one job's launcher, on a free loopback port."""
     # These lie below the ports that the system hands out, so no connection takes one meanwhile.
-    ports = itertools.count(20_000 + os.getpid() % 100 * 100)
+    ports = iter(range(20_000 + os.getpid() % 100 * 100, 32_000))
 
     def free_port():
         for port in ports:
             with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
                 return port
+        pytest.fail("no free port")
 
     def words(per_node, nodes=1):
         address = ("--master-addr=127.0.0.1", f"--master-port={free_port()}")
