@@ -88,9 +88,13 @@ class FlowDataModule(ImageDataModule):
             if step is not None:
                 self._as_step(name, step)
         is_drawn = self.subset and (share_of(self.subset) or isinstance(self.subset, int))
-        if is_drawn and (self.frames or 2) > 2:
+        if is_drawn and self._has_clips:
             problem = "draws single pairs, which breaks the clips up. Give it a file of ids."
             raise SettingError(type(self).__name__, "subset", problem)
+
+    @property
+    def _has_clips(self) -> bool:
+        return (self.frames or 2) > 2
 
     def _uses_stride(self) -> bool:
         """Whether the run reads any frames that have no flow from a user's folder."""
@@ -147,7 +151,7 @@ class FlowDataModule(ImageDataModule):
         # Checkpoints store these, so a setting at its default adds nothing.
         if self.backward:
             chosen["backward"] = True
-        if (self.frames or 2) > 2:
+        if self._has_clips:
             chosen["frames"] = self.frames
         if self.strong:
             chosen["strong.views"] = 1
@@ -198,7 +202,7 @@ class FlowDataModule(ImageDataModule):
             The pairs (uint8 RGB); the flows (float32 [H,W,2], 0 where unknown), except in the test
             splits; the predictions or their paths, if the split names them; and the ids.
         """
-        if (self.frames or 2) > 2:
+        if self._has_clips:
             raise ConfigError("get_samples returns pairs. Leave frames out, or use a loader.")
         call = 0
         if not deterministic:

@@ -99,19 +99,19 @@ def refuse_other_numbering(
     labelled = label != ignore_for(classes)
     sizes = np.bincount(label[labelled], minlength=classes)
 
-    def right_by_class(numbering: Numbering) -> Array:
-        values = decode(numbering)
+    def right_by_class(values: Array | None) -> Array:
         if values is None or _has_strays(values, classes):
             return np.zeros_like(sizes)
         return np.bincount(label[labelled & (label == values)], minlength=classes)
 
+    as_chosen = decode(chosen)
     if classes == 2:
-        _refuse_white_foreground(decode(chosen), label, chosen, path)
-    right = right_by_class(chosen)
+        _refuse_white_foreground(as_chosen, label, chosen, path)
+    right = right_by_class(as_chosen)
     if 2 * right.sum() >= sizes.sum():
         return
     for name, meaning in _MEANINGS.items():
-        other = right_by_class(name)
+        other = right_by_class(decode(name))
         # A weak model may fit a class or two by chance, so the other numbering must explain most.
         explained = np.count_nonzero(2 * (other - right) > sizes)
         if 2 * other.sum() > sizes.sum() and explained > max(1, np.count_nonzero(sizes) / 2):

@@ -11,6 +11,7 @@ from densefeed.datamodules.labels.classes import Classes, require_classes, tenso
 from densefeed.datamodules.no_data import pixels_without_data
 from densefeed.datamodules.segmentation.predictions import LabelGrid, to_source_size
 from densefeed.datamodules.segmentation.reader import SegmentationReader
+from densefeed.datamodules.segmentation.stitching import side_of
 from densefeed.datamodules.segmentation.strong import render_strong
 from densefeed.errors import ConfigError, DataError
 from densefeed.formats.images import decode_orientation, decode_upright
@@ -142,7 +143,7 @@ class SegmentationPipeline(ImagePipeline):
                 " command.submission=false."
             )
         if not submission or self.reader.submission_name is None:
-            side = "test" if record.split == "test" else "val"
+            side = side_of(record)
             palette = self.classes.palette if result.dtype == np.uint8 else None
             path = folder / side / f"{record.id}.png"
             write_mask(path, result, palette)

@@ -21,7 +21,7 @@ def drives_of(tree: Tree, frames: Sequence[str]) -> dict[str, str]:
                 f"The frames in {tree.root} are shuffled frames of drives, so a split by frame"
                 " would score neighbours of training scans. Put the folder mapping/ of KITTI's"
                 " object devkit beside training/, and whole drives are held out. To split by frame"
-                " anyway, as densefeed 0.2.0 did, set dataset.split_by=frame."
+                " anyway, set dataset.split_by=frame."
             )
         return {}
     # For each frame, the first file gives a line of the second, from 1: day, drive and time step.
