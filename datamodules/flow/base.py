@@ -129,11 +129,13 @@ class FlowDataModule(ImageDataModule):
             if self._where == "dataset":
                 raise ConfigError(f"{problem} Leave it out.")
             warn(f"{problem} Its valid_backward is all false.")
+        has_steps = any(s.p for n, s in self._chain.steps.items() if n not in ("crop", "pad"))
         for name, setting in self._maps.items():
-            if setting.channels == 2 and "flow" in name:
-                warn(
-                    f"The vectors of the map {name} are not turned, flipped or scaled with the"
-                    " image. For backward flow, set dataset.backward=true instead."
+            if has_steps and setting.channels == 2 and "flow" in name:
+                raise ConfigError(
+                    f"The vectors of the map {name} would not be turned, flipped or scaled with the"
+                    " image. For backward flow, set dataset.backward=true instead. If you correct"
+                    ' the vectors yourself, give the map a name without "flow".'
                 )
         for name, step in self._chain.steps.items() if self.strong else ():
             if isinstance(step, ColorJitter | RandomErase) and step.p:
