@@ -177,13 +177,17 @@ class StoredJob:
 
     @property
     def is_mixed_up(self) -> bool:
-        """Whether two different jobs have used the folder, which the first release allowed."""
+        """Whether two different jobs have used the folder, which release 0.1.0 allowed."""
         if (self.folder / JOB_FILE).exists():
             return False
         summary = finished(self.folder) or self.summary
-        # That release stored an error's message, but not its type.
-        refused = "holds an earlier run" in str(summary.get("error"))
-        return refused or summary.get("overrides", self.overrides) != self.overrides
+        if "overrides" not in summary:  # the job was killed before it wrote a summary
+            return False
+        # `fit` adds "splits" to its summary before it trains. A job that failed earlier than that
+        # has saved nothing, so a checkpoint in its folder is another job's.
+        never_trained = summary["status"] != "ok" and "splits" not in summary
+        has_foreign_checkpoint = never_trained and (self.folder / CHECKPOINT).exists()
+        return has_foreign_checkpoint or summary["overrides"] != self.overrides
 
     @property
     def started(self) -> float:

@@ -1,5 +1,6 @@
 """The digests of files and of the user's code, and the quick way to a sweep's settings."""
 
+import hashlib
 import importlib.util
 import os
 import sys
@@ -30,6 +31,11 @@ def digest(tmp_path):
 
 def test_a_digest_follows_the_contents_of_files_and_not_their_place(digest):
     assert digest("x", a=b"1", b=b"2") == digest("y", a=b"1", b=b"2") != digest("x", a=b"2", b=b"1")
+
+
+def test_a_stored_digest_is_a_sha256_of_each_files_sha256(digest):
+    parts = b"".join(hashlib.sha256(data).digest()[:16] for data in (b"1", b"2"))
+    assert digest("x", a=b"1", b=b"2") == hashlib.sha256(parts).hexdigest()[:16]
 
 
 def test_an_edit_anywhere_in_a_large_file_is_noticed_though_size_and_time_stay(digest, tmp_path):

@@ -1,5 +1,6 @@
 """Sweep folders that earlier releases wrote still open, report and resume."""
 
+import json
 import os
 import sys
 import tarfile
@@ -7,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from densefeed.study.folder import StoredJob
 from densefeed.study.report.notes import cautions
 from densefeed.study.report.results import Results
 from tests.study.released_sweeps.make import WORDS
@@ -51,3 +53,26 @@ def test_a_file_that_is_newer_than_an_old_job_counts_as_edited(cli, sweep):
     again = cli(*WORDS[:-2], "batch_size=4", "seed=1", folder=sweep)
     assert "the code of released_model" in again.output and "Resuming" not in again.output
     assert again.error is None and (sweep / "4/summary.json").exists()
+
+
+@pytest.mark.parametrize("sweep", ["6c2e2b8"], indirect=True)
+@pytest.mark.parametrize(
+    ("error", "trained", "mixed_up"),
+    [
+        ("sweep/3 holds an earlier run. Resume it with ckpt_path=...", False, True),
+        ("There are no train samples.", False, True),
+        ("The run was interrupted.", False, True),
+        ("The run was interrupted.", True, False),
+        ("ValueError: my cache holds an earlier run", True, False),
+    ],
+)
+def test_a_checkpoint_does_not_belong_to_a_job_that_never_trained(sweep, error, trained, mixed_up):
+    assert not any(StoredJob(sweep / str(number)).is_mixed_up for number in range(4))
+    summary = json.loads((sweep / "2/summary.json").read_text())
+    if not trained:  # the entries that 0.1.0 made before it ran the command
+        summary = {key: summary[key] for key in ("format_version", "command", "dataset")}
+    summary |= {"overrides": StoredJob(sweep / "3").overrides, "status": "failed", "error": error}
+    (sweep / "3/summary.json").write_text(json.dumps(summary))
+    assert StoredJob(sweep / "3").is_mixed_up is mixed_up
+    (sweep / "3/checkpoints/last.ckpt").unlink()
+    assert not StoredJob(sweep / "3").is_mixed_up

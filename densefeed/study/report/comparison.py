@@ -14,6 +14,7 @@ BASELINE, BETTER, WORSE, UNCLEAR = "baseline", "better", "worse", "no clear diff
 CANNOT_TELL, NOT_COMPARED, EXPLORATORY = "can't tell", "not compared", "exploratory"
 DIVERGED = "diverged"
 MOST_SEEDS = 100
+ROUNDING_ERROR = 1e-12  # scores that are relatively closer than this are equal
 _LEVEL, _POWER = 0.05, 0.8
 
 
@@ -173,7 +174,10 @@ def validation_to_training(*variants: Variant) -> float:
 
 def pair(row: Comparison, pairs: list[tuple[float, float]], size_ratio: float) -> None:
     """Run the paired t test. `size_ratio` corrects for folds (Nadeau and Bengio, 2003)."""
-    differences = [own - theirs for own, theirs in pairs]
+    differences = [
+        0.0 if math.isclose(own, theirs, rel_tol=ROUNDING_ERROR) else own - theirs
+        for own, theirs in pairs
+    ]
     row.pairs = count = len(pairs)
     row.by_fold = size_ratio > 0
     if not pairs:

@@ -104,7 +104,7 @@ def _test_in_blocks(rows: list[Comparison], halves: list[Array], table: Array) -
     scores = table[recipe, seed]
     freedom = len(scores) - rank
     noise = np.linalg.norm(scores - model @ (inverse @ scores)) / np.sqrt(max(freedom, 1))
-    rounding_error = 1e-12 * np.abs(scores).max()
+    rounding_error = comparison.ROUNDING_ERROR * np.abs(scores).max()
     for row, half in zip(rows, halves, strict=True):
         weights = np.where(half, 2, -2) / recipes @ inverse[:recipes]
         effect = float(weights @ scores)

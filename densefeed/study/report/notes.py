@@ -65,12 +65,19 @@ def _unclear_answers(rows: list[Comparison]) -> Iterator[str]:
     for row in unclear[:_MOST_UNCLEAR]:
         label = row.variant.short_label
         bound = f"For {label}, the largest effect that the interval allows is {row.largest:+.2g}."
-        if row.by_fold or not row.difference:
+        if row.largest == 0:
+            unit = "fold" if row.by_fold else "seed"
+            yield (
+                f"For {label}, the difference is zero for every {unit}. Check that the setting"
+                " takes effect."
+            )
+        elif row.by_fold or not row.difference:
             yield bound
-            continue
-        more = row.more_seeds
-        seeds = f"About {counted(more, 'more seed')}" if more else f"Over {MOST_SEEDS} more seeds"
-        yield f"{bound} {seeds} would settle an effect of the size seen, {row.difference:+.2g}."
+        else:
+            seeds = f"Over {MOST_SEEDS} more seeds"
+            if more := row.more_seeds:
+                seeds = f"About {counted(more, 'more seed')}"
+            yield f"{bound} {seeds} would settle an effect of the size seen, {row.difference:+.2g}."
     if others := len(unclear[_MOST_UNCLEAR:]):
         yield f"The comparison's CSV file has these figures for {counted(others, 'more row')}."
 

@@ -12,14 +12,13 @@ import numpy as np
 
 from densefeed.storage.writing import write_bytes
 from densefeed.study.report import notes
-from densefeed.study.report.comparison import Comparison
+from densefeed.study.report.comparison import ROUNDING_ERROR, Comparison
 from densefeed.study.report.results import Results
 
 _FIGURES = (
     *("metric", "n", "mean", "std", "difference", "low", "high", "verdict"),
     *("largest", "more_seeds"),
 )
-_ROUNDING_ERROR = 1e-12
 _TEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*-"},  # avoids ligatures, and arguments to \\
@@ -82,7 +81,7 @@ def decimals(rows: Sequence[Comparison]) -> int:
 def rounded(value: float, places: int, sign: str = "") -> str:
     """`value` with `places` decimals, or with its first digit if that would show only zeros."""
     text = f"{value:{sign}.{places}f}"
-    if float(text) == 0 and abs(value) > _ROUNDING_ERROR:
+    if float(text) == 0 and abs(value) > ROUNDING_ERROR:
         return np.format_float_positional(value, 1, fractional=False, trim="-", sign=bool(sign))
     return text
 

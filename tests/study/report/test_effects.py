@@ -249,3 +249,13 @@ def test_the_seeds_that_a_balanced_study_asks_for_settle_it():
 def test_a_tiny_difference_is_said_to_need_very_many_seeds(tmp_path):
     study = write_study(tmp_path, {"aug=none": [0.4, 0.5, 0.6], "aug=heavy": [0.5, 0.4, 0.601]})
     assert "Over 100 more seeds" in said(Results(study))
+
+
+@pytest.mark.parametrize("rounding", [0, 2**-53])
+def test_equal_scores_are_said_to_be_equal_and_get_no_bound(tmp_path, rounding):
+    plain = np.array([0.5, 0.6, 0.7])
+    results = Results(write_study(tmp_path, {"aug=none": plain, "aug=heavy": plain + rounding}))
+    row = results.answer[1]
+    assert (row.difference, row.verdict) == (0, "no clear difference")
+    assert "For aug=heavy, the difference is zero for every seed." in said(results)
+    assert "largest effect" not in said(results)
