@@ -122,6 +122,11 @@ class FlowReader(Reader):
         return tuple(path.split("/", self.id_skip)[-1] for path in (first, second, flow))
 
 
+def occlusion_role(files: Files) -> str | None:
+    """The role that gives the record's occlusion mask, if it has one."""
+    return next(filter(files.has, ("occluded", "visible_flow")), None)
+
+
 def is_png(record: Record) -> bool:
     return record.files.get("flow", "").lower().endswith(".png")
 
