@@ -4,6 +4,7 @@ Such frames have no fixed black and white. An edit therefore takes each band's l
 value in the view as its black and white, and clips nothing.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TypeVar
@@ -60,17 +61,32 @@ def interleaved(frame: Array) -> Array:
     return np.ascontiguousarray(frame.transpose(1, 2, 0))
 
 
+def shrink_factors(to_source: PixelMap) -> tuple[float, float]:
+    """Roughly how many source pixels one output pixel spans, along x and along y."""
+    rough = affine_part(to_source)
+    return math.hypot(*rough[0:2]), math.hypot(*rough[3:5])
+
+
+def averaged_down(source: Array, to_source: PixelMap) -> tuple[Array, PixelMap]:
+    """Average [h,w,C] down to about the output's scale, and return the map to that smaller frame.
+
+    Bilinear sampling alone would skip pixels once a shrink passes 2x.
+    """
+    (height, width, _), (along_x, along_y) = source.shape, shrink_factors(to_source)
+    small = (math.ceil(height / max(along_y, 1)), math.ceil(width / max(along_x, 1)))
+    shrink = functools.partial(cv2.resize, dsize=small[::-1], interpolation=cv2.INTER_AREA)
+    if is_rgb8(source):
+        shrunk = shrink(source)
+    else:
+        shrunk = np.dstack([shrink(band.astype(np.float32)) for band in source.transpose(2, 0, 1)])
+    return read_only(shrunk), chained(resize((height, width), small), to_source)
+
+
 def warp(source: Array, to_source: PixelMap, spans: Array, method: str, out: Array) -> None:
     """[h,w,C] to float32 [C,H,W], within the spans. `method` is a `render.Filter`."""
-    rough = affine_part(to_source)
-    step_x, step_y = math.hypot(*rough[0:2]), math.hypot(*rough[3:5])
-    if max(step_x, step_y) > {"auto": 2, "antialiased": 1}.get(method, math.inf) + 1e-6:
-        height, width, count = source.shape
-        small = (math.ceil(height / max(step_y, 1)), math.ceil(width / max(step_x, 1)))
-        planes = (source[..., band].astype(np.float32) for band in range(count))
-        shrunk = [cv2.resize(plane, small[::-1], interpolation=cv2.INTER_AREA) for plane in planes]
-        source = read_only(np.dstack(shrunk))
-        to_source = chained(resize((height, width), small), to_source)
+    largest_shrink = {"auto": 2, "antialiased": 1}.get(method, math.inf)
+    if max(shrink_factors(to_source)) > largest_shrink + 1e-6:
+        source, to_source = averaged_down(source, to_source)
     if isinstance(to_source, Warped):
         kernels.sample(source, to_source.locate(out.shape[1:])[0], method == "nearest", out)
         return

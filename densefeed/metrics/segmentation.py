@@ -7,25 +7,54 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torchmetrics import Metric
 from torchmetrics.classification import MulticlassJaccardIndex
 
-from densefeed.errors import ConfigError
+from densefeed.errors import ConfigError, warn
+from densefeed.metrics import logits
 from densefeed.metrics.base import Scores, formatted, known_mean, ratio
 from densefeed.metrics.grids import enlarged
-from densefeed.metrics.logits import with_both_classes
 from densefeed.samples import IGNORE, MOST_CLASSES, Array, ignore_for
 
 
-class MeanIoU(MulticlassJaccardIndex):
+class _TakesBinaryOutput(Metric):
+    """A metric that finds out over all its updates whether a single channel holds logits."""
+
+    evidence: Tensor
+
+    def _expect(self, binary_output: logits.BinaryOutput | None) -> None:
+        self.binary_output = binary_output
+        self.add_state("evidence", torch.zeros(2, dtype=torch.int64), dist_reduce_fx="sum")
+
+    def _with_both_classes(self, preds: Tensor, target: Tensor, classes: int) -> Tensor:
+        if preds.ndim != target.ndim + 1 or not logits.is_binary(preds, classes, 1):
+            return preds
+        if self.binary_output is None:
+            self.evidence += logits.evidence_in(preds).to(self.device)
+        return logits.as_two_channels(preds, self.binary_output or "logit", 1)
+
+    def _is_undecided(self) -> bool:
+        if undecided := logits.is_undecided(self.evidence):
+            warn(f"The scores are NaN. {logits.UNDECIDED}")
+        return undecided
+
+
+class MeanIoU(MulticlassJaccardIndex, _TakesBinaryOutput):
     """mIoU from one confusion matrix over the split, skipping classes whose union is empty.
 
     `update` takes classes [B,...] or scores [B,classes,...], and the labels [B,...]. With two
-    classes it also takes one logit [B,1,...], which is positive for the second class.
+    classes it also takes one channel [B,1,...] for the second class. `binary_output` says whether
+    that is a "logit" or a "probability". Without it, the result is NaN if it could be either.
     `ignore_index` defaults to the DataModules' own: 255, or 65535 with over 255 classes.
     """
 
     def __init__(
-        self, num_classes: int, ignore_index: int | None = None, **metric_options: Any
+        self,
+        num_classes: int,
+        ignore_index: int | None = None,
+        *,
+        binary_output: logits.BinaryOutput | None = None,
+        **metric_options: Any,
     ) -> None:
         self._ignored = ignore_for(num_classes) if ignore_index is None else ignore_index
         if self._ignored == IGNORE < num_classes:
@@ -34,11 +63,17 @@ class MeanIoU(MulticlassJaccardIndex):
                 " it out, or give dm.ignore_index."
             )
         super().__init__(num_classes, "macro", self._ignored, **metric_options)
+        self._expect(binary_output)
 
     def update(self, preds: Tensor, target: Tensor) -> None:
+        preds = self._with_both_classes(preds, target, self.num_classes)
         # The base class sorts both tensors to check them. In torch's deterministic mode it also
         # allocates pixels x classes^2 numbers, which is 47 GB for one ADE20K image.
         self.confmat += count_confusion(preds, target, self.num_classes, self._ignored)
+
+    def compute(self) -> Tensor:
+        miou = super().compute()
+        return torch.full_like(miou, torch.nan) if self._is_undecided() else miou
 
 
 def count_confusion(
@@ -52,8 +87,6 @@ def count_confusion(
     columns = count + 1 if abstaining else count
     if target.ndim == 3 and preds.is_floating_point() == (preds.ndim == 4):
         preds = enlarged(preds, target.shape[1:])
-    if preds.ndim == target.ndim + 1:
-        preds = with_both_classes(preds, count, 1)
     if preds.ndim == target.ndim + 1 and preds.shape[1:2] == (count,):
         preds = preds.max(1).indices
     if preds.shape != target.shape or preds.is_floating_point():
@@ -80,7 +113,7 @@ def count_confusion(
     return cells.view(count, columns)
 
 
-class SegmentationScores(Scores):
+class SegmentationScores(Scores, _TakesBinaryOutput):
     """`miou`, `pixel_accuracy`, `mean_accuracy`, `dice` and `scene_dice`, from 0 to 1.
 
     `iou/<class>`, `dice/<class>` and `scene_dice/<class>` give each class's figure. `dice` pools
@@ -96,6 +129,7 @@ class SegmentationScores(Scores):
     Attributes:
         class_names: As given, except that a repeated name gets its class number as a suffix.
         scenes: The scene of each id, such as its patient. Any other id is a scene of its own.
+        binary_output: As for `MeanIoU`.
     """
 
     headline = "miou"
@@ -106,9 +140,12 @@ class SegmentationScores(Scores):
         self,
         class_names: Sequence[str],
         scenes: Mapping[str, str] | None = None,
+        *,
+        binary_output: logits.BinaryOutput | None = None,
         **metric_options: Any,
     ) -> None:
         super().__init__(**metric_options)
+        self._expect(binary_output)
         self.scenes = scenes or {}
         if isinstance(class_names, str | int) or not 1 <= len(class_names) <= MOST_CLASSES:
             raise ConfigError(f"class_names must be a list of 1 to {MOST_CLASSES} names.")
@@ -131,18 +168,24 @@ class SegmentationScores(Scores):
             for values in (prediction, label)
         )
         classes = len(self.class_names)
-        truth = truth.to(guess.device)
-        cells = count_confusion(
-            guess[None], truth[None], classes, ignore_for(classes), abstaining=True
-        )
+        truth = truth[None].to(guess.device)
+        guess = self._with_both_classes(guess[None], truth, classes)
+        cells = count_confusion(guess, truth, classes, ignore_for(classes), abstaining=True)
         self.counts += cells.to(self.device)
         right = cells.diagonal()
         union = cells.sum(1) + cells.sum(0)[:classes] - right
         present = union.nonzero()[:, 0]
         self.keep(id, torch.stack([present, right[present], union[present]]).cpu().numpy())
 
+    def kept(self) -> tuple[list[str], list[Array]]:
+        return ([], []) if self._is_undecided() else super().kept()
+
+    def _counts(self) -> Array:
+        counts = np.array(self.counts.cpu().numpy())
+        return np.zeros_like(counts) if self._is_undecided() else counts
+
     def compute(self) -> dict[str, float]:
-        counts = self.counts.cpu().numpy()
+        counts = self._counts()
         iou, accuracy = class_figures(counts)
         dice, scene_dice = _dice(iou), self._scene_dice()
         figures = {
@@ -179,7 +222,7 @@ class SegmentationScores(Scores):
     def confusion(self) -> Array:
         """int64 [C,C+1], over all ranks. Rows are true classes. The last column is no class."""
         with self._pooled():
-            return np.array(self.counts.cpu().numpy())
+            return self._counts()
 
     def table(self) -> list[list[str]]:
         counts = self.confusion()

@@ -40,8 +40,8 @@ def test_metrics_take_one_logit_for_two_classes():
     assert MeanIoU(2)(logits, labels).item() == pytest.approx(expected)
     with pytest.raises(ConfigError, match="scores with 3 classes"):
         MeanIoU(3)(logits, labels)
-    with pytest.warns(DataWarning, match="without the sigmoid"):
-        MeanIoU(2)((5 * logits).sigmoid(), labels)
+    with pytest.warns(DataWarning, match="ends in a sigmoid"):
+        assert MeanIoU(2)((5 * logits).sigmoid(), labels).isnan()
 
 
 class AlwaysLesion(pl.LightningModule):

@@ -130,7 +130,10 @@ class LidarFolderDataModule(LidarFolderSettings, LidarDataModule):  # type: igno
         labels = self.reader.roles().get("labels")
         if not labels or labels.decode is not decode_boxes:
             return None
-        return find_velocities(self.labelled_files(), self.reader.drive_of)
+        held_out = set[str]()
+        if self.mode in ("train_with_val", "val"):
+            held_out.update(self.listing.division.part("val", self.mode).ids())
+        return find_velocities(self.labelled_files(), held_out, self.reader.drive_of)
 
     def _refusal(self, name: str, problem: str) -> SettingError:
         return SettingError(type(self).__name__, name, problem)

@@ -4,7 +4,7 @@ import hashlib
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -41,18 +41,20 @@ class Velocities(dict[str, Array]):
 
 
 def find_velocities(
-    labelled: Iterable[Files], drive_of: Callable[[Files], Drive]
+    labelled: Iterable[Files], held_out: Container[str], drive_of: Callable[[Files], Drive]
 ) -> Velocities | None:
     """The velocities in these samples' label files, or None if no line has a velocity or a track.
 
-    All files are read at the start, because every batch must have the same keys.
+    All files are read at the start, because every batch must have the same keys. A track is
+    followed only within one split. `held_out` has the ids of the validation samples.
     """
     samples = [files for files in labelled if files.has("labels")]
-    drives: dict[str, list[tuple[Files, Array]]] = defaultdict(list)
+    drives: dict[tuple[str, bool], list[tuple[Files, Array]]] = defaultdict(list)
     remote = any(files.store.remote for files in samples[:1])
     for files, rows in zip(samples, overlapped(_motion, samples, remote), strict=True):
         if rows is not None:
-            drives[posixpath.dirname(files.record.files["scan"])].append((files, rows))
+            folder = posixpath.dirname(files.record.files["scan"])
+            drives[folder, files.record.id in held_out].append((files, rows))
     found = Velocities()
     for drive in drives.values():
         members, parts = zip(*drive, strict=True)
