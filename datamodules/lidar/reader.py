@@ -39,6 +39,8 @@ class LidarReader(Reader):
 
     num_features: int = 4
 
+    has_time_lags: ClassVar[bool] = False
+    """Whether `num_features` counts a time lag, which replaces a value of the stored scans."""
     kitti_labels: ClassVar[bool] = False
     """Whether labels and saved boxes are KITTI's text, so that its official AP applies."""
 

@@ -91,6 +91,7 @@ class NuScenesReader(LidarReader):
         "samples/LIDAR_TOP",
     )
     folder_name = "nuScenes"
+    has_time_lags = True
     labels_points: ClassVar[bool] = False
     """Whether the labels are lidarseg's. They need every point of the key scan, and no boxes."""
 
