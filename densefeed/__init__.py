@@ -4,13 +4,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from densefeed import hooks
-from densefeed.errors import ConfigError, DataError, DataWarning
+from densefeed.errors import ConfigError, DataError, DataWarning, OutageError
 
 if TYPE_CHECKING:
     from densefeed.datamodules import DataModule
     from densefeed.datamodules.preprocessor import Preprocessor
 
-__all__ = ["ConfigError", "DataError", "DataWarning", "load", "preprocessor"]
+__all__ = ["ConfigError", "DataError", "DataWarning", "OutageError", "load", "preprocessor"]
 
 # In a checkout without symlinks, the links to the top-level folders are text files.
 if (Path(__file__).parent / "conf").is_file():

@@ -41,6 +41,13 @@ class DataError(Exception):
         return printable(super().__str__())
 
 
+class OutageError(Exception):
+    """A server cannot be reached. This is no DataError, so that no file is taken to be faulty."""
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
 class WorkerError(RuntimeError):
     """A worker process has died, or could not be started."""
 
@@ -69,7 +76,7 @@ def warn(message: str) -> None:
 
 def explanation(error: BaseException) -> str | None:
     """The message for an error that the user can fix. None for any other error."""
-    if isinstance(error, ConfigError | DataError):
+    if isinstance(error, ConfigError | DataError | OutageError):
         return str(error)
     cause: BaseException | None = error
     while cause:
@@ -104,7 +111,7 @@ class Naming:
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         _setting_owner.reset(self._token)
-        if not isinstance(error, Exception):
+        if not isinstance(error, Exception) or isinstance(error, OutageError):
             return
         start = "" if self._sample is None else f"Sample {self._sample}: "
         if isinstance(error, ConfigError | DataError):
