@@ -10,6 +10,7 @@ import torch
 
 from densefeed.datamodules.flow.datasets.kitti import KittiFlowReader
 from densefeed.datamodules.flow.pipeline import FlowPipeline
+from densefeed.datamodules.flow.reader import occlusion_role
 from densefeed.datamodules.no_data import pixels_without_data
 from densefeed.datamodules.scoring.base import Scorer, require_shape
 from densefeed.datamodules.scoring.numbering import Numbering
@@ -50,7 +51,7 @@ class FlowScorer(Scorer):
         gaps = pixels_without_data(files, "frame1")
         if gaps is not None and gaps.shape == flow.shape[1:]:
             truth["valid"] = truth.get("valid", True) & ~gaps
-        if role := next(filter(files.has, ("occluded", "visible_flow")), None):
+        if role := occlusion_role(files):
             truth["occluded"] = files.read(role)
         if "objects" in masks:
             truth["foreground"] = files.read_with("objects", decode_binary_mask)
