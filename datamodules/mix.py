@@ -124,6 +124,7 @@ class MixDataModule(DataModule):
     palette = _Shared[Array]()
     label_stride = _Shared[int]()
     label_offset = _Shared[int]()
+    binary_output = _Shared[str | None]()
     unlabelled = _Shared[Location | None]()
     rare_class_temperature = _Shared[float | None]()
     rare_class_pixels = _Shared[int | None]()

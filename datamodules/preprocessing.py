@@ -31,7 +31,7 @@ SETTINGS = (
     *("curtain", "voxels", "targets", "point_range", "segmentation", "seg_keep_points"),
     *("bcl_keep_voxels", "voxel_labels", "range_image", "num_features", "fields", "origin"),
     *("field_origin", "focal_length", "depth_unit", "first_value", "ignore_values"),
-    *("tile", "tile_overlap", "frames", "backward", "sweeps", "scan_rate"),
+    *("tile", "tile_overlap", "frames", "backward", "sweeps", "scan_rate", "binary_output"),
 )
 """The settings of a folder DataModule that affect an input, or the meaning of a prediction."""
 

@@ -20,6 +20,7 @@ from densefeed.formats.points import MAX_VALUE
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache
 from densefeed.loading.order import Key
+from densefeed.metrics.logits import UNDECIDED, BinaryPass, is_undecided
 from densefeed.samples import Batch
 
 PREFIX = "val/source/"
@@ -31,7 +32,8 @@ class SourceScores(Callback):
 
     Under `trainer.test` it logs `test/source/<figure>`, and refuses a test set without labels. The
     predictions are what `validation_step` or `test_step` returns under the key "prediction", or
-    else what `predict_step` gives for the same batch. A model that has diverged gets NaN.
+    else what `predict_step` gives for the same batch. A model that has diverged gets NaN, and so
+    does one whose single channel could be a logit or a probability.
 
     Args:
         strict: Whether predictions that cannot be scored raise an error, or give one warning.
@@ -52,7 +54,7 @@ class SourceScores(Callback):
         if not hasattr(trainer.datamodule, "catalog"):
             raise ConfigError("SourceScores needs a densefeed DataModule: pass datamodule=dm.")
         if not (self._failed or trainer.sanity_checking):
-            self._diverged, self.worst = False, None
+            self._diverged, self.worst, self._binary = False, None, BinaryPass()
             dm, split = trainer.datamodule, _split(trainer)
             dm.catalog.require_scorable(split)
             self._board = Scoreboard(dm.task_object, dm.catalog.sources(split))
@@ -85,6 +87,7 @@ class SourceScores(Callback):
                 predictions = outputs["prediction"]
             else:
                 predictions = _predict(trainer, pl_module, batch, batch_idx, dataloader_idx)
+            predictions = self._binary.as_logits(trainer.datamodule, predictions)
             try:
                 _count(self._board, trainer.datamodule, batch, predictions)
             except (ConfigError, DataError):
@@ -110,6 +113,8 @@ class SourceScores(Callback):
         self._failed = bool(failed)
         if failed:
             return
+        evidence = self._binary.evidence.to(pl_module.device, torch.float32)
+        undecided = is_undecided(trainer.strategy.reduce(evidence, reduce_op="sum"))
         figures: dict[str, float] = {}
         for ((prefix, _), scores), counted in zip(board.scores.items(), used, strict=True):
             if counted or diverged:
@@ -125,8 +130,11 @@ class SourceScores(Callback):
                 "Some predictions are NaN or far out of range, so the scores at the source are NaN."
             )
             figures = dict.fromkeys(figures, math.nan)
+        elif undecided:
+            warn(f"The scores at the source are NaN. {UNDECIDED}")
+            figures, self.worst = dict.fromkeys(figures, math.nan), None
         headline = next((name for name in board.headlines if name in figures), None)
-        if trainer.testing and headline and not diverged:
+        if trainer.testing and headline and not (diverged or undecided):
             require_figure(headline, figures[headline])
         for name, value in figures.items():
             # All ranks have the same value, which "max" keeps exactly and a mean would round.
@@ -234,6 +242,7 @@ class PredictionWriter(Callback):
         self.folder, self.submission = folder, submission
 
     def on_predict_start(self, trainer: Any, pl_module: Any) -> None:
+        self._binary = BinaryPass()
         # Under torchrun the ranks' folder names may hold different times, so all use rank 0's.
         local = self.folder or getattr(trainer.datamodule, "prediction_dir", None)
         if (first := trainer.strategy.broadcast(local)) != local:
@@ -253,6 +262,9 @@ class PredictionWriter(Callback):
                 "PredictionWriter needs a densefeed DataModule: call"
                 " trainer.predict(model, datamodule=dm)."
             )
+        outputs = self._binary.as_logits(trainer.datamodule, outputs)
+        if is_undecided(self._binary.evidence):  # no batch so far has shown that they are logits
+            raise ConfigError(UNDECIDED)
         trainer.datamodule.write_predictions(
             batch, outputs, self.folder, submission=self.submission
         )
