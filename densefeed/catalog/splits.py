@@ -7,12 +7,14 @@ import math
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Literal, TypeAlias
 
 import numpy as np
 
+from densefeed.errors import DataError
 from densefeed.loading.index import Index
 from densefeed.samples import Array
 
@@ -35,6 +37,20 @@ def split_named(word: str) -> str | None:
     """The split that a word such as Training, valid or val2017 stands for."""
     found = re.fullmatch(r"(train|test)(?:ing)?\d*|(val)(?:id|idation)?\d*", word.lower())
     return found and (found[1] or found[2])
+
+
+def by_split(root: PurePath, paths: Mapping[str, str]) -> dict[str, str]:
+    """Each split's folder or list file, in the order train, val, test.
+
+    `paths` gives each candidate's path by its name. A numbered name such as train2 is left out,
+    because it may be one of several parts.
+    """
+    found: dict[str, str] = {}
+    for name, path in paths.items():
+        split = split_named(name) if name.isalpha() else None
+        if split and found.setdefault(split, path) != path:
+            raise DataError(f"{root} holds both {found[split]} and {path}. Keep one.")
+    return {split: found[split] for split in ("train", "val", "test") if split in found}
 
 
 def splits_of(mode: Mode, has_val_dataset: bool) -> tuple[Split, ...]:
