@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 import tifffile
 
+from densefeed.catalog.splits import Split
 from densefeed.catalog.tiles import Span, Tile, TileStore, raster_id
 from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.segmentation.predictions import source_scores
@@ -118,7 +119,7 @@ def folder_of(part: Path, record: Record) -> Path:
     return part.parents[len(_part_path(Path(), record).parts) - 1]
 
 
-def side_of(record: Record) -> str:
+def side_of(record: Record) -> Split:
     """The subfolder of a sample's prediction."""
     return "test" if record.split == "test" else "val"
 
