@@ -32,6 +32,7 @@ from densefeed.datamodules.task import SegmentationTask
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.masks import decode_mask
 from densefeed.loading.loaders import Loader
+from densefeed.metrics.logits import BinaryOutput
 from densefeed.samples import Array, Batch
 from densefeed.settings import NO_OPTION, Count, Location, Natural, NonNegative, Option, Positive
 from densefeed.storage.derived import cache_folder
@@ -64,6 +65,8 @@ class SegmentationDataModule(ImageDataModule):
         rare_class_pixels: An image is drawn for a class only if it has more pixels of it than
             this. The default is 3000.
         strong: Adds strong views of each training image. "unimatch" is `StrongViews()`.
+        binary_output: Whether a prediction with one channel for two classes is a "logit" or a
+            "probability". None takes it for a logit if it leaves the range from 0 to 1.
     """
 
     label_stride: Count = 1
@@ -75,13 +78,14 @@ class SegmentationDataModule(ImageDataModule):
     rare_class_temperature: Positive | None = None
     rare_class_pixels: Natural | None = None
     strong: Option[Literal["unimatch"] | StrongViews] = NO_OPTION
+    binary_output: BinaryOutput | None = None
 
     task: ClassVar[str] = "segmentation"
     task_object = SegmentationTask()
     reader_class: ClassVar[type[SegmentationReader]] = SegmentationReader
     default_size: ClassVar[tuple[int, int]] = (512, 512)
     image_keys: ClassVar[tuple[str, ...]] = ("image", "input", "data")
-    inherited: ClassVar[tuple[str, ...]] = (*ImageDataModule.inherited, "strong")
+    inherited: ClassVar[tuple[str, ...]] = (*ImageDataModule.inherited, "strong", "binary_output")
 
     def check_settings(self) -> None:
         super().check_settings()
@@ -111,6 +115,7 @@ class SegmentationDataModule(ImageDataModule):
             first_class=int(self.batch_format in _FCN_FORMATS),
             label_stride=self.label_stride,
             label_offset=self.label_offset,
+            binary_output=self.binary_output,
             reader=self.reader,
         )
 

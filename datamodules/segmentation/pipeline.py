@@ -20,6 +20,7 @@ from densefeed.formats.rasters import decode_bands, decode_picture
 from densefeed.formats.tiff import SUFFIXES, turned
 from densefeed.loading.files import Files
 from densefeed.loading.rows import Row, Rows
+from densefeed.metrics.logits import BinaryOutput
 from densefeed.samples import (
     IGNORE,
     Array,
@@ -43,12 +44,15 @@ class SegmentationPipeline(ImagePipeline):
     first_class: int
     label_stride: int
     label_offset: int
+    binary_output: BinaryOutput | None = None
     reader: SegmentationReader
 
     @property
     def grid(self) -> LabelGrid:
         count = len(self.classes.names)
-        return LabelGrid(count, self.first_class, self.label_stride, self.label_offset)
+        return LabelGrid(
+            count, self.first_class, self.label_stride, self.label_offset, self.binary_output
+        )
 
     def read(self, files: Files) -> SegmentationSample:
         label = self.reader.read_label(files, self.classes) if files.has("label") else None

@@ -10,7 +10,7 @@ from torch.nn import functional
 from densefeed.datamodules.image_pipeline import unpadded
 from densefeed.errors import ConfigError
 from densefeed.metrics.grids import enlarged
-from densefeed.metrics.logits import with_both_classes
+from densefeed.metrics.logits import BinaryOutput, as_two_channels, is_binary
 from densefeed.samples import IGNORE, Array, Batch, ignore_for, read_only
 from densefeed.transforms.affine import Affine, shift
 from densefeed.transforms.render import image_spans, warp_map
@@ -25,6 +25,7 @@ class LabelGrid(NamedTuple):
     first: int
     stride: int
     offset: int
+    binary_output: BinaryOutput | None
 
 
 def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> Array:
@@ -32,7 +33,7 @@ def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> 
 
     `prediction` is classes [H,W] or scores [classes,H,W], of the size of the batch's images or of
     its labels, or coarser. Classes take the nearest value. Scores are resized bilinearly first.
-    Two classes may have one logit [1,H,W].
+    Two classes may have one channel [1,H,W].
     """
     values, to_values, spans, size = _located(prediction, batch, row, grid)
     if values.ndim == 3 and to_values != Affine():
@@ -88,8 +89,8 @@ def _checked(values: torch.Tensor, batch: Batch, row: int, grid: LabelGrid) -> t
     size, label_size = batch["padding"].shape[-2:], label.shape[-2:]
     subject = f"The prediction for {batch['id'][row]}"
     last = grid.first + grid.classes - 1
-    if values.ndim == 3:
-        values = with_both_classes(values, grid.classes, 0)
+    if values.ndim == 3 and is_binary(values, grid.classes, 0):
+        values = as_two_channels(values, grid.binary_output, 0)
     scores = values.ndim == 3 and len(values) in (grid.classes, last + 1)
     if (scores or values.ndim == 2) and values.shape[-2:] != label_size:
         values = enlarged(values, size)
