@@ -35,7 +35,14 @@ def inference_callbacks(job: Job) -> list[Callback]:
     pads = (source.pipeline.chain.steps.get("pad") for source in sources)
     multiple = math.lcm(*(pad.multiple for pad in pads if pad))
     arguments = {"model": torch.nn.Identity(), "multiple": multiple} | settings
-    return [WrapForward(construct(Inference, arguments, "inference"), output == "flow")]
+    inference = construct(Inference, arguments, "inference")
+    has_views = inference.flip or len(inference.scales) > 1
+    if has_views and getattr(job.dm, "binary_output", None) == "probability":
+        raise ConfigError(
+            "binary_output is probability, but inference.flip and inference.scales need logits."
+            " Remove the model's sigmoid, and set binary_output=logit."
+        )
+    return [WrapForward(inference, output == "flow")]
 
 
 class WrapForward(Callback):
