@@ -49,7 +49,10 @@ def by_split(root: PurePath, paths: Mapping[str, str]) -> dict[str, str]:
     for name, path in paths.items():
         split = split_named(name) if name.isalpha() else None
         if split and found.setdefault(split, path) != path:
-            raise DataError(f"{root} holds both {found[split]} and {path}. Keep one.")
+            raise DataError(
+                f"{root} holds both {found[split]} and {path}. Keep one, or list the samples in a"
+                " table with dataset.manifest."
+            )
     return {split: found[split] for split in ("train", "val", "test") if split in found}
 
 
