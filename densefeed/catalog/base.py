@@ -25,7 +25,7 @@ from densefeed.samples import Record
 
 @dataclass(kw_only=True, eq=False)
 class Catalog(ABC):
-    """A dataset or a mixture provides its sources. This base class filters and checks them.
+    """Filters and checks each split's sources. A subclass gives those of a dataset or a mixture.
 
     Attributes:
         val_dataset: Makes another catalog to take the validation samples from, if there is one.
@@ -85,9 +85,8 @@ class Catalog(ABC):
         """The split's sources without the excluded samples. Their files are not checked."""
         if split not in (*self.splits, "test"):
             modes = [mode for mode, splits in SPLITS_OF_MODE.items() if split in splits]
-            fix = (
-                f"Use mode={' or mode='.join(modes)}." if modes else suggest(split, get_args(Split))
-            )
+            use = f"Use mode={' or mode='.join(modes)}."
+            fix = use if modes else suggest(split, get_args(Split))
             raise ConfigError(f"mode={self.mode} has no {split} data. {fix}")
         other = self.provider(split)
         sources = self.own_sources(split, run or self) if other is self else other.listed(split)
@@ -167,7 +166,7 @@ class Catalog(ABC):
         return found
 
     def _seen_in_training(self) -> Iterator[tuple[Source, Side]]:
-        """All that a run may train or validate on. To test, none of it needs to be downloaded."""
+        """The data that a run may train or validate on, except any that is not downloaded."""
         for name, dataset in self.datasets().items():
             with suppress(DataError):
                 whole = Source(dataset.listing.division.index, dataset.pipeline())
@@ -259,11 +258,13 @@ class Catalog(ABC):
                 for number, name in enumerate(source.index.ids())
             }
         if sample_id not in self._positions[split]:
-            fix = (
-                "Predictions are for this DataModule's validation and test batches. To predict on"
-                " its training samples, use mode=val_notrain."
-            )
-            fix = "dm.ids('train') lists them." if split == "train" else fix
+            if split == "train":
+                fix = "dm.ids('train') lists them."
+            else:
+                fix = (
+                    "Predictions are for this DataModule's validation and test batches. To predict"
+                    " on its training samples, use mode=val_notrain."
+                )
             raise ConfigError(f"The {split} data has no sample {sample_id!r}. {fix}")
         source, number = self._positions[split][sample_id]
         return source, source.index[number]
@@ -294,7 +295,7 @@ class Catalog(ABC):
         return source
 
     def warn_of_unknown_exclusions(self) -> None:
-        if not self.exclusions or self.mode in ("val", "test"):  # these modes list only some ids
+        if not self.exclusions or self.mode in ("val", "test"):  # these list only some of the ids
             return
         unused = ("test:",) if self.val_dataset else ("test:", "val_dataset:")
         unknown = {name for name in self.exclusions if not name.startswith(unused)}
@@ -304,7 +305,7 @@ class Catalog(ABC):
             for source in (*provider.own_sources(split, provider), *left):
                 for sample_id in source.index.ids():
                     unknown.difference_update(self._names_of(source, sample_id, split))
-        for name, dataset in self.datasets().items():
+        for name, dataset in self.datasets().items():  # the samples that test_split holds out
             held_out = dataset.listing.labelled.select(dataset.listing.in_test)
             unknown.difference_update(listed_name(posixpath.join(name, i)) for i in held_out.ids())
         if unknown:

@@ -95,13 +95,16 @@ def footprints(files: Sequence[File], arguments: tuple[Any, ...], cache: Path) -
         counts = np.histogramdd(inside, _FOOTPRINT_CELLS, [(-n, n) for n in limits])[0]
         return bytes(np.sqrt(counts / counts.max() * 255**2).astype(np.uint8))
 
-    return _measured(files, footprint, math.prod(_FOOTPRINT_CELLS), cache)
+    return _measured(files, footprint, math.prod(_FOOTPRINT_CELLS), cache, *arguments)
 
 
 def _measured(
-    files: Sequence[File], measure: Callable[[File], bytes], width: int, cache: Path
+    files: Sequence[File], measure: Callable[[File], bytes], width: int, cache: Path, *key: object
 ) -> Array:
-    """uint8 [N,width]: the result of `measure` for each file, cached until a file changes."""
+    """uint8 [N,width]: the result of `measure` for each file, or zeros if it cannot be read.
+
+    The results are cached until a file changes. `key` is whatever else they depend on.
+    """
     remote = any(file.store.remote for file in files)
 
     def measure_one(file: File) -> bytes:
@@ -110,27 +113,31 @@ def _measured(
         except DataError:  # a missing or damaged file is reported with its sample
             return bytes(width)
 
-    def measure_all() -> Array:
+    def measure_all(some: Sequence[File]) -> Array:
         with thread_pool(default_worker_count(1), remote=remote) as pool:
-            joined = b"".join(pool.map(measure_one, files))
-        return np.frombuffer(joined, np.uint8).reshape(len(files), width)
+            joined = b"".join(pool.map(measure_one, some))
+        return np.frombuffer(joined, np.uint8).reshape(len(some), width)
 
     if not files:
         return np.zeros((0, width), np.uint8)
-    key, total = hashlib.blake2b(), 0
+    stamps, total = hashlib.blake2b(), 0
     for file in files:
         stamp = file.store.stamp(file.path)
-        key.update(os.fsencode(f"{file.name}\0{stamp}\0"))
+        stamps.update(os.fsencode(f"{file.name}\0{stamp}\0"))
         total += stamp.size if stamp else 0
     if total <= _UNCACHED_BYTES and not remote:
-        return measure_all()
+        return measure_all(files)
     folder = derive(
         cache,
         "fingerprints",
-        (measure.__name__, key.hexdigest()),
-        lambda folder: save_arrays(folder, [("values", measure_all())]),
+        (measure.__name__, stamps.hexdigest(), *key),
+        lambda folder: save_arrays(folder, [("values", measure_all(files))]),
     )
-    return map_array(folder, "values")
+    values = map_array(folder, "values").copy()
+    # A file that could not be read then, as on a failing disk, may be readable now.
+    if unread := np.flatnonzero(~values.any(1)).tolist():
+        values[unread] = measure_all([files[row] for row in unread])
+    return values
 
 
 def _excerpt_digest(file: File) -> bytes:

@@ -127,7 +127,7 @@ class Listing:
 
     @functools.cached_property
     def holds_out_test(self) -> bool:
-        """Whether `test_split` gives the test set. A labelled one of the dataset's own wins."""
+        """Whether `test_split` gives the test set. It is unused if there is a labelled one."""
         return self.test_split is not None and not any(map(self.has_labels, self.own_test))
 
     @functools.cached_property
@@ -149,8 +149,9 @@ class Listing:
         if self.scene_pattern or self.manifest:  # only these name scenes across the splits
             val_scenes = set(itertools.compress(scenes, in_val))
             in_val = np.array([scene in val_scenes for scene in scenes], bool)
-        if free := list(itertools.compress(scenes, ~in_val)):
-            chosen[~in_val] = hold_out_share(free, self.test_split * len(index) / len(free), "test")
+        if candidates := list(itertools.compress(scenes, ~in_val)):
+            share = self.test_split * len(index) / len(candidates)
+            chosen[~in_val] = hold_out_share(candidates, share, seed="test")
         return chosen
 
     @functools.cached_property
@@ -261,7 +262,7 @@ class Listing:
         return index
 
     def samples_of(self, files: Index) -> Index:
-        """The samples that further images give when they are read like this dataset's own."""
+        """The samples of other images, such as unlabelled ones. `TiledListing` tiles them."""
         return files
 
     def for_scoring(self, index: Index) -> Index:
@@ -296,19 +297,22 @@ class Listing:
     def own_test(self) -> Index:
         """The test set that the dataset comes with. Its records name the label files that exist."""
         tree = MapTree(self.store, self.maps)
-        found = [self._found(tree, record) for record in self._records(tree, labelled=False)]
+        records = self._records(tree, labelled=False)
+        found = [self._without_absent_labels(tree, record) for record in records]
         if found and self._embeds_labels(found[0]):
             found = list(map(_with_embedded_labels, found))
         if self.maps and not self.manifest and any(map(self.has_labels, found)):
-            found = [self._found(tree, record) for record in tree.with_maps(found, labelled=True)]
+            records = tree.with_maps(found, labelled=True)
+            found = [self._without_absent_labels(tree, record) for record in records]
         return Index(tree, (record._replace(split="test") for record in found))
 
-    def _found(self, tree: Tree, record: Record) -> Record:
+    def _without_absent_labels(self, tree: Tree, record: Record) -> Record:
         files = record.files.items()
         kept = {role: p for role, p in files if role not in self._label_roles or tree.find(p)}
         return record._replace(files=kept)
 
     def _embeds_labels(self, record: Record) -> bool:
+        """Whether a test record's input file holds its labels too, as a point cloud may."""
         marked = _with_embedded_labels(record)._replace(root=self.store.root)
         if not self.reader.has_embedded_labels(Files(marked, self.roles, self.store, Cache())):
             return False
@@ -337,10 +341,10 @@ class Listing:
     @property
     def roles(self) -> Roles:
         roles = self.reader.roles()
-        for name in roles.keys() & self.maps.keys():
+        if clashes := roles.keys() & self.maps.keys():
             raise ConfigError(
-                f"{self.where}.maps.{name} is named like a role of {self.title}. Give the map"
-                " another name, and its folder."
+                f"{self.where}.maps.{min(clashes)} is named like a role of {self.title}. Give the"
+                " map another name, and its folder."
             )
         return {**roles, **{name: m.role(name) for name, m in self.maps.items()}}
 

@@ -140,14 +140,15 @@ class Manifest:
         if split is None:
             raise DataError(f"{where} has the split {row['split']!r}. Give train, val or test.")
         labels = self._roles("labelled")
-        if not split and labels and not any(row[role] for role in labels):
+        has_labels = any(row[role] for role in labels)
+        if not split and labels and not has_labels:
             split = "test"
         needed = self._roles("all")
         if split != "test":
             needed += labels
         if lacking := [role for role in needed if not row[role]]:
             raise DataError(f"{where} has no {lacking[0]}. Give that file's path in such a column.")
-        roles = needed if split == "test" and not any(row[n] for n in labels) else self.roles
+        roles = needed if split == "test" and not has_labels else self.roles
         files = {role: self._path(where, row[role]) for role in roles if row[role]}
         sample_id = _posix(row["id"])
         if not sample_id:
@@ -191,7 +192,7 @@ def _posix(text: str) -> str:
 def _require_distinct(
     name: str, records: dict[int, Record], rows: dict[int, dict[str, str]]
 ) -> None:
-    """Refuse two ids made from one file name. `Index` refuses repeats in the column id."""
+    """Refuse two rows whose ids are made from one file name. `Index` checks the ids given."""
     first: dict[str, int] = {}
     for line, record in records.items():
         earlier = first.setdefault(record.id, line)

@@ -107,9 +107,10 @@ def parse_maps(given: Mapping[str, Any], owner: str) -> Maps:
             raise SettingError(owner, f"maps.{name}", problem)
         if not isinstance(entry, Mapping):
             raise SettingError(owner, f"maps.{name}", f"is {entry!r}. Write it as {_EXAMPLE}.")
-        for key in entry.keys() - set(known):
-            problem = f"is not a setting. {suggest(key, known)}"
-            raise SettingError(owner, f"maps.{name}.{key}", problem)
+        for key in entry:
+            if key not in known:
+                problem = f"is not a setting. {suggest(key, known)}"
+                raise SettingError(owner, f"maps.{name}.{key}", problem)
         entry = {key: value for key, value in entry.items() if value is not None}
         if entry.get("instances"):
             entry.setdefault("dtype", "int64")
@@ -160,6 +161,7 @@ class MapTree(Tree):
                 self.rivals[found[0]] = min(others)
             any_found = any_found or bool(found)
             if not found and m.needed != "some":
+                # The likely path has the folder and the extension of another file of this map.
                 like = next(iter(held[0].values())) if held else f"{folders_for(folder)[0]}/a.png"
                 file = stems[0] + m.suffix + posixpath.splitext(like)[1]
                 found = [posixpath.join(posixpath.dirname(like), file)]

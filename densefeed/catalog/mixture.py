@@ -47,8 +47,11 @@ class MixtureCatalog(Catalog):
             part.require_clear_split(split)
 
     def left_by_subset(self) -> list[Source]:
-        parts = self.parts.items()
-        return [dataclasses.replace(s, name=name) for name, p in parts for s in p.left_by_subset()]
+        return [
+            dataclasses.replace(source, name=name)
+            for name, part in self.parts.items()
+            for source in part.left_by_subset()
+        ]
 
     def datasets(self) -> dict[str, Any]:
         return dict(self.parts)

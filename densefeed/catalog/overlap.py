@@ -30,9 +30,9 @@ def same_scenes(ours: Side, theirs: Side, across_folders: bool) -> dict[str, str
     """
     if ours.listing is theirs.listing and ours.listing.is_benchmark:
         return {}
-    readers = ours.listing.reader, theirs.listing.reader
-    related = type(readers[0]) is not type(readers[1]) and readers[0].photos_of
-    if related and readers[0].photos_of == readers[1].photos_of:
+    reader, other = ours.listing.reader, theirs.listing.reader
+    # Datasets that label the same photos, such as VOC and SBD, give a photo the same id.
+    if type(reader) is not type(other) and reader.photos_of and reader.photos_of == other.photos_of:
         return {name: name for name in set(ours.index.ids()).intersection(theirs.index.ids())}
     held = {scene: name for name, scene in _scenes(theirs, across_folders)}
     if not held:

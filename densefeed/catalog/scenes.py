@@ -63,7 +63,7 @@ def natural_order(path: str) -> str:
 
 
 def drive_folder(tree: Tree, scan: str) -> str:
-    """The folder for the poses of a scan's drive: the scan's own, or the one that holds points/."""
+    """The folder that has a scan's poses: its own folder, or the parent of one like points/."""
     folder = posixpath.dirname(scan)
     above, name = posixpath.split(folder)
     if name in _CLOUD_FOLDERS and not tree.find(posixpath.join(folder, POSES_FILE)):
@@ -97,7 +97,7 @@ def subfolders(index: Index, by_path: bool) -> list[str]:
             shared[folder, record.split] = tuple(parts)
         folders.append(shared[folder, record.split])
     sizes = Counter(folders)
-    levels = zip(*sizes, strict=False)
+    levels = zip(*sizes, strict=False)  # the levels that all the folders share are dropped
     top = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
     names = {parts: "/".join(parts[top:]) if size > 1 else "" for parts, size in sizes.items()}
     return [names[parts] for parts in folders]

@@ -25,7 +25,7 @@ from densefeed.samples import Array
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree
 
-_RUNS, _RUN_LENGTH = 3, 32  # the images that are compared are runs of neighbours in name order
+_RUNS, _RUN_LENGTH = 3, 32  # only a few runs of files, consecutive by name, are compared
 _LEAST_CORRELATION = 0.6
 _LEAST_SHARE = 0.3
 _MOST_CHANCE = 1e-3
@@ -41,27 +41,22 @@ def require_clear_split(listing: Listing) -> None:
     division = listing.division
     if not listing.infers_scenes or listing.scene_pattern == INDEPENDENT or division.official:
         return
-    if not listing.folds:
-        if not division.share:
-            return
-        if not listing.scene_pattern:
-            _require_share(listing, "val_split", division.share, division.held_out)
-    if listing.scene_pattern or not listing.has_scenes:
+    if division.share and not listing.scene_pattern:
+        _require_share(listing, "val_split", division.share, division.held_out)
+    if division.share or listing.folds:
         _require_no_video(listing)
-    _require_no_drive(listing)
+        _require_no_drive(listing)
 
 
 def require_clear_test_split(listing: Listing) -> None:
     """The same checks for the test set that `test_split` holds out."""
     if not listing.infers_scenes or listing.scene_pattern == INDEPENDENT:
         return
-    if not (listing.test_split and listing.holds_out_test):
-        return
-    if not listing.scene_pattern:
-        _require_share(listing, "test_split", listing.test_split, listing.in_test)
-    if listing.scene_pattern or not listing.has_scenes:
+    if listing.test_split and listing.holds_out_test:
+        if not listing.scene_pattern:
+            _require_share(listing, "test_split", listing.test_split, listing.in_test)
         _require_no_video(listing)
-    _require_no_drive(listing)
+        _require_no_drive(listing)
 
 
 def _require_share(listing: Listing, setting: str, asked: float, held_out: Array) -> None:
@@ -82,11 +77,10 @@ def _require_share(listing: Listing, setting: str, asked: float, held_out: Array
     if not listing.has_scenes:
         fixes.append(_IF_UNRELATED)
     meaning = "" if listing.has_scenes else " (subfolders, or samples that share an image)"
-    scenes, split = counted(len(set(listing.scenes)), "scene"), "Validation"
+    split = "The test set" if setting == "test_split" else "Validation"
+    scenes = counted(len(set(listing.scenes)), "scene")
     if listing.in_test.any():
         scenes += " outside the test set"
-    if setting == "test_split":
-        split = "The test set"
     raise ConfigError(
         f"{listing.store.root} has {scenes}{meaning}, and a scene stays on one side of the split."
         f" {split} would get {held:,} of the {total:,} samples, but dataset.{setting}={asked} asks"
@@ -95,6 +89,9 @@ def _require_share(listing: Listing, setting: str, asked: float, held_out: Array
 
 
 def _require_no_video(listing: Listing) -> None:
+    """Stop if images that each form a scene are most like their neighbours by name."""
+    if listing.has_scenes and not listing.scene_pattern:
+        return
     index = listing.division.index
     paths = [path for path in _lone_inputs(listing) if re.search(f"(?i){IMAGE_SUFFIXES}$", path)]
     files = [File(index.store, path) for path in sorted(paths, key=natural_order)]
@@ -147,8 +144,9 @@ def _require_no_drive(listing: Listing) -> None:
 
 
 def _is_large(store: Store, path: str) -> bool:
-    stamp, packing = store.stamp(path), 8 if path.lower().endswith(".laz") else 1
-    return stamp is not None and stamp.size * packing > _LARGEST_SCAN
+    stamp = store.stamp(path)
+    compression = 8 if path.lower().endswith(".laz") else 1
+    return stamp is not None and stamp.size * compression > _LARGEST_SCAN
 
 
 def _beyond_chance(alike: int, seen: int) -> bool:
@@ -176,7 +174,7 @@ def _lone_inputs(listing: Listing) -> list[str]:
 def _similar_neighbours(
     files: list[File], describe: Callable[[list[File]], Array]
 ) -> tuple[list[tuple[File, File]], int]:
-    """The neighbours of which one is most similar to the other, and the number of files seen."""
+    """Each file whose most similar one is its neighbour, with that one; and how many were seen."""
     positions = np.arange(len(files))
     if len(files) > _RUNS * _RUN_LENGTH:
         positions = np.concatenate([run[:_RUN_LENGTH] for run in np.array_split(positions, _RUNS)])

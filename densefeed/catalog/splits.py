@@ -108,12 +108,12 @@ def hold_out_share(scenes: Sequence[str], share: float, seed: object) -> Array:
 def hold_out_fold(scenes: Sequence[str], folds: int, fold: int, seed: int) -> Array:
     """bool [N]: one of `folds` groups of whole scenes."""
     sizes = Counter(scenes)
-    loads, chosen = np.zeros(min(folds, len(sizes)), int), set()
+    fold_sizes, chosen = np.zeros(min(folds, len(sizes)), int), set()
     # The largest scenes are assigned first, so that the small ones can even out the folds.
     for scene in sorted(sizes, key=lambda s: (-sizes[s], rank(seed, s))):
-        lightest = loads.argmin()
-        loads[lightest] += sizes[scene]
-        if lightest == fold:
+        smallest = fold_sizes.argmin()
+        fold_sizes[smallest] += sizes[scene]
+        if smallest == fold:
             chosen.add(scene)
     return np.fromiter((scene in chosen for scene in scenes), bool, len(scenes))
 

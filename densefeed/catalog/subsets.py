@@ -42,7 +42,7 @@ def choose(subset: Subset, training: Index, labelled: Index, seed: int) -> Array
         count = max(1, math.ceil(round(share * len(training), 6)))
     elif isinstance(subset, str | Path):
         return _listed(Path(subset).expanduser(), training, labelled)
-    elif (count := int(subset)) > len(training) > 0:
+    elif (count := int(subset)) > len(training):
         raise ConfigError(
             f"dataset.subset is {count}, but training has {counted(len(training), 'sample')}. Lower"
             " it, or set it to 1 for all of them."
@@ -68,7 +68,9 @@ def _listed(path: Path, training: Index, labelled: Index) -> Array:
     listed, unknown = set(), []
     for number, line in decode_lines(read_file(path), path):
         by_file = by_path if re.search(r"[/\\]", line) else by_name
-        candidates = ([name] if name in ids else by_file.get(name) for name in _readings(line))
+        candidates = (
+            [name] if name in ids else by_file.get(name) for name in _possible_names(line)
+        )
         if not (found := next(filter(None, candidates), None)):
             if not re.fullmatch(r"#.*|[,;\s]*", line):  # a comment or an empty row
                 unknown.append((number, line))
@@ -97,7 +99,7 @@ def _listed(path: Path, training: Index, labelled: Index) -> Array:
     return kept
 
 
-def _readings(line: str) -> Iterator[str]:
+def _possible_names(line: str) -> Iterator[str]:
     """The ids or paths that a line may mean, most exact first: the line, then its first column."""
     line = unicodedata.normalize("NFC", line).replace("\\", "/")
     texts = (line, re.split(r"[\t,;]", line)[0], line.split()[0])

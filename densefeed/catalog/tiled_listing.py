@@ -29,7 +29,8 @@ from densefeed.storage.derived import derive, map_array, save_arrays
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree
 
-# The blocks do not follow the tiles, so that runs with other tiles validate on the same area.
+# A single raster is split into blocks. They do not depend on the tiles' size, so that runs with
+# different tiles validate on the same area.
 _BLOCKS_A_SIDE = 5
 
 

@@ -132,11 +132,9 @@ def _entries(data: bytes, path: PathLike) -> Sequence[_LabelCloudObject | _Suste
         raise _other_format(path, str(error)) from None
     except (msgspec.DecodeError, RecursionError) as error:
         raise DataError(f"{path} is not valid JSON ({error}). {_CORRECT}") from None
-    entries: Sequence[_LabelCloudObject | _SustechObject] | None
-    if isinstance(file, _File):
-        entries = file.objs if file.objects is None else file.objects
-    else:
-        entries = file
+    if isinstance(file, list):
+        file = _File(objs=file)
+    entries = file.objs if file.objects is None else file.objects
     if entries is None:
         raise _other_format(path, "it has no list named objects")
     if len(entries) > MAX_BOXES:

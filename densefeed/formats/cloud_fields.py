@@ -1,7 +1,6 @@
 """Point clouds with named fields: PCD, PLY, LAS, LAZ and NumPy's structured arrays."""
 
 import io
-import math
 import os
 import re
 from collections.abc import Callable
@@ -32,9 +31,9 @@ _PACKED_COLORS = ("rgb", "rgba")
 def names_fields(data: bytes, path: PathLike) -> bool:
     """Whether the file has named fields, unlike a plain array or a headerless cloud."""
     suffix = os.path.splitext(path)[1].lower()
-    return suffix in _READERS or (
-        suffix == ".npy" and bool(npy.decode_header(data, path).dtype.names)
-    )
+    if suffix == ".npy":
+        return bool(npy.decode_header(data, path).dtype.names)
+    return suffix in _READERS
 
 
 def decode_fields(data: bytes, path: PathLike) -> Fields:
@@ -49,7 +48,7 @@ def decode_fields(data: bytes, path: PathLike) -> Fields:
         raise missing(error.name, f"A {suffix} file", "formats") from None
     except (DataError, KeyboardInterrupt, SystemExit):
         raise
-    except BaseException as error:  # the libraries raise many types, and lazrs's is no Exception
+    except BaseException as error:  # a panic in lazrs is not an Exception
         cause = " ".join(str(error).split(". ")[0].split())[:120].rstrip(".") or "no cause given"
         raise damaged(path, f"cannot be read as {suffix[1:].upper()} ({cause})") from None
 
@@ -59,7 +58,8 @@ def _pcd_fields(data: bytes, path: PathLike) -> Fields:
 
     if not (end := _PCD_END.search(data)):
         raise damaged(path, "is not a PCD file, or its header is damaged")
-    header, body = MetaData.parse_header(_pcd_header(data[: end.end()], path)), data[end.end() :]
+    header = MetaData.parse_header(_pcd_header(data[: end.end()], path))
+    body = data[end.end() :]
     if sum(header.count) > _MOST_COLUMNS:
         raise damaged(path, f"claims {sum(header.count):,} values for each point")
     _check_claim(path, header.points, header.build_dtype().itemsize)
@@ -68,7 +68,7 @@ def _pcd_fields(data: bytes, path: PathLike) -> Fields:
         sizes = [8 if kind == "F" and n not in _PACKED_COLORS else s for n, kind, s in named]
         header, body = header.derive(size=tuple(sizes)), _tidied(body)
     elif end[1] != b"binary" and header.points:
-        _check_claim(path, 1, int.from_bytes(body[4:8], "little"))
+        _check_claim(path, 1, int.from_bytes(body[4:8], "little"))  # the size after inflating
     if header.points and not body:
         _check_count(path, 0, header.points)
     stream: Any = io.BytesIO(header.compose_header().encode() + body)
@@ -112,7 +112,7 @@ def _ply_fields(data: bytes, path: PathLike) -> Fields:
     found = load_ply(io.BytesIO(data), fix_texture=False, skip_materials=True)
     vertices = found["metadata"]["_ply_raw"]["vertex"]
     count, fields = vertices["length"], {}
-    _check_claim(path, count, 1)
+    check_point_count(path, count)
     for name, kind in vertices["properties"].items():
         if "," not in kind:  # a comma marks a list property
             fields[name] = np.ravel(vertices["data"][name] if count else ()).astype(kind)
@@ -146,7 +146,7 @@ def _las_fields(data: bytes, path: PathLike) -> Fields:
 
 def _check_chunks(data: bytes, start: int, path: PathLike) -> None:
     """lazrs aborts the process if a file claims a table of chunks that is too large to allocate."""
-    for pointer in (data[start : start + 8], data[-8:]):  # a writer that cannot seek puts it last
+    for pointer in (data[start : start + 8], data[-8:]):  # a stream has the table's offset last
         if (table := int.from_bytes(pointer, "little", signed=True)) > start:
             break
     if int.from_bytes(data[table + 4 : table + 8], "little") > len(data):
@@ -161,10 +161,8 @@ def _npy_fields(data: bytes, path: PathLike) -> Fields:
             f"{path} holds {dtype} of shape {shape}, but must hold numbers: a row for each point,"
             " or named fields. Save it so."
         )
-    if min(shape, default=0) < 0 or len(data) != header.file_bytes or not header.dtype.itemsize:
-        raise damaged(path, f"does not hold values of the shape {shape} that it claims")
-    _check_claim(path, math.prod(shape) if dtype.names else shape[0], 1)
-    values = header.values(data)
+    values = header.values(data, path)
+    check_point_count(path, values.size if dtype.names else shape[0])
     if not dtype.names:
         return {str(number): values[:, number] for number in range(min(shape[1], _MOST_COLUMNS))}
     return {name: values[name].ravel() for name in dtype.names if dtype[name].kind in "biuf"}

@@ -31,7 +31,7 @@ def loses_precision(name: str, values: Array) -> bool:
     gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
     nearest = np.minimum(gaps[:-1], gaps[1:]) if len(distinct) > 1 else 0.1
     blurred = errors > np.maximum(_NEGLIGIBLE, _SHARE_OF_GAP * nearest)
-    return bool(blurred.sum() > len(distinct) // 16)
+    return bool(blurred.sum() > len(distinct) // 16)  # a few stray values do not count
 
 
 def whole_middle(values: Array) -> int:

@@ -22,10 +22,10 @@ _LARGEST_FRACTION = 1.5  # an outline in fractions of the image's size may exten
 _ISCROWD = {None: False, 0: False, "0": False, 1: True, "1": True}
 _FIRST_CROWD_ID = 900_000_000_000  # in the official COCO files
 _IN_FRACTIONS = (
-    "has coordinates from 0 to 1, where COCO's are pixels. If the whole file is so, multiply each"
-    " x by its image's width and each y by the height"
+    "has coordinates from 0 to 1, where COCO's are pixels. If the whole file is like that, multiply"
+    " each x by its image's width and each y by the height"
 )
-_NOT_A_POLYGON = "its polygon is not a list of x and y by turns, as in [x1, y1, x2, y2, ...]"
+_NOT_A_POLYGON = "its polygon is not a list of alternating x and y, as in [x1, y1, x2, y2, ...]"
 _NULL = msgspec.Raw(b"null")
 
 
@@ -224,8 +224,8 @@ def paint(
     """
     check_size(path, *size)
     tools = imported("pycocotools.mask", "Reading COCO or YOLO labels", "formats")
-    label = np.full(size[::-1], background, np.min_scalar_type(ignore))  # by column, as runs are
-    listed = list(objects)
+    label = np.full(size[::-1], background, np.min_scalar_type(ignore))  # runs go by column
+    listed = list(objects)  # outside the `try`, so that the caller's errors pass unchanged
     try:
         runs = [(n, rle) for n, outline in listed if (rle := _runs(tools, outline, *size))]
         runs.sort(key=lambda each: (each[0] != ignore, -int(tools.area(each[1]))))
@@ -275,8 +275,7 @@ def _unpacked(text: str) -> Array:
     last = np.flatnonzero(codes < 32)
     first = np.append(0, last + 1)[:-1]
     shifts = 5 * (np.arange(len(codes)) - np.repeat(first, last - first + 1))
-    lengths = np.add.reduceat((codes & 31) << shifts, first) - (
-        (codes[last] & 16) << shifts[last] + 1
-    )
+    lengths = np.add.reduceat((codes & 31) << shifts, first)
+    lengths -= (codes[last] & 16) << (shifts[last] + 1)  # the highest bit is the sign
     lengths[1::2], lengths[2::2] = lengths[1::2].cumsum(), lengths[2::2].cumsum()
     return np.asarray(lengths)

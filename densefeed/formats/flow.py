@@ -51,7 +51,7 @@ def decode_flow(data: bytes, path: PathLike) -> Array:
 def decode_png_flow(data: bytes, path: PathLike, encoding: PngEncoding) -> Array:
     """Like `decode_flow`, for a PNG in any of the encodings."""
     blue, green, red = _png_channels(data, path)
-    # As u, these values would mean over 508 pixels to the left everywhere, so they are a mask.
+    # A u under 256 would mean over 508 pixels to the left, so such a red channel must be a mask.
     red_is_mask = red.max() < 256
     if encoding == "tartanair":
         if not red_is_mask:
@@ -80,6 +80,7 @@ def decode_tartanair_codes(data: bytes, path: PathLike) -> Array:
 
 
 def split_valid(marked: Array) -> tuple[Array, Array]:
+    """The result of `read_flow`, from flow [H,W,2] whose unknown vectors are marked."""
     known = np.abs(marked) <= UNKNOWN_FLOW
     valid = known[..., 0] & known[..., 1]
     return np.where(valid[..., None], marked, np.float32(0)), valid
@@ -146,11 +147,8 @@ def _decode_npy(data: bytes, path: PathLike) -> Array:
             f"{path} holds {dtype} of shape {shape}. Save u and v in pixels, as floats of shape"
             " (H, W, 2) or (2, H, W)."
         )
-    height, width = shape[:2] if shape[2] == 2 else shape[1:]
-    check_size(path, height, width)
-    if len(data) != (expected := header.file_bytes):
-        raise damaged(path, f"holds {len(data):,} bytes, but {height}x{width} needs {expected:,}")
-    values = header.values(data)
+    check_size(path, *(shape[:2] if shape[2] == 2 else shape[1:]))
+    values = header.values(data, path)
     with np.errstate(over="ignore", invalid="ignore"):  # vectors that overflow count as unknown
         return (values if shape[2] == 2 else values.transpose(1, 2, 0)).astype(np.float32, "C")
 
@@ -180,7 +178,7 @@ def _from_units(u: Array, v: Array, unknown: Array, units: float, zero: float = 
     flow = cv2.merge([u, v]).astype(np.float32)
     flow -= zero
     flow /= units
-    flow.view(np.complex64)[..., 0][unknown] = complex(np.nan, np.nan)
+    flow.view(np.complex64)[..., 0][unknown] = complex(np.nan, np.nan)  # u and v in one pass
     return flow
 
 

@@ -57,7 +57,7 @@ def grid_of(page: Any, path: str) -> Grid:
 
 
 def require_same_grid(mask: Grid, image: Grid) -> None:
-    """A file with no georeferencing only needs to have the other's size."""
+    """Refuse a mask on another grid. Without georeferencing, only the sizes must be equal."""
     same = mask.size == image.size
     if mask.epsg and image.epsg and mask.epsg != image.epsg:
         same = False

@@ -54,13 +54,13 @@ def decode_image(data: bytes, path: PathLike) -> Array:
 
 
 def tiff_rgb(file: tiff.Tiff) -> Array:
-    """What `decode_image` gives for a TIFF."""
+    """uint8 RGB [H,W,3]: the result of `decode_image` for a TIFF."""
     stacked = file.grey and (len(file.pages) > 1 or file.bands - file.alpha > 2)
     boolean = file.bits == 1 and not file.inverted
     unusual = stacked or boolean or file.kind != "u" or file.bands > 4 or file.bits > 16
-    if stacked or (file.readable and (unusual or not file.common)):
+    if stacked or (file.readable and (unusual or not file.opencv_reads)):
         return to_image(file.raster(), file.path)
-    if file.indexed and (file.bits > 8 or not file.common):
+    if file.indexed and (file.bits > 8 or not file.opencv_reads):
         return file.palette().take(file.values()[..., 0], axis=0, mode="clip")
     # OpenCV gives the same values for the other kinds, and also reads JPEG, CMYK and palettes.
     try:

@@ -1,4 +1,7 @@
-"""Reads a JSON file of any size from a store, one value at a time, with ijson."""
+"""Reads a JSON file of any size from a store, one value at a time.
+
+ijson does the parsing. This module adds what it refuses: a byte-order mark, NaN and Infinity.
+"""
 
 import codecs
 import re

@@ -45,7 +45,7 @@ class Raster(NamedTuple):
         """Keep `bands`, or the file's colours. A single band is repeated, except under "all"."""
         count = self.values.shape[2]
         if bands is None and self.colors is None:
-            raise self._unchosen(path, "does not say which are red, green and blue")
+            raise self._needs_bands(path, "does not say which are red, green and blue")
         if bands == "all":
             return self
         if bands and max(bands) >= count:
@@ -61,23 +61,23 @@ class Raster(NamedTuple):
         return self._replace(values=self.values.take(chosen, axis=2))
 
     def require_no_further_bands(self, path: PathLike) -> None:
-        """Refuse a file in which anything but transparency would be dropped with no `bands`."""
+        """Refuse a file that has data beyond its colours, which the default `bands` would drop."""
         further = self.values.shape[2] - len(self._colors())
         if self.colors is None or not further:
             return
         if further > 1 or not self.alpha:
-            raise self._unchosen(path, "not all of them are colours or transparency")
+            raise self._needs_bands(path, "not all of them are colours or transparency")
         # GDAL tags a fourth band as alpha by default, even if it is infrared.
         last = self.values[::4, ::4, -1]
         opaque = 1 if last.dtype.kind == "f" else 2**self.bits - 1
         between = last[(last != 0) & (last != opaque)]
         if 2 * between.size > last.size and between.min() < between.max():
-            raise self._unchosen(path, "the last is tagged as transparency but looks like data")
+            raise self._needs_bands(path, "the last is tagged as transparency but looks like data")
 
     def _colors(self) -> Sequence[int]:
         return self.colors or ((0, 1, 2) if self.values.shape[2] >= 3 else (0,))
 
-    def _unchosen(self, path: PathLike, problem: str) -> DataError:
+    def _needs_bands(self, path: PathLike, problem: str) -> DataError:
         return DataError(
             f"{path} has {self.values.shape[2]} bands, and {problem}. Set dataset.bands=all, or"
             " choose some, counting from 0, as in 'dataset.bands=[0,1,2]'."
@@ -121,8 +121,8 @@ def without_data(raster: Raster, picture: Array) -> Array:
     if raster.no_data is None:
         return np.asarray(missing)
     marked = raster.values == raster.no_data
-    plausible = raster.no_data == 0 or raster.values.dtype.kind == "u"
-    return np.asarray(missing | (marked.all(2) if plausible else marked.any(2)))
+    could_be_measured = raster.no_data == 0 or raster.values.dtype.kind == "u"
+    return np.asarray(missing | (marked.all(2) if could_be_measured else marked.any(2)))
 
 
 def to_image(
@@ -154,7 +154,7 @@ def _spread(raster: Raster, value_range: tuple[float, float]) -> Array:
 
 
 def _highest_level(raster: Raster, path: PathLike) -> int:
-    """The white of a file of up to 16 bits. Floats and negative values have none."""
+    """The value for white in a file of up to 16 bits. Floats and negative values are refused."""
     values = raster.values
     if values.dtype.kind != "f" and raster.bits <= 16 and values.min() >= 0:
         return (1 << raster.bits) - 1

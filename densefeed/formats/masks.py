@@ -3,7 +3,6 @@
 import io
 import math
 import os
-import struct
 from typing import NamedTuple
 
 import cv2
@@ -20,7 +19,6 @@ from densefeed.storage.writing import write_bytes
 MASK_SUFFIXES = r"\.(?:png|mat|bmp|gif|tiff?|pgm|jpe?g)"
 
 _NO_DATA = -(2**31)  # replaces a float no-data value; no real label is read as this number
-_PAGE_ERRORS = (IndexError, KeyError, TypeError, struct.error)  # from seeking in a damaged file
 
 
 class StoredMask(NamedTuple):
@@ -45,7 +43,7 @@ class StoredMask(NamedTuple):
 def decode_mask(data: bytes, path: PathLike) -> StoredMask:
     """An image, a .npy file, or a .mat with SBD's `GTcls`, Context's `LabelMap` or SIFT's `S`."""
     if os.fspath(path).lower().endswith(".mat"):
-        return StoredMask(_whole(mat.decode_label_map(data, path), path))
+        return StoredMask(_as_integers(mat.decode_label_map(data, path), path))
     if os.fspath(path).lower().endswith(".npy"):
         return _from_npy(npy.decode_grid(data, path), path)
     if b"tRNS" not in data:
@@ -60,9 +58,10 @@ def decode_mask(data: bytes, path: PathLike) -> StoredMask:
         if (pages := len(file.pages)) > 1:
             raise _layered(path, f"{pages} pages")
         # 8-bit RGB is left to Pillow, which undoes premultiplied alpha.
-        if file.readable and (file.grey or (file.kind, file.bits) != ("u", 8) or not file.common):
+        eight_bits = file.kind == "u" and file.bits == 8
+        if file.readable and (file.grey or not eight_bits or not file.opencv_reads):
             return _from_tiff(file)
-        if file.indexed and (file.bits > 8 or not file.common):
+        if file.indexed and (file.bits > 8 or not file.opencv_reads):
             mask = _from_tiff(file)._replace(white=None)
             return mask._replace(palette=file.palette()) if file.bits <= 8 else mask
     image = open_image(data, path)
@@ -75,17 +74,17 @@ def decode_mask(data: bytes, path: PathLike) -> StoredMask:
         if not file and (frames := getattr(image, "n_frames", 1)) > 1:
             raise _layered(path, f"{frames} frames")
         # Pillow would keep only the top 8 of 16 bits, and so turn small labels into 0.
-        if image.format == "PNG" and data[24] == 16 and data[25] != png.GREY:
+        if image.format == "PNG" and data[24] == 16 and data[25] != png.GREY:  # depth, colour type
             pixels = decode_with_opencv(data, path, cv2.IMREAD_UNCHANGED)
-            hidden = _hidden(pixels[..., 3] >> 8) if pixels.shape[2] == 4 else None
-            return _deep_color(pixels[..., 2::-1], hidden)
+            transparent = _transparent(pixels[..., 3] >> 8) if pixels.shape[2] == 4 else None
+            return _from_16_bit_rgb(pixels[..., 2::-1], transparent)
         mask = _from_pillow(image, path)
         if file and file.indexed and file.no_data is not None:
             mask = mask._replace(no_data=int(file.no_data))
         if "transparency" in image.info and image.mode in ("P", "L", "RGB"):
             alpha = np.asarray(image.convert("RGBA"))[..., 3]
-            return mask._replace(transparent=_hidden(alpha), keyed=True)
-    except (*PILLOW_ERRORS, *_PAGE_ERRORS):
+            return mask._replace(transparent=_transparent(alpha), keyed=True)
+    except PILLOW_ERRORS:
         raise damaged(path, "is a truncated or damaged image") from None
     return mask
 
@@ -107,23 +106,24 @@ def _from_pillow(image: Image.Image, path: PathLike) -> StoredMask:
         return StoredMask((pixels != 0).view(np.uint8), white=1)
     if image.mode in ("LA", "RGBA"):
         color = pixels[..., 0] if image.mode == "LA" else pixels[..., :3]
-        return StoredMask(color, white=255, transparent=_hidden(pixels[..., -1]))
+        return StoredMask(color, white=255, transparent=_transparent(pixels[..., -1]))
     if image.mode in ("L", "RGB"):
         return StoredMask(pixels, white=255)
     if pixels.ndim != 2:
         raise DataError(f"{path} is a {image.mode} image. Save it as RGB.")
-    return StoredMask(_whole(pixels, path), white=65535)
+    return StoredMask(_as_integers(pixels, path), white=65535)
 
 
-def _hidden(alpha: Array) -> Array | None:
-    hidden = alpha < 128
-    return hidden if hidden.any() else None
+def _transparent(alpha: Array) -> Array | None:
+    transparent = alpha < 128
+    return transparent if transparent.any() else None
 
 
 def _from_npy(values: Array, path: PathLike) -> StoredMask:
     if values.ndim == 2 or values.shape[2] == 1:
-        return StoredMask(_whole(values.reshape(values.shape[:2]), path))
+        return StoredMask(_as_integers(values.reshape(values.shape[:2]), path))
     if values.shape[2] == 3 and values.dtype == np.uint8 and (values.sum(2) != 1).any():
+        # These are colours, since a one-hot mask would sum to 1 at every pixel.
         return StoredMask(values, white=255)
     raise _layered(path, f"layers, in the shape {values.shape}")
 
@@ -131,30 +131,30 @@ def _from_npy(values: Array, path: PathLike) -> StoredMask:
 def _from_tiff(file: tiff.Tiff) -> StoredMask:
     values, no_data = file.values(), file.no_data
     if no_data is None or file.kind != "f":
-        mask = _from_bands(_whole(values, file.path), file)
+        mask = _from_bands(_as_integers(values, file.path), file)
         return mask if no_data is None else mask._replace(no_data=int(no_data))
     gaps = np.isnan(values) if math.isnan(no_data) else values == no_data
     number = int(no_data) if abs(no_data) < 2**31 and not no_data % 1 else _NO_DATA
-    whole = np.where(gaps, np.int32(number), _whole(np.where(gaps, 0, values), file.path))
+    whole = _as_integers(np.where(gaps, 0, values), file.path)
+    whole[gaps] = number
     return _from_bands(whole, file)._replace(no_data=number)
 
 
 def _from_bands(values: Array, file: tiff.Tiff) -> StoredMask:
-    path = file.path
     white = 2 ** min(file.bits, 16) - 1
-    hidden = _hidden(values[..., -1] * (255 / white)) if file.alpha else None
+    transparent = _transparent(values[..., -1] * (255 / white)) if file.alpha else None
     colors = values[..., : file.bands - file.alpha if file.grey else 3]
     if not file.grey and colors.dtype == np.uint16 and file.bits == 16:
-        return _deep_color(colors, hidden)
+        return _from_16_bit_rgb(colors, transparent)
     if not file.grey and file.readable and colors.dtype == np.uint8 and file.bits == 8:
-        return StoredMask(colors, white=255, transparent=hidden)
+        return StoredMask(colors, white=255, transparent=transparent)
     if (colors != colors[..., :1]).any():
-        raise _layered(path, f"{colors.shape[2]} bands that differ")
+        raise _layered(file.path, f"{colors.shape[2]} bands that differ")
     if file.inverted and colors.dtype == np.uint8:
         # The labels may be the numbers or the displayed greys, so it is treated as a palette.
         greys = np.linspace(255, 0, white + 1).round().astype(np.uint8)
-        return StoredMask(colors[..., 0], greys[:, None].repeat(3, 1), transparent=hidden)
-    return StoredMask(colors[..., 0], white=white, transparent=hidden)
+        return StoredMask(colors[..., 0], greys[:, None].repeat(3, 1), transparent=transparent)
+    return StoredMask(colors[..., 0], white=white, transparent=transparent)
 
 
 def _layered(path: PathLike, layers: str) -> DataError:
@@ -164,13 +164,13 @@ def _layered(path: PathLike, layers: str) -> DataError:
     )
 
 
-def _deep_color(rgb: Array, hidden: Array | None) -> StoredMask:
+def _from_16_bit_rgb(rgb: Array, transparent: Array | None) -> StoredMask:
     if (rgb == rgb[..., :1]).all():
-        return StoredMask(rgb[..., 0], white=65535, transparent=hidden)
-    return StoredMask((rgb >> 8).astype(np.uint8), white=255, transparent=hidden)
+        return StoredMask(rgb[..., 0], white=65535, transparent=transparent)
+    return StoredMask((rgb >> 8).astype(np.uint8), white=255, transparent=transparent)
 
 
-def _whole(pixels: Array, path: PathLike) -> Array:
+def _as_integers(pixels: Array, path: PathLike) -> Array:
     """The pixels as integers. Floats are accepted only if they are all whole numbers."""
     if pixels.dtype.kind in "iu":
         return pixels

@@ -27,18 +27,22 @@ if hasattr(os, "register_at_fork"):  # a fork must not inherit the lock from ano
 
 
 class Header(NamedTuple):
+    """A .npy file's header. The values begin at the byte `start`."""
+
     shape: tuple[int, ...]
-    by_column: bool
+    fortran_order: bool
     dtype: np.dtype[Any]
     start: int
 
-    @property
-    def file_bytes(self) -> int:
-        return self.start + math.prod(self.shape) * self.dtype.itemsize
-
-    def values(self, data: bytes) -> Array:
+    def values(self, data: bytes, path: PathLike) -> Array:
+        """A view of the values in `data`, which must hold exactly as many as the header claims."""
+        if min(self.shape, default=0) < 0 or not self.dtype.itemsize:
+            raise damaged(path, f"claims {self.dtype} of shape {self.shape}, which is impossible")
+        if spare := len(data) - self.start - math.prod(self.shape) * self.dtype.itemsize:
+            misfit = "long" if spare > 0 else "short"
+            raise damaged(path, f"is too {misfit} for the shape {self.shape} that it claims")
         values = np.frombuffer(data, self.dtype, offset=self.start)
-        return values.reshape(self.shape, order="F" if self.by_column else "C")
+        return values.reshape(self.shape, order="F" if self.fortran_order else "C")
 
 
 def decode_header(data: bytes, path: PathLike) -> Header:
@@ -55,10 +59,9 @@ def decode_header(data: bytes, path: PathLike) -> Header:
 def decode_npy(data: bytes, path: PathLike) -> Array:
     """An array of numbers, as stored."""
     header = decode_header(data, path)
-    numbers = header.dtype.kind in "biuf" and min(header.shape, default=0) >= 0
-    if not numbers or len(data) != header.file_bytes:
-        raise damaged(path, f"does not hold numbers of the shape {header.shape} that it claims")
-    return header.values(data)
+    if header.dtype.kind not in "biuf":
+        raise damaged(path, f"does not hold numbers, but {header.dtype}")
+    return header.values(data, path)
 
 
 def decode_npz(data: bytes, path: PathLike, name: str) -> Array:
@@ -80,7 +83,7 @@ def decode_npz(data: bytes, path: PathLike, name: str) -> Array:
 
 
 def decode_grid(data: bytes, path: PathLike) -> Array:
-    """[H,W] or [H,W,C] in this machine's byte order. A first axis of one is dropped."""
+    """[H,W] or [H,W,C] in this machine's byte order. A first axis of length 1 is dropped."""
     values = decode_npy(data, path)
     if values.ndim == 3 and len(values) == 1:
         values = values[0]

@@ -74,7 +74,7 @@ class GlobalBoxes(NamedTuple):
 
     def fault(self) -> str:
         """Why these boxes are invalid, worded to follow a file's name. "" if they are valid."""
-        if not all(np.isfinite(part).all() for part in self[1:4]):
+        if not all(np.isfinite(part).all() for part in (self.centres, self.sizes, self.rotations)):
             return "has a box whose translation, size or rotation is not finite"
         if (self.sizes <= 0).any() or not self.rotations.any(1).all():
             return "has a box whose size is not above 0, or whose rotation is all zeros"
@@ -94,9 +94,10 @@ def as_results(
     names: Sequence[str], boxes: Array, scores: Array, velocities: Array, pose: Array
 ) -> GlobalBoxes:
     """The inverse of `seen_from`. Each attribute is guessed from the class and the speed."""
-    turn, halves = pose[:3, :3], boxes[:, 6:] / 2
+    turn, half_yaws = pose[:3, :3], boxes[:, 6:] / 2
     w, x, y, z = Rotation.from_matrix(turn).as_quat(scalar_first=True)
-    turned = np.cos(halves) * (w, x, y, z) + np.sin(halves) * (-z, y, -x, w)
+    # This is the product of the pose's quaternion and that of each box's yaw.
+    turned = np.cos(half_yaws) * (w, x, y, z) + np.sin(half_yaws) * (-z, y, -x, w)
     velocities = velocities @ turn[:2, :2].T
     moving = (np.hypot(*velocities.T) > _MOVING).tolist()
     guesses = [_GUESSES.get(n, ("", ""))[m] for n, m in zip(names, moving, strict=True)]

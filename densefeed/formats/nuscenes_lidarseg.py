@@ -28,10 +28,10 @@ _UNPACK = "Unpack the lidarseg download last, since it replaces category.json."
 
 
 def read_class_table(store: Store, path: str) -> bytes:
-    """The class from 0 of each of the 256 stored values, from `category.json`."""
+    """A table from each of the 256 stored values to its class, made from `category.json`."""
     table = dict.fromkeys(range(256), _UNKNOWN)
     for row in read_list(store, path, _UNPACK):
-        if row.get("index") not in range(256):
+        if not isinstance(row, dict) or row.get("index") not in range(256):
             raise DataError(f"{store.name(path)} has a category with no index. {_UNPACK}")
         name = _CLASS_OF_CATEGORY.get(str(row.get("name")))
         table[row["index"]] = CLASSES.index(name) if name in CLASSES else IGNORE

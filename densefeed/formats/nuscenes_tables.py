@@ -18,9 +18,9 @@ SCAN_TABLES = ("scene", "sample", "sensor", "calibrated_sensor", "sample_data", 
 BOX_TABLES = ("category", "attribute", "instance", "sample_annotation")
 
 _RESTORE = "Unpack the tables again from the download."
-_ROWS = 8192
+_ROWS_AT_ONCE = 8192
 _LONGEST_GAP = 1.5  # seconds to a neighbour, beyond which a box's velocity is unknown
-_NONE = hash("")
+_NO_TOKEN = hash("")
 _TOKEN, _TEXT, _POSE = "token", "text", {"translation": "3f8", "rotation": "4f8"}
 
 _Row = dict[str, Any]
@@ -47,7 +47,7 @@ class _Columns:
         if keep:
             rows = filter(keep, rows)
         try:
-            while batch := list(itertools.islice(rows, _ROWS)):
+            while batch := list(itertools.islice(rows, _ROWS_AT_ONCE)):
                 for name, kind in kinds.items():
                     key = name.partition(" as ")[0]
                     pieces[name].append(_column([row[key] for row in batch], kind))
@@ -68,17 +68,17 @@ class _Columns:
         """int32: for each row of `by`, the row here that `column` names, or -1 for an empty one."""
         tokens = by[column]
         positions = np.searchsorted(self._sorted, tokens)
-        found = np.append(self._sorted, _NONE)[positions] == tokens
-        if lost := int((np.where(tokens == _NONE, not optional, ~found)).sum()):
+        found = np.append(self._sorted, _NO_TOKEN)[positions] == tokens
+        if lost := int((np.where(tokens == _NO_TOKEN, not optional, ~found)).sum()):
             raise DataError(
                 f"In {lost:,} rows of {by.name}, {column} names no row of {self.name}. The tables"
                 f" must all be of one release. {_RESTORE}"
             )
         rows = np.append(self._order, -1)[positions]
-        return np.where(tokens == _NONE, -1, rows).astype(np.int32)
+        return np.where(tokens == _NO_TOKEN, -1, rows).astype(np.int32)
 
     def poses(self) -> Array:
-        """float64 [N,4,4]"""
+        """float64 [N,4,4], from the columns translation and rotation."""
         shifts, turns = self["translation"], self["rotation"]
         if not (np.isfinite(shifts).all() and np.isfinite(turns).all() and turns.any(1).all()):
             raise DataError(f"{self.name} has a pose that is zero or not finite. {_RESTORE}")
@@ -117,10 +117,10 @@ def index_tables(
     With `by_scan`, a key frame's `token` is that of its scan.
     """
     scenes = _Columns(store, paths["scene"], {"name": _TEXT})
-    frames = _Columns(store, paths["sample"], {"scene_token": _TOKEN, "timestamp": "i8"})
+    kinds = {"scene_token": _TOKEN, "timestamp": "i8", "token as text": _TEXT}
+    frames = _Columns(store, paths["sample"], kinds)
     if not by_scan:
-        tokens = read_list(store, paths["sample"], _RESTORE)
-        yield "token", _column([str(row["token"]) for row in tokens], _TEXT)
+        yield "token", frames["token as text"]
     yield "scene", scenes["name"][scenes.pointed_to(frames, "scene_token")]
     yield from _scans(store, paths, frames, by_scan)
     if "sample_annotation" in paths:
@@ -143,21 +143,24 @@ def _scans(
     keys = np.flatnonzero(scans["is_key_frame"])
     key_scan = np.full(len(frames["token"]), -1)
     key_scan[frames.pointed_to(scans, "sample_token")[keys]] = keys
-    if bare := int((key_scan < 0).sum()):
+    if lacking := int((key_scan < 0).sum()):
         raise DataError(
-            f"{scans.name} has no key frame of LIDAR_TOP for {bare:,} rows of {frames.name}."
+            f"{scans.name} has no key frame of LIDAR_TOP for {lacking:,} rows of {frames.name}."
             f" {_RESTORE}"
         )
     if by_scan:
         yield "token", scans["token as text"][key_scan]
     ego = egos.poses()[egos.pointed_to(scans, "ego_pose_token")]
-    yield from {"scan": key_scan, "ego": ego[key_scan, :3, 3], "file": scans["filename"]}.items()
+    yield "scan", key_scan
+    yield "ego", ego[key_scan, :3, 3]
+    yield "file", scans["filename"]
     yield "time", 1e-6 * scans["timestamp"]
     yield "previous", scans.pointed_to(scans, "prev", optional=True)
     yield "pose", ego @ mounts.poses()[mounts.pointed_to(scans, "calibrated_sensor_token")]
 
 
 def _among(table: _Columns, name: str, column: str = "token") -> Callable[[_Row], bool]:
+    """A filter for the rows whose field `name` is one of the tokens in a column of `table`."""
     tokens = set(table[column].tolist())
     return lambda row: hash(row[name]) in tokens
 
@@ -170,9 +173,11 @@ def _boxes(store: Store, paths: Mapping[str, str], frames: _Columns) -> Iterator
     numbers = _POSE | {"size": "3f8", "num_lidar_pts": "i4", "num_radar_pts": "i4"}
     boxes = _Columns(store, paths["sample_annotation"], dict.fromkeys(links, _TOKEN) | numbers)
 
-    yield from {"categories": categories["name"], "attributes": attributes["name"]}.items()
+    yield "categories", categories["name"]
+    yield "attributes", attributes["name"]
     yield "centre", boxes["translation"]
-    yield from ((name, boxes[name]) for name in ("size", "rotation"))
+    yield "size", boxes["size"]
+    yield "rotation", boxes["rotation"]
     yield "points", np.column_stack([boxes["num_lidar_pts"], boxes["num_radar_pts"]])
     kinds = categories.pointed_to(objects, "category_token")
     yield "category", kinds[objects.pointed_to(boxes, "instance_token")]

@@ -97,7 +97,8 @@ def rounding_fault(xyz: Array) -> str:
     moved = (errors > _MOST_ROUNDING) & (errors < np.inf)
     if moved.sum() <= len(xyz) // 16:  # a few distant stray returns do not mean map coordinates
         return ""
-    typical = np.flatnonzero(moved)[errors[moved].argsort()[moved.sum() // 2]]
+    by_error = np.flatnonzero(moved)[errors[moved].argsort()]
+    typical = by_error[len(by_error) // 2]
     x, y, _ = xyz[typical]
     return (
         f"coordinates near ({x:.0f}, {y:.0f}), which float32 would move by {errors[typical]:.2g} m"
@@ -114,10 +115,7 @@ def _decode_npy(data: bytes, path: PathLike, features: int) -> Array:
             " to its number of columns."
         )
     check_point_count(path, shape[0])
-    if spare := len(data) - header.file_bytes:
-        misfit = "long" if spare > 0 else "short"
-        raise damaged(path, f"is too {misfit} for the {shape[0]:,} points that it claims")
-    values = header.values(data)
+    values = header.values(data, path)
     if not np.can_cast(dtype, np.float32):
         check_precision(path, values[:, :3])
         for column in range(3, features):
@@ -172,7 +170,8 @@ def _label_lines(data: bytes, path: PathLike) -> tuple[list[str], Array]:
             )
         box = parse_numbers(fields[:7], path, number)
         check_box_size(box[3:6], path, number)
-        velocity, track = [math.nan] * 2, int(fields[-1]) if has_track else -1
+        track = int(fields[-1]) if has_track else -1
+        velocity = [math.nan, math.nan]
         if len(fields) > 9 and {fields[8].lower(), fields[9].lower()} != {"nan"}:
             velocity = parse_numbers(fields[8:10], path, number)
         if track >= 0 and track in tracks:
@@ -226,10 +225,9 @@ def parse_numbers(fields: Sequence[str], path: PathLike, line: int) -> list[floa
     if not sum(map(abs, numbers)) <= MAX_VALUE:  # one quick test, since this runs for every line
         for field in fields:
             if not _is_number(field):
-                expected = f"a number within {MAX_VALUE:,.0f} of 0"
                 raise DataError(
-                    f"{path} has {field[:40]!r} on line {line}, where {expected} belongs."
-                    f" {_CORRECT}"
+                    f"{path} has {field[:40]!r} on line {line}, where a number within"
+                    f" {MAX_VALUE:,.0f} of 0 belongs. {_CORRECT}"
                 )
     return numbers
 

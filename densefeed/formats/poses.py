@@ -17,8 +17,8 @@ _POSE_LINE = (
 )
 _TIME_LINE = "Give each scan a line with its time in seconds."
 _ROUNDING = 0.01  # how far a rotation's rounded numbers may be from a true rotation's
-_LATEST = 1e11  # A larger Unix time is in milliseconds or a finer unit.
-_LONGEST_STEP = 10  # A longer usual step between scans is in such a unit too.
+# A larger Unix time, or a longer median step between scans, must be in a finer unit than seconds.
+_LATEST, _LONGEST_STEP = 1e11, 10
 
 _Lines = list[tuple[int, str]]
 
@@ -76,10 +76,10 @@ def _numbers(lines: _Lines, width: int, path: PathLike, fix: str) -> Array:
 def _matrices(lines: _Lines, path: PathLike, fix: str) -> Array:
     poses = np.tile(np.eye(4), (len(lines), 1, 1))
     poses[:, :3] = _numbers(lines, _KITTI, path, fix).reshape(-1, 3, 4)
-    turns = poses[:, :3, :3].clip(-2, 2)  # A huge value must not overflow.
-    is_rigid = abs(turns @ turns.transpose(0, 2, 1) - np.eye(3)).max((1, 2)) < _ROUNDING
+    rotation = poses[:, :3, :3].clip(-2, 2)  # A huge value must not overflow.
+    is_rigid = abs(rotation @ rotation.transpose(0, 2, 1) - np.eye(3)).max((1, 2)) < _ROUNDING
     fault = "a matrix whose first three columns are not a rotation"
-    _require(is_rigid & (np.linalg.det(turns) > 0), lines, path, fault, fix)
+    _require(is_rigid & (np.linalg.det(rotation) > 0), lines, path, fault, fix)
     return poses
 
 
@@ -96,6 +96,6 @@ def _checked_times(times: Array, lines: _Lines, path: PathLike) -> Array:
     return times
 
 
-def _require(sound: Array, lines: _Lines, path: PathLike, fault: str, fix: str) -> None:
-    if not sound.all():
-        raise DataError(f"{path} has {fault} on line {lines[sound.argmin()][0]}. {fix}")
+def _require(passed: Array, lines: _Lines, path: PathLike, fault: str, fix: str) -> None:
+    if not passed.all():
+        raise DataError(f"{path} has {fault} on line {lines[passed.argmin()][0]}. {fix}")

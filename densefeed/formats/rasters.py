@@ -22,7 +22,7 @@ from densefeed.storage.store import PathLike
 MAP_SUFFIXES = r"\.(?:png|tiff?|npy|pfm|pgm|bmp)"
 
 _MAY_BE_DEEP = (*tiff.SUFFIXES, ".png", ".pgm", ".ppm")
-_NETPBM_HEADER = re.compile(rb"P[2356](?:(?:\s|#.*\n)++(\d{1,9})){3}")  # the last is the top value
+_NETPBM_HEADER = re.compile(rb"P[2356](?:(?:\s|#.*\n)++(\d{1,9})){3}")  # its group is the maximum
 
 
 def decode_raster(data: bytes, path: PathLike, indices: bool = False) -> Raster:
@@ -41,13 +41,13 @@ def decode_raster(data: bytes, path: PathLike, indices: bool = False) -> Raster:
         except PILLOW_ERRORS:
             raise damaged(path, "is a truncated or damaged image") from None
     values = np.atleast_3d(decode_with_opencv(data, path, cv2.IMREAD_UNCHANGED))
-    if values.shape[2] >= 3:  # from OpenCV's order
+    if values.shape[2] >= 3:  # OpenCV gives BGR or BGRA
         values = values[..., [2, 1, 0, 3][: values.shape[2]]]
     return Raster(values, 8 * values.itemsize, alpha=values.shape[2] in (2, 4))
 
 
 def _has_values(file: tiff.Tiff) -> bool:
-    return file.readable or (file.bands > 3 and not file.inks)
+    return file.readable or (file.bands > 3 and not file.cmyk)
 
 
 # This shares the cache entries of `decode_image` for the formats that only have 8 bits.
@@ -86,7 +86,7 @@ def decode_bands(
 def decode_gaps(data: bytes, path: PathLike, bands: Bands | None, no_data: float | None) -> Array:
     """uint8 [H,W]: 1 where the chosen `bands` have no data. `no_data` is the file's tag."""
     raster = decode_raster(data, path, indices=True)._replace(no_data=no_data)
-    if raster.values.shape[2] > 1:  # the colours of a palette have one index between them
+    if raster.values.shape[2] > 1:  # a single band, such as palette indices, serves for all
         raster = raster.select(bands, path)
     return without_data(raster, raster.values).view(np.uint8)
 
@@ -98,7 +98,8 @@ def decode_map(
     """[H,W], or [channels,H,W], of `dtype`. Non-finite and no-data values become `fill`."""
     raster, setting = decode_raster(data, path, indices=True), f"dataset.maps.{name}"
     values, known = raster.values, raster.known()
-    if values.shape[2] != channels == len(values) and data.startswith(npy.SIGNATURE):
+    channels_first = values.shape[2] != channels and len(values) == channels
+    if channels_first and data.startswith(npy.SIGNATURE):
         values, known = np.moveaxis(values, 0, 2), np.moveaxis(known, 0, 2)
     if channels == 1 and values.shape[2] == 3 and (values == values[..., :1]).all():
         values, known = values[..., :1], known[..., :1]  # grey, saved as colour

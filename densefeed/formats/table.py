@@ -34,7 +34,7 @@ def decode_table(
     if not found:
         first = text.strip().partition("\n")[0].strip()[:200]
         raise DataError(f"{path} has no header row: it begins with {first!r}. Begin it {wanted}.")
-    start, _, separator, header = min(found)
+    start, _, separator, header = min(found)  # the first header, and then the widest
     body = []
     for number, row in _rows(text, path, separator, len(header)):
         comment = re.match(r"#(\s|$)", "".join(row[:1]))
@@ -52,23 +52,23 @@ def decode_table(
 def _rows(text: str, path: PathLike, separator: str, width: int) -> Iterator[tuple[int, list[str]]]:
     """Each row with the number of its last line. A quote that swallows other rows is refused."""
     lines = io.StringIO(text, newline=None).readlines()
-    rows, done = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
+    rows, last_line = csv.reader(lines, delimiter=separator, skipinitialspace=True), 0
     try:
         for row in rows:
-            if rows.line_num > done + 1:  # a cell may span lines, unless they look like rows
-                spanned = lines[done : rows.line_num]
+            if rows.line_num > last_line + 1:  # a cell may span lines, unless they look like rows
+                spanned = lines[last_line : rows.line_num]
                 list(csv.reader(spanned, delimiter=separator, skipinitialspace=True, strict=True))
                 inner = (line for cell in row for line in cell.split("\n")[1:])
                 row_inside_cell = any(line.count(separator) >= width - 1 for line in inner)
                 full_lines = sum(line.count(separator) >= width - 1 for line in spanned)
                 if row_inside_cell or full_lines > 1:
                     raise csv.Error("the cell holds whole rows")
-            done = rows.line_num
-            yield done, [cell.strip() for cell in row]
+            last_line = rows.line_num
+            yield last_line, [cell.strip() for cell in row]
     except csv.Error as error:
         raise DataError(
-            f"{path} line {done + 1} opens a quote that it does not close, or has too long a cell"
-            f" ({error}). Close the quote on that line, or remove it."
+            f"{path} line {last_line + 1} opens a quote that it does not close, or has too long a"
+            f" cell ({error}). Close the quote on that line, or remove it."
         ) from None
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import tifffile
 from tifffile import COMPRESSION, PHOTOMETRIC
 
-from densefeed.errors import ConfigError, DataError, damaged
+from densefeed.errors import ConfigError, DataError, OutageError, damaged
 from densefeed.formats.levels import Raster
 from densefeed.formats.limits import check_size, overclaimed
 from densefeed.samples import Array
@@ -33,7 +33,7 @@ _READABLE = _NOT_IN_OPENCV | {
     *(COMPRESSION.DEFLATE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.WEBP),
 }
 _MOST_PAGES = 1000
-_ORIENTATION, _EXTRA_SAMPLES, _PRIVATE, _GDAL_NO_DATA = 274, 338, 33000, 42113
+ORIENTATION, _EXTRA_SAMPLES, _PRIVATE, _GDAL_NO_DATA = 274, 338, 33000, 42113
 
 # tifffile logs each unusual tag, and would do so for every sample in every epoch.
 _parsing = ContextVar("parsing", default=False)
@@ -50,9 +50,9 @@ class Tiff:
         inverted: Whether 0 shows as white.
         series: Whether the metadata says that the pages are time points or slices.
         readable: Whether `values` can read the image. It must be grey or RGB, and not JPEG or fax.
-        common: Whether OpenCV can read the image: it has all its tiles and a common compression.
+        opencv_reads: Whether the image has all its tiles, and a compression that OpenCV knows.
         indexed: Whether the image has a palette, and `values` can read the indices.
-        inks: Whether the image is CMYK.
+        cmyk: Whether the image is CMYK.
         no_data: GDAL's value for a pixel with no measurement. It may be NaN.
     """
 
@@ -80,19 +80,18 @@ class Tiff:
             untagged_alpha = rgb and self.bands == 4 and not first.extrasamples
             self.alpha = untagged_alpha or any(first.extrasamples[-1:])
             # tifffile tags every boolean array as MINISWHITE, though its author means 1 as white.
-            by_tifffile = file.is_shaped or str(first.software).startswith("tifffile")
-            boolean = self.bits == 1 and by_tifffile
+            boolean = self.bits == 1 and written_by_tifffile(file)
             self.inverted = photometric == PHOTOMETRIC.MINISWHITE and not boolean
             imagej = file.imagej_metadata or {}
             self.series = max(imagej.get("frames", 1), imagej.get("slices", 1)) > 1
             numbers = isinstance(first.bitspersample, int) and first.dtype is not None
             numbers = numbers and compression in _READABLE
             self.readable = numbers and (self.grey or (rgb and self.bands >= 3))
-            self.common = compression not in _NOT_IN_OPENCV and all(first.databytecounts)
+            self.opencv_reads = compression not in _NOT_IN_OPENCV and all(first.databytecounts)
             self.indexed = numbers and photometric == PHOTOMETRIC.PALETTE
-            self.inks = photometric == PHOTOMETRIC.SEPARATED
+            self.cmyk = photometric == PHOTOMETRIC.SEPARATED
             self.no_data = no_data_of(first) if numbers else None
-            orientation = first.tags.valueof(_ORIENTATION, 1)
+            orientation = first.tags.valueof(ORIENTATION, 1)
             self.orientation = int(orientation) if orientation in range(1, 9) else 1
 
     def values(self, most_pages: int | None = None) -> Array:
@@ -110,8 +109,8 @@ class Tiff:
         colors = [band for band in range(values.shape[2]) if band % self.bands < layers]
         if not self.grey or (pages == 1 and layers <= 2):
             colors = colors[: 1 if self.grey or self.indexed else 3]
-        clear = len(colors) in (1, 3) and not (self.series and pages > 1)
-        chosen = colors if clear else None
+        are_colors = len(colors) in (1, 3) and not (self.series and pages > 1)
+        chosen = colors if are_colors else None
         return Raster(values, self.bits, self.no_data, chosen, self.inverted, self.alpha)
 
     def palette(self) -> Array:
@@ -139,7 +138,7 @@ class Tiff:
         with parsing(self.path), tifffile.TiffFile(buffer := io.BytesIO(self.data)) as file:
             tags = file.pages.first.tags
             if self.orientation != 1:
-                tags[_ORIENTATION].overwrite(1)
+                tags[ORIENTATION].overwrite(1)
             if self.alpha and _EXTRA_SAMPLES in tags:
                 tags[_EXTRA_SAMPLES].overwrite((1,) * tags[_EXTRA_SAMPLES].count)
             data, form, start = bytearray(buffer.getvalue()), file.tiff, file.pages.first.offset
@@ -156,12 +155,22 @@ def parsing(path: PathLike) -> Iterator[None]:
     token = _parsing.set(True)
     try:
         yield
-    except (ConfigError, DataError):
+    except (ConfigError, DataError, OutageError):
         raise
     except Exception:  # a damaged tag may hold any type, so tifffile may raise any exception
         raise damaged(path, "is a truncated or damaged TIFF") from None
     finally:
         _parsing.reset(token)
+
+
+def written_by_tifffile(file: tifffile.TiffFile) -> bool:
+    return file.is_shaped or str(file.pages.first.software).startswith("tifffile")
+
+
+def correct_predictor(page: Any) -> None:
+    """libtiff applies no predictor to uncompressed or PackBits data, whatever the tag says."""
+    if page.predictor == 2 and page.compression in (COMPRESSION.NONE, COMPRESSION.PACKBITS):
+        page.predictor = 1
 
 
 def no_data_of(page: Any) -> float | None:
@@ -197,8 +206,7 @@ def _values(page: Any, data: bytes, blank: float) -> Array:
     bits = len(offsets) * math.prod(page.chunks) * page.bitspersample
     if lost or len(offsets) != math.prod(page.chunked) or bits > 8 * MAX_FILE_BYTES:
         raise ValueError("the strips or tiles do not fit the image")
-    if page.predictor == 2 and page.compression in (COMPRESSION.NONE, COMPRESSION.PACKBITS):
-        page.predictor = 1  # libtiff has no predictor for these, whatever the tag says
+    correct_predictor(page)
     page.nodata = blank
     dtype = page.dtype.newbyteorder(page.parent.byteorder)
     if page.is_final and dtype.isnative and all(counts) and offsets[0] % dtype.itemsize == 0:

@@ -24,7 +24,7 @@ _CONVERT = "Convert it to a tiled TIFF, as with gdal_translate -co TILED=YES."
 _DIRECT_COLORS = (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
 _HEADER_BYTES = 1 << 16
 _MOST_PAGES = 32  # enough to get past a file's overviews
-_ORIENTATION, _GDAL_TAGS = 274, (42112, 42113)
+_GDAL_TAGS = (42112, 42113)  # the metadata and the no-data value
 
 
 class TiffWindows:
@@ -56,13 +56,12 @@ class TiffWindows:
             self.shows_as_stored = eight_bits and page.photometric in _DIRECT_COLORS
             self._options = _writing_options(file)
             self._obstacle = _obstacle(file)
-            if page.predictor == 2 and page.compression in (COMPRESSION.NONE, COMPRESSION.PACKBITS):
-                page.predictor = 1  # libtiff has no predictor for these, whatever the tag says
+            tiff.correct_predictor(page)
             self._whole_bytes = page.bitspersample == 8 * page.dtype.itemsize
-            usual = self._whole_bytes and page.fillorder == 1
-            plain = usual and page.compression == COMPRESSION.NONE and page.predictor == 1
+            usual_bits = self._whole_bytes and page.fillorder == 1
+            plain = usual_bits and page.compression == COMPRESSION.NONE and page.predictor == 1
             self._plain = plain and all(page.databytecounts)
-            self._lzw = usual and page.compression == COMPRESSION.LZW
+            self._lzw = usual_bits and page.compression == COMPRESSION.LZW
             if self._lzw:
                 page.compression = COMPRESSION.NONE  # tifffile then only undoes the predictor
             self._decode = page.decode
@@ -215,12 +214,12 @@ def _obstacle(file: tifffile.TiffFile) -> str:
     others = (other.aspage() for other in file.pages[1:_MOST_PAGES])
     if page.imagedepth > 1 or any(o.shape == page.shape and not o.is_mask for o in others):
         return "has several pages"
-    if page.tags.valueof(_ORIENTATION, 1) in range(2, 9):
+    if page.tags.valueof(tiff.ORIENTATION, 1) in range(2, 9):
         return "has an orientation tag"
     if page.photometric == PHOTOMETRIC.YCBCR and page.compression != COMPRESSION.JPEG:
         return "stores its colours as YCbCr"
-    in_one_piece = page.is_tiled or page.compression != COMPRESSION.NONE
-    if in_one_piece and math.prod(_chunk_size(page)) > MAX_PIXELS:
+    chunks_are_read_whole = page.is_tiled or page.compression != COMPRESSION.NONE
+    if chunks_are_read_whole and math.prod(_chunk_size(page)) > MAX_PIXELS:
         return f"is stored in pieces of over {MAX_PIXELS:,} pixels"
     return ""
 
@@ -228,12 +227,11 @@ def _obstacle(file: tifffile.TiffFile) -> str:
 def _writing_options(file: tifffile.TiffFile) -> dict[str, Any]:
     """The arguments of `tifffile.imwrite` with which a window is read like the whole file."""
     page: Any = file.pages.first
-    by_tifffile = file.is_shaped or str(page.software).startswith("tifffile")
     options: dict[str, Any] = {
         "photometric": page.photometric,
         "extrasamples": page.extrasamples or None,
         "extratags": [page.tags[code].astuple() for code in _GDAL_TAGS if code in page.tags],
-        "software": "tifffile" if by_tifffile else False,
+        "software": "tifffile" if tiff.written_by_tifffile(file) else False,
         "metadata": None,
     }
     if page.samplesperpixel > 1:

@@ -128,7 +128,7 @@ def _decode_all(file: Any, name: str, first: int) -> Iterator[Any]:
 
 
 class VideoDecoder:
-    """An open video, for one thread. It seeks only if reading on would not be quicker.
+    """An open video, for one thread. It seeks only if that is quicker than decoding forward.
 
     Args:
         file: A seekable file object.
@@ -159,20 +159,20 @@ class VideoDecoder:
     def _find(self, number: int) -> Any:
         keyframes = self._packets.keyframes_before(number).tolist()
         is_ahead = self._recent and self._recent[-1][0] < number
-        if is_ahead and keyframes[-1] <= self._position and (frame := self._read_on(number)):
+        if is_ahead and keyframes[-1] <= self._position and (frame := self._decode_until(number)):
             return frame
         for keyframe in reversed(keyframes):
             self._seek(keyframe)
-            if keyframe == keyframes[0] or self._begins_whole(keyframe):
+            if keyframe == keyframes[0] or self._is_complete_picture(keyframe):
                 break
             self._packets.entries[keyframe] = _HIDDEN
-        if frame := dict(self._recent).get(number) or self._read_on(number):
+        if frame := dict(self._recent).get(number) or self._decode_until(number):
             return frame
         raise DataError(f"{self._name} does not decode at frame {number}. {RESTORE}")
 
-    def _begins_whole(self, keyframe: int) -> bool:
+    def _is_complete_picture(self, keyframe: int) -> bool:
         """A keyframe that only begins a gradual refresh does not lead to the exact pixels."""
-        frame = self._read_on(int(self._packets.entries[keyframe]))
+        frame = self._decode_until(int(self._packets.entries[keyframe]))
         return bool(frame and frame.pts == keyframe and frame.pict_type == _INTRA)
 
     def _seek(self, keyframe: int) -> None:
@@ -192,7 +192,7 @@ class VideoDecoder:
         self._container, self._stream = _open(self._file, self._name)
         self._source = itertools.islice(_demux(self._container, self._stream), keyframe, None)
 
-    def _read_on(self, number: int) -> Any:
+    def _decode_until(self, number: int) -> Any:
         """Decode up to frame `number`. Returns None if the decoder leaves that frame out."""
         while self._ready or self._feed(number):
             frame = self._ready.popleft()
@@ -218,7 +218,9 @@ class VideoDecoder:
                 unwanted = packets.numbers[self._position] <= number - self._kept
                 codec.skip_frame = "NONREF" if unwanted and codec.name == "h264" else "DEFAULT"
                 packet.pts = packet.dts = self._position
-            self._position = len(packets.numbers) + 1 if packet is None else self._position + 1
+                self._position += 1
+            else:  # Decoding None flushes the last frames.
+                self._position = len(packets.numbers) + 1
             self._ready.extend(codec.decode(packet))
         return bool(self._ready)
 

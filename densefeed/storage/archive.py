@@ -38,7 +38,7 @@ _open_indexes = weakref.WeakValueDictionary[tuple[str, Stamp], ArchiveIndex]()
 
 
 class Archive(Volume):
-    """The archive at `path` in `host`, in the version `stamp`. Its index is kept under `cache`."""
+    """The archive at `path` in `host`, which must keep its `stamp`. Its index goes in `cache`."""
 
     def __init__(self, host: Store, path: str, stamp: Stamp, cache: Path) -> None:
         self._host, self._path, self._stamp, self._cache = host, path, stamp, cache
@@ -112,11 +112,11 @@ class Archive(Volume):
         """A range of a zip member, with no CRC check. None if the whole member must be read."""
         if member.method == zipfile.ZIP_STORED:
             return self._packed(name, member, start, end - start)
-        if member.method == zipfile.ZIP_DEFLATED and (enough := 2 * end + 1024) < member.packed:
+        enough = 2 * end + 1024  # compressed bytes that nearly always inflate to `end` bytes
+        if member.method == zipfile.ZIP_DEFLATED and enough < member.packed:
             with suppress(zlib.error):
-                data = zlib.decompressobj(-15).decompress(
-                    self._packed(name, member, 0, enough), end
-                )
+                packed = self._packed(name, member, 0, enough)
+                data = zlib.decompressobj(-15).decompress(packed, end)
                 return data[start:] if len(data) == end else None
         return None
 
@@ -139,7 +139,8 @@ class Archive(Volume):
 
     def _require_unchanged(self) -> None:
         # Only the size and the modification time are compared, since a chmod does no harm.
-        if (self._host.stamp(self._path) or ())[:2] != self._stamp[:2]:
+        now = self._host.stamp(self._path)
+        if not now or now.size != self._stamp.size or now.modified != self._stamp.modified:
             raise DataError(f"{self.root} has changed since it was opened. Start the run again.")
 
     def _open(self) -> None:

@@ -66,6 +66,7 @@ class ArchiveIndex:
     def contents(self, folder: str) -> tuple[list[str], list[str]]:
         """The names of the files in `folder`, and the names of the folders in it."""
         start = folder.encode(errors="surrogateescape")
+        # These bounds enclose the keys that are the folder, the byte 1, and any name.
         rows = slice(self._row(start + b"\1\1"), self._row(start + b"\2"))
         keys, is_folder = self._keys[rows], self._members[rows, 3] == FOLDER
         files, folders = (
@@ -137,7 +138,7 @@ def _zip_entries(file: IO[bytes]) -> _Entries:
     with zipfile.ZipFile(file) as archive:
         for info in archive.infolist():
             path = info.filename
-            if not info.flag_bits & 0x800:  # most tools write UTF-8 without saying so
+            if not info.flag_bits & 0x800:  # most tools write UTF-8 without setting this flag
                 with suppress(UnicodeError):
                     path = path.encode("cp437").decode()
             path = path.replace("\\", "/")  # as Windows' Compress-Archive writes them

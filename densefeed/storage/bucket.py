@@ -5,17 +5,17 @@ import io
 import posixpath
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from densefeed.storage.connection import Connection, RefusedError
+from densefeed.storage.connection import Connection, NotFoundError, RefusedError
 from densefeed.storage.obstore_setup import WORKS_AFTER_FORK
 from densefeed.storage.store import MAX_FILE_BYTES, Stamp, absent_file, too_large
+from densefeed.storage.turns import overlapped
 from densefeed.storage.volume import Volume
 
 _PAGE = 1000  # keys in one response
 _CHUNK = 1 << 18  # bytes; a response is read in large chunks, because each one takes the GIL
-_MANY_FOLDERS, _VISITS_BEFORE_PREFETCH, _LISTED_AT_ONCE = 8, 4, 16
+_MANY_FOLDERS, _VISITS_BEFORE_PREFETCH = 8, 4
 
 
 class _Contents(NamedTuple):
@@ -52,7 +52,7 @@ class Bucket(Volume):
         if key not in self._unlisted:
             if contents := self._known(folder):
                 return contents.files.get(name)
-            self._head(key)
+            self._unlisted[key] = self._head(key)
         return self._unlisted[key]
 
     def read(self, key: str, start: int = 0, count: int | None = None) -> bytes:
@@ -70,10 +70,13 @@ class Bucket(Volume):
             return b""
         try:
             stamp, data = self._connection.ask(self.name(key), get)
-        except RefusedError as error:
-            if error.status == 416:  # the range starts after the end of the object
+        except NotFoundError:
+            raise absent_file(self.name(key)) from None
+        except RefusedError:
+            # A server refuses a range that starts at or after the end of the object.
+            if options and (current := self._head(key)) and start >= current.size:
                 return b""
-            raise (absent_file(self.name(key)) if error.status == 404 else error) from None
+            raise
         if data is None:
             raise too_large(self.name(key), stamp.size)
         if key in self._unlisted:
@@ -81,17 +84,13 @@ class Bucket(Volume):
         return data
 
     def refresh(self) -> None:
-        def again(folder: str, recursive: bool) -> object:
-            return self._list_recursively(folder) if recursive else self._list(folder)
+        def list_again(folder: str) -> object:
+            return self._list_recursively(folder) if listed[folder] else self._list(folder)
 
-        pool = ThreadPoolExecutor(_LISTED_AT_ONCE)
-        try:
-            for key in list(self._unlisted):
-                self._head(key)
-            listed = self._listed.copy()
-            list(pool.map(again, listed.keys(), listed.values()))
-        finally:
-            pool.shutdown(cancel_futures=True)
+        for key in list(self._unlisted):
+            self._unlisted[key] = self._head(key)
+        listed = self._listed.copy()
+        overlapped(list_again, listed, remote=True)
 
     def _known(self, folder: str) -> _Contents | None:
         """The folder's contents, or None if finding them would need a request."""
@@ -104,14 +103,11 @@ class Bucket(Volume):
     def _in_prefix(self, folder: str) -> bool:
         return not self._prefix or f"{folder}/".startswith(f"{self._prefix}/")
 
-    def _head(self, key: str) -> None:
+    def _head(self, key: str) -> Stamp | None:
         try:
-            meta = self._connection.ask(self.name(key), lambda client: client.head(key))
-        except RefusedError as error:
-            if error.status != 404:
-                raise
-            meta = None
-        self._unlisted[key] = meta and _stamp(meta)
+            return _stamp(self._connection.ask(self.name(key), lambda client: client.head(key)))
+        except NotFoundError:
+            return None
 
     def _list(self, folder: str) -> _Contents:
         try:

@@ -21,6 +21,7 @@ from densefeed.storage.volume import VolumeFolder
 Root: TypeAlias = str | Path | Store | Sequence[str | Path]
 
 _ARCHIVE = re.compile(r".+\.(zip|tar|tar\.\w+|t[gx]z|tbz2?|7z|rar)", re.IGNORECASE | re.DOTALL)
+# A folder with such a name is part of a dataset's layout, and not a wrapper around it.
 _LAYOUT_FOLDER = re.compile(
     r"(image|img|frame|photo|point|scan)s?(_dir)?|train(ing)?|val(id|idation)?|test(ing)?",
     re.IGNORECASE,
@@ -36,8 +37,8 @@ def store_at(location: PathLike | Root, cache: Path | None = None) -> Store:
         return location
     refuse_credentials(location, "A dataset's location")
     if isinstance(location, str | os.PathLike):
-        return _one(os.fspath(location), cache)
-    stores = [_one(os.fspath(each), cache) for each in dict.fromkeys(location)]
+        return _open(os.fspath(location), cache)
+    stores = [_open(os.fspath(each), cache) for each in dict.fromkeys(location)]
     if absent := [store.root for store in stores if not store.is_folder("")]:
         raise DataError(f"{absent[0]} is neither a folder nor an archive. Correct it in the list.")
     return stores[0] if len(stores) == 1 else Merged(stores).at("")
@@ -66,7 +67,7 @@ def archives_in(store: Store) -> list[str]:
     return [match[0] for match in Tree(store).match("", _ARCHIVE.pattern)]
 
 
-def _one(location: str, cache: Path | None) -> Store:
+def _open(location: str, cache: Path | None) -> Store:
     host: Store
     on_the_web = False
     if url := split_url(location):

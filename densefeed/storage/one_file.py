@@ -22,4 +22,5 @@ class OneFile(Folder):
         return not path
 
     def local_paths(self, path: str) -> list[str]:
-        return super().local_paths(path) if path else []  # the folder itself is no dataset's
+        # The folder is not a dataset's own, so outputs may be written below it.
+        return super().local_paths(path) if path else []

@@ -48,7 +48,7 @@ class Tree:
 
     def folders(self, folder: str = "") -> list[str]:
         """The sorted names of the folders in `folder`; none if it is absent."""
-        return sorted(map(_composed, _tidy(self.store.folders(self._on_disk(folder)))))
+        return sorted(map(_composed, _without_clutter(self.store.folders(self._on_disk(folder)))))
 
     def match(self, folder: str, pattern: str) -> Iterator[re.Match[str]]:
         """The files in `folder` whose whole name matches a regular expression, sorted."""
@@ -134,7 +134,7 @@ class Tree:
         return self.find(folder) or folder
 
     def _names(self, folder: str) -> Iterator[str]:
-        return _tidy(self.store.names(self._on_disk(folder)))
+        return _without_clutter(self.store.names(self._on_disk(folder)))
 
 
 def find_folders(start: Store, markers: Sequence[str]) -> list[Store]:
@@ -147,7 +147,9 @@ def find_folders(start: Store, markers: Sequence[str]) -> list[Store]:
                 if any(map(Tree(store).holds, markers)):
                     found.append(store)
                 elif not found and depth < _SEARCH_DEPTH and len(below) < _SEARCH_FOLDERS:
-                    below += map(store.at, sorted(_tidy(store.folders("")))[:_SEARCH_FOLDERS])
+                    below += map(
+                        store.at, sorted(_without_clutter(store.folders("")))[:_SEARCH_FOLDERS]
+                    )
             except DataError:
                 if depth == 0:  # deeper folders may belong to other users, and be unreadable
                     raise
@@ -157,7 +159,7 @@ def find_folders(start: Store, markers: Sequence[str]) -> list[Store]:
     return []
 
 
-def _tidy(names: Iterable[str]) -> Iterator[str]:
+def _without_clutter(names: Iterable[str]) -> Iterator[str]:
     return (name for name in names if name[0] != "." and name not in _CLUTTER)
 
 

@@ -1,4 +1,7 @@
-"""Lets many threads wait for the network while only a few compute. A turn is the use of a core."""
+"""Lets many threads wait for the network while only a few compute.
+
+A semaphore counts the cores. A thread holds one for its turn, and gives it up during a request.
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator

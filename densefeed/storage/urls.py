@@ -13,7 +13,8 @@ LOCATIONS = re.compile(r"(.*[._])?(root|unlabelled|manifest|prediction_dir)")
 
 _AZURE = "az|azure|abfss?"
 _URL = re.compile(rf"(s3a?|gs|{_AZURE}|https?)://?([^/]+)/*(.*)", re.IGNORECASE | re.DOTALL)
-# A secret key may hold slashes. Azure writes container@account, which is no secret.
+# This finds user:password@ and queries. A secret key may hold slashes, and Azure's plain
+# container@account is not a secret.
 _SECRET = re.compile(
     rf"\b(?:{_AZURE}):/+[^/:]*:.*@|\b(?!(?:{_AZURE}):)\w+://(?:[^/:,]*|[^/:,]*:(?!\d+/)[^,]*)@"
     r"|\w://.*\?[^/]*=",

@@ -4,13 +4,14 @@ import os
 import pickle
 import shutil
 import subprocess
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import botocore.session
 import pytest
 
-from densefeed import ConfigError, DataError
+from densefeed import ConfigError, DataError, OutageError
 from densefeed.storage import connection
 from densefeed.storage.locations import store_at
 from tests.support.s3_server import KEY, SECRET
@@ -18,9 +19,10 @@ from tests.support.s3_server import KEY, SECRET
 
 @pytest.fixture(autouse=True)
 def clock(monkeypatch):
-    """Pauses between tries take no time."""
-    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
-    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
+    """Each pause between tries takes no time, and counts as ten seconds."""
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now + time.monotonic())
+    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + 10)
+    monkeypatch.setattr(connection, "_ROUND", 0.3)
     monkeypatch.setattr(connection, "time", clock)
     return clock
 
@@ -77,7 +79,7 @@ def test_a_ca_bundle_is_trusted(s3, serve, tmp_path, monkeypatch):
     subprocess.run([*words.split(), "-keyout", key, "-out", bundle], check=True)
     key.write_text(key.read_text() + bundle.read_text())
     monkeypatch.setenv("AWS_ENDPOINT_URL", serve(key).url)
-    with pytest.raises(DataError, match="AWS_CA_BUNDLE"):
+    with pytest.raises(OutageError, match="AWS_CA_BUNDLE"):
         read()
     write_profile(f"ca_bundle = {bundle}")
     assert read() == b"/data/set/a"
@@ -93,7 +95,7 @@ def test_a_server_that_is_busy_at_first_is_waited_for(s3, clock):
     s3.status_of = lambda _: 503 if clock.now < 30 else 200
     assert read() == b"/data/set/a"
     s3.status_of = lambda _: 503
-    with pytest.raises(DataError, match="answers 503, also when asked again"):
+    with pytest.raises(OutageError, match="answers 503, also when asked again"):
         read()
 
 
@@ -115,9 +117,25 @@ def test_a_worker_never_goes_unsigned_where_its_parent_signed(s3, monkeypatch):
     assert read(pickle.loads(pickle.dumps(store))) == b"/data/set/a"
     fail_lookups(monkeypatch, 10_000)
     monkeypatch.setattr(connection, "_PATIENCE", 0.1)
-    with pytest.raises(DataError, match="credentials that were found earlier"):
+    with pytest.raises(OutageError, match="credentials that were found earlier"):
         read(pickle.loads(pickle.dumps(store)))
     assert len(s3.signatures) == 2 and all(s3.signatures)
+
+
+def test_credentials_that_are_slow_to_renew_are_waited_for(s3, monkeypatch):
+    read(store := store_at("s3://data/set"))
+    settings, failures = connection.aws_settings(), [OSError("the role cannot be fetched")] * 4
+
+    def renew():
+        if failures:
+            raise failures.pop()
+        return settings["credential_provider"]()
+
+    monkeypatch.setattr(
+        connection, "aws_settings", lambda **_: settings | {"credential_provider": renew}
+    )
+    assert read(pickle.loads(pickle.dumps(store))) == b"/data/set/a"
+    assert not failures
 
 
 def test_a_refused_unsigned_request_looks_for_credentials_again(s3, monkeypatch):
@@ -131,12 +149,14 @@ def test_a_refused_unsigned_request_looks_for_credentials_again(s3, monkeypatch)
 
 @pytest.mark.parametrize(("scheme", "advice"), [("gs", "GOOGLE_"), ("az", "AZURE_")])
 @pytest.mark.parametrize("status", [400, 403, 503])
-def test_other_clouds_get_their_own_advice(scheme, advice, status, monkeypatch):
+def test_other_clouds_get_their_own_advice(scheme, advice, status, monkeypatch, clock):
     def refuse(client):
+        if status == 503:  # obstore retries this one
+            clock.sleep(1)
         raise OSError(f"Server returned non-2xx status code: {status}")
 
     monkeypatch.setattr("obstore.store.from_url", lambda *_, **__: "no real client")
-    with pytest.raises(DataError, match=str(status)) as caught:
+    with pytest.raises(OutageError if status == 503 else DataError, match=str(status)) as caught:
         connection.Connection(f"{scheme}://data").ask("a", refuse)
     assert "AWS" not in str(caught.value)
     assert status != 403 or advice in str(caught.value)

@@ -14,7 +14,7 @@ import pytorch_lightning
 import torch
 
 import densefeed
-from densefeed import ConfigError, DataError
+from densefeed import ConfigError, DataError, OutageError
 from densefeed import datamodules as D
 from densefeed.storage import connection, obstore_setup
 from densefeed.storage.locations import store_at
@@ -148,9 +148,10 @@ def test_retries_end_and_the_cache_is_not_served_unchecked(server, tmp_path, mon
     url = server.upload(trees.chairs(tmp_path, 10), "ending")
     epoch(dm := chairs(url, cache="memory"))
     monkeypatch.setattr(connection, "_PATIENCE", 0.2)
+    monkeypatch.setattr(connection, "_ROUND", 0.1)
     monkeypatch.setenv("AWS_ENDPOINT_URL", S3Server(tmp_path).endpoint)  # ours, and not started
     dm.listing.store.volume._connection._client = None
-    with pytest.raises(DataError, match=r"s3://data/ending.* no answer.* also when asked again"):
+    with pytest.raises(OutageError, match=r"s3://data/ending.* no answer.* also when asked again"):
         epoch(dm)
 
 
