@@ -22,7 +22,7 @@ import numpy as np
 import torch
 
 from densefeed.compiled import prepare_for_fork
-from densefeed.errors import ConfigError, DataError
+from densefeed.errors import ConfigError, DataError, OutageError
 from densefeed.loading.batches import BatchMaker
 from densefeed.loading.cache import Cache
 from densefeed.loading.order import Key
@@ -242,7 +242,7 @@ def _seed_globals(seed: int, key: Key) -> None:
 
 def _for_the_parent(error: BaseException) -> BaseException:
     """The error in a form that survives pickling. An unexpected one carries its traceback."""
-    for kind in (ConfigError, DataError):
+    for kind in (ConfigError, DataError, OutageError):
         if isinstance(error, kind):
             return kind(str(error))
     trace = "".join(traceback.format_exception(error))
