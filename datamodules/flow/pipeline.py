@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from densefeed.datamodules.flow.clips import Clips, Member
-from densefeed.datamodules.flow.reader import FlowReader
+from densefeed.datamodules.flow.reader import FlowReader, occlusion_role
 from densefeed.datamodules.image_pipeline import ImagePipeline, no_data, require_size, unpadded
 from densefeed.datamodules.no_data import pixels_without_data
 from densefeed.errors import ConfigError, DataError, counted, warn
@@ -26,7 +26,6 @@ from densefeed.transforms.render import image_spans, warp_flow, warp_mask
 from densefeed.transforms.view import View
 
 _PER_FRAME = {"padding", "no_data", "transform"}
-_OCCLUSION_ROLES = ("occluded", "visible_flow")
 
 
 @dataclass(kw_only=True)
@@ -81,7 +80,7 @@ class FlowPipeline(ImagePipeline):
         if not has_flow and not (self.takes_unlabelled and files.record.split != "test"):
             return FlowSample(tuple(frames))
         size = frames[0].shape[:2]
-        has_occlusions = self.reader.occlusions or any(map(files.has, _OCCLUSION_ROLES))
+        has_occlusions = self.reader.occlusions or bool(occlusion_role(files))
         unknown = _unknown(size, has_occlusions)
         forward = [(number, number + 1) for number in range(len(frames) - 1)]
         labels = dict.fromkeys(forward, unknown)
@@ -112,7 +111,7 @@ class FlowPipeline(ImagePipeline):
             flow = labels["flow"].copy()
             flow.view(np.complex64)[..., 0][invalid.view(bool)] = np.nan
             labels["flow"] = read_only(flow)
-        if role := next(filter(files.has, _OCCLUSION_ROLES), None):
+        if role := occlusion_role(files):
             labels["occluded"] = read(role)
         return labels
 
