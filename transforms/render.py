@@ -8,7 +8,7 @@ import numpy as np
 
 from densefeed.samples import Array, FurtherMap, read_only
 from densefeed.transforms import bands
-from densefeed.transforms.affine import Affine, resize, shift
+from densefeed.transforms.affine import Affine, shift
 from densefeed.transforms.kernels import frames as frame_kernels
 from densefeed.transforms.kernels import points as point_kernels
 from densefeed.transforms.kernels import resample
@@ -17,7 +17,6 @@ from densefeed.transforms.warps import (
     PixelMap,
     Warped,
     affine_part,
-    chained,
     pixel_grid,
     stages_of,
 )
@@ -222,18 +221,13 @@ def _warp_bilinear(
         for plane, target in zip(turned, out, strict=True):
             target[top:bottom, left:right] = cv2.transpose(plane)
         return
-    rough = affine_part(to_source)
-    shrink = step_x, step_y = math.hypot(*rough[0:2]), math.hypot(*rough[3:5])
+    rough, shrink = affine_part(to_source), max(bands.shrink_factors(to_source))
     upright = isinstance(to_source, Affine) and rough.xy == 0 and rough.yx == 0
-    if method == "antialiased" and upright and max(shrink) > 1:
+    if method == "antialiased" and upright and shrink > 1:
         frame_kernels.shrink_upright(source, rough.floats(), box, out)
         return
-    # Bilinear taps skip pixels once a shrink passes 2x, so average the source down first.
-    if method != "bilinear" and max(shrink) > _PREFILTER_BEYOND:
-        height, width = source.shape[:2]
-        small = (math.ceil(height / max(step_y, 1)), math.ceil(width / max(step_x, 1)))
-        source = read_only(cv2.resize(source, small[::-1], interpolation=cv2.INTER_AREA))
-        to_source = chained(resize((height, width), small), to_source)
+    if method != "bilinear" and shrink > _PREFILTER_BEYOND:
+        source, to_source = bands.averaged_down(source, to_source)
     if isinstance(to_source, Warped):
         _remap(source, to_source, out)
         return
