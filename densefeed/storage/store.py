@@ -1,5 +1,6 @@
 """The interface that folders, archives and buckets share."""
 
+import hashlib
 import itertools
 import os
 from abc import ABC, abstractmethod
@@ -12,6 +13,7 @@ PathLike: TypeAlias = str | os.PathLike[str]
 
 MAX_FILE_BYTES = 1 << 30
 PIECE_BYTES = 1 << 23
+DIGEST_BYTES = 16
 # Reading a gap of this many bytes between two ranges is cheaper than a second request.
 _LOCAL_GAP, _REMOTE_GAP = 1 << 16, 1 << 20
 TILES_ADVICE = "For segmentation, 'dataset.tile=[512,512]' reads a TIFF of any size in tiles."
@@ -84,6 +86,13 @@ class Store(ABC):
             yield (piece := self.read(path, start, PIECE_BYTES))
             if len(piece) < PIECE_BYTES:
                 return
+
+    def content_digest(self, path: str, /) -> bytes:
+        """The start of the file's SHA-256. Caches, jobs and checkpoints depend on this value."""
+        digest = hashlib.sha256()
+        for piece in self.pieces(path):
+            digest.update(piece)
+        return digest.digest()[:DIGEST_BYTES]
 
     def ranges(self, path: str, ranges: Sequence[tuple[int, int]], /) -> Iterator[bytes]:
         """The bytes of each (start, count) of a file. Ranges that lie close share a request."""
