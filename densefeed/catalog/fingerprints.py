@@ -18,10 +18,9 @@ from densefeed.loading.cores import default_worker_count
 from densefeed.loading.threads import thread_pool
 from densefeed.samples import Array
 from densefeed.storage.derived import derive, map_array, save_arrays
-from densefeed.storage.store import Store
+from densefeed.storage.store import DIGEST_BYTES, Store
 
 _EXCERPT_BYTES = 4096
-_DIGEST_BYTES = 16
 _THUMBNAIL_SIDE = 16
 _FOOTPRINT_CELLS = (32, 8, 3)  # by direction, distance and height
 _FOOTPRINT_POINTS = 16384
@@ -59,7 +58,7 @@ def identical_files(sides: Sequence[Iterable[File]], cache: Path) -> list[list[F
                 settled.append(group)
             else:
                 members += group
-        digests = _measured([file for _, file in members], measure, _DIGEST_BYTES, cache)
+        digests = _measured([file for _, file in members], measure, DIGEST_BYTES, cache)
         by_digest = defaultdict(list)
         for member, digest in zip(members, digests, strict=True):
             if digest.any():
@@ -143,14 +142,11 @@ def _measured(
 def _excerpt_digest(file: File) -> bytes:
     size = stamp.size if (stamp := file.store.stamp(file.path)) else 0
     excerpt = file.store.read(file.path, size // 2, _EXCERPT_BYTES)
-    return hashlib.sha256(b"%d/%b" % (size, excerpt)).digest()[:_DIGEST_BYTES]
+    return hashlib.sha256(b"%d/%b" % (size, excerpt)).digest()[:DIGEST_BYTES]
 
 
 def _whole_digest(file: File) -> bytes:
-    digest = hashlib.sha256()
-    for piece in file.store.pieces(file.path):
-        digest.update(piece)
-    return digest.digest()[:_DIGEST_BYTES]
+    return file.store.content_digest(file.path)
 
 
 def _thumbnail(file: File) -> bytes:
