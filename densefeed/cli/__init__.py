@@ -50,8 +50,7 @@ def _run_jobs(sweep: bool) -> None:
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     # Hydra 1.4 asks us to whitelist our callbacks, but a whitelist would refuse the user's targets.
     warnings.filterwarnings("ignore", r"\s*hydra.*\(\) resolved _target_='densefeed")
-    from densefeed.study.launching import skipping_finished_jobs
-    from densefeed.study.sweep import SweepReport
+    from densefeed.study.launching import SweepReport, skipping_finished_jobs
 
     sigterm.received = False
     SweepReport.folder = None
