@@ -1,6 +1,6 @@
 """The base class of the optical flow DataModules."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -11,16 +11,18 @@ from densefeed.catalog.listing import Listing
 from densefeed.catalog.subsets import share_of
 from densefeed.datamodules.batch_formats import as_ptlflow, with_images_as
 from densefeed.datamodules.flow.access import get_samples
+from densefeed.datamodules.flow.datasets.folder_layout import folder_records
 from densefeed.datamodules.flow.pipeline import FlowPipeline
 from densefeed.datamodules.flow.reader import FlowReader
-from densefeed.datamodules.flow.unlabelled import UnlabelledFootage
 from densefeed.datamodules.image import ImageDataModule
 from densefeed.datamodules.task import FlowTask
+from densefeed.datamodules.unlabelled import UnlabelledData
 from densefeed.errors import ConfigError, Naming, warn
 from densefeed.formats.flow import decode_flow
 from densefeed.loading.files import Role
-from densefeed.samples import Batch
+from densefeed.samples import Batch, Record
 from densefeed.settings import NO_OPTION, Count, Expect, Location, Option, SettingError
+from densefeed.storage.tree import Tree
 from densefeed.transforms.color import ColorJitter, RandomErase
 from densefeed.transforms.normalize import NORMALIZATIONS
 from densefeed.transforms.step import named
@@ -81,12 +83,13 @@ class FlowDataModule(ImageDataModule):
         if self.batch_format == "ptlflow" and self._chosen_normalization != NORMALIZATIONS["unit"]:
             problem = "is ptlflow, whose models take images from 0 to 1. Set normalize=unit."
             raise SettingError(type(self).__name__, "batch_format", problem)
-        if self.strong and (self.strong.views > 1 or self.strong.cutmix):
-            problem = "must have views=1 and no cutmix for flow, as strong=raft does."
-            raise SettingError(type(self).__name__, "strong", problem)
-        for name, step in named(self.strong.steps).items() if self.strong else ():
-            if step is not None:
-                self._as_step(name, step)
+        if self.strong:
+            if self.strong.views > 1 or self.strong.cutmix:
+                problem = "must have views=1 and no cutmix for flow, as strong=raft does."
+                raise SettingError(type(self).__name__, "strong", problem)
+            for name, step in named(self.strong.steps).items():
+                if step is not None:
+                    self._as_step(name, step)  # This refuses a step that does not suit flow.
         is_drawn = self.subset and (share_of(self.subset) or isinstance(self.subset, int))
         if is_drawn and self._has_clips:
             problem = "draws single pairs, which breaks the clips up. Give it a file of ids."
@@ -99,34 +102,34 @@ class FlowDataModule(ImageDataModule):
     def _uses_stride(self) -> bool:
         """Whether the run reads any frames that have no flow from a user's folder."""
         is_folder = self.listing.infers_scenes and not self.listing.manifest
-        is_bare = not self.reader.labelled or self.mode == "test"
-        return bool(self.unlabelled) or (is_folder and is_bare)
+        lacks_flow = not self.reader.labelled or self.mode == "test"
+        return bool(self.unlabelled) or (is_folder and lacks_flow)
 
     def _last_steps(self) -> dict[str, ImageStep]:
         return {"strong": self.strong} if self.strong else {}
 
     def make_listing(self, reader: Any) -> Listing:
         listing = super().make_listing(reader)
-        is_chosen = self.folds or self.val_split is not None or self._where == "val_dataset"
-        if reader.labelled or is_chosen:
+        wants_validation = self.folds or self.val_split is not None or self._where == "val_dataset"
+        if reader.labelled or wants_validation:
             return listing
         return replace(listing, val_split=0)  # Samples without labels would give no score.
 
     def _make_catalog(self, **selection: Any) -> DatasetCatalog:
-        additions = UnlabelledFootage(self.unlabelled) if self.unlabelled else None
+        additions = _UnlabelledFootage(self.unlabelled) if self.unlabelled else None
         return super()._make_catalog(additions=additions, **selection)
 
     def _check_use(self) -> None:
-        """The checks that depend on the mode, or on the dataset's place in the run."""
+        """Check the settings that depend on the mode, or on the dataset's use in the run."""
         if self.stride > 1 and self.listing.built_in and not self._uses_stride():
             raise ConfigError(
                 f"dataset.stride is {self.stride}, but these samples' frames are fixed by their"
                 " labels or their list. It applies to a folder given as unlabelled, and to"
                 " flow_folder with dataset.labelled=false or mode=test. Leave it out."
             )
-        if self.backward and self.reader.labelled and not self.reader.has_backward_flow():
+        if self.backward and self.reader.labelled and not self.reader.has_backward_flow:
             problem = f"dataset.backward is true, but {self.listing.title} has no backward flow."
-            if self._where == "dataset":
+            if self._where == "dataset":  # A mixture's part or a val_dataset may lack it.
                 raise ConfigError(f"{problem} Leave it out.")
             warn(f"{problem} Its valid_backward is all false.")
         has_steps = any(s.p for n, s in self._chain.steps.items() if n not in ("crop", "pad"))
@@ -137,8 +140,8 @@ class FlowDataModule(ImageDataModule):
                     " image. For backward flow, set dataset.backward=true instead. If you correct"
                     ' the vectors yourself, give the map a name without "flow".'
                 )
-        for name, step in self._chain.steps.items() if self.strong else ():
-            if isinstance(step, ColorJitter | RandomErase) and step.p:
+        for name, step in self._chain.steps.items():
+            if self.strong and isinstance(step, ColorJitter | RandomErase) and step.p:
                 warn(f"{name} changes images too, beside strong. To keep them, set {name}.p=0.")
 
     def make_pipeline(self) -> FlowPipeline:
@@ -212,3 +215,15 @@ class FlowDataModule(ImageDataModule):
             call = self._random_calls
         form = {"as_list": as_list, "as_tuple": as_tuple, "simple_ids": simple_IDs}
         return get_samples(self._top_level, num_samples, idx, split, call, with_valid, **form)
+
+
+class _UnlabelledFootage(UnlabelledData):
+    input_roles = ("frame1", "frame2")
+
+    def in_folder(self, tree: Tree, dataset: Any) -> tuple[Iterable[Record], Any]:
+        pipeline = dataset.pipeline()
+        gaps = getattr(getattr(pipeline.reader, "settings", None), "gaps", None)
+        reader = replace(pipeline.reader, labelled=False)
+        records = folder_records(tree, gaps, reader, test=False)
+        # The folder's own val/ stays held out, as does its test/.
+        return (r._replace(split="") for r in records if r.split != "val"), pipeline

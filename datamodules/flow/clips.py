@@ -21,11 +21,11 @@ class Member(NamedTuple):
 
 
 class Clips:
-    """The clips of `length` pairs among `pairs`, in which each pair begins where the last ends.
+    """Runs of `length` pairs, in which each pair starts at the previous pair's second frame.
 
-    Training has a clip from every pair that enough others follow. Validation clips follow each
-    other, and the last of a sequence reaches back to fill its length. A sequence that is shorter
-    than `length` gives one short validation clip.
+    A training clip starts at every pair that has enough successors. Validation clips do not
+    overlap, except that a sequence's last clip starts early enough to be full. A sequence that is
+    shorter than `length` gives one short validation clip.
 
     Attributes:
         firsts: The first pair of each clip, which names it.
@@ -35,13 +35,14 @@ class Clips:
 
     def __init__(self, pairs: Index, length: int, training: bool) -> None:
         self._pairs, self.length = pairs, length
-        clips = []  # For each, the number of repeated pairs, and the rows with -1 after the last.
+        clips = []  # Each is its number of repeated pairs, and then its rows, padded with -1.
         for rows in _sequences(pairs):
-            last = len(rows) - length
-            for start in range(last + 1) if training else range(0, len(rows), length):
-                first = max(min(start, last), 0)
-                absent = [-1] * max(-last, 0)
-                clips.append([start - first, *rows[first : first + length], *absent])
+            last_start = len(rows) - length
+            padding = [-1] * max(-last_start, 0)
+            starts = range(last_start + 1) if training else range(0, len(rows), length)
+            for start in starts:
+                first = max(min(start, last_start), 0)
+                clips.append([start - first, *rows[first : first + length], *padding])
         table = np.array(clips, np.int64).reshape(-1, length + 1)
         self._table = table[np.argsort(table[:, 1])]  # A video is then read from start to end.
         self.firsts = pairs.select(self._table[:, 1])
@@ -50,7 +51,7 @@ class Clips:
         self._numbers = {name: number for number, name in enumerate(self.firsts.ids())}
 
     def members(self, first: Files) -> Iterator[Member]:
-        """The pairs of the clip that begins with `first`. They have labels only if that has."""
+        """The pairs of the clip that begins with `first`. If `first` is unlabelled, so are they."""
         repeats, *rows = self._table[self._numbers[first.record.id]].tolist()
         for position, row in enumerate(row for row in rows if row >= 0):
             record = self._pairs[row]
@@ -78,7 +79,8 @@ def _sequences(pairs: Index) -> Iterator[list[int]]:
             following[row] = onward[0]
             starting[second].remove(onward[0])
     left, inner = set(range(len(ends))), set(following.values())
-    for row in sorted(left, key=inner.__contains__):  # A loop has only inner pairs.
+    # Sequences start at the pairs that follow no other. The pairs that then remain form loops.
+    for row in sorted(left, key=inner.__contains__):
         rows = []
         while row in left:
             left.remove(row)

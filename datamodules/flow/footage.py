@@ -27,7 +27,7 @@ def pair_name(first: int, second: int) -> str:
 
 
 def frame_number(record: Record, role: str) -> int:
-    """The number, from 0, of a video sample's frame1 or frame2."""
+    """The position in its video of a sample's "frame1" or "frame2", counting from 0."""
     if not (numbers := re.search(r"(?:^|/)(\d+)_(\d+)$", record.id)):
         raise DataError(
             f"{record.path(role)} is a video, which a manifest cannot list. Leave dataset.manifest"
@@ -74,7 +74,7 @@ class Video:
 
 @functools.lru_cache(maxsize=32)
 def _packets(video: Video, stamp: Stamp) -> Packets:
-    """The scan reads the whole file, so its result is kept in the cache folder."""
+    """List a video's packets. That reads the whole file, so the cache folder keeps the list."""
     name = video.store.name(video.path)
 
     def build(folder: Path) -> None:

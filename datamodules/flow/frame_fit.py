@@ -32,15 +32,15 @@ def warp_errors(frames: tuple[Array, ...], files: Files) -> dict[str, float]:
     y, x = np.indices(first.shape, np.float32) * np.float32(stride)
     for encoding in get_args(PngEncoding):
         with suppress(DataError):  # The PNG's channels do not fit this encoding.
-            flow, valid = split_valid(
-                files.read_with("flow", decode_png_flow, encoding)[::stride, ::stride]
-            )
+            stored = files.read_with("flow", decode_png_flow, encoding)
+            flow, valid = split_valid(stored[::stride, ::stride])
             warped, inside = warp(second, x + flow[..., 0], y + flow[..., 1])
             errors[encoding] = mismatch(first[inside & valid], warped[inside & valid])
     return errors
 
 
 def stride_for(image: Array) -> int:
+    """The spacing of a grid of about `_POINTS` pixels, on which the warp error is measured."""
     return max(1, math.isqrt(image.shape[0] * image.shape[1] // _POINTS))
 
 

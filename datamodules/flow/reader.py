@@ -3,7 +3,7 @@
 import itertools
 import posixpath
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
@@ -28,37 +28,39 @@ class FlowReader(Reader):
     Attributes:
         occlusions: Whether records include their occlusion masks.
         backward: Whether records include their `flow_backward`, if the dataset has it.
+        labelled: False if the flow is not read, even where it exists.
         id_skip: How many leading folders a `full_id` leaves out of each path.
     """
 
     occlusions: bool = False
     id_skip: int = 1
-    backward: bool | None = field(default=None, repr=False)
-    frames: int | None = field(default=None, repr=False)
-    stride: int = field(default=1, repr=False)
-    labelled: bool = field(default=True, repr=False)
-    cache_dir: str | Path | None = field(default=None, repr=False)
+    backward: bool | None = None
+    frames: int | None = None
+    stride: int = 1
+    labelled: bool = True
+    cache_dir: str | Path | None = None
 
+    has_backward_flow: ClassVar[bool] = False
     four_truths: ClassVar[bool] = False
     """Whether `read_true_flow` gives four vectors for each pixel, as [2H,2W,2]."""
 
     def roles(self) -> dict[str, Role]:
-        """Frames decode to uint8 RGB [H,W,3], masks to uint8 [H,W] of 0 and 1, and flow to float32
-        [H,W,2] with NaN where it is unknown."""
+        """Frames decode to uint8 RGB [H,W,3], and masks to uint8 [H,W] of 0 and 1.
+
+        Flow decodes to float32 [H,W,2], with NaN where it is unknown.
+        """
         roles = {
             "frame1": Role(decode_image),
             "frame2": Role(decode_image),
             "flow": Role(decode_flow, needed="labelled"),
             "invalid": Role(decode_binary_mask, needed="some"),  # marks unreliable flow
             "occluded": Role(decode_binary_mask, needed="some"),
-            "visible_flow": Role(_decode_unknown_mask, needed="some"),  # unknown where occluded
+            # KITTI's second flow file. Its unknown pixels serve as the occlusion mask.
+            "visible_flow": Role(_decode_unknown_mask, needed="some"),
         }
-        if self.backward and self.has_backward_flow():
-            roles["flow_backward"] = roles["flow"]  # `read_flow` reads it, in the role flow.
+        if self.backward and self.has_backward_flow:
+            roles["flow_backward"] = roles["flow"]  # The pipeline passes it to `read_flow`.
         return roles
-
-    def has_backward_flow(self) -> bool:
-        return False
 
     def has_occlusions(self) -> bool:
         return False
@@ -68,7 +70,7 @@ class FlowReader(Reader):
         return is_png(record)
 
     def read_frame(self, files: Files, role: str) -> Array:
-        """The frame of the role frame1 or frame2, from an image or a video."""
+        """Read "frame1" or "frame2" from an image or a video."""
         if not is_video(path := files.record.files[role]):
             return files.read(role)
         if files.roles[role].arguments:
@@ -97,7 +99,7 @@ class FlowReader(Reader):
         return ()
 
     def scoring_masks(self, record: Record) -> dict[str, str]:
-        """The paths of the masks that break a score down, by role. A missing folder is skipped."""
+        """The paths of the masks that divide a score by region, by role. They may be absent."""
         return {}
 
     def decode_saved(self, data: bytes, path: str) -> Array:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
@@ -22,20 +22,22 @@ from densefeed.datamodules.labels.weights import (
 )
 from densefeed.datamodules.scoring.writing import predicted_rows
 from densefeed.datamodules.segmentation.foreground import with_class_numbers
+from densefeed.datamodules.segmentation.image_files import images_below
 from densefeed.datamodules.segmentation.pipeline import SegmentationPipeline
 from densefeed.datamodules.segmentation.rare_classes import DEFAULT_PIXELS, RareClassSampling
 from densefeed.datamodules.segmentation.reader import SegmentationReader
 from densefeed.datamodules.segmentation.strong import strong_padding
-from densefeed.datamodules.segmentation.unlabelled import Unlabelled
 from densefeed.datamodules.statistics import training_sum
 from densefeed.datamodules.task import SegmentationTask
+from densefeed.datamodules.unlabelled import UnlabelledData
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.masks import decode_mask
 from densefeed.loading.loaders import Loader
 from densefeed.metrics.logits import BinaryOutput
-from densefeed.samples import Array, Batch
+from densefeed.samples import Array, Batch, Record
 from densefeed.settings import NO_OPTION, Count, Location, Natural, NonNegative, Option, Positive
 from densefeed.storage.derived import cache_folder
+from densefeed.storage.tree import Tree
 from densefeed.transforms.choice import OneOf
 from densefeed.transforms.crop import ForegroundCrop
 from densefeed.transforms.libraries import LibraryTransform
@@ -233,7 +235,7 @@ class SegmentationDataModule(ImageDataModule):
             yield guess, truth
 
     def _make_catalog(self, **selection: Any) -> DatasetCatalog:
-        additions = Unlabelled(self.unlabelled) if self.unlabelled else None
+        additions = _UnlabelledImages(self.unlabelled) if self.unlabelled else None
         sampling = None
         pixels = self.rare_class_pixels
         if temperature := self.rare_class_temperature:
@@ -250,7 +252,7 @@ class SegmentationDataModule(ImageDataModule):
         size, so that BatchNorm never gets a last batch of a single image.
         """
         top = self._top_level
-        unlabelled = Unlabelled(images)
+        unlabelled = _UnlabelledImages(images)
         sources = unlabelled.sources(self.catalog, top.catalog)
         sources = [top.catalog.without_exclusions(source, "train") for source in sources]
         if leaks := unlabelled.without_validation(sources, top.catalog)[1]:
@@ -264,3 +266,14 @@ class SegmentationDataModule(ImageDataModule):
                 " training's epochs. Use the setting unlabelled, or leave out the schedule."
             )
         return top.loaders.augmented(sources)
+
+
+class _UnlabelledImages(UnlabelledData):
+    input_roles = ("image",)
+
+    def in_folder(self, tree: Tree, dataset: Any) -> tuple[Iterable[Record], Any]:
+        settings = getattr(dataset.listing.reader, "settings", None)
+        image_paths = images_below(tree, "", getattr(settings, "mask_suffix", ""))
+        records = (Record(name, {"image": path}) for name, path in image_paths.items())
+        upright = dataclasses.replace(dataset.pipeline().reader, orientation="upright")
+        return records, dataclasses.replace(dataset.pipeline(), reader=upright)

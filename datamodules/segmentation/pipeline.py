@@ -73,7 +73,8 @@ class SegmentationPipeline(ImagePipeline):
             require_classes(sample.label, len(self.classes.names), files.path("label"))
 
     def _read_image(self, files: Files, label: Array | None) -> Array:
-        is_tiff = files.record.files["image"].lower().endswith(SUFFIXES)  # its decoder turns it
+        """The image, turned by its EXIF tag if the mask needs that. TIFFs are decoded upright."""
+        is_tiff = files.record.files["image"].lower().endswith(SUFFIXES)
         if self.reader.orientation == "stored" or is_tiff:
             return files.read("image")
         tag = files.read_with("image", decode_orientation)[0]
@@ -106,6 +107,7 @@ class SegmentationPipeline(ImagePipeline):
         if sample.no_data is not None:
             _pad_gaps(plan, spans, row, prefix)
         stride, offset = self.label_stride, self.label_offset
+        # The spans are converted to the strided grid, rounding up.
         spans = np.maximum(0, -((offset - spans[offset::stride]) // stride), dtype=np.int32)
         size = (len(spans), len(range(offset, plan.size[1], stride)))
         if not min(size):

@@ -56,6 +56,7 @@ class RareClassSampling:
 def _choose(
     images_of: dict[int, Array], chances: Array, pixels: int, rng: np.random.Generator, count: int
 ) -> Array:
+    """int [count,3]: each draw's record, its class, and the pixels of it that a crop needs."""
     classes, records = rng.choice(list(images_of), count, p=chances), np.empty(count, int)
     for label, images in images_of.items():
         records[classes == label] = rng.choice(images, np.count_nonzero(classes == label))

@@ -26,11 +26,9 @@ class FlyingChairs2Reader(FlowReader):
     label_markers = ("train/*-flow_??.flo", "val/*-flow_??.flo")
     fold_scenes = "(.*)_"  # Both directions of a pair stay in one fold.
     folder_name = "FlyingChairs2"
+    has_backward_flow = True
 
     def has_occlusions(self) -> bool:
-        return True
-
-    def has_backward_flow(self) -> bool:
         return True
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
@@ -56,8 +54,6 @@ class FlyingChairs2Reader(FlowReader):
 
 @dataclass(kw_only=True, eq=False)
 class FlyingChairs2DataModule(FlyingChairs2Settings, FlowDataModule):
-    """FlyingChairs2, with ids like `train_0000000_01`. `direction` chooses the forward pairs, the
-    backward pairs or both.
-    """
+    """FlyingChairs2, with ids like `train_0000000_01`, or `_10` for the backward `direction`."""
 
     reader_class = FlyingChairs2Reader

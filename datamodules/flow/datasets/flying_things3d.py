@@ -43,18 +43,17 @@ class FlyingThings3DReader(FlowReader):
 
     settings: FlyingThings3DSettings
 
+    has_backward_flow = True
+
     def __post_init__(self) -> None:
         subset = self.settings.edition == "subset"
-        frames = ("train/image_clean", "val/image_clean") if subset else _FRAME_MARKERS
-        vars(self).update(markers=frames, folder_name=_FOLDERS[self.settings.edition])
+        markers = ("train/image_clean", "val/image_clean") if subset else _FRAME_MARKERS
+        vars(self).update(markers=markers, folder_name=_FOLDERS[self.settings.edition])
         # With both passes, and in the subset, an id needs its leading folders to be unique.
         vars(self)["id_skip"] = 0 if self.settings.pass_name == "both" or subset else 2
 
     def has_occlusions(self) -> bool:
         return self.settings.edition == "subset"
-
-    def has_backward_flow(self) -> bool:
-        return True
 
     def prediction_name(self, record: Record) -> str:
         return f"{self.settings.pass_name}/{record.id}.flo" if self.id_skip else f"{record.id}.flo"
@@ -84,6 +83,7 @@ class FlyingThings3DReader(FlowReader):
         return list(itertools.product(chosen(self.settings.camera, "left", "right"), times))
 
     def _pairs(self, tree: Tree, top: str, split: str, extension: str) -> Iterator[Record]:
+        """The pairs under TRAIN or TEST. `extension` is the flow's, or "" if there is no flow."""
         passes, unused = self._pass_folders(tree), self._unused(tree)
         kinds = ["optical_flow", *passes.values()]
         scenes = {
@@ -147,7 +147,7 @@ class FlyingThings3DReader(FlowReader):
                 return {line for _, line in tree.lines(path)}
         raise DataError(
             f"{tree.root} has no {_UNUSED}. Download it from the dataset's page into that folder,"
-            f" or set dataset.skip_unused=false."
+            " or set dataset.skip_unused=false."
         )
 
     def _subset_pairs(self, tree: Tree) -> Iterator[Record]:

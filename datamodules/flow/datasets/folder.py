@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 from densefeed.datamodules.bands import Bands, BandsReader, ValueRange
 from densefeed.datamodules.dataset import ScenePattern
@@ -11,6 +10,7 @@ from densefeed.datamodules.flow.datasets.folder_layout import (
     MANIFEST_ADVICE,
     Gaps,
     folder_records,
+    split_folders,
     unread_flows,
 )
 from densefeed.datamodules.flow.frame_fit import require_kitti
@@ -63,7 +63,7 @@ class FlowFolderReader(BandsReader, FlowReader):
     settings: FlowFolderSettings
     id_skip: int = 0
 
-    not_in_cache_key = ("gaps", "scene_pattern", "labelled")  # They affect no cached array.
+    has_backward_flow = True
 
     @property
     def png_encoding(self) -> PngEncoding:
@@ -83,9 +83,6 @@ class FlowFolderReader(BandsReader, FlowReader):
     def has_occlusions(self) -> bool:
         return bool(self.settings.manifest)
 
-    def has_backward_flow(self) -> bool:
-        return True
-
     def is_sparse(self, record: Record) -> bool:
         return self.settings.sparse or (is_png(record) and self.png_encoding != "tartanair")
 
@@ -100,13 +97,13 @@ class FlowFolderReader(BandsReader, FlowReader):
         return super().decode_saved(data, path)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        has_val = tree.holds("val")
-        pngs = set()
+        has_val = "val" in split_folders(tree)
+        kinds = set()
         for record in folder_records(tree, self.settings.gaps, self, test=False):
             if record.split != "test":
-                pngs.add(is_png(record))
+                kinds.add("png" if is_png(record) else "other")
                 yield record if has_val else record._replace(split="")
-        if self.png_encoding != "kitti" and pngs == {False}:
+        if self.png_encoding != "kitti" and kinds == {"other"}:
             warn(f"dataset.png_encoding is not used: no flow in {tree.root} is a PNG.")
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
@@ -156,11 +153,6 @@ class FlowFolderDataModule(FlowFolderSettings, FlowDataModule):
     """
 
     reader_class = FlowFolderReader
-
-    def make_reader(self) -> Any:
-        reader = super().make_reader()
-        # The default is filled in, so that it has the same cache keys as png_encoding=kitti.
-        return replace(reader, settings=replace(reader.settings, png_encoding=reader.png_encoding))
 
     def check_settings(self) -> None:
         super().check_settings()

@@ -7,16 +7,8 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from densefeed.datamodules.flow.datasets.frame_names import (
-    Pairs,
-    belongs_to,
-    gaps,
-    in_order,
-    may_be_transposed,
-    name_before_flow,
-    restarts,
-    separate_pairs,
-)
+from densefeed.catalog.splits import by_split
+from densefeed.datamodules.flow.datasets import frame_names
 from densefeed.datamodules.flow.footage import Video, pair_name
 from densefeed.datamodules.flow.reader import FlowReader
 from densefeed.errors import DataError, warn
@@ -37,33 +29,47 @@ _PAIRS_ADVICE = (
 )
 
 
+def split_folders(tree: Tree) -> dict[str, str]:
+    """Each split's folder. A root without split folders is itself the folder of the split ""."""
+    folders = by_split(tree.root, {name: name for name in tree.folders()})
+    # In a bare folder of scenes, a name such as "training" may be just a scene's.
+    if any(name == split or tree.holds(f"{name}/flow") for split, name in folders.items()):
+        return folders
+    return {"": ""}
+
+
 def folder_records(
     tree: Tree, at_gaps: Gaps | None, reader: FlowReader, test: bool
 ) -> Iterator[Record]:
     """The records of the split folders, or else of the root. Only `test` includes test/."""
-    for split in [name for name in ("train", "val", "test") if tree.holds(name)] or [""]:
+    tops = split_folders(tree)
+    for name in tree.folders():
+        if "" not in tops and name not in tops.values() and tree.holds(f"{name}/flow"):
+            warn(f"{tree.root / name} is no split's folder, so it is unused. Rename it to use it.")
+    for split, top in tops.items():
         if split == "test" and not test:
             continue
-        frames, flows = (posixpath.join(split, name) for name in ("frames", "flow"))
+        frames, flows = (posixpath.join(top, name) for name in ("frames", "flow"))
         if not tree.holds(frames):
             if tree.holds(flows):
                 raise DataError(
                     f"{tree.root / flows} has no folder named frames beside it. Add it."
                     f" {MANIFEST_ADVICE}"
                 )
-            frames = split
+            frames = top
         scenes = {
-            folder.removeprefix(top).strip("/")
-            for top in (frames, flows)
-            for folder in tree.walk(top)
+            folder.removeprefix(start).strip("/")
+            for start in (frames, flows)
+            for folder in tree.walk(start)
         }
-        if frames == split:
+        if frames == top:
             scenes = {name for name in scenes if name.partition("/")[0] != _BACKWARD}
         if at_gaps is None and not tree.holds(flows):
             _refuse_pairs_in_two_folders(tree, frames, scenes)
+        starts = (frames, flows, posixpath.join(top, _BACKWARD))
         for scene in sorted(scenes):
-            folders = (posixpath.join(top, scene).strip("/") for top in (frames, flows))
-            yield from _Scene(tree, reader, test, split, scene, *folders).records(at_gaps)
+            folders = (posixpath.join(start, scene).strip("/") for start in starts)
+            yield from _Scene(tree, reader, at_gaps, test, split, scene, *folders).records()
 
 
 def _refuse_pairs_in_two_folders(tree: Tree, top: str, scenes: Iterable[str]) -> None:
@@ -81,6 +87,7 @@ def _refuse_pairs_in_two_folders(tree: Tree, top: str, scenes: Iterable[str]) ->
 
 
 def unread_flows(tree: Tree) -> Iterator[str]:
+    """The files that seem to hold flow, by their extension or their folder's name."""
     for folder in tree.walk(""):
         pattern = r".+\.\w+" if "flow" in folder.lower() else _FLOW_FILE
         yield from (posixpath.join(folder, match[0]) for match in tree.match(folder, pattern))
@@ -93,15 +100,22 @@ def _suffix(paths: Mapping[str, str], default: str) -> str:
 
 @dataclass
 class _Scene:
-    """A folder of frames and the matching flow folder. The frames are a video or separate pairs."""
+    """A folder of frames and its flow folders. The frames are a sequence, or separate pairs.
+
+    Attributes:
+        at_gaps: The setting `gaps`.
+        lists_test: Whether the test set is being listed.
+    """
 
     tree: Tree
     reader: FlowReader
+    at_gaps: Gaps | None
     lists_test: bool
     split: str
     name: str
     frame_folder: str
     flow_folder: str
+    backward_folder: str
 
     def __post_init__(self) -> None:
         self.frames = self.tree.by_stem(self.frame_folder, IMAGE_SUFFIXES)
@@ -109,8 +123,8 @@ class _Scene:
         if self.frames.keys() <= self.videos.keys():  # These are the videos' thumbnails.
             self.frames = {}
 
-    def records(self, at_gaps: Gaps | None) -> Iterator[Record]:
-        if self._is_of_a_video():
+    def records(self) -> Iterator[Record]:
+        if self._is_flow_of_video_file():
             return iter(())
         if not self.frames:
             self._warn_of_unread_videos()
@@ -123,13 +137,13 @@ class _Scene:
             )
         flows = self._flows()
         by_pair = self._flows_of_pairs()
-        pairs = None if at_gaps == "pair" else separate_pairs(self.frames, by_pair)
-        # If a second frame has flow too, the frames are a video after all.
+        pairs = None if self.at_gaps == "pair" else frame_names.separate_pairs(self.frames, by_pair)
+        # If a second frame has flow too, the frames are a sequence after all.
         if pairs and not any(name + pairs.second in flows for name in pairs.names):
-            if at_gaps is None and may_be_transposed(pairs):
+            if self.at_gaps is None and frame_names.may_be_transposed(pairs):
                 self._require_named_pairs(pairs, by_pair)
             return self._pairs(pairs, by_pair)
-        return self._video(flows if self.reader.labelled else {}, at_gaps)
+        return self._sequence(flows if self.reader.labelled else {})
 
     def _warn_of_unread_videos(self) -> None:
         others = self.tree.by_stem(self.frame_folder, UNREAD_SUFFIXES)
@@ -141,8 +155,8 @@ class _Scene:
                 " avi. To convert it without loss, run ffmpeg -i FILE -c copy NAME.mkv."
             )
 
-    def _require_named_pairs(self, pairs: Pairs, flows: Container[str]) -> None:
-        """Only a flow file for each of the two names shows that these are the pairs."""
+    def _require_named_pairs(self, pairs: frame_names.Pairs, flows: Container[str]) -> None:
+        """Stop if two pairs could be matched in two ways, and no flow files decide it."""
         if all(name in flows or name + pairs.first in flows for name in pairs.names):
             return
         one, other = pairs.names
@@ -160,13 +174,13 @@ class _Scene:
         split = self.split
         if "flow" in files and self.reader.backward:
             back += posixpath.splitext(files["flow"])[1]
-            files[_BACKWARD] = posixpath.join(self.split, _BACKWARD, self.name, back)
+            files[_BACKWARD] = posixpath.join(self.backward_folder, back)
         elif "flow" not in files and (self.reader.labelled or (self.lists_test and not split)):
-            split = "test"
+            split = "test"  # Frames without flow are test data.
         return Record(posixpath.join(self.split, self.name, name), files, split, scene)
 
-    def _is_of_a_video(self) -> bool:
-        """Whether this is only the folder of a video file's flow."""
+    def _is_flow_of_video_file(self) -> bool:
+        """Whether this scene is only the flow folder of a video file in the folder above."""
         above, name = posixpath.split(self.frame_folder)
         is_video = self.name and name in self.tree.by_stem(above, VIDEO_SUFFIXES)
         return bool(is_video and not self.frames and not self.videos)
@@ -179,9 +193,8 @@ class _Scene:
         labelled = self._needs_flow(bool(found))
         if self.reader.labelled and not (labelled or self.lists_test):
             return  # Scanning it would take time, and only the test set has it.
-        count = Video(
-            self.tree.store, self.tree.find(path) or path, self.reader.cache_dir
-        ).frame_count()
+        on_disk = self.tree.find(path) or path
+        count = Video(self.tree.store, on_disk, self.reader.cache_dir).frame_count()
         stride = 1 if labelled else self.reader.stride
         if count <= stride:
             warn(f"{self.tree.root / path} is left out: a pair needs more than its {count} frames.")
@@ -218,12 +231,12 @@ class _Scene:
         for suffixes in (r"\.(?:flo|pfm|flo5)", r"\.npy", r"\.png"):
             for folder in (self.flow_folder, self.frame_folder):
                 for stem, path in self.tree.by_stem(folder, suffixes).items():
-                    name = name_before_flow(stem)
+                    name = frame_names.name_before_flow(stem)
                     if name or folder == self.flow_folder:
                         found.setdefault(name or stem, path)
         return found
 
-    def _pairs(self, pairs: Pairs, found: Mapping[str, str]) -> Iterator[Record]:
+    def _pairs(self, pairs: frame_names.Pairs, found: Mapping[str, str]) -> Iterator[Record]:
         # A flow may also be named after its first frame, as in a video.
         flows = {
             name.removesuffix(pairs.first) if name in self.frames else name: path
@@ -231,9 +244,9 @@ class _Scene:
         }
         framed = set(pairs.names)
         # A flow file without its frames is listed too, so that they are reported as missing.
-        names = framed | {name for name in flows if not belongs_to(name, framed)}
+        names = framed | {name for name in flows if not frame_names.belongs_to(name, framed)}
         for stem, path in self.frames.items():
-            if not belongs_to(stem, names):
+            if not frame_names.belongs_to(stem, names):
                 raise DataError(
                     f"{self.tree.root / path} belongs to no pair, but the other images there are"
                     f" pairs such as {pairs.names[0]}{pairs.first} and"
@@ -245,7 +258,7 @@ class _Scene:
         labelled = self._needs_flow(bool(example))
         folder, file = posixpath.split(example or f"{self.frame_folder}/_flow.flo".lstrip("/"))
         ending = posixpath.splitext(file)[0].removeprefix(example_name) + _suffix(flows, ".flo")
-        for name in in_order(names):
+        for name in frame_names.in_order(names):
             files = {"frame1": self._frame(name + pairs.first)}
             files["frame2"] = self._frame(name + pairs.second)
             if labelled:
@@ -259,18 +272,18 @@ class _Scene:
             name: posixpath.join(folder, match[0])
             for folder in (self.frame_folder, self.flow_folder)
             for match in self.tree.match(folder, r"(.+)\.\w+")
-            if (name := name_before_flow(match[1]) or match[1]) in names
+            if (name := frame_names.name_before_flow(match[1]) or match[1]) in names
             and (folder == self.flow_folder or name != match[1])
         }
 
-    def _video(self, flows: Mapping[str, str], at_gaps: Gaps | None) -> Iterator[Record]:
+    def _sequence(self, flows: Mapping[str, str]) -> Iterator[Record]:
         root, frames = self.tree.root, self.frames
         labelled = self._needs_flow(bool(flows))
         if self.reader.labelled and not labelled and self.split != "test":
             # Flow in an unsupported format must be reported, and not be taken for test data.
             others = self.tree.match(self.flow_folder, r"(.+)\.\w+")
             labelled = any(match[1] in frames for match in others)
-        numbered = in_order(frames.keys() | flows.keys())
+        numbered = frame_names.in_order(frames.keys() | flows.keys())
         stems = list(numbered)
         if stems and stems[-1] in flows:
             raise DataError(
@@ -278,19 +291,19 @@ class _Scene:
                 f" hold {stems[-1]}{_suffix(frames, '.png')} and the frame after it. Add them, or"
                 f" remove the flow. {MANIFEST_ADVICE}"
             )
-        lost, clip_ends = gaps(numbered), restarts(stems)
+        lost, clip_ends = frame_names.gaps(numbered), frame_names.restarts(stems)
         stride = 1 if labelled else self.reader.stride
-        skipped = {*lost, *clip_ends} if at_gaps == "skip" else set()
-        if at_gaps is None:
-            # Only plain prediction bridges a gap, to give every frame a result.
-            plain = self.reader.labelled and stride == 1 and (self.reader.frames or 2) == 2
-            skipped = set() if labelled or plain else set(lost)
+        skipped = {*lost, *clip_ends} if self.at_gaps == "skip" else set()
+        if self.at_gaps is None:
+            # Prediction on neighbouring frames bridges a gap, to give every frame a result.
+            predicts = self.reader.labelled and stride == 1 and (self.reader.frames or 2) == 2
+            skipped = set() if labelled or predicts else set(lost)
             self._check_gaps(stems, lost, [] if labelled else clip_ends, flows, bool(skipped))
         for position, (first, following) in enumerate(zip(stems, stems[stride:], strict=False)):
             if not skipped.isdisjoint(stems[position : position + stride]):
                 continue
             second = following
-            if labelled and at_gaps is None:
+            if labelled and self.at_gaps is None:
                 # The flow before a gap points to the lost frame, which is reported as missing.
                 second = lost.get(first) or following
             files = {"frame1": self._frame(first), "frame2": self._frame(second)}
@@ -307,6 +320,8 @@ class _Scene:
         flows: Container[str],
         skips: bool,
     ) -> None:
+        """Report the gaps when `gaps` is not set. `skips` says that no sample crosses them."""
+
         def between(before: str) -> str:
             return f"between frames {before} and {stems[stems.index(before) + 1]}"
 

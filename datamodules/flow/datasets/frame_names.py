@@ -27,7 +27,7 @@ _FLOW = re.compile(r"(?i)(.+)[-_. ]flow")
 def in_order(stems: Collection[str]) -> dict[str, list[Any]]:
     """Sort the names naturally: 2 before 10, and 1.25 before 1.5. Maps each to its sort key."""
     tails = {tail for stem in stems for tail in re.findall(r"\d\.(\d+)", stem)}
-    # Decimals of varying length have no trailing zero, so 1.9 and 1.10 must be pairs of counters.
+    # Where 1.9 and 1.10 both occur, they are not decimals, but two counters joined by a dot.
     counters = len(set(map(len, tails))) > 1 and any(t[1:].endswith("0") for t in tails)
     split = (_WHOLE if counters else _DECIMAL).split
     keys: dict[str, list[Any]] = {stem: split(stem) for stem in sorted(stems)}
@@ -50,11 +50,14 @@ def gaps(frames: dict[str, list[Any]]) -> dict[str, str | None]:
     position, numbers = varying[0]
     increments = [later - earlier for earlier, later in itertools.pairwise(numbers)]
     least = min(increments)
-    counted = all(isinstance(number, int) and number < _LEAST_TIMESTAMP for number in numbers)
-    counted = counted and least > 0 and not any(each % least for each in increments)
-    usual = least if counted else statistics.median_low(increments)
+    is_counter = (
+        all(isinstance(number, int) and number < _LEAST_TIMESTAMP for number in numbers)
+        and least > 0
+        and not any(each % least for each in increments)
+    )
+    usual = least if is_counter else statistics.median_low(increments)
     return {
-        stem: _renumbered(stem, frames[stem][:position], least) if counted else None
+        stem: _renumbered(stem, frames[stem][:position], least) if is_counter else None
         for stem, increment in zip(frames, increments, strict=False)
         if 2 * increment > 3 * usual
     }
@@ -63,12 +66,15 @@ def gaps(frames: dict[str, list[Any]]) -> dict[str, str | None]:
 def restarts(stems: Sequence[str]) -> list[str]:
     """The last frame of each clip but the final one, for names such as a_0, a_1, b_0, b_1."""
     parts = [_ENDING.fullmatch(stem) for stem in stems]
-    named = [(match[0], match[1], match[2]) for match in parts if match]
-    clips = [list(clip) for _, clip in itertools.groupby(named, lambda each: each[1])]
-    clips = [clip for clip in clips if len(clip) > 1]
-    if len(named) < len(stems) or len({clip[0][2] for clip in clips}) != 1 or len(clips) < 2:
+    if not all(parts):
         return []
-    return [stem for (stem, name, _), (_, other, _) in itertools.pairwise(named) if name != other]
+    matches = (match for match in parts if match)
+    clips = [list(clip) for _, clip in itertools.groupby(matches, lambda match: match[1])]
+    # The names start again if several clips begin with the same ending.
+    first_endings = [clip[0][2] for clip in clips if len(clip) > 1]
+    if len(first_endings) < 2 or len(set(first_endings)) > 1:
+        return []
+    return [clip[-1][0] for clip in clips[:-1]]
 
 
 def _renumbered(stem: str, key_before: list[Any], increment: int) -> str:
@@ -104,7 +110,7 @@ def separate_pairs(frames: Collection[str], with_flow: Container[str]) -> Pairs 
 
 
 def may_be_transposed(pairs: Pairs) -> bool:
-    """Whether the names may mark the frames, and the endings the pairs: is img1_2 a first frame?"""
+    """Whether a name such as img1_2 may also be read the other way: as frame 1 of pair 2."""
     marked = all(_FRAME_MARK.search(name) for name in pairs.names)
     return len(pairs.names) == 2 and marked and pairs.first.lstrip("-_ ").isdigit()
 

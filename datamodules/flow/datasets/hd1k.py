@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar
 
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.reader import FlowReader, neighbours
@@ -49,4 +48,4 @@ class HD1KDataModule(FlowDataModule):
     """HD1K, with ids like `frames_000000_0010_0011`. `hd1k_challenge` is the test set."""
 
     reader_class = HD1KReader
-    traits: ClassVar[tuple[str, ...]] = ("sparse",)
+    traits = ("sparse",)

@@ -18,7 +18,7 @@ class KittiFlowSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class KittiFlowReader(FlowReader):
-    """`{training,testing}/<camera>/NNNNNN_{10,11}.png`, and `training/flow_{occ,noc}/`."""
+    """`{training,testing}/<camera>/NNNNNN_{10,11}.png`, with `flow_{occ,noc}/` beside it."""
 
     settings: KittiFlowSettings
 
@@ -31,8 +31,8 @@ class KittiFlowReader(FlowReader):
         return True
 
     def scoring_masks(self, record: Record) -> dict[str, str]:
-        name = record.files["flow"].rpartition("/")[2]
-        masks = {"visible_flow": f"training/flow_noc/{name}", "objects": f"training/obj_map/{name}"}
+        top, _, name = record.files["flow"].split("/")
+        masks = {"visible_flow": f"{top}/flow_noc/{name}", "objects": f"{top}/obj_map/{name}"}
         if self.settings.flow_type == "noc":
             del masks["visible_flow"]
         return masks
@@ -41,23 +41,26 @@ class KittiFlowReader(FlowReader):
         return f"{self.submission_folder}{record.id.split('_')[1]}_10.png"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        labels = {"flow": f"training/flow_{self.settings.flow_type}"}
-        if self.occlusions:
-            labels["visible_flow"] = "training/flow_noc"
-        return self._pairs(tree, self.frames_in(tree, "training"), labels)
+        return self._pairs(tree, "training")
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        return self._pairs(tree, self.frames_in(tree, "testing"), {})
+        return self._pairs(tree, "testing")
 
-    def frames_in(self, tree: Tree, part: str) -> str:
-        return f"{part}/{self.frame_folder}"
+    def frames_in(self, tree: Tree, top: str) -> str:
+        return f"{top}/{self.frame_folder}"
 
-    def _pairs(self, tree: Tree, frames: str, labels: dict[str, str]) -> Iterator[Record]:
+    def _pairs(self, tree: Tree, top: str) -> Iterator[Record]:
+        frames = self.frames_in(tree, top)
+        labels = {"flow": f"{top}/flow_{self.settings.flow_type}"}
+        if self.occlusions:
+            labels["visible_flow"] = f"{top}/flow_noc"
         found = (numbers_in(tree, f, r"(\d{6})_1[01]\.png") for f in (frames, *labels.values()))
         for number in sorted(set[int]().union(*found)):
             first = f"{number:06}_10.png"
             files = {"frame1": f"{frames}/{first}", "frame2": f"{frames}/{number:06}_11.png"}
-            files |= {role: f"{folder}/{first}" for role, folder in labels.items()}
+            # The download has no test flow, but a user's own data in this layout may.
+            if top == "training" or tree.find(f"{labels['flow']}/{first}"):
+                files |= {role: f"{folder}/{first}" for role, folder in labels.items()}
             yield Record(f"frames_{number:06}_10_11", files)
 
 
@@ -70,8 +73,8 @@ class KittiFlow2012Reader(KittiFlowReader):
     frame_folder = "colored_0"
     submission_folder = ""
 
-    def frames_in(self, tree: Tree, part: str) -> str:
-        colour, grey = super().frames_in(tree, part), f"{part}/image_0"
+    def frames_in(self, tree: Tree, top: str) -> str:
+        colour, grey = super().frames_in(tree, top), f"{top}/image_0"
         if tree.holds(colour) or not tree.holds(grey):
             return colour
         warn(f"{tree.root} has no {colour}, so the grey frames in {grey} are read.")
@@ -93,15 +96,15 @@ class KittiFlow2015Reader(KittiFlowReader):
 
 @dataclass(kw_only=True, eq=False)
 class _KittiFlowDataModule(KittiFlowSettings, FlowDataModule):
-    traits: ClassVar[tuple[str, ...]] = ("sparse",)
-    default_size: ClassVar[tuple[int, int]] = (320, 896)
+    traits = ("sparse",)
+    default_size = (320, 896)
 
 
 class KittiFlow2012DataModule(_KittiFlowDataModule):
     """KITTI's flow benchmark of 2012, with ids like `frames_000065_10_11`.
 
     Without `colored_0`, the grey frames in `image_0` are read, with a warning. `occluded` marks the
-    pixels that `flow_occ` has and `flow_noc` lacks.
+    pixels that `flow_occ` has and `flow_noc` lacks. Flow in `testing/` labels the test set.
     """
 
     reader_class = KittiFlow2012Reader

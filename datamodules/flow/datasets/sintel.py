@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Literal
 
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.reader import FlowReader, chosen, neighbours, numbers_in
@@ -47,7 +47,9 @@ class SintelReader(FlowReader):
         return {"occluded": f"training/occlusions/{name}.png"}
 
     def prediction_name(self, record: Record) -> str:
-        return f"{self.settings.pass_name}/{record.id}.flo".removeprefix("both/")
+        if self.settings.pass_name == "both":  # The id then starts with the pass.
+            return f"{record.id}.flo"
+        return f"{self.settings.pass_name}/{record.id}.flo"
 
     def submission_name(self, record: Record) -> str:
         _, pass_name, scene, frame = record.files["frame1"].split("/")
@@ -78,7 +80,7 @@ class SintelDataModule(SintelSettings, FlowDataModule):
     """
 
     reader_class = SintelReader
-    default_size: ClassVar[tuple[int, int]] = (384, 768)
+    default_size = (384, 768)
 
 
 def sintel_pairs(

@@ -30,6 +30,7 @@ class SpringReader(FlowReader):
     label_markers = ("train/*/flow_*",)
     folder_name = "spring"
     four_truths = True
+    has_backward_flow = True
 
     def roles(self) -> dict[str, Role]:
         return super().roles() | {"flow": Role(_decode_at_frame_size, needed="labelled")}
@@ -41,9 +42,6 @@ class SpringReader(FlowReader):
         scene, name = record.id.split("/")
         return f"{scene}/flow_{name.rpartition('_')[0]}/flow_{name}.flo5"
 
-    def has_backward_flow(self) -> bool:
-        return True
-
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         return self._pairs(tree, "train")
 
@@ -51,12 +49,15 @@ class SpringReader(FlowReader):
         return self._pairs(tree, "test")
 
     def official_counts(self) -> dict[str, int]:
-        halves = 2 ** [self.settings.camera, self.settings.direction].count("both")
-        return {"labelled": 19_852 // 4 * halves, "test": 3_960 // 4 * halves}
+        variants = len(self._cameras_and_directions())
+        return {"labelled": 4963 * variants, "test": 990 * variants}
+
+    def _cameras_and_directions(self) -> list[tuple[str, str]]:
+        ways = directions(self.settings.direction, "FW", "BW")
+        return list(itertools.product(chosen(self.settings.camera, "left", "right"), ways))
 
     def _pairs(self, tree: Tree, top: str) -> Iterator[Record]:
-        cameras = chosen(self.settings.camera, "left", "right")
-        variants = list(itertools.product(cameras, directions(self.settings.direction, "FW", "BW")))
+        variants = self._cameras_and_directions()
         numbers = {s: _frame_numbers(tree, f"{top}/{s}", variants) for s in tree.folders(top)}
         for scene, (camera, way) in itertools.product(numbers, variants):
             frame, flow = f"frame_{camera}", f"flow_{way}_{camera}"

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import ClassVar
 
 import cv2
 import numpy as np
@@ -64,8 +63,8 @@ class SyntheticFlowDataModule(FlowDataModule):
     size: Size = (128, 192)
 
     reader_class = SyntheticFlowReader
-    traits: ClassVar[tuple[str, ...]] = ("synthetic",)
-    default_size: ClassVar[tuple[int, int]] = (96, 128)
+    traits = ("synthetic",)
+    default_size = (96, 128)
 
 
 def _scene(size: tuple[int, int], rng: Generator) -> tuple[list[Array], Array, Array]:
@@ -75,7 +74,7 @@ def _scene(size: tuple[int, int], rng: Generator) -> tuple[list[Array], Array, A
     layers = np.zeros((2, *size), np.uint8)
     x, y = np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32))
     flow = np.empty((*size, 2), np.float32)
-    for layer in range(1 + int(rng.integers(3, 6))):
+    for layer in range(1 + int(rng.integers(3, 6))):  # Layer 0 is the background.
         if layer:
             side = max(4, int(min(size) * rng.uniform(0.3, 0.6)))
             extent, shape = (side, side), blob(side, rng)
@@ -91,11 +90,8 @@ def _scene(size: tuple[int, int], rng: Generator) -> tuple[list[Array], Array, A
             mask = cv2.warpAffine(
                 shape, matrix, size[::-1], flags=cv2.INTER_NEAREST, borderMode=border
             )
-            cv2.copyTo(
-                cv2.warpAffine(image, matrix, size[::-1], borderMode=cv2.BORDER_REFLECT),
-                mask,
-                frame,
-            )
+            warped = cv2.warpAffine(image, matrix, size[::-1], borderMode=cv2.BORDER_REFLECT)
+            cv2.copyTo(warped, mask, frame)
             owner[mask > 0] = layer
         motion, shown = moved @ placed.inverse(), layers[0] == layer
         flow[..., 0][shown] = (motion.xx - 1) * x[shown] + motion.xy * y[shown] + motion.x0

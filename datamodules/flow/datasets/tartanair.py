@@ -51,6 +51,7 @@ class TartanAirReader(FlowReader):
     folder_name = "TartanAir"
 
     def __post_init__(self) -> None:
+        # V1's archives may repeat the environment's folder.
         levels = [level for version in self._versions for level in _LEVELS[version].values()]
         nested = [f"<env>/<env>/{level}" for level in levels if level in _LEVELS[1].values()]
         vars(self)["markers"] = (*(f"<env>/{level}" for level in levels), *nested)
@@ -132,8 +133,8 @@ def _trajectories(tree: Tree, folder: str, levels: list[str]) -> Iterator[str]:
     env, *below = folder.split("/")
     if below and below[-1] in levels:
         yield from (f"{folder}/{n}" for n in tree.folders(folder) if re.fullmatch(r"P\d+", n))
-    for name in (env, *levels) if len(below) < 5 else ():
-        if tree.store.is_folder(f"{folder}/{name}"):
+    for name in (env, *levels):
+        if len(below) < 5 and tree.store.is_folder(f"{folder}/{name}"):
             yield from _trajectories(tree, f"{folder}/{name}", levels)
 
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from densefeed.datamodules.flow.base import FlowDataModule
 from densefeed.datamodules.flow.reader import FlowReader, chosen, neighbours, numbers_in
@@ -40,11 +40,9 @@ class VirtualKitti2Reader(FlowReader):
     settings: VirtualKitti2Settings
 
     markers = ("<scene>/clone/frames/rgb",)
-    label_markers = (
-        "<scene>/clone/frames/forwardFlow",
-        "<scene>/clone/frames/backwardFlow",
-    )
+    label_markers = ("<scene>/clone/frames/forwardFlow", "<scene>/clone/frames/backwardFlow")
     folder_name = "vkitti2"
+    has_backward_flow = True
 
     def roles(self) -> dict[str, Role]:
         flow = Role(decode_png_flow, ("virtual_kitti",), needed="labelled")
@@ -52,9 +50,6 @@ class VirtualKitti2Reader(FlowReader):
 
     def is_sparse(self, record: Record) -> bool:
         return False
-
-    def has_backward_flow(self) -> bool:
-        return True
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         for scene, variation, camera, way in itertools.product(
@@ -92,4 +87,4 @@ class VirtualKitti2DataModule(VirtualKitti2Settings, FlowDataModule):
     """
 
     reader_class = VirtualKitti2Reader
-    default_size: ClassVar[tuple[int, int]] = (320, 896)
+    default_size = (320, 896)

@@ -19,8 +19,7 @@ _FLAWED = {
 
 
 class Bdd100kReader(SegmentationReader):
-    """Images in `10k/<split>/`, `images/10k/<split>/` or `images/<split>/`, and masks in
-    `labels/<split>/` or `labels/sem_seg/masks/<split>/`."""
+    """`Bdd100kDataModule` describes the layouts."""
 
     markers = ("images/10k", "10k", _TRAIN_ID_MASKS)
     label_markers = ("labels/sem_seg/masks", _TRAIN_ID_MASKS)
@@ -41,11 +40,8 @@ class Bdd100kReader(SegmentationReader):
         return named_alike(tree, image=_images(tree, "test"))
 
     def official_counts(self) -> dict[str, int]:
-        return {
-            "train": 7000 - len(_FLAWED["train"]),
-            "val": 1000 - len(_FLAWED["val"]),
-            "test": 2000,
-        }
+        train, val = 7000 - len(_FLAWED["train"]), 1000 - len(_FLAWED["val"])
+        return {"train": train, "val": val, "test": 2000}
 
 
 class Bdd100kDataModule(SegmentationDataModule):

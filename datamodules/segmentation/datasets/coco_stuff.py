@@ -33,10 +33,7 @@ _UNUSED = (11, 25, 28, 29, 44, 65, 67, 68, 70, 82, 90)  # things that COCO never
 class CocoStuffReader(SegmentationReader):
     """`{images,annotations}/{train,val}2017/`, or the downloads unpacked into one folder."""
 
-    markers = (
-        *("images/train2017", "images/val2017"),
-        *("train2017/*.jpg", "val2017/*.jpg"),
-    )
+    markers = ("images/train2017", "images/val2017", "train2017/*.jpg", "val2017/*.jpg")
     label_markers = ("annotations/val2017", "val2017/*.png")
     folder_name = "coco_stuff164k"
 

@@ -10,13 +10,11 @@ from densefeed.catalog.maps import MapTree
 from densefeed.catalog.tiled_listing import TiledListing
 from densefeed.datamodules.dataset import ScenePattern
 from densefeed.datamodules.segmentation.base import SegmentationDataModule
-from densefeed.datamodules.segmentation.datasets.exports.base import Export
-from densefeed.datamodules.segmentation.datasets.exports.survey import classes_of_masks
-from densefeed.datamodules.segmentation.datasets.folder_layout import only_images
-from densefeed.datamodules.segmentation.datasets.folder_reader import (
-    FolderSettings,
-    SegmentationFolderReader,
-)
+from densefeed.datamodules.segmentation.datasets.exports.base import Export, Search
+from densefeed.datamodules.segmentation.datasets.exports.plain import PlainFolders, only_images
+from densefeed.datamodules.segmentation.datasets.exports.survey import with_classes_of_masks
+from densefeed.datamodules.segmentation.datasets.folder_reader import SegmentationFolderReader
+from densefeed.datamodules.segmentation.datasets.folder_settings import FolderSettings
 from densefeed.errors import ConfigError, DataError, Naming
 from densefeed.formats.limits import MAX_PIXELS
 from densefeed.settings import Natural, SettingError, Size
@@ -51,8 +49,9 @@ class SegmentationFolderDataModule(FolderSettings, SegmentationDataModule):
     def check_settings(self) -> None:
         super().check_settings()
         self._check_tiles()
+        reader = super().make_reader()
         try:  # report a mistake in the classes now, before any folder is read
-            if getattr(reader := super().make_reader(), "classes", True):
+            if getattr(reader, "classes", True):
                 reader.mask_classes()
         except SettingError:
             self.reader.mask_classes()  # the values that an export gives its classes may resolve it
@@ -80,7 +79,8 @@ class SegmentationFolderDataModule(FolderSettings, SegmentationDataModule):
                 return reader
             raise
         with Naming(self._where):
-            reader = reader if self.manifest else self._with_export(reader, tree)
+            if not self.manifest:
+                reader = self._with_export(reader, tree)
             reader.refuse_unsupported_settings()
             return reader if reader.classes else self._with_classes_of_masks(reader, tree)
 
@@ -108,17 +108,18 @@ class SegmentationFolderDataModule(FolderSettings, SegmentationDataModule):
         return all(method.__module__.startswith("densefeed.") for method in methods)
 
     def _with_export(self, reader: SegmentationFolderReader, tree: Tree) -> Any:
-        plain = reader.has_plain_layout(tree)
+        surveyed = functools.partial(self._surveyed_labels, reader)
+        cache = cache_folder(self.cache_dir)
+        search = Search(tree, reader.settings, cache, self._needed_splits(), surveyed)
         export_named = self.layout or self.annotations or self.images or self.masks
-        if self.layout == "folders" or (plain and self.classes and not export_named):
+        export_optional = self.classes and not export_named
+        if self.layout == "folders" or (export_optional and PlainFolders.find(search)):
             return reader
-        arguments: Any = (tree, cache_folder(self.cache_dir), plain, self._needed_splits())
-        arguments += (functools.partial(self._surveyed_labels, reader),)
-        if self.mode != "test" or not self.classes or export_named or self.test_split:
-            return reader.with_export(*arguments)
+        if self.mode != "test" or not export_optional or self.test_split:
+            return reader.with_export(search)
         # Predicting needs only classes and images, so an unreadable export is no error here.
         with suppress(ConfigError, DataError):
-            export_reader = reader.with_export(*arguments)
+            export_reader = reader.with_export(search)
             records = list(export_reader.test_records(tree))
             if records and only_images(tree):
                 return export_reader
@@ -149,6 +150,5 @@ class SegmentationFolderDataModule(FolderSettings, SegmentationDataModule):
         index = listing.division.index
         masks = [record.files["label"] for record in index]
         tree = Tree(index.store) if self.tile else tree
-        ignored = self.ignore_values, self.ignore_colors
-        found = classes_of_masks(tree, masks, listing.cache_folder, *ignored)
-        return replace(reader, settings=replace(reader.settings, **found))
+        settings = with_classes_of_masks(reader.settings, tree, masks, listing.cache_folder)
+        return replace(reader, settings=settings)

@@ -62,13 +62,12 @@ class PascalContextReader(SegmentationReader):
         if self.settings.order == "voc_first":
             raw_ids = list(map(int, _VOC_FIRST.split()))
         names = [name_of[raw] for raw in raw_ids]
-        first = self.classes - 59
-        if first:
-            names.insert(0, "background")
-        others = dict.fromkeys(_RAW_IDS, 0 if first else IGNORE)
-        numbers = {raw: first + position for position, raw in enumerate(raw_ids)}
-        colors = voc_colors(60)[1 - first :]
-        return Classes(names, others | numbers, colors)
+        if self.classes == 60:
+            names, colors, others, first = ["background", *names], voc_colors(60), 0, 1
+        else:
+            colors, others, first = voc_colors(60)[1:], IGNORE, 0
+        numbers = {raw: number for number, raw in enumerate(raw_ids, start=first)}
+        return Classes(names, dict.fromkeys(_RAW_IDS, others) | numbers, colors)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         voc = _voc_folder(tree)

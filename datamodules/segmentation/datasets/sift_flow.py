@@ -45,10 +45,9 @@ class SiftFlowReader(SegmentationReader):
         held_out = set(listed_ids(tree, "TestSet1.txt"))
         names = tree.by_stem(images, r"\.jpg").keys() | tree.by_stem(masks, r"\.mat").keys()
         for name in sorted((names | held_out) - _NEVER_ANNOTATED):
-            split = ("val" if name in held_out else "train") if held_out else ""
-            yield Record(
-                name, {"image": f"{images}/{name}.jpg", "label": f"{masks}/{name}.mat"}, split
-            )
+            split = "val" if name in held_out else "train"
+            files = {"image": f"{images}/{name}.jpg", "label": f"{masks}/{name}.mat"}
+            yield Record(name, files, split if held_out else "")
 
     def official_counts(self) -> dict[str, int]:
         return {"labelled": 2686}

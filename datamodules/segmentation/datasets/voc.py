@@ -18,7 +18,7 @@ from densefeed.storage.tree import Tree, find_folders
 _NAMES = """background aeroplane bicycle bird boat bottle bus car cat chair cow diningtable dog
 horse motorbike person pottedplant sheep sofa train tvmonitor"""
 _LISTS = "ImageSets/Segmentation"
-_IMAGE, _LABEL = "JPEGImages/{}.jpg", "SegmentationClass/{}.png"
+_PATHS = {"image": "JPEGImages/{}.jpg", "label": "SegmentationClass/{}.png"}
 
 
 class VocClassesReader(SegmentationReader):
@@ -41,12 +41,11 @@ class Voc2012Reader(VocClassesReader):
     folder_name = "VOC2012"
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        paths = {"image": _IMAGE, "label": _LABEL}
         for split in ("train", "val"):
-            yield from listed_records(tree, f"{_LISTS}/{split}.txt", split, **paths)
+            yield from listed_records(tree, f"{_LISTS}/{split}.txt", split, **_PATHS)
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        return listed_records(tree, f"{_LISTS}/test.txt", "", image=_IMAGE, label=_LABEL)
+        return listed_records(tree, f"{_LISTS}/test.txt", "", **_PATHS)
 
     def official_counts(self) -> dict[str, int]:
         return {"train": 1464, "val": 1449, "test": 1456}
@@ -94,7 +93,7 @@ class VocAugReader(Voc2012Reader):
         yield from voc
         taken = {record.id for record in voc}
         if self._converted(tree):
-            paths = {"image": _IMAGE, "label": "SegmentationClassAug/{}.png"}
+            paths = _PATHS | {"label": "SegmentationClassAug/{}.png"}
             records = listed_records(tree, f"{_LISTS}/trainaug.txt", "train", **paths)
             yield from (record for record in records if record.id not in taken)
             return

@@ -214,7 +214,7 @@ def test_a_coco_file_is_parsed_once_and_again_when_it_changes(tmp_path, monkeypa
     ("change", "message"),
     [
         ({"segmentation": [[0, 0, 1e9, 0, 5, 5]]}, "far outside"),
-        ({"segmentation": [[0, 0, 9, 0, 5]]}, "x and y by turns"),
+        ({"segmentation": [[0, 0, 9, 0, 5]]}, "alternating x and y"),
         ({"segmentation": {"size": SIZE, "counts": [5, 10**6]}}, "do not add up"),
         ({"segmentation": {"size": SIZE, "counts": "5oo0oo0"}}, "cannot be drawn"),
         ({"segmentation": {"size": SIZE, "counts": "55"}}, "cannot be drawn"),

@@ -1,6 +1,7 @@
 """The base classes of exports: the folders that labelling tools and other libraries write."""
 
 import fnmatch
+import functools
 import hashlib
 import posixpath
 import re
@@ -16,6 +17,7 @@ import numpy as np
 
 from densefeed.catalog.splits import split_named
 from densefeed.datamodules.labels.classes import Classes
+from densefeed.datamodules.segmentation.datasets.folder_settings import FolderSettings
 from densefeed.errors import DataError, suggest, warn
 from densefeed.formats import tiff
 from densefeed.formats.decoders import decoder
@@ -46,7 +48,8 @@ class Sample(NamedTuple):
     split: str
 
 
-class Search(NamedTuple):
+@dataclass(frozen=True)
+class Search:
     """Where to look for an export, and the settings that say what to look for.
 
     Attributes:
@@ -55,18 +58,18 @@ class Search(NamedTuple):
     """
 
     tree: Tree
-    folders: list[str]
+    settings: FolderSettings
     cache: Path
-    mask_suffix: str
-    annotations: str | None
-    crowds: Literal["fill", "ignore"] | None
-    images: str | None
-    masks: str | None
     needed_splits: Collection[str]
     surveyed_labels: Callable[["Export"], list[str]]
 
+    @functools.cached_property
+    def folders(self) -> list[str]:
+        """Every folder in the tree, starting with the root, whose path is empty."""
+        return list(self.tree.walk(""))
+
     def report_lost(self, split: str, problem: str, fix: str) -> None:
-        """Stops a run that relies on a split that cannot be read, and warns any other run."""
+        """Report a split that cannot be read: as an error if the run needs it, or as a warning."""
         if split not in self.needed_splits:
             warn(f"{problem} {fix}")
             return
@@ -81,8 +84,8 @@ class Search(NamedTuple):
 
     def chosen(self, paths: list[str]) -> list[str]:
         """The paths that match the `annotations` setting, or all of them without it."""
-        pattern = self.annotations and posix(self.annotations)
-        return [path for path in paths if not pattern or fnmatch.fnmatchcase(path, pattern)]
+        pattern = posix(self.settings.annotations or "*")
+        return [path for path in paths if fnmatch.fnmatchcase(path, pattern)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,9 +107,9 @@ class Export(ABC):
     def find(cls, search: Search) -> Self | None:
         """The export, if the folder seems to have this layout. It reads no whole file."""
 
-    @abstractmethod
     def samples(self, tree: Tree) -> Iterable[Sample]:
         """Every sample in a fixed order, including samples that lack a file."""
+        raise NotImplementedError
 
     @property
     def embeds_images(self) -> bool:
@@ -125,14 +128,16 @@ class Export(ABC):
         """Whether a test sample shows that the test set was labelled, and not just listed."""
         return bool(label)
 
-    def records(self, tree: Tree, test: bool) -> Iterator[Record]:
-        """An image's name is its id, unless two splits have different images of one name."""
+    def records(self, tree: Tree, test: bool) -> Iterable[Record]:
+        """The labelled or the `test` records. Ids start with the split only if names clash."""
         # The garbage collector stops tracking plain tuples, which speeds up large exports.
         samples = [(*each,) for each in self.samples(tree) if (each.split == "test") == test]
         first: dict[str, str] = {}
         clash = any(first.setdefault(name, image) != image for name, image, _, _ in samples)
         has_val = any(split == "val" for _, _, _, split in samples)
-        labelled = test and any(self.shows_labelling(tree, *each[1:3]) for each in samples)
+        labelled = test and any(
+            self.shows_labelling(tree, image, label) for _, image, label, _ in samples
+        )
         for name, image, label, split in samples:
             name = posixpath.join(split, name) if clash else name
             if test:
@@ -141,6 +146,10 @@ class Export(ABC):
             else:
                 split = (split or "train") if has_val else ""
                 yield Record(name, {"image": image, "label": label}, split)
+
+    def advice(self, tree: Tree, test: bool) -> str:
+        """Explain why the folder has no labelled samples, or no `test` samples."""
+        return f"{tree.root} holds {self}, with no {'test' if test else 'labelled'} images."
 
     def __str__(self) -> str:
         more = ", ..." if len(self.files) > 3 else ""
@@ -205,6 +214,7 @@ class Shapes(Export):
         return [{"name": name, "value": value} for value, name in enumerate(self.names)]
 
     def values(self) -> dict[str, int]:
+        """The mask value for each name or number that a shape may have."""
         return {name: value for value, name in enumerate(self.names)}
 
     @abstractmethod
@@ -250,6 +260,7 @@ def means_background(name: str) -> bool:
 
 
 def posix(path: str) -> str:
+    """A path that a user or a tool wrote, normalised to the spelling that a `Tree` uses."""
     return posixpath.normpath(unicodedata.normalize("NFC", path.replace("\\", "/")))
 
 

@@ -10,9 +10,9 @@ import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
+from itertools import accumulate, combinations
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -46,6 +46,7 @@ from densefeed.storage.writing import write_bytes
 FORMAT_VERSION = 3
 
 _SIGN = re.compile(rb'"(images|annotations|categories)"\s*:\s*\[\s*[{\]]')
+_USUAL_NAME = "coco|instances|annotations[^/]*$"
 _OTHER_TASKS = ("captions_", "person_keypoints_", "panoptic_", "image_info_")
 _MOST_TRIED = 16  # a folder with more JSON files probably has one for each image
 _DAMAGED = "is damaged. Delete it, and it will be built again."
@@ -55,6 +56,8 @@ class _FileIndex(NamedTuple):
     """The images of one COCO file, sorted by path.
 
     Attributes:
+        split: The split that the file's path names, or "".
+        categories: Each one's name, whether it is used, and whether it is Roboflow's parent.
         folder: The cache entry.
         stamp: The COCO file's stamp.
         top: The folder that holds the images.
@@ -63,6 +66,8 @@ class _FileIndex(NamedTuple):
         sized: bool [N]: whether the COCO file gives each image's size.
     """
 
+    split: str
+    categories: list[tuple[str, bool, bool]]
     folder: str
     stamp: Stamp
     top: str
@@ -103,43 +108,39 @@ class Coco(Shapes):
 
     @classmethod
     def find(cls, search: Search) -> Self | None:
-        paths = []
+        named, paths = search.settings.annotations, []
         for folder in (folder for folder in search.folders if folder.count("/") < 2):
             found = search.chosen(list(search.tree.by_stem(folder, r"\.json").values()))
-            few = len(found) <= _MOST_TRIED or search.annotations
-            paths += [p for p in found if few or re.search("coco|instances|annotations[^/]*$", p)]
-        if not search.annotations:
-            paths = [
-                path for path in paths if not posixpath.basename(path).startswith(_OTHER_TASKS)
-            ]
-        paths = [p for p in paths[: _MOST_TRIED**2] if _is_coco(search.tree, p)]
+            if len(found) > _MOST_TRIED and not named:
+                found = [path for path in found if re.search(_USUAL_NAME, path)]
+            paths += found
+        if not named:
+            paths = [p for p in paths if not posixpath.basename(p).startswith(_OTHER_TASKS)]
+        paths = [path for path in paths[: _MOST_TRIED**2] if _is_coco(search.tree, path)]
         return cls(paths) if paths else None
 
     def opened(self, search: Search) -> Self:
-        indexes, categories = {}, []
-        for path in self.files:
-            indexes[path], file_categories = _load_index(search, path)
-            categories += file_categories
+        indexes = {path: _load_index(search, path) for path in self.files}
+        categories = [each for index in indexes.values() for each in index.categories]
         # Roboflow adds an unused parent category, which may share its name with a real one.
         names = (name for name, is_used, is_parent in categories if is_used or not is_parent)
         _require_distinct(search.tree, indexes)
-        if not search.annotations:
+        if not search.settings.annotations:
             _report_lost_splits(search, indexes)
-        labelled = any(split_in(stem(path)) != "test" for path in indexes)
+        labelled = {path: index for path, index in indexes.items() if index.split != "test"}
         if labelled and categories and not any(is_used for _, is_used, _ in categories):
             search.report_no_objects(self)
-        for path, index in indexes.items():
-            if not search.crowds and split_in(stem(path)) != "test":
+        if not (crowds := search.settings.crowds):
+            for path, index in labelled.items():
                 _refuse_unclear_crowds(str(search.tree.root / path), index)
-        return replace(self, names=with_background(names), indexes=indexes, crowds=search.crowds)
+        return replace(self, names=with_background(names), indexes=indexes, crowds=crowds)
 
     def samples(self, tree: Tree) -> Iterator[Sample]:
         for path, index in self.indexes.items():
-            split = split_in(stem(path))
             start = len(posixpath.join(index.top, ""))
             for image_path in map(bytes.decode, index.image_paths.tolist()):
                 name, by_folder = split_off(stem(image_path[start:]))
-                yield Sample(name, image_path, path, split or by_folder)
+                yield Sample(name, image_path, path, index.split or by_folder)
 
     def shows_labelling(self, tree: Tree, image: str, label: str) -> bool:
         index = self.indexes[label]
@@ -162,12 +163,8 @@ class Coco(Shapes):
         label = files.cache.fetch(
             excerpt, "shapes", decode_objects, image_path, legend, self.crowds, size
         )
-        if (
-            size
-            and not orientation
-            and (label != legend.background).any()
-            and files.read_with("image", decode_orientation)[0] != 1
-        ):
+        unclear = size and not orientation and (label != legend.background).any()
+        if unclear and files.read_with("image", decode_orientation)[0] != 1:
             raise DataError(
                 f"{files.path('label')} gives no size for {image_path}, which has an orientation"
                 " tag, so its outlines may lie on it as stored or as a viewer shows it. Say which:"
@@ -230,8 +227,8 @@ def _clean(path: str) -> str:
     return start + path[len(start) :].lower()
 
 
-def _load_index(search: Search, path: str) -> tuple[_FileIndex, list[Any]]:
-    """A COCO file's index, and its categories as (name, is used, is Roboflow's parent)."""
+def _load_index(search: Search, path: str) -> _FileIndex:
+    """A COCO file's index, from its cache entry. The entry is built on first use."""
     tree = search.tree
 
     def build(folder: Path) -> None:
@@ -253,9 +250,8 @@ def _load_index(search: Search, path: str) -> tuple[_FileIndex, list[Any]]:
 
     on_disk = tree.find(path) or path
     stamp = tree.store.stamp(on_disk) or Stamp(0, 0, 0)
-    folder = derive(
-        search.cache, "coco", (FORMAT_VERSION, tree.store.resolve(on_disk), stamp), build
-    )
+    inputs = (FORMAT_VERSION, tree.store.resolve(on_disk), stamp)
+    folder = derive(search.cache, "coco", inputs, build)
     try:
         stored = json.loads(read_file(folder / "index.json"))
     except (ValueError, DataError):
@@ -265,32 +261,34 @@ def _load_index(search: Search, path: str) -> tuple[_FileIndex, list[Any]]:
     image_paths = np.array([f"{start}{name}".encode() for name in names], bytes)
     spans = np.array([[0, *stored["ends"]][:-1], stored["ends"]], np.int64).T
     order = image_paths.argsort(kind="stable")
-    sized = np.array(stored["sized"], bool)[order]
-    index = _FileIndex(
-        str(folder), stamp, top, image_paths[order], spans[order], sized, stored["unclear_crowds"]
+    return _FileIndex(
+        split=split_in(stem(path)),
+        categories=stored["categories"],
+        folder=str(folder),
+        stamp=stamp,
+        top=top,
+        image_paths=image_paths[order],
+        spans=spans[order],
+        sized=np.array(stored["sized"], bool)[order],
+        unclear_crowds=stored["unclear_crowds"],
     )
-    return index, stored["categories"]
 
 
 def _image_folder(search: Search, path: str, names: list[str]) -> tuple[str, list[str]]:
     """Find the folder of a COCO file's images. Returns it, with their paths inside it."""
     tree = search.tree
     split, home = split_in(stem(path)), posixpath.dirname(path)
-    tried = names[:: 1 + len(names) // 8]
     # Tools may write paths from another machine. Then only the file names can be matched.
-    relative = not any(name.startswith(("/", "../")) or ":" in name for name in tried)
-    for whole in (True, False) if relative else (False,):
-        examples = tried if whole else list(map(posixpath.basename, tried))
-        ranks = {
-            folder: (
-                split_in(folder) == split,
-                found,
-                folder == home,
-                bool(re.search("(?i)images|img", folder)),
-            )
-            for folder in search.folders
-            if (found := sum(bool(tree.find(posixpath.join(folder, name))) for name in examples))
-        }
+    file_names = list(map(posixpath.basename, names))
+    tried = slice(None, None, 1 + len(names) // 8)
+    foreign = any(name.startswith(("/", "../")) or ":" in name for name in names[tried])
+    spellings = [file_names] if foreign else [names, file_names]
+    for spelling in spellings:
+        examples, ranks = spelling[tried], {}
+        for folder in search.folders:
+            if found := sum(bool(tree.find(posixpath.join(folder, name))) for name in examples):
+                named_for_images = bool(re.search("(?i)images|img", folder))
+                ranks[folder] = split_in(folder) == split, found, folder == home, named_for_images
         best = [folder for folder, rank in ranks.items() if rank == max(ranks.values())]
         if len(best) > 1:
             raise DataError(
@@ -299,9 +297,9 @@ def _image_folder(search: Search, path: str, names: list[str]) -> tuple[str, lis
                 " folder."
             )
         if best:
-            return best[0], names if whole else list(map(posixpath.basename, names))
+            return best[0], spelling
     # No folder holds the images, so they will be reported as missing.
-    return home, names if relative else list(map(posixpath.basename, names))
+    return home, spellings[0]
 
 
 def _refuse_unclear_crowds(path: str, index: _FileIndex) -> None:
@@ -315,7 +313,7 @@ def _refuse_unclear_crowds(path: str, index: _FileIndex) -> None:
 
 def _report_lost_splits(search: Search, indexes: Mapping[str, _FileIndex]) -> None:
     """Report a split that has images but no COCO file. They would silently be left out."""
-    listed = {split_in(stem(path)) for path, index in indexes.items() if len(index.image_paths)}
+    listed = {index.split for index in indexes.values() if len(index.image_paths)}
     if "" in listed:  # that file may list the images of any folder
         return
     for folder in search.folders:
@@ -332,22 +330,19 @@ def _report_lost_splits(search: Search, indexes: Mapping[str, _FileIndex]) -> No
 
 def _require_distinct(tree: Tree, indexes: Mapping[str, _FileIndex]) -> None:
     """Refuse an image that is listed twice in a split. The catalog reports one in two splits."""
-    splits = {path: split_in(stem(path)) for path in indexes}
-    for number, (path, index) in enumerate(indexes.items()):
+    for path, index in indexes.items():
         repeated = index.image_paths[1:][index.image_paths[1:] == index.image_paths[:-1]]
         if len(repeated):
             image_path = repeated[0].decode()
             raise DataError(f"{tree.root / path} lists {image_path} twice. Export it again.")
-        for other in list(indexes)[:number]:
-            if splits[path] and splits[other] and splits[path] != splits[other]:
-                continue
-            shared = np.intersect1d(
-                index.image_paths, indexes[other].image_paths, assume_unique=True
+    for (other, first), (path, second) in combinations(indexes.items(), 2):
+        if first.split and second.split and first.split != second.split:
+            continue
+        shared = np.intersect1d(first.image_paths, second.image_paths, assume_unique=True)
+        if len(shared):
+            pattern = re.sub("train|val(id)?|test", "*", path)
+            raise DataError(
+                f"{tree.root} has labels for {shared[0].decode()} in both {other} and {path}. Say"
+                " which files to read, with * for any text, as in"
+                f" {override('dataset.annotations', pattern)}"
             )
-            if len(shared):
-                pattern = re.sub("train|val(id)?|test", "*", path)
-                raise DataError(
-                    f"{tree.root} has labels for {shared[0].decode()} in both {other} and {path}."
-                    " Say which files to read, with * for any text, as in"
-                    f" {override('dataset.annotations', pattern)}"
-                )

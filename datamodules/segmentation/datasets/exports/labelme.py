@@ -90,9 +90,7 @@ def _names_in(data: bytes, path: str) -> list[str]:
 
 def _report_unlabelled_splits(search: Search, samples: Sequence[Sample]) -> None:
     labelled = {sample.split for sample in samples if sample.label}
-    unlabelled = {
-        split_off(sample.image)[1]: sample.image for sample in samples if not sample.label
-    }
+    unlabelled = {split_off(each.image)[1]: each.image for each in samples if not each.label}
     for split in sorted(unlabelled.keys() & {"train", "val"} - labelled):
         root, example = search.tree.root, unlabelled[split]
         problem = f"{root} has no LabelMe file for any {split} image, such as {example}."
@@ -111,9 +109,8 @@ def _samples(tree: Tree) -> Iterator[Sample]:
         by_file_name[posixpath.basename(name)].append(image_path)
     used = set()
     for name, path in tree.below("", r"\.json").items():
-        matches = (
-            [image_paths[name]] if name in image_paths else by_file_name[posixpath.basename(name)]
-        )
+        namesakes = by_file_name[posixpath.basename(name)]
+        matches = [image_paths[name]] if name in image_paths else namesakes
         if len(matches) == 1:
             image_path = matches[0]
             name = stem(image_path)
@@ -124,12 +121,8 @@ def _samples(tree: Tree) -> Iterator[Sample]:
         used.add(image_path)
         name, split = split_off(name)
         yield Sample(name, image_path, path, split)
-    unlabelled = {
-        name: image_path for name, image_path in image_paths.items() if image_path not in used
-    }
-    if unexpected := [
-        image_path for name, image_path in unlabelled.items() if split_off(name)[1] != "test"
-    ]:
+    unlabelled = {name: path for name, path in image_paths.items() if path not in used}
+    if unexpected := [path for name, path in unlabelled.items() if split_off(name)[1] != "test"]:
         warn(
             f"{tree.root} has {counted(len(unexpected), 'image')} with no LabelMe file, such as"
             f" {unexpected[0]}. These are test data: to train on one, save it in LabelMe."

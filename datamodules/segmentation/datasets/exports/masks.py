@@ -78,9 +78,11 @@ class Masks(Export):
                     matches = (n for n in (name, below, stem(below)) if n in known)
                     listed.append((next(matches, by_image.get(name, name)), split))
         rest = sorted(known - {name for name, _ in listed})
-        for folder in self.lists if rest else ():
+        if not rest:
+            return listed
+        for folder in self.lists:
             refuse_empty_val_list(tree, folder, rest[0])
-        if rest and any(split == "train" for _, split in listed):
+        if any(split == "train" for _, split in listed):
             unused = counted(len(rest), "unused image")
             warn(f"{tree.root} has {unused} in no list, such as {rest[0]}.")
             return listed
@@ -88,22 +90,23 @@ class Masks(Export):
 
 
 class MasksBeside(Masks):
+    """`files` holds an example mask for each suffix found, and then Roboflow's class tables."""
+
     name, title = "beside", "masks beside their images"
 
     @classmethod
     def find(cls, search: Search) -> Self | None:
         tree = search.tree
         found: dict[str, str] = {}  # an example of a mask for each suffix
-        tables = filter(tree.find, (posixpath.join(f, _ROBOFLOW_CLASSES) for f in search.folders))
+        suffix = search.settings.mask_suffix
+        kinds = re.escape(suffix) + MASK_SUFFIXES if suffix else _LOSSLESS
         for folder in search.folders:
-            suffix = re.escape(search.mask_suffix)
-            kinds = suffix + MASK_SUFFIXES if suffix else _LOSSLESS
             if not any(tree.match(folder, f".+{kinds}")):
                 continue
             jpegs, others = _by_name(tree, folder, _JPEG), _by_name(tree, folder, kinds)
             if suffix:
                 if paired := others.keys() & _by_name(tree, folder, IMAGE_SUFFIXES):
-                    found[search.mask_suffix] = others[min(paired)]
+                    found[suffix] = others[min(paired)]
                 continue
             images = _by_name(tree, folder, IMAGE_SUFFIXES) | others
             found = {added: images[name] for name, added in masks_among(images).items()} | found
@@ -112,6 +115,7 @@ class MasksBeside(Masks):
                 found[""] = others[min(paired)]
         if not found:
             return None
+        tables = filter(tree.find, (posixpath.join(f, _ROBOFLOW_CLASSES) for f in search.folders))
         top = "images" if all(path.startswith("images/") for path in found.values()) else ""
         return cls([*found.values(), *tables], top, top, next(iter(found)))
 
@@ -120,7 +124,7 @@ class MasksBeside(Masks):
         if len(masks) > 1:
             raise DataError(
                 f"{search.tree.root} has masks of several kinds, such as {' and '.join(masks)}. Say"
-                f" what the labels' names add, as in"
+                " what the labels' names add, as in"
                 f" {override('dataset.mask_suffix', self.suffix or '_mask')}. {OTHER_LAYOUTS}"
             )
         return self
@@ -140,10 +144,8 @@ class MasksBeside(Masks):
             return tree.below(self.images, _JPEG), tree.below(self.masks, _LOSSLESS)
         image_paths, labels = super()._files(tree)
         others = masks_among(image_paths).keys() - labels.keys()
-        image_paths = {
-            n: p for n, p in image_paths.items() if not (n in others or n.endswith(self.suffix))
-        }
-        return image_paths, labels
+        kept = (name for name in image_paths if not (name in others or name.endswith(self.suffix)))
+        return {name: image_paths[name] for name in kept}, labels
 
     def __str__(self) -> str:
         return f"Roboflow's masks ({self.files[1]})" if self.files[1:] else super().__str__()
@@ -159,7 +161,7 @@ class Mmseg(Masks):
             folders = (f for f in search.folders if f.partition("/")[0] == masks)
             has_masks = (any(tree.match(f, rf".+(?:{MASK_SUFFIXES}|\.npy)")) for f in folders)
             if tree.holds(images) and any(has_masks):
-                return cls([images, masks], images, masks, search.mask_suffix)
+                return cls([images, masks], images, masks, search.settings.mask_suffix)
         return None
 
     def opened(self, search: Search) -> Self:
@@ -174,7 +176,7 @@ class Cvat(Masks):
     def find(cls, search: Search) -> Self | None:
         if not all(map(search.tree.holds, files := ("labelmap.txt", "SegmentationClass"))):
             return None
-        return cls(files, "JPEGImages", "SegmentationClass", search.mask_suffix)
+        return cls(files, "JPEGImages", "SegmentationClass", search.settings.mask_suffix)
 
     def classes(self, search: Search) -> list[dict[str, Any]]:
         classes = []
@@ -199,7 +201,7 @@ def pair_by_name(
     image_paths: dict[str, str],
     labels: dict[str, str],
 ) -> Pairs:
-    """Pairs the `image_paths` in the folder `images` with the `labels` in `masks`, sorted by name.
+    """Pair the `image_paths` in the folder `images` with the `labels` in `masks`, sorted by name.
 
     A file that is absent gets the path that it should have, so that the index reports it.
     """

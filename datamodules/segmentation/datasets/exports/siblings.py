@@ -28,7 +28,7 @@ from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.formats.masks import MASK_SUFFIXES
 from densefeed.storage.tree import Tree
 
-# These match a folder's name in lower case, without punctuation and without a split's name.
+# These match the result of `_kind`.
 _IMAGE_FOLDER = re.compile(r"((jpeg|png|rgb)?(image|img|photo|picture|frame|input)s?|rgb)(png)?")
 _MASK_FOLDER = re.compile(
     r"(semantic|seg|segmentation|binary|gt)?"
@@ -58,12 +58,13 @@ class Siblings(Masks):
 
     @classmethod
     def find(cls, search: Search) -> Self | None:
-        folders = list(_named(search) if search.images or search.masks else _recognised(search))
+        given = search.settings
+        folders = list(_named(search) if given.images or given.masks else _recognised(search))
         if not folders:
             return None
         images, masks, _ = folders[0]
         files = [path for each in folders for path in each[:2] if path]
-        return cls(files, images, masks or "", search.mask_suffix, folders)
+        return cls(files, images, masks or "", given.mask_suffix, folders)
 
     def classes(self, search: Search) -> list[dict[str, Any]]:
         """LabelMe's VOC export lists its classes by value, and stores 255 for unlabelled pixels."""
@@ -90,15 +91,13 @@ class Siblings(Masks):
         return pairs
 
     def _pairs_in(self, tree: Tree, images: str, masks: str | None) -> Pairs:
-        image_paths = tree.below(images, IMAGE_SUFFIXES)
+        paths = tree.below(images, IMAGE_SUFFIXES)
         if masks is None:
-            return {name: (path, "") for name, path in image_paths.items()}
-        image_paths = {
-            name: path for name, path in image_paths.items() if not path.startswith(f"{masks}/")
-        }
-        suffix = self.suffix or added_suffix(image_paths, tree.below(masks, MASK_SUFFIXES))
-        labels = masks_below(tree, masks, suffix, image_paths)
-        return pair_by_name(tree, images, masks, suffix, image_paths, labels)
+            return {name: (path, "") for name, path in paths.items()}
+        paths = {name: path for name, path in paths.items() if not path.startswith(f"{masks}/")}
+        suffix = self.suffix or added_suffix(paths, tree.below(masks, MASK_SUFFIXES))
+        labels = masks_below(tree, masks, suffix, paths)
+        return pair_by_name(tree, images, masks, suffix, paths, labels)
 
     def _by_lists(self, tree: Tree, pairs: Pairs) -> list[tuple[str, str]]:
         """Split lists are ignored if there is a validation folder."""
@@ -112,7 +111,8 @@ class Siblings(Masks):
 
 def _named(search: Search) -> Iterator[_Folders]:
     """The folders that the settings name, in the root or else in each split's folder."""
-    images, masks = posix(search.images or "images"), posix(search.masks or "masks")
+    given = search.settings
+    images, masks = posix(given.images or "images"), posix(given.masks or "masks")
     known = {posix(folder): folder for folder in search.folders}
     if images == masks:
         raise ConfigError(
@@ -123,7 +123,7 @@ def _named(search: Search) -> Iterator[_Folders]:
     pairs = [(posix(posixpath.join(top, images)), posixpath.join(top, masks)) for top in tops]
     pairs = [(known[folder], labels) for folder, labels in pairs if folder in known]
     labelled = any(labels in known for _, labels in pairs)
-    if not pairs or (search.masks and not labelled):
+    if not pairs or (given.masks and not labelled):
         setting, value = ("masks", masks) if pairs else ("images", images)
         raise ConfigError(
             f"dataset.{setting} is {value}, which is no folder in {search.tree.root} or in its"
@@ -162,7 +162,7 @@ def _image_folders(search: Search, masks: str) -> list[str]:
     tree, parent = search.tree, posixpath.dirname(masks)
     if not (labels := tree.below(masks, MASK_SUFFIXES) or tree.below(masks, r"\.npy")):
         return []
-    labels = {name.removesuffix(search.mask_suffix): path for name, path in labels.items()}
+    labels = {name.removesuffix(search.settings.mask_suffix): path for name, path in labels.items()}
     ranks = {}
     for folder in (posixpath.join(parent, name) for name in tree.folders(parent)):
         if _MASK_FOLDER.match(kind := _kind(folder)) or _DERIVED_FOLDER.search(kind):
@@ -192,6 +192,7 @@ def _splits_without_masks(search: Search, found: list[_Folders]) -> Iterator[_Fo
 
 
 def _kind(folder: str) -> str:
+    """A folder's name in lower case, without punctuation and without a split's name."""
     return re.sub(r"[\W_]", "", _SPLIT.sub("", posixpath.basename(folder).lower()))
 
 

@@ -4,12 +4,14 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from densefeed.datamodules.segmentation.datasets.exports.base import OTHER_LAYOUTS, read
+from densefeed.datamodules.segmentation.datasets.folder_settings import FolderSettings
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats import tiff
 from densefeed.formats.masks import decode_mask
@@ -54,37 +56,10 @@ def survey(
     return list(json.loads(read_file(folder / "found.json")))
 
 
-def classes_of_masks(
-    tree: Tree,
-    paths: Sequence[str],
-    cache: Path,
-    ignored: Sequence[int] | None,
-    ignored_colors: Sequence[Any],
-) -> dict[str, Any]:
-    """The settings `classes` and, if needed, `ignore_values`. Each value or colour is a class."""
-    found = survey(tree, paths, _stored_in, cache)
-    if paths and not found and paths[0].lower().endswith(tiff.SUFFIXES):
-        _stored_in(*read(tree, paths[0]))  # its error says why, as when it needs dataset.tile
-    classes: list[dict[str, Any]]
-    if found and found[-1] >= _COLOR:
-        codes = sorted({n - _COLOR if n >= _COLOR else n * 0x010101 for n in found if n >= 0})
-        colors = [tuple(code.to_bytes(3)) for code in codes if code < 1 << 24]
-        classes = [
-            {"name": f"#{bytes(color).hex()}", "color": color}
-            for color in colors
-            if color not in ignored_colors
-        ]
-    else:
-        if ignored is None:  # if there is only one other value, white must be a class
-            _refuse_unclear_white(tree, found)
-            ignored = []
-            if len(found) > 2:
-                ignored = [MOST_CLASSES if found[-1] > IGNORE else IGNORE]
-        values = [value for value in found if value not in ignored]
-        # Values are used as class numbers, unless most numbers up to the largest are unused.
-        if values and values[0] >= 0 and values[-1] < 2 * len(values):
-            values = [value for value in range(values[-1] + 1) if value not in ignored]
-        classes = [{"name": str(value), "value": value} for value in values]
+def with_classes_of_masks(
+    settings: FolderSettings, tree: Tree, paths: Sequence[str], cache: Path
+) -> FolderSettings:
+    """A copy of `settings` with a class for each value or colour in the masks at `paths`."""
     if not paths:
         raise ConfigError(
             f"dataset.classes is not set, and {tree.root} has no labels to show them. If it is part"
@@ -92,6 +67,25 @@ def classes_of_masks(
             " layouts. For images alone, use mode=test and classes, as in"
             f" 'dataset.classes=[background,road]'. {OTHER_LAYOUTS}"
         )
+    found = survey(tree, paths, _stored_in, cache)
+    if not found and paths[0].lower().endswith(tiff.SUFFIXES):
+        _stored_in(*read(tree, paths[0]))  # its error says why, as when it needs dataset.tile
+    ignored = settings.ignore_values
+    classes: list[dict[str, Any]]
+    if found and found[-1] >= _COLOR:
+        # Among colour masks, a grey mask's values count as colours too.
+        codes = sorted({n - _COLOR if n >= _COLOR else n * 0x010101 for n in found if n >= 0})
+        colors = [tuple(code.to_bytes(3)) for code in codes if code < 1 << 24]
+        colors = [color for color in colors if color not in settings.ignore_colors]
+        classes = [{"name": f"#{bytes(color).hex()}", "color": color} for color in colors]
+    else:
+        if ignored is None:
+            ignored = _unlabelled_values(tree, found)
+        values = [value for value in found if value not in ignored]
+        # Values are used as class numbers, unless most numbers up to the largest are unused.
+        if values and values[0] >= 0 and values[-1] < 2 * len(values):
+            values = [value for value in range(values[-1] + 1) if value not in ignored]
+        classes = [{"name": str(value), "value": value} for value in values]
     if not 2 <= len(classes) <= _MOST_GUESSED:
         raise ConfigError(
             f"dataset.classes is not set, and {tree.root} does not show them: it has no list of"
@@ -106,27 +100,33 @@ def classes_of_masks(
         " dataset.classes to name them, and to keep their numbers when the masks change."
     )
     if MOST_CLASSES in (ignored or ()):  # by default, only 255 is unlabelled with so few classes
-        return {"classes": classes, "ignore_values": ignored}
-    return {"classes": classes}
+        return replace(settings, classes=classes, ignore_values=ignored)
+    return replace(settings, classes=classes)
 
 
-def _refuse_unclear_white(tree: Tree, found: list[int]) -> None:
-    """Stop if 255 may be a class. That is likely with spread-out values such as 0, 128 and 255."""
-    if len(found) > 2 and found[-1] == IGNORE and found[-2] >= max(_VISIBLE_GREY, 2 * len(found)):
+def _unlabelled_values(tree: Tree, found: list[int]) -> list[int]:
+    """The value of white, unless it is one of only two values, and so must be a class."""
+    if len(found) <= 2:
+        return []
+    # White may also be a class if the values are spread out, as 0, 128 and 255 are.
+    if found[-1] == IGNORE and found[-2] >= max(_VISIBLE_GREY, 2 * len(found)):
         raise ConfigError(
             f"The masks in {tree.root} hold {', '.join(map(str, found))}, where 255 may be a class"
             " or unlabelled. Set 'dataset.ignore_values=[]' if it is a class, or"
             " 'dataset.ignore_values=[255]' if it is unlabelled."
         )
+    return [MOST_CLASSES if found[-1] > IGNORE else IGNORE]
 
 
 def _stored_in(data: bytes, path: str) -> list[int]:
+    """The distinct values of a mask, or the codes of its colours."""
     mask = decode_mask(data, path)
     pixels = mask.pixels
     if pixels.ndim == 3:
         grey = (pixels == pixels[..., :1]).all()
         pixels = pixels[..., 0] if grey else pixels @ np.array([1 << 16, 1 << 8, 1]) + _COLOR
     flat = pixels.ravel()
+    # Dropping repeats first leaves far fewer values to sort.
     found = np.unique(np.append(flat[1:][flat[1:] != flat[:-1]], flat[0])).tolist()
     # 0 stays a class, because GeoTIFFs often declare the background as their no-data value.
     return [value for value in found if value != mask.no_data or not value]

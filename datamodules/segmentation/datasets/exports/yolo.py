@@ -61,7 +61,8 @@ class Yolo(Shapes):
         paths = search.chosen([match[0] for match in tree.match("", r".+\.ya?ml")])
         texts = {path: glimpse(tree, path) for path in paths}
         paths = [p for p, text in texts.items() if re.search(rb"(?i)\bnames[\"']?\s*:", text)]
-        return cls(paths) if paths and any(_holds_labels(tree, f) for f in search.folders) else None
+        has_labels = (_may_hold_labels(tree, folder) for folder in search.folders)
+        return cls(paths) if paths and any(has_labels) else None
 
     def opened(self, search: Search) -> Self:
         tree = search.tree
@@ -92,12 +93,12 @@ class Yolo(Shapes):
                     f"{tree.root / self.files[0]} has no key val, and does not name the labelled"
                     f" images in {folder}."
                 )
-                search.report_lost(
-                    "val", problem, f"To validate on them, add the line val: {folder}."
-                )
+                fix = f"To validate on them, add the line val: {folder}."
+                search.report_lost("val", problem, fix)
                 return
 
     def _report_empty_labels(self, search: Search) -> None:
+        """Report an export that has label files, all of which are empty."""
         found = False
         for _, image, label, split in self.samples(search.tree):
             if split != "test" and label != image and search.tree.find(label):
@@ -107,11 +108,11 @@ class Yolo(Shapes):
         if found:
             search.report_no_objects(self)
 
-    def records(self, tree: Tree, test: bool) -> Iterator[Record]:
+    def records(self, tree: Tree, test: bool) -> list[Record]:
         records = list(super().records(tree, test))
         if not test:
             _report_absent_labels(tree, records)
-        return iter(records)
+        return records
 
     def shows_labelling(self, tree: Tree, image: str, label: str) -> bool:
         stamp = tree.store.stamp(tree.find(label) or label)
@@ -143,10 +144,8 @@ class Yolo(Shapes):
 
     def read_label(self, files: Files, legend: Legend, orientation: str | None) -> Array:
         size = image_size(files, orientation == "upright")
-        if files.path("label") == files.path("image"):
-            return coco.paint(
-                size, [], legend.background, legend.classes.ignore, files.path("image")
-            )
+        if (path := files.path("label")) == files.path("image"):  # the image has no objects
+            return coco.paint(size, [], legend.background, legend.classes.ignore, path)
         return files.read_with("label", decode_rows, size, legend)
 
 
@@ -201,7 +200,7 @@ def decode_rows(data: bytes, path: str, size: tuple[int, ...], legend: Legend) -
     return coco.paint(size, objects, legend.background, legend.classes.ignore, path)
 
 
-def _holds_labels(tree: Tree, folder: str) -> bool:
+def _may_hold_labels(tree: Tree, folder: str) -> bool:
     return "labels" in folder.split("/") or any(tree.match(folder, r"(?!README).+\.txt"))
 
 
