@@ -59,6 +59,11 @@ from densefeed.reader import Reader
 from densefeed.samples import ImageSample, Record
 from densefeed.storage.tree import Tree
 
+# Each folder class inherits from its task's base class, which therefore cannot import it.
+FlowDataModule.folder_class = FlowFolderDataModule
+LidarDataModule.folder_class = LidarFolderDataModule
+SegmentationDataModule.folder_class = SegmentationFolderDataModule
+
 __all__ = [
     "Ade20kDataModule",
     "Bdd100kDataModule",

@@ -18,9 +18,12 @@ from densefeed.datamodules.lightning.batchnorm_sync import SyncBuffers
 from densefeed.datamodules.lightning.loop_state import current_loop_state
 from densefeed.datamodules.lightning.packages import LightningDataModule
 from densefeed.datamodules.lightning.transfer import input_dtype
+from densefeed.datamodules.own_datasets import from_datasets
+from densefeed.datamodules.preprocessing import KEY, stored_preprocessing
 from densefeed.datamodules.replay import Replay, replay
 from densefeed.datamodules.run_settings import RUN_SETTINGS, changed_settings, refuse_run_settings
-from densefeed.datamodules.scoring.writing import Unjoined, predicted_rows, save_predictions
+from densefeed.datamodules.scoring.base import refuse_scores_without_labels
+from densefeed.datamodules.scoring.writing import PredictionFiles, predicted_rows
 from densefeed.datamodules.summary import summary
 from densefeed.datamodules.task import Task
 from densefeed.errors import ConfigError, Naming, warn
@@ -95,15 +98,17 @@ class DataModule(LightningDataModule):
     """The task's name, such as "flow", "segmentation" or "lidar"."""
     task_object: ClassVar[Task] = Task()
     """Supplies the task's scorers, pictures, checks and baseline model."""
+    folder_class: ClassVar[Any] = None
+    """The task's DataModule for a user's own data, on which `from_datasets` builds."""
     inherited: ClassVar[tuple[str, ...]] = ("aug", "cache_dir")
     """The settings that a mixture's part or a `val_dataset` inherits if it leaves them None."""
 
     def __post_init__(self) -> None:
         LightningDataModule.__init__(self)
         self._part_of: DataModule | None = None
-        self._where = self._root_from = "dataset"  # its key on the command line
-        self._submitted: dict[Path, str] = {}
-        self._unjoined = Unjoined()
+        self._where = "dataset"  # this dataset's key on the command line
+        self._root_from = "dataset"  # the key of the dataset whose `root` it uses
+        self._predictions = PredictionFiles()
         self._options: dict[str, str] = {}  # the settings that were given as a config option's name
         self._build_options()
         self.check_settings()
@@ -326,7 +331,7 @@ class DataModule(LightningDataModule):
         """Index the mode's splits, so that a missing file is reported before training starts."""
         sources = [source for split in self.splits for source in self.catalog.sources(split)]
         self.catalog.warn_of_unknown_exclusions()
-        self._sizes  # noqa: B018
+        self._sizes  # noqa: B018  (the repr shows them from now on)
         if stage == "test" and self.catalog.has_test_labels():
             self.catalog.require_scorable("test")
         elif stage == "test" and self.catalog.sources("test"):
@@ -352,6 +357,10 @@ class DataModule(LightningDataModule):
 
     def teardown(self, stage: str | None = None) -> None:
         self.loaders.close()
+        # Only now is it known whether `trainer.test` was used to score, or just to run the model.
+        logged = self.trainer.callback_metrics if stage == "test" and self.trainer else None
+        if logged and not self.catalog.has_test_labels():
+            refuse_scores_without_labels(logged)
 
     def on_exception(self, exception: BaseException) -> None:
         self.teardown()
@@ -392,10 +401,9 @@ class DataModule(LightningDataModule):
 
         They are plain values, and the same on every rank.
         """
-        from densefeed.datamodules import preprocessing  # it imports this class's subclasses
-
         if state := self.loaders.state_dict():
-            state[preprocessing.KEY] = preprocessing.stored_preprocessing(self)
+            # This is not cached, because a step may have been changed in place.
+            state[KEY] = stored_preprocessing(self)
         return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
@@ -442,8 +450,6 @@ class DataModule(LightningDataModule):
                 `{"label": "annotation"}`. The default id is an item's number.
             settings: The settings of the task's folder DataModule, such as `classes` and `aug`.
         """
-        from densefeed.datamodules.own_datasets import from_datasets  # it imports the subclasses
-
         return from_datasets(cls, {"train": train, "val": val, "test": test}, columns, settings)
 
     @property
@@ -515,10 +521,7 @@ class DataModule(LightningDataModule):
         if not (folder := folder or self.prediction_dir):
             raise ConfigError("Give a folder for the predictions, or set prediction_dir.")
         rows = list(predicted_rows(self.catalog, Cache(), batch, predictions))
-        written = save_predictions(
-            rows, folder, self._submitted if submission else None, self.catalog
-        )
-        self._unjoined.note(rows, written)
+        written = self._predictions.save(rows, folder, submission, self.catalog)
         if not submission:
             vars(self)["prediction_dir"] = folder
         return written
@@ -529,7 +532,7 @@ class DataModule(LightningDataModule):
         It also joins the tiles of each raster.
         Call it on one rank, after all ranks have finished writing. It returns the new files.
         """
-        return self._unjoined.join(self.catalog)
+        return self._predictions.join(self.catalog)
 
 
 class _HookSelector:

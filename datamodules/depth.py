@@ -1,6 +1,6 @@
 """The depth and the number of channels of a run's images, which must all be alike."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -32,32 +32,40 @@ class Depth(NamedTuple):
 
 def find_depth(sources: Sequence[Source]) -> Depth:
     """The depth of the first image that can be read."""
-    source = next((source for source in sources if len(source.index)), None)
-    if source is None:
-        return Depth()
-    name, errors = next(iter(source.pipeline.roles)), []
-    for row in range(min(len(source.index), _MOST_TRIED)):
+    for source in sources:
+        for record, frame in first_images(source):
+            if is_rgb8(frame):
+                return Depth()
+            role = next(iter(source.pipeline.roles))
+            return Depth(frame.shape[2], _white(frame, source.files(record, Cache()), role), frame)
+    return Depth()
+
+
+def first_images(source: Source) -> Iterator[tuple[Record, Array]]:
+    """The first few records that can be read, each with its image [H,W,C]."""
+    count, errors = min(len(source.index), _MOST_TRIED), []
+    for row in range(count):
         record = _without_missing_labels(source, source.index[row])
         try:
             with source.naming(record.id):
                 frame = source.read(record, Cache()).frames[0]
         except DataError as error:  # a damaged file is reported with its own sample
             errors.append(error)
-            continue
-        if is_rgb8(frame):
-            return Depth()
-        return Depth(frame.shape[2], _white(frame, source.files(record, Cache()), name), frame)
-    raise errors[0]
+        else:
+            yield record, frame
+    if errors and len(errors) == count:
+        raise errors[0]
 
 
 def _without_missing_labels(source: Source, record: Record) -> Record:
-    """The images can be used without their labels, as by `unlabelled_dataloader`."""
+    """The record without its absent label files, which `unlabelled_dataloader` does not need."""
     inputs, store = input_paths(record), source.index.store
     files = {role: p for role, p in record.files.items() if p in inputs or store.stamp(p)}
     return record._replace(files=files)
 
 
 def _white(frame: Array, files: Files, name: str) -> float:
+    """`Depth.white` for a `frame` that was decoded from the role `name`."""
     role, dtype = files.roles[name], frame.dtype
     if role.decode is decode_bands and role.arguments[1]:  # `value_range` has set the scale
         return 255

@@ -86,8 +86,9 @@ class ImageDataModule(DatasetModule):
             )
         if isinstance(step, LibraryTransform):
             step.check(f"aug.{name}", self.task)
-        for inner, member in step.members.items() if isinstance(step, OneOf) else ():
-            self._as_step(f"{name}.steps.{inner}", member)
+        if isinstance(step, OneOf):
+            for inner, member in step.members.items():
+                self._as_step(f"{name}.steps.{inner}", member)
         return step
 
     def _warn_of_unread(self, read: Roles) -> None:
@@ -162,7 +163,9 @@ class ImageDataModule(DatasetModule):
         if (chosen := self._chosen_normalization) is None:
             return None
         if not isinstance(self.normalize, Normalize):
-            chosen = for_named_option(self.normalize or "unit", chosen, self._depth)
+            chosen = for_named_option(
+                self.normalize or "unit", chosen, self._depth, self._top_level
+            )
         return resolved(chosen, self._depth, self._top_level)
 
     def finish_batch(self, batch: Batch, dtype: torch.dtype) -> Batch:

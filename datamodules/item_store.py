@@ -4,22 +4,27 @@ import csv
 import functools
 import hashlib
 import io
+import math
 import os
 import posixpath
 import threading
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from PIL.Image import Image
+
 from densefeed.datamodules.item_files import ItemFile, encode
 from densefeed.errors import ConfigError, DataError
+from densefeed.storage.folder import is_file
 from densefeed.storage.store import Stamp, Store, absent_file
 
 MANIFEST = "from_datasets.csv"
 
 _READ_TWICE = 4  # this many items of each split are compared at once, and the rest when they load
+_LONGEST_SIZE = 4  # so few numbers are a size or a window, and not a label
 # A dataset need not be thread-safe. A forked worker must not inherit another thread's lock.
 _locks: dict[int, threading.Lock] = {}
 _latest = threading.local()  # each thread's last item, whose roles are read one after another
@@ -154,7 +159,7 @@ class ItemStore(Store):
         if isinstance(item, Mapping):
             columns = {name: name for name in (*self.roles, "scene")} | dict(self.columns)
         else:
-            item = dict(enumerate(item if isinstance(item, tuple | list) else [item]))
+            item = _as_dict(item)
             if len(item) > len(self.roles) and not self.columns:
                 raise ConfigError(
                     f"{where} has {len(item)} values, but the roles are {', '.join(self.roles)}."
@@ -167,14 +172,49 @@ class ItemStore(Store):
                 columns = {role: n for role, n in columns.items() if n not in taken}
                 columns |= self.columns
         for role, column in columns.items():
+            if column in item:
+                continue
             need = self.roles.get(role)
-            wanted = need == "all" or (labelled and (need == "labelled" or role in self.columns))
-            if wanted and column not in item:
+            if need == "all" or (labelled and (need == "labelled" or role in self.columns)):
                 raise ConfigError(
                     f"{where} has no {role}: it has {list(item)}, and not {column!r}. Say where it"
                     f" is, as in columns={{{role!r}: {list(item)[-1]!r}}}."
                 )
+            if need == "labelled" and (strays := self._stray_keys(item, columns.values())):
+                raise ConfigError(
+                    f"{where} has no {role}, but has {strays[0]!r}, which is not read. If that is"
+                    f" its {role}, rename it to {column!r}, or name it for all splits in columns."
+                    f" If the test set has no {role}, give its items {column!r}: None."
+                )
         return {r: item[column] for r, column in columns.items() if item.get(column) is not None}
+
+    def _stray_keys(self, item: Mapping[Any, Any], used: Collection[Any]) -> list[Any]:
+        """A test item's unused keys that may hold a label, and that labelled items do not have."""
+        inputs = [item[key] for key in used if isinstance(item.get(key), str | os.PathLike)]
+        unused = [key for key in item if key not in used and _may_be_label(item[key], inputs)]
+        return [key for key in unused if key not in self._labelled_keys]
+
+    @functools.cached_property
+    def _labelled_keys(self) -> set[Any]:
+        firsts = (items[0] for split, items in self.datasets.items() if split != "test")
+        return {key for item in firsts for key in _as_dict(item)}
+
+
+def _as_dict(item: Any) -> Mapping[Any, Any]:
+    """An item's values by their keys, or by their positions."""
+    if isinstance(item, Mapping):
+        return item
+    return dict(enumerate(item if isinstance(item, tuple | list) else [item]))
+
+
+def _may_be_label(value: Any, input_paths: Sequence[Any]) -> bool:
+    """Whether a value is data, and not a name or a size. Only items of paths have label paths."""
+    if isinstance(value, str | os.PathLike):
+        return bool(input_paths) and value not in input_paths and is_file(value)
+    if isinstance(value, list) and value and isinstance(value[0], list | tuple):
+        return True
+    count = len(value) if isinstance(value, list) else math.prod(getattr(value, "shape", ()))
+    return isinstance(value, Image) or count > _LONGEST_SIZE
 
 
 def _path(split: str, role: str, number: int, file: ItemFile) -> str:

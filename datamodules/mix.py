@@ -240,4 +240,5 @@ class MixDataModule(DataModule):
 
 
 def _takes_folds(part: DatasetModule) -> bool:
+    """Whether the mixture's `folds` apply to a part: it has none itself, and it validates."""
     return not part.folds and part.val_split != 0

@@ -1,26 +1,35 @@
 """Turns the `normalize` setting into a mean and a deviation for each channel of the images."""
 
+from collections.abc import Callable
 from typing import Any
 
 import cv2
 import numpy as np
 
 from densefeed.datamodules.base import DataModule
-from densefeed.datamodules.depth import Depth
+from densefeed.datamodules.depth import Depth, first_images
+from densefeed.datamodules.item_store import ItemStore
 from densefeed.datamodules.statistics import training_sum
 from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats.rasters import decode_bands
+from densefeed.loading.pipeline import Source
 from densefeed.samples import Array, ImageSample
 from densefeed.transforms.normalize import Normalize
 
 _USUAL_SPREAD = (0.01, 10)  # of a model's input; bfloat16 has steps of 0.004 near 1
+_FAR_BELOW_BLACK = -0.5  # resampling and sensor noise give smaller negative values
 
 
-def for_named_option(name: str, numbers: Normalize, depth: Depth) -> Normalize:
+def for_named_option(name: str, numbers: Normalize, depth: Depth, dm: DataModule) -> Normalize:
     """Scale the `numbers` of an option such as imagenet, which are for 8 bits, to `depth`."""
     if numbers.mean is None or depth.example is None:
         return numbers
-    mean, std = np.array([numbers.mean, numbers.std]) * depth.white / 255
+    if depth.white == 1:
+        for source in dm.catalog.listed(dm.splits[0]):
+            # `unit` leaves floats as they are. That suits files, but items may have been through
+            # a dataset's own transforms, which a deployed model's inputs would then lack.
+            if name != "unit" or isinstance(source.index.store, ItemStore):
+                _refuse_negative_values(name, source)
     values = depth.example[::4, ::4]
     values = values[np.isfinite(values)]
     spread = float(values.std(dtype=float)) / depth.white if values.size else 0
@@ -30,22 +39,30 @@ def for_named_option(name: str, numbers: Normalize, depth: Depth) -> Normalize:
             f" normalize={name} takes {depth.white:g} as white. A model learns better with"
             " normalize=dataset."
         )
-    elif spread and name != "unit" and depth.white == 1 and values.min() < -0.5:
-        warn(
-            f"The first image's values run from {values.min():g} to {values.max():g}, but"
-            f" normalize={name} expects 0 to 1. If they are normalised already, set normalize=unit."
-        )
+    mean, std = np.array([numbers.mean, numbers.std]) * depth.white / 255
     return Normalize(tuple(mean), tuple(std))
+
+
+def _refuse_negative_values(name: str, source: Source) -> None:
+    for record, image in first_images(source):
+        if (lowest := np.min(image, where=np.isfinite(image), initial=0)) < _FAR_BELOW_BLACK:
+            raise ConfigError(
+                f"Sample {source.label(record.id)} has values down to {lowest:g}, but"
+                f" normalize={name} takes 0 as black and 1 as white. If the images are normalised"
+                " already, remove that from your dataset, or set normalize=uint8 to leave any"
+                " values as they are. For measurements such as decibels or heights, set"
+                " normalize=dataset or dataset.value_range."
+            )
 
 
 def resolved(chosen: Normalize, depth: Depth, dm: DataModule) -> Normalize:
     """`chosen` with a number for each channel. Missing ones come from `dm`'s training set."""
     mean, std = chosen.mean, None if isinstance(chosen.std, str) else chosen.std
     if mean is None and std is not None and depth.example is None:
-        *totals, pixels = _training_sum(dm, "rgb-sum").tolist()
+        *totals, pixels = _training_sum(dm, "rgb-sum", _channel_sums).tolist()
         mean = tuple(total / pixels for total in totals)
     elif mean is None or std is None:
-        sums, squares, counts = _training_sum(dm, "band-moments")
+        sums, squares, counts = _training_sum(dm, "band-moments", _moments)
         if not counts.all():
             raise DataError("No training pixel has data. Check the files' no-data value.")
         deviations = np.sqrt(np.maximum(squares / counts - (sums / counts) ** 2, 0))
@@ -67,10 +84,10 @@ def _for_each(numbers: tuple[float, ...], name: str, depth: Depth) -> tuple[floa
     return numbers
 
 
-def _training_sum(dm: DataModule, name: str) -> Array:
+def _training_sum(dm: DataModule, name: str, measure: Callable[[ImageSample], Array]) -> Array:
+    """The choice of bands is part of the sum's cache key, if any dataset makes one."""
     roles = [role for s in dm.catalog.training_sources() for role in s.pipeline.roles.values()]
     choices = [role.arguments if role.decode is decode_bands else () for role in roles]
-    measure = _channel_sums if name == "rgb-sum" else _moments
     return training_sum(dm, name, measure, choices if any(choices) else ())
 
 

@@ -4,33 +4,20 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-from densefeed.datamodules.flow.base import FlowDataModule
-from densefeed.datamodules.flow.datasets.folder import FlowFolderDataModule
 from densefeed.datamodules.item_store import MANIFEST, ItemStore
-from densefeed.datamodules.lidar.base import LidarDataModule
-from densefeed.datamodules.lidar.datasets.folder import LidarFolderDataModule
-from densefeed.datamodules.segmentation.base import SegmentationDataModule
-from densefeed.datamodules.segmentation.datasets.folder import SegmentationFolderDataModule
 from densefeed.errors import ConfigError, suggest
 from densefeed.settings import SettingError
-
-FOLDER_CLASSES: dict[type, Any] = {
-    FlowDataModule: FlowFolderDataModule,
-    SegmentationDataModule: SegmentationFolderDataModule,
-    LidarDataModule: LidarFolderDataModule,
-}
-"""The class of each task that reads a user's own data."""
 
 _OWNER = "from_datasets"
 _SPLITS = ("train", "val", "test")
 
 
 def from_datasets(
-    cls: type, datasets: Mapping[str, Any], columns: Any, settings: Mapping[str, Any]
+    cls: Any, datasets: Mapping[str, Any], columns: Any, settings: Mapping[str, Any]
 ) -> Any:
     """Check the arguments of `DataModule.from_datasets`, and build its result."""
-    cls = FOLDER_CLASSES.get(cls, cls)
-    if not issubclass(cls, tuple(FOLDER_CLASSES.values())):
+    cls = vars(cls).get("folder_class") or cls  # a task's base class stands for its folder class
+    if not (cls.folder_class and issubclass(cls, cls.folder_class)):
         raise ConfigError(
             f"{cls.__name__} does not read a dataset's items. Call from_datasets on"
             " SegmentationDataModule, FlowDataModule or LidarDataModule, or on the command line,"
@@ -68,10 +55,11 @@ def _check_settings(cls: Any, settings: Mapping[str, Any]) -> None:
         if _has_items(settings.get(name := f"{split}_dataset")):
             raise SettingError(_OWNER, name, f"is Lightning's name. Give the items as {split}.")
     known = [field.name for field in dataclasses.fields(cls)] + [*_SPLITS, "columns"]
-    for name in sorted(settings.keys() - set(known)):
+    if name := min(settings.keys() - set(known), default=""):
         raise SettingError(_OWNER, name, f"is not a setting. {suggest(name, known)}")
-    for name in filter(settings.get, ("root", "manifest")):
-        raise SettingError(_OWNER, name, "is set, but the items are the data. Leave it out.")
+    for name in ("root", "manifest"):
+        if settings.get(name):
+            raise SettingError(_OWNER, name, "is set, but the items are the data. Leave it out.")
     if settings.get("tile") or settings.get("frames") not in (None, 2):
         problem = "needs files: an item is one sample. Use the task's folder DataModule."
         raise SettingError(_OWNER, "tile" if settings.get("tile") else "frames", problem)

@@ -12,10 +12,6 @@ from typing import Any
 import numpy as np
 
 from densefeed import transforms
-from densefeed.datamodules.dataset import DatasetModule
-from densefeed.datamodules.lidar.datasets.kitti_object import KittiObjectDataModule
-from densefeed.datamodules.lidar.datasets.nuscenes import NuScenesDataModule
-from densefeed.datamodules.own_datasets import FOLDER_CLASSES
 from densefeed.errors import ConfigError, DataError, suggest
 from densefeed.transforms import lidar
 from densefeed.transforms.lidar import curtain
@@ -41,7 +37,6 @@ _CLASSES = {
     for name in package.__all__
     if dataclasses.is_dataclass(getattr(package, name))
 }
-_TASKS = {cls.task: cls for cls in FOLDER_CLASSES.values()}
 _CLASS, _FOREIGN = "_class_", "_foreign_"
 
 Preprocessing = dict[str, Any]
@@ -61,9 +56,9 @@ def stored_preprocessing(dm: Any) -> dict[str, Any]:
 def _preprocessing(dm: Any) -> Preprocessing:
     custom = (code for code in _input_code(dm) if not code.__module__.startswith("densefeed."))
     stored = {"task": dm.task, "custom": [code.__qualname__ for code in custom], "settings": {}}
-    if not issubclass(type(dm), tuple(FOLDER_CLASSES)) or dm.task not in _TASKS:
+    if not dm.folder_class or dm.task != dm.folder_class.task:  # the task is the user's own
         return stored | {"custom": [type(dm).__qualname__]}
-    fields = folder_class(stored).__dataclass_fields__
+    fields = dm.folder_class.__dataclass_fields__
     names = (name for name in SETTINGS if name in fields and hasattr(dm, name))
     settings = {name: getattr(dm, name) for name in names}
     settings["aug"] = {n: step for n, step in named(dm.aug).items() if _acts_in_validation(step)}
@@ -73,9 +68,9 @@ def _preprocessing(dm: Any) -> Preprocessing:
             settings["classes"] = dm.class_names or None
         if "boxes" not in dm.traits:
             settings["point_labels"] = "file"
-        stored["camera_view"] = isinstance(dm, KittiObjectDataModule) and dm.field_of_view
-        stored["time_lags"] = isinstance(dm, NuScenesDataModule)
-        if stored["time_lags"]:  # its reader counts the time lag as a feature, and needs its tables
+        stored["camera_view"] = dm.reader.kitti_labels and getattr(dm, "field_of_view", False)
+        stored["time_lags"] = dm.reader.has_time_lags
+        if stored["time_lags"]:  # `num_features` includes the lag, so the sweeps must not add one
             settings.pop("sweeps", None)
     else:
         settings["normalize"] = dm.normalization or "uint8"
@@ -87,7 +82,7 @@ def _preprocessing(dm: Any) -> Preprocessing:
     return stored | {"settings": _plain(settings)}
 
 
-def _input_code(dm: DatasetModule) -> Iterator[Any]:
+def _input_code(dm: Any) -> Iterator[Any]:
     """The functions that an input passes through, other than steps."""
     yield from (dm.format_batch, dm.finish_batch, type(dm.pipeline))
     yield from (role.decode for role in dm.reader.roles().values() if role.needed == "all")
@@ -159,12 +154,8 @@ def _is_data_state(entry: Any) -> bool:
     return isinstance(entry, dict) and "densefeed_state_version" in entry
 
 
-def folder_class(stored: Preprocessing) -> Any:
-    return _TASKS[stored["task"]]
-
-
 def restored_settings(stored: Preprocessing, where: str, **changes: Any) -> dict[str, Any]:
-    """The settings with which the `folder_class` loads inputs to predict on."""
+    """The settings with which the task's folder DataModule loads inputs to predict on."""
 
     def restored(value: Any, setting: str) -> Any:
         if isinstance(value, list):

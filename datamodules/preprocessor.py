@@ -10,11 +10,14 @@ from typing import Any
 import numpy as np
 
 from densefeed.datamodules.depth import Depth, SameDepth, find_depth
+from densefeed.datamodules.flow.datasets.folder import FlowFolderDataModule
 from densefeed.datamodules.item_files import ItemFile, encode
 from densefeed.datamodules.item_store import MANIFEST, ItemStore
+from densefeed.datamodules.lidar.datasets.folder import LidarFolderDataModule
 from densefeed.datamodules.own_datasets import item_roles
-from densefeed.datamodules.preprocessing import Preprocessing, folder_class, restored_settings
-from densefeed.errors import ConfigError, DataError, counted, suggest, warn
+from densefeed.datamodules.preprocessing import Preprocessing, restored_settings
+from densefeed.datamodules.segmentation.datasets.folder import SegmentationFolderDataModule
+from densefeed.errors import ConfigError, DataError, counted, suggest
 from densefeed.formats import kitti
 from densefeed.formats.images import open_image
 from densefeed.formats.points import decode_cloud
@@ -28,10 +31,11 @@ from densefeed.samples import Array, Batch, LidarSample, Record
 from densefeed.storage.folder import is_file, read_file
 
 _USUAL_IMAGE_SIZE = (375, 1242)
-WHOLE_CLOUD = (
-    "The model was trained on the points that KITTI's camera sees, but gets the whole cloud, since"
-    " no calibration is given."
-)
+FOLDER_CLASSES: dict[str, Any] = {
+    cls.task: cls
+    for cls in (FlowFolderDataModule, SegmentationFolderDataModule, LidarFolderDataModule)
+}
+"""The DataModule that loads new inputs, for each task."""
 
 
 class Preprocessor:
@@ -43,9 +47,12 @@ class Preprocessor:
     """
 
     def __init__(self, stored: Preprocessing, where: str, **changes: Any) -> None:
-        cls, settings = folder_class(stored), restored_settings(stored, where, **changes)
+        cls, settings = FOLDER_CLASSES[stored["task"]], restored_settings(stored, where, **changes)
+        self._in_view = keeps_camera_view(stored, settings)
         known = [field.name for field in dataclasses.fields(cls)]
-        for name in sorted(changes.keys() - set(known)):
+        if "camera_view" in stored:
+            known.append("field_of_view")
+        if name := min(changes.keys() - set(known), default=""):
             raise ConfigError(f"{name} is not a setting. {suggest(name, known)}")
         if settings.get("maps"):  # the call gives each map, so no folder is searched
             unplaced = {"folder": None, "suffix": ""}
@@ -56,9 +63,8 @@ class Preprocessor:
                 " takes a pair. Use command=predict on a video or a folder, or give frames=2."
             )
         if settings.pop("sweeps", 1) > 1:  # the caller joins them, and adds each point's time lag
-            joined = {"num_features": settings["num_features"] + 1, "fields": None}
-            settings |= joined | {"field_origin": None}
-            stored = stored | {"camera_view": False}
+            settings["num_features"] += 1
+            settings["fields"] = settings["field_origin"] = None
         self._tile = settings.pop("tile", None)
         settings.pop("tile_overlap", None)
         self._stored = stored
@@ -79,7 +85,8 @@ class Preprocessor:
                 the run joined sweeps, give the joined cloud, with each point's time lag last.
             model: The model that guides light curtains. The batch has a row for each curtain step.
             calib: The path of a KITTI scan's calibration, if it is not in `calib` beside the scan's
-                folder. The cloud is cut to the camera's view if the run did that.
+                folder. The cloud is cut to the camera's view if the run did that, unless the
+                preprocessor was made with `field_of_view=False`.
             maps: Each further map that is an input, by its name.
         """
         given = dict(zip(self._roles, inputs, strict=False)) | maps
@@ -92,7 +99,7 @@ class Preprocessor:
         origin = next(iter(item.values())).origin
         item["id"] = Path(origin).stem or "input"
         camera: dict[str, Any] = {}
-        if self._stored.get("camera_view") and not self.datamodule.focal_length:
+        if self._in_view:
             item["scan"], camera = _in_camera_view(item["scan"], calib)
         elif calib:
             raise ConfigError("calib is only for a run that kept KITTI's field of view.")
@@ -158,14 +165,26 @@ class _Input:
         self.files = files
 
 
+def keeps_camera_view(stored: Preprocessing, settings: dict[str, Any]) -> bool:
+    """Whether clouds must be cut to KITTI's view. It removes `field_of_view` from `settings`.
+
+    No folder DataModule has that setting. A depth image shows only the camera's view anyway.
+    """
+    wanted = settings.pop("field_of_view", stored.get("camera_view"))
+    return bool(wanted and not settings.get("focal_length"))
+
+
 def _in_camera_view(scan: ItemFile, calib: Any) -> tuple[ItemFile, dict[str, Any]]:
     """The part of a scan that KITTI's reader keeps, and the camera's fields of its sample."""
     path = Path(scan.origin)
     if not calib and scan.origin and is_file(beside := path.parents[1] / f"calib/{path.stem}.txt"):
         calib = beside
     if not calib:
-        warn(f"{WHOLE_CLOUD} Give its path as calib.")
-        return scan, {}
+        raise ConfigError(
+            "The model was trained on the points that KITTI's camera sees, but this cloud has no"
+            " calibration. Give that file's path as calib. To take the whole cloud, make the"
+            " preprocessor with field_of_view=False."
+        )
     camera, size = kitti.decode_camera(read_file(calib), os.fspath(calib)), _USUAL_IMAGE_SIZE
     images = Path(calib).absolute().parents[1] / "image_2"
     for photo in filter(is_file, (images / f"{Path(calib).stem}.{e}" for e in ("png", "jpg"))):

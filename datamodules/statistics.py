@@ -1,5 +1,6 @@
 """Sums over a training set, computed once and kept in the cache folder."""
 
+import dataclasses
 import json
 import posixpath
 from collections.abc import Callable, Iterator
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from densefeed.catalog.tiles import Tile, TileStore, uncut
 from densefeed.datamodules.base import DataModule
 from densefeed.fingerprint import fingerprint
 from densefeed.formats.decoders import cache_name
@@ -15,7 +17,7 @@ from densefeed.loading.cache import Cache
 from densefeed.loading.index import file_stamps
 from densefeed.loading.pipeline import Source
 from densefeed.loading.workers import map_records
-from densefeed.samples import Array, Record
+from densefeed.samples import Array, Record, SegmentationSample, read_only
 from densefeed.storage.derived import cache_folder, derive
 from densefeed.storage.folder import read_file
 from densefeed.storage.writing import write_bytes
@@ -26,27 +28,46 @@ def training_sum(
 ) -> Array:
     """The sum of the arrays that `measure` gives for each unaugmented training sample.
 
-    `inputs` is all that the result depends on besides the files.
+    `inputs` is all that the result depends on besides the files. A pixel that several tiles cover
+    counts once.
     """
     sources, loaders = dm.catalog.training_sources(), dm.loaders
+    if any(isinstance(source.index.store, TileStore) for source in sources):
+        name += "-of-tiles"
 
     def total() -> Array:
-        each = measurements(sources, measure, loaders.cache, loaders.workers().count)
-        return np.asarray(sum(each))
+        workers = loaders.workers().count
+        return np.asarray(sum(measurements(sources, measure, loaders.cache, workers, trim=True)))
 
     return cached_array(cache_folder(dm.cache_dir), name, sources, inputs, total)
 
 
 def measurements(
-    sources: list[Source], measure: Callable[[Any], Array], cache: Cache, workers: int
+    sources: list[Source],
+    measure: Callable[[Any], Array],
+    cache: Cache,
+    workers: int,
+    trim: bool = False,
 ) -> Iterator[Array]:
-    """What `measure` gives for each unaugmented sample, in order."""
+    """What `measure` gives for each unaugmented sample. With `trim`, tiles lose their overlaps."""
 
     def measure_record(source: Source, record: Record) -> Array:
         with source.naming(record.id):
-            return measure(source.read(record, cache))
+            sample = source.read(record, cache)
+            _, tile = uncut(source.index, record)
+            return measure(_trimmed(sample, tile) if trim and tile else sample)
 
     return map_records(measure_record, sources, workers)
+
+
+def _trimmed(sample: SegmentationSample, tile: Tile) -> SegmentationSample:
+    """A tile's image and label, cut in the middle of each overlap with a neighbour."""
+
+    def cut(values: Array) -> Array:
+        return read_only(values[tile.rows.scored, tile.columns.scored].copy())
+
+    maps: dict[str, Any] = {name: cut(values) for name, (values, _) in sample.maps().items()}
+    return dataclasses.replace(sample, frames=(cut(sample.frames[0]),), **maps)
 
 
 def cached_array(

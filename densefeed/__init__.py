@@ -47,7 +47,7 @@ def preprocessor(
         part: The part of a mixture to follow. The default is the first that validates.
         settings: Settings that replace the run's, such as `scale="none"`. A step of your own that
             acts in validation must be given again, since a checkpoint may not choose what is
-            imported.
+            imported. `field_of_view=False` takes whole clouds where the run kept KITTI's view.
     """
     from densefeed.datamodules import DataModule, preprocessing
     from densefeed.datamodules.preprocessor import Preprocessor

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from contextvars import ContextVar
 
 _setting_owner = ContextVar("setting_owner", default="dataset")
+# The prefix of a setting that a mixture's part or a `val_dataset` has under its own key.
 _SETTING = re.compile(r"(?<![^\s('])dataset\.(?!exclude|parts|root)(?=[a-z])")
 # Control characters other than tab and newline, and the marks that reverse the direction of text.
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -24,28 +25,26 @@ def override(name: str, value: object) -> str:
     return shlex.quote(f"{name}={value}")
 
 
-class ConfigError(ValueError):
-    """A setting is wrong. The message names it and gives the fix."""
+class _UserError(Exception):
+    """An error that the user can fix. The command line prints it without a traceback."""
 
     def __str__(self) -> str:
         return printable(super().__str__())
 
 
-class DataError(Exception):
+class ConfigError(_UserError, ValueError):
+    """A setting is wrong. The message names it and gives the fix."""
+
+
+class DataError(_UserError):
     """A file or folder is missing or wrong. The message names it and gives the fix."""
 
     parts: tuple[str, str, str] | None = None
     """The message's file, cause and fix, if `file_error` made it."""
 
-    def __str__(self) -> str:
-        return printable(super().__str__())
 
-
-class OutageError(Exception):
+class OutageError(_UserError):
     """A server cannot be reached. This is no DataError, so that no file is taken to be faulty."""
-
-    def __str__(self) -> str:
-        return printable(super().__str__())
 
 
 class WorkerError(RuntimeError):
@@ -76,7 +75,7 @@ def warn(message: str) -> None:
 
 def explanation(error: BaseException) -> str | None:
     """The message for an error that the user can fix. None for any other error."""
-    if isinstance(error, ConfigError | DataError | OutageError):
+    if isinstance(error, _UserError):
         return str(error)
     cause: BaseException | None = error
     while cause:

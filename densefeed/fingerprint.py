@@ -1,6 +1,5 @@
 """A digest of a function or class, including the code and values that it uses, for cache keys."""
 
-import dis
 import functools
 import hashlib
 import inspect
@@ -13,13 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from densefeed.walk import Walk, held_by, instructions, package_of
+
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 # The attributes in which decorators, partials, properties and bound methods keep their function.
 _WRAPPED = ("__wrapped__", "func", "args", "keywords", "fget", "__func__", "__self__", "pyfunc")
 _PARTS = (*_WRAPPED, "targetoptions")  # the last holds a numba kernel's compiler options
 
 
-class Fingerprint:
+class Fingerprint(Walk):
     """The `digest` is the same in every process that has loaded the same code.
 
     Calls into the packages in `libraries` are not followed. By default these are densefeed, the
@@ -28,13 +29,14 @@ class Fingerprint:
     """
 
     def __init__(self, root: Any, libraries: Collection[str] | None = None) -> None:
+        super().__init__()
         self._libraries = libraries
-        self._own_package = _package(root.__module__)
+        self._own_package = package_of(root.__module__)
         self._bindings: list[tuple[Callable[[], Any], Any]] = []
         self._names: set[str] = set()  # the attribute names that the code reads
         self._modules: dict[str, ModuleType] = {}
         digest = hashlib.blake2b(digest_size=8)
-        for fact in self._facts(root):
+        for fact in self._all_facts(root):
             digest.update(f"{fact!a}\0".encode())
         self.digest = digest.hexdigest()
 
@@ -42,31 +44,19 @@ class Fingerprint:
         """False once a name that the code uses is defined again, as happens in a notebook."""
         return all(look_up() is value for look_up, value in self._bindings)
 
-    def _facts(self, root: Any) -> Iterator[object]:
-        pending = [root]
-        seen: dict[int, tuple[int, Any]] = {}  # holding each value keeps its id from being reused
-        followed: set[tuple[str, str]] = set()
+    def _all_facts(self, root: Any) -> Iterator[object]:
+        pending, followed = [root], set[tuple[str, str]]()
         while pending:
-            value = pending.pop()
-            if isinstance(value, str | bytes | int | float | complex | None):
-                yield value
-            elif id(value) in seen:
-                yield "seen", seen[id(value)][0]
-            else:
-                if not isinstance(value, tuple | frozenset):  # their identity varies between runs
-                    seen[id(value)] = len(seen), value
-                fact, parts = self._describe(value)
-                yield fact, len(parts)
-                pending += parts
-            if not pending:  # all the code has been read, so the attributes that it uses are known
-                for module_name, module in list(self._modules.items()):
-                    for name in sorted(self._names & vars(module).keys()):
-                        if (module_name, name) not in followed:
-                            followed.add((module_name, name))
-                            pending.append(self._bound(vars(module), name))
+            yield from self.facts(pending)
+            # All the code has been read, so the attributes that it uses of modules are now known.
+            pending = []
+            for module_name, module in list(self._modules.items()):
+                for name in sorted(self._names & vars(module).keys()):
+                    if (module_name, name) not in followed:
+                        followed.add((module_name, name))
+                        pending.append(self._bound(vars(module), name))
 
-    def _describe(self, value: Any) -> tuple[object, list[Any]]:
-        """A fact that identifies `value` itself, and the values that it contains or uses."""
+    def describe(self, value: Any) -> tuple[object, list[Any]]:
         if isinstance(value, ModuleType):
             if (version := self._library_version(value.__name__)) is None:
                 self._modules[value.__name__] = value
@@ -106,15 +96,11 @@ class Fingerprint:
             ]
             return name, [*value.__bases__, *members]
         self._bindings.append((functools.partial(getattr, value, "__code__"), value.__code__))
-        parts = [value.__code__, value.__defaults__, value.__kwdefaults__]
-        for cell in value.__closure__ or ():
-            with suppress(ValueError):  # an empty cell
-                parts.append(cell.cell_contents)
-        return name, [*parts, *self._used_by(value)]
+        return name, [*held_by(value), *self._used_by(value)]
 
     def _used_by(self, function: FunctionType) -> Iterator[Any]:
         """The globals that the function reads and the modules that it imports."""
-        code = list(_instructions(function.__code__))
+        code = instructions(function.__code__)
         # A name that the function assigns, such as a counter, is its state and not its input.
         stored_globals = {each.argval for each in code if each.opname == "STORE_GLOBAL"}
         stored_attributes = {each.argval for each in code if each.opname == "STORE_ATTR"}
@@ -134,7 +120,7 @@ class Fingerprint:
 
     def _library_version(self, module: str | None) -> str | None:
         """The version of the module's library, "" if it needs none, or None for code to follow."""
-        package = _package(module)
+        package = package_of(module)
         if self._libraries is not None:
             return "" if package in self._libraries else None
         if package == "densefeed":
@@ -157,18 +143,6 @@ def fingerprint(definition: Any) -> str:
     if known is None or not known.is_current():
         known = _known[definition] = Fingerprint(definition)
     return known.digest
-
-
-def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
-    """The instructions of `code`, including those of inner functions and comprehensions."""
-    yield from (each for each in dis.get_instructions(code) if each.opname != "EXTENDED_ARG")
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _instructions(constant)
-
-
-def _package(module: str | None) -> str:
-    return (module or "").partition(".")[0]
 
 
 def _text(value: object) -> str:

@@ -1,6 +1,7 @@
 """Functions that a lower layer calls and a higher layer implements.
 
 `densefeed/__init__.py` assigns them. It runs before any other module of the package is imported.
+A DataModule can therefore take `aug="basic"` without importing `config` and Hydra.
 """
 
 from collections.abc import Callable

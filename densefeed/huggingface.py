@@ -29,8 +29,10 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
     def __init__(
         self, model: Any = None, args: Any = None, *, datamodule: DataModule, **options: Any
     ) -> None:
-        for name in options.keys() & {"train_dataset", "eval_dataset", "data_collator"}:
-            raise ConfigError(f"{name} is given, but datamodule makes the batches. Leave it out.")
+        for name in ("train_dataset", "eval_dataset", "data_collator"):
+            if name in options:
+                problem = f"{name} is given, but datamodule makes the batches."
+                raise ConfigError(f"{problem} Leave it out.")
         args = args or transformers.TrainingArguments()
         self.datamodule = dm = datamodule
         with args.main_process_first():

@@ -48,7 +48,7 @@ _OptionName = Annotated[str, Expect("", lambda _: False)]
 if TYPE_CHECKING:
 
     class Option(Generic[_T]):
-        """A setting that takes an object, a config option's name or None. It reads as no name."""
+        """A setting that may be assigned a config option's name, but reads as an object or None."""
 
         def __get__(self, instance: object, owner: type) -> _T | None: ...
 

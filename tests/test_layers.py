@@ -9,7 +9,8 @@ import densefeed
 from densefeed.datamodules import DataModule, Reader, SyntheticFlowDataModule
 
 LAYERS = [
-    {"conf", "errors", "extras", "fingerprint", "hooks", "samples", "user_cache", "settings"},
+    {"conf", "errors", "extras", "fingerprint", "hooks", "samples", "user_cache", "settings"}
+    | {"walk"},
     {"storage", "terminal"},
     {"compiled"},
     {"formats"},
@@ -156,3 +157,14 @@ def test_only_the_store_and_the_caches_touch_a_datasets_files():
 def test_catalogs_and_loaders_know_no_lightning():
     users = {part for part, module in imports() if "lightning" in module[0]}
     assert not users & {"storage", "formats", "loading", "reader", "catalog", "transforms"}
+
+
+def test_within_the_datamodules_only_a_task_object_imports_late():
+    late = {
+        file
+        for file, function in nodes("datamodules")
+        if isinstance(function, ast.FunctionDef)
+        for node in ast.walk(function)
+        if isinstance(node, ast.ImportFrom) and node.module.startswith("densefeed")
+    }
+    assert late == {"datamodules/task.py"}

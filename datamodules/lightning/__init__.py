@@ -1,1 +1,1 @@
-"""All that it takes to be right inside a Lightning Trainer, its workarounds included."""
+"""The code that depends on how Lightning's Trainer works inside, including our workarounds."""

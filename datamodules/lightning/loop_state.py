@@ -1,6 +1,5 @@
 """Finds the Trainer that is iterating a loader, on the call stack. Lightning has no API for it."""
 
-import hashlib
 import inspect
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +10,7 @@ from densefeed.datamodules.lightning import private_api, transfer
 from densefeed.errors import ConfigError
 from densefeed.loading.loaders import TrainingLoader
 from densefeed.loading.loop_state import Finish, LoopState, Ranks
+from densefeed.loading.process_group import require_equal_settings
 from densefeed.samples import Batch
 
 _PACKAGES = ("pytorch_lightning", "lightning.pytorch")
@@ -30,12 +30,17 @@ def current_loop_state(attached: Any) -> LoopState:
 
 
 def _state_of(trainer: Any, fetching: bool, peeking: bool) -> LoopState:
-    running, batches = trainer.state.status == "running", trainer.fit_loop.epoch_loop.batch_progress
+    running = trainer.state.status == "running"
+    batches = trainer.fit_loop.epoch_loop.batch_progress
+    # After a resume, this is the number of training batches done so far. Otherwise it is false.
     resumed = fetching and trainer.training and trainer.ckpt_path and batches.total.processed
     rebuilds = trainer.reload_dataloaders_every_n_epochs and not batches.current.ready
     kinds = {cls.__name__ for callback in trainer.callbacks for cls in type(callback).__mro__}
     return TrainerState(
-        *(trainer, fetching, peeking, running),
+        trainer=trainer,
+        fetching=fetching,
+        peeking=peeking,
+        running=running,
         trains=not running or trainer.state.fn == "fit",
         overfits=running and bool(trainer.overfit_batches),
         tunes_batch_size="BatchSizeFinder" in kinds,
@@ -81,15 +86,8 @@ class TrainerState(LoopState):
         return gathered
 
     def require_equal_ranks(self, settings: str) -> None:
-        if not self.running or self.trainer.world_size == 1:
-            return
-        digest = hashlib.blake2b(settings.encode(errors="replace"), digest_size=7).digest()
-        if len({theirs for (theirs,) in self.gather([int.from_bytes(digest)])}) > 1:
-            raise ConfigError(
-                f"The ranks have different data settings; rank {self.trainer.global_rank} has"
-                f" {settings}. Give each the same, seed a sweeper that draws settings at random,"
-                " and before fit take batches from a training loader on all ranks or on none."
-            )
+        if self.running and self.trainer.world_size > 1:
+            require_equal_settings(settings, self.gather)
 
     def hand_over(self, batch: Batch, finish: Finish) -> None:
         if self.running:

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, ClassVar
 
 from densefeed.datamodules.scoring.numbering import Numbering
@@ -73,6 +73,10 @@ class Scorer(ABC):
         """
         return ("dataset",)
 
+    def numbered_classes(self) -> int:
+        """The number of classes, if saved files could number them in several ways. Otherwise 0."""
+        return 0
+
     def from_joined(self, store: Store, path: str) -> dict[str, Any]:
         """Read a file with one of the `joined_names`, and return its predictions by id."""
         raise NotImplementedError
@@ -100,6 +104,22 @@ def require_figure(name: str, value: float) -> None:
         raise DataError(
             f"The test set's labels mark nothing that {name} counts. If its label files are"
             " placeholders, remove them, and train with dataset.test_split=0.15."
+        )
+
+
+def refuse_scores_without_labels(logged: Mapping[str, Any]) -> None:
+    """Refuse what a model logged for an unlabelled test set, if it looks like scores.
+
+    A metric that has counted no label gives NaN or 0. Other figures, such as timings, may stand.
+    """
+    figures = {name: float(value) for name, value in logged.items()}
+    empty = [name for name, value in figures.items() if math.isnan(value)]
+    if empty or not any(figures.values()):
+        name = min(empty or figures)
+        raise DataError(
+            f"The test set has no labels, so it cannot be scored: {name} is {figures[name]:g}. Hold"
+            " out a labelled one before training, as with dataset.test_split=0.15, or save"
+            " predictions with trainer.predict in mode=test."
         )
 
 

@@ -47,7 +47,8 @@ class SourceScores(Callback):
         self.strict = strict
         self.worst: tuple[str, list[tuple[str, float]]] | None = None
         self._board: Scoreboard | None = None
-        self._failed = self._returned = self._diverged = False
+        self._failed = self._diverged = False
+        self._returned = False  # whether the model's last step returned its prediction
         self._batch: Batch = {}
 
     def on_validation_epoch_start(self, trainer: Any, pl_module: Any) -> None:

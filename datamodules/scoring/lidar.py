@@ -152,6 +152,10 @@ class PointScorer(Scorer):
         values = decode_point_ids(data, path).astype(np.int32)
         return counted_from_1(values, IGNORE) if numbering == "from_1" else values
 
+    def numbered_classes(self) -> int:
+        # Labels that come from boxes are in no file, so they have only our numbering.
+        return 0 if self.from_boxes else len(self.pipeline.class_names)
+
     def numberings(self, data: bytes, ours: bool) -> tuple[Numbering, ...]:
         if isinstance(self.pipeline.reader, SemanticKittiReader):
             return ("dataset", "from_0", "from_1")  # the last is its devkit's learning_map

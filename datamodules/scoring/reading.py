@@ -1,6 +1,5 @@
 """Finds and scores each sample's file in a folder of predictions from any program."""
 
-import functools
 import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -8,7 +7,6 @@ from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 from densefeed.datamodules.scoring.base import Scorer
-from densefeed.datamodules.scoring.lidar import PointScorer
 from densefeed.datamodules.scoring.numbering import (
     Numbering,
     Readings,
@@ -16,7 +14,6 @@ from densefeed.datamodules.scoring.numbering import (
     refuse_other_numbering,
 )
 from densefeed.datamodules.scoring.scoreboard import Scoreboard, step_prefix, steps_of
-from densefeed.datamodules.scoring.segmentation import MaskScorer
 from densefeed.datamodules.segmentation.stitching import in_tiles
 from densefeed.datamodules.task import Task
 from densefeed.errors import (
@@ -32,7 +29,7 @@ from densefeed.loading.cache import Cache
 from densefeed.loading.files import Files
 from densefeed.loading.pipeline import Source
 from densefeed.metrics import SegmentationScores
-from densefeed.samples import Array
+from densefeed.samples import Array, Record
 from densefeed.storage.locations import store_at
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree
@@ -59,6 +56,33 @@ class _Layout(NamedTuple):
     names: list[str]
     ours: bool
     joined: dict[str, Any] | None = None
+
+
+class _File(NamedTuple):
+    """The file of one prediction, with its sample's `files` and the `truth` that they hold."""
+
+    scorer: Scorer
+    data: bytes
+    path: str
+    files: Files
+    truth: dict[str, Any]
+
+    def decode(self, numbering: Numbering) -> Any:
+        try:
+            return self.scorer.from_file(self.data, self.path, numbering, self.files, self.truth)
+        except DataError as error:
+            if not error.parts:
+                raise
+            file, cause, fix = error.parts
+            raise file_error(file, cause, _FIXES.get(fix, fix)) from None
+
+    def classes(self, numbering: Numbering) -> Array | None:
+        """Its classes in one numbering. None if it cannot be read so, or has the wrong size."""
+        try:
+            values: Array = self.decode(numbering)
+        except DataError:
+            return None
+        return values if values.shape == self.truth["label"].shape else None
 
 
 class SavedPredictions:
@@ -110,41 +134,27 @@ class SavedPredictions:
 
     def count(self) -> Iterator[None]:
         """Add every prediction to `board`. It yields after each one, for a progress bar."""
-        store = self._tree.store
         for source, step, layout in self._chosen:
-            scorer, names, _, joined = layout
+            scorer = layout.scorer
             numbering = self._numbering or self._recognise(source, layout)
-            guessed = isinstance(scorer, MaskScorer | PointScorer) and not self._numbering
-            if isinstance(scorer, PointScorer) and scorer.from_boxes:
-                guessed = False  # such labels are in no file, so they have only our numbering
-            classes = _class_count(scorer) if guessed else 0
+            classes = 0 if self._numbering else scorer.numbered_classes()
             by_confidences: dict[bool | None, list[str]] = {True: [], False: [], None: []}
-            for record, name in zip(source.index, names, strict=True):
+            for record, name in zip(source.index, layout.names, strict=True):
                 with source.naming(record.id):
-                    files = source.files(record, Cache())
-                    truth = scorer.truth(files)
-                    name = self._tree.find(name) or name
-                    path = store.name(name)
-                    data = b"" if joined else store.read(name)
-                    if guessed:
-                        decode = functools.partial(_classes_in, scorer, data, path, files, truth)
-                        refuse_other_numbering(decode, truth["label"], numbering, classes, path)
+                    file = self._open(source, layout, record, name)
+                    if classes:  # the numbering was worked out, so each file must agree with it
+                        label = file.truth["label"]
+                        refuse_other_numbering(file.classes, label, numbering, classes, file.path)
+                    if layout.joined:
+                        prediction = layout.joined[record.id]
+                    else:
+                        prediction = file.decode(numbering)
+                        by_confidences[scorer.has_confidences(file.data)].append(name)
                     try:
-                        if joined:
-                            prediction = joined[record.id]
-                        else:
-                            prediction = scorer.from_file(data, path, numbering, files, truth)
-                            by_confidences[scorer.has_confidences(data)].append(name)
-                    except DataError as error:
-                        if not error.parts:
-                            raise
-                        file, cause, fix = error.parts
-                        raise file_error(file, cause, _FIXES.get(fix, fix)) from None
-                    try:
-                        scorer.check_size(prediction, truth)
-                        self.board.count(source, scorer, step, record.id, prediction, truth)
+                        scorer.check_size(prediction, file.truth)
+                        self.board.count(source, scorer, step, record.id, prediction, file.truth)
                     except ConfigError as error:
-                        raise DataError(f"{path} does not fit its labels. {error}") from None
+                        raise DataError(f"{file.path} does not fit its labels. {error}") from None
                 yield
             if by_confidences[True] and (bare := by_confidences[False]):
                 raise DataError(
@@ -153,6 +163,13 @@ class SavedPredictions:
                     " every line with its score."
                 )
 
+    def _open(self, source: Source, layout: _Layout, record: Record, name: str) -> _File:
+        store, name = self._tree.store, self._tree.find(name) or name
+        files = source.files(record, Cache())
+        truth = layout.scorer.truth(files)
+        data = b"" if layout.joined else store.read(name)
+        return _File(layout.scorer, data, store.name(name), files, truth)
+
     def _recognise(self, source: Source, layout: _Layout) -> Numbering:
         if layout.joined:
             return "dataset"
@@ -160,21 +177,16 @@ class SavedPredictions:
         candidates = layout.scorer.numberings(first, layout.ours)
         if len(candidates) == 1:
             return candidates[0]
-        samples = self._readings(source, layout, candidates)
-        return recognise(samples, candidates, _class_count(layout.scorer), str(self._tree.root))
 
-    def _readings(
-        self, source: Source, layout: _Layout, candidates: Sequence[Numbering]
-    ) -> Iterator[Readings]:
-        store, scorer = self._tree.store, layout.scorer
-        for record, name in zip(source.index, layout.names, strict=True):
+        def readings(record: Record, name: str) -> Readings:
             with source.naming(record.id):
-                files = source.files(record, Cache())
-                truth = scorer.truth(files)
-                name = self._tree.find(name) or name
-                data, path = store.read(name), store.name(name)
-                found = {n: _classes_in(scorer, data, path, files, truth, n) for n in candidates}
-            yield Readings(truth["label"], {n: v for n, v in found.items() if v is not None})
+                file = self._open(source, layout, record, name)
+                found = {numbering: file.classes(numbering) for numbering in candidates}
+            return Readings(file.truth["label"], {n: v for n, v in found.items() if v is not None})
+
+        samples = map(readings, source.index, layout.names)
+        classes = len(cast(SegmentationScores, layout.scorer.new_scores()).class_names)
+        return recognise(samples, candidates, classes, str(self._tree.root))
 
     def _choose(self, source: Source, step: int | None) -> _Layout:
         def lacking(layout: _Layout) -> dict[str, str]:
@@ -235,18 +247,3 @@ class SavedPredictions:
                     found = self._tree.find(path)
                     joined = scorer.from_joined(self._tree.store, found) if found else {}
                     yield _Layout(scorer, [path] * len(records), False, joined)
-
-
-def _class_count(scorer: Scorer) -> int:
-    return len(cast(SegmentationScores, scorer.new_scores()).class_names)
-
-
-def _classes_in(
-    scorer: Scorer, data: bytes, path: str, files: Files, truth: dict[str, Any], way: Numbering
-) -> Array | None:
-    """A file's classes in one numbering. None if it cannot be read so, or has the wrong size."""
-    try:
-        values: Array = scorer.from_file(data, path, way, files, truth)
-    except DataError:
-        return None
-    return values if values.shape == truth["label"].shape else None

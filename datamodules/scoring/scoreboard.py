@@ -34,12 +34,14 @@ class Scoreboard:
                 " returns one, as docs/extending.md shows."
             )
         self.scores: dict[tuple[str, type], Scores] = {}
+        # For each part, scorer and curtain step: the metrics to update, with the id prefix of each.
         self._routes: dict[tuple[str, int, int | None], list[tuple[str, Scores]]] = {}
         shared = set.intersection(*({s.kind() for s in part} for part in self.scorers.values()))
         headlines: dict[tuple[str, type], set[str]] = {}
         for source in sources:
             for number, scorer in enumerate(self.scorers[source.name]):
                 kind = type(scorer.new_scores())
+                # The prefix "" pools all parts.
                 parts = [""] if scorer.kind() in shared else []
                 if len(sources) > 1:
                     parts.append(f"{source.name}/")
@@ -61,8 +63,10 @@ class Scoreboard:
     def group_by_scene(self, catalog: Catalog, split: Split) -> None:
         """Tell the figures that are means over scenes which scene each sample belongs to."""
         grouped = [s for s in self.scores.values() if isinstance(s, SegmentationScores)]
+        if not grouped:
+            return
         scenes = {}
-        for source in self._sources if grouped else ():
+        for source in self._sources:
             names = catalog.side(source, split).listing.scored_scenes(source.index)
             for sample_id, scene in zip(source.index.ids(), names, strict=True):
                 scenes[source.label(sample_id)] = source.label(scene)

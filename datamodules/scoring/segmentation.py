@@ -79,6 +79,9 @@ class MaskScorer(Scorer):
             return ("from_0",) if ours and not self.classes.by_color else ("dataset",)
         return ("dataset", "from_0")
 
+    def numbered_classes(self) -> int:
+        return len(self.classes.names)
+
     def check_size(self, prediction: Array, truth: dict[str, Any]) -> None:
         require_shape(prediction.shape, truth["label"].shape)
 

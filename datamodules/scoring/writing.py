@@ -55,56 +55,88 @@ def predicted_rows(
                 yield PredictedRow(source, files, result, given, batch, row)
 
 
-def save_predictions(
-    rows: Iterable[PredictedRow],
-    folder: str | Path,
-    submitted: dict[Path, str] | None,
-    catalog: Catalog,
-) -> list[Path]:
-    """Save the rows, and return their files.
+class PredictionFiles:
+    """Saves a DataModule's predictions, and joins the files that are parts of a larger one."""
 
-    `submitted` is None unless this is a submission. It then maps each file written so far to the
-    mixture's part that wrote it.
-    """
-    if url := split_url(str(folder)):
-        raise ConfigError(
-            f"Predictions cannot be written to {url[0]}. Set prediction_dir to a folder of this"
-            " machine, and upload that."
-        )
-    top = Path(folder).expanduser()
-    written = []
-    roots = _dataset_folders(catalog)
-    for source, files, result, given, batch, row in rows:
-        store = files.store
-        inputs = [p for name in files.record.files.values() for p in store.local_paths(name)]
-        destination = Destination(top, "prediction_dir", [*roots, *store.local_paths("")], inputs)
-        target = top / source.name if submitted is None else top  # a submission has no parts
-        if not type(source.pipeline).save.__module__.startswith("densefeed."):
-            destination.check(target / files.record.id)  # a user's `save` bypasses `confined_to`
-        try:
-            with confined_to(destination):
-                if isinstance(store, TileStore) and submitted is None:
-                    path = stitching.save_part(source, files, result, (given, batch, row), target)
-                else:
-                    path = source.pipeline.save(result, files, target, submitted is not None)
-        except OSError as error:
+    def __init__(self) -> None:
+        self._submitted: dict[Path, str] = {}  # for each submitted file, the part that wrote it
+        # The folders whose files are still to be joined: nuScenes' frames, and rasters' tiles.
+        self._frames: dict[Path, tuple[Split, str]] = {}
+        self._tiles: dict[tuple[Path, Split], Source] = {}
+
+    def save(
+        self, rows: Iterable[PredictedRow], folder: str | Path, submission: bool, catalog: Catalog
+    ) -> list[Path]:
+        """Save the rows, and return their files."""
+        if url := split_url(str(folder)):
             raise ConfigError(
-                f"Predictions cannot be written to {top}: {error.strerror or error}. Give a folder"
-                " that can be written to, or set prediction_dir to one."
-            ) from None
-        written.append(path)
-        if submitted is None:
-            continue
-        if files.record.split != "test":
-            warn(f"{top} gets validation data, which no benchmark takes. Use mode=test.")
-        elif catalog.side(source, "test").listing.holds_out_test:
-            warn(f"{top} gets held-out data, which no benchmark takes. Leave test_split out.")
-        if submitted.setdefault(path, source.name) != source.name:
-            raise ConfigError(
-                f"Parts {submitted[path]} and {source.name} both write {path}. Leave one out of"
-                f" the submission, as with dataset.parts.{source.name}=null."
+                f"Predictions cannot be written to {url[0]}. Set prediction_dir to a folder of this"
+                " machine, and upload that."
             )
-    return written
+        top, protected = Path(folder).expanduser(), _dataset_folders(catalog)
+        written = []
+        for row in rows:
+            written.append(path := _save(row, top, submission, protected))
+            source, record = row.source, row.files.record
+            split = stitching.side_of(record)
+            if submission:
+                if split != "test":
+                    warn(f"{top} gets validation data, which no benchmark takes. Use mode=test.")
+                elif catalog.side(source, "test").listing.holds_out_test:
+                    warn(f"{top} gets held-out data, which no benchmark takes. Unset test_split.")
+                self._note_submitted(path, source.name)
+            if isinstance(row.files.store, TileStore):
+                self._tiles[stitching.folder_of(path, record), split] = source
+            elif source.pipeline.joins(row.result):
+                self._note_frame(path.parent, split, source.name)
+        return written
+
+    def _note_submitted(self, path: Path, part: str) -> None:
+        if (first := self._submitted.setdefault(path, part)) != part:
+            raise ConfigError(
+                f"Parts {first} and {part} both write {path}. Leave one out of the submission, as"
+                f" with dataset.parts.{part}=null."
+            )
+
+    def _note_frame(self, folder: Path, split: Split, part: str) -> None:
+        if (first := self._frames.setdefault(folder, (split, part))) != (split, part):
+            both = (" of ".join(filter(None, writer)) for writer in (first, (split, part)))
+            raise ConfigError(
+                f"The predictions for {' and for '.join(both)} would become the same file in"
+                f" {folder}. Give each a folder of its own."
+            )
+
+    def join(self, catalog: Catalog) -> list[Path]:
+        joined = []
+        for folder, (split, name) in list(self._frames.items()):
+            source = next(source for source in catalog.sources(split) if source.name == name)
+            if path := source.pipeline.join(list(source.index.ids()), folder):
+                joined.append(path)
+                del self._frames[folder]
+        for folder, split in list(self._tiles):
+            joined += stitching.stitch(self._tiles.pop((folder, split)), folder)
+        return joined
+
+
+def _save(predicted: PredictedRow, top: Path, submission: bool, protected: list[str]) -> Path:
+    """Save one row below `top`. Nothing may be written into the `protected` folders."""
+    source, files, result, given, batch, row = predicted
+    store = files.store
+    inputs = [path for name in files.record.files.values() for path in store.local_paths(name)]
+    destination = Destination(top, "prediction_dir", [*protected, *store.local_paths("")], inputs)
+    target = top if submission else top / source.name  # a submission has no parts
+    if not type(source.pipeline).save.__module__.startswith("densefeed."):
+        destination.check(target / files.record.id)  # a user's `save` bypasses `confined_to`
+    try:
+        with confined_to(destination):
+            if isinstance(store, TileStore) and not submission:
+                return stitching.save_part(source, files, result, (given, batch, row), target)
+            return source.pipeline.save(result, files, target, submission)
+    except OSError as error:
+        raise ConfigError(
+            f"Predictions cannot be written to {top}: {error.strerror or error}. Give a folder"
+            " that can be written to, or set prediction_dir to one."
+        ) from None
 
 
 def _dataset_folders(catalog: Catalog) -> list[str]:
@@ -116,39 +148,3 @@ def _dataset_folders(catalog: Catalog) -> list[str]:
                 if not dataset.listing.reader.generated:
                     folders += dataset.listing.store.local_paths("")
     return folders
-
-
-class Unjoined:
-    """Tracks folders of per-sample files that must be joined into one: nuScenes' and tiles'.
-
-    For each folder it remembers the split and the mixture's part that wrote there.
-    """
-
-    def __init__(self) -> None:
-        self._folders: dict[Path, tuple[Split, str]] = {}
-        self._tiles: dict[tuple[Path, Split], Source] = {}
-
-    def note(self, rows: Iterable[PredictedRow], saved: Iterable[Path]) -> None:
-        for (source, files, result, *_), path in zip(rows, saved, strict=True):
-            split: Split = "test" if files.record.split == "test" else "val"
-            if isinstance(files.store, TileStore):
-                self._tiles[stitching.folder_of(path, files.record), split] = source
-            elif source.pipeline.joins(result):
-                first = self._folders.setdefault(path.parent, (split, source.name))
-                if first != (split, source.name):
-                    both = (" of ".join(filter(None, who)) for who in (first, (split, source.name)))
-                    raise ConfigError(
-                        f"The predictions for {' and for '.join(both)} would become the same file"
-                        f" in {path.parent}. Give each a folder of its own."
-                    )
-
-    def join(self, catalog: Catalog) -> list[Path]:
-        joined = []
-        for folder, (split, name) in list(self._folders.items()):
-            source = next(source for source in catalog.sources(split) if source.name == name)
-            if path := source.pipeline.join(list(source.index.ids()), folder):
-                joined.append(path)
-                del self._folders[folder]
-        for folder, split in list(self._tiles):
-            joined += stitching.stitch(self._tiles.pop((folder, split)), folder)
-        return joined

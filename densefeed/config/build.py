@@ -90,9 +90,9 @@ def _datamodule(
     if where != "dataset":
         refuse_run_settings(own, where, own.get("mode"))
         known = sorted(_fields(cls) - set(RUN_SETTINGS))
-        if "." in where:
+        if "." in where:  # it is a mixture's part
             known += _PART_SETTINGS
-        for key in sorted(own.keys() - _fields(cls) - set(_ITEM_SETTINGS)):
+        if key := min(own.keys() - _fields(cls) - set(_ITEM_SETTINGS), default=""):
             raise ConfigError(f"{where}.{key} is not a setting. {suggest(key, known)}")
     if issubclass(cls, MixDataModule):
         parts = own.get("parts", {})
@@ -107,7 +107,7 @@ def _datamodule(
         del values["without"]
         if "boxes" in cls.traits and not getattr(values.get("targets"), "classes", ()):
             own.setdefault("classes", recipe.get("classes"))
-        for key in sorted(values.keys() - _fields(cls)):
+        if key := min(values.keys() - _fields(cls), default=""):
             raise ConfigError(
                 f"{key} is set, but is no setting for {cls.task} data. Set it to null."
                 f" {suggest(key, sorted(_fields(cls) - node.keys() - RENAMED.keys()))}"
@@ -160,7 +160,10 @@ def _option_file(group: str, option: Node) -> Node:
 
 
 def _mark_optional(steps: Node, nodes: Node, option: Node) -> None:
-    """Let the steps skip what needs 8-bit RGB, where the `option` and not the user asked for it."""
+    """Mark the steps that may skip their colour changes on images that are not 8-bit RGB.
+
+    They are the steps of our `option` file. A change that the user asked for is never skipped.
+    """
     for name, step in steps.items():
         ours, node = option.get(name) or {}, nodes.get(name) or {}
         unchanged = all(node.get(key) == ours.get(key) for key in ("hue", "saturation"))

@@ -14,6 +14,7 @@ from typing import Any
 import torch
 
 from densefeed.errors import ConfigError
+from densefeed.loading.process_group import require_equal_settings
 from densefeed.loading.streams import BatchStream
 from densefeed.samples import Batch
 
@@ -73,27 +74,16 @@ class Accelerated:
                 " the scheduler out of prepare."
             )
 
-    def _require_equal_ranks(self) -> None:
-        """Each process takes its share of one order, so all must have the same data and seed."""
-        gather_object = importlib.import_module("accelerate.utils").gather_object
-        first, *others = gather_object([self._stream.loaders.describe()])
-        for rank, settings in enumerate(others, 1):
-            if settings != first:
-                raise ConfigError(
-                    f"The processes have different data settings:\n  rank 0: {first}\n  rank"
-                    f" {rank}: {settings}\nGive each the same seed, and seed any random split or"
-                    " shuffle of the data."
-                )
-
     def batches(self, first: int | None = None) -> Generator[Batch, None, None]:
         """One pass, on the device and normalised. `first` is as for `BatchStream.stream`."""
         accelerator, stream = self.accelerator, self._stream
         self._check_schedulers()
+        utils = importlib.import_module("accelerate.utils")
         # One process may evaluate alone, so only a training pass waits for the others.
         if stream.trains and accelerator.num_processes > 1 and not self._compared:
-            self._require_equal_ranks()
+            settings = stream.loaders.describe()
+            require_equal_settings(settings, lambda numbers: utils.gather_object([numbers]))
             self._compared = True
-        send_to_device = importlib.import_module("accelerate.utils").send_to_device
         self.end_of_dataloader, self.remainder = False, stream.last_rows()
         accelerator.gradient_state._add_dataloader(self)
         try:
@@ -101,7 +91,8 @@ class Accelerated:
                 for batch in batches:
                     self.end_of_dataloader = stream.at_last_batch
                     if accelerator.device_placement:
-                        batch = send_to_device(batch, accelerator.device, accelerator.non_blocking)
+                        device, non_blocking = accelerator.device, accelerator.non_blocking
+                        batch = utils.send_to_device(batch, device, non_blocking)
                     yield stream.loaders.host.finish_batch(batch, torch.float32)
         finally:
             accelerator.gradient_state._remove_dataloader(self)

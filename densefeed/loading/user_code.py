@@ -5,6 +5,7 @@ loader walks through all that the steps refer to, at the start of each pass.
 """
 
 import dataclasses
+import dis
 import enum
 import functools
 import inspect
@@ -19,19 +20,20 @@ import sys
 import zlib
 from collections import deque
 from collections.abc import Iterable
-from types import CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType
+from types import FunctionType, MemberDescriptorType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from densefeed.loading.pipeline import Source
+from densefeed.walk import Walk, held_by, instructions, package_of
 
 _OUR_PACKAGES = {"densefeed", "numpy", *sys.stdlib_module_names}
 _WRAPPED_LIBRARIES = ("albumentations", "torchvision")  # our wrapper makes their state harmless
 _VALUES = (
-    *(int, float, complex, str, bytes, type(None), range, slice, enum.Enum, re.Pattern),
-    *(pathlib.PurePath, np.generic, np.dtype, torch.dtype, torch.device),
+    *(range, slice, enum.Enum, re.Pattern, pathlib.PurePath),
+    *(np.generic, np.dtype, torch.dtype, torch.device),
 )
 _NOT_COPYABLE = (io.IOBase, socket.socket, random.Random)
 _LIVE_CLASSES = {"Trainer", "LightningDataModule"}
@@ -56,41 +58,63 @@ class Snapshot(NamedTuple):
 
 
 def snapshot(source: Source) -> Snapshot:
-    pipeline, has_user_code, obstacle = source.pipeline, source.pipeline.reads_with_users_code, ""
-    reader = getattr(pipeline, "reader", None)
-    # Each waiting item comes with whether a user's code leads to it.
-    waiting: deque[tuple[Any, bool]] = deque([(pipeline, False), (source.alter, False)])
-    values: list[object] = []
-    seen: dict[int, Any] = {}  # it keeps the items, so that no id is used again
-    while waiting:
-        item, by_user = waiting.popleft()
-        if len(seen) > _MOST_OBJECTS or len(values) > _MOST_VALUES:
-            if by_user or any(flag for _, flag in waiting):
-                obstacle = obstacle or "more objects than can be checked for changes"
-            break
-        if isinstance(item, _VALUES):
-            values.append(repr(item))
-        elif id(item) not in seen and not (item is reader and _package(item) == "densefeed"):
-            seen[id(item)] = item
-            if _package(item) not in _OUR_PACKAGES:
-                has_user_code = True
-                by_user = by_user or _package(item) not in _WRAPPED_LIBRARIES
-            values.append(type(item).__name__)
-            if (members := _members(item, by_user)) is not None:
-                waiting.extend((each, by_user) for each in itertools.islice(members, _MOST_VALUES))
-            elif by_user:
-                obstacle = obstacle or f"an object of the class {type(item).__name__}"
-    return Snapshot(hash(tuple(values)), has_user_code, obstacle)
+    reader = getattr(source.pipeline, "reader", None)
+    ours, users = _Inspection(reader, by_user=False), _Inspection(reader, by_user=True)
+    state = ours.state([source.pipeline, source.alter]), users.state(ours.users_objects)
+    has_user_code = source.pipeline.reads_with_users_code or ours.has_foreign_code
+    return Snapshot(hash(state), has_user_code, users.obstacle)
+
+
+class _Inspection(Walk):
+    """A walk `by_user` covers all that a user's code leads to. The other stops at that code.
+
+    Attributes:
+        users_objects: The objects at which it stopped.
+        obstacle: The first thing that it could not follow, as `Snapshot` describes it.
+    """
+
+    nearest_first = True
+
+    def __init__(self, reader: Any, by_user: bool) -> None:
+        super().__init__()
+        self._reader, self._by_user = reader, by_user
+        self._objects = self._values = 0
+        self.has_foreign_code = False
+        self.users_objects: list[Any] = []
+        self.obstacle = ""
+
+    def state(self, roots: list[Any]) -> int:
+        return hash(tuple(map(repr, self.facts(roots))))
+
+    def describe(self, value: Any) -> tuple[object, list[Any]]:
+        if isinstance(value, _VALUES):
+            return value, []
+        package, kind = _package(value), type(value).__name__
+        if value is self._reader and package == "densefeed":
+            return kind, []
+        self.has_foreign_code |= package not in _OUR_PACKAGES
+        if not (self._by_user or package in _OUR_PACKAGES or package in _WRAPPED_LIBRARIES):
+            self.users_objects.append(value)
+            return kind, []
+        if (members := _members(value, self._by_user)) is None:
+            self.obstacle = self.obstacle or f"an object of the class {kind}"
+            return kind, []
+        parts = list(itertools.islice(members, _MOST_VALUES + 1))
+        self._objects, self._values = self._objects + 1, self._values + len(parts)
+        if self._objects > _MOST_OBJECTS or self._values > _MOST_VALUES:
+            self.obstacle = self.obstacle or "more objects than can be checked for changes"
+            return kind, []
+        return kind, parts
 
 
 def _package(item: object) -> str:
     module = item.__module__ if isinstance(item, FunctionType | type) else type(item).__module__
-    return str(module).partition(".")[0]
+    return package_of(str(module))
 
 
 def _is_installed(module: str) -> bool:
     """Whether a module is a library's, whose variables a training run does not assign."""
-    if module.partition(".")[0] in _OUR_PACKAGES:
+    if package_of(module) in _OUR_PACKAGES:
         return True
     return "-packages" in str(getattr(sys.modules.get(module), "__file__", ""))
 
@@ -148,13 +172,9 @@ def _members_of_code(item: Any) -> Iterable[Any]:
     if isinstance(item, type):
         own = [value for name, value in vars(item).items() if not _is_special(name, value)]
         return [*item.__bases__, *own]
-    members: list[Any] = [id(item.__code__), item.__defaults__, item.__kwdefaults__]
-    for cell in item.__closure__ or ():
-        try:
-            members.append(cell.cell_contents)
-        except ValueError:  # the variable has not been assigned yet
-            members.append(None)
-    names = _names(item.__code__)
+    code, *held = held_by(item)
+    members: list[Any] = [id(code), *held]
+    names = dict.fromkeys(each.argval for each in instructions(code) if each.opcode in dis.hasname)
     for name in names:
         if name in item.__globals__:
             members.append(item.__globals__[name])
@@ -172,8 +192,3 @@ def _is_special(name: str, value: Any) -> bool:
     if name == "__call__":
         return False
     return name.startswith(("__", "_abc_")) or isinstance(value, MemberDescriptorType)
-
-
-def _names(code: CodeType) -> list[str]:
-    inner = [constant for constant in code.co_consts if isinstance(constant, CodeType)]
-    return [*code.co_names, *itertools.chain.from_iterable(map(_names, inner))]

@@ -1,6 +1,5 @@
 """Loads a bare folder or a single file for `command=predict`, as its checkpoint's run would."""
 
-import os
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -9,10 +8,16 @@ from typing import Any
 from densefeed.config.build import build, build_group
 from densefeed.config.options import Node
 from densefeed.datamodules import DataModule, preprocessing
-from densefeed.datamodules.preprocessor import WHOLE_CLOUD, require_like_training
-from densefeed.errors import ConfigError, DataError, counted, warn
+from densefeed.datamodules.preprocessor import (
+    FOLDER_CLASSES,
+    keeps_camera_view,
+    require_like_training,
+)
+from densefeed.errors import ConfigError, DataError, counted
+from densefeed.storage.derived import cache_folder
 from densefeed.storage.locations import store_at
 from densefeed.storage.one_file import OneFile
+from densefeed.storage.store import Store
 from densefeed.study.attempt import is_first_rank
 from densefeed.terminal import say
 from densefeed.training.weights import read_checkpoint
@@ -38,8 +43,9 @@ def datamodule_to_predict(settings: Node, overrides: Sequence[str]) -> DataModul
     with suppress(ConfigError, DataError):
         if _is_at_root(dm := build(**settings), chosen=bool(typed & {"dataset", "mode"})):
             return dm
+    store = _inputs_at(settings["dataset"]["root"], settings["cache"]["dir"])
     try:
-        return _bare(settings, typed, path)
+        return _bare(settings, typed, path, store)
     except (ConfigError, DataError) as error:
         reason = error
     try:
@@ -50,6 +56,20 @@ def datamodule_to_predict(settings: Node, overrides: Sequence[str]) -> DataModul
     if dm.val_dataset is not None or not _listings_at_root(dm):  # dataset.root would be ignored
         raise reason
     return dm
+
+
+def _inputs_at(root: Any, cache_dir: Any) -> Store:
+    """The folder or archive at `root`, or a store that holds only the file at `root`."""
+    store = store_at(root, cache_folder(cache_dir))
+    if store.is_folder(""):
+        return store
+    file = Path(str(root)).expanduser().absolute()
+    if not file.is_file():
+        raise DataError(
+            f"dataset.root is {store.root}, but nothing was found there. Give the dataset's folder,"
+            " a folder of inputs, or one input file."
+        )
+    return OneFile(str(file.parent), file.name)
 
 
 def _listings_at_root(dm: DataModule) -> list[Any]:
@@ -67,10 +87,10 @@ def _is_at_root(dm: DataModule, chosen: bool) -> bool:
     return any(each.store and (each.reader.markers or len(each.labelled)) for each in found)
 
 
-def _bare(settings: Node, typed: Collection[str], path: Path) -> DataModule:
+def _bare(settings: Node, typed: Collection[str], path: Path, store: Store) -> DataModule:
     entry = preprocessing.entry_of(read_checkpoint(path), str(path))
     stored = preprocessing.of_part(entry, str(path))
-    cls = preprocessing.folder_class(stored)
+    cls = FOLDER_CLASSES[stored["task"]]
     changes = {name: settings[name] for name in _RUN_SETTINGS if settings[name] is not None}
     for key in typed:
         group, _, inner = key.partition(".")
@@ -82,19 +102,25 @@ def _bare(settings: Node, typed: Collection[str], path: Path) -> DataModule:
             is_group = node is settings and isinstance(value, dict)
             if name in cls.__dataclass_fields__:
                 changes[name] = build_group(cls, name, value) if is_group else value
+    if "dataset.field_of_view" in typed:
+        changes["field_of_view"] = settings["dataset"].get("field_of_view")
     values = preprocessing.restored_settings(stored, str(path), **changes)
-    root = settings["dataset"]["root"]
-    file = Path(str(root)).expanduser().absolute()
-    is_input = os.path.isfile(file) and not store_at(file).is_folder("")  # an archive is a folder
-    dm: DataModule = cls(root=OneFile(str(file.parent), file.name) if is_input else root, **values)
-    if is_input and not len(dm.catalog.datasets()[""].listing.test):
-        raise DataError(f"{file} is no input for {cls.task}. Give {_INPUTS[cls.task]}.")
+    in_view = keeps_camera_view(stored, values)
+    root, is_file = settings["dataset"]["root"], isinstance(store, OneFile)
+    dm: DataModule = cls(root=store if is_file else root, **values)
+    listing = dm.catalog.datasets()[""].listing
+    if is_file and not len(listing.test):
+        raise DataError(f"{root} is no input for {cls.task}. Give {_INPUTS[cls.task]}.")
     (source,) = dm.catalog.sources("test")
-    if len(dm.catalog.datasets()[""].listing.labelled):
+    if len(listing.labelled):
         raise DataError(f"{root} has labels, so it is no bare folder of inputs.")
     require_like_training(stored, source)
-    if stored.get("camera_view"):
-        warn(f"{WHOLE_CLOUD} For the view alone, give a folder in KITTI's layout.")
+    if in_view:
+        raise ConfigError(
+            "The model was trained on the points that KITTI's camera sees, but bare clouds have no"
+            " calibration. Give a folder in KITTI's layout, or take the whole clouds with"
+            " ++dataset.field_of_view=false."
+        )
     if is_first_rank():
         say(f"Predicting on {counted(len(source.records), 'sample')} in {root}")
     return dm

@@ -8,9 +8,9 @@ import tifffile
 import torch
 from PIL import ExifTags, Image
 
-from densefeed import ConfigError, DataError, DataWarning
+from densefeed import ConfigError, DataError
 from densefeed import datamodules as D
-from densefeed.transforms import RandomCrop
+from densefeed.transforms import Normalize, RandomCrop
 from tests.support import trees
 from tests.support.batches import first, stream
 from tests.support.pairs import Pairs
@@ -229,10 +229,44 @@ def test_columns_may_name_only_what_a_tuple_adds():
     assert first(ours.val_dataloader())["label"].equal(labels)
 
 
-def test_normalising_twice_gets_a_warning():
-    items = [((image / 255 - 0.45) / 0.22, label) for image, label in TRAIN]
-    with pytest.warns(DataWarning, match="normalised already"):
-        assert segmentation(items, val_split=0.3, normalize="imagenet").normalization
+def normalised_items():
+    """The first image is so bright that it has no negative value."""
+    items = [(np.maximum(TRAIN[0][0], 200), TRAIN[0][1]), *TRAIN[1:]]
+    return [((image / 255 - 0.45) / 0.22, label) for image, label in items]
+
+
+@pytest.mark.parametrize("normalize", [None, "imagenet", "signed"])
+def test_items_that_are_normalised_already_are_refused(normalize):
+    dm = segmentation(normalised_items(), mode="train_noval", normalize=normalize)
+    with pytest.raises(ConfigError, match=r"000001 has values down to -.*normalize=dataset"):
+        dm.to_device(first(dm.train_dataloader()), "cpu")
+
+
+def test_decibels_load_with_a_stated_normalisation():
+    items = [((image / 10 - 30).astype("f4"), label) for image, label in TRAIN]
+    stored = torch.from_numpy(items[4][0]).permute(2, 0, 1)
+    training = np.stack([image for image, _ in items[:4]]).astype(float)
+    mean, std = (torch.tensor(f(training, (0, 1, 2))).view(3, 1, 1) for f in (np.mean, np.std))
+    for normalize, expected in [
+        ("uint8", stored),
+        (Normalize((-20,), (5,)), (stored + 20) / 5),
+        ("dataset", ((stored - mean) / std).float()),
+    ]:
+        dm = segmentation(items[:4], items[4:], normalize=normalize)
+        image = dm.to_device(first(dm.val_dataloader()), "cpu")["image"][0]
+        torch.testing.assert_close(image, expected)
+
+
+def test_a_test_label_under_another_key_is_refused():
+    rows = [{"image": image, "label": label, "depth": label / 2} for image, label in TRAIN]
+    image, label = VAL[0]
+    for training in (rows, None):
+        with pytest.raises(ConfigError, match=r"test\[0\] has no label, but has 'mask'"):
+            segmentation(training, None, [{"image": image, "mask": label}]).ids("test")
+    for extras in ({"depth": label / 2, "name": "a.png"}, {"mask": label, "label": None}):
+        dm = segmentation(rows, None, [{"image": image, **extras}])
+        assert dm.ids("test") == ["000000"]
+        assert not dm.catalog.has_test_labels()
 
 
 def test_caches_tell_sources_of_one_shape_apart(tmp_path):

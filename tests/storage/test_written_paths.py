@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from densefeed import ConfigError, datamodules
-from densefeed.datamodules.scoring.writing import predicted_rows, save_predictions
+from densefeed.datamodules.scoring.writing import PredictionFiles, predicted_rows
 from densefeed.loading.cache import Cache
 from tests.support import scans, trees
 from tests.support.batches import first
@@ -54,7 +54,7 @@ def test_a_name_that_climbs_out_of_the_folder_is_refused(data, tmp_path, part):
     source = dataclasses.replace(row.source, name=part)
     row = row._replace(source=source, files=row.files._replace(record=record))
     with pytest.raises(ConfigError, match="which is outside"):
-        save_predictions([row], tmp_path / "a/b/c/found", None, dm.catalog)
+        PredictionFiles().save([row], tmp_path / "a/b/c/found", False, dm.catalog)
     assert contents(tmp_path) == before
 
 

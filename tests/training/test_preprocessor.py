@@ -10,7 +10,7 @@ import torch
 from PIL import Image
 
 import densefeed
-from densefeed import ConfigError, DataError, DataWarning
+from densefeed import ConfigError, DataError
 from densefeed import datamodules as D
 from densefeed.config.options import option_names
 from densefeed.loading.cache import Cache
@@ -99,8 +99,18 @@ def test_a_real_kitti_scan_is_cut_to_the_cameras_view(real_data):
     assert_same_inputs(prepare(record.path("scan")), expected)
     cloud = np.fromfile(record.path("scan"), "f4").reshape(-1, 4)
     assert_same_inputs(prepare(cloud, calib=record.path("calib")), expected)
-    with pytest.warns(DataWarning, match="gets the whole cloud"):
-        assert len(prepare(cloud)["points"]) >= len(expected["points"])
+
+
+def test_a_cloud_without_its_calibration_is_refused_or_taken_whole(streets):  # noqa: F811
+    dm = D.KittiObjectDataModule(root=streets)
+    record = dm.listing.labelled[0]
+    cloud = np.array([[10, 0, 0, 0.5], [-10, 0, 0, 0.5]], "f4")  # ahead of the car, and behind it
+    prepare = densefeed.preprocessor(dm)
+    assert prepare(cloud, calib=record.path("calib"))["points"][:, 1].tolist() == [10]
+    with pytest.raises(ConfigError, match=r"as calib.*field_of_view=False"):
+        prepare(cloud)
+    whole = densefeed.preprocessor(dm, field_of_view=False)
+    assert whole(cloud)["points"][:, 1].tolist() == [10, -10]
 
 
 def test_a_raw_nuscenes_scan_is_refused(tmp_path):
@@ -278,7 +288,7 @@ def test_predict_on_a_bare_folder_and_on_one_file(cli, tmp_path, data):
     model.load_state_dict(torch.load(checkpoint, weights_only=True)["state_dict"])
     assert_predicts(cli, checkpoint, model, tmp_path)
     predict = ("command=predict", f"ckpt_path={checkpoint}", "num_workers=0")
-    assert "nothing was found there" in cli(*predict, f"dataset.root={tmp_path}/absent").error
+    assert cli(*predict, f"dataset.root={tmp_path}/absent").error.count("nothing was found") == 1
     if data == "voc":  # the dataset itself still gives its validation data
         run = cli(*predict, words[1])
         assert [path.name for path in run.folder.glob("predictions/*/*")] == ["c.png"]
@@ -298,6 +308,12 @@ def test_predict_on_bare_frames_and_on_one_cloud(cli, tmp_path, streets):  # noq
     ]:
         fit = ("command=fit", "dataset.num_samples=8", "batch_size=1", "trainer.max_steps=1")
         checkpoint = cli(*fit, *words, "num_workers=0").folder / "checkpoints/last.ckpt"
-        run = cli("command=predict", f"ckpt_path={checkpoint}", f"dataset.root={root}")
+        predict = ["command=predict", f"ckpt_path={checkpoint}"]
+        assert cli(*predict, f"dataset.root={tmp_path}/absent").error.count("absent,") == 1
+        predict.append(f"dataset.root={root}")
+        if words is lidar:
+            assert "++dataset.field_of_view=false" in cli(*predict).error
+            predict.append("++dataset.field_of_view=false")
+        run = cli(*predict)
         assert run.error is None, run.output
         assert [path.name for path in run.folder.glob("predictions/**/*.*")] == [written]

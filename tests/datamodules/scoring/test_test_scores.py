@@ -86,6 +86,29 @@ def test_an_unlabelled_test_set_is_refused(cli, tmp_path):
     assert "has no labels" in cli("command=score", *words, f"prediction_dir={tmp_path}").error
 
 
+class OwnFigure(pl.LightningModule):
+    def __init__(self, figure):
+        super().__init__()
+        self.figure = figure
+
+    def test_step(self, batch):
+        self.log("figure", self.figure(batch), batch_size=1)
+
+
+def test_ones_own_score_of_an_unlabelled_test_set_is_refused():
+    def run(figure):
+        dm = densefeed.load("dataset=synthetic_segmentation", num_samples=16, num_workers=0)
+        return trainer(pl.Callback()).test(OwnFigure(figure), datamodule=dm, verbose=False)[0]
+
+    for figure in (
+        lambda batch: (batch["label"] == 1)[batch["label"] != 255].float().mean(),
+        lambda batch: (batch["label"] == 1).float().mean(),
+    ):
+        with pytest.raises(DataError, match=r"has no labels.*figure is (nan|0).*test_split"):
+            run(figure)
+    assert run(lambda batch: float(batch["image"].shape[1])) == {"figure": 3}
+
+
 def test_placeholder_masks_give_no_nan(tmp_path):
     files(tmp_path, "test/images/a.jpg", "test/masks/a.png", mask=np.full_like(RECTANGLE, 255))
     with pytest.raises(DataError, match="labels mark nothing that miou counts"):
