@@ -53,6 +53,7 @@ batch_format: null        # another project's keys and conventions
 # Segmentation.
 label_stride: null
 label_offset: null
+binary_output: null       # logit or probability: what a model's single channel for two classes holds
 class_weighting: null     # rarity, median_frequency, enet, or a list; for labelled points too
 rarity_threshold: null
 unlabelled: null          # images to train on, for flow too: a folder, val, test, rest or val_dataset:train

@@ -16,7 +16,7 @@ from densefeed.transforms.degrade import RandomBlur, RandomGray
 from densefeed.transforms.libraries import LibraryTransform
 from densefeed.transforms.mixing import CutMix
 from densefeed.transforms.step import Chain, Params, Steps, described, named
-from densefeed.transforms.view import Edit, ImageStep, View, check_bands
+from densefeed.transforms.view import ImageStep, View, check_bands
 
 
 def _unimatch_steps() -> dict[str, ImageStep]:
@@ -96,18 +96,14 @@ class StrongViews(ImageStep):
     def apply(self, target: View, params: Params) -> None:
         """Leave the weak view unchanged."""
 
-    def edits(self, view: View, drawn: dict[str, Params]) -> list[Edit]:
-        """Return the edits that turn the rendered `view` into the strong view that was `drawn`."""
-        strong = _unedited(view)
-        for name, params in drawn.items():
-            self._chain.steps[name].apply(strong, params)
-        return strong.edits
-
     def edit(
         self, view: View, drawn: dict[str, Params], spans: Array, edge: bool, frames: Array
     ) -> None:
         """Turn `frames` [F,C,H,W], a copy of the rendered `view`, into the `drawn` one."""
-        edits = self.edits(view, drawn)
+        recorded = _unedited(view)
+        for name, params in drawn.items():
+            self._chain.steps[name].apply(recorded, params)
+        edits = recorded.edits
         if frames.dtype != np.uint8:  # the copy no longer shows which pixels have no data
             strong = view.part(view.size)
             strong.edits += edits

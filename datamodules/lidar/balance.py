@@ -55,16 +55,16 @@ class ClassBalancedSampling:
 
 @dataclass(frozen=True)
 class _EqualShares:
-    """`holders` lists the records of each class. An epoch is as long as all lists together."""
+    """`records` lists the scans of each class. An epoch is as long as all lists together."""
 
-    holders: list[Array]
+    records: list[Array]
 
     def __len__(self) -> int:
-        return sum(map(len, self.holders))
+        return sum(map(len, self.records))
 
     def __call__(self, rng: np.random.Generator, count: int) -> Array:
-        classes = np.resize(rng.permutation(len(self.holders)), count)
-        drawn = np.full((count, 3), -1)
-        for label, having in enumerate(self.holders):
-            drawn[classes == label, 0] = rng.choice(having, np.count_nonzero(classes == label))
+        classes = np.resize(rng.permutation(len(self.records)), count)
+        drawn = np.full((count, 3), -1)  # The last two columns are for cropping images.
+        for label, scans in enumerate(self.records):
+            drawn[classes == label, 0] = rng.choice(scans, np.count_nonzero(classes == label))
         return drawn

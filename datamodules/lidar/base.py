@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
@@ -36,7 +36,7 @@ from densefeed.transforms.lidar.curtain import LightCurtain
 from densefeed.transforms.lidar.mixing import ScanMix
 from densefeed.transforms.lidar.scene import Bounds
 from densefeed.transforms.lidar.scene_steps import SceneMotion
-from densefeed.transforms.lidar.targets import TargetMap, Targets
+from densefeed.transforms.lidar.targets import TargetMap
 from densefeed.transforms.lidar.voxels import LabelRule
 from densefeed.transforms.step import Chain, Step, named
 
@@ -126,14 +126,6 @@ class LidarDataModule(DatasetModule):
             )
         self._target_map  # noqa: B018 (building the map checks the targets)
 
-    @functools.cached_property
-    def _chain(self) -> Chain[Scene]:
-        return Chain(self._checked_steps())
-
-    @functools.cached_property
-    def _target_map(self) -> TargetMap | None:
-        return self._make_target_map(self.targets) if self.targets else None
-
     @property
     def _anchor_map(self) -> AnchorMap | None:
         return self._target_map if isinstance(self._target_map, AnchorMap) else None
@@ -151,19 +143,8 @@ class LidarDataModule(DatasetModule):
     @functools.cached_property
     def class_names(self) -> tuple[str, ...]:
         """Box class k is `class_names[k - 1]`. Without boxes, these are the points' classes."""
-        chosen = {"dataset.classes": self.chosen_box_classes or ()}
-        tables = set()  # the settings with a number for each class
-        if self.targets:
-            chosen[f"targets.{self.targets.classes_setting}"] = self.targets.classes
-        for name, step in self._chain.steps.items():
-            if isinstance(step, PasteObjects):
-                for field in ("up_to", "min_points"):
-                    if isinstance(by_class := getattr(step, field), Mapping):
-                        chosen[f"aug.{name}.{field}"] = tuple(by_class)
-                        tables.add(f"aug.{name}.{field}")
-            elif isinstance(step, PolarMix) and step.p:
-                chosen[f"aug.{name}.things"] = tuple(step.things)
-        asked = {name for names in chosen.values() for name in names}
+        settings = self._class_settings()
+        asked = {name for names in settings.values() for name in names}
         default = self.reader.default_classes(self.labelled_files())
         known = self.reader.known_classes(self.labelled_files(), asked, default)
         target_classes = self.targets.classes if self.targets else ()
@@ -179,28 +160,48 @@ class LidarDataModule(DatasetModule):
                 f"The labels in {self.listing.store.root} have {len(classes)} class names, over the"
                 f" limit of {IGNORE - 1}. Choose some with dataset.classes."
             )
-        spelt = {name.casefold(): name for name in (*known, *classes)}
-        for setting, names in chosen.items():
-            advice = ""
-            if setting in tables:
-                if not (lacking := [name for name in classes if name not in names]):
-                    continue  # No class is misspelt, and a recipe may list more than a user has.
-                advice = (
-                    f" It has no entry for {lacking[0]}. To give all classes one number, set"
-                    f" {setting}=5, for example."
-                )
-            for name in names:
-                if name.casefold() not in map(str.casefold, known):
-                    raise ConfigError(
-                        f"{setting} names the class {name}, which {self.listing.title} does not"
-                        f" have. {suggest(name, known)}{advice}"
-                    )
-                if (other := spelt[name.casefold()]) != name and other in classes:
-                    raise ConfigError(
-                        f"{setting} names the class {name}, which is {other} in this run's classes."
-                        " Spell it one way."
-                    )
+        for setting, names in settings.items():
+            self._check_class_names(setting, names, known, classes)
         return classes
+
+    def _class_settings(self) -> dict[str, Collection[str]]:
+        """Each setting that names classes: in a list, or in a mapping with a number for each."""
+        settings: dict[str, Collection[str]] = {"dataset.classes": self.chosen_box_classes or ()}
+        if self.targets:
+            settings[f"targets.{self.targets.classes_setting}"] = self.targets.classes
+        for name, step in self._chain.steps.items():
+            if isinstance(step, PasteObjects):
+                for field in ("up_to", "min_points"):
+                    if isinstance(by_class := getattr(step, field), Mapping):
+                        settings[f"aug.{name}.{field}"] = by_class
+            elif isinstance(step, PolarMix) and step.p:
+                settings[f"aug.{name}.things"] = step.things
+        return settings
+
+    def _check_class_names(
+        self, setting: str, names: Collection[str], known: Collection[str], used: Sequence[str]
+    ) -> None:
+        """Refuse a name that is not `known` to the dataset, or is spelt unlike the run's class."""
+        advice = ""
+        if isinstance(names, Mapping):
+            if not (lacking := [name for name in used if name not in names]):
+                return  # No class is misspelt, and a recipe may list more than a user has.
+            advice = (
+                f" It has no entry for {lacking[0]}. To give all classes one number, set"
+                f" {setting}=5, for example."
+            )
+        spelling = {name.casefold(): name for name in (*known, *used)}
+        for name in names:
+            if name.casefold() not in map(str.casefold, known):
+                raise ConfigError(
+                    f"{setting} names the class {name}, which {self.listing.title} does not have."
+                    f" {suggest(name, known)}{advice}"
+                )
+            if (other := spelling[name.casefold()]) != name and other in used:
+                raise ConfigError(
+                    f"{setting} names the class {name}, which is {other} in this run's classes."
+                    " Spell it one way."
+                )
 
     @property
     def num_classes(self) -> int:
@@ -241,7 +242,8 @@ class LidarDataModule(DatasetModule):
         """The shape of the A anchors: kinds (by class, size and yaw), rows (y), columns (x)."""
         return self._anchor_map.shape if self._anchor_map else None
 
-    def _checked_steps(self) -> dict[str, Step[Scene]]:
+    @functools.cached_property
+    def _chain(self) -> Chain[Scene]:
         steps = named(self.aug)
         moved_by = None
         for name, step in steps.items():
@@ -271,9 +273,12 @@ class LidarDataModule(DatasetModule):
                     )
             if isinstance(step, SceneMotion):
                 moved_by = name
-        return steps
+        return Chain(steps)
 
-    def _make_target_map(self, targets: Targets) -> TargetMap:
+    @functools.cached_property
+    def _target_map(self) -> TargetMap | None:
+        if not (targets := self.targets):
+            return None
         if self.voxels is None:
             raise ConfigError(
                 "targets needs a voxel grid for its map. Set voxels, or targets=none."

@@ -92,5 +92,6 @@ def as_prediction(found: Mapping[str, Any]) -> Mapping[str, Any]:
         return found
     boxes = found["pred_boxes"]
     ours = {"boxes": boxes, "classes": found["pred_labels"], "scores": found["pred_scores"]}
-    moving = tuple(getattr(boxes, "shape", ()))[1:] == (9,)
-    return ours | {"boxes": boxes[:, :7], "velocities": boxes[:, 7:]} if moving else ours
+    if tuple(getattr(boxes, "shape", ()))[1:] == (9,):  # The last two columns are vx and vy.
+        ours |= {"boxes": boxes[:, :7], "velocities": boxes[:, 7:]}
+    return ours

@@ -19,24 +19,25 @@ def source_boxes(
     prediction: Mapping[str, Any], batch: Batch, row: int, class_names: Sequence[str], second: bool
 ) -> tuple[list[str], Array, Array]:
     """The names, float64 [K,7] boxes and scores of one sample's detections."""
+    name = batch["id"][row]
     if not prediction.keys() >= set(_KEYS):
         raise ConfigError(
-            f"The prediction for {batch['id'][row]} has the keys {list(prediction)}, but must hold"
+            f"The prediction for {name} has the keys {list(prediction)}, but must hold"
             " boxes [K,7], classes [K] and scores [K]."
         )
-    parts = {key: _array(prediction[key], f"{key} for {batch['id'][row]}") for key in _KEYS}
+    parts = {key: _array(prediction[key], f"{key} for {name}") for key in _KEYS}
     if parts["boxes"].shape == (0,):
         parts["boxes"] = np.empty((0, 7))
     count = parts["scores"].size
     shapes = {key: array.shape for key, array in parts.items()}
     if shapes != {"boxes": (count, 7), "classes": (count,), "scores": (count,)}:
         raise ConfigError(
-            f"The prediction for {batch['id'][row]} holds {shapes}, but must hold boxes [K,7],"
+            f"The prediction for {name} holds {shapes}, but must hold boxes [K,7],"
             " classes [K] and scores [K]."
         )
     if not all(np.isfinite(array).all() for array in parts.values()):
-        raise ConfigError(f"The prediction for {batch['id'][row]} holds NaN or infinite values.")
-    classes = _classes(parts["classes"], 1, len(class_names), batch["id"][row])
+        raise ConfigError(f"The prediction for {name} holds NaN or infinite values.")
+    classes = _classes(parts["classes"], 1, len(class_names), name)
     boxes = second_convention(parts["boxes"]) if second else parts["boxes"]
     boxes = moved_boxes(boxes, _inverse_transform(batch, row))
     if "origin" in batch:
@@ -48,11 +49,13 @@ def source_velocities(prediction: Mapping[str, Any], batch: Batch, row: int) -> 
     """float64 [K,2], if the detections have velocities."""
     if prediction.get("velocities") is None:
         return None
-    velocities = _array(prediction["velocities"], f"velocities for {batch['id'][row]}")
+    name = batch["id"][row]
+    velocities = _array(prediction["velocities"], f"velocities for {name}")
     shape = (len(prediction["scores"]), 2)
-    if (velocities.shape != shape and (velocities.size or shape[0])) or np.isinf(velocities).any():
+    is_empty = velocities.size == 0 and shape[0] == 0  # An empty list has no second axis.
+    if not (velocities.shape == shape or is_empty) or np.isinf(velocities).any():
         raise ConfigError(
-            f"The predicted velocities for {batch['id'][row]} have shape {velocities.shape}, but"
+            f"The predicted velocities for {name} have shape {velocities.shape}, but"
             f" must be {shape}: x and y for each box, finite, or NaN where unknown."
         )
     return moved_velocities(velocities.reshape(shape), _inverse_transform(batch, row))
@@ -69,21 +72,22 @@ def source_point_labels(
 
     A point that is not in the batch gets its nearest neighbour's class. A NaN point gets `IGNORE`.
     """
+    name = batch["id"][row]
     if "point_index" not in batch:
         raise ConfigError(
-            f"The prediction for {batch['id'][row]} must be a dict of boxes, classes and scores."
+            f"The prediction for {name} must be a dict of boxes, classes and scores."
             " To predict a class for each point, set segmentation=true."
         )
     rows = batch["point_index"][batch["points"][:, 0] == row].cpu().numpy()
-    predicted = _array(prediction, f"classes for {batch['id'][row]}")
+    predicted = _array(prediction, f"classes for {name}")
     if predicted.shape != rows.shape:
         raise ConfigError(
-            f"The prediction for {batch['id'][row]} has shape {predicted.shape}, but must hold a"
+            f"The prediction for {name} has shape {predicted.shape}, but must hold a"
             f" class for each of its {len(rows)} points. Split by batch['num_points']."
         )
     real = np.flatnonzero(rows >= 0)[::-1]  # Reversed, so that a point overwrites its repeats.
     labels = np.full(len(points), IGNORE, np.uint8)
-    labels[rows[real]] = _classes(predicted[real], 0, num_classes - 1, batch["id"][row])
+    labels[rows[real]] = _classes(predicted[real], 0, num_classes - 1, name)
     known = labels != IGNORE
     missing = ~known & np.isfinite(points[:, :3]).all(1)
     if known.any() and missing.any():

@@ -73,7 +73,9 @@ class LidarReader(Reader):
         samples = list(samples)
         remote = any(files.store.remote for files in samples[:1])
         names = {name for found in overlapped(names_in, samples, remote) for name in found}
-        return sorted({name.casefold(): name for name in sorted(names, reverse=True)}.values())
+        # Of names that differ only in case, the first in sorted order is kept.
+        spellings = {name.casefold(): name for name in sorted(names, reverse=True)}
+        return sorted(spellings.values())
 
     def known_classes(
         self, samples: Iterable[Files], asked: Collection[str], default: Sequence[str]
@@ -116,8 +118,19 @@ class LidarReader(Reader):
             if len(sample.points) and files.roles["labels"].decode is decode_boxes:
                 check_precision(files.path("labels"), sample.boxes[:, :3])
         if files.has("point_labels"):
-            set_point_labels(sample, files, "point_labels")
+            self.add_point_labels(sample, files, "point_labels")
         return sample
+
+    def add_point_labels(self, sample: LidarSample, files: Files, role: str) -> None:
+        """Give the sample the classes in the file of `role`. Earlier scans' points get none."""
+        labels, count = self.read_point_labels(files), len(sample.points[: sample.own_points])
+        if labels.shape != (count,):
+            scan = f"{files.path('scan')} has {count:,} points"
+            raise damaged(files.path(role), f"has {len(labels):,} labels, but {scan}")
+        if sample.own_points is None:
+            sample.point_labels = labels
+        else:
+            label_key_scan(sample, labels)
 
     def read_depth(
         self, files: Files, class_names: tuple[str, ...]
@@ -164,21 +177,6 @@ class LidarReader(Reader):
         path = folder / self.point_labels_name(record)
         write_point_ids(path, labels)
         return path
-
-
-def set_point_labels(sample: LidarSample, files: Files, role: str) -> None:
-    labels = files.read(role)
-    require_label_count(labels, len(sample.points[: sample.own_points]), files, role)
-    if sample.own_points is None:
-        sample.point_labels = labels
-    else:
-        label_key_scan(sample, labels)
-
-
-def require_label_count(labels: Array, points: int, files: Files, role: str) -> None:
-    if labels.shape != (points,):
-        scan = f"{files.path('scan')} has {points:,} points"
-        raise damaged(files.path(role), f"has {len(labels):,} labels, but {scan}")
 
 
 @decoder("datamodules.lidar.folder._read_boxes", corrected=[""])

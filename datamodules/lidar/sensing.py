@@ -52,8 +52,11 @@ def follows_model(curtain: LightCurtain) -> bool:
 
 
 @dataclass
-class _Track:
-    """One scene's curtains so far, shared by that scene's samples. `name` seeds random choices."""
+class _Progress:
+    """One scene's curtains so far, which that scene's samples share.
+
+    `name` seeds the random choices, and `wanted` is the most curtains that a sample asks for.
+    """
 
     name: str
     sample: SweptSample
@@ -80,38 +83,38 @@ def sense(
     if guided and net is None and context.kept is not None:
         warn(f"{NO_MODEL} Give a Trainer the DataModule itself, or set dm.curtain.net.")
 
-    tracks: dict[str | int, _Track] = {}
-    followed = []
+    scenes: dict[str | int, _Progress] = {}
+    scene_of_row = []
     for row, (key, sample) in enumerate(zip(keys, samples, strict=True)):
         name = _name(curtain, key, sample, context.seed)
-        track = tracks.setdefault(name if sharing else row, _Track(name, sample))
-        track.wanted = max(track.wanted, 0 if key.filler else key.step)
-        followed.append(track)
+        scene = scenes.setdefault(name if sharing else row, _Progress(name, sample))
+        scene.wanted = max(scene.wanted, 0 if key.filler else key.step)
+        scene_of_row.append(scene)
 
     # In training, the weights change after every batch, so no curtains are kept between batches.
     kept = context.kept if sharing and not training and context.kept is not None else {}
     stamp, earlier = kept.pop("curtains", (None, {}))
-    if (resumed := earlier.keys() & tracks.keys()) and stamp == weights_stamp(net):
+    if (resumed := earlier.keys() & scenes.keys()) and stamp == weights_stamp(net):
         for name in resumed:
-            tracks[name].readings = earlier[name]
+            scenes[name].readings = earlier[name]
 
-    while behind := [track for track in tracks.values() if len(track.readings) < track.wanted]:
+    while behind := [scene for scene in scenes.values() if len(scene.readings) < scene.wanted]:
         maps: Sequence[Uncertainty | None] = [None] * len(behind)
         if net is not None:
-            maps = ask_model(net, [track.cloud() for track in behind])
+            maps = ask_model(net, [scene.cloud() for scene in behind])
         elif guided:
-            maps = [_prior(track) for track in behind]
-        for track, uncertainty in zip(behind, maps, strict=True):
-            track.readings.append(_next_reading(curtain, track, uncertainty))
+            maps = [_prior(scene) for scene in behind]
+        for scene, uncertainty in zip(behind, maps, strict=True):
+            scene.readings.append(_next_reading(curtain, scene, uncertainty))
 
     horizon = curtain.lc_horizon
-    unfinished = {n: t.readings for n, t in tracks.items() if 0 < len(t.readings) < horizon}
+    unfinished = {n: t.readings for n, t in scenes.items() if 0 < len(t.readings) < horizon}
     if unfinished and kept is context.kept:
         kept["curtains"] = weights_stamp(net), unfinished
     sensed = []
-    for key, sample, track in zip(keys, samples, followed, strict=True):
+    for key, sample, scene in zip(keys, samples, scene_of_row, strict=True):
         count = 0 if key.filler else key.step
-        points, readings = read_only(track.cloud(count), np.float32), tuple(track.readings[:count])
+        points, readings = read_only(scene.cloud(count), np.float32), tuple(scene.readings[:count])
         sensed.append(dataclasses.replace(sample, points=points, readings=readings))
     return sensed
 
@@ -134,14 +137,16 @@ def _name(curtain: LightCurtain, key: Key, sample: SweptSample, seed: int) -> st
     return f"{seed}/{key.epoch}/{start}"
 
 
-def _prior(track: _Track) -> Uncertainty:
-    curtains = [reading.curtain for reading in track.readings]
-    return prior(track.cloud(), curtains, track.sample.depth.camera)
+def _prior(scene: _Progress) -> Uncertainty:
+    curtains = [reading.curtain for reading in scene.readings]
+    return prior(scene.cloud(), curtains, scene.sample.depth.camera)
 
 
-def _next_reading(curtain: LightCurtain, track: _Track, uncertainty: Uncertainty | None) -> Reading:
-    rng = Draws(0, 0, len(track.readings)).generator(f"curtain/{track.name}")
-    depth = track.sample.depth
+def _next_reading(
+    curtain: LightCurtain, scene: _Progress, uncertainty: Uncertainty | None
+) -> Reading:
+    rng = Draws(0, 0, len(scene.readings)).generator(f"curtain/{scene.name}")
+    depth = scene.sample.depth
     placed = policies.place(curtain.lc_policy, uncertainty, curtain.device, depth.camera, rng)
     keep = SparsifyReturn() if curtain.sparsify_return is True else curtain.sparsify_return
     return Reading(uncertainty, placed, curtain.device.sense(depth, placed, keep or None, rng))

@@ -48,7 +48,9 @@ def unusual_counts(listing: Listing) -> Iterator[Finding]:
             found |= {"train": len(labelled) - held_out, "val": held_out}
         if tests := len(listing.own_test):  # few people download the test set
             found["test"] = tests
-    for kind, official in listing.reader.official_counts().items() if found else ():
+    if not found:
+        return
+    for kind, official in listing.reader.official_counts().items():
         if found.get(kind, official) != official:
             cause = f"has {found[kind]:,} {kind} samples, and the official release has {official:,}"
             fix = "Unless that is what you want, download and unpack it again."
@@ -81,15 +83,14 @@ def thin_scans(entries: Sequence[Entry]) -> Iterator[Finding]:
     for entry in entries:
         if entry.points and entry.points < _THIN * usual:
             cause = f"has {entry.points:,} points, where most scans have about {usual:,}"
-            yield Finding(
-                "warning", entry.name, entry.file, cause, "Check that it is not truncated."
-            )
+            fix = "Check that it is not truncated."
+            yield Finding("warning", entry.name, entry.file, cause, fix)
 
 
 def empty_boxes(entries: Sequence[Entry], root: str) -> Iterator[Finding]:
     """Report a dataset in which most boxes are empty. One scan has too few boxes to tell."""
     counts = [entry.boxes for entry in entries if entry.file.startswith(os.path.join(root, ""))]
-    empty, total = (sum(count[column] for count in counts) for column in (0, 1))
+    empty, total = sum(empty for empty, _ in counts), sum(total for _, total in counts)
     if empty >= _FEWEST_EMPTY and 2 * empty > total:
         cause = f"has {total:,} boxes, of which {empty:,} hold no points above the ground"
         fix = (
@@ -130,13 +131,11 @@ def leaks_into_test(
         ours, theirs = catalog.side(source, "train"), catalog.side(other, "test")
         if ours.listing.is_benchmark and theirs.listing.is_benchmark:
             continue
-        compared.update(
-            catalog.exclusion_name(source.label(i), "train") for i in source.index.ids()
-        )
+        listed = {i: catalog.exclusion_name(source.label(i), "train") for i in source.index.ids()}
+        compared.update(listed.values())
         with suppress(ConfigError):  # a scene_pattern need not fit the test set's ids
             for name, twin in same_scenes(ours, theirs, across_folders=False).items():
-                listed = catalog.exclusion_name(source.label(name), "train")
-                by_scene[listed] = catalog.exclusion_name(other.label(twin), "test")
+                by_scene[listed[name]] = catalog.exclusion_name(other.label(twin), "test")
     fix = "For an honest test score, leave it out with dataset.exclude."
     for entry in train:
         # Some layouts give every sample as test data, to predict on them.

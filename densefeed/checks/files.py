@@ -46,12 +46,8 @@ def _corrupt_jpeg(files: Files, role: str) -> Iterator[Problem]:
     try:
         simplejpeg.decode_jpeg(data, "CMYK" if is_cmyk else "GRAY", min_height=1, min_width=1)
     except ValueError as error:
-        problem = Problem(
-            "warning",
-            role,
-            f"may be damaged ({error})",
-            "Look at the image, and if it is intact, save it again.",
-        )
+        fix = "Look at the image, and if it is intact, save it again."
+        problem = Problem("warning", role, f"may be damaged ({error})", fix)
         with suppress(ValueError, SyntaxError):  # simplejpeg or Pillow finds a fault in the header
             if _has_damaged_pixels(data, "CMYK" if is_cmyk else "RGB"):
                 problem = Problem("error", role, f"decodes to a damaged image ({error})", RESTORE)

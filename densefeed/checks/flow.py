@@ -1,6 +1,6 @@
 """Checks that a sample's flow really maps frame 1 onto frame 2."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterator
 
 import cv2
 import numpy as np
@@ -52,8 +52,7 @@ def examine(
     problems = list(dark)
     for role, pair in (("flow", sample), ("flow_backward", sample.pair(1, 0))):
         if role in roles and pair.flow is not None:
-            problem = _problem(stretched(pair.frames), pair.flow, role)
-            problems += [problem] if problem else []
+            problems += _problems(stretched(pair.frames), pair.flow, role)
     return Examination(sample.frames, problems)
 
 
@@ -72,13 +71,14 @@ def wrong_encoding(sample: FlowSample, files: Files, chosen: PngEncoding | None)
     return Problem("error", "flow", cause, f"Set dataset.png_encoding={best}.")
 
 
-def _problem(frames: tuple[Array, ...], marked: Array, role: str) -> Problem | None:
+def _problems(frames: tuple[Array, ...], marked: Array, role: str) -> Iterator[Problem]:
+    """At most one fault of the flow `marked`, [H,W,2] with its unknown vectors still in it."""
     stride = stride_for(marked)
     flow, valid = split_valid(marked[::stride, ::stride])
-    if valid.sum() < FEWEST_POINTS:
-        if split_valid(marked)[1].any():
-            return None  # too little to judge by
-        return Problem("warning", role, "has no known vector", "Check how it was exported.")
+    if valid.sum() < FEWEST_POINTS:  # too few to judge by
+        if not split_valid(marked)[1].any():
+            yield Problem("warning", role, "has no known vector", "Check how it was exported.")
+        return
     greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames]
     first, second = (detail(grey) for grey in greys)
     first = first[::stride, ::stride]
@@ -100,24 +100,23 @@ def _problem(frames: tuple[Array, ...], marked: Array, role: str) -> Problem | N
     }
     cause, best = min(alternatives.items(), key=lambda item: item[1])
     still, estimated = error(0 * u, 0 * v), error(*_estimate(greys, x, y))
-    # Fog and occlusion raise the error too, so a fault needs an alternative that does better.
-    if beats(best, stored) and not beats(min(still, estimated), best - _SLACK):
-        cause += f": the warp error is {stored:.2f} as stored, and {best:.2f} with that undone"
-        fix = f"Export it as (u right, v down) from frame {start} to {end}."
-        return Problem("error", role, cause, fix)
     errors = (
         f"the warp error is {stored:.2f}, against {still:.2f} with no flow and {estimated:.2f} with"
         " a rough estimate"
     )
     fix = "Check that it is the flow of these two frames, and is measured in their pixels."
-    if beats(still, stored) or (stored > _UNRELATED and estimated < CONVINCING):
-        return Problem("error", role, f"seems to belong to another pair: {errors}", fix)
-    if beats(estimated + _SLACK, stored):
-        return Problem("warning", role, f"fits its frames poorly: {errors}", fix)
-    if stored > _UNRELATED and max(first.std(), second.std()) > _FAINTEST:
+    # Fog and occlusion raise the error too, so a fault needs an alternative that does better.
+    if beats(best, stored) and not beats(min(still, estimated), best - _SLACK):
+        cause += f": the warp error is {stored:.2f} as stored, and {best:.2f} with that undone"
+        fix = f"Export it as (u right, v down) from frame {start} to {end}."
+        yield Problem("error", role, cause, fix)
+    elif beats(still, stored) or (stored > _UNRELATED and estimated < CONVINCING):
+        yield Problem("error", role, f"seems to belong to another pair: {errors}", fix)
+    elif beats(estimated + _SLACK, stored):
+        yield Problem("warning", role, f"fits its frames poorly: {errors}", fix)
+    elif stored > _UNRELATED and max(first.std(), second.std()) > _FAINTEST:
         fix = "Check that the two frames follow each other, and that the flow is theirs."
-        return Problem("warning", role, f"fits its frames no better than chance: {errors}", fix)
-    return None
+        yield Problem("warning", role, f"fits its frames no better than chance: {errors}", fix)
 
 
 def _estimate(greys: list[Array], x: Array, y: Array) -> tuple[Array, Array]:

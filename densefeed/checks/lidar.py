@@ -69,12 +69,12 @@ def _problems(sample: LidarSample) -> Iterator[Problem]:
         fix = "Check that the file is complete, and that any calibration belongs to it."
         yield Problem("error", "scan", f"has no usable point{where}", fix)
         return
-    plain = sample.camera is None and sample.origin is None
-    if plain and (width := better_width(sample.points)):
+    is_as_stored = sample.camera is None and sample.origin is None
+    if is_as_stored and (width := better_width(sample.points)):
         given = sample.points.shape[1]
         cause = f"is read with {given} values a point, but its values repeat in kind every {width}"
         fix = f"If a point has {width} values, use lidar_folder with dataset.num_features={width}."
-        # A multiple is only a warning: a sensor that cycles through its beams repeats like that.
+        # A multiple of the given width is only a warning, as a cycle of beams repeats like that.
         yield Problem("error" if width % given else "warning", "scan", cause, fix)
     if finite < len(sample.points):
         cause = f"has {len(sample.points) - finite:,} points with NaN or infinite values"

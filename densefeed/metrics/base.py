@@ -14,7 +14,7 @@ from torchmetrics.utilities import dim_zero_cat
 
 from densefeed.samples import Array
 
-_LENGTHS = struct.Struct("<qq")
+_LENGTHS = struct.Struct("<qq")  # An entry starts with the lengths of its id and of its numbers.
 _CHUNK_BYTES = 1 << 18
 
 
@@ -83,10 +83,10 @@ class Scores(Metric):
         data = dim_zero_cat(self.entries).cpu().numpy().tobytes() if len(self.entries) else b""
         found, end = [], 0
         while end < len(data):
-            name, numbers = _LENGTHS.unpack_from(data, end)
+            id_bytes, number_bytes = _LENGTHS.unpack_from(data, end)
             start = end + _LENGTHS.size
-            end = start + name + numbers
-            found.append((data[start : start + name], data[start + name : end]))
+            end = start + id_bytes + number_bytes
+            found.append((data[start : start + id_bytes], data[start + id_bytes : end]))
         found.sort()
         ids = [name.decode(errors="surrogatepass") for name, _ in found]
         return ids, [np.frombuffer(numbers) for _, numbers in found]
@@ -106,6 +106,11 @@ def extend(chunks: list[Tensor], values: Tensor) -> None:
 def known_mean(figures: Array) -> float:
     """The mean of the figures that are not NaN, or NaN if there are none."""
     return float(ratio(np.nansum(figures), np.isfinite(figures).sum()))
+
+
+def by_class(figure: str, names: Sequence[str], values: Array) -> dict[str, float]:
+    """Each class's value under the name `<figure>/<class>`."""
+    return {f"{figure}/{name}": float(value) for name, value in zip(names, values, strict=True)}
 
 
 def ratio(part: Any, whole: Any) -> Any:

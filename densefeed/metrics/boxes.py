@@ -13,7 +13,7 @@ from torchmetrics.utilities import dim_zero_cat
 
 from densefeed.compiled import kernel
 from densefeed.errors import ConfigError, suggest
-from densefeed.metrics.base import Scores, as_float64, extend, formatted, known_mean
+from densefeed.metrics.base import Scores, as_float64, by_class, extend, formatted, known_mean
 from densefeed.samples import Array
 
 # KITTI and Waymo ask for an IoU of 0.7 for vehicles, and of 0.5 for smaller objects.
@@ -78,30 +78,26 @@ class BoxScores(Scores):
         self.keep(id, counts[1:], np.column_stack([found[:, 7:], hits, heading, bands, bev_hits]))
 
     def compute(self) -> dict[str, float]:
+        # An entry holds the number of labels of each class and band, and then the detections.
         entries = self.kept()[1]
         size = len(self.class_names) * len(_BANDS)
         counts = sum((entry[:size] for entry in entries), np.zeros(size)).reshape(-1, len(_BANDS))
         found = np.concatenate([[], *(entry[size:] for entry in entries)]).reshape(-1, _WIDTH)
-        by_class = np.array(
-            [
-                _class_figures(found[found[:, _CLASS] == number], labels)
-                for number, labels in enumerate(counts, start=1)
-            ]
-        ).reshape(-1, len(_HEADINGS))
-        figures = {}
-        for figure, values in zip(_HEADINGS, by_class.T, strict=True):
-            figures[figure] = known_mean(values)
-            for name, value in zip(self.class_names, values.tolist(), strict=True):
-                figures[f"{figure}/{name}"] = value
+        rows = [
+            _class_figures(found[found[:, _CLASS] == number], labels)
+            for number, labels in enumerate(counts, start=1)
+        ]
+        figures: dict[str, float] = {}
+        for figure, values in zip(_HEADINGS, np.reshape(rows, (-1, len(_HEADINGS))).T, strict=True):
+            figures |= {figure: known_mean(values)} | by_class(figure, self.class_names, values)
         return figures
 
     def table(self) -> list[list[str]]:
         figures = self.compute()
         rows = [["class", "IoU", *_HEADINGS.values()]]
         for name, iou in zip(self.class_names, self.min_iou, strict=True):
-            rows.append(
-                [name, f"{iou:g}", *(formatted(100 * figures[f"{f}/{name}"]) for f in _HEADINGS)]
-            )
+            cells = [formatted(100 * figures[f"{figure}/{name}"]) for figure in _HEADINGS]
+            rows.append([name, f"{iou:g}", *cells])
         return [*rows, ["mean", "", *(formatted(100 * figures[f]) for f in _HEADINGS)]]
 
     def sample_figures(self, entries: list[Array]) -> list[float]:
@@ -192,10 +188,8 @@ class UnofficialBevAP(Metric):
             found, classes, scores = self._ranked(predictions[row])
             true_classes = self._classes(box_classes[row], lowest=0)
             needed = np.full(len(found), float(self.min_iou))
-            hits = (
-                match_boxes(found, classes, as_float64(boxes[row]), true_classes, needed, False)
-                >= 0
-            )
+            true_boxes = as_float64(boxes[row])
+            hits = match_boxes(found, classes, true_boxes, true_classes, needed, False) >= 0
             rows = np.column_stack([classes, scores, hits]).astype(np.float32)
             extend(self.found, torch.from_numpy(rows.ravel()).to(self.device))
             counts = np.bincount(true_classes, minlength=self.num_classes + 1)[1:]
@@ -220,9 +214,8 @@ class UnofficialBevAP(Metric):
                 f"A prediction holds {shapes}, but must hold boxes [K,7], classes [K] and scores"
                 " [K]."
             )
-        scores = np.nan_to_num(
-            as_float64(prediction["scores"].float()), nan=-np.inf, neginf=-np.inf
-        )
+        scores = as_float64(prediction["scores"].float())
+        scores = np.nan_to_num(scores, nan=-np.inf, neginf=-np.inf)
         order = np.argsort(-scores, kind="stable")
         classes = self._classes(prediction["classes"], lowest=1)
         return as_float64(prediction["boxes"])[order], classes[order], scores[order]

@@ -57,6 +57,7 @@ class _PixelMean(Metric):
         raise NotImplementedError
 
     def _terms(self, values: Tensor, valid: Tensor) -> tuple[Tensor, Tensor]:
+        """What a batch adds to `total` and to `count`."""
         return (values / _UNIT).round().long().sum(), valid.sum()
 
     def update(self, prediction: Tensor, flow: Tensor, valid: Tensor) -> None:
@@ -178,18 +179,7 @@ class FlowScores(Scores):
                 f" must be [2,H,W] and {'[2,2H,2W]' if four_truths else '[2,H,W]'}, masks [H,W]."
             )
         truths = [truth[:, y::side, x::side] for y, x in np.ndindex(side, side)]
-        known = np.logical_and.reduce([*map(_known, truths)]) & masks.get("valid", True)
-        guess = np.stack([part[known] for part in guess], dtype=np.float64)
-        vectors = np.array([[part[known] for part in one] for one in truths], np.float64)
-        error, lengths = _length(vectors - guess).min(0), _length(vectors)
-        cell = np.digitize(lengths.mean(0), (10, 40))
-        for name in ("occluded", "foreground"):
-            cell = 2 * cell + (masks[name][known] if name in masks else 0)
-        outliers = (is_outlier(error, lengths.max(0)), error > 1, error > 3)
-        earned = _WAUC_EARNED[np.searchsorted(_WAUC_LIMITS, error)]
-        measures = (None, error, *(100.0 * outlier for outlier in outliers), earned)
-        sums = np.stack([np.bincount(cell, m, 12) for m in measures], 1, dtype=np.float64)
-        sums[cell[~_known(guess)], 1:] = np.nan
+        sums = _sums(guess, truths, masks)
         self.keep(id, occluded is not None, foreground is not None, sums)
 
     def compute(self) -> dict[str, float]:
@@ -216,6 +206,23 @@ class FlowScores(Scores):
     def sample_figures(self, entries: list[Array]) -> list[float]:
         """A prediction that is unknown somewhere ranks as infinitely wrong."""
         return [np.inf if np.isnan(part).any() else _mean("epe", part[2:]) for part in entries]
+
+
+def _sums(guess: Array, truths: list[Array], masks: dict[str, Array]) -> Array:
+    """One sample's `_SUMS`, as float64 [12,6]. `guess` and each of `truths` are [2,H,W]."""
+    known = np.logical_and.reduce([*map(_known, truths)]) & masks.get("valid", True)
+    guess = np.stack([part[known] for part in guess], dtype=np.float64)
+    vectors = np.array([[part[known] for part in one] for one in truths], np.float64)
+    error, lengths = _length(vectors - guess).min(0), _length(vectors)
+    cell = np.digitize(lengths.mean(0), (10, 40))  # each pixel's flat index into the first 3 axes
+    for name in ("occluded", "foreground"):
+        cell = 2 * cell + (masks[name][known] if name in masks else 0)
+    outliers = (is_outlier(error, lengths.max(0)), error > 1, error > 3)
+    earned = _WAUC_EARNED[np.searchsorted(_WAUC_LIMITS, error)]
+    measures = (None, error, *(100.0 * outlier for outlier in outliers), earned)  # None counts
+    sums = np.stack([np.bincount(cell, m, 12) for m in measures], 1, dtype=np.float64)
+    sums[cell[~_known(guess)], 1:] = np.nan
+    return sums
 
 
 def _mean(key: str, sums: Array) -> float:

@@ -87,11 +87,11 @@ class Matching:
 
     def __init__(self, frames: Frames, name: str, level: int, overlap: str) -> None:
         labels, results = frames.labels.T, frames.results.T
-        height, hidden, cut = _LEVEL_LIMITS[level]
+        height, occlusion, truncation = _LEVEL_LIMITS[level]
         of_class = labels[TYPE] == TYPES.index(name)
         related = of_class | (labels[TYPE] == TYPES.index(_NEIGHBOURS.get(name, name)))
-        plain = (labels[OCCLUSION] <= hidden) & (labels[TRUNCATION] <= cut)
-        self.valid = of_class & plain & (labels[BOTTOM] - labels[TOP] > height)
+        visible = (labels[OCCLUSION] <= occlusion) & (labels[TRUNCATION] <= truncation)
+        self.valid = of_class & visible & (labels[BOTTOM] - labels[TOP] > height)
         small = np.abs(results[BOTTOM] - results[TOP]) < height
         eligible = ~small & (results[TYPE] == TYPES.index(name))
 
@@ -102,7 +102,7 @@ class Matching:
         self._penalised[result[near & (labels[TYPE, label] == _DONT_CARE)]] = False
         kept = near & related[label] & (eligible | small)[result]
         self._label, self._result = label, result = label[kept], result[kept]
-        self._counts = self.valid[label] & eligible[result]
+        self._counts = self.valid[label] & eligible[result]  # the pairs that can be true positives
         self._closeness = overlaps[kept] * eligible[result]
         self._alike = (1 + np.cos(labels[ALPHA, label] - results[ALPHA, result])) / 2
         self._frames, self._scores = frames, results[SCORE].copy()

@@ -88,7 +88,3 @@ class BinaryPass:
             return prediction
         self.evidence += evidence_in(values).cpu()
         return as_two_channels(values, "logit", 0)
-
-
-def with_both_classes(scores: Tensor, classes: int, axis: int) -> Tensor:
-    return as_two_channels(scores, None, axis) if is_binary(scores, classes, axis) else scores

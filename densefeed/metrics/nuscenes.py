@@ -50,10 +50,11 @@ class NuScenesScores(Scores):
         self.keep(id, prediction.position, np.bincount(true_classes, minlength=len(CLASSES)), table)
 
     def compute(self) -> dict[str, float]:
+        # Of results with equal scores, the devkit takes the later one in the file first.
         entries = sorted(self.kept()[1], key=lambda entry: entry[0])[::-1]
         counts = sum((_counts(entry) for entry in entries), np.zeros(len(CLASSES)))
         results = np.concatenate([np.empty((0, _WIDTH)), *map(_results, entries)])
-        figures, unseen = {}, []
+        figures = {}
         for number, name in enumerate(CLASSES):
             rows = results[results[:, _CLASS] == number]
             rows = rows[np.argsort(-rows[:, _SCORE], kind="stable")]
@@ -62,9 +63,7 @@ class NuScenesScores(Scores):
             figures |= {f"ap/{name}/{limit}": ap for limit, ap in zip(_LIMITS, aps, strict=True)}
             for kind, error in zip(_ERRORS, _mean_errors(rows, counts[number]), strict=True):
                 figures[f"{kind}/{name}"] = np.nan if kind in _UNDEFINED.get(name, ()) else error
-            if not counts[number]:
-                unseen.append(name)
-        if unseen:
+        if unseen := [name for name, count in zip(CLASSES, counts, strict=True) if not count]:
             warn(
                 f"No label of {', '.join(unseen)} is scored here, and nuScenes counts such a class"
                 " with an AP of 0. Only figures on the whole of val compare with published ones."
@@ -78,15 +77,11 @@ class NuScenesScores(Scores):
 
     def table(self) -> list[list[str]]:
         figures, kinds = self.compute(), ("ap", *_ERRORS)
-        return [
-            ["class", *map(str.upper, kinds)],
-            *(
-                [name, *(formatted(figures[f"{kind}/{name}"], 4) for kind in kinds)]
-                for name in CLASSES
-            ),
-            ["mean", *(formatted(figures[f"m{kind}"], 4) for kind in kinds)],
-            ["NDS", formatted(figures["nds"], 4), *[""] * len(_ERRORS)],
-        ]
+        rows = [["class", *map(str.upper, kinds)]]
+        for name in CLASSES:
+            rows.append([name, *(formatted(figures[f"{kind}/{name}"], 4) for kind in kinds)])
+        rows.append(["mean", *(formatted(figures[f"m{kind}"], 4) for kind in kinds)])
+        return [*rows, ["NDS", formatted(figures["nds"], 4), *[""] * len(_ERRORS)]]
 
     def sample_figures(self, entries: list[Array]) -> list[float]:
         return [_counts(e).sum() - _results(e)[:, _HITS + _ERRORS_AT].sum() for e in entries]

@@ -12,7 +12,7 @@ from torchmetrics.classification import MulticlassJaccardIndex
 
 from densefeed.errors import ConfigError, warn
 from densefeed.metrics import logits
-from densefeed.metrics.base import Scores, formatted, known_mean, ratio
+from densefeed.metrics.base import Scores, by_class, formatted, known_mean, ratio
 from densefeed.metrics.grids import enlarged
 from densefeed.samples import IGNORE, MOST_CLASSES, Array, ignore_for
 
@@ -85,7 +85,8 @@ def count_confusion(
     """
     shape = list(preds.shape)
     columns = count + 1 if abstaining else count
-    if target.ndim == 3 and preds.is_floating_point() == (preds.ndim == 4):
+    is_plausible = preds.is_floating_point() == (preds.ndim == 4)  # float scores, or whole classes
+    if target.ndim == 3 and is_plausible:
         preds = enlarged(preds, target.shape[1:])
     if preds.ndim == target.ndim + 1 and preds.shape[1:2] == (count,):
         preds = preds.max(1).indices
@@ -96,6 +97,7 @@ def count_confusion(
         )
     truth = target.long()  # in uint8, 255 would compare equal to 65535
     counted = truth.ne(ignored)
+    # Ignored pixels go to the first cell, and are subtracted later. That is faster than indexing.
     truth, guess = truth * counted, preds.long() * counted
     abstained = guess.eq(ignored) if abstaining else None
     if abstained is not None:
@@ -196,8 +198,7 @@ class SegmentationScores(Scores, _TakesBinaryOutput):
             "scene_dice": known_mean(scene_dice),
         }
         for figure, values in (("iou", iou), ("dice", dice), ("scene_dice", scene_dice)):
-            for name, value in zip(self.class_names, values, strict=True):
-                figures[f"{figure}/{name}"] = float(value)
+            figures |= by_class(figure, self.class_names, values)
         return figures
 
     def _scene_dice(self) -> Array:
@@ -228,7 +229,7 @@ class SegmentationScores(Scores, _TakesBinaryOutput):
         counts = self.confusion()
         iou, accuracy = class_figures(counts)
         classes = zip(self.class_names, iou, accuracy, strict=True)
-        rows = [
+        rows = [  # With very many classes, the table leaves out those that never occur.
             *(row for row in classes if len(iou) <= IGNORE or np.isfinite(row[1])),
             ("mean", known_mean(iou), known_mean(accuracy)),
             ("all labels", np.nan, ratio(counts.trace(), counts.sum())),

@@ -6,6 +6,7 @@ import numpy as np
 from PIL import Image
 
 from densefeed.errors import ConfigError
+from densefeed.metrics.base import formatted
 from densefeed.metrics.segmentation import class_figures
 from densefeed.pictures.sheet import FAINT, GAP, INK, PAPER, text_width, write_text
 from densefeed.samples import Array
@@ -59,9 +60,7 @@ def draw_confusion(counts: Array, class_names: Sequence[str]) -> Image.Image:
     for number, iou in enumerate(ious):
         name, y = names[number], top + number * cell + inset
         write_text(picture, (margin - 6 - text_width(name, font_size), y), name, font_size, INK)
-        write_text(
-            picture, (right + 8, y), "-" if np.isnan(iou) else f"{100 * iou:.1f}", font_size, INK
-        )
+        write_text(picture, (right + 8, y), formatted(100 * iou, 1), font_size, INK)
     picture.paste(_cells(counts, totals, cell, font_size), (margin, top))
     return picture
 

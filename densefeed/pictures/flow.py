@@ -11,6 +11,7 @@ from densefeed.checks.flow import warp_difference
 from densefeed.errors import ConfigError
 from densefeed.formats.flow import split_valid
 from densefeed.metrics.base import as_array, as_float64
+from densefeed.metrics.grids import enlarged_flow
 from densefeed.pictures.examples import Example
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
 from densefeed.samples import Array, Batch
@@ -105,7 +106,7 @@ def _labels(batch: Batch, key: str, number: int) -> Array:
 
 def _label_panels(batch: Batch, view: View, first: int, second: int) -> dict[str, Array]:
     """The flow from one frame to its neighbour, its warp error, and its occlusions."""
-    ending, number = ("", first) if first < second else ("_backward", second)
+    ending, number = "" if first < second else "_backward", min(first, second)
     flow = _labels(batch, f"flow{ending}", number).transpose(1, 2, 0)
     valid = _labels(batch, f"valid{ending}", number)
     panels = _flow_panel("flow", flow, valid)
@@ -169,11 +170,12 @@ def _flow_keys() -> dict[str, Array]:
 def _flow_panel(name: str, flow: Array, valid: Array) -> dict[str, Array]:
     longest = float(np.hypot(flow[..., 0], flow[..., 1]).max())
     known = "" if valid.all() else f", {_percent(valid)} known"
-    caption = f"{name}, up to {longest:.{0 if longest >= 9.95 else 1}f} px{known}"
-    return {caption: flow_to_color(flow, valid)}
+    decimals = 0 if longest >= 9.95 else 1
+    return {f"{name}, up to {longest:.{decimals}f} px{known}": flow_to_color(flow, valid)}
 
 
 def _percent(mask: Array) -> str:
+    """The mask's share. Near 0% and 100%, it has a decimal and is rounded down."""
     share = 100 * mask.mean()
     return f"{math.floor(10 * share) / 10:g}%" if not 1 <= share <= 99 else f"{share:.0f}%"
 
@@ -205,6 +207,7 @@ def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Exam
     flow, valid = _labels(batch, "flow", 0).transpose(1, 2, 0), _labels(batch, "valid", 0)
     if batch["images"].shape[1] > 2:  # a clip is shown by its first pair
         prediction = prediction[0]
+    prediction = enlarged_flow(torch.as_tensor(prediction), valid.shape)
     longest = float(np.hypot(flow[..., 0], flow[..., 1]).max()) or 1
     panels = (
         batch["images"][0, 0].permute(1, 2, 0).numpy(),

@@ -24,7 +24,7 @@ _LEAST_SCORE = 0.3  # of the predicted boxes that are drawn
 _BACKGROUND, _BACKGROUND_ANCHOR, _RING = (14, 16, 22), (38, 44, 66), (52, 56, 64)
 _POINT, _OBSTACLE, _GREY = (205, 208, 214), (130, 130, 130), (150, 152, 158)
 _PASTED, _ANCHOR, _VELOCITY = (255, 70, 220), (255, 235, 60), (255, 255, 150)
-_CURTAIN, _RETURN, _UNSURE = (70, 200, 255), (255, 90, 60), (120, 84, 170)
+_CURTAIN, _RETURN, _UNCERTAIN = (70, 200, 255), (255, 90, 60), (120, 84, 170)
 _CLASS_COLORS = (
     "50e65a", "3ca0ff", "ff8c32", "32e6dc", "aa78ff", "ff5050", "ffb4c8", "b4325a", "4646ff",
     "f0c8ff", "c85ab4", "a05a46", "ffc83c", "788c14", "28963c", "aa8246", "b4e68c", "fffac8",
@@ -65,9 +65,9 @@ class TopView:
             if np.isfinite(line).all():
                 self._line(line, _VELOCITY, 2)
 
-    def shade(self, unsure: Uncertainty) -> None:
+    def shade(self, uncertainty: Uncertainty) -> None:
         """Tint the ground by its entropy."""
-        self.pixels = _tinted(self.pixels, self._under(unsure.bits, unsure.extent))
+        self.pixels = _tinted(self.pixels, self._under(uncertainty.bits, uncertainty.extent))
 
     def glow(self, heat: Array, extent: Any) -> None:
         """Light the ground by [Y,X] `heat`, from 0 to 1."""
@@ -79,6 +79,7 @@ class TopView:
         cv2.polylines(self.pixels, [fixed], False, color, thickness, cv2.LINE_AA, _SUBPIXEL_BITS)
 
     def _under(self, cells: Array, extent: Any) -> Array:
+        """The value of the map `cells` [Y,X] at each pixel, or 0 off the map."""
         x, y = self._high[:, None, None] - (np.indices(self.pixels.shape[:2]) + 0.5) / self._zoom
         return np.asarray(np.append(cells, 0)[cells_of(x, y, cells.shape, extent)])
 
@@ -87,53 +88,55 @@ class TopView:
 
 
 def draw(dm: Any, shot: Shot) -> Strip:
-    sample, batch = shot.sample, shot.batch
+    sample, batch, partners = shot.sample, shot.batch, shot.plans[0].partners
     first = batch["points"][:, 0] == 0
     points = batch["points"][first, 1:].numpy()
     scene = sample.depth.cloud()[::4] if dm.curtain else sample.points
-    others = [partner.sample.points for partner in shot.plans[0].partners]
-    ends, names = extent(dm, scene, points, *others), dm.class_names
-    box_colors = [_OBSTACLE, *map(class_color, range(len(names)))]
-    point_colors = np.full((IGNORE + 1, 3), _OBSTACLE, np.uint8)
-    by_label = [_POINT, *box_colors[1:]] if "boxes" in dm.traits else box_colors[1:]
-    point_colors[: len(by_label)] = by_label
+    ends = _extent(dm, scene, points, *(partner.sample.points for partner in partners))
+    class_colors = [_class_color(number) for number in range(dm.num_classes)]
+    by_label = [_POINT, *class_colors] if "boxes" in dm.traits else class_colors
+    point_colors = _label_colors(by_label, _OBSTACLE)
+    box_colors = [_OBSTACLE, *class_colors]
 
-    source, output = TopView(*ends), TopView(*ends)
+    def with_cloud(top: TopView, cloud: Array, labels: Array | None) -> Array:
+        top.points(cloud, _POINT if labels is None else point_colors[labels])
+        return top.pixels
+
+    source, output, curtains = TopView(*ends), TopView(*ends), Strip({})
+    caption = f"batch, {len(points):,} points"
     if dm.curtain:
         source.points(scene, _RING)
-    labels = sample.point_labels
-    source.points(sample.points, _POINT if labels is None else point_colors[labels])
-    labels = batch["point_labels"][first].numpy() if "point_labels" in batch else None
-    output.points(points, _POINT if labels is None else point_colors[labels])
-    caption = f"batch{f' at step {shot.key.step}' if dm.curtain else ''}, {len(points):,} points"
+        curtains = _curtain_strip(dm, shot, ends, box_colors)
+        caption = f"batch at step {shot.key.step}, {len(points):,} points"
     if "num_voxels" in batch:
         caption += f", {int(batch['num_voxels'][0]):,} voxels"
-    looks = _curtain_strip(dm, shot, ends, box_colors) if dm.curtain else Strip({})
-    panels = {f"source, {len(sample.points):,} points": source.pixels, **looks.panels}
-    for partner in shot.plans[0].partners:
-        top, labels = TopView(*ends), partner.sample.point_labels
-        top.points(partner.sample.points, _POINT if labels is None else point_colors[labels])
-        panels[f"source of partner {partner.id}"] = top.pixels
-    panels[caption] = output.pixels
+    with_cloud(source, sample.points, sample.point_labels)
+    panels = {f"source, {len(sample.points):,} points": source.pixels, **curtains.panels}
+    for partner in partners:
+        picture = with_cloud(TopView(*ends), partner.sample.points, partner.sample.point_labels)
+        panels[f"source of partner {partner.id}"] = picture
+    labels = batch["point_labels"][first].numpy() if "point_labels" in batch else None
+    panels[caption] = with_cloud(output, points, labels)
     if "voxel_labels" in batch:
-        top, count = TopView(*ends), int(batch["num_voxels"][0])
+        count = int(batch["num_voxels"][0])
         firsts = batch["voxels"].flatten(0, -3)[:count, 0].numpy()
-        top.points(firsts, point_colors[batch["voxel_labels"].flatten()[:count].numpy()])
-        panels["voxels, by their labels"] = top.pixels
+        labels = batch["voxel_labels"].flatten()[:count].numpy()
+        panels["voxels, by their labels"] = with_cloud(TopView(*ends), firsts, labels)
     if "range_image" in batch:
         panels["range image, in three parts"] = _range_view(batch, point_colors)
     if sample.boxes is None:
-        shown = (each.sample.point_labels for each in (shot, *shot.plans[0].partners))
+        shown = (each.sample.point_labels for each in (shot, *partners))
         present = sorted({k for each in shown if each is not None for k in np.unique(each)})
-        legend = {names[k]: box_colors[k + 1] for k in present if k != IGNORE}
-        return Strip(panels, {**legend, **looks.legend}, looks.keys)
+        legend = {dm.class_names[k]: class_colors[k] for k in present if k != IGNORE}
+        return Strip(panels, {**legend, **curtains.legend}, curtains.keys)
 
-    boxes, classes = true_boxes(batch, dm.batch_format)
-    pasted = batch["box_pasted"][0, : len(boxes)].numpy()
     source.boxes(sample.boxes, [box_colors[k] for k in sample.classes])
+    boxes, classes = _true_boxes(batch, dm.batch_format)
+    colors, pasted = [box_colors[k] for k in classes], batch["box_pasted"][0, : len(boxes)].numpy()
     output.boxes(boxes[pasted] + np.array([0, 0, 0, 0.7, 0.7, 0, 0]), [_PASTED] * pasted.sum())
-    output.boxes(boxes, [box_colors[k] for k in classes])
-    legend = {f"{name} {(classes == k).sum()}": box_colors[k] for k, name in enumerate(names, 1)}
+    output.boxes(boxes, colors)
+    numbered = enumerate(dm.class_names, start=1)
+    legend = {f"{name} {(classes == k).sum()}": box_colors[k] for k, name in numbered}
     legend |= {f"pasted {pasted.sum()}": _PASTED, "other classes": _OBSTACLE}
     if sample.velocities is not None and dm.batch_format != "second":
         is_pcdet = dm.batch_format == "openpcdet"
@@ -141,31 +144,42 @@ def draw(dm: Any, shot: Shot) -> Strip:
         source.velocities(sample.boxes, sample.velocities)
         output.velocities(boxes, velocities[: len(boxes)].numpy())
         legend["motion in one second"] = _VELOCITY
-    if dm.anchors is not None:
-        top, positives = _anchor_view(dm, batch, ends)
-        top.boxes(boxes, [box_colors[k] for k in classes])
-        panels[f"{positives} positive anchors"] = top.pixels
-        legend |= {"positive anchors": _ANCHOR, "background anchors": _BACKGROUND_ANCHOR}
+    targets = _target_strip(dm, batch, TopView(*ends), boxes, colors)
+    legend = {**legend, **targets.legend, **curtains.legend}
+    return Strip({**panels, **targets.panels}, legend, curtains.keys)
+
+
+def _target_strip(dm: Any, batch: Batch, top: TopView, boxes: Array, colors: list[Color]) -> Strip:
+    """A panel of the batch's anchors or heatmap, if it has either, under the true `boxes`."""
     if "heatmap" in batch:
-        top, (x0, y0, _, x1, y1, _) = TopView(*ends), dm.voxels.range
+        x0, y0, _, x1, y1, _ = dm.voxels.range
         top.glow(batch["heatmap"][0].amax(0).numpy(), (x0, y0, x1, y1))
-        top.boxes(boxes, [box_colors[k] for k in classes], thickness=1)
-        panels[f"heatmap, {int(batch['center_mask'][0].sum())} centres"] = top.pixels
-        legend["heat"] = _ANCHOR
-    return Strip(panels, {**legend, **looks.legend}, looks.keys)
+        top.boxes(boxes, colors, thickness=1)
+        caption = f"heatmap, {int(batch['center_mask'][0].sum())} centres"
+        return Strip({caption: top.pixels}, {"heat": _ANCHOR})
+    if dm.anchors is None:
+        return Strip({})
+    second = dm.batch_format == "second"
+    labels = batch["labels" if second else "anchor_labels"][0].numpy()
+    anchors = second_convention(dm.anchors.numpy()) if second else dm.anchors.numpy()
+    cell, positive = math.ceil(_HEIGHT / dm.anchor_shape[2]), anchors[labels > 0]
+    top.points(anchors[labels == 0], _BACKGROUND_ANCHOR, cell)
+    top.boxes(positive, [_ANCHOR] * len(positive), thickness=1)
+    top.boxes(boxes, colors)
+    legend = {"positive anchors": _ANCHOR, "background anchors": _BACKGROUND_ANCHOR}
+    return Strip({f"{len(positive)} positive anchors": top.pixels}, legend)
 
 
 def _curtain_strip(dm: Any, shot: Shot, ends: tuple[Array, Array], colors: list[Color]) -> Strip:
     """One panel for each curtain step: the uncertainty before it, the curtain, and its returns."""
     sample, model, panels = shot.sample, dm.guiding_model(), {}
     seen = sample.points
-    looks = sensing.all_readings(
-        dm.curtain, shot.key, sample, FinishContext(dm.loaders.seed, model)
-    )
-    for step, (unsure, curtain, returns) in enumerate(looks, start=1):
+    context = FinishContext(dm.loaders.seed, model)
+    readings = sensing.all_readings(dm.curtain, shot.key, sample, context)
+    for step, (uncertainty, curtain, returns) in enumerate(readings, start=1):
         top = TopView(*ends)
-        if unsure is not None:
-            top.shade(unsure)
+        if uncertainty is not None:
+            top.shade(uncertainty)
         if sample.boxes is not None:
             top.boxes(sample.boxes, [colors[k] for k in sample.classes])
         top.points(seen, _POINT, size=3)
@@ -185,19 +199,14 @@ def _curtain_strip(dm: Any, shot: Shot, ends: tuple[Array, Array], colors: list[
 
 
 def _tinted(pixels: Array, bits: Array) -> Array:
-    return np.asarray(pixels + bits[..., None] * np.subtract(_UNSURE, _BACKGROUND), np.uint8)
+    return np.asarray(pixels + bits[..., None] * np.subtract(_UNCERTAIN, _BACKGROUND), np.uint8)
 
 
-def _anchor_view(dm: Any, batch: Batch, ends: tuple[Array, Array]) -> tuple[TopView, int]:
-    second, top = dm.batch_format == "second", TopView(*ends)
-    labels = batch["labels" if second else "anchor_labels"][0].numpy()
-    anchors = second_convention(dm.anchors.numpy()) if second else dm.anchors.numpy()
-    top.points(
-        anchors[labels == 0], _BACKGROUND_ANCHOR, size=math.ceil(_HEIGHT / dm.anchor_shape[2])
-    )
-    positive = anchors[labels > 0]
-    top.boxes(positive, [_ANCHOR] * len(positive), thickness=1)
-    return top, len(positive)
+def _label_colors(colors: Sequence[Color], other: Color) -> Array:
+    """uint8 [256,3]: `colors` for the first labels, and `other` for the rest."""
+    table = np.full((IGNORE + 1, 3), other, np.uint8)
+    table[: len(colors)] = colors
+    return table
 
 
 def _range_view(batch: Batch, colors: Array) -> Array:
@@ -211,7 +220,7 @@ def _range_view(batch: Batch, colors: Array) -> Array:
     return np.concatenate(np.split(wide, 3, 1))
 
 
-def true_boxes(batch: Batch, batch_format: str | None) -> tuple[Array, Array]:
+def _true_boxes(batch: Batch, batch_format: str | None) -> tuple[Array, Array]:
     """The first row's boxes in our convention, and their classes."""
     if batch_format == "second":
         boxes, classes = second_convention(batch["gt_boxes"][0].numpy()), batch["gt_classes"][0]
@@ -223,28 +232,29 @@ def true_boxes(batch: Batch, batch_format: str | None) -> tuple[Array, Array]:
     return boxes[real], classes.numpy()[real]
 
 
-def extent(dm: Any, *clouds: Array) -> tuple[Array, Array]:
+def _extent(dm: Any, *clouds: Array) -> tuple[Array, Array]:
     """The lowest and highest x, y to show: the range if there is one, else nearly all points."""
     if bounds := dm.point_range or (dm.voxels and dm.voxels.range):
         low, high = np.array(bounds[:2]), np.array(bounds[3:5])
     else:
         positions = np.concatenate([np.zeros((1, 2)), *(cloud[:, :2] for cloud in clouds)])
         low, high = np.percentile(positions[np.isfinite(positions).all(1)], [0.1, 99.9], axis=0)
+    # There is a small margin, and neither side is under half the other, or under 2 m.
     half = np.maximum((high - low) * 0.52, max(*(high - low) / 4, 1))
     return (low + high) / 2 - half, (low + high) / 2 + half
 
 
-def class_color(number: int) -> Color:
+def _class_color(number: int) -> Color:
     red, green, blue = bytes.fromhex(_CLASS_COLORS[number % len(_CLASS_COLORS)])
     return red, green, blue
 
 
 def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Example:
     points = batch["points"][:, 1:].numpy()
-    panels = [TopView(*extent(dm, points)) for _ in range(3)]
+    panels = [TopView(*_extent(dm, points)) for _ in range(3)]
     for top in panels:
         top.points(points, _GREY, size=3)
-    palette = {name: class_color(number) for number, name in enumerate(dm.class_names)}
+    palette = {name: _class_color(number) for number, name in enumerate(dm.class_names)}
     note = "Seen from above."
     if isinstance(prediction, Mapping):
         prediction = as_prediction(prediction)
@@ -252,14 +262,12 @@ def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Exam
         found = as_float64(prediction["boxes"]).reshape(-1, 7)[sure]
         found = second_convention(found) if dm.batch_format == "second" else found
         predicted = found, as_float64(prediction["classes"])[sure].astype(int)
-        truth = true_boxes(batch, dm.batch_format)
+        truth = _true_boxes(batch, dm.batch_format)
         for top, (boxes, classes) in zip(panels[1:], (truth, predicted), strict=True):
-            top.boxes(boxes, [class_color(number - 1) for number in classes], thickness=5)
+            top.boxes(boxes, [_class_color(number - 1) for number in classes], thickness=5)
         note += f" Predicted boxes have scores of {_LEAST_SCORE} or more."
     else:
-        colors = np.full((IGNORE + 1, 3), _GREY, np.uint8)
-        named = [palette.get(name, _GREY) for name in dm.point_class_names]
-        colors[: len(named)] = named
+        colors = _label_colors([palette.get(name, _GREY) for name in dm.point_class_names], _GREY)
         for top, labels in zip(panels[1:], (batch["point_labels"], prediction), strict=True):
             top.points(points, colors[as_float64(labels).astype(int)], size=4)
     return Example([top.pixels for top in panels], palette, note)

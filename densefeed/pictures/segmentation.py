@@ -1,5 +1,7 @@
-"""The preview and the example prediction of a segmentation sample."""
+"""The preview and the example prediction of a segmentation sample, and the classes' colours."""
 
+import functools
+import itertools
 from typing import Any
 
 import cv2
@@ -7,13 +9,14 @@ import numpy as np
 import torch
 
 from densefeed.catalog.splits import Split
+from densefeed.datamodules.labels.classes import Classes, Color, voc_colors
 from densefeed.datamodules.segmentation.strong import strong_padding
-from densefeed.pictures.colors import class_colors
-from densefeed.pictures.examples import Example
+from densefeed.pictures.examples import WHITE, Example
 from densefeed.pictures.sheet import Shot, Strip, mark_padding
 from densefeed.samples import Array, Batch, ignore_for
 
 _BOX = (255, 235, 60)
+_LEVELS = range(30, 241, 30)  # of red, green and blue in the colours that classes can get
 _MOST_NAMED, _MOST_NAMED_IN_PREDICTION = 60, 20
 _IGNORED = np.array([(255, 255, 255), (255, 0, 255), (0, 255, 255), (128, 128, 128)], np.uint8)
 
@@ -38,7 +41,9 @@ def draw(dm: Any, shot: Shot) -> Strip:
     for value in np.sort(present[np.argsort(-counts[present], kind="stable")[:_MOST_NAMED]]):
         name = "ignored" if value == ignore else dm.class_names[value]
         share = counts[value] / label.size
-        amount = f"{share:.0%}" if share >= 0.01 else "<1%" if share else "(source only)"
+        amount = f"{share:.0%}" if share >= 0.01 else "<1%"
+        if not share:
+            amount = "(source only)"
         legend[f"{name} {amount}"] = tuple(colors[value].tolist())
     return Strip(source | partners | output | _strong_panels(batch), legend)
 
@@ -84,3 +89,37 @@ def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Exam
         for label in np.sort(largest[counts[largest] > 0])
     }
     return Example((sample.frames[0], *colors[masks]), legend)
+
+
+def class_colors(classes: Classes) -> Array:
+    """uint8 RGB [classes,3]. The colours of a published dataset and the user's own ones are kept.
+
+    Other classes have PASCAL VOC's colours in saved masks, but several of those look alike.
+    """
+    palette = classes.palette
+    if not (classes.from_settings or list(classes.colors) == voc_colors(len(palette))):
+        return palette
+    given = set(classes.by_color.values())
+    free = [number for number in range(1, len(palette)) if number not in given]  # 0 stays black
+    kept = np.delete(palette, free, axis=0).tolist()
+    palette[free] = _distinct_colors(len(free), (WHITE, *map(tuple, kept)))
+    return palette
+
+
+@functools.cache
+def _distinct_colors(count: int, taken: tuple[Color, ...]) -> Array:
+    """uint8 [count,3]. Each is the farthest in CIELAB from all before it (Glasbey et al., 2007)."""
+    candidates = np.array(list(itertools.product(_LEVELS, repeat=3)), np.uint8)
+    points = _lab(candidates)
+    nearest = np.linalg.norm(points[:, None] - _lab(np.array(taken)), axis=2).min(1)
+    chosen = []
+    for _ in range(min(count, len(candidates))):
+        chosen.append(farthest := nearest.argmax())
+        nearest = np.minimum(nearest, np.linalg.norm(points - points[farthest], axis=1))
+    return np.resize(candidates[chosen], (count, 3))  # a very long list of classes repeats them
+
+
+def _lab(colors: Array) -> Array:
+    lab = cv2.cvtColor(colors[None].astype(np.float32) / 255, cv2.COLOR_RGB2Lab)[0]
+    # Plain CIELAB overstates the differences between vivid colours, so lightness counts double.
+    return np.asarray(lab * (2, 1, 1))

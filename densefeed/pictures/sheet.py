@@ -71,10 +71,9 @@ def compose_sheet(title: str, shots: Sequence[Shot], strips: Sequence[Strip]) ->
         key = shot.key
         when = "" if key.epoch is None else f"   epoch {key.epoch}, position {key.position}"
         steps = "   ".join(_step_text(name, params) for name, params in shot.params[0].items())
+        lines = _wrap(steps or "not cropped, scaled or augmented", 13)
         blocks.append(_text_block([shot.batch["id"][0] + when], 15, INK))
-        blocks.append(
-            _text_block(_wrap(steps or "not cropped, scaled or augmented", 13), 13, FAINT, gap=0)
-        )
+        blocks.append(_text_block(lines, 13, FAINT, gap=0))
         blocks += [*_panel_blocks(strip.panels), *_legend_blocks(strip.legend)]
     sheet = Image.new("RGB", (_WIDTH, sum(block.height for block in blocks) + GAP), PAPER)
     top = 0
@@ -117,7 +116,9 @@ def _step_text(name: str, params: Any) -> str:
         params = next(iter(params.values()))  # the only key would add nothing to the name
     text = brief(params)
     text = text if len(text) < 160 else text[:157] + "..."
-    return f"{name} {text}" if text.startswith("[") else name + (f" ({text})" if text else "")
+    if text.startswith("["):
+        return f"{name} {text}"
+    return f"{name} ({text})" if text else name
 
 
 def _wrap(text: str, size: int) -> list[str]:
@@ -172,10 +173,8 @@ def _panel_line(line: list[tuple[str, Array]], height: int) -> Image.Image:
     for caption, panel in line:
         picture = _resized(panel, height)
         block.paste(picture, (left, 2))
-        font_size = next(
-            (n for n in (13, 12, 11, 10) if text_width(caption, n) <= picture.width), 9
-        )
-        write_text(block, (left, height + 5), caption, font_size, INK)
+        fitting = (size for size in (13, 12, 11, 10) if text_width(caption, size) <= picture.width)
+        write_text(block, (left, height + 5), caption, next(fitting, 9), INK)
         left += picture.width + GAP
     return block
 

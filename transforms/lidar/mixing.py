@@ -59,11 +59,11 @@ class PolarMix(ScanMix):
         }
 
     def apply(self, target: Scene, params: Params) -> None:
-        points, labels = _about_sensor(params["partner"])
+        points, labels = _labelled_cloud(params["partner"])
         parts = []
         if params["start"] is not None:
             start = math.radians(params["start"])
-            _drop(target, _in_half_turn(_from_sensor(target), start))
+            _drop(target, _in_half_turn(_all_positions(target), start))
             taken = _in_half_turn(points, start)
             parts.append((points.compress(taken, 0), labels[taken]))
         chosen = self._is_thing(target.class_names).take(labels)
@@ -112,8 +112,8 @@ class LaserMix(ScanMix):
     def apply(self, target: Scene, params: Params) -> None:
         edges = np.linspace(*self.degrees, params["bands"] + 1)[1:-1]
         slopes = np.tan(np.radians(edges)).tolist()
-        _drop(target, _in_odd_band(_from_sensor(target), slopes))
-        points, labels = _about_sensor(params["partner"])
+        _drop(target, _in_odd_band(_all_positions(target), slopes))
+        points, labels = _labelled_cloud(params["partner"])
         taken = _in_odd_band(points, slopes)
         _add(target, points.compress(taken, 0), labels[taken])
 
@@ -125,6 +125,7 @@ def _in_half_turn(points: Array, start: float) -> Array:
 
 
 def _in_odd_band(points: Array, slopes: list[float]) -> Array:
+    """bool [N]: whether an odd number of the bands' edges, given as `slopes`, is above a point."""
     odd = np.zeros(len(points), bool)
     with np.errstate(all="ignore"):
         own = points[:, 2] / np.sqrt(np.square(points[:, 0]) + np.square(points[:, 1]))
@@ -133,13 +134,13 @@ def _in_odd_band(points: Array, slopes: list[float]) -> Array:
     return odd
 
 
-def _from_sensor(scene: Scene) -> Array:
-    """float32 [N,3 or more]: all rows of the scene's points, relative to its sensor."""
+def _all_positions(scene: Scene) -> Array:
+    """float32 [N,3 or more]: all the scene's points, even dropped ones, from its sensor."""
     sensor = scene.matrix[:3, 3].astype(np.float32)
     return scene.points[:, :3] - sensor if sensor.any() else scene.points
 
 
-def _about_sensor(scene: Scene) -> tuple[Array, Array]:
+def _labelled_cloud(scene: Scene) -> tuple[Array, Array]:
     """The remaining points, float32 [M,C] relative to the sensor, and their labels."""
     points, rows = scene.cloud()
     labels = scene.point_labels

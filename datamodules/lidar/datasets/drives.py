@@ -1,20 +1,24 @@
 """A drive: a folder of consecutive scans, with their poses and times in text files."""
 
 import posixpath
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
+from densefeed.catalog.scenes import drive_folder, natural_order
 from densefeed.datamodules.lidar.datasets import sweeps
-from densefeed.errors import ConfigError, DataError, counted
+from densefeed.datamodules.lidar.reader import LidarReader
+from densefeed.errors import ConfigError, DataError, counted, warn
 from densefeed.formats import poses as formats
 from densefeed.formats.scans import Scan, in_map_coordinates
 from densefeed.loading.files import Files, Role, indexed
 from densefeed.samples import Array, LidarSample
 from densefeed.storage.tree import Tree
 
-# A step is a pause if it is longer than this many usual steps, and than this many seconds.
+# The time between two scans is a pause if it exceeds both this many usual intervals and seconds.
 _PAUSE_STEPS, _PAUSE_SECONDS = 5, 1.0
 
 _FILES = {
@@ -25,7 +29,7 @@ _FILES = {
 
 
 def drive_roles(scan: Role, count: int) -> dict[str, Role]:
-    """The roles that a record needs for `count` scans in a cloud, besides the key scan's."""
+    """The roles of the earlier scans and of the text files, for clouds of `count` scans."""
     if count == 1:
         return {}
     text = Role(indexed, needed="some", unless=sweeps.WITHOUT_SWEEPS)
@@ -85,7 +89,7 @@ class Drive:
         return cls(rows, poses, times, _count_pauses(times), mounting is not None)
 
     def joined(self, files: Files, scans: Sequence[Scan]) -> LidarSample:
-        """A record's scans, newest first and back to a pause, as one cloud in the first's frame."""
+        """Join a record's scans in the key scan's frame. They go back in time, up to a pause."""
         rows = [self.rows[files.record.files[role]] for role in sweeps.scan_roles(len(scans))]
         rows = [row for row in rows if self.pauses[row] == self.pauses[rows[0]]]
         key, scans = scans[0], scans[: len(rows)]
@@ -101,6 +105,80 @@ class Drive:
         if key.field_origin is not None:
             sample.field_origin = np.append(key.field_origin, 0)
         return sweeps.label_key_scan(sample, key.labels)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DriveReader(LidarReader):
+    """A reader of drives, which joins `settings.sweeps` scans and adds each point's time lag."""
+
+    settings: Any
+    _drives: dict[str, Drive] = field(default_factory=dict, repr=False, compare=False)
+
+    @property
+    def point_features(self) -> int:
+        return self.num_features + 1 if self.settings.sweeps > 1 else self.num_features
+
+    def drive_of(self, files: Files) -> Drive:
+        """The drive of a record's scan. Each process reads its text files once."""
+        if (key := posixpath.dirname(files.path("scan"))) not in self._drives:
+            self._drives[key] = self.read_drive(files)
+        return self._drives[key]
+
+    def read_drive(self, files: Files) -> Drive:
+        raise NotImplementedError
+
+
+def _in_order(paths: Iterable[str]) -> list[str]:
+    return sorted(paths, key=lambda path: natural_order(posixpath.splitext(path)[0]))
+
+
+def drive_in_folder(tree: Tree, scans: Iterable[str], rate: float | None) -> Drive:
+    """The drive of these scans, which are all those in one folder. Each has a line of poses."""
+    paths = _in_order(scans)
+    texts = drive_files(tree, drive_folder(tree, paths[0]))
+    rows = {tree.find(path) or path: row for row, path in enumerate(paths)}
+    drive = Drive.read(tree, texts, rows, rate)
+    if len(drive.poses) != len(paths):
+        raise DataError(
+            f"{tree.root / texts['poses']} has {counted(len(drive.poses), 'pose')}, but"
+            f" {tree.root / posixpath.dirname(paths[0])} has {counted(len(paths), 'cloud')}. Give"
+            " each cloud one line, in the order of their names."
+        )
+    return drive
+
+
+def sweep_files(
+    tree: Tree, clouds: Mapping[str, str], sides: Mapping[str, Hashable], count: int
+) -> dict[str, dict[str, str]]:
+    """For each id in `clouds`, the files of up to `count` - 1 earlier scans and of its drive.
+
+    Samples with different `sides` may land in different splits. A sample's sweeps end at a scan of
+    another side, so that no scan is in two splits. A scan that has no side may join any sample.
+    """
+    folders: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, path in clouds.items():
+        folders[posixpath.dirname(path)][path] = name
+    found, shortened = {}, []
+    for ids in folders.values():
+        paths = _in_order(ids)
+        texts = drive_files(tree, drive_folder(tree, paths[0]))
+        for row, path in enumerate(paths):
+            earlier = paths[max(0, row - count + 1) : row][::-1]
+            if (side := sides.get(ids[path])) is not None:
+                fits = [sides.get(ids[other], side) == side for other in earlier]
+                if not all(fits):
+                    earlier = earlier[: fits.index(False)]
+                    shortened.append(ids[path])
+            found[ids[path]] = (
+                dict(zip(sweeps.scan_roles(count)[1:], earlier, strict=False)) | texts
+            )
+    if shortened:
+        warn(
+            f"Fewer sweeps: {len(shortened):,} of {len(sides):,} samples, such as {shortened[0]},"
+            " follow a scan of another split or scene, which they must not include. Long stretches"
+            " of a drive in each split keep that number low."
+        )
+    return found
 
 
 def _count_pauses(times: Array) -> Array:

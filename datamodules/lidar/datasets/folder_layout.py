@@ -5,9 +5,10 @@ import re
 from collections.abc import Collection, Container, Iterable, Iterator
 from typing import NamedTuple
 
+from densefeed.catalog.scenes import has_poses
 from densefeed.catalog.splits import split_named
 from densefeed.errors import DataError, warn
-from densefeed.formats.box_json import LABELCLOUD_SETTINGS
+from densefeed.formats.box_json import LABELCLOUD_SETTINGS, is_json
 from densefeed.storage.tree import Tree
 
 PLAIN_SUFFIXES = (r"\.(?:bin|npy)",)
@@ -29,6 +30,32 @@ class Folders(NamedTuple):
     prefix: str = ""
 
 
+class Contents(NamedTuple):
+    """What a user's folder holds. `clouds` and `labels` give the files' paths by sample id."""
+
+    tree: Tree
+    layout: list[Folders]
+    clouds: dict[str, str]
+    labels: dict[str, str]
+
+    def locate(self, sample_id: str) -> tuple[Folders, str]:
+        """The folders of a sample, and its name within them."""
+        drive, _, name = sample_id.partition("/")
+        matches = ((folders, name) for folders in self.layout if folders.prefix == drive)
+        return next(matches, (self.layout[0], sample_id))
+
+    def not_labelled_yet(self) -> list[str]:
+        """The ids of the clouds whose label file is absent by design, and not missing.
+
+        A labelling tool writes a file only for the clouds that someone has worked on. A drive with
+        poses often has labels for only some of its scans.
+        """
+        bare = [name for name in self.clouds if name not in self.labels] if self.labels else []
+        if any(map(is_json, self.labels.values())):
+            return bare
+        return [name for name in bare if has_poses(self.tree, self.clouds[name])]
+
+
 def folders_of(tree: Tree, usual: str) -> list[Folders]:
     """The layout's folders: one entry, or one for each drive. `usual` is the clouds' folder."""
     if not tree.holds(usual):
@@ -45,12 +72,6 @@ def folders_of(tree: Tree, usual: str) -> list[Folders]:
         if not tree.holds("labels"):
             return [Folders("", "labels")]
     return [Folders(usual, "labels")]
-
-
-def folders_for(layout: list[Folders], name: str) -> tuple[Folders, str]:
-    """The folders of the sample with this id, and its name within them."""
-    scene, _, rest = name.partition("/")
-    return next(((each, rest) for each in layout if each.prefix == scene), (layout[0], name))
 
 
 def box_files(tree: Tree, layout: list[Folders], clouds: Container[str]) -> dict[str, str]:

@@ -1,24 +1,29 @@
 """The reader for a user's own clouds with boxes."""
 
 import posixpath
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 
-from densefeed.catalog.scenes import INDEPENDENT, has_poses, scenes_by_pattern
+from densefeed.catalog.scenes import INDEPENDENT, scenes_by_pattern
 from densefeed.datamodules.dataset import ScenePattern
-from densefeed.datamodules.lidar.datasets.drives import Drive, drive_roles
-from densefeed.datamodules.lidar.datasets.folder_drives import read_drive, sweep_files
+from densefeed.datamodules.lidar.datasets.drives import (
+    Drive,
+    DriveReader,
+    drive_in_folder,
+    drive_roles,
+    sweep_files,
+)
 from densefeed.datamodules.lidar.datasets.folder_layout import (
     MANIFEST_ADVICE,
     NAMED_SUFFIXES,
     PLAIN_SUFFIXES,
+    Contents,
     Folders,
     box_files,
     check_compressed_copies,
-    folders_for,
     folders_of,
     refuse_clouds_elsewhere,
     unread_labels,
@@ -32,7 +37,7 @@ from densefeed.datamodules.lidar.datasets.scan_lists import (
     with_splits,
 )
 from densefeed.datamodules.lidar.datasets.sweeps import Sweeps, scan_roles
-from densefeed.datamodules.lidar.reader import LidarReader, decode_boxes
+from densefeed.datamodules.lidar.reader import decode_boxes
 from densefeed.errors import ConfigError, counted, warn
 from densefeed.formats.box_json import LABELCLOUD_SETTINGS, AngleUnit, decode_angle_unit, is_json
 from densefeed.formats.images import decode_depth
@@ -123,7 +128,7 @@ class LidarFolderSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LidarFolderReader(LidarReader):
+class LidarFolderReader(DriveReader):
     """`points/<id>.*`, and `labels/<id>.txt` with lines `x y z l w h yaw class`.
 
     Each drive may have those two folders. The folders and JSON files of labelCloud and
@@ -132,132 +137,110 @@ class LidarFolderReader(LidarReader):
 
     settings: LidarFolderSettings
     velocities: Velocities | None = field(default=None, repr=False, compare=False)
-    _drives: dict[str, Drive] = field(default_factory=dict, repr=False, compare=False)
 
     # Only `focal_length` and `depth_unit` are in the repr. The settings that affect a decoded file
     # enter its cache key as arguments of its role.
     not_in_cache_key: ClassVar[tuple[str, ...]] = (*NEVER_IN_KEY, *_FOR_POINT_LABELS)
+    label_role: ClassVar[str] = "labels"
+    missing_label: ClassVar[tuple[str, str]] = (
+        "box file",
+        "If a cloud has no objects, save its empty labels in the labelling tool.",
+    )
+    """The name of a label file in messages, and the advice for a cloud that lacks one."""
 
     def __repr__(self) -> str:
-        """The records' files show the sweeps in a cache key, but not the rate or the velocities."""
+        """Add the rate and the velocities to the cache key. Its records already show the sweeps."""
         motion = (self.settings.scan_rate, self.velocities)
         return super().__repr__() + (repr(motion) if any(motion) else "")
-
-    @property
-    def point_features(self) -> int:
-        return self.num_features + (self.settings.sweeps > 1)
 
     @property
     def min_iou(self) -> float | Mapping[str, float] | None:
         return self.settings.min_iou
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        layout = self.folders(tree)
-        if not any(tree.holds(folders.labels) for folders in layout):
+        if not any(tree.holds(folders.labels) for folders in self._layout(tree)):
             return
-        clouds = self.scans(tree)
-        if not (labels := box_files(tree, layout, clouds)):
+        found = self.contents(tree)
+        if not found.labels:
             return
-        suffix = posixpath.splitext(next(iter(labels.values())))[1]
-        for record in self.listed_records(tree, clouds, labels):
-            folders, name = folders_for(layout, record.id)
-            path = f"{folders.labels}/{name}{suffix}"
-            yield record._replace(files=record.files | {"labels": path})
+        suffix = _suffix_of(found.labels, "")
+        for record in self.listed_records(found, found.labels):
+            folders, name = found.locate(record.id)
+            record.files["labels"] = f"{folders.labels}/{name}{suffix}"
+            yield record
 
-    def listed_records(
-        self, tree: Tree, clouds: Mapping[str, str], labels: Mapping[str, str]
-    ) -> Iterator[Record]:
-        """The training and validation records, with their scan files but no label files yet."""
-        listed_test = set(listed(tree, "test") or ())
-        waiting = [name for name in self._not_labelled_yet(tree, clouds) if name not in listed_test]
-        if waiting:
-            kind, fix = (
-                "box",
-                "If a cloud has no objects, save its empty labels in the labelling tool.",
-            )
-            if self.settings.point_labels:
-                kind, fix = "label", "Add the file to train on that cloud."
+    def listed_records(self, found: Contents, further_ids: Iterable[str]) -> Iterator[Record]:
+        """The training and validation records, with their scan files but no label files yet.
+
+        `further_ids` get a record even without a cloud, so that the cloud is reported as missing.
+        """
+        tests = set(listed(found.tree, "test") or ())
+        if waiting := [name for name in found.not_labelled_yet() if name not in tests]:
+            kind, fix = self.missing_label
             warn(
-                f"Test data: {counted(len(waiting), 'cloud')} with no {kind} file, such as"
-                f" {tree.root / clouds[waiting[0]]}. {fix}"
+                f"Test data: {counted(len(waiting), 'cloud')} with no {kind}, such as"
+                f" {found.tree.root / found.clouds[waiting[0]]}. {fix}"
             )
-        present = (clouds.keys() | labels.keys()).difference(listed_test, waiting)
-        layout, sweeps = self.folders(tree), self._sweep_files(tree, clouds)
-        for name, split in with_splits(tree, present):
-            files = self._scan(layout, name, clouds) | sweeps.get(name, {})
-            yield Record(name, files, split, scene=name.rpartition("/")[0])
+        present = {*found.clouds, *further_ids}.difference(tests, waiting)
+        return self._records(found, with_splits(found.tree, present))
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        clouds, layout = self.scans(tree), self.folders(tree)
-        role, labels = self.label_files(tree, clouds)
-        unlabelled = self._not_labelled_yet(tree, clouds) if labels else clouds
-        sweeps = self._sweep_files(tree, clouds)
-        for name in listed(tree, "test") or unlabelled:
-            files = self._scan(layout, name, clouds) | sweeps.get(name, {})
-            if name in labels:
-                files[role] = labels[name]
-            yield Record(name, files, scene=name.rpartition("/")[0])
+        found = self.contents(tree)
+        ids = listed(tree, "test") or (found.not_labelled_yet() if found.labels else found.clouds)
+        for record in self._records(found, ((name, "") for name in ids)):
+            if record.id in found.labels:
+                record.files[self.label_role] = found.labels[record.id]
+            yield record
 
-    def label_files(self, tree: Tree, clouds: Mapping[str, str]) -> tuple[str, Mapping[str, str]]:
-        """The role of the label files, and their paths by id."""
-        return "labels", box_files(tree, self.folders(tree), clouds)
+    def _records(self, found: Contents, splits: Iterable[tuple[str, str]]) -> Iterator[Record]:
+        """A record without labels for each pair of an id and its split."""
+        sweeps = self._sweep_files(found) if self.settings.sweeps > 1 else {}
+        suffix = _suffix_of(found.clouds, ".png" if self.settings.focal_length else ".bin")
+        for name, split in splits:
+            if (scan := found.clouds.get(name)) is None:
+                folders, stem = found.locate(name)
+                scan = posixpath.join(folders.clouds, stem + suffix)
+            files = {"scan": scan} | sweeps.get(name, {})
+            yield Record(name, files, split, scene=name.rpartition("/")[0])
 
-    def _not_labelled_yet(self, tree: Tree, clouds: Mapping[str, str]) -> list[str]:
-        """Tools write a file only for the clouds that someone has worked on, and a drive with
-        poses often has labels for only some of its scans."""
-        labels = self.label_files(tree, clouds)[1]
-        bare = [name for name in clouds if name not in labels] if labels else []
-        if any(map(is_json, labels.values())):
-            return bare
-        return [name for name in bare if has_poses(tree, clouds[name])]
-
-    def _sweep_files(self, tree: Tree, clouds: Mapping[str, str]) -> dict[str, dict[str, str]]:
-        if self.settings.sweeps == 1:
-            return {}
-        sides: dict[str, Hashable] = {}
-        if self.label_files(tree, clouds)[1] or self.settings.point_labels not in (None, "file"):
-            tests = dict.fromkeys(listed(tree, "test") or (), "test")
-            labelled = clouds.keys() - tests.keys() - set(self._not_labelled_yet(tree, clouds))
-            splits = dict(with_splits(tree, labelled))
+    def _sweep_files(self, found: Contents) -> dict[str, dict[str, str]]:
+        sides: dict[str, Hashable] = {}  # A sample's side is its listed split and its scene.
+        if found.labels or self.settings.point_labels not in (None, "file"):
+            tests = dict.fromkeys(listed(found.tree, "test") or (), "test")
+            labelled = set(found.clouds).difference(tests, found.not_labelled_yet())
+            splits = dict(with_splits(found.tree, labelled))
             pattern, scenes = self.settings.scene_pattern, [""] * len(splits)
             if pattern == INDEPENDENT and not all(splits.values()):
                 raise ConfigError(NOT_INDEPENDENT)
             if pattern and pattern != INDEPENDENT:
                 scenes = scenes_by_pattern(pattern, splits)
-            sides.update(zip(splits, zip(splits.values(), scenes, strict=True), strict=True))
+            for name, scene in zip(splits, scenes, strict=True):
+                sides[name] = (splits[name], scene)
             sides.update(tests)
-        return sweep_files(tree, clouds, sides, self.settings.sweeps)
+        return sweep_files(found.tree, found.clouds, sides, self.settings.sweeps)
 
-    def drive_of(self, files: Files) -> Drive:
-        """The drive of a record's scan. Each process reads its text files once."""
-        if (key := posixpath.dirname(files.path("scan"))) not in self._drives:
-            tree, folder = Tree(files.store), posixpath.dirname(files.record.files["scan"])
-            scans = self._scans_in(tree, folder, among_clouds=bool(folder))[0]
-            paths = scans.values() or [files.record.files["scan"]]
-            self._drives[key] = read_drive(tree, paths, self.settings.scan_rate)
-        return self._drives[key]
+    def read_drive(self, files: Files) -> Drive:
+        tree, folder = Tree(files.store), posixpath.dirname(files.record.files["scan"])
+        scans = self._scans_in(tree, folder, among_clouds=bool(folder))[0]
+        paths = scans.values() or [files.record.files["scan"]]
+        return drive_in_folder(tree, paths, self.settings.scan_rate)
 
     def layout_advice(self, tree: Tree, test: bool) -> str:
-        clouds = self.scans(tree)
-        if not clouds:
-            return (
-                f"{tree.root} holds no clouds. They go in points/, as .bin, .npy, .pcd, .ply, .las"
-                f" or .laz. {MANIFEST_ADVICE}"
-            )
+        found = self.contents(tree)
+        if not found.clouds:
+            advice = "holds no clouds. They go in points/, as .bin, .npy, .pcd, .ply, .las or .laz."
+            return f"{tree.root} {advice} {MANIFEST_ADVICE}"
         if test:
-            return (
-                f"{tree.root} holds no test set. List its ids in ImageSets/test.txt, or change"
-                f" mode. {MANIFEST_ADVICE}"
-            )
-        if self.label_files(tree, clouds)[1]:
+            advice = "holds no test set. List its ids in ImageSets/test.txt, or change mode."
+            return f"{tree.root} {advice} {MANIFEST_ADVICE}"
+        if found.labels:
             return ""
-        if other := next(unread_labels(tree, clouds.values()), None):
-            found = (
-                f"{tree.root / other} may hold labels, but is not read in that format or location."
+        fault = f"{tree.root} has no labels/ folder with labels. Use mode=test, or add them."
+        if path := next(unread_labels(tree, found.clouds.values()), None):
+            fault = (
+                f"{tree.root / path} may hold labels, but is not read in that format or location."
             )
-        else:
-            found = f"{tree.root} has no labels/ folder with labels. Use mode=test, or add them."
-        return f"{found} {self.labels_advice()} {MANIFEST_ADVICE}"
+        return f"{fault} {self.labels_advice()} {MANIFEST_ADVICE}"
 
     def labels_advice(self) -> str:
         return (
@@ -274,17 +257,16 @@ class LidarFolderReader(LidarReader):
             return NAMED_SUFFIXES + PLAIN_SUFFIXES
         return PLAIN_SUFFIXES + NAMED_SUFFIXES
 
-    def folders(self, tree: Tree) -> list[Folders]:
+    def _layout(self, tree: Tree) -> list[Folders]:
         return folders_of(tree, "depth" if self.settings.focal_length else "points")
 
-    def scans(self, tree: Tree) -> dict[str, str]:
-        """Each scan's path, by its id."""
+    def contents(self, tree: Tree) -> Contents:
         if not self.settings.focal_length and tree.holds("depth") and not tree.holds("points"):
             raise ConfigError(
                 f"{tree.root} holds depth images and no points. {DEPTH_ADVICE} {MANIFEST_ADVICE}"
             )
-        scans, unread = dict[str, str](), list[str]()
-        for each in self.folders(tree):
+        layout, scans, unread = self._layout(tree), dict[str, str](), list[str]()
+        for each in layout:
             for folder in tree.walk(each.clouds):
                 found, others = self._scans_in(tree, folder, among_clouds=bool(each.clouds))
                 below = posixpath.join(each.prefix, folder.removeprefix(each.clouds).strip("/"))
@@ -294,12 +276,21 @@ class LidarFolderReader(LidarReader):
         warn_of_unread(tree, unread)
         if not scans and tree.holds("labels"):
             refuse_clouds_elsewhere(tree)
-        return scans
+        return Contents(tree, layout, scans, self.label_files(tree, layout, scans))
+
+    def label_files(
+        self, tree: Tree, layout: list[Folders], clouds: dict[str, str]
+    ) -> dict[str, str]:
+        """The path of each label file, by its sample's id."""
+        return box_files(tree, layout, clouds)
 
     def _scans_in(
         self, tree: Tree, folder: str, among_clouds: bool
     ) -> tuple[dict[str, str], list[str]]:
-        """A folder's scans by their stems, and the paths of its clouds in other formats."""
+        """A folder's scans by their stems, and the paths of its clouds in other formats.
+
+        `among_clouds` says that the folder is meant for clouds, even if none can be read.
+        """
         if self.settings.focal_length:
             return tree.by_stem(folder, r"\.png"), []
         found: dict[str, str] = {}
@@ -312,21 +303,15 @@ class LidarFolderReader(LidarReader):
         found = {stem: path for stem, path in found.items() if not self.is_label_file(path)}
         if found or among_clouds:
             # Clouds in other formats are listed too, so that they are reported as missing.
-            suffix = posixpath.splitext(next(iter(found.values()), "a.bin"))[1]
-            for stem in (stem for stem, path in unread.items() if is_surely_cloud(path)):
-                found[stem] = posixpath.join(folder, stem + suffix)
+            suffix = _suffix_of(found, ".bin")
+            for stem, path in unread.items():
+                if is_surely_cloud(path):
+                    found[stem] = posixpath.join(folder, stem + suffix)
         return found, list(unread.values())
 
     def is_label_file(self, path: str) -> bool:
         """Whether the name of a file in the clouds' folder shows that it holds labels."""
         return False
-
-    def _scan(self, layout: list[Folders], name: str, clouds: Mapping[str, str]) -> dict[str, str]:
-        if name in clouds:
-            return {"scan": clouds[name]}
-        usual = next(iter(clouds.values()), "a.png" if self.settings.focal_length else "a.bin")
-        folders, name = folders_for(layout, name)
-        return {"scan": posixpath.join(folders.clouds, name + posixpath.splitext(usual)[1])}
 
     @property
     def scan_choice(self) -> ScanChoice:
@@ -394,3 +379,8 @@ class LidarFolderReader(LidarReader):
             return super().read_depth(files, class_names)
         depth = DepthImage(files.read("scan"), self.settings.depth_unit, self.settings.focal_length)
         return self.with_labels(LidarSample(np.empty((0, 4))), files, class_names), depth
+
+
+def _suffix_of(paths: Mapping[str, str], default: str) -> str:
+    """The suffix of the first path. A missing file is reported with it."""
+    return next((posixpath.splitext(path)[1] for path in paths.values()), default)

@@ -1,5 +1,6 @@
 """KITTI's 3D object benchmark."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -9,10 +10,9 @@ import numpy as np
 
 from densefeed.catalog.splits import unpack_split
 from densefeed.datamodules.lidar.base import LidarDataModule
-from densefeed.datamodules.lidar.datasets.kitti_drives import drives_of
 from densefeed.datamodules.lidar.datasets.scan_lists import listed, scan_names, with_splits
 from densefeed.datamodules.lidar.reader import LidarReader, class_numbers
-from densefeed.errors import DataError
+from densefeed.errors import ConfigError, DataError
 from densefeed.formats import kitti
 from densefeed.formats.decoders import decoder
 from densefeed.formats.kitti_objects import decode_results
@@ -23,6 +23,8 @@ from densefeed.storage.locations import Root, store_at
 from densefeed.storage.tree import Tree
 
 _USUAL_IMAGE_SIZE = (375, 1242)
+_FOCAL_LENGTHS = {707.0493, 707.0912, 718.3351, 718.856, 721.5377}  # of the five recording days
+_MAPPING_FOLDERS = ("mapping", "devkit/mapping", "devkit_object/mapping")
 # The split of Chen et al. (2015), in which no drive is in both training and validation.
 _VALIDATION_BITS = """
 eNoBqANX/G6BHdlVoaw3YA5AZiK4DiqLWRHJQecHO71ZHKGnPSP4C27DWHRGXbHZzY1zveZs92n/eccaHgySv1EM38Zfsa6V
@@ -94,7 +96,7 @@ class KittiObjectReader(LidarReader):
         has_lists = any(split for _, split in splits)
         seeded = self.folds or self.test_split or (self.val_split and not has_lists)
         by_drive = seeded and self.settings.split_by == "drive"
-        drives = drives_of(tree, [frame for frame, _ in splits]) if by_drive else {}
+        drives = _drives_of(tree, [frame for frame, _ in splits]) if by_drive else {}
         for frame, split in splits:
             files = self.frame_files(tree, "training", frame)
             files["labels"] = f"training/label_2/{frame}.txt"
@@ -103,8 +105,9 @@ class KittiObjectReader(LidarReader):
             yield Record(frame, files, split, drives.get(frame, ""))
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
-        present = scan_names(tree, "testing/velodyne")
-        for frame in present and (listed(self._lists(tree), "test") or present):
+        if not (present := scan_names(tree, "testing/velodyne")):
+            return
+        for frame in listed(self._lists(tree), "test") or present:
             labels = {"labels": f"testing/label_2/{frame}.txt"}  # only a user's own data has them
             yield Record(frame, self.frame_files(tree, "testing", frame) | labels)
 
@@ -192,6 +195,40 @@ class KittiObjectDataModule(KittiObjectSettings, LidarDataModule):
     """
 
     reader_class: ClassVar[type[KittiObjectReader]] = KittiObjectReader
+
+
+def _drives_of(tree: Tree, frames: Sequence[str]) -> dict[str, str]:
+    """Each frame's drive, from the devkit's lists. Other data in KITTI's layout has no drives."""
+    folder = next((name for name in _MAPPING_FOLDERS if tree.find(f"{name}/train_rand.txt")), None)
+    if folder is None:
+        if frames and _has_kitti_camera(tree, frames[0]):
+            raise ConfigError(
+                f"The frames in {tree.root} are shuffled frames of drives, so a split by frame"
+                " would score neighbours of training scans. Put the folder mapping/ of KITTI's"
+                " object devkit beside training/, and whole drives are held out. To split by frame"
+                " anyway, set dataset.split_by=frame."
+            )
+        return {}
+    # For each frame, the first file gives a line of the second, from 1: day, drive and time step.
+    order = " ".join(line for _, line in tree.lines(f"{folder}/train_rand.txt"))
+    sources = tree.lines(f"{folder}/train_mapping.txt")
+    drives = {str(n): fields[1] for n, line in sources if len(fields := line.split()) == 3}
+    lines = {f"{n:06}": line for n, line in enumerate(re.findall(r"[^,\s]+", order))}
+    for frame in frames:
+        if lines.get(frame) not in drives:
+            raise DataError(
+                f"{tree.root / folder} names no drive for the frame {frame}. Unpack the devkit"
+                " again, or set dataset.split_by=frame."
+            )
+    return {frame: drives[lines[frame]] for frame in frames}
+
+
+def _has_kitti_camera(tree: Tree, frame: str) -> bool:
+    path = f"training/calib/{frame}.txt"
+    with suppress(DataError):  # The error is reported when the sample is loaded.
+        camera = kitti.decode_camera(tree.store.read(path), path)
+        return round(float(camera[0, 0, 0]), 4) in _FOCAL_LENGTHS
+    return False
 
 
 def _camera(files: Files) -> tuple[Array, tuple[int, int]]:

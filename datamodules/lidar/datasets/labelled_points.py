@@ -4,7 +4,7 @@ import functools
 import itertools
 import posixpath
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 from densefeed.datamodules.labels.class_settings import parse_classes
 from densefeed.datamodules.labels.classes import Classes
 from densefeed.datamodules.lidar.datasets.drives import drive_roles
-from densefeed.datamodules.lidar.datasets.folder_layout import NAMED_SUFFIXES, folders_for
+from densefeed.datamodules.lidar.datasets.folder_layout import NAMED_SUFFIXES, Folders
 from densefeed.datamodules.lidar.datasets.folder_reader import NEVER_IN_KEY, LidarFolderReader
 from densefeed.errors import ConfigError, DataError
 from densefeed.formats.point_labels import LABEL_SUFFIXES, ClassValues, decode_point_classes
@@ -25,6 +25,7 @@ from densefeed.samples import EMBEDDED_LABELS, IGNORE, Array, Record
 from densefeed.storage.tree import Tree
 
 _LABEL_MARK = re.compile(r"[_.-]labels?$")
+_LABEL_FORMATS = (r"\.npy", r"\.(?:label|labels|seg|txt)")
 _NO_CLASS = 0xFFFF  # A saved prediction stores this for a point without a class.
 
 
@@ -32,6 +33,8 @@ class LabelledPointsReader(LidarFolderReader):
     """Reads clouds with a class for each point. The labels are a field, or separate files."""
 
     not_in_cache_key: ClassVar[tuple[str, ...]] = NEVER_IN_KEY
+    label_role = "point_labels"
+    missing_label = ("label file", "Add the file to train on that cloud.")
 
     @property
     def in_files(self) -> bool:
@@ -44,51 +47,51 @@ class LabelledPointsReader(LidarFolderReader):
 
     @functools.cached_property
     def values(self) -> ClassValues:
+        """Pairs of a stored value and its class. By default, -1 marks an unlabelled point."""
         if not self.settings.classes:
             return ((-1, IGNORE),)
         usual = {-1: IGNORE} if self.settings.ignore_values is None else {}
         return tuple(sorted((usual | dict(self.described.by_value)).items()))
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        clouds = self.scans(tree)
+        found = self.contents(tree)
         if not self.in_files:
-            yield from self.listed_records(tree, clouds, {})
-        elif labels := self._label_files(tree, clouds):
+            yield from self.listed_records(found, ())
+        elif found.labels:
             # One label file serves as the pattern for the paths of the missing ones.
-            example_id, example = next(iter(labels.items()))
-            layout = self.folders(tree)
+            example_id, example = next(iter(found.labels.items()))
             before, _, after = example.rpartition(example_id)
-            by_drive = layout[0].prefix and layout[0].labels.endswith("/labels")
+            by_drive = found.layout[0].prefix and found.layout[0].labels.endswith("/labels")
             if by_drive:
-                after = example.rpartition(folders_for(layout, example_id)[1])[2]
-            apart = by_drive or tree.holds("labels")
-            for record in self.listed_records(tree, clouds, labels if apart else {}):
-                folders, name = folders_for(layout, record.id)
+                after = example.rpartition(found.locate(example_id)[1])[2]
+            has_folder = by_drive or tree.holds("labels")
+            for record in self.listed_records(found, found.labels if has_folder else ()):
+                folders, name = found.locate(record.id)
                 stem = f"{folders.labels}/{name}" if by_drive else before + record.id
-                path = labels.get(record.id, stem + after)
-                yield record._replace(files=record.files | {"point_labels": path})
+                record.files["point_labels"] = found.labels.get(record.id, stem + after)
+                yield record
 
-    def _label_files(self, tree: Tree, clouds: Mapping[str, str]) -> dict[str, str]:
+    def label_files(
+        self, tree: Tree, layout: list[Folders], clouds: dict[str, str]
+    ) -> dict[str, str]:
         """Each id's label file: in `labels/`, or beside the cloud if there is no such folder."""
+        if not self.in_files:
+            return {}
         top = next((name for name in ("labels", "points") if tree.holds(name)), "")
-        drives = [each for each in self.folders(tree) if each.labels.endswith("/labels")]
-        tops = {drive.labels: drive.prefix for drive in drives} or {top: ""}
-        apart = bool(drives) or top == "labels"
+        prefixes = {each.labels: each.prefix for each in layout if each.labels.endswith("/labels")}
+        has_folder = bool(prefixes) or top == "labels"
         labels: dict[str, str] = {}
         # .npy is searched separately, because a cloud may be a .npy file with the same stem.
-        for suffixes, top in itertools.product((r"\.npy", r"\.(?:label|labels|seg|txt)"), tops):
-            for below, path in tree.below(top, suffixes).items():
-                stem = posixpath.join(tops[top], below)
-                plain = stem in clouds and apart
-                name = stem if plain else _LABEL_MARK.sub("", stem)
-                if path == clouds.get(name) or not (name in clouds or apart):
+        for suffixes, folder in itertools.product(_LABEL_FORMATS, prefixes or [top]):
+            for below, path in tree.below(folder, suffixes).items():
+                name = posixpath.join(prefixes.get(folder, ""), below)
+                if not (has_folder and name in clouds):
+                    name = _LABEL_MARK.sub("", name)
+                if path == clouds.get(name) or not (has_folder or name in clouds):
                     continue
                 if labels.setdefault(name, path) != path:
                     tree.rivals[labels[name]] = path
         return labels
-
-    def label_files(self, tree: Tree, clouds: Mapping[str, str]) -> tuple[str, Mapping[str, str]]:
-        return "point_labels", self._label_files(tree, clouds) if self.in_files else {}
 
     def has_embedded_labels(self, files: Files) -> bool:
         """A cloud to predict on may lack the field, or hold only a placeholder in it."""
@@ -122,9 +125,8 @@ class LabelledPointsReader(LidarFolderReader):
             return self.described.names
         advice = "Write them as [ground,tree], or [{name:ground,value:2},{name:tree,value:5}]."
         try:
-            for files in samples:
+            for files in itertools.islice(samples, 1):
                 self.read_point_labels(files)
-                break
         except DataError as error:  # Its message lists the values in the first file.
             advice = str(error)
         raise ConfigError(f"dataset.point_labels is set, but dataset.classes is not. {advice}")

@@ -8,8 +8,7 @@ from typing import ClassVar
 import numpy as np
 
 from densefeed.datamodules.lidar.datasets.nuscenes import NuScenesDataModule, NuScenesReader
-from densefeed.datamodules.lidar.datasets.sweeps import Sweeps, label_key_scan
-from densefeed.datamodules.lidar.reader import require_label_count
+from densefeed.datamodules.lidar.datasets.sweeps import Sweeps
 from densefeed.formats import nuscenes_lidarseg as lidarseg
 from densefeed.loading.files import Files, Role
 from densefeed.samples import IGNORE, Array, LidarSample, Record
@@ -41,11 +40,10 @@ class NuScenesLidarsegReader(NuScenesReader):
     def with_labels(
         self, sample: LidarSample, files: Files, class_names: tuple[str, ...]
     ) -> LidarSample:
-        labels = None
+        sample.own_points = sample.scan_points
         if files.has("labels"):
-            labels = self.read_point_labels(files)
-            require_label_count(labels, len(sample.points[: sample.scan_points]), files, "labels")
-        return label_key_scan(sample, labels)
+            self.add_point_labels(sample, files, "labels")
+        return sample
 
     def read_point_labels(self, files: Files) -> Array:
         return files.read("labels", self._class_table(files.store))

@@ -1,18 +1,17 @@
 """SemanticKITTI: a class for each point of KITTI's odometry scans."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
 from densefeed.datamodules.lidar.base import LidarDataModule
-from densefeed.datamodules.lidar.datasets.drives import Drive, drive_files, drive_roles
+from densefeed.datamodules.lidar.datasets.drives import Drive, DriveReader, drive_files, drive_roles
 from densefeed.datamodules.lidar.datasets.scan_lists import scan_names
 from densefeed.datamodules.lidar.datasets.sweeps import Sweeps, scan_roles
-from densefeed.datamodules.lidar.reader import LidarReader, set_point_labels
-from densefeed.errors import ConfigError, DataError, damaged, suggest, warn
+from densefeed.errors import ConfigError, damaged, file_error, suggest, warn
 from densefeed.formats.decoders import decoder
 from densefeed.formats.points import decode_cloud, decode_point_ids, write_point_ids
 from densefeed.formats.scans import Scan
@@ -21,7 +20,7 @@ from densefeed.samples import IGNORE, Array, LidarSample, Record
 from densefeed.settings import Natural
 from densefeed.storage.tree import Tree
 
-# The ids in the files that each class stands for. Predictions are written as the first.
+# Each class's ids in the label files. A prediction is saved with the first id.
 _IDS = {
     "car": (10, 252),
     "bicycle": (11,),
@@ -65,18 +64,13 @@ class SemanticKittiSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class SemanticKittiReader(LidarReader):
+class SemanticKittiReader(DriveReader):
     """Reads the benchmark's 19 classes. A sequence is "08" or 8, and None is the official list."""
 
     settings: SemanticKittiSettings
-    _drives: dict[str, Drive] = field(default_factory=dict, repr=False, compare=False)
 
     markers = ("sequences/[0-9][0-9]",)
     not_in_cache_key = ("sweeps",)  # The keys have the records' files, which show the sweeps.
-
-    @property
-    def point_features(self) -> int:
-        return self.num_features + (self.settings.sweeps > 1)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         sequences = self._sequences(tree)
@@ -96,7 +90,7 @@ class SemanticKittiReader(LidarReader):
     def _sequences(
         self, tree: Tree, splits: Sequence[str] = ("train", "val")
     ) -> dict[str, list[str]]:
-        """Each split's sequences. One that is chosen for a split is not used by the others."""
+        """Each split's sequences. A sequence that the user chose leaves its official split."""
         present = tree.folders("sequences")
         sequences = {}
         for split in splits:
@@ -128,10 +122,24 @@ class SemanticKittiReader(LidarReader):
             return super().read(files, class_names)
         roles = filter(files.has, scan_roles(self.settings.sweeps))
         scans = [Scan(files.read(role)) for role in roles]
-        if (key := files.path("poses")) not in self._drives:
-            self._drives[key] = _read_drive(files)
-        sample = self._drives[key].joined(files, scans)
-        return self.with_labels(sample, files, class_names)
+        return self.with_labels(self.drive_of(files).joined(files, scans), files, class_names)
+
+    def read_drive(self, files: Files) -> Drive:
+        """A scan's number is its line of poses, so a folder may hold only some of the scans."""
+        tree, folder = Tree(files.store), f"sequences/{files.record.scene}"
+        rows = {}
+        for frame, path in tree.by_stem(f"{folder}/velodyne", r"\.bin").items():
+            if not frame.isdecimal():
+                raise file_error(
+                    tree.root / path, "is not named by its number", "Rename or remove it."
+                )
+            rows[tree.find(path) or path] = int(frame)
+        drive = Drive.read(tree, drive_files(tree, folder), rows, _SCANS_PER_SECOND)
+        if not drive.in_camera_frame:
+            raise damaged(files.path("calib"), "has no line Tr, which places the LiDAR on the car")
+        if (last := max(rows.values())) >= len(drive.poses):
+            raise damaged(files.path("poses"), f"has no line for the scan {last:06}")
+        return drive
 
     def default_classes(self, samples: Iterable[Files]) -> Sequence[str]:
         return tuple(_IDS)
@@ -140,7 +148,7 @@ class SemanticKittiReader(LidarReader):
         self, sample: LidarSample, files: Files, class_names: tuple[str, ...]
     ) -> LidarSample:
         if files.has("labels"):
-            set_point_labels(sample, files, "labels")
+            self.add_point_labels(sample, files, "labels")
         return sample
 
     def point_labels_name(self, record: Record) -> str:
@@ -182,22 +190,6 @@ def _records(tree: Tree, sequence: str, split: str, sweeps: int) -> Iterator[Rec
         files = dict(zip(scan_roles(sweeps), scans, strict=False))
         files["labels"] = f"{folder}/labels/{frame}.label"
         yield Record(f"{sequence}/{frame}", files | texts, split, sequence)
-
-
-def _read_drive(files: Files) -> Drive:
-    """A scan's number is its line of poses, so a folder may hold only some of the scans."""
-    tree, folder = Tree(files.store), f"sequences/{files.record.scene}"
-    rows = {}
-    for frame, path in tree.by_stem(f"{folder}/velodyne", r"\.bin").items():
-        if not frame.isdecimal():
-            raise DataError(f"{tree.root / path} is not named by its number. Rename or remove it.")
-        rows[tree.find(path) or path] = int(frame)
-    drive = Drive.read(tree, drive_files(tree, folder), rows, _SCANS_PER_SECOND)
-    if not drive.in_camera_frame:
-        raise damaged(files.path("calib"), "has no line Tr, which places the LiDAR on the car")
-    if (last := max(rows.values())) >= len(drive.poses):
-        raise damaged(files.path("poses"), f"has no line for the scan {last:06}")
-    return drive
 
 
 @decoder("datamodules.lidar.semantic_kitti._read_classes")

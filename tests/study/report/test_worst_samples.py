@@ -12,7 +12,7 @@ from PIL import Image
 from densefeed.datamodules.labels.class_settings import parse_classes
 from densefeed.datamodules.segmentation.datasets.voc import Voc2012Reader
 from densefeed.metrics import SegmentationScores
-from densefeed.pictures.colors import class_colors
+from densefeed.pictures.segmentation import class_colors
 from densefeed.study.report.page import publish
 from densefeed.study.report.results import Results
 from tests.support.trees import save
