@@ -28,7 +28,7 @@ hydra:
     protect:
       _target_: densefeed.study.protection.ProtectResults
     report:
-      _target_: densefeed.study.sweep.SweepReport
+      _target_: densefeed.study.launching.SweepReport
   help:
     template: |-
       densefeed: Lightning DataModules for optical flow, semantic segmentation and LiDAR.

@@ -42,9 +42,8 @@ class Benchmark(Command):
         rates = {count: run.samples_per_second for count, run in runs.items()}
         spent = _profile(dm, self.seconds)
         if threads:  # only this process's CPU time is measured
-            spent["waiting"] = (
-                max(0, max(chosen, 1) - runs[chosen].busy_cores) * 1000 / rates[chosen]
-            )
+            idle_cores = max(0, max(chosen, 1) - runs[chosen].busy_cores)
+            spent["waiting"] = idle_cores * 1000 / rates[chosen]
         shares = {stage: ms / sum(spent.values()) for stage, ms in spent.items()}
         advice = list(_advice(dm, chosen, rates, shares)) or ["Nothing stands out."]
         job.summary |= {
@@ -53,12 +52,10 @@ class Benchmark(Command):
             "milliseconds_per_sample": spent,
             "advice": advice,
         }
-        rows = [
-            (f"{n}{' (yours)' if n == chosen else ''}", f"{rate:,.0f}") for n, rate in rates.items()
-        ]
+        rows = [(f"{n} (yours)" if n == chosen else n, f"{rates[n]:,.0f}") for n in rates]
         show_table(f"The {split} loader alone", ("workers", "samples/s"), rows)
-        rows = [(stage, f"{ms:.2f}", f"{shares[stage]:.0%}") for stage, ms in spent.items()]  # type: ignore[misc]
-        show_table("Where a worker's time goes", ("stage", "ms per sample", "share"), rows)
+        stages = [(stage, f"{ms:.2f}", f"{shares[stage]:.0%}") for stage, ms in spent.items()]
+        show_table("Where a worker's time goes", ("stage", "ms per sample", "share"), stages)
         say("\n" + "\n".join(advice))
 
 

@@ -34,19 +34,8 @@ class ManageCache(Command):
         dm = dataclasses.replace(job.dm, cache="disk")
         cache = dm.loaders.cache
         assert isinstance(cache, DiskCache)
-
-        def read(source: Source, record: Record) -> None:
-            with source.naming(record.id):
-                source.read(record, cache)
-
         if self.action == "fill":
-            dm.prepare_data()
-            sources = [source for split in dm.splits for source in dm.catalog.sources(split)]
-            total = sum(len(source.index) for source in sources)
-            done = map_records(read, sources, dm.loaders.workers().count)
-            for _ in with_progress(done, total, "Caching"):
-                if not cache.admitting:
-                    break
+            _fill(dm, cache)
         elif self.action == "clear":
             typed = any(text.startswith("dataset=") for text in job.summary["overrides"])
             named = typed or job.summary["dataset"] != _DEFAULT_DATASET  # an experiment may name it
@@ -57,11 +46,25 @@ class ManageCache(Command):
             say(f"Run with cache=disk{same_dir} to use it.")
 
 
+def _fill(dm: DataModule, cache: DiskCache) -> None:
+    """Read every sample through the cache, until the cache is full."""
+
+    def read(source: Source, record: Record) -> None:
+        with source.naming(record.id):
+            source.read(record, cache)
+
+    dm.prepare_data()
+    sources = [source for split in dm.splits for source in dm.catalog.sources(split)]
+    done = map_records(read, sources, dm.loaders.workers().count)
+    for _ in with_progress(done, sum(len(source.index) for source in sources), "Caching"):
+        if not cache.admitting:
+            break
+
+
 def _folders(dm: DataModule) -> list[str]:
     catalogs = (dm.catalog, dm.catalog.provider("val"))
-    return sorted(
-        {part.listing.store.root for each in catalogs for part in each.datasets().values()}
-    )
+    datasets = (dataset for catalog in catalogs for dataset in catalog.datasets().values())
+    return sorted({dataset.listing.store.root for dataset in datasets})
 
 
 def _clear(cache: DiskCache, folders: list[str]) -> None:
@@ -91,8 +94,9 @@ def _list(cache: DiskCache) -> dict[str, object]:
     files: Counter[str] = Counter()
     sizes: Counter[str] = Counter()
     for source, size in cache.entries():
-        files[os.path.dirname(source) or "(damaged)"] += 1
-        sizes[os.path.dirname(source) or "(damaged)"] += size
+        folder = os.path.dirname(source) or "(damaged)"
+        files[folder] += 1
+        sizes[folder] += size
     while len(files) > _MOST_FOLDERS_SHOWN:  # fold the deepest folders into their parents
         depth = max(folder.count(os.sep) for folder in files)
         if depth <= 1:
@@ -102,13 +106,12 @@ def _list(cache: DiskCache) -> dict[str, object]:
             sizes[os.path.dirname(folder)] += sizes.pop(folder)
     top = cache.folder.parent
     built = {
-        folder.name: sum(file.stat().st_size for file in folder.rglob("*") if file.is_file())
-        for folder in built_folders(top)
+        path.name: sum(file.stat().st_size for file in path.rglob("*") if file.is_file())
+        for path in built_folders(top)
     }
     rows = [(folder, files[folder], f"{sizes[folder] / 1e6:,.1f}") for folder in sorted(files)]
-    rows += [
-        (f"built on first use: {name}", 1, f"{size / 1e6:,.1f}") for name, size in built.items()
-    ]
+    for name, size in built.items():
+        rows.append((f"built on first use: {name}", 1, f"{size / 1e6:,.1f}"))
     show_table(f"Cache in {top}", ("decoded from", "entries", "MB"), rows or [("nothing", 0, "0")])
     say(f"Decoded files take {sizes.total() / 1e9:.2f} of {cache.max_bytes / 1e9:g} GB.")
     return {"dir": str(top), "entries": files.total(), "bytes": sizes.total(), "derived": built}

@@ -33,6 +33,8 @@ _MOST_SHOWN = 200
 
 
 class _Verdict(NamedTuple):
+    """One sample's faults, its entry for the checks across samples, and its class counts."""
+
     findings: list[Finding]
     entry: Entry | None = None
     classes: Array | None = None
@@ -58,7 +60,8 @@ class Check(Command):
             add_exclusions(Path(self.exclude_file), {})
         reports = {split: _check_split(dm, split) for split in dict.fromkeys((*dm.splits, "test"))}
         findings = list(_all_findings(dm, reports))
-        findings += _loader_faults(dm, reports, all(f.severity != "error" for f in findings))
+        files_are_sound = all(finding.severity != "error" for finding in findings)
+        findings += _loader_faults(dm, reports, files_are_sound)
         distinct: dict[tuple[str | None, str, str], Finding] = {}
         for finding in sorted(findings, key=lambda f: f.severity):  # splits may share a fault
             distinct.setdefault((finding.id, finding.file, finding.cause), finding)
@@ -201,7 +204,7 @@ def _root(catalog: Catalog) -> str:
 def _show(findings: list[Finding]) -> None:
     for finding in findings[:_MOST_SHOWN]:
         style = "red" if finding.severity == "error" else "yellow"
-        say(f"{finding.severity}{f' in {finding.id}' if finding.id else ''}", style)
+        say(f"{finding.severity} in {finding.id}" if finding.id else finding.severity, style)
         for label in ("file", "cause", "fix"):
             if text := getattr(finding, label):
                 say(f"  {label + ':':7}{text}")

@@ -1,5 +1,6 @@
 """`command=fit` trains a model."""
 
+import copy
 import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,12 +22,7 @@ from densefeed.training.inference import inference_callbacks
 from densefeed.training.loggers import carry_over_logs, log_start, read_curves
 from densefeed.training.ranks import RankTerminated, launch
 from densefeed.training.results import record_scores, source_scoring
-from densefeed.training.weights import (
-    SaveRunDetails,
-    Weights,
-    checkpoint_path,
-    read_checkpoint,
-)
+from densefeed.training.weights import SaveRunDetails, Weights, checkpoint_path, read_checkpoint
 
 
 @dataclass
@@ -82,58 +78,17 @@ class Fit(Command):
             saver = BestCheckpointer(checkpoint, self.checkpoint_every, best, job, always=always)
         trainer.callbacks.append(saver)  # it runs last, and ignores enable_checkpointing
         if is_first_rank():
-            dm = assembly.single_process_copy(job.dm, trainer)
-            Inspect(samples=2).survey(dataclasses.replace(job, dm=dm))
-            if resumed:
-                carry_over_logs(resumed.parent.parent, job.folder)
-            if best:
-                carry_over_best(resumed, best, same_job=job.resumes)
-            if job.resumes:
-                say(f"Resuming from {resumed}")
-            elif (job.folder / CHECKPOINT).exists():  # this run will replace that job's work
-                (job.folder / JOB_FILE).unlink(missing_ok=True)
+            _prepare_folder(job, trainer, resumed, best)
         log_start(dataclasses.replace(job, config=settings), trainer)
 
-        before = file_version(checkpoint)
-
-        def latest() -> Path | None:
-            return checkpoint if file_version(checkpoint) != before else resumed
-
-        first_step = assembly.saved_step(resumed)
-        logged, ended = outcome_of(read_checkpoint(checkpoint)) if job.resumes else ({}, False)
-        try:
-            with sigterm.handled(saver.ask_to_stop):
-                try:
-                    if not ended:
-                        launch(trainer, "fit", model, datamodule=job.dm, ckpt_path=resumed)
-                except RankTerminated:  # start the ranks again, to take one step and save
-                    saver.ask_to_stop()
-                    launch(trainer, "fit", model, datamodule=job.dm, ckpt_path=latest())
-        except KeyboardInterrupt:
-            advice = "No checkpoint was due yet. To save more often, set command.checkpoint_every."
-            if latest():
-                advice = f"Resume with {override('ckpt_path', latest())}"
-            if is_first_rank():
-                say(f"\nInterrupted. {advice}", error=True)
-            job.summary["checkpoint"] = latest()
-            raise
-        # Spawned ranks report their step only in the checkpoint, which other nodes may not see.
-        trained = trainer.global_step > first_step or assembly.saved_step(latest()) > first_step
-        if resumed and not (ended or trained or trainer.callback_metrics):
-            if not job.resumes:
-                warn(
-                    f"{resumed} has already reached the last step, so nothing was trained. Raise"
-                    " trainer.max_epochs or trainer.max_steps, or fine-tune with init_from."
-                )
-            if "val" in job.dm.splits:
-                launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
-        trainer.callback_metrics.update(logged | trainer.callback_metrics)
-        job.summary["checkpoint"] = str(latest())
+        latest = _train(job, model, trainer, saver, resumed)
+        job.summary["checkpoint"] = str(latest)
         if best and is_first_rank():
             self._restore_best(job, model, trainer, best)
         record_scores(job, model, trainer)
         job.summary["curves"] = read_curves(job.folder)
-        if is_first_rank() and checkpoint == latest() and checkpoint.exists():
+        # The run has succeeded, so a continuation's checkpoints now replace the earlier ones.
+        if is_first_rank() and checkpoint == latest and checkpoint.exists():
             job.summary["checkpoint"] = str(checkpoint.replace(job.folder / CHECKPOINT))
         if best and "best" in job.summary:
             job.summary["best"]["checkpoint"] = str(best.replace(job.folder / BEST_CHECKPOINT))
@@ -148,6 +103,66 @@ class Fit(Command):
         Weights("The best checkpoint", path, {}, {}).load_early(model)
         trainer.callback_metrics.clear()
         trainer.callback_metrics.update(outcome_of(read_checkpoint(path))[0])
+
+
+def _prepare_folder(job: Job, trainer: Any, resumed: Path | None, best: Path | None) -> None:
+    """Draw the preview, and bring over the logs and the best checkpoint of a resumed run."""
+    dm = copy.copy(job.dm)  # the ranks have not started, so this process loads the global batch
+    dm.num_gpus = dm.num_gpus or trainer.num_devices * trainer.num_nodes
+    Inspect(samples=2).survey(dataclasses.replace(job, dm=dm))
+    if resumed:
+        carry_over_logs(resumed.parent.parent, job.folder)
+    if best:
+        carry_over_best(resumed, best, same_job=job.resumes)
+    if job.resumes:
+        say(f"Resuming from {resumed}")
+    elif (job.folder / CHECKPOINT).exists():  # this run will replace that job's work
+        (job.folder / JOB_FILE).unlink(missing_ok=True)
+
+
+def _train(
+    job: Job, model: Any, trainer: Any, saver: Checkpointer, resumed: Path | None
+) -> Path | None:
+    """Train to the last step, and return the latest checkpoint."""
+    before = file_version(saver.path)
+
+    def latest() -> Path | None:
+        return saver.path if file_version(saver.path) != before else resumed
+
+    first_step = _saved_step(resumed)
+    logged, ended = outcome_of(read_checkpoint(saver.path)) if job.resumes else ({}, False)
+    try:
+        with sigterm.handled(saver.ask_to_stop):
+            try:
+                if not ended:
+                    launch(trainer, "fit", model, datamodule=job.dm, ckpt_path=resumed)
+            except RankTerminated:  # start the ranks again, to take one step and save
+                saver.ask_to_stop()
+                launch(trainer, "fit", model, datamodule=job.dm, ckpt_path=latest())
+    except KeyboardInterrupt:
+        advice = "No checkpoint was due yet. To save more often, set command.checkpoint_every."
+        if latest():
+            advice = f"Resume with {override('ckpt_path', latest())}"
+        if is_first_rank():
+            say(f"\nInterrupted. {advice}", error=True)
+        job.summary["checkpoint"] = latest()
+        raise
+    # Spawned ranks report their step only in the checkpoint, which other nodes may not see.
+    trained = trainer.global_step > first_step or _saved_step(latest()) > first_step
+    if resumed and not (ended or trained or trainer.callback_metrics):
+        if not job.resumes:
+            warn(
+                f"{resumed} has already reached the last step, so nothing was trained. Raise"
+                " trainer.max_epochs or trainer.max_steps, or fine-tune with init_from."
+            )
+        if "val" in job.dm.splits:
+            launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
+    trainer.callback_metrics.update(logged | trainer.callback_metrics)
+    return latest()
+
+
+def _saved_step(checkpoint: Path | None) -> int:
+    return int(read_checkpoint(checkpoint).get("global_step", 0)) if checkpoint else 0
 
 
 def _checkpoint_to_write(job: Job, resumed: Path | None) -> Path:

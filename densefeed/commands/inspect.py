@@ -16,7 +16,7 @@ from densefeed.pictures.preview import Epoch, Preview, ShownBands, picture, spre
 from densefeed.settings import Count, Natural
 from densefeed.study.job import Command, Job
 from densefeed.terminal import say, show_table
-from densefeed.training.assembly import make_model
+from densefeed.training.assembly import load_weights, make_model
 
 _SECONDS_TIMED = 1.0
 _SAMPLES_FOR_SHARES = 200
@@ -39,10 +39,8 @@ class Inspect(Command):
         _steer_curtains(job)
         self.survey(job)
         summary = job.summary
-        rows = [
-            (name, s["samples"], s["batches"] or "", s["origin"])
-            for name, s in summary["splits"].items()
-        ]
+        splits = summary["splits"].items()
+        rows = [(name, s["samples"], s["batches"] or "", s["origin"]) for name, s in splits]
         title = f"{summary['dataset']}: {summary['task']}, mode={job.dm.mode}"
         show_table(title, ("split", "samples", "batches", "from"), rows)
         for name, reading in summary.get("recognised", {}).items():
@@ -53,15 +51,10 @@ class Inspect(Command):
         show_table("Steps", ("name", "step"), summary["steps"].items() or [("none", "")])
         self._show_class_shares(job)
         if replay := summary.get("replay"):
-            title = (
-                f"Drawn for {replay['id']} (epoch {replay['epoch']}, position {replay['position']})"
-            )
-            drawn = [
-                (n, json.dumps(p, default=str))
-                for view in replay["params"]
-                for n, p in view.items()
-            ]
-            show_table(title, ("step", "parameters"), drawn)
+            when = f"epoch {replay['epoch']}, position {replay['position']}"
+            steps = (step for view in replay["params"] for step in view.items())
+            drawn = [(name, json.dumps(params, default=str)) for name, params in steps]
+            show_table(f"Drawn for {replay['id']} ({when})", ("step", "parameters"), drawn)
         say(f"\n{summary['samples_per_second']:,.0f} samples/s with {_describe_workers(summary)}")
         say(f"Preview: {job.folder / 'preview.png'}")
 
@@ -70,9 +63,9 @@ class Inspect(Command):
         dm = job.dm
         dm.prepare_data()
         dm.setup()
-        shots = Preview(self.samples, self.epoch, self.position, self.id, bands=self.bands).shots(
-            dm
-        )
+        preview = Preview(self.samples, self.epoch, self.position, self.id, bands=self.bands)
+        shots = preview.shots(dm)
+        # The title has the dataset, and each other override of a top-level key.
         choices = [w for w in job.summary["overrides"] if re.match(r"(?!dataset=)[^.=]*=", w)]
         title = " ".join([job.summary["dataset"], *choices])
         picture(dm, title, shots).save(job.folder / "preview.png", compress_level=2)
@@ -134,7 +127,9 @@ def _steer_curtains(job: Job) -> None:
     curtain = getattr(job.dm, "curtain", None)
     if curtain and sensing.follows_model(curtain):
         if job.config["ckpt_path"] or job.config["init_from"]:
-            curtain.net = make_model(job, trained=True)
+            model = make_model(job)
+            load_weights(job, model)
+            curtain.net = model
         else:
             warn(f"{sensing.NO_MODEL} Give ckpt_path to use a trained model.")
 

@@ -26,8 +26,9 @@ class Report(Command):
     def run(self, job: Job) -> None:
         folders = run_folders(self.runs)
         overrides = job.summary["overrides"]
-        if idle := [w for w in overrides if re.split(r"[.=]", w.lstrip("+~"))[0] not in _USED]:
-            warn(f"A report takes its settings from the runs, so {shlex.join(idle)} has no effect.")
+        unused = [w for w in overrides if re.split(r"[.=]", w.lstrip("+~"))[0] not in _USED]
+        if text := shlex.join(unused):
+            warn(f"A report takes its settings from the runs, so {text} has no effect.")
         report_on(folders, job)
 
 

@@ -59,7 +59,7 @@ class Score(Command):
                 f" scored: {some(saved.extra)}. {advice}"
             )
         if missing := [f"{sample} ({name})" for sample, name in saved.missing.items()]:
-            boxes = missing[0].endswith(".txt)")
+            boxes = any(name.endswith(".txt") for name in saved.missing.values())
             empty = " A frame with no boxes needs an empty file." if boxes else ""
             raise DataError(
                 f"{folder} lacks the predictions of {counted(len(missing), 'sample')}:"
@@ -84,11 +84,12 @@ class Score(Command):
                 require_figure(headline, figures[headline])
             if overlap := job.dm.catalog.kept_overlap(split):
                 job.summary["overlap"] = overlap
-        name = job.config["metric"] or job.summary[DEFAULT_METRIC]
+        name = job.config["metric"] or headline
         if name not in figures:
             raise ConfigError(f"metric is {name}, which is not a figure. {suggest(name, figures)}")
-        better = {"better": way} if (way := direction_by_name(name)) else {}
-        job.summary["metric"] = {"name": name, "value": figures[name]} | better
+        job.summary["metric"] = {"name": name, "value": figures[name]}
+        if better := direction_by_name(name):
+            job.summary["metric"]["better"] = better
 
     def _report(self, job: Job, prefix: str, scores: Scores) -> None:
         if isinstance(scores, KittiScores) and scores.has_swapped_sizes():

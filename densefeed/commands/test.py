@@ -3,26 +3,22 @@
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, ClassVar
 
 from densefeed.commands.report import report_on, run_folders
 from densefeed.config.build import build
 from densefeed.config.compose import as_plain
+from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError, counted, explanation
-from densefeed.storage.writing import write_bytes
 from densefeed.study import tested_jobs
 from densefeed.study.attempt import is_first_rank
-from densefeed.study.folder import TEST, TEST_VERSION, StoredJob
+from densefeed.study.folder import TEST, TEST_VERSION, StoredJob, write_json
 from densefeed.study.identity import targets_of
-from densefeed.study.job import Command, Job, as_json
+from densefeed.study.job import Command, Job
 from densefeed.study.source_code import code_digests
 from densefeed.terminal import say
-from densefeed.training import assembly
-from densefeed.training.inference import inference_callbacks
-from densefeed.training.loggers import log_start
-from densefeed.training.ranks import launch
-from densefeed.training.results import record_scores, source_scoring
-from densefeed.training.testing import ensure_test_step
+from densefeed.training.evaluation import evaluate
 
 
 @dataclass
@@ -34,9 +30,8 @@ class Test(Command):
     runs_model: ClassVar[bool] = True
     logs: ClassVar[bool] = True
 
-    @property
-    def uses_data(self) -> bool:
-        return not self.runs  # each run has its own
+    def make_datamodule(self, settings: dict[str, Any], overrides: list[str]) -> DataModule | None:
+        return None if self.runs else build(**settings)  # each of the runs has its own data
 
     def run(self, job: Job) -> None:
         if not self.runs:
@@ -46,23 +41,26 @@ class Test(Command):
             raise ConfigError("Give command.runs or a checkpoint to test, not both.")
         folders = run_folders(self.runs)
         runs = tested_jobs.trained_jobs(folders)
-        failures, scored = {}, 0
+        tested = kept = 0
+        failures: dict[str, Path] = {}  # the first folder with each message
         for run in runs:
             try:
-                scored += self._score_once(job, run)
+                if self._score_once(job, run):
+                    tested += 1
+                else:
+                    kept += 1
             except Exception as error:  # the other runs can still be tested
                 if not (message := explanation(error)):
                     raise
-                failures[run.folder] = message
-        job.summary |= {"tested": scored, "kept": len(runs) - scored - len(failures)}
-        if is_first_rank() and len(failures) < len(runs):
-            say(f"Tested {counted(scored, 'run')}, and kept the scores of {job.summary['kept']}.")
+                failures.setdefault(message, run.folder)
+        job.summary |= {"tested": tested, "kept": kept}
+        if is_first_rank() and (tested or kept):
+            say(f"Tested {counted(tested, 'run')}, and kept the scores of {kept}.")
             report_on(folders, job)
         if failures:
-            reasons = {message: folder for folder, message in reversed(failures.items())}
-            lines = (f"\n{folder}: {message}" for message, folder in reversed(reasons.items()))
-            count = f"{len(failures)} of {counted(len(runs), 'run')}"
-            raise ConfigError(f"{count} could not be tested.{''.join(lines)}")
+            lines = "".join(f"\n{folder}: {message}" for message, folder in failures.items())
+            count = f"{len(runs) - tested - kept} of {counted(len(runs), 'run')}"
+            raise ConfigError(f"{count} could not be tested.{lines}")
 
     def _score_once(self, outer: Job, run: StoredJob) -> bool:
         """Write the run's test.json. Returns False if the one that is there is still current."""
@@ -78,22 +76,15 @@ class Test(Command):
             say(f"\nTesting {settings['ckpt_path']}", "bold")
         summary |= {"overrides": outer.summary["overrides"], "checkpoint": settings["ckpt_path"]}
         with ExitStack() as closing:
-            job = Job(dm, settings, outer.folder, summary, closing=closing)
-            self._score(job)
+            self._score(Job(dm, settings, outer.folder, summary, closing=closing))
         if is_first_rank():
             if earlier := dict(run.test):
                 summary["earlier"] = [*earlier.pop("earlier", ()), earlier]
-            write_bytes(run.folder / TEST, as_json(summary))
+            write_json(run.folder / TEST, summary)
         return True
 
     def _score(self, job: Job) -> None:
         job.dm.mode = "test"
         job.dm.prepare_data()
         job.dm.catalog.require_scorable("test")
-        model, callbacks = assembly.trained_model(job, split="test")
-        ensure_test_step(model)
-        callbacks += inference_callbacks(job) + source_scoring(job, model, self.source_scores)
-        trainer = assembly.make_trainer(job, model, callbacks, logs=True)
-        log_start(job, trainer)
-        launch(trainer, "test", model, datamodule=job.dm, verbose=False)
-        record_scores(job, model, trainer)
+        evaluate(job, "test", self.source_scores)

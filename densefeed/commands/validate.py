@@ -4,11 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from densefeed.study.job import Command, Job
-from densefeed.training import assembly
-from densefeed.training.inference import inference_callbacks
-from densefeed.training.loggers import log_start
-from densefeed.training.ranks import launch
-from densefeed.training.results import record_scores, source_scoring
+from densefeed.training.evaluation import evaluate
 
 
 @dataclass
@@ -19,9 +15,4 @@ class Validate(Command):
 
     def run(self, job: Job) -> None:
         job.dm.catalog.sources("val")
-        model, callbacks = assembly.trained_model(job)
-        callbacks += inference_callbacks(job) + source_scoring(job, model, self.source_scores)
-        trainer = assembly.make_trainer(job, model, callbacks, logs=True)
-        log_start(job, trainer)
-        launch(trainer, "validate", model, datamodule=job.dm, verbose=False)
-        record_scores(job, model, trainer)
+        evaluate(job, "val", self.source_scores)

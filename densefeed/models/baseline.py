@@ -84,9 +84,10 @@ class BaselineModel(LightningModule):
 
     def validation_step(self, batch: Batch, batch_idx: int, dataloader_idx: int = 0) -> Batch:
         prediction = self.predict(batch)
-        metrics: Any = self.metrics
-        for number in (0, 1 + dataloader_idx) if self._parts else (0,):
-            self.score(metrics[number], prediction, batch)
+        metrics: Any = self.metrics  # for all the data, then each part, then each curtain step
+        self.score(metrics[0], prediction, batch)
+        if self._parts:
+            self.score(metrics[1 + dataloader_idx], prediction, batch)
         for step in self._steps:
             skipped = {"is_filler": batch["is_filler"] | (batch["step"] != step)}
             self.score(metrics[1 + len(self._parts) + step], prediction, batch | skipped)

@@ -27,12 +27,15 @@ class PillarMap(nn.Module):
     def __init__(self, dm: Any) -> None:
         super().__init__()
         if bounds := dm.point_range or (dm.voxels and dm.voxels.range):
-            x, y, _, far, left, _ = bounds
+            x, y, _, x_max, y_max, _ = bounds
         elif "synthetic" in dm.traits:
-            x, y, far, left = 0, -16, 54.4, 16
+            x, y, x_max, y_max = 0, -16, 54.4, 16
+        elif getattr(dm, "field_of_view", False):
+            x, y, x_max, y_max = 0, -40, 70.4, 40
         else:
-            x, y, far, left = 0 if getattr(dm, "field_of_view", False) else -70.4, -40, 70.4, 40
-        self.rows, self.columns = (math.ceil(side / _CELL - 1e-6) for side in (left - y, far - x))
+            x, y, x_max, y_max = -70.4, -40, 70.4, 40
+        sides = (y_max - y, x_max - x)
+        self.rows, self.columns = (math.ceil(side / _CELL - 1e-6) for side in sides)
         self.extent = (x, y, x + self.columns * _CELL, y + self.rows * _CELL)
         self.point = nn.Linear(min(dm.num_point_features, 4), 16)
         self.fine = conv(16 + 1, _WIDTH)
@@ -76,7 +79,11 @@ class PillarProbe(BaselineModel):
         self.head = nn.Sequential(conv(_WIDTH, _WIDTH), last)
 
     def forward(self, points: Tensor, samples: int) -> tuple[Tensor, Tensor]:
-        """Class logits [B,K,Y,X], and the code of each cell's box [B,Y*X,10]."""
+        """Class logits [B,K,Y,X], and each cell's box [B,Y*X,10].
+
+        A box is x and y from the cell's centre, z, the log of its three sizes in metres, the
+        cosines of twice its yaw and of its yaw, and their sines.
+        """
         output = self.head(self.map(points, samples)[0]).float()
         return output[:, : self.classes], output[:, self.classes :].flatten(2).mT
 
@@ -100,13 +107,8 @@ class PillarProbe(BaselineModel):
         box = batch["boxes"][row, nearest[row, cell]]
         # The doubled yaw gives the box's axis even where front and back look alike.
         turns = torch.cat([2 * box[:, 6:], box[:, 6:]], 1)
-        target = [
-            box[:, :2] - centres[cell],
-            box[:, 2:3],
-            box[:, 3:6].log(),
-            turns.cos(),
-            turns.sin(),
-        ]
+        offset = box[:, :2] - centres[cell]
+        target = [offset, box[:, 2:3], box[:, 3:6].log(), turns.cos(), turns.sin()]
         error = functional.smooth_l1_loss(
             codes[row, cell], torch.cat(target, 1), reduction="none", beta=0.1
         )
@@ -123,9 +125,8 @@ class PillarProbe(BaselineModel):
         yaw = torch.atan2(code[..., 8:9], code[..., 6:7]) / 2
         backwards = yaw.cos() * code[..., 7:8] + yaw.sin() * code[..., 9:] < 0
         position = [code[..., :2] + self._centres()[cells], code[..., 2:3]]
-        boxes = torch.cat(
-            [*position, code[..., 3:6].exp(), yaw - backwards * yaw.sign() * math.pi], -1
-        )
+        yaw = torch.where(backwards, yaw - yaw.sign() * math.pi, yaw)
+        boxes = torch.cat([*position, code[..., 3:6].exp(), yaw], -1)
         found = {
             "boxes": boxes,
             "classes": classes.flatten(1).gather(1, cells) + 1,

@@ -11,9 +11,9 @@ from torch.nn import functional
 class FitInput(nn.Module):
     """Undoes the batch's normalisation, and applies the network's.
 
-    `mean` and `std` are on the scale of 0 to 1. The right and bottom edges are repeated until each
-    side is a `multiple`, and has at least `least` pixels. The network's numbers are for 8-bit RGB,
-    so other images keep the normalisation that the network was trained with.
+    `mean` and `std` are for 8-bit RGB, on the scale of 0 to 1. Other images keep the normalisation
+    of the run that trained the weights. The right and bottom edges are repeated until each side is
+    a multiple of `multiple`, and has at least `least` pixels.
     """
 
     had_mean: Tensor

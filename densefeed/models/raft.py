@@ -43,7 +43,8 @@ class Raft(FlowEstimator):
             raise ConfigError(f"model.iterations is {iterations}. Give a whole number, 1 or more.")
         known = models.get_model_weights(f"raft_{arch}").__members__
         if weights is not None and weights not in known:
-            raise ConfigError(f"model.weights is {weights}, or null. {suggest(weights, known)}")
+            choices = suggest(weights, [*known, "null"])
+            raise ConfigError(f"model.weights is {weights}, which is unknown. {choices}")
         try:
             self.network = models.get_model(f"raft_{arch}", weights=weights)
         except OSError as error:

@@ -23,7 +23,8 @@ class Segmenter(BaselineModel):
     def __init__(self, dm: Any, lr: float | None = None) -> None:
         super().__init__(dm, lr)
         self.classes, self.ignore = dm.num_classes, ignore_for(dm.num_classes)
-        self.grid: Any = (..., *[slice(dm.label_offset, None, dm.label_stride)] * 2)
+        labelled = slice(dm.label_offset, None, dm.label_stride)
+        self.grid: Any = (..., labelled, labelled)  # selects the pixels that have a label
         self.register_buffer("weights", dm.class_weights.clone(), persistent=False)
         catalogs = (dm.catalog, dm.catalog.provider("val"))
         listings = (part.listing for catalog in catalogs for part in catalog.datasets().values())

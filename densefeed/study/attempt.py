@@ -29,7 +29,7 @@ from densefeed.study.folder import (
     has_work,
     read_spec,
 )
-from densefeed.study.identity import Settings, command_of, counts, same_job
+from densefeed.study.identity import Settings, command_of, identifies_job, same_job
 from densefeed.terminal import say
 
 BUSY = "busy"  # the return value of a sweep's job that another command is running
@@ -38,6 +38,8 @@ _HOLDER = ".holder"  # names the Slurm allocation whose first rank has locked th
 
 
 class Found(enum.Enum):
+    """What an attempt finds in its folder. `ANOTHER_COMMAND` means that the folder is locked."""
+
     NOTHING = enum.auto()
     CHECKPOINT = enum.auto()
     RESULT = enum.auto()
@@ -61,7 +63,7 @@ def attempt(config: DictConfig, folder: Path) -> Iterator[Found]:
         found = find() if ours else Found.ANOTHER_COMMAND
         if submitted_ranks:
             write_bytes(folder / _HOLDER, _allocation())
-        if found is Found.CHECKPOINT:
+        if found is Found.CHECKPOINT:  # a killed attempt may have left a temporary file
             for half_written in (folder / CHECKPOINT).parent.glob(f".{'[0-9a-f]' * 32}.ckpt"):
                 half_written.unlink()
         yield found
@@ -98,7 +100,8 @@ def _today(earlier: JobSpec, settings: Settings) -> Settings:
 
     def relevant(overrides: Iterable[str]) -> list[str]:
         command = command_of(settings)
-        return sorted(w for w in overrides if counts(w.lstrip("+").partition("=")[0], command))
+        keys = ((text, text.lstrip("+").partition("=")[0]) for text in overrides)
+        return sorted(text for text, key in keys if identifies_job(key, command))
 
     same_overrides = relevant(earlier.overrides) == relevant(HydraConfig.get().overrides.task)
     return settings if same_overrides else {}
@@ -113,8 +116,9 @@ def take_folder(config: DictConfig, folder: Path) -> None:
 
 
 def _write_hydras_files(config: DictConfig, folder: Path) -> None:
-    nodes = {"config": config, "hydra": HydraConfig.instance().cfg}
-    for name, node in (nodes | {"overrides": HydraConfig.get().overrides.task}).items():
+    overrides = HydraConfig.get().overrides.task
+    nodes = {"config": config, "hydra": HydraConfig.instance().cfg, "overrides": overrides}
+    for name, node in nodes.items():
         write_bytes(folder / SETTINGS / f"{name}.yaml", OmegaConf.to_yaml(node).encode())
 
 
@@ -163,7 +167,7 @@ def is_requeued() -> bool:
 
 @contextmanager
 def requeuing(first_rank: bool) -> Iterator[None]:
-    """Treat the warning as SIGTERM, and requeue once the job has stopped.
+    """Treat Slurm's signal of a time limit as SIGTERM, and requeue once the job has stopped.
 
     A job with no requeues left ends with a message. The usual handlers are replaced because
     submitit's saves nothing, and Lightning's saves in the middle of a training step.

@@ -2,8 +2,10 @@
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, open_dict
 
 from densefeed.config.compose import compose_in_two_stages
@@ -29,6 +31,17 @@ def default_seed_to_zero(config: DictConfig) -> None:
     """The command line has no host program, so there is no `seed_everything` to follow."""
     if ("seed", None) in config.items_ex(resolve=False, keys=["seed"]):
         config.seed = 0
+
+
+@contextmanager
+def resolving(config: DictConfig) -> Iterator[None]:
+    """Make `${hydra:...}` resolvable before a job has started."""
+    before = HydraConfig.instance().cfg
+    HydraConfig.instance().set_config(config)
+    try:
+        yield
+    finally:
+        HydraConfig.instance().cfg = before
 
 
 class Composer:

@@ -1,13 +1,11 @@
 """The two-level design of `without=balanced`, and the file that marks each of its jobs."""
 
-import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from densefeed.storage.writing import write_bytes
-from densefeed.study.folder import read_versioned
+from densefeed.study.folder import read_versioned, write_json
 
 _FILE = "design.json"
 _FORMAT_VERSION = 1
@@ -23,7 +21,8 @@ def recipes(steps: Sequence[str]) -> list[list[str]]:
 
     if not steps:
         return [[]]
-    half = hadamard(1 << (len(steps) - 1).bit_length())[:, : len(steps)]
+    next_power_of_two = 1 << (len(steps) - 1).bit_length()
+    half = hadamard(next_power_of_two)[:, : len(steps)]
     return [
         [step for step, sign in zip(steps, row, strict=True) if sign < 0] for row in (*half, *-half)
     ]
@@ -38,7 +37,7 @@ def mark(jobs: Sequence[Path], steps: Sequence[str]) -> None:
             "without": without,
             "full_recipe": os.path.relpath(jobs[0], folder),
         }
-        write_bytes(folder / _FILE, json.dumps(stored, indent=2).encode())
+        write_json(folder / _FILE, stored)
 
 
 def read_mark(folder: Path) -> dict[str, Any]:

@@ -4,26 +4,25 @@ import functools
 import hashlib
 import os
 import time
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from densefeed.errors import DataError
 from densefeed.storage.derived import derived_folder
-from densefeed.storage.store import Stamp, Store
+from densefeed.storage.store import DIGEST_BYTES, Stamp, Store
 from densefeed.storage.writing import write_bytes
+from densefeed.terminal import with_progress
 
+# The most that is read for one digest.
 MOST_BYTES, MOST_REMOTE_BYTES = 64 * 10**9, 256 * 10**6
-_SIZE = 16  # the length of a digest, in bytes
 _READERS = 8
 _BYTES_WITH_PROGRESS = 10**9
 # File times are coarse, so a file that is this new may change again and keep its stamp.
 _SETTLED_NANOSECONDS = 2 * 10**9
-
-Progress = Callable[[Iterable[Any], int, str], Iterable[Any]]
 
 
 class File(NamedTuple):
@@ -46,9 +45,8 @@ def digest_of_text(text: str) -> str:
 class FileDigests:
     """Computes digests, and caches each file's in `cache`, keyed by its name, size and times."""
 
-    def __init__(self, cache: Path, progress: Progress = lambda items, *_: items) -> None:
+    def __init__(self, cache: Path) -> None:
         self._folder = derived_folder(cache) / "file-digests"
-        self._progress = progress
         self._stamps: dict[tuple[str, str], Stamp | None] = {}
         self._known = functools.cache(self._load)  # the digests of a store's files, by its root
 
@@ -58,85 +56,85 @@ class FileDigests:
         Roles are read from the smallest to the largest, so labels come first, up to `MOST_BYTES`.
         The remaining files count by size and modification time, as all do if `read` is false.
         """
-        stamped = self._stamped(files)
-        present = [(file, stamp) for file, stamp in stamped if stamp]
+        stamps = self._stamped(files)
+        present = {file: stamp for file, stamp in stamps.items() if stamp}
         roles = _roles_to_read(present) if read else set()
-        self._read([(file, stamp) for file, stamp in present if file.role in roles])
+        self._read({file: stamp for file, stamp in present.items() if file.role in roles})
         digest = hashlib.sha256()
-        for file, stamp in stamped:
+        for file, stamp in stamps.items():
             if not stamp:
                 digest.update(b"absent")
             elif file.role in roles:
-                digest.update(self._known(file.store.root).get(_key(file, stamp), b"unreadable"))
+                digest.update(self._cached(file, stamp) or b"unreadable")
             else:
                 digest.update(f"{stamp.size} {stamp.modified} ".encode())
-        modified = max((stamp.modified for _, stamp in present), default=0)
+        modified = max((stamp.modified for stamp in present.values()), default=0)
         return Digest(digest.hexdigest()[:16], modified / 1e9)
 
     def each(self, files: Iterable[File]) -> dict[File, bytes]:
         """The digest of each readable file. Beyond `MOST_BYTES`, only cached ones are given."""
-        present = [(file, stamp) for file, stamp in self._stamped(files) if stamp]
+        present = {file: stamp for file, stamp in self._stamped(files).items() if stamp}
         if _roles_to_read(present):
             self._read(present)
-        found = {file: self._known(file.store.root).get(_key(file, s)) for file, s in present}
-        return {file: digest for file, digest in found.items() if digest}
+        return {f: digest for f, stamp in present.items() if (digest := self._cached(f, stamp))}
 
-    def _stamped(self, files: Iterable[File]) -> list[tuple[File, Stamp | None]]:
+    def _cached(self, file: File, stamp: Stamp) -> bytes | None:
+        return self._known(file.store.root).get(_key(file, stamp))
+
+    def _stamped(self, files: Iterable[File]) -> dict[File, Stamp | None]:
+        """The stamp of each distinct file, or None if the file is absent."""
         unique = {(file.store.root, file.path): file for file in files}
-        self._take_stamps([file for key, file in unique.items() if key not in self._stamps])
-        return [(file, self._stamps[key]) for key, file in unique.items()]
+        new = [file for key, file in unique.items() if key not in self._stamps]
 
-    def _take_stamps(self, files: Sequence[File]) -> None:
-        def take(first: int) -> None:
-            for store, path, _ in files[first::_READERS]:
+        def take_stamps(first: int) -> None:
+            for store, path, _ in new[first::_READERS]:
                 self._stamps[store.root, path] = store.stamp(path)
 
         with ThreadPoolExecutor(_READERS) as pool:  # network file systems are slow
-            list(pool.map(take, range(_READERS)))
+            list(pool.map(take_stamps, range(_READERS)))
+        return {file: self._stamps[key] for key, file in unique.items()}
 
-    def _read(self, files: Sequence[tuple[File, Stamp]]) -> None:
-        new = [(f, stamp) for f, stamp in files if _key(f, stamp) not in self._known(f.store.root)]
-        if not new:
-            return
+    def _read(self, files: dict[File, Stamp]) -> None:
+        """Compute the digests that are not cached yet."""
+        new = {file: stamp for file, stamp in files.items() if not self._cached(file, stamp)}
         settled = time.time_ns() - _SETTLED_NANOSECONDS
-        recent = set()
+        to_save: dict[str, dict[bytes, bytes]] = defaultdict(dict)
         pool = ThreadPoolExecutor(_READERS)
         try:
-            digests: Iterable[bytes | None] = pool.map(_contents, (file for file, _ in new))
-            if sum(stamp.size for _, stamp in new) > _BYTES_WITH_PROGRESS:
-                digests = self._progress(digests, len(new), "Reading new files for their digest")
-            for (file, stamp), digest in zip(new, digests, strict=True):
+            digests: Iterable[bytes | None] = pool.map(_contents, new)
+            if sum(stamp.size for stamp in new.values()) > _BYTES_WITH_PROGRESS:
+                digests = with_progress(digests, len(new), "Reading new files for their digest")
+            for (file, stamp), digest in zip(new.items(), digests, strict=True):
                 if digest:
                     self._known(file.store.root)[_key(file, stamp)] = digest
-                if max(stamp.modified, stamp.changed) > settled:
-                    recent.add(_key(file, stamp))
+                    if max(stamp.modified, stamp.changed) <= settled:
+                        to_save[file.store.root][_key(file, stamp)] = digest
         finally:
             pool.shutdown(cancel_futures=True)
-        for root in {file.store.root for file, _ in new}:
-            added = (_key(file, stamp) for file, stamp in new if file.store.root == root)
-            kept = {k: self._known(root).get(k) for k in added if k not in recent}
-            if entries := {key: digest for key, digest in kept.items() if digest}:
-                pairs = (self._load(root) | entries).items()
-                with suppress(OSError):  # without a writable cache, files are read again next time
-                    write_bytes(self._path(root), b"".join(key + value for key, value in pairs))
+        for root, entries in to_save.items():
+            pairs = (self._load(root) | entries).items()  # another job may have added to the file
+            with suppress(OSError):  # without a writable cache, files are read again next time
+                write_bytes(self._path(root), b"".join(key + value for key, value in pairs))
 
     def _path(self, root: str) -> Path:
         return self._folder / f"{digest_of_text(root)}.v1"
 
     def _load(self, root: str) -> dict[bytes, bytes]:
+        """Read a store's cache file, in which keys and digests of equal length alternate."""
         try:
             data = self._path(root).read_bytes()
         except OSError:
             return {}
-        starts = range(0, len(data) - 2 * _SIZE + 1, 2 * _SIZE)
-        return {data[i : i + _SIZE]: data[i + _SIZE : i + 2 * _SIZE] for i in starts}
+        size = DIGEST_BYTES
+        starts = range(0, len(data) - 2 * size + 1, 2 * size)
+        return {data[i : i + size]: data[i + size : i + 2 * size] for i in starts}
 
 
-def _roles_to_read(files: Sequence[tuple[File, Stamp]]) -> set[str]:
+def _roles_to_read(files: dict[File, Stamp]) -> set[str]:
     sizes = Counter[str]()
-    for file, stamp in files:
+    for file, stamp in files.items():
         sizes[file.role] += stamp.size
-    left = MOST_REMOTE_BYTES if any(file.store.remote for file, _ in files) else MOST_BYTES
+    left = MOST_REMOTE_BYTES if any(file.store.remote for file in files) else MOST_BYTES
     roles = set()
     for role in sorted(sizes, key=lambda role: (sizes[role], role)):
         left -= sizes[role]
@@ -146,7 +144,7 @@ def _roles_to_read(files: Sequence[tuple[File, Stamp]]) -> set[str]:
 
 
 def _hash(data: bytes) -> bytes:
-    return hashlib.sha256(data).digest()[:_SIZE]
+    return hashlib.sha256(data).digest()[:DIGEST_BYTES]
 
 
 def _key(file: File, stamp: Stamp) -> bytes:
@@ -154,10 +152,7 @@ def _key(file: File, stamp: Stamp) -> bytes:
 
 
 def _contents(file: File) -> bytes | None:
-    digest = hashlib.sha256()
     try:
-        for piece in file.store.pieces(file.path):
-            digest.update(piece)
+        return file.store.content_digest(file.path)
     except DataError:  # the job reports the error if it needs the file
         return None
-    return digest.digest()[:_SIZE]

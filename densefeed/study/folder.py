@@ -30,6 +30,7 @@ BEST_CHECKPOINT = Path("checkpoints", "best.ckpt")
 JOB_FILE_VERSION = 2
 SUMMARY_VERSION = 1
 TEST_VERSION = 1
+# These values of a summary's "error" are part of its format. They mark a job that did not crash.
 INTERRUPTED = "The run was interrupted."
 NO_SUMMARY = "The job ended with no summary."
 
@@ -55,7 +56,14 @@ class JobSpec:
     def write(self, folder: Path) -> None:
         stored = {"format_version": JOB_FILE_VERSION} | dataclasses.asdict(self)
         del stored["stamp"]
-        write_bytes(folder / JOB_FILE, json.dumps(stored, indent=2).encode())
+        write_json(folder / JOB_FILE, stored)
+
+
+def write_json(path: Path, contents: dict[str, Any]) -> None:
+    """Write standard JSON. Arrays become lists, and NaN and infinity become null."""
+    text = json.dumps(contents, default=lambda x: x.tolist() if hasattr(x, "tolist") else str(x))
+    finite = json.loads(text, parse_constant=lambda _: None)
+    write_bytes(path, json.dumps(finite, indent=2).encode())
 
 
 def read_versioned(path: Path, newest: int) -> dict[str, Any]:
@@ -75,13 +83,13 @@ def read_spec(folder: Path) -> JobSpec | None:
         overrides = list(stored["overrides"])
         settings = normalized(dict(stored["settings"]))
         if stored["format_version"] == 1:
-            return migrated(overrides, settings, stored["slurm_job"])
+            return _migrated(overrides, settings, stored["slurm_job"])
         return JobSpec(overrides, settings, stored["slurm_job"], stored["swept"])
     except (ValueError, KeyError, TypeError):
         return None
 
 
-def migrated(overrides: list[str], settings: Settings, slurm_job: str | None = None) -> JobSpec:
+def _migrated(overrides: list[str], settings: Settings, slurm_job: str | None = None) -> JobSpec:
     """The spec of a job from release 0.2.0 or earlier, or of one that has only Hydra's files."""
     settings = dict(settings)
     stamp = settings.pop("inputs", None)
@@ -114,7 +122,7 @@ def job_folders(root: Path) -> list[Path]:
 
 
 def write_inputs(folder: Path, job_inputs: Inputs) -> None:
-    write_bytes(folder / INPUTS, json.dumps(job_inputs.as_json(), indent=2).encode())
+    write_json(folder / INPUTS, job_inputs.as_json())
 
 
 @dataclass(eq=False)
@@ -134,7 +142,7 @@ class StoredJob:
         """The job's spec. Its settings are empty if the folder's files are damaged."""
         if spec := read_spec(self.folder):
             return spec
-        return migrated(self.overrides, read_settings(self.folder / CONFIG))
+        return _migrated(self.overrides, read_settings(self.folder / CONFIG))
 
     @functools.cached_property
     def summary(self) -> dict[str, Any]:
@@ -203,6 +211,7 @@ class StoredJob:
             return Inputs.from_json(stored)
         if "inputs" in self.summary:
             return Inputs.from_json(self.summary["inputs"])
+        # Releases up to 0.2.0 kept their digests in the summary and in job.json.
         digests = {f"data/{s}": d for s, d in self.summary.get("data_digests", {}).items()}
         if stamp := self.spec.stamp:
             scores = self.summary.get("command") == "score"

@@ -23,6 +23,7 @@ _INCIDENTAL = re.compile(
 
 
 def leaves(node: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """The values of a nested config, each with its dotted name."""
     for key, value in node.items():
         if isinstance(value, Mapping):
             yield from leaves(value, f"{prefix}{key}.")
@@ -76,7 +77,7 @@ def is_within(name: str, group: str) -> bool:
 def targets_of(settings: Mapping[str, Any]) -> Iterator[str]:
     """The `_target_` of each object whose code can change a result."""
     for name, value in leaves(settings):
-        if not counts(name, ""):
+        if not identifies_job(name, ""):
             continue
         if name.endswith("_target_") and isinstance(value, str):
             yield value
@@ -86,8 +87,8 @@ def targets_of(settings: Mapping[str, Any]) -> Iterator[str]:
                     yield from targets_of(item)
 
 
-def counts(name: str, command: str, swept: Collection[str] = ()) -> bool:
-    """Whether a setting distinguishes jobs. A setting with no effect on results must be swept."""
+def identifies_job(name: str, command: str, swept: Collection[str] = ()) -> bool:
+    """Whether a setting tells jobs apart. One that changes no result does so only if swept."""
     if any(is_within(name, key) for key in swept):
         return True
     if name.partition(".")[0] in SPEED_SETTINGS:
@@ -100,7 +101,7 @@ def counts(name: str, command: str, swept: Collection[str] = ()) -> bool:
 def defines_variant(name: str, command: str) -> bool:
     """Whether jobs that differ in this setting are two variants, and not repeats of one."""
     resumes = name == "ckpt_path" and command == "fit"
-    return counts(name, command) and name not in REPEATS and not resumes
+    return identifies_job(name, command) and name not in REPEATS and not resumes
 
 
 def same_job(
@@ -116,21 +117,24 @@ def same_job(
     """
     command = command_of(wanted)
     differing = (name for name, value in stored.items() if wanted.get(name) != value)
-    if any(counts(name, command, swept) for name in differing):
+    if any(identifies_job(name, command, swept) for name in differing):
         return False
     added = (name for name in wanted if name not in stored and wanted[name] is not None)
-    return all(today().get(name) == wanted[name] for name in added if counts(name, command, swept))
+    relevant = (name for name in added if identifies_job(name, command, swept))
+    return all(today().get(name) == wanted[name] for name in relevant)
 
 
 def effective(settings: Settings) -> Settings:
     """The settings without those that are ignored, and with `without=step` written as p=0."""
-    return _switched_off({n: v for n, v in settings.items() if not is_ignored(n, settings)})
+    used = {name: value for name, value in settings.items() if not is_ignored(name, settings)}
+    return _without_as_zero_probability(used)
 
 
 def is_ignored(name: str, settings: Settings) -> bool:
     """Whether the chosen option ignores a setting, as `corrupt=none` does `corrupt.severity`."""
-    group, key, *_ = f"{name}._".split(".")
-    if key.startswith("_"):
+    group, _, inner = name.partition(".")
+    key = inner.partition(".")[0]
+    if not key or key.startswith("_"):
         return False
     builds_nothing = settings.get(f"{group}._target_", "") is None
     if builds_nothing and settings.get(f"{group}._option_.name") == "none":
@@ -138,7 +142,7 @@ def is_ignored(name: str, settings: Settings) -> bool:
     return key in (settings.get(f"{group}._option_.ignores") or ())
 
 
-def _switched_off(settings: Settings) -> Settings:
+def _without_as_zero_probability(settings: Settings) -> Settings:
     without = settings.get("without")
     # `without` also affects a mixture's parts and nested steps, which p=0 cannot express.
     if not isinstance(without, list) or any(".parts." in name for name in settings):

@@ -6,9 +6,11 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+import msgspec
+
 from densefeed.errors import ConfigError, suggest
 from densefeed.study.digests import Digest
-from densefeed.study.identity import Settings, counts, is_within
+from densefeed.study.identity import Settings, identifies_job, is_within
 
 FORMAT_VERSION = 1
 
@@ -60,20 +62,14 @@ class Inputs:
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Inputs":
-        return cls(
-            dict(stored["digests"]),
-            tuple(stored["results_versions"]),
-            stored.get("known_at"),
-            dict(stored.get("harmless", {})),
-        )
+        return msgspec.convert(stored, cls)
 
-    def changed_in(self, today: dict[str, Digest]) -> list[str]:
-        """The names of the inputs whose digests in `today` differ from the stored ones."""
+    def changed_in(self, current: dict[str, Digest]) -> list[str]:
+        """The names of the inputs whose `current` digests differ from the stored ones."""
         if self.known_at is not None:
-            return [name for name, digest in today.items() if digest.modified > self.known_at]
-        return [
-            name for name, now in today.items() if self.digests.get(name, now.value) != now.value
-        ]
+            return [name for name, digest in current.items() if digest.modified > self.known_at]
+        shared = (name for name in current if name in self.digests)
+        return [name for name in shared if self.digests[name] != current[name].value]
 
     def accepting(self, digests: dict[str, str]) -> "Inputs":
         """A copy with new `digests`, which records the earlier ones as harmless."""
@@ -118,7 +114,7 @@ def data_settings(settings: Settings) -> Settings:
         name: value
         for name, value in settings.items()
         if name.partition(".")[0] in _DATA_SETTINGS and value is not None
-        if counts(name, "") and not _NON_FILE_SETTINGS.fullmatch(name)
+        if identifies_job(name, "") and not _NON_FILE_SETTINGS.fullmatch(name)
     }
 
 
@@ -131,6 +127,6 @@ def should_agree(name: str, first: Settings, second: Settings) -> bool:
         return first.get(setting) == second.get(setting)
     ours, theirs = data_settings(first), data_settings(second)
     differing = [key for key in ours | theirs if ours.get(key) != theirs.get(key)]
-    if name == "data/all":
+    if name == "data/all":  # it covers the whole dataset, however that is split
         return all(any(is_within(key, group) for group in _SPLIT_SETTINGS) for key in differing)
     return not differing

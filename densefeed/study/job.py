@@ -1,6 +1,5 @@
 """Runs one command as a job, and writes its `summary.json`."""
 
-import json
 import logging
 import math
 import traceback
@@ -22,7 +21,6 @@ from densefeed.config.overrides import as_typed
 from densefeed.datamodules import DataModule
 from densefeed.errors import ConfigError, DataError, DataWarning, explanation, warn
 from densefeed.settings import check_fields
-from densefeed.storage.writing import write_bytes
 from densefeed.study import job_inputs, sigterm
 from densefeed.study.attempt import (
     BUSY,
@@ -38,6 +36,7 @@ from densefeed.study.digests import Digest
 from densefeed.study.folder import (
     CHECKPOINT,
     FAILURE,
+    INPUTS,
     INTERRUPTED,
     SUMMARY,
     SUMMARY_VERSION,
@@ -45,9 +44,9 @@ from densefeed.study.folder import (
     finished,
     has_work,
     write_inputs,
+    write_json,
 )
 from densefeed.study.identity import Settings, targets_of
-from densefeed.study.inputs import Inputs
 from densefeed.study.metric import metric_of
 from densefeed.study.source_code import code_digests
 from densefeed.terminal import say
@@ -74,7 +73,10 @@ class Job:
 
 @dataclass
 class Command:
-    """The base class of every value of `command=`. Its fields are the command's settings."""
+    """The base class of every value of `command=`. Its fields are the command's settings.
+
+    The class variables say whether it handles SIGTERM itself, and whether it runs a model and logs.
+    """
 
     saves_on_sigterm: ClassVar[bool] = False
     logs: ClassVar[bool] = False
@@ -83,12 +85,7 @@ class Command:
     def __post_init__(self) -> None:
         check_fields(self)
 
-    @property
-    def uses_data(self) -> bool:
-        """If False, the data settings are not built, and the job's `dm` is None."""
-        return True
-
-    def make_datamodule(self, settings: dict[str, Any], overrides: list[str]) -> DataModule:
+    def make_datamodule(self, settings: dict[str, Any], overrides: list[str]) -> DataModule | None:
         return build(**settings)
 
     def run(self, job: Job) -> None:
@@ -107,7 +104,7 @@ def run_job(config: DictConfig) -> float | str | None:
             say(f"{folder} has finished, and is kept.")
             return metric_of(finished(folder) or {})
         return _run_command(config, folder, found is Found.CHECKPOINT)
-    return math.nan
+    return math.nan  # the job was stopped, and has no requeues left
 
 
 def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | None:
@@ -135,20 +132,15 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
             settings = as_plain(config)
             if not sweep:
                 warn_of_ignored(settings)
-            command = build_object(settings["command"], (), "command")
+            command: Command = build_object(settings["command"], (), "command")
             logger = hydra.runtime.choices.get("logger", "csv")
-            if logger != "csv" and not getattr(command, "logs", False):
+            if logger != "csv" and not command.logs:
                 warn(f"logger={logger} has no effect: only fit, validate and test log.")
-            inference = settings.get("inference", {})
-            if any(inference.values()) and not getattr(command, "runs_model", False):
+            if any(settings.get("inference", {}).values()) and not command.runs_model:
                 warn("inference has no effect: only fit, validate, test and predict run a model.")
-            saves = getattr(command, "saves_on_sigterm", False)
-            with nullcontext() if saves else sigterm.handled(sigterm.interrupt):
+            with nullcontext() if command.saves_on_sigterm else sigterm.handled(sigterm.interrupt):
                 code = code_digests(targets_of(settings))  # before the user's code is imported
-                dm: Any = None
-                if getattr(command, "uses_data", True):
-                    maker = command if isinstance(command, Command) else Command()
-                    dm = maker.make_datamodule(settings, summary["overrides"])
+                dm: Any = command.make_datamodule(settings, summary["overrides"])
                 job = Job(dm, settings, folder, summary, resumes, closing)
                 scores = summary["command"] in _SCORING_COMMANDS
                 if dm is not None and (scores or (sweep and summary["command"] != "report")):
@@ -168,16 +160,10 @@ def _run_command(config: DictConfig, folder: Path, resumes: bool) -> float | Non
     finally:
         if is_first_rank():
             saved = file_version(folder / CHECKPOINT) != checkpoint and not finished(folder)
-            if owns:
-                _write_summary(summary, folder)
-            elif saved or summary["status"] == "ok":
+            if not owns and (saved or summary["status"] == "ok"):
                 take_folder(config, folder)
-                _write_summary(summary, folder)
-            else:
-                write_bytes(folder / FAILURE, as_json(summary))
-                say(
-                    f"The earlier run is kept. This run's summary is {folder / FAILURE}", error=True
-                )
+                owns = True
+            _write_summary(summary, folder, owns)
     if is_first_rank():
         say(f"Results are in {folder}")
     return metric_of(summary)
@@ -196,15 +182,15 @@ def _record_inputs(job: Job, settings: Settings, code: dict[str, Digest], owns: 
         write_inputs(job.folder, inputs)
 
 
-def _write_summary(summary: dict[str, Any], folder: Path) -> None:
+def _write_summary(summary: dict[str, Any], folder: Path, owns: bool) -> None:
+    if not owns:
+        write_json(folder / FAILURE, summary)
+        say(f"The earlier run is kept. This run's summary is {folder / FAILURE}", error=True)
+        return
     if "inputs" in summary:
-        write_inputs(folder, Inputs.from_json(summary["inputs"]))
-    write_bytes(folder / SUMMARY, as_json(summary))
+        write_json(folder / INPUTS, summary["inputs"])
+    write_json(folder / SUMMARY, summary)
     (folder / FAILURE).unlink(missing_ok=True)
-
-
-def as_json(summary: dict[str, Any]) -> bytes:
-    return json.dumps(_finite(summary), indent=2, default=_plain).encode()
 
 
 @contextmanager
@@ -225,16 +211,3 @@ def _recording_warnings(noted: list[str]) -> Iterator[None]:
 
         warnings.showwarning = show
         yield
-
-
-def _finite(value: Any) -> Any:
-    """Replace NaN and infinity with None, since JSON has neither."""
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _plain(value: Any) -> Any:
-    return _finite(value.tolist()) if hasattr(value, "tolist") else str(value)

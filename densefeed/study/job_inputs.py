@@ -28,13 +28,12 @@ from densefeed.study.inputs import (
     kind_of,
     should_agree,
 )
-from densefeed.terminal import with_progress
 
 _WEIGHT_FILES = (".ckpt", ".pt", ".pth", ".safetensors")
 
 
 def file_digests(settings: Settings) -> FileDigests:
-    return FileDigests(cache_folder(settings.get("cache.dir")), with_progress)
+    return FileDigests(cache_folder(settings.get("cache.dir")))
 
 
 def data_digests(dm: DataModule, command: str, digests: FileDigests) -> dict[str, Digest]:
@@ -49,9 +48,8 @@ def data_digests(dm: DataModule, command: str, digests: FileDigests) -> dict[str
         found = {"data/labels": digests.of(_labels(dm.catalog.listed(scored)))}
     elif command in ("fit", "validate", "test"):
         splits = [split for split in dm.splits if split == "val" or command != "validate"]
-        found = {
-            f"data/{s}": digests.of(_files(x.records for x in _sources(dm, s))) for s in splits
-        }
+        records = {split: [source.records for source in _sources(dm, split)] for split in splits}
+        found = {f"data/{split}": digests.of(_files(records[split])) for split in splits}
     else:  # other commands give no score, so file times are enough
         splits = list(dm.splits[-1:] if command == "predict" else dm.splits)
         indexes = (source.index for split in splits for source in dm.catalog.listed(split))
@@ -76,7 +74,8 @@ def evaluated_digests(settings: Settings, digests: FileDigests) -> dict[str, Dig
     if command == "score" and (folder := settings.get("prediction_dir")):
         with suppress(ConfigError, DataError):  # the job reports the error later
             tree = Tree(store_at(os.path.expanduser(str(folder))))
-            names = [posixpath.join(f, m[0]) for f in tree.walk("") for m in tree.match(f, ".+")]
+            matches = ((sub, match) for sub in tree.walk("") for match in tree.match(sub, ".+"))
+            names = [posixpath.join(sub, match[0]) for sub, match in matches]
             value, modified = digests.of(File(tree.store, tree.find(n) or n) for n in names)
             if names:
                 value = digest_of_text(repr([value, names]))
@@ -108,13 +107,10 @@ def inputs_at_start(
         # Users often fix their code before they set ckpt_path, so only the data is checked.
         earlier = named
         fix = "fine-tune with init_from in place of ckpt_path"
-        comparable = named.inputs.known_at is None and not settings.get("restart_data")
-        changed = [
-            name
-            for name in named.inputs.changed_in(now)
-            if comparable and kind_of(name) == "data"
-            if should_agree(name, named.spec.settings, settings)
-        ]
+        changed = []
+        if named.inputs.known_at is None and not settings.get("restart_data"):
+            data = (name for name in named.inputs.changed_in(now) if kind_of(name) == "data")
+            changed = [name for name in data if should_agree(name, named.spec.settings, settings)]
     else:
         return inputs
     if refused := [name for name in changed if kind_of(name) not in harmless]:

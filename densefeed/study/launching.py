@@ -1,4 +1,4 @@
-"""Wraps Hydra's launcher, so that a sweep launches only its unfinished jobs."""
+"""Runs a sweep: launches only its unfinished jobs, and then writes its report."""
 
 import functools
 import math
@@ -9,11 +9,13 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.plugins import Plugins
 from hydra.core.utils import JobReturn, JobStatus
+from hydra.experimental.callback import Callback
 from hydra.plugins.sweeper import Sweeper
 from omegaconf import DictConfig, OmegaConf
 
@@ -23,15 +25,15 @@ from densefeed.errors import ConfigError, DataError, counted
 from densefeed.storage.locks import CLAIM, claimed
 from densefeed.study import design, sigterm
 from densefeed.study.attempt import BUSY, is_search, waiting_for
-from densefeed.study.composing import Composer
+from densefeed.study.composing import Composer, resolving
 from densefeed.study.digests import Digest, FileDigests
 from densefeed.study.folder import SETTINGS, JobSpec, StoredJob, finished
 from densefeed.study.identity import command_of, targets_of
 from densefeed.study.inputs import RESULTS_VERSION, data_settings
-from densefeed.study.metric import metric_of, reporting
-from densefeed.study.protection import resolving
+from densefeed.study.metric import metric_of, with_metric
+from densefeed.study.report.page import publish
+from densefeed.study.report.results import Results
 from densefeed.study.source_code import code_digests
-from densefeed.study.sweep import SweepReport
 from densefeed.study.sweep_folder import SweepFolder
 from densefeed.terminal import say, with_progress
 
@@ -58,7 +60,43 @@ def skipping_finished_jobs() -> Iterator[None]:
         Sweeper.validate_batch_is_legal = validate  # type: ignore[method-assign]
 
 
+class SweepReport(Callback):
+    """Writes a sweep's report when the sweep ends."""
+
+    problem: ClassVar[str | None] = None
+    """Why the sweep failed, if it did. A Hydra callback cannot fail a run, so `main` reads this."""
+
+    folder: ClassVar[Path | None] = None
+    swept: ClassVar[list[str]] = []
+    asked: ClassVar[set[Path]] = set()
+    """The folders of this command's jobs. The report covers those of earlier commands too."""
+
+    def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:
+        SweepReport.folder, SweepReport.asked = Path(config.hydra.sweep.dir), set()
+        hydra: Any = OmegaConf.to_container(config.hydra)
+        listed = [f"{key}={value}" for key, value in (hydra["sweeper"].get("params") or {}).items()]
+        overrides = OverridesParser.create().parse_overrides(listed + hydra["overrides"]["task"])
+        SweepReport.swept = [o.get_key_element() for o in overrides if o.is_sweep_override()]
+
+    def on_multirun_end(self, config: DictConfig, **kwargs: Any) -> None:
+        self.write()
+
+    @classmethod
+    def write(cls) -> None:
+        """Report on the jobs so far."""
+        if not (folder := cls.folder):
+            return
+        SweepReport.problem = "The sweep's report could not be written."
+        results = Results(folder, swept=cls.swept)
+        publish(results, folder)
+        SweepReport.problem = next(iter(results.problems), None)
+        if failed := sum(not finished(job) for job in cls.asked):
+            SweepReport.problem = f"{failed} of {len(cls.asked)} jobs failed."
+
+
 class _Launcher:
+    """Finds or makes a folder for each job, and passes the unfinished jobs to the real launcher."""
+
     def __init__(self, launcher: Any, context: Any, config: DictConfig) -> None:
         self._launcher = launcher
         self._loader = context.config_loader
@@ -120,14 +158,12 @@ class _Launcher:
         return jobs, steps if balanced else []
 
     def _active_steps(self, overrides: list[str]) -> list[str]:
-        from densefeed.config.build import build  # imported late, since it imports torch
-        from densefeed.config.without import active_steps
+        from densefeed.config.without import active_steps  # imported late, since it imports torch
 
         config = self._compose(overrides)
         config.without = None
         try:
-            with resolving(config):
-                return active_steps(build(**as_plain(_without_hydra(config))))
+            return active_steps(_datamodule(config))
         except (ConfigError, DataError):  # the full recipe's job reports the error
             return []
 
@@ -159,12 +195,13 @@ class _Launcher:
         return overrides
 
     def _result(self, folder: Path, spec: JobSpec) -> JobReturn:
+        """The job's metric for the sweeper. In a search, a failed job gets the worst value."""
         summary = finished(folder)
         hydra = self._config.hydra
         metric = spec.settings.get("metric")  # a kept job may have reported another metric
         value: float | None = math.nan
         if summary and (not metric or metric in summary.get("metrics", {})):
-            summary = reporting(summary, metric)
+            summary = with_metric(summary, metric)
             value = metric_of(summary)
             if is_search(hydra) and spec.settings.get("better") is None:
                 _check_direction(summary, hydra.sweeper.get("direction"))
@@ -188,29 +225,26 @@ class _CurrentInputs:
         code = self._code(tuple(targets_of(job.settings)))  # before the code is imported
         if not self._digests:
             say("Checking whether the data, weights or code have changed.")
-        from densefeed.study import job_inputs
+        from densefeed.study import job_inputs  # imported late, since it imports torch
 
         self._digests = self._digests or job_inputs.file_digests(job.settings)
-        key = repr([command_of(job.settings), data_settings(job.settings)])
+        command = command_of(job.settings)
+        key = repr([command, data_settings(job.settings)])
         if key not in self._data:
-            self._data[key] = self._data_digests(job, self._digests)
+            config = self._composer.config(job.overrides)
+            self._data[key] = {}
+            try:
+                with warnings.catch_warnings(action="ignore"):  # the jobs give these warnings
+                    dm = _datamodule(config)
+                    self._data[key] = job_inputs.data_digests(dm, command, self._digests)
+            except Exception as error:  # a login node may lack the data, or a user's package
+                message = f"The data cannot be checked here, so finished jobs are kept: {error}"
+                say(message, "yellow")
         return self._data[key] | job_inputs.evaluated_digests(job.settings, self._digests) | code
-
-    def _data_digests(self, job: JobSpec, digests: FileDigests) -> dict[str, Digest]:
-        from densefeed.config.build import build
-        from densefeed.study.job_inputs import data_digests
-
-        config = self._composer.config(job.overrides)
-        try:
-            with resolving(config), warnings.catch_warnings(action="ignore"):  # jobs warn later
-                dm = build(**as_plain(_without_hydra(config)))
-                return data_digests(dm, command_of(job.settings), digests)
-        except Exception as error:  # a cluster's login node may lack the data, or a user's package
-            say(f"The data cannot be checked here, so finished jobs are kept: {error}", "yellow")
-            return {}
 
 
 def _as_value(steps: Sequence[str]) -> str:
+    """The value of `without` that leaves out `steps`."""
     if len(steps) > 1:
         return f"[{','.join(steps)}]"
     return steps[0] if steps else "null"
@@ -240,6 +274,10 @@ def _check_direction(summary: dict[str, Any], direction: object) -> None:
         )
 
 
-def _without_hydra(config: DictConfig) -> DictConfig:
-    """The config without the `hydra` node, which only a running job can resolve."""
-    return OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
+def _datamodule(config: DictConfig) -> Any:
+    """Build the DataModule of a job that has not started."""
+    from densefeed.config.build import build  # imported late, since it imports torch
+
+    names = [str(key) for key in config if key != "hydra"]  # only a running job can resolve that
+    with resolving(config):
+        return build(**as_plain(OmegaConf.masked_copy(config, names)))

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-DEFAULT_METRIC = "default_metric"
+DEFAULT_METRIC = "default_metric"  # the key in a summary
+DIRECTIONS = ("higher", "lower")
 
 _SOURCE_METRICS = {"val/epe": "val/source/epe", "val/miou": "val/source/miou"}
-DIRECTIONS = ("higher", "lower")
 _NAMES = {
     "higher": re.compile(
         r"(.*_)?((m|fw)?iou|m?dice|m?acc(uracy)?|wauc|aos|nds|m?ap\d*)|aph?([\d_@-].*|bev)"
@@ -27,7 +27,7 @@ def as_test(name: str) -> str:
     return "test/" + re.sub(r"^(val|test)[/_]", "", name)
 
 
-def reporting(summary: dict[str, Any], metric: str | None) -> dict[str, Any]:
+def with_metric(summary: dict[str, Any], metric: str | None) -> dict[str, Any]:
     """The summary with `metric` as its metric. It is unchanged if the job did not log that."""
     name, logged = metric or _default(summary), summary.get("metrics", {})
     if name not in logged or name == summary.get("metric", {}).get("name"):

@@ -5,17 +5,14 @@ import itertools
 import os
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from hydra.core.hydra_config import HydraConfig
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, OmegaConf, read_write
 
 from densefeed.study.attempt import is_requeued
-from densefeed.study.composing import job_settings
+from densefeed.study.composing import job_settings, resolving
 from densefeed.study.folder import CHECKPOINT, SETTINGS, finished, read_spec
 from densefeed.study.identity import same_job
 from densefeed.terminal import say
@@ -34,10 +31,9 @@ class ProtectResults(Callback):
             overrides = list(hydra.overrides.task)
         command = hydra.runtime.choices["command"]
         # The choice depends only on saved results, so every rank chooses the same folder.
-        others = (asked / f"{command}-{number}" for number in itertools.count(1))
-        folder = next(
-            f for f in itertools.chain([asked], others) if _is_available(f, command, overrides)
-        )
+        folder, numbers = asked, itertools.count(1)
+        while not _is_available(folder, command, overrides):
+            folder = asked / f"{command}-{next(numbers)}"
         with read_write(hydra):
             if folder != asked:
                 say(f"{asked} holds another run, so this one writes to {folder}.", error=True)
@@ -56,11 +52,10 @@ def _before_requeue(config: DictConfig) -> Path | None:
     if not (is_requeued() and "${now:" in str(written["dir"])):
         return None
     pattern = "*".join(map(glob.escape, re.split(r"(?:\$\{[^}]*\})+", written["dir"])))
-    settings = job_settings(config)
+    settings, slurm_job = job_settings(config), os.environ.get("SLURM_JOB_ID")
     for folder in map(Path, sorted(glob.glob(pattern))):
         spec = read_spec(folder)
-        ours = spec and spec.slurm_job == os.environ.get("SLURM_JOB_ID")
-        if spec and ours and same_job(spec.settings, settings):
+        if spec and spec.slurm_job == slurm_job and same_job(spec.settings, settings):
             return folder
     return None
 
@@ -88,14 +83,3 @@ def _make_folder(setting: str, value: object) -> Path:
             " folder."
         )
     return folder
-
-
-@contextmanager
-def resolving(config: DictConfig) -> Iterator[None]:
-    """Make `${hydra:...}` resolvable before a job has started."""
-    before = HydraConfig.instance().cfg
-    HydraConfig.instance().set_config(config)
-    try:
-        yield
-    finally:
-        HydraConfig.instance().cfg = before

@@ -39,7 +39,7 @@ def settings_that_follow_repeats(path: Path) -> Settings:
         return {}
     if not isinstance(tree := read_yaml(path), dict):
         return {}
-    first, second = (
+    first, second = (  # resolve with two seeds and folds, and see which settings change
         dict(leaves(_resolve_references(tree, {"seed": number, "dataset": {"fold": number}})))
         for number in (0, 1)
     )

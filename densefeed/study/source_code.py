@@ -64,7 +64,7 @@ def _module_files(dotted: str) -> Iterator[tuple[str, Path]]:
     folders = list(map(Path, spec.submodule_search_locations or ()))
     if not all(_is_user_code(name, location) for location in (*files, *folders)):
         return
-    for part in (*rest, ""):
+    for part in (*rest, ""):  # each pass yields one module, and then moves down to `part`
         if file := next((f for f in files if f.suffix == ".py" and f.is_file()), None):
             yield name, file
         name = f"{name}.{part}"

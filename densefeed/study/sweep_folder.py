@@ -13,18 +13,16 @@ from pathlib import Path
 from omegaconf import DictConfig, read_write
 
 from densefeed.config.compose import HYDRA_ERRORS
-from densefeed.errors import ConfigError, counted
+from densefeed.errors import ConfigError, counted, some
 from densefeed.storage.locks import CLAIM, claimed
-from densefeed.study.composing import Composer
+from densefeed.study.composing import Composer, resolving
 from densefeed.study.digests import Digest
 from densefeed.study.folder import INPUTS, JobSpec, StoredJob, job_folders
 from densefeed.study.identity import Settings, command_of, effective, same_job
 from densefeed.study.inputs import as_harmless, described, harmless_kinds, kind_of, should_agree
-from densefeed.study.protection import resolving
 from densefeed.terminal import say
 
 _HALF_WRITTEN = re.compile(r"\.[0-9a-f]{32}\.json")
-_MOST_NAMED = 8
 _SAMPLE_SETTINGS = ("dataset", "val_dataset", "mode", "command")
 
 
@@ -43,6 +41,7 @@ class SweepFolder:
         self._numbers = itertools.count()
         stored = map(StoredJob, job_folders(root))
         self._jobs = [job for job in stored if job.spec.settings and not job.is_mixed_up]
+        # If several stored jobs match, the one that got furthest is chosen.
         self._jobs.sort(key=lambda job: (not job.finished, not job.has_work))
         self._effective = functools.cache(lambda job: effective(job.spec.settings))
 
@@ -64,7 +63,8 @@ class SweepFolder:
             for other in earlier:
                 if changes[other] and not (other.replaced or job.finished):
                     stale.setdefault(changes[other], []).append(other)
-                if changes[other] or (other in same and other is not job and not other.finished):
+                is_unfinished_copy = other in same and other is not job and not other.finished
+                if changes[other] or is_unfinished_copy:
                     other.set_replaced(True)
             job.set_replaced(False)
         for names, jobs in stale.items():
@@ -108,11 +108,12 @@ class SweepFolder:
         matching = [job for job in self._same(wanted) if job.has_work]
         if any(job.finished and not self._changes(job, wanted) for job in matching):
             return
-        for job in matching:
+        for job in matching:  # for jobs of 0.2.0 and earlier, only the files' times are compared
             changed = set(map(kind_of, self._changes(job, wanted)))
             if job.inputs.known_at is not None and changed and changed.issubset(kinds):
                 job.change_inputs(dataclasses.replace(job.inputs, known_at=time.time()))
         jobs = [job for job in self._jobs if job.has_work and job.inputs.known_at is None]
+        # Only the edit since the latest job is harmless. Jobs from before other edits stay stale.
         jobs.sort(key=lambda job: (job in matching, job.finished, job.ended), reverse=True)
         for name, now in self._current_inputs(wanted).items():
             if kind_of(name) not in kinds:
@@ -128,9 +129,7 @@ class SweepFolder:
 
     def _announce_changes(self, names: Sequence[str], jobs: Sequence[StoredJob]) -> None:
         folders = [os.path.relpath(job.folder, self._root) for job in jobs]
-        listed = ", ".join(folders[:_MOST_NAMED])
-        if len(folders) > _MOST_NAMED:
-            listed += ", ..."
+        listed = some(folders, most=8)
         say(
             f"There has been a change in {described(names)}, so {counted(len(jobs), 'job')} will"
             f" run again from the start. The earlier work stays in its folders ({listed}), and the"
@@ -142,29 +141,29 @@ class SweepFolder:
     def _has_predictions(self, job: StoredJob) -> bool:
         """False if a finished job's predictions were deleted, or overwritten by a later job."""
         settings = job.spec.settings
-        output = destination(settings)
+        output = _prediction_folder(settings)
         if not (output and job.finished):
             return True
-        writers = (j for j in self._jobs if write_the_same_files(settings, j.spec.settings))
+        writers = (j for j in self._jobs if _write_the_same_files(settings, j.spec.settings))
         return os.path.isdir(output) and job.ended == max(j.ended for j in writers if j.finished)
 
     def _refuse_overwriting(self, specs: Sequence[JobSpec]) -> None:
-        writers = [spec for spec in specs if destination(spec.settings)]
+        writers = [spec for spec in specs if _prediction_folder(spec.settings)]
         for first, second in itertools.combinations(writers, 2):
-            clash = write_the_same_files(first.settings, second.settings)
+            clash = _write_the_same_files(first.settings, second.settings)
             if clash and not self._matches(first, second):
                 differing = shlex.join(w for w in second.overrides if w not in first.overrides)
                 raise ConfigError(
-                    f"prediction_dir is {destination(first.settings)} in several jobs, so the one"
-                    f" with {differing} would overwrite another's predictions. Leave it out, so"
-                    " that each job writes to its run folder, or add the swept setting, as in"
-                    " 'prediction_dir=found/${seed}'."
+                    f"prediction_dir is {_prediction_folder(first.settings)} in several jobs, so"
+                    f" the one with {differing} would overwrite another's predictions. Leave it"
+                    " out, so that each job writes to its run folder, or add the swept setting, as"
+                    " in 'prediction_dir=found/${seed}'."
                 )
 
     def _new_job(self, wanted: JobSpec) -> StoredJob:
         folder = self._free_folder(self._composer.config(wanted.overrides))
-        output = destination(wanted.settings)
-        others = (job for job in self._jobs if destination(job.spec.settings) == output)
+        output = _prediction_folder(wanted.settings)
+        others = (job for job in self._jobs if _prediction_folder(job.spec.settings) == output)
         if output and (other := next(others, None)):
             say(
                 f"Warning: Job {folder.name} writes to {output}, as job {other.folder.name} does,"
@@ -178,6 +177,7 @@ class SweepFolder:
         return job
 
     def _free_folder(self, config: DictConfig) -> Path:
+        """The first empty folder that `hydra.sweep.subdir` gives, as the job number counts up."""
         tried = set()
         while True:
             with read_write(config.hydra):
@@ -186,9 +186,8 @@ class SweepFolder:
             with resolving(config):
                 name = str(config.hydra.sweep.subdir)
             folder = self._root / (f"{name}-{number}" if name in tried else name)
-            if not folder.is_file() and all(
-                _HALF_WRITTEN.fullmatch(path.name) for path in folder.glob("*")
-            ):
+            is_empty = all(_HALF_WRITTEN.fullmatch(path.name) for path in folder.glob("*"))
+            if is_empty and not folder.is_file():
                 return folder
             tried.add(name)
 
@@ -198,7 +197,7 @@ def _is_running(job: StoredJob) -> bool:
         return not idle
 
 
-def destination(settings: Settings) -> str | None:
+def _prediction_folder(settings: Settings) -> str | None:
     """The folder that a `predict` job writes to. None if it depends on the run folder or time."""
     folder = settings.get("prediction_dir")
     if command_of(settings) != "predict" or not folder or "${" in str(folder):
@@ -206,8 +205,10 @@ def destination(settings: Settings) -> str | None:
     return os.path.abspath(os.path.expanduser(str(folder)))
 
 
-def write_the_same_files(first: Settings, second: Settings) -> bool:
+def _write_the_same_files(first: Settings, second: Settings) -> bool:
     """Whether two jobs write the same files. Jobs on different samples may share a folder."""
     names = (name for name in first | second if name.split(".")[0] in _SAMPLE_SETTINGS)
-    shared = destination(first) is not None and destination(first) == destination(second)
+    shared = _prediction_folder(first) is not None and _prediction_folder(
+        first
+    ) == _prediction_folder(second)
     return shared and all(first.get(name) == second.get(name) for name in names)

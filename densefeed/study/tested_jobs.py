@@ -42,8 +42,8 @@ def trained_jobs(folders: Sequence[Path]) -> list[StoredJob]:
 def config_for(job: StoredJob) -> DictConfig:
     """The config of the running command, as if it had been given the job's checkpoint.
 
-    Only the checkpoint's rules for inheritance choose what is imported. An override of a
-    `_target_` applies just to the jobs that used that target, since a study may compare several.
+    Nothing is imported that the checkpoint alone could not import. An override of a `_target_`
+    applies only to the jobs that used that target, since a study may compare several.
     """
     path = job.folder / (BEST_CHECKPOINT if "best" in job.summary else CHECKPOINT)
     quoted = QuotedString(escape(str(path.absolute())), Quote.single).with_quotes()

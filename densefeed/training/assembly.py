@@ -1,6 +1,5 @@
 """Builds the model and the Trainer that a job's settings describe."""
 
-import copy
 import logging
 from pathlib import Path
 from typing import Any
@@ -16,13 +15,12 @@ from densefeed.study.job import Job
 from densefeed.training.generators import seed_generators
 from densefeed.training.loggers import make_loggers
 from densefeed.training.ranks import with_ranks
-from densefeed.training.weights import Weights, read_checkpoint, require_trained
+from densefeed.training.weights import Weights, require_trained
 
 _DEFAULT_EPOCHS = 8
 
 
-def make_model(job: Job, *, trained: bool = False) -> Any:
-    """Build the model. With `trained`, also load the checkpoint's weights into it."""
+def make_model(job: Job) -> Any:
     dm = job.dm
     node = dict(job.config["model"])
     dm.prepare_data()
@@ -42,25 +40,34 @@ def make_model(job: Job, *, trained: bool = False) -> Any:
             " that, or a function that returns one."
         )
     # `save_hyperparameters` would pickle the DataModule into each checkpoint.
-    for name in (name for name, value in node.items() if value == "dm"):
-        private_api.forget_hyperparameter(model, name)
-    if trained and (weights := Weights.of(job)):
-        weights.check_conventions(dm, model, trains=False)
-        weights.load_early(model)
+    for name, value in node.items():
+        if value == "dm":
+            private_api.forget_hyperparameter(model, name)
     return model
+
+
+def load_weights(job: Job, model: Any) -> Weights | None:
+    """Load the job's checkpoint, if it names one, into a model that will not be trained."""
+    if weights := Weights.of(job):
+        weights.check_conventions(job.dm, model, trains=False)
+        weights.load_early(model)
+    return weights
 
 
 def trained_model(
     job: Job, *, any_samples: bool = False, split: Split = "val"
 ) -> tuple[Any, list[Any]]:
-    """The model to evaluate, and the callback that loads its weights, if it has a checkpoint."""
+    """The model to evaluate, and the callback that loads its weights, if it has a checkpoint.
+
+    Samples that the weights were trained on are refused, unless `any_samples` is true.
+    """
     if job.dm.splits == ("train", "val"):
         try:
             job.dm.catalog.sources("train")
         except DataError:  # a download may have only its validation part
             job.dm.mode = "val"
-    model = make_model(job, trained=True)
-    if not (weights := Weights.of(job)):
+    model = make_model(job)
+    if not (weights := load_weights(job, model)):
         require_trained(model)
         return model, []
     weights.check_samples(job, trains=False, asked=any_samples, split=split)
@@ -77,10 +84,6 @@ def _argument(dm: DataModule, name: str, value: Any) -> Any:
         return getattr(dm, value.removeprefix("dm."))
     except AttributeError:
         raise ConfigError(f"model.{name} is {value}, which {dm.task} data does not have.") from None
-
-
-def saved_step(checkpoint: Path | None) -> int:
-    return int(read_checkpoint(checkpoint).get("global_step", 0)) if checkpoint else 0
 
 
 class ValidateAtLastStep(Callback):
@@ -106,31 +109,28 @@ def make_trainer(job: Job, model: Any, callbacks: list[Any], *, logs: bool = Fal
     # If both Lightning packages are installed, both log through the one imported last.
     for name in ("pytorch_lightning", "lightning_fabric", "lightning.pytorch", "lightning.fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    settings = {
-        name: build_value(v, (), f"trainer.{name}") for name, v in job.config["trainer"].items()
-    }
-    settings = {name: value for name, value in settings.items() if value is not None}
+    built = {n: build_value(v, (), f"trainer.{n}") for n, v in job.config["trainer"].items()}
+    settings = {name: value for name, value in built.items() if value is not None}
     settings = with_ranks(settings, job.dm.num_gpus, package)
     if settings.get("max_steps", -1) == -1:
         settings.setdefault("max_epochs", _DEFAULT_EPOCHS)
     settings["logger"] = make_loggers(job, package, settings.get("logger", True), logs)
+    given = settings.get("callbacks", [])
+    callbacks = [*(given.values() if isinstance(given, dict) else given), *callbacks]
+    # Load the weights first, because a user's callback, such as a moving average, may copy them.
+    callbacks.sort(key=lambda callback: not isinstance(callback, Weights))
+    has_bar = any(isinstance(c, package.callbacks.ProgressBar) for c in callbacks)
+    has_last_epoch = settings.get("max_epochs", -1) != -1
+    if settings.get("enable_progress_bar", True) and not (has_bar or has_last_epoch):
+        # Lightning's default bar counts towards the last epoch, even where there is none.
+        callbacks.append(package.callbacks.TQDMProgressBar())
+    settings["callbacks"] = callbacks
     defaults = {
         "default_root_dir": job.folder,
         "enable_model_summary": False,
         "num_sanity_val_steps": 0,
+        "enable_checkpointing": any(isinstance(c, package.callbacks.Checkpoint) for c in callbacks),
     }
-    given = settings.pop("callbacks", [])
-    settings["callbacks"] = [*(given.values() if isinstance(given, dict) else given), *callbacks]
-    # Load the weights first, because a user's callback, such as a moving average, may copy them.
-    settings["callbacks"].sort(key=lambda callback: not isinstance(callback, Weights))
-    has_bar = any(isinstance(c, package.callbacks.ProgressBar) for c in settings["callbacks"])
-    has_last_epoch = settings.get("max_epochs", -1) != -1
-    if settings.get("enable_progress_bar", True) and not (has_bar or has_last_epoch):
-        # Lightning's default bar counts towards the last epoch, even where there is none.
-        settings["callbacks"].append(package.callbacks.TQDMProgressBar())
-    defaults["enable_checkpointing"] = any(
-        isinstance(callback, package.callbacks.Checkpoint) for callback in settings["callbacks"]
-    )
     try:
         return construct(package.Trainer, defaults | settings, "trainer")
     except ConfigError:
@@ -142,10 +142,3 @@ def make_trainer(job: Job, model: Any, callbacks: list[Any], *, logs: bool = Fal
 def refuse_double_colon(name: str, path: Path, fix: str) -> None:
     if "::" in str(path):
         raise ConfigError(f"{name} is {path}, but Lightning reads :: as a chain of URLs. {fix}")
-
-
-def single_process_copy(dm: DataModule, trainer: Any) -> DataModule:
-    """A copy of `dm` that gives one process the whole global batch, before the ranks start."""
-    whole = copy.copy(dm)
-    whole.num_gpus = dm.num_gpus or trainer.num_devices * trainer.num_nodes
-    return whole

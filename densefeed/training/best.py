@@ -25,11 +25,6 @@ FORMAT_VERSION = 1
 _KEY = "densefeed_best"
 
 
-def best_in(path: Path) -> Best:
-    """The best validation so far when the checkpoint was saved, or an empty dict."""
-    return _recorded(read_checkpoint(path)) if path.is_file() else {}
-
-
 def best_saved_as(path: Path) -> Best:
     """The validation whose weights are in `path`, or an empty dict unless it was a best one."""
     checkpoint = read_checkpoint(path) if path.is_file() else {}
@@ -38,13 +33,14 @@ def best_saved_as(path: Path) -> Best:
 
 
 def _recorded(checkpoint: dict[str, Any]) -> Best:
+    """The best validation so far when the checkpoint was saved, or an empty dict."""
     stored = checkpoint.get(_KEY, {})
     return stored["best"] if stored.get("format_version") == FORMAT_VERSION else {}
 
 
 def carry_over_best(resumed: Path | None, path: Path, *, same_job: bool) -> None:
     """Make `path` the best checkpoint that the run had before `resumed`, or else remove it."""
-    earlier = best_in(resumed) if resumed else {}
+    earlier = _recorded(read_checkpoint(resumed)) if resumed else {}
     here = best_saved_as(path)
     # A killed job may have saved a best checkpoint after its last one.
     if here and (here == earlier or (same_job and here["step"] > earlier.get("step", 0))):
@@ -79,7 +75,7 @@ class BestCheckpointer(Checkpointer):
         self._metric, self._better = job.config["metric"], job.config["better"]
         self._best: Best = {}
         self._monitors: list[Any] = []
-        self._validated = False
+        self._is_candidate = False  # whether a validation has yet to be compared with the best
 
     def on_fit_start(self, trainer: Any, model: Any) -> None:
         # The model's own callbacks have been added by now.
@@ -96,7 +92,7 @@ class BestCheckpointer(Checkpointer):
     def on_validation_end(self, trainer: Any, *_: Any) -> None:
         if trainer.sanity_checking or trainer.state.fn != "fit":
             return
-        self._validated = bool(self._always or self._monitors or self._best)
+        self._is_candidate = bool(self._always or self._monitors or self._best)
         if not trainer.is_last_batch:  # otherwise the epoch's end is a better point to resume from
             self._save_if_best(trainer)
 
@@ -110,17 +106,18 @@ class BestCheckpointer(Checkpointer):
         super()._save_if_due(trainer)
 
     def _save_if_best(self, trainer: Any) -> None:
-        validated, self._validated = self._validated, False
-        if not validated:
+        if not self._is_candidate:
             return
+        self._is_candidate = False
         name, better = self._criterion(trainer)
         # Ranks may log different values, and must all decide in the same way.
         value = trainer.strategy.broadcast(float(trainer.callback_metrics.get(name, math.nan)))
         if not math.isfinite(value):
             return
         if (self._best.get("metric"), self._best.get("better")) == (name, better):
-            gain = value - self._best["value"]
-            if (gain if better == "higher" else -gain) <= 0:
+            record = self._best["value"]
+            improved = value > record if better == "higher" else value < record
+            if not improved:
                 return
         elif self._best:
             warn(

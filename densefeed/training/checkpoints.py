@@ -18,9 +18,11 @@ from densefeed.study import sigterm
 STOPPED = 143
 """The exit status of a rank that has saved and stopped."""
 
-OUTCOME, OUTCOME_VERSION = "densefeed_outcome", 1
+FORMAT_VERSION = 1
+_KEY = "densefeed_outcome"
 
-# Lightning calls a Checkpoint callback after the model's own hook at the end of an epoch.
+# Lightning calls a Checkpoint callback after the model's own hook at the end of an epoch. If both
+# Lightning packages are installed, each must recognise ours as one.
 if not TYPE_CHECKING and importlib.util.find_spec("lightning"):
     import lightning.pytorch
 
@@ -34,8 +36,8 @@ else:
 
 def outcome_of(checkpoint: dict[str, Any]) -> tuple[dict[str, torch.Tensor], bool]:
     """The metrics that were logged when the checkpoint was saved, and whether training ended."""
-    saved = checkpoint.get(OUTCOME, {})
-    if saved.get("format_version") != OUTCOME_VERSION:
+    saved = checkpoint.get(_KEY, {})
+    if saved.get("format_version") != FORMAT_VERSION:
         return {}, False
     return saved["metrics"], saved["ended"]
 
@@ -48,11 +50,13 @@ class Checkpointer(_CheckpointCallback):
     """
 
     def __init__(self, path: Path, every: int | None) -> None:
-        self._path = path
+        self.path = path
         self._every = every
-        self._step = 0
-        self._accumulating = self._due = self._stopping = self._in_validation = False
-        self._ended = self._plateau_stepped = False
+        self._step = 0  # the optimiser's step when the current batch started
+        self._accumulating = self._in_validation = self._plateau_stepped = False
+        self._due = False  # whether to save at the next exact point
+        self._stopping = False  # whether all ranks have agreed to stop
+        self._ended = False  # whether the last epoch is over
         self._logged: dict[str, torch.Tensor] = {}
         self._resumed_at: int | None = None  # the loggers' step, until the first batch runs
         self._asked = multiprocessing.get_context("spawn").RawValue("b")  # spawned ranks share it
@@ -92,10 +96,9 @@ class Checkpointer(_CheckpointCallback):
         if self._accumulating:
             return
         self._due |= bool(self._every and trainer.global_step % self._every == 0)
-        loop = trainer.fit_loop
         # Do not save just before a validation or an epoch's end, since a resume would skip it.
         if not (trainer.is_last_batch or private_api.validates_next(trainer)):
-            loop.epoch_loop.update_lr_schedulers("step", update_plateau_schedulers=True)
+            trainer.fit_loop.epoch_loop.update_lr_schedulers("step", update_plateau_schedulers=True)
             self._plateau_stepped = True
             self._save_if_due(trainer)
 
@@ -128,7 +131,7 @@ class Checkpointer(_CheckpointCallback):
         # Keep the metrics, because a job that resumes at its last step logs nothing.
         metrics = {name: value.detach().cpu() for name, value in trainer.callback_metrics.items()}
         outcome = {"metrics": metrics, "ended": bool(self._ended)}
-        checkpoint[OUTCOME] = {"format_version": OUTCOME_VERSION} | outcome
+        checkpoint[_KEY] = {"format_version": FORMAT_VERSION} | outcome
         if self._in_validation:  # mark the validation as unfinished, so that a resume repeats it
             zero = dict.fromkeys(("ready", "started", "processed", "completed"), 0)
             checkpoint["loops"]["fit_loop"]["epoch_loop.val_loop.batch_progress"] |= {
@@ -146,7 +149,7 @@ class Checkpointer(_CheckpointCallback):
             self.ask_to_stop()
         if self._due or self._stopping:
             self._due = False
-            self._save(trainer, self._path)
+            self._save(trainer, self.path)
 
     def _save(self, trainer: Any, path: Path) -> None:
         if not trainer.is_global_zero:  # every rank takes part, and only the first one writes

@@ -17,6 +17,7 @@ from densefeed.pictures.bands import as_rgb
 from densefeed.pictures.examples import Example, compose_examples
 from densefeed.pictures.preview import spread
 from densefeed.storage.writing import replacing, write_bytes
+from densefeed.study.folder import read_versioned
 from densefeed.study.job import Job
 from densefeed.study.report.runs import PICTURES
 
@@ -28,7 +29,7 @@ _UNSHARDED_STRATEGIES = ("SingleDeviceStrategy", "DDPStrategy")
 class RankingScores(SourceScores):
     """Also writes the worst samples of each validation to the run folder, by optimiser step.
 
-    A file reaches the main process from spawned ranks, and outlasts an interruption.
+    They go to a file so that they reach the main process from spawned ranks, and survive a resume.
     """
 
     def __init__(self, folder: Path, *, strict: bool = True) -> None:
@@ -46,9 +47,7 @@ class RankingScores(SourceScores):
 
 
 def _read_rankings(folder: Path) -> list[dict[str, Any]]:
-    path = folder / _RANKINGS
-    stored = json.loads(path.read_bytes()) if path.exists() else {}
-    return list(stored["rankings"]) if stored.get("format_version") == _FORMAT_VERSION else []
+    return list(read_versioned(folder / _RANKINGS, _FORMAT_VERSION).get("rankings", ()))
 
 
 def save_examples(job: Job, model: Any, trainer: Any) -> None:
@@ -61,11 +60,12 @@ def save_examples(job: Job, model: Any, trainer: Any) -> None:
     try:
         _save(job, model, trainer, "examples", spread(job.dm, "val", _COUNT))
         ranking = _reported_ranking(job)
-        has_clips = any(source.members for source in job.dm.loaders.sources("val"))
-        if not has_clips and (worst := dict(ranking.get("samples", ()))):  # it ranks single pairs
+        sources = job.dm.loaders.sources("val")
+        has_clips = any(source.members for source in sources)  # the ranking is of single pairs
+        if not has_clips and (worst := dict(ranking.get("samples", ()))):
             places = {
                 source.label(name): (number, row)
-                for number, source in enumerate(job.dm.loaders.sources("val"))
+                for number, source in enumerate(sources)
                 for row, name in enumerate(source.index.ids())
             }
             _save(job, model, trainer, "worst_examples", [places[name] for name in worst])
@@ -115,7 +115,8 @@ def _predict(
             given = {k: v.clone() if torch.is_tensor(v) else v for k, v in batch.items()}
             given = dm.transfer_batch_to_device(dm.format_batch(given), device, number)
             given = model.on_after_batch_transfer(given, number)
-            prediction = model.predict_step(*(given, 0, number)[: len(parameters)])
+            arguments = (given, 0, number)  # predict_step need not take the two indexes
+            prediction = model.predict_step(*arguments[: len(parameters)])
             if prediction is None or isinstance(prediction, dict) or len(prediction) != 1:
                 raise ValueError("predict_step must return one prediction for each sample.")
             sample = source.read(source.index[row], Cache())

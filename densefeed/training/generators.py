@@ -65,10 +65,8 @@ class SaveGenerators(Callback):
                 " weights with init_from."
             )
         if saved and len(saved["states"]["cpu"]) == trainer.world_size:
-            rank = trainer.global_rank
-            self._loaded = {
-                kind: all_[rank].cpu().clone() for kind, all_ in saved["states"].items()
-            }
+            for kind, by_rank in saved["states"].items():
+                self._loaded[kind] = by_rank[trainer.global_rank].cpu().clone()
         else:
             self._seed_rank(trainer, checkpoint["global_step"])
 

@@ -22,6 +22,7 @@ from densefeed.config.objects import construct
 from densefeed.errors import ConfigError
 from densefeed.storage.writing import write_bytes
 from densefeed.study.attempt import is_first_rank
+from densefeed.study.folder import SETTINGS, read_versioned, write_json
 from densefeed.study.identity import leaves
 from densefeed.study.job import Job
 
@@ -38,23 +39,20 @@ _MOST_CURVE_POINTS = 200
 
 def make_loggers(job: Job, package: Any, given: Any, logs: bool) -> list[Any] | bool:
     """The selected logger, then any `given` as trainer.logger, then the CSV logger."""
-    module = importlib.import_module(f"{package.__name__}.loggers")
-    others = []
-    if given is not True:
-        others = given if isinstance(given, list) else [given]
-    curves = module.CSVLogger(job.folder, LOGS, flush_logs_every_n_steps=20)
     kind = _kind(job)
-    options = {k: v for k, v in job.config["logger"].items() if k[0] != "_" and v is not None}
     if given is False and kind in _CLASSES:
         raise ConfigError(f"trainer.logger is false, but logger is {kind}. Leave one of them out.")
     if given is False:
         return False
-    if not logs:
-        return [*others, curves]
-    if kind not in _CLASSES:
-        for name in options:
-            raise ConfigError(f"logger.{name} is set, but logger=csv has no settings.")
-        return [*others, curves]
+    module = importlib.import_module(f"{package.__name__}.loggers")
+    loggers = [module.CSVLogger(job.folder, LOGS, flush_logs_every_n_steps=20)]
+    if given is not True:
+        loggers = [*given, *loggers] if isinstance(given, list) else [given, *loggers]
+    options = {k: v for k, v in job.config["logger"].items() if k[0] != "_" and v is not None}
+    if logs and options and kind not in _CLASSES:
+        raise ConfigError(f"logger.{next(iter(options))} is set, but logger=csv has no settings.")
+    if not logs or kind not in _CLASSES:
+        return loggers
     if not importlib.util.find_spec(kind):
         raise ConfigError(f"logger={kind} needs a library that is missing. Run: pip install {kind}")
     with _startup_errors(kind):
@@ -62,7 +60,7 @@ def make_loggers(job: Job, package: Any, given: Any, logs: bool) -> list[Any] | 
         chosen = construct(getattr(module, _CLASSES[kind]), arguments, "logger")
     if kind == "mlflow":
         chosen.log_metrics = LogMetrics(chosen, arguments)
-    return [chosen, *others, curves]
+    return [chosen, *loggers]
 
 
 @contextmanager
@@ -93,10 +91,8 @@ def _defaults(job: Job, kind: str) -> dict[str, Any]:
 
 def _run_id(job: Job) -> str | None:
     """The id of the logger's run that an earlier attempt at this job wrote to."""
-    path = job.folder / _RUN_IDS
-    return (
-        json.loads(path.read_bytes()).get(_run_key(job)) if job.resumes and path.exists() else None
-    )
+    stored = read_versioned(job.folder / _RUN_IDS, FORMAT_VERSION) if job.resumes else {}
+    return stored.get(_run_key(job))
 
 
 def _run_key(job: Job) -> str:
@@ -121,7 +117,7 @@ def _log_start(job: Job, kind: str, logger: Any) -> None:
     logger.log_hyperparams({name: v for name, v in leaves(job.config) if name[0] != "_"})
     if kind in ("wandb", "mlflow"):
         stored = {"format_version": FORMAT_VERSION, _run_key(job): logger.version}
-        write_bytes(job.folder / _RUN_IDS, json.dumps(stored).encode())
+        write_json(job.folder / _RUN_IDS, stored)
     if not preview.exists():
         return
     if kind == "tensorboard":
@@ -139,7 +135,8 @@ class LogMetrics:
 
     def __init__(self, logger: Any, arguments: Mapping[str, Any]) -> None:
         self._logger = logger
-        self._prefix = arguments.get("prefix")
+        prefix = arguments.get("prefix")
+        self._prefix = f"{prefix}{logger.LOGGER_JOIN_CHAR}" if prefix else ""
         self._options = {name: arguments[name] for name in arguments.keys() & {"synchronous"}}
         self._names: dict[str, str] = {}
         # A server may keep its runs in files too.
@@ -151,8 +148,7 @@ class LogMetrics:
         logger = self._logger
         now = int(time.time() * 1000)
         for name in sorted(metrics.keys() - self._names.keys()):
-            prefix = f"{self._prefix}{logger.LOGGER_JOIN_CHAR}" if self._prefix else ""
-            self._names[name] = self._storable(prefix + name)
+            self._names[name] = self._storable(self._prefix + name)
         numbers = {name: value for name, value in metrics.items() if not isinstance(value, str)}
         batch = [Metric(self._names[n], value, now, step or 0) for n, value in numbers.items()]
         logger.experiment.log_batch(run_id=logger.run_id, metrics=batch, **self._options)
@@ -176,7 +172,7 @@ class LogMetrics:
 
 def carry_over_logs(earlier: Path, run: Path) -> None:
     """Copy the logs of `earlier` to a run that resumes it in a new folder."""
-    if (earlier / ".hydra").is_dir() and not (run / LOGS).exists():
+    if (earlier / SETTINGS).is_dir() and not (run / LOGS).exists():
         for log in earlier.glob(_LOG_FILES):
             write_bytes(run / log.relative_to(earlier), log.read_bytes())
 

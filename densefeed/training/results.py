@@ -46,9 +46,7 @@ def source_scoring(job: Job, model: Any, wanted: bool | None) -> list[Any]:
     If the run's metric is one of these scores, a failure to compute them stops the run.
     """
     split = _scored_split(job.dm)
-    if wanted is False or split is None:
-        return []
-    if not (wanted or _source_metrics(job.dm)):
+    if wanted is False or split is None or not (wanted or _source_metrics(job.dm)):
         return []
     metric = job.config["metric"]
     required = str(metric).startswith(_SOURCE) if metric else _has_builtin_metric(model)
@@ -83,6 +81,7 @@ def _source_metrics(dm: DataModule) -> list[str]:
 
 
 def default_metric(dm: DataModule, model: Any, logged: Collection[str]) -> str | None:
+    """The metric that a user's model names, or else a source score, or else our model's metric."""
     own: str | None = getattr(model, "metric_name", None)
     own = own and _as_logged(dm, own)
     if own and not _has_builtin_metric(model):
@@ -91,10 +90,11 @@ def default_metric(dm: DataModule, model: Any, logged: Collection[str]) -> str |
 
 
 def record_scores(job: Job, model: Any, trainer: Any) -> None:
-    dm = job.dm
+    """Add the logged values to the summary, choose the job's metric, and print them."""
+    dm, split = job.dm, _scored_split(job.dm)
     logged = {_as_logged(dm, n): float(value) for n, value in trainer.callback_metrics.items()}
     job.summary["metrics"] = logged
-    job.summary["scored_on"] = _scored_on(dm, split) if (split := _scored_split(dm)) else []
+    job.summary["scored_on"] = _scored_on(dm, split) if split else []
     if split and (overlap := dm.catalog.kept_overlap(split)):
         job.summary["overlap"] = overlap
     job.summary[DEFAULT_METRIC] = default_metric(dm, model, logged)
@@ -146,15 +146,14 @@ def _show(job: Job, logged: dict[str, float], metric: str | None) -> None:
 
 
 def direction(name: str, model: Any) -> str | None:
+    """Which way a source score or a baseline model's metric is better. None for other names."""
     if name.startswith(_SOURCE):
         return direction_by_name(name)
-    if isinstance(model, BaselineModel) and as_test(f"{name}/").startswith(
-        as_test(f"{model.metric_name}/")
-    ):
-        higher = model.new_metric().higher_is_better
-        if higher is not None:
-            return "higher" if higher else "lower"
-    return None
+    if not isinstance(model, BaselineModel):
+        return None
+    if not as_test(f"{name}/").startswith(as_test(f"{model.metric_name}/")):
+        return None
+    return {True: "higher", False: "lower", None: None}[model.new_metric().higher_is_better]
 
 
 def _scored_on(dm: DataModule, split: Split) -> list[str]:

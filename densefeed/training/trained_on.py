@@ -24,10 +24,14 @@ from densefeed.study.digests import File, FileDigests
 _CHECKED_FILES = 8
 
 TrainingSet = dict[str, Any]
-"""`keys` are int64 [N] hashes of the samples' names. `digests` maps a few paths to file hashes.
-`contents` are int64 [M] hashes of each sample's first file, both alone and with its path.
-A tile has the hashes of its raster. `windows` are then int64 [K,5]: the hash of a raster's name or
-of its file alone, and the top, bottom, left and right of a tile."""
+"""One dataset's training samples, as a checkpoint stores them.
+
+keys: int64 [N], hashes of the samples' names. A tile has the hash of its raster.
+digests: Hashes of a few files by path, which tell two datasets with equal names apart.
+contents: int64 [M], hashes of each sample's first file, both alone and with its path.
+windows: int64 [K,5], only for tiles. A row has the hash of a raster's name or of its file alone,
+    and then the top, bottom, left and right of a tile.
+"""
 
 
 class Overlap(NamedTuple):
@@ -38,7 +42,7 @@ class Overlap(NamedTuple):
 
 
 class _TrainedArea:
-    """The pixels that a training set had of each image, by the hashes in its field `kind`."""
+    """The trained part of each image. `kind` is "keys" or "contents", whose hashes name images."""
 
     def __init__(self, training: TrainingSet, kind: str) -> None:
         self.hashes: set[int] = set(training[kind].tolist()) if kind in training else set()
@@ -229,6 +233,7 @@ def _hash(text: str) -> int:
 
 
 def _digest(store: Store, path: str) -> str | None:
+    """A hash of the file's first megabyte. Checkpoints store it, so it must not change."""
     with suppress(DataError, OSError):
         return hashlib.blake2b(store.read(path, 0, 1 << 20), digest_size=8).hexdigest()
     return None

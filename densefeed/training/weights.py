@@ -92,20 +92,18 @@ class Weights(Callback):
                 raise
 
     def on_fit_start(self, trainer: Any, *_: Any) -> None:
-        # Lightning loads ckpt_path itself.
-        if not trainer.ckpt_path:
-            self.on_predict_start(trainer)
+        if not trainer.ckpt_path:  # Lightning loads ckpt_path itself
+            self._reload(trainer)
 
-    def on_validation_start(self, trainer: Any, *_: Any) -> None:
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
         if trainer.state.fn != "fit":
-            self.on_predict_start(trainer)
+            self._reload(trainer)
 
-    def on_predict_start(self, trainer: Any, *_: Any) -> None:
+    on_test_start = on_predict_start = on_validation_start
+
+    def _reload(self, trainer: Any) -> None:
         load = trainer.strategy.load_model_state_dict
         self._load(trainer.lightning_module, lambda weights: load({"state_dict": weights}))
-
-    def on_test_start(self, trainer: Any, *_: Any) -> None:
-        self.on_predict_start(trainer)
 
     def _load(self, model: Any, load: Any) -> None:
         checkpoint = read_checkpoint(self.path)
@@ -133,6 +131,7 @@ class Weights(Callback):
         current = dm.conventions()
         if not saved:
             return
+        # The data state describes a normalisation by name, and the run's details by its numbers.
         by_mean = current.get("normalize") and current["normalize"].mean is None
         if self.run and "normalize" in saved and "normalize" in current:
             saved["normalize"] = self.run["normalize"]
@@ -144,8 +143,8 @@ class Weights(Callback):
         # This model converts any normalisation to the one that it needs.
         if isinstance(getattr(model, "fit_input", None), FitInput):
             saved["normalize"] = current["normalize"]
-        for name in () if trains else _FIXED_CONVENTIONS:
-            if name in saved and str(saved[name]) != str(current.get(name)):
+        for name in _FIXED_CONVENTIONS:
+            if not trains and name in saved and str(saved[name]) != str(current.get(name)):
                 setting = "normalize" if name == "normalize" else "dataset.classes"
                 raise ConfigError(
                     f"{self.path} was trained with another {setting}, so its predictions would be"
@@ -159,10 +158,12 @@ class Weights(Callback):
     ) -> None:
         """Refuse to score samples that the weights were trained on, unless the user `asked` to."""
         dm = job.dm
+        if split not in dm.splits:
+            return
         overlap = None
-        if split in dm.splits and self.run:
+        if self.run:
             overlap = trained_on.overlap(dm, self.run["trained_on"])
-        elif split in dm.splits and "data" in self.data_state and not trains:
+        elif "data" in self.data_state and not trains:
             overlap = trained_on.overlap_by_state(dm, self.data_state)
         if not overlap:
             return
@@ -203,7 +204,7 @@ class SaveRunDetails(Callback):
         dm = job.dm
         settings = dict(job.config)
         # Store the numbers that were computed from the data, because other data has others.
-        for name, from_data in (("mean", None), ("std", "dataset")):
+        for name, from_data in {"mean": None, "std": "dataset"}.items():
             if settings.get("normalize", {}).get(name, "absent") == from_data:
                 numbers = list(getattr(dm.normalization, name))  # type: ignore[attr-defined]
                 settings["normalize"] = settings["normalize"] | {name: numbers}

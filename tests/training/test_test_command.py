@@ -11,7 +11,7 @@ from PIL import Image
 
 import densefeed
 from densefeed.models.segmentation import SegmentationProbe
-from densefeed.training.testing import ensure_test_step
+from densefeed.training.evaluation import ensure_test_step
 from tests.support import scripted
 from tests.support.runs import FORKED
 

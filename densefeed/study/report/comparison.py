@@ -63,10 +63,10 @@ class Comparison:
 
     @property
     def more_seeds(self) -> int | None:
-        """With no clear difference, the further seeds that would find one of the size seen.
+        """With no clear difference, how many more seeds would detect it with a power of 80%.
 
-        The chance of a corrected verdict is then 80%. None if over `MOST_SEEDS` are needed, and
-        with folds, since more seeds do not reduce the differences between folds.
+        None if over `MOST_SEEDS` are needed. Also None with folds, since more seeds do not reduce
+        the differences between folds.
         """
         from scipy.stats import nct, t  # imported late, to keep --help fast
 
@@ -162,7 +162,7 @@ def _compare(variant: Variant, baseline: Variant, metric: str) -> Comparison:
         by_fold = variant.has_folds or baseline.has_folds
         own, theirs = variant.scores(metric, by_fold), baseline.scores(metric, by_fold)
         pairs = [(own[unit], theirs[unit]) for unit in own if unit in theirs]
-        pair(row, pairs, validation_to_training(variant, baseline) if by_fold else 0)
+        paired_test(row, pairs, validation_to_training(variant, baseline) if by_fold else 0)
     return row
 
 
@@ -172,7 +172,7 @@ def validation_to_training(*variants: Variant) -> float:
     return 1 / (min(int(run.config["dataset.folds"]) for run in runs if run.fold) - 1)
 
 
-def pair(row: Comparison, pairs: list[tuple[float, float]], size_ratio: float) -> None:
+def paired_test(row: Comparison, pairs: list[tuple[float, float]], size_ratio: float) -> None:
     """Run the paired t test. `size_ratio` corrects for folds (Nadeau and Bengio, 2003)."""
     differences = [
         0.0 if math.isclose(own, theirs, rel_tol=ROUNDING_ERROR) else own - theirs

@@ -32,15 +32,15 @@ class Design:
         self.unlike = [v for v in self.variants if not comparison.comparable(v, self.full)]
         self._is_off = {step: np.array([step in recipe for recipe in recipes]) for step in steps}
         runs = [run for variant in self.variants for run in variant.runs]
-        # A row of the report is named by a variant, so each step gets one that stands for it.
-        self._stand_ins = {
+        # The report labels each row with a variant, so each step gets a placeholder variant.
+        self._placeholders = {
             step: Variant(self.full.settings | {"without": f"{step} (mean effect)"}, runs)
             for step in steps
         }
 
     def effects(self, metric: str) -> list[Comparison]:
         """For each step, the mean of the recipes without it, minus that of the recipes with it."""
-        halves = {self._stand_ins[step]: off for step, off in self._is_off.items()}
+        halves = {self._placeholders[step]: off for step, off in self._is_off.items()}
         return self._contrasts(halves, metric)
 
     def interactions(self, metric: str) -> list[tuple[list[tuple[str, str]], float]]:
@@ -61,12 +61,8 @@ class Design:
         ]
 
     def lacking(self, metric: str) -> list[Variant]:
-        """The variants with no score, or with a lost run. The survivors may be the lucky ones."""
-        return [
-            v
-            for v in self.variants
-            if v.crashed or v.diverged(metric) or not v.scores(metric, False)
-        ]
+        """The variants that have no score, or a run that crashed or diverged."""
+        return [v for v in self.variants if v.crashed or v.diverged(metric) or not v.scores(metric)]
 
     def _contrasts(self, halves: dict[Variant, Array], metric: str) -> list[Comparison]:
         """Compare each half of the recipes (bool [recipes]) with the other half."""
@@ -80,9 +76,10 @@ class Design:
                 row.verdict = NOT_COMPARED if self.unlike else CANNOT_TELL
         elif by_fold:  # an effect may differ from fold to fold, so each fold counts only once
             folds = table.T[~np.isnan(table).any(0)]
+            size_ratio = comparison.validation_to_training(*self.variants)
             for row, half in zip(rows, halves.values(), strict=True):
                 pairs = [(float(fold[half].mean()), float(fold[~half].mean())) for fold in folds]
-                comparison.pair(row, pairs, comparison.validation_to_training(*self.variants))
+                comparison.paired_test(row, pairs, size_ratio)
         else:
             _test_in_blocks(rows, list(halves.values()), table)
         return rows
@@ -108,7 +105,8 @@ def _test_in_blocks(rows: list[Comparison], halves: list[Array], table: Array) -
     for row, half in zip(rows, halves, strict=True):
         weights = np.where(half, 2, -2) / recipes @ inverse[:recipes]
         effect = float(weights @ scores)
-        row.pairs, row.difference = seeds, effect if abs(effect) > rounding_error else 0.0
+        row.pairs = seeds
+        row.difference = effect if abs(effect) > rounding_error else 0.0
         if noise > rounding_error:
             row.set_interval(float(noise * np.linalg.norm(weights)), freedom)
 

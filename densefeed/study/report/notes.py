@@ -4,9 +4,8 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
-from densefeed.errors import counted
+from densefeed.errors import counted, some
 from densefeed.study.inputs import described
-from densefeed.study.report import selection
 from densefeed.study.report.comparison import (
     CANNOT_TELL,
     MOST_SEEDS,
@@ -31,7 +30,7 @@ def method(results: Results) -> list[str]:
             lines.append(f"For {name}, {direction} is better.")
         else:
             lines.append(f"The direction of {name} is unknown. Set better=higher or better=lower.")
-    lines += robustness(results)
+    lines += _robustness(results)
     if any(row.is_effect for row in results.answer):
         lines.append(
             "The design is balanced. A step's mean effect is the change from leaving it out,"
@@ -85,7 +84,7 @@ def _unclear_answers(rows: list[Comparison]) -> Iterator[str]:
 def cautions(results: Results) -> list[str]:
     """Sentences that warn of limits of the comparison."""
     return [
-        *selection.cautions(results),
+        *_selection_cautions(results),
         *_search_cautions(results),
         *_design_cautions(results),
         *_ablation_cautions(results),
@@ -97,24 +96,56 @@ def cautions(results: Results) -> list[str]:
 
 
 def _list_some(names: Iterable[str]) -> str:
-    names = list(dict.fromkeys(names))
-    more = len(names) - _MOST_NAMED
-    return ", ".join(names[:_MOST_NAMED]) + (f" and {more} more" if more > 0 else "")
+    return some(list(dict.fromkeys(names)), _MOST_NAMED)
+
+
+def _selection_cautions(results: Results) -> Iterator[str]:
+    """Scores that were used to choose an epoch or a setting are optimistic."""
+    runs = results.counted_runs
+    if results.split == "test":
+        if untested := results.untested:
+            yield (
+                f"The test figures leave out {counted(untested, 'finished job')} with no test"
+                " score. Run command=test on this study again."
+            )
+        if again := sum(bool(run.summary.get("earlier")) for run in runs):
+            yield (
+                f"{counted(again, 'job')} had been tested before, with other settings or test"
+                " files. If those scores guided a choice, these are optimistic."
+            )
+        return
+    chosen_by = [run.summary.get("best", {}).get("metric") for run in runs]
+    if count := sum(name is not None for name in chosen_by):
+        fix = "Report the test scores." if results.test else "Confirm it with command=test."
+        yield (
+            "A best validation score is optimistic, because the same data chose the epoch and"
+            f" scored it. That applies to {count} of {counted(len(runs), 'run')}. {fix}"
+        )
+    if len(set(chosen_by)) > 1:
+        ways = (f"the best by {name}" if name else "the last" for name in dict.fromkeys(chosen_by))
+        yield (
+            f"The runs chose their epochs in different ways: {', or '.join(ways)}. That alone can"
+            " make a difference. Give them the same command.keep and metric."
+        )
 
 
 def _search_cautions(results: Results) -> Iterator[str]:
     trials = [r for r in results.ranked() if any(j.summary.get("search") for j in r.variant.runs)]
     if trials:
-        best = f", {trials[0].score} with {trials[0].variant.label},"
+        best = ""
+        if results.better(results.metric):
+            best = f", {trials[0].score} with {trials[0].variant.label},"
         yield (
-            f"The best trial's score{best if results.better(results.metric) else ''} is optimistic:"
-            f" it was picked from {counted(len(trials), 'trial')} on the data that scored it. Run"
-            " it again with new seeds, and report it on other data."
+            f"The best trial's score{best} is optimistic: it was picked from"
+            f" {counted(len(trials), 'trial')} on the data that scored it. Run it again with new"
+            " seeds, and report it on other data."
         )
 
 
 def _design_cautions(results: Results) -> Iterator[str]:
-    for design in results.designs if results.metric else ():
+    if not results.metric:
+        return
+    for design in results.designs:
         where = f" with {design.full.label}" if len(results.designs) > 1 else ""
         if design.unlike:
             yield (
@@ -168,7 +199,7 @@ def _variant_rows(results: Results) -> list[Comparison]:
 def _pairing_cautions(results: Results) -> Iterator[str]:
     rows = [row for row in _variant_rows(results) if row.verdict == CANNOT_TELL and row.n]
     rows = [row for row in rows if not row.variant.crashed]  # `_run_cautions` explains lost runs
-    if rows and not results.baseline.scores(results.metric, False):
+    if rows and not results.baseline.scores(results.metric):
         yield f"The baseline, {results.baseline.label}, has no result. Name another with baseline=."
     elif results.baseline.crashed or results.baseline.diverged(results.metric):
         rows = []
@@ -216,8 +247,7 @@ def _input_cautions(results: Results) -> Iterator[str]:
             " scored on samples that it was also trained on. It is not compared with unmarked"
             f" scores: {_list_some(marked)}."
         )
-    counting = (run for variant in results.variants for run in variant.finished.values())
-    if accepted := list(dict.fromkeys(name for run in counting for name in run.inputs.harmless)):
+    if accepted := [name for run in results.counted_runs for name in run.inputs.harmless]:
         yield f"Some jobs ran before a change in {described(accepted)} that was declared harmless."
 
 
@@ -265,7 +295,7 @@ def _run_cautions(results: Results) -> Iterator[str]:
             "A variant with a failed job gets no verdict, since the job may have diverged:"
             f" {_list_some(map(results.describe, crashed))}. Run it again, or delete its folder."
         )
-    counting = [run for variant in results.variants for run in variant.finished.values()]
+    used = results.counted_runs
     outdated = [run for variant in results.variants for run in variant.outdated]
     other_release = _left_out_by_release(results)
     if other_release:
@@ -279,16 +309,16 @@ def _run_cautions(results: Results) -> Iterator[str]:
             "A job is not counted if a later one has other data, weights or code:"
             f" {_list_some(edited)}."
         )
-    again = [run.name for run in results.runs if run.metrics and run not in counting + outdated]
+    again = [run.name for run in results.runs if run.metrics and run not in used + outdated]
     if again:
         yield f"A job that repeats another's settings and seed is not counted: {_list_some(again)}."
-    releases = {(name, version) for run in counting for name, version in run.versions.items()}
+    releases = {(name, version) for run in used for name, version in run.versions.items()}
     names = sorted(name for name, _ in releases)
     if mixed := [name for name in names if names.count(name) > 1]:
         yield f"The runs were made with different versions of {_list_some(mixed)}."
 
 
-def robustness(results: Results) -> Iterator[str]:
+def _robustness(results: Results) -> Iterator[str]:
     """The mean change under corruptions, for each group of variants that differ in `corrupt`."""
     groups: dict[str, list[Comparison]] = defaultdict(list)
     for row in _variant_rows(results):

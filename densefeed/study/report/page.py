@@ -53,6 +53,7 @@ class _GridRow:
 def _write_page(results: Results, path: Path) -> None:
     ordered = _ordered(results)
     clear = [row.variant for row in results.answer if row.verdict in (BETTER, WORSE)]
+    # The baseline and the variants with a clear verdict are the first to get a colour.
     notable = [v for v in dict.fromkeys([results.baseline, *clear, *ordered]) if v in ordered]
     colors = dict(zip(sorted(notable[: len(_COLORS)], key=ordered.index), _COLORS, strict=False))
     colored_first = list(dict.fromkeys([*colors, *ordered]))
@@ -143,7 +144,7 @@ def _grid(
     for name in metrics:
         places = shared if of_classes else tables.decimals(results.comparisons[name])
         scale = (max(largest.values()) if of_classes else largest[name]) or 1
-        better, mean = results.better(name), _baseline_mean(results.comparisons[name])
+        better, mean = results.better(name), rows[name][results.baseline].mean
         sign = {"higher": 1, "lower": -1, None: 0}[better]
         grid.append(
             _GridRow(
@@ -156,10 +157,6 @@ def _grid(
     return grid
 
 
-def _baseline_mean(rows: list[Comparison]) -> float | None:
-    return next((row.mean for row in rows if row.verdict == BASELINE), None)
-
-
 def _cell(row: Comparison, places: int, scale: float, always_tinted: bool) -> _Cell:
     misses_zero = row.low is not None and row.high is not None and not row.low <= 0 <= row.high
     tint = (row.difference or 0) * scale if always_tinted or misses_zero else 0
@@ -167,8 +164,9 @@ def _cell(row: Comparison, places: int, scale: float, always_tinted: bool) -> _C
 
 
 def _provenance(results: Results) -> dict[str, list[str]]:
+    """The commands, versions and data digests that the section on reproducing the study shows."""
     sweeps = [sweep.get("hydra.overrides.task") for sweep in results.sweeps]
-    runs = [run.as_tested(True) if run.test else run for run in results.runs if run.error is None]
+    runs = [run.as_tested() if run.test else run for run in results.runs if run.error is None]
     versions = (", ".join(f"{name} {v}" for name, v in run.versions.items()) for run in runs)
     data = []
     for run in runs:
@@ -187,6 +185,7 @@ def _provenance(results: Results) -> dict[str, list[str]]:
 
 
 def publish(results: Results, folder: Path) -> None:
+    """Write the page and the tables to `folder`, and print the main figures."""
     tables.write_tables(results, folder)
     _write_page(results, folder / "report.html")
     show_table("Validation scores" if results.test else "Study", *tables.overview(results))

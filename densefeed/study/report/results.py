@@ -9,7 +9,13 @@ from typing import Any
 
 from densefeed.errors import ConfigError, counted, suggest
 from densefeed.study.identity import REPEATS
-from densefeed.study.metric import DEFAULT_METRIC, DIRECTIONS, as_test, direction_by_name, reporting
+from densefeed.study.metric import (
+    DEFAULT_METRIC,
+    DIRECTIONS,
+    as_test,
+    direction_by_name,
+    with_metric,
+)
 from densefeed.study.report import effects, variants
 from densefeed.study.report.comparison import Comparison, judge
 from densefeed.study.report.runs import Run, read_runs, setting_name
@@ -23,6 +29,10 @@ class Results:
     and `metric` default to the values in each sweep's latest command, and then to the runs' values.
 
     Attributes:
+        sweeps: The settings of each sweep's latest command.
+        varied: The keys of the overrides that differ between jobs. `fixed` has the other overrides.
+        columns: The keys that appear in the variants' labels.
+        headline_metrics: The study's `metric`, and then any other that a run reports as its own.
         problems: Maps a message about an unusable `baseline`, `better` or `metric` to the name of
             that setting. The setting's default is used instead.
         untested: In `test`, the number of finished jobs that have no test figures.
@@ -38,19 +48,23 @@ class Results:
         metric: str | None = None,
     ) -> None:
         folders = [folder] if isinstance(folder, Path) else folder
-        files = (path for f in folders for path in sorted(f.glob("**/multirun.yaml")))
-        sweeps = {path.parent: s for path in files if (s := read_settings(path))}
+        files = (path for top in folders for path in sorted(top.glob("**/multirun.yaml")))
+        sweeps = {path.parent: settings for path in files if (settings := read_settings(path))}
         self.sweeps = list(sweeps.values())
-        runs = read_runs(folders)
-        commands = [next((sweeps[f] for f in r.folder.parents if f in sweeps), None) for r in runs]
-        self.runs = list(map(_with_sweep_metric, runs, commands))
-        alone = [run.config for run, sweep in zip(runs, commands, strict=True) if not sweep]
-        self._latest = [*self.sweeps, *reversed(alone)]
+        self.runs: list[Run] = []
+        single_runs = []
+        for run in read_runs(folders):
+            if sweep := next((sweeps[top] for top in run.folder.parents if top in sweeps), None):
+                self.runs.append(_with_sweep_metric(run, sweep))
+            else:
+                self.runs.append(run)
+                single_runs.append(run.config)
+        self._latest = [*self.sweeps, *reversed(single_runs)]  # the latest commands' settings
         self.failures = [run for run in self.runs if run.error is not None and not run.replaced]
         self.problems: dict[str, str] = {}
         self.untested = 0
         self._test_metric = None
-        if any(metric in run.test.get("metrics", ()) for run in runs):
+        if any(metric in run.test.get("metrics", ()) for run in self.runs):
             self._test_metric, metric = metric, None  # validation keeps the runs' own metric
 
         to_vary = set(map(setting_name, swept))
@@ -102,13 +116,12 @@ class Results:
     @functools.cached_property
     def test(self) -> "Results | None":
         """The same variants and baseline on the figures of `command=test`, if there are any."""
-        finished = {run for variant in self.variants for run in variant.finished.values()}
+        finished = set(self.counted_runs)
         if self.split == "test" or not any(run.test for run in finished):
             return None
         test = copy.copy(self)
-        for name, member in vars(Results).items():
-            if isinstance(member, functools.cached_property):
-                vars(test).pop(name, None)
+        for cached in ("designs", "comparisons"):
+            vars(test).pop(cached, None)
         runs = {run: run.as_tested(run in finished) for run in self.runs}
         test.runs, test.problems = list(runs.values()), {}
         test.untested = sum(not run.test for run in finished)
@@ -132,6 +145,11 @@ class Results:
     def answer(self) -> list[Comparison]:
         """The comparisons on the study's main metric."""
         return self.comparisons.get(self.metric, [])
+
+    @property
+    def counted_runs(self) -> list[Run]:
+        """The runs that the figures rest on. Failed, outdated and repeated ones are left out."""
+        return [run for variant in self.variants for run in variant.finished.values()]
 
     def better(self, metric: str) -> str | None:
         """One of `DIRECTIONS`, or None where that is unknown."""
@@ -161,7 +179,7 @@ class Results:
         scored = (
             variant
             for variant in self.variants
-            if any(variant.scores(metric or r.metric_name, False) for r in variant.runs)
+            if any(variant.scores(metric or r.metric_name) for r in variant.runs)
         )
         return next(scored, None) or next(iter(self.variants), variants.Variant({}, []))
 
@@ -203,13 +221,11 @@ def _metric_of(sweep: dict[str, Any]) -> str | None:
     return metric if isinstance(metric, str) and "${" not in metric else None
 
 
-def _with_sweep_metric(run: Run, sweep: dict[str, Any] | None) -> Run:
+def _with_sweep_metric(run: Run, sweep: dict[str, Any]) -> Run:
     """The run with the metric of its sweep's latest command, unless that varies by job."""
-    if not sweep:
-        return run
     metric = _metric_of(sweep)
     overrides = sweep.get("hydra.overrides.task") or ()
     varies = any(o.lstrip("+").startswith("metric=") and not o.endswith("=null") for o in overrides)
     if not metric and (varies or sweep.get("metric")):
         return run
-    return dataclasses.replace(run, summary=reporting(run.summary, metric))
+    return dataclasses.replace(run, summary=with_metric(run.summary, metric))

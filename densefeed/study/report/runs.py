@@ -23,7 +23,7 @@ PICTURES = {"examples": "examples.png", "worst_examples": "worst.png"}
 RELEASE = "release"
 """The conflict between two runs that come from releases with different results."""
 
-_NO_SETTING = re.compile(r"(hydra|_\w+)([./].*)?")
+_INTERNAL_KEY = re.compile(r"(hydra|_\w+)([./].*)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +54,11 @@ class Run:
     ended: float = 0
     test: dict[str, Any] = field(default_factory=dict)
 
-    def as_tested(self, counts: bool) -> "Run":
-        """The run with its test figures as its results. Without any, it is an unfinished job."""
+    def as_tested(self, is_counted: bool = True) -> "Run":
+        """The run with its test figures as results. If untested or not counted, it has none."""
         kept = ("command", "dataset", "seed", "fold", "versions", "status", "error")
         summary = {key: value for key, value in self.summary.items() if key in kept}
-        if not (counts and self.test):
+        if not (is_counted and self.test):
             unfinished = {"status": "not tested", "error": self.error or NO_SUMMARY}
             return dataclasses.replace(self, summary=summary | unfinished)
         stored = self.test.get("inputs", {}).get("digests", {})
@@ -149,9 +149,9 @@ class Run:
         stored = self.summary.get("command_line")
         return as_typed(shlex.split(stored) if stored else ["densefeed", *overrides])
 
-    def counts(self, name: str) -> bool:
+    def defines_variant(self, name: str) -> bool:
         """Whether a different value of the setting `name` makes a different variant."""
-        return not _NO_SETTING.fullmatch(name) and defines_variant(name, self.command)
+        return not _INTERNAL_KEY.fullmatch(name) and defines_variant(name, self.command)
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:
@@ -159,7 +159,7 @@ class Run:
         own = effective(self.config | self.follows_repeats)
         if steps := own.pop("aug", None):  # the key `aug` is also a config group
             own["aug.order"] = ",".join(steps) if isinstance(steps, list) else steps
-        return {name: value for name, value in own.items() if self.counts(name)}
+        return {name: value for name, value in own.items() if self.defines_variant(name)}
 
     @functools.cached_property
     def validation(self) -> str:
@@ -191,6 +191,7 @@ def read_runs(folders: Sequence[Path]) -> list[Run]:
 
 
 def setting_name(key: str) -> str:
+    """The setting that an override's key names: `val_dataset` for `+dataset@val_dataset`."""
     return key.lstrip("+").removeprefix("dataset@")
 
 
@@ -203,9 +204,8 @@ def _read_run(job: StoredJob, name: str) -> Run:
     try:
         spec, inputs = job.spec, job.inputs
     except ConfigError as error:  # the files are from a later release
-        return Run(
-            job.folder, overrides, {"status": "failed", "error": str(error)}, dict(overrides), name
-        )
+        failed = {"status": "failed", "error": str(error)}
+        return Run(job.folder, overrides, failed, dict(overrides), name)
     return Run(
         job.folder,
         overrides,

@@ -4,6 +4,7 @@ import csv
 import io
 import math
 import re
+import statistics
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -70,12 +71,12 @@ def overview(results: Results) -> tuple[list[str], list[list[str]]]:
 
 
 def decimals(rows: Sequence[Comparison]) -> int:
-    """The decimal places that show two digits of a typical deviation, or four of the top mean."""
+    """The decimal places that show two digits of a typical deviation, and 3 to 6 of the means."""
     largest = max((abs(row.mean) for row in rows if row.mean), default=1)
-    most = 3 - math.floor(math.log10(largest))
-    spreads = sorted(row.std for row in rows if row.std)
-    wanted = 1 - math.floor(math.log10(spreads[len(spreads) // 2])) if spreads else most
-    return max(0, min(max(wanted, most - 1), most + 2))
+    four_digits = 3 - math.floor(math.log10(largest))
+    spreads = [row.std for row in rows if row.std]
+    wanted = 1 - math.floor(math.log10(statistics.median_high(spreads))) if spreads else four_digits
+    return max(0, min(max(wanted, four_digits - 1), four_digits + 2))
 
 
 def rounded(value: float, places: int, sign: str = "") -> str:
@@ -111,10 +112,8 @@ def _jobs(results: Results) -> Iterable[list[Any]]:
 def _comparisons(results: Results) -> Iterable[list[Any]]:
     yield ["variant", *_FIGURES]
     for rows in results.comparisons.values():
-        yield from (
-            [row.variant.label + row.variant.mark, *(getattr(row, n) for n in _FIGURES)]
-            for row in rows
-        )
+        for row in rows:
+            yield [row.variant.label + row.variant.mark, *(getattr(row, n) for n in _FIGURES)]
 
 
 def _csv(rows: Iterable[list[Any]]) -> str:
@@ -127,7 +126,8 @@ def _escape_formula(cell: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     if not isinstance(cell, str) or not cell.lstrip().startswith(("=", "+", "-", "@")):
         return cell
-    return cell if cell[1:].replace(".", "", 1).isdecimal() and cell[0] == "-" else f"'{cell}"
+    is_negative_number = cell[0] == "-" and cell[1:].replace(".", "", 1).isdecimal()
+    return cell if is_negative_number else f"'{cell}"
 
 
 def paper_table(results: Results) -> list[list[str]]:

@@ -78,7 +78,7 @@ class Variant:
     def has_folds(self) -> bool:
         return len({fold for fold, _ in self.finished}) > 1
 
-    def scores(self, metric: str, by_fold: bool) -> dict[str, float]:
+    def scores(self, metric: str, by_fold: bool = False) -> dict[str, float]:
         """The metric for each seed, or with `by_fold` each fold's mean over its seeds."""
         values: dict[str, list[float]] = {}
         for (fold, seed), run in self.finished.items():
@@ -95,7 +95,7 @@ class Variant:
     def outcome(self) -> str:
         runs = [run for run in self.runs if run not in self.outdated]
         failed = sum(run.error is not None for run in runs)
-        return f"{len(runs) - failed}" + (f" done, {failed} failed" if failed else "")
+        return f"{len(runs) - failed} done, {failed} failed" if failed else str(len(runs))
 
 
 def group(runs: Sequence[Run], swept: Collection[str] = ()) -> list[Variant]:
@@ -103,20 +103,27 @@ def group(runs: Sequence[Run], swept: Collection[str] = ()) -> list[Variant]:
     variants: list[Variant] = []
     asked = set(swept)
     for run in runs:  # settings such as num_workers make variants only when swept
-        asked |= {key for key in run.swept if key in run.settings and not run.counts(key)}
+        asked |= {key for key in run.swept if key in run.settings and not run.defines_variant(key)}
     asked -= set(REPEATS)
 
-    def repeats(run: Run, other: Run) -> bool:
-        idle = (key for key in asked if not run.counts(key))  # such as cache=none,disk
-        same_values = all(run.settings.get(key) == other.settings.get(key) for key in idle)
+    def is_repeat(run: Run, other: Run) -> bool:
+        incidental = (key for key in asked if not run.defines_variant(key))  # such as cache
+        same_values = all(run.settings.get(key) == other.settings.get(key) for key in incidental)
         return same_values and not _differences(other, run)
 
     for run in runs:
-        alike = (v for v in variants if repeats(run, v.runs[0]) and repeats(run, v.runs[-1]))
+        alike = (v for v in variants if is_repeat(run, v.runs[0]) and is_repeat(run, v.runs[-1]))
         if not (same := next(alike, None)):
             same = Variant({}, [])
             variants.append(same)
         same.runs.append(run)
+    _add_labels(variants, runs, asked)
+    _make_labels_unique(variants)
+    return variants
+
+
+def _add_labels(variants: Sequence[Variant], runs: Sequence[Run], asked: Collection[str]) -> None:
+    """Label each variant with the overrides that set it apart, and with those in `asked`."""
     firsts = [variant.runs[0] for variant in variants]
     typed = [variant.overrides for variant in variants]
     known = {name for run in runs for name in run.config}
@@ -130,13 +137,13 @@ def group(runs: Sequence[Run], swept: Collection[str] = ()) -> list[Variant]:
             return False
         return len({own.get(key) for own in typed}) > 1
 
-    keys = dict.fromkeys(k for run in runs for k in run.settings if run.counts(k) or k in asked)
+    keys = dict.fromkeys(
+        k for run in runs for k in run.settings if run.defines_variant(k) or k in asked
+    )
     naming = [key for key in keys if key in asked or tells_apart(key)]
     for variant, own in zip(variants, typed, strict=True):
         used = (key for key in naming if not is_ignored(key, variant.runs[0].config))
         variant.settings = {key: own[key] for key in used if key in own}
-    _make_labels_unique(variants)
-    return variants
 
 
 def find(variants: Sequence[Variant], label: str) -> Variant:
@@ -157,6 +164,7 @@ def find(variants: Sequence[Variant], label: str) -> Variant:
 
 
 def _differences(first: Run, second: Run) -> list[str]:
+    """The names of the settings that make two runs different variants."""
     a, b = first.identity, second.identity
     names = [name for name in a | b if a.get(name) != b.get(name)]
     if first.digests and first.digests == second.digests:  # the same files were moved

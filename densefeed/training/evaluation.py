@@ -1,15 +1,35 @@
-"""Lets a model that has only a `validation_step` be scored on the test split."""
+"""Scores a trained model on the validation split or on the test split."""
 
 import functools
 from typing import Any
 
+from densefeed.catalog.splits import Split
 from densefeed.errors import ConfigError
+from densefeed.study.job import Job
 from densefeed.study.metric import as_test
+from densefeed.training import assembly
+from densefeed.training.inference import inference_callbacks
+from densefeed.training.loggers import log_start
+from densefeed.training.ranks import launch
+from densefeed.training.results import record_scores, source_scoring
 
 _HOOKS = (
     *("{}_step", "on_{}_start", "on_{}_end", "on_{}_epoch_start", "on_{}_epoch_end"),
     *("on_{}_batch_start", "on_{}_batch_end", "on_{}_model_eval"),
 )
+
+
+def evaluate(job: Job, split: Split, source_scores: bool | None) -> None:
+    """Run the model on `split`, and add its scores to the job's summary."""
+    model, callbacks = assembly.trained_model(job, split=split)
+    if split == "test":
+        ensure_test_step(model)
+    callbacks += inference_callbacks(job) + source_scoring(job, model, source_scores)
+    trainer = assembly.make_trainer(job, model, callbacks, logs=True)
+    log_start(job, trainer)
+    action = "test" if split == "test" else "validate"
+    launch(trainer, action, model, datamodule=job.dm, verbose=False)
+    record_scores(job, model, trainer)
 
 
 def ensure_test_step(model: Any) -> None:
