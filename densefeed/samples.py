@@ -33,7 +33,7 @@ def ignore_for(classes: int) -> int:
 def read_only(array: Any, dtype: type | None = None) -> Array:
     """A read-only, contiguous array. No step can change it, and kernels compile for one layout."""
     view: Array = np.ascontiguousarray(array, dtype).view()
-    view.flags.writeable = False
+    view.setflags(write=False)
     return view
 
 

@@ -12,6 +12,7 @@ from densefeed.transforms.affine import Affine, shift
 from densefeed.transforms.kernels import frames as frame_kernels
 from densefeed.transforms.kernels import points as point_kernels
 from densefeed.transforms.kernels import resample
+from densefeed.transforms.kernels.upright import warp_upright
 from densefeed.transforms.warps import (
     Clip,
     PixelMap,
@@ -236,7 +237,7 @@ def _warp_bilinear(
         frame_kernels.place_planar(source[top + y : bottom + y], top, left, out)
         return
     if upright:
-        frame_kernels.warp_upright(source, to_source.floats(), box, out)
+        warp_upright(source, to_source.floats(), box, out)
         return
     warped = cv2.warpAffine(
         source,

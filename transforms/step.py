@@ -147,7 +147,7 @@ class Chain(Generic[T]):
                 params = step.settle(target)
             elif number == draws.stop:
                 break
-            elif step.p == 0 or not step.is_scheduled(draws):
+            elif step.p == 0 or (step.epochs and not step.is_scheduled(draws)):
                 continue
             else:
                 draws.step, params = number, {}
@@ -190,12 +190,12 @@ def _stream_names(steps: Iterable[Step[T]]) -> list[str]:
 
 def _recorded(params: Params) -> Params:
     """The parameters as plain values. A partner is replaced by its id and its own parameters."""
-    if not isinstance(params, dict) or not any(isinstance(v, Plan) for v in params.values()):
+    if not isinstance(params, dict):
         return params
-    return {
-        name: {"id": value.id, "params": value.params} if isinstance(value, Plan) else value
-        for name, value in params.items()
-    }
+    for name, value in params.items():
+        if isinstance(value, Plan):
+            params = params | {name: {"id": value.id, "params": value.params}}
+    return params
 
 
 def named(steps: Steps | None) -> dict[str, Any]:

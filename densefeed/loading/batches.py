@@ -12,7 +12,7 @@ from densefeed.loading.cache import Cache, StoringCache
 from densefeed.loading.order import Key
 from densefeed.loading.pipeline import FinishContext, Source
 from densefeed.loading.rows import Memory, Rows
-from densefeed.samples import Batch, Draws
+from densefeed.samples import Batch, Draws, Record
 
 _SECONDS_OF_READING_PER_GROUP = 0.001
 _LARGEST_GROUP = 16
@@ -42,45 +42,47 @@ class BatchMaker:
     def read(self, key: Key) -> Any:
         return self._read(key)[1]
 
-    def _read(self, key: Key) -> tuple[str, Any]:
-        """The sample's id, and the sample. A filler's labels are marked as unknown."""
+    def _read(self, key: Key) -> tuple[Record, Any]:
+        """The sample's record, and the sample. A filler's labels are marked as unknown."""
         source = self.sources[key.source]
         with source.naming((record := source.index[key.record]).id):
             sample = source.read(record, self.cache)
-            return record.id, source.pipeline.unlabel(sample) if key.filler else sample
+            return record, source.pipeline.unlabel(sample) if key.filler else sample
 
     def fill(self, key: Key, rows: Rows, slot: int, sample: Any = None) -> list[Any]:
         """Render the views of the batch's `slot`-th sample. It reads `sample` if that is None."""
         source = self.sources[key.source]
         if sample is None:
-            sample_id, sample = self._read(key)
+            record, sample = self._read(key)
         else:
-            sample_id = source.index[key.record].id
+            record = source.index[key.record]
         if source.rollout:
             rows[slot].part = sample
             return []
-        plans = self._draw(key, sample_id, sample)
-        self._render(key, sample_id, plans, rows, slot)
+        plans = self._draw(key, record, sample)
+        self._render(key, record, plans, rows, slot)
         return plans
 
-    def _draw(self, key: Key, sample_id: str, sample: Any) -> list[Any]:
+    def _draw(self, key: Key, record: Record, sample: Any) -> list[Any]:
         """A plan for each view."""
         source, plans = self.sources[key.source], []
-        with source.naming(sample_id):
+        with source.naming(record.id):
             for view in range(self.views):
                 draws = None
                 if key.epoch is not None:
                     draws = Draws(self.seed, key.epoch, key.position, view)
-                    draws.sample_id, draws.wanted = source.label(sample_id), key.wanted
+                    draws.sample_id, draws.wanted = source.label(record.id), key.wanted
                     draws.partner = functools.partial(self._partner, source)
                 plans.append(source.pipeline.draw(sample, draws))
         return plans
 
-    def _render(self, key: Key, sample_id: str, plans: list[Any], rows: Rows, slot: int) -> None:
+    def _render(self, key: Key, record: Record, plans: list[Any], rows: Rows, slot: int) -> None:
         source = self.sources[key.source]
-        with source.naming(sample_id):
+        with source.naming(record.id):
             for view, plan in enumerate(plans):
-                source.pipeline.render(plan, rows[slot * self.views + view])
+                row = rows[slot * self.views + view]
+                row.record = record
+                source.pipeline.render(plan, row)
 
     def _partner(self, source: Source, asker: Draws, rng: np.random.Generator) -> Any:
         count = len(source.index)
@@ -100,7 +102,7 @@ class BatchMaker:
 
     def _join(self, keys: Sequence[Key], rows: Rows) -> dict[str, Any]:
         keys = [key for key in keys for _ in range(self.views)]
-        records = [self.sources[key.source].index[key.record] for key in keys]
+        records = [rows[number].record for number in range(len(keys))]
         labelled = [self.sources[key.source].labelled for key in keys]
         return {
             # First, because Lightning takes the batch size from the first tensor that it finds.
@@ -145,8 +147,8 @@ class BatchMaker:
                 if time.perf_counter() > deadline:
                     break
             drawn = [self._draw(*each) for each in group]
-            for (key, sample_id, _), plans in zip(group, drawn, strict=True):
-                self._render(key, sample_id, plans, rows, slot)
+            for (key, record, _), plans in zip(group, drawn, strict=True):
+                self._render(key, record, plans, rows, slot)
                 slot += 1
         return self.collate(keys, rows)
 
@@ -175,8 +177,9 @@ class BatchMaker:
         samples = self.sources[0].pipeline.finish(keys, unfinished["samples"], context)
         rows, plans = Rows(len(keys) * self.views, memory), []
         for slot, (key, sample) in enumerate(zip(keys, samples, strict=True)):
-            drawn = self._draw(key, unfinished["id"][slot], sample)
-            self._render(key, unfinished["id"][slot], drawn, rows, slot)
+            record = self.sources[key.source].index[key.record]
+            drawn = self._draw(key, record, sample)
+            self._render(key, record, drawn, rows, slot)
             plans += drawn
         steps = np.repeat(np.array([key.step for key in keys], np.int64), self.views)
         return plans, as_tensors(self._join(keys, rows) | {"step": steps}, memory)

@@ -43,13 +43,13 @@ class SharedMemoryCache(StoringCache):
 
     def _attach(self, file: SharedFile) -> None:
         self._file, self._window = file, Window(file)
-        self._length = self._window.array(0, [1], np.int64)
+        self._length = self._window.array(0, [1], np.int64).data
         self._entries: dict[str, tuple[Stamp, Array]] = {}
         self._indexed = 0
 
     @property
     def used_bytes(self) -> int:
-        return int(self._length[0])
+        return self._length[0]
 
     def address(self) -> list[int]:
         """What another process on this node needs in order to `share` this cache."""

@@ -10,6 +10,8 @@ import numpy as np
 
 from densefeed.samples import Array
 
+_BATCHES_AT_ONCE = 16
+
 
 class Key(NamedTuple):
     """One sample to make: a record of a source, at a position in an epoch."""
@@ -124,10 +126,14 @@ class TrainingOrder:
         return Key(int(latest[1][row]), record, position, epoch, step=step + unit, wanted=wanted)
 
     def batches(self, epoch: int, consumed: int = 0) -> Iterator[list[Key]]:
-        size = self.shard.batch_size
-        for start in range(consumed, self.epoch_length, self.shard.global_batch):
-            first = start + self.shard.rank * size
-            yield [self.key(epoch, position) for position in range(first, first + size)]
+        size, offset = self.shard.batch_size, self.shard.rank * self.shard.batch_size
+        firsts = range(consumed + offset, self.epoch_length + offset, self.shard.global_batch)
+        # A training step evicts this code from the CPU's caches, so it runs in bursts.
+        for number in range(0, len(firsts), _BATCHES_AT_ONCE):
+            yield from [
+                [self.key(epoch, position) for position in range(first, first + size)]
+                for first in firsts[number : number + _BATCHES_AT_ONCE]
+            ]
 
     def _shuffled_pass(self, number: int) -> tuple[Array, Array]:
         records = []

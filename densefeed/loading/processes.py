@@ -104,13 +104,14 @@ class ProcessPool:
         holds the warnings that the user has had, and is added to.
         """
         pending: deque[Task] = deque()
+        plain = tuple(request)  # A named tuple is slower to pickle.
         self._passes += 1
         try:
-            self._top_up(pending, request, batches, size)
+            self._top_up(pending, plain, batches, size)
             while pending:
                 batch, size = self._take(pending[0], warned)
                 pending.popleft()
-                self._top_up(pending, request, batches, size)
+                self._top_up(pending, plain, batches, size)
                 yield batch, size
                 del batch  # or its slot would be held for one step more
         except KeyboardInterrupt:  # a notice may have been read and lost
@@ -124,7 +125,11 @@ class ProcessPool:
                     task.slot.cancelled = True
 
     def _top_up(
-        self, pending: deque[Task], request: Request, batches: Iterator[list[Key]], size: int
+        self,
+        pending: deque[Task],
+        request: tuple[Any, ...],
+        batches: Iterator[list[Key]],
+        size: int,
     ) -> None:
         """Ask for as many batches as keep the workers busy, within the budget of bytes."""
         with self._lock:
@@ -132,16 +137,18 @@ class ProcessPool:
             self._reclaim()
             depth = 1
             if size:
-                others = [task for task in self._tasks.values() if task not in pending]
-                budget = self.prefetch_bytes - sum(task.expected_bytes for task in others)
+                budget = self.prefetch_bytes
+                for task in self._tasks.values():
+                    if task not in pending:  # It is from another pass.
+                        budget -= task.expected_bytes
                 depth = max(1, min(2 * self.count, budget // size))
             wanted = list(itertools.islice(batches, max(0, depth - len(pending))))
             if not pending and wanted:  # a short pass may have fewer batches than that
                 depth = len(wanted)
             # With fewer batches than cores, threads within each worker use the other cores.
-            request = request._replace(threads=math.ceil(self.count / depth))
+            threads = math.ceil(self.count / depth)
             for keys in wanted:
-                pending.append(self._submit(request, keys, size))
+                pending.append(self._submit((request, threads, list(map(tuple, keys))), size))
             self._free_spare_memory()
             missing = min(self.count, len(pending)) - len(self.pids)
             for _ in range(min(missing, _FORKS_PER_BATCH)):
@@ -157,7 +164,7 @@ class ProcessPool:
                 " set worker_type=thread."
             ) from None
 
-    def _submit(self, request: Request, keys: list[Key], size: int) -> Task:
+    def _submit(self, message: tuple[Any, ...], size: int) -> Task:
         if self._free:
             slot = self._free.pop()  # the one used last, whose pages are the likeliest to be there
         else:
@@ -167,16 +174,17 @@ class ProcessPool:
         if slot.size > 1.25 * size > 0:
             slot.shrink(size)
         slot.cancelled = False
-        span = slot.write((tuple(request), list(map(tuple, keys))))
+        span = slot.write(message)
         task = self._tasks[slot.number] = Task(slot, size)
         os.write(self._requests, NOTICE.pack(slot.number, *span))
         return task
 
     def _reclaim(self) -> None:
         """Take back the slots of batches that the user has let go, or that were cancelled."""
-        for slot in [slot for slot in self._held if not slot.is_held()]:
-            self._held.remove(slot)
-            self._free.append(slot)
+        for slot in self._held.copy():
+            if not slot.is_held():
+                self._held.remove(slot)
+                self._free.append(slot)
         for number, task in list(self._tasks.items()):
             if task.reply and task.slot.cancelled:
                 del self._tasks[number]
@@ -184,6 +192,8 @@ class ProcessPool:
 
     def _free_spare_memory(self) -> None:
         """Free slots keep their pages, which are costly to fault in, while the budget allows."""
+        if not self._free:
+            return
         budget = self.prefetch_bytes - sum(task.expected_bytes for task in self._tasks.values())
         for slot in reversed(self._free):
             budget -= slot.size
@@ -198,7 +208,7 @@ class ProcessPool:
                     self._receive()
         with self._lock:
             self._require_workers()
-            reply = Reply(*task.slot.read(task.reply))
+            reply = Reply(*task.slot.read(*task.reply))
             for warning in reply.warnings:
                 if warning[:2] not in warned:
                     warned.add(warning[:2])
@@ -210,16 +220,14 @@ class ProcessPool:
             )
             del self._tasks[task.slot.number]
             self._held.append(task.slot)
-            return batch, sum(task.reply)
+            return batch, task.reply[1]
 
     def _receive(self) -> None:
         if self._poll.poll(1000 * _SECONDS_BETWEEN_LOOKS_AT_WORKERS):
-            for number, offset, size in NOTICE.iter_unpack(
-                os.read(self._replies, 64 * NOTICE.size)
-            ):
+            notices = os.read(self._replies, 64 * NOTICE.size)
+            for number, start, stop in NOTICE.iter_unpack(notices):
                 task = self._tasks[number]
-                task.reply = Span(offset, size)
-                task.slot.size = max(task.slot.size, offset + size)
+                task.reply, task.slot.size = (start, stop), max(task.slot.size, stop)
 
     def _require_workers(self) -> None:
         if not self.usable:

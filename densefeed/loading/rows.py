@@ -12,7 +12,7 @@ import torch
 from numpy.typing import DTypeLike
 
 from densefeed.errors import ConfigError
-from densefeed.samples import Array
+from densefeed.samples import Array, Record
 
 Fill: TypeAlias = float | Literal["edge"]
 
@@ -148,7 +148,10 @@ class Row:
 
     Attributes:
         part: Whatever `render` wants to hand to `collate`, such as arrays to concatenate.
+        record: The record that the row shows.
     """
+
+    record: Record
 
     def __init__(self, rows: Rows, index: int) -> None:
         # The reference is weak, so that a batch's memory is freed without the garbage collector.

@@ -67,15 +67,16 @@ class Window:
     def array(self, offset: int, shape: Sequence[int], dtype: DTypeLike = np.uint8) -> Array:
         """An array on the shared pages. Every view of this array keeps it alive."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
-        return np.ndarray(shape, dtype, self._reaching(offset + size), offset)
+        return np.ndarray(shape, dtype, self.reaching(offset + size), offset)
 
     def free(self, start: int, stop: int) -> None:
         """Give the whole pages from `start` to `stop` back to the system, in all processes."""
         start, stop = round_up(start, mmap.PAGESIZE), stop - stop % mmap.PAGESIZE
         if start < stop:
-            self._reaching(stop).madvise(mmap.MADV_REMOVE, start, stop - start)
+            self.reaching(stop).madvise(mmap.MADV_REMOVE, start, stop - start)
 
-    def _reaching(self, stop: int) -> mmap.mmap:
+    def reaching(self, stop: int) -> mmap.mmap:
+        """A mapping that holds at least the first `stop` bytes."""
         mapping = self._mapping
         if stop > len(mapping):  # arrays on the smaller mapping keep it, and stay valid
             size = round_up(2 * stop, mmap.PAGESIZE)

@@ -76,7 +76,6 @@ class SharedWorkers:
             views=maker.views,
             marks_labelled=maker.marks_labelled,
             pass_number=next(self._pass_numbers),
-            threads=1,
             has_user_code=has_user_code,
         )
         pool, size = self._pool_for(maker, count, prefetch_bytes), self._batch_bytes.get(numbers, 0)

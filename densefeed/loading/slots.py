@@ -9,7 +9,7 @@ import mmap
 import pickle
 import weakref
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -21,17 +21,12 @@ from densefeed.samples import Array
 
 _SLOT_BYTES = 1 << 38
 _HEADER_BYTES = mmap.PAGESIZE
-_ALIGNMENT = 64
 
-Places: TypeAlias = dict[str, tuple[int, tuple[int, ...], str]]
-"""For each array of a batch, its offset in the slot, its shape and its dtype."""
+Places: TypeAlias = list[tuple[str, tuple[int, ...], str, int | bytearray]]
+"""Each array of a batch: its key, shape and dtype, and its offset in the slot or else its bytes."""
 
-
-class Span(NamedTuple):
-    """A range of bytes in a slot."""
-
-    offset: int
-    size: int
+Span: TypeAlias = tuple[int, int]
+"""The start and stop of a range of bytes in a slot."""
 
 
 class Slot:
@@ -44,8 +39,8 @@ class Slot:
     def __init__(self, file: SharedFile, number: int) -> None:
         self.number, self.size = number, 0
         self.window = Window(file, number * _SLOT_BYTES)
-        self._header = self.window.array(0, [1])
-        self._lent: list[tuple[weakref.ref[Array], Span]] = []
+        self._header = self.window.reaching(_HEADER_BYTES)
+        self._lent: list[tuple[weakref.ref[Array], int]] = []  # each with its offset
 
     @property
     def cancelled(self) -> bool:
@@ -56,30 +51,33 @@ class Slot:
     def cancelled(self, value: bool) -> None:
         self._header[0] = value
 
-    def write(self, message: Any, offset: int = _HEADER_BYTES) -> Span:
+    def write(self, message: Any, start: int = _HEADER_BYTES) -> Span:
         data = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-        self.window.array(offset, [len(data)]).data[:] = data
-        return Span(offset, len(data))
+        stop = start + len(data)
+        self.window.reaching(stop)[start:stop] = data
+        return start, stop
 
-    def read(self, span: Span) -> Any:
-        return pickle.loads(self.window.array(span.offset, [span.size]).data)
+    def read(self, start: int, stop: int) -> Any:
+        return pickle.loads(self.window.reaching(stop)[start:stop])
 
     def unpack(self, others: dict[str, Any], places: Places, copy: bool) -> dict[str, Any]:
         """The batch that `SlotMemory.pack` described. Unless copied, its arrays stay here."""
-        self._lent = []
-        for key, (offset, shape, dtype) in places.items():
-            array = self.window.array(offset, shape, dtype)
-            # Users keep small values such as positions, which must not hold the whole slot.
-            if copy or array.nbytes < SMALL_BYTES:
-                array = array.copy()
+        self._lent, mapping = [], self.window.reaching(self.size)
+        for key, shape, dtype, place in places:
+            if not isinstance(place, int):
+                others[key] = np.ndarray(shape, dtype, place)
+            elif copy:
+                others[key] = np.ndarray(shape, dtype, mapping, place).copy()
             else:
-                self._lent.append((weakref.ref(array), Span(offset, array.nbytes)))
-            others[key] = array
+                others[key] = np.ndarray(shape, dtype, mapping, place)
+                self._lent.append((weakref.ref(others[key]), place))
         return others
 
     def is_held(self) -> bool:
         """Whether anything still refers to an array of the last batch, or to a view of one."""
-        return any(array() is not None for array, _ in self._lent)
+        while self._lent and self._lent[-1][0]() is None:
+            self._lent.pop()
+        return bool(self._lent)
 
     def shrink(self, size: int) -> None:
         """Free the memory beyond `size` bytes, which no array may be using."""
@@ -89,7 +87,8 @@ class Slot:
     def free_all_but_held(self) -> None:
         """Free the memory around the arrays that the user still holds."""
         start = _HEADER_BYTES
-        for offset, size in sorted(span for array, span in self._lent if array() is not None):
+        held = [(offset, array) for ref, offset in self._lent if (array := ref()) is not None]
+        for offset, size in sorted((offset, array.nbytes) for offset, array in held):
             self.window.free(start, offset)
             start = max(start, offset + size)
         self.shrink(start)
@@ -101,34 +100,41 @@ class SlotMemory(Memory):
     def __init__(self, slot: Slot) -> None:
         super().__init__()
         self._slot, self.end = slot, _HEADER_BYTES
-        self._blocks: list[tuple[Array, int, int]] = []  # each with its address and its offset
+        self._blocks: list[tuple[Array, int]] = []  # each with its offset
 
     def empty(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
+        if math.prod(shape) * np.dtype(dtype).itemsize < SMALL_BYTES:
+            return np.empty(shape, dtype)
         return self._allocate(shape, dtype)
 
     def pack(self, batch: dict[str, Any]) -> tuple[dict[str, Any], Places]:
         """The batch with None in place of each array, and where the arrays lie in the slot."""
-        others, places = dict(batch), {}
+        others, places = dict(batch), Places()
         for key, value in batch.items():
             if isinstance(value, np.ndarray):
-                others[key], places[key] = None, (self._place(value), value.shape, value.dtype.str)
+                # Users keep small values such as positions, which must not hold the whole slot.
+                small = value.nbytes < SMALL_BYTES
+                place = bytearray(value.tobytes()) if small else self._place(value)
+                places.append((key, value.shape, value.dtype.str, place))
+                others[key] = None
         return others, places
 
     def _allocate(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if self.end + size > min(memory_limit(), _SLOT_BYTES // 2):
             raise too_large(size)
-        offset = round_up(self.end, _ALIGNMENT if size < SMALL_BYTES else mmap.PAGESIZE)
+        offset = round_up(self.end, mmap.PAGESIZE)
         array, self.end = self._slot.window.array(offset, shape, dtype), offset + size
-        self._blocks.append((array, array.ctypes.data, offset))
+        self._blocks.append((array, offset))
         return array
 
     def _place(self, array: Array) -> int:
         """The offset of `array` in the slot. It is copied there if it was made elsewhere."""
         if array.flags.c_contiguous:
-            address = array.ctypes.data
-            for block, start, offset in self._blocks:
-                if start <= address < start + block.nbytes:
-                    return offset + address - start
+            for block, offset in self._blocks:
+                if array is block or (array.base is block and array.nbytes == block.nbytes):
+                    return offset
+                if array.base is block:
+                    return offset + int(array.ctypes.data - block.ctypes.data)
         self._allocate(array.shape, array.dtype)[...] = array
-        return self._blocks[-1][2]
+        return self._blocks[-1][1]

@@ -47,12 +47,11 @@ _PR_SET_PDEATHSIG = 1
 
 
 class Request(NamedTuple):
-    """One batch to make.
+    """What all the batches of a pass share.
 
     Attributes:
         sources: The numbers of the loader's sources, among those that the worker inherited.
         pass_number: Differs for each pass of each loader.
-        threads: How many threads may share the batch's samples.
         has_user_code: If so, the global generators are seeded for each sample.
     """
 
@@ -61,7 +60,6 @@ class Request(NamedTuple):
     views: int
     marks_labelled: bool
     pass_number: int
-    threads: int
     has_user_code: bool
 
 
@@ -180,11 +178,11 @@ class Worker:
     def _answer(self, slot: Slot, span: Sequence[int]) -> Span:
         memory, error = SlotMemory(slot), None
         others: dict[str, Any] = {}
-        places: Places = {}
+        places: Places = []
         try:
             if not slot.cancelled:
-                request, keys = slot.read(Span(*span))
-                batch = self._make(Request(*request), [Key(*key) for key in keys], memory)
+                request, threads, keys = slot.read(*span)
+                batch = self._make(Request(*request), threads, [Key(*key) for key in keys], memory)
                 others, places = memory.pack(batch)
         except BaseException as raised:
             error = _for_the_parent(raised)
@@ -192,7 +190,10 @@ class Worker:
         _flush()  # what a step has printed would be lost when the worker is killed
         return slot.write((others, places, error, noted), memory.end)  # a plain tuple loads faster
 
-    def _make(self, request: Request, keys: list[Key], memory: SlotMemory) -> dict[str, Any]:
+    def _make(
+        self, request: Request, threads: int, keys: list[Key], memory: SlotMemory
+    ) -> dict[str, Any]:
+        """One batch, whose samples may be shared among that many `threads`."""
         sources = [self.sources[number] for number in request.sources]
         maker = BatchMaker(
             sources, self.cache, request.seed, request.views, None, request.marks_labelled
@@ -206,8 +207,8 @@ class Worker:
                 with thread_pool(1, remote=True) as pool:
                     samples = list(pool.map(maker.read, keys))
             return maker.arrays(keys, memory, lambda key: _seed_globals(maker.seed, key), samples)
-        if request.threads > 1 or maker.remote:
-            return make_on_threads(maker, keys, memory, request.threads)
+        if threads > 1 or maker.remote:
+            return make_on_threads(maker, keys, memory, threads)
         return maker.arrays_in_groups(keys, memory)
 
     def _note_warning(

@@ -14,7 +14,7 @@ import densefeed
 from densefeed import transforms as T
 from densefeed.datamodules import FlyingChairsDataModule, SegmentationFolderDataModule
 from densefeed.samples import Draws, FlowSample
-from densefeed.transforms.kernels.frames import warp_upright
+from densefeed.transforms.kernels.upright import warp_upright
 from densefeed.transforms.render import count_labels, image_spans, warp_mask
 from densefeed.transforms.step import Chain
 from densefeed.transforms.view import View

@@ -10,13 +10,14 @@ import numpy as np
 
 from densefeed.compiled import brief_kernel, kernel
 from densefeed.samples import Array
+from densefeed.transforms.kernels.rows import prefetch
 
 MULTIPLY, ADD, CONTRAST, SATURATION, HUE, HSV_SATURATION = range(6)
 """Operations. A program is float32 [n,2]: an operation and its amount on each line."""
 
 LARGEST_FACTOR = 3.0
 
-_i, _f = np.int16, np.float32
+_i, _u, _f = np.int16, np.uint16, np.float32
 _0, _TOP = _i(0), _i(255 * 16)
 _RED, _GREEN, _BLUE = (_i(round(share * 8192)) for share in (0.299, 0.587, 0.114))
 _ROWS_FOR_MEAN = 48
@@ -71,6 +72,7 @@ def sample_pixels(source: Array, out: Array) -> None:
     spacing, columns = width / _COLUMNS_FOR_MEAN, np.empty(_COLUMNS_FOR_MEAN, np.uint32)
     for i in range(_ROWS_FOR_MEAN):
         row = source[(2 * i + 1) * height // (2 * _ROWS_FOR_MEAN)]
+        prefetch(source, (2 * i + 3) * height // (2 * _ROWS_FOR_MEAN) * width * 3, width * 3)
         # Each row starts at another offset, so that vertical stripes do not bias the mean.
         offset = (i * _GOLDEN_RATIO) % 1
         for j in range(_COLUMNS_FOR_MEAN):
@@ -220,8 +222,9 @@ def _turn_hue(r: Array, g: Array, b: Array, sixths: np.int16) -> None:
         two, three = _i(2 * one), _i(3 * one)
         hue = _i(blue - red + two) if green == high else _i(red - green + 2 * two)
         hue = _i((_i(green - blue) if red == high else hue) + _times(one, sixths))
-        hue = _i(hue + (_i(2 * three) if hue < 0 else _0))
-        hue = _i(hue - (_i(2 * three) if hue >= _i(2 * three) else _0))
+        # This wraps it into one turn, since a negative number is large when read as unsigned.
+        hue = _i(min(_u(hue), _u(hue + 2 * three)))
+        hue = _i(min(_u(hue), _u(hue - 2 * three)))
         r[x] = _between(low - one + _distance(hue, three), low, high)
         g[x] = _between(low + two - _distance(hue, two), low, high)
         b[x] = _between(low + two - _distance(hue, _i(2 * two)), low, high)
@@ -229,4 +232,4 @@ def _turn_hue(r: Array, g: Array, b: Array, sixths: np.int16) -> None:
 
 @kernel
 def _distance(first: np.int16, second: np.int16) -> np.int16:
-    return _i(max(first, second) - min(first, second))
+    return _i(abs(_i(first - second)))

@@ -1,69 +1,78 @@
-"""Resampling a row of flow along x, in vector instructions.
+"""The inner loops that resample flow, a block of output columns at a time."""
 
-LLVM does not vectorise a loop that reads at arbitrary columns, so the instructions are written out.
-"""
+import numpy as np
 
-from typing import Any
-
-import numba
-from llvmlite import ir
-from numba.extending import intrinsic
-
-from densefeed.compiled import kernel
-from densefeed.samples import UNKNOWN_FLOW, Array
+from densefeed.samples import UNKNOWN_FLOW
+from densefeed.transforms.kernels.vectors import Buffer, Vector, vectorised
 
 COLUMNS = 8
 """How many output columns are made at once."""
 
+_UNKNOWN_BITS = int(np.float32(UNKNOWN_FLOW).view(np.int32))
 
-@kernel
-def blend_columns(row: Array, lefts: Array, rights: Array, weights: Array, line: Array) -> None:
-    """Interpolate marked flow, float32 [w,2], between the uint32 columns `lefts` and `rights`.
 
-    `line` is float32 [2,N], and gets NaN where either vector is unknown. N must be a multiple of
-    `COLUMNS`.
+@vectorised
+def mark_unknown(source: Buffer, start: Vector, ahead: Vector, marked: Buffer, x: Vector) -> None:
+    """Copy `COLUMNS` vectors with NaN for each unknown value, and prefetch `ahead` of them."""
+    source.prefetch((start + ahead) * 2)
+    values = source.load(start * 2, 2 * COLUMNS)
+    # The bits of positive floats are ordered as their values are, and all ones is a NaN.
+    unknown = abs(values).view(np.int32) > _UNKNOWN_BITS
+    marked.store(x * 2, (values.view(np.int32) | unknown).view(np.float32))
+
+
+@vectorised
+def blend_columns(
+    row: Buffer, lefts: Buffer, weights: Buffer, x: Vector, lines: Buffer, line: Vector
+) -> None:
+    """Interpolate float32 [w,2] between each column in `lefts` and the next, into `lines[line]`.
+
+    The next column must exist, but has no effect where its weight is 0.
     """
-    for x in range(0, len(weights), COLUMNS):
-        _blend(row, lefts, rights, weights, line, x)
+    # Each load gives u and v of both columns. The shuffles then transpose two 4x4 blocks.
+    taps = [row.load(lefts.load(x + n).astype(np.int64) * 2, 4) for n in range(COLUMNS)]
+    a, b, c, d = (taps[n].join(taps[n + 4]) for n in range(4))
+    low, high = (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)
+    weight = weights.load(x, COLUMNS)
+    has_weight = weight > 0
+    for component in range(2):
+        order = [2 * component + lane for lane in (0, 1, 8, 9, 4, 5, 12, 13)]
+        left, right = (a.take(side, b).take(order, c.take(side, d)) for side in (low, high))
+        blended = left + weight * (right - left).kept_where(has_weight)
+        lines.store((line * 2 + component) * lines.stride(1) + x, blended)
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _blend(_: Any, row: Any, lefts: Any, rights: Any, weights: Any, line: Any, x: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        row, lefts, rights, weights, line = (
-            context.make_array(kind)(context, builder, array)
-            for kind, array in zip(signature.args[:5], arguments[:5], strict=True)
-        )
-        x, floats = arguments[5], ir.VectorType(ir.FloatType(), COLUMNS).as_pointer()
-        weight = builder.load(builder.bitcast(builder.gep(weights.data, [x]), floats), align=4)
-        ends = [_gather(builder, row.data, builder.gep(c.data, [x])) for c in (lefts, rights)]
-        starts = x, builder.add(x, builder.extract_value(line.shape, 1))  # of u, and of v
-        for start, left, right in zip(starts, *ends, strict=True):
-            value = builder.fadd(left, builder.fmul(weight, builder.fsub(right, left)))
-            builder.store(value, builder.bitcast(builder.gep(line.data, [start]), floats), align=4)
+@vectorised
+def write_flow(
+    lines: Buffer,
+    rows: list[Vector],
+    weight: Vector,
+    xs: Buffer,
+    x: Vector,
+    u_terms: list[Vector],
+    v_terms: list[Vector],
+    limit: Vector,
+    flow: Buffer,
+    valid: Buffer,
+    y: Vector,
+) -> None:
+    """Blend two `rows` of `lines`, [rows,2,N], and write `2 * COLUMNS` vectors of the output.
 
-    return numba.void(row, lefts, rights, weights, line, numba.intp), generate
-
-
-def _gather(builder: Any, row: Any, columns: Any) -> list[Any]:
-    """The vectors of u and of v at `COLUMNS` columns of a row, with NaN for an unknown value."""
-    index = ir.IntType(32)
-    floats, integers = ir.VectorType(ir.FloatType(), COLUMNS), ir.VectorType(index, COLUMNS)
-    pairs, halves = builder.bitcast(row, ir.DoubleType().as_pointer()), []
-    # In this order, one shuffle within the 128-bit lanes separates u from v.
-    for chosen in ((0, 1, 4, 5), (2, 3, 6, 7)):
-        half = ir.VectorType(ir.DoubleType(), len(chosen))(ir.Undefined)
-        for place, number in enumerate(chosen):
-            column = builder.load(builder.gep(columns, [index(number)]))
-            pair = builder.load(builder.gep(pairs, [builder.zext(column, ir.IntType(64))]), align=4)
-            half = builder.insert_element(half, pair, index(place))
-        halves.append(builder.bitcast(half, integers))
-    limit, components = builder.bitcast(floats([UNKNOWN_FLOW] * COLUMNS), integers), []
-    for first in (0, 1):
-        order = integers([first + lane for lane in (0, 2, 8, 10, 4, 6, 12, 14)])
-        bits = builder.shuffle_vector(*halves, order)
-        # The bits of positive floats are ordered as their values are, and all ones is a NaN.
-        magnitude = builder.and_(bits, integers([0x7FFFFFFF] * COLUMNS))
-        unknown = builder.sext(builder.icmp_signed(">", magnitude, limit), integers)
-        components.append(builder.bitcast(builder.or_(bits, unknown), floats))
-    return components
+    Each output component has four terms: the factors of u, of v and of x, and a constant.
+    """
+    lanes, old = 2 * COLUMNS, []
+    for component in range(2):
+        above, below = (lines.load((r * 2 + component) * lines.stride(1) + x, lanes) for r in rows)
+        old.append(above + (below - above) * weight)
+    u, v = (
+        old[0] * of_u + old[1] * of_v + (xs.load(x, lanes) * of_x + constant)
+        for of_u, of_v, of_x, constant in (u_terms, v_terms)
+    )
+    known = (abs(u) < limit) & (abs(v) < limit)
+    target, room = y * valid.stride(0) + x, valid.stride(0) - x
+    for index in (target, target + flow.stride(0)):
+        flow.prefetch(index + valid.stride(0))
+    valid.prefetch(target + valid.stride(0))
+    flow.store(target, u.kept_where(known), room)
+    flow.store(target + flow.stride(0), v.kept_where(known), room)
+    valid.store(target, known.astype(np.int8) & 1, room)

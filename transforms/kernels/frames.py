@@ -4,67 +4,9 @@ import numpy as np
 
 from densefeed.compiled import brief_kernel, kernel
 from densefeed.samples import Array
-from densefeed.transforms.kernels.rows import LANES, copy, pick, plan_picks, prefetch
+from densefeed.transforms.kernels.rows import LANES, pick, plan_picks
 
-_i, _u = np.int16, np.uint16
-
-
-@kernel
-def warp_upright(
-    source: Array, to_source: tuple[float, ...], box: tuple[int, ...], frame: Array
-) -> None:
-    """Bilinear, from uint8 [h,w,3] into `box` (top, left, bottom, right) of `frame` [3,H,W].
-
-    The map must neither rotate nor shear. Positions are rounded to 1/256 of a pixel.
-    """
-    xx, _, x0, _, yy, y0 = to_source
-    top, left, bottom, right = box
-    height, width, count = source.shape[0], source.shape[1], right - left
-    places, weights = np.empty(2 * count, np.int64), np.empty(count, _u)
-    for x in range(count):
-        column, weights[x] = _tap(xx * (left + x) + x0, width)
-        places[2 * x], places[2 * x + 1] = 3 * column, 3 * min(column + 1, width - 1)
-    first, last = places.min(), places.max() + 3
-    plan, rows = plan_picks(places - first), source.reshape(height, 3 * width)
-    pixels, pairs = np.empty(last - first + LANES, np.uint8), np.empty(count + LANES, _u)
-    # Two source rows, resampled along x. Row r is held at r % 2, so neighbours never collide.
-    held, lines = np.full(2, -1), np.empty((2, 3, count), _i)
-    for y in range(top, bottom):
-        upper, weight = _tap(yy * y + y0, height)
-        lower = upper + (weight > 0)
-        for row in (upper, lower):
-            if held[row % 2] != row:
-                held[row % 2] = row
-                copy(rows[row, first:last], pixels)
-                prefetch(rows[row, first:last], 6 * width if yy > 0 else -6 * width)
-                for channel in range(3):
-                    pick(pixels[channel:], plan, pairs)
-                    _blend_columns(pairs, weights, lines[row % 2, channel])
-        for channel in range(3):
-            above, below = lines[upper % 2, channel], lines[lower % 2, channel]
-            _blend_rows(above, below, _i(weight << 7), frame[channel, y, left:right])
-
-
-@kernel
-def _tap(position: float, length: int) -> tuple[int, int]:
-    """The pixel at or before `position`, and the next one's weight in 256ths."""
-    fixed = int(256 * min(position, length - 1) + 0.5) if position > 0 else 0
-    return fixed >> 8, fixed & 255
-
-
-@kernel
-def _blend_columns(pairs: Array, weights: Array, line: Array) -> None:
-    """Blend pixel pairs, in 64ths of a level. The casts to 16 bits keep more pixels per vector."""
-    for x in range(len(line)):
-        left, right = _u(pairs[x] & _u(255)), _u(pairs[x] >> _u(8))
-        line[x] = _u(_u(left << _u(8)) + _u(_u(right - left) * weights[x])) >> _u(2)
-
-
-@kernel
-def _blend_rows(upper: Array, lower: Array, weight: np.int16, out: Array) -> None:
-    for x in range(len(out)):
-        rise = np.int32(_i(_i(lower[x] - upper[x]) << 1)) * np.int32(weight)
-        out[x] = _i(upper[x] + _i(np.int32(rise) >> 16) + 32) >> 6
+_u = np.uint16
 
 
 @kernel

@@ -10,7 +10,7 @@ import numpy as np
 
 from densefeed.compiled import brief_kernel, kernel
 from densefeed.samples import Array
-from densefeed.transforms.kernels.flow_rows import COLUMNS, blend_columns
+from densefeed.transforms.kernels.flow_rows import COLUMNS, blend_columns, mark_unknown, write_flow
 from densefeed.transforms.kernels.rows import LANES, copy, pick, plan_picks, prefetch
 
 Map: TypeAlias = tuple[float, ...]
@@ -89,6 +89,7 @@ def warp_nearest(source: Array, to_source: Map, spans: Array, fill: int, out: Ar
     columns = np.array([_clamped(xx * x + x0 + HALF, width) for x in range(out.shape[1])])
     first, last = columns.min(), columns.max() + 1
     plan, held = plan_picks(columns - first), -1
+    ahead = 4 if yy > 0 else -4  # rows
     values, line = (
         np.empty(last - first + LANES, np.uint8),
         np.empty(len(columns) + LANES, np.uint8),
@@ -102,7 +103,7 @@ def warp_nearest(source: Array, to_source: Map, spans: Array, fill: int, out: Ar
             if held != row:
                 held = row
                 copy(source[row, first:last], values)
-                prefetch(source[row, first:last], 4 * width if yy > 0 else -4 * width)
+                prefetch(source, (row + ahead) * width + first, last - first)
                 pick(values, plan, line)
             copy(line[start:stop], out[y, start:stop])
         else:
@@ -243,35 +244,50 @@ def warp_flow(
     xx, xy, x0, yx, yy, y0 = to_source
     height, width = source.shape[:2]
     count = valid.shape[1]
-    padded = count + -count % COLUMNS
-    lefts, rights = np.zeros(padded, np.uint32), np.zeros(padded, np.uint32)
-    weights, xs = np.zeros(padded, np.float32), np.arange(count).astype(np.float32)
-    for x in range(count):
-        lefts[x], rights[x], weights[x] = _flow_taps(xx, x0, x, width, mode)
+    padded = count + -count % (2 * COLUMNS)
+    lefts, rights = np.empty(padded, np.uint32), np.empty(padded, np.uint32)
+    weights, xs = np.empty(padded, np.float32), np.arange(padded).astype(np.float32)
+    for x in range(padded):
+        lefts[x], rights[x], weights[x] = _flow_taps(xx, x0, min(x, count - 1), width, mode)
+    first = np.int64(lefts.min())
+    used = np.int64(rights.max()) + 1 - first
+    marked, places = np.zeros((used + 1, 2), np.float32), (lefts - first).astype(np.uint32)
     # Two source rows, resampled along x. Row r is held at r % 2, so neighbours never collide.
-    held, lines = np.full(2, -1), np.empty((2, 2, padded), np.float32)
-    merged = np.empty((2, padded), np.float32)
+    # The third line is for the rows that scattering merges.
+    held, lines = np.full(2, -1), np.empty((3, 2, padded), np.float32)
+    ahead, f = 2 * width if yy > 0 else -2 * width, np.float32
     for y in range(len(valid)):
-        start, stop = spans[y]
+        start, stop = spans[y, 0], spans[y, 1]
         if start < stop:
             upper, lower, weight = 0, 0, _ZERO
             if xy == 0 and yx == 0:
                 upper, lower, weight = _flow_taps(yy, y0, y, height, mode)
                 for row in (upper, lower):
-                    if held[row % 2] != row:
-                        held[row % 2] = row
-                        if mode == SCATTER:
-                            _merge_columns(source[row], lefts, rights, weights, lines[row % 2])
-                        else:
-                            blend_columns(source[row], lefts, rights, weights, lines[row % 2])
+                    if held[row % 2] == row:
+                        continue
+                    held[row % 2] = row
+                    if mode == SCATTER:
+                        _merge_columns(source[row], lefts, rights, weights, lines[row % 2])
+                        continue
+                    if used >= COLUMNS:
+                        for x in range(0, used, COLUMNS):
+                            at = min(x, used - COLUMNS)
+                            mark_unknown(source, row * width + first + at, ahead, marked, at)
+                    else:
+                        for x, c in np.ndindex(used, 2):
+                            marked[x, c] = _known(source[row, first + x, c])
+                    for x in range(0, padded, COLUMNS):
+                        blend_columns(marked, places, weights, x, lines, row % 2)
             else:
                 _sample_slanted(source, to_source, y, mode != BILINEAR, lines[0])
-            above, below = lines[upper % 2], lines[lower % 2]
+            rows = upper % 2, lower % 2
             if mode == SCATTER:
-                _merge_rows(above, below, weight, merged)
-                above, below, weight = merged, merged, _ZERO
-            u, v = flow[0, y], flow[1, y]
-            _transform(above, below, weight, xs, y, motion, drift, limit, u, v, valid[y])
+                _merge_rows(lines[rows[0]], lines[rows[1]], weight, lines[2])
+                rows, weight = (2, 2), _ZERO
+            u = f(motion[0]), f(motion[1]), f(drift[0]), f(drift[1] * y + drift[2])
+            v = f(motion[3]), f(motion[4]), f(drift[3]), f(drift[4] * y + drift[5])
+            for x in range(0, count, 2 * COLUMNS):
+                write_flow(lines, rows, weight, xs, x, u, v, f(limit), flow, valid, y)
         if stop - start < count:
             for outside in (slice(0, start), slice(stop, count)):
                 flow[0, y, outside] = 0
@@ -348,31 +364,3 @@ def _sample_slanted(source: Array, to_source: Map, y: int, nearest: bool, line: 
             above += across * (_known(source[upper, right, c]) - above)
             below += across * (_known(source[lower, right, c]) - below)
             line[c, x] = above + down * (below - above)
-
-
-@kernel
-def _transform(
-    above: Array,
-    below: Array,
-    weight: np.float32,
-    xs: Array,
-    y: int,
-    motion: Map,
-    drift: Map,
-    limit: float,
-    u: Array,
-    v: Array,
-    valid: Array,
-) -> None:
-    """Blend two rows of source vectors, [2,N] each, and write them as row `y` of the output."""
-    f = np.float32
-    uu, uv, vu, vv, bound = f(motion[0]), f(motion[1]), f(motion[3]), f(motion[4]), f(limit)
-    u_slope, u_offset = f(drift[0]), f(drift[1] * y + drift[2])
-    v_slope, v_offset = f(drift[3]), f(drift[4] * y + drift[5])
-    for x in range(len(u)):
-        old_u = above[0, x] + weight * (below[0, x] - above[0, x])
-        old_v = above[1, x] + weight * (below[1, x] - above[1, x])
-        new_u = uu * old_u + uv * old_v + (u_slope * xs[x] + u_offset)
-        new_v = vu * old_u + vv * old_v + (v_slope * xs[x] + v_offset)
-        known = (abs(new_u) < bound) & (abs(new_v) < bound)
-        u[x], v[x], valid[x] = new_u if known else _ZERO, new_v if known else _ZERO, known

@@ -1,53 +1,25 @@
 """Reads source rows quickly, by prefetching them and gathering 16 bytes at a time."""
 
-from typing import Any
-
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
 from densefeed.compiled import kernel
 from densefeed.samples import Array
-from densefeed.transforms.kernels.copying import LINE, emit_prefetch
+from densefeed.transforms.kernels.copying import LINE
+from densefeed.transforms.kernels.vectors import Buffer, Vector, vectorised
 
 LANES = 16
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def _shuffle(_: Any, source: Any, order: Any, target: Any) -> Any:
-    """target[i] = source[order[i]] for `LANES` bytes at three addresses.
-
-    LLVM makes this one instruction where the CPU has one, which it never does for a loop.
-    """
-
-    def generate(_context: Any, builder: Any, _signature: Any, addresses: Any) -> None:
-        vector = ir.VectorType(ir.IntType(8), LANES)
-        pointers = [builder.inttoptr(address, vector.as_pointer()) for address in addresses]
-        values, places = (builder.load(pointer, align=1) for pointer in pointers[:2])
-        result = vector(ir.Undefined)
-        for lane in map(ir.IntType(32), range(LANES)):
-            value = builder.extract_element(values, builder.extract_element(places, lane))
-            result = builder.insert_element(result, value, lane)
-        builder.store(result, pointers[2], align=1)
-
-    return numba.void(source, order, target), generate
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _prefetch_line(_: Any, address: Any) -> Any:
-    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        emit_prefetch(builder, builder.inttoptr(arguments[0], ir.IntType(8).as_pointer()), cache=1)
-
-    return numba.void(address), generate
-
-
 @kernel
-def prefetch(values: Array, offset: int) -> None:
-    """Prefetch the memory `offset` bytes after flat `values`. The address need not be valid."""
-    start = np.int64(values.ctypes.data) + offset
-    for address in range(start, start + values.nbytes, LINE):
-        _prefetch_line(address)
+def prefetch(values: Array, start: int, count: int) -> None:
+    """Prefetch `count` values from the flat index `start`. They may lie outside the array."""
+    for index in range(start, start + count, LINE // values.itemsize):
+        _prefetch_line(values, index)
+
+
+@vectorised
+def _prefetch_line(values: Buffer, index: Vector) -> None:
+    values.prefetch(index)
 
 
 @kernel
@@ -77,10 +49,15 @@ def plan_picks(places: Array) -> tuple[Array, Array, Array]:
 def pick(row: Array, plan: tuple[Array, Array, Array], out: Array) -> None:
     """Gather bytes by a plan of `plan_picks`. Both arrays need `LANES` spare bytes at the end."""
     sources, targets, orders = plan
-    source, target = np.int64(row.ctypes.data), np.int64(out.ctypes.data)
-    order = np.int64(orders.ctypes.data)
     for block in range(len(sources)):
-        _shuffle(source + sources[block], order + LANES * block, target + targets[block])
+        _shuffle(row, sources[block], orders, block, out, targets[block])
+
+
+@vectorised
+def _shuffle(
+    row: Buffer, source: Vector, orders: Buffer, block: Vector, out: Buffer, target: Vector
+) -> None:
+    out.store(target, row.look_up(source, orders.load(block * LANES, LANES)))
 
 
 @kernel

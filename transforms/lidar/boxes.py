@@ -16,6 +16,7 @@ from densefeed.transforms.kernels.copying import copy_values
 from densefeed.transforms.lidar.point_rows import check_order, split
 
 _RUN = 64
+_BITS_OF_ONE = np.float64(1).view(np.uint64)
 _FARTHEST = np.float32(1 << 30)
 
 
@@ -269,7 +270,7 @@ def shuffled(order: Array, seed: int) -> Array:
     mixed = np.empty_like(order)
     # This loop is separate from the swaps, so that it can be vectorised.
     for i in range(len(order)):
-        mixed[i] = np.int32(_uniform(seed, i) * (i + 1))
+        mixed[i] = np.int32(_uniform(seed, i) * np.int32(i + 1))
     for i in range(len(order)):
         j = np.uint32(mixed[i])
         mixed[i] = mixed[j]
@@ -283,4 +284,7 @@ def _uniform(seed: int, number: int) -> float:
     bits = np.uint64(seed) + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)
     bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return float(np.int64((bits ^ (bits >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53)
+    bits ^= bits >> np.uint64(31)
+    # This is the top 53 bits over 2**53. AVX2 has no instruction that converts such an integer.
+    top = np.uint64(bits >> np.uint64(12) | _BITS_OF_ONE).view(np.float64) - 1
+    return float(top + (2.0**-53 if bits & np.uint64(1 << 11) else 0.0))

@@ -9,13 +9,16 @@ import numpy as np
 
 from densefeed.compiled import kernel
 from densefeed.samples import Array
-from densefeed.transforms.lidar.point_rows import split
+from densefeed.transforms.lidar.point_rows import flagged, new_flags, split
 
 CELL_BITS = 20
 """The limit for each axis, so that a cell's three indices fit in one integer key."""
 
 _RUN = 256
+_OUTSIDE = np.float32(-1)
 _MIXER = np.uint64(0x9E3779B97F4A7C15)
+_u = np.uint32
+_X_MIXER, _Y_MIXER, _Z_MIXER = _u(0xD1B54A33), _u(0xABC98389), _u(0x8CB92BA7)
 
 
 @kernel
@@ -28,11 +31,10 @@ def group(
     `table` is a hash table's memory. Its length is a power of two and at least N, and its
     dtype can hold any row index.
     """
-    keys = _cell_keys(points, geometry, columns)
-    leaders = _leaders(keys, table)
-    firsts, others = _number_voxels(keys, leaders, table)
-    firsts = firsts[:limit]
-    counts, late = _join_voxels(others, leaders, table, len(firsts), depth)
+    keys, leaders = _cell_keys(points, geometry, table, columns)
+    others = _find_leaders(keys, leaders, table)
+    firsts = _number_voxels(keys, leaders, table)[:limit]
+    counts, late = _join_voxels(others, keys, leaders, table, len(firsts), depth)
     return _members(firsts, late, counts, depth, table), _coords(keys, firsts), counts
 
 
@@ -41,8 +43,8 @@ def locate(
     points: Array, geometry: Array, limit: int, table: Array, columns: tuple[int, ...]
 ) -> Array:
     """int64 [N]: the number that `group` gives each point's voxel, or -1 if it has none."""
-    keys = _cell_keys(points, geometry, columns)
-    leaders = _leaders(keys, table)
+    keys, leaders = _cell_keys(points, geometry, table, columns)
+    _find_leaders(keys, leaders, table)
     _number_voxels(keys, leaders, table)
     for i in range(len(keys)):
         voxel = np.int64(table[leaders[i]])
@@ -51,42 +53,58 @@ def locate(
 
 
 @kernel
-def _cell_keys(points: Array, geometry: Array, columns: tuple[int, ...]) -> Array:
-    """int64 [N]: each point's cell as one number, negative outside the grid.
+def _cell_keys(
+    points: Array, geometry: Array, table: Array, columns: tuple[int, ...]
+) -> tuple[Array, Array]:
+    """Each point's cell as an int64 key, which is -1 outside the grid, and its slot in `table`.
 
     It divides in float32, so that a point on a border is rounded into the same cell as in spconv.
     """
     (x0, y0, z0), (dx, dy, dz), (nx, ny, nz) = geometry[0], geometry[1], geometry[2]
-    keys, planes = np.empty(len(points), np.int64), np.empty((3, _RUN), np.float32)
+    keys, slots = np.empty(len(points), np.int64), np.empty(len(points), table.dtype)
+    planes, cells = np.empty((3, _RUN), np.float32), np.empty((3, _RUN), np.int32)
+    unused_bits = _u(32 - max(1, round(np.log2(len(table)))))
     for first in range(0, len(points), _RUN):
-        for i in range(split(points, first, planes, columns)):
+        count = split(points, first, planes, columns)
+        for i in range(count):
             x, y, z = (planes[0, i] - x0) / dx, (planes[1, i] - y0) / dy, (planes[2, i] - z0) / dz
             within = (x >= 0) & (x < nx) & (y >= 0) & (y < ny) & (z >= 0) & (z < nz)
-            key = (np.int64(np.int32(z)) << CELL_BITS | np.int32(y)) << CELL_BITS | np.int32(x)
-            keys[np.uint64(first + i)] = key if within else -1
-    return keys
+            cells[0, i] = np.int32(x if within else _OUTSIDE)
+            cells[1, i] = np.int32(y if within else _OUTSIDE)
+            cells[2, i] = np.int32(z if within else _OUTSIDE)
+        for i in range(count):
+            key = (np.int64(cells[2, i]) << CELL_BITS | cells[1, i]) << CELL_BITS | cells[0, i]
+            keys[np.uint64(first + i)] = key
+        for i in range(count):
+            mixed = _u(cells[0, i]) * _X_MIXER + _u(cells[1, i]) * _Y_MIXER
+            slots[np.uint64(first + i)] = _u(mixed + _u(cells[2, i]) * _Z_MIXER) >> (
+                unused_bits & _u(31)
+            )
+    return keys, slots
 
 
 @kernel
-def _leaders(keys: Array, table: Array) -> Array:
-    """For each key, find the first row that has it.
+def _find_leaders(keys: Array, leaders: Array, table: Array) -> Array:
+    """Replace each row's slot in `leaders` by the first row that has the same key.
 
-    Each row writes its index to the slot of its key's hash, in reverse order so that the first row
-    wins. Rows that find another key in their slot retry with another hash. Every round resolves at
-    least one key, so the loop ends. The table never needs clearing.
+    Each row writes its index to its slot, in reverse order so that the first row wins. Rows that
+    find another key in their slot retry with another hash. Every round resolves at least one key,
+    so the loop ends. The table never needs clearing. Returns the rows that lost the first round.
     """
-    last, mixer = np.uint64(len(table) - 1), _MIXER
-    leaders, waiting = np.empty(len(keys), table.dtype), np.empty(len(keys), table.dtype)
-    for i in range(len(keys)):  # In this pass, `leaders` temporarily holds the slots.
-        leaders[i] = _hash(keys[i], mixer) & last
     for i in range(len(keys)):
         row = np.uint64(len(keys) - 1 - i)
         table[leaders[row]] = row
-    count = np.uint64(0)
     for i in range(len(keys)):
-        leader = table[leaders[i]]
-        leaders[i], waiting[count] = leader, i
-        count += np.uint64(keys[leader] != keys[i])
+        leaders[i] = table[leaders[i]]
+    lost = new_flags(len(keys))
+    for i in range(len(keys)):
+        lost[i] = _u(leaders[i]) != _u(i)
+    others = flagged(lost, leaders)
+    waiting, count = np.empty_like(others), np.uint64(0)
+    for row in others:
+        waiting[count] = row
+        count += np.uint64(keys[leaders[row]] != keys[row])
+    last, mixer = np.uint64(len(table) - 1), np.uint64(1)
     while count:
         mixer, before, count = mixer * _MIXER, np.int64(count), np.uint64(0)
         for j in range(before):
@@ -96,7 +114,7 @@ def _leaders(keys: Array, table: Array) -> Array:
             row = waiting[count] = waiting[j]
             leader = leaders[row] = table[_hash(keys[row], mixer) & last]
             count += np.uint64(keys[leader] != keys[row])
-    return leaders
+    return others
 
 
 @kernel
@@ -105,40 +123,37 @@ def _hash(key: int, mixer: np.uint64) -> np.uint64:
 
 
 @kernel
-def _number_voxels(keys: Array, leaders: Array, numbers: Array) -> tuple[Array, Array]:
-    """Split the rows in the grid into each voxel's first point and the rest.
-
-    The voxel numbers of the first points are written to `numbers`.
-    """
-    firsts, others = np.empty_like(leaders), np.empty_like(leaders)
-    found = rest = np.uint64(0)
+def _number_voxels(keys: Array, leaders: Array, numbers: Array) -> Array:
+    """Return each voxel's first point, and write the voxel's number to that row of `numbers`."""
+    is_first = new_flags(len(keys))
     for i in range(len(keys)):
-        within, leads = np.uint64(keys[i] >= 0), np.uint64(leaders[i] == i)
-        firsts[found], others[rest], numbers[i] = i, i, found
-        found += within & leads
-        rest += within & ~leads
-    return firsts[:found], others[:rest]
+        is_first[i] = (_u(leaders[i]) == _u(i)) & (keys[i] >= 0)
+    firsts = flagged(is_first, leaders)
+    for voxel in range(len(firsts)):
+        numbers[firsts[voxel]] = voxel
+    return firsts
 
 
 @kernel
 def _join_voxels(
-    others: Array, leaders: Array, numbers: Array, voxels: int, depth: int
+    others: Array, keys: Array, leaders: Array, numbers: Array, voxels: int, depth: int
 ) -> tuple[Array, Array]:
     """Return each voxel's point count, and [K,3]: the row, voxel and rank of its later points."""
-    counts, late = np.ones(voxels + 1, np.int32), np.empty((len(others), 3), leaders.dtype)
+    counts, late = np.ones(voxels, np.int32), np.empty((len(others), 3), leaders.dtype)
+    asking = np.uint64(0)
+    for row in others:
+        voxel = numbers[leaders[row]]
+        late[asking, 0], late[asking, 1] = row, voxel
+        asking += np.uint64((leaders[row] != row) & (keys[row] >= 0) & (voxel < voxels))
     joined = np.uint64(0)
-    for j in range(len(others)):
-        # The extra entry is for voxels beyond the limit.
-        late[j, 1] = min(numbers[leaders[others[j]]], voxels)
-    counts[voxels] = depth
-    for j in range(len(others)):
-        voxel = late[j, 1]
+    for j in range(asking):
+        row, voxel = late[j, 0], late[j, 1]
         rank = counts[voxel]
         room = rank < depth
         counts[voxel] = rank + room
-        late[joined, 0], late[joined, 1], late[joined, 2] = others[j], voxel, rank
+        late[joined, 0], late[joined, 1], late[joined, 2] = row, voxel, rank
         joined += np.uint64(room)
-    return counts[:voxels], late[:joined]
+    return counts, late[:joined]
 
 
 @kernel

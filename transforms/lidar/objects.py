@@ -82,8 +82,7 @@ class PasteObjects(Step[Scene]):
             return
         database, objects = _database_of(target), np.array(params["objects"], np.int64)
         boxes, spans = database.boxes.take(objects, 0), database.spans.take(objects, 0)
-        lifts = _lifts(boxes, target.sample.ground)
-        boxes[:, 2] += lifts
+        lifts = _lift(boxes, target.sample.ground)
         boxes = np.concatenate([target.boxes, boxes])
         points, columns = target.points, kernels.columns_of(database.points)
         if points.shape[1] != len(columns):
@@ -95,14 +94,14 @@ class PasteObjects(Step[Scene]):
             points, target.order, database.points, spans, lifts, boxes, self.clear, columns
         )
         target.adopt(joined)
-        known = len(target.traits)
-        traits = np.empty(known + len(objects), BOX_TRAITS)
-        traits[:known] = target.traits
-        new = traits[known:]
-        new["classes"], new["difficulty"] = database.classes[objects], database.difficulty[objects]
-        new["importance"], new["pasted"] = self.importance, True
-        new["velocity"] = np.nan if database.velocities is None else database.velocities[objects]
-        target.traits, target.boxes, target.owners = traits, boxes, owners
+        # Joining structured arrays is slow, so this copies them as plain bytes.
+        new = database.traits.take(objects)
+        new["importance"] = self.importance
+        traits = np.frombuffer(
+            bytearray(np.asarray(target.traits, BOX_TRAITS).tobytes() + new.tobytes()), BOX_TRAITS
+        )
+        target.adopt_boxes(boxes)
+        target.traits, target.owners = traits, owners
         if target.point_labels is not None:
             labels = np.repeat(new["classes"].astype(np.uint8), spans[:, 1] - spans[:, 0])
             target.point_labels = np.concatenate([target.point_labels, labels])
@@ -139,7 +138,7 @@ class RandomObjectMotion(Step[Scene]):
         motions = np.array(params["motions"], np.float64).reshape(len(target.boxes), 4)
         owners = target.owners
         points = target.points_to_change()
-        target.boxes = kernels.move_objects(points, owners, target.boxes, motions)
+        target.adopt_boxes(kernels.move_objects(points, owners, target.boxes, motions))
         if (velocities := target.velocities) is not None:
             turned = (velocities[:, 0] + 1j * velocities[:, 1]) * np.exp(1j * motions[:, 3])
             velocities[:, 0], velocities[:, 1] = turned.real, turned.imag
@@ -158,9 +157,11 @@ def _database_of(scene: Scene) -> ObjectDatabase:
     return scene.database
 
 
-def _lifts(boxes: Array, ground: Array | None) -> Array:
-    """How far each box must rise to stand on the ground."""
+def _lift(boxes: Array, ground: Array | None) -> Array:
+    """Move each box up or down, in place, until it stands on the ground. Returns by how much."""
     if ground is None:
         return np.zeros(len(boxes))
     road = -(boxes[:, :2] @ ground[:2] + ground[3]) / ground[2]
-    return np.asarray(road - (boxes[:, 2] - boxes[:, 5] / 2))
+    lifts = np.asarray(road - (boxes[:, 2] - boxes[:, 5] / 2))
+    boxes[:, 2] += lifts
+    return lifts

@@ -1,36 +1,21 @@
 """Kernels that read the rows of a cloud quickly: by their indices, or as rows of x, y and z."""
 
-from typing import Any
-
-import numba
 import numpy as np
-from llvmlite import ir
-from numba.extending import intrinsic
 
 from densefeed.compiled import kernel
 from densefeed.errors import ConfigError
 from densefeed.samples import Array
 from densefeed.transforms.kernels.copying import copy_values
+from densefeed.transforms.kernels.vectors import Buffer, Vector, vectorised
 
 _LANES = 8
 _ROWS = 512  # This many points fit in the L1 cache.
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def _split_lanes(_: Any, source: Any, target: Any, step: Any, columns: Any) -> Any:
-    """Transpose `_LANES` float32 points into three rows that lie `step` bytes apart."""
-    width = len(columns)
-
-    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        read, written = (ir.VectorType(ir.FloatType(), n * _LANES).as_pointer() for n in (width, 1))
-        values, address = builder.load(builder.inttoptr(arguments[0], read), align=4), arguments[1]
-        for axis in range(3):
-            picks = ir.VectorType(ir.IntType(32), _LANES)([*range(axis, width * _LANES, width)])
-            row = builder.shuffle_vector(values, values, picks)
-            builder.store(row, builder.inttoptr(address, written), align=4)
-            address = builder.add(address, arguments[2])
-
-    return numba.void(numba.intp, numba.intp, numba.intp, columns), generate
+# Multiplying eight bytes of 0 or 1 by this puts them into the top byte, one bit each.
+_GATHER_BITS = np.uint64(0x0102040810204080)
+_BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
+_BIT_COUNTS = _BITS.sum(1, np.uint8)
+_SET_BITS = np.argsort(1 - _BITS, axis=1, kind="stable").astype(np.uint8)  # These come first.
+_WITHOUT_SIGN, _BITS_OF_INFINITY = np.int32(0x7FFFFFFF), np.float32(np.inf).view(np.int32)
 
 
 @kernel
@@ -40,15 +25,44 @@ def split(points: Array, first: int, planes: Array, columns: tuple[int, ...]) ->
     Loops over these planes vectorise well. Over `points`, LLVM would use slow gather instructions.
     """
     count = min(planes.shape[1], len(points) - first)
-    source, target = np.int64(points.ctypes.data), np.int64(planes.ctypes.data)
     for n in range(0, count - _LANES + 1, _LANES):
-        _split_lanes(
-            source + 4 * (first + n) * len(columns), target + 4 * n, planes.strides[0], columns
-        )
+        _split_lanes(points, first + n, planes, n, columns)
     for n in range(count - count % _LANES, count):
         for axis in range(3):
             planes[axis, n] = points[first + n, axis]
     return int(count)
+
+
+@vectorised
+def _split_lanes(
+    points: Buffer, first: Vector, planes: Buffer, at: Vector, columns: list[Vector]
+) -> None:
+    width = len(columns)
+    values = points.load(first * width, _LANES * width)
+    for axis in range(3):
+        planes.store(planes.stride(0) * axis + at, values.take(range(axis, _LANES * width, width)))
+
+
+@kernel
+def new_flags(count: int) -> Array:
+    """uint8 zeros for `flagged`: `count` of them, rounded up to a multiple of 8."""
+    return np.zeros(count + -count % 8, np.uint8)
+
+
+@kernel
+def flagged(flags: Array, like: Array) -> Array:
+    """The indices of the ones among `new_flags`, in the dtype of `like`. It takes 8 at a time."""
+    indices, count = np.empty(len(flags), like.dtype), 0
+    for block, eight in enumerate(flags.view(np.uint64)):
+        pattern = eight * _GATHER_BITS >> np.uint64(56)
+        _append(_SET_BITS, pattern, 8 * block, indices, count)
+        count += _BIT_COUNTS[pattern]
+    return indices[:count]
+
+
+@vectorised
+def _append(table: Buffer, row: Vector, first: Vector, indices: Buffer, at: Vector) -> None:
+    indices.store(at, table.load(row * 8, 8).astype(indices.dtype) + first)
 
 
 @kernel
@@ -68,21 +82,41 @@ def gather(
     """The rows `order` of `points`, moved by `matrix`, and whether all their values are finite."""
     check_order(order, len(points))
     width = len(columns)
-    cloud, block = np.empty((len(order), width), np.float32), np.empty(_ROWS * width, np.float32)
-    values, rounded, faults = cloud.reshape(-1), matrix.astype(np.float32), False
-    (a, b, c, d), (e, f, g, h), (i, j, k, m) = rounded[0], rounded[1], rounded[2]
+    cloud, block = np.empty((len(order), width), np.float32), np.zeros(_ROWS * width, np.float32)
+    # For each value of `_LANES` points: the factors of x, y and z, and the shift.
+    terms = np.empty((4, _LANES * width), np.float32)
+    for term, lane in np.ndindex(terms.shape):
+        terms[term, lane] = matrix[min(lane % width, 3), term]
+    bits, highest = cloud.reshape(-1).view(np.int32), np.int32(0)
     for first in range(0, len(order), _ROWS):
-        rows, part = order[first : first + _ROWS], values[first * width :]
-        for n in range(len(rows)):
-            copy_values(points, np.int64(rows[n]) * width, block, n * width, width)
-        # This loop is separate from the gather, so that it can be vectorised.
-        for n in range(len(rows)):
-            x, y, z = block[n * width], block[n * width + 1], block[n * width + 2]
-            part[n * width] = a * x + b * y + c * z + d
-            part[n * width + 1] = e * x + f * y + g * z + h
-            part[n * width + 2] = i * x + j * y + k * z + m
-            for feature in range(3, width):
-                part[n * width + feature] = block[n * width + feature]
-        for n in range(len(rows) * width):
-            faults |= not abs(part[n]) < np.float32(np.inf)
-    return cloud, not faults
+        count = min(_ROWS, len(order) - first)
+        for n in range(count):
+            row = np.int64(order[np.uint64(first + n)])
+            copy_values(points, row * width, block, n * width, width)
+        # These loops are separate from the gather, so that they do not wait for its loads.
+        for n in range(0, count, _LANES):
+            _move_lanes(block, n, terms, cloud, first + n, count - n, columns)
+        for n in range(np.uint64(first * width), np.uint64((first + count) * width)):
+            highest = max(highest, np.int32(bits[n] & _WITHOUT_SIGN))
+    return cloud, highest < _BITS_OF_INFINITY
+
+
+@vectorised
+def _move_lanes(
+    block: Buffer,
+    source: Vector,
+    terms: Buffer,
+    cloud: Buffer,
+    target: Vector,
+    room: Vector,
+    columns: list[Vector],
+) -> None:
+    """Move `_LANES` points from row `source` of `block` to row `target` of `cloud`."""
+    width = len(columns)
+    count = _LANES * width
+    values, lanes = block.load(source * width, count), range(count)
+    x, y, z = (values.take(lane - lane % width + axis for lane in lanes) for axis in range(3))
+    of_x, of_y, of_z, shift = (terms.load(term * count, count) for term in range(4))
+    moved = of_x * x + of_y * y + of_z * z + shift
+    chosen = (lane if lane % width < 3 else count + lane for lane in lanes)
+    cloud.store(target * width, moved.take(chosen, values), room * width)

@@ -1,5 +1,6 @@
 """`Scene`, the plan that LiDAR steps edit, and the database of objects to paste."""
 
+import functools
 import math
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -64,6 +65,15 @@ class ObjectDatabase:
     velocities: Array | None = None
     _pools: dict[object, Array] = field(default_factory=dict, init=False, repr=False)
 
+    @functools.cached_property
+    def traits(self) -> Array:
+        """[K], as `Scene.traits` has them for a pasted object."""
+        traits = np.zeros(len(self.classes), BOX_TRAITS)
+        traits["classes"], traits["difficulty"] = self.classes, self.difficulty
+        traits["velocity"] = np.nan if self.velocities is None else self.velocities
+        traits["importance"], traits["pasted"] = 1, True
+        return traits
+
     def pool(self, number: int, min_points: int, skip_difficulty: tuple[int, ...]) -> Array:
         """int64: the indices of the objects of one class that may be pasted."""
         key = (number, min_points, skip_difficulty)
@@ -103,7 +113,7 @@ class Scene(Plan):
         # A writable reference to the points, kept only until they are handed out.
         self._unseen: Array | None = None
         self._hold(sample.points)
-        self._order: Array = np.arange(len(sample.points), dtype=np.int32)
+        self._order = _row_numbers(len(sample.points))
         boxes = np.empty((0, 7)) if sample.boxes is None else sample.boxes
         self.traits = np.zeros(len(boxes), BOX_TRAITS)
         self.boxes = boxes
@@ -169,7 +179,7 @@ class Scene(Plan):
 
     def _moved_points(self) -> Array:
         if self._points_due is not IDENTITY:
-            every, columns = np.arange(len(self._points), dtype=np.int32), columns_of(self._points)
+            every, columns = _row_numbers(len(self._points)), columns_of(self._points)
             self.adopt(gather(self._points, every, self._points_due, columns)[0])
         return self._points
 
@@ -192,7 +202,7 @@ class Scene(Plan):
     def boxes(self) -> Array:
         """float64 [G,7], obstacles included. It may be replaced by an array of that shape."""
         if self._boxes_due is not IDENTITY:
-            self.boxes = transform_boxes(self._boxes, self._boxes_due)
+            self.adopt_boxes(transform_boxes(self._boxes, self._boxes_due))
         return self._boxes
 
     @boxes.setter
@@ -204,6 +214,10 @@ class Scene(Plan):
                 f" {(len(self.traits), 7)}. Drop boxes with scene.keep_boxes."
             )
         check_boxes(boxes)
+        self.adopt_boxes(boxes)
+
+    def adopt_boxes(self, boxes: Array) -> None:
+        """Take over a kernel's result as `boxes`, with no copy. Rendering checks the values."""
         self._boxes, self._boxes_due, self._owners = boxes, IDENTITY, None
 
     @property
@@ -246,7 +260,8 @@ class Scene(Plan):
                 f"A step gave scene.keep_boxes {kept.dtype} of shape {kept.shape}, but it takes"
                 f" one bool for each of the {len(self.traits)} boxes."
             )
-        self.traits, self.boxes = self.traits.compress(kept), self.boxes.compress(kept, 0)
+        if np.count_nonzero(kept) < len(kept):
+            self.traits, self.boxes = self.traits.compress(kept), self.boxes.compress(kept, 0)
 
     def cloud(self) -> tuple[Array, Array]:
         """Return the finite points in order, float32 [M,C], and their row indices, int32 [M]."""
@@ -266,6 +281,15 @@ class Scene(Plan):
         if self.sample.own_points is not None:  # Objects have moved since the earlier scans.
             labels[self.sample.own_points :] = IGNORE
         return labels
+
+
+@brief_kernel
+def _row_numbers(count: int) -> Array:
+    """int32 [count]. It is several times faster than `np.arange`, which is not vectorised."""
+    numbers = np.empty(count, np.int32)
+    for n in range(count):
+        numbers[n] = n
+    return numbers
 
 
 def check_boxes(boxes: Array) -> None:
@@ -306,11 +330,9 @@ def as_cloud(points: Array) -> Array:
 
 def _as_motion(matrix: Array) -> Array:
     """Return the matrix as float64 [4,4]. It must be finite and affine."""
-    matrix = np.asarray(matrix, np.float64)
-    if matrix.shape == (4, 4):
-        *upper, x, y, z, w = matrix.ravel().tolist()
-        if math.isfinite(sum(upper)) and math.hypot(x, y, z, w - 1) <= _ROUNDING:
-            return matrix
+    matrix = np.array(matrix, np.float64, order="C")
+    if matrix.shape == (4, 4) and _is_affine(matrix):
+        return matrix
     found = matrix.tolist() if matrix.shape == (4, 4) else f"an array of shape {matrix.shape}"
     raise ConfigError(
         f"A step gave scene.transform {found}, but it takes a finite [4,4] matrix with the shift"
@@ -318,11 +340,19 @@ def _as_motion(matrix: Array) -> Array:
     )
 
 
+@brief_kernel
+def _is_affine(matrix: Array) -> bool:
+    x, y, z, w = matrix[3]
+    return math.isfinite(matrix[:3].sum()) and x * x + y * y + z * z + (w - 1) ** 2 <= _ROUNDING**2
+
+
+@brief_kernel
 def _keeps_shapes(matrix: Array) -> bool:
     """Whether a [4,4] matrix only turns about z, mirrors x or y, scales evenly and shifts."""
-    (a, b, c, _), (d, e, f, _), (g, h, scale, _), _ = matrix.tolist()
+    (a, b, c, _), (d, e, f, _), (g, h, scale, _) = matrix[0], matrix[1], matrix[2]
     uneven = min(math.hypot(a - e, b + d), math.hypot(a + e, b - d))
-    return bool(math.hypot(c, f, g, h, uneven, math.hypot(a, d) - scale) < _ROUNDING * scale)
+    squares = c * c + f * f + g * g + h * h + uneven**2 + (math.hypot(a, d) - scale) ** 2
+    return bool(math.sqrt(squares) < _ROUNDING * scale)
 
 
 def moved_velocities(velocities: Array, matrix: Array) -> Array:

@@ -40,7 +40,7 @@ def fill_voxels(points: Array, members: Array, voxels: Array, columns: tuple[int
     block, n = _new_block(_ROWS * width, 0, voxels), np.uint64(0)
     for first in range(_first_block(voxels, width), rows, _ROWS):
         start, stop, before = max(first, 0), min(first + _ROWS, rows), n
-        while n < len(members) and members[n, 1] < stop:
+        while n < np.uint64(len(members)) and members[n, 1] < stop:
             place = np.int64(members[n, 1]) - start
             copy_values(points, np.int64(members[n, 0]) * width, block, place * width, width)
             n += np.uint64(1)
