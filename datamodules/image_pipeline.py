@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -79,11 +79,15 @@ class ImagePipeline(Pipeline[Any, View]):
             yield name, FurtherMap(values, setting.fill, bilinear, setting.instances)
 
     def draw(self, sample: ImageSample, draws: Draws | None) -> View:
-        if draws and not is_rgb8(sample.frames[0]):
-            check_bands(self.chain.steps.values(), sample)
-        view = View(sample, self.crop_size)
-        self.chain.run(view, draws)
-        return view
+        return self.draw_together([sample], [draws])[0]
+
+    def draw_together(self, samples: Sequence[Any], draws: Sequence[Draws | None]) -> list[View]:
+        for sample, own in zip(samples, draws, strict=True):
+            if own and not is_rgb8(sample.frames[0]):
+                check_bands(self.chain.steps.values(), sample)
+        views = [View(sample, self.crop_size) for sample in samples]
+        self.chain.run_together(views, draws)
+        return views
 
     def verify(self, sample: Any, files: Files) -> None:
         frames = sample.frames if isinstance(sample.frames, tuple | list) else [sample.frames[0]]

@@ -140,25 +140,38 @@ class Chain(Generic[T]):
 
     def run(self, target: T, draws: Draws | None) -> dict[str, Params]:
         """Apply the steps to `target`, and return the parameters of those that took place."""
-        taken: dict[str, Params] = {}
-        target.chain, target.draws, target.params = self, draws, taken
+        self.run_together([target], [draws])
+        return target.params
+
+    def run_together(self, targets: Sequence[T], draws: Sequence[Draws | None]) -> None:
+        """Run on several plans, with the results that `run` gives for each.
+
+        Each step draws for all of them, and is then applied to all of them. Python is faster
+        when it repeats a short piece of code, which then stays in the CPU's caches.
+        """
+        for target, own in zip(targets, draws, strict=True):
+            target.chain, target.draws, target.params = self, own, {}
         for number, (name, step) in enumerate(self.steps.items()):
-            if draws is None:
-                params = step.settle(target)
-            elif number == draws.stop:
-                break
-            elif step.p == 0 or (step.epochs and not step.is_scheduled(draws)):
-                continue
-            else:
-                draws.step, params = number, {}
-                # Seeding a generator holds the GIL, so skip it for a step that draws nothing.
-                if step.p < 1 or type(step).draw is not Step.draw:
-                    rng = draws.generator(self._streams[number])
-                    params = step.draw(target, rng) if rng.random() < step.p else None
-            if params is not None:
-                step.apply(target, params)
-                taken[name] = _recorded(params) if params else params
-        return taken
+            drawn = [self._draw(number, step, target) for target in targets]
+            for target, params in zip(targets, drawn, strict=True):
+                if params is not None:
+                    step.apply(target, params)
+                    target.params[name] = _recorded(params) if params else params
+
+    def _draw(self, number: int, step: Step[T], target: T) -> Params | None:
+        """The step's parameters for `target`, or None if it does not take place."""
+        if (draws := target.draws) is None:
+            return step.settle(target)
+        if step.p == 0 or (draws.stop is not None and number >= draws.stop):
+            return None
+        if step.epochs and not step.is_scheduled(draws):
+            return None
+        draws.step = number
+        # Seeding a generator takes a while, so skip it for a step that draws nothing.
+        if step.p == 1 and type(step).draw is Step.draw:
+            return {}
+        rng = draws.generator(self._streams[number])
+        return step.draw(target, rng) if rng.random() < step.p else None
 
     def describe(self) -> dict[str, str]:
         return {name: described(step) for name, step in self.steps.items()}

@@ -127,15 +127,23 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
         return sensing.sense(self.curtain, keys, samples, context) if self.curtain else samples
 
     def draw(self, sample: LidarSample, draws: Draws | None) -> Scene:
-        scene = Scene(
-            sample,
-            self.class_names,
-            bounds=self.bounds,
-            database=self._objects.database if self._objects else None,
-            label_points=bool(self.point_classes),
-        )
-        self.chain.run(scene, draws)
-        return scene
+        return self.draw_together([sample], [draws])[0]
+
+    def draw_together(
+        self, samples: Sequence[LidarSample], draws: Sequence[Draws | None]
+    ) -> list[Scene]:
+        scenes = [
+            Scene(
+                sample,
+                self.class_names,
+                bounds=self.bounds,
+                database=self._objects.database if self._objects else None,
+                label_points=bool(self.point_classes),
+            )
+            for sample in samples
+        ]
+        self.chain.run_together(scenes, draws)
+        return scenes
 
     def render(self, plan: Scene, row: Row) -> None:
         scene, sample = plan, plan.sample

@@ -1,6 +1,7 @@
 """Makes batches from keys: the work that runs on the workers."""
 
 import functools
+import itertools
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from densefeed.errors import Naming
 from densefeed.loading.cache import Cache, StoringCache
 from densefeed.loading.order import Key
 from densefeed.loading.pipeline import FinishContext, Source
@@ -65,16 +67,35 @@ class BatchMaker:
 
     def _draw(self, key: Key, record: Record, sample: Any) -> list[Any]:
         """A plan for each view."""
-        source, plans = self.sources[key.source], []
+        source = self.sources[key.source]
         with source.naming(record.id):
-            for view in range(self.views):
-                draws = None
-                if key.epoch is not None:
-                    draws = Draws(self.seed, key.epoch, key.position, view)
-                    draws.sample_id, draws.wanted = source.label(record.id), key.wanted
-                    draws.partner = functools.partial(self._partner, source)
-                plans.append(source.pipeline.draw(sample, draws))
-        return plans
+            return [source.pipeline.draw(sample, each) for each in self._draws(key, record)]
+
+    def _draws(self, key: Key, record: Record) -> list[Draws | None]:
+        """The random numbers of each view."""
+        if key.epoch is None:
+            return [None] * self.views
+        source, views = self.sources[key.source], list[Draws | None]()
+        for view in range(self.views):
+            draws = Draws(self.seed, key.epoch, key.position, view)
+            draws.sample_id, draws.wanted = source.label(record.id), key.wanted
+            draws.partner = functools.partial(self._partner, source)
+            views.append(draws)
+        return views
+
+    def _draw_together(self, group: Sequence[tuple[Key, Record, Any]]) -> list[list[Any]]:
+        """What `_draw` gives for each of several samples of one source."""
+        source = self.sources[group[0][0].source]
+        samples = [sample for _, _, sample in group for _ in range(self.views)]
+        draws = [each for key, record, _ in group for each in self._draws(key, record)]
+        try:
+            with Naming(source.where):
+                plans = source.pipeline.draw_together(samples, draws)
+        except Exception:
+            for each in group:  # Drawing each sample alone raises an error that names it.
+                self._draw(*each)
+            raise
+        return [plans[start : start + self.views] for start in range(0, len(plans), self.views)]
 
     def _render(self, key: Key, record: Record, plans: list[Any], rows: Rows, slot: int) -> None:
         source = self.sources[key.source]
@@ -135,6 +156,7 @@ class BatchMaker:
 
         Rendering pushes the interpreter out of the CPU's caches, so Python is faster in one go. A
         sample that is slow to decode is a group by itself, since its pixels are cached just then.
+        It is only for sources that involve no user's code.
         """
         if self.sources[0].rollout or not isinstance(self.cache, StoringCache):
             return self.arrays(keys, memory)
@@ -146,7 +168,9 @@ class BatchMaker:
                 group.append((key, *self._read(key)))
                 if time.perf_counter() > deadline:
                     break
-            drawn = [self._draw(*each) for each in group]
+            drawn = []
+            for _, alike in itertools.groupby(group, lambda each: each[0].source):
+                drawn += self._draw_together(list(alike))
             for (key, record, _), plans in zip(group, drawn, strict=True):
                 self._render(key, record, plans, rows, slot)
                 slot += 1

@@ -109,56 +109,62 @@ class TrainingOrder:
         self.pass_length = sum(counts) * rollout.length
         self.steps = steps_per_epoch or max(1, self.pass_length // shard.global_batch)
         self.epoch_length = self.steps * shard.global_batch
-        self._latest: tuple[int, Array, Array] | None = None
+        self._latest: tuple[int, Array] | None = None
 
     def key(self, epoch: int, position: int) -> Key:
-        if self._continuous:
-            number, offset = divmod(epoch * self.epoch_length + position, self.pass_length)
-        else:
-            number, offset = epoch, position % self.pass_length
-        latest = self._latest
-        if latest is None or latest[0] != number:
-            latest = self._latest = (number, *self._shuffled_pass(number))
-        row, step = divmod(offset, self._unit_length)
-        chosen, label, pixels = latest[2][row].tolist()
-        record, unit = divmod(chosen, self._units)
-        wanted = (label, pixels) if label >= 0 else None
-        return Key(int(latest[1][row]), record, position, epoch, step=step + unit, wanted=wanted)
+        return self._keys(epoch, position, 1)[0]
 
     def batches(self, epoch: int, consumed: int = 0) -> Iterator[list[Key]]:
         size, offset = self.shard.batch_size, self.shard.rank * self.shard.batch_size
         firsts = range(consumed + offset, self.epoch_length + offset, self.shard.global_batch)
         # A training step evicts this code from the CPU's caches, so it runs in bursts.
         for number in range(0, len(firsts), _BATCHES_AT_ONCE):
-            yield from [
-                [self.key(epoch, position) for position in range(first, first + size)]
-                for first in firsts[number : number + _BATCHES_AT_ONCE]
-            ]
+            burst = firsts[number : number + _BATCHES_AT_ONCE]
+            yield from [self._keys(epoch, first, size) for first in burst]
 
-    def _shuffled_pass(self, number: int) -> tuple[Array, Array]:
-        records = []
+    def _keys(self, epoch: int, first: int, count: int) -> list[Key]:
+        keys, length = [], self._unit_length
+        for position in range(first, first + count):
+            if self._continuous:
+                number, offset = divmod(epoch * self.epoch_length + position, self.pass_length)
+            else:
+                number, offset = epoch, position % self.pass_length
+            latest = self._latest
+            if latest is None or latest[0] != number:
+                latest = self._latest = (number, self._shuffled_pass(number))
+            source, chosen, label, pixels = latest[1][offset // length].tolist()
+            record, step = chosen // self._units, chosen % self._units + offset % length
+            wanted = (label, pixels) if label >= 0 else None
+            keys.append(Key(source, record, position, epoch, False, step, wanted))
+        return keys
+
+    def _shuffled_pass(self, number: int) -> Array:
+        """int64 [N,4]: each unit's source, its number there, and the two values of `wanted`."""
+        table, start = np.full((sum(self._counts), 4), -1, np.int64), 0
         for source, (size, count) in enumerate(zip(self._sizes, self._counts, strict=True)):
+            rows = table[start : start + count]
+            rows[:, 0], start = source, start + count
             if chooser := self._choosers.get(source):
-                rng = np.random.default_rng([2, source, number, self._seed])
-                drawn = chooser(rng, count // self._units).repeat(self._units, 0)
-                drawn[:, 0] = drawn[:, 0] * self._units + np.arange(count) % self._units
-                records.append(drawn)
+                drawn = chooser(self._generator(2, source, number), count // self._units)
+                rows[:, 1:] = drawn.repeat(self._units, 0)
+                rows[:, 1] = rows[:, 1] * self._units + np.arange(count) % self._units
             elif count:
                 first, used = divmod(number * count, size)
                 shuffles = range(first, first + math.ceil((used + count) / size))
-                units = np.concatenate([self._permutation(size, 1, source, n) for n in shuffles])
-                unwanted = np.full((count, 2), -1)
-                records.append(np.column_stack([units[used : used + count], unwanted]))
-        order = self._permutation(sum(self._counts), 0, 0, number)
-        sources = np.repeat(np.arange(len(self._sizes)), self._counts)
+                units = [self._generator(1, source, n).permutation(size) for n in shuffles]
+                rows[:, 1] = np.concatenate(units)[used : used + count]
+        order = self._generator(0, 0, number).permutation(len(table))
         if pattern := self._pattern:
             slots = np.arange(len(order)) % pattern.period < pattern.labelled
-            labelled = np.array(pattern.marked)[sources[order]]
+            labelled = np.array(pattern.marked)[table[order, 0]]
             order[slots], order[~slots] = order[labelled], order[~labelled]
-        return sources[order], np.concatenate(records)[order]
+        return table.take(order, 0)
 
-    def _permutation(self, length: int, *stream: int) -> Array:
-        return np.random.default_rng([*stream, self._seed]).permutation(length)
+    def _generator(self, *stream: int) -> np.random.Generator:
+        numbers = [*stream, self._seed]
+        if max(numbers) < 1 << 32:  # This gives the same generator as the list, in half the time.
+            return np.random.default_rng(np.array(numbers, np.uint32))
+        return np.random.default_rng(numbers)
 
 
 def evaluation_batches(size: int, shard: Shard, epoch: int | None = None) -> Iterator[list[Key]]:

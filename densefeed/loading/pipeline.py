@@ -82,6 +82,10 @@ class Pipeline(ABC, Generic[S, P]):
     def draw(self, sample: S, draws: Draws | None) -> P:
         """Choose what happens to the sample. `draws` is None in validation and test."""
 
+    def draw_together(self, samples: Sequence[S], draws: Sequence[Draws | None]) -> list[P]:
+        """What `draw` gives for each sample. Workers call it only if no user's code is involved."""
+        return list(map(self.draw, samples, draws))
+
     @abstractmethod
     def render(self, plan: P, row: Row) -> None:
         """Carry out the plan, into the sample's row of the batch."""

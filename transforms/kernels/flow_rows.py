@@ -3,7 +3,7 @@
 import numpy as np
 
 from densefeed.samples import UNKNOWN_FLOW
-from densefeed.transforms.kernels.vectors import Buffer, Vector, vectorised
+from densefeed.transforms.kernels.vectors import Buffer, Vector, transposed, vectorised
 
 COLUMNS = 8
 """How many output columns are made at once."""
@@ -29,16 +29,12 @@ def blend_columns(
 
     The next column must exist, but has no effect where its weight is 0.
     """
-    # Each load gives u and v of both columns. The shuffles then transpose two 4x4 blocks.
+    # Each load gives u and v of both columns.
     taps = [row.load(lefts.load(x + n).astype(np.int64) * 2, 4) for n in range(COLUMNS)]
-    a, b, c, d = (taps[n].join(taps[n + 4]) for n in range(4))
-    low, high = (0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)
+    left_u, left_v, right_u, right_v = transposed(taps)
     weight = weights.load(x, COLUMNS)
-    has_weight = weight > 0
-    for component in range(2):
-        order = [2 * component + lane for lane in (0, 1, 8, 9, 4, 5, 12, 13)]
-        left, right = (a.take(side, b).take(order, c.take(side, d)) for side in (low, high))
-        blended = left + weight * (right - left).kept_where(has_weight)
+    for component, (left, right) in enumerate([(left_u, right_u), (left_v, right_v)]):
+        blended = left + weight * (right - left).kept_where(weight > 0)
         lines.store((line * 2 + component) * lines.stride(1) + x, blended)
 
 

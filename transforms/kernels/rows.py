@@ -48,9 +48,9 @@ def plan_picks(places: Array) -> tuple[Array, Array, Array]:
 @kernel
 def pick(row: Array, plan: tuple[Array, Array, Array], out: Array) -> None:
     """Gather bytes by a plan of `plan_picks`. Both arrays need `LANES` spare bytes at the end."""
-    sources, targets, orders = plan
+    (sources, targets, orders), picked = plan, out.view(np.uint8)
     for block in range(len(sources)):
-        _shuffle(row, sources[block], orders, block, out, targets[block])
+        _shuffle(row, sources[block], orders, block, picked, targets[block])
 
 
 @vectorised

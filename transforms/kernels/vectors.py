@@ -214,3 +214,17 @@ class Buffer:
                 cgutils.do_boundscheck(self.context, builder, end, self.array.nitems)
         pointer = builder.gep(self.array.data, [first])
         return builder.bitcast(pointer, _llvm_type(self.dtype, lanes).as_pointer())
+
+
+def transposed(rows: list[Vector]) -> list[Vector]:
+    """Four vectors of eight 32-bit values, from eight of four.
+
+    The shuffles stay within halves of 128 bits, because those that cross them are slower.
+    """
+    a, b, c, d = (rows[n].join(rows[n + 4]) for n in range(4))
+    columns = []
+    for pairs in ((0, 8, 1, 9, 4, 12, 5, 13), (2, 10, 3, 11, 6, 14, 7, 15)):
+        upper, lower = a.take(pairs, b), c.take(pairs, d)
+        for lanes in ((0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15)):
+            columns.append(upper.take(lanes, lower))
+    return columns

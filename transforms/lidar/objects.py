@@ -94,12 +94,10 @@ class PasteObjects(Step[Scene]):
             points, target.order, database.points, spans, lifts, boxes, self.clear, columns
         )
         target.adopt(joined)
-        # Joining structured arrays is slow, so this copies them as plain bytes.
-        new = database.traits.take(objects)
+        known, new = len(target.traits), database.traits.take(objects)
         new["importance"] = self.importance
-        traits = np.frombuffer(
-            bytearray(np.asarray(target.traits, BOX_TRAITS).tobytes() + new.tobytes()), BOX_TRAITS
-        )
+        traits = np.empty(known + len(new), BOX_TRAITS)  # `np.concatenate` is slow on this dtype.
+        traits[:known], traits[known:] = target.traits, new
         target.adopt_boxes(boxes)
         target.traits, target.owners = traits, owners
         if target.point_labels is not None:

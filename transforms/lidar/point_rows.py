@@ -6,7 +6,7 @@ from densefeed.compiled import kernel
 from densefeed.errors import ConfigError
 from densefeed.samples import Array
 from densefeed.transforms.kernels.copying import copy_values
-from densefeed.transforms.kernels.vectors import Buffer, Vector, vectorised
+from densefeed.transforms.kernels.vectors import Buffer, Vector, transposed, vectorised
 
 _LANES = 8
 _ROWS = 512  # This many points fit in the L1 cache.
@@ -38,9 +38,13 @@ def _split_lanes(
     points: Buffer, first: Vector, planes: Buffer, at: Vector, columns: list[Vector]
 ) -> None:
     width = len(columns)
-    values = points.load(first * width, _LANES * width)
+    if width == 3:
+        values = points.load(first * width, _LANES * width)
+        axes = [values.take(range(axis, _LANES * width, width)) for axis in range(3)]
+    else:
+        axes = transposed([points.load((first + n) * width, 4) for n in range(_LANES)])
     for axis in range(3):
-        planes.store(planes.stride(0) * axis + at, values.take(range(axis, _LANES * width, width)))
+        planes.store(planes.stride(0) * axis + at, axes[axis])
 
 
 @kernel
@@ -98,7 +102,7 @@ def gather(
             _move_lanes(block, n, terms, cloud, first + n, count - n, columns)
         for n in range(np.uint64(first * width), np.uint64((first + count) * width)):
             highest = max(highest, np.int32(bits[n] & _WITHOUT_SIGN))
-    return cloud, highest < _BITS_OF_INFINITY
+    return cloud, bool(highest < _BITS_OF_INFINITY)
 
 
 @vectorised
