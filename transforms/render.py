@@ -178,7 +178,7 @@ def warp_flow(
     both = Affine() if first == second else forward @ first
     drift = both._replace(xx=both.xx - 1, yy=both.yy - 1)
     maps = first.floats(), forward.floats(), drift.floats()
-    resample.warp_flow(source, *maps, mode, float(limit), spans, flow, valid)
+    resample.warp_flow(read_only(source), *maps, mode, float(limit), spans, flow, valid)
 
 
 def _follow_flow(

@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 from scipy.ndimage import map_coordinates
 
+from densefeed.compiled import _KNOWN_BY_VERSION
+from densefeed.fingerprint import Fingerprint
 from densefeed.samples import read_only
 from densefeed.transforms.affine import Affine
 from densefeed.transforms.kernels.frames import shrink_upright
 from densefeed.transforms.kernels.upright import warp_upright
+from densefeed.transforms.kernels.vectors import Vector
 from densefeed.transforms.lidar.point_rows import flagged, gather, new_flags
 from densefeed.transforms.render import warp_flow
 
@@ -65,7 +68,7 @@ def test_flow_is_interpolated_and_is_unknown_beside_an_unknown_vector():
         rows, columns = places.shape[1:]
         flow, valid = np.ones((2, rows, columns), np.float32), np.ones((rows, columns), bool)
         spans = np.tile(np.int32([0, columns]), (rows, 1))
-        warp_flow(read_only(source), (to_source, to_source), spans, flow, valid)
+        warp_flow(np.asfortranarray(source), (to_source, to_source), spans, flow, valid)
 
         touched, u, v = (
             map_coordinates(plane, places, float, order=1, mode="nearest")
@@ -107,3 +110,13 @@ def test_with_bounds_checks_on_a_cpu_without_vector_extensions(tmp_path):
     environment = os.environ | settings | {"NUMBA_CACHE_DIR": str(tmp_path)}
     command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "not bounds_checks"]
     assert subprocess.run(command, env=environment).returncode == 0
+
+
+def test_the_cache_of_compiled_code_notices_a_change_to_a_vector_operation(monkeypatch):
+    def digest():
+        return Fingerprint(warp_upright, _KNOWN_BY_VERSION).digest
+
+    before = digest()
+    assert digest() == before
+    monkeypatch.setattr(Vector, "join", Vector.take)
+    assert digest() != before

@@ -255,7 +255,8 @@ def warp_flow(
     # Two source rows, resampled along x. Row r is held at r % 2, so neighbours never collide.
     # The third line is for the rows that scattering merges.
     held, lines = np.full(2, -1), np.empty((3, 2, padded), np.float32)
-    ahead, f = 2 * width if yy > 0 else -2 * width, np.float32
+    ahead = 2 * width if yy > 0 else -2 * width  # how many vectors ahead to prefetch
+    f = np.float32
     for y in range(len(valid)):
         start, stop = spans[y, 0], spans[y, 1]
         if start < stop:
@@ -268,16 +269,10 @@ def warp_flow(
                     held[row % 2] = row
                     if mode == SCATTER:
                         _merge_columns(source[row], lefts, rights, weights, lines[row % 2])
-                        continue
-                    if used >= COLUMNS:
-                        for x in range(0, used, COLUMNS):
-                            at = min(x, used - COLUMNS)
-                            mark_unknown(source, row * width + first + at, ahead, marked, at)
                     else:
-                        for x, c in np.ndindex(used, 2):
-                            marked[x, c] = _known(source[row, first + x, c])
-                    for x in range(0, padded, COLUMNS):
-                        blend_columns(marked, places, weights, x, lines, row % 2)
+                        _mark_row(source, row, first, ahead, marked)
+                        for x in range(0, padded, COLUMNS):
+                            blend_columns(marked, places, weights, x, lines, row % 2)
             else:
                 _sample_slanted(source, to_source, y, mode != BILINEAR, lines[0])
             rows = upper % 2, lower % 2
@@ -293,6 +288,19 @@ def warp_flow(
                 flow[0, y, outside] = 0
                 flow[1, y, outside] = 0
                 valid[y, outside] = False
+
+
+@kernel
+def _mark_row(source: Array, row: int, first: int, ahead: int, marked: Array) -> None:
+    """Copy a row from column `first` into all but the last of `marked`, with NaN for unknown."""
+    count, start = len(marked) - 1, row * source.shape[1] + first
+    if count < COLUMNS:
+        for x, component in np.ndindex(count, 2):
+            marked[x, component] = _known(source[row, first + x, component])
+        return
+    for block in range(0, count, COLUMNS):
+        x = min(block, count - COLUMNS)  # The last block overlaps the one before it.
+        mark_unknown(source, start + x, ahead, marked, x)
 
 
 @kernel

@@ -1,8 +1,8 @@
 """Kernels that group points by the cells of a grid.
 
 With shuffled points, branches are mispredicted and hash lookups wait for each other. So the work is
-split into short loops with no branches. To sort rows into lists, a loop writes each row to the end
-of every list, and then advances only the list that the row belongs to.
+split into short loops with no branches. To filter rows, a loop writes each row to the end of a
+list, and advances that end only if the row belongs there.
 """
 
 import numpy as np
@@ -63,7 +63,8 @@ def _cell_keys(
     (x0, y0, z0), (dx, dy, dz), (nx, ny, nz) = geometry[0], geometry[1], geometry[2]
     keys, slots = np.empty(len(points), np.int64), np.empty(len(points), table.dtype)
     planes, cells = np.empty((3, _RUN), np.float32), np.empty((3, _RUN), np.int32)
-    unused_bits = _u(32 - max(1, round(np.log2(len(table)))))
+    # A slot is the top bits of a hash. Masking the shift shows LLVM that 32 bits are enough.
+    unused_bits = _u(32 - max(1, round(np.log2(len(table))))) & _u(31)
     for first in range(0, len(points), _RUN):
         count = split(points, first, planes, columns)
         for i in range(count):
@@ -77,9 +78,7 @@ def _cell_keys(
             keys[np.uint64(first + i)] = key
         for i in range(count):
             mixed = _u(cells[0, i]) * _X_MIXER + _u(cells[1, i]) * _Y_MIXER
-            slots[np.uint64(first + i)] = _u(mixed + _u(cells[2, i]) * _Z_MIXER) >> (
-                unused_bits & _u(31)
-            )
+            slots[np.uint64(first + i)] = _u(mixed + _u(cells[2, i]) * _Z_MIXER) >> unused_bits
     return keys, slots
 
 
