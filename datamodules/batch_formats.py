@@ -1,6 +1,6 @@
 """Converts image batches to the keys and conventions of Hugging Face and of ptlflow.
 
-Both libraries' models take a batch as it comes, so these formats are normalised in the loader.
+Neither library normalises a batch on the device, so these formats are normalised in the loader.
 """
 
 from collections.abc import Collection

@@ -43,7 +43,7 @@ ScenePattern = Annotated[str, Expect("a regular expression, such as (.*)_", _com
 
 def check_fold(dm: Any) -> None:
     if dm.fold is not None and dm.fold >= (dm.folds or 0):
-        fix = f"must be 0 to {dm.folds - 1}" if dm.folds else "folds is not set. Set that too"
+        fix = f"must be 0 to {dm.folds - 1}" if dm.folds else "folds is not set. Set folds too"
         raise SettingError(type(dm).__name__, "fold", f"is {dm.fold}, but {fix}.")
 
 
@@ -69,7 +69,10 @@ class DatasetModule(DataModule):
     def check_settings(self) -> None:
         super().check_settings()
         if self.reader_class.generated and self.root:
-            problem = "is set, but this dataset is generated. Name yours too, as in dataset=sintel."
+            problem = (
+                "is set, but this dataset is generated. Also choose the dataset that the folder"
+                " holds, as in dataset=sintel."
+            )
             raise SettingError(type(self).__name__, "root", problem)
         check_fold(self)
         if self.subset and self._where.startswith("val_dataset"):
@@ -95,8 +98,9 @@ class DatasetModule(DataModule):
                 settings[field.name] = getattr(self, field.name)
             elif field.name == "settings" and dataclasses.is_dataclass(field.type):
                 settings["settings"] = self._copy_settings(field.type)
-        own = {field.name for field in dataclasses.fields(self)} - settings.keys()
-        if lost := own & inspect.get_annotations(self.reader_class).keys():
+        # A reader without the dataclass decorator has annotations, but no fields to take them.
+        not_passed = {field.name for field in dataclasses.fields(self)} - settings.keys()
+        if lost := not_passed & inspect.get_annotations(self.reader_class).keys():
             raise ConfigError(
                 f"{self.reader_class.__name__} cannot take the setting {min(lost)}. Put"
                 " @dataclass(frozen=True, kw_only=True) above it."
@@ -159,7 +163,7 @@ class DatasetModule(DataModule):
         self.listing.store  # noqa: B018
 
     def labelled_files(self) -> Iterator[Files]:
-        """The files of each training and validation record, as for finding the classes."""
+        """The files of each training and validation record. They are read without a cache."""
         roles, index = self.reader.roles(), self.listing.division.index
         for record in index:
             yield Files(record, roles, index.store, Cache())

@@ -85,7 +85,8 @@ class SameDepth:
         if kind in self._seen:
             return
         for (dtype, channels), path in list(self._seen.items()):
-            floats = "f" in (dtype.kind, frame.dtype.kind)  # any type becomes these to hold NaN
+            # Floats may stand beside other types, since an image with no-data pixels becomes float.
+            floats = "f" in (dtype.kind, frame.dtype.kind)
             rgb8 = channels == 3 and np.uint8 in (dtype, frame.dtype)
             if channels != frame.shape[2]:
                 fix = "Choose bands that all of them have, with dataset.bands"

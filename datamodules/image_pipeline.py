@@ -82,8 +82,8 @@ class ImagePipeline(Pipeline[Any, View]):
         return self.draw_together([sample], [draws])[0]
 
     def draw_together(self, samples: Sequence[Any], draws: Sequence[Draws | None]) -> list[View]:
-        for sample, own in zip(samples, draws, strict=True):
-            if own and not is_rgb8(sample.frames[0]):
+        for sample, sample_draws in zip(samples, draws, strict=True):
+            if sample_draws and not is_rgb8(sample.frames[0]):
                 check_bands(self.chain.steps.values(), sample)
         views = [View(sample, self.crop_size) for sample in samples]
         self.chain.run_together(views, draws)
@@ -172,6 +172,7 @@ class ImagePipeline(Pipeline[Any, View]):
         spans = view.render_frames(self.edge, frames, padding)
         if dtype is not np.uint8:
             row.put("is_raw", True, np.bool_)
+            # `no_data` is the part of the padding that lies inside the image.
             inside = row.array("no_data", (*axis, *view.size), np.bool_, False)
             inside[...] = padding
             rows = inside.view(np.uint8).reshape(-1, view.size[1])

@@ -94,7 +94,8 @@ def _picture(value: Any, where: str) -> ItemFile:
     if pixels.ndim != 3 or not pixels.size:
         raise DataError(f"{where} has the shape {list(pixels.shape)}. Give one picture, [H,W,C].")
     first, _, last = pixels.shape
-    # Only when neither end is short enough for colours does the type decide the order of axes.
+    # The channels are the last axis if it is short, or else the first axis if that is short. If
+    # both are long, a tensor is taken as [C,H,W], and an array as [H,W,C].
     if last > _MOST_COLOR_CHANNELS and (first <= _MOST_COLOR_CHANNELS or torch.is_tensor(value)):
         pixels = pixels.transpose(1, 2, 0)
     # Nested lists, and Hugging Face's formats, turn 8-bit values into int64.

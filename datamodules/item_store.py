@@ -23,8 +23,9 @@ from densefeed.storage.store import Stamp, Store, absent_file
 
 MANIFEST = "from_datasets.csv"
 
-_READ_TWICE = 4  # this many items of each split are compared at once, and the rest when they load
-_LONGEST_SIZE = 4  # so few numbers are a size or a window, and not a label
+# To detect random transforms early, this many items of each split are read twice at the start.
+_READ_TWICE = 4
+_LONGEST_SIZE = 4  # a value with at most this many numbers is a size or a window, and not a label
 # A dataset need not be thread-safe. A forked worker must not inherit another thread's lock.
 _locks: dict[int, threading.Lock] = {}
 _latest = threading.local()  # each thread's last item, whose roles are read one after another
@@ -50,8 +51,9 @@ class _Survey:
 
 @dataclass(eq=False, repr=False)
 class ItemStore(Store):
-    """The image of item 12 of `train` is a file such as `train/image/000012.5d41402a.ppm`.
+    """A store whose files are the values of a dataset's items.
 
+    The image of item 12 of `train` is a file such as `train/image/000012.5d41402a.ppm`.
     Every item is read once on first use, and each later read must match its checksum. The checksum
     is in the name, so that a resume and the ranks notice items that have changed places.
 
@@ -76,7 +78,7 @@ class ItemStore(Store):
 
     @functools.cached_property
     def root(self) -> str:  # type: ignore[override]
-        """It depends on the contents, because the caches and the overlap check go by names."""
+        """A name that depends on the contents, since the caches and the overlap check use names."""
         digest = hashlib.blake2b(self._survey.manifest, digest_size=6)
         return f"from_datasets-{digest.hexdigest()}"
 

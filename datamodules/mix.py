@@ -99,7 +99,7 @@ class MixDataModule(DataModule):
         *("crop", "scale", "pad", "normalize", "strong", "maps", "backward", "frames"),
     )
 
-    # The attributes of the parts' task. Those of another task raise an AttributeError.
+    # These come from the first part. One that its task does not have raises an AttributeError.
     traits = _Shared[tuple[str, ...]]()
     # Images
     default_size = _Shared[tuple[int, int]]()
@@ -162,7 +162,7 @@ class MixDataModule(DataModule):
         datasets = [part.dataset for part in self.parts.values()]
         for name in ("strong", "maps", "backward", "frames"):
             if getattr(self, name) and not all(hasattr(each, name) for each in datasets):
-                problem = f"is set, but is no setting for {self.task} data. Leave it out."
+                problem = f"is set, but is not a setting for {self.task} data. Leave it out."
                 raise SettingError(type(self).__name__, name, problem)
         if self.maps and all(getattr(each, "maps", None) is not None for each in datasets):
             warn("dataset.maps is not used: every part has its own.")
@@ -171,9 +171,11 @@ class MixDataModule(DataModule):
         if self.folds and not any(map(_takes_folds, datasets)):
             warn("dataset.folds is not used: every part has its own, or val_split=0.")
         weighted = [part.weight is not None for part in self.parts.values()]
-        if any(weighted) and (not all(weighted) or any(p.repeat > 1 for p in self.parts.values())):
+        has_repeats = any(part.repeat > 1 for part in self.parts.values())
+        if any(weighted) and (has_repeats or not all(weighted)):
             problem = (
-                "mixes `weight` with `repeat`, or with neither. Give every part a weight, or none."
+                "mixes `weight` with `repeat`, or with parts that have no weight. Give every part a"
+                " weight, or none."
             )
             raise SettingError(type(self).__name__, "parts", problem)
         for name, part in self.parts.items():
@@ -187,9 +189,9 @@ class MixDataModule(DataModule):
         """A copy of each part's dataset, with the settings that it inherits from the mixture."""
         members = {}
         for name, part in self.parts.items():
-            root = None if part.dataset.reader_class.generated else part.dataset.root or self.root
-            where = f"{self._where}.parts.{name}"
             dataset = part.dataset
+            root = None if dataset.reader_class.generated else (dataset.root or self.root)
+            where = f"{self._where}.parts.{name}"
             settings = {"mode": self.mode, "root": root, "subset": dataset.subset or self.subset}
             if self.folds and _takes_folds(dataset):
                 settings |= {"folds": self.folds, "fold": self.fold}
@@ -218,13 +220,15 @@ class MixDataModule(DataModule):
             member.prepare_data()
 
     def describe_steps(self) -> dict[str, str]:
+        """The first part's steps, and then each step in which another part differs from them."""
         shared = self._first.describe_steps()
-        return shared | {
-            f"{name}: {step}": text
-            for name, member in self.members.items()
-            for step, text in (dict.fromkeys(shared, "none") | member.describe_steps()).items()
-            if text != shared.get(step)
-        }
+        described = dict(shared)
+        for name, member in self.members.items():
+            steps = dict.fromkeys(shared, "none") | member.describe_steps()
+            for step, text in steps.items():
+                if text != shared.get(step):
+                    described[f"{name}: {step}"] = text
+        return described
 
     def conventions(self) -> dict[str, Any]:
         return self._first.conventions()

@@ -55,7 +55,8 @@ def _check_settings(cls: Any, settings: Mapping[str, Any]) -> None:
         if _has_items(settings.get(name := f"{split}_dataset")):
             raise SettingError(_OWNER, name, f"is Lightning's name. Give the items as {split}.")
     known = [field.name for field in dataclasses.fields(cls)] + [*_SPLITS, "columns"]
-    if name := min(settings.keys() - set(known), default=""):
+    if unknown := settings.keys() - set(known):
+        name = min(unknown)
         raise SettingError(_OWNER, name, f"is not a setting. {suggest(name, known)}")
     for name in ("root", "manifest"):
         if settings.get(name):
@@ -69,7 +70,7 @@ def _check_settings(cls: Any, settings: Mapping[str, Any]) -> None:
 
 
 def item_roles(task: str, settings: Mapping[str, Any]) -> dict[str, str]:
-    """The roles of an item in the order of a tuple, each with the items that need it."""
+    """An item's roles, in the order of a tuple's values. Each maps to its `Role.needed`."""
     if task == "lidar":
         labels = "point_labels" if settings.get("point_labels") == "file" else "labels"
         in_scan = settings.get("point_labels") not in (None, "file")

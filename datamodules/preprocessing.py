@@ -116,7 +116,7 @@ def _plain(value: Any) -> Any:
         return value
     if _CLASSES.get(type(value).__name__) is not type(value):
         return {_FOREIGN: type(value).__qualname__}
-    # A field that is not compared, such as a curtain's model, is no setting.
+    # A field that is not compared, such as a curtain's model, is not a setting.
     names = (field.name for field in dataclasses.fields(value) if field.init and field.compare)
     return {_CLASS: type(value).__name__} | {name: _plain(getattr(value, name)) for name in names}
 

@@ -52,7 +52,8 @@ class Preprocessor:
         known = [field.name for field in dataclasses.fields(cls)]
         if "camera_view" in stored:
             known.append("field_of_view")
-        if name := min(changes.keys() - set(known), default=""):
+        if unknown := changes.keys() - set(known):
+            name = min(unknown)
             raise ConfigError(f"{name} is not a setting. {suggest(name, known)}")
         if settings.get("maps"):  # the call gives each map, so no folder is searched
             unplaced = {"folder": None, "suffix": ""}
@@ -72,7 +73,7 @@ class Preprocessor:
             n: need for n, need in item_roles(cls.task, settings).items() if need == "all"
         }
         self.datamodule: Any = cls(**settings, root=ItemStore({}, self._roles), manifest=MANIFEST)
-        if "depth" in stored:  # there is no image to find it from
+        if "depth" in stored:  # the bit depth usually comes from the data, but here there is none
             channels, white, is_rgb8 = stored["depth"]
             example = None if is_rgb8 else np.zeros((1, 1, channels), np.float32)
             vars(self.datamodule)["_depth"] = Depth(channels, white, example)
@@ -196,7 +197,7 @@ def _in_camera_view(scan: ItemFile, calib: Any) -> tuple[ItemFile, dict[str, Any
 
 
 def require_like_training(stored: Preprocessing, source: Source) -> None:
-    """Refuse inputs whose values would mean something else to the model. The first one decides."""
+    """Refuse inputs whose values would mean something else to the model. Checks the first only."""
     if "depth" in stored:
         _require_depth(source, *stored["depth"])
     elif stored["time_lags"]:

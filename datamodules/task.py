@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Task:
-    """A DataModule's `task_object`. The defaults suit a task with one value for each pixel.
+    """A DataModule's `task_object`. The defaults suit a task with a label for each pixel.
 
     In these methods, `sample` is what the pipeline's `read` returns.
     """

@@ -44,7 +44,7 @@ class DataError(_UserError):
 
 
 class OutageError(_UserError):
-    """A server cannot be reached. This is no DataError, so that no file is taken to be faulty."""
+    """A server cannot be reached. It is not a DataError, so no file is taken to be faulty."""
 
 
 class WorkerError(RuntimeError):

@@ -71,7 +71,8 @@ class Inference:
         With `padding`, the model gets only the unpadded part of each image, so a sample's result
         does not depend on its batch. The prediction's edge is repeated over the padding.
         """
-        if inputs.ndim != 4 and inputs.shape[1:-3] != (2,):
+        is_pairs = _is_flow(inputs) and inputs.shape[1] == 2
+        if inputs.ndim != 4 and not is_pairs:
             raise ConfigError(
                 f"The input is {list(inputs.shape)}, but must be images [B,C,H,W], or for flow,"
                 " pairs [B,2,C,H,W]."
@@ -112,7 +113,9 @@ class Inference:
             total += _to_probabilities(self._view(inputs, *view))
         total /= len(views)
         limits = torch.finfo(total.dtype)  # an infinite logit would turn NaN in a later resize
-        return total.logit_(limits.eps) if total.shape[1] == 1 else total.clamp_(limits.tiny).log_()
+        if total.shape[1] == 1:
+            return total.logit_(limits.eps)
+        return total.clamp_(limits.tiny).log_()
 
     def _view(
         self, inputs: Tensor, scale: float, mirrored: bool, onto: Tensor | None = None
@@ -199,8 +202,12 @@ def _placed(
     if len(span.share) == length:
         covered = slice(span.start, span.end)
         return covered, tile * span.share[covered].to(tile).view(shape)
-    at = torch.arange(length, dtype=torch.float64)
-    at = at * last / max(length - 1, 1) if align_corners else (at + 0.5) * (last + 1) / length - 0.5
+    # `at` is the position of each of the `length` pixels in the view.
+    pixels = torch.arange(length, dtype=torch.float64)
+    if align_corners:
+        at = pixels * last / max(length - 1, 1)
+    else:
+        at = (pixels + 0.5) * (last + 1) / length - 0.5
     at = at.clamp(0, last)
     covered = slice(int((at <= span.start - 1).sum()), int((at < span.end).sum()))
     low, fraction = at[covered].long(), at[covered].frac()

@@ -42,7 +42,8 @@ Range = Annotated[
 Location = Annotated[str | Path, Expect("a path")]
 
 _T = TypeVar("_T")
-# `check_fields` refuses a name, because a DataModule has replaced it with its object by then.
+# The name of a config option. It never passes `check_fields`, because a DataModule replaces each
+# name with its object before that check.
 _OptionName = Annotated[str, Expect("", lambda _: False)]
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ NO_OPTION: Any = None
 
 
 class Subclassable:
-    """A base that lets LightningCLI take a `class_path`, which it refuses for a dataclass."""
+    """A base class that is not a dataclass, since LightningCLI refuses a `class_path` for those."""
 
 
 _WORDS = {
@@ -81,7 +82,8 @@ class SettingError(ConfigError):
         self.owner, self.field, self.problem = owner, field, problem
 
     def __str__(self) -> str:
-        return f"{self.owner}{'.' if self.owner else ''}{self.field} {self.problem}"
+        name = f"{self.owner}.{self.field}" if self.owner else self.field
+        return f"{name} {self.problem}"
 
 
 def check_fields(instance: object) -> None:
@@ -164,7 +166,8 @@ def _coerce(value: Any, hint: Any) -> Any:
 def _coerce_plain(value: Any, kind: Any) -> Any:
     number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if kind is int or kind is float:
-        whole = kind is int and isinstance(value, numbers.Integral)  # it may exceed any float
+        # An integer may be of any size. Other numbers must be finite, and convert without loss.
+        whole = kind is int and isinstance(value, numbers.Integral)
         if number and (whole or abs(value) <= sys.float_info.max) and kind(value) == value:
             return kind(value)
     elif kind is Path and isinstance(value, os.PathLike):
@@ -175,7 +178,7 @@ def _coerce_plain(value: Any, kind: Any) -> Any:
         return value
     elif kind is str and isinstance(value, numbers.Real):
         raise _MismatchError(
-            " A name such as 0001, 2011_09_26 or off is read as a number or a switch unless it is"
+            " A name such as 0001, 2011_09_26 or off is read as a number or a boolean unless it is"
             " quoted: write \"key='0001'\" or \"key=['0001']\"."
         )
     raise _MismatchError

@@ -43,7 +43,7 @@ def _writable(usual: Path | None) -> Path:
         folder = _private_folder()
     except OSError:
         raise ConfigError(f"{problem}, nor can a temporary one: {advice}.") from None
-    warn(f"{problem}, so {folder} stands in. To keep what is compiled and built, {advice}.")
+    warn(f"{problem}, so {folder} is used instead. To keep the caches between runs, {advice}.")
     return folder
 
 

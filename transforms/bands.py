@@ -33,7 +33,10 @@ def require_rgb8(sample: ImageSample, what: str, fix: str = "Leave it out") -> N
 
 
 def optional(step: _S) -> _S:
-    """Mark a step that an option chose, and not the user. It skips what needs 8-bit RGB."""
+    """Mark a step that came with a config option, so that the user did not ask for it by name.
+
+    On images that are not 8-bit RGB, it skips the operations that need them, and raises no error.
+    """
     vars(step)["_is_optional"] = True
     return step
 

@@ -40,11 +40,12 @@ def _sample_spans(frames: int) -> Array:
 
 @dataclass
 class _WholeFrames:
-    """A flow sample's uncropped frames, and the colour edits that precede some step."""
+    """A flow sample's uncropped frames, and the colour edits made before the step that has this."""
 
     frames: tuple[Array, ...]
     edits: list["_Recolor"]
-    sampled: list[Array]  # It is empty until first use. The view's later edits share this list.
+    # Holds the sampled pixels, from their first use. It is a list so that later edits can share it.
+    sampled: list[Array]
 
     def sample(self, which: slice) -> tuple[Array, Array]:
         """Evenly spread pixels of the chosen frames after the edits, as frames and their spans."""
@@ -62,6 +63,7 @@ class _WholeFrames:
 class _Recolor:
     """An edit that runs a colour program on the chosen frames, treated as one image.
 
+    The program is a list of operations from `kernels/color.py`, each with its amount.
     Contrast uses the mean of `source`. If `source` is None, it uses the mean of the output.
     """
 
@@ -132,7 +134,7 @@ def _is_flow(view: View) -> bool:
 def _source_of(view: View) -> _WholeFrames | None:
     """The frames that the next step takes its mean from, or None if it must use the output.
 
-    Only colour programs can be repeated on the source, so any other edit forces the output.
+    The earlier edits must be repeated on these frames, which is possible only for colour programs.
     """
     if not _is_flow(view) or not is_rgb8(view.sample.frames[0]):
         return None

@@ -68,7 +68,8 @@ class ClassMix(ImageStep):
     """Pastes the pixels of some of the classes that a partner's label shows.
 
     Attributes:
-        share: The share of the partner's classes to paste, rounded down. Ignore is not a class.
+        share: The share of the partner's classes to paste, rounded down. Ignored pixels are
+            never pasted.
     """
 
     share: Probability = 0.5

@@ -89,7 +89,7 @@ class StrongViews(ImageStep):
         if moved or trial.sample is not view.sample:
             raise ConfigError(
                 f"One of strong.steps ({', '.join(drawn)}) moves or replaces the image, so a"
-                " strong view would not lie on its weak view. Put that step in aug."
+                " strong view would not align with its weak view. Put that step in aug."
             )
         return drawn
 
@@ -99,7 +99,7 @@ class StrongViews(ImageStep):
     def edit(
         self, view: View, drawn: dict[str, Params], spans: Array, edge: bool, frames: Array
     ) -> None:
-        """Turn `frames` [F,C,H,W], a copy of the rendered `view`, into the `drawn` one."""
+        """Apply the `drawn` steps in place to `frames` [F,C,H,W], a copy of the rendered `view`."""
         recorded = _unedited(view)
         for name, params in drawn.items():
             self._chain.steps[name].apply(recorded, params)
@@ -140,12 +140,13 @@ def _as_step(name: str, step: Any) -> ImageStep:
             f"is {step!r}, but must be a step for segmentation, or a function of (frames, rng)."
         )
         raise SettingError("StrongViews", f"steps.{name}", problem)
-    for member in step.members.values() if isinstance(step, OneOf) else [step]:
+    members = step.members.values() if isinstance(step, OneOf) else [step]
+    for member in members:
         if isinstance(member, LibraryTransform):
             member.check(f"strong.steps.{name}", "segmentation")
             if member.moves_pixels:
                 raise ConfigError(
                     f"strong.steps.{name} has {type(member.transform).__name__}, which moves"
-                    " pixels, so a strong view would not lie on its weak view. Put it in aug."
+                    " pixels, so a strong view would not align with its weak view. Put it in aug."
                 )
     return step

@@ -66,7 +66,7 @@ class RandomPosterize(ImageStep):
 
 @dataclass
 class RandomSolarize(ImageStep):
-    """Inverts each value that reaches a level, which is uniform within `threshold`."""
+    """Inverts each value at or above a level, which is drawn uniformly from `threshold`."""
 
     threshold: Levels = (128.0, 255.0)
 

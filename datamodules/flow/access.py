@@ -29,7 +29,11 @@ _WRITE = "Use write_predictions first, without submission=True: a submission is 
 def get_samples(
     dm: DataModule, count: int, idx: Any, split: str, call: int, with_valid: bool, **form: bool
 ) -> tuple[Any, ...]:
-    """`call` numbers the random calls from 1, and seeds them. It is 0 for a deterministic call."""
+    """Return the samples as `FlowDataModule.get_samples` describes.
+
+    `call` counts the random calls from 1, and seeds each of them. It is 0 for a deterministic call.
+    `form` holds the flags `as_tuple`, `as_list` and `simple_ids`.
+    """
     if split not in _SPLITS:
         raise ConfigError(f"split is {split!r}, which is unknown. {suggest(split, _SPLITS)}")
     base: Any
@@ -41,12 +45,14 @@ def get_samples(
         raise ConfigError(f"split is {split}, but val_split=0 holds no samples out. Raise it.")
     starts = [0, *itertools.accumulate(len(source.index) for source in sources)]
     maker = BatchMaker(sources, dm.loaders.cache, dm.loaders.seed)
-    numbers = _choose(count, idx, split, starts[-1], [dm.loaders.seed, call] if call else None)
+    seed = [dm.loaders.seed, call] if call else None
+    numbers = _choose(count, idx, split, starts[-1], seed)
     samples = []
     for order, number in enumerate(numbers):
         which = bisect.bisect(starts, number) - 1
         position = order if call else number  # A repeated index gets a fresh augmentation.
-        key = Key(which, number - starts[which], position, call if base == "train" else None)
+        epoch = call if base == "train" else None
+        key = Key(which, number - starts[which], position, epoch)
         batch, source = maker.arrays([key], Memory()), sources[which]
         record, pipeline = source.index[key.record], source.pipeline
         pair = np.ascontiguousarray(batch["images"][0].transpose(0, 2, 3, 1))
@@ -57,7 +63,9 @@ def get_samples(
             path = pipeline.prediction_path(record, _prediction_folder(dm, split) / source.name)
             sample.append(_read_prediction(path) if extra == "preds" else str(path))
         sample.append(batch["id"][0] if form["simple_ids"] else pipeline.reader.full_id(record))
-        samples.append([*sample, batch["valid"][0]] if with_valid else sample)
+        if with_valid:
+            sample.append(batch["valid"][0])
+        samples.append(sample)
     lists = tuple(map(list, zip(*samples, strict=True)))
     if form["as_list"]:
         return lists

@@ -142,7 +142,7 @@ class FlowDataModule(ImageDataModule):
                 )
         for name, step in self._chain.steps.items():
             if self.strong and isinstance(step, ColorJitter | RandomErase) and step.p:
-                warn(f"{name} changes images too, beside strong. To keep them, set {name}.p=0.")
+                warn(f"{name} changes images too, beside strong. For clean images, set {name}.p=0.")
 
     def make_pipeline(self) -> FlowPipeline:
         self._warn_of_unread(FlowReader().roles() | {"flow_backward": Role(decode_flow)})

@@ -18,7 +18,7 @@ from densefeed.storage.store import Stamp, Store, absent_file
 
 _PACKETS_VERSION = 1
 _MOST_KEPT = 32  # decoded frames
-_open = threading.local()  # Each thread keeps its latest video open. That holds no descriptor.
+_open = threading.local()  # Each thread keeps its latest decoder, which has no file descriptor.
 
 
 def pair_name(first: int, second: int) -> str:

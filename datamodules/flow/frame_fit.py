@@ -106,6 +106,6 @@ def require_kitti(samples: Iterable[Files], reader: FlowReader) -> None:
     if undecided:
         raise DataError(
             f"{undecided} does not say how it stores flow, and its frames do not show it. Set"
-            " dataset.png_encoding=kitti, which is how write_flow saves it, or to dsec or"
+            " dataset.png_encoding=kitti, which is how write_flow saves it, or else dsec or"
             " virtual_kitti."
         )

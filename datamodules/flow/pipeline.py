@@ -42,7 +42,8 @@ class FlowPipeline(ImagePipeline):
     clips: Clips | None = None
 
     def grouped(self, source: Source, training: bool) -> Source:
-        if training and not self.reader.labelled:  # only now, so that overlap has been removed
+        # The source is marked only here, because the check for overlap skips unlabelled sources.
+        if training and not self.reader.labelled:
             source = dataclasses.replace(source, kind="unlabelled")
         if (frames := self.reader.frames or 2) == 2:
             return source
@@ -97,7 +98,8 @@ class FlowPipeline(ImagePipeline):
                 if pair[0] < len(origins):
                     gaps = pixels_without_data(*origins[pair[0]], frames[pair[0]])
                     labels[pair] = _unknown_at(gaps, known)
-        sparse = self.reader.is_sparse(files.record) if has_flow else True  # which is quicker
+        # Flow that is all unknown counts as sparse, since sparse flow is quicker to render.
+        sparse = self.reader.is_sparse(files.record) if has_flow else True
         return FlowSample(tuple(frames), **labels.pop((0, 1)), sparse=sparse, other_pairs=labels)
 
     def _read_labels(self, files: Files, size: tuple[int, ...]) -> dict[str, Any]:
@@ -109,6 +111,7 @@ class FlowPipeline(ImagePipeline):
         labels = {"flow": read("flow")}
         if files.has("invalid") and (invalid := read("invalid")).any():
             flow = labels["flow"].copy()
+            # Viewed as one complex number, each vector is set by a single write.
             flow.view(np.complex64)[..., 0][invalid.view(bool)] = np.nan
             labels["flow"] = read_only(flow)
         if role := occlusion_role(files):
@@ -116,7 +119,7 @@ class FlowPipeline(ImagePipeline):
         return labels
 
     def _read_backward(self, files: Files, size: tuple[int, ...]) -> Array:
-        """It is read as the forward flow is, in the dataset's encoding."""
+        """Read the backward flow with `read_flow`, which knows the dataset's encoding."""
         paths = files.record.files | {"flow": files.record.files["flow_backward"]}
         flow = self.reader.read_flow(files._replace(record=files.record._replace(files=paths)))
         require_size(files.record, "flow_backward", flow, size)

@@ -24,7 +24,7 @@ def parse_classes(
     palette_masks: Literal["index", "color"] | None = None,
     transparent: str | None = None,
 ) -> Classes:
-    """Check the settings of these names, which `FolderSettings` describes, and combine them."""
+    """Check and combine the arguments, which are the settings that `FolderSettings` describes."""
     if not classes:
         raise _classes_error("is not set")
     entries = [{"name": e} if isinstance(e, str) else dict(e) for e in classes]
@@ -83,9 +83,10 @@ def _assign(class_of: dict[Any, int], stored: Any, number: int) -> None:
 def _color(entry: Mapping[str, Any]) -> Color:
     color = entry["color"]
     try:
-        red, green, blue = (
-            ImageColor.getrgb(color)[:3] if isinstance(color, str) else bytes(list(color))
-        )
+        if isinstance(color, str):
+            red, green, blue = ImageColor.getrgb(color)[:3]
+        else:
+            red, green, blue = bytes(list(color))  # `bytes` checks that each is from 0 to 255
     except (ValueError, TypeError):
         raise _classes_error(f"gives {entry['name']} the color {color!r}") from None
     return red, green, blue
@@ -98,6 +99,6 @@ def _classes_error(problem: str) -> SettingError:
 def _transparent_class(transparent: str | None, names: list[str]) -> int | None:
     choices = {"ignore": ignore_for(len(names))} | {name: n for n, name in enumerate(names)}
     if transparent is not None and transparent not in choices:
-        problem = f"is {transparent}, which is no class. {suggest(transparent, choices)}"
+        problem = f"is {transparent}, which is not a class. {suggest(transparent, choices)}"
         raise SettingError(_OWNER, "transparent", problem)
     return choices.get(transparent or "")

@@ -47,7 +47,10 @@ def chosen_weights(
     names: Sequence[str],
     count: Callable[[], Array],
 ) -> torch.Tensor:
-    """float32 [classes]. A rule calls `count`, which sums `class_totals` over the training set."""
+    """The class weights, as float32 [classes].
+
+    `count` sums `class_totals` over the training set. It is called only if `weighting` is a rule.
+    """
     check_weight_count(weighting, len(names))
     if not isinstance(weighting, str):
         return torch.tensor(weighting or [1.0] * len(names))

@@ -31,12 +31,16 @@ def as_second(
     fixed_size: bool,
     memory: Memory,
 ) -> dict[str, Any]:
-    """The anchors and the regression targets must already be in SECOND's convention."""
+    """Convert a batch. Its anchors and regression targets must already be in SECOND's convention.
+
+    `fixed_size` says that every sample has the same number of points.
+    """
     count = len(parts)
     batch.pop("dir_targets", None)  # SECOND's loss computes these itself.
     if "boxes" in batch:
         real = batch["box_classes"] > 0
-        batch["gt_boxes"] = (second_convention(batch.pop("boxes")) * real[..., None]).astype("f4")
+        boxes = second_convention(batch.pop("boxes"))
+        batch["gt_boxes"] = (boxes * real[..., None]).astype(np.float32)  # Padding stays zero.
         if "voxels" not in batch or batch["voxels"].ndim == 3:  # DataParallel cannot split names.
             batch["gt_names"] = [class_names[number - 1] for number in batch["box_classes"][real]]
     if "voxels" in batch:

@@ -20,7 +20,8 @@ def as_openpcdet(batch: dict[str, Any], parts: Sequence[CloudRow]) -> dict[str, 
     for key in batch.keys() & {"voxel_coords", "voxel_num_points"}:
         batch[key] = batch[key].astype(np.float32)
     samples = [part.sample for part in parts]
-    if None not in (sizes := [sample.image_size for sample in samples]):
+    sizes = [sample.image_size for sample in samples]
+    if None not in sizes:
         batch["image_shape"] = np.array(sizes, np.int32)
     if all(sample.camera is not None for sample in samples):
         batch["calib"] = [Calibration(np.asarray(sample.camera)) for sample in samples]
@@ -74,7 +75,8 @@ def _moved(points: Array, matrix: Array) -> Array:
 def openpcdet_dataset(dm: Any) -> SimpleNamespace:
     """Return the `dataset` argument for OpenPCDet's `build_network`."""
     voxels = dm.voxels
-    if not (bounds := voxels.range if voxels else dm.point_range):
+    bounds = voxels.range if voxels else dm.point_range
+    if not bounds:
         raise ConfigError("OpenPCDet's models need a range. Set voxels, or point_range.")
     return SimpleNamespace(
         class_names=list(dm.class_names),

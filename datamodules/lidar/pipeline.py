@@ -57,7 +57,7 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
 
     Attributes:
         point_classes: The number of classes of the point labels, or 0 without such labels.
-        keep_points: The fixed number of points per sample: in training, and in evaluation.
+        keep_points: The fixed numbers of points per sample, for training and for evaluation.
         keep_voxels: The same, for points or voxel means that get their own regression targets.
         with_velocities: Whether boxes that have no velocities get unknown ones, so that all the
             batches of a mixture have the same keys.
@@ -168,7 +168,7 @@ class LidarPipeline(Pipeline[LidarSample, Scene]):
             velocities = np.where(known[:, None], traits["velocity"], 0)
             part.per_box["box_velocities"] = velocities.astype(np.float32)
 
-        real = len(points)
+        real = len(points)  # Any rows after this many are repeats or padding.
         if sizes := self.keep_points or self.keep_voxels:
             rng = plan.draws.generator("points") if plan.draws else None
             size = sizes[0] if training else sizes[1]

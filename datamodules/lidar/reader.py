@@ -123,7 +123,8 @@ class LidarReader(Reader):
 
     def add_point_labels(self, sample: LidarSample, files: Files, role: str) -> None:
         """Give the sample the classes in the file of `role`. Earlier scans' points get none."""
-        labels, count = self.read_point_labels(files), len(sample.points[: sample.own_points])
+        labels = self.read_point_labels(files)
+        count = len(sample.points[: sample.own_points])  # If `own_points` is None, all count.
         if labels.shape != (count,):
             scan = f"{files.path('scan')} has {count:,} points"
             raise damaged(files.path(role), f"has {len(labels):,} labels, but {scan}")

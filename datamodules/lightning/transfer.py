@@ -1,8 +1,8 @@
 """Moves our batches to the device in a Trainer, also when it was given loaders and no DataModule.
 
-Lightning lets only `datamodule=` finish a batch on the device, and rounds every float tensor to
-the training precision. So two methods of a running Trainer's plugins are wrapped. Other data
-passes through them as before.
+A batch is normalised on the device, but Lightning has a hook for that only with `datamodule=`. It
+also rounds every float tensor, even labels, to the training precision. So two methods of a running
+Trainer's plugins are wrapped. Other data passes through them as before.
 """
 
 import functools
@@ -43,6 +43,8 @@ def input_dtype(precision: Any) -> torch.dtype:
 
 
 class _Hidden:
+    """Wraps a tensor, so that a precision plugin does not convert it."""
+
     def __init__(self, tensor: torch.Tensor) -> None:
         self.tensor = tensor
 
@@ -75,10 +77,11 @@ def _members(data: Any) -> list[tuple[Any, Any]]:
 
 
 def _find(data: Any) -> Any:
-    """The `Finish` function of a batch of ours. For a collection, a dict of its members' ones."""
-    for value in data.values() if isinstance(data, dict) else ():
-        if isinstance(value, torch.Tensor) and value in _finishers:
-            return _finishers[value]
+    """The `Finish` function of a marked batch. For a collection, a dict of these by member."""
+    if isinstance(data, dict):
+        for value in data.values():
+            if isinstance(value, torch.Tensor) and value in _finishers:
+                return _finishers[value]
     return {key: found for key, member in _members(data) if (found := _find(member))}
 
 

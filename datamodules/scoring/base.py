@@ -44,7 +44,8 @@ class Scorer(ABC):
     def blank_pixel(self) -> Any:
         """A tensor with any valid prediction for one pixel, or None.
 
-        Before training, a run scores an image of it to find a crop that cuts off labelled pixels.
+        Before training, a run scores a prediction filled with this value. That detects a validation
+        crop which cuts off labelled pixels.
         """
         return None
 
@@ -110,7 +111,7 @@ def require_figure(name: str, value: float) -> None:
 def refuse_scores_without_labels(logged: Mapping[str, Any]) -> None:
     """Refuse what a model logged for an unlabelled test set, if it looks like scores.
 
-    A metric that has counted no label gives NaN or 0. Other figures, such as timings, may stand.
+    A metric that has counted no label gives NaN or 0. Other figures, such as timings, pass.
     """
     figures = {name: float(value) for name, value in logged.items()}
     empty = [name for name, value in figures.items() if math.isnan(value)]

@@ -64,6 +64,7 @@ class FlowScorer(Scorer):
         ours = self.pipeline.prediction_path(record, Path()).as_posix()
         inside = ours.partition("/")[2]
         submitted = self.pipeline.reader.submission_name(record) or inside
+        # Each layout is also accepted without its top folder.
         return [ours, submitted, submitted.partition("/")[2] or submitted, inside]
 
     def from_file(

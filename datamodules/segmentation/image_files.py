@@ -16,7 +16,10 @@ _LIKE_A_MASK = re.compile(r"(.+)[-_. ](masks?|labels?|gt|seg|segmentation|annota
 
 
 def masks_among(images: dict[str, str], suffix: str = "") -> dict[str, str]:
-    """The suffix of each name that is another's name plus `suffix`, or plus one like _mask."""
+    """Find the masks among `images`, and map each mask's name to its suffix.
+
+    A mask's name is another image's name, followed by `suffix` or by a usual one such as _mask.
+    """
     masks = {}
     for name, path in images.items():
         like = _LIKE_A_MASK.fullmatch(name)
@@ -44,9 +47,9 @@ def masks_below(tree: Tree, top: str, suffix: str, image_paths: dict[str, str]) 
     A `.npy` file may hold anything, so it counts only for an image that has no other mask.
     """
     masks = tree.below(top, re.escape(suffix) + MASK_SUFFIXES)
-    arrays = (
-        {} if image_paths.keys() <= masks.keys() else tree.below(top, re.escape(suffix) + r"\.npy")
-    )
+    if image_paths.keys() <= masks.keys():
+        return masks
+    arrays = tree.below(top, re.escape(suffix) + r"\.npy")
     return {name: path for name, path in arrays.items() if name in image_paths} | masks
 
 

@@ -49,7 +49,7 @@ def to_source_size(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> 
 
 
 def source_scores(prediction: Any, batch: Batch, row: int, grid: LabelGrid) -> Array | None:
-    """float32 [classes,h,w]: the scores behind `to_source_size`. None if classes were predicted."""
+    """float32 [classes,h,w]: the scores on the source's grid. None if classes were predicted."""
     values, to_values, _, size = _located(prediction, batch, row, grid)
     if values.ndim == 2:
         return None
@@ -97,7 +97,7 @@ def _checked(values: torch.Tensor, batch: Batch, row: int, grid: LabelGrid) -> t
     if not (scores or values.ndim == 2) or values.shape[-2:] not in (size, label_size):
         raise ConfigError(
             f"{subject} has shape {list(values.shape)}, but must be classes {list(size)} or scores"
-            f" {[grid.classes, *size]}, or a whole number of times coarser, padding included."
+            f" {[grid.classes, *size]}, padding included, or coarser by a whole factor."
         )
     if scores:
         if values.isnan().any():

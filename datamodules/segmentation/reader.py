@@ -64,7 +64,7 @@ class SegmentationReader(Reader):
         return files.data("label")
 
     def label_meaning(self) -> object:
-        """What decides how labels are decoded. Its repr is in the keys of cached statistics."""
+        """The settings that labels are decoded with. Their repr keys the cached statistics."""
         return self.mask_classes()
 
     def mask_classes(self) -> Classes:
@@ -76,9 +76,10 @@ class SegmentationReader(Reader):
 
 
 def named_alike(tree: Tree, split: str = "", ids: str = ".+", **paths: str) -> Iterator[Record]:
-    """A record for each id that has a file in any role, as in `image="images/{}.jpg"`.
+    """A record for each id that has a file in any role.
 
-    Only the names that match the regular expression `ids` count.
+    `paths` gives each role's path, with {} for the id, as in `image="images/{}.jpg"`. Only the ids
+    that match the regular expression `ids` count.
     """
     found: set[str] = set()
     for path in paths.values():
@@ -96,6 +97,8 @@ def listed_records(tree: Tree, list_path: str, split: str, **paths: str) -> Iter
 
 def listed_ids(tree: Tree, path: str) -> Iterator[str]:
     """The ids in a list file, if it exists. A line is an id, or begins with an image's path."""
-    for _, line in tree.lines(path) if tree.find(path) else ():
+    if not tree.find(path):
+        return
+    for _, line in tree.lines(path):
         name = line.split()[0].replace("\\", "/").rpartition("/")[2]
         yield name.rpartition(".")[0] or name

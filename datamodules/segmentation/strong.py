@@ -1,4 +1,4 @@
-"""The strong views of a row, made from its rendered image."""
+"""Renders a sample's strongly augmented views, from its image in the batch."""
 
 from collections.abc import Callable
 
@@ -34,7 +34,8 @@ def render_strong(
     render_label(partner, partner_spans[0], row, "partner_label")
     for name, ours in view.sample.further.items():
         theirs = partner.render_further(name, partner_spans[0]).values
-        theirs = theirs if partner is view else ours.apart(theirs)
+        if partner is not view:
+            theirs = ours.apart(theirs)  # the two samples' instance ids must differ
         row.put(f"partner_{name}", theirs, theirs.dtype, ours.fill)
 
     images = row.array("image_strong", (strong.views, *image.shape), image.dtype, fill)

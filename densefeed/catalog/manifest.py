@@ -88,7 +88,7 @@ class Manifest:
             if (store := store_at(folder, self.cache)).stamp(name) and not store.is_folder(name):
                 return store.read(name), store.name(name)
             raise ConfigError(
-                f"dataset.manifest is {self.location}, which is no file, in {self.store.root} or"
+                f"dataset.manifest is {self.location}, which is not a file, in {self.store.root} or"
                 " from the working folder. Give the table's path."
             )
         data, name = self.store.read(inside), self.store.name(inside)

@@ -103,7 +103,7 @@ def parse_maps(given: Mapping[str, Any], owner: str) -> Maps:
         if entry is None:
             continue
         if not name.isidentifier() or _TAKEN.fullmatch(name):
-            problem = "is taken, or is no plain word. Give the map another name, and its folder."
+            problem = "is taken, or is not a plain word. Give the map another name, and its folder."
             raise SettingError(owner, f"maps.{name}", problem)
         if not isinstance(entry, Mapping):
             raise SettingError(owner, f"maps.{name}", f"is {entry!r}. Write it as {_EXAMPLE}.")

@@ -14,7 +14,8 @@ from densefeed.transforms.lidar.boxes import count_points
 
 # A far or hidden object may have no points, but most objects in a scan have some.
 _FEWEST_FOR_AN_ERROR, _SHARE_FOR_AN_ERROR = 3, 0.75
-_SURELY_SEEN = 10  # points, as the dataset counts them; fewer may all lie on a tilted box's edge
+# A box is checked only if its label counts this many points. Fewer may all lie on a tilted edge.
+_SURELY_SEEN = 10
 _GROUND = 0.25  # this share of a box's height is skipped, as a misplaced box still holds road
 _ALIGNED = 0.5  # metres; most points of a scan lie this near to a point of the next
 _HUGE = 10, 50  # metres for the shortest and longest side; a traffic cone in cm exceeds both
@@ -72,7 +73,7 @@ def _problems(sample: LidarSample) -> Iterator[Problem]:
     is_as_stored = sample.camera is None and sample.origin is None
     if is_as_stored and (width := better_width(sample.points)):
         given = sample.points.shape[1]
-        cause = f"is read with {given} values a point, but its values repeat in kind every {width}"
+        cause = f"is read with {given} values a point, but similar values repeat every {width}"
         fix = f"If a point has {width} values, use lidar_folder with dataset.num_features={width}."
         # A multiple of the given width is only a warning, as a cycle of beams repeats like that.
         yield Problem("error" if width % given else "warning", "scan", cause, fix)

@@ -80,7 +80,8 @@ def _group(group: str, node: Node, kinds: list[list[str]], classes: list[Declare
     elif option:
         settings = _narrowed(settings, kinds)
         sizes = {getattr(cls, "default_size", None) for cls in classes}
-        if settings.get("size", "absent") is None and len(sizes) == 1 and None not in sizes:
+        uses_default_size = "size" in settings and settings["size"] is None
+        if uses_default_size and len(sizes) == 1 and None not in sizes:
             settings["size"] = list(sizes.pop() or ())
     if list(settings) == ["name"]:
         return settings["name"]
@@ -102,5 +103,6 @@ def _narrowed(node: Node, kinds: list[list[str]]) -> Node:
     for key, value in node.items():
         chosen = [version[key] for version in versions if key in version]
         if chosen:
-            narrowed[key] = chosen[0] if chosen.count(chosen[0]) == len(versions) else value
+            all_agree = chosen.count(chosen[0]) == len(versions)
+            narrowed[key] = chosen[0] if all_agree else value
     return narrowed

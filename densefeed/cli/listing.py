@@ -72,6 +72,7 @@ def parameters(name: str, option: str = "none") -> list[Parameter]:
     for field in dataclasses.fields(cls):
         factory = field.default_factory
         built_in = factory() if callable(factory) else field.default
+        # A step that the option does not name is switched off, so its probability is 0.
         default = node.get(field.name, 0 if field.name == "p" else built_in)
         written = "" if default is dataclasses.MISSING else _as_typed(default)
         found.append(Parameter(field.name, written, takes[field.name], notes.get(field.name, "")))
@@ -101,5 +102,6 @@ def _attributes(cls: type) -> dict[str, str]:
 
 
 def _as_typed(value: Any) -> str:
+    """A value as a user would type it in an override, with floats rounded to four decimals."""
     rounded = json.loads(json.dumps(value, default=str), parse_float=lambda x: round(float(x), 4))
     return json.dumps(rounded, separators=(",", ":")).replace('"', "")

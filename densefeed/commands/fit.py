@@ -30,7 +30,7 @@ class Fit(Command):
     """Trains, keeps `checkpoints/last.ckpt`, and reports the last or the best validation.
 
     Attributes:
-        skip_mismatched: Whether `init_from` leaves out the tensors of another shape than the
+        skip_mismatched: Whether `init_from` leaves out the tensors whose shape differs from the
             model's, such as a head for other classes. A warning names them.
     """
 
@@ -87,7 +87,7 @@ class Fit(Command):
             self._restore_best(job, model, trainer, best)
         record_scores(job, model, trainer)
         job.summary["curves"] = read_curves(job.folder)
-        # The run has succeeded, so a continuation's checkpoints now replace the earlier ones.
+        # If this run continued a finished one, its checkpoints may now replace that run's.
         if is_first_rank() and checkpoint == latest and checkpoint.exists():
             job.summary["checkpoint"] = str(checkpoint.replace(job.folder / CHECKPOINT))
         if best and "best" in job.summary:
@@ -172,6 +172,7 @@ def _checkpoint_to_write(job: Job, resumed: Path | None) -> Path:
     if resumed:
         assembly.refuse_double_colon("ckpt_path", resumed, "Rename it, or give a link to it.")
     resumes_this_run = resumed and resumed.resolve().is_relative_to(job.folder.resolve())
+    # Any resumed run may replace an unfinished run's checkpoint, but not a finished run's.
     may_replace = resumes_this_run if done else resumed
     if last.exists() and not may_replace:
         raise ConfigError(

@@ -26,10 +26,14 @@ class Report(Command):
     def run(self, job: Job) -> None:
         folders = run_folders(self.runs)
         overrides = job.summary["overrides"]
-        unused = [w for w in overrides if re.split(r"[.=]", w.lstrip("+~"))[0] not in _USED]
+        unused = [override for override in overrides if _top_level_key(override) not in _USED]
         if text := shlex.join(unused):
             warn(f"A report takes its settings from the runs, so {text} has no effect.")
         report_on(folders, job)
+
+
+def _top_level_key(override: str) -> str:
+    return re.split(r"[.=]", override.lstrip("+~"))[0]
 
 
 def run_folders(runs: Sequence[str] | str) -> list[Path]:

@@ -55,8 +55,8 @@ class Score(Command):
                 advice = "Check that the dataset's settings choose the same samples."
             kind = "test" if split == "test" else "validation"
             warn(
-                f"{folder} has {counted(len(saved.extra), 'file')} of no {kind} sample, not"
-                f" scored: {some(saved.extra)}. {advice}"
+                f"{folder} has {counted(len(saved.extra), 'file')} of no {kind} sample:"
+                f" {some(saved.extra)}. Such files are not scored. {advice}"
             )
         if missing := [f"{sample} ({name})" for sample, name in saved.missing.items()]:
             boxes = any(name.endswith(".txt") for name in saved.missing.values())

@@ -109,7 +109,7 @@ def _datamodule(
             own.setdefault("classes", recipe.get("classes"))
         if key := min(values.keys() - _fields(cls), default=""):
             raise ConfigError(
-                f"{key} is set, but is no setting for {cls.task} data. Set it to null."
+                f"{key} is set, but is not a setting for {cls.task} data. Set it to null."
                 f" {suggest(key, sorted(_fields(cls) - node.keys() - RENAMED.keys()))}"
             )
     factory = cls

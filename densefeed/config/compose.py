@@ -112,7 +112,7 @@ def allow_named_step(parsed: Override) -> Override:
 
 
 def _compose_choices(choices: tuple[str, ...]) -> DictConfig:
-    """The result is cached only if all of the options are ours, and only until a file is edited."""
+    """Compose the choices. If all are our own options, this is cached until a file is edited."""
     for choice in choices:
         key, _, name = choice.partition("=")
         if name not in option_names(key.partition("@")[0]):
@@ -147,7 +147,8 @@ def warn_of_ignored(settings: Node) -> None:
         if group == "aug" or not isinstance(node, dict) or not node.get("_option_"):
             continue
         option = node["_option_"]
-        for name in node if option["name"] == "none" else option.get("ignores", ()):
+        ignored = node if option["name"] == "none" else option.get("ignores", ())
+        for name in ignored:
             if name[0] != "_" and _is_set(node[name]):
                 warn(
                     f"{group}.{name} has no effect under {group}={option['name']}. Choose an"
@@ -284,7 +285,9 @@ def _unknown_setting(key: str, typed: dict[str, str]) -> ConfigError:
 
 
 def _keys(node: Any, prefix: str = "") -> Iterator[str]:
-    for key, value in node.items() if isinstance(node, dict) else ():
+    if not isinstance(node, dict):
+        return
+    for key, value in node.items():
         if not key.startswith("_"):
             yield prefix + key
             yield from _keys(value, f"{prefix}{key}.")

@@ -24,7 +24,8 @@ def resolve(config: Any, only: Callable[[str], object] = bool) -> Any:
 
 
 def _resolve_into(plain: Any, config: Any, only: Callable[[str], object]) -> None:
-    for key in plain if isinstance(plain, dict) else range(len(plain)):
+    keys = plain if isinstance(plain, dict) else range(len(plain))
+    for key in keys:
         written = plain[key]
         if isinstance(written, dict | list):
             _resolve_into(written, config[key], only)

@@ -139,7 +139,7 @@ def build_value(value: Any, kinds: Sequence[str], where: str) -> Any:
 
 
 def build_steps(node: Mapping[str, Any], kinds: Sequence[str]) -> dict[str, Any]:
-    """Build the steps of `aug`, except any that is null or has no `p` for this kind of data."""
+    """Build the steps of `aug`, except any that is null or whose `p` is only for other data."""
     steps = {}
     for name, step in node.items():
         if name[0] == "_" or step is None:

@@ -64,7 +64,10 @@ def read_option(group: str, name: object, recipe: Node | None = None) -> Node:
 
 
 def _with_parents(group: str, name: object) -> Node:
-    """Our options extend only options of the same group, and list `_self_` last."""
+    """An option, merged over the options in its defaults list.
+
+    This relies on two rules of `conf/`: those options are in the same group, and `_self_` is last.
+    """
     if name not in option_names(group):
         raise ConfigError(f"{group} has no option {name}. {suggest(name, option_names(group))}")
     option: Node = parse_yaml(config_text(f"{group}/{name}"))

@@ -130,7 +130,9 @@ def _parse(data: bytes, path: str) -> Any:
         return decode(json.dumps(json.loads(data.decode(), parse_constant=lambda _: None)))
     except (msgspec.DecodeError, ValueError, RecursionError) as error:
         encoding = "" if isinstance(error, msgspec.ValidationError) else " in UTF-8"
-        raise DataError(f"{path} is no COCO file{encoding} ({error}). Export it again.") from None
+        raise DataError(
+            f"{path} is not a COCO file{encoding} ({error}). Export it again."
+        ) from None
 
 
 def _is_cvat(annotation: Any) -> bool:

@@ -199,7 +199,7 @@ def _decode_flo5(data: bytes, path: PathLike) -> Array:
             flow = file["flow"]
             if len(flow.shape) != 3 or flow.shape[2] != 2:
                 raise DataError(
-                    f"{path} holds flow of shape {flow.shape}, not [H,W,2]. Save it so."
+                    f"{path} holds flow of shape {flow.shape}, not [H,W,2]. Save it in that shape."
                 )
             check_size(path, *flow.shape[:2])
             if flow.nbytes > MOST_INFLATION * len(data):

@@ -106,7 +106,7 @@ def decode_plane(data: bytes, path: PathLike) -> Array:
     number, line = (decode_lines(data, path) or [(1, "")])[-1]
     plane = np.array(parse_numbers(line.split(), path, number))
     if len(plane) != 4 or abs(plane[1]) <= max(1e-6, math.hypot(plane[0], plane[2])):
-        raise _malformed(path, "does not end in the four numbers a b c d of a plane near the level")
+        raise _malformed(path, "does not end in the four numbers a b c d of a nearly level plane")
     return np.asarray(plane / math.copysign(math.hypot(*plane[:3]), -plane[1]))
 
 

@@ -29,7 +29,7 @@ def parse(data: bytes, path: str) -> dict[str, Any]:
         for shape in file["shapes"]:
             shape["label"] = "" if shape["label"] is None else clean_name(str(shape["label"]))
     except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise damaged(path, f"is no LabelMe file ({type(error).__name__}: {error})") from None
+        raise damaged(path, f"is not a LabelMe file ({type(error).__name__}: {error})") from None
     return file
 
 

@@ -13,8 +13,8 @@ MOST_INFLATION = 1032  # the deflate format's highest compression ratio
 def check_point_count(path: PathLike, points: int) -> None:
     if not 0 <= points <= MAX_POINTS:
         raise DataError(
-            f"{path} claims {points:,} points, outside the limit of {MAX_POINTS:,}. If it is whole,"
-            " cut it into tiles."
+            f"{path} claims {points:,} points, outside the limit of {MAX_POINTS:,}. If it is not"
+            " damaged, cut it into tiles."
         )
 
 

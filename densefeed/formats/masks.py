@@ -143,7 +143,8 @@ def _from_tiff(file: tiff.Tiff) -> StoredMask:
 def _from_bands(values: Array, file: tiff.Tiff) -> StoredMask:
     white = 2 ** min(file.bits, 16) - 1
     transparent = _transparent(values[..., -1] * (255 / white)) if file.alpha else None
-    colors = values[..., : file.bands - file.alpha if file.grey else 3]
+    color_bands = file.bands - file.alpha if file.grey else 3
+    colors = values[..., :color_bands]
     if not file.grey and colors.dtype == np.uint16 and file.bits == 16:
         return _from_16_bit_rgb(colors, transparent)
     if not file.grey and file.readable and colors.dtype == np.uint8 and file.bits == 8:
@@ -151,7 +152,8 @@ def _from_bands(values: Array, file: tiff.Tiff) -> StoredMask:
     if (colors != colors[..., :1]).any():
         raise _layered(file.path, f"{colors.shape[2]} bands that differ")
     if file.inverted and colors.dtype == np.uint8:
-        # The labels may be the numbers or the displayed greys, so it is treated as a palette.
+        # The file shows 0 as white. A palette keeps both the stored numbers and the shown greys,
+        # since either may be the labels.
         greys = np.linspace(255, 0, white + 1).round().astype(np.uint8)
         return StoredMask(colors[..., 0], greys[:, None].repeat(3, 1), transparent=transparent)
     return StoredMask(colors[..., 0], white=white, transparent=transparent)
@@ -159,7 +161,7 @@ def _from_bands(values: Array, file: tiff.Tiff) -> StoredMask:
 
 def _layered(path: PathLike, layers: str) -> DataError:
     return DataError(
-        f"{path} has {layers}, and a mask has one. If each marks a class, save one image that"
+        f"{path} has {layers}, but a mask has one. If each marks a class, save one image that"
         " gives every class a number of its own."
     )
 

@@ -93,7 +93,10 @@ def _check_array(body: memoryview, order: str, path: PathLike) -> None:
         return
     flags, _ = struct.unpack(f"{order}II", parts[0][1])
     array_class = flags & 0xFF
-    plain = (6 if array_class == _SPARSE else 4) + bool(flags & _COMPLEX_FLAG)
+    # A plain array's elements are its flags, shape, name and values. A sparse one adds two indices.
+    plain = 6 if array_class == _SPARSE else 4
+    if flags & _COMPLEX_FLAG:
+        plain += 1  # the imaginary part
     count = _CONTAINERS.get(array_class, plain)
     values, members = parts[:count], parts[count:]
     _require(len(values) == count and all(kind in _VALUE_TYPES for kind, _ in values))

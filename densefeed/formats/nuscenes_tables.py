@@ -69,7 +69,8 @@ class _Columns:
         tokens = by[column]
         positions = np.searchsorted(self._sorted, tokens)
         found = np.append(self._sorted, _NO_TOKEN)[positions] == tokens
-        if lost := int((np.where(tokens == _NO_TOKEN, not optional, ~found)).sum()):
+        is_wrong = np.where(tokens == _NO_TOKEN, not optional, ~found)
+        if lost := int(is_wrong.sum()):
             raise DataError(
                 f"In {lost:,} rows of {by.name}, {column} names no row of {self.name}. The tables"
                 f" must all be of one release. {_RESTORE}"
@@ -107,7 +108,7 @@ def rotations(quaternions: Array) -> Array:
 def index_tables(
     store: Store, paths: Mapping[str, str], by_scan: bool = False
 ) -> Iterator[tuple[str, Array]]:
-    """Named arrays from the tables at `paths`. Boxes are included if it has the `BOX_TABLES`.
+    """Named arrays from the tables at `paths`. They include boxes if `BOX_TABLES` are there.
 
     For each key frame: `token`, `scene`, `scan` (a row of the next group), `ego` [3].
     For each LIDAR_TOP scan: `file`, `time` (s), `previous` (or -1), `pose` [4,4] (to global).
@@ -193,8 +194,8 @@ def _boxes(store: Store, paths: Mapping[str, str], frames: _Columns) -> Iterator
 def track_velocities(centres: Array, times: Array, previous: Array, following: Array) -> Array:
     """float64 [N,3]: each box's velocity from the previous box of its track to the following one.
 
-    Those two are given as rows, or -1 where the box itself takes that place. `centres` are in the
-    global frame. A velocity is NaN if the boxes are too many seconds apart.
+    `previous` and `following` hold row numbers. Where one is -1, the box itself is used. `centres`
+    are in the global frame. A velocity is NaN if the boxes are too many seconds apart.
     """
     rows = np.arange(len(times), dtype=np.int32)
     first, last = (np.where(end < 0, rows, end) for end in (previous, following))

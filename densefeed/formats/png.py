@@ -96,8 +96,8 @@ def _walk(data: bytes, path: PathLike) -> Iterator[tuple[bytes, memoryview]]:
             raise damaged(path, "is a damaged PNG: a checksum is wrong")
         if kind[:1].isupper() and kind not in _CRITICAL:
             raise DataError(
-                f"{path} has the chunk {kind.decode('latin-1')!r}, which is no part of the standard"
-                " and may change what its pixels mean. Save it again as a standard PNG."
+                f"{path} has the chunk {kind.decode('latin-1')!r}, which is not part of the"
+                " standard and may change what its pixels mean. Save it again as a standard PNG."
             )
         yield kind, view[offset : end + 4]
         offset = end + 4
@@ -134,7 +134,7 @@ def _unfilter(filtered: Array, pixels: Array, channels: int) -> bool:
 def _undo_single(kind: int, deltas: Array, above: Array, row: Array) -> None:
     left = corner = 0
     for x in range(len(row)):
-        up = 0 + above[x]
+        up = 0 + above[x]  # Adding 0 makes it a signed integer, as in `_undo_paeth`.
         guess = left if kind == 1 else (left + up) >> 1 if kind == 3 else _paeth(left, up, corner)
         left, corner = (deltas[x] + guess) & 255, up
         row[x] = left

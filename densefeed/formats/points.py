@@ -64,9 +64,9 @@ def decode_cloud(data: bytes, path: PathLike, features: int = 4) -> Array:
             f" {features} values."
         )
     if has_doubtful_width(points) and (better := better_width(points)):
-        cause = f"read with {features} values a point, but the values repeat in kind every {better}"
+        cause = f"read with {features} values a point, but similar values repeat every {better}"
         fix = f"If a point has {better} values, {_OTHER_WIDTH}={better}."
-        # A sensor that fires its beams in turn also repeats, after a whole number of points.
+        # Values also repeat if a sensor fires its beams in turn, but only after whole points.
         if better % features or not follows_beams(points):
             raise DataError(f"{path} is {cause}. {fix} If it has {features}, use numpy.save.")
     return points
@@ -111,8 +111,8 @@ def _decode_npy(data: bytes, path: PathLike, features: int) -> Array:
     if dtype.kind not in "fiu" or len(shape) != 2 or shape[1] != features:
         raise DataError(
             f"{path} holds {dtype} of shape {shape}, but must hold numbers of shape"
-            f" (N, {features}). Save it so, or with dataset=lidar_folder, set dataset.num_features"
-            " to its number of columns."
+            f" (N, {features}). Save it in that shape, or use dataset=lidar_folder and set"
+            " dataset.num_features to its number of columns."
         )
     check_point_count(path, shape[0])
     values = header.values(data, path)

@@ -34,7 +34,8 @@ def decode_raster(data: bytes, path: PathLike, indices: bool = False) -> Raster:
         file = tiff.Tiff(data, path)
         if _has_values(file) or (indices and file.indexed):
             return file.raster()
-        return Raster(tiff_rgb(file)[..., : 1 if file.grey and file.bands < 3 else 3], 8)
+        channels = 1 if file.grey and file.bands < 3 else 3
+        return Raster(tiff_rgb(file)[..., :channels], 8)
     if indices and (image := open_image(data, path)).mode in ("P", "1"):
         try:
             return Raster(np.atleast_3d(np.asarray(image).astype(np.uint8)), 8)
@@ -47,6 +48,7 @@ def decode_raster(data: bytes, path: PathLike, indices: bool = False) -> Raster:
 
 
 def _has_values(file: tiff.Tiff) -> bool:
+    """Whether to read the stored values as they are, and not convert the file to 8-bit RGB."""
     return file.readable or (file.bands > 3 and not file.cmyk)
 
 
@@ -86,7 +88,7 @@ def decode_bands(
 def decode_gaps(data: bytes, path: PathLike, bands: Bands | None, no_data: float | None) -> Array:
     """uint8 [H,W]: 1 where the chosen `bands` have no data. `no_data` is the file's tag."""
     raster = decode_raster(data, path, indices=True)._replace(no_data=no_data)
-    if raster.values.shape[2] > 1:  # a single band, such as palette indices, serves for all
+    if raster.values.shape[2] > 1:  # with one band, such as palette indices, there is no choice
         raster = raster.select(bands, path)
     return without_data(raster, raster.values).view(np.uint8)
 
@@ -110,8 +112,9 @@ def decode_map(
         )
     with np.errstate(invalid="ignore", over="ignore"):
         result = values.astype(dtype)
-    rounds = values.dtype.kind == result.dtype.kind == "f"
-    if values.dtype != result.dtype and not rounds and (lost := known & (result != values)).any():
+    both_float = values.dtype.kind == result.dtype.kind == "f"  # these may be rounded
+    must_be_exact = values.dtype != result.dtype and not both_float
+    if must_be_exact and (lost := known & (result != values)).any():
         fitting = "float32" if values[lost][0] % 1 else "int64"
         raise DataError(
             f"{path} holds {values[lost][0]}, which {dtype} cannot. Set {setting}.dtype={fitting}."

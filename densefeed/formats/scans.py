@@ -65,7 +65,8 @@ class Scan(NamedTuple):
             return cls(array)
         has_field_origin = array.dtype == np.int8
         start = 8 * (features if has_field_origin else 3)
-        count = (len(array) - start) // (4 * features + labelled)
+        point_bytes = 4 * features + (1 if labelled else 0)
+        count = (len(array) - start) // point_bytes
         origins, points, labels = np.split(array, [start, start + 4 * features * count])
         origins = origins.view(np.int64)
         return cls(
@@ -153,7 +154,7 @@ def _field_origin(name: str, values: Array, path: PathLike) -> int:
 def _origin(xyz: Array, asked: Origin | None) -> Array:
     if isinstance(asked, tuple):
         return np.array(asked, np.int64)
-    some = xyz[:: 1 + len(xyz) // 4096]
+    some = xyz[:: 1 + len(xyz) // 4096]  # at most 4096 points
     some = some[(np.abs(some) < 1e15).all(1)]  # this drops NaN too
     # The median is used, since a sensor's stray returns may lie anywhere.
     middle = np.median(some, 0).round().astype(np.int64) if len(some) else np.zeros(3, np.int64)
@@ -173,8 +174,10 @@ def _default_fields(fields: Fields, features: int, path: PathLike) -> list[str]:
             f" read. Set dataset.fields, such as [x,y,z,intensity], from: {', '.join(fields)}."
         )
     present = set(map(_key, fields))
-    intensity = [name for name in _INTENSITY if name in present][: features - 3]
-    if features > 3 and not intensity:
+    if features == 3:
+        return ["x", "y", "z"]
+    intensity = [name for name in _INTENSITY if name in present][:1]
+    if not intensity:
         warn(
             f"Clouds in {os.path.dirname(path)} have no intensity, so the fourth value of their"
             f" points is 0. To read others or fewer, set dataset.fields from: {', '.join(fields)}."
@@ -190,5 +193,8 @@ def _field(fields: Fields, name: str | int, path: PathLike, setting: str) -> Arr
 
 
 def _key(name: str) -> str:
-    """PDAL writes ReturnNumber for return_number, and CloudCompare scalar_Return_Number."""
+    """A field's name in a form that is the same for every tool's spelling.
+
+    PDAL writes return_number as ReturnNumber, and CloudCompare writes scalar_Return_Number.
+    """
     return name.lower().removeprefix("scalar_").replace("_", "")

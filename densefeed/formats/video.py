@@ -1,4 +1,4 @@
-"""Reads single frames of a video through PyAV. Each equals that frame of a straight decode.
+"""Reads single frames of a video through PyAV, with the same pixels as a decode from the start.
 
 A frame is found by its packet, and never by a time or a frame rate. Every packet goes to the
 decoder with its own position as its timestamp, which comes back on the frame that it holds.
@@ -231,7 +231,7 @@ def _upright(pixels: Array, frame: Any, name: str) -> Array:
         return pixels
     (xx, yx, _), (xy, yy, _), _ = np.sign(np.frombuffer(bytes(stored), np.int32).reshape(3, 3))
     if (xx or yy) and (xy or yx):
-        raise DataError(f"{name} is turned by no multiple of 90 degrees. Encode it again upright.")
+        raise DataError(f"{name} is not turned by a multiple of 90 degrees. Encode it upright.")
     if xy or yx:
         return pixels.swapaxes(0, 1)[:: yx or 1, :: xy or 1]
     return pixels[:: yy or 1, :: xx or 1]

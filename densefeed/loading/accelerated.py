@@ -35,7 +35,8 @@ class Accelerated:
     """One loader under one Accelerator. It is also that loader's `batch_sampler`.
 
     Attributes:
-        end_of_dataloader: Whether the last batch is out. accelerate then ends an accumulation.
+        end_of_dataloader: Whether the last batch has been yielded. accelerate then ends its
+            gradient accumulation.
         remainder: The rows of the last batch, over all ranks, that `gather_for_metrics` keeps.
             With 0 it keeps all.
     """
@@ -128,5 +129,5 @@ class Accelerated:
             "collate_fn": lambda batch: batch,
             "num_workers": 0,  # of the plain DataLoader; our own workers still make the batches
             "persistent_workers": False,
-            "generator": torch.Generator(),  # or that loader would draw from the model's generator
+            "generator": torch.Generator(),  # so that it does not draw from the model's generator
         }

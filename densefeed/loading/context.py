@@ -84,7 +84,7 @@ class LoaderContext:
 
     @property
     def seed(self) -> int:
-        """The `seed` setting. If it is unset, the seed that training began with, or the host's."""
+        """The `seed` setting. If unset, the seed that training began with, or `host_seed`."""
         if self.given_seed is not None:
             return self.given_seed
         return host_seed() if self.tracker.seed is None else self.tracker.seed
@@ -123,13 +123,17 @@ class LoaderContext:
 
     def order(self) -> TrainingOrder:
         sources = self.sources("train")
-        drawn = zip(self._choosers, sources, strict=True)
-        sizes = [len(chooser if isinstance(chooser, Sized) else s.index) for chooser, s in drawn]
+        sizes = [
+            len(chooser) if isinstance(chooser, Sized) else len(source.index)
+            for chooser, source in zip(self._choosers, sources, strict=True)
+        ]
         counts = pass_counts(sizes, [s.repeat for s in sources], [s.weight for s in sources])
         if pattern := self._pattern():
             counts = counts_for_pattern(sources, pattern)
-        epoch = (self.shard(), self.steps_per_epoch, sources[0].rollout)
-        return TrainingOrder(sizes, counts, self.seed, *epoch, pattern, self._choosers)
+        shard, rollout = self.shard(), sources[0].rollout
+        return TrainingOrder(
+            sizes, counts, self.seed, shard, self.steps_per_epoch, rollout, pattern, self._choosers
+        )
 
     def _pattern(self) -> LabelledPattern | None:
         sources = self.sources("train")
@@ -247,9 +251,14 @@ class LoaderContext:
 
 
 def _describe(sources: Sequence[Source]) -> str:
-    return " + ".join(
-        f"{len(s.index)} samples {s.index.digest()} x{s.weight or s.repeat:g}"
-        + (f" in {s.rollout}" if s.rollout else "")
-        + (f" by {s.sampling}" if s.sampling else "")
-        for s in sources
-    )
+    """Checkpoints store this text, so it must not change."""
+    texts = []
+    for source in sources:
+        index = source.index
+        text = f"{len(index)} samples {index.digest()} x{source.weight or source.repeat:g}"
+        if source.rollout:
+            text += f" in {source.rollout}"
+        if source.sampling:
+            text += f" by {source.sampling}"
+        texts.append(text)
+    return " + ".join(texts)

@@ -1,4 +1,4 @@
-"""The seed that an unset `seed` follows: the one that the program gave to `seed_everything`."""
+"""The default for `seed`, which is the seed that the program gave to `seed_everything`."""
 
 import os
 import weakref
@@ -8,14 +8,14 @@ import torch.distributed
 
 from densefeed.loading.process_group import group_store, in_process_group
 
-# For each process group: this rank's latest seed, how many it has had, and rank 0's at that time.
+# For each process group: this rank's latest seed, the number of seeds so far, and rank 0's seed.
 _agreed: weakref.WeakKeyDictionary[Any, tuple[int, int, int]] = weakref.WeakKeyDictionary()
 
 
 def host_seed() -> int:
-    """It is 0 if `seed_everything` was not called, and on every rank it is rank 0's.
+    """The seed that rank 0 gave to `seed_everything`, or 0 if that was not called.
 
-    Programs often add the rank to their seed, but all ranks must cut their batches from one order.
+    Programs often add the rank to their seed, but all ranks must shuffle the samples alike.
     """
     if "PL_GLOBAL_SEED" not in os.environ:
         return 0
@@ -25,7 +25,7 @@ def host_seed() -> int:
     group = torch.distributed.group.WORLD
     latest, count, agreed = _agreed.get(group, (None, 0, own))
     if own != latest:
-        # Through the group's store and not a broadcast, so that rank 0 may look at data alone.
+        # A broadcast would hang if only rank 0 loads data, so the seed goes through the store.
         store, key = group_store(), f"densefeed/{count}"
         if torch.distributed.get_rank() == 0:
             store.set(key, str(own))

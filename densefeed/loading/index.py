@@ -104,14 +104,15 @@ class Index:
         return text.decode(errors="surrogateescape").split("\0")
 
     def _settle_repeats(self, id_hashes: Array) -> None:
-        """A record that is listed again counts once. Two that share only an id are ambiguous."""
+        """Drop exact duplicates, and note different records with the same id as ambiguous."""
         order = np.argsort(id_hashes, kind="stable")
         ties = np.flatnonzero(np.diff(id_hashes[order]) == 0)
         seen: dict[str, list[Record]] = {}
         repeats = []
         for row in np.union1d(order[ties], order[ties + 1]):
             record = self[row]
-            if record in (earlier := seen.setdefault(record.id, [])):
+            earlier = seen.setdefault(record.id, [])
+            if record in earlier:
                 repeats.append(row)
                 continue
             earlier.append(record)
@@ -128,7 +129,7 @@ class Index:
 
 
 def file_stamps(index: Index) -> str:
-    """A digest that changes with any file of `index`, for the key of what is derived from them."""
+    """A digest that changes whenever a file of `index` does. Cache keys include it."""
     digest = hashlib.blake2b(digest_size=16)
     for record in index:
         for path in record.files.values():

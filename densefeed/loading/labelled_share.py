@@ -28,15 +28,17 @@ def pattern_for_share(share: float, sources: Sequence[Source], batch_size: int) 
 
 
 def counts_for_pattern(sources: Sequence[Source], pattern: LabelledPattern) -> list[int]:
-    """How many samples each source gives to a pass.
+    """How many samples each source gives to one pass over the data.
 
-    A pass lasts until every sample of both kinds has occurred. The kind that ends first repeats.
+    A pass lasts until every labelled and every unlabelled sample has occurred. Whichever of the two
+    kinds runs out first is repeated.
     """
     weights: dict[str, float] = defaultdict(float)  # a part's weight applies to both kinds
     parts = [source.name.partition("/")[0] for source in sources]
     for part, source in zip(parts, sources, strict=True):
         weights[part] += source.weight or 0
     counts, marked = np.zeros(len(sources), int), np.array(pattern.marked)
+    # For each kind: a mask of its sources, and its number of positions in one period.
     kinds = [(marked, pattern.labelled), (~marked, pattern.period - pattern.labelled)]
     for members, _ in kinds:
         numbers = np.flatnonzero(members).tolist()
@@ -47,6 +49,7 @@ def counts_for_pattern(sources: Sequence[Source], pattern: LabelledPattern) -> l
         )
     periods = max(math.ceil(counts[members].sum() / slots) for members, slots in kinds)
     for members, slots in kinds:
+        # Scale the counts up to fill the periods. Rounding the running sum keeps the total exact.
         ends = counts[members].cumsum()
         counts[members] = np.diff(ends * (periods * slots) // ends[-1], prepend=0)
     return list(counts.tolist())

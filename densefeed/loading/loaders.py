@@ -39,7 +39,7 @@ class Loader(DataLoader[Any]):
         vars(self).update(num_workers=workers.count, persistent_workers=True)
 
     def __iter__(self) -> Iterator[Batch]:  # type: ignore[override]
-        vars(self)["batch_size"] = self.dataset.shard().batch_size  # the ranks may be up by now
+        vars(self)["batch_size"] = self.dataset.shard().batch_size  # the ranks may have started
         self._follow_accelerator()
         return self._accelerated.batches() if self._accelerated else self.dataset.stream()
 
@@ -63,7 +63,7 @@ class Loader(DataLoader[Any]):
 
     @property
     def _is_accelerate_prepared(self) -> bool:
-        """`Accelerator.prepare` asks this, and on a yes it returns the loader as it is."""
+        """If this is true, `Accelerator.prepare` returns the loader unchanged."""
         self._follow_accelerator()
         return self._accelerated is not None
 

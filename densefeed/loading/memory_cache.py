@@ -97,7 +97,7 @@ class SharedMemoryCache(StoringCache):
             self._cap_reached()
 
     def _append(self, key: str, stamp: Stamp, array: Array) -> bool:
-        """Whether the array is in the cache now."""
+        """Add the array unless it is cached already. Returns False if there is no room."""
         self._index_new_entries()
         if key in self._entries and self._entries[key][0] == stamp:
             return True

@@ -61,7 +61,7 @@ class Pipeline(ABC, Generic[S, P]):
         """The sample that a record's files hold."""
 
     def verify(self, sample: S, files: Files) -> None:
-        """Check the output of a user's own decoder or `read`. Tests check our own."""
+        """Check the output of a user's own decoder or `read`. It is not called for ours."""
 
     def complete(self, sample: S, files: Files) -> S:
         """Add what several tasks read in the same way, such as further maps."""
@@ -146,7 +146,8 @@ class Source:
         kind: "rest" means the samples that `dataset.subset` left out, used without labels.
         sampling: Chooses its training samples, in place of shuffling them.
         alter: Changes each sample as it is read, given its record's id.
-        members: All the records, if a sample joins several. `index` then has each sample's first.
+        members: All the records, if a sample joins several. `index` then has the first record of
+            each sample.
     """
 
     index: Index

@@ -16,12 +16,12 @@ from densefeed.samples import Array, Record
 
 Fill: TypeAlias = float | Literal["edge"]
 
-SMALL_BYTES = 1 << 16  # malloc recycles these by itself
+SMALL_BYTES = 1 << 16  # malloc reuses the memory of smaller arrays by itself
 _SPARE_BLOCKS = 24
 
 
 class Memory:
-    """Hands out arrays, and reuses one's block only when nothing refers to the array any more.
+    """Allocates arrays, and reuses an array's memory once nothing refers to the array any more.
 
     Page faults in new memory take about as long as rendering a sample into it.
     """
@@ -40,7 +40,8 @@ class Memory:
         if size < SMALL_BYTES:
             return np.empty(shape, dtype)
         block = self._take(size)
-        # Through a memoryview, so that views and tensors keep the lease alive, not just the block.
+        # NumPy makes a view refer to the memory's owner. With a memoryview in between, views and
+        # tensors refer to `lease` and not to `block`, so `lease` lives as long as any of them.
         lease = np.frombuffer(block.data, dtype, count)
         leases, spare = self._leases, self._spare
 
@@ -54,7 +55,8 @@ class Memory:
     def tensor(self, array: Array) -> torch.Tensor:
         if not self.pinned:
             return torch.from_numpy(array)
-        # torch holds a pinned block back for a copy in flight only if the tensor is on its storage.
+        # torch must not reuse a pinned block during a copy to the device. It notices that copy only
+        # if the tensor uses the block's own storage.
         owner: Any = array
         while isinstance(owner, np.ndarray):
             owner = owner.base

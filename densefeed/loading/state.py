@@ -21,7 +21,7 @@ _OLDER_SPLITS = (
 def pack(progress: Progress, identity: dict[str, Any], **noted: dict[str, Any]) -> dict[str, Any]:
     """Plain values only, so that the checkpoint loads with `weights_only`.
 
-    `noted` are groups of settings that may differ on resuming, which then warns.
+    `noted` are groups of settings that may differ on resuming. A difference gives a warning.
     """
     position = {"epoch": progress.epoch, "consumed": progress.consumed}
     texts = {group: {k: str(v) for k, v in values.items()} for group, values in noted.items()}
@@ -47,7 +47,7 @@ def find(checkpoint: Path) -> dict[str, Any]:
 
 
 def unpack(saved: dict[str, Any], identity: dict[str, Any]) -> Progress:
-    """The saved progress. It is refused if the samples were in another order than today's."""
+    """The saved progress. It is refused if the current settings order the samples differently."""
     version = saved.get("densefeed_state_version")
     if version != FORMAT_VERSION:
         raise ConfigError(

@@ -1,4 +1,4 @@
-"""Worker threads: pools that always end, and batches whose samples they share."""
+"""Pools of worker threads, and batches whose samples are made on several threads."""
 
 import itertools
 import os
@@ -17,11 +17,12 @@ from densefeed.loading.rows import Memory, Rows
 from densefeed.storage.turns import taking_turn
 
 _NAME = "densefeed-worker"
-_WAITING_FOR_EACH, _MOST_WAITING = 32, 128
+_WAITING_FOR_EACH, _MOST_WAITING = 32, 128  # threads for remote files: per worker, and in all
 _MOST_SECONDS_TO_EXIT = 5
 
 _lock = threading.RLock()  # a pool may be closed by a garbage collection inside the lock
-_opencv_threads: list[int] = []  # what each live pool found, so the first is the user's setting
+# OpenCV's thread count at the start of each open pool. The first is the user's setting.
+_opencv_threads: list[int] = []
 _unfinished: set[Future[Any]] = set()
 _started: set[threading.Thread] = set()
 
@@ -34,7 +35,7 @@ def samples_under_way(count: int, remote: bool) -> int:
 
 
 class _Pool(ThreadPoolExecutor):
-    """For `remote` files it has more threads, of which `count` compute while the others wait."""
+    """A pool of `count` threads. For `remote` files it has more, but only `count` run at once."""
 
     def __init__(self, count: int, start: Callable[[], None] | None, remote: bool) -> None:
         def start_thread() -> None:
@@ -59,7 +60,7 @@ class _Pool(ThreadPoolExecutor):
 def thread_pool(
     count: int, start: Callable[[], None] | None = None, remote: bool = False
 ) -> Iterator[ThreadPoolExecutor]:
-    """On leaving, drops the work that has not begun and waits for the rest."""
+    """Open a pool. Leaving the block cancels the work that has not begun, and awaits the rest."""
     with opencv_threads_off():
         pool = _Pool(count, start, remote)
         try:
@@ -72,7 +73,7 @@ def thread_pool(
 
 @contextmanager
 def opencv_threads_off() -> Iterator[None]:
-    """OpenCV's own threads spin between calls, on cores that are all in use, and hang in a fork."""
+    """Switch OpenCV's threads off, since they waste CPU time between calls and hang in a fork."""
     with _lock:
         _opencv_threads.append(cv2.getNumThreads())
         if len(_opencv_threads) == 1:  # the call is unsafe while another pool's workers run
@@ -91,7 +92,8 @@ def wait_for_idle() -> None:
     while running := [future for future in _unfinished.copy() if not future.done()]:
         wait(running, timeout=0.1)  # `wait` is not told of a future that a shutdown cancels
     # A thread outlives its `join` briefly. It then frees OpenCV's data under a global mutex.
-    deadline = time.monotonic() + _MOST_SECONDS_TO_EXIT  # its id may have gone to a new thread
+    # The wait is limited, because the system may have given its id to a new thread.
+    deadline = time.monotonic() + _MOST_SECONDS_TO_EXIT
     while _forget_exited_threads() and time.monotonic() < deadline:
         time.sleep(0.001)
 

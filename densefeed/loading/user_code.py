@@ -66,10 +66,12 @@ def snapshot(source: Source) -> Snapshot:
 
 
 class _Inspection(Walk):
-    """A walk `by_user` covers all that a user's code leads to. The other stops at that code.
+    """Walks over the objects that a source's steps refer to.
+
+    With `by_user`, it follows everything. Otherwise it stops at each of the user's objects.
 
     Attributes:
-        users_objects: The objects at which it stopped.
+        users_objects: The user's objects at which it stopped.
         obstacle: The first thing that it could not follow, as `Snapshot` describes it.
     """
 

@@ -38,8 +38,8 @@ from densefeed.loading.threads import (
 from densefeed.samples import Draws
 
 NOTICE = struct.Struct("3q")
-"""All that goes through a pipe: a slot's number, and the span of the message in that slot. A write
-this short is atomic, so all the workers can share one pipe in each direction."""
+"""The only data that goes through a pipe: a shared-memory slot's number, and where the message is
+in that slot. A write this short is atomic, so all workers can share one pipe in each direction."""
 
 _SECONDS_BETWEEN_LOOKS_AT_PARENT = 0.2
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
@@ -82,7 +82,7 @@ def fork(work: Callable[[], None]) -> int:
     is not used, because it refuses to start children from a daemon, as a sweep's jobs may be.
     """
     parent, on_main_thread = os.getpid(), threading.current_thread() is threading.main_thread()
-    wait_for_idle()  # or the child could inherit a lock that one of our threads is holding
+    wait_for_idle()  # otherwise the child could inherit a lock that one of our threads is holding
     prepare_for_fork()
     _flush()
     with opencv_threads_off(), warnings.catch_warnings():
@@ -126,7 +126,7 @@ def _run_child(
 
 
 def _keep_freed_memory() -> None:
-    """By default glibc returns a sample's arrays to the system, and faults them in for the next."""
+    """Make glibc keep freed memory. Otherwise each sample's arrays cause new page faults."""
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
         mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         mallopt(_M_TRIM_THRESHOLD, 64 << 20)
@@ -220,7 +220,10 @@ class Worker:
 
 
 def _release_pipes(but: Sequence[int]) -> None:
-    """A program that the parent writes to, such as ffmpeg, waits until all copies are closed."""
+    """Release the inherited pipes, except those in `but`.
+
+    A program that reads from the parent, such as ffmpeg, waits until all copies of its pipe close.
+    """
     null = os.open(os.devnull, os.O_RDWR)
     with suppress(OSError):
         for descriptor in map(int, os.listdir("/proc/self/fd")):
@@ -231,7 +234,10 @@ def _release_pipes(but: Sequence[int]) -> None:
 
 
 def _seed_globals(seed: int, key: Key) -> None:
-    """The process is ours alone, so steps that use the global generators can repeat too."""
+    """Seed the global generators, so that steps that use them are reproducible too.
+
+    This is safe because a worker process does not share them with the model.
+    """
     if key.epoch is None:
         seed = 0
     rng = Draws(seed, key.epoch or 0, key.position).generator("globals")

@@ -119,11 +119,11 @@ class Workers:
                 yield batch
 
     def _start_thread(self) -> None:
-        if self.cuda is not None:  # or pinning would open a context on device 0
+        if self.cuda is not None:  # otherwise pinning would open a context on device 0
             torch.cuda.set_device(self.cuda)
 
     def _depth(self, batch: Batch, remote: bool) -> int:
-        """Enough batches ahead to keep every thread busy, within the budget of bytes."""
+        """How many batches to prefetch: enough for every thread, but within `prefetch_bytes`."""
         size = sum(value.nbytes for value in batch.values() if isinstance(value, torch.Tensor))
         wanted = 1 + math.ceil(samples_under_way(self.count, remote) / len(batch["id"]))
         return max(1, min(wanted, self.prefetch_bytes // max(size, 1)))

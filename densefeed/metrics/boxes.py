@@ -113,7 +113,7 @@ def _thresholds(
         given = dict.fromkeys(names, given)
     for name, iou in given.items():
         if name not in names:
-            raise ConfigError(f"min_iou names {name}, which is no class. {suggest(name, names)}")
+            raise ConfigError(f"min_iou names {name}, which is not a class. {suggest(name, names)}")
         if not 0 < iou <= 1:
             raise ConfigError(f"min_iou is {iou} for {name}, but must be above 0, up to 1.")
     return tuple(float(given.get(name, _usual_threshold(name))) for name in names)

@@ -12,7 +12,7 @@ _COARSEST = 64
 def is_coarser(shape: Sequence[int], size: Sequence[int]) -> bool:
     """Whether `shape` is `size` divided by one stride for both sides, rounded up or down.
 
-    A prediction of any other shape has more likely lost its padding, and must not be enlarged.
+    Any other shape probably means that the padding was cut off, so it must not be enlarged.
     """
     if len(shape) != 2 or len(size) != 2 or tuple(shape) == tuple(size) or min(shape) < 2:
         return False

@@ -101,7 +101,8 @@ class Matching:
         self._penalised = eligible.copy()  # each is a false positive unless a label takes it
         self._penalised[result[near & (labels[TYPE, label] == _DONT_CARE)]] = False
         kept = near & related[label] & (eligible | small)[result]
-        self._label, self._result = label, result = label[kept], result[kept]
+        label, result = label[kept], result[kept]
+        self._label, self._result = label, result
         self._counts = self.valid[label] & eligible[result]  # the pairs that can be true positives
         self._closeness = overlaps[kept] * eligible[result]
         self._alike = (1 + np.cos(labels[ALPHA, label] - results[ALPHA, result])) / 2
@@ -116,7 +117,7 @@ class Matching:
         for found, score in enumerate(ranked, start=1):
             if found == len(ranked) or (found + 1) / needed - recall >= recall - found / needed:
                 chosen.append(score)
-                recall += 1 / (SLOTS - 1)  # the devkit adds too, and the rounding decides ties
+                recall += 1 / (SLOTS - 1)  # summed as in the devkit, since rounding decides ties
         return chosen
 
     def tally(self, threshold: float) -> tuple[int, int, float]:

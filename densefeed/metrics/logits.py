@@ -29,10 +29,10 @@ def is_binary(scores: Tensor, classes: int, axis: int) -> bool:
 
 
 def evidence_in(values: Tensor) -> Tensor:
-    """int64 [2], which adds up over batches and ranks.
+    """Two flags, as int64 [2], so that they can be summed over batches and ranks.
 
-    It tells whether a value is outside 0 to 1, and whether a value would be the second class as a
-    logit, but the first class as a probability.
+    The first says that a value is outside 0 to 1. The second says that a value would mean the
+    second class as a logit, but the first class as a probability.
     """
     outside = (values < -_ROUNDING) | (values > 1 + _ROUNDING)
     disputed = (values > 0) & (values <= 0.5)

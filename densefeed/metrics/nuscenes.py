@@ -19,7 +19,8 @@ _ERRORS = ("ate", "ase", "aoe", "ave", "aae")
 _UNDEFINED = {"traffic_cone": ("aoe", "ave", "aae"), "barrier": ("ave", "aae")}
 _RECALLS = np.linspace(0, 1, 101)
 _FIRST, _LEAST_PRECISION = 11, 0.1  # recall and precision count only above 10%
-_CLASS, _SCORE, _HITS, _WIDTH = 0, 1, 2, 11  # a result's columns; its errors follow its hits
+# A result's row holds its class, its score, a hit flag for each of `_LIMITS`, and its `_ERRORS`.
+_CLASS, _SCORE, _HITS, _WIDTH = 0, 1, 2, 11
 
 
 class NuScenesScores(Scores):

@@ -117,9 +117,14 @@ class BaselineModel(LightningModule):
         optimizer = torch.optim.AdamW(self.parameters(), self.lr, weight_decay=1e-4)
         steps = max(1, int(self.trainer.estimated_stepping_batches))
         warmup = max(1, steps // 10)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: min((step + 1) / warmup, max(0.02, 1.1 * (1 - step / steps)), 1)
-        )
+
+        def factor(step: int) -> float:
+            """A linear warm-up, and then a linear decay to 2% of the learning rate."""
+            rise = (step + 1) / warmup
+            decay = max(0.02, 1.1 * (1 - step / steps))
+            return min(rise, decay, 1)
+
+        schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, factor)
         return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
 

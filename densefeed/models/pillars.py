@@ -119,7 +119,8 @@ class PillarProbe(BaselineModel):
     def predict(self, batch: Batch) -> list[dict[str, Tensor]]:
         logits, codes = self(batch["points"], len(batch["id"]))
         heat, classes = logits.sigmoid().max(1)
-        peaks = (heat * (heat == functional.max_pool2d(heat, 3, 1, 1))).flatten(1)
+        is_peak = heat == functional.max_pool2d(heat, 3, 1, 1)
+        peaks = (heat * is_peak).flatten(1)
         scores, cells = peaks.topk(min(_MOST_BOXES, peaks.shape[1]))
         code = codes.take_along_dim(cells[..., None], 1)
         yaw = torch.atan2(code[..., 8:9], code[..., 6:7]) / 2

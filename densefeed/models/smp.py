@@ -38,7 +38,7 @@ class SmpSegmenter(Segmenter):
                 f"model.weights is {weights}, but timm's weights are chosen in the encoder's name,"
                 " as in timm/resnet18.a1_in1k. Set it to imagenet to use them, or to null for none."
             )
-        chosen = True if weights and name.startswith("tu-") else weights
+        chosen = True if weights and name.startswith("tu-") else weights  # timm takes only a flag
         try:
             self.network = smp.create_model(arch, name, chosen, dm.channels, self.classes)
             wanted = smp.encoders.get_preprocessing_params(name, weights) if weights else {}

@@ -75,7 +75,9 @@ def _cells(counts: Array, totals: Array, cell: int, font_size: int) -> Image.Ima
     step = cell if numbered else 5 * cell
     pixels[::step] = pixels[:, ::step] = pixels[-1] = pixels[:, -1] = _RULE
     picture = Image.fromarray(pixels)
-    for row, column in np.argwhere(shares >= 0.005) if numbered else ():
+    if not numbered:
+        return picture
+    for row, column in np.argwhere(shares >= 0.005):
         text = f"{max(1, 100 * shares[row, column]):.0f}"
         x = int(column) * cell + (cell - text_width(text, font_size)) // 2 + 1
         y = int(row) * cell + (cell - font_size - 3) // 2

@@ -21,7 +21,7 @@ def draw(dm: Any, shot: Shot) -> Strip:
     panels["image"] = mark_padding(frames[0].transpose(1, 2, 0), first_padding)
     for name, (values, _) in shot.sample.maps().items():
         known = values[np.isfinite(values)]
-        if values.ndim == 2 and name in batch and len(known):
+        if name in batch and len(known):
             ends = float(known.min()), float(known.max())
             panels[f"source {name}, {ends[0]:.3g} to {ends[1]:.3g}"] = _shades(values, ends)
             panels[name] = _shades(batch[name][0].numpy(), ends)
@@ -29,7 +29,7 @@ def draw(dm: Any, shot: Shot) -> Strip:
 
 
 def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Example:
-    """Take the prediction [H,W] for the sample's first map, and colour both on one scale."""
+    """Colour the sample's first map and its prediction, each [H,W,...], on one scale."""
     name = next(iter(sample.maps()))
     truth = as_float64(batch[name][0])
     known = truth[np.isfinite(truth)]
@@ -59,7 +59,14 @@ def with_further_maps(strip: Strip, shot: Shot) -> Strip:
 
 
 def _shades(values: Array, ends: tuple[float, float]) -> Array:
-    """Colour the values from `ends[0]` to `ends[1]`. Values that are not finite are black."""
-    levels = np.interp(np.nan_to_num(values), ends, (0, 255)).astype(np.uint8)
-    colors = cv2.applyColorMap(levels, cv2.COLORMAP_VIRIDIS)[..., ::-1]
-    return np.where(np.isfinite(values)[..., None], colors, 0).astype(np.uint8)
+    """Colour a map [H,W,...] from `ends[0]` to `ends[1]`. Values that are not finite are black.
+
+    Three channels are shown as red, green and blue. Otherwise only the first channel is shown.
+    """
+    values = values.reshape(*values.shape[:2], -1)
+    if values.shape[2] != 3:
+        values = values[..., :1]
+    colors = np.interp(np.nan_to_num(values), ends, (0, 255)).astype(np.uint8)
+    if values.shape[2] == 1:
+        colors = np.asarray(cv2.applyColorMap(colors, cv2.COLORMAP_VIRIDIS))[..., ::-1]
+    return np.where(np.isfinite(values).all(2, keepdims=True), colors, 0).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""A zip or tar file, read without unpacking it. Reads are by byte range, so threads can overlap."""
+"""A zip or tar file, read without unpacking it. Threads can read byte ranges of it at once."""
 
 import bz2
 import lzma
@@ -38,7 +38,10 @@ _open_indexes = weakref.WeakValueDictionary[tuple[str, Stamp], ArchiveIndex]()
 
 
 class Archive(Volume):
-    """The archive at `path` in `host`, which must keep its `stamp`. Its index goes in `cache`."""
+    """The archive at `path` in the store `host`. Its index is saved in the folder `cache`.
+
+    A read fails if the file has changed since `stamp` was taken.
+    """
 
     def __init__(self, host: Store, path: str, stamp: Stamp, cache: Path) -> None:
         self._host, self._path, self._stamp, self._cache = host, path, stamp, cache
@@ -69,7 +72,7 @@ class Archive(Volume):
             raise absent_file(name)
         if member.method not in _READABLE:
             problem = _UNREADABLE.get(member.method, f"is compressed by method {member.method}")
-            raise DataError(f"{name} {problem}. Unpack the archive, or pack it again without that.")
+            raise DataError(f"{name} {problem}. Unpack the archive, or make a plain zip or tar.")
         end = member.size if count is None else min(member.size, start + count)
         compressed = member.method > zipfile.ZIP_STORED
         needed = max(member.packed, member.size) if compressed else end - start
@@ -122,8 +125,10 @@ class Archive(Volume):
 
     def _packed(self, name: str, member: Member, start: int, count: int) -> bytes:
         """A range of a zip member's compressed bytes. They follow a header of unknown length."""
-        at_once = start < _SMALL_BYTES and (self.remote or count < _SMALL_BYTES)
-        data = self._range(member.offset, _ROOM_FOR_HEADER + (start + count if at_once else 0))
+        first_read = _ROOM_FOR_HEADER
+        if start < _SMALL_BYTES and (self.remote or count < _SMALL_BYTES):
+            first_read += start + count
+        data = self._range(member.offset, first_read)
         magic, *lengths = _HEADER.unpack_from(data.ljust(_HEADER.size))
         if magic != b"PK\3\4":
             raise damaged(name, "is damaged: it is not where the archive's table says")

@@ -152,6 +152,7 @@ class Bucket(Volume):
             return found
 
         if found := self._connection.ask(self.name(top), everything):
+            # This listing replaces those below `top`. A folder that it lacks is now empty.
             below, requests = f"{top}/".lstrip("/"), list(self._listed.items())
             self._listed = {f: recursive for f, recursive in requests if not f.startswith(below)}
             self._listed[top] = True

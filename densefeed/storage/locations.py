@@ -76,7 +76,7 @@ def _open(location: str, cache: Path | None) -> Store:
         host = Bucket(url[0], path).at("")
     elif scheme := re.match(r"(\w\w+)://", location):
         raise ConfigError(
-            f"{scheme[0]} is no kind of URL that densefeed reads. Use s3://, gs://, az://, or"
+            f"{scheme[0]} is not a kind of URL that densefeed reads. Use s3://, gs://, az://, or"
             " https:// for an archive, or mount it as a folder."
         )
     else:
@@ -89,5 +89,5 @@ def _open(location: str, cache: Path | None) -> Store:
             archive = Archive(host, file, stamp, cache or cache_folder(None))
             return archive.at("/".join(parts[end:]))
     if on_the_web:
-        raise DataError(f"{location} is no .zip or .tar on that server. Give the URL of one.")
+        raise DataError(f"{location} is not a .zip or .tar on that server. Give the URL of one.")
     return host.at(path) if url else Folder(str(local))

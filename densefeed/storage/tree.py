@@ -120,6 +120,7 @@ class Tree:
             if name != stored:
                 listed.respelt[name] = stored
         listed.names.sort()
+        # Two files can have the same clean name only if one of them was respelt.
         for name, following in itertools.pairwise(listed.names if listed.respelt else ()):
             if name == following:
                 both = sorted(each for each in self._names(folder) if _clean(each) == name)

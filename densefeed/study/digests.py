@@ -54,7 +54,7 @@ class FileDigests:
         """The digest of the files' contents, in order. It does not depend on their location.
 
         Roles are read from the smallest to the largest, so labels come first, up to `MOST_BYTES`.
-        The remaining files count by size and modification time, as all do if `read` is false.
+        For the remaining files, or all if `read` is false, only size and modification time count.
         """
         stamps = self._stamped(files)
         present = {file: stamp for file, stamp in stamps.items() if stamp}

@@ -212,7 +212,8 @@ class StoredJob:
         if "inputs" in self.summary:
             return Inputs.from_json(self.summary["inputs"])
         # Releases up to 0.2.0 kept their digests in the summary and in job.json.
-        digests = {f"data/{s}": d for s, d in self.summary.get("data_digests", {}).items()}
+        by_split = self.summary.get("data_digests", {})
+        digests = {f"data/{split}": digest for split, digest in by_split.items()}
         if stamp := self.spec.stamp:
             scores = self.summary.get("command") == "score"
             digests["predictions/prediction_dir" if scores else "weights/ckpt_path"] = stamp

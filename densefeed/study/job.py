@@ -75,7 +75,10 @@ class Job:
 class Command:
     """The base class of every value of `command=`. Its fields are the command's settings.
 
-    The class variables say whether it handles SIGTERM itself, and whether it runs a model and logs.
+    Attributes:
+        saves_on_sigterm: Whether the command handles SIGTERM itself.
+        logs: Whether it uses the `logger` setting.
+        runs_model: Whether it runs a model, and so uses the `inference` settings.
     """
 
     saves_on_sigterm: ClassVar[bool] = False
@@ -97,7 +100,8 @@ def run_job(config: DictConfig) -> float | str | None:
     hydra = HydraConfig.get()
     folder = Path(hydra.runtime.output_dir)
     trains = hydra.runtime.choices["command"] == "fit"
-    with requeuing(is_first_rank()) if trains else nullcontext(), attempt(config, folder) as found:
+    requeue = requeuing(is_first_rank()) if trains else nullcontext()
+    with requeue, attempt(config, folder) as found:
         if found is Found.ANOTHER_COMMAND:
             return BUSY
         if found is Found.RESULT:

@@ -127,6 +127,7 @@ class _Launcher:
         folders = [job.folder for job in jobs]
         SweepReport.asked |= set(folders)
         left = {folder: spec.overrides for folder, spec in zip(folders, specs, strict=True)}
+        # Run the unfinished jobs. Wait for any that another command holds, and then look again.
         while left := {folder: left[folder] for folder in left if not finished(folder)}:
             left = self._run(left)
             for folder in left:  # another command is running these jobs, and may yet be killed
@@ -278,6 +279,7 @@ def _datamodule(config: DictConfig) -> Any:
     """Build the DataModule of a job that has not started."""
     from densefeed.config.build import build  # imported late, since it imports torch
 
-    names = [str(key) for key in config if key != "hydra"]  # only a running job can resolve that
+    # Only a running job can resolve Hydra's own settings.
+    names = [str(key) for key in config if key != "hydra"]
     with resolving(config):
         return build(**as_plain(OmegaConf.masked_copy(config, names)))

@@ -79,7 +79,7 @@ class SweepFolder:
         return same_job(spec.settings, wanted.settings, today, wanted.swept)
 
     def _equivalent(self, wanted: JobSpec, taken: Collection[StoredJob]) -> list[StoredJob]:
-        """The stored jobs that differ only in form. Those in `taken` belong to other jobs."""
+        """The stored jobs whose settings differ but have the same effect, except those `taken`."""
         settings = effective(wanted.settings)
 
         def is_equivalent(job: StoredJob) -> bool:
@@ -208,7 +208,6 @@ def _prediction_folder(settings: Settings) -> str | None:
 def _write_the_same_files(first: Settings, second: Settings) -> bool:
     """Whether two jobs write the same files. Jobs on different samples may share a folder."""
     names = (name for name in first | second if name.split(".")[0] in _SAMPLE_SETTINGS)
-    shared = _prediction_folder(first) is not None and _prediction_folder(
-        first
-    ) == _prediction_folder(second)
+    folder = _prediction_folder(first)
+    shared = folder is not None and folder == _prediction_folder(second)
     return shared and all(first.get(name) == second.get(name) for name in names)

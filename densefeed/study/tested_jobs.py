@@ -23,7 +23,7 @@ from densefeed.study.folder import BEST_CHECKPOINT, CHECKPOINT, StoredJob, job_f
 from densefeed.study.identity import same_job
 from densefeed.study.inputs import Inputs
 
-# The same test may be asked for from another folder, or on other devices.
+# These settings are not compared, since a test is the same from another folder or on other devices.
 _PLACEMENT = re.compile(
     r"ckpt_path|command\.runs|num_gpus|trainer\.(accelerator|devices|num_nodes|strategy|_option_.*)"
     r"|.*\.root"
@@ -42,8 +42,9 @@ def trained_jobs(folders: Sequence[Path]) -> list[StoredJob]:
 def config_for(job: StoredJob) -> DictConfig:
     """The config of the running command, as if it had been given the job's checkpoint.
 
-    Nothing is imported that the checkpoint alone could not import. An override of a `_target_`
-    applies only to the jobs that used that target, since a study may compare several.
+    The settings come from the checkpoint, so its limits on which classes may be imported apply. An
+    override of a `_target_` applies only to the jobs that used that target, since a study may
+    compare several.
     """
     path = job.folder / (BEST_CHECKPOINT if "best" in job.summary else CHECKPOINT)
     quoted = QuotedString(escape(str(path.absolute())), Quote.single).with_quotes()

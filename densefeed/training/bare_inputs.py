@@ -110,10 +110,10 @@ def _bare(settings: Node, typed: Collection[str], path: Path, store: Store) -> D
     dm: DataModule = cls(root=store if is_file else root, **values)
     listing = dm.catalog.datasets()[""].listing
     if is_file and not len(listing.test):
-        raise DataError(f"{root} is no input for {cls.task}. Give {_INPUTS[cls.task]}.")
+        raise DataError(f"{root} is not an input for {cls.task}. Give {_INPUTS[cls.task]}.")
     (source,) = dm.catalog.sources("test")
     if len(listing.labelled):
-        raise DataError(f"{root} has labels, so it is no bare folder of inputs.")
+        raise DataError(f"{root} has labels, so it is not a bare folder of inputs.")
     require_like_training(stored, source)
     if in_view:
         raise ConfigError(

@@ -100,7 +100,7 @@ def _run_key(job: Job) -> str:
 
 
 def log_start(job: Job, trainer: Any) -> None:
-    """Send the settings and the preview to the selected logger, once for each of its runs."""
+    """Send the settings and the preview to the selected logger, unless its run is resumed."""
     kind = _kind(job)
     if is_first_rank() and kind in _CLASSES:
         with _startup_errors(kind):
@@ -139,7 +139,7 @@ class LogMetrics:
         self._prefix = f"{prefix}{logger.LOGGER_JOIN_CHAR}" if prefix else ""
         self._options = {name: arguments[name] for name in arguments.keys() & {"synchronous"}}
         self._names: dict[str, str] = {}
-        # A server may keep its runs in files too.
+        # Only a database is sure not to use the file store. A tracking server may use it.
         self._in_files = not str(arguments["tracking_uri"]).startswith(_DATABASES)
 
     def __call__(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
@@ -154,7 +154,11 @@ class LogMetrics:
         logger.experiment.log_batch(run_id=logger.run_id, metrics=batch, **self._options)
 
     def _storable(self, name: str) -> str:
-        """A name that MLflow accepts. If `epe` is a file, `epe/s0-10` becomes `epe.s0-10`."""
+        """A name that MLflow accepts.
+
+        In its file store, `epe` cannot be both a file and a folder. So once `epe` has been logged,
+        `epe/s0-10` becomes `epe.s0-10`.
+        """
         taken = set(self._names.values()) if self._in_files else set()
         stored = ""
         for part in name.split("/"):
@@ -189,10 +193,12 @@ def read_curves(run: Path) -> dict[str, list[list[float]]]:
     curves: dict[str, list[list[float]]] = defaultdict(list)
     for (name, step), logged in values.items():
         curves[name] += [[float(step), value] for value in logged]
-    return {
-        name: [part.mean(0).tolist() for part in np.array_split(p, min(len(p), _MOST_CURVE_POINTS))]
-        for name, p in curves.items()
-    }
+    return {name: _shortened(points) for name, points in curves.items()}
+
+
+def _shortened(points: list[list[float]]) -> list[list[float]]:
+    parts = np.array_split(points, min(len(points), _MOST_CURVE_POINTS))
+    return [part.mean(0).tolist() for part in parts]
 
 
 def _read_log(path: Path) -> dict[tuple[str, int], list[float]]:

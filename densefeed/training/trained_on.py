@@ -47,8 +47,9 @@ class _TrainedArea:
     def __init__(self, training: TrainingSet, kind: str) -> None:
         self.hashes: set[int] = set(training[kind].tolist()) if kind in training else set()
         windows = defaultdict(list)
-        for key, *window in training["windows"].tolist() if "windows" in training else ():
-            windows[key].append(window)
+        if "windows" in training:
+            for key, *window in training["windows"].tolist():
+                windows[key].append(window)
         self._windows: dict[int, Array] = {key: np.array(each).T for key, each in windows.items()}
 
     def touches(self, key: int, tile: Tile | None) -> bool:
@@ -92,7 +93,7 @@ def _windows(tiles: Iterable[tuple[int, Tile | None]]) -> set[tuple[int, ...]]:
 
 
 def _has_windows(training: TrainingSet, windows: set[tuple[int, ...]]) -> bool:
-    """Whether the set has all these windows. No windows stand for whole images."""
+    """Whether the set covers all these windows. An empty `windows` means whole images."""
     if "windows" not in training:
         return True
     return bool(windows) and windows <= set(map(tuple, training["windows"].tolist()))
@@ -180,8 +181,8 @@ def _in_sets(sources: Sequence[Source], sets: Sequence[TrainingSet]) -> set[str]
 def _renamed_copies(dm: DataModule, sets: Sequence[TrainingSet]) -> set[str]:
     """The ids of the samples to score whose first file was trained on under another path.
 
-    Under the same path, the id decides. A benchmark is scored as it was published, even if its
-    splits have a picture in common.
+    A file under the same path is left to `_in_sets`. A benchmark is scored as it was published,
+    even if its splits have a picture in common.
     """
     split = dm.splits[-1]
     if all(d.listing.is_benchmark for d in dm.catalog.provider(split).datasets().values()):
@@ -197,7 +198,7 @@ def _renamed_copies(dm: DataModule, sets: Sequence[TrainingSet]) -> set[str]:
 
 
 class _Contents(NamedTuple):
-    """Hashes of a sample's first file: of its bytes, and of those and its path."""
+    """Two hashes of a sample's first file: of its bytes alone, and of its bytes with its path."""
 
     alone: int
     with_path: int
@@ -219,7 +220,8 @@ def _contents(dm: DataModule, index: Index) -> dict[str, _Contents]:
 
 def _paths(record: Record) -> list[str]:
     """A sample's first file, and its flow file, which Sintel's two passes share."""
-    return [path for n, (role, path) in enumerate(record.files.items()) if not n or role == "flow"]
+    files = enumerate(record.files.items())
+    return [path for position, (role, path) in files if position == 0 or role == "flow"]
 
 
 def _keys(record: Record) -> list[int]:

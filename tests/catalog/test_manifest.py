@@ -86,7 +86,7 @@ def test_a_mistake_names_its_line(photos, old, new, message):
 
 
 def test_a_table_that_is_absent_or_twice_there_is_refused(photos, tmp_path, monkeypatch):
-    with pytest.raises(ConfigError, match="which is no file"):
+    with pytest.raises(ConfigError, match="which is not a file"):
         photos(manifest="other.csv").setup()
     monkeypatch.chdir(tmp_path / "p")
     save(tmp_path / "p/pairs.csv", "image,label")

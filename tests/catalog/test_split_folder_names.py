@@ -39,7 +39,7 @@ def test_two_folders_for_one_split_are_refused(tmp_path, write):
 
 
 def test_flow_outside_the_split_folders_is_reported(tmp_path):
-    with pytest.warns(DataWarning, match="dev is no split's folder"):
+    with pytest.warns(DataWarning, match="dev is not named like a split"):
         assert len(flow(tmp_path, ("train", "val", "dev")).ids("train")) == 2
 
 

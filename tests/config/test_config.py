@@ -203,7 +203,7 @@ def test_a_step_is_ablated_or_added_by_name(tmp_path, monkeypatch):
         ("dataset=segmentation_folder dataset.classes=[2011_09_26,b]", "unless it is quoted"),
         ("dataset.root=/data/Sintel", "as in dataset=sintel"),
         ("dataset=synthetic_lidar aug=raft", "aug=raft does not fit lidar data"),
-        ("label_stride=8", "label_stride is set, but is no setting for flow data"),
+        ("label_stride=8", "label_stride is set, but is not a setting for flow data"),
         ("val_dataset=synthetic_segmentation", "must be a flow dataset"),
         ("cache=true", "Choose from: disk, memory, none"),
         ("aug=raft aug.color.brightness=[0.6,1.4]", "aug.color.brightness takes another form"),

@@ -47,7 +47,7 @@ def test_an_unusable_outline_is_explained(segmentation, box, message):
 @pytest.mark.parametrize(
     ("name", "ids", "message"),
     [
-        (None, (1, 1), r"is no COCO file \(.*categories\[0\]\.name"),
+        (None, (1, 1), r"is not a COCO file \(.*categories\[0\]\.name"),
         ("rust", (5, 1), "image_id 5, which is not in its images"),
         ("rust", (1, 5), "category_id 5, which is not in its categories"),
     ],

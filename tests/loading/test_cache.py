@@ -334,7 +334,7 @@ def test_with_no_writable_home_data_is_built_in_a_private_folder(tmp_path, monke
     monkeypatch.delenv("DENSEFEED_CACHE")
     monkeypatch.setattr("platformdirs.user_cache_dir", lambda _: str(blocked))
     monkeypatch.setattr(tempfile, "tempdir", str(shared.parent))
-    with pytest.warns(DataWarning, match="cannot be written, so .* stands in") as caught:
+    with pytest.warns(DataWarning, match="cannot be written, so .* is used instead") as caught:
         folders = [
             Path(SyntheticFlowDataModule(num_samples=count).listing.store.root) for count in (1, 2)
         ]

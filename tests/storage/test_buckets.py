@@ -319,5 +319,5 @@ def test_a_missing_library_and_an_unknown_scheme_give_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "obstore", None)
     with pytest.raises(ConfigError, match=r"needs obstore.*pip install .*buckets"):
         densefeed.load("dataset=sintel", "dataset.root=s3://data/a").setup()
-    with pytest.raises(ConfigError, match="hdfs:// is no kind of URL"):
+    with pytest.raises(ConfigError, match="hdfs:// is not a kind of URL"):
         store_at("hdfs://127.0.0.1/a")

@@ -6,6 +6,7 @@ import torch
 
 from densefeed import transforms as T
 from densefeed.datamodules import SyntheticFlowDataModule
+from densefeed.datamodules.lightning.packages import Callback
 from densefeed.metrics import EndPointError
 from tests.support.batches import fingerprints
 
@@ -65,3 +66,34 @@ def toy_class(package="pytorch_lightning"):
 
 def toy_trainer(package="pytorch_lightning", **flags):
     return importlib.import_module(package).Trainer(**QUIET | flags)
+
+
+def plain_batches(dm, epochs):
+    loader = dm.train_dataloader()
+    return [fingerprints(dm.to_device(batch, "cpu")) for _ in range(epochs) for batch in loader]
+
+
+class SaveEverywhere(Callback):
+    """Saves wherever ModelCheckpoint can: after a step, a validation and an epoch."""
+
+    def __init__(self, folder):
+        self.folder, self.saved = folder, []
+
+    def save(self, trainer, model, moment):
+        path = self.folder / f"{len(self.saved)}-{moment}.ckpt"
+        trainer.save_checkpoint(path)
+        self.saved.append((path, len(model.seen)))
+
+    def on_train_batch_start(self, trainer, *_):
+        self.step = trainer.global_step
+
+    def on_train_batch_end(self, trainer, model, *_):
+        if trainer.global_step > self.step:
+            self.save(trainer, model, "step")
+
+    def on_validation_end(self, trainer, model):
+        if model.seen:
+            self.save(trainer, model, "validation")
+
+    def on_train_epoch_end(self, trainer, model):
+        self.save(trainer, model, "epoch")

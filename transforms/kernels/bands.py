@@ -13,7 +13,7 @@ _f = np.float32
 
 @kernel
 def warp(source: Array, to_source: Map, spans: Array, nearest: bool, out: Array) -> None:
-    """[h,w,C] to float32 [C,H,W] within the spans, by any affine map."""
+    """Resample [h,w,C] into float32 [C,H,W] within the spans, by any affine map."""
     xx, xy, x0, yx, yy, y0 = to_source
     height, width, bands = source.shape
     for y in range(len(spans)):

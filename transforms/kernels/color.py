@@ -136,6 +136,7 @@ def _mean_grey(frames: Array, spans: Array, program: Array, means: Array) -> flo
 
 @kernel
 def _lift(levels: Array, values: Array) -> None:
+    """Convert uint8 `levels` to fixed-point `values`. `_round` converts them back."""
     for x in range(len(levels)):
         values[x] = _i(levels[x]) << 4
 
@@ -148,7 +149,7 @@ def _round(values: Array, levels: Array) -> None:
 
 @kernel
 def _run(program: Array, means: Array, r: Array, g: Array, b: Array) -> None:
-    """Each operation covers the length of `r`."""
+    """Run `program` in place on the first `len(r)` fixed-point values of `r`, `g` and `b`."""
     for line in range(len(program)):
         operation, amount = program[line, 0], program[line, 1]
         if operation == MULTIPLY:

@@ -13,7 +13,10 @@ _UNKNOWN_BITS = int(np.float32(UNKNOWN_FLOW).view(np.int32))
 
 @vectorised
 def mark_unknown(source: Buffer, start: Vector, ahead: Vector, marked: Buffer, x: Vector) -> None:
-    """Copy `COLUMNS` vectors with NaN for each unknown value, and prefetch `ahead` of them."""
+    """Copy `COLUMNS` flow vectors from `start`, and replace each unknown value by NaN.
+
+    It also prefetches the source, `ahead` pixels further on.
+    """
     source.prefetch((start + ahead) * 2)
     values = source.load(start * 2, 2 * COLUMNS)
     # The bits of positive floats are ordered as their values are, and all ones is a NaN.
@@ -52,9 +55,10 @@ def write_flow(
     valid: Buffer,
     y: Vector,
 ) -> None:
-    """Blend two `rows` of `lines`, [rows,2,N], and write `2 * COLUMNS` vectors of the output.
+    """Blend two `rows` of `lines`, [rows,2,N], and write `2 * COLUMNS` flow vectors of the output.
 
-    Each output component has four terms: the factors of u, of v and of x, and a constant.
+    With `u_terms` = (a, b, c, d), the new u is a * u + b * v + c * xs[x] + d. `v_terms` gives the
+    new v in the same way. A flow vector is valid if both are smaller than `limit` in magnitude.
     """
     lanes, old = 2 * COLUMNS, []
     for component in range(2):

@@ -15,7 +15,7 @@ from densefeed.samples import Array
 
 _i = np.int32
 _BLOCKS = 32
-"""The blocks of 8x8 that are transformed at once. They are held as flat int32 [8,8,_BLOCKS]."""
+"""How many blocks of 8x8 are transformed at once. They are held as flat int32 [8,8,_BLOCKS]."""
 
 _DCT = np.array(  # The cosines in 13-bit fixed point, with the rounding of libjpeg's "islow".
     [
@@ -61,13 +61,14 @@ def _compress(image: Array, width: int, steps: Array) -> None:
     rows = np.empty((2, 2, columns), np.uint8)
     for y in range(height):
         _to_ycbcr(image[0, y], image[1, y], image[2, y], luma[y], rows[0, y % 2], rows[1, y % 2])
-        for channel in range(2 * (y % 2)):
+        for channel in range(2 * (y % 2)):  # This runs only after every second row.
             _halve(rows[channel, 0], rows[channel, 1], chroma[channel, y // 2])
     _quantize(luma, steps[0])
     _quantize(chroma[0], steps[1])
     _quantize(chroma[1], steps[1])
     sums, half = np.empty(columns // 2 + 2, _i), (width + 1) // 2
     for y in range(height):
+        # The second nearest row of chroma is above for an even y, and below for an odd y.
         other = min(max(y // 2 + 2 * (y % 2) - 1, 0), height // 2 - 1)
         for channel in range(2):
             near, far = chroma[channel, y // 2, :half], chroma[channel, other, :half]
@@ -158,7 +159,7 @@ def _quantize(plane: Array, steps: Array) -> None:
 @kernel
 def _transform(matrix: Array, blocks: Array, bits: int, out: Array) -> None:
     """Multiply along the blocks' first axis, round `bits` bits off, and swap the two axes."""
-    bits &= 31
+    bits &= 31  # This shows LLVM that the shifts fit in 32 bits.
     for k in range(8):
         m0, m1, m2, m3, m4, m5, m6, m7 = matrix[k]
         weights = (m0, m1, m2, m3, m4, m5, m6, m7)

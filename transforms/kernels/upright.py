@@ -20,7 +20,7 @@ _BLOCK = 32  # pixels
 def warp_upright(
     source: Array, to_source: tuple[float, ...], box: tuple[int, ...], frame: Array
 ) -> None:
-    """From uint8 [h,w,3] into `box` (top, left, bottom, right) of `frame` [3,H,W].
+    """Resample `source`, uint8 [h,w,3], into `box` (top, left, bottom, right) of `frame` [3,H,W].
 
     Positions are rounded to 1/256 of a pixel.
     """
@@ -73,9 +73,11 @@ def _tap(position: float, length: int) -> tuple[int, int]:
 def _plan_shuffles(lefts: Array, width: int) -> tuple[Array, Array, Array]:
     """Plan how to fetch the source column in `lefts`, and the next one, for each output column.
 
-    Returns the source columns that are needed, in ascending order. In a row that holds only those,
-    each block of `_PAIRS` output columns reads at most `LANES` neighbours. So it also returns each
-    block's first such neighbour, and the order in which the block takes them, uint8 [N,2].
+    The caller packs the needed source columns into one row. A block of `_PAIRS` output columns then
+    reads at most `LANES` consecutive values of that row, which takes one byte shuffle.
+
+    Returns the needed source columns in ascending order, each block's start in the packed row, and
+    uint8 [N,2]: the offsets of each output column's two source pixels from its block's start.
     """
     first = lefts.min()
     needed = np.zeros(lefts.max() - first + 2, np.int64)
@@ -114,10 +116,11 @@ def _blend_columns(
     lines: Buffer,
     line: Vector,
 ) -> None:
-    """Resample two blocks of `_PAIRS` columns along x, in 64ths of a level."""
+    """Resample two blocks of `_PAIRS` columns along x. The results are pixel values times 64."""
     x = block * _PAIRS
     weight = weights.load(x, 2 * _PAIRS)
-    # A pair is left + 256 right. In 16 bits, these factors give left (256 - w) + right w.
+    # Read as one uint16, two neighbouring pixels are pair = left + 256 * right. Modulo 2^16,
+    # pair * of_pair + right * of_right then equals left * (256 - weight) + right * weight.
     of_pair, of_right = weight * -1 + 256, weight * 257
     shuffles = [(starts.load(block + n), orders.load((block + n) * LANES, LANES)) for n in (0, 1)]
     for channel in range(3):
@@ -138,7 +141,9 @@ def _blend_rows(
     target: Vector,
     room: Vector,
 ) -> None:
+    """Blend a block of two `lines` into `frame`. `weight` is the lower line's, in 256ths."""
     upper, lower = lines.load(above, _BLOCK), lines.load(below, _BLOCK)
+    # The factors 2 and 128 keep both operands in 16 bits, and make `rise >> 16` divide by 256.
     rise = ((lower - upper) * 2).astype(np.int32) * (weight * 128).astype(np.int16).repeat(_BLOCK)
     frame.prefetch(target + frame.stride(1))
     frame.store(target, (upper + (rise >> 16) + 32) >> 6, room)

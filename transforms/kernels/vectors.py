@@ -24,7 +24,10 @@ _LANE_NUMBER = ir.IntType(32)
 
 
 def vectorised(function: Callable[..., None]) -> Callable[..., None]:
-    """Make `function` callable from kernels. Arrays must be C-contiguous. A tuple gives a list."""
+    """Make `function` callable from kernels.
+
+    Array arguments must be C-contiguous. `function` receives each tuple argument as a list.
+    """
 
     def typed(_: Any, *kinds: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
@@ -131,7 +134,7 @@ class Vector:
         return Vector(self.builder, first, self.dtype).take([0] * lanes)
 
     def take(self, lanes: Iterable[int], more: "Vector | None" = None) -> "Vector":
-        """The values at fixed `lanes`. The lanes of `more` are numbered after this vector's."""
+        """The values at constant indices. The indices of `more` follow those of this vector."""
         order = list(lanes)
         numbers = ir.VectorType(_LANE_NUMBER, len(order))(order)
         taken = self.builder.shuffle_vector(self.value, (more or self).value, numbers)
@@ -192,7 +195,7 @@ class Buffer:
         emit_prefetch(self.builder, self.builder.bitcast(pointer, cgutils.voidptr_t), cache=1)
 
     def store(self, index: Vector | int, values: Vector, room: Vector | None = None) -> None:
-        """Write `values` from `index` on. If `room` is given, no more than that many are."""
+        """Write `values` from `index` on. If `room` is given, write at most that many."""
         builder, value = self.builder, values.astype(self.dtype).value
         if room is None:
             builder.store(value, self._pointer(index, values.lanes), align=1)
@@ -217,9 +220,9 @@ class Buffer:
 
 
 def transposed(rows: list[Vector]) -> list[Vector]:
-    """Four vectors of eight 32-bit values, from eight of four.
+    """Transpose eight vectors of four 32-bit values into four vectors of eight.
 
-    The shuffles stay within halves of 128 bits, because those that cross them are slower.
+    Each shuffle stays within a vector's 128-bit halves, because crossing between them is slower.
     """
     a, b, c, d = (rows[n].join(rows[n + 4]) for n in range(4))
     columns = []

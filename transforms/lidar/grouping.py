@@ -3,6 +3,8 @@
 With shuffled points, branches are mispredicted and hash lookups wait for each other. So the work is
 split into short loops with no branches. To filter rows, a loop writes each row to the end of a
 list, and advances that end only if the row belongs there.
+
+A point's "leader" is the first point in the same cell.
 """
 
 import numpy as np
@@ -28,8 +30,9 @@ def group(
     """Compute the fields of a `Grouping`.
 
     `geometry` is float32 [3,3]: the grid's lowest corner, the cell size, and the number of cells.
-    `table` is a hash table's memory. Its length is a power of two and at least N, and its
-    dtype can hold any row index.
+    `depth` is the most points in a voxel, and `limit` the most voxels. `table` is scratch memory
+    for a hash table. Its length is a power of two and at least N, and its dtype can hold any row
+    index.
     """
     keys, leaders = _cell_keys(points, geometry, table, columns)
     others = _find_leaders(keys, leaders, table)
@@ -137,7 +140,10 @@ def _number_voxels(keys: Array, leaders: Array, numbers: Array) -> Array:
 def _join_voxels(
     others: Array, keys: Array, leaders: Array, numbers: Array, voxels: int, depth: int
 ) -> tuple[Array, Array]:
-    """Return each voxel's point count, and [K,3]: the row, voxel and rank of its later points."""
+    """Add the points that are not leaders to their voxels, up to `depth` points in each.
+
+    Returns each voxel's point count, and [K,3]: each added point's row, voxel and place in it.
+    """
     counts, late = np.ones(voxels, np.int32), np.empty((len(others), 3), leaders.dtype)
     asking = np.uint64(0)
     for row in others:
@@ -157,6 +163,7 @@ def _join_voxels(
 
 @kernel
 def _members(firsts: Array, late: Array, counts: Array, depth: int, starts: Array) -> Array:
+    """Compute `Grouping.members`. `late` is from `_join_voxels`, and `starts` is scratch memory."""
     members, kept = np.empty((len(firsts) + len(late), 2), np.uint32), np.uint64(0)
     for voxel in range(len(firsts)):
         members[kept, 0], members[kept, 1], starts[voxel] = firsts[voxel], voxel * depth, kept

@@ -125,7 +125,10 @@ def _in_half_turn(points: Array, start: float) -> Array:
 
 
 def _in_odd_band(points: Array, slopes: list[float]) -> Array:
-    """bool [N]: whether an odd number of the bands' edges, given as `slopes`, is above a point."""
+    """bool [N]: whether each point is in an odd band, counting from 0 at the top.
+
+    `slopes` holds the tangent of the pitch at each edge between two bands.
+    """
     odd = np.zeros(len(points), bool)
     with np.errstate(all="ignore"):
         own = points[:, 2] / np.sqrt(np.square(points[:, 0]) + np.square(points[:, 1]))
@@ -135,7 +138,7 @@ def _in_odd_band(points: Array, slopes: list[float]) -> Array:
 
 
 def _all_positions(scene: Scene) -> Array:
-    """float32 [N,3 or more]: all the scene's points, even dropped ones, from its sensor."""
+    """float32 [N,3 or more]: all the scene's points, even dropped ones, relative to its sensor."""
     sensor = scene.matrix[:3, 3].astype(np.float32)
     return scene.points[:, :3] - sensor if sensor.any() else scene.points
 

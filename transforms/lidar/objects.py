@@ -45,8 +45,8 @@ class PasteObjects(Step[Scene]):
     are placed on it.
 
     Attributes:
-        up_to: The number of objects to fill each class up to: one number, or one for each name.
-        min_points: The fewest points that a pasted object may have: one number, or one per name.
+        up_to: How many objects of a class the scene should have: one number, or one per class.
+        min_points: The fewest points that a pasted object may have: one number, or one per class.
         skip_difficulty: Objects at these levels are never pasted.
         rate: The share of the missing objects that the step tries to paste.
         clear: Whether the scene's own points in a pasted box are removed.

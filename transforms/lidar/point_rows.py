@@ -1,4 +1,8 @@
-"""Kernels that read the rows of a cloud quickly: by their indices, or as rows of x, y and z."""
+"""Kernels that gather a cloud's rows by index, or split them into arrays of x, y and z.
+
+Their argument `columns` is a tuple with one item for each of a point's values. Its length is part
+of its type, so numba compiles each kernel for a constant row width.
+"""
 
 import numpy as np
 
@@ -14,13 +18,16 @@ _ROWS = 512  # This many points fit in the L1 cache.
 _GATHER_BITS = np.uint64(0x0102040810204080)
 _BITS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1, bitorder="little")
 _BIT_COUNTS = _BITS.sum(1, np.uint8)
-_SET_BITS = np.argsort(1 - _BITS, axis=1, kind="stable").astype(np.uint8)  # These come first.
+# For each value of a byte: the positions of its set bits, followed by those of the other bits.
+_SET_BITS = np.argsort(1 - _BITS, axis=1, kind="stable").astype(np.uint8)
 _WITHOUT_SIGN, _BITS_OF_INFINITY = np.int32(0x7FFFFFFF), np.float32(np.inf).view(np.int32)
 
 
 @kernel
 def split(points: Array, first: int, planes: Array, columns: tuple[int, ...]) -> int:
-    """Fill float32 [3,K] `planes` from row `first` of C-contiguous `points`. Returns how many.
+    """Copy x, y and z of up to K `points` into `planes`, float32 [3,K], and return their count.
+
+    It starts at row `first`. `points` must be C-contiguous.
 
     Loops over these planes vectorise well. Over `points`, LLVM would use slow gather instructions.
     """
@@ -55,7 +62,7 @@ def new_flags(count: int) -> Array:
 
 @kernel
 def flagged(flags: Array, like: Array) -> Array:
-    """The indices of the ones among `new_flags`, in the dtype of `like`. It takes 8 at a time."""
+    """The indices at which `flags`, an array from `new_flags`, is 1. They have `like`'s dtype."""
     indices, count = np.empty(len(flags), like.dtype), 0
     for block, eight in enumerate(flags.view(np.uint64)):
         pattern = eight * _GATHER_BITS >> np.uint64(56)
@@ -76,7 +83,7 @@ def check_order(order: Array, rows: int) -> None:
     for n in range(len(order)):
         highest = max(highest, np.uint32(order[n]))
     if len(order) and highest >= rows:
-        raise ConfigError("A step put a number in scene.order that is no row of scene.points.")
+        raise ConfigError("A step put a number in scene.order that is not a row of scene.points.")
 
 
 @kernel

@@ -26,7 +26,10 @@ def _new_block(count: int, value: int, target: Array) -> Array:
 
 @kernel
 def _first_block(target: Array, width: int) -> int:
-    """The row, at most 0, from which blocks with `width` values per row start on a cache line."""
+    """The first block's row, chosen so that every block starts on a cache line.
+
+    It is 0 or negative. A row has `width` values.
+    """
     for row in range(_ROWS):
         if (np.int64(target.ctypes.data) - row * width * target.itemsize) % LINE == 0:
             return -row

@@ -90,7 +90,7 @@ class Voxelizer:
         return Grouping(*group(points, self._geometry, depth, limit, _hash_table(points), columns))
 
     def locate(self, points: Array, count: int) -> Array:
-        """int64 [N]: each point's voxel, even if that is full, or -1 beyond `count` voxels."""
+        """int64 [N]: each point's voxel, even a full one, or -1 if not among the first `count`."""
         points = as_cloud(points)
         return locate(points, self._geometry, count, _hash_table(points), columns_of(points))
 

@@ -12,7 +12,7 @@ from densefeed.storage.tree import Tree
 
 _SPLIT_FILES = ("FlyingChairs_train_val.txt", "chairs_split.txt")
 _ENDINGS = {"frame1": "img1.ppm", "frame2": "img2.ppm", "flow": "flow.flo"}
-# The 640 validation pairs of FlyingChairs_train_val.txt.
+# The 640 validation pairs of FlyingChairs_train_val.txt, in the form that `unpack_split` reads.
 _VALIDATION_BITS = """
 eNrtU7FuGjAQPV9M6kQMbtVKjAYxMKKoH3CgDO1WqUtHPsVUGRjzCfRP0q2f1Xd3NmGqU9FstQQY+/ze87vnSEK0pAVh1BCf
 ZvipdBo14M+HTKnST2JdCaiPOksJC5HoUVfTJMnzKQFEsVkgnRQS38744MgWP4tk+LbmhCzY+or9bJXX+CrcNw0m09lgStxn
@@ -42,8 +42,8 @@ class FlyingChairsReader(FlowReader):
         for number in dict.fromkeys(match[1] for match in matches):
             if splits and not 1 <= int(number) <= len(splits):
                 raise DataError(
-                    f"{split_file} has {len(splits)} lines, so none for pair {number}. Restore the"
-                    " file from the download, or remove it."
+                    f"{split_file} has {len(splits)} lines, so none is for pair {number}. Restore"
+                    " the file from the download, or remove it."
                 )
             stem = f"{data}/{number}".lstrip("/")
             files = {role: f"{stem}_{ending}" for role, ending in _ENDINGS.items()}

@@ -33,7 +33,7 @@ class FlowFolderSettings:
             Nothing is then held out, unless there is a `val/` folder or `val_split` is set.
         sparse: Whether the known pixels are scattered, so that flow must not be interpolated.
         png_encoding: How 16-bit PNGs store flow: "kitti", "tartanair" (V2), "dsec" or
-            "virtual_kitti". None means "kitti", provided that the frames confirm it.
+            "virtual_kitti". None means "kitti", after a check that such flow fits the frames.
         gaps: Whether to "pair" the frames on both sides of a gap in the numbering, or to "skip"
             that pair. None raises an error if the result could be wrong.
         scene_pattern: A regular expression that finds a sample's scene in its id.
@@ -142,14 +142,14 @@ class FlowFolderReader(BandsReader, FlowReader):
 class FlowFolderDataModule(FlowFolderSettings, FlowDataModule):
     """A user's own frames, with or without flow.
 
-    Frame names may count in any even stride, or be timestamps such as `1.25`. Separate pairs are
+    Frame numbers may rise by any fixed amount, or be timestamps such as `1.25`. Separate pairs are
     named like `1_img1` and `1_img2`, `1-img_0` and `1-img_1`, `1_10` and `1_11`, or `1a` and `1b`.
     They need no `frames/` folder, and their id is `1`.
 
     `png_encoding` "kitti" and "dsec" store u and v in red and green, in steps of 1/64 and 1/128
-    pixel. "virtual_kitti" spreads the 16 bits over twice the largest x or y. In all three, flow is
-    unknown where blue is 0. "tartanair" (V2) uses blue and green in steps of 1/64 pixel, and flow
-    is unknown where red is 200 or more.
+    pixel. In "virtual_kitti", the 16 bits span plus or minus the image's largest x for u, and its
+    largest y for v. In all three, flow is unknown where blue is 0. "tartanair" (V2) uses blue and
+    green in steps of 1/64 pixel, and flow is unknown where red is 200 or more.
     """
 
     reader_class = FlowFolderReader

@@ -45,7 +45,7 @@ def folder_records(
     tops = split_folders(tree)
     for name in tree.folders():
         if "" not in tops and name not in tops.values() and tree.holds(f"{name}/flow"):
-            warn(f"{tree.root / name} is no split's folder, so it is unused. Rename it to use it.")
+            warn(f"{tree.root / name} is not named like a split, so it is unused. Rename it.")
     for split, top in tops.items():
         if split == "test" and not test:
             continue
@@ -298,7 +298,7 @@ class _Scene:
             # Prediction on neighbouring frames bridges a gap, to give every frame a result.
             predicts = self.reader.labelled and stride == 1 and (self.reader.frames or 2) == 2
             skipped = set() if labelled or predicts else set(lost)
-            self._check_gaps(stems, lost, [] if labelled else clip_ends, flows, bool(skipped))
+            self._check_gaps(stems, lost, [] if labelled else clip_ends, flows, skips=bool(skipped))
         for position, (first, following) in enumerate(zip(stems, stems[stride:], strict=False)):
             if not skipped.isdisjoint(stems[position : position + stride]):
                 continue

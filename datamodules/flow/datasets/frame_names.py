@@ -25,7 +25,10 @@ _FLOW = re.compile(r"(?i)(.+)[-_. ]flow")
 
 
 def in_order(stems: Collection[str]) -> dict[str, list[Any]]:
-    """Sort the names naturally: 2 before 10, and 1.25 before 1.5. Maps each to its sort key."""
+    """Sort the names naturally: 2 before 10, and 1.25 before 1.5.
+
+    Each name maps to its sort key, in which text and numbers alternate.
+    """
     tails = {tail for stem in stems for tail in re.findall(r"\d\.(\d+)", stem)}
     # Where 1.9 and 1.10 both occur, they are not decimals, but two counters joined by a dot.
     counters = len(set(map(len, tails))) > 1 and any(t[1:].endswith("0") for t in tails)
@@ -45,9 +48,11 @@ def gaps(frames: dict[str, list[Any]]) -> dict[str, str | None]:
         return {}
     columns = enumerate(zip(*frames.values(), strict=True))
     varying = [(position, column) for position, column in columns if len(set(column)) > 1]
-    if len(varying) != 1 or varying[0][0] % 2 == 0:  # A key's even positions hold text.
+    if len(varying) != 1:
         return {}
     position, numbers = varying[0]
+    if position % 2 == 0:  # A key's even positions hold text.
+        return {}
     increments = [later - earlier for earlier, later in itertools.pairwise(numbers)]
     least = min(increments)
     is_counter = (
@@ -70,7 +75,7 @@ def restarts(stems: Sequence[str]) -> list[str]:
         return []
     matches = (match for match in parts if match)
     clips = [list(clip) for _, clip in itertools.groupby(matches, lambda match: match[1])]
-    # The names start again if several clips begin with the same ending.
+    # The numbering restarts only if there are several clips, and all begin with the same number.
     first_endings = [clip[0][2] for clip in clips if len(clip) > 1]
     if len(first_endings) < 2 or len(set(first_endings)) > 1:
         return []

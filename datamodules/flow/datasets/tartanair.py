@@ -84,6 +84,7 @@ class TartanAirReader(FlowReader):
     def _pairs(
         self, tree: Tree, top: str, camera: str, flows: str, flow: str, mask: str
     ) -> Iterator[Record]:
+        """List the pairs of the trajectory `top`. The last four arguments are from `_LAYOUTS`."""
         scene, frames = "/".join(top.split("/")[-3:]), f"{top}/image_{camera}"
         masks = ["invalid"] if self.settings.flow_type == "noc" else []
         if self.occlusions:
@@ -118,10 +119,10 @@ class TartanAirDataModule(TartanAirSettings, FlowDataModule):
     lie on moving objects.
 
     V2 has `image_lcam_front/` and PNG flow, whose clipped vectors are unknown. The toolbox's `.npz`
-    files are read where there are no PNGs. In those, a vector is unknown if it leaves the view by a
-    move of 512 pixels or more.
+    files are read where there are no PNGs. In those files, a vector is unknown if it leaves the
+    view and moves 512 pixels or more along an axis.
 
-    `sparse` never interpolates the flow, as in SEA-RAFT. Ids are like
+    With `sparse`, the flow is never interpolated, as in SEA-RAFT. Ids are like
     `ocean/Easy/P000/000380_000381`.
     """
 
@@ -167,8 +168,8 @@ def _decode_flow(data: bytes, path: str) -> Array:
 def _decode_mask(data: bytes, path: str) -> Array:
     if path.lower().endswith(".npz"):
         return (~_generated_mask(data, path, "covisible_mask_fwd")).view(np.uint8)
-    codes = (decode_tartanair_codes if path.lower().endswith(".png") else decode_npy)(data, path)
-    return np.not_equal(codes, 0).view(np.uint8)
+    decode = decode_tartanair_codes if path.lower().endswith(".png") else decode_npy
+    return np.not_equal(decode(data, path), 0).view(np.uint8)
 
 
 def _generated_mask(

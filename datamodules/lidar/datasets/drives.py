@@ -65,7 +65,7 @@ class Drive:
     def read(
         cls, tree: Tree, paths: Mapping[str, str], rows: Mapping[str, int], rate: float | None
     ) -> "Drive":
-        """`paths` come from `drive_files`. `rate` is the scans a second, if no file has times."""
+        """`paths` come from `drive_files`. `rate`, in Hz, is used if no file has times."""
         texts = {role: (tree.store.read(p), tree.store.name(p)) for role, p in paths.items()}
         poses, times = formats.decode_poses(*texts["poses"])
         if times is None and "times" in texts:
@@ -79,8 +79,8 @@ class Drive:
             if not rate:
                 raise ConfigError(
                     f"{texts['poses'][1]} has no times, which sweeps and tracks need. Put"
-                    f" {formats.TIMES_FILE} beside it, or set dataset.scan_rate to the scans a"
-                    " second."
+                    f" {formats.TIMES_FILE} beside it, or set dataset.scan_rate to the number of"
+                    " scans per second."
                 )
             times = np.arange(len(poses)) / rate
         mounting = formats.decode_mounting(*texts["calib"]) if "calib" in texts else None

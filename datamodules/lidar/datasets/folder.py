@@ -34,8 +34,8 @@ class LidarFolderDataModule(LidarFolderSettings, LidarDataModule):  # type: igno
     The intensity is the field `intensity`, `reflectance`, `reflectivity`, `remission` or `i`, or
     else 0 with a warning. Field names match in any case, with or without underscores and
     CloudCompare's `scalar_`. A plain array's fields are column numbers. A `.bin` has no header, so
-    a wrong `num_features` is detected from how its values repeat, which can miss a divisor of the
-    true number.
+    a wrong `num_features` is detected from how its values repeat. That check can miss the mistake
+    if `num_features` divides the true number.
 
     labelCloud's folder has `pointclouds/` and `labels/`, in the format `centroid_abs` (degrees),
     `centroid_rel` (radians) or `vertices`. SUSTechPOINTS' has `lidar/` and `label/`, and the root
@@ -44,12 +44,12 @@ class LidarFolderDataModule(LidarFolderSettings, LidarDataModule):  # type: igno
 
     A file of point labels has its cloud's name, optionally with `_label` or `_labels`. It is a
     `.label` (the low 16 bits of a uint32 for each point), a `.npy`, or a `.txt`, `.labels` or
-    `.seg` with a number on each line. A saved prediction has each class's first value, and 65535
-    for a point with NaN.
+    `.seg` with a number on each line. A saved prediction stores each class as the first of its
+    values, and stores 65535 for a point with NaN.
 
     With `origin` unset, a cloud is centred if its median is 32,768 m or more from zero along an
-    axis. A plain array is centred only if float32 would move its points by over 1 mm, and a `.bin`
-    never.
+    axis. A plain array is centred only if float32 would move its points by over 1 mm. A `.bin` is
+    never centred.
 
     Attributes:
         num_features: The number of float32 values of each point. The first three are x, y and z.
@@ -64,7 +64,7 @@ class LidarFolderDataModule(LidarFolderSettings, LidarDataModule):  # type: igno
         return None if self.point_labels else super().chosen_box_classes
 
     def check_settings(self) -> None:
-        # The setting overrides two class attributes for this instance.
+        # `point_labels` overrides two class attributes for this instance.
         vars(self)["traits"] = () if self.point_labels else type(self).traits
         vars(self)["reader_class"] = (
             LabelledPointsReader if self.point_labels else type(self).reader_class
@@ -99,8 +99,11 @@ class LidarFolderDataModule(LidarFolderSettings, LidarDataModule):  # type: igno
     def _check_classes(self) -> None:
         entries = [entry for entry in self.classes or () if not isinstance(entry, str)]
         if not self.point_labels:
-            given = {"classes": entries, "first_value": self.first_value}
-            given["ignore_values"] = self.ignore_values
+            given = {
+                "classes": entries,
+                "first_value": self.first_value,
+                "ignore_values": self.ignore_values,
+            }
             for name, value in given.items():
                 if value:
                     problem = "gives stored values, which apply only to point labels."

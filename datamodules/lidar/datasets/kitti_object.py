@@ -51,8 +51,8 @@ class KittiObjectSettings:
     Attributes:
         field_of_view: Whether to keep only the points that the camera sees. No others are labelled.
         road_planes: Whether pasted objects are placed on the planes in `training/planes`.
-        split_by: What `folds`, `val_split` and `test_split` keep on one side. KITTI's drives are
-            listed in the folder `mapping` of its devkit, which goes beside `training`.
+        split_by: The unit that `folds`, `val_split` and `test_split` never divide. KITTI's drives
+            are listed in the folder `mapping` of its devkit, which goes beside `training`.
     """
 
     field_of_view: bool = True

@@ -57,8 +57,11 @@ _Version = Annotated[
 
 def val_scenes(version: str) -> set[str]:
     """The names of a version's validation scenes."""
-    spans = ([*map(int, span.split("-"))] for span in _VAL_SCENES.get(version, "").split())
-    return {f"scene-{number:04}" for ends in spans for number in range(ends[0], ends[-1] + 1)}
+    numbers: list[int] = []
+    for span in _VAL_SCENES.get(version, "").split():
+        first, _, last = span.partition("-")
+        numbers += range(int(first), int(last or first) + 1)
+    return {f"scene-{number:04}" for number in numbers}
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -35,8 +35,9 @@ class Frames:
     ) -> None:
         """With `by_scan`, a key frame is known by the token of its scan."""
         store = tree.store
+        needed = (*tables.SCAN_TABLES, *tables.BOX_TABLES) if boxes else tables.SCAN_TABLES
         paths = {}
-        for name in (*tables.SCAN_TABLES, *tables.BOX_TABLES) if boxes else tables.SCAN_TABLES:
+        for name in needed:
             path = f"{version}/{name}.json"
             if not (found := tree.find(path)):
                 raise DataError(f"{store.name(path)} is missing. Unpack the metadata again.")

@@ -40,8 +40,8 @@ def accumulate(
     """Join float32 [M,C] scans. Each has a [4,4] motion into the cloud's frame, and a lag.
 
     A point keeps its first `values` values, and gets its scan's lag in seconds as the last.
-    Points within `near` metres along both x and y lie on the vehicle, and are dropped. It has one
-    distance for the first scan, and one for the others.
+    Points within `near` metres along both x and y lie on the vehicle, and are dropped. `near` has
+    one distance for the first scan, and one for the others.
     """
     cloud, ends = np.empty((sum(map(len, scans)), values + 1), np.float32), [0]
     given, kept = (0,) * scans[0].shape[1], (0,) * values  # numba unrolls a kernel for each length

@@ -54,7 +54,7 @@ class SegmentationFolderDataModule(FolderSettings, SegmentationDataModule):
             if getattr(reader, "classes", True):
                 reader.mask_classes()
         except SettingError:
-            self.reader.mask_classes()  # the values that an export gives its classes may resolve it
+            self.reader.mask_classes()  # try again with the values that an export gives its classes
 
     def _check_tiles(self) -> None:
         owner, overlap = type(self).__name__, self.tile_overlap
@@ -117,7 +117,7 @@ class SegmentationFolderDataModule(FolderSettings, SegmentationDataModule):
             return reader
         if self.mode != "test" or not export_optional or self.test_split:
             return reader.with_export(search)
-        # Predicting needs only classes and images, so an unreadable export is no error here.
+        # Predicting needs only classes and images, so an unreadable export is not an error.
         with suppress(ConfigError, DataError):
             export_reader = reader.with_export(search)
             records = list(export_reader.test_records(tree))

@@ -54,7 +54,7 @@ class SegmentationFolderReader(BandsReader, SegmentationReader):
 
     @property
     def classes(self) -> Sequence[str | Mapping[str, Any]]:
-        """A study's record of a job's inputs includes this value."""
+        """The setting `classes`. A job stores a digest of it, to notice when it changes."""
         return self.settings.classes
 
     @functools.cached_property
@@ -63,7 +63,7 @@ class SegmentationFolderReader(BandsReader, SegmentationReader):
 
     @property
     def reading(self) -> str:
-        """A few words on the layout that is read."""
+        """A short description of the layout, for messages."""
         manifest = self.settings.manifest
         return f"the table {manifest}" if manifest else str(self.export)
 

@@ -22,7 +22,8 @@ class Axis:
         power = 10 ** math.floor(math.log10(span / most))
         step = next(power * size for size in (1, 2, 5, 10, 20) if span / (power * size) <= most)
         first = math.floor(low / step)
-        self._values = [step * n for n in range(first, max(math.ceil(high / step), first + 1) + 1)]
+        last = max(math.ceil(high / step), first + 1)
+        self._values = [step * n for n in range(first, last + 1)]
         self._ends = start, stop
 
     def position(self, value: float) -> float:
@@ -56,7 +57,9 @@ class Chart:
 
 def difference_axis(rows: Sequence[Comparison]) -> Axis:
     """The axis for differences, in per cent of the plot's width. It always includes zero."""
-    values = [0, *(v for row in rows for v in (row.low, row.difference, row.high) if v is not None)]
+    values = [0.0]
+    for row in rows:
+        values += [value for value in (row.low, row.difference, row.high) if value is not None]
     return Axis(min(values), max(values), 7, 93, most=4)
 
 
@@ -75,14 +78,16 @@ def learning_curves(name: str, variants: Sequence[Variant]) -> Chart | None:
 
     curves = []
     for variant, (steps, mean, std, share) in means.items():
-        band = points(steps, mean + std) + points(steps, mean - std)[::-1] if std.any() else []
+        band = []
+        if std.any():
+            band = points(steps, mean + std) + points(steps, mean - std)[::-1]
         solid = points(steps[share == 1], mean[share == 1])
         curves.append(Curve(variant, points(steps, mean), solid, band))
     return Chart(name, curves, x, y)
 
 
 def mean_curve(name: str, variant: Variant) -> Array | None:
-    """float64 [4,N]: steps, then the mean, deviation and share of the runs that reached each."""
+    """float64 [4,N]: steps, the runs' mean and deviation, and the share of runs at each step."""
     logged = (run.summary.get("curves", {}).get(name, ()) for run in variant.finished.values())
     finite = ([point for point in curve if point[1] is not None] for curve in logged)
     curves = [np.array(curve).T for curve in finite if curve]

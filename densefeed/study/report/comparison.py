@@ -24,7 +24,8 @@ class Comparison:
 
     Attributes:
         n: The number of seeds or folds that `mean` and `std` cover.
-        pairs: The number of seeds or folds shared with the baseline. `difference` is their mean.
+        pairs: The number of seeds or folds shared with the baseline.
+        difference: The mean difference from the baseline, over those pairs.
         low: The lower end of the uncorrected 95% interval of `difference`. `high` is the upper.
         p: The two-sided p-value. `judge` corrects it for the number of variants.
         error: The standard error of `difference`, which has `freedom` degrees of freedom.

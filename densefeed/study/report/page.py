@@ -58,7 +58,7 @@ def _write_page(results: Results, path: Path) -> None:
     colors = dict(zip(sorted(notable[: len(_COLORS)], key=ordered.index), _COLORS, strict=False))
     colored_first = list(dict.fromkeys([*colors, *ordered]))
     detailed = list(colors) if results.answer and len(ordered) > _MOST_IN_FULL else ordered
-    # The test figures keep the order that validation gave, so that the test data ranks nothing.
+    # The test figures keep the order that validation gave, so variants are never ranked by them.
     labels = [variant.label for variant in ordered]
     hidden = {variant.label for variant in ordered if variant not in detailed}
     environment = jinja2.Environment(

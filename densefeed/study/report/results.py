@@ -168,7 +168,9 @@ class Results:
             for key in REPEATS
             if key in self.varied and key in run.settings
         ]
-        return " ".join([variant.label, *repeats] if variant.settings or not repeats else repeats)
+        if repeats and not variant.settings:  # the label would only say "defaults"
+            return " ".join(repeats)
+        return " ".join([variant.label, *repeats])
 
     def _baseline(self, label: Any, metric: str | None) -> variants.Variant:
         if label is not None and self.variants:

@@ -51,7 +51,7 @@ class Variant:
     def outdated(self) -> list[Run]:
         """The runs whose inputs differ from those of the variant's latest run."""
         done = [run for run in self.runs if run.error is None and not run.replaced]
-        # A job that two releases have run matches no other job, so it is considered last.
+        # A job that one release began and another resumed matches no other, so it comes last.
         done.sort(key=lambda run: (len(run.inputs.results_versions) == 1, run.ended))
         current: list[Run] = []
         for run in reversed(done):
@@ -128,7 +128,8 @@ def _add_labels(variants: Sequence[Variant], runs: Sequence[Run], asked: Collect
     typed = [variant.overrides for variant in variants]
     known = {name for run in runs for name in run.config}
     differing = {name for run in firsts[1:] for name in _differences(firsts[0], run)}
-    if len({str(run.config.get("without")) for run in firsts}) > 1:  # `identity` has it as p=0
+    # `_differences` misses `without`, since a run's `identity` writes it as p=0.
+    if len({str(run.config.get("without")) for run in firsts}) > 1:
         differing.add("without")
 
     def tells_apart(key: str) -> bool:
@@ -190,12 +191,10 @@ def _make_labels_unique(variants: Sequence[Variant]) -> None:
     for variant in variants:
         by_label.setdefault(variant.label, []).append(variant)
     for first, *others in by_label.values():
-        names = [
-            name
-            for other in others
-            for name in _differences(first.runs[0], other.runs[0])
-            or _differences(first.runs[-1], other.runs[0])
-        ]
+        names: list[str] = []
+        for other in others:
+            run = other.runs[0]
+            names += _differences(first.runs[0], run) or _differences(first.runs[-1], run)
         for variant in (first, *others):
             config = variant.runs[-1].config | variant.runs[-1].identity
             variant.settings |= {name: str(config.get(name, "null")) for name in names}

@@ -94,7 +94,7 @@ def test_chairs_split_file_is_found_in_the_folder_or_beside_it(tmp_path, place):
 
 
 @pytest.mark.parametrize(
-    ("split", "problem"), [("12", "none for pair 00003"), ("1x1", "line 2 is 'x'")]
+    ("split", "problem"), [("12", "none is for pair 00003"), ("1x1", "line 2 is 'x'")]
 )
 def test_a_split_file_that_does_not_fit_is_refused(tmp_path, split, problem):
     with pytest.raises(DataError, match=problem):

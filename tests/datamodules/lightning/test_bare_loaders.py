@@ -13,10 +13,15 @@ from pytorch_lightning.utilities import CombinedLoader
 from densefeed import ConfigError, DataWarning
 from densefeed.datamodules import SyntheticSegmentationDataModule
 from densefeed.transforms import RandomCrop
-from tests.datamodules.lightning.test_resume import SaveEverywhere
-from tests.datamodules.lightning.test_trainers import plain_batches
 from tests.support.batches import fingerprints, first
-from tests.support.toy import PACKAGES, toy_class, toy_data, toy_trainer
+from tests.support.toy import (
+    PACKAGES,
+    SaveEverywhere,
+    plain_batches,
+    toy_class,
+    toy_data,
+    toy_trainer,
+)
 
 NO_VALIDATION = {"limit_val_batches": 0}
 

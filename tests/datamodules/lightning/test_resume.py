@@ -6,34 +6,7 @@ import torch
 
 from densefeed import ConfigError
 from densefeed.datamodules import SyntheticSegmentationDataModule
-from densefeed.datamodules.lightning.packages import Callback
-from tests.support.toy import PACKAGES, toy_class, toy_data, toy_trainer
-
-
-class SaveEverywhere(Callback):
-    """Saves wherever ModelCheckpoint can: after a step, a validation and an epoch."""
-
-    def __init__(self, folder):
-        self.folder, self.saved = folder, []
-
-    def save(self, trainer, model, moment):
-        path = self.folder / f"{len(self.saved)}-{moment}.ckpt"
-        trainer.save_checkpoint(path)
-        self.saved.append((path, len(model.seen)))
-
-    def on_train_batch_start(self, trainer, *_):
-        self.step = trainer.global_step
-
-    def on_train_batch_end(self, trainer, model, *_):
-        if trainer.global_step > self.step:
-            self.save(trainer, model, "step")
-
-    def on_validation_end(self, trainer, model):
-        if model.seen:
-            self.save(trainer, model, "validation")
-
-    def on_train_epoch_end(self, trainer, model):
-        self.save(trainer, model, "epoch")
+from tests.support.toy import PACKAGES, SaveEverywhere, toy_class, toy_data, toy_trainer
 
 
 def train(flags, data=(), ckpt_path=None, folder=None, package=PACKAGES[0]):

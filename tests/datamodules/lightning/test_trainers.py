@@ -7,12 +7,7 @@ import torch
 import densefeed
 from densefeed.datamodules import PredictionWriter
 from tests.support.batches import fingerprints
-from tests.support.toy import PACKAGES, toy_class, toy_data, toy_trainer
-
-
-def plain_batches(dm, epochs):
-    loader = dm.train_dataloader()
-    return [fingerprints(dm.to_device(batch, "cpu")) for _ in range(epochs) for batch in loader]
+from tests.support.toy import PACKAGES, plain_batches, toy_class, toy_data, toy_trainer
 
 
 @pytest.mark.parametrize("package", PACKAGES)

@@ -220,7 +220,7 @@ def test_a_coco_file_is_parsed_once_and_again_when_it_changes(tmp_path, monkeypa
         ({"segmentation": {"size": SIZE, "counts": "55"}}, "cannot be drawn"),
         ({"segmentation": {"size": [2, 2], "counts": [4]}}, r"run lengths for \[2, 2\]"),
         ({"category_id": 4}, "category_id 4"),
-        ({"image_id": None}, r"no COCO file.*annotations\[0\]\.image_id"),
+        ({"image_id": None}, r"not a COCO file.*annotations\[0\]\.image_id"),
     ],
 )
 def test_a_bad_annotation_is_named(tmp_path, change, message):
@@ -287,9 +287,9 @@ def test_yolo_with_a_stale_path_a_list_and_photos_without_objects(tmp_path):
 @pytest.mark.parametrize(
     ("row", "message"),
     [
-        ("0 10 10 20 10 20 20", "is no polygon"),
+        ("0 10 10 20 10 20 20", "is not a polygon"),
         ("0 .1 .1 .5 .1 .5 .5 0.93", "ends in an unpaired number"),
-        ("0 0,1 0,1 0,5 0,1 0,5 0,5", "is no polygon"),
+        ("0 0,1 0,1 0,5 0,1 0,5 0,5", "is not a polygon"),
         ("2 .1 .1 .5 .1 .5 .5", "has a shape of the class 2, which the export does not list"),
     ],
 )
@@ -453,7 +453,7 @@ def test_exports_mix_and_weigh_their_classes(tmp_path):
 def test_a_split_that_cannot_be_read_is_not_passed_over(tmp_path, encoding):
     path = coco(coco(tmp_path, [WALL]), [WALL], "val.coco.json", "val/a.jpg") / "val.coco.json"
     path.write_bytes(path.read_text().encode(encoding) if encoding else b"")
-    with pytest.raises(DataError, match=r"val\.coco\.json is no COCO file in UTF-8"):
+    with pytest.raises(DataError, match=r"val\.coco\.json is not a COCO file in UTF-8"):
         module(tmp_path).setup()
 
 

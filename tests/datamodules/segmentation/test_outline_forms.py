@@ -145,7 +145,7 @@ def test_a_labelme_shape_without_a_label_is_named(tmp_path, name):
 def test_a_lone_labelme_file_that_is_damaged_is_named(tmp_path):
     labelme(path := tmp_path / "a.json", "rust")
     save(path, path.read_text()[:-1])
-    with pytest.raises(DataError, match=r"a\.json is no LabelMe file"):
+    with pytest.raises(DataError, match=r"a\.json is not a LabelMe file"):
         labels(tmp_path)
 
 

@@ -173,7 +173,7 @@ def test_a_mixtures_parts_take_the_views_and_must_agree(data):
 
 @pytest.mark.parametrize("step", [T.HorizontalFlip(), T.CutMix()])
 def test_a_step_that_moves_the_picture_is_refused(photos, step):
-    with pytest.raises(ConfigError, match="would not lie on its weak view"):
+    with pytest.raises(ConfigError, match="would not align with its weak view"):
         photos(strong=T.StrongViews(steps=[step])).replay(0, 0)
 
 

@@ -18,7 +18,8 @@ from densefeed.settings import Expect, Positive, Probability, check_fields
 from densefeed.transforms.lidar.curtain.depth import Camera, DepthImage
 
 _REACH = 3.0  # The sheet lights this many metres above and below the camera.
-_APERTURE = 0.00055  # metres between the sheet's faces at the laser; they cross, then spread
+# The sheet's thickness at the laser, in metres. Its two faces converge, cross, and then spread.
+_APERTURE = 0.00055
 
 _Degrees = Annotated[float, Expect("degrees, above 0 and below 180", lambda x: 0 < x < 180)]
 
@@ -91,7 +92,7 @@ class CurtainDevice:
     def sense(
         self, scene: DepthImage, curtain: Array, keep: SparsifyReturn | None, rng: Generator
     ) -> Array:
-        """float32 [N,4]: x, y, z on the curtain (not on the surface), and an intensity in [0, 1].
+        """float32 [N,4]: x, y, z and an intensity in [0, 1]. The points lie on the curtain itself.
 
         If `keep` is None, every pixel on the curtain becomes a point, even a dark one.
         """
@@ -159,6 +160,7 @@ def _returns(
             near[v, u] = (values[v, u] >= low[u]) & (values[v, u] <= high[u])
             count += near[v, u]
 
+    # Eight flags are read as one integer, so that the loop skips eight distant pixels at once.
     points, count, eights = np.empty((count, 4), np.float32), 0, near.view(np.uint64)
     for v in range(height):
         for run in range(eights.shape[1]):
@@ -166,7 +168,8 @@ def _returns(
                 if not near[v, u]:
                     continue
                 x, intensity = curtain[u], 0
-                # Along the ray, the error and the thickness are both longer by one factor.
+                # The error and the thickness are measured along x. Along the ray, their ratio is
+                # the same.
                 error = abs(values[v, u] * unit - x)
                 if 0 < values[v, u] <= largest and error < thickness[u]:
                     intensity = int(255 * (1 - error / thickness[u]))

@@ -88,7 +88,8 @@ def unwrap_model(model: Any) -> Any:
 def ask_model(net: Any, clouds: Sequence[Array]) -> list[Uncertainty]:
     """Run the model once on all float32 [N,4] clouds, in evaluation mode without gradients."""
     device = next((tensor.device for tensor in _tensors(net)), None)
-    modes = {part: part.training for part in (net.modules() if isinstance(net, nn.Module) else ())}
+    modules = net.modules() if isinstance(net, nn.Module) else ()
+    modes = {part: part.training for part in modules}
     try:
         if modes:
             net.eval()

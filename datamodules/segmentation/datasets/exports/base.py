@@ -133,6 +133,7 @@ class Export(ABC):
         # The garbage collector stops tracking plain tuples, which speeds up large exports.
         samples = [(*each,) for each in self.samples(tree) if (each.split == "test") == test]
         first: dict[str, str] = {}
+        # Names clash if two different images have the same one.
         clash = any(first.setdefault(name, image) != image for name, image, _, _ in samples)
         has_val = any(split == "val" for _, _, _, split in samples)
         labelled = test and any(

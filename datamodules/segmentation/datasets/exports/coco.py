@@ -194,7 +194,9 @@ def decode_objects(
     size = size or (height, width)
     for key, name, iscrowd, from_cvat, segmentation, box in rows:
         where = f"{path} (annotation {key})" if key is not None else path
-        is_crowd = iscrowd and (crowds == "ignore" if crowds else not from_cvat)
+        # CVAT sets iscrowd on every brush mask, so by default its masks are not crowds.
+        ignores_crowd = crowds == "ignore" or (not crowds and not from_cvat)
+        is_crowd = iscrowd and ignores_crowd
         try:
             outline = coco.read_outline(segmentation, box, size)
             number = legend.number(name, where)
@@ -210,7 +212,7 @@ def decode_objects(
 
 
 def _is_coco(tree: Tree, path: str) -> bool:
-    """A file with a COCO name counts whatever it holds, so that a damaged one is reported."""
+    """Whether a file looks like COCO's. A usual name is enough, so that damage is reported."""
     name = posixpath.basename(path)
     if name.endswith(".coco.json") or name.startswith("instances_"):
         return True

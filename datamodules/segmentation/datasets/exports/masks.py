@@ -74,6 +74,7 @@ class Masks(Export):
                     continue
                 for _, line in tree.lines(path):
                     name = posix(line)
+                    # A line is a sample's name, or the path of its image.
                     below = name.removeprefix(f"{self.images}/")
                     matches = (n for n in (name, below, stem(below)) if n in known)
                     listed.append((next(matches, by_image.get(name, name)), split))
@@ -90,7 +91,10 @@ class Masks(Export):
 
 
 class MasksBeside(Masks):
-    """`files` holds an example mask for each suffix found, and then Roboflow's class tables."""
+    """Masks that share a folder with their images, as Roboflow exports them.
+
+    `files` holds an example mask for each suffix found, and then Roboflow's class tables.
+    """
 
     name, title = "beside", "masks beside their images"
 
@@ -123,8 +127,8 @@ class MasksBeside(Masks):
         masks = [path for path in self.files if not path.endswith(_ROBOFLOW_CLASSES)]
         if len(masks) > 1:
             raise DataError(
-                f"{search.tree.root} has masks of several kinds, such as {' and '.join(masks)}. Say"
-                " what the labels' names add, as in"
+                f"{search.tree.root} has masks of several kinds, such as {' and '.join(masks)}."
+                " Give the suffix of the masks to use, as in"
                 f" {override('dataset.mask_suffix', self.suffix or '_mask')}. {OTHER_LAYOUTS}"
             )
         return self
@@ -210,8 +214,8 @@ def pair_by_name(
         raise DataError(
             f"No mask in {tree.root / masks} is named like an image: there are"
             f" {posixpath.basename(min(found.values()))} and"
-            f" {posixpath.basename(min(image_paths.values()))}. Name them alike, or give what the"
-            f" masks' names add as dataset.mask_suffix. {OTHER_LAYOUTS}"
+            f" {posixpath.basename(min(image_paths.values()))}. Name them alike, or give the"
+            f" suffix of the masks' names as dataset.mask_suffix. {OTHER_LAYOUTS}"
         )
     pairs = {}
     for name in sorted(image_paths.keys() | labels.keys()):
@@ -260,7 +264,7 @@ def _roboflow_classes(tree: Tree, path: str) -> list[dict[str, Any]]:
     for number, row in rows:
         value, title = (row[column] for column in columns(header))
         if not title or not (whole := re.fullmatch(r"(\d{1,9})([.,]0)?", value)):
-            raise DataError(f"{name} line {number} is no class. Write one as 1, road.")
+            raise DataError(f"{name} line {number} is not a class. Write it like `1, road`.")
         values.setdefault(clean_name(title), set()).add(int(whole[1]))
     ordered = sorted(values.items(), key=lambda each: min(each[1]))
     return [{"name": title, "value": sorted(numbers)} for title, numbers in ordered]

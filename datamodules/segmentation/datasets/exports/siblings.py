@@ -126,7 +126,7 @@ def _named(search: Search) -> Iterator[_Folders]:
     if not pairs or (given.masks and not labelled):
         setting, value = ("masks", masks) if pairs else ("images", images)
         raise ConfigError(
-            f"dataset.{setting} is {value}, which is no folder in {search.tree.root} or in its"
+            f"dataset.{setting} is {value}, which is not a folder in {search.tree.root} or in its"
             f" splits' folders. {suggest(value, list(known)[1:_MOST_SUGGESTED])} For files outside"
             " the root, list the samples in a table with dataset.manifest."
         )

@@ -136,7 +136,7 @@ class Yolo(Shapes):
                 image_paths = list((absent | present).items())
             for name, image_path in sorted(image_paths):
                 label = _label_of(image_path)
-                # An image without objects needs no label file. The image path stands in.
+                # An image without objects needs no label file. Its own path marks that case.
                 if not tree.find(label) and any(tree.match(posixpath.dirname(label), ".+")):
                     label = image_path
                 name, sample_split = (name, split) if split else split_off(name)
@@ -181,14 +181,15 @@ def decode_rows(data: bytes, path: str, size: tuple[int, ...], legend: Legend) -
             numbers = []
         if len(numbers) > 4 and len(numbers) % 2:
             raise DataError(
-                f"{where} ends in an unpaired number, so it is no polygon. If that is a"
+                f"{where} ends in an unpaired number, so it is not a polygon. If that is a"
                 " prediction's confidence, remove it, or predict again without save_conf."
             )
         points = np.reshape(numbers if len(numbers) >= 4 else [], (-1, 2))
         if len(points) < 2 or not (np.abs(points - 0.5) <= 0.5 + _OVERHANG).all():
             raise DataError(
-                f"{where} is no polygon. It must hold a class's number, and then pairs of x and y,"
-                " as fractions of the image's width and height, as in 0 0.1 0.1 0.9 0.1 0.5 0.8"
+                f"{where} is not a polygon. It must hold a class's number, and then pairs of x"
+                " and y, as fractions of the image's width and height, as in"
+                " 0 0.1 0.1 0.9 0.1 0.5 0.8"
             )
         points = points * size[::-1]
         name = f"{kind:g}"
