@@ -103,7 +103,10 @@ class Preprocessor:
         if self._in_view:
             item["scan"], camera = _in_camera_view(item["scan"], calib)
         elif calib:
-            raise ConfigError("calib is only for a run that kept KITTI's field of view.")
+            raise ConfigError(
+                "calib is only for cutting a cloud to KITTI's field of view, but this preprocessor"
+                " takes whole clouds. Leave calib out."
+            )
         source = self._source(ItemStore({"test": [item]}, self._roles, {"id": "id"}))
         if camera:
             source = dataclasses.replace(

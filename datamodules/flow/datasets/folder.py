@@ -55,6 +55,7 @@ class FlowFolderReader(BandsReader, FlowReader):
     """`frames/<scene>/<name>.png`, with `flow/<scene>/<name>.flo` from each frame to the next.
 
     The scene folders are optional, and so are the `train/`, `val/` and `test/` folders above.
+    The split folders may instead lie inside `frames/` and `flow/`.
     Without split folders, a scene with no flow is test data, and so is a plain folder of frames.
     Separate pairs, such as `1_img1` and `1_img2`, may have their `1_flow` in the same folder.
     A video file `frames/<scene>.mp4` stands for a folder of frames that are numbered from 0.
@@ -97,9 +98,10 @@ class FlowFolderReader(BandsReader, FlowReader):
         return super().decode_saved(data, path)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
-        has_val = "val" in split_folders(tree)
+        records = list(folder_records(tree, self.settings.gaps, self, test=False))
+        has_val = "val" in split_folders(tree) or any(each.split == "val" for each in records)
         kinds = set()
-        for record in folder_records(tree, self.settings.gaps, self, test=False):
+        for record in records:
             if record.split != "test":
                 kinds.add("png" if is_png(record) else "other")
                 yield record if has_val else record._replace(split="")

@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from densefeed.catalog.splits import by_split
+from densefeed.catalog.splits import by_split, split_named
 from densefeed.datamodules.flow.datasets import frame_names
 from densefeed.datamodules.flow.footage import Video, pair_name
 from densefeed.datamodules.flow.reader import FlowReader
@@ -38,11 +38,21 @@ def split_folders(tree: Tree) -> dict[str, str]:
     return {"": ""}
 
 
+def _splits_inside_frames(tree: Tree) -> dict[str, str]:
+    """The split of each folder such as frames/valid, provided that there is one for training."""
+    names = tree.folders("frames") if tree.holds("frames") else []
+    if not any(name.isalpha() and split_named(name) == "train" for name in names):
+        return {}
+    folders = by_split(tree.root / "frames", {name: name for name in names})
+    return {name: split for split, name in folders.items()}
+
+
 def folder_records(
     tree: Tree, at_gaps: Gaps | None, reader: FlowReader, test: bool
 ) -> Iterator[Record]:
     """The records of the split folders, or else of the root. Only `test` includes test/."""
     tops = split_folders(tree)
+    inside = _splits_inside_frames(tree) if "" in tops else {}
     for name in tree.folders():
         if "" not in tops and name not in tops.values() and tree.holds(f"{name}/flow"):
             warn(f"{tree.root / name} is not named like a split, so it is unused. Rename it.")
@@ -69,7 +79,10 @@ def folder_records(
         starts = (frames, flows, posixpath.join(top, _BACKWARD))
         for scene in sorted(scenes):
             folders = (posixpath.join(start, scene).strip("/") for start in starts)
-            yield from _Scene(tree, reader, at_gaps, test, split, scene, *folders).records()
+            for record in _Scene(tree, reader, at_gaps, test, split, scene, *folders).records():
+                if inside and not record.split:
+                    record = record._replace(split=inside.get(scene.partition("/")[0], "train"))
+                yield record
 
 
 def _refuse_pairs_in_two_folders(tree: Tree, top: str, scenes: Iterable[str]) -> None:
