@@ -30,8 +30,8 @@ from densefeed.datamodules.lidar.datasets.folder_layout import (
 )
 from densefeed.datamodules.lidar.datasets.folder_velocities import Velocities
 from densefeed.datamodules.lidar.datasets.scan_lists import (
+    held_out,
     is_surely_cloud,
-    listed,
     unread_clouds,
     warn_of_unread,
     with_splits,
@@ -174,7 +174,7 @@ class LidarFolderReader(DriveReader):
 
         `further_ids` get a record even without a cloud, so that the cloud is reported as missing.
         """
-        tests = set(listed(found.tree, "test") or ())
+        tests = set(held_out(found.tree, "test", found.clouds) or ())
         if waiting := [name for name in found.not_labelled_yet() if name not in tests]:
             kind, fix = self.missing_label
             warn(
@@ -186,7 +186,8 @@ class LidarFolderReader(DriveReader):
 
     def test_records(self, tree: Tree) -> Iterator[Record]:
         found = self.contents(tree)
-        ids = listed(tree, "test") or (found.not_labelled_yet() if found.labels else found.clouds)
+        unlabelled = found.not_labelled_yet() if found.labels else found.clouds
+        ids = held_out(tree, "test", found.clouds) or unlabelled
         for record in self._records(found, ((name, "") for name in ids)):
             if record.id in found.labels:
                 record.files[self.label_role] = found.labels[record.id]
@@ -206,7 +207,7 @@ class LidarFolderReader(DriveReader):
     def _sweep_files(self, found: Contents) -> dict[str, dict[str, str]]:
         sides: dict[str, Hashable] = {}  # A sample's side is its listed split and its scene.
         if found.labels or self.settings.point_labels not in (None, "file"):
-            tests = dict.fromkeys(listed(found.tree, "test") or (), "test")
+            tests = dict.fromkeys(held_out(found.tree, "test", found.clouds) or (), "test")
             labelled = set(found.clouds).difference(tests, found.not_labelled_yet())
             splits = dict(with_splits(found.tree, labelled))
             pattern, scenes = self.settings.scene_pattern, [""] * len(splits)

@@ -1,9 +1,10 @@
-"""Lists the scans in a folder, and assigns them to splits by the `ImageSets` lists."""
+"""Lists the scans in a folder, and assigns them to splits by the `ImageSets` lists or by folder."""
 
 import posixpath
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
+from densefeed.catalog.splits import by_split, split_named
 from densefeed.errors import counted, warn
 from densefeed.storage.tree import Tree
 
@@ -52,9 +53,26 @@ def listed(tree: Tree, split: str) -> list[str] | None:
     return [line for _, line in tree.lines(path)] if tree.find(path) else None
 
 
-def with_splits(tree: Tree, present: Iterable[str]) -> Iterator[tuple[str, str]]:
+def held_out(tree: Tree, split: str, present: Collection[str]) -> list[str] | None:
+    """The ids of "val" or "test": by its list, or else those in a folder such as points/val.
+
+    Folders count only if one is for training, and if there is no training or validation list.
+    """
+    if (ids := listed(tree, split)) is not None:
+        return ids
+    tops = sorted({name.partition("/")[0] for name in present if "/" in name})
+    if not any(top.isalpha() and split_named(top) == "train" for top in tops):
+        return None
+    if listed(tree, "train") is not None or listed(tree, "val") is not None:
+        return None
+    if folder := by_split(tree.root, {top: top for top in tops}).get(split):
+        return sorted(name for name in present if name.startswith(f"{folder}/"))
+    return None
+
+
+def with_splits(tree: Tree, present: Collection[str]) -> Iterator[tuple[str, str]]:
     """Pair the ids with their splits. If only one list exists, the rest are the other split."""
-    train, val = listed(tree, "train"), listed(tree, "val")
+    train, val = listed(tree, "train"), held_out(tree, "val", present)
     if train is None or val is None:
         rest = sorted(set(present).difference(train or val or ()))
         if train is None and val is None:
