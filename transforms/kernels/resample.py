@@ -270,7 +270,7 @@ def warp_flow(
                     if mode == SCATTER:
                         _merge_columns(source[row], lefts, rights, weights, lines[row % 2])
                     else:
-                        _mark_row(source, row, first, ahead, marked)
+                        _mark_row(source, row, int(first), ahead, marked)
                         for x in range(0, padded, COLUMNS):
                             blend_columns(marked, places, weights, x, lines, row % 2)
             else:
