@@ -80,7 +80,10 @@ class UnlabelledData:
         return has_subset
 
     def sources(self, dataset: Any, catalog: Catalog) -> list[Source]:
-        """The images as sources. A folder uses the steps of `dataset`; a split is `catalog`'s."""
+        """The images as sources.
+
+        Images in a folder get the steps of `dataset`. A named split is taken from `catalog`.
+        """
         split: Any = self.images
         if self._means_rest(catalog):
             sources = [
@@ -141,7 +144,7 @@ def _other_domain(run: Catalog) -> list[Source]:
 
 
 def _rest(dataset: DatasetCatalog, run: Catalog, roles: Sequence[str]) -> list[Source]:
-    """The samples that the subset left out, except those whose labelled ids are excluded."""
+    """The samples that the subset left out, without their labels. `dataset.exclude` applies."""
     (left,) = dataset.left_by_subset()
     left = dataset.without_exclusions(left, "train")
     for name in (name for name, part in run.datasets().items() if name and part is dataset):
@@ -162,7 +165,7 @@ def _without_labels(source: Source, roles: Sequence[str]) -> Source:
 
 
 def _held_out(index: Index, validation: Sequence[Source], cache: Path) -> Array:
-    """bool [N]: the records with an input file of validation, or with the bytes of one."""
+    """bool [N]: the records with an input file that validation uses, or with a copy of one."""
     theirs = [file for source in validation for file in _inputs(source.index)]
     groups = identical_files([_inputs(index), theirs], cache)
     shared = {file.name for group in groups for file in group}

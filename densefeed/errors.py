@@ -40,7 +40,7 @@ class DataError(_UserError):
     """A file or folder is missing or wrong. The message names it and gives the fix."""
 
     parts: tuple[str, str, str] | None = None
-    """The message's file, cause and fix, if `file_error` made it."""
+    """The message's file, cause and fix, if the error was made by `file_error`."""
 
 
 class OutageError(_UserError):
@@ -95,7 +95,7 @@ def renamed(message: str, where: str) -> str:
 
 
 class Naming:
-    """A context in which errors and warnings call a dataset's settings `where`.name.
+    """A context in which errors and warnings write a setting's prefix `dataset` as `where`.
 
     If a `sample` is given, each error starts with its id. This is a class because `contextmanager`
     would let a StopIteration through, which would end the epoch silently.

@@ -75,7 +75,10 @@ class Reader:
         raise ConfigError(f"{type(self).__name__} must define roles(self); see docs/extending.md.")
 
     def official_counts(self) -> dict[str, int]:
-        """How many samples a full download has: "labelled", or "train" and "val"; and "test"."""
+        """The number of samples in each split of a full download.
+
+        The keys are "train", "val" and "test". "labelled" may replace "train" and "val".
+        """
         return {}
 
     def standard_split(self) -> dict[str, str]:
@@ -92,7 +95,7 @@ class Reader:
 
 
 def checked(records: Iterable[Record], roles: Roles, labelled: bool) -> Iterator[Record]:
-    """Yield the records with text paths, and check each distinct set of roles against `roles`."""
+    """Yield the records with their ids and paths as `str`, and check them against `roles`."""
     seen: dict[tuple[str, ...], Record] = {}
     for record in records:
         if not all(isinstance(text, str) for text in (record.id, *record.files.values())):

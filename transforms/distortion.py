@@ -70,7 +70,7 @@ def _stretched(values: Array, size: tuple[int, int]) -> Array:
 
 @dataclass
 class RandomGridDistortion(ImageStep):
-    """Cuts the image into a grid, and stretches each row and column of cells. The edges stay.
+    """Stretches each row and column of a grid over the image. The image's edges do not move.
 
     Attributes:
         cells: The number of cells along each side.

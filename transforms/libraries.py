@@ -64,7 +64,7 @@ _REPLACEMENTS = {  # The first pattern that matches a refused transform's name g
 
 
 def library_of(kind: object) -> str | None:
-    """The library that the class or one of its bases comes from, if we support it."""
+    """The supported library that the class `kind` or one of its bases comes from, or None."""
     homes = (base.__module__.partition(".")[0] for base in getattr(kind, "__mro__", ()))
     return next((home for home in homes if home in _LIBRARIES), None)
 
@@ -159,7 +159,8 @@ class LibraryTransform(ImageStep):
                 f"{where} has a Lambda that moves pixels, and the labels would not follow. Use"
                 f" aug.hflip.p or another of our steps, or {_REPLACEMENTS['']}."
             )
-        self._needs_globals  # noqa: B018 (this must run before a model uses the generators)
+        # Compute this cached property now, before a model starts to use the global generators.
+        self._needs_globals  # noqa: B018
 
     def check_mask_fills(self, where: str, num_classes: int) -> None:
         """Refuse a value for the mask that is neither a class number nor the ignore value."""
@@ -293,7 +294,7 @@ class LibraryTransform(ImageStep):
 
 def _mask_fills(transform: object) -> dict[str, Any]:
     """The transform's settings that give a value to write to the mask."""
-    if is_geometric(transform):  # What it would fill becomes padding.
+    if is_geometric(transform):  # The pixels that it would fill become padding instead.
         return {}
     values = {name: getattr(transform, name, None) for name in _MASK_FILLS}
     return {name: value for name, value in values.items() if value is not None}

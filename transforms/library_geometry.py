@@ -15,7 +15,8 @@ from densefeed.samples import Array, read_only
 _GEOMETRIC_MODULES = re.compile(r"albumentations\.augmentations\.(geometric|crops)\b")
 _NOT_A_MOVE = re.compile(r"Morphological|BBox")
 _NEUTRAL_SETTINGS = {"fill": 0, "interpolation": cv2.INTER_LINEAR, "area_for_downscale": None}
-_LONGEST_SIDE = 1 << 20  # The library keeps float images within 0 to 1.
+# Coordinates are divided by this, because the library clips float images to the range 0 to 1.
+_LONGEST_SIDE = 1 << 20
 _STEPS_PER_PIXEL = 256
 
 

@@ -12,8 +12,8 @@ from densefeed.settings import Expect, Positive, check_fields
 class Normalize:
     """(pixel - mean) / std for each channel, in stored units: 0 to 255 for 8-bit images.
 
-    A `mean` of None and a `std` of "dataset" stand for those of the training set, without its
-    no-data pixels. A list whose numbers are all equal suits any number of channels.
+    With `mean=None` or `std="dataset"`, that statistic is computed from the training set, without
+    its no-data pixels. A list whose numbers are all equal suits any number of channels.
     """
 
     mean: Annotated[tuple[float, ...], Expect("a number for each channel", bool)] | None = None
@@ -45,4 +45,5 @@ NORMALIZATIONS: dict[NormalizeName, Normalize | None] = {
     "mean": Normalize(),
     "dataset": Normalize(std="dataset"),
 }
-"""The numbers are for 8-bit images, and are scaled to the white of deeper ones."""
+"""The numbers are for 8-bit images. For images with more bits, they are scaled so that 255 becomes
+the value of white."""

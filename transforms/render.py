@@ -131,7 +131,7 @@ def count_labels(label: Array, to_source: PixelMap, size: tuple[int, int]) -> Ar
     if isinstance(to_source, Warped) or to_source.xx == 0:  # warped, or turned on its side
         points, shown = Warped((*stages_of(to_source), Clip(label.shape))).locate(tuple(size))
         values = label.take(point_kernels.nearest(points, label.shape))
-        return np.bincount(values[shown.ravel()], minlength=1 << 8 * label.itemsize)
+        return np.bincount(values[shown.ravel()], minlength=256**label.itemsize)
     return resample.count_nearest(label, to_source.floats(), (size[0], size[1]))
 
 
@@ -139,7 +139,7 @@ def is_balanced(label: Array, to_source: PixelMap, size: tuple[int, int], share:
     """Whether an axis-aligned window of `size` has labelled pixels, and every class takes less
     than `share` of them. `share` must be below 1."""
     if isinstance(to_source, Affine) and to_source.xx != 0 and size[1] < 1 << 16:
-        ignore = (1 << 8 * label.itemsize) - 1
+        ignore = 256**label.itemsize - 1
         common, labelled = resample.count_common(
             label, to_source.floats(), (size[0], size[1]), ignore
         )
@@ -167,14 +167,16 @@ def warp_flow(
     """
     first, second = to_source
     if isinstance(first, Warped) or isinstance(second, Warped):
-        assert isinstance(first, Warped) and isinstance(second, Warped)  # A warp takes all frames.
+        # A warp always applies to all frames.
+        assert isinstance(first, Warped) and isinstance(second, Warped)
         vectors = _follow_flow(source, first, second, valid.shape, mode != resample.BILINEAR)
         valid[...] = (np.abs(vectors) < limit).all(0)
         _clear_padding(first, spans, valid, False)
         flow[...] = np.where(valid, vectors, np.float32(0))
         return
     forward = second.inverse()
-    # The drift is exactly zero if the frames share a map, so that crops and flips are lossless.
+    # The drift is the flow that results from the two frames having different maps. It is exactly
+    # zero if they share a map, so that crops and flips are lossless.
     both = Affine() if first == second else forward @ first
     drift = both._replace(xx=both.xx - 1, yy=both.yy - 1)
     maps = first.floats(), forward.floats(), drift.floats()

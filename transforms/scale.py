@@ -116,7 +116,9 @@ class PaddedScale(RandomScale):
 
 @dataclass
 class RandomFit(Scale):
-    """mmsegmentation's resize: fits the image inside `size` x a uniform ratio, upright or rotated.
+    """mmsegmentation's resize: fits the image inside `size` times a random ratio from `ratio`.
+
+    The image's long side is fitted to the long side of `size`, whatever their orientations.
 
     Validation and test use a ratio of 1.
 
@@ -147,7 +149,7 @@ class RandomFit(Scale):
 
 @dataclass
 class RandomShortSide(Scale):
-    """torchvision's resize: the short side becomes a uniform whole number in `side` x `ratio`.
+    """torchvision's resize: the short side becomes `side` times a random ratio from `ratio`.
 
     Validation and test use `side`.
     """
@@ -193,7 +195,7 @@ class ChosenShortSide(Scale):
 
 @dataclass
 class RandomLongSide(Scale):
-    """UniMatch's resize: the long side becomes a uniform whole number in its length x `ratio`."""
+    """UniMatch's resize: the long side is multiplied by a random ratio from `ratio`."""
 
     ratio: PositiveRange = (0.5, 2.0)
 
@@ -208,7 +210,9 @@ class RandomLongSide(Scale):
 
 @dataclass
 class LargeScaleJitter(Scale):
-    """Fits the image inside the crop's size x a uniform ratio. With no crop, it uses its own size.
+    """Fits the image inside the crop's size times a random ratio from `ratio`.
+
+    Without a crop, the image's own size takes the place of the crop's.
 
     Validation and test use a ratio of 1.
     """

@@ -178,7 +178,7 @@ class Chain(Generic[T]):
 
 
 def described(step: Step[T]) -> str:
-    """`step.describe()` and the schedule, which is added here since steps override that method."""
+    """`step.describe()` and the step's epochs. These are added here, as steps override describe."""
     if step.epochs is None:
         return step.describe()
     first, stop = step.epochs

@@ -86,7 +86,7 @@ class View(Plan):
         lost = {name for name, _ in self._sample.fills.items() - sample.fills.items()}
         lost |= self._sample.further.keys() - sample.further.keys()
         if isinstance(self._sample, FlowSample) and (others := self._sample.other_pairs):
-            # Such a step knows only of `flow`, and would leave the other flows where they were.
+            # A step that replaces only `flow` would leave the other pairs' flows unmoved.
             moved = sample.size != self._sample.size or flow is not self._sample.flow
             if moved and getattr(sample, "other_pairs", None) is others:
                 raise ConfigError(
@@ -146,7 +146,7 @@ class View(Plan):
         return [each for each in self.to_source if isinstance(each, Affine)] or None
 
     def clip(self) -> None:
-        """Make everything outside the current output padding, even if a later step reveals it."""
+        """Turn everything outside the current output into padding, which no later step reveals."""
         if maps := self._affine_maps():
             self._clips = [*self._clips, ([each.inverse() for each in maps], self.size)]
         else:
@@ -307,7 +307,7 @@ class View(Plan):
         `box` (top, left, height, width) is padding."""
         part = copy.copy(self)
         top, left, bottom, right = 0, 0, *size
-        for y, x, height, width in filter(None, (self.window, box)):
+        for y, x, height, width in filter(None, (self.window, box)):  # Intersect the rectangles.
             top, left = max(top, y), max(left, x)
             bottom, right = min(bottom, y + height), min(right, x + width)
             part.window = (top, left, max(bottom - top, 0), max(right - left, 0))
@@ -354,7 +354,8 @@ class View(Plan):
         for name, fill in self.sample.fills.items():
             mine = getattr(self.sample, name)
             its = other.render_map(name, its_spans) if name in other.sample.maps() else None
-            if mine is not None or its is not None:  # A sample without this map gives its fill.
+            # If only one sample has this map, the other sample's pixels take the fill value.
+            if mine is not None or its is not None:
                 under = np.full_like(its, fill) if mine is None else mine.copy()
                 over = np.full_like(mine, fill) if its is None else its
                 mixed[name] = read_only(cv2.copyTo(over, taken, under))

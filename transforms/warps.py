@@ -34,7 +34,7 @@ class Field:
         if self.folded.any():
             index = self._nearest(points)
             points[:, self.folded.take(index)] = np.nan
-            # Newton's method cannot cross a fold, so it must start on the right side.
+            # Newton's method cannot cross a fold, so it must start on the same side as its result.
             vectors = self.displacement.reshape(2, -1)
             at_input = np.full((2, self.folded.size), np.nan, np.float32)
             at_input[:, self._nearest(pixel_grid(self.displacement.shape[1:]) + vectors)] = vectors
@@ -70,7 +70,7 @@ class Homography:
 
 @dataclass(frozen=True)
 class Clip:
-    """Makes padding of the points that `to_canvas` maps outside a canvas of `size`."""
+    """Marks as padding the points that `to_canvas` maps outside a canvas of `size`."""
 
     size: tuple[int, int]
     to_canvas: Affine = Affine()  # noqa: RUF009 (it is immutable)
@@ -78,7 +78,7 @@ class Clip:
 
 @dataclass(eq=False)
 class Holes:
-    """Makes padding of the points whose nearest pixel is False in `shown`, bool [h,w]."""
+    """Marks as padding the points whose nearest pixel is False in `shown`, bool [h,w]."""
 
     shown: Array
 
@@ -104,9 +104,9 @@ class Warped:
         return Warped(stages if first == Affine() else (first, *stages), self.located)
 
     def locate(self, size: tuple[int, ...]) -> tuple[Array, Array]:
-        """For an output of `size`, each pixel's source point, and bool [H,W]: whether it is shown.
+        """Trace each pixel of an output of `size` back to the source.
 
-        The other pixels are padding.
+        Returns the source points, and bool [H,W], which is false for the pixels that are padding.
         """
         if (key := (self.stages, size)) not in self.located:
             points, stages = pixel_grid(size), self.stages

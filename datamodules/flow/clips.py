@@ -35,7 +35,8 @@ class Clips:
 
     def __init__(self, pairs: Index, length: int, training: bool) -> None:
         self._pairs, self.length = pairs, length
-        clips = []  # Each is its number of repeated pairs, and then its rows, padded with -1.
+        # Each clip lists its number of repeated pairs, and then its pairs' rows, padded with -1.
+        clips = []
         for rows in _sequences(pairs):
             last_start = len(rows) - length
             padding = [-1] * max(-last_start, 0)
@@ -51,7 +52,7 @@ class Clips:
         self._numbers = {name: number for number, name in enumerate(self.firsts.ids())}
 
     def members(self, first: Files) -> Iterator[Member]:
-        """The pairs of the clip that begins with `first`. If `first` is unlabelled, so are they."""
+        """The pairs of the clip that begins with `first`. They have labels only if `first` has."""
         repeats, *rows = self._table[self._numbers[first.record.id]].tolist()
         for position, row in enumerate(row for row in rows if row >= 0):
             record = self._pairs[row]
@@ -80,7 +81,7 @@ def _sequences(pairs: Index) -> Iterator[list[int]]:
             starting[second].remove(onward[0])
     left, inner = set(range(len(ends))), set(following.values())
     # Sequences start at the pairs that follow no other. The pairs that then remain form loops.
-    for row in sorted(left, key=inner.__contains__):
+    for row in sorted(left, key=lambda pair: pair in inner):
         rows = []
         while row in left:
             left.remove(row)

@@ -106,7 +106,7 @@ class SourceScores(Callback):
         board, self._board = self._board, None
         if board is None:
             return
-        # The ranks must agree on what to pool, though one may have seen only fillers.
+        # All ranks must compute the same metrics, even a rank that has seen only fillers.
         called = (scores.update_called for scores in board.scores.values())
         local = [self._failed, self._diverged, *called]
         flags = torch.tensor(local, dtype=torch.float32, device=pl_module.device)
@@ -121,7 +121,8 @@ class SourceScores(Callback):
             if counted or diverged:
                 with warnings.catch_warnings():
                     warnings.filterwarnings("ignore", ".*was called before the ``update``")
-                    if diverged or _is_still_training(trainer):  # it may detect nothing yet
+                    # A model that is still training may not detect anything yet.
+                    if diverged or _is_still_training(trainer):
                         warnings.simplefilter("ignore", DataWarning)
                     figures |= {prefix + name: value for name, value in scores.compute().items()}
                 if not (diverged or self.worst) and any(n in figures for n in board.headlines):
@@ -264,7 +265,7 @@ class PredictionWriter(Callback):
                 " trainer.predict(model, datamodule=dm)."
             )
         outputs = self._binary.as_logits(trainer.datamodule, outputs)
-        if is_undecided(self._binary.evidence):  # no batch so far has shown that they are logits
+        if is_undecided(self._binary.evidence):  # the outputs could be logits or probabilities
             raise ConfigError(UNDECIDED)
         trainer.datamodule.write_predictions(
             batch, outputs, self.folder, submission=self.submission

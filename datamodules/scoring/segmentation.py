@@ -71,7 +71,7 @@ class MaskScorer(Scorer):
         return role.decode(data, path, self.classes, *role.arguments)
 
     def numberings(self, data: bytes, ours: bool) -> tuple[Numbering, ...]:
-        # We write class numbers, with our palette wherever it fits into a PNG.
+        # densefeed saves class numbers. It adds its palette, unless there are over 255 classes.
         if ours and (self.classes.ignore != IGNORE or self._has_our_colors(data)):
             return ("from_0",)
         stored = self.classes.by_value
@@ -121,7 +121,10 @@ def scorers(pipeline: Any) -> list[Scorer]:
 
 
 def _by_color(colors: Array, palette: Array) -> Array | None:
-    """Labels [...] for colours [...,3]. None if all are grey, or one fits no single class."""
+    """Labels [...] for colours [...,3].
+
+    Returns None if all the colours are grey, or if a colour belongs to no class or to several.
+    """
     if (colors == colors[..., :1]).all():  # grey levels are class values, not colours
         return None
     weights = np.array([1 << 16, 1 << 8, 1])

@@ -81,17 +81,20 @@ class SegmentationPipeline(ImagePipeline):
         if tag == 1:
             return files.read("image")
         decode = files.roles["image"].decode
-        jpeg = files.path("image").lower().endswith((".jpg", ".jpeg"))  # it has no more than 8 bits
+        # A JPEG has at most 8 bits, so `decode_upright` loses none.
+        jpeg = files.path("image").lower().endswith((".jpg", ".jpeg"))
         if decode is decode_bands or (decode is decode_picture and not jpeg):
             upright = read_only(turned(files.read("image"), tag))
         else:
             upright = files.read_with("image", decode_upright)
         if self.reader.orientation == "upright" or label is None:
             return upright
-        if tag < 5 or upright.shape[0] == upright.shape[1]:  # the sizes cannot decide
+        # If turning does not change the image's size, the mask's size fits both orientations.
+        if tag < 5 or upright.shape[0] == upright.shape[1]:
             raise DataError(
-                f"{files.path('image')} has the orientation tag {tag}, so its mask may lie on it as"
-                " stored or as a viewer shows it. Say which: dataset.orientation=stored or upright."
+                f"{files.path('image')} has the orientation tag {tag}, so its mask may match the"
+                " image as it is stored or as a viewer shows it. Say which:"
+                " dataset.orientation=stored or upright."
             )
         return upright if upright.shape[:2] == label.shape else files.read("image")
 
@@ -127,7 +130,7 @@ class SegmentationPipeline(ImagePipeline):
                 np.copyto(label, ignore, where=padding[offset::stride, offset::stride])
 
     def collate(self, rows: Rows) -> dict[str, Any]:
-        # Among 8-bit images, only those with a no-data value have written the key.
+        # An 8-bit image's row has the key "no_data" only if its file has a no-data value.
         lacking = [rows[n] for n in range(len(rows)) if "no_data" not in rows[n].arrays]
         if len(lacking) < len(rows):
             for row in lacking:

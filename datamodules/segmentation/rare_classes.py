@@ -20,7 +20,10 @@ DEFAULT_PIXELS = 3000
 
 @dataclass(frozen=True)
 class RareClassSampling:
-    """An image needs over `pixels` of a class to be drawn for it. A crop needs half as many."""
+    """Draws a class, and then an image with more than `pixels` pixels of that class.
+
+    The image's crop needs half as many pixels of the class.
+    """
 
     temperature: float
     pixels: int

@@ -59,7 +59,7 @@ def save_part(
 
 
 def stitch(source: Source, folder: Path) -> list[Path]:
-    """Join the parts of each raster of `source` whose tiles all have one, and delete them."""
+    """Write each raster of `source` that has a part for every tile, and delete those parts."""
     store: Any = source.index.store
     pipeline: Any = source.pipeline
     parts: dict[Path, dict[Path, Tile]] = defaultdict(dict)
@@ -88,7 +88,7 @@ def stitch(source: Source, folder: Path) -> list[Path]:
 
 
 def in_tiles(predictions: Store, sources: Sequence[Source]) -> Store:
-    """A folder of predictions in which each stitched raster is cut like its source's raster."""
+    """A store that serves each stitched raster in `predictions` in the same tiles as its labels."""
     tiled = [source for source in sources if isinstance(source.index.store, TileStore)]
     if not tiled:
         return predictions

@@ -29,8 +29,8 @@ class Catalog(ABC):
 
     Attributes:
         val_dataset: Makes another catalog to take the validation samples from, if there is one.
-        allow_overlap: Whether training keeps the samples that overlap with validation, and a test
-            set that overlaps with either is scored.
+        allow_overlap: Whether training keeps the samples that overlap with validation. It also
+            allows scoring a test set that overlaps with the training or validation data.
     """
 
     mode: Mode
@@ -99,7 +99,7 @@ class Catalog(ABC):
             self.provider(split).require_clear_split(split)
             if not sources and (advice := self.provider(split).empty_advice(split)):
                 raise DataError(f"There are no {split} samples. {advice}")
-            if split == "test":  # a loader's samples all have labels, or none has
+            if split == "test":  # if one sample of a source lacks labels, all of them lose theirs
                 sources = [self._without_labels(s) if self._unlabelled(s) else s for s in sources]
             for source in sources:
                 _require_files(source)
@@ -192,7 +192,8 @@ class Catalog(ABC):
             return len(self._test_overlap) if self.allow_overlap else 0
         if not self.allow_overlap or self.mode not in ("train_with_val", "train_noval", "val"):
             return 0
-        return len((self.in_mode("train_with_val") if self.mode == "val" else self)._overlap)
+        training = self.in_mode("train_with_val") if self.mode == "val" else self
+        return len(training._overlap)
 
     def side(self, source: Source, split: Split) -> Side:
         """A source's records with their dataset's listing, as the overlap checks take them."""
@@ -246,7 +247,7 @@ class Catalog(ABC):
         return kept
 
     def training_sources(self) -> list[Source]:
-        """The training sources, even in a mode that does not train. Statistics are made of them."""
+        """The training sources, even in a mode that does not train. They provide the statistics."""
         return (self if "train" in self.splits else self.in_mode("train_with_val")).sources("train")
 
     def locate(self, sample_id: str, split: Split) -> tuple[Source, Record]:

@@ -127,7 +127,7 @@ class Listing:
 
     @functools.cached_property
     def holds_out_test(self) -> bool:
-        """Whether `test_split` gives the test set. It is unused if there is a labelled one."""
+        """Whether `test_split` is set, and the dataset has no labelled test set of its own."""
         return self.test_split is not None and not any(map(self.has_labels, self.own_test))
 
     @functools.cached_property
@@ -223,7 +223,7 @@ class Listing:
 
     @functools.cached_property
     def scene_folders(self) -> set[str]:
-        """The paths of the subfolders that count as scenes, because nothing else names any."""
+        """The paths of the subfolders that count as scenes. Empty if scenes are named otherwise."""
         if not self.infers_scenes or self.scene_pattern or self.has_scenes:
             return set()
         pairs = zip(self.division.index, self.subfolders, strict=True)
@@ -343,8 +343,8 @@ class Listing:
         roles = self.reader.roles()
         if clashes := roles.keys() & self.maps.keys():
             raise ConfigError(
-                f"{self.where}.maps.{min(clashes)} is named like a role of {self.title}. Give the"
-                " map another name, and its folder."
+                f"{self.where}.maps.{min(clashes)} is named like a role of {self.title}. Rename the"
+                " map, and set its folder."
             )
         return {**roles, **{name: m.role(name) for name, m in self.maps.items()}}
 
@@ -356,7 +356,7 @@ class Listing:
         return tree.with_maps(checked(found, self.reader.roles(), labelled), labelled)
 
     def layout_advice(self, test: bool) -> str:
-        """Why there are no labelled samples, or no `test` set, if the layout shows that."""
+        """Explain why there are no labelled samples, or with `test`, no test samples, if known."""
         if manifest := self._manifest:
             return manifest.advice(test)
         return self.reader.layout_advice(Tree(self.store), test)

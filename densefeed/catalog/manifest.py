@@ -69,7 +69,7 @@ class Manifest:
         return list(records.values())
 
     def advice(self, test: bool) -> str:
-        """Why the table gives no labelled samples, or no `test` set."""
+        """Explain why the table gives no labelled samples, or with `test`, no test samples."""
         if test:
             return f"{self.location} has no row with the split test. Add some, or change mode."
         return (
@@ -147,7 +147,9 @@ class Manifest:
         if split != "test":
             needed += labels
         if lacking := [role for role in needed if not row[role]]:
-            raise DataError(f"{where} has no {lacking[0]}. Give that file's path in such a column.")
+            raise DataError(
+                f"{where} has no {lacking[0]}. Give that file's path in the column {lacking[0]}."
+            )
         roles = needed if split == "test" and not has_labels else self.roles
         files = {role: self._path(where, row[role]) for role in roles if row[role]}
         sample_id = _posix(row["id"])
@@ -170,8 +172,8 @@ class Manifest:
             )
         if os.name != "nt" and re.match("[A-Za-z]:/", path):
             raise DataError(
-                f"{where} has {cell}, which is on a Windows drive. Give the paths from"
-                f" {self.store.root} on."
+                f"{where} has {cell}, which is on a Windows drive. Give the paths relative to"
+                f" {self.store.root}."
             )
         return path
 
@@ -192,12 +194,12 @@ def _posix(text: str) -> str:
 def _require_distinct(
     name: str, records: dict[int, Record], rows: dict[int, dict[str, str]]
 ) -> None:
-    """Refuse two rows whose ids are made from one file name. `Index` checks the ids given."""
+    """Refuse two rows that derive the same id from their files. `Index` checks explicit ids."""
     first: dict[str, int] = {}
     for line, record in records.items():
         earlier = first.setdefault(record.id, line)
         if records[earlier].files != record.files and not rows[line]["id"]:
             raise DataError(
                 f"{name} lines {earlier} and {line} both begin with the file {record.id}, which"
-                " names a sample. Remove one, or tell them apart by a column id."
+                " gives both samples the same id. Remove one, or tell them apart with a column id."
             )

@@ -33,18 +33,20 @@ _EXAMPLE = "'+dataset.maps.depth={resample:bilinear,fill:nan}'"
 class MapSetting:
     """One entry of `dataset.maps`.
 
-    A `val_dataset` or a mixture's part that names no maps takes the top level's. They must agree on
-    all fields but `folder`, `suffix` and `needed`. `label_stride` does not thin a map.
+    A `val_dataset` or a mixture's part that names no maps inherits `dataset.maps`. Maps of the same
+    name must agree on all fields but `folder`, `suffix` and `needed`. `label_stride` does not apply
+    to maps.
 
     Attributes:
         folder: The files' folder, by default the map's name. It replaces one folder of the image's
             path, or comes before or after all of them.
         suffix: The text that a file's name adds to its image's name or its sample's id. With a
             suffix, the file may also lie beside the image.
-        resample: "bilinear" takes the nearest value next to a pixel that holds the fill.
+        resample: How the map is resampled. Next to a pixel that holds the fill, "bilinear" falls
+            back to the nearest value.
         fill: The value of padding, and of a file's NaN, infinite and no-data values.
         dtype: The default is int64 for instances. A value that the type cannot hold is an error.
-        channels: How many each file has. An array may have them first or last.
+        channels: The number of channels in each file. An array may have them first or last.
         instances: Whether positive values other than the fill are object ids. A mixing step then
             raises the partner's ids above the sample's own.
         needed: Which samples must have a file. With "some", a sample without one gets the fill.
@@ -103,7 +105,7 @@ def parse_maps(given: Mapping[str, Any], owner: str) -> Maps:
         if entry is None:
             continue
         if not name.isidentifier() or _TAKEN.fullmatch(name):
-            problem = "is taken, or is not a plain word. Give the map another name, and its folder."
+            problem = "is taken, or is not a plain word. Rename the map, and set its folder."
             raise SettingError(owner, f"maps.{name}", problem)
         if not isinstance(entry, Mapping):
             raise SettingError(owner, f"maps.{name}", f"is {entry!r}. Write it as {_EXAMPLE}.")

@@ -61,7 +61,7 @@ class MixtureCatalog(Catalog):
         return dataclasses.replace(self, mode=mode, parts=parts)
 
     def for_validation(self) -> Self:
-        # Each part decides for itself, as it would if it were the `val_dataset` alone.
+        # Each part chooses its own mode, as it would if it were the whole `val_dataset`.
         parts = {name: part.for_validation() for name, part in self.parts.items()}
         return dataclasses.replace(super().for_validation(), parts=parts)
 

@@ -63,7 +63,7 @@ def natural_order(path: str) -> str:
 
 
 def drive_folder(tree: Tree, scan: str) -> str:
-    """The folder that has a scan's poses: its own folder, or the parent of one like points/."""
+    """The folder with a scan's poses. For a scan in a folder such as points/, it is the parent."""
     folder = posixpath.dirname(scan)
     above, name = posixpath.split(folder)
     if name in _CLOUD_FOLDERS and not tree.find(posixpath.join(folder, POSES_FILE)):

@@ -67,7 +67,9 @@ def _require_share(listing: Listing, setting: str, asked: float, held_out: Array
     if held and held <= 2 * wanted + 2 and wanted <= 2 * held + 2:
         return
     if held:
-        share = math.floor(held / total * 1000) / 1000 or held / total
+        share = math.floor(held / total * 1000) / 1000
+        if share == 0:  # the share is below 0.001
+            share = held / total
         fixes = [f"To accept that, set dataset.{setting}={share:g}."]
     elif setting == "test_split":
         fixes = ["To do without a test set, leave dataset.test_split out."]
@@ -89,7 +91,10 @@ def _require_share(listing: Listing, setting: str, asked: float, held_out: Array
 
 
 def _require_no_video(listing: Listing) -> None:
-    """Stop if images that each form a scene are most like their neighbours by name."""
+    """Stop if images that count as separate scenes look like the frames of a video.
+
+    The sign of a video is that an image's most similar image is next to it in the order of names.
+    """
     if listing.has_scenes and not listing.scene_pattern:
         return
     index = listing.division.index
@@ -112,7 +117,7 @@ def _require_no_video(listing: Listing) -> None:
 
 
 def _require_no_drive(listing: Listing) -> None:
-    """Stop if scans that each form a scene have poses, or are most like their neighbours."""
+    """Stop if scans that count as separate scenes look like the consecutive scans of a drive."""
     if (role := listing.roles.get("scan")) is None:
         return
     index, scenes = listing.division.index, listing.scenes
@@ -174,7 +179,10 @@ def _lone_inputs(listing: Listing) -> list[str]:
 def _similar_neighbours(
     files: list[File], describe: Callable[[list[File]], Array]
 ) -> tuple[list[tuple[File, File]], int]:
-    """Each file whose most similar one is its neighbour, with that one; and how many were seen."""
+    """Find the files whose most similar file is next to them in `files`.
+
+    Returns each such file with that neighbour, and the number of files that were compared.
+    """
     positions = np.arange(len(files))
     if len(files) > _RUNS * _RUN_LENGTH:
         positions = np.concatenate([run[:_RUN_LENGTH] for run in np.array_split(positions, _RUNS)])

@@ -67,7 +67,8 @@ class Division:
 
     Attributes:
         choose: Computes `held_out`. It may read files, so it runs only when that is needed.
-        standard: Whether the official split is from densefeed's copy of the list, not the folder's.
+        standard: Whether the official split comes from the list that ships with densefeed, and not
+            from the dataset's folder.
     """
 
     index: Index
@@ -93,7 +94,7 @@ def rank(seed: object, name: str) -> bytes:
 
 
 def hold_out_share(scenes: Sequence[str], share: float, seed: object) -> Array:
-    """bool [N]: whole scenes, as many as it takes to reach `share` of the samples."""
+    """bool [N]: the held-out samples. Whole scenes are added until they make up `share`."""
     sizes = Counter(scenes)
     wanted = math.ceil(round(share * len(scenes), 6))  # in floats, 0.07 * 100 exceeds 7
     chosen = set()
@@ -106,7 +107,7 @@ def hold_out_share(scenes: Sequence[str], share: float, seed: object) -> Array:
 
 
 def hold_out_fold(scenes: Sequence[str], folds: int, fold: int, seed: int) -> Array:
-    """bool [N]: one of `folds` groups of whole scenes."""
+    """bool [N]: the samples of `fold`, when whole scenes are divided among `folds` folds."""
     sizes = Counter(scenes)
     fold_sizes, chosen = np.zeros(min(folds, len(sizes)), int), set()
     # The largest scenes are assigned first, so that the small ones can even out the folds.
@@ -119,6 +120,10 @@ def hold_out_fold(scenes: Sequence[str], folds: int, fold: int, seed: int) -> Ar
 
 
 def unpack_split(packed: str, ids: Sequence[str]) -> dict[str, str]:
-    """Each id's split. `packed` is base64 of zlib of one bit for each id, set for validation."""
+    """Each id's split.
+
+    `packed` has one bit for each id, which is set for validation. The bits are compressed with zlib
+    and then encoded as base64.
+    """
     bits = np.unpackbits(np.frombuffer(zlib.decompress(base64.b64decode(packed)), np.uint8))
     return {name: "val" if bit else "train" for name, bit in zip(ids, bits, strict=False)}

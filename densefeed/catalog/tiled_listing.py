@@ -36,7 +36,9 @@ _BLOCKS_A_SIDE = 5
 
 @dataclass(kw_only=True, eq=False)
 class TiledListing(Listing):
-    """The tiles of `rasters`. A tile has its raster's scene, or its block's if there is one raster.
+    """The tiles of `rasters`. A tile belongs to its raster's scene.
+
+    If there is only one raster to split, it is divided into blocks, and each block is a scene.
 
     Attributes:
         tile: The height and width of a tile in pixels.
@@ -105,7 +107,7 @@ class TiledListing(Listing):
         return self._by_tile(self.labelled, self.rasters.labelled, self.rasters._all_subfolders)
 
     def _by_tile(self, tiles: Index, rasters: Index, values: list[str]) -> list[str]:
-        """For each tile, its raster's item of `values`."""
+        """Given one of `values` for each raster, return the value of each tile's raster."""
         by_raster = dict(zip(rasters.ids(), values, strict=True))
         return [by_raster[raster_id(tiles, name)] for name in tiles.ids()]
 
@@ -169,7 +171,7 @@ class TiledListing(Listing):
         return index
 
     def _cut(self, record: Record, store: TileStore, in_blocks: bool) -> Iterator[Record]:
-        """The record's tiles. A missing file keeps its path, for the index to note."""
+        """The record's tiles. A missing file keeps its path, so that the index can report it."""
         present = {role: path for role, path in record.files.items() if store.stamp(path)}
         if not (files := [store.windows_of(path) for path in present.values()]):
             return

@@ -16,7 +16,7 @@ from densefeed.samples import Array
 
 _MOST_NAMED = 150
 _THIN = 0.5  # of the median number of points
-_FEWEST_EMPTY = 5  # fewer boxes may all be far away or hidden
+_FEWEST_EMPTY = 5  # if fewer boxes are empty, their objects may just be far away or hidden
 
 
 class Entry(NamedTuple):
@@ -24,7 +24,7 @@ class Entry(NamedTuple):
 
     Attributes:
         file: Its first file, which is the model's input.
-        content: A digest of that input, or None if sharing it with another split does no harm.
+        content: A digest of that input. None if the sample is not checked for leaks.
         points: The number of points in its cloud, or None.
         boxes: How many of its boxes hold no points above the ground, and how many it has.
     """

@@ -8,7 +8,8 @@ import numpy as np
 from densefeed.errors import DataError
 from densefeed.samples import Array, is_rgb8
 
-_DIMMEST = 32  # the top 8 bits of a 16-bit file that uses 13 or fewer are below this
+# A 16-bit file that uses at most 13 of its bits stays below this value when reduced to 8 bits.
+_DIMMEST = 32
 
 
 class Problem(NamedTuple):
@@ -36,7 +37,7 @@ class Examination(NamedTuple):
 
 
 def darkness(image: Array, role: str) -> list[Problem]:
-    """A warning if a uint8 image is nearly black, or if a deeper one has no data."""
+    """A warning if an 8-bit RGB image is nearly black, or if a float image is all NaN."""
     if not is_rgb8(image):
         if image.dtype.kind != "f" or not np.isnan(image).all():
             return []
@@ -58,7 +59,7 @@ class Finding(NamedTuple):
 
 
 def from_error(error: Exception, name: str | None, paths: Sequence[str]) -> Finding:
-    """The finding for an error about one of `paths`, which by default is the first.
+    """The finding for an error about one of `paths`. If it names none of them, the first is used.
 
     An error with no `parts`, such as a user's own, is shown with its first sentence as the cause.
     """

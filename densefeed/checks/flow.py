@@ -42,7 +42,7 @@ def warp_difference(frames: tuple[Array, ...], flow: Array, valid: Array) -> tup
 def examine(
     sample: FlowSample, encoding_problem: Problem | None = None, roles: Container[str] = ("flow",)
 ) -> Examination:
-    """Judge the flows that have a file, by the record's `roles`.
+    """Check the forward and the backward flow, if the record's `roles` include a file for them.
 
     A wrong PNG encoding explains any other fault of the flow, so it is reported alone.
     """
@@ -72,7 +72,7 @@ def wrong_encoding(sample: FlowSample, files: Files, chosen: PngEncoding | None)
 
 
 def _problems(frames: tuple[Array, ...], marked: Array, role: str) -> Iterator[Problem]:
-    """At most one fault of the flow `marked`, [H,W,2] with its unknown vectors still in it."""
+    """Yield at most one fault of the flow `marked`: [H,W,2], with its unknown vectors marked."""
     stride = stride_for(marked)
     flow, valid = split_valid(marked[::stride, ::stride])
     if valid.sum() < FEWEST_POINTS:  # too few to judge by

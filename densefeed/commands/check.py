@@ -175,7 +175,8 @@ def _examine(dm: DataModule, split: Split, source: Source, record: Record) -> _V
     except DataError as error:
         return _Verdict([from_error(error, name, paths)])
     examination = dm.task_object.examine(sample, files, source.pipeline)
-    by_role = dict(zip(record.files, paths, strict=True))  # labels may lie in the scan itself
+    # A problem's role may have no file, because labels may be stored in the scan itself.
+    by_role = dict(zip(record.files, paths, strict=True))
     findings = [
         Finding(severity, name, by_role.get(role, paths[-1]), cause, renamed(fix, source.where))
         for severity, role, cause, fix in (*file_problems(files, sample), *examination.problems)

@@ -79,7 +79,7 @@ class Score(Command):
         job.summary[DEFAULT_METRIC] = headline
         if split == "test":
             ranked = (pair for each in saved.board.scores.values() for pair in each.worst(1))
-            # Incomplete predictions give NaN too, and have had their warning.
+            # Incomplete predictions give NaN too, but `_report` has already warned of them.
             if not any(math.isinf(value) for _, value in ranked):
                 require_figure(headline, figures[headline])
             if overlap := job.dm.catalog.kept_overlap(split):

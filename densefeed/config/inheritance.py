@@ -25,7 +25,8 @@ RUN = "densefeed_run"
 """The key of the checkpoint entry that describes the training run."""
 FORMAT_VERSION = 1
 
-# These choose the action, or depend on the machine. Of `trainer`, only the precision is inherited.
+# These settings choose the action or depend on the machine, so they are not inherited. The one
+# exception is `trainer.precision`.
 _NOT_INHERITED = {
     *("hydra", "defaults", "command", "logger", "trainer", "ckpt_path", "init_from", "baseline"),
     *("harmless", "restart_data", "prediction_dir", "cache", "num_gpus", "num_workers"),
@@ -63,7 +64,7 @@ def run_entry(checkpoint: Mapping[str, Any], path: Path) -> Node:
 
 
 def may_inherit(overrides: Sequence[str]) -> bool:
-    """Whether the command takes settings from a checkpoint. In a sweep, the first one counts."""
+    """Whether the command takes settings from a checkpoint. A sweep's first command decides."""
     return any(
         re.match(r"command=(choice\()?'?(validate|test|predict)\b", text) for text in overrides
     )
@@ -128,7 +129,7 @@ class Inheritance:
             if group not in given and applies([_top_level_key(group)])
         }
         self.overrides = _choice_overrides(self.choices)
-        # Hydra deletes a key that the user deletes again, and would refuse if it were gone.
+        # A key that the user deletes too is left for Hydra, which refuses to delete an absent key.
         self._removed = [k for k in saved["removed"] if applies(k) and k not in deleted]
         self._changed = [(k, _plain(value)) for k, value in saved["changed"] if applies(k)]
         self._working_folder = saved["working_folder"]
@@ -194,7 +195,7 @@ def _walk(node: Any, keys: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ..
 
 
 def _is_our_class(target: object) -> bool:
-    """A name that one of our modules merely imports does not count."""
+    """Whether `target` names a class that densefeed defines, and does not merely import."""
     module, _, name = str(target).rpartition(".")
     if not (isinstance(target, str) and _OUR_MODULES.fullmatch(module)):
         return False

@@ -10,7 +10,10 @@ _KINDS = {"flow", "segmentation", "lidar", "sparse", "boxes", "synthetic", "defa
 
 
 def kinds_of(cls: Any, dataset: Mapping[str, Any]) -> list[str]:
-    """The kinds of data of a DataModule class with the `dataset` settings, narrowest first."""
+    """The kinds of data that the DataModule class `cls` gives with the settings `dataset`.
+
+    The most specific kind comes first, such as "sparse" before "flow".
+    """
     kinds = [trait for trait in cls.traits if trait != "boxes" or not dataset.get("point_labels")]
     if dataset.get("sparse"):
         kinds.append("sparse")

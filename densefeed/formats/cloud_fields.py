@@ -146,7 +146,8 @@ def _las_fields(data: bytes, path: PathLike) -> Fields:
 
 def _check_chunks(data: bytes, start: int, path: PathLike) -> None:
     """lazrs aborts the process if a file claims a table of chunks that is too large to allocate."""
-    for pointer in (data[start : start + 8], data[-8:]):  # a stream has the table's offset last
+    # A file that was written as a stream has the table's offset in its last 8 bytes.
+    for pointer in (data[start : start + 8], data[-8:]):
         if (table := int.from_bytes(pointer, "little", signed=True)) > start:
             break
     if int.from_bytes(data[table + 4 : table + 8], "little") > len(data):
@@ -159,7 +160,7 @@ def _npy_fields(data: bytes, path: PathLike) -> Fields:
     if dtype.hasobject or not (dtype.names or (dtype.kind in "fiu" and len(shape) == 2)):
         raise DataError(
             f"{path} holds {dtype} of shape {shape}, but must hold numbers: a row for each point,"
-            " or named fields. Save it so."
+            " or named fields. Save it in one of these forms."
         )
     values = header.values(data, path)
     check_point_count(path, values.size if dtype.names else shape[0])

@@ -136,12 +136,15 @@ def _parse(data: bytes, path: str) -> Any:
 
 
 def _is_cvat(annotation: Any) -> bool:
-    """CVAT gives every shape the attribute `occluded`, and every brush mask `iscrowd`."""
+    """Whether this is a CVAT brush mask, which has both `iscrowd` and the attribute `occluded`."""
     return bool(annotation.iscrowd) and b'"occluded"' in bytes(annotation.attributes)
 
 
 def _count_unclear_crowds(file: Any) -> int:
-    """Some tools set `iscrowd` on every run-length mask, whereas COCO sets it only on crowds."""
+    """The number of annotations with `iscrowd` that may be ordinary objects.
+
+    Some tools set `iscrowd` on every run-length mask, whereas COCO sets it only on crowds.
+    """
     masks = [each for each in file.annotations if memoryview(each.segmentation)[0] == ord("{")]
     from_coco = any("cocodataset.org" in str(image.coco_url) for image in file.images)
     if from_coco or not all(each.iscrowd for each in masks):

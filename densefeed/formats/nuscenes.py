@@ -170,6 +170,7 @@ def _frame(boxes: Any, where: str) -> GlobalBoxes:
 def _choices(boxes: list[Any], key: str, allowed: Sequence[str], where: str) -> list[str]:
     """Each box's value for `key`, which must be one of `allowed`."""
     shared = {value: value for value in allowed}  # so that millions of boxes share ten strings
-    for unknown in {box[key] for box in boxes} - shared.keys():
+    if unknown_values := {box[key] for box in boxes} - shared.keys():
+        unknown = next(iter(unknown_values))
         raise DataError(f"{where} has the {key} {unknown!r}. {suggest(unknown, allowed)}")
     return [shared[box[key]] for box in boxes]

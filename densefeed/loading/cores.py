@@ -8,12 +8,12 @@ from pathlib import Path
 
 _CGROUPS = Path("/sys/fs/cgroup")
 _OWN_CGROUPS = Path("/proc/self/cgroup")
-# A worker's own pages are about half of this. The rest is left for the model and the caches.
+# A worker itself uses about half of this memory. The rest is left for the model and the caches.
 _BYTES_PER_WORKER = 400_000_000
 
 
 def default_worker_count(local_ranks: int) -> int:
-    """This rank's share of the cores, within a container's CPU quota and the memory."""
+    """This rank's share of the cores, limited by a container's CPU quota and by the memory."""
     if hasattr(os, "sched_getaffinity"):
         cores = len(os.sched_getaffinity(0))
     else:

@@ -19,8 +19,8 @@ class Role:
 
     Attributes:
         decode: `decode(data, path, *arguments)` turns the file's bytes into an array; `path` only
-            names it in errors. The caches know it by its name and its code, and the arguments by
-            their repr.
+            names the file in errors. A cache key holds the function's name and code, and the repr
+            of the arguments.
         needed: Whether "all" records have such a file, the "labelled" ones, or only "some".
         unless: The setting that makes the file unnecessary. The error for a missing file names it.
     """
@@ -37,7 +37,7 @@ class Role:
         if hides_settings or getattr(decode, "__name__", "<lambda>") == "<lambda>":
             raise ConfigError(
                 f"A role's decoder is {self.decode!r}, whose settings the caches cannot know. Write"
-                " it with def, at the top level, and give those as the role's arguments."
+                " it with def, at the top level, and pass its settings as the role's arguments."
             )
 
     def __repr__(self) -> str:
@@ -48,8 +48,10 @@ Roles: TypeAlias = Mapping[str, Role]
 
 
 def indexed(data: bytes, path: str, *arguments: Any) -> Array:
-    """Marks a role whose one file holds all records' labels. The reader decodes it itself."""
-    raise ConfigError(f"{path} holds the labels of many samples. Ask its reader for one's.")
+    """A placeholder decoder for a file with all records' labels, which the reader decodes."""
+    raise ConfigError(
+        f"{path} holds the labels of many samples. Get one sample's labels from its reader."
+    )
 
 
 class Files(NamedTuple):

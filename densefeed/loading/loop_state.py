@@ -22,19 +22,22 @@ class Ranks(NamedTuple):
 
 @dataclass(frozen=True)
 class LoopState:
-    """The defaults describe a plain loop, alone or in a process group. A Trainer has a subclass.
+    """What a loader knows about the loop that iterates over it.
+
+    The defaults describe a plain loop, alone or in a process group. A subclass describes a Trainer.
 
     Attributes:
         fetching: Whether the Trainer itself is asking for its next batch.
-        peeking: Whether a hook, or other code that the Trainer has called, is asking.
+        peeking: Whether a hook, or other code that the Trainer has called, is asking for a batch.
         running: Whether the Trainer is in the middle of a run.
         trains: False while the Trainer only validates, tests or predicts.
         overfits: Whether every epoch is to have the same batches.
         epoch_ended: Whether the Trainer's epoch is over. With `limit_train_batches`, that happens
-            before the loader's is.
+            before the loader's epoch ends.
         overruns: Whether the Trainer is asking for a batch of an epoch that it has finished.
         rebuilds_at: The epoch that is beginning, if the Trainer reloads its loaders between epochs.
-        resumed_at: In a resumed run, the training batches done so far, and those in each epoch.
+        resumed_at: In a resumed run, the number of training batches done so far, and the number of
+            batches in an epoch.
     """
 
     trainer: Any = None

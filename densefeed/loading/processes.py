@@ -34,7 +34,7 @@ _pools: "weakref.WeakSet[ProcessPool]" = weakref.WeakSet()
 
 @dataclass(eq=False)
 class Task:
-    """A batch that has been asked for. `reply` is where its reply lies, once that has come."""
+    """A requested batch. Once a worker has answered, `reply` is the answer's range in the slot."""
 
     slot: Slot
     expected_bytes: int
@@ -101,7 +101,7 @@ class ProcessPool:
         """Each batch's arrays, in order, and the bytes that it takes.
 
         `size` is the bytes that a batch is expected to take, or 0 if that is not known. `warned`
-        holds the warnings that the user has had, and is added to.
+        holds the warnings that have been shown already. This method adds the new ones to it.
         """
         pending: deque[Task] = deque()
         plain = tuple(request)  # A named tuple is slower to pickle.
@@ -114,12 +114,13 @@ class ProcessPool:
                 self._top_up(pending, plain, batches, size)
                 yield batch, size
                 del batch  # or its slot would be held for one step more
-        except KeyboardInterrupt:  # a notice may have been read and lost
+        except KeyboardInterrupt:  # a worker's reply may have been read from the pipe and lost
             self.stop()
             raise
         finally:
             self._passes -= 1
-            if self.usable:  # It is not when Python exits, and clears this module's names.
+            # When Python exits, the pool has stopped and this module's globals may be gone.
+            if self.usable:
                 self.last_used = time.monotonic()
                 for task in pending:
                     task.slot.cancelled = True
@@ -131,7 +132,7 @@ class ProcessPool:
         batches: Iterator[list[Key]],
         size: int,
     ) -> None:
-        """Ask for as many batches as keep the workers busy, within the budget of bytes."""
+        """Request enough batches to keep the workers busy, but no more than `prefetch_bytes`."""
         with self._lock:
             self._require_workers()
             self._reclaim()
@@ -143,7 +144,7 @@ class ProcessPool:
                         budget -= task.expected_bytes
                 depth = max(1, min(2 * self.count, budget // size))
             wanted = list(itertools.islice(batches, max(0, depth - len(pending))))
-            if not pending and wanted:  # a short pass may have fewer batches than that
+            if not pending and wanted:  # a short pass may have fewer than `depth` batches
                 depth = len(wanted)
             # With fewer batches than cores, threads within each worker use the other cores.
             threads = math.ceil(self.count / depth)
@@ -166,12 +167,12 @@ class ProcessPool:
 
     def _submit(self, message: tuple[Any, ...], size: int) -> Task:
         if self._free:
-            slot = self._free.pop()  # the one used last, whose pages are the likeliest to be there
+            slot = self._free.pop()  # the slot used last is the likeliest to still have its pages
         else:
             for held in self._held:
                 held.free_all_but_held()
             slot = Slot(self._file, next(self._slot_numbers))
-        if slot.size > 1.25 * size > 0:
+        if size > 0 and slot.size > 1.25 * size:
             slot.shrink(size)
         slot.cancelled = False
         span = slot.write(message)
@@ -191,7 +192,10 @@ class ProcessPool:
                 self._free.append(task.slot)
 
     def _free_spare_memory(self) -> None:
-        """Free slots keep their pages, which are costly to fault in, while the budget allows."""
+        """Release the memory of the unused slots that exceed the budget.
+
+        The other unused slots keep their pages, because faulting pages in again is slow.
+        """
         if not self._free:
             return
         budget = self.prefetch_bytes - sum(task.expected_bytes for task in self._tasks.values())
@@ -273,7 +277,9 @@ def _end(owner: int, pids: list[int], descriptors: Sequence[int]) -> None:
 
 
 def _stop_idle_pools() -> None:
-    """A dropped DataModule lives until the garbage collector runs, so its workers could pile up.
+    """Stop the idle pools, except those that were used most recently.
+
+    A dropped DataModule lives until the garbage collector runs, so its workers could pile up.
 
     A pool that is stopped here is replaced when its DataModule next needs one.
     """
@@ -283,7 +289,7 @@ def _stop_idle_pools() -> None:
 
 
 def _repeat_warning(text: str, category: type[Warning], filename: str, line: int) -> None:
-    """Warn as the worker's module would have here, so that the user's filters apply."""
+    """Reissue a worker's warning from its original module, so that the user's filters apply."""
     for name, module in list(sys.modules.items()):
         if (namespace := getattr(module, "__dict__", {})).get("__file__") == filename:
             registry = namespace.setdefault("__warningregistry__", {})

@@ -22,7 +22,8 @@ class Progress:
 
     def next_start(self, epoch_length: int) -> "Progress":
         """Where a new iterator starts."""
-        if self.consumed and not (self.resuming and self.consumed < epoch_length):
+        resumes_mid_epoch = self.resuming and self.consumed < epoch_length
+        if self.consumed and not resumes_mid_epoch:
             return Progress(self.epoch + 1)
         return Progress(self.epoch, self.consumed)
 
@@ -30,8 +31,9 @@ class Progress:
 class ProgressTracker:
     """Keeps the `progress` that all of a DataModule's training loaders share.
 
-    Every iterator advances it, except one that a hook of an attached Trainer makes to look at a
-    batch. A hook may also run before its Trainer is attached. `attach` then undoes its progress.
+    Every iterator advances the progress, unless a Trainer's hook has made the iterator only to look
+    at a batch. If such a hook runs before its Trainer is attached, its iterator does advance the
+    progress, and `attach` undoes that.
     """
 
     def __init__(self) -> None:

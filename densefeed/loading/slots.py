@@ -61,7 +61,10 @@ class Slot:
         return pickle.loads(self.window.reaching(stop)[start:stop])
 
     def unpack(self, others: dict[str, Any], places: Places, copy: bool) -> dict[str, Any]:
-        """The batch that `SlotMemory.pack` described. Unless copied, its arrays stay here."""
+        """Rebuild the batch that `SlotMemory.pack` described.
+
+        Its large arrays refer to this slot's memory, unless `copy` is true.
+        """
         self._lent, mapping = [], self.window.reaching(self.size)
         for key, shape, dtype, place in places:
             if not isinstance(place, int):
@@ -112,7 +115,7 @@ class SlotMemory(Memory):
         others, places = dict(batch), Places()
         for key, value in batch.items():
             if isinstance(value, np.ndarray):
-                # Users keep small values such as positions, which must not hold the whole slot.
+                # Small arrays are copied. Users often keep them, which would tie up the whole slot.
                 small = value.nbytes < SMALL_BYTES
                 place = bytearray(value.tobytes()) if small else self._place(value)
                 places.append((key, value.shape, value.dtype.str, place))

@@ -58,7 +58,11 @@ class BoxScores(Scores):
         self.min_iou = _thresholds(self.class_names, min_iou)
 
     def update(self, id: str, prediction: Array, labels: Array) -> None:
-        """`labels` is [G,8]: a box and its class from 1, or 0. `prediction` adds a score: [K,9]."""
+        """Add one sample.
+
+        `labels` is [G,8]: each box and its class. `prediction` is [K,9]: each box, its class and
+        its score. Classes count from 1, and rows of class 0 are ignored.
+        """
         found = prediction[prediction[:, 7] > 0]
         found = found[np.argsort(-found[:, 8], kind="stable")]
         boxes, true_boxes = (np.array(a[:, :7], np.float64, order="C") for a in (found, labels))
@@ -164,7 +168,8 @@ class UnofficialBevAP(Metric):
         if not 0 < min_iou <= 1:
             raise ConfigError(f"min_iou is {min_iou}, but must be a number above 0, up to 1.")
         self.num_classes, self.min_iou = num_classes, min_iou
-        # Each detection's class, score and hit. It is flat because an empty rank's tensor is flat.
+        # Each detection's class, score and hit. The tensors are one-dimensional, so that they can
+        # be joined with the empty tensor of a rank that has no detections.
         self.add_state("found", [], dist_reduce_fx="cat")
         self.add_state("truths", torch.zeros(num_classes, dtype=torch.int64), dist_reduce_fx="sum")
 

@@ -25,7 +25,8 @@ _MEASURES = ("epe", "fl", "1px", "3px", "wauc")
 # holds the pixel count followed by each measure.
 _SUMS = (len(_SPEEDS), 2, 2, 1 + len(_MEASURES))
 _WAUC_LIMITS = np.arange(1, 101) / 20
-# A pixel's WAUC by the number of limits that its error exceeds. The limits weigh 100 down to 1.
+# A pixel's WAUC, indexed by the number of limits that its error exceeds. The weights of the limits
+# run from 100 down to 1.
 _WAUC_EARNED = 100 * np.arange(101).cumsum()[::-1] / 5050
 
 _Pixels = TypeVar("_Pixels", Tensor, Array)
@@ -130,8 +131,9 @@ class FlowScores(Scores):
 
     Always: `epe`, `fl_all`, `1px`, `3px`, `wauc`, and `epe` and `1px` for `/s0-10`, `/s10-40` and
     `/s40+`. If every sample has `occluded`: `epe` and `1px` for `/matched` and `/unmatched`,
-    `fl_all/noc` and `3px/noc`. If every sample has `foreground`: `fl_bg` and `fl_fg`, and with both
-    their `/noc`. A figure is NaN if it has no pixel, or the prediction is unknown at one.
+    `fl_all/noc` and `3px/noc`. If every sample has `foreground`: `fl_bg` and `fl_fg`. If every
+    sample has both masks: `fl_bg/noc` and `fl_fg/noc`. A figure is NaN if it covers no pixel, or if
+    the prediction is unknown at one of its pixels.
 
     Only `epe_per_image` is not pooled. It is the mean of the images' EPEs, as in RAFT on KITTI.
     `wauc` averages the shares of errors up to i/20 pixels, for i from 1 to 100, with weights
@@ -198,7 +200,8 @@ class FlowScores(Scores):
             wanted |= {"fl_all/noc": visible, "3px/noc": visible}
         if occlusions and objects:
             wanted |= {"fl_bg/noc": visible[:, 0], "fl_fg/noc": visible[:, 1]}
-        labelled = [part for part in entries[:, 2:] if part[:: _SUMS[-1]].any()]
+        pixel_counts = np.s_[:: _SUMS[-1]]
+        labelled = [part for part in entries[:, 2:] if part[pixel_counts].any()]
         per_image = ratio(sum(_mean("epe", part) for part in labelled), len(labelled))
         pooled = {key: _mean(key, part) for key, part in wanted.items()}
         return {"epe": pooled["epe"], "epe_per_image": float(per_image)} | pooled
@@ -219,7 +222,8 @@ def _sums(guess: Array, truths: list[Array], masks: dict[str, Array]) -> Array:
         cell = 2 * cell + (masks[name][known] if name in masks else 0)
     outliers = (is_outlier(error, lengths.max(0)), error > 1, error > 3)
     earned = _WAUC_EARNED[np.searchsorted(_WAUC_LIMITS, error)]
-    measures = (None, error, *(100.0 * outlier for outlier in outliers), earned)  # None counts
+    # With the weights None, `bincount` gives the number of pixels.
+    measures = (None, error, *(100.0 * outlier for outlier in outliers), earned)
     sums = np.stack([np.bincount(cell, m, 12) for m in measures], 1, dtype=np.float64)
     sums[cell[~_known(guess)], 1:] = np.nan
     return sums

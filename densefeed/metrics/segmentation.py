@@ -57,7 +57,7 @@ class MeanIoU(MulticlassJaccardIndex, _TakesBinaryOutput):
         **metric_options: Any,
     ) -> None:
         self._ignored = ignore_for(num_classes) if ignore_index is None else ignore_index
-        if self._ignored == IGNORE < num_classes:
+        if self._ignored == IGNORE and num_classes > IGNORE:
             raise ConfigError(
                 f"ignore_index is {IGNORE}, which is one of MeanIoU's {num_classes} classes. Leave"
                 " it out, or give dm.ignore_index."
@@ -85,7 +85,8 @@ def count_confusion(
     """
     shape = list(preds.shape)
     columns = count + 1 if abstaining else count
-    is_plausible = preds.is_floating_point() == (preds.ndim == 4)  # float scores, or whole classes
+    # Scores are floats with four axes, and class numbers are integers with fewer axes.
+    is_plausible = preds.is_floating_point() == (preds.ndim == 4)
     if target.ndim == 3 and is_plausible:
         preds = enlarged(preds, target.shape[1:])
     if preds.ndim == target.ndim + 1 and preds.shape[1:2] == (count,):
@@ -123,7 +124,7 @@ class SegmentationScores(Scores, _TakesBinaryOutput):
     whose labels or predictions have the class, and then the mean over those scenes.
 
     A class in neither the labels nor the predictions has IoU NaN, and is left out of the mean.
-    One that is only predicted has IoU 0, which counts, and is left out of `mean_accuracy`.
+    A class that is only predicted has IoU 0. It counts in `miou`, but not in `mean_accuracy`.
 
     `worst` ranks by `miou_cost`, the rise in mIoU if the sample is left out. A small class weighs
     as much in it as a large one, so a sample in which a small class is mislabelled ranks high.
@@ -221,7 +222,10 @@ class SegmentationScores(Scores, _TakesBinaryOutput):
         return full
 
     def confusion(self) -> Array:
-        """int64 [C,C+1], over all ranks. Rows are true classes. The last column is no class."""
+        """int64 [C,C+1]: the confusion matrix over all ranks. Rows are true classes.
+
+        The last column counts the labels for which no class was predicted.
+        """
         with self._pooled():
             return self._counts()
 
@@ -243,7 +247,7 @@ class SegmentationScores(Scores, _TakesBinaryOutput):
 
         def cost(entry: Array) -> float:
             without = known_mean(ratio(*(total - self._areas(entry))))
-            return float(np.nan_to_num(without - miou))  # a lone sample has nothing to differ from
+            return float(np.nan_to_num(without - miou))  # `without` is NaN if there is one sample
 
         return [cost(entry) if len(entry) else np.nan for entry in entries]
 

@@ -49,7 +49,8 @@ class Raft(FlowEstimator):
             self.network = models.get_model(f"raft_{arch}", weights=weights)
         except OSError as error:
             raise ConfigError(
-                f"model.weights={weights} cannot be downloaded: {error}. Null needs no download."
+                f"model.weights={weights} cannot be downloaded: {error}. To start untrained, set"
+                " model.weights=null."
             ) from None
         self.fit_input = FitInput(dm, [0.5] * 3, [0.5] * 3, multiple=8, least=128)
         self.iterations, self.gamma = iterations, gamma

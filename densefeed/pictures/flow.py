@@ -74,9 +74,10 @@ def draw(dm: Any, shot: Shot) -> Strip:
     panels[f"frame 1, {view.size[0]}x{view.size[1]}"] = mark_padding(frames[0], padding[0])
     for number in range(1, len(frames)):
         panels[f"frame {number + 1}"] = mark_padding(frames[number], padding[number])
-    for number, frame in enumerate(batch["images_strong"][0] if "images_strong" in batch else ()):
-        picture = frame.permute(1, 2, 0).numpy()
-        panels[f"strong frame {number + 1}"] = mark_padding(picture, padding[number])
+    if "images_strong" in batch:
+        for number, frame in enumerate(batch["images_strong"][0]):
+            picture = frame.permute(1, 2, 0).numpy()
+            panels[f"strong frame {number + 1}"] = mark_padding(picture, padding[number])
     if padding.any():
         stripes = mark_padding(np.zeros((34, 34, 3), np.uint8), np.ones((34, 34), bool))
         keys["Stripes\nmark padding."] = stripes
@@ -106,7 +107,8 @@ def _labels(batch: Batch, key: str, number: int) -> Array:
 
 def _label_panels(batch: Batch, view: View, first: int, second: int) -> dict[str, Array]:
     """The flow from one frame to its neighbour, its warp error, and its occlusions."""
-    ending, number = "" if first < second else "_backward", min(first, second)
+    ending = "" if first < second else "_backward"
+    number = min(first, second)
     flow = _labels(batch, f"flow{ending}", number).transpose(1, 2, 0)
     valid = _labels(batch, f"valid{ending}", number)
     panels = _flow_panel("flow", flow, valid)
@@ -186,7 +188,7 @@ def _heat(difference: Array) -> Array:
 
 
 def _error_panel(view: View, flow: Array, valid: Array) -> dict[str, Array]:
-    """The warp error of a pair's view, which lacks the colour steps that differ between frames."""
+    """The warp error of one pair. `view` has no colour edits, since they differ between frames."""
     planar, padding = np.empty((2, 3, *view.size), np.uint8), np.empty((2, *view.size), bool)
     view.render_frames(False, planar, padding)
     frames = tuple(np.ascontiguousarray(planar.transpose(0, 2, 3, 1)))

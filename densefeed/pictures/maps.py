@@ -40,7 +40,7 @@ def draw_prediction(dm: Any, sample: Any, batch: Batch, prediction: Any) -> Exam
 
 
 def with_further_maps(strip: Strip, shot: Shot) -> Strip:
-    """Add a panel for the first channel of each of `dataset.maps` to any task's strip."""
+    """Add a panel to `strip` for each map in `dataset.maps`. It shows the map's first channel."""
     panels = dict(strip.panels)
     for name, each in getattr(shot.sample, "further", {}).items():
         values = shot.batch[name][0].numpy()

@@ -150,7 +150,7 @@ def _key_block(keys: Mapping[str, Array]) -> Image.Image:
 
 
 def _panel_blocks(panels: Mapping[str, Array]) -> list[Image.Image]:
-    """Panels at one height across the sheet, on several lines if one would make them too small."""
+    """Lay the panels out at equal heights. They wrap if a single line would make them too small."""
     lines = [list(panels.items())]
     if _filling_height(lines[0]) < _LOWEST and len(panels) > 3:
         sources = sum(caption.startswith("source") for caption in panels)

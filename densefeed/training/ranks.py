@@ -67,7 +67,9 @@ def _devices(settings: dict[str, Any], num_gpus: int | None, started: int) -> An
     gpus = 0 if settings.get("accelerator") == "cpu" else torch.cuda.device_count()
     wanted = max(1, (num_gpus or 0) // settings["num_nodes"])
     if given == "all":
-        return started or (wanted if num_gpus else gpus or 2)
+        if started:
+            return started
+        return wanted if num_gpus else (gpus or 2)
     return started or (wanted if wanted <= gpus else 1)
 
 
@@ -87,7 +89,7 @@ def launch(trainer: Any, action: str, model: Any, **arguments: Any) -> None:
         launcher.launch = functools.partial(_launch_ranks, launcher, message)
     try:
         getattr(trainer, action)(model, **arguments)
-    # Ctrl-C, or a run that has saved after SIGTERM.
+    # The Trainer exits after Ctrl-C, and after it has saved a checkpoint on SIGTERM.
     except SystemExit:
         for rank in getattr(launcher, "procs", ()):
             rank.kill()

@@ -203,7 +203,7 @@ class SaveRunDetails(Callback):
     def __init__(self, job: Job, start: Weights | None) -> None:
         dm = job.dm
         settings = dict(job.config)
-        # Store the numbers that were computed from the data, because other data has others.
+        # Store a mean or std that was computed from the data, since other data would change it.
         for name, from_data in {"mean": None, "std": "dataset"}.items():
             if settings.get("normalize", {}).get(name, "absent") == from_data:
                 numbers = list(getattr(dm.normalization, name))  # type: ignore[attr-defined]

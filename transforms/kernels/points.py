@@ -43,7 +43,10 @@ def project(points: Array, matrix: Map) -> None:
 
 @kernel
 def hide_outside(points: Array, size: tuple[int, int], shown: Array) -> None:
-    """Clear `shown` [N] where a point's nearest pixel is outside `size`. NaN points become far."""
+    """Clear `shown` [N] where a point's nearest pixel is outside `size`.
+
+    A coordinate that is NaN or huge is replaced by a finite one far outside the image.
+    """
     xs, ys, low = points[0], points[1], _f(-0.5)
     right, bottom = _f(size[1] - 0.5), _f(size[0] - 0.5)
     for i in range(len(xs)):
@@ -67,7 +70,10 @@ def nearest(points: Array, size: tuple[int, int]) -> Array:
 
 @kernel
 def _cell(position: float, length: int) -> tuple[int, int, float]:
-    """The pixels around `position`, and the second one's weight. Outside, both are the edge."""
+    """The two pixels around `position`, and the second one's weight.
+
+    Outside the image, both are the pixel at its edge.
+    """
     first = _clamped(position, length)
     if 0 <= position < length - 1:
         return first, first + 1, position - first
@@ -85,7 +91,7 @@ def _blend(
 
 @kernel
 def displace(points: Array, field: Array) -> None:
-    """Add the field to the points. Beyond its edges, the field repeats them."""
+    """Add the field to the points. A point outside the field gets the nearest edge's value."""
     height, width = field.shape[1:]
     for i in range(points.shape[1]):
         x, y = points[0, i], points[1, i]
@@ -142,7 +148,7 @@ def undo_displace(points: Array, field: Array, guesses: Array, confined: bool) -
 
 @kernel
 def mark_folds(field: Array, folded: Array) -> None:
-    """Set `folded`, bool on the field's input, at the pixels that the output shows repeatedly.
+    """Set `folded`, bool [h,w], at the input pixels that the warped output shows more than once.
 
     They are the pixels that a cell of the field shows mirrored.
     """

@@ -65,7 +65,8 @@ def assign(
     """Write all of `out`, from the boxes whose centres are within `bounds`.
 
     `out` is labels int32 [A], codes float32 [A,7], directions uint8 [A], importance float32 [A].
-    `thresholds` is float32 [K,2], matched and unmatched. `direction` is the bins and their offset.
+    `thresholds` is float32 [K,2]: the IoU from which an anchor is matched, and the IoU below which
+    it is background. `direction` is the number of direction bins, and their offset in radians.
     """
     labels, codes, directions, importance = out
     bins, offset = direction

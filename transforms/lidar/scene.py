@@ -67,7 +67,7 @@ class ObjectDatabase:
 
     @functools.cached_property
     def traits(self) -> Array:
-        """[K], as `Scene.traits` has them for a pasted object."""
+        """[K]: the entry that each object gets in `Scene.traits` when it is pasted."""
         traits = np.zeros(len(self.classes), BOX_TRAITS)
         traits["classes"], traits["difficulty"] = self.classes, self.difficulty
         traits["velocity"] = np.nan if self.velocities is None else self.velocities

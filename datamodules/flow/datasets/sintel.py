@@ -93,7 +93,8 @@ def sintel_pairs(
             frames = f"{top}/{pass_name}/{scene}"
             numbers = numbers_in(tree, f"{top}/flow/{scene}", r"frame_(\d+)\.flo")
             numbers |= {number + 1 for number in numbers}
-            for any_pass in passes:  # A frame that only one pass has is reported for the other.
+            # A frame that exists in only one pass is then reported as missing from the other.
+            for any_pass in passes:
                 numbers |= numbers_in(tree, f"{top}/{any_pass}/{scene}", r"frame_(\d+)\.png")
             for first, second in neighbours(numbers):
                 files = {

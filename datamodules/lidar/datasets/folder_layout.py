@@ -65,7 +65,7 @@ def folders_of(tree: Tree, usual: str) -> list[Folders]:
         for clouds, labels in (_SUSTECH, (usual, "labels")):
             drives = [Folders(f"{n}/{clouds}", f"{n}/{labels}", n) for n in tree.folders()]
             drives = [drive for drive in drives if tree.holds(drive.clouds)]
-            # Folders such as train/ and val/ are not drives, which a seeded split would mix.
+            # Folders such as train/ and val/ are not drives. A seeded split would mix them.
             are_splits = clouds == usual and any(split_named(drive.prefix) for drive in drives)
             if not are_splits and any(tree.holds(drive.labels) for drive in drives):
                 return drives

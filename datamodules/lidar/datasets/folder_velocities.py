@@ -68,6 +68,7 @@ def find_velocities(
 
 
 def _motion(files: Files) -> Array | None:
+    """[G,6]: each box's x, y, z, vx, vy and track id. None if the label file gives no motion."""
     if is_json(files.record.files["labels"]):
         return None
     with suppress(DataError):  # The error is reported when the sample is loaded.
@@ -94,7 +95,7 @@ def _from_tracks(
     drive = drive_of(first)
     lines = np.repeat([drive.rows.get(files.record.files["scan"], -1) for files in members], counts)
     poses, times = drive.poses[lines], drive.times[lines]
-    tracks = np.where(lines >= 0, rows[:, 5], -1)  # A lost scan is reported when it is loaded.
+    tracks = np.where(lines >= 0, rows[:, 5], -1)  # A missing scan is reported when it is loaded.
     if in_map_coordinates(np.median(rows[:, :3], 0)):
         poses[:] = np.eye(4)
     turns = poses[:, :3, :3]

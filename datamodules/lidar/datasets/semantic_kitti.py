@@ -70,7 +70,8 @@ class SemanticKittiReader(DriveReader):
     settings: SemanticKittiSettings
 
     markers = ("sequences/[0-9][0-9]",)
-    not_in_cache_key = ("sweeps",)  # The keys have the records' files, which show the sweeps.
+    # A cache key includes the records' files, which already depend on `sweeps`.
+    not_in_cache_key = ("sweeps",)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         sequences = self._sequences(tree)
@@ -90,13 +91,14 @@ class SemanticKittiReader(DriveReader):
     def _sequences(
         self, tree: Tree, splits: Sequence[str] = ("train", "val")
     ) -> dict[str, list[str]]:
-        """Each split's sequences. A sequence that the user chose leaves its official split."""
+        """Each split's sequences. Those that the user chose are removed from the official lists."""
         present = tree.folders("sequences")
         sequences = {}
         for split in splits:
             if (chosen := getattr(self.settings, f"{split}_sequences")) is not None:
                 sequences[split] = [str(name).zfill(2) for name in chosen]
-                for name in sorted(set(sequences[split]).difference(present)):
+                if unknown := set(sequences[split]).difference(present):
+                    name = min(unknown)
                     raise ConfigError(
                         f"dataset.{split}_sequences names {name}, which is not in"
                         f" {tree.root / 'sequences'}. {suggest(name, present)}"
@@ -125,7 +127,7 @@ class SemanticKittiReader(DriveReader):
         return self.with_labels(self.drive_of(files).joined(files, scans), files, class_names)
 
     def read_drive(self, files: Files) -> Drive:
-        """A scan's number is its line of poses, so a folder may hold only some of the scans."""
+        """A scan's file name gives its line in `poses.txt`, so some scans may be absent."""
         tree, folder = Tree(files.store), f"sequences/{files.record.scene}"
         rows = {}
         for frame, path in tree.by_stem(f"{folder}/velodyne", r"\.bin").items():

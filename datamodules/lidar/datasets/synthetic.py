@@ -24,7 +24,8 @@ from densefeed.transforms.lidar.boxes import count_points
 from densefeed.transforms.lidar.curtain.depth import DepthImage
 
 _FEWEST_POINTS = 8  # An object with fewer visible points is removed from its street.
-_OCCLUSION_LEVELS = (0.85, 0.5)  # Below these visible shares, it is partly or largely occluded.
+# An object is partly occluded if under 85% of it is visible, and largely occluded if under 50% is.
+_OCCLUSION_LEVELS = (0.85, 0.5)
 _HEIGHT, _WIDTH = streets.IMAGE_SIZE
 _CAMERA = np.array(
     [

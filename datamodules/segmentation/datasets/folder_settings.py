@@ -28,7 +28,7 @@ class FolderSettings:
             ("ignore"). By default the file must show which is meant.
         images: The folder of images, as a path from the root or from each split's folder.
         masks: The folder of masks, given like `images`.
-        jpeg_masks: Whether to read masks that are JPEGs, by the nearest value or colour.
+        jpeg_masks: Whether to read JPEG masks. Each pixel takes the nearest class value or colour.
         manifest: A table that lists the samples, with a column for each role, in any layout.
         ignore_values: The values of unlabelled pixels. The default is 255, or 65535 with over 255
             classes.

@@ -44,7 +44,7 @@ class Design:
         return self._contrasts(halves, metric)
 
     def interactions(self, metric: str) -> list[tuple[list[tuple[str, str]], float]]:
-        """The clear interactions, with Holm's correction among them.
+        """The interactions that are significant after Holm's correction.
 
         Each has the pairs of steps that the design cannot tell apart, and the amount by which the
         effect of leaving out one step of the pair changes when the other is left out too.
@@ -65,7 +65,7 @@ class Design:
         return [v for v in self.variants if v.crashed or v.diverged(metric) or not v.scores(metric)]
 
     def _contrasts(self, halves: dict[Variant, Array], metric: str) -> list[Comparison]:
-        """Compare each half of the recipes (bool [recipes]) with the other half."""
+        """For each mask in `halves`, bool [recipes], compare its recipes with the other recipes."""
         by_fold = any(variant.has_folds for variant in self.variants)
         scores = [variant.scores(metric, by_fold) for variant in self.variants]
         units = list(dict.fromkeys(itertools.chain(*scores)))
@@ -127,7 +127,10 @@ def designs(variants: Sequence[Variant]) -> list[Design]:
 def compare(
     variants: Sequence[Variant], baseline: Variant, metric: str, balanced: Sequence[Design]
 ) -> list[Comparison]:
-    """One row for each variant, but a design has rows for its full recipe and for its steps."""
+    """The report's rows. An ordinary variant gets one row.
+
+    A balanced design gets one row for its full recipe, and one for each step's mean effect.
+    """
     partial = {variant for each in balanced for variant in each.variants[1:]}
     partial -= {baseline, *(each.full for each in balanced)}
     rows = comparison.compare([v for v in variants if v not in partial], baseline, metric)

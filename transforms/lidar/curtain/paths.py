@@ -40,7 +40,7 @@ def best_path(rewards: Array, angles: Array, limit: float, nearest: Array) -> Ar
     for ray in range(rays - 2, -1, -1):
         for node in range(nodes):
             best[node], least[node], chosen[node] = -np.inf, np.inf, 0
-        # Move by move and without branches, so that the loop over the nodes is vectorised.
+        # The inner loop handles one move and has no branches, so that it is vectorised.
         for move in range(1 - nodes, nodes):
             start = nearest[ray, move + nodes - 1]
             first, to = np.uint64(start), np.uint64(start + move)

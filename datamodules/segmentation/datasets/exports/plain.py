@@ -141,7 +141,10 @@ def _split_folders(tree: Tree) -> dict[str, str]:
 
 
 def _image_folders(tree: Tree) -> dict[str, str]:
-    """Each split's folder of images. The key is "" for one that lists or a seed must divide."""
+    """Each split's folder of images.
+
+    The key "" marks a folder that has yet to be divided, by split lists or by the seeded split.
+    """
     folders = by_split(tree.root, _split_folders(tree))
     if not folders and not tree.holds("images"):
         raise DataError(f"{tree.root} has no folder named images. {_ADVICE}")

@@ -82,8 +82,9 @@ def merged_classes(search: Search, exported: list[dict[str, Any]]) -> list[dict[
             value = known[clean_name(unclaimed[0])][stored]
             example = f"{{name:{entry.get('name')},{stored}:{value}}}"
             raise ConfigError(
-                f"dataset.classes has {entry.get('name')}, which {search.tree.root} does not, and"
-                f" lacks {', '.join(unclaimed)}. Use the export's names, or rename a class as in"
+                f"dataset.classes has {entry.get('name')}, which is not a class in"
+                f" {search.tree.root}, and lacks {', '.join(unclaimed)}. Use the export's names, or"
+                " rename a class as in"
                 f" {example.replace(' ', '').replace('(', '[').replace(')', ']')}."
             )
         entry["value"] = []  # the class does not occur in this export

@@ -28,7 +28,7 @@ from densefeed.formats.images import IMAGE_SUFFIXES
 from densefeed.formats.masks import MASK_SUFFIXES
 from densefeed.storage.tree import Tree
 
-# These match the result of `_kind`.
+# The next three patterns are matched against a folder's name after `_kind` has simplified it.
 _IMAGE_FOLDER = re.compile(r"((jpeg|png|rgb)?(image|img|photo|picture|frame|input)s?|rgb)(png)?")
 _MASK_FOLDER = re.compile(
     r"(semantic|seg|segmentation|binary|gt)?"
@@ -77,7 +77,7 @@ class Siblings(Masks):
         return [{"name": name, "value": numbers} for name, numbers in values.items()]
 
     def _pairs(self, tree: Tree) -> Pairs:
-        """A sample's name starts with its split, and then its folder if the split has several."""
+        """Each name starts with the split. If a split has several folders, the folder follows."""
         pairs: Pairs = {}
         counts = Counter(each.split for each in self.folders)
         for images, masks, split in self.folders:
@@ -117,7 +117,8 @@ def _named(search: Search) -> Iterator[_Folders]:
     if images == masks:
         raise ConfigError(
             f"dataset.images and dataset.masks are both {images}. For masks beside their images,"
-            " leave both out, and give what the masks' names add as dataset.mask_suffix."
+            " leave both out, and set dataset.mask_suffix to the ending of the masks' names, such"
+            " as _mask."
         )
     tops = [""] if images in known else list(filter(split_named, search.tree.folders()))
     pairs = [(posix(posixpath.join(top, images)), posixpath.join(top, masks)) for top in tops]
@@ -138,7 +139,7 @@ def _named(search: Search) -> Iterator[_Folders]:
 
 
 def _recognised(search: Search) -> list[_Folders]:
-    """Each folder that is named for masks, with the folder beside it that holds their images."""
+    """Each folder with a name such as masks or labels, paired with the image folder beside it."""
     tree = search.tree
     found: dict[str, _Folders] = {}
     for masks in (folder for folder in search.folders if _MASK_FOLDER.fullmatch(_kind(folder))):
@@ -158,7 +159,10 @@ def _recognised(search: Search) -> list[_Folders]:
 
 
 def _image_folders(search: Search, masks: str) -> list[str]:
-    """The best matches beside `masks`, ranked by folder name and then by their files' names."""
+    """The folders beside `masks` that are likeliest to hold its images.
+
+    A folder name such as images counts most, and then file names that pair up with the masks.
+    """
     tree, parent = search.tree, posixpath.dirname(masks)
     if not (labels := tree.below(masks, MASK_SUFFIXES) or tree.below(masks, r"\.npy")):
         return []
@@ -176,7 +180,7 @@ def _image_folders(search: Search, masks: str) -> list[str]:
 
 
 def _splits_without_masks(search: Search, found: list[_Folders]) -> Iterator[_Folders]:
-    """The image folders that differ from a paired one only by their split."""
+    """The image folders without masks, such as test/images when train/images has been paired."""
     paired = {each.images for each in found}
     forms = {_SPLIT.sub("*", folder.lower()) for folder in paired}
     for folder in search.folders:

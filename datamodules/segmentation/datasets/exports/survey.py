@@ -62,14 +62,16 @@ def with_classes_of_masks(
     """A copy of `settings` with a class for each value or colour in the masks at `paths`."""
     if not paths:
         raise ConfigError(
-            f"dataset.classes is not set, and {tree.root} has no labels to show them. If it is part"
-            " of an export, set dataset.root to the folder above; docs/segmentation.md has the"
-            " layouts. For images alone, use mode=test and classes, as in"
+            f"dataset.classes is not set, and {tree.root} has no labels to take the classes from."
+            " If it is part of an export, set dataset.root to the folder above;"
+            " docs/segmentation.md has the layouts. For images alone, use mode=test and list the"
+            " classes, as in"
             f" 'dataset.classes=[background,road]'. {OTHER_LAYOUTS}"
         )
     found = survey(tree, paths, _stored_in, cache)
     if not found and paths[0].lower().endswith(tiff.SUFFIXES):
-        _stored_in(*read(tree, paths[0]))  # its error says why, as when it needs dataset.tile
+        # Read one mask again to raise its error, which may say that dataset.tile is needed.
+        _stored_in(*read(tree, paths[0]))
     ignored = settings.ignore_values
     classes: list[dict[str, Any]]
     if found and found[-1] >= _COLOR:
@@ -105,7 +107,10 @@ def with_classes_of_masks(
 
 
 def _unlabelled_values(tree: Tree, found: list[int]) -> list[int]:
-    """The value of white, unless it is one of only two values, and so must be a class."""
+    """The value that marks unlabelled pixels: 255, or 65535 if the masks have values above 255.
+
+    The list is empty if the masks hold at most two values, because these must then be classes.
+    """
     if len(found) <= 2:
         return []
     # White may also be a class if the values are spread out, as 0, 128 and 255 are.
