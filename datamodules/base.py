@@ -56,7 +56,7 @@ from densefeed.transforms.corruption import Corruption
 
 _DEFAULT_CACHE_GB = {"memory": 8.0, "disk": 100.0}
 _Share = Annotated[float, Expect("a number above 0 and below 1", lambda x: 0 < x < 1)]
-_Step = Subclassable | Any  # LightningCLI builds a `class_path` only under a class that is named
+_Step = Subclassable | Any  # LightningCLI builds a `class_path` only if the type includes a class
 _Steps = Annotated[
     Sequence[_Step] | Mapping[str, _Step], Expect("a list of steps, or steps by name")
 ]
@@ -331,7 +331,7 @@ class DataModule(LightningDataModule):
         """Index the mode's splits, so that a missing file is reported before training starts."""
         sources = [source for split in self.splits for source in self.catalog.sources(split)]
         self.catalog.warn_of_unknown_exclusions()
-        self._sizes  # noqa: B018  (the repr shows them from now on)
+        self._sizes  # noqa: B018  (this caches the splits' sizes, which the repr then shows)
         if stage == "test" and self.catalog.has_test_labels():
             self.catalog.require_scorable("test")
         elif stage == "test" and self.catalog.sources("test"):

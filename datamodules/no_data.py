@@ -26,8 +26,9 @@ _known_tags: dict[tuple[str, Stamp], _Tags | None] = {}
 
 
 def pixels_without_data(files: Files, role: str, frame: Array | None = None) -> Array | None:
-    """bool [H,W] for the image of `role`. None if it is absent, or its tags rule such pixels out.
+    """bool [H,W]: true where the image of `role` has no data.
 
+    The result is None if the image is absent, or if its tags show that every pixel has data.
     `frame` is the decoded image, if the caller has it already.
     """
     if (tags := _tags(files, role)) is None:

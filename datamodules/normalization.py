@@ -16,7 +16,8 @@ from densefeed.loading.pipeline import Source
 from densefeed.samples import Array, ImageSample
 from densefeed.transforms.normalize import Normalize
 
-_USUAL_SPREAD = (0.01, 10)  # of a model's input; bfloat16 has steps of 0.004 near 1
+# The usual range of an input's standard deviation. bfloat16 has steps of 0.004 near 1.
+_USUAL_SPREAD = (0.01, 10)
 _FAR_BELOW_BLACK = -0.5  # resampling and sensor noise give smaller negative values
 
 
@@ -57,7 +58,8 @@ def _refuse_negative_values(name: str, source: Source) -> None:
 
 def resolved(chosen: Normalize, depth: Depth, dm: DataModule) -> Normalize:
     """`chosen` with a number for each channel. Missing ones come from `dm`'s training set."""
-    mean, std = chosen.mean, None if isinstance(chosen.std, str) else chosen.std
+    mean = chosen.mean
+    std = None if isinstance(chosen.std, str) else chosen.std
     if mean is None and std is not None and depth.example is None:
         *totals, pixels = _training_sum(dm, "rgb-sum", _channel_sums).tolist()
         mean = tuple(total / pixels for total in totals)
@@ -67,7 +69,8 @@ def resolved(chosen: Normalize, depth: Depth, dm: DataModule) -> Normalize:
             raise DataError("No training pixel has data. Check the files' no-data value.")
         deviations = np.sqrt(np.maximum(squares / counts - (sums / counts) ** 2, 0))
         constant = deviations <= 1e-6 * abs(sums / counts)  # such a band must not be magnified
-        mean, std = mean or tuple(sums / counts), std or tuple(np.where(constant, 1, deviations))
+        mean = mean or tuple(sums / counts)
+        std = std or tuple(np.where(constant, 1, deviations))
     assert mean and std
     return Normalize(_for_each(mean, "mean", depth), _for_each(std, "std", depth))
 
@@ -85,7 +88,7 @@ def _for_each(numbers: tuple[float, ...], name: str, depth: Depth) -> tuple[floa
 
 
 def _training_sum(dm: DataModule, name: str, measure: Callable[[ImageSample], Array]) -> Array:
-    """The choice of bands is part of the sum's cache key, if any dataset makes one."""
+    """`training_sum`, with `bands` and `value_range` in its cache key if any dataset sets them."""
     roles = [role for s in dm.catalog.training_sources() for role in s.pipeline.roles.values()]
     choices = [role.arguments if role.decode is decode_bands else () for role in roles]
     return training_sum(dm, name, measure, choices if any(choices) else ())

@@ -1,4 +1,4 @@
-"""The settings that make a validation batch, as plain values for a checkpoint, and back again.
+"""Stores the settings that make a validation batch in a checkpoint, and restores them.
 
 A step is stored by its class's name. Only the classes that `densefeed.transforms` exports are
 built again, so a checkpoint cannot choose what is imported.
@@ -40,7 +40,8 @@ _CLASSES = {
 _CLASS, _FOREIGN = "_class_", "_foreign_"
 
 Preprocessing = dict[str, Any]
-"""One dataset's `task` and `settings`, any `custom` code, and what else its clouds need."""
+"""One dataset's `task` and `settings`, the names of any `custom` code, and facts about its inputs:
+`depth` for images, or `camera_view` and `time_lags` for LiDAR."""
 
 
 def stored_preprocessing(dm: Any) -> dict[str, Any]:
@@ -64,7 +65,8 @@ def _preprocessing(dm: Any) -> Preprocessing:
     settings["aug"] = {n: step for n, step in named(dm.aug).items() if _acts_in_validation(step)}
     if dm.task == "lidar":
         settings["num_features"] = dm.reader.num_features
-        if not getattr(dm, "point_labels", None):  # those classes also give the values to save
+        # With `point_labels`, `classes` stays as given, since it has the values for saved labels.
+        if not getattr(dm, "point_labels", None):
             settings["classes"] = dm.class_names or None
         if "boxes" not in dm.traits:
             settings["point_labels"] = "file"
@@ -177,7 +179,7 @@ def restored_settings(stored: Preprocessing, where: str, **changes: Any) -> dict
 
 
 def has_stored_normalization(state: Mapping[str, Any], dm: Any) -> bool:
-    """Whether `dm.normalize` gives the very numbers that a data state's run applied."""
+    """Whether `dm.normalize` has exactly the mean and deviation that `state` has stored."""
     if not isinstance(given := getattr(dm, "normalize", None), transforms.Normalize):
         return False
     parts = state.get(KEY, {}).get("parts", {}).values()

@@ -41,7 +41,7 @@ def finishing_together(name: str) -> Iterator[None]:
         yield
     finally:
         store.add(finished, 1)
-    while (count := store.add(finished, 0)) < world_size:
+    while (count := store.add(finished, 0)) < world_size:  # adding 0 reads a counter
         if count == store.add(arrived, 0) and time.monotonic() > deadline:
             return
         time.sleep(_SECONDS_BETWEEN_POLLS)

@@ -30,4 +30,6 @@ def refuse_run_settings(names: Iterable[str], where: str, mode: object = None) -
                 fix = "Only val (its held-out part) and val_notrain (all of it) apply here."
             elif name == "mode":
                 fix += " To train on all of a part that has no split of its own, set val_split=0."
-            raise ConfigError(f"{where}.{name} would be ignored: it is the whole run's. {fix}")
+            raise ConfigError(
+                f"{where}.{name} would be ignored, because it is a setting of the whole run. {fix}"
+            )

@@ -94,7 +94,10 @@ def source_versions(sources: list[Source]) -> list[str]:
 
 
 def _unusual_decoders(sources: list[Source]) -> list[str]:
-    """The names of the user's decoders, and of ours that were corrected for these file types."""
+    """The names of the user's decoders, and of ours that were corrected for these file types.
+
+    `cache_name` marks a corrected decoder with a "#".
+    """
     names = set()
     for source in sources:
         roles = source.pipeline.roles

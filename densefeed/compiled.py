@@ -85,10 +85,10 @@ if hasattr(os, "register_at_fork"):
 
 
 class _KernelCache(NullCache):  # type: ignore[misc]
-    """numba's own cache misses a change to a callee in another file, and to its own settings.
+    """Replaces numba's cache, which overlooks changed settings and changed callees in other files.
 
-    Each signature has its own index. In a shared one, two processes that compile at once can
-    give the same number to different code.
+    Each signature has its own index file. With a shared index, two processes that compile at once
+    could save different code under the same file number.
 
     Attributes:
         turn: Holds a kernel's lock from a miss until the kernel is saved. Workers and ranks that
@@ -102,7 +102,7 @@ class _KernelCache(NullCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         context.refresh()
         name = self._name(signature, context.codegen())
-        with suppress(ConfigError, OSError):  # there is no folder, as saving will say
+        with suppress(ConfigError, OSError):  # `save_overload` warns if there is no usable folder
             if result := _load(name, signature, context):
                 return result
             *_, folder = _folders()

@@ -126,6 +126,7 @@ class Trainer(transformers.Trainer):  # type: ignore[misc]
 
 
 def _agree_on_settings(dm: DataModule, args: Any) -> None:
+    """Fill in the DataModule's unset seed and batch sizes from `args`, and refuse a conflict."""
     if dm.seed is None:
         dm.loaders.tracker.seed = args.seed if args.data_seed is None else args.data_seed
     if args.n_gpu > 1 and not dm.num_gpus:  # DataParallel

@@ -75,7 +75,7 @@ _NO_SEED: Any = _NoSeed()
 
 
 class Draws:
-    """The random numbers for one view of one training sample. They depend only on the arguments.
+    """The random numbers of one training view, fixed by the seed, epoch, position and view.
 
     Attributes:
         epoch: The training epoch, which decides whether a scheduled step acts.
@@ -252,8 +252,9 @@ class LidarSample:
         velocities: float64 [G,2]: each box's velocity along x and y in m/s; NaN where unknown.
             None in a dataset that has no velocities.
         box_points: int [G]: the number of points in each box, if the dataset provides it.
-        scan_points: The newest scan's number of points, which come first in a cloud of several.
-        own_points: If set, only this many points, the first, have labels and get predictions.
+        scan_points: The number of points in the newest scan. In a cloud that joins several scans,
+            these points come first.
+        own_points: If set, only the first `own_points` points have labels and get predictions.
         origin: int64 [3]: what was subtracted from the file's coordinates, in points and boxes.
             None for a plain array that is read unchanged.
         field_origin: int64 [C-3]: what was subtracted from each further feature, such as a time.

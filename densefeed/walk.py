@@ -1,4 +1,4 @@
-"""Walks through all that some code or object refers to.
+"""Visits every object that a function or another object refers to, directly or indirectly.
 
 `fingerprint.py` turns the walk into a cache key. `loading/user_code.py` uses it to notice changes
 after workers have forked.
@@ -20,7 +20,8 @@ class Walk:
     """Whether the walk is breadth-first, which suits one that may be cut short."""
 
     def __init__(self) -> None:
-        self._seen: dict[int, tuple[int, Any]] = {}  # a held value's id cannot be reused
+        # Each visited value is kept alive here, so that Python cannot reuse its id.
+        self._seen: dict[int, tuple[int, Any]] = {}
 
     def describe(self, value: Any) -> tuple[object, list[Any]]:
         """A fact that identifies `value` itself, and the values that it contains or uses."""

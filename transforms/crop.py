@@ -1,4 +1,4 @@
-"""Crops. A crop selects a window, and later geometry may see beyond it."""
+"""Crops. A crop only selects a window, so a later rotation or zoom may show pixels outside it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -60,7 +60,7 @@ class RandomCrop(Crop):
         max_class_share: Below 1, try up to ten times for a window in which no class takes this
             share of the labelled pixels, as mmsegmentation's `cat_max_ratio` does.
         last_offset: Whether the window may touch the bottom or the right edge of a larger image
-            without a margin. RAFT's never does.
+            without a margin. RAFT's crop never does.
         fill: The grey level that a smaller image is padded with. None leaves it to `Pad`.
     """
 
@@ -129,7 +129,8 @@ class ForegroundCrop(RandomCrop):
     foreground_p: Probability = field(default=0.5, kw_only=True)
     classes: ObjectClasses | None = field(default=None, kw_only=True)
 
-    tasks: ClassVar[tuple[str, ...]] = ()  # It is for `crop`, where its classes are looked up.
+    # No task takes it in `aug`. Only the `crop` setting turns its class names into numbers.
+    tasks: ClassVar[tuple[str, ...]] = ()
 
     def _window(self, view: View, rng: Generator) -> Params:
         window = super()._window(view, rng)

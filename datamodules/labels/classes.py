@@ -49,7 +49,8 @@ class Classes:
         palette_masks: Whether a palette mask's "index" or "color" is the label. None decides for
             each file.
         transparent: The class of transparent pixels. With None, such pixels are an error.
-        open_binary: Whether there are two classes, and white could mean class 1 or unlabelled.
+        open_binary: Whether there are two classes, and the settings leave open whether white means
+            class 1 or unlabelled.
         colors_first: Whether a grey mask is read by `by_color` if all its levels are listed there.
         from_settings: Whether the classes come from the user's settings. Errors then suggest a
             setting to change.

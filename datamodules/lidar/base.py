@@ -65,9 +65,10 @@ class LidarDataModule(DatasetModule):
         point_range: The lowest and highest corner that points are cropped to, in every split.
         segmentation: Whether each point is labelled with its box's class, or 0, before any step.
         seg_keep_points: A fixed number of points, or one for training and one for evaluation.
-            Points beyond 32 m are dropped last, and too few are repeated. Outside training, the
-            choice is evenly spread, and repeats have no label.
-        bcl_keep_voxels: Likewise, but padded with zeros. With `voxels`, the points are voxel means.
+            Points beyond 32 m are dropped last. If there are too few, some are repeated. Outside
+            training, the choice is evenly spread, and repeats have no label.
+        bcl_keep_voxels: A fixed number of points, as for `seg_keep_points`, but a short cloud is
+            padded with zeros. With `voxels`, the points are voxel means.
             `point_classes` is the class inside a box with l and w halved, else 0, and -1 for
             padding. `point_targets` is d / (1 + d) of the distances to the box's front, back, left,
             right, top and bottom, and then its yaw over pi, from 0 to 1.

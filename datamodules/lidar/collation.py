@@ -103,10 +103,11 @@ def join_boxes(parts: Sequence[CloudRow]) -> dict[str, Any]:
     """Pad the boxes with zeros, to at least one row, so that a model can reduce over that axis."""
     most = max(len(part.per_box.get("boxes", ())) for part in parts)
     joined = {}
-    for key, first in {key: a for part in parts for key, a in part.per_box.items()}.items():
+    examples = {key: array for part in parts for key, array in part.per_box.items()}
+    for key, example in examples.items():
         # In a mixture, some datasets may lack a key.
-        arrays = [part.per_box.get(key, first[:0]) for part in parts]
-        joined[key] = np.zeros((len(parts), max(1, most), *first.shape[1:]), first.dtype)
+        arrays = [part.per_box.get(key, example[:0]) for part in parts]
+        joined[key] = np.zeros((len(parts), max(1, most), *example.shape[1:]), example.dtype)
         for target, array in zip(joined[key], arrays, strict=True):
             target[: len(array)] = array
     return joined

@@ -108,7 +108,9 @@ def sense(
             scene.readings.append(_next_reading(curtain, scene, uncertainty))
 
     horizon = curtain.lc_horizon
-    unfinished = {n: t.readings for n, t in scenes.items() if 0 < len(t.readings) < horizon}
+    unfinished = {
+        name: scene.readings for name, scene in scenes.items() if 0 < len(scene.readings) < horizon
+    }
     if unfinished and kept is context.kept:
         kept["curtains"] = weights_stamp(net), unfinished
     sensed = []
@@ -130,6 +132,7 @@ def all_readings(
 
 
 def _name(curtain: LightCurtain, key: Key, sample: SweptSample, seed: int) -> str:
+    """The text that seeds a scene's curtains. Samples with one name get the same random numbers."""
     if key.epoch is None:
         return sample.id  # Evaluation does not depend on the seed.
     contiguous = rollout_of(curtain, training=True).contiguous

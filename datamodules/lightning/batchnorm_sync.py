@@ -1,4 +1,4 @@
-"""Keeps a model's buffers equal on all ranks between steps, for data that consults the model."""
+"""Keeps a model's buffers equal on all ranks, for data that the model guides (light curtains)."""
 
 from collections import defaultdict
 from typing import Any

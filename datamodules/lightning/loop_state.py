@@ -19,7 +19,7 @@ _TRAINERS = {f"{package}.trainer.trainer" for package in _PACKAGES}
 
 
 def current_loop_state(attached: Any) -> LoopState:
-    """The state of the Trainer that has called us, or of the `attached` one, or of a plain loop."""
+    """The state of the calling Trainer, or else of the `attached` one, or else of a plain loop."""
     frame, fetching = inspect.currentframe(), False
     while frame := frame and frame.f_back:
         module = frame.f_globals.get("__name__")
@@ -70,8 +70,8 @@ class TrainerState(LoopState):
         ours = [loader for loader in every if isinstance(loader, TrainingLoader)]
         if len({id(loader.dataset.tracker) for loader in ours}) < len(ours):
             raise ConfigError(
-                "Two of the training loaders are one DataModule's, which has one position in its"
-                " data. Make the second from a DataModule of its own, with another seed."
+                "Two of the training loaders come from the same DataModule, which has one position"
+                " in its data. Make the second from a DataModule of its own, with another seed."
             )
         states = private_api.take_loader_states(self.trainer)
         stateful = [loader for loader in every if hasattr(loader, "load_state_dict")]

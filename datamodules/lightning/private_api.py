@@ -36,7 +36,7 @@ def training_loaders(trainer: Any) -> list[Any] | None:
 
 
 def take_loader_states(trainer: Any) -> list[dict[str, Any]]:
-    """The checkpoint's loader states that the Trainer has not handed over. It then forgets them."""
+    """Remove and return the checkpoint's loader states that the Trainer has not restored yet."""
     states: list[dict[str, Any]] = trainer.fit_loop._combined_loader_states_to_load
     trainer.fit_loop._combined_loader_states_to_load = []
     return states

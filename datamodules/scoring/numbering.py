@@ -40,7 +40,8 @@ def recognise(
 ) -> Numbering:
     """The numbering that is right on most of the labels where the candidates disagree.
 
-    If the model is too weak for that test, it is the only numbering with a class for every value.
+    If the model is too weak for that test, the result is the only numbering in which every value
+    has a class. If several numberings remain, this raises a ConfigError.
     """
     ignore = ignore_for(classes)
     possible = list(candidates)
@@ -73,7 +74,7 @@ def recognise(
     if len(possible) > 1 and disputed:
         choices = "; or ".join(
             f"command.numbering={name} for {_MEANINGS[name]}, which gets"
-            f" {right[name] / disputed:.0%} of the labels in question right"
+            f" {right[name] / disputed:.0%} of the labels right where they disagree"
             for name in possible
         )
         for name in _MEANINGS.keys() - candidates:

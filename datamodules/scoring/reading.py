@@ -34,7 +34,7 @@ from densefeed.storage.locations import store_at
 from densefeed.storage.store import Store
 from densefeed.storage.tree import Tree
 
-# The decoders' fixes are meant for downloaded labels. These take their place for predictions.
+# The advice in a decoder's errors is meant for downloaded labels. This replaces it for predictions.
 _FIXES = {
     RESTORE: "Write it again.",
     f"{NOT_CONVERTED} {RESTORE}": (
@@ -77,7 +77,7 @@ class _File(NamedTuple):
             raise file_error(file, cause, _FIXES.get(fix, fix)) from None
 
     def classes(self, numbering: Numbering) -> Array | None:
-        """Its classes in one numbering. None if it cannot be read so, or has the wrong size."""
+        """The file's classes in one numbering. None if decoding fails or the size is wrong."""
         try:
             values: Array = self.decode(numbering)
         except DataError:

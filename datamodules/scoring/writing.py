@@ -59,7 +59,7 @@ class PredictionFiles:
     """Saves a DataModule's predictions, and joins the files that are parts of a larger one."""
 
     def __init__(self) -> None:
-        self._submitted: dict[Path, str] = {}  # for each submitted file, the part that wrote it
+        self._submitted: dict[Path, str] = {}  # the mixture's part that wrote each submitted file
         # The folders whose files are still to be joined: nuScenes' frames, and rasters' tiles.
         self._frames: dict[Path, tuple[Split, str]] = {}
         self._tiles: dict[tuple[Path, Split], Source] = {}
@@ -100,6 +100,7 @@ class PredictionFiles:
 
     def _note_frame(self, folder: Path, split: Split, part: str) -> None:
         if (first := self._frames.setdefault(folder, (split, part))) != (split, part):
+            # Each is named like "val of nuscenes", or just "val" outside a mixture.
             both = (" of ".join(filter(None, writer)) for writer in (first, (split, part)))
             raise ConfigError(
                 f"The predictions for {' and for '.join(both)} would become the same file in"

@@ -63,7 +63,8 @@ class SegmentationDataModule(ImageDataModule):
         unlabelled: Images to mix into training, with every label ignored: a folder, the "val"
             or "test" split, "val_dataset:train", or the "rest" that `subset` left out. Only "val"
             brings validation images into training.
-        rare_class_temperature: Turns rare-class sampling on. Lower values favour them more.
+        rare_class_temperature: Turns rare-class sampling on. A lower value favours rare classes
+            more.
         rare_class_pixels: An image is drawn for a class only if it has more pixels of it than
             this. The default is 3000.
         strong: Adds strong views of each training image. "unimatch" is `StrongViews()`.

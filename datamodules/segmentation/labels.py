@@ -73,7 +73,7 @@ def decode_nearest_label(data: bytes, path: str, classes: Classes) -> Array:
 
 
 def _nearest(pixels: Array, choices: list[tuple[Any, int]], classes: Classes) -> Array:
-    """The class [...] of the choice that is nearest to each pixel [...,channels]."""
+    """The class of each pixel in [...,channels], from the nearest (value, class) in `choices`."""
     label = np.empty(pixels.shape[:-1], classes.dtype)
     least = np.full(label.shape, np.inf, np.float32)
     for stored, number in choices:

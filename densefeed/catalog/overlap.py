@@ -23,7 +23,7 @@ class Side:
 
 
 def same_scenes(ours: Side, theirs: Side, across_folders: bool) -> dict[str, str]:
-    """From each id in `ours` to an id in `theirs` that has the same scene, if there is one.
+    """Map each id in `ours` to an id in `theirs` that has the same scene, if there is one.
 
     Two folders may give different scenes one name, so names are compared only within a folder.
     With `across_folders`, names from a `scene_pattern` or a manifest are compared anyway.
@@ -41,7 +41,7 @@ def same_scenes(ours: Side, theirs: Side, across_folders: bool) -> dict[str, str
 
 
 def same_files(ours: Side, theirs: Side) -> dict[str, str]:
-    """From each id in `ours` to an id in `theirs` with an identical input file, if there is one."""
+    """Map each id in `ours` to an id in `theirs` with an identical input file, if there is one."""
     files, held = _inputs(ours), _inputs(theirs)
     if ours.listing.is_benchmark and theirs.listing.is_benchmark:
         # Benchmarks that share a file keep its name, so only files with equal names are compared.
@@ -64,9 +64,9 @@ def same_files(ours: Side, theirs: Side) -> dict[str, str]:
 
 
 def matches(ours: Side, theirs: Side, across_folders: bool) -> Iterator[tuple[str, str, str]]:
-    """Each overlapping id in `ours`, what it shares, and the id in `theirs` that it shares it with.
+    """Each overlap, as an id in `ours`, "scene" or "file content", and the id in `theirs`.
 
-    If both sides have one listing, they are its training and its validation part.
+    If both sides have the same listing, they are that dataset's training and validation splits.
     """
     scenes = same_scenes(ours, theirs, across_folders)
     yield from ((name, "scene", match) for name, match in scenes.items())

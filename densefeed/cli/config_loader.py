@@ -60,7 +60,7 @@ class CommandLineLoader(ConfigLoaderImpl):
         return config
 
     def _parse_overrides_and_create_caching_repo(self, *args: Any, **kwargs: Any) -> Any:
-        """Only the types of the overrides change, so Hydra still records them as typed."""
+        """Treat some overrides as `++`. Hydra still records the text that the user typed."""
         overrides, repo = super()._parse_overrides_and_create_caching_repo(*args, **kwargs)
         for position, parsed in enumerate(overrides):
             # The user may repeat the training run's `+key=value`, though the key is now present.

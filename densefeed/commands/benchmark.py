@@ -41,7 +41,7 @@ class Benchmark(Command):
         runs = {count: measure(dm, split, self.seconds, count) for count in counts}
         rates = {count: run.samples_per_second for count, run in runs.items()}
         spent = _profile(dm, self.seconds)
-        if threads:  # only this process's CPU time is measured
+        if threads:  # `busy_cores` covers only this process, so it misses worker processes
             idle_cores = max(0, max(chosen, 1) - runs[chosen].busy_cores)
             spent["waiting"] = idle_cores * 1000 / rates[chosen]
         shares = {stage: ms / sum(spent.values()) for stage, ms in spent.items()}

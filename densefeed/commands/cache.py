@@ -38,7 +38,8 @@ class ManageCache(Command):
             _fill(dm, cache)
         elif self.action == "clear":
             typed = any(text.startswith("dataset=") for text in job.summary["overrides"])
-            named = typed or job.summary["dataset"] != _DEFAULT_DATASET  # an experiment may name it
+            # An experiment's config may choose a dataset too, with no `dataset=` override.
+            named = typed or job.summary["dataset"] != _DEFAULT_DATASET
             _clear(cache, _folders(dm) if named else [])
         job.summary["cache"] = _list(cache)
         if self.action == "fill":

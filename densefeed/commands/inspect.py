@@ -41,7 +41,7 @@ class Inspect(Command):
         summary = job.summary
         splits = summary["splits"].items()
         rows = [(name, s["samples"], s["batches"] or "", s["origin"]) for name, s in splits]
-        title = f"{summary['dataset']}: {summary['task']}, mode={job.dm.mode}"
+        title = f"{_dataset_name(job)}: {summary['task']}, mode={job.dm.mode}"
         show_table(title, ("split", "samples", "batches", "from"), rows)
         for name, reading in summary.get("recognised", {}).items():
             say(f"Recognised {name} as {reading}")
@@ -67,7 +67,7 @@ class Inspect(Command):
         shots = preview.shots(dm)
         # The title has the dataset, and each other override of a top-level key.
         choices = [w for w in job.summary["overrides"] if re.match(r"(?!dataset=)[^.=]*=", w)]
-        title = " ".join([job.summary["dataset"], *choices])
+        title = " ".join([_dataset_name(job), *choices])
         picture(dm, title, shots).save(job.folder / "preview.png", compress_level=2)
         timed = measure(dm, dm.splits[0], _SECONDS_TIMED)
         sources = dm.catalog.sources(dm.splits[0])
@@ -112,6 +112,12 @@ class Inspect(Command):
             named = ", ".join(absent) if len(absent) <= 3 else f"{len(absent)} others"
             rows.append((named, "none"))
         show_table(f"Class shares in {len(chosen)} {split} samples", ("class", "share"), rows)
+
+
+def _dataset_name(job: Job) -> str:
+    """The chosen `dataset` option, or the class's name if only `dataset._target_` gives one."""
+    option: str = job.summary["dataset"]
+    return type(job.dm).__name__ if option == "none" else option
 
 
 def _describe_workers(summary: dict[str, Any]) -> str:

@@ -14,5 +14,5 @@ class Validate(Command):
     logs: ClassVar[bool] = True
 
     def run(self, job: Job) -> None:
-        job.dm.catalog.sources("val")
+        job.dm.catalog.sources("val")  # reports a fault in the data before the model is built
         evaluate(job, "val", self.source_scores)

@@ -80,7 +80,10 @@ def _fields(cls: Any) -> set[str]:
 def _datamodule(
     node: Node, where: str, groups: dict[str, Node], values: Node, recipe: Node
 ) -> DataModule:
-    """Build one dataset's `node`, with the top-level `groups` and `values`."""
+    """Build one dataset's `node`, with the top-level config `groups` and plain `values`.
+
+    `where` is the dataset's key in the config, such as `val_dataset` or `dataset.parts.a`.
+    """
     if not node.get("_target_"):
         raise ConfigError(f"{where} is none. Choose from: {', '.join(option_names('dataset'))}.")
     cls = locate(node["_target_"], where)
@@ -92,7 +95,8 @@ def _datamodule(
         known = sorted(_fields(cls) - set(RUN_SETTINGS))
         if "." in where:  # it is a mixture's part
             known += _PART_SETTINGS
-        if key := min(own.keys() - _fields(cls) - set(_ITEM_SETTINGS), default=""):
+        if unknown := own.keys() - _fields(cls) - set(_ITEM_SETTINGS):
+            key = min(unknown)
             raise ConfigError(f"{where}.{key} is not a setting. {suggest(key, known)}")
     if issubclass(cls, MixDataModule):
         parts = own.get("parts", {})
@@ -107,7 +111,8 @@ def _datamodule(
         del values["without"]
         if "boxes" in cls.traits and not getattr(values.get("targets"), "classes", ()):
             own.setdefault("classes", recipe.get("classes"))
-        if key := min(values.keys() - _fields(cls), default=""):
+        if unknown := values.keys() - _fields(cls):
+            key = min(unknown)
             raise ConfigError(
                 f"{key} is set, but is not a setting for {cls.task} data. Set it to null."
                 f" {suggest(key, sorted(_fields(cls) - node.keys() - RENAMED.keys()))}"

@@ -63,8 +63,9 @@ def with_named_steps(aug: Mapping[str, Any]) -> Node:
         alone = [member for member in members if (done.get(member) or {}).get("p")]
         if alone and "steps" not in aug[name]:
             raise ConfigError(
-                f"aug.{alone[0]} is on, and aug.{name} would take it over. Say which steps run only"
-                f" through the choice, as in 'aug.{name}.steps=[{','.join(members)}]'."
+                f"aug.{alone[0]} is on, and aug.{name} would stop it from running separately. List"
+                " the steps that run only when they are chosen, as in"
+                f" 'aug.{name}.steps=[{','.join(members)}]'."
             )
         gathered = {member: _member(member, aug, name) for member in members}
         done = {n: step for n, step in done.items() if n not in members}

@@ -67,6 +67,7 @@ def _as_typed(word: str, sweep: bool) -> str:
 
 
 def _prepare(text: str, sweep: bool, names: Container[str] | None) -> str:
+    """Quote one override. `names` are the keys that `${...}` may refer to, or None for any key."""
     key, _, value = text.partition("=")
     if key.startswith("-") or not value:
         return text

@@ -44,7 +44,7 @@ def switched_off(aug: Node, names: Sequence[str], kinds: Sequence[str]) -> Node:
 
 
 def sizing_off(objects: Node, names: Sequence[str]) -> Node:
-    """The built options, without the random `scale` or `crop` that `names` has.
+    """The built options, with a random `scale` or `crop` switched off if it is in `names`.
 
     If a step of `aug` has one of those two names, the name means that step.
     """
@@ -57,7 +57,11 @@ def _is_random(step: Any) -> bool:
 
 
 def _left_out(step: Any) -> Any:
-    """A scale that also applies in validation keeps that size, or the two splits would differ."""
+    """The step without its randomness.
+
+    A scale that also applies in validation keeps that fixed size. Otherwise training and
+    validation images would have different sizes.
+    """
     if isinstance(step, scale.RandomFit | scale.RandomShortSide | scale.LargeScaleJitter):
         return dataclasses.replace(step, ratio=(1.0, 1.0))
     if isinstance(step, scale.ChosenShortSide):

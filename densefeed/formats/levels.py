@@ -104,7 +104,8 @@ def to_picture(
         values = _spread(raster, (0, _highest_level(raster, path)))
     elif value_range:
         values = _spread(raster, value_range)
-    # The tag alone decides for 8-bit RGB, so that all tiles of a scene are rendered alike.
+    # 8-bit RGB with a no-data tag becomes float32 even if no pixel has that value, so that all
+    # tiles of a scene are rendered alike.
     gaps = raster.no_data is not None and (is_rgb8(values) or (values == raster.no_data).any())
     if values.dtype.kind in "iu" and values.itemsize <= 2 and not gaps:
         return values.astype(values.dtype.newbyteorder("="), copy=False)
@@ -116,7 +117,10 @@ def to_picture(
 
 
 def without_data(raster: Raster, picture: Array) -> Array:
-    """bool [H,W]. A no-data value such as 0 may also be measured, so all bands must hold it."""
+    """bool [H,W]: the pixels with no data.
+
+    If the no-data value could also be a measurement, as 0 can, every band must hold it.
+    """
     missing = ~np.isfinite(picture).all(2)
     if raster.no_data is None:
         return np.asarray(missing)
@@ -131,7 +135,10 @@ def to_image(
     bands: Bands | None = None,
     value_range: tuple[float, float] | None = None,
 ) -> Array:
-    """uint8 [H,W,3]. Scales `value_range` to 0..255 with no-data black, or keeps the top 8 bits."""
+    """uint8 [H,W,3]. `value_range` is scaled to 0..255, and values with no data become black.
+
+    Without a `value_range`, the top 8 bits of each value are kept.
+    """
     raster = raster.select(bands, path)
     values, bits = raster.values, raster.bits
     if value_range:
@@ -145,7 +152,7 @@ def to_image(
 
 
 def _spread(raster: Raster, value_range: tuple[float, float]) -> Array:
-    """Floats on which `value_range` runs from 0 to 255. Values beyond it are clipped."""
+    """The values as floats, with `value_range` scaled to 0..255. Values beyond it are clipped."""
     low, high = value_range
     levels: Array = raster.values.astype(np.float32 if raster.values.itemsize < 4 else np.float64)
     with np.errstate(over="ignore", invalid="ignore"):

@@ -57,6 +57,7 @@ def _rows(text: str, path: PathLike, separator: str, width: int) -> Iterator[tup
         for row in rows:
             if rows.line_num > last_line + 1:  # a cell may span lines, unless they look like rows
                 spanned = lines[last_line : rows.line_num]
+                # Strict parsing raises csv.Error for a quote that is not closed properly.
                 list(csv.reader(spanned, delimiter=separator, skipinitialspace=True, strict=True))
                 inner = (line for cell in row for line in cell.split("\n")[1:])
                 row_inside_cell = any(line.count(separator) >= width - 1 for line in inner)

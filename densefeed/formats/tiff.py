@@ -95,7 +95,10 @@ class Tiff:
             self.orientation = int(orientation) if orientation in range(1, 9) else 1
 
     def values(self, most_pages: int | None = None) -> Array:
-        """[H,W,bands] as stored but upright, with each page's bands in turn. Don't write to it."""
+        """The stored values [H,W,bands], rotated upright. Don't write to the result.
+
+        The bands of each page follow those of the page before.
+        """
         with parsing(self.path):
             pages = self.pages[:most_pages]
             values = [_values(page, self.data, self.no_data or 0) for page in pages]

@@ -181,6 +181,7 @@ class TiffWindows:
 def _lzw_by_libtiff(data: bytes, size: int) -> bytes:
     """Decompress `size` bytes as a one-row TIFF. libtiff's LZW is much faster than tifffile's."""
     # The width, height, bits, compression, colour model, and the strip's offset and length.
+    # The strip starts at byte 98, right after the header that is built here.
     tags = {256: size, 257: 1, 258: 8, 259: COMPRESSION.LZW, 262: 1, 273: 98, 279: len(data)}
     entries = [struct.pack("<HHII", code, 4, 1, value) for code, value in tags.items()]
     header = [struct.pack("<4sIH", tiff.SIGNATURES[0], 8, len(tags)), *entries, bytes(4)]
@@ -197,7 +198,7 @@ def georeferenced_grid(store: Store, path: str) -> Grid | None:
 
 
 def shared(start: int, length: int, window: slice) -> tuple[slice, slice]:
-    """What a range has in common with `window`: as a slice of the range, and of the window."""
+    """The overlap of a range and `window`, as a slice into the range and one into the window."""
     first, end = max(start, window.start), min(start + length, window.stop)
     return slice(first - start, end - start), slice(first - window.start, end - window.start)
 

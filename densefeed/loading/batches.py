@@ -22,7 +22,7 @@ _LARGEST_GROUP = 16
 
 @dataclass(frozen=True)
 class BatchMaker:
-    """Turns keys into rows, `views` adjacent rows for each, and the rows into a batch."""
+    """Makes a batch from the sampler's keys. Each key fills `views` adjacent rows of the batch."""
 
     sources: Sequence[Source]
     cache: Cache
@@ -75,7 +75,8 @@ class BatchMaker:
         """The random numbers of each view."""
         if key.epoch is None:
             return [None] * self.views
-        source, views = self.sources[key.source], list[Draws | None]()
+        source = self.sources[key.source]
+        views: list[Draws | None] = []
         for view in range(self.views):
             draws = Draws(self.seed, key.epoch, key.position, view)
             draws.sample_id, draws.wanted = source.label(record.id), key.wanted
@@ -106,6 +107,7 @@ class BatchMaker:
                 source.pipeline.render(plan, row)
 
     def _partner(self, source: Source, asker: Draws, rng: np.random.Generator) -> Any:
+        """The plan of a random other sample, for a step that mixes two samples."""
         count = len(source.index)
         record = source.index[number := int(rng.integers(count))]
         if count > 1 and source.label(record.id) == asker.sample_id:
@@ -154,9 +156,10 @@ class BatchMaker:
     def arrays_in_groups(self, keys: Sequence[Key], memory: Memory) -> dict[str, Any]:
         """The same batch as `arrays` gives, but several samples are drawn before any is rendered.
 
-        Rendering pushes the interpreter out of the CPU's caches, so Python is faster in one go. A
-        sample that is slow to decode is a group by itself, since its pixels are cached just then.
-        It is only for sources that involve no user's code.
+        Rendering evicts the interpreter from the CPU's caches, so it is faster to run the Python
+        code of several samples together. A sample that is slow to decode ends its group, so that
+        it is rendered while its pixels are still in those caches. Use this method only for sources
+        that run no user code.
         """
         if self.sources[0].rollout or not isinstance(self.cache, StoringCache):
             return self.arrays(keys, memory)
@@ -181,14 +184,17 @@ class BatchMaker:
         rows = Rows(self.views, memory := Memory())
         plans = self.fill(key, rows, 0)
         batch = as_tensors(self.collate([key], rows), memory)
-        return (
-            self._finish_rollout(batch, memory, None) if self.sources[0].rollout else (plans, batch)
-        )
+        if self.sources[0].rollout:
+            return self._finish_rollout(batch, memory, None)
+        return plans, batch
 
     def finish(
         self, batch: Batch, memory: Memory | None = None, kept: dict[str, Any] | None = None
     ) -> Batch:
-        """Run the stages that need the model, on this thread. `kept` lasts for one pass."""
+        """Run the stages that need the model, on this thread.
+
+        The pipeline may store state in `kept`, which all the batches of one pass share.
+        """
         if not self.sources[0].rollout:
             return batch
         return self._finish_rollout(batch, memory or Memory(), kept)[1]

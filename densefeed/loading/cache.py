@@ -1,4 +1,4 @@
-"""Decode once: one decoded, unaugmented array for each source file."""
+"""The base classes of the caches, which keep one decoded, unaugmented array for each file."""
 
 import threading
 from collections.abc import Callable
@@ -77,7 +77,7 @@ class StoringCache(Cache):
         return array
 
     def fetch_frame(self, store: Store, path: str, frames: Frames, number: int) -> Array:
-        """A frame that is not cached brings its whole run in, so that each is decoded once."""
+        """A cache miss stores every frame of the same run, so that each run is decoded once."""
         if (stamp := store.stamp(path)) is None:
             return super().fetch_frame(store, path, frames, number)
         prefix = f"{store.name(path)}\0{frames.key}"
@@ -92,7 +92,7 @@ class StoringCache(Cache):
         return super().fetch_frame(store, path, frames, number) if array is None else array
 
     def _one_at_a_time(self, key: str) -> AbstractContextManager[object]:
-        """Keeps other workers from doing the same long work. No result depends on it."""
+        """A lock that keeps workers from decoding the same frames. It only saves time."""
         return nullcontext()
 
     def _get(self, key: str, stamp: Stamp) -> Array | None:

@@ -35,10 +35,11 @@ _LOCKS = 256
 class DiskCache(StoringCache):
     """Each array is one file, which appears complete and is never changed in place.
 
-    A large entry is mapped for one sample and then let go, so a crop reads only its own rows, and
-    the open files and mappings number a few per worker however large the dataset is.
+    A large entry is memory-mapped for one sample and then released. So a crop reads only its own
+    rows, and each worker has only a few files open, however large the dataset is.
 
-    A valid entry is never replaced: on NFS, that is a SIGBUS for the other nodes that map it.
+    A valid entry is never replaced, because on NFS the other nodes that map it would get a SIGBUS.
+    The ledger, a file named `used`, holds the total size of the entries.
     """
 
     def __init__(self, folder: Path, max_bytes: int) -> None:
@@ -93,7 +94,7 @@ class DiskCache(StoringCache):
             return None
 
     def _load(self, encoded: bytes, stamp: Stamp) -> Array | None:
-        """None if the entry is absent, damaged or outdated. OSError if that cannot be told."""
+        """The array, or None if the entry is absent, damaged or outdated. It may raise OSError."""
         try:
             descriptor = os.open(self._entry(encoded), os.O_RDONLY | getattr(os, "O_BINARY", 0))
             try:
@@ -113,8 +114,8 @@ class DiskCache(StoringCache):
         magic, *values = _FIELDS.unpack(fields)
         dtype, shape = np.dtype(values[3].rstrip(b"\0")), values[5 : 5 + values[4]]
         count = math.prod(shape)
-        # The key closes the entry. Finding it there proves that the mapping is whole: touching a
-        # page past the end of a truncated file would be a SIGBUS.
+        # An entry ends with its key, so finding the key proves that the file is complete. Touching
+        # a mapped page past the end of a truncated file would cause a SIGBUS.
         whole = data[_DATA_OFFSET + count * dtype.itemsize :] == encoded
         if magic != _MAGIC or tuple(values[:3]) != stamp or not whole:
             return None
@@ -130,7 +131,7 @@ class DiskCache(StoringCache):
             self._stop_admitting(f"The cache in {self.folder} cannot be written: {error.strerror}.")
 
     def _write(self, encoded: bytes, stamp: Stamp, array: Array) -> bool:
-        """Whether there was room for it."""
+        """Write an entry. Returns False if it would take the cache over its size limit."""
         shape = (*array.shape, 0, 0, 0, 0)[:4]
         fields = _FIELDS.pack(_MAGIC, *stamp, array.dtype.str.encode(), array.ndim, *shape)
         header = (fields + struct.pack("<I", zlib.crc32(fields))).ljust(_DATA_OFFSET - 4, b"\0")
@@ -157,7 +158,8 @@ class DiskCache(StoringCache):
             used = sum(size for _, size in self.entries())
         if used + growth > self.max_bytes:
             return False
-        # The ledger first: a kill in between then overstates the use, and the cap still holds.
+        # The ledger is written before the entry. If the process is killed between the two, the
+        # ledger is too high, so the cache still stays under its limit.
         write_bytes(ledger, b"%d" % (used + growth))
         entry.parent.mkdir(exist_ok=True)
         if present:

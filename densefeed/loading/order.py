@@ -73,7 +73,7 @@ def pass_counts(
     if all(weight is None for weight in weights):
         return [size * repeat for size, repeat in zip(sizes, repeats, strict=True)]
     shares = np.array(weights, float) / np.sum(weights)  # type: ignore[arg-type]
-    # Small sets make a longer pass, or rounding would bend the shares.
+    # A pass has at least 1,000 samples, because rounding would distort the shares in a short one.
     length = max(sum(sizes), 1) * math.ceil(1000 / max(sum(sizes), 1))
     return [max(1, round(share * length)) for share in shares]
 
@@ -81,9 +81,9 @@ def pass_counts(
 class TrainingOrder:
     """An endless stream of shuffled passes, cut into epochs.
 
-    A pass holds `counts[i]` samples of source i. A source that has a chooser draws them with
-    it. Any other source goes through a permutation of its samples, and is shuffled again only when
-    that is used up, so that no sample is favoured. With a `pattern`, the counts
+    A pass holds `counts[i]` samples of source i. A source that has a weighted sampler in `choosers`
+    draws them with it. Any other source goes through a permutation of its samples, and is shuffled
+    again only when that is used up, so that no sample is favoured. With a `pattern`, the counts
     must fill whole periods.
     """
 
@@ -117,7 +117,8 @@ class TrainingOrder:
     def batches(self, epoch: int, consumed: int = 0) -> Iterator[list[Key]]:
         size, offset = self.shard.batch_size, self.shard.rank * self.shard.batch_size
         firsts = range(consumed + offset, self.epoch_length + offset, self.shard.global_batch)
-        # A training step evicts this code from the CPU's caches, so it runs in bursts.
+        # A training step evicts this code from the CPU's caches, so it is faster to make the keys
+        # of several batches at once.
         for number in range(0, len(firsts), _BATCHES_AT_ONCE):
             burst = firsts[number : number + _BATCHES_AT_ONCE]
             yield from [self._keys(epoch, first, size) for first in burst]
@@ -133,7 +134,8 @@ class TrainingOrder:
             if latest is None or latest[0] != number:
                 latest = self._latest = (number, self._shuffled_pass(number))
             source, chosen, label, pixels = latest[1][offset // length].tolist()
-            record, step = chosen // self._units, chosen % self._units + offset % length
+            record, unit = divmod(chosen, self._units)
+            step = unit + offset % length
             wanted = (label, pixels) if label >= 0 else None
             keys.append(Key(source, record, position, epoch, False, step, wanted))
         return keys
@@ -143,7 +145,8 @@ class TrainingOrder:
         table, start = np.full((sum(self._counts), 4), -1, np.int64), 0
         for source, (size, count) in enumerate(zip(self._sizes, self._counts, strict=True)):
             rows = table[start : start + count]
-            rows[:, 0], start = source, start + count
+            rows[:, 0] = source
+            start += count
             if chooser := self._choosers.get(source):
                 drawn = chooser(self._generator(2, source, number), count // self._units)
                 rows[:, 1:] = drawn.repeat(self._units, 0)

@@ -20,11 +20,12 @@ def group_store() -> Any:
 def require_equal_settings(settings: str, gather: Callable[[list[int]], list[list[int]]]) -> None:
     """Refuse ranks whose `settings` differ, since each takes its share of one order of samples.
 
-    Every rank must call it. `gather` returns each rank's numbers, which must be equally many.
+    Every rank must call it. `gather` returns each rank's list, and needs lists of equal length.
     """
     text = settings.encode(errors="replace")
     longest = max(length for (length,) in gather([len(text)]))
-    first, *others = (bytes(each).decode().rstrip() for each in gather(list(text.ljust(longest))))
+    padded = gather(list(text.ljust(longest)))
+    first, *others = (bytes(each).decode().rstrip() for each in padded)
     for rank, theirs in enumerate(others, 1):
         if theirs != first:
             raise ConfigError(

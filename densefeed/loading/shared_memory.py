@@ -58,7 +58,7 @@ class SharedFile:
 
 
 class Window:
-    """The bytes of a shared file from `start` on. The mapping grows with what is asked of it."""
+    """Maps a shared file from the byte `start` on. The mapping grows as more of it is used."""
 
     def __init__(self, file: SharedFile, start: int = 0) -> None:
         self._file, self._start = file, start

@@ -21,8 +21,8 @@ class SharedWorkers:
     """Keeps one pool of processes from pass to pass.
 
     A worker has a copy of the sources as they were when it was forked. A pass over a source that
-    is new, or whose steps have changed since, gets a new pool. A pass that is under way keeps its
-    own.
+    is new, or whose steps have changed since, gets a new pool. A pass that is under way keeps the
+    pool that it started with.
     """
 
     def __init__(self) -> None:
@@ -57,9 +57,9 @@ class SharedWorkers:
         has_user_code = any(each.has_user_code for each in snapshots.values())
         numbers = tuple(list(self._sources).index(_identity(source)) for source in maker.sources)
         if numbers not in self._batch_bytes and not has_user_code:
-            # The first batch is made here. The workers then inherit its compiled kernels, and a
-            # look at one batch starts no process. A user's code never runs here, since it may
-            # draw from the global generators.
+            # This process makes the first batch. The workers then inherit its compiled kernels,
+            # and fetching one batch starts no process. User code never runs here, since it may
+            # draw from the global random generators.
             if (keys := next(batches, None)) is None:
                 return
             batch = make_on_threads(maker, keys, Memory(), count)

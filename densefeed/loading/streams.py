@@ -52,7 +52,7 @@ class BatchStream(Dataset[Any], ABC):
         """Make the next pass begin with its first batch, even after a resume."""
 
     def last_rows(self) -> int:
-        """The samples that precede the fillers in a last global batch that is not full, or 0."""
+        """The number of real samples in the last global batch if it is not full, or else 0."""
         return 0
 
     def __getitems__(self, take: Any) -> Any:
@@ -69,12 +69,11 @@ class BatchStream(Dataset[Any], ABC):
         """One pass. It begins with the epoch's batch number `first`, or where it was resumed."""
         # This is a generator so that nothing happens before the first batch: Lightning makes its
         # iterator before it has restored all of its state.
-        loaders, kept = self.loaders, dict[str, Any]()
-        state, workers, shard = (
-            loaders.loop_state(),
-            loaders.workers(self.maker.sources),
-            self.shard(),
-        )
+        loaders = self.loaders
+        kept: dict[str, Any] = {}
+        state = loaders.loop_state()
+        workers = loaders.workers(self.maker.sources)
+        shard = self.shard()
         if state.overruns:
             return
         if first is not None:
@@ -120,7 +119,8 @@ class EvaluationStream(BatchStream):
     def steps(self) -> int:
         rollout, shard = self.maker.sources[0].rollout, self.shard()
         run = rollout.length if rollout and rollout.contiguous else 1
-        return math.ceil(math.ceil(len(self) / run / shard.world_size) * run / shard.batch_size)
+        runs_per_rank = math.ceil(len(self) / run / shard.world_size)  # a run stays on one rank
+        return math.ceil(runs_per_rank * run / shard.batch_size)
 
     def last_rows(self) -> int:
         rollout = self.maker.sources[0].rollout
@@ -158,9 +158,10 @@ class AugmentedStream(BatchStream):
         # This stream saves no state, since Lightning refuses a checkpoint whose number of loader
         # states has changed. It works out where to resume from the Trainer's counters.
         if not self._passes and (resumed := state.resumed_at):
-            epochs, within = divmod(resumed[0], resumed[1])
+            batches_done, batches_per_epoch = resumed
+            epochs, within = divmod(batches_done, batches_per_epoch)
             passes, skipped = divmod(within, steps)
-            self._passes = epochs * math.ceil(resumed[1] / steps) + passes
+            self._passes = epochs * math.ceil(batches_per_epoch / steps) + passes
         self._passes += 1
         keys = self._keys(self._passes - 1, steps, self.shard())
         return itertools.islice(keys, skipped, None), Progress()

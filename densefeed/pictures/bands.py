@@ -1,4 +1,4 @@
-"""Turns a sample and its batch into 8-bit RGB, which is all that the pictures draw."""
+"""Converts a sample and its batch to 8-bit RGB, because the pictures can draw nothing else."""
 
 import copy
 import dataclasses
@@ -15,7 +15,7 @@ from densefeed.transforms.view import View
 
 
 def as_rgb(dm: Any, sample: Any, batch: Batch) -> tuple[Any, Batch]:
-    """A sample, and the batch that holds only this sample, on one scale."""
+    """Convert a sample, and a batch of only that sample, with the same contrast stretch."""
     if not isinstance(sample, ImageSample) or is_rgb8(sample.frames[0]):
         return sample, batch
     stretch = Stretch(sample.frames)
@@ -23,7 +23,7 @@ def as_rgb(dm: Any, sample: Any, batch: Batch) -> tuple[Any, Batch]:
 
 
 def shot_as_rgb(dm: Any, shot: Shot, bands: Sequence[int] | None) -> Shot:
-    """The source and the output share one scale, so that the pixel steps show."""
+    """Convert the source and the output with the same stretch, so colour changes stay visible."""
     if not isinstance(shot.sample, ImageSample) or (is_rgb8(shot.sample.frames[0]) and not bands):
         return shot
     stretch = Stretch(shot.sample.frames, bands)

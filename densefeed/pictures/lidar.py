@@ -33,7 +33,7 @@ _CLASS_COLORS = (
 
 
 class TopView:
-    """A picture of the ground from x, y `low` to `high`, with a ring every 10 m."""
+    """The ground between the (x, y) corners `low` and `high`, with a range ring every 10 m."""
 
     def __init__(self, low: Array, high: Array) -> None:
         self._high, self._zoom = high, _HEIGHT / (high[0] - low[0])
@@ -70,7 +70,7 @@ class TopView:
         self.pixels = _tinted(self.pixels, self._under(uncertainty.bits, uncertainty.extent))
 
     def glow(self, heat: Array, extent: Any) -> None:
-        """Light the ground by [Y,X] `heat`, from 0 to 1."""
+        """Draw the heatmap `heat` [Y,X], with values from 0 to 1, on the ground."""
         light = self._under(heat, extent)[..., None] * np.subtract(_ANCHOR, self.pixels)
         self.pixels = np.asarray(self.pixels + light, np.uint8)
 

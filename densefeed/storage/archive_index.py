@@ -92,7 +92,8 @@ def _scan(host: Store, path: str, size: int) -> dict[str, Member]:
     zipped = _is_zip(name, start)
     # A tar has a header before each file, so a remote one is read in large blocks to save requests.
     file = io.BufferedReader(Ranges(host, path, size), 1 << (22 if host.remote else 12))
-    members, links = {"": _A_FOLDER}, dict[str, str]()
+    members = {"": _A_FOLDER}
+    links: dict[str, str] = {}
     try:
         for stored, entry in _zip_entries(file) if zipped else _tar_entries(file, size):
             if (key := plain_key(stored)) and len(key) <= _LONGEST_PATH:
@@ -113,7 +114,10 @@ def _scan(host: Store, path: str, size: int) -> dict[str, Member]:
 
 
 def _is_zip(name: str, start: bytes) -> bool:
-    """The first bytes decide, because a browser may decompress a download and keep its name."""
+    """True for a zip and False for a tar. Any other file is an error.
+
+    The first bytes decide, because a browser may decompress a download and keep its name.
+    """
     with suppress(tarfile.HeaderError):
         tarfile.TarInfo.frombuf(start, "utf-8", "surrogateescape")
         return False

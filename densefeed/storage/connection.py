@@ -19,7 +19,7 @@ _T = TypeVar("_T")
 
 _PATIENCE = 60.0  # seconds for which a temporary failure is retried
 # obstore raises one exception type for most statuses, and for every failed listing. But it retries
-# only temporary failures, for this many seconds. A request that fails sooner was not one of those.
+# only temporary failures, for this many seconds. So a request that fails sooner was refused.
 _ROUND = 2.0
 _FIRST_PAUSE = 0.05
 _MOST_EARLY_FAILURES = 3  # a response that breaks off also fails early, so it is requested again
@@ -91,7 +91,10 @@ class Connection:
                 pause = min(2 * pause, _ROUND)
 
     def _gives_up(self, began: float) -> bool:
-        """All requests count from the start of an outage, so that queued ones don't wait again."""
+        """Whether to stop retrying a request that started at the time `began`.
+
+        The time limit runs from the start of the outage, so queued requests do not each wait anew.
+        """
         now = time.monotonic()
         first, latest = self._outage or (now, now)
         if now - latest >= _PATIENCE:

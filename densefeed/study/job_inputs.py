@@ -108,6 +108,7 @@ def inputs_at_start(
         earlier = named
         fix = "fine-tune with init_from in place of ckpt_path"
         changed = []
+        # `known_at` is set for a run of 0.2.0 or earlier, whose digests had another format.
         if named.inputs.known_at is None and not settings.get("restart_data"):
             data = (name for name in named.inputs.changed_in(now) if kind_of(name) == "data")
             changed = [name for name in data if should_agree(name, named.spec.settings, settings)]

@@ -47,6 +47,7 @@ def ensure_test_step(model: Any) -> None:
 
 
 def _defines(model: Any, hook: str) -> bool:
+    """Whether the model overrides Lightning's default for `hook`."""
     package = getattr(getattr(model, hook), "__module__", "").partition(".")[0]
     return package not in ("lightning", "pytorch_lightning")
 

@@ -76,9 +76,9 @@ def save_examples(job: Job, model: Any, trainer: Any) -> None:
 
 
 def _reported_ranking(job: Job) -> dict[str, Any]:
-    """The ranking of the validation that the job reports: the best one if it keeps that."""
+    """The worst samples of the best validation if the job keeps the best, or else of the last."""
     if not any(name.startswith(PREFIX) for name in job.summary["metrics"]):
-        return {}  # the file would be an earlier run's
+        return {}  # this run has no source scores, so any rankings are from an earlier run
     rankings = _read_rankings(job.folder)
     if best := job.summary.get("best"):
         rankings = [ranking for ranking in rankings if ranking["step"] == best["step"]]

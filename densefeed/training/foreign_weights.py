@@ -1,4 +1,4 @@
-"""Fits the weights that `init_from` names to a model that wraps or ends differently."""
+"""Adapts the weights from `init_from` to a model with other wrappers or another head."""
 
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ _WRAPPERS = ("module", "_orig_mod")
 
 
 def with_names_of(own: dict[str, Any], weights: dict[str, Any]) -> dict[str, Any]:
-    """`weights` under the names in `own`, if the two differ only by prefixes. Else unchanged."""
+    """Rename `weights` to match the model's state dict `own`, if only their prefixes differ."""
     if weights.keys() == own.keys():
         return weights
     ours, theirs = _by_bare_name(own), _by_bare_name(weights)

@@ -146,7 +146,10 @@ def _show(job: Job, logged: dict[str, float], metric: str | None) -> None:
 
 
 def direction(name: str, model: Any) -> str | None:
-    """Which way a source score or a baseline model's metric is better. None for other names."""
+    """Whether "higher" or "lower" is better for a source score or a baseline model's metric.
+
+    The result is None for any other name.
+    """
     if name.startswith(_SOURCE):
         return direction_by_name(name)
     if not isinstance(model, BaselineModel):

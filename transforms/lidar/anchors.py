@@ -160,6 +160,7 @@ class AnchorMap:
         anchors[..., 0], anchors[..., 1] = xs, ys[:, None]
         self.anchors = anchors.reshape(-1, 7)
 
+        # Overlaps use axis-aligned rectangles, so l and w swap for an anchor that is nearer to y.
         crosswise = abs((shapes[:, 6:] + np.pi / 2) % np.pi - np.pi / 2) > np.pi / 4
         half = np.where(crosswise, shapes[:, [4, 3]], shapes[:, [3, 4]]) / 2
         self._spans = [

@@ -53,8 +53,9 @@ def point_targets(points: Array, boxes: Array) -> tuple[Array, Array]:
     held = owners >= 0
     box = boxes[owners[held]]
     yaw, offset = box[:, 6] % np.pi, points[held, :3] - box[:, :3]
-    level = (offset[:, 0] + 1j * offset[:, 1]) * np.exp(-1j * yaw)
-    local = np.stack([level.real, level.imag, offset[:, 2]], 1)
+    # Rotate each offset into its box's frame, with x and y as one complex number.
+    rotated = (offset[:, 0] + 1j * offset[:, 1]) * np.exp(-1j * yaw)
+    local = np.stack([rotated.real, rotated.imag, offset[:, 2]], 1)
     distances = (box[:, 3:6, None] / 2 - local[:, :, None] * (1, -1)).reshape(-1, 6)
     targets = np.zeros((len(points), 7), np.float32)
     targets[held] = np.column_stack([distances / (1 + distances), yaw / np.pi])

@@ -149,7 +149,10 @@ class LidarFolderReader(DriveReader):
     """The name of a label file in messages, and the advice for a cloud that lacks one."""
 
     def __repr__(self) -> str:
-        """Add the rate and the velocities to the cache key. Its records already show the sweeps."""
+        """The repr is a cache key, so it includes the scan rate and the velocities.
+
+        It need not include `sweeps`, because each record lists the files of its sweeps.
+        """
         motion = (self.settings.scan_rate, self.velocities)
         return super().__repr__() + (repr(motion) if any(motion) else "")
 
@@ -205,7 +208,8 @@ class LidarFolderReader(DriveReader):
             yield Record(name, files, split, scene=name.rpartition("/")[0])
 
     def _sweep_files(self, found: Contents) -> dict[str, dict[str, str]]:
-        sides: dict[str, Hashable] = {}  # A sample's side is its listed split and its scene.
+        # Scans are joined only if they have the same "side": the same listed split and scene.
+        sides: dict[str, Hashable] = {}
         if found.labels or self.settings.point_labels not in (None, "file"):
             tests = dict.fromkeys(held_out(found.tree, "test", found.clouds) or (), "test")
             labelled = set(found.clouds).difference(tests, found.not_labelled_yet())
@@ -266,7 +270,9 @@ class LidarFolderReader(DriveReader):
             raise ConfigError(
                 f"{tree.root} holds depth images and no points. {DEPTH_ADVICE} {MANIFEST_ADVICE}"
             )
-        layout, scans, unread = self._layout(tree), dict[str, str](), list[str]()
+        layout = self._layout(tree)
+        scans: dict[str, str] = {}
+        unread: list[str] = []
         for each in layout:
             for folder in tree.walk(each.clouds):
                 found, others = self._scans_in(tree, folder, among_clouds=bool(each.clouds))

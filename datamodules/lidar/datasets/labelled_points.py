@@ -94,7 +94,7 @@ class LabelledPointsReader(LidarFolderReader):
         return labels
 
     def has_embedded_labels(self, files: Files) -> bool:
-        """A cloud to predict on may lack the field, or hold only a placeholder in it."""
+        """Whether a cloud's label field has a class. A test cloud may lack it or leave it blank."""
         with suppress(DataError):
             return not self.in_files and bool((self.read_point_labels(files) != IGNORE).any())
         return False

@@ -54,9 +54,9 @@ def listed(tree: Tree, split: str) -> list[str] | None:
 
 
 def held_out(tree: Tree, split: str, present: Collection[str]) -> list[str] | None:
-    """The ids of "val" or "test": by its list, or else those in a folder such as points/val.
+    """The ids of "val" or "test", from the split's list or else from a folder such as points/val.
 
-    Folders count only if one is for training, and if there is no training or validation list.
+    Folders are used only if there is a training folder too, and no training or validation list.
     """
     if (ids := listed(tree, split)) is not None:
         return ids

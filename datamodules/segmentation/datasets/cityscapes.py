@@ -82,7 +82,8 @@ class CityscapesReader(SegmentationReader):
 class CityscapesDataModule(SegmentationDataModule):
     """Cityscapes' fine labels. The `_labelIds.png` masks are mapped to the 19 trainIds.
 
-    `gtFine_trainvaltest/` may stand beside `leftImg8bit_trainvaltest/`.
+    The two downloads may be unpacked side by side, as `gtFine_trainvaltest/` and
+    `leftImg8bit_trainvaltest/`.
     """
 
     reader_class = CityscapesReader

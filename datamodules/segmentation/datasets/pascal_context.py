@@ -53,7 +53,7 @@ class PascalContextReader(SegmentationReader):
 
     @property
     def classes(self) -> int:
-        """A study's record of a job's inputs includes this value."""
+        """The number of classes. `study/job_inputs.py` reads it for the digest of a job's data."""
         return self.settings.classes
 
     def mask_classes(self) -> Classes:
@@ -63,11 +63,13 @@ class PascalContextReader(SegmentationReader):
             raw_ids = list(map(int, _VOC_FIRST.split()))
         names = [name_of[raw] for raw in raw_ids]
         if self.classes == 60:
-            names, colors, others, first = ["background", *names], voc_colors(60), 0, 1
+            names, colors = ["background", *names], voc_colors(60)
+            class_of_others, first = 0, 1
         else:
-            colors, others, first = voc_colors(60)[1:], IGNORE, 0
+            colors = voc_colors(60)[1:]
+            class_of_others, first = IGNORE, 0
         numbers = {raw: number for number, raw in enumerate(raw_ids, start=first)}
-        return Classes(names, dict.fromkeys(_RAW_IDS, others) | numbers, colors)
+        return Classes(names, dict.fromkeys(_RAW_IDS, class_of_others) | numbers, colors)
 
     def labelled_records(self, tree: Tree) -> Iterator[Record]:
         voc = _voc_folder(tree)

@@ -35,7 +35,7 @@ class VocClassesReader(SegmentationReader):
 
 
 class Voc2012Reader(VocClassesReader):
-    """`JPEGImages/<id>.jpg` and `SegmentationClass/<id>.png`, by `ImageSets/Segmentation/`."""
+    """`JPEGImages/<id>.jpg` and `SegmentationClass/<id>.png`, for the ids in `ImageSets/`."""
 
     markers = (_LISTS,)
     folder_name = "VOC2012"
@@ -56,7 +56,7 @@ class Voc2012DataModule(SegmentationDataModule):
 
 
 class SbdReader(VocClassesReader):
-    """`img/<id>.jpg` and `cls/<id>.mat`, by `train.txt` and `val.txt`."""
+    """`img/<id>.jpg` and `cls/<id>.mat`, for the ids in `train.txt` and `val.txt`."""
 
     markers = ("cls/*.mat",)
 

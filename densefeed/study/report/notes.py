@@ -211,7 +211,7 @@ def _pairing_cautions(results: Results) -> Iterator[str]:
         rows = []
     elif lone := [row.variant.label for row in rows if row.pairs < 2]:
         which = "" if len(lone) == len(results.variants) - 1 else f" for {_list_some(lone)}"
-        # Seeds that another release ran would not be run again, so `_run_cautions` gives the fix.
+        # A sweep would skip the seeds that another release ran. `_run_cautions` advises on that.
         fix = "" if _left_out_by_release(results) else " Run more, as with seed=0,1,2,3,4."
         yield (
             "With one seed or fold in common with the baseline, or none, a difference cannot"

@@ -55,7 +55,7 @@ class Run:
     test: dict[str, Any] = field(default_factory=dict)
 
     def as_tested(self, is_counted: bool = True) -> "Run":
-        """The run with its test figures as results. If untested or not counted, it has none."""
+        """A copy whose results are the test scores. An untested or uncounted run has no results."""
         kept = ("command", "dataset", "seed", "fold", "versions", "status", "error")
         summary = {key: value for key, value in self.summary.items() if key in kept}
         if not (is_counted and self.test):
@@ -91,6 +91,7 @@ class Run:
     def metrics(self) -> dict[str, float]:
         """Every value that a finished job logged. NaN stands for a value that was not finite."""
         own = {self.metric_name: self.metric} if self.metric_name else {}
+        # The run's own metric comes first in the order, and its value takes precedence.
         logged = {} if self.error else own | self.summary.get("metrics", {}) | own
         return {n: math.nan if v is None or math.isinf(v) else v for n, v in logged.items()}
 

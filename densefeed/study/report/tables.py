@@ -47,7 +47,7 @@ def write_tables(results: Results, folder: Path) -> None:
         write_bytes(folder / name, write(results).encode(errors="replace"))
         if results.test:
             write_bytes(folder / f"test_{name}", write(results.test).encode(errors="replace"))
-        else:  # the jobs that an earlier table described have been run again
+        else:  # a test table from an earlier report is out of date
             (folder / f"test_{name}").unlink(missing_ok=True)
 
 
@@ -71,7 +71,10 @@ def overview(results: Results) -> tuple[list[str], list[list[str]]]:
 
 
 def decimals(rows: Sequence[Comparison]) -> int:
-    """The decimal places that show two digits of a typical deviation, and 3 to 6 of the means."""
+    """The number of decimal places that shows two digits of a typical standard deviation.
+
+    It is limited so that the largest mean has 3 to 6 significant digits.
+    """
     largest = max((abs(row.mean) for row in rows if row.mean), default=1)
     four_digits = 3 - math.floor(math.log10(largest))
     spreads = [row.std for row in rows if row.std]

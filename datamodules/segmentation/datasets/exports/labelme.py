@@ -132,7 +132,7 @@ def _samples(tree: Tree) -> Iterator[Sample]:
 
 
 def _named_image(tree: Tree, path: str) -> str:
-    """The image that a JSON file names. If that is absent but embedded, the file itself."""
+    """The path of the image that a JSON file names, or `path` if only an embedded copy exists."""
     with suppress(DataError):  # a damaged file is reported when its sample is read
         file = labelme.parse(*read(tree, path))
         named = posix(str(file.get("imagePath") or f"{posixpath.basename(stem(path))}.jpg"))
