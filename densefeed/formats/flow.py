@@ -110,8 +110,8 @@ def _encode_flo(flow: Array, valid: Array) -> bytes:
 def _decode_pfm(data: bytes, path: PathLike) -> Array:
     if data.startswith(b"Pf"):
         raise DataError(
-            f"{path} is not a three-channel .pfm file: it has one channel, as disparity has. Give"
-            " the files of flow."
+            f"{path} is not a three-channel .pfm file: it has one channel, as a disparity map"
+            " has. Use the dataset's flow files instead."
         )
     header = _PFM_HEADER.match(data)
     if header is None:

@@ -63,9 +63,8 @@ class SharedWorkers:
             if (keys := next(batches, None)) is None:
                 return
             batch = make_on_threads(maker, keys, Memory(), count)
-            self._batch_bytes[numbers] = 1 + sum(
-                value.nbytes for value in batch.values() if isinstance(value, np.ndarray)
-            )
+            size = sum(value.nbytes for value in batch.values() if isinstance(value, np.ndarray))
+            self._batch_bytes[numbers] = max(size, 1)  # 0 would mean that the size is unknown.
             yield batch
             del batch
         if any(self._forked_with.get(name) != each.state for name, each in snapshots.items()):

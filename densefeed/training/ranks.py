@@ -69,7 +69,7 @@ def _devices(settings: dict[str, Any], num_gpus: int | None, started: int) -> An
     if given == "all":
         if started:
             return started
-        return wanted if num_gpus else (gpus or 2)
+        return wanted if num_gpus else (gpus or 2)  # Without GPUs, two CPU ranks stand in for them.
     return started or (wanted if wanted <= gpus else 1)
 
 

@@ -16,7 +16,10 @@ PHOTO = (SCENE >> 4).astype("u1")
 
 def pictures(root, *files, **settings):
     for number, values in enumerate(files):
-        cv2.imwrite(root / f"{number}.{'tif' if values.dtype.kind == 'f' else 'png'}", values)
+        if values.dtype.kind == "f":  # By default, OpenCV 4 writes three floats as lossy LogLuv.
+            cv2.imwrite(root / f"{number}.tif", values, [cv2.IMWRITE_TIFF_COMPRESSION, 1])
+        else:
+            cv2.imwrite(root / f"{number}.png", values)
     settings |= {"classes": ["a", "b"], "mode": "test", "num_workers": 0, "batch_size": 1}
     dm = SegmentationFolderDataModule(root=root, **settings)
     return [batch["image"][0].permute(1, 2, 0).numpy()[..., ::-1] for batch in dm.test_dataloader()]

@@ -12,6 +12,11 @@ from densefeed import ConfigError
 from densefeed.datamodules import SyntheticSegmentationDataModule
 from densefeed.huggingface import Trainer
 
+# transformers 5.0 loads a CPU rank's optimizer onto "cpu:0", which torch does not know.
+torch.serialization.register_package(
+    0, lambda storage: None, lambda storage, place: storage if place == "cpu:0" else None
+)
+
 EPOCHS, STEPS, SAVED_AT = 3, 4, 6  # the save is in the middle of the second epoch
 
 

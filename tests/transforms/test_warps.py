@@ -318,4 +318,5 @@ def test_four_bands_of_16_bits_are_warped_as_rgb_is(steps):
     wanted, wanted_padding, _ = drawn(planned(telling(), steps))
     view.render_frames(False, frames, padding := np.empty_like(wanted_padding))
     assert np.array_equal(padding, wanted_padding)
-    assert np.abs(frames[0, :3].transpose(1, 2, 0) / 200 - wanted[0]).max() < 1.5
+    levels = 4 if cv2.__version__.startswith("4.") else 1.5  # it rounds places to 1/32 of a pixel
+    assert np.abs(frames[0, :3].transpose(1, 2, 0) / 200 - wanted[0]).max() < levels

@@ -260,8 +260,7 @@ class Scene(Plan):
                 f"A step gave scene.keep_boxes {kept.dtype} of shape {kept.shape}, but it takes"
                 f" one bool for each of the {len(self.traits)} boxes."
             )
-        if np.count_nonzero(kept) < len(kept):
-            self.traits, self.boxes = self.traits.compress(kept), self.boxes.compress(kept, 0)
+        self.traits, self.boxes = self.traits.compress(kept), self.boxes.compress(kept, 0)
 
     def cloud(self) -> tuple[Array, Array]:
         """Return the finite points in order, float32 [M,C], and their row indices, int32 [M]."""

@@ -50,7 +50,7 @@ def test_a_scene_with_npy_flow_is_labelled(tmp_path, stored):
 def test_npy_flow_is_written_with_nan_and_refused_in_other_shapes(tmp_path):
     write_flow(path := tmp_path / "a.npy", FLOW, valid := FLOW[..., 0] > 0)
     np.testing.assert_array_equal(np.load(path), np.where(valid[..., None], FLOW, np.nan))
-    with pytest.raises(DataError, match=r"a\.npy holds [\d,]+ bytes"):
+    with pytest.raises(DataError, match=r"a\.npy is too short for the shape"):
         read_flow(trees.save(path, path.read_bytes()[:-1]))
     for wrong in (FLOW[..., 0], FLOW.astype(object)):
         np.save(path, wrong)
