@@ -39,7 +39,7 @@ def read_only(array: Any, dtype: type | None = None) -> Array:
 
 def is_rgb8(frame: Array) -> bool:
     """Whether a frame [H,W,C] is 8-bit RGB. Any other kind of frame is rendered as float32."""
-    return bool(frame.dtype == np.uint8 and frame.shape[2:] == (3,))
+    return frame.shape[2:] == (3,) and frame.dtype.type is np.uint8
 
 
 class Record(NamedTuple):

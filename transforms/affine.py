@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+_new = tuple.__new__  # This takes half the time of a named tuple's own constructor.
+
 
 class Affine(NamedTuple):
     """(x, y) -> (xx x + xy y + x0, yx x + yy y + y0), with pixel centres at whole numbers."""
@@ -17,18 +19,18 @@ class Affine(NamedTuple):
         """The map that applies `first`, and then this map."""
         a, b, c, d, e, f = self
         g, h, i, j, k, m = first
-        return Affine(
+        return _new(Affine, (
             a * g + b * j, a * h + b * k, a * i + b * m + c,
             d * g + e * j, d * h + e * k, d * i + e * m + f,
-        )  # fmt: skip
+        ))  # fmt: skip
 
     def inverse(self) -> "Affine":
         a, b, c, d, e, f = self
         det = a * e - b * d
-        return Affine(
+        return _new(Affine, (
             e / det, -b / det, (b * f - e * c) / det,
             -d / det, a / det, (d * c - a * f) / det,
-        )  # fmt: skip
+        ))  # fmt: skip
 
     def floats(self) -> tuple[float, ...]:
         """The six numbers for a kernel. numba is slow to infer the type of a named tuple."""
@@ -45,7 +47,7 @@ class Affine(NamedTuple):
 
 
 def shift(x: float, y: float) -> Affine:
-    return Affine(1.0, 0.0, float(x), 0.0, 1.0, float(y))
+    return _new(Affine, (1.0, 0.0, float(x), 0.0, 1.0, float(y)))
 
 
 def resize(old: tuple[int, int], new: tuple[int, int]) -> Affine:

@@ -16,7 +16,7 @@ from densefeed.loading.pipeline import FinishContext, Source
 from densefeed.loading.rows import Memory, Rows
 from densefeed.samples import Batch, Draws, Record
 
-_SECONDS_OF_READING_PER_GROUP = 0.001
+_SECONDS_OF_READING_PER_GROUP = 0.002
 _LARGEST_GROUP = 16
 
 
@@ -157,11 +157,11 @@ class BatchMaker:
         """The same batch as `arrays` gives, but several samples are drawn before any is rendered.
 
         Rendering evicts the interpreter from the CPU's caches, so it is faster to run the Python
-        code of several samples together. A sample that is slow to decode ends its group, so that
-        it is rendered while its pixels are still in those caches. Use this method only for sources
+        code of several samples together. A group ends once reading it has taken a while, so that
+        its pixels are still in those caches when it is rendered. Use this method only for sources
         that run no user code.
         """
-        if self.sources[0].rollout or not isinstance(self.cache, StoringCache):
+        if self.sources[0].rollout:
             return self.arrays(keys, memory)
         rows, slot = Rows(len(keys) * self.views, memory), 0
         while slot < len(keys):

@@ -40,7 +40,8 @@ class Cache:
         """
         data = store.read(path, 0, getattr(decode, "bytes_needed", None))
         try:
-            return read_only(np.require(decode(data, store.name(path), *arguments), None, "A"))
+            array = np.asarray(decode(data, store.name(path), *arguments))
+            return read_only(array if array.flags.aligned else array.copy())
         except Exception as error:
             if hasattr(decode, "key") or isinstance(error, ConfigError | DataError):
                 raise

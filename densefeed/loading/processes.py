@@ -135,6 +135,8 @@ class ProcessPool:
         """Request enough batches to keep the workers busy, but no more than `prefetch_bytes`."""
         with self._lock:
             self._require_workers()
+            if not pending:  # The slots of an abandoned pass are free once their replies are read.
+                self._receive(0)
             self._reclaim()
             depth = 1
             if size:
@@ -209,7 +211,7 @@ class ProcessPool:
             with self._lock:
                 self._require_workers()
                 if task.reply is None:
-                    self._receive()
+                    self._receive(_SECONDS_BETWEEN_LOOKS_AT_WORKERS)
         with self._lock:
             self._require_workers()
             reply = Reply(*task.slot.read(*task.reply))
@@ -226,8 +228,8 @@ class ProcessPool:
             self._held.append(task.slot)
             return batch, task.reply[1]
 
-    def _receive(self) -> None:
-        if self._poll.poll(1000 * _SECONDS_BETWEEN_LOOKS_AT_WORKERS):
+    def _receive(self, seconds: float) -> None:
+        if self._poll.poll(1000 * seconds):
             notices = os.read(self._replies, 64 * NOTICE.size)
             for number, start, stop in NOTICE.iter_unpack(notices):
                 task = self._tasks[number]

@@ -12,6 +12,7 @@ import os
 import sys
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -23,6 +24,7 @@ FILE_BYTES = 1 << 50
 
 _SMALLEST_WINDOW = 1 << 24
 _CLOSE_ON_EXEC = 1
+_MADV_POPULATE_READ = 22
 
 
 class SharedFile:
@@ -63,11 +65,20 @@ class Window:
     def __init__(self, file: SharedFile, start: int = 0) -> None:
         self._file, self._start = file, start
         self._mapping = mmap.mmap(file.descriptor, _SMALLEST_WINDOW, offset=start)
+        self._populated = 0  # how many bytes of this mapping have been in the page table
 
     def array(self, offset: int, shape: Sequence[int], dtype: DTypeLike = np.uint8) -> Array:
         """An array on the shared pages. Every view of this array keeps it alive."""
         size = math.prod(shape) * np.dtype(dtype).itemsize
         return np.ndarray(shape, dtype, self.reaching(offset + size), offset)
+
+    def populate(self, stop: int) -> None:
+        """Map the first `stop` bytes in one call, which is faster than a fault for each page."""
+        mapping, stop = self.reaching(stop), round_up(stop, mmap.PAGESIZE)
+        if stop > self._populated:
+            with suppress(OSError):  # It needs Linux 5.14, and only saves time.
+                mapping.madvise(_MADV_POPULATE_READ, self._populated, stop - self._populated)
+            self._populated = stop
 
     def free(self, start: int, stop: int) -> None:
         """Give the whole pages from `start` to `stop` back to the system, in all processes."""
@@ -81,6 +92,7 @@ class Window:
         if stop > len(mapping):  # arrays on the smaller mapping keep it, and stay valid
             size = round_up(2 * stop, mmap.PAGESIZE)
             mapping = self._mapping = mmap.mmap(self._file.descriptor, size, offset=self._start)
+            self._populated = 0
         return mapping
 
 

@@ -128,6 +128,7 @@ class SlotMemory(Memory):
             raise too_large(size)
         offset = round_up(self.end, mmap.PAGESIZE)
         array, self.end = self._slot.window.array(offset, shape, dtype), offset + size
+        self._slot.window.populate(self.end)
         self._blocks.append((array, offset))
         return array
 

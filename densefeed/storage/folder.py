@@ -108,10 +108,18 @@ def _read(name: str, start: int, count: int | None) -> bytes:
         raise DataError(f"{name} is a pipe, socket or device. Put a regular file in its place.")
     if count is None and status.st_size > MAX_FILE_BYTES:
         raise too_large(name, status.st_size)
-    with open(name, "rb", buffering=0) as file:
+    # A file object makes several more system calls, which shows with small files.
+    descriptor = os.open(name, os.O_RDONLY | getattr(os, "O_BINARY", 0))
+    try:
+        wanted = os.fstat(descriptor).st_size - start if count is None else count
         if start:
-            file.seek(start)
-        return file.read(-1 if count is None else count)
+            os.lseek(descriptor, start, os.SEEK_SET)
+        data = os.read(descriptor, max(wanted, 0))
+        while len(data) < wanted and (more := os.read(descriptor, wanted - len(data))):
+            data += more
+        return data
+    finally:
+        os.close(descriptor)
 
 
 def _read_ranges(name: str, ranges: Sequence[tuple[int, int]]) -> list[bytes]:

@@ -1,4 +1,4 @@
-"""With a cache, a worker draws each step for a whole group of samples. No sample may change."""
+"""A worker draws each step for a whole group of samples. No sample may change."""
 
 import pytest
 

@@ -59,6 +59,8 @@ def recolor_like(
                 _lift(planes[frame, 0, left:right], r)
                 _lift(planes[frame, 1, left:right], g)
                 _lift(planes[frame, 2, left:right], b)
+                for channel in range(3):  # The next chunk then arrives during the arithmetic.
+                    prefetch(planes, (3 * frame + channel) * height * width + right, _CHUNK)
                 _run(program, means, r[: right - left], g, b)
                 _round(r, planes[frame, 0, left:right])
                 _round(g, planes[frame, 1, left:right])
@@ -153,7 +155,7 @@ def _run(program: Array, means: Array, r: Array, g: Array, b: Array) -> None:
     for line in range(len(program)):
         operation, amount = program[line, 0], program[line, 1]
         if operation == MULTIPLY:
-            _linear(r, g, b, _factor(amount), _0)
+            _multiply(r, g, b, _factor(amount))
         elif operation == ADD:
             _linear(r, g, b, _factor(1.0), _i(round(16 * min(max(amount, -255), 255))))
         elif operation == CONTRAST:
@@ -180,6 +182,15 @@ def _times(value: np.int16, factor: np.int16) -> np.int16:
 @kernel
 def _between(value: int | np.int16, low: np.int16, high: np.int16) -> np.int16:
     return min(max(_i(value), low), high)
+
+
+@kernel
+def _multiply(r: Array, g: Array, b: Array, gain: np.int16) -> None:
+    """`_linear` for a gain that is not negative, and no offset."""
+    for x in range(len(r)):
+        r[x] = min(_times(r[x], gain), _TOP)
+        g[x] = min(_times(g[x], gain), _TOP)
+        b[x] = min(_times(b[x], gain), _TOP)
 
 
 @kernel

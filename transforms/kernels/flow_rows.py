@@ -58,16 +58,20 @@ def write_flow(
     """Blend two `rows` of `lines`, [rows,2,N], and write `2 * COLUMNS` flow vectors of the output.
 
     With `u_terms` = (a, b, c, d), the new u is a * u + b * v + c * xs[x] + d. `v_terms` gives the
-    new v in the same way. A flow vector is valid if both are smaller than `limit` in magnitude.
+    new v in the same way. With one term each, they are only the factors that scale u and v. A flow
+    vector is valid if both are smaller than `limit` in magnitude.
     """
     lanes, old = 2 * COLUMNS, []
     for component in range(2):
         above, below = (lines.load((r * 2 + component) * lines.stride(1) + x, lanes) for r in rows)
         old.append(above + (below - above) * weight)
-    u, v = (
-        old[0] * of_u + old[1] * of_v + (xs.load(x, lanes) * of_x + constant)
-        for of_u, of_v, of_x, constant in (u_terms, v_terms)
-    )
+    if len(u_terms) == 1:  # Adding 0 turns -0 into 0, as the other terms do.
+        u, v = old[0] * u_terms[0] + 0.0, old[1] * v_terms[0] + 0.0
+    else:
+        u, v = (
+            old[0] * of_u + old[1] * of_v + (xs.load(x, lanes) * of_x + constant)
+            for of_u, of_v, of_x, constant in (u_terms, v_terms)
+        )
     known = (abs(u) < limit) & (abs(v) < limit)
     target, room = y * valid.stride(0) + x, valid.stride(0) - x
     for index in (target, target + flow.stride(0)):

@@ -256,6 +256,7 @@ def warp_flow(
     # The third line is for the rows that scattering merges.
     held, lines = np.full(2, -1), np.empty((3, 2, padded), np.float32)
     ahead = 2 * width if yy > 0 else -2 * width  # how many vectors ahead to prefetch
+    only_scales = motion[1] == motion[3] == 0 and drift == (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     f = np.float32
     for y in range(len(valid)):
         start, stop = spans[y, 0], spans[y, 1]
@@ -282,7 +283,10 @@ def warp_flow(
             u = f(motion[0]), f(motion[1]), f(drift[0]), f(drift[1] * y + drift[2])
             v = f(motion[3]), f(motion[4]), f(drift[3]), f(drift[4] * y + drift[5])
             for x in range(0, count, 2 * COLUMNS):
-                write_flow(lines, rows, weight, xs, x, u, v, f(limit), flow, valid, y)
+                if only_scales:
+                    write_flow(lines, rows, weight, xs, x, u[:1], v[1:2], f(limit), flow, valid, y)
+                else:
+                    write_flow(lines, rows, weight, xs, x, u, v, f(limit), flow, valid, y)
         if stop - start < count:
             for outside in (slice(0, start), slice(stop, count)):
                 flow[0, y, outside] = 0
