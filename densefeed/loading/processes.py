@@ -109,10 +109,13 @@ class ProcessPool:
         try:
             self._top_up(pending, plain, batches, size)
             while pending:
-                batch, size = self._take(pending[0], warned)
+                batch, taken = self._take(pending[0], warned)
+                # The expected size falls slowly, or batches of varying size would keep freeing
+                # pages and faulting them in again.
+                size = max(taken, size - size // 100)
                 pending.popleft()
                 self._top_up(pending, plain, batches, size)
-                yield batch, size
+                yield batch, taken
                 del batch  # or its slot would be held for one step more
         except KeyboardInterrupt:  # a worker's reply may have been read from the pipe and lost
             self.stop()

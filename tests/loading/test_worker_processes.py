@@ -31,6 +31,7 @@ from densefeed.errors import WorkerError
 from densefeed.loading import cores
 from densefeed.loading.memory_cache import SharedMemoryCache
 from densefeed.loading.rows import Memory
+from densefeed.loading.slots import Slot
 from densefeed.loading.threads import thread_pool, wait_for_idle
 from densefeed.storage.folder import Folder
 from tests.support.batches import fingerprints, first, stream
@@ -215,6 +216,23 @@ def test_shared_memory_stays_within_the_budget_and_what_is_held():
     del held
     stream(dm.train_dataloader())
     assert shared_bytes(dm) < (3.2 + 3) * BATCH_BYTES
+
+
+def test_batches_of_varying_size_keep_their_memory(monkeypatch):
+    class Alternating(T.ImageStep):
+        def draw(self, target, rng):
+            return {"height": 96 if rng.random() < 0.5 else 48}
+
+        def apply(self, target, params):
+            target.move(T.Affine(), (params["height"], 128))
+
+    shrunk, shrink = [], Slot.shrink
+    monkeypatch.setattr(
+        Slot, "shrink", lambda slot, size: shrunk.append(size) or shrink(slot, size)
+    )
+    dm = data(aug=[Alternating()], batch_size=1, steps_per_epoch=100)
+    assert {batch["valid"].shape[1] for batch in dm.train_dataloader()} == {48, 96}
+    assert len(shrunk) < 10  # Freeing after each small batch would give about 30.
 
 
 def test_the_memory_cache_is_one_copy_for_all_workers_and_epochs(monkeypatch):
