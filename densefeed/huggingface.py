@@ -158,8 +158,6 @@ class _DataState(transformers.TrainerCallback):  # type: ignore[misc]
         if saved := state.stateful_callbacks.get(_STATE_KEY):
             self._dm.load_state_dict(saved)
         state.stateful_callbacks[_STATE_KEY] = self._dm.loaders.state_dict() | start
-        # After a resume, transformers 5.0 sets the epoch only on its wrapper that skips batches.
-        self._dm.train_dataloader().set_epoch(int(state.epoch or 0))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         self._dm.teardown()

@@ -21,13 +21,16 @@ from densefeed.samples import Batch
 
 def calling_accelerator() -> Any:
     """The Accelerator that has called us, or that of a calling Hugging Face Trainer, or None."""
+    caller = _calling_object("accelerate.accelerator", "transformers.trainer")
+    return caller if hasattr(caller, "gradient_state") else getattr(caller, "accelerator", None)
+
+
+def _calling_object(*modules: str) -> Any:
+    """The `self` of the nearest method on the call stack that is from one of `modules`."""
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
-        module = frame.f_globals.get("__name__")
-        if module == "accelerate.accelerator" and "self" in frame.f_locals:
+        if frame.f_globals.get("__name__") in modules and "self" in frame.f_locals:
             return frame.f_locals["self"]
-        if module == "transformers.trainer" and "self" in frame.f_locals:
-            return getattr(frame.f_locals["self"], "accelerator", None)
     return None
 
 
@@ -106,7 +109,11 @@ class Accelerated:
 
         def take(step: int) -> Batch:
             nonlocal batches
-            batches = batches or self.batches(step)
+            if batches is None:
+                # After a resume, transformers 5.0 sets the epoch only on that plain DataLoader.
+                if trainer := _calling_object("transformers.trainer"):
+                    self.set_epoch(int(trainer.state.epoch))
+                batches = self.batches(step)
             return next(batches)
 
         try:
