@@ -8,8 +8,6 @@ from densefeed.transforms.kernels.vectors import Buffer, Vector, transposed, vec
 COLUMNS = 8
 """How many output columns are made at once."""
 
-_UNKNOWN_BITS = int(np.float32(UNKNOWN_FLOW).view(np.int32))
-
 
 @vectorised
 def mark_unknown(source: Buffer, start: Vector, ahead: Vector, marked: Buffer, x: Vector) -> None:
@@ -19,8 +17,7 @@ def mark_unknown(source: Buffer, start: Vector, ahead: Vector, marked: Buffer, x
     """
     source.prefetch((start + ahead) * 2)
     values = source.load(start * 2, 2 * COLUMNS)
-    # The bits of positive floats are ordered as their values are, and all ones is a NaN.
-    unknown = abs(values).view(np.int32) > _UNKNOWN_BITS
+    unknown = abs(values) > UNKNOWN_FLOW  # This gives all ones, which as a float is a NaN.
     marked.store(x * 2, (values.view(np.int32) | unknown).view(np.float32))
 
 
