@@ -39,15 +39,19 @@ def split_named(word: str) -> str | None:
     return found and (found[1] or found[2])
 
 
+def whole_split_named(name: str) -> str | None:
+    """Like `split_named`, but None for a numbered name such as train2, which may be one part."""
+    return split_named(name) if name.isalpha() else None
+
+
 def by_split(root: PurePath, paths: Mapping[str, str]) -> dict[str, str]:
     """Each split's folder or list file, in the order train, val, test.
 
-    `paths` gives each candidate's path by its name. A numbered name such as train2 is left out,
-    because it may be one of several parts.
+    `paths` gives each candidate's path by its name. A numbered name such as train2 is left out.
     """
     found: dict[str, str] = {}
     for name, path in paths.items():
-        split = split_named(name) if name.isalpha() else None
+        split = whole_split_named(name)
         if split and found.setdefault(split, path) != path:
             raise DataError(
                 f"{root} holds both {found[split]} and {path}. Keep one, or list the samples in a"

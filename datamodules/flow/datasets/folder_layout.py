@@ -7,7 +7,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
-from densefeed.catalog.splits import by_split, split_named
+from densefeed.catalog.splits import by_split, whole_split_named
 from densefeed.datamodules.flow.datasets import frame_names
 from densefeed.datamodules.flow.footage import Video, pair_name
 from densefeed.datamodules.flow.reader import FlowReader
@@ -41,7 +41,7 @@ def split_folders(tree: Tree) -> dict[str, str]:
 def _splits_inside_frames(tree: Tree) -> dict[str, str]:
     """The split of each folder such as frames/valid, provided that there is one for training."""
     names = tree.folders("frames") if tree.holds("frames") else []
-    if not any(name.isalpha() and split_named(name) == "train" for name in names):
+    if not any(whole_split_named(name) == "train" for name in names):
         return {}
     folders = by_split(tree.root / "frames", {name: name for name in names})
     return {name: split for split, name in folders.items()}

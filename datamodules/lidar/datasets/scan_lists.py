@@ -4,7 +4,7 @@ import posixpath
 import re
 from collections.abc import Collection, Iterator, Sequence
 
-from densefeed.catalog.splits import by_split, split_named
+from densefeed.catalog.splits import by_split, whole_split_named
 from densefeed.errors import counted, warn
 from densefeed.storage.tree import Tree
 
@@ -61,7 +61,7 @@ def held_out(tree: Tree, split: str, present: Collection[str]) -> list[str] | No
     if (ids := listed(tree, split)) is not None:
         return ids
     tops = sorted({name.partition("/")[0] for name in present if "/" in name})
-    if not any(top.isalpha() and split_named(top) == "train" for top in tops):
+    if not any(whole_split_named(top) == "train" for top in tops):
         return None
     if listed(tree, "train") is not None or listed(tree, "val") is not None:
         return None

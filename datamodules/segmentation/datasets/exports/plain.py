@@ -8,7 +8,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from typing import Self
 
-from densefeed.catalog.splits import by_split, split_named
+from densefeed.catalog.splits import by_split, whole_split_named
 from densefeed.datamodules.segmentation import image_files
 from densefeed.datamodules.segmentation.datasets.exports.base import OTHER_LAYOUTS, Export, Search
 from densefeed.datamodules.segmentation.datasets.exports.masks import (
@@ -129,7 +129,7 @@ def _split_lists(tree: Tree) -> dict[str, str]:
 
 
 def _split_names(tree: Tree, folder: str) -> list[str]:
-    return [name for name in tree.folders(folder) if name.isalpha() and split_named(name)]
+    return [name for name in tree.folders(folder) if whole_split_named(name)]
 
 
 def _split_folders(tree: Tree) -> dict[str, str]:
